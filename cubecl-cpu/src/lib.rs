@@ -1,0 +1,1 @@
+//! Runs kernels on the host by interpreting their IR.

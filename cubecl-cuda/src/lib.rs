@@ -1,0 +1,1 @@
+//! CUDA C++ code generator and CUDA runtime.

@@ -1,0 +1,1 @@
+//! The cube attribute and its derives.

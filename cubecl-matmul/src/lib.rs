@@ -1,0 +1,1 @@
+//! Matrix multiplication for every device.

@@ -1,0 +1,1 @@
+//! Clients, buffers and the interface that backends implement.

@@ -1,0 +1,1 @@
+//! SPIR-V code generator and Vulkan runtime.

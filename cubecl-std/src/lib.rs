@@ -1,0 +1,1 @@
+//! Tensors, layouts and views.

@@ -1,0 +1,1 @@
+//! WGSL code generator and wgpu runtime.
