@@ -1,1 +1,66 @@
-//! The kernel IR, its passes and target capabilities.
+//! The intermediate representation that every backend compiles.
+//!
+//! This crate is the compiler's inside. Only what the `cubecl` crate re-exports is stable.
+//!
+//! # What a kernel means
+//!
+//! Every unit of every cube runs [`Kernel::body`] from top to bottom.
+//!
+//! - A [`Value`] is one immutable scalar. It is either a constant, usable anywhere, or the result
+//!   of one instruction, usable in the rest of that instruction's region and the regions nested
+//!   there. There are no vector values: a vector is its lanes, and only a load or a store moves
+//!   several at once.
+//! - A [`Slot`] is a unit's mutable scalar. It is visible everywhere and starts at zero.
+//! - A [`Memory`] is an array of scalars. Local and shared memory start undefined.
+//! - Control flow is structured, and [`Op::Break`] is the only jump.
+//! - Arithmetic is release-mode Rust's, made total: [`eval`] is the definition. Where Rust would
+//!   panic, the front end adds an [`Op::Assert`], which records a fault and carries on.
+//!
+//! # Legal form
+//!
+//! [`legalize`] rewrites a kernel for a device's [`Capabilities`]. Code generators rely on this:
+//!
+//! - Values, slots and memories have only `bool`, `i32`, `u32`, `f32` and the types in
+//!   [`Capabilities::types`]. No memory holds `bool`.
+//! - There is no [`Op::Block`] and no [`Op::Assert`]. A `Break` leaves the innermost loop and is
+//!   the last instruction of its region. Every slot is set before it is read.
+//! - No access has a guard. Its width is a power of two of at most 16 bytes. Without
+//!   [`Capabilities::mixed_widths`] it is at most 4 and equals the [`Memory::width`].
+//! - 8- and 16-bit integers are only loaded, stored, selected, held in slots, cast to and from
+//!   32-bit integers and bitcast. `f16` and `bf16` also have `Neg`, `Add`, `Sub`, `Mul`, `Fma` and
+//!   comparisons, and are cast only to and from `f32`.
+//! - `bool` has `Not`, `And`, `Or`, `Eq`, `Ne` and `Select`, and is never cast.
+//! - A shift's amount is less than the width. An integer divisor is not zero, nor -1 under `MIN`.
+//!   `Rem` is never signed. A float cast to an integer is in range. `Abs` is only for floats.
+//! - Bit counts and `ReverseBits` take `u32`. `MulHi` takes `u32` or `u64`.
+//! - Without [`Capabilities::math_library`], the float functions left are `Abs`, `Floor`, `Ceil`,
+//!   `Trunc`, `RoundEven`, `Sqrt`, `Min` and `Max`; and, on `f32` alone, `Exp`, `Exp2`, `Ln`,
+//!   `Log2`, `Sin` and `Cos`.
+//! - A plane operation takes a 32- or 64-bit number; only `All`, `Any` and `Ballot` take `bool`.
+//! - An atomic is on a type in [`Capabilities::atomics`], or is an `f32` `Load`, `Store`, `Swap` or
+//!   `Add` under [`Capabilities::float_atomics`]. A memory with one atomic access has width 1.
+//! - A matrix's memory holds the matrix's storage type, or `u16` for an emulated `bf16`.
+//! - [`Builtin::PlaneDim`] remains only where the plane's width is not fixed.
+
+mod builder;
+mod capabilities;
+mod constant;
+mod elem;
+pub mod eval;
+mod kernel;
+mod legalize;
+mod op;
+
+pub use builder::Builder;
+pub use capabilities::{Capabilities, MatrixShape, PlaneWidths, UnknownCapability};
+pub use constant::Const;
+pub use elem::{Elem, ElemSet};
+pub use kernel::{
+    FaultId, FaultSite, Kernel, Label, Location, Matrix, MatrixId, MatrixIdent, MatrixLayout,
+    Memory, MemoryId, Slot, Space, Value, Variable,
+};
+pub use legalize::{LegalizeError, legalize};
+pub use op::{
+    Access, AtomicOp, Axis, Barrier, BinaryOp, Builtin, CompareOp, Inst, MatrixAccess, MatrixOp,
+    Op, PlaneOp, Reduction, Region, Results, UnaryOp,
+};

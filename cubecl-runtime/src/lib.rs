@@ -1,1 +1,25 @@
-//! Clients, buffers and the interface that backends implement.
+//! Clients, buffers, and the interface that backends implement.
+//!
+//! Programs use these through the `cubecl` crate. [`backend`] is the compiler's inside.
+
+#[doc(hidden)]
+pub mod backend;
+mod buffer;
+mod client;
+mod device;
+mod dump;
+mod error;
+mod faults;
+mod launch;
+mod readback;
+
+pub use buffer::{Buffer, BufferSlice, BufferSliceMut, Element};
+pub use client::Client;
+pub use cubecl_ir::{Capabilities, Elem, ElemSet, MatrixShape, PlaneWidths};
+pub use device::{DeviceClass, DeviceInfo, DeviceKind};
+pub use error::Error;
+#[doc(hidden)]
+pub use {
+    buffer::Allocation,
+    launch::{Binding, CompiledKernel},
+};

@@ -1,0 +1,146 @@
+//! What a device can do, as plain data.
+
+use crate::{Elem, ElemSet};
+use std::fmt;
+
+/// What a device does natively, and its limits. The compiler emulates or refuses the rest.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Capabilities {
+    /// The types that the device holds in registers and in every kind of memory.
+    pub types: ElemSet,
+    /// The integer types with atomics in global and shared memory.
+    pub atomics: ElemSet,
+    /// Whether `f32` has atomic loads, stores, swaps and additions in both.
+    pub float_atomics: bool,
+    /// Whether every float function exists, for `f32` and `f64`, with C's special cases.
+    pub math_library: bool,
+    /// Whether one memory can be accessed at several widths, of up to 16 bytes.
+    pub mixed_widths: bool,
+    /// The widths that a plane may have, if there are plane operations.
+    pub planes: Option<PlaneWidths>,
+    /// The matrix products that the device's tensor cores compute.
+    pub matrices: Vec<MatrixShape>,
+    /// Bytes of shared memory for one cube.
+    pub max_shared_bytes: u32,
+    /// Units in one cube.
+    pub max_units: u32,
+    /// Units in one cube, along each axis.
+    pub max_cube_dim: [u32; 3],
+    /// Cubes in one dispatch, along each axis. A larger grid is run in pieces.
+    pub max_cube_count: [u32; 3],
+    /// Buffers in one launch.
+    pub max_bindings: u32,
+    /// Bytes in a buffer that a kernel uses.
+    pub max_binding_bytes: u64,
+}
+
+/// The range of powers of two from which the device picks a kernel's plane width.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PlaneWidths {
+    /// The narrowest.
+    pub min: u32,
+    /// The widest.
+    pub max: u32,
+}
+
+impl PlaneWidths {
+    /// The width, if there is only one.
+    pub fn fixed(self) -> Option<u32> {
+        (self.min == self.max).then_some(self.min)
+    }
+}
+
+/// A product `m×k · k×n + m×n` that one plane computes on tensor cores.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct MatrixShape {
+    /// The type of both operands.
+    pub input: Elem,
+    /// The type of the sum.
+    pub accumulator: Elem,
+    /// `[m, n, k]`.
+    pub shape: [u32; 3],
+}
+
+impl fmt::Display for MatrixShape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [m, n, k] = self.shape;
+        write!(f, "{m}x{n}x{k} {} to {}", self.input, self.accumulator)
+    }
+}
+
+/// A name that [`Capabilities::remove`] does not know.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("`{0}` is not a capability; they are {known}", known = Capabilities::OPTIONAL.join(", "))]
+pub struct UnknownCapability(String);
+
+/// What every device has: WebGPU's minimum.
+impl Default for Capabilities {
+    fn default() -> Self {
+        Self {
+            types: [Elem::Bool, Elem::I32, Elem::U32, Elem::F32].into_iter().collect(),
+            atomics: [Elem::I32, Elem::U32].into_iter().collect(),
+            float_atomics: false,
+            math_library: false,
+            mixed_widths: false,
+            planes: None,
+            matrices: Vec::new(),
+            max_shared_bytes: 16 << 10,
+            max_units: 256,
+            max_cube_dim: [256, 256, 64],
+            max_cube_count: [65_535; 3],
+            max_bindings: 8,
+            max_binding_bytes: 128 << 20,
+        }
+    }
+}
+
+impl Capabilities {
+    /// The names that [`Capabilities::remove`] takes, besides `all`.
+    pub const OPTIONAL: [&str; 11] = [
+        "int8",
+        "int16",
+        "int64",
+        "f16",
+        "bf16",
+        "f64",
+        "float-atomics",
+        "math-library",
+        "mixed-widths",
+        "planes",
+        "matrices",
+    ];
+
+    /// Takes a capability away, with those that depend on it.
+    pub fn remove(&mut self, name: &str) -> Result<(), UnknownCapability> {
+        match name {
+            "int8" => self.remove_types(&[Elem::I8, Elem::U8]),
+            "int16" => {
+                // An emulated bf16 matrix lives in u16 memory.
+                let native = self.types.contains(Elem::BF16);
+                self.matrices.retain(|matrix| native || matrix.input != Elem::BF16);
+                self.remove_types(&[Elem::I16, Elem::U16]);
+            }
+            "int64" => self.remove_types(&[Elem::I64, Elem::U64]),
+            "f16" => self.remove_types(&[Elem::F16]),
+            "bf16" => self.remove_types(&[Elem::BF16]),
+            "f64" => self.remove_types(&[Elem::F64]),
+            "float-atomics" => self.float_atomics = false,
+            "math-library" => self.math_library = false,
+            "mixed-widths" => self.mixed_widths = false,
+            "planes" => (self.planes, self.matrices) = (None, Vec::new()),
+            "matrices" => self.matrices.clear(),
+            "all" => Self::OPTIONAL.iter().try_for_each(|name| self.remove(name))?,
+            _ => return Err(UnknownCapability(name.into())),
+        }
+        Ok(())
+    }
+
+    fn remove_types(&mut self, elems: &[Elem]) {
+        for &elem in elems {
+            self.types.set(elem, false);
+            self.atomics.set(elem, false);
+            self.matrices.retain(|matrix| matrix.input != elem && matrix.accumulator != elem);
+        }
+    }
+}

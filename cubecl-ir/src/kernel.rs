@@ -1,0 +1,291 @@
+//! A kernel and the things that it declares.
+
+use crate::{Const, Elem, Region};
+use std::collections::HashMap;
+use std::fmt;
+use std::ops::{Index, IndexMut};
+
+macro_rules! entities {
+    ($($(#[$doc:meta])* $id:ident $prefix:literal $($table:ident: $entry:ty)?;)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        pub struct $id(pub u32);
+
+        impl $id {
+            /// The position in a table of these.
+            #[inline]
+            pub const fn index(self) -> usize {
+                self.0 as usize
+            }
+        }
+
+        impl fmt::Display for $id {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                write!(f, concat!($prefix, "{}"), self.0)
+            }
+        }
+
+        $(impl Index<$id> for Kernel {
+            type Output = $entry;
+
+            #[inline]
+            fn index(&self, id: $id) -> &$entry {
+                &self.$table[id.index()]
+            }
+        }
+
+        impl IndexMut<$id> for Kernel {
+            fn index_mut(&mut self, id: $id) -> &mut $entry {
+                &mut self.$table[id.index()]
+            }
+        })?
+    )*};
+}
+
+entities! {
+    /// An immutable scalar.
+    Value "v" values: Variable;
+    /// A unit's mutable scalar.
+    Slot "s" slots: Variable;
+    /// Names a [`Memory`].
+    MemoryId "m" memories: Memory;
+    /// Names a [`Matrix`].
+    MatrixId "x" matrices: Matrix;
+    /// Names a [`FaultSite`].
+    FaultId "f" faults: FaultSite;
+    /// Names a block or a loop.
+    Label "l";
+}
+
+/// A whole kernel, with every call inlined. Passes may leave unused entries in its tables.
+#[derive(Clone, Debug)]
+pub struct Kernel {
+    /// The Rust function's name.
+    pub name: String,
+    /// Units in a cube, along each axis.
+    pub cube_dim: [u32; 3],
+    /// The type of an index: `u32` or `u64`.
+    pub index: Elem,
+    /// How many 32-bit words a launch passes, [`Kernel::FAULT_BASE_WORD`] included.
+    pub param_words: u32,
+    /// How many buffers a launch binds, used or not.
+    pub bindings: u32,
+    /// Whether the last binding is the word where faults are recorded. Legalising adds it.
+    pub reports_faults: bool,
+    /// Every value.
+    pub values: Vec<Variable>,
+    /// Every slot.
+    pub slots: Vec<Variable>,
+    /// Every memory. There is exactly one for each binding.
+    pub memories: Vec<Memory>,
+    /// Every matrix.
+    pub matrices: Vec<Matrix>,
+    /// Every place that can fault.
+    pub faults: Vec<FaultSite>,
+    /// The instructions.
+    pub body: Region,
+    labels: u32,
+    constants: HashMap<Const, Value>,
+}
+
+/// A value's or a slot's declaration.
+#[derive(Clone, Debug)]
+pub struct Variable {
+    /// The type.
+    pub elem: Elem,
+    /// The value, if it is a constant. A slot has none.
+    pub constant: Option<Const>,
+    /// The Rust name.
+    pub name: Option<&'static str>,
+}
+
+/// An array of scalars.
+#[derive(Clone, Debug)]
+pub struct Memory {
+    /// Who sees it.
+    pub space: Space,
+    /// The scalars' type.
+    pub elem: Elem,
+    /// How many scalars are declared as one item. It is 1 until the kernel is legal.
+    pub width: u32,
+    /// The Rust name.
+    pub name: Option<&'static str>,
+}
+
+/// Where a memory lives. Shared and global memory start at a multiple of 16 bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Space {
+    /// A buffer of the launch. It is padded to a multiple of 16 bytes, and is never empty.
+    Global {
+        /// The buffer's position among the launch's.
+        binding: u32,
+        /// Whether the kernel may write to it. If so, no other binding is the same buffer.
+        writable: bool,
+    },
+    /// One per cube, of this many scalars: a positive multiple of the width.
+    Shared(u32),
+    /// One per unit, of this many scalars: a positive multiple of the width.
+    Local(u32),
+}
+
+/// A matrix that the units of a plane hold between them, as an operand of `m×k · k×n + m×n`.
+#[derive(Clone, Debug)]
+pub struct Matrix {
+    /// Which operand it is.
+    pub ident: MatrixIdent,
+    /// The elements' type.
+    pub elem: Elem,
+    /// The product's `[m, n, k]`.
+    pub shape: [u32; 3],
+    /// The Rust name.
+    pub name: Option<&'static str>,
+}
+
+impl Matrix {
+    /// The matrix's own rows and columns.
+    pub fn rows_and_columns(&self) -> (u32, u32) {
+        let [m, n, k] = self.shape;
+        match self.ident {
+            MatrixIdent::A => (m, k),
+            MatrixIdent::B => (k, n),
+            MatrixIdent::Accumulator => (m, n),
+        }
+    }
+}
+
+/// A matrix's role in `A · B + Accumulator`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum MatrixIdent {
+    /// The left operand, `m×k`.
+    A,
+    /// The right operand, `k×n`.
+    B,
+    /// The sum, `m×n`.
+    Accumulator,
+}
+
+/// How a matrix lies in memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum MatrixLayout {
+    /// Each row is contiguous.
+    RowMajor,
+    /// Each column is contiguous.
+    ColMajor,
+    /// Each load and store names its own layout.
+    Undefined,
+}
+
+/// A line of Rust.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Location {
+    /// The file, as `file!()` gives it.
+    pub file: &'static str,
+    /// The line, from 1.
+    pub line: u32,
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.file, self.line)
+    }
+}
+
+/// A place where Rust would panic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FaultSite {
+    /// What went wrong.
+    pub cause: &'static str,
+    /// Where.
+    pub location: Location,
+}
+
+impl Kernel {
+    /// The parameter word that holds the code of this kernel's fault site 0, which is never zero.
+    /// A unit that faults at site `n` stores that code plus `n`, unless a code is already there.
+    pub const FAULT_BASE_WORD: u32 = 0;
+
+    /// A kernel that does nothing.
+    pub fn new(name: impl Into<String>, cube_dim: [u32; 3], index: Elem) -> Self {
+        Self {
+            name: name.into(),
+            cube_dim,
+            index,
+            param_words: Self::FAULT_BASE_WORD + 1,
+            bindings: 0,
+            reports_faults: false,
+            values: Vec::new(),
+            slots: Vec::new(),
+            memories: Vec::new(),
+            matrices: Vec::new(),
+            faults: Vec::new(),
+            body: Region::new(),
+            labels: 0,
+            constants: HashMap::new(),
+        }
+    }
+
+    /// Units in a cube.
+    pub fn units(&self) -> u32 {
+        self.cube_dim.iter().product()
+    }
+
+    /// The one value that stands for `constant`.
+    pub fn constant(&mut self, constant: impl Into<Const>) -> Value {
+        let constant = constant.into();
+        *self.constants.entry(constant).or_insert_with(|| {
+            let elem = constant.elem();
+            self.values.push(Variable { elem, constant: Some(constant), name: None });
+            Value(self.values.len() as u32 - 1)
+        })
+    }
+
+    /// Declares a value for an instruction to define.
+    pub fn new_value(&mut self, elem: Elem) -> Value {
+        self.values.push(Variable { elem, constant: None, name: None });
+        Value(self.values.len() as u32 - 1)
+    }
+
+    /// Declares a slot.
+    pub fn new_slot(&mut self, elem: Elem) -> Slot {
+        self.slots.push(Variable { elem, constant: None, name: None });
+        Slot(self.slots.len() as u32 - 1)
+    }
+
+    /// Declares shared or local memory.
+    pub fn new_memory(&mut self, space: Space, elem: Elem) -> MemoryId {
+        self.memories.push(Memory { space, elem, width: 1, name: None });
+        MemoryId(self.memories.len() as u32 - 1)
+    }
+
+    /// Declares the launch's next buffer.
+    pub fn new_binding(&mut self, elem: Elem, writable: bool) -> MemoryId {
+        self.bindings += 1;
+        self.new_memory(Space::Global { binding: self.bindings - 1, writable }, elem)
+    }
+
+    /// Declares a matrix, whose elements start undefined.
+    pub fn new_matrix(&mut self, ident: MatrixIdent, elem: Elem, shape: [u32; 3]) -> MatrixId {
+        self.matrices.push(Matrix { ident, elem, shape, name: None });
+        MatrixId(self.matrices.len() as u32 - 1)
+    }
+
+    /// Makes a label.
+    pub fn new_label(&mut self) -> Label {
+        self.labels += 1;
+        Label(self.labels - 1)
+    }
+
+    /// An identifier for generated code: the ASCII letters and digits of a Rust name, then `id`.
+    /// The suffix makes it unique, and keeps it from being any target's keyword.
+    pub fn identifier(name: Option<&str>, id: impl fmt::Display) -> String {
+        let words = name.unwrap_or_default().split(|c: char| !c.is_ascii_alphanumeric());
+        let words = words.skip_while(|word| !word.starts_with(|c: char| c.is_ascii_alphabetic()));
+        let prefix: String = words.filter(|word| !word.is_empty()).flat_map(|w| [w, "_"]).collect();
+        format!("{prefix}{id}")
+    }
+
+    /// The entry point's name in generated code.
+    pub fn entry_point(&self) -> String {
+        Self::identifier(Some(&self.name), "kernel")
+    }
+}

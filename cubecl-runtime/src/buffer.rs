@@ -1,0 +1,137 @@
+//! Typed device memory.
+
+use crate::backend::{ALLOCATION_GRAIN, Opaque};
+use crate::client::Device;
+use crate::{Binding, Error};
+use cubecl_ir::Elem;
+use half::{bf16, f16};
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::{Bound, RangeBounds};
+use std::sync::Arc;
+
+/// A number type that a [`Buffer`] can hold.
+pub trait Element: bytemuck::Pod + Send + Sync + fmt::Debug + sealed::Sealed {
+    /// The type, as a value.
+    const ELEM: Elem;
+}
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+macro_rules! elements {
+    ($($ty:ty => $elem:ident),*) => {$(
+        impl sealed::Sealed for $ty {}
+        impl Element for $ty {
+            const ELEM: Elem = Elem::$elem;
+        }
+    )*};
+}
+
+elements!(
+    i8 => I8, i16 => I16, i32 => I32, i64 => I64, u8 => U8, u16 => U16, u32 => U32, u64 => U64,
+    f16 => F16, bf16 => BF16, f32 => F32, f64 => F64
+);
+
+/// Untyped device memory, released when dropped.
+pub struct Allocation {
+    pub(crate) device: Arc<Device>,
+    pub(crate) memory: Opaque,
+    pub(crate) bytes: u64,
+}
+
+impl Allocation {
+    pub(crate) fn new(device: &Arc<Device>, len: usize, elem: Elem) -> Result<Self, Error> {
+        let bytes = (len as u64).saturating_mul(elem.size() as u64).max(1);
+        let padded = bytes.checked_next_multiple_of(ALLOCATION_GRAIN);
+        let bytes = padded.ok_or(Error::OutOfMemory { bytes })?;
+        let memory = device.state().queue.allocate(bytes)?;
+        Ok(Self { device: device.clone(), memory, bytes })
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        let memory = std::mem::replace(&mut self.memory, Box::new(()));
+        self.device.state().queue.free(memory);
+    }
+}
+
+/// An array of `T` on a device.
+///
+/// A kernel's `&[T]` takes a `&Buffer<T>` and its `&mut [T]` a `&mut Buffer<T>`. A buffer may be
+/// dropped while launches still use it.
+pub struct Buffer<T: Element> {
+    pub(crate) allocation: Allocation,
+    len: usize,
+    element: PhantomData<T>,
+}
+
+impl<T: Element> Buffer<T> {
+    pub(crate) fn allocate(device: &Arc<Device>, len: usize) -> Result<Self, Error> {
+        Ok(Self { allocation: Allocation::new(device, len, T::ELEM)?, len, element: PhantomData })
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// A part of the buffer, to pass to a kernel's `&[T]`.
+    pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<BufferSlice<'_, T>, Error> {
+        Ok(BufferSlice(self.part(range)?, PhantomData))
+    }
+
+    /// A part of the buffer, to pass to a kernel's `&mut [T]`.
+    pub fn slice_mut(
+        &mut self,
+        range: impl RangeBounds<usize>,
+    ) -> Result<BufferSliceMut<'_, T>, Error> {
+        Ok(BufferSliceMut(self.part(range)?, PhantomData))
+    }
+
+    #[doc(hidden)]
+    pub fn binding(&self) -> Binding<'_> {
+        Binding { allocation: &self.allocation, elem: T::ELEM, offset: 0, len: self.len }
+    }
+
+    fn part(&self, range: impl RangeBounds<usize>) -> Result<Binding<'_>, Error> {
+        let start = match range.start_bound() {
+            Bound::Included(&start) => start,
+            Bound::Excluded(&start) => start.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(&end) => end.saturating_add(1),
+            Bound::Excluded(&end) => end,
+            Bound::Unbounded => self.len,
+        };
+        if start > end || end > self.len {
+            return Err(Error::InvalidArgument(format!(
+                "the range {start}..{end} is not within a buffer of {} elements",
+                self.len
+            )));
+        }
+        Ok(Binding { offset: start, len: end - start, ..self.binding() })
+    }
+}
+
+impl<T: Element> fmt::Debug for Buffer<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Buffer<{}>[{}] on {}", T::ELEM, self.len, self.allocation.device.info.id())
+    }
+}
+
+/// A range of a [`Buffer`] that a kernel may read.
+#[derive(Clone, Copy, Debug)]
+pub struct BufferSlice<'a, T>(#[doc(hidden)] pub Binding<'a>, PhantomData<&'a [T]>);
+
+/// A range of a [`Buffer`] that a kernel may write.
+#[derive(Debug)]
+pub struct BufferSliceMut<'a, T>(#[doc(hidden)] pub Binding<'a>, PhantomData<&'a mut [T]>);

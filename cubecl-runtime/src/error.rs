@@ -1,0 +1,57 @@
+//! The one error type.
+
+/// Anything that can go wrong.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A device, or its driver, is not there.
+    #[error("no device: {0}")]
+    NoDevice(String),
+
+    /// An argument is wrong: a shape, a range, a size or a name.
+    #[error("{0}")]
+    InvalidArgument(String),
+
+    /// A kernel needs something that the device lacks, or passes one of its limits.
+    #[error("kernel `{kernel}` cannot run on this device: {reason}")]
+    Unsupported {
+        /// The kernel's name.
+        kernel: String,
+        /// What is missing.
+        reason: String,
+    },
+
+    /// A kernel could not be compiled.
+    #[error("kernel `{kernel}` did not compile: {reason}")]
+    Compile {
+        /// The kernel's name.
+        kernel: String,
+        /// The compiler's message.
+        reason: String,
+    },
+
+    /// A kernel did something that makes Rust panic. Its results are unspecified, and the client
+    /// still works.
+    #[error("kernel `{kernel}` failed at {file}:{line}: {cause}")]
+    Fault {
+        /// The kernel's name.
+        kernel: String,
+        /// What it did.
+        cause: String,
+        /// The Rust file.
+        file: &'static str,
+        /// The line in that file.
+        line: u32,
+    },
+
+    /// Memory ran out. The client still works.
+    #[error("out of memory while allocating {bytes} bytes")]
+    OutOfMemory {
+        /// The size that was asked for.
+        bytes: u64,
+    },
+
+    /// The driver reported a failure.
+    #[error("device error: {0}")]
+    Device(String),
+}

@@ -1,0 +1,155 @@
+//! Compiles kernels, remembers them, and queues them.
+
+use crate::backend::Opaque;
+use crate::client::lock;
+use crate::{Allocation, Client, Error, dump};
+use cubecl_ir::{Elem, Kernel, LegalizeError, Space};
+use smallvec::SmallVec;
+use std::any::{Any, TypeId};
+use std::collections::HashMap;
+use std::fmt;
+use std::hash::Hash;
+use std::sync::{Arc, Mutex};
+
+/// A range of a buffer, without its Rust type.
+#[derive(Clone, Copy)]
+pub struct Binding<'a> {
+    /// The whole buffer.
+    pub allocation: &'a Allocation,
+    /// The elements' type.
+    pub elem: Elem,
+    /// Elements before the range.
+    pub offset: usize,
+    /// Elements in the range.
+    pub len: usize,
+}
+
+impl fmt::Debug for Binding<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}[{}..{}]", self.elem, self.offset, self.offset + self.len)
+    }
+}
+
+/// A kernel that one client can launch.
+pub struct CompiledKernel {
+    name: String,
+    program: Arc<Opaque>,
+    /// For each buffer that the caller binds.
+    writable: Vec<bool>,
+    param_words: usize,
+    fault_base: Option<u32>,
+}
+
+/// For each type of key, a `KernelsByKey` of that type.
+#[derive(Default)]
+pub(crate) struct KernelCache(Mutex<HashMap<TypeId, Box<dyn Any + Send>>>);
+
+type KernelsByKey<K> = HashMap<K, Arc<CompiledKernel>>;
+
+impl KernelCache {
+    fn with<K: Send + 'static, R>(&self, f: impl FnOnce(&mut KernelsByKey<K>) -> R) -> R {
+        let mut tables = lock(&self.0);
+        let table =
+            tables.entry(TypeId::of::<K>()).or_insert_with(|| Box::new(KernelsByKey::<K>::new()));
+        f(table.downcast_mut().expect("a table is filed under its key's type"))
+    }
+}
+
+impl Client {
+    /// The kernel for `key`, which is compiled from `define` the first time.
+    #[doc(hidden)]
+    pub fn cached_kernel<K: Hash + Eq + Send + 'static>(
+        &self,
+        key: K,
+        define: impl FnOnce(&K) -> Result<Kernel, Error>,
+    ) -> Result<Arc<CompiledKernel>, Error> {
+        let cache = &self.target.kernels;
+        if let Some(kernel) = cache.with(|kernels: &mut KernelsByKey<K>| kernels.get(&key).cloned())
+        {
+            return Ok(kernel);
+        }
+        let kernel = Arc::new(self.compile(define(&key)?)?);
+        Ok(cache.with(|kernels| kernels.entry(key).or_insert(kernel).clone()))
+    }
+
+    /// Optimises, legalises and compiles a kernel.
+    #[doc(hidden)]
+    pub fn compile(&self, kernel: Kernel) -> Result<CompiledKernel, Error> {
+        let _span = tracing::debug_span!("compile", kernel = kernel.name).entered();
+        let name = kernel.name.clone();
+        let mut writable = vec![false; kernel.bindings as usize];
+        for memory in &kernel.memories {
+            if let Space::Global { binding, writable: true } = memory.space {
+                writable[binding as usize] = true;
+            }
+        }
+        let traced = dump::folder().map(|_| kernel.to_string());
+        let kernel = cubecl_ir::legalize(kernel, self.capabilities()).map_err(|error| {
+            let (kernel, reason) = (name.clone(), error.to_string());
+            match error {
+                LegalizeError::Unsupported(_) => Error::Unsupported { kernel, reason },
+                LegalizeError::Invalid(_) => Error::Compile { kernel, reason },
+            }
+        })?;
+        dump::dump(&kernel, "traced.ir", || traced.unwrap_or_default())?;
+        dump::dump(&kernel, "ir", || kernel.to_string())?;
+        let program = Arc::new(self.device.compiler.compile(&kernel)?);
+        lock(&self.device.programs).push(program.clone());
+        let fault_base = kernel.reports_faults.then(|| lock(&self.device.faults).register(&kernel));
+        let param_words = kernel.param_words as usize;
+        Ok(CompiledKernel { name, program, writable, param_words, fault_base })
+    }
+
+    /// Queues a grid that is within the device's limits. This fills in the fault word of `params`.
+    ///
+    /// # Safety
+    ///
+    /// This client compiled `kernel`, which stays within `buffers` when given `params`.
+    #[doc(hidden)]
+    pub unsafe fn dispatch(
+        &self,
+        kernel: &CompiledKernel,
+        cube_count: [u32; 3],
+        buffers: &[&Allocation],
+        params: &mut [u32],
+    ) -> Result<(), Error> {
+        assert_eq!((buffers.len(), params.len()), (kernel.writable.len(), kernel.param_words));
+        self.check_buffers(kernel, buffers)?;
+        if cube_count.contains(&0) {
+            return Ok(());
+        }
+        tracing::trace!(kernel = kernel.name, ?cube_count, "launch");
+        let state = &mut *self.device.state();
+        let mut memories: SmallVec<[_; 16]> = buffers.iter().map(|buffer| &buffer.memory).collect();
+        if let Some(base) = kernel.fault_base {
+            params[Kernel::FAULT_BASE_WORD as usize] = base;
+            memories.push(&state.fault_word);
+            state.may_have_faulted = true;
+        }
+        state.queue.launch(&kernel.program, cube_count, &memories, params)
+    }
+
+    fn check_buffers(&self, kernel: &CompiledKernel, buffers: &[&Allocation]) -> Result<(), Error> {
+        let limit = self.capabilities().max_binding_bytes;
+        for (position, &buffer) in buffers.iter().enumerate() {
+            self.check_owner(buffer)?;
+            if buffer.bytes > limit {
+                return Err(Error::Unsupported {
+                    kernel: kernel.name.clone(),
+                    reason: format!(
+                        "a buffer has {} bytes, and the device binds at most {limit}",
+                        buffer.bytes
+                    ),
+                });
+            }
+            let uses = || buffers.iter().filter(|&&other| std::ptr::eq(other, buffer)).count();
+            if kernel.writable[position] && uses() > 1 {
+                return Err(Error::InvalidArgument(format!(
+                    "kernel `{}` writes to a buffer that is also another of its arguments",
+                    kernel.name
+                )));
+            }
+        }
+        Ok(())
+    }
+}

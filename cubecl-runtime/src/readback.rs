@@ -1,0 +1,82 @@
+//! Waits for the device, on the caller's thread or on another.
+
+use crate::backend::Download;
+use crate::client::{Device, lock};
+use crate::{Buffer, Element, Error};
+use std::sync::{Arc, Mutex};
+use std::task::{Poll, Waker};
+
+/// A copy of a buffer and of the fault word, on its way to the host.
+pub(crate) struct Readback {
+    device: Arc<Device>,
+    download: Box<dyn Download>,
+    has_fault_word: bool,
+    len: usize,
+}
+
+impl Readback {
+    /// Queues the copy behind everything that has been launched.
+    pub fn start<T: Element>(
+        device: &Arc<Device>,
+        buffer: Option<&Buffer<T>>,
+    ) -> Result<Self, Error> {
+        let len = buffer.map_or(0, Buffer::len);
+        let state = &mut *device.state();
+        let has_fault_word = state.may_have_faulted;
+        let fault_word = has_fault_word.then_some((&state.fault_word, 4));
+        let bytes = ((len * size_of::<T>()) as u64).next_multiple_of(4);
+        let data = buffer.filter(|_| len > 0).map(|buffer| (&buffer.allocation.memory, bytes));
+        let parts: Vec<_> = fault_word.into_iter().chain(data).collect();
+        let download = state.queue.download(&parts)?;
+        if has_fault_word {
+            // Cleared in queue order, so that a later launch's fault cannot be wiped unseen.
+            state.queue.clear(&state.fault_word)?;
+            state.may_have_faulted = false;
+        }
+        Ok(Self { device: device.clone(), download, has_fault_word, len })
+    }
+
+    /// Blocks until the data is here.
+    pub fn wait<T: Element>(self) -> Result<Vec<T>, Error> {
+        let device = self.device.clone();
+        let data = self.receive();
+        lock(&device.faults).deliver().map(|()| data)
+    }
+
+    /// Waits on a thread of its own, which suits any executor. If the future is dropped, its error
+    /// goes to the next call that waits.
+    pub fn spawn<T: Element>(self) -> impl Future<Output = Result<Vec<T>, Error>> + Send {
+        let device = self.device.clone();
+        let shared = Arc::new(Mutex::new((None, Waker::noop().clone())));
+        let sender = shared.clone();
+        std::thread::spawn(move || {
+            let data = self.receive();
+            let (slot, waker) = &mut *lock(&sender);
+            *slot = Some(data);
+            waker.wake_by_ref();
+        });
+        std::future::poll_fn(move |context| {
+            let (slot, waker) = &mut *lock(&shared);
+            waker.clone_from(context.waker());
+            match slot.take() {
+                Some(data) => Poll::Ready(lock(&device.faults).deliver().map(|()| data)),
+                None => Poll::Pending,
+            }
+        })
+    }
+
+    /// Returns the data, and leaves any error with the device's faults.
+    fn receive<T: Element>(self) -> Vec<T> {
+        let Self { device, download, mut has_fault_word, len } = self;
+        let (mut data, mut code) = (Vec::new(), 0);
+        let result = download.wait(&mut |bytes| match std::mem::take(&mut has_fault_word) {
+            true => code = bytemuck::pod_read_unaligned(&bytes[..4]),
+            false => data = bytemuck::pod_collect_to_vec(&bytes[..len * size_of::<T>()]),
+        });
+        match result {
+            Ok(()) => lock(&device.faults).record(code),
+            Err(error) => lock(&device.faults).defer(error),
+        }
+        data
+    }
+}
