@@ -1,1 +1,100 @@
-//! Runs kernels on the host by interpreting their IR.
+//! Runs kernels on the host by interpreting their IR, and checks them as they run.
+//!
+//! The `cpu` device needs no driver. It has a GPU's shapes, which [`Options`] can change, and none
+//! of its speed. Cubes run one after another, and the units of a cube run in step.
+//!
+//! # What it checks
+//!
+//! These stop the launch, and the next `read` or `sync` returns an [`Error::Fault`] with the line:
+//!
+//! - an access outside its memory;
+//! - a data race in shared or global memory, between units or between cubes;
+//! - a read of shared memory that nothing wrote, unless the value is discarded;
+//! - a cube's barrier that only some of its units reach;
+//! - a matrix operation that only some of a plane's units reach, whose operands differ between
+//!   them, or that is misaligned.
+//!
+//! Whatever else is undefined on a GPU holds poison: a NaN in every float type.
+
+mod check;
+mod decode;
+mod lanewise;
+mod liveness;
+mod machine;
+mod matrix;
+mod memory;
+mod options;
+mod plane;
+mod program;
+mod queue;
+mod registers;
+#[cfg(test)]
+mod tests;
+
+pub use options::Options;
+
+use cubecl_ir::{FaultSite, Kernel};
+use cubecl_runtime::{Client, DeviceClass, DeviceInfo, DeviceKind, Error};
+use memory::Bytes;
+
+fn info() -> DeviceInfo {
+    let driver = concat!("cubecl-cpu ", env!("CARGO_PKG_VERSION")).into();
+    DeviceInfo::new(DeviceKind::Cpu, 0, "interpreter".into(), DeviceClass::Interpreter, driver)
+}
+
+/// The one device, which is always there.
+pub fn devices() -> Result<Vec<DeviceInfo>, Error> {
+    Ok(vec![info()])
+}
+
+/// Opens device 0 with the default [`Options`].
+pub fn open(index: usize) -> Result<Client, Error> {
+    match index {
+        0 => open_with(Options::new()),
+        _ => Err(Error::NoDevice(format!("there is no cpu:{index}; the interpreter is cpu:0"))),
+    }
+}
+
+/// Opens the device with the shapes that `options` give it.
+pub fn open_with(options: Options) -> Result<Client, Error> {
+    let capabilities = options.capabilities()?;
+    let decoder = queue::Interpreter { plane_width: options.checked_plane_width()? };
+    Client::from_backend(info(), capabilities, decoder, queue::HostQueue::default())
+}
+
+/// Runs a kernel, in legal form or not, and returns the site of the first assertion that failed.
+/// What the checker finds is an error, and leaves the run unfinished.
+///
+/// The fault word is this function's business: `buffers` leaves out the binding that legalising
+/// adds, and the value of `params[Kernel::FAULT_BASE_WORD]` is ignored.
+#[doc(hidden)]
+pub fn interpret(
+    kernel: &Kernel,
+    options: &Options,
+    cube_count: [u32; 3],
+    buffers: &mut [Vec<u8>],
+    params: &[u32],
+) -> Result<Option<FaultSite>, Error> {
+    let program = decode::decode(kernel, options.checked_plane_width()?)?;
+    let bindings = (kernel.bindings - u32::from(kernel.reports_faults)) as usize;
+    if (buffers.len(), params.len()) != (bindings, kernel.param_words as usize) {
+        return Err(Error::InvalidArgument(format!(
+            "kernel `{}` takes {bindings} buffers and {} parameter words, not {} and {}",
+            kernel.name,
+            kernel.param_words,
+            buffers.len(),
+            params.len()
+        )));
+    }
+    let mut params = params.to_vec();
+    params[Kernel::FAULT_BASE_WORD as usize] = 1;
+    let mut fault_word = [0; 16];
+    let buffers = buffers.iter_mut().map(Vec::as_mut_slice).chain([&mut fault_word[..]]);
+    let failed = machine::run(&program, cube_count, buffers.map(Bytes::Writable), &params)?;
+    let code: u32 = bytemuck::pod_read_unaligned(&fault_word[..4]);
+    match code.checked_sub(1).map(|site| kernel.faults.get(site as usize)) {
+        None => Ok(failed),
+        Some(Some(&site)) => Ok(Some(site)),
+        Some(None) => Err(Error::Device(format!("the fault code {code} names no site"))),
+    }
+}

@@ -1,0 +1,134 @@
+//! The checker: what is undefined on a GPU is a fault here.
+//!
+//! This file has the rules that one operation can break alone. [`races`] has those that need a
+//! history of accesses, [`order`] says which accesses barriers keep apart, and [`relevance`] says
+//! which loads count.
+
+mod order;
+mod races;
+mod relevance;
+
+pub use order::Actor;
+pub use races::Checker;
+pub use relevance::Relevance;
+
+use crate::program::{Array, Program};
+use crate::registers::{Reg, Registers};
+use cubecl_ir::{Elem, Location};
+use cubecl_runtime::Error;
+
+/// What stops a launch.
+pub struct Fault {
+    pub cause: String,
+    location: Location,
+}
+
+impl Fault {
+    #[cold]
+    pub fn new(location: Location, cause: impl Into<String>) -> Self {
+        Self { cause: cause.into(), location }
+    }
+
+    pub fn of(self, program: &Program) -> Error {
+        let Location { file, line } = self.location;
+        Error::Fault { kernel: program.name.clone(), cause: self.cause, file, line }
+    }
+}
+
+/// A line that accesses memory, and how.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Site {
+    pub touch: Touch,
+    pub location: Location,
+}
+
+/// A position in [`Program::sites`].
+pub type SiteId = u16;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Touch {
+    Load,
+    Store,
+    Atomic,
+}
+
+impl Touch {
+    fn verb(self) -> &'static str {
+        match self {
+            Self::Load => "reads",
+            Self::Store => "writes",
+            Self::Atomic => "atomically accesses",
+        }
+    }
+}
+
+#[cold]
+pub fn outside(actor: Actor, site: Site, array: &Array, element: u128, len: usize) -> Fault {
+    let (verb, memory) = (site.touch.verb(), &array.description);
+    let cause = format!(
+        "access out of bounds: {actor} {verb} element {element} of {memory}, which has room for \
+         {len}"
+    );
+    Fault::new(site.location, cause)
+}
+
+pub fn whole_cube(active: &[u32], units: u32, location: Location) -> Result<(), Fault> {
+    let reached = active.len();
+    require(reached == units as usize, location, || {
+        format!("only {reached} of the cube's {units} units reach this barrier")
+    })
+}
+
+pub fn whole_plane(units: &[u32], width: u32, location: Location) -> Result<(), Fault> {
+    require(units.len() == width as usize, location, || {
+        let (reached, plane) = (units.len(), units[0] / width);
+        format!("only {reached} of the {width} units of plane {plane} reach this matrix operation")
+    })
+}
+
+/// The bits that all of a plane's `units` hold in a matrix operation's `operand`.
+pub fn uniform(
+    registers: &Registers,
+    operand: Reg,
+    units: &[u32],
+    name: &str,
+    location: Location,
+) -> Result<u64, Fault> {
+    let (first, value) = (units[0], registers.get(operand, units[0]));
+    let Some(&other) = units.iter().find(|&&unit| registers.get(operand, unit) != value) else {
+        return Ok(value.bits());
+    };
+    let cause = format!(
+        "a matrix's {name} differs within a plane: unit {first} has {value} and unit {other} has {}",
+        registers.get(operand, other)
+    );
+    Err(Fault::new(location, cause))
+}
+
+/// Checks the start and the stride of a matrix whose contiguous lines have `line_len` scalars.
+pub fn aligned(
+    start: u64,
+    stride: u64,
+    line_len: u32,
+    elem: Elem,
+    location: Location,
+) -> Result<(), Fault> {
+    let grain = u64::from(line_len).min(16 / elem.size() as u64);
+    require(start.is_multiple_of(grain) && stride.is_multiple_of(grain), location, || {
+        format!(
+            "misaligned matrix: its start, {start}, and its stride, {stride}, must be multiples of \
+             {grain} elements of {elem}"
+        )
+    })
+}
+
+/// Checks that a stored matrix does not overwrite itself.
+pub fn lines_apart(stride: usize, line_len: usize, location: Location) -> Result<(), Fault> {
+    require(stride >= line_len, location, || {
+        format!("data race: a matrix's lines of {line_len} elements are stored {stride} apart")
+    })
+}
+
+fn require(holds: bool, location: Location, cause: impl FnOnce() -> String) -> Result<(), Fault> {
+    if holds { Ok(()) } else { Err(Fault::new(location, cause())) }
+}

@@ -1,0 +1,182 @@
+//! Finds data races and reads of uninitialised shared memory, from a short history of each scalar.
+//!
+//! An atomic is recorded as a load is, so it races only with a plain store. That lets a store to a
+//! part of a word, which is legalised to atomics, go on beside plain loads of the word's other parts.
+
+use super::order::{Actor, Order, Stamp};
+use super::{Fault, SiteId};
+use crate::program::{Array, Program};
+use cubecl_ir::Space;
+
+/// Scalars in one page of history. A launch pays only for the pages that it touches.
+const PAGE: usize = 512;
+
+#[derive(Clone, Copy, Default)]
+struct History {
+    store: Stamp,
+    /// Loads that nothing orders, from different cubes or planes if there are such: a store that
+    /// races with any load then races with one of these.
+    loads: [Stamp; 2],
+    /// The time of the last store or atomic write.
+    written: u32,
+}
+
+type Pages = Vec<Option<Box<[History; PAGE]>>>;
+
+pub struct Checker<'a> {
+    program: &'a Program,
+    order: Order,
+    /// For each memory.
+    histories: Vec<Pages>,
+}
+
+impl<'a> Checker<'a> {
+    pub fn new(program: &'a Program) -> Self {
+        let order = Order::new(program.units, program.plane_width);
+        Self { program, order, histories: vec![Pages::new(); program.memories.len()] }
+    }
+
+    pub fn start_cube(&mut self) -> Result<(), Fault> {
+        self.order.start_cube()
+    }
+
+    pub fn cube_barrier(&mut self, orders_global: bool) -> Result<(), Fault> {
+        self.order.cube_barrier(orders_global)
+    }
+
+    pub fn plane_barrier(&mut self, active: &[u32]) -> Result<(), Fault> {
+        self.order.plane_barrier(active)
+    }
+
+    /// What checks the accesses of one instruction, unless nothing can go wrong in its memory.
+    pub fn watch(&mut self, memory: usize, site: SiteId) -> Option<Watch<'_>> {
+        let array = &self.program.memories[memory];
+        let global = match array.space {
+            Space::Global { .. } if array.stored => true,
+            Space::Shared(_) => false,
+            Space::Global { .. } | Space::Local(_) => return None,
+        };
+        let rules = Rules { program: self.program, order: &self.order, array, global, site };
+        Some(Watch { rules, pages: &mut self.histories[memory] })
+    }
+}
+
+pub struct Watch<'a> {
+    rules: Rules<'a>,
+    pages: &'a mut Pages,
+}
+
+impl Watch<'_> {
+    #[inline]
+    pub fn load(&mut self, actor: Actor, at: usize) -> Result<(), Fault> {
+        self.atomic(actor, at, true, false)
+    }
+
+    /// An access that `needs_old` contents to be initialised, and after which they are if it `writes`.
+    #[inline(always)]
+    pub fn atomic(
+        &mut self,
+        actor: Actor,
+        at: usize,
+        needs_old: bool,
+        writes: bool,
+    ) -> Result<(), Fault> {
+        let (rules, history) = (&self.rules, history(self.pages, at));
+        let (order, store) = (rules.order, history.store);
+        // A plane's units share out a matrix's elements differently to store it and to load it.
+        let reloads = actor.is_plane() && store.actor == actor;
+        if !rules.precedes(store, actor) || reloads && !order.barrier_since(store, rules.global) {
+            return Err(rules.race(store, actor, at));
+        }
+        if needs_old && !rules.global && history.written < order.cube_start {
+            return Err(rules.uninitialised(actor, at));
+        }
+        if writes {
+            history.written = order.now;
+        }
+        let [first, second] = &mut history.loads;
+        if rules.precedes(*first, actor) {
+            *first = rules.stamp(actor);
+        } else if rules.precedes(*second, actor)
+            || order.same_plane(first.actor, second.actor) && !order.same_plane(first.actor, actor)
+        {
+            *second = rules.stamp(actor);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn store(&mut self, actor: Actor, at: usize) -> Result<(), Fault> {
+        let (rules, history) = (&self.rules, history(self.pages, at));
+        for earlier in [history.store, history.loads[0], history.loads[1]] {
+            if !rules.precedes(earlier, actor) {
+                return Err(rules.race(earlier, actor, at));
+            }
+        }
+        (history.store, history.written) = (rules.stamp(actor), rules.order.now);
+        Ok(())
+    }
+}
+
+#[inline]
+fn history(pages: &mut Pages, at: usize) -> &mut History {
+    #[cold]
+    fn blank() -> Box<[History; PAGE]> {
+        Box::new([History::default(); PAGE])
+    }
+    if pages.len() <= at / PAGE {
+        pages.resize(at / PAGE + 1, None);
+    }
+    &mut pages[at / PAGE].get_or_insert_with(blank)[at % PAGE]
+}
+
+/// What stays the same for all the accesses of one instruction.
+struct Rules<'a> {
+    program: &'a Program,
+    order: &'a Order,
+    array: &'a Array,
+    global: bool,
+    site: SiteId,
+}
+
+impl Rules<'_> {
+    #[inline]
+    fn stamp(&self, actor: Actor) -> Stamp {
+        Stamp { time: self.order.now, actor, site: self.site }
+    }
+
+    #[inline]
+    fn precedes(&self, earlier: Stamp, actor: Actor) -> bool {
+        self.order.precedes(earlier, actor, self.global)
+    }
+
+    #[cold]
+    fn race(&self, earlier: Stamp, actor: Actor, at: usize) -> Fault {
+        let (site, other) = (self.site, earlier.site);
+        let [site, other] = [site, other].map(|id| self.program.sites[usize::from(id)]);
+        let (whose, why) = match self.global {
+            true if earlier.time < self.order.cube_start => (" of another cube", ""),
+            true => ("", ", with no `sync_storage` between"),
+            false => ("", ", with no barrier for both between"),
+        };
+        let cause = format!(
+            "data race: {actor} {} element {at} of {}, which {}{whose} {} at {}{why}",
+            site.touch.verb(),
+            self.array.description,
+            earlier.actor,
+            other.touch.verb(),
+            other.location,
+        );
+        Fault::new(site.location, cause)
+    }
+
+    #[cold]
+    fn uninitialised(&self, actor: Actor, at: usize) -> Fault {
+        let site = self.program.sites[usize::from(self.site)];
+        let (verb, memory) = (site.touch.verb(), &self.array.description);
+        let cause = format!(
+            "uninitialised read: {actor} {verb} element {at} of {memory}, which nothing has written"
+        );
+        Fault::new(site.location, cause)
+    }
+}

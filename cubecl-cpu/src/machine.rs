@@ -1,0 +1,207 @@
+//! Runs a program's cubes one after another, each step for all of a cube's active units at once.
+
+use crate::check::{self, Checker, Fault};
+use crate::matrix::Matrices;
+use crate::memory::{self, Bytes, Target};
+use crate::plane;
+use crate::program::{Program, Scalar, Step, Uniform};
+use crate::registers::{Reg, Registers};
+use cubecl_ir::{Barrier, FaultSite, eval};
+use cubecl_runtime::Error;
+use std::ops::Range;
+
+/// Runs a grid, and returns the site of the first `Assert` that failed.
+pub fn run<'a>(
+    program: &'a Program,
+    [count_x, count_y, count_z]: [u32; 3],
+    bindings: impl Iterator<Item = Bytes<'a>>,
+    params: &'a [u32],
+) -> Result<Option<FaultSite>, Error> {
+    let mut machine = Machine {
+        program,
+        params,
+        cube_pos: [0; 3],
+        registers: Registers::new(program.rows, program.units),
+        memories: memory::bind(program, bindings)?,
+        matrices: Matrices::new(program),
+        checker: Checker::new(program),
+        targets: Vec::new(),
+        departed: vec![Vec::new(); program.depth],
+        failed: None,
+    };
+    let mut active = Vec::new();
+    for z in 0..count_z {
+        for y in 0..count_y {
+            for x in 0..count_x {
+                active.clear();
+                active.extend(0..program.units);
+                machine.cube([x, y, z], &mut active).map_err(|mut fault| {
+                    fault.cause += &format!(" (in cube {x}, {y}, {z})");
+                    fault.of(program)
+                })?;
+            }
+        }
+    }
+    Ok(machine.failed)
+}
+
+/// The state of a launch. A list of `active` units is ascending, and is not empty when a step runs.
+pub struct Machine<'a> {
+    pub program: &'a Program,
+    params: &'a [u32],
+    cube_pos: [u32; 3],
+    pub registers: Registers,
+    pub memories: Vec<Bytes<'a>>,
+    pub matrices: Matrices<'a>,
+    pub checker: Checker<'a>,
+    /// Where the current access goes.
+    pub targets: Vec<Target>,
+    /// For each enclosing scope, the units that wait at its end.
+    departed: Vec<Vec<u32>>,
+    failed: Option<FaultSite>,
+}
+
+/// The columns from the first active unit to the last.
+pub fn span(active: &[u32]) -> Range<usize> {
+    active[0] as usize..active[active.len() - 1] as usize + 1
+}
+
+impl Machine<'_> {
+    fn cube(&mut self, position: [u32; 3], active: &mut Vec<u32>) -> Result<(), Fault> {
+        self.cube_pos = position;
+        self.registers.zero_first(self.program.slot_rows);
+        self.memories.iter_mut().for_each(Bytes::start_cube);
+        self.matrices.start_cube();
+        self.checker.start_cube()?;
+        self.region(&self.program.body, active)
+    }
+
+    /// Runs `steps`, and leaves in `active` the units that reach their end.
+    fn region(&mut self, steps: &[Step], active: &mut Vec<u32>) -> Result<(), Fault> {
+        for step in steps {
+            if active.is_empty() {
+                break;
+            }
+            match *step {
+                Step::Lanewise(tight, result, operands) => {
+                    let (results, operands) = self.registers.split(result, operands, span(active));
+                    tight(results, operands);
+                }
+                Step::If(condition, ref then, ref otherwise) => {
+                    self.branch(condition, then, otherwise, active)?;
+                }
+                Step::Scope { depth, repeats, ref body } => {
+                    self.region(body, active)?;
+                    while repeats && !active.is_empty() {
+                        self.region(body, active)?;
+                    }
+                    active.append(&mut self.departed[depth]);
+                    active.sort();
+                }
+                Step::Break(depth) => self.departed[depth].append(active),
+                _ => self.step(step, active)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn branch(
+        &mut self,
+        condition: Reg,
+        then: &[Step],
+        otherwise: &[Step],
+        active: &mut Vec<u32>,
+    ) -> Result<(), Fault> {
+        let row = self.registers.row(condition);
+        let taken: u32 = match &row[span(active)] {
+            dense if dense.len() == active.len() => {
+                dense.iter().fold(0, |n, &bit| n.wrapping_add(bit))
+            }
+            _ => active.iter().map(|&unit| row[unit as usize]).sum(),
+        };
+        if taken == 0 || taken as usize == active.len() {
+            return self.region(if taken == 0 { otherwise } else { then }, active);
+        }
+        let (mut yes, mut no) =
+            (Vec::with_capacity(active.len()), Vec::with_capacity(active.len()));
+        for &unit in active.iter() {
+            if row[unit as usize] != 0 { &mut yes } else { &mut no }.push(unit);
+        }
+        self.region(then, &mut yes)?;
+        self.region(otherwise, &mut no)?;
+        if yes.len() + no.len() < active.len() {
+            yes.append(&mut no);
+            yes.sort();
+            *active = yes;
+        }
+        Ok(())
+    }
+
+    /// Runs a step that leaves the same units active.
+    #[inline(never)]
+    fn step(&mut self, step: &Step, active: &[u32]) -> Result<(), Fault> {
+        let columns = span(active);
+        match *step {
+            Step::Eval(op, result, operands) => self.eval(op, result, operands, active),
+            Step::Splat(result, uniform) => {
+                self.registers.row_mut(result)[columns].fill(match uniform {
+                    Uniform::Word(word) => word,
+                    Uniform::Param(word) => self.params[word as usize],
+                    Uniform::CubePos(axis) => self.cube_pos[axis as usize],
+                });
+            }
+            Step::Table(result, ref table) => self.registers.row_mut(result).copy_from_slice(table),
+            Step::Set(slot, value) => self.set(slot, value, active),
+            Step::Load(ref load) => self.load(load, active)?,
+            Step::Store(ref access, ref values) => self.store(access, values, active)?,
+            Step::Atomic(ref atomic) => self.atomic(atomic, active)?,
+            Step::Plane(op, ref results) => {
+                plane::exchange(&mut self.registers, op, results, self.program.plane_width, active);
+            }
+            Step::Barrier(Barrier::Plane, _) => self.checker.plane_barrier(active)?,
+            Step::Barrier(barrier, location) => {
+                check::whole_cube(active, self.program.units, location)?;
+                self.checker.cube_barrier(barrier == Barrier::Storage)?;
+            }
+            Step::Matrix(ref op, location) => self.matrix(op, location, active)?,
+            Step::Assert(holds, site) => {
+                let holds = self.registers.row(holds);
+                if active.iter().any(|&unit| holds[unit as usize] == 0) {
+                    self.failed.get_or_insert(site);
+                }
+            }
+            Step::Lanewise(..) | Step::If(..) | Step::Scope { .. } | Step::Break(_) => {
+                unreachable!("a region runs these itself")
+            }
+        }
+        Ok(())
+    }
+
+    fn eval(&mut self, op: Scalar, result: Reg, [a, b, c]: [Reg; 3], active: &[u32]) {
+        for &unit in active {
+            let get = |reg| self.registers.get(reg, unit);
+            let value = match op {
+                Scalar::Unary(op) => eval::unary(op, get(a)),
+                Scalar::Binary(op) => eval::binary(op, get(a), get(b)),
+                Scalar::Compare(op) => eval::compare(op, get(a), get(b)).into(),
+                Scalar::Fma => eval::fma(get(a), get(b), get(c)),
+                Scalar::Cast => eval::cast(get(a), result.elem),
+            };
+            self.registers.set(result, unit, value.bits());
+        }
+    }
+
+    fn set(&mut self, slot: Reg, value: Reg, active: &[u32]) {
+        let columns = span(active);
+        for (slot, value) in slot.words().zip(value.words()) {
+            let (slot, [value]) = self.registers.split(slot, [value], columns.clone());
+            if slot.len() == active.len() {
+                slot.copy_from_slice(value);
+            } else {
+                for column in active.iter().map(|&unit| unit as usize - columns.start) {
+                    slot[column] = value[column];
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! Matrices that a plane holds, and their products.
+
+use crate::check::{self, Actor, Fault};
+use crate::machine::Machine;
+use crate::memory::{self, POISON};
+use crate::plane::planes;
+use crate::program::{MatrixStep, Program, Tile};
+use cubecl_ir::{Const, Elem, Location, MatrixId};
+use std::ops::Range;
+
+/// Every plane's matrices, row-major. An `f64` holds any element exactly.
+pub struct Matrices<'a> {
+    program: &'a Program,
+    /// For each matrix, each plane's elements in turn. Empty until the cube uses it.
+    elements: Vec<Vec<f64>>,
+    /// The result of the current operation.
+    scratch: Vec<f64>,
+}
+
+impl<'a> Matrices<'a> {
+    pub fn new(program: &'a Program) -> Self {
+        Self { program, elements: vec![Vec::new(); program.matrices.len()], scratch: Vec::new() }
+    }
+
+    pub fn start_cube(&mut self) {
+        self.elements.iter_mut().for_each(Vec::clear);
+    }
+
+    fn elem(&self, id: MatrixId) -> Elem {
+        self.program.matrices[id.index()].elem
+    }
+
+    /// Where a plane's part of a matrix is, which starts as poison.
+    fn locate(&mut self, id: MatrixId, plane: u32) -> Range<usize> {
+        let (rows, columns) = self.program.matrices[id.index()].rows_and_columns();
+        let len = (rows * columns) as usize;
+        let end = (plane as usize + 1) * len;
+        if self.elements[id.index()].len() < end {
+            let poison = element(self.elem(id), POISON);
+            self.elements[id.index()].resize(end, poison);
+        }
+        end - len..end
+    }
+
+    fn get(&mut self, id: MatrixId, plane: u32) -> &mut [f64] {
+        let part = self.locate(id, plane);
+        &mut self.elements[id.index()][part]
+    }
+
+    fn copy_to_scratch(&mut self, id: MatrixId, plane: u32) {
+        let part = self.locate(id, plane);
+        self.scratch.clear();
+        self.scratch.extend_from_slice(&self.elements[id.index()][part]);
+    }
+
+    /// Gives a matrix the scratch values, rounded or wrapped to its type.
+    fn assign_scratch(&mut self, id: MatrixId, plane: u32) {
+        let (elem, part) = (self.elem(id), self.locate(id, plane));
+        for (element, &exact) in self.elements[id.index()][part].iter_mut().zip(&self.scratch) {
+            *element = match elem {
+                Elem::F32 => f64::from(exact as f32),
+                _ if elem.is_float() => Const::from_float(elem, exact).to_float(),
+                _ => Const::from_bits(elem, exact as i64 as u64).to_float(),
+            };
+        }
+    }
+
+    fn add_product_to_scratch(&mut self, a: MatrixId, b: MatrixId, plane: u32) {
+        let [_, n, k] = self.program.matrices[a.index()].shape.map(|side| side as usize);
+        let (in_a, in_b) = (self.locate(a, plane), self.locate(b, plane));
+        let (a, b) = (&self.elements[a.index()][in_a], &self.elements[b.index()][in_b]);
+        for (sums, a_row) in self.scratch.chunks_exact_mut(n).zip(a.chunks_exact(k)) {
+            for (a, b_row) in a_row.iter().zip(b.chunks_exact(n)) {
+                sums.iter_mut().zip(b_row).for_each(|(sum, b)| *sum += a * b);
+            }
+        }
+    }
+}
+
+/// The element that `bits` in memory stand for.
+#[inline]
+fn element(elem: Elem, bits: u64) -> f64 {
+    let value = Const::from_bits(elem, bits).to_float();
+    // Truncation is the least accurate thing that tensor cores do to a tf32.
+    match elem == Elem::TF32 && !value.is_nan() {
+        true => Const::from_bits(elem, bits & !0x1FFF).to_float(),
+        false => value,
+    }
+}
+
+/// The position in memory of each element of a matrix.
+struct Placement {
+    offset: usize,
+    rows: usize,
+    columns: usize,
+    row_stride: usize,
+    column_stride: usize,
+}
+
+impl Placement {
+    /// Calls `f` with each element's row-major index and its position.
+    #[inline]
+    fn for_each(&self, mut f: impl FnMut(usize, usize) -> Result<(), Fault>) -> Result<(), Fault> {
+        for row in 0..self.rows {
+            for column in 0..self.columns {
+                let at = self.offset + row * self.row_stride + column * self.column_stride;
+                f(row * self.columns + column, at)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Machine<'_> {
+    pub fn matrix(&mut self, op: &MatrixStep, line: Location, active: &[u32]) -> Result<(), Fault> {
+        let width = self.program.plane_width;
+        for units in planes(active, width) {
+            let plane = units[0] / width;
+            check::whole_plane(units, width, line)?;
+            match *op {
+                MatrixStep::Fill(id, value) => {
+                    let bits = check::uniform(&self.registers, value, units, "value", line)?;
+                    let value = element(self.matrices.elem(id), bits);
+                    self.matrices.get(id, plane).fill(value);
+                }
+                MatrixStep::Load(id, ref tile) => self.load_matrix(id, tile, plane, units)?,
+                MatrixStep::Store(id, ref tile) => self.store_matrix(id, tile, plane, units)?,
+                MatrixStep::Cast { from, to } => {
+                    self.matrices.copy_to_scratch(from, plane);
+                    self.matrices.assign_scratch(to, plane);
+                }
+                MatrixStep::MulAdd { a, b, c, d } => {
+                    self.matrices.copy_to_scratch(c, plane);
+                    self.matrices.add_product_to_scratch(a, b, plane);
+                    self.matrices.assign_scratch(d, plane);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn place(&self, id: MatrixId, tile: &Tile, units: &[u32]) -> Result<Placement, Fault> {
+        let site = self.program.sites[usize::from(tile.site)];
+        let offset = check::uniform(&self.registers, tile.offset, units, "start", site.location)?;
+        let stride = check::uniform(&self.registers, tile.stride, units, "stride", site.location)?;
+        let (rows, columns) = self.program.matrices[id.index()].rows_and_columns();
+        let (lines, line_len) = if tile.col_major { (columns, rows) } else { (rows, columns) };
+        let (array, len) = (&self.program.memories[tile.memory], self.scalars(tile.memory));
+        let extent = u64::from(lines - 1) * stride + u64::from(line_len - 1);
+        let last = u128::from(offset) + u128::from(extent);
+        if last >= len as u128 {
+            return Err(check::outside(Actor::plane(units[0]), site, array, last, len));
+        }
+        check::aligned(offset, stride, line_len, array.elem, site.location)?;
+        let stride = stride as usize;
+        let (row_stride, column_stride) = if tile.col_major { (1, stride) } else { (stride, 1) };
+        let (offset, rows, columns) = (offset as usize, rows as usize, columns as usize);
+        Ok(Placement { offset, rows, columns, row_stride, column_stride })
+    }
+
+    fn load_matrix(
+        &mut self,
+        id: MatrixId,
+        tile: &Tile,
+        plane: u32,
+        units: &[u32],
+    ) -> Result<(), Fault> {
+        let placement = self.place(id, tile, units)?;
+        if let Some(mut watch) = self.checker.watch(tile.memory, tile.site) {
+            placement.for_each(|_, at| watch.load(Actor::plane(units[0]), at))?;
+        }
+        let (elem, data) = (self.matrices.elem(id), self.memories[tile.memory].get());
+        let elements = self.matrices.get(id, plane);
+        placement.for_each(|index, at| {
+            elements[index] = element(elem, memory::read(data, elem, at));
+            Ok(())
+        })
+    }
+
+    fn store_matrix(
+        &mut self,
+        id: MatrixId,
+        tile: &Tile,
+        plane: u32,
+        units: &[u32],
+    ) -> Result<(), Fault> {
+        let placement = self.place(id, tile, units)?;
+        let line_len = if tile.col_major { placement.rows } else { placement.columns };
+        let stride = if tile.col_major { placement.column_stride } else { placement.row_stride };
+        check::lines_apart(stride, line_len, self.program.sites[usize::from(tile.site)].location)?;
+        if let Some(mut watch) = self.checker.watch(tile.memory, tile.site) {
+            placement.for_each(|_, at| watch.store(Actor::plane(units[0]), at))?;
+        }
+        let (elem, data) = (self.matrices.elem(id), self.memories[tile.memory].get_mut());
+        let elements = self.matrices.get(id, plane);
+        placement.for_each(|index, at| {
+            memory::write(data, elem, at, Const::from_float(elem, elements[index]).bits());
+            Ok(())
+        })
+    }
+}

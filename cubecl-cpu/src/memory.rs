@@ -1,0 +1,241 @@
+//! Loads, stores and atomics.
+
+use crate::check::{self, Actor, Fault};
+use crate::machine::{Machine, span};
+use crate::program::{Access, Atomic, Change, Lane, Load, Program};
+use crate::registers::{Reg, Registers};
+use cubecl_ir::{BinaryOp, Const, Elem, Space, eval};
+use cubecl_runtime::Error;
+
+/// What stands for undefined bits: a NaN in every float type, and a large number in every integer.
+pub const POISON: u64 = 0x7FFB_7FFB_7FFB_7FFB;
+
+/// At least `bytes` bytes of poison: a multiple of 8.
+pub fn poisoned(bytes: u64) -> Result<Vec<u8>, Error> {
+    let mut data = Vec::new();
+    let len = usize::try_from(bytes).ok().and_then(|len| len.checked_next_multiple_of(8));
+    let len = len.filter(|&len| data.try_reserve_exact(len).is_ok());
+    data.resize(len.ok_or(Error::OutOfMemory { bytes })?, 0);
+    poison(&mut data);
+    Ok(data)
+}
+
+fn poison(data: &mut [u8]) {
+    data.as_chunks_mut().0.fill(POISON.to_ne_bytes());
+}
+
+/// A memory's contents.
+pub enum Bytes<'a> {
+    ReadOnly(&'a [u8]),
+    Writable(&'a mut [u8]),
+    /// Shared memory, or each unit's local memory in turn.
+    PerCube(Vec<u8>),
+}
+
+/// The contents of each of the program's memories.
+pub fn bind<'a>(
+    program: &Program,
+    bindings: impl Iterator<Item = Bytes<'a>>,
+) -> Result<Vec<Bytes<'a>>, Error> {
+    let mut bindings: Vec<_> = bindings.map(Some).collect();
+    let contents = program.memories.iter().map(|array| {
+        let scalars = match array.space {
+            _ if !array.accessed => 0,
+            Space::Global { binding, .. } => {
+                return bindings.get_mut(binding as usize).and_then(Option::take).ok_or_else(
+                    || Error::InvalidArgument(format!("nothing is bound to {}", array.description)),
+                );
+            }
+            Space::Shared(len) => u64::from(len),
+            Space::Local(len) => u64::from(len) * u64::from(program.units),
+        };
+        poisoned(scalars * array.elem.size() as u64).map(Bytes::PerCube)
+    });
+    contents.collect()
+}
+
+impl Bytes<'_> {
+    pub fn start_cube(&mut self) {
+        if let Self::PerCube(data) = self {
+            poison(data);
+        }
+    }
+
+    pub fn get(&self) -> &[u8] {
+        match self {
+            Self::ReadOnly(data) => data,
+            Self::Writable(data) => data,
+            Self::PerCube(data) => data,
+        }
+    }
+
+    pub fn get_mut(&mut self) -> &mut [u8] {
+        match self {
+            Self::ReadOnly(_) => unreachable!("decoding refuses a write to a read-only binding"),
+            Self::Writable(data) => data,
+            Self::PerCube(data) => data,
+        }
+    }
+}
+
+/// The bits of the scalar at position `at`.
+#[inline]
+pub fn read(data: &[u8], elem: Elem, at: usize) -> u64 {
+    match elem.size() {
+        1 => data[at].into(),
+        2 => u16::from_ne_bytes(data.as_chunks().0[at]).into(),
+        4 => u32::from_ne_bytes(data.as_chunks().0[at]).into(),
+        _ => u64::from_ne_bytes(data.as_chunks().0[at]),
+    }
+}
+
+#[inline]
+pub fn write(data: &mut [u8], elem: Elem, at: usize, bits: u64) {
+    match elem.size() {
+        1 => data[at] = bits as u8,
+        2 => data.as_chunks_mut().0[at] = (bits as u16).to_ne_bytes(),
+        4 => data.as_chunks_mut().0[at] = (bits as u32).to_ne_bytes(),
+        _ => data.as_chunks_mut().0[at] = bits.to_ne_bytes(),
+    }
+}
+
+/// A unit that makes an access, and the position of the first scalar that it touches.
+#[derive(Clone, Copy)]
+pub struct Target {
+    unit: u32,
+    first: usize,
+}
+
+impl Lane {
+    #[inline]
+    fn matters(&self, registers: &Registers, unit: u32) -> bool {
+        let holds = |&(test, is): &(Reg, bool)| (registers.row(test)[unit as usize] != 0) == is;
+        self.matters_if.as_ref().is_some_and(|conditions| conditions.iter().all(holds))
+    }
+}
+
+impl Machine<'_> {
+    /// How many scalars a unit sees in a memory.
+    pub fn scalars(&self, memory: usize) -> usize {
+        let array = &self.program.memories[memory];
+        match array.space {
+            Space::Global { .. } => self.memories[memory].get().len() / array.elem.size(),
+            Space::Shared(len) | Space::Local(len) => len as usize,
+        }
+    }
+
+    /// Fills `targets` for the units that the guard lets through.
+    fn aim(&mut self, access: &Access, width: usize, active: &[u32]) -> Result<(), Fault> {
+        let len = self.scalars(access.memory);
+        let array = &self.program.memories[access.memory];
+        let unit_stride = if matches!(array.space, Space::Local(_)) { len } else { 0 };
+        let items = (len / width.max(1)) as u64;
+        let guard = access.guard.map(|guard| self.registers.row(guard));
+        self.targets.clear();
+        for &unit in active {
+            if guard.is_some_and(|guard| guard[unit as usize] == 0) {
+                continue;
+            }
+            let index = self.registers.bits(access.index, unit);
+            if index >= items {
+                let site = self.program.sites[usize::from(access.site)];
+                let last = (u128::from(index) + 1) * width.max(1) as u128 - 1;
+                return Err(check::outside(Actor::unit(unit), site, array, last, len));
+            }
+            let first = unit as usize * unit_stride + index as usize * width;
+            self.targets.push(Target { unit, first });
+        }
+        Ok(())
+    }
+
+    /// Gives zero to the units that a guard stops.
+    fn zero_if_guarded(&mut self, access: &Access, result: Reg, active: &[u32]) {
+        if access.guard.is_some() {
+            result.words().for_each(|row| self.registers.row_mut(row)[span(active)].fill(0));
+        }
+    }
+
+    pub fn load(&mut self, Load { access, lanes }: &Load, active: &[u32]) -> Result<(), Fault> {
+        self.aim(access, lanes.len(), active)?;
+        if let Some(mut watch) = self.checker.watch(access.memory, access.site) {
+            for &Target { unit, first } in &self.targets {
+                for (at, lane) in (first..).zip(lanes) {
+                    if lane.matters(&self.registers, unit) {
+                        watch.load(Actor::unit(unit), at)?;
+                    }
+                }
+            }
+        }
+        for (offset, &Lane { result, .. }) in lanes.iter().enumerate() {
+            self.zero_if_guarded(access, result, active);
+            let data = self.memories[access.memory].get();
+            if result.elem.size() == 4 {
+                let (row, words) = (self.registers.row_mut(result), data.as_chunks().0);
+                for &Target { unit, first } in &self.targets {
+                    row[unit as usize] = u32::from_ne_bytes(words[first + offset]);
+                }
+            } else {
+                for &Target { unit, first } in &self.targets {
+                    self.registers.set(result, unit, read(data, result.elem, first + offset));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn store(&mut self, access: &Access, values: &[Reg], active: &[u32]) -> Result<(), Fault> {
+        self.aim(access, values.len(), active)?;
+        if let Some(mut watch) = self.checker.watch(access.memory, access.site) {
+            for &Target { unit, first } in &self.targets {
+                (first..first + values.len())
+                    .try_for_each(|at| watch.store(Actor::unit(unit), at))?;
+            }
+        }
+        let data = self.memories[access.memory].get_mut();
+        for (offset, &value) in values.iter().enumerate() {
+            for &Target { unit, first } in &self.targets {
+                write(data, value.elem, first + offset, self.registers.bits(value, unit));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn atomic(&mut self, atomic: &Atomic, active: &[u32]) -> Result<(), Fault> {
+        let Atomic { access, change, old } = atomic;
+        self.aim(access, 1, active)?;
+        if let Some(mut watch) = self.checker.watch(access.memory, access.site) {
+            // An `And` and an `Or` are how a part of a word is stored, whatever the word held.
+            let overwrites = matches!(
+                change,
+                Change::Keep | Change::Replace(_) | Change::Update(BinaryOp::And | BinaryOp::Or, _)
+            );
+            for &Target { unit, first } in &self.targets {
+                let returns = old.as_ref().is_some_and(|old| old.matters(&self.registers, unit));
+                let writes = !matches!(change, Change::Keep);
+                watch.atomic(Actor::unit(unit), first, returns || !overwrites, writes)?;
+            }
+        }
+        if let Some(old) = old {
+            self.zero_if_guarded(access, old.result, active);
+        }
+        let elem = self.program.memories[access.memory].elem;
+        let memory = &mut self.memories[access.memory];
+        for &Target { unit, first } in &self.targets {
+            let held = Const::from_bits(elem, read(memory.get(), elem, first));
+            let get = |reg| self.registers.get(reg, unit);
+            let new = match *change {
+                Change::Keep => None,
+                Change::Replace(new) => Some(get(new)),
+                Change::Update(op, value) => Some(eval::binary(op, held, get(value))),
+                Change::CompareSwap { expected, new } => (held == get(expected)).then(|| get(new)),
+            };
+            if let Some(new) = new {
+                write(memory.get_mut(), elem, first, new.bits());
+            }
+            if let Some(old) = old {
+                self.registers.set(old.result, unit, held.bits());
+            }
+        }
+        Ok(())
+    }
+}

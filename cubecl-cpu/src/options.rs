@@ -1,0 +1,93 @@
+//! The shapes of the GPU that the interpreter poses as.
+
+use cubecl_ir::{Capabilities, Elem, MatrixShape, PlaneWidths};
+use cubecl_runtime::Error;
+
+/// How [`open_with`](crate::open_with) shapes the device. The defaults are those of NVIDIA's cards.
+///
+/// ```
+/// let client = cubecl_cpu::open_with(cubecl_cpu::Options::new().plane_width(64))?;
+/// assert_eq!(client.capabilities().planes.and_then(|widths| widths.fixed()), Some(64));
+/// # Ok::<(), cubecl_runtime::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Options {
+    plane_width: u32,
+    matrices: Vec<MatrixShape>,
+    shared_bytes: u32,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        use Elem::*;
+        let products =
+            [(F16, F16, 16), (F16, F32, 16), (BF16, F32, 16), (I8, I32, 16), (U8, I32, 16)];
+        let matrices = (products.into_iter().chain([(TF32, F32, 8)]))
+            .map(|(input, accumulator, k)| MatrixShape { input, accumulator, shape: [16, 16, k] });
+        Self { plane_width: 32, matrices: matrices.collect(), shared_bytes: 48 << 10 }
+    }
+}
+
+impl Options {
+    /// Planes of 32 units, 16×16×16 matrices (16×16×8 in tf32) and 48 KiB of shared memory.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets the units in a plane: a power of two from 1 to 128.
+    pub fn plane_width(self, plane_width: u32) -> Self {
+        Self { plane_width, ..self }
+    }
+
+    /// Replaces the matrix products that the device computes.
+    pub fn matrices(self, matrices: impl IntoIterator<Item = MatrixShape>) -> Self {
+        Self { matrices: matrices.into_iter().collect(), ..self }
+    }
+
+    /// Sets the bytes of shared memory that a cube may use.
+    pub fn shared_bytes(self, shared_bytes: u32) -> Self {
+        Self { shared_bytes, ..self }
+    }
+
+    pub(crate) fn checked_plane_width(&self) -> Result<u32, Error> {
+        match self.plane_width {
+            width @ 1..=128 if width.is_power_of_two() => Ok(width),
+            width => Err(Error::InvalidArgument(format!(
+                "a plane's width is a power of two from 1 to 128, not {width}"
+            ))),
+        }
+    }
+
+    pub(crate) fn capabilities(&self) -> Result<Capabilities, Error> {
+        if let Some(product) = self.matrices.iter().find(|product| !is_computable(product)) {
+            return Err(Error::InvalidArgument(format!(
+                "cannot pose as a device with the matrix product {product}: each side is from 1 \
+                 to 256, and it takes floats to floats, or integers of up to 16 bits to 32"
+            )));
+        }
+        let width = self.checked_plane_width()?;
+        let mut capabilities = Capabilities::default();
+        capabilities.types = Elem::VALUES.into_iter().collect();
+        capabilities.atomics = [Elem::I32, Elem::U32, Elem::I64, Elem::U64].into_iter().collect();
+        capabilities.float_atomics = true;
+        capabilities.math_library = true;
+        capabilities.mixed_widths = true;
+        capabilities.planes = Some(PlaneWidths { min: width, max: width });
+        capabilities.matrices = self.matrices.clone();
+        capabilities.max_shared_bytes = self.shared_bytes;
+        capabilities.max_units = crate::program::MAX_UNITS;
+        capabilities.max_cube_dim = [1024, 1024, 64];
+        capabilities.max_cube_count = [65_535; 3];
+        capabilities.max_bindings = 256;
+        capabilities.max_binding_bytes = 64 << 30;
+        Ok(capabilities)
+    }
+}
+
+/// Whether an `f64` can stand for each element and each sum.
+fn is_computable(&MatrixShape { input, accumulator, shape }: &MatrixShape) -> bool {
+    let floats = input.is_float() && accumulator.is_float();
+    let ints = input.is_int() && input.size() <= 2 && matches!(accumulator, Elem::I32 | Elem::U32);
+    (floats || ints) && shape.iter().all(|side| (1..=256).contains(side))
+}

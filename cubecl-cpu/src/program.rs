@@ -1,0 +1,146 @@
+//! A kernel as the interpreter runs it: values are registers, and operations are chosen by type.
+
+use crate::check::{Site, SiteId};
+use crate::lanewise::Loop;
+use crate::registers::Reg;
+use cubecl_ir::{
+    Axis, Barrier, BinaryOp, CompareOp, Elem, FaultSite, Location, Matrix, MatrixId, Reduction,
+    Space, UnaryOp,
+};
+use std::sync::Arc;
+
+pub const MAX_UNITS: u32 = 1024;
+
+/// A decoded kernel.
+pub struct Program {
+    pub name: String,
+    pub units: u32,
+    pub plane_width: u32,
+    pub reports_faults: bool,
+    /// Rows of registers, of which the first `slot_rows` hold the slots.
+    pub rows: u32,
+    pub slot_rows: u32,
+    /// How deeply blocks and loops nest.
+    pub depth: usize,
+    pub memories: Vec<Array>,
+    pub matrices: Vec<Matrix>,
+    pub sites: Vec<Site>,
+    pub body: Vec<Step>,
+}
+
+/// A memory's declaration, and what the body does to it.
+pub struct Array {
+    pub space: Space,
+    pub elem: Elem,
+    /// How a message refers to it.
+    pub description: String,
+    pub accessed: bool,
+    /// Whether it has a store that is not atomic.
+    pub stored: bool,
+}
+
+/// What the active units do next.
+pub enum Step {
+    /// A tight loop over rows. It may run for idle units too, whose values nothing reads.
+    Lanewise(Loop, Reg, [Reg; 3]),
+    Eval(Scalar, Reg, [Reg; 3]),
+    Splat(Reg, Uniform),
+    /// Gives each unit its entry of the table.
+    Table(Reg, Arc<[u32]>),
+    Set(Reg, Reg),
+    Load(Box<Load>),
+    Store(Box<Access>, Box<[Reg]>),
+    Atomic(Box<Atomic>),
+    Plane(Exchange, Box<[Reg]>),
+    Barrier(Barrier, Location),
+    Matrix(Box<MatrixStep>, Location),
+    Assert(Reg, FaultSite),
+    If(Reg, Box<[Step]>, Box<[Step]>),
+    /// A block or a loop, with how many others enclose it.
+    Scope {
+        depth: usize,
+        repeats: bool,
+        body: Box<[Step]>,
+    },
+    /// Leaves the scope at this depth.
+    Break(usize),
+}
+
+/// An operation that `cubecl_ir::eval` computes one unit at a time.
+#[derive(Clone, Copy, Debug)]
+pub enum Scalar {
+    Unary(UnaryOp),
+    Binary(BinaryOp),
+    Compare(CompareOp),
+    Fma,
+    Cast,
+}
+
+/// A word that all the units of a cube share.
+#[derive(Clone, Copy)]
+pub enum Uniform {
+    Word(u32),
+    Param(u32),
+    CubePos(Axis),
+}
+
+pub struct Access {
+    pub memory: usize,
+    pub index: Reg,
+    pub guard: Option<Reg>,
+    pub site: SiteId,
+}
+
+pub struct Load {
+    pub access: Access,
+    pub lanes: Vec<Lane>,
+}
+
+/// One scalar that an access reads.
+pub struct Lane {
+    pub result: Reg,
+    /// The value matters only where each of these `bool`s is as given, and nowhere if `None`.
+    pub matters_if: Option<Vec<(Reg, bool)>>,
+}
+
+pub struct Atomic {
+    pub access: Access,
+    pub change: Change,
+    pub old: Option<Lane>,
+}
+
+/// What an atomic does to its scalar.
+#[derive(Clone, Copy)]
+pub enum Change {
+    Keep,
+    Replace(Reg),
+    Update(BinaryOp, Reg),
+    CompareSwap { expected: Reg, new: Reg },
+}
+
+/// A plane operation.
+#[derive(Clone, Copy)]
+pub enum Exchange {
+    Reduce(BinaryOp, Reg),
+    Scan { reduction: Reduction, inclusive: bool, value: Reg },
+    Ballot(Reg),
+    Elect,
+    Shuffle { value: Reg, lane: Reg },
+}
+
+pub enum MatrixStep {
+    Fill(MatrixId, Reg),
+    Load(MatrixId, Tile),
+    Store(MatrixId, Tile),
+    Cast { from: MatrixId, to: MatrixId },
+    MulAdd { a: MatrixId, b: MatrixId, c: MatrixId, d: MatrixId },
+}
+
+/// Where a matrix lies in memory.
+pub struct Tile {
+    pub memory: usize,
+    pub offset: Reg,
+    pub stride: Reg,
+    pub col_major: bool,
+    pub site: SiteId,
+}
