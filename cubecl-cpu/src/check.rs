@@ -99,7 +99,7 @@ pub fn uniform(
         return Ok(value.bits());
     };
     let cause = format!(
-        "a matrix's {name} differs within a plane: unit {first} has {value} and unit {other} has {}",
+        "a matrix's {name} differs within a plane: unit {first} has {value}, unit {other} has {}",
         registers.get(operand, other)
     );
     Err(Fault::new(location, cause))

@@ -58,8 +58,8 @@ pub fn open(index: usize) -> Result<Client, Error> {
 /// Opens the device with the shapes that `options` give it.
 pub fn open_with(options: Options) -> Result<Client, Error> {
     let capabilities = options.capabilities()?;
-    let decoder = queue::Interpreter { plane_width: options.checked_plane_width()? };
-    Client::from_backend(info(), capabilities, decoder, queue::HostQueue::default())
+    let compiler = queue::Interpreter { plane_width: options.checked_plane_width()? };
+    Client::from_backend(info(), capabilities, compiler, queue::HostQueue::default())
 }
 
 /// Runs a kernel, in legal form or not, and returns the site of the first assertion that failed.

@@ -6,6 +6,7 @@ use crate::memory::{self, POISON};
 use crate::plane::planes;
 use crate::program::{MatrixStep, Program, Tile};
 use cubecl_ir::{Const, Elem, Location, MatrixId};
+use half::{bf16, f16};
 use std::ops::Range;
 
 /// Every plane's matrices, row-major. An `f64` holds any element exactly.
@@ -80,11 +81,14 @@ impl<'a> Matrices<'a> {
 /// The element that `bits` in memory stand for.
 #[inline]
 fn element(elem: Elem, bits: u64) -> f64 {
-    let value = Const::from_bits(elem, bits).to_float();
-    // Truncation is the least accurate thing that tensor cores do to a tf32.
-    match elem == Elem::TF32 && !value.is_nan() {
-        true => Const::from_bits(elem, bits & !0x1FFF).to_float(),
-        false => value,
+    let single = f32::from_bits(bits as u32);
+    match elem {
+        // Truncation is the least accurate thing that tensor cores do to a tf32.
+        Elem::TF32 if !single.is_nan() => f32::from_bits(bits as u32 & !0x1FFF).into(),
+        Elem::F32 => single.into(),
+        Elem::F16 => f16::from_bits(bits as u16).to_f64_const(),
+        Elem::BF16 => bf16::from_bits(bits as u16).to_f64_const(),
+        _ => Const::from_bits(elem, bits).to_float(),
     }
 }
 
@@ -170,9 +174,9 @@ impl Machine<'_> {
             placement.for_each(|_, at| watch.load(Actor::plane(units[0]), at))?;
         }
         let (elem, data) = (self.matrices.elem(id), self.memories[tile.memory].get());
-        let elements = self.matrices.get(id, plane);
+        let (elements, size) = (self.matrices.get(id, plane), elem.size());
         placement.for_each(|index, at| {
-            elements[index] = element(elem, memory::read(data, elem, at));
+            elements[index] = element(elem, memory::read(data, size, at));
             Ok(())
         })
     }
@@ -192,9 +196,9 @@ impl Machine<'_> {
             placement.for_each(|_, at| watch.store(Actor::plane(units[0]), at))?;
         }
         let (elem, data) = (self.matrices.elem(id), self.memories[tile.memory].get_mut());
-        let elements = self.matrices.get(id, plane);
+        let (elements, size) = (self.matrices.get(id, plane), elem.size());
         placement.for_each(|index, at| {
-            memory::write(data, elem, at, Const::from_float(elem, elements[index]).bits());
+            memory::write(data, size, at, Const::from_float(elem, elements[index]).bits());
             Ok(())
         })
     }

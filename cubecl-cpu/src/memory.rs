@@ -4,7 +4,7 @@ use crate::check::{self, Actor, Fault};
 use crate::machine::{Machine, span};
 use crate::program::{Access, Atomic, Change, Lane, Load, Program};
 use crate::registers::{Reg, Registers};
-use cubecl_ir::{BinaryOp, Const, Elem, Space, eval};
+use cubecl_ir::{BinaryOp, Const, Space, eval};
 use cubecl_runtime::Error;
 
 /// What stands for undefined bits: a NaN in every float type, and a large number in every integer.
@@ -78,10 +78,10 @@ impl Bytes<'_> {
     }
 }
 
-/// The bits of the scalar at position `at`.
+/// The bits of the scalar of `size` bytes at position `at`.
 #[inline]
-pub fn read(data: &[u8], elem: Elem, at: usize) -> u64 {
-    match elem.size() {
+pub fn read(data: &[u8], size: usize, at: usize) -> u64 {
+    match size {
         1 => data[at].into(),
         2 => u16::from_ne_bytes(data.as_chunks().0[at]).into(),
         4 => u32::from_ne_bytes(data.as_chunks().0[at]).into(),
@@ -90,8 +90,8 @@ pub fn read(data: &[u8], elem: Elem, at: usize) -> u64 {
 }
 
 #[inline]
-pub fn write(data: &mut [u8], elem: Elem, at: usize, bits: u64) {
-    match elem.size() {
+pub fn write(data: &mut [u8], size: usize, at: usize, bits: u64) {
+    match size {
         1 => data[at] = bits as u8,
         2 => data.as_chunks_mut().0[at] = (bits as u16).to_ne_bytes(),
         4 => data.as_chunks_mut().0[at] = (bits as u32).to_ne_bytes(),
@@ -169,14 +169,14 @@ impl Machine<'_> {
         for (offset, &Lane { result, .. }) in lanes.iter().enumerate() {
             self.zero_if_guarded(access, result, active);
             let data = self.memories[access.memory].get();
-            if result.elem.size() == 4 {
+            if result.size() == 4 {
                 let (row, words) = (self.registers.row_mut(result), data.as_chunks().0);
                 for &Target { unit, first } in &self.targets {
                     row[unit as usize] = u32::from_ne_bytes(words[first + offset]);
                 }
             } else {
                 for &Target { unit, first } in &self.targets {
-                    self.registers.set(result, unit, read(data, result.elem, first + offset));
+                    self.registers.set(result, unit, read(data, result.size(), first + offset));
                 }
             }
         }
@@ -194,7 +194,7 @@ impl Machine<'_> {
         let data = self.memories[access.memory].get_mut();
         for (offset, &value) in values.iter().enumerate() {
             for &Target { unit, first } in &self.targets {
-                write(data, value.elem, first + offset, self.registers.bits(value, unit));
+                write(data, value.size(), first + offset, self.registers.bits(value, unit));
             }
         }
         Ok(())
@@ -219,9 +219,9 @@ impl Machine<'_> {
             self.zero_if_guarded(access, old.result, active);
         }
         let elem = self.program.memories[access.memory].elem;
-        let memory = &mut self.memories[access.memory];
+        let (memory, size) = (&mut self.memories[access.memory], elem.size());
         for &Target { unit, first } in &self.targets {
-            let held = Const::from_bits(elem, read(memory.get(), elem, first));
+            let held = Const::from_bits(elem, read(memory.get(), size, first));
             let get = |reg| self.registers.get(reg, unit);
             let new = match *change {
                 Change::Keep => None,
@@ -230,7 +230,7 @@ impl Machine<'_> {
                 Change::CompareSwap { expected, new } => (held == get(expected)).then(|| get(new)),
             };
             if let Some(new) = new {
-                write(memory.get_mut(), elem, first, new.bits());
+                write(memory.get_mut(), size, first, new.bits());
             }
             if let Some(old) = old {
                 self.registers.set(old.result, unit, held.bits());

@@ -8,16 +8,28 @@ use std::ops::Range;
 pub struct Reg {
     pub row: u32,
     pub elem: Elem,
+    /// The type's width, which is asked for once per unit.
+    bits: u8,
 }
 
 impl Reg {
-    pub fn is_wide(self) -> bool {
-        self.elem.size() == 8
+    #[inline]
+    pub fn size(self) -> usize {
+        self.bits.div_ceil(8).into()
+    }
+
+    #[inline]
+    fn is_wide(self) -> bool {
+        self.bits == 64
     }
 
     /// Each of its rows, as a `u32` register.
     pub fn words(self) -> impl Iterator<Item = Reg> {
-        (self.row..=self.row + u32::from(self.is_wide())).map(|row| Reg { row, elem: Elem::U32 })
+        (self.row..=self.row + u32::from(self.is_wide())).map(|row| Reg {
+            row,
+            elem: Elem::U32,
+            bits: 32,
+        })
     }
 }
 
@@ -31,7 +43,7 @@ pub struct Allocator {
 
 impl Allocator {
     pub fn take(&mut self, elem: Elem) -> Reg {
-        let mut reg = Reg { row: self.rows, elem };
+        let mut reg = Reg { row: self.rows, elem, bits: elem.bits() as u8 };
         match self.free[usize::from(reg.is_wide())].pop() {
             Some(row) => reg.row = row,
             None => self.rows += 1 + u32::from(reg.is_wide()),
@@ -104,7 +116,7 @@ impl Registers {
     /// Gives the unit's register as many of the low `bits` as its type has.
     #[inline]
     pub fn set(&mut self, reg: Reg, unit: u32, bits: u64) {
-        let bits = Const::from_bits(reg.elem, bits).bits();
+        let bits = bits & (u64::MAX >> (64 - reg.bits));
         let at = reg.row as usize * self.units + unit as usize;
         self.words[at] = bits as u32;
         if reg.is_wide() {

@@ -1,7 +1,7 @@
 //! Finds data races and reads of uninitialised shared memory, from a short history of each scalar.
 //!
-//! An atomic is recorded as a load is, so it races only with a plain store. That lets a store to a
-//! part of a word, which is legalised to atomics, go on beside plain loads of the word's other parts.
+//! An atomic is recorded as a load is, so it races only with a plain store. That lets a store to
+//! part of a word, which is legalised to atomics, go on beside plain loads of the other parts.
 
 use super::order::{Actor, Order, Stamp};
 use super::{Fault, SiteId};
@@ -67,12 +67,12 @@ pub struct Watch<'a> {
 }
 
 impl Watch<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn load(&mut self, actor: Actor, at: usize) -> Result<(), Fault> {
         self.atomic(actor, at, true, false)
     }
 
-    /// An access that `needs_old` contents to be initialised, and after which they are if it `writes`.
+    /// If it `needs_old` contents they must be initialised. If it `writes`, they then are.
     #[inline(always)]
     pub fn atomic(
         &mut self,

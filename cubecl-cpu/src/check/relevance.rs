@@ -1,7 +1,7 @@
 //! Finds where a value is discarded.
 //!
-//! A guarded load is legalised to a load from index 0 and a select. Where the select takes its other
-//! operand the load is no read at all: it cannot race, and may see uninitialised memory.
+//! A guarded load is legalised to a load from index 0 and a select. Where the select takes its
+//! other operand the load is no read at all: it cannot race, and may see uninitialised memory.
 
 use cubecl_ir::{Inst, Kernel, Op, Value};
 

@@ -27,7 +27,7 @@ fn check(
         let elem = elems[side];
         let mut bytes = vec![0; pairs.len() * elem.size()];
         for (at, pair) in pairs.iter().enumerate() {
-            crate::memory::write(&mut bytes, elem, at, pair[side].bits());
+            crate::memory::write(&mut bytes, elem.size(), at, pair[side].bits());
         }
         buffers.push(bytes);
         let (memory, unit) = (k.kernel.new_binding(elem, false), k.unit);
@@ -40,7 +40,7 @@ fn check(
     buffers.push(vec![0; pairs.len() * elem.size()]);
     interpret(&k.builder.finish(), &Options::new(), [1; 3], &mut buffers, &[0]).unwrap();
     for (at, &[a, b]) in pairs.iter().enumerate() {
-        let got = Const::from_bits(elem, crate::memory::read(&buffers[3], elem, at));
+        let got = Const::from_bits(elem, crate::memory::read(&buffers[3], elem.size(), at));
         let want = expected(a, b);
         let both_nan = got.to_float().is_nan() && want.to_float().is_nan();
         assert!(got == want || both_nan, "{name:?} of {a} and {b} is {want}, not {got}");

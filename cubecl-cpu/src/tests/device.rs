@@ -2,6 +2,8 @@
 
 use super::*;
 use crate::{open, open_with};
+use cubecl_ir::{AtomicOp, FaultSite};
+use cubecl_runtime::backend::Queue;
 
 #[test]
 fn a_fault_is_returned_once_and_the_client_goes_on() {
@@ -49,4 +51,36 @@ fn impossible_devices_are_refused() {
         let opened = open_with(Options::new().plane_width(width));
         assert!(matches!(opened, Err(Error::InvalidArgument(_))));
     }
+}
+
+/// A kernel that records a fault at site 0 as a legal one does, after which its units may race.
+fn recording_a_fault(units: u32) -> Kernel {
+    let mut k = Sketch::new(units);
+    let location = Location { file: "kernel.rs", line: 1 };
+    k.kernel.faults.push(FaultSite { cause: "planted", location });
+    k.kernel.reports_faults = true;
+    let (word, zero) = (k.kernel.new_binding(Elem::U32, true), k.constant(0u32));
+    let new = k.value(Op::Param(Kernel::FAULT_BASE_WORD), Elem::U32);
+    k.value(Op::Atomic(AtomicOp::CompareSwap { expected: zero, new }, at(word, zero)), Elem::U32);
+    k.write(OUT, zero, zero);
+    k.builder.finish()
+}
+
+#[test]
+fn the_fault_word_is_supplied_and_read() {
+    let kernel = recording_a_fault(1);
+    let failed = interpret(&kernel, &Options::new(), [1; 3], &mut [vec![0; 4]], &[0]);
+    assert_eq!(failed, Ok(Some(kernel.faults[0])));
+}
+
+#[test]
+fn a_race_does_not_hide_the_assertion_that_led_to_it() {
+    let program = crate::decode::decode(&recording_a_fault(2), 32).unwrap();
+    let mut queue = crate::queue::HostQueue::default();
+    let [out, word] = [(); 2].map(|()| queue.allocate(16).unwrap());
+    queue.clear(&word).unwrap();
+    queue.launch(&program, [1; 3], &[&out, &word], &[9]).unwrap();
+    let mut code = Vec::new();
+    queue.download(&[(&word, 4)]).unwrap().wait(&mut |part| code = part.to_vec()).unwrap();
+    assert_eq!(code, 9u32.to_ne_bytes());
 }

@@ -119,7 +119,12 @@ fn each_plane_multiplies_its_own_matrices() {
         let number = |at: usize| (at * 7 % 11) as i128 - if input == Elem::U8 { 0 } else { 5 };
         let mut bytes = vec![0; 512 * input.size()];
         for at in 0..512 {
-            crate::memory::write(&mut bytes, input, at, Const::from_int(input, number(at)).bits());
+            crate::memory::write(
+                &mut bytes,
+                input.size(),
+                at,
+                Const::from_int(input, number(at)).bits(),
+            );
         }
         let mut k = Sketch::new(64);
         let source = k.kernel.new_binding(input, false);
