@@ -1,1 +1,20 @@
-//! CUDA C++ code generator and CUDA runtime.
+//! CUDA C++ code generator and CUDA runtime, for sm_75 and later.
+//!
+//! A kernel becomes CUDA C++ that includes no header, which NVRTC compiles and the driver runs.
+//! Both libraries are loaded on first use, so building needs no toolkit. NVRTC is looked for in
+//! the folder that `CUBECL_CUDA_LIBS` names, on the loader's path, under `CUDA_PATH` and
+//! `CUDA_HOME`, in `/usr/local/cuda`, in the conda prefix, and in NVIDIA's pip wheels.
+
+mod arch;
+mod codegen;
+mod compiler;
+mod device;
+mod driver;
+mod library;
+mod nvrtc;
+mod queue;
+mod staging;
+
+pub use device::{devices, open};
+#[doc(hidden)]
+pub use library::{FoundLibrary, find_library};

@@ -1,0 +1,78 @@
+//! What each generation of chip can do.
+
+use cubecl_ir::{Capabilities, Elem, MatrixShape, PlaneWidths};
+use std::fmt;
+
+/// Units in a warp.
+pub const PLANE_WIDTH: u32 = 32;
+
+/// A compute capability, as NVRTC numbers it: 86 for 8.6.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Arch(pub u32);
+
+impl Arch {
+    /// The oldest that is supported.
+    pub const TURING: Self = Self(75);
+    pub const AMPERE: Self = Self(80);
+    pub const HOPPER: Self = Self(90);
+
+    pub fn has_bf16(self) -> bool {
+        self >= Self::AMPERE
+    }
+
+    /// The products that the tensor cores compute.
+    pub fn matrices(self) -> Vec<MatrixShape> {
+        use Elem::*;
+        const PRODUCTS: [(Arch, Elem, Elem, [u32; 3]); 9] = [
+            (Arch::TURING, F16, F32, [16, 16, 16]),
+            (Arch::TURING, F16, F32, [16, 8, 16]),
+            (Arch::TURING, F16, F16, [16, 16, 16]),
+            (Arch::TURING, F16, F16, [16, 8, 16]),
+            (Arch::AMPERE, BF16, F32, [16, 16, 16]),
+            (Arch::AMPERE, BF16, F32, [16, 8, 16]),
+            (Arch::AMPERE, TF32, F32, [16, 16, 8]),
+            (Arch::TURING, I8, I32, [16, 16, 32]),
+            (Arch::TURING, U8, I32, [16, 16, 32]),
+        ];
+        let offered = PRODUCTS.into_iter().filter(|&(since, ..)| self >= since);
+        offered
+            .map(|(_, input, accumulator, shape)| MatrixShape { input, accumulator, shape })
+            .collect()
+    }
+
+    /// How much of A the largest `mma.sync` takes, in blocks of 8 rows by 16 bytes: down, and across.
+    pub fn mma_blocks(self, input: Elem) -> (u32, u32) {
+        match input {
+            _ if self >= Self::AMPERE => (2, 2),
+            Elem::F16 => (2, 1),
+            _ => (1, 1),
+        }
+    }
+
+    /// What every chip of this architecture does. The limits that vary are for the driver to give.
+    pub fn capabilities(self) -> Capabilities {
+        let mut capabilities = Capabilities::default();
+        capabilities.types = Elem::VALUES.into_iter().collect();
+        capabilities.types.set(Elem::BF16, self.has_bf16());
+        capabilities.atomics = [Elem::I32, Elem::U32, Elem::I64, Elem::U64].into_iter().collect();
+        capabilities.float_atomics = true;
+        capabilities.math_library = true;
+        capabilities.mixed_widths = true;
+        capabilities.planes = Some(PlaneWidths { min: PLANE_WIDTH, max: PLANE_WIDTH });
+        capabilities.matrices = self.matrices();
+        capabilities.max_units = 1024;
+        capabilities.max_cube_dim = [1024, 1024, 64];
+        capabilities.max_cube_count = [i32::MAX as u32, 65_535, 65_535];
+        // Their pointers take half of the bytes that a launch passes.
+        capabilities.max_bindings = 256;
+        capabilities.max_binding_bytes = u64::MAX;
+        capabilities
+    }
+}
+
+/// The name of the instruction set. Hopper's own instructions are only in `sm_90a`.
+impl fmt::Display for Arch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "sm_{}{}", self.0, if *self == Self::HOPPER { "a" } else { "" })
+    }
+}

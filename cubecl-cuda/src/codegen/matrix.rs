@@ -1,0 +1,311 @@
+//! Matrix operations, as `ldmatrix` and `mma.sync` on the registers of a [`Fragment`].
+
+use super::fragment::{Fragment, Offset};
+use super::memory::vector_type;
+use super::packing::{deposit, every_lane, extract};
+use super::scalar::constraint;
+use super::text::{Code, emit, list};
+use super::{Emitted, Generator, unsupported};
+use cubecl_ir::{Elem, Kernel, MatrixAccess, MatrixId, MatrixIdent, MatrixOp, MatrixShape, Space};
+use std::ops::Range;
+
+/// A fragment, and how it lies in the memory at `p`, whose lines are `stride` apart.
+struct Placed {
+    fragment: Fragment,
+    /// Whether the fragment's lines are the memory's, so that each run is contiguous.
+    contiguous: bool,
+}
+
+impl Placed {
+    /// An offset as lines of the memory, and elements along one.
+    fn in_memory(&self, Offset { across, along }: Offset) -> (u32, u32) {
+        if self.contiguous { (across, along) } else { (along, across) }
+    }
+
+    /// The statement that moves `p` to the unit's first element.
+    fn seek(&self, lane: &str) -> String {
+        let (across, along) =
+            (format!("{lane} / 4"), format!("{lane} % 4 * {}", self.fragment.run));
+        let (line, position) = if self.contiguous { (across, along) } else { (along, across) };
+        format!("p += {line} * stride + {position};")
+    }
+
+    /// One of the unit's elements in memory, after [`Placed::seek`].
+    fn element(&self, element: u32) -> String {
+        match self.in_memory(self.fragment.offset(element)) {
+            (0, position) => format!("p[{position}]"),
+            (line, 0) => format!("p[{line} * stride]"),
+            (line, position) => format!("p[{line} * stride + {position}]"),
+        }
+    }
+
+    /// Whether `ldmatrix` deals the elements out as the fragment wants them. It gives each unit
+    /// four bytes of a block, and transposes only 16-bit elements.
+    fn suits_ldmatrix(&self) -> bool {
+        let Fragment { elem, run, .. } = self.fragment;
+        run * elem.bits() == 32 && (self.contiguous || elem.bits() == 16)
+    }
+
+    /// Lane `l` supplies the address of line `l % 8` in memory of block `l / 8`.
+    fn ldmatrix(&self, lane: &str) -> String {
+        let (mut line, mut position) = (format!("{lane} % 8"), String::new());
+        for (bit, &step) in self.fragment.block_steps.iter().enumerate() {
+            let taken = format!("{lane} / {} % 2", 8 << bit);
+            match self.in_memory(step) {
+                (0, elements) => position += &format!(" + {taken} * {elements}"),
+                (lines, _) => line += &format!(" + {taken} * {lines}"),
+            }
+        }
+        let count = self.fragment.blocks();
+        let transpose = if self.contiguous { "" } else { ".trans" };
+        let (places, outputs) = (places(0..count), bind("=r", "x", 0..count));
+        format!(
+            "p += ({line}) * stride{position};
+            asm volatile(\"ldmatrix.sync.aligned.m8n8.x{count}{transpose}.shared.b16 {places}, \
+                [%{count}];\"
+            : {outputs} : \"r\"(u32(__cvta_generic_to_shared(p))) : \"memory\");"
+        )
+    }
+
+    fn plain_loads(&self, lane: &str) -> Emitted<String> {
+        let fragment = &self.fragment;
+        let mut lines = vec![self.seek(lane)];
+        for register in 0..fragment.registers() {
+            let first = register * fragment.per_register();
+            let source = self.element(first);
+            lines.push(match (self.contiguous, fragment.elem) {
+                (true, Elem::F32 | Elem::I32) if register % 2 == 1 => continue,
+                (true, Elem::F32 | Elem::I32) => format!(
+                    "{{ const auto run = *(const {}*)&{source}; x[{register}] = run.x; \
+                     x[{}] = run.y; }}",
+                    vector_type(fragment.elem, 2)?,
+                    register + 1
+                ),
+                (true, _) | (_, Elem::TF32) => format!("x[{register}] = *(const u32*)&{source};"),
+                (false, _) => assemble(fragment, register, |element| Ok(self.element(element)))?,
+            });
+        }
+        Ok(lines.join("\n"))
+    }
+
+    fn plain_stores(&self, lane: &str) -> Emitted<String> {
+        let fragment = &self.fragment;
+        let mut lines = vec![self.seek(lane)];
+        let step = if self.contiguous { fragment.run } else { 1 };
+        for first in (0..fragment.elements()).step_by(step as usize) {
+            let target = self.element(first);
+            lines.push(match (self.contiguous, fragment.per_register()) {
+                (false, _) => format!("{target} = {};", element(fragment, "x", first)),
+                (true, 1) => {
+                    let run = vector_type(fragment.elem, 2)?;
+                    format!("*({run}*)&{target} = {run}{{x[{first}], x[{}]}};", first + 1)
+                }
+                (true, lanes) => format!("*(u32*)&{target} = x[{}];", first / lanes),
+            });
+        }
+        Ok(lines.join("\n"))
+    }
+}
+
+/// A vector operand of an `asm` statement.
+fn places(numbers: Range<u32>) -> String {
+    format!("{{{}}}", list(numbers.map(|number| format!("%{number}"))))
+}
+
+/// Binds registers of `array` to an `asm` statement.
+fn bind(constraint: &str, array: &str, registers: impl IntoIterator<Item = u32>) -> String {
+    list(registers.into_iter().map(|register| format!("\"{constraint}\"({array}[{register}])")))
+}
+
+/// One element of the registers in `array`.
+fn element(fragment: &Fragment, array: &str, element: u32) -> String {
+    match fragment.per_register() {
+        1 => format!("{array}[{element}]"),
+        lanes => extract(fragment.elem, &format!("{array}[{}]", element / lanes), element % lanes),
+    }
+}
+
+/// The statement that sets one register of `x` from its elements.
+fn assemble(
+    fragment: &Fragment,
+    register: u32,
+    mut element: impl FnMut(u32) -> Emitted<String>,
+) -> Emitted<String> {
+    let lanes = fragment.per_register();
+    let parts = (0..lanes).map(|lane| {
+        let scalar = element(register * lanes + lane)?;
+        Ok(if lanes == 1 { scalar } else { deposit(fragment.elem, &scalar, lane) })
+    });
+    Ok(format!("x[{register}] = {};", parts.collect::<Emitted<Vec<_>>>()?.join(" | ")))
+}
+
+fn ptx_type(elem: Elem) -> String {
+    elem.name().replace('i', "s")
+}
+
+impl Generator<'_> {
+    pub(super) fn declare_matrices(&self, code: &mut Code) -> Emitted {
+        for &id in &self.matrices {
+            let fragment = Fragment::of(&self.kernel[id])?;
+            let name = Kernel::identifier(self.kernel[id].name, id);
+            emit!(code, "{} {name}[{}];", fragment.register(), fragment.registers());
+        }
+        Ok(())
+    }
+
+    /// The name of a matrix's registers.
+    fn registers(&mut self, id: MatrixId) -> String {
+        self.matrices.insert(id);
+        Kernel::identifier(self.kernel[id].name, id)
+    }
+
+    /// A matrix's type, as part of a function's name.
+    fn signature(&self, id: MatrixId) -> String {
+        let matrix = &self.kernel[id];
+        let (rows, columns) = matrix.rows_and_columns();
+        let role = match matrix.ident {
+            MatrixIdent::A => 'a',
+            MatrixIdent::B => 'b',
+            MatrixIdent::Accumulator => 'c',
+        };
+        format!("{role}{rows}x{columns}_{}", matrix.elem)
+    }
+
+    pub(super) fn matrix(&mut self, op: MatrixOp) -> Emitted {
+        let (function, matrices, scalars) = match op {
+            MatrixOp::Fill(x, value) => (self.fill(x)?, vec![x], vec![self.operand(value)]),
+            MatrixOp::Load(x, at) => (self.load_matrix(x, at)?, vec![x], self.location(at)),
+            MatrixOp::Store(x, at) => (self.store_matrix(x, at)?, vec![x], self.location(at)),
+            MatrixOp::Cast { from, to } => (self.cast_matrix(from, to)?, vec![to, from], vec![]),
+            MatrixOp::MulAdd { a, b, c, d } => (self.mul_add(a, d)?, vec![d, a, b, c], vec![]),
+        };
+        let arguments = list(matrices.into_iter().map(|id| self.registers(id)).chain(scalars));
+        emit!(self.body, "{function}({arguments});");
+        Ok(())
+    }
+
+    /// The arguments `p` and `stride`.
+    fn location(&mut self, at: MatrixAccess) -> Vec<String> {
+        let start = format!("{} + {}", self.memory(at.memory), self.operand(at.offset));
+        vec![start, self.operand(at.stride)]
+    }
+
+    /// A matrix as it lies at `at`, and that as part of a function's name.
+    fn placed(&self, id: MatrixId, at: MatrixAccess) -> Emitted<(Placed, String)> {
+        let fragment = Fragment::of(&self.kernel[id])?;
+        let contiguous = at.col_major == fragment.lines_are_columns;
+        let layout = if at.col_major { "col_major" } else { "row_major" };
+        Ok((Placed { fragment, contiguous }, format!("{}_{layout}", self.signature(id))))
+    }
+
+    // Each of the following defines a function that does one operation, and returns its name.
+
+    fn fill(&mut self, id: MatrixId) -> Emitted<String> {
+        let fragment = Fragment::of(&self.kernel[id])?;
+        let (elem, name) = (fragment.elem, format!("fill_{}", self.signature(id)));
+        let word = match fragment.per_register() {
+            1 => self.cast(elem.storage(), elem, "value")?,
+            _ => format!("{} * {:#x}u", deposit(elem, "value", 0), every_lane(elem)),
+        };
+        let targets: String = (0..fragment.registers()).map(|r| format!("x[{r}] = ")).collect();
+        let params = format!("{}* x, {} value", fragment.register(), elem.storage());
+        self.prelude.function("void", &name, &params, &format!("{targets}{word};"));
+        Ok(name)
+    }
+
+    fn load_matrix(&mut self, id: MatrixId, at: MatrixAccess) -> Emitted<String> {
+        let ((placed, suffix), lane) = (self.placed(id, at)?, self.lane());
+        let shared = matches!(self.kernel[at.memory].space, Space::Shared(_));
+        let (name, mut body) = match shared && placed.suits_ldmatrix() {
+            true => (format!("ldmatrix_{suffix}"), placed.ldmatrix(lane)),
+            false => (format!("load_{suffix}"), placed.plain_loads(lane)?),
+        };
+        let fragment = placed.fragment;
+        if fragment.elem == Elem::TF32 {
+            for register in 0..fragment.registers() {
+                let loaded = format!("__uint_as_float(x[{register}])");
+                let rounded = self.cast(Elem::F32, Elem::TF32, &loaded)?;
+                body += &format!("\nx[{register}] = {rounded};");
+            }
+        }
+        let (register, elem) = (fragment.register(), fragment.elem.storage());
+        let params = format!("{register}* x, const {elem}* p, {} stride", self.kernel.index);
+        self.prelude.function("void", &name, &params, &body);
+        Ok(name)
+    }
+
+    fn store_matrix(&mut self, id: MatrixId, at: MatrixAccess) -> Emitted<String> {
+        if self.kernel[id].ident != MatrixIdent::Accumulator {
+            return unsupported("a store of a matrix that is not an accumulator");
+        }
+        let ((placed, suffix), lane) = (self.placed(id, at)?, self.lane());
+        let (register, elem) = (placed.fragment.register(), placed.fragment.elem);
+        let params = format!("const {register}* x, {elem}* p, {} stride", self.kernel.index);
+        let name = format!("store_{suffix}");
+        self.prelude.function("void", &name, &params, &placed.plain_stores(lane)?);
+        Ok(name)
+    }
+
+    fn cast_matrix(&mut self, from: MatrixId, to: MatrixId) -> Emitted<String> {
+        let (source, target) = (Fragment::of(&self.kernel[from])?, Fragment::of(&self.kernel[to])?);
+        let through = if source.elem == target.elem { source.elem } else { Elem::F32 };
+        let mut body = String::new();
+        for register in 0..target.registers() {
+            body += &assemble(&target, register, |position| {
+                let wide = self.cast(source.elem, through, &element(&source, "from", position))?;
+                self.cast(through, target.elem, &wide)
+            })?;
+            body.push('\n');
+        }
+        let name = format!("cast_{}_to_{}", self.signature(from), target.elem);
+        let params = format!("{}* x, const {}* from", target.register(), source.register());
+        self.prelude.function("void", &name, &params, &body);
+        Ok(name)
+    }
+
+    fn mul_add(&mut self, a: MatrixId, d: MatrixId) -> Emitted<String> {
+        let (input, shape @ [m, n, k]) = (self.kernel[a].elem, self.kernel[a].shape);
+        let product = MatrixShape { input, accumulator: self.kernel[d].elem, shape };
+        let name = format!("mma_{m}x{n}x{k}_{input}_{}", product.accumulator);
+        if self.prelude.has(&name) {
+            return Ok(name);
+        }
+        if !self.arch.matrices().contains(&product) {
+            return unsupported(format_args!("the product {product} on {}", self.arch));
+        }
+        let sum = Fragment::of(&self.kernel[d])?;
+        let (per_block, register) = (sum.registers() / sum.blocks(), sum.register());
+        // One instruction takes `tall` by `deep` of A's two by two blocks, and eight columns of B.
+        let (tall, deep) = self.arch.mma_blocks(input);
+        let (operand, total) = (ptx_type(input), ptx_type(sum.elem));
+        let (a_start, b_start) = (tall * per_block, tall * per_block + tall * deep);
+        let instruction = format!(
+            "mma.sync.aligned.m{}n8k{}.row.col.{total}.{operand}.{operand}.{total} {sums}, {}, {}, \
+             {sums};",
+            8 * tall,
+            k / 2 * deep,
+            places(a_start..b_start),
+            places(b_start..b_start + deep),
+            sums = places(0..a_start),
+        );
+        let mut body: String =
+            (0..sum.registers()).map(|r| format!("d[{r}] = c[{r}];\n")).collect();
+        for depth in (0..2).step_by(deep as usize) {
+            for column in 0..n / 8 {
+                for row in (0..2).step_by(tall as usize) {
+                    let first = (2 * column + row) * per_block;
+                    let d =
+                        bind(&format!("+{}", constraint(register)), "d", first..first + a_start);
+                    let depths = depth..depth + deep;
+                    let blocks = |depth| (row..row + tall).map(move |row| row + 2 * depth);
+                    let a = bind("r", "a", depths.clone().flat_map(blocks));
+                    let b = bind("r", "b", depths.map(|depth| 2 * column + depth));
+                    body += &format!("asm volatile(\"{instruction}\"\n: {d}\n: {a}, {b});\n");
+                }
+            }
+        }
+        let params = format!("{register}* d, const u32* a, const u32* b, const {register}* c");
+        self.prelude.function("void", &name, &params, &body);
+        Ok(name)
+    }
+}

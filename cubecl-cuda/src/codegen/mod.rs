@@ -1,0 +1,199 @@
+//! Turns a legal kernel into CUDA C++ that includes no header. It needs no device.
+//!
+//! The entry point takes a pointer for each binding, then the parameter words as one struct.
+
+mod control;
+mod fragment;
+mod matrix;
+mod memory;
+mod packing;
+mod plane;
+mod scalar;
+#[cfg(test)]
+mod tests;
+mod text;
+mod uniformity;
+
+use crate::arch::Arch;
+use cubecl_ir::{Barrier, Elem, Inst, Kernel, MatrixId, MemoryId, Op, Slot, Space, Value};
+use cubecl_runtime::Error;
+use packing::Packing;
+use std::collections::BTreeSet;
+use text::{Code, Prelude, emit};
+use uniformity::Uniformity;
+
+/// Bytes of arguments that every driver passes to a kernel.
+const MAX_ARGUMENT_BYTES: u32 = 4096;
+
+/// A kernel as CUDA C++.
+pub struct Source {
+    /// The translation unit.
+    pub text: String,
+    /// The dynamic shared memory that a launch must provide.
+    pub shared_bytes: u32,
+}
+
+/// Generates `kernel` for `arch`.
+pub fn generate(kernel: &Kernel, arch: Arch) -> Result<Source, Error> {
+    Generator::new(kernel, arch)
+        .translation_unit()
+        .map_err(|Unsupported(reason)| Error::Unsupported { kernel: kernel.name.clone(), reason })
+}
+
+/// Names what cannot be expressed.
+struct Unsupported(String);
+
+type Emitted<T = ()> = Result<T, Unsupported>;
+
+fn unsupported<T>(what: impl std::fmt::Display) -> Emitted<T> {
+    Err(Unsupported(format!("the CUDA backend cannot express {what}")))
+}
+
+struct Generator<'k> {
+    kernel: &'k Kernel,
+    arch: Arch,
+    uniformity: Uniformity,
+    packing: Packing,
+    prelude: Prelude,
+    body: Code,
+    /// Numbers the variables that stand for nothing in the IR.
+    temporaries: u32,
+    // What the body has named, and so must be declared.
+    slots: BTreeSet<Slot>,
+    memories: BTreeSet<MemoryId>,
+    matrices: BTreeSet<MatrixId>,
+}
+
+impl<'k> Generator<'k> {
+    fn new(kernel: &'k Kernel, arch: Arch) -> Self {
+        Self {
+            kernel,
+            arch,
+            uniformity: Uniformity::of(kernel),
+            packing: Packing::of(kernel),
+            prelude: Prelude::default(),
+            body: Code::indented(),
+            temporaries: 0,
+            slots: BTreeSet::new(),
+            memories: BTreeSet::new(),
+            matrices: BTreeSet::new(),
+        }
+    }
+
+    fn translation_unit(mut self) -> Emitted<Source> {
+        let kernel = self.kernel;
+        self.kernel_body()?;
+        let arguments = self.arguments()?;
+        let mut declarations = Code::indented();
+        let shared_bytes = self.declare_memories(&mut declarations)?;
+        self.declare_matrices(&mut declarations)?;
+        self.declare_slots(&mut declarations);
+        let Self { prelude, body, .. } = self;
+        let (units, name) = (kernel.units(), kernel.entry_point());
+        let code = format!(
+            "{prelude}extern \"C\" __global__ void __launch_bounds__({units}) {name}(\n    \
+             {arguments}\n) {{\n{declarations}{body}}}\n"
+        );
+        Ok(Source { text: text::type_aliases(&code) + &code, shared_bytes })
+    }
+
+    fn arguments(&mut self) -> Emitted<String> {
+        let kernel = self.kernel;
+        let bytes = u64::from(kernel.bindings) * 8 + u64::from(kernel.param_words) * 4;
+        if bytes > MAX_ARGUMENT_BYTES.into() {
+            return Err(Unsupported(format!(
+                "its arguments take {bytes} bytes, and CUDA passes at most {MAX_ARGUMENT_BYTES}"
+            )));
+        }
+        // `__restrict__` would let the compiler keep a value across another unit's write.
+        let mut shares_writes = false;
+        Inst::visit(&kernel.body, &mut |inst| {
+            shares_writes |= inst.op == Op::Barrier(Barrier::Storage);
+        });
+        let mut arguments = vec![String::new(); kernel.bindings as usize];
+        for (id, memory) in (0..).map(MemoryId).zip(&kernel.memories) {
+            let Space::Global { binding, writable } = memory.space else { continue };
+            let constant = if writable { "" } else { "const " };
+            let restrict = if writable && shares_writes { "" } else { " __restrict__" };
+            let name = Kernel::identifier(memory.name, id);
+            arguments[binding as usize] = format!("{constant}{}*{restrict} {name}", memory.elem);
+        }
+        self.prelude.declare("Params", || {
+            format!("struct Params {{ u32 word[{}]; }};\n", kernel.param_words)
+        });
+        arguments.push("const Params params".into());
+        Ok(arguments.join(",\n    "))
+    }
+
+    /// Emits an instruction that is not control flow. `active` is the mask of the units here.
+    fn instruction(&mut self, inst: &Inst, active: &str) -> Emitted {
+        let result = inst.results.first;
+        let expression = match inst.op {
+            Op::Builtin(builtin) => self.builtin(builtin),
+            Op::Param(word) => format!("params.word[{word}]"),
+            Op::Unary(op, a) => self.unary(op, self.elem(a), &self.operand(a))?,
+            Op::Binary(op, a, b) => {
+                self.binary(op, self.elem(a), &self.operand(a), &self.operand(b))?
+            }
+            Op::Compare(op, a, b) => {
+                self.compare(op, self.elem(a), &self.operand(a), &self.operand(b))?
+            }
+            Op::Fma(a, b, c) => self.fma(self.elem(a), &[a, b, c].map(|v| self.operand(v)))?,
+            Op::Cast(a) => self.cast(self.elem(a), self.elem(result), &self.operand(a))?,
+            Op::Bitcast(a) => scalar::bitcast(self.elem(a), self.elem(result), &self.operand(a)),
+            Op::Select(condition, a, b) => self.select(result, condition, a, b),
+            Op::Get(slot) => self.get(result, slot),
+            Op::Set(slot, value) => {
+                self.set(slot, value);
+                return Ok(());
+            }
+            Op::Load(access) => return self.load(access, inst.results),
+            Op::Store(access, ref values) => return self.store(access, values),
+            Op::Atomic(op, access) => return self.atomic(op, access, inst.results),
+            Op::Plane(op) => return self.plane(op, inst.results, active),
+            Op::Matrix(op) => return self.matrix(op),
+            Op::Barrier(barrier) => {
+                match barrier {
+                    Barrier::Cube | Barrier::Storage => emit!(self.body, "__syncthreads();"),
+                    Barrier::Plane => emit!(self.body, "__syncwarp({active});"),
+                }
+                return Ok(());
+            }
+            Op::Assert(..) | Op::Block(..) | Op::If(..) | Op::Loop(..) | Op::Break(_) => {
+                return unsupported("an assertion or a block that was not legalised");
+            }
+        };
+        self.define(result, &expression);
+        Ok(())
+    }
+
+    fn elem(&self, value: Value) -> Elem {
+        self.kernel[value].elem
+    }
+
+    fn name(&self, value: Value) -> String {
+        Kernel::identifier(self.kernel[value].name, value)
+    }
+
+    /// An expression for `value` that needs no parentheses.
+    fn operand(&self, value: Value) -> String {
+        match (self.kernel[value].constant, self.packing.lane(value)) {
+            (Some(constant), _) => scalar::literal(constant),
+            (None, Some(lane)) => packing::extract(self.elem(value), &lane.word, lane.index),
+            (None, None) => self.name(value),
+        }
+    }
+
+    /// Declares `value`, which is a whole word if it is packed.
+    fn define(&mut self, value: Value, expression: &str) {
+        let elem = self.packing.lane(value).map_or(self.elem(value), |_| Elem::U32);
+        let name = self.name(value);
+        emit!(self.body, "const {elem} {name} = {expression};");
+    }
+
+    /// A fresh name. Those of the IR end in a letter and a number, so it is none of them.
+    fn temporary(&mut self, stem: &str) -> String {
+        self.temporaries += 1;
+        format!("{stem}_{}", self.temporaries)
+    }
+}

@@ -1,0 +1,226 @@
+//! Expressions on scalars. Every operand that these functions take needs no parentheses.
+
+use super::text::list;
+use super::{Emitted, Generator, unsupported};
+use cubecl_ir::Elem::{self, *};
+use cubecl_ir::{BinaryOp, CompareOp, Const, UnaryOp};
+
+/// An expression with exactly the constant's type and bits.
+pub fn literal(constant: Const) -> String {
+    let (elem, bits) = (constant.elem(), constant.bits());
+    let (int, float) = (constant.to_int(), constant.to_float());
+    let text = match elem {
+        Bool => (bits != 0).to_string(),
+        F16 | BF16 => format!("{elem}({bits:#06x})"),
+        F32 | TF32 => {
+            let narrow = float as f32;
+            let decimal = format!("{narrow:?}");
+            // A compiler may read the digits as a double first, and so round twice.
+            let survives = decimal.parse().is_ok_and(|wide: f64| wide as f32 == narrow);
+            match survives && (narrow.is_normal() || narrow == 0.0) {
+                true => decimal + "f",
+                false => format!("__uint_as_float({bits:#010x}u)"),
+            }
+        }
+        F64 if float.is_normal() || float == 0.0 => format!("{float:?}"),
+        F64 => format!("__longlong_as_double({bits:#018x}ull)"),
+        // C++ has no negative literals, and the least value's magnitude does not fit its type.
+        I32 | I64 if constant == Const::min_value(elem) => format!("{elem}({bits:#x}u)"),
+        I32 => int.to_string(),
+        U32 => format!("{int}u"),
+        I64 => format!("{int}ll"),
+        U64 => format!("{int}ull"),
+        I8 | I16 | U8 | U16 => format!("{elem}({int})"),
+    };
+    if text.starts_with('-') { format!("({text})") } else { text }
+}
+
+/// The bits of `a` as another type of the same size.
+pub fn bitcast(from: Elem, to: Elem, a: &str) -> String {
+    match (from, to) {
+        _ if from == to => a.into(),
+        (F32, U32) => format!("__float_as_uint({a})"),
+        (F32, _) => format!("__float_as_int({a})"),
+        (U32, F32) => format!("__uint_as_float({a})"),
+        (_, F32) => format!("__int_as_float({a})"),
+        (F64, _) => format!("{to}(__double_as_longlong({a}))"),
+        (_, F64) => format!("__longlong_as_double({a})"),
+        _ => format!("{to}({a})"),
+    }
+}
+
+/// The letter that binds a value of this type to a register in inline PTX.
+pub fn constraint(elem: Elem) -> char {
+    match elem {
+        F32 => 'f',
+        F16 | BF16 => 'h',
+        _ => 'r',
+    }
+}
+
+/// A call to C's function of that name for `elem`.
+fn math(name: &str, elem: Elem, arguments: &str) -> String {
+    format!("{name}{}({arguments})", if elem == F32 { "f" } else { "" })
+}
+
+fn math_name(op: UnaryOp) -> Option<&'static str> {
+    use UnaryOp::*;
+    Some(match op {
+        Abs => "fabs",
+        Floor => "floor",
+        Ceil => "ceil",
+        Trunc => "trunc",
+        Round => "round",
+        RoundEven => "rint",
+        Sqrt => "sqrt",
+        Cbrt => "cbrt",
+        Exp => "exp",
+        Exp2 => "exp2",
+        ExpM1 => "expm1",
+        Ln => "log",
+        Log2 => "log2",
+        Log10 => "log10",
+        Ln1p => "log1p",
+        Sin => "sin",
+        Cos => "cos",
+        Tan => "tan",
+        Asin => "asin",
+        Acos => "acos",
+        Atan => "atan",
+        Sinh => "sinh",
+        Cosh => "cosh",
+        Tanh => "tanh",
+        Asinh => "asinh",
+        Acosh => "acosh",
+        Atanh => "atanh",
+        Erf => "erf",
+        Neg | Not | CountOnes | LeadingZeros | TrailingZeros | ReverseBits => return None,
+    })
+}
+
+impl Generator<'_> {
+    pub(super) fn unary(&mut self, op: UnaryOp, elem: Elem, a: &str) -> Emitted<String> {
+        use UnaryOp::*;
+        Ok(match (op, elem) {
+            (Neg, F16 | BF16) => format!("{a} ^ 0x8000"),
+            (Neg, I32 | I64) => format!("{elem}(-{}({a}))", elem.unsigned()),
+            (Neg, F32 | F64 | U32 | U64) => format!("-{a}"),
+            (Not, Bool) => format!("!{a}"),
+            (Not, I32 | I64 | U32 | U64) => format!("~{a}"),
+            (CountOnes, U32) => format!("__popc({a})"),
+            (LeadingZeros, U32) => format!("__clz({a})"),
+            (TrailingZeros, U32) => format!("__clz(__brev({a}))"),
+            (ReverseBits, U32) => format!("__brev({a})"),
+            (_, F32 | F64) if let Some(name) = math_name(op) => math(name, elem, a),
+            _ => return unsupported(format_args!("{op:?} on {elem}")),
+        })
+    }
+
+    pub(super) fn binary(&mut self, op: BinaryOp, elem: Elem, a: &str, b: &str) -> Emitted<String> {
+        use BinaryOp::*;
+        let infix = |symbol| format!("{a} {symbol} {b}");
+        // Signed overflow is undefined in C++, and unsigned arithmetic has the same bits.
+        let wrapping = |symbol| match elem.is_signed() {
+            true => format!("{elem}({0}({a}) {symbol} {0}({b}))", elem.unsigned()),
+            false => infix(symbol),
+        };
+        let call = |name| math(name, elem, &format!("{a}, {b}"));
+        let float = matches!(elem, F32 | F64);
+        let int = matches!(elem, I32 | I64 | U32 | U64);
+        Ok(match (op, elem) {
+            // An explicit rounding mode forbids fusing.
+            (Add, F16) => self.ptx("add.rn.f16", F16, F16, &[a, b]),
+            (Sub, F16) => self.ptx("sub.rn.f16", F16, F16, &[a, b]),
+            (Mul, F16) => self.ptx("mul.rn.f16", F16, F16, &[a, b]),
+            // sm_80 has only the fused form. These constants make it exact, signed zeros included.
+            (Add, BF16) => self.fma(BF16, &[a.into(), bf16(1.0), b.into()])?,
+            (Sub, BF16) => self.fma(BF16, &[b.into(), bf16(-1.0), a.into()])?,
+            (Mul, BF16) => self.fma(BF16, &[a.into(), b.into(), bf16(-0.0)])?,
+            (Add, _) if int || float => wrapping("+"),
+            (Sub, _) if int || float => wrapping("-"),
+            (Mul, _) if int || float => wrapping("*"),
+            (Div, _) if int || float => infix("/"),
+            (Rem, _) if int => infix("%"),
+            (MulHi, U32) => format!("__umulhi({a}, {b})"),
+            (MulHi, U64) => format!("__umul64hi({a}, {b})"),
+            (Min, _) if int => format!("min({a}, {b})"),
+            (Max, _) if int => format!("max({a}, {b})"),
+            (And, _) if int || elem == Bool => infix("&"),
+            (Or, _) if int || elem == Bool => infix("|"),
+            (Xor, _) if int || elem == Bool => infix("^"),
+            (Shl, _) if int => wrapping("<<"),
+            (Shr, _) if int => infix(">>"),
+            (Rem, _) if float => call("fmod"),
+            (Min, _) if float => call("fmin"),
+            (Max, _) if float => call("fmax"),
+            (Pow, _) if float => call("pow"),
+            (Atan2, _) if float => call("atan2"),
+            (Hypot, _) if float => call("hypot"),
+            _ => return unsupported(format_args!("{op:?} on {elem}")),
+        })
+    }
+
+    pub(super) fn compare(
+        &mut self,
+        op: CompareOp,
+        elem: Elem,
+        a: &str,
+        b: &str,
+    ) -> Emitted<String> {
+        let symbol = match op {
+            CompareOp::Eq => "==",
+            CompareOp::Ne => "!=",
+            CompareOp::Lt => "<",
+            CompareOp::Le => "<=",
+        };
+        let wide = if matches!(elem, F16 | BF16) { F32 } else { elem };
+        Ok(format!("{} {symbol} {}", self.cast(elem, wide, a)?, self.cast(elem, wide, b)?))
+    }
+
+    pub(super) fn fma(&mut self, elem: Elem, [a, b, c]: &[String; 3]) -> Emitted<String> {
+        Ok(match elem {
+            F32 | F64 => math("fma", elem, &format!("{a}, {b}, {c}")),
+            F16 => self.ptx("fma.rn.f16", F16, F16, &[a, b, c]),
+            BF16 if self.arch.has_bf16() => self.ptx("fma.rn.bf16", BF16, BF16, &[a, b, c]),
+            _ => return unsupported(format_args!("{elem} arithmetic on {}", self.arch)),
+        })
+    }
+
+    /// `a as to`. A `tf32` is its bits, in a `u32`.
+    pub(super) fn cast(&mut self, from: Elem, to: Elem, a: &str) -> Emitted<String> {
+        let native = |elem| !matches!(elem, F16 | BF16 | TF32);
+        Ok(match (from, to) {
+            _ if from == to => a.into(),
+            _ if native(from) && native(to) => format!("{to}({a})"),
+            (F16, F32) => self.ptx("cvt.f32.f16", F32, F16, &[a]),
+            (BF16, F32) => format!("__uint_as_float(u32({a}) << 16)"),
+            (F32, F16) => self.ptx("cvt.rn.f16.f32", F16, F32, &[a]),
+            (F32, BF16) if self.arch.has_bf16() => self.ptx("cvt.rn.bf16.f32", BF16, F32, &[a]),
+            (F32, TF32) => self.ptx("cvt.rna.tf32.f32", U32, F32, &[a]),
+            _ => return unsupported(format_args!("a cast from {from} to {to} on {}", self.arch)),
+        })
+    }
+
+    /// A call to a function that is one pure PTX instruction, and is named after it.
+    fn ptx(&mut self, instruction: &str, result: Elem, input: Elem, operands: &[&str]) -> String {
+        let name = instruction.replace('.', "_");
+        if !self.prelude.has(&name) {
+            let names = &["a", "b", "c"][..operands.len()];
+            let params = list(names.iter().map(|name| format!("{input} {name}")));
+            let places = list((0..=names.len()).map(|place| format!("%{place}")));
+            let inputs = list(names.iter().map(|x| format!("\"{}\"({x})", constraint(input))));
+            let body = format!(
+                "{result} d;
+                asm(\"{instruction} {places};\" : \"={}\"(d) : {inputs});
+                return d;",
+                constraint(result)
+            );
+            self.prelude.function(result, &name, &params, &body);
+        }
+        format!("{name}({})", operands.join(", "))
+    }
+}
+
+fn bf16(value: f64) -> String {
+    literal(Const::from_float(BF16, value))
+}
