@@ -59,7 +59,7 @@ impl Drop for Module {
 
 impl CudaCompiler {
     pub fn new(context: Arc<Context>, nvrtc: &'static Nvrtc, chip: Arch) -> Result<Self, Error> {
-        // PTX for sm_90a runs on nothing newer, but every NVRTC that is loaded knows sm_89.
+        // Code for sm_90a runs on nothing newer, so a chip that NVRTC predates gets sm_89's.
         let runs = |&arch: &Arch| arch == chip || (arch < chip && arch != Arch::HOPPER);
         let known = nvrtc.archs.iter().copied().filter(|&arch| arch >= Arch::TURING);
         match known.filter(runs).max() {
@@ -89,7 +89,10 @@ impl CudaCompiler {
             false => format!("--gpu-architecture=compute_{}", self.arch.0),
         };
         let report = dumping.then_some("--ptxas-options=-v");
-        let options: Vec<_> = OPTIONS.into_iter().chain([&*target]).chain(report).collect();
+        // A result from NVRTC's own cache comes without the report.
+        let afresh = (dumping && self.nvrtc.version.major >= 13).then_some("--no-cache");
+        let options: Vec<_> =
+            OPTIONS.into_iter().chain([&*target]).chain(report).chain(afresh).collect();
         let compiled = self.nvrtc.compile(source, &options);
         dump(kernel, "log", || compiled.as_ref().map_or_else(|log| log, |compiled| &compiled.log))?;
         let compiled =

@@ -1,5 +1,6 @@
 //! Finds the branches and loops that may split a plane.
 
+use crate::arch::PLANE_WIDTH;
 use cubecl_ir::{Builtin, Inst, Kernel, Label, Op, PlaneOp, Slot, Space, Value};
 use std::collections::HashSet;
 
@@ -66,7 +67,11 @@ impl Uniformity {
     fn result_varies(&self, kernel: &Kernel, op: &Op) -> bool {
         use PlaneOp::{All, Any, Ballot, Reduce};
         match *op {
-            Op::Builtin(builtin) => matches!(builtin, Builtin::UnitPos(_) | Builtin::UnitPosPlane),
+            Op::Builtin(Builtin::UnitPos(axis)) => {
+                let step: u32 = kernel.cube_dim[..axis as usize].iter().product();
+                !step.is_multiple_of(PLANE_WIDTH)
+            }
+            Op::Builtin(builtin) => builtin == Builtin::UnitPosPlane,
             Op::Get(slot) => self.slots.contains(&slot),
             Op::Load(access) => {
                 let space = kernel[access.memory].space;
