@@ -73,7 +73,8 @@ impl Machine<'_> {
         self.memories.iter_mut().for_each(Bytes::start_cube);
         self.matrices.start_cube();
         self.checker.start_cube()?;
-        self.region(&self.program.body, active)
+        let outcome = self.region(&self.program.body, active);
+        self.checker.end_cube().and(outcome)
     }
 
     /// Runs `steps`, and leaves in `active` the units that reach their end.
@@ -93,6 +94,7 @@ impl Machine<'_> {
                 Step::Scope { depth, repeats, ref body } => {
                     self.region(body, active)?;
                     while repeats && !active.is_empty() {
+                        self.checker.repeat_loop()?;
                         self.region(body, active)?;
                     }
                     active.append(&mut self.departed[depth]);

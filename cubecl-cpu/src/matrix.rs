@@ -102,16 +102,11 @@ struct Placement {
 }
 
 impl Placement {
-    /// Calls `f` with each element's row-major index and its position.
+    /// The positions in row-major order.
     #[inline]
-    fn for_each(&self, mut f: impl FnMut(usize, usize) -> Result<(), Fault>) -> Result<(), Fault> {
-        for row in 0..self.rows {
-            for column in 0..self.columns {
-                let at = self.offset + row * self.row_stride + column * self.column_stride;
-                f(row * self.columns + column, at)?;
-            }
-        }
-        Ok(())
+    fn positions(&self) -> impl Iterator<Item = usize> {
+        let starts = (0..self.rows).map(|row| self.offset + row * self.row_stride);
+        starts.flat_map(move |start| (0..self.columns).map(move |n| start + n * self.column_stride))
     }
 }
 
@@ -171,14 +166,14 @@ impl Machine<'_> {
     ) -> Result<(), Fault> {
         let placement = self.place(id, tile, units)?;
         if let Some(mut watch) = self.checker.watch(tile.memory, tile.site) {
-            placement.for_each(|_, at| watch.load(Actor::plane(units[0]), at))?;
+            placement.positions().try_for_each(|at| watch.load(Actor::plane(units[0]), at))?;
         }
         let (elem, data) = (self.matrices.elem(id), self.memories[tile.memory].get());
         let (elements, size) = (self.matrices.get(id, plane), elem.size());
-        placement.for_each(|index, at| {
+        placement.positions().enumerate().for_each(|(index, at)| {
             elements[index] = element(elem, memory::read(data, size, at));
-            Ok(())
-        })
+        });
+        Ok(())
     }
 
     fn store_matrix(
@@ -193,13 +188,13 @@ impl Machine<'_> {
         let stride = if tile.col_major { placement.column_stride } else { placement.row_stride };
         check::lines_apart(stride, line_len, self.program.sites[usize::from(tile.site)].location)?;
         if let Some(mut watch) = self.checker.watch(tile.memory, tile.site) {
-            placement.for_each(|_, at| watch.store(Actor::plane(units[0]), at))?;
+            placement.positions().for_each(|at| watch.store(Actor::plane(units[0]), at));
         }
         let (elem, data) = (self.matrices.elem(id), self.memories[tile.memory].get_mut());
         let (elements, size) = (self.matrices.get(id, plane), elem.size());
-        placement.for_each(|index, at| {
+        placement.positions().enumerate().for_each(|(index, at)| {
             memory::write(data, size, at, Const::from_float(elem, elements[index]).bits());
-            Ok(())
-        })
+        });
+        Ok(())
     }
 }

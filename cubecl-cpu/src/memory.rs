@@ -187,8 +187,7 @@ impl Machine<'_> {
         self.aim(access, values.len(), active)?;
         if let Some(mut watch) = self.checker.watch(access.memory, access.site) {
             for &Target { unit, first } in &self.targets {
-                (first..first + values.len())
-                    .try_for_each(|at| watch.store(Actor::unit(unit), at))?;
+                (first..first + values.len()).for_each(|at| watch.store(Actor::unit(unit), at));
             }
         }
         let data = self.memories[access.memory].get_mut();

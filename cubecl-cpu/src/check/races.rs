@@ -11,6 +11,9 @@ use cubecl_ir::Space;
 /// Scalars in one page of history. A launch pays only for the pages that it touches.
 const PAGE: usize = 512;
 
+/// How many more rounds a cube's loops may run once it has raced, since they may never end.
+const ROUNDS_AFTER_RACE: u32 = 100_000;
+
 #[derive(Clone, Copy, Default)]
 struct History {
     store: Stamp,
@@ -28,12 +31,28 @@ pub struct Checker<'a> {
     order: Order,
     /// For each memory.
     histories: Vec<Pages>,
+    /// The first race. Its cube runs on, because a legal kernel reports a failed assertion only as
+    /// it ends, and the zero that a unit carries on with may be what caused the race.
+    race: Option<Fault>,
+    rounds_after_race: u32,
 }
 
 impl<'a> Checker<'a> {
     pub fn new(program: &'a Program) -> Self {
         let order = Order::new(program.units, program.plane_width);
-        Self { program, order, histories: vec![Pages::new(); program.memories.len()] }
+        let histories = vec![Pages::new(); program.memories.len()];
+        Self { program, order, histories, race: None, rounds_after_race: 0 }
+    }
+
+    /// Returns the race that the cube has had, if any.
+    pub fn end_cube(&mut self) -> Result<(), Fault> {
+        self.race.take().map_or(Ok(()), Err)
+    }
+
+    #[inline]
+    pub fn repeat_loop(&mut self) -> Result<(), Fault> {
+        self.rounds_after_race += u32::from(self.race.is_some());
+        if self.rounds_after_race > ROUNDS_AFTER_RACE { self.end_cube() } else { Ok(()) }
     }
 
     pub fn start_cube(&mut self) -> Result<(), Fault> {
@@ -57,13 +76,14 @@ impl<'a> Checker<'a> {
             Space::Global { .. } | Space::Local(_) => return None,
         };
         let rules = Rules { program: self.program, order: &self.order, array, global, site };
-        Some(Watch { rules, pages: &mut self.histories[memory] })
+        Some(Watch { rules, pages: &mut self.histories[memory], race: &mut self.race })
     }
 }
 
 pub struct Watch<'a> {
     rules: Rules<'a>,
     pages: &'a mut Pages,
+    race: &'a mut Option<Fault>,
 }
 
 impl Watch<'_> {
@@ -86,7 +106,7 @@ impl Watch<'_> {
         // A plane's units share out a matrix's elements differently to store it and to load it.
         let reloads = actor.is_plane() && store.actor == actor;
         if !rules.precedes(store, actor) || reloads && !order.barrier_since(store, rules.global) {
-            return Err(rules.race(store, actor, at));
+            self.race.get_or_insert_with(|| rules.race(store, actor, at));
         }
         if needs_old && !rules.global && history.written < order.cube_start {
             return Err(rules.uninitialised(actor, at));
@@ -106,15 +126,14 @@ impl Watch<'_> {
     }
 
     #[inline]
-    pub fn store(&mut self, actor: Actor, at: usize) -> Result<(), Fault> {
+    pub fn store(&mut self, actor: Actor, at: usize) {
         let (rules, history) = (&self.rules, history(self.pages, at));
         for earlier in [history.store, history.loads[0], history.loads[1]] {
             if !rules.precedes(earlier, actor) {
-                return Err(rules.race(earlier, actor, at));
+                self.race.get_or_insert_with(|| rules.race(earlier, actor, at));
             }
         }
         (history.store, history.written) = (rules.stamp(actor), rules.order.now);
-        Ok(())
     }
 }
 

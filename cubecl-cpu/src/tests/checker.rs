@@ -73,6 +73,14 @@ fn stores_of_the_same_bits_race_between_units_and_between_cubes() {
 }
 
 #[test]
+fn a_race_is_reported_from_a_loop_that_never_ends() {
+    let mut k = Sketch::new(2);
+    let zero = k.constant(0u32);
+    k.line(1).repeat(|b, _| b.push(Op::Store(at(OUT, zero), vec![zero])));
+    assert_fault(k.run(), 1, &["data race"]);
+}
+
+#[test]
 fn atomics_race_only_with_plain_stores() {
     let run = |then_store| {
         let mut k = Sketch::new(2);

@@ -53,16 +53,16 @@ fn impossible_devices_are_refused() {
     }
 }
 
-/// A kernel that records a fault at site 0 as a legal one does, after which its units may race.
+/// A kernel that records a fault at site 0 as a legal one does: last, after its units may race.
 fn recording_a_fault(units: u32) -> Kernel {
     let mut k = Sketch::new(units);
     let location = Location { file: "kernel.rs", line: 1 };
     k.kernel.faults.push(FaultSite { cause: "planted", location });
     k.kernel.reports_faults = true;
     let (word, zero) = (k.kernel.new_binding(Elem::U32, true), k.constant(0u32));
+    k.write(OUT, zero, zero);
     let new = k.value(Op::Param(Kernel::FAULT_BASE_WORD), Elem::U32);
     k.value(Op::Atomic(AtomicOp::CompareSwap { expected: zero, new }, at(word, zero)), Elem::U32);
-    k.write(OUT, zero, zero);
     k.builder.finish()
 }
 
