@@ -1,0 +1,97 @@
+//! Finds adapters, and says what they can do.
+
+use cubecl_runtime::{Capabilities, DeviceClass, DeviceInfo, DeviceKind, Elem, Error, PlaneWidths};
+use std::sync::LazyLock;
+use wgpu::{Adapter, Features};
+
+/// The features that are requested where an adapter has them. Float atomics are not among them,
+/// since wgpu has none in shared memory.
+pub const USED_FEATURES: Features = Features::IMMEDIATES
+    .union(Features::TIMESTAMP_QUERY)
+    .union(Features::SUBGROUP)
+    .union(Features::SUBGROUP_BARRIER)
+    .union(Features::SHADER_F16)
+    .union(Features::SHADER_F64)
+    .union(Features::SHADER_I16)
+    .union(Features::SHADER_INT64)
+    .union(Features::SHADER_INT64_ATOMIC_ALL_OPS);
+
+static INSTANCE: LazyLock<wgpu::Instance> = LazyLock::new(|| {
+    let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
+    // By default a debug build would load the validation layers.
+    descriptor.flags = wgpu::InstanceFlags::empty();
+    wgpu::Instance::new(descriptor.with_env())
+});
+
+/// The adapters that run compute shaders, fastest class first. There is at least one.
+pub fn list() -> Result<Vec<Adapter>, Error> {
+    let mut adapters = pollster::block_on(INSTANCE.enumerate_adapters(wgpu::Backends::all()));
+    adapters.retain(|adapter| {
+        adapter.get_downlevel_capabilities().flags.contains(wgpu::DownlevelFlags::COMPUTE_SHADERS)
+    });
+    adapters.sort_by_cached_key(|adapter| class(&adapter.get_info()));
+    if adapters.is_empty() {
+        return Err(Error::NoDevice(
+            "wgpu found no adapter; install a Vulkan, Metal or DirectX 12 driver (Mesa's lavapipe \
+             needs no GPU), and see that WGPU_BACKEND does not rule it out"
+                .into(),
+        ));
+    }
+    Ok(adapters)
+}
+
+fn class(info: &wgpu::AdapterInfo) -> DeviceClass {
+    match info.device_type {
+        wgpu::DeviceType::DiscreteGpu => DeviceClass::DiscreteGpu,
+        wgpu::DeviceType::Cpu => DeviceClass::Software,
+        _ => DeviceClass::IntegratedGpu,
+    }
+}
+
+pub fn describe(adapter: &Adapter, index: usize) -> DeviceInfo {
+    let info = adapter.get_info();
+    let driver = format!("{} {} on {:?}", info.driver, info.driver_info, info.backend);
+    let driver = driver.trim_start().trim_start_matches("on ").into();
+    DeviceInfo::new(DeviceKind::Wgpu, index, info.name.clone(), class(&info), driver)
+}
+
+pub fn capabilities(adapter: &Adapter) -> Capabilities {
+    let (info, features, limits) = (adapter.get_info(), adapter.features(), adapter.limits());
+    let mut capabilities = Capabilities::default();
+    for (elem, feature) in [
+        (Elem::I16, Features::SHADER_I16),
+        (Elem::U16, Features::SHADER_I16),
+        (Elem::I64, Features::SHADER_INT64),
+        (Elem::U64, Features::SHADER_INT64),
+        (Elem::F16, Features::SHADER_F16),
+        // naga reaches an `f64`'s bits only through `u64`.
+        (Elem::F64, Features::SHADER_F64 | Features::SHADER_INT64),
+    ] {
+        capabilities.types.set(elem, features.contains(feature));
+    }
+    let wide_atomics = Features::SHADER_INT64 | Features::SHADER_INT64_ATOMIC_ALL_OPS;
+    capabilities.atomics.set(Elem::I64, features.contains(wide_atomics));
+    capabilities.atomics.set(Elem::U64, features.contains(wide_atomics));
+    capabilities.planes = features
+        .contains(Features::SUBGROUP)
+        .then_some(PlaneWidths { min: info.subgroup_min_size, max: info.subgroup_max_size });
+    capabilities.max_shared_bytes = limits.max_compute_workgroup_storage_size;
+    // A cube that uses planes is laid out along x.
+    capabilities.max_units =
+        limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x);
+    capabilities.max_cube_dim = [
+        limits.max_compute_workgroup_size_x,
+        limits.max_compute_workgroup_size_y,
+        limits.max_compute_workgroup_size_z,
+    ];
+    capabilities.max_cube_count = [limits.max_compute_workgroups_per_dimension; 3];
+    // The parameters may take one binding more.
+    let all_buffers = limits
+        .max_buffers_and_acceleration_structures_per_shader_stage
+        .min(limits.max_bindings_per_bind_group);
+    capabilities.max_bindings =
+        limits.max_storage_buffers_per_shader_stage.min(all_buffers.saturating_sub(1));
+    // WGSL's indices have 32 bits.
+    capabilities.max_binding_bytes = limits.max_storage_buffer_binding_size.min(u32::MAX.into());
+    capabilities
+}

@@ -1,0 +1,38 @@
+//! Copies on their way to the host.
+
+use crate::gpu::{Gpu, Submission};
+use cubecl_runtime::{Error, backend};
+use std::sync::{Arc, mpsc};
+
+pub struct Download {
+    gpu: Arc<Gpu>,
+    submission: Submission,
+    parts: Vec<wgpu::Buffer>,
+    mapped: mpsc::Receiver<Result<(), wgpu::BufferAsyncError>>,
+}
+
+impl Download {
+    /// Maps the buffers once `submission` has filled them.
+    pub fn new(gpu: Arc<Gpu>, submission: Submission, parts: Vec<wgpu::Buffer>) -> Self {
+        let (sender, mapped) = mpsc::channel();
+        for part in &parts {
+            let sender = sender.clone();
+            // Nobody listens if the download was dropped unfinished.
+            part.map_async(wgpu::MapMode::Read, .., move |result| drop(sender.send(result)));
+        }
+        Self { gpu, submission, parts, mapped }
+    }
+}
+
+impl backend::Download for Download {
+    fn wait(self: Box<Self>, receive: &mut dyn FnMut(&[u8])) -> Result<(), Error> {
+        let gpu = &self.gpu;
+        gpu.wait(self.submission)?;
+        // Another thread's wait may be the one that runs the callbacks.
+        self.mapped.iter().try_for_each(|mapped| mapped.map_err(|error| gpu.fail(error)))?;
+        for part in &self.parts {
+            receive(&part.get_mapped_range(..).map_err(|error| gpu.fail(error))?);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,103 @@
+//! An open wgpu device, whose every failure becomes an [`Error`].
+//!
+//! wgpu reports errors to callbacks. Where a failure harms nothing else, as when making a buffer or
+//! a pipeline, [`Gpu::catch`] takes it. Any other means that commands were dropped, so from then on
+//! every wait fails rather than show stale data.
+
+use crate::adapter::USED_FEATURES;
+use cubecl_runtime::Error;
+use std::sync::{Arc, OnceLock};
+use wgpu::{ErrorFilter, wgc};
+
+/// A position in the order of a device's submissions.
+pub type Submission = u64;
+
+pub struct Gpu {
+    pub device: wgpu::Device,
+    pub queue: wgpu::Queue,
+    pub limits: wgpu::Limits,
+    /// `wgpu::Device::poll` panics if the device is lost. The layer below it returns an error.
+    core_device: Arc<wgc::device::Device>,
+    core_queue: Arc<wgc::device::queue::Queue>,
+    failure: Arc<OnceLock<String>>,
+}
+
+impl Gpu {
+    pub fn open(adapter: &wgpu::Adapter) -> Result<Self, Error> {
+        let limits = adapter.limits();
+        let descriptor = wgpu::DeviceDescriptor {
+            required_features: adapter.features() & USED_FEATURES,
+            required_limits: limits.clone(),
+            ..Default::default()
+        };
+        let (device, queue) = pollster::block_on(adapter.request_device(&descriptor))
+            .map_err(|error| Error::Device(format!("wgpu cannot open the adapter: {error}")))?;
+        let failure = Arc::new(OnceLock::new());
+        let (on_error, on_loss) = (failure.clone(), failure.clone());
+        device.on_uncaptured_error(Arc::new(move |error: wgpu::Error| {
+            on_error.get_or_init(|| error.to_string());
+        }));
+        device.set_device_lost_callback(move |reason, message| {
+            on_loss.get_or_init(|| format!("the device was lost ({reason:?}): {message}"));
+        });
+        let (core_device, core_queue) = device.as_core().zip(queue.as_core()).ok_or_else(|| {
+            Error::NoDevice("the adapter is not one of wgpu's native ones".into())
+        })?;
+        Ok(Self { device, queue, limits, core_device, core_queue, failure })
+    }
+
+    /// Fails if the device has been lost, or has dropped a command.
+    pub fn check(&self) -> Result<(), Error> {
+        self.failure.get().map_or(Ok(()), |failure| Err(Error::Device(failure.clone())))
+    }
+
+    /// Marks the device as failed, and returns the first reason for that.
+    pub fn fail(&self, reason: impl ToString) -> Error {
+        Error::Device(self.failure.get_or_init(|| reason.to_string()).clone())
+    }
+
+    /// Runs `create`, and turns the error that it raises, if any, into one of ours.
+    pub fn catch<T>(
+        &self,
+        create: impl FnOnce(&wgpu::Device) -> T,
+        explain: impl FnOnce(wgpu::Error) -> Error,
+    ) -> Result<T, Error> {
+        // Validation comes last, as its error may only say that an earlier step failed.
+        let scopes = [ErrorFilter::Validation, ErrorFilter::Internal, ErrorFilter::OutOfMemory]
+            .map(|filter| self.device.push_error_scope(filter));
+        let created = create(&self.device);
+        let errors = scopes.into_iter().rev().map(|scope| pollster::block_on(scope.pop()));
+        let error = errors.fold(None, Option::or);
+        self.check()?;
+        error.map_or(Ok(created), |error| Err(explain(error)))
+    }
+
+    pub fn buffer(&self, bytes: u64, usage: wgpu::BufferUsages) -> Result<wgpu::Buffer, Error> {
+        if bytes > self.limits.max_buffer_size {
+            return Err(Error::OutOfMemory { bytes });
+        }
+        let descriptor =
+            wgpu::BufferDescriptor { label: None, size: bytes, usage, mapped_at_creation: false };
+        self.catch(
+            |device| device.create_buffer(&descriptor),
+            |error| match error {
+                wgpu::Error::OutOfMemory { .. } => Error::OutOfMemory { bytes },
+                other => Error::Device(other.to_string()),
+            },
+        )
+    }
+
+    /// Sends the queue's pending writes to the device, and then the commands.
+    pub fn submit(&self, commands: Option<wgpu::CommandBuffer>) -> Result<Submission, Error> {
+        let core_commands = commands.as_ref().and_then(wgpu::CommandBuffer::as_core);
+        let submission = self.core_queue.submit(core_commands.as_slice());
+        self.check()?;
+        submission.ok_or_else(|| self.fail("wgpu refused a submission"))
+    }
+
+    pub fn wait(&self, submission: Submission) -> Result<(), Error> {
+        let wait = wgpu::wgt::PollType::Wait { submission_index: Some(submission), timeout: None };
+        self.core_device.poll(wait).map_err(|error| self.fail(error))?;
+        self.check()
+    }
+}

@@ -1,0 +1,146 @@
+//! Compiles a kernel's WGSL into a compute pipeline.
+
+use crate::gpu::Gpu;
+use crate::wgsl::{self, Interface, Shader, Target};
+use cubecl_ir::Kernel;
+use cubecl_runtime::{Error, backend};
+use std::cell::OnceCell;
+use std::num::NonZeroU64;
+use std::sync::Arc;
+use wgpu::BufferBindingType;
+
+/// naga and drivers recurse into nested blocks, in frames too large for a caller's stack.
+const COMPILER_STACK_BYTES: usize = 64 << 20;
+
+/// Past 80 levels, some of which may be its own, lavapipe silently ignores a branch's condition.
+const LAVAPIPE_MAX_NESTING: u32 = 72;
+
+/// The most that one launch's parameters may take in a uniform buffer.
+pub const MAX_UNIFORM_BYTES: u64 = 16 << 10;
+
+pub struct Compiler {
+    gpu: Arc<Gpu>,
+    target: Target,
+}
+
+pub struct Program {
+    pub pipeline: wgpu::ComputePipeline,
+    pub layout: wgpu::BindGroupLayout,
+    pub interface: Interface,
+}
+
+impl Compiler {
+    pub fn new(gpu: Arc<Gpu>) -> Self {
+        let (features, info) = (gpu.device.features(), gpu.device.adapter_info());
+        let has_immediates = features.contains(wgpu::Features::IMMEDIATES);
+        let mut target = Target {
+            immediate_bytes: if has_immediates { gpu.limits.max_immediate_size } else { 0 },
+            // naga's SPIR-V for it names no memory to order, which Vulkan forbids.
+            plane_barrier: features.contains(wgpu::Features::SUBGROUP_BARRIER)
+                && info.backend != wgpu::Backend::Vulkan,
+            ..Target::default()
+        };
+        if info.driver == "llvmpipe" {
+            target.max_nesting = LAVAPIPE_MAX_NESTING;
+        }
+        Self { gpu, target }
+    }
+
+    fn build(&self, kernel: &Kernel) -> Result<Program, Error> {
+        let shader = wgsl::generate(kernel, self.target)?;
+        backend::dump(kernel, "wgsl", || &shader.source)?;
+        let bytes = u64::from(shader.interface.param_bytes());
+        if bytes > MAX_UNIFORM_BYTES {
+            return Err(Error::Unsupported {
+                kernel: kernel.name.clone(),
+                reason: format!("its arguments take {bytes} bytes, of at most {MAX_UNIFORM_BYTES}"),
+            });
+        }
+        let (name, Shader { source, interface }) = (&kernel.name, shader);
+        let diagnostics = OnceCell::new();
+        let create = |device: &wgpu::Device| {
+            let module = create_module(device, name, source);
+            diagnostics.get_or_init(|| pollster::block_on(module.get_compilation_info()).messages);
+            create_program(device, name, &module, interface)
+        };
+        self.gpu.catch(create, |error| {
+            // wgpu's error says only that the text was rejected, and the module says why.
+            let details = diagnostics.get().into_iter().flatten().map(|note| &note.message[..]);
+            let reason = error.to_string() + &details.collect::<String>();
+            Error::Compile { kernel: name.clone(), reason }
+        })
+    }
+}
+
+impl backend::Compiler for Compiler {
+    type Program = Program;
+
+    fn compile(&self, kernel: &Kernel) -> Result<Program, Error> {
+        let span = tracing::debug_span!("wgsl");
+        std::thread::scope(|scope| {
+            std::thread::Builder::new()
+                .stack_size(COMPILER_STACK_BYTES)
+                .spawn_scoped(scope, || span.in_scope(|| self.build(kernel)))
+                .map_err(|error| format!("cannot start the compiler's thread: {error}"))
+                .and_then(|thread| thread.join().map_err(|_| "wgpu's compiler panicked".into()))
+                .map_err(|reason| Error::Compile { kernel: kernel.name.clone(), reason })?
+        })
+    }
+}
+
+fn create_module(device: &wgpu::Device, name: &str, source: String) -> wgpu::ShaderModule {
+    let source = wgpu::ShaderSource::Wgsl(source.into());
+    let descriptor = wgpu::ShaderModuleDescriptor { label: Some(name), source };
+    // SAFETY: legal form guards every division, and every index unless the launch is `unsafe`.
+    // Loops are taken to end, as on the other backends: one that does not hangs the device.
+    unsafe {
+        device.create_shader_module_trusted(descriptor, wgpu::ShaderRuntimeChecks::unchecked())
+    }
+}
+
+fn create_program(
+    device: &wgpu::Device,
+    name: &str,
+    module: &wgpu::ShaderModule,
+    interface: Interface,
+) -> Program {
+    let label = Some(name);
+    let entry = |binding, ty, min_binding_size| wgpu::BindGroupLayoutEntry {
+        binding,
+        visibility: wgpu::ShaderStages::COMPUTE,
+        ty: wgpu::BindingType::Buffer {
+            ty,
+            has_dynamic_offset: ty == BufferBindingType::Uniform,
+            min_binding_size: NonZeroU64::new(min_binding_size),
+        },
+        count: None,
+    };
+    let buffers = interface.buffers.iter().map(|buffer| {
+        let ty = BufferBindingType::Storage { read_only: !buffer.writable };
+        entry(buffer.binding, ty, backend::ALLOCATION_GRAIN)
+    });
+    let bytes = interface.param_bytes();
+    let uniform = interface
+        .uniform_binding
+        .map(|binding| entry(binding, BufferBindingType::Uniform, bytes.into()));
+    let entries: Vec<_> = buffers.chain(uniform).collect();
+    let layout = device
+        .create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label, entries: &entries });
+    let pipeline_layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
+        label,
+        bind_group_layouts: &[Some(&layout)],
+        immediate_size: if uniform.is_some() { 0 } else { bytes },
+    });
+    let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+        label,
+        layout: Some(&pipeline_layout),
+        module,
+        entry_point: None,
+        compilation_options: wgpu::PipelineCompilationOptions {
+            constants: &[],
+            zero_initialize_workgroup_memory: false,
+        },
+        cache: None,
+    });
+    Program { pipeline, layout, interface }
+}

@@ -1,0 +1,166 @@
+//! Operations that compute one scalar from others.
+
+use super::emitter::{Emitter, Expr};
+use cubecl_ir::{BinaryOp, CompareOp, Const, Elem, Op, UnaryOp, Value};
+use cubecl_runtime::Error;
+use naga::{BinaryOperator as Operator, Expression, MathFunction, UnaryOperator};
+
+impl Emitter<'_> {
+    /// Evaluates `op`, whose result has type `elem`.
+    pub fn arithmetic(&mut self, op: &Op, elem: Elem) -> Result<Expr, Error> {
+        let operands = self.operands(op)?;
+        let kernel = self.kernel;
+        match (op, &operands[..]) {
+            (&Op::Unary(op, a), &[x]) => self.unary(op, kernel[a].elem, x),
+            (&Op::Binary(op, ..), &[x, y]) => self.binary(op, elem, x, y),
+            (&Op::Compare(op, a, _), &[x, y]) => Ok(self.compare(op, kernel[a].elem, x, y)),
+            (Op::Fma(..), _) => Ok(self.math(MathFunction::Fma, &operands)),
+            (Op::Select(..), &[condition, x, y]) => Ok(self.select(condition, x, y)),
+            (&Op::Cast(a), &[x]) => self.cast(x, kernel[a].elem, elem),
+            (Op::Bitcast(_), &[x]) => self.bitcast(x, elem, 1),
+            _ => Err(self.lacks(format_args!("{op:?}"))),
+        }
+    }
+
+    /// The operands, which never make a constant expression between them. Nor is a float zero
+    /// left in sight, since a driver would simplify the arithmetic around it.
+    fn operands(&mut self, op: &Op) -> Result<Vec<Expr>, Error> {
+        let mut values = Vec::new();
+        op.for_each_operand(|value| values.push(value));
+        let kernel = self.kernel;
+        let all_constant = values.iter().all(|&value| kernel[value].constant.is_some());
+        let has_identities = matches!(
+            op,
+            Op::Binary(BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul | BinaryOp::Div, ..)
+        );
+        let invites_folding =
+            |constant: Const| has_identities && constant.elem().is_float() && constant.bits() == 0;
+        let operand = |value: Value| match kernel[value].constant {
+            Some(constant) if all_constant || invites_folding(constant) => self.opaque(constant),
+            _ => self.value(value),
+        };
+        values.into_iter().map(operand).collect()
+    }
+
+    fn math(&mut self, fun: MathFunction, args: &[Expr]) -> Expr {
+        let (arg1, arg2) = (args.get(1).copied(), args.get(2).copied());
+        self.emit(Expression::Math { fun, arg: args[0], arg1, arg2, arg3: None })
+    }
+
+    fn prefix(&mut self, op: UnaryOperator, expr: Expr) -> Expr {
+        self.emit(Expression::Unary { op, expr })
+    }
+
+    fn unary(&mut self, op: UnaryOp, elem: Elem, x: Expr) -> Result<Expr, Error> {
+        let function = match op {
+            UnaryOp::Neg if elem == elem.unsigned() => {
+                let zero = self.int(elem, 0)?;
+                return Ok(self.operator(Operator::Subtract, zero, x));
+            }
+            UnaryOp::Neg => return Ok(self.prefix(UnaryOperator::Negate, x)),
+            UnaryOp::Not if elem.is_int() => return Ok(self.prefix(UnaryOperator::BitwiseNot, x)),
+            UnaryOp::Not => return Ok(self.prefix(UnaryOperator::LogicalNot, x)),
+            UnaryOp::Abs => MathFunction::Abs,
+            UnaryOp::CountOnes => MathFunction::CountOneBits,
+            UnaryOp::LeadingZeros => MathFunction::CountLeadingZeros,
+            UnaryOp::TrailingZeros => MathFunction::CountTrailingZeros,
+            UnaryOp::ReverseBits => MathFunction::ReverseBits,
+            UnaryOp::Floor => MathFunction::Floor,
+            UnaryOp::Ceil => MathFunction::Ceil,
+            UnaryOp::Trunc => MathFunction::Trunc,
+            UnaryOp::RoundEven => MathFunction::Round,
+            UnaryOp::Sqrt => MathFunction::Sqrt,
+            UnaryOp::Exp if elem == Elem::F32 => MathFunction::Exp,
+            UnaryOp::Exp2 if elem == Elem::F32 => MathFunction::Exp2,
+            UnaryOp::Ln if elem == Elem::F32 => MathFunction::Log,
+            UnaryOp::Log2 if elem == Elem::F32 => MathFunction::Log2,
+            UnaryOp::Sin if elem == Elem::F32 => MathFunction::Sin,
+            UnaryOp::Cos if elem == Elem::F32 => MathFunction::Cos,
+            _ => return Err(self.lacks(format_args!("exact `{op:?}` of {elem}"))),
+        };
+        Ok(self.math(function, &[x]))
+    }
+
+    pub fn binary(&mut self, op: BinaryOp, elem: Elem, x: Expr, y: Expr) -> Result<Expr, Error> {
+        let operator = match op {
+            BinaryOp::Add => Operator::Add,
+            BinaryOp::Sub => Operator::Subtract,
+            BinaryOp::Mul => Operator::Multiply,
+            BinaryOp::Div => Operator::Divide,
+            BinaryOp::Rem if elem == elem.unsigned() => Operator::Modulo,
+            BinaryOp::And => Operator::And,
+            BinaryOp::Or => Operator::InclusiveOr,
+            BinaryOp::Xor => Operator::ExclusiveOr,
+            BinaryOp::Shl => Operator::ShiftLeft,
+            BinaryOp::Shr => Operator::ShiftRight,
+            BinaryOp::MulHi if elem == elem.unsigned() => return self.mul_hi(elem, x, y),
+            BinaryOp::Min if elem.is_int() => return Ok(self.math(MathFunction::Min, &[x, y])),
+            BinaryOp::Max if elem.is_int() => return Ok(self.math(MathFunction::Max, &[x, y])),
+            BinaryOp::Min => return Ok(self.float_extreme(Operator::Less, elem, x, y)),
+            BinaryOp::Max => return Ok(self.float_extreme(Operator::Greater, elem, x, y)),
+            _ => return Err(self.lacks(format_args!("exact `{op:?}` of {elem}"))),
+        };
+        Ok(self.operator(operator, x, y))
+    }
+
+    fn compare(&mut self, op: CompareOp, elem: Elem, x: Expr, y: Expr) -> Expr {
+        let operator = match op {
+            CompareOp::Eq => Operator::Equal,
+            // naga turns `!=` into SPIR-V's ordered comparison, which is false of a NaN.
+            CompareOp::Ne if elem.is_float() => {
+                let equal = self.operator(Operator::Equal, x, y);
+                return self.prefix(UnaryOperator::LogicalNot, equal);
+            }
+            CompareOp::Ne => Operator::NotEqual,
+            CompareOp::Lt => Operator::Less,
+            CompareOp::Le => Operator::LessEqual,
+        };
+        self.operator(operator, x, y)
+    }
+
+    /// WGSL's `min` and `max` may return either operand when one is a NaN.
+    fn float_extreme(&mut self, beats: Operator, elem: Elem, x: Expr, y: Expr) -> Expr {
+        let y_wins = self.operator(beats, y, x);
+        let x_is_nan = self.compare(CompareOp::Ne, elem, x, x);
+        let take_y = self.operator(Operator::InclusiveOr, y_wins, x_is_nan);
+        self.select(take_y, y, x)
+    }
+
+    /// Long multiplication in half-words, where no partial sum overflows.
+    fn mul_hi(&mut self, elem: Elem, x: Expr, y: Expr) -> Result<Expr, Error> {
+        let half = self.int(Elem::U32, (elem.bits() / 2).into())?;
+        let mask = self.int(elem, (1 << (elem.bits() / 2)) - 1)?;
+        let low = |emitter: &mut Self, word| emitter.operator(Operator::And, word, mask);
+        let high = |emitter: &mut Self, word| emitter.operator(Operator::ShiftRight, word, half);
+        let mul_add = |emitter: &mut Self, a, b, carry| {
+            let product = emitter.operator(Operator::Multiply, a, b);
+            emitter.operator(Operator::Add, product, carry)
+        };
+        let [x_low, x_high, y_low, y_high] =
+            [low(self, x), high(self, x), low(self, y), high(self, y)];
+        let bottom = self.operator(Operator::Multiply, x_low, y_low);
+        let carry = high(self, bottom);
+        let first_middle = mul_add(self, x_high, y_low, carry);
+        let carry = low(self, first_middle);
+        let second_middle = mul_add(self, x_low, y_high, carry);
+        let carries = [high(self, first_middle), high(self, second_middle)];
+        let top = mul_add(self, x_high, y_high, carries[0]);
+        Ok(self.operator(Operator::Add, top, carries[1]))
+    }
+
+    fn cast(&mut self, x: Expr, from: Elem, to: Elem) -> Result<Expr, Error> {
+        let changes_sign = from.is_int() && to.is_int() && from.is_signed() != to.is_signed();
+        if !changes_sign {
+            return self.convert(x, to);
+        }
+        // naga's SPIR-V extends by the sign of the result's type, and Rust by the operand's.
+        let resized = Elem::VALUES.into_iter().find(|elem| {
+            elem.is_int() && elem.bits() == to.bits() && elem.is_signed() == from.is_signed()
+        });
+        let x = match resized {
+            Some(resized) if resized != from => self.convert(x, resized)?,
+            _ => x,
+        };
+        self.bitcast(x, to, 1)
+    }
+}
