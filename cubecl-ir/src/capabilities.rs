@@ -136,6 +136,11 @@ impl Capabilities {
         Ok(())
     }
 
+    /// Whether legal form may use `elem`.
+    pub(crate) fn has_type(&self, elem: Elem) -> bool {
+        matches!(elem, Elem::Bool | Elem::I32 | Elem::U32 | Elem::F32) || self.types.contains(elem)
+    }
+
     fn remove_types(&mut self, elems: &[Elem]) {
         for &elem in elems {
             self.types.set(elem, false);

@@ -1,7 +1,7 @@
 //! A kernel and the things that it declares.
 
 use crate::{Const, Elem, Region};
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 use std::fmt;
 use std::ops::{Index, IndexMut};
 
@@ -84,8 +84,8 @@ pub struct Kernel {
     pub faults: Vec<FaultSite>,
     /// The instructions.
     pub body: Region,
-    labels: u32,
-    constants: HashMap<Const, Value>,
+    pub(crate) labels: u32,
+    pub(crate) constants: FxHashMap<Const, Value>,
 }
 
 /// A value's or a slot's declaration.
@@ -220,7 +220,7 @@ impl Kernel {
             faults: Vec::new(),
             body: Region::new(),
             labels: 0,
-            constants: HashMap::new(),
+            constants: FxHashMap::default(),
         }
     }
 

@@ -45,11 +45,17 @@
 mod builder;
 mod capabilities;
 mod constant;
+mod dependence;
 mod elem;
 pub mod eval;
 mod kernel;
 mod legalize;
 mod op;
+mod optimize;
+mod rewrite;
+mod text;
+mod verify;
+mod walk;
 
 pub use builder::Builder;
 pub use capabilities::{Capabilities, MatrixShape, PlaneWidths, UnknownCapability};
@@ -64,3 +70,4 @@ pub use op::{
     Access, AtomicOp, Axis, Barrier, BinaryOp, Builtin, CompareOp, Inst, MatrixAccess, MatrixOp,
     Op, PlaneOp, Reduction, Region, Results, UnaryOp,
 };
+pub use verify::MAX_DEPTH;

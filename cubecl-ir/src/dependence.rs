@@ -1,0 +1,115 @@
+//! What each instruction's effect depends on, whatever the order in which things run.
+
+use crate::*;
+
+/// A graph with a node for each slot, memory, matrix and instruction.
+pub(crate) struct Dependence<'a> {
+    /// In the order of [`Inst::visit`].
+    insts: Vec<&'a Inst>,
+    /// Each pair is a node and one that it depends on.
+    edges: Vec<(u32, u32)>,
+    first_memory: u32,
+    first_matrix: u32,
+    first_inst: u32,
+    definitions: Vec<Option<u32>>,
+    targets: Vec<u32>,
+}
+
+impl<'a> Dependence<'a> {
+    pub fn new(kernel: &'a Kernel) -> Self {
+        let first_memory = kernel.slots.len() as u32;
+        let first_matrix = first_memory + kernel.memories.len() as u32;
+        let mut graph = Self {
+            insts: Vec::new(),
+            edges: Vec::new(),
+            first_memory,
+            first_matrix,
+            first_inst: first_matrix + kernel.matrices.len() as u32,
+            definitions: vec![None; kernel.values.len()],
+            targets: vec![0; kernel.labels as usize],
+        };
+        graph.add_region(&kernel.body, None);
+        graph
+    }
+
+    fn add_region(&mut self, region: &'a [Inst], parent: Option<u32>) {
+        for inst in region {
+            let node = self.first_inst + self.insts.len() as u32;
+            self.insts.push(inst);
+            self.edges.extend(parent.map(|parent| (node, parent)));
+            self.add_edges(inst, node);
+            inst.op.regions().for_each(|nested| self.add_region(nested, Some(node)));
+        }
+    }
+
+    fn add_edges(&mut self, inst: &Inst, node: u32) {
+        let edges = &mut self.edges;
+        inst.op.for_each_operand(|v| edges.extend(self.definitions[v.index()].map(|d| (node, d))));
+        inst.results.iter().for_each(|value| self.definitions[value.index()] = Some(node));
+        let memory = |id: MemoryId| self.first_memory + id.0;
+        let matrix = |id: MatrixId| self.first_matrix + id.0;
+        let (reads, writes) = (|place| (node, place), |place| (place, node));
+        match inst.op {
+            Op::Get(slot) => edges.push(reads(slot.0)),
+            Op::Set(slot, _) => edges.push(writes(slot.0)),
+            Op::Load(at) => edges.push(reads(memory(at.memory))),
+            Op::Store(at, _) => edges.push(writes(memory(at.memory))),
+            Op::Atomic(_, at) => {
+                edges.extend([reads(memory(at.memory)), writes(memory(at.memory))])
+            }
+            Op::Matrix(MatrixOp::Fill(id, _)) => edges.push(writes(matrix(id))),
+            Op::Matrix(MatrixOp::Load(id, at)) => {
+                edges.extend([reads(memory(at.memory)), writes(matrix(id))]);
+            }
+            Op::Matrix(MatrixOp::Store(id, at)) => {
+                edges.extend([reads(matrix(id)), writes(memory(at.memory))]);
+            }
+            Op::Matrix(MatrixOp::Cast { from, to }) => {
+                edges.extend([reads(matrix(from)), writes(matrix(to))]);
+            }
+            Op::Matrix(MatrixOp::MulAdd { a, b, c, d }) => {
+                edges.extend([a, b, c].map(matrix).map(reads));
+                edges.push(writes(matrix(d)));
+            }
+            Op::Loop(label, _) | Op::Block(label, _) => self.targets[label.index()] = node,
+            Op::Break(label) => edges.push(writes(self.targets[label.index()])),
+            _ => {}
+        }
+    }
+
+    /// For each instruction in order, whether it is a root or a root depends on it.
+    pub fn needed_by(&self, is_root: impl Fn(&Inst) -> bool) -> Vec<bool> {
+        self.reach(is_root, self.edges.iter().copied())
+    }
+
+    /// For each instruction in order, whether it is a source or depends on one.
+    pub fn affected_by(&self, is_source: impl Fn(&Inst) -> bool) -> Vec<bool> {
+        self.reach(is_source, self.edges.iter().map(|&(from, to)| (to, from)))
+    }
+
+    fn reach(
+        &self,
+        is_start: impl Fn(&Inst) -> bool,
+        edges: impl Iterator<Item = (u32, u32)>,
+    ) -> Vec<bool> {
+        // Each node's edges form a linked list.
+        let mut heads = vec![None; self.first_inst as usize + self.insts.len()];
+        let links: Vec<(u32, Option<u32>)> = edges
+            .zip(0..)
+            .map(|((from, to), link)| (to, heads[from as usize].replace(link)))
+            .collect();
+        let starts = self.insts.iter().zip(self.first_inst..).filter(|(inst, _)| is_start(inst));
+        let mut pending: Vec<u32> = starts.map(|(_, node)| node).collect();
+        let mut reached = vec![false; heads.len()];
+        while let Some(node) = pending.pop() {
+            reached[node as usize] = true;
+            let mut next = heads[node as usize].take();
+            while let Some(link) = next {
+                let to;
+                (to, next) = links[link as usize];
+                pending.push(to);
+            }
+        }
+        reached.split_off(self.first_inst as usize)
+    }
+}

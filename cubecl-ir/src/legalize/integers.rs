@@ -1,0 +1,78 @@
+//! Gives 32- and 64-bit integers Rust's results where targets leave them undefined.
+
+use crate::Elem::*;
+use crate::rewrite::{Expr, rewrite};
+use crate::*;
+
+pub(super) fn lower(kernel: Kernel) -> Kernel {
+    rewrite(kernel, |e, inst| {
+        let result = match inst.op {
+            Op::Unary(op, a) if e.elem(a).is_int() => unary(op, e.operand(a))?,
+            Op::Binary(op, a, b) if e.elem(a).is_int() => binary(op, e.operand(a), e.operand(b))?,
+            Op::Cast(a) if e.elem(a).is_float() && e.elem(inst.results.first).is_int() => {
+                saturate(e.operand(a), e.elem(inst.results.first))
+            }
+            _ => return None,
+        };
+        Some(vec![result])
+    })
+}
+
+fn unary(op: UnaryOp, x: Expr) -> Option<Expr> {
+    use UnaryOp::*;
+    let elem = x.elem();
+    Some(match op {
+        Neg if !elem.is_signed() => x.like(0) - x,
+        Abs if !elem.is_signed() => x,
+        Abs => x.unless(x.lt(0), -x),
+        CountOnes | LeadingZeros | TrailingZeros if elem == I32 => x.bits().unary(op),
+        ReverseBits if elem == I32 => x.bits().unary(op).bitcast(I32),
+        CountOnes | LeadingZeros | TrailingZeros | ReverseBits if elem.bits() == 64 => {
+            let (low, high) = (x.bits().cast(U32), (x.bits() >> 32).cast(U32));
+            let (of_low, of_high) = (low.unary(op), high.unary(op));
+            match op {
+                CountOnes => of_low + of_high,
+                LeadingZeros => of_high.unless(high.eq(0), of_low + 32),
+                TrailingZeros => of_low.unless(low.eq(0), of_high + 32),
+                _ => ((of_low.cast(U64) << 32) | of_high.cast(U64)).bitcast(elem),
+            }
+        }
+        _ => return None,
+    })
+}
+
+fn binary<'a>(op: BinaryOp, a: Expr<'a>, b: Expr<'a>) -> Option<Expr<'a>> {
+    use BinaryOp::*;
+    let elem = a.elem();
+    Some(match op {
+        Shl | Shr => a.binary(op, b & i64::from(elem.bits() - 1)),
+        Div | Rem if elem.is_signed() => {
+            // `MIN / -1` wraps to `MIN`, which is also `MIN / 1`.
+            let overflows = a.eq(a.emitter.constant(Const::min_value(elem))) & b.eq(-1);
+            let divisor = b.unless(b.eq(0) | overflows, 1);
+            let divisor = if b.constant().is_some_and(|b| b.to_int() > 0) { b } else { divisor };
+            let quotient = a / divisor;
+            if op == Div { quotient.unless(b.eq(0), 0) } else { a - quotient * divisor }
+        }
+        Div => (a / b.max(1)).unless(b.eq(0), 0),
+        Rem => a % b.max(1),
+        MulHi if elem.is_signed() => {
+            let unsigned = a.bits().binary(MulHi, b.bits()).bitcast(elem);
+            unsigned - a.lt(0).select(b, 0) - b.lt(0).select(a, 0)
+        }
+        _ => return None,
+    })
+}
+
+/// `x as to` for a float, which saturates and makes NaN zero.
+fn saturate(x: Expr, to: Elem) -> Expr {
+    let (min, max) = (Const::min_value(to), Const::max_value(to));
+    let (low, high) = (x.le(min.to_float()), x.ge((max.to_int() + 1) as f64));
+    // A compiler may assume that no float is NaN, but it cannot assume anything of bits. Rounding
+    // an `f64` keeps it NaN, and needs no 64-bit integer.
+    let is_nan = (x.cast(F32).bits() & 0x7fff_ffff).gt(0x7f80_0000);
+    let inside = x.unless(low | high | is_nan, 0).cast(to);
+    let limit = |limit| x.emitter.constant(limit);
+    let clamped = inside.unless(high & !is_nan, limit(max));
+    if to.is_signed() { clamped.unless(low & !is_nan, limit(min)) } else { clamped }
+}

@@ -1,0 +1,127 @@
+//! Refuses what a device lacks and nothing emulates, so that no later stage can fail.
+
+use super::atomics::is_native_atomic;
+use super::maths;
+use crate::text::method_name;
+use crate::*;
+
+type Verdict = Result<(), LegalizeError>;
+
+macro_rules! need {
+    ($holds:expr, $($reason:tt)*) => {
+        if !$holds {
+            return Err(LegalizeError::Unsupported(format!($($reason)*)));
+        }
+    };
+}
+
+pub(super) fn check_cube(kernel: &Kernel, device: &Capabilities) -> Verdict {
+    let (dim, most) = (kernel.cube_dim, device.max_cube_dim);
+    need!(!dim.contains(&0), "the cube dim {dim:?} has no units");
+    let fits = dim.iter().zip(most).all(|(&units, most)| units <= most);
+    need!(fits, "the cube dim is {dim:?}, and the device allows at most {most:?}");
+    let (units, most) = (dim.iter().map(|&n| u128::from(n)).product::<u128>(), device.max_units);
+    need!(units <= most.into(), "a cube has {units} units, and the device allows at most {most}");
+    Ok(())
+}
+
+/// Checks a legal kernel's memories.
+pub(super) fn check_memory(kernel: &Kernel, device: &Capabilities) -> Verdict {
+    let shared = kernel.memories.iter().map(|memory| match memory.space {
+        Space::Shared(len) => (u64::from(len) * memory.elem.size() as u64).next_multiple_of(16),
+        _ => 0,
+    });
+    let (bytes, most) = (shared.sum::<u64>(), device.max_shared_bytes);
+    need!(
+        bytes <= most.into(),
+        "a cube needs {bytes} bytes of shared memory, and the device has {most}"
+    );
+    let (count, most) = (kernel.bindings, device.max_bindings);
+    let note = if kernel.reports_faults { ", one of them to report faults" } else { "" };
+    need!(count <= most, "{count} buffers are bound{note}, and the device allows at most {most}");
+    Ok(())
+}
+
+/// Checks a kernel whose tables hold only what it uses.
+pub(super) fn check_operations(kernel: &Kernel, device: &Capabilities) -> Verdict {
+    for Variable { elem, .. } in &kernel.values {
+        let note = if *elem == kernel.index { ", which this launch's indices need" } else { "" };
+        need!(elem.bits() < 64 || device.has_type(*elem), "the device has no `{elem}`{note}");
+    }
+    let mut needs_plain_bits = vec![false; kernel.memories.len()];
+    let mut insts = Vec::new();
+    Inst::visit(&kernel.body, &mut |inst| {
+        insts.push(inst);
+        if let Op::Atomic(op, Access { memory, .. }) = inst.op {
+            needs_plain_bits[memory.index()] |= !is_native_atomic(op, kernel[memory].elem, device);
+        }
+    });
+    for inst in insts {
+        let at = inst.location;
+        match inst.op {
+            Op::Plane(_)
+            | Op::Barrier(Barrier::Plane)
+            | Op::Builtin(Builtin::PlaneDim | Builtin::PlanePos | Builtin::UnitPosPlane) => {
+                need!(device.planes.is_some(), "the device has no plane operations (used at {at})");
+            }
+            Op::Atomic(op, access) => {
+                let elem = kernel[access.memory].elem;
+                let emulated = matches!(elem, Elem::F32 | Elem::F64)
+                    && is_native_atomic(AtomicOp::Load, elem.unsigned(), device);
+                let exists = emulated || is_native_atomic(op, elem, device);
+                need!(exists, "the device has no `{elem}` atomics (used at {at})");
+            }
+            Op::Unary(op, a) if kernel[a].elem == Elem::F64 && !device.math_library => {
+                let exists = maths::is_base_function(op, Elem::F64) || op == UnaryOp::Round;
+                need!(exists, "the device has no `f64::{}` (used at {at})", method_name(op));
+            }
+            Op::Binary(op, a, _) if kernel[a].elem == Elem::F64 && !device.math_library => {
+                let exists = !matches!(op, BinaryOp::Pow | BinaryOp::Atan2 | BinaryOp::Hypot);
+                need!(exists, "the device has no `f64::{}` (used at {at})", method_name(op));
+                let exists = op != BinaryOp::Rem || device.has_type(Elem::U64);
+                need!(exists, "the device has no `u64`, which `%` on `f64` needs (used at {at})");
+            }
+            Op::Matrix(op) => {
+                check_matrices(kernel, op, device)?;
+                let shared = inst.op.memory().is_some_and(|id| needs_plain_bits[id.index()]);
+                need!(!shared, "a matrix's memory also has emulated float atomics (used at {at})");
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn check_matrices(kernel: &Kernel, op: MatrixOp, device: &Capabilities) -> Verdict {
+    let offer = || {
+        let shapes: Vec<_> = device.matrices.iter().map(MatrixShape::to_string).collect();
+        if shapes.is_empty() { "no matrix operations".into() } else { shapes.join(", ") }
+    };
+    if let MatrixOp::MulAdd { a, c, .. } = op {
+        let Matrix { elem: input, shape, .. } = kernel[a];
+        let product = MatrixShape { input, accumulator: kernel[c].elem, shape };
+        let exists = device.matrices.contains(&product);
+        need!(exists, "the device has no {product} matrix product; it has {}", offer());
+    }
+    for id in op.matrices() {
+        let Matrix { ident, elem, shape: shape @ [m, n, k], .. } = kernel[id];
+        let is_sum = ident == MatrixIdent::Accumulator;
+        let exists = device.matrices.iter().any(|product| {
+            product.shape == shape
+                && elem == if is_sum { product.accumulator } else { product.input }
+        });
+        let role = if is_sum { "accumulator" } else { "operand" };
+        need!(exists, "the device has no {m}x{n}x{k} {elem} matrix {role}; it has {}", offer());
+        let storage = elem.storage();
+        let held = device.has_type(storage) || elem == Elem::BF16 && device.has_type(Elem::U16);
+        need!(held, "the device has no `{storage}` memory, which a matrix needs");
+    }
+    let (width, units) = (device.planes.and_then(PlaneWidths::fixed), kernel.cube_dim[0]);
+    need!(width.is_some(), "matrices need a fixed plane width, and the device has none");
+    let width = width.unwrap_or(1);
+    need!(
+        units.is_multiple_of(width),
+        "matrices need the cube dim's x, {units}, to be a multiple of the plane width, {width}"
+    );
+    Ok(())
+}

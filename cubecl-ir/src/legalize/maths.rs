@@ -1,0 +1,66 @@
+//! Builds the float functions that a device has no library for.
+//!
+//! Shader compilers may assume that no float is NaN or infinite, and may reassociate. So special
+//! cases are found and made on the bits, and exact steps use integers. Targets also promise only
+//! an absolute error for `ln` near 1 and for `sin` and `cos`, so nothing here rests on those.
+
+mod exponential;
+mod float;
+mod power;
+mod rounding;
+mod trigonometric;
+
+use crate::rewrite::rewrite;
+use crate::*;
+
+/// Whether a device with no maths library has `op` on `elem`, which is `f32` or `f64`.
+pub(crate) fn is_base_function(op: UnaryOp, elem: Elem) -> bool {
+    use UnaryOp::*;
+    matches!(op, Neg | Abs | Floor | Ceil | Trunc | RoundEven | Sqrt)
+        || elem == Elem::F32 && matches!(op, Exp | Exp2 | Ln | Log2 | Sin | Cos)
+}
+
+pub(super) fn lower(kernel: Kernel, device: &Capabilities) -> Kernel {
+    use {BinaryOp::*, UnaryOp::*};
+    if device.math_library {
+        return kernel;
+    }
+    rewrite(kernel, |e, inst| {
+        let result = match inst.op {
+            Op::Unary(op, x) => {
+                let x = e.operand(x);
+                match op {
+                    Round => rounding::round(x),
+                    Cbrt => power::cbrt(x),
+                    ExpM1 => exponential::exp_m1(x),
+                    Log10 => exponential::log10(x),
+                    Ln1p => exponential::ln_1p(x),
+                    Tan => trigonometric::tan(x),
+                    Asin => trigonometric::asin(x),
+                    Acos => trigonometric::acos(x),
+                    Atan => trigonometric::atan2(x, x.like(1)),
+                    Sinh => exponential::sinh(x),
+                    Cosh => exponential::cosh(x),
+                    Tanh => exponential::tanh(x),
+                    Asinh => exponential::asinh(x),
+                    Acosh => exponential::acosh(x),
+                    Atanh => exponential::atanh(x),
+                    Erf => exponential::erf(x),
+                    _ => return None,
+                }
+            }
+            Op::Binary(op, a, b) if e.elem(a).is_float() => {
+                let (a, b) = (e.operand(a), e.operand(b));
+                match op {
+                    Rem => rounding::remainder(a, b),
+                    Pow => power::pow(a, b),
+                    Hypot => power::hypot(a, b),
+                    Atan2 => trigonometric::atan2(a, b),
+                    _ => return None,
+                }
+            }
+            _ => return None,
+        };
+        Some(vec![result])
+    })
+}

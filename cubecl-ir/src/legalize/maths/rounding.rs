@@ -1,0 +1,41 @@
+//! `round` and `%`, which are exact, for `f32` and `f64`.
+
+use crate::rewrite::Expr;
+use crate::{Elem, UnaryOp};
+
+/// Rounds half away from zero. Adding one half first would itself round.
+pub(super) fn round(x: Expr) -> Expr {
+    let whole = x.unary(UnaryOp::Trunc);
+    let away = whole + x.lt(0).select(x.like(-1), 1);
+    whole.unless((x - whole).abs().ge(0.5), away)
+}
+
+/// Long division of the mantissas, as many bits at a time as their integer has to spare.
+pub(super) fn remainder<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
+    let (e, elem) = (x.emitter, x.elem());
+    let (spare, point): (i64, i64) = if elem == Elem::F64 { (11, 52) } else { (8, 23) };
+    let (unsigned, infinity) = (i64::MAX >> (63 - spare - point), ((1_i64 << spare) - 1) << point);
+    let (a, b) = (x.bits() & unsigned, y.bits() & unsigned);
+    // The exponent counts from that of a subnormal, and the mantissa has its leading one.
+    let parts = |bits: Expr<'a>| {
+        let exponent = (bits >> point).max(1) - 1;
+        (exponent.cast(Elem::U32), bits - (exponent << point))
+    };
+    let ((high, dividend), (low, divisor)) = (parts(a), parts(b));
+    let (undefined, unchanged) = (a.ge(infinity) | b.gt(infinity) | b.eq(0), a.lt(b));
+
+    let rest = e.variable("rest", dividend);
+    let gap = e.variable("gap", (high - low).unless(undefined | unchanged, 0));
+    e.repeat_until(|| {
+        let step = e.get(gap).min(spare);
+        e.set(rest, (e.get(rest) << step) % divisor);
+        e.set(gap, e.get(gap) - step);
+        e.get(gap).eq(0)
+    });
+
+    let rest = e.get(rest);
+    let shift = (rest.unary(UnaryOp::LeadingZeros) - spare).min(low);
+    let magnitude = ((low - shift).cast(rest.elem()) << point) + (rest << shift);
+    let signed = magnitude.unless(rest.eq(0), 0).unless(unchanged, a) | (x.bits() ^ a);
+    signed.unless(undefined, infinity | (1 << (point - 1))).bitcast(elem)
+}

@@ -1,0 +1,153 @@
+//! Upper bounds of unsigned integers, and what a branch's condition implies. Between them they
+//! prove most indices to be in range.
+
+use super::simplify::Simplifier;
+use crate::*;
+
+/// How many parts of one condition are looked at, which keeps a long chain from being quadratic.
+const MAX_IMPLICATIONS: usize = 64;
+
+pub(super) fn is_unsigned(elem: Elem) -> bool {
+    elem.is_int() && !elem.is_signed()
+}
+
+/// The least number of the form `2ⁿ - 1` that is at least `bound`.
+pub(super) fn covering_mask(bound: u64) -> u64 {
+    u64::MAX.checked_shr(bound.leading_zeros()).unwrap_or(0)
+}
+
+impl Simplifier<'_> {
+    /// The most that an unsigned value can be.
+    pub fn bound(&self, value: Value) -> u64 {
+        let most = Const::max_value(self.builder.elem(value)).bits();
+        self.bits(value).unwrap_or(self.facts.of(value).bound.min(most))
+    }
+
+    pub fn tighten(&mut self, value: Value, bound: u64) {
+        if bound < self.bound(value) {
+            self.facts.learn(value).bound = bound;
+        }
+    }
+
+    /// The most that `op` can give, if its result is unsigned and cannot have wrapped.
+    pub fn bound_of(&self, op: &Op, elem: Elem) -> Option<u64> {
+        let bound = match *op {
+            _ if !is_unsigned(elem) => return None,
+            Op::Builtin(builtin) => self.builtin_count(builtin)?.saturating_sub(1).into(),
+            Op::Unary(op, a) if op.counts_bits() => self.builder.elem(a).bits().into(),
+            Op::Binary(op, a, b) => self.binary_bound(op, a, b)?,
+            Op::Select(_, a, b) => self.bound(a).max(self.bound(b)),
+            Op::Cast(a) if self.builder.elem(a) == Elem::Bool => 1,
+            Op::Cast(a) if is_unsigned(self.builder.elem(a)) => self.bound(a),
+            _ => return None,
+        };
+        (bound <= Const::max_value(elem).bits()).then_some(bound)
+    }
+
+    /// A number that the builtin is less than.
+    fn builtin_count(&self, builtin: Builtin) -> Option<u32> {
+        let (kernel, planes) = (&self.builder.kernel, self.device.planes);
+        Some(match builtin {
+            Builtin::UnitPos(axis) => kernel.cube_dim[axis as usize],
+            Builtin::CubePos(axis) => self.device.max_cube_count[axis as usize],
+            Builtin::PlaneDim => planes?.max + 1,
+            Builtin::UnitPosPlane => planes?.max,
+            // Only then is every plane sure to be full.
+            Builtin::PlanePos => match planes?.fixed() {
+                Some(width) if kernel.cube_dim[0].is_multiple_of(width) => kernel.units() / width,
+                _ => kernel.units(),
+            },
+        })
+    }
+
+    fn binary_bound(&self, op: BinaryOp, a: Value, b: Value) -> Option<u64> {
+        use BinaryOp::*;
+        let (x, y, bits) = (self.bound(a), self.bound(b), u64::from(self.builder.elem(a).bits()));
+        match op {
+            Add => x.checked_add(y),
+            Sub => self.bits(a).filter(|&minuend| minuend >= y),
+            Mul => x.checked_mul(y),
+            Div => Some(x / self.bits(b).unwrap_or(1).max(1)),
+            Rem => Some(x.min(y.saturating_sub(1))),
+            Min | And => Some(x.min(y)),
+            Max => Some(x.max(y)),
+            Or | Xor => Some(covering_mask(x | y).min(x.saturating_add(y))),
+            Shl if y < bits => x.checked_mul(1 << y),
+            Shr => Some(x >> self.bits(b).map_or(0, |amount| amount % bits)),
+            _ => None,
+        }
+    }
+
+    /// The result of comparing integers, if their bounds or their being one value decide it.
+    pub fn decide(&self, op: CompareOp, a: Value, b: Value) -> Option<bool> {
+        use CompareOp::*;
+        if a == b {
+            return Some(matches!(op, Eq | Le));
+        }
+        if !is_unsigned(self.builder.elem(a)) {
+            return None;
+        }
+        let least = |value| self.bits(value).unwrap_or(0);
+        let below = |a, b| self.bound(a) < least(b);
+        let at_most = |a, b| self.bound(a) <= least(b);
+        match op {
+            Eq | Ne => (below(a, b) || below(b, a)).then_some(op == Ne),
+            Lt => (below(a, b) || at_most(b, a)).then_some(below(a, b)),
+            Le => (at_most(a, b) || below(b, a)).then_some(at_most(a, b)),
+        }
+    }
+
+    /// Notes that `condition` is `truth` from here to the end of the region.
+    pub fn assume(&mut self, condition: Value, truth: bool) {
+        let mut pending = vec![(condition, truth)];
+        for _ in 0..MAX_IMPLICATIONS {
+            let Some((condition, truth)) = pending.pop() else { return };
+            self.facts.learn(condition).truth = Some(truth);
+            match self.definition(condition) {
+                Some(&Op::Unary(UnaryOp::Not, a)) => pending.push((a, !truth)),
+                Some(&Op::Binary(BinaryOp::And, a, b)) if truth => {
+                    pending.extend([(a, true), (b, true)]);
+                }
+                Some(&Op::Binary(BinaryOp::Or, a, b)) if !truth => {
+                    pending.extend([(a, false), (b, false)]);
+                }
+                Some(&Op::Compare(op, a, b)) if self.builder.elem(a).is_int() => {
+                    let (op, a, b) = if truth { (op, a, b) } else { opposite(op, a, b) };
+                    self.assume_comparison(op, a, b);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn assume_comparison(&mut self, op: CompareOp, a: Value, b: Value) {
+        use CompareOp::*;
+        let implied: &[_] = match op {
+            Lt => &[(Lt, a, b), (Le, a, b), (Ne, a, b), (Ne, b, a)],
+            _ => &[(op, a, b)],
+        };
+        for &(op, a, b) in implied {
+            for ((op, a, b), truth) in [((op, a, b), true), (opposite(op, a, b), false)] {
+                let result = self.builder.constant(truth);
+                let earlier =
+                    self.facts.set_computed((Op::Compare(op, a, b), Elem::Bool, 1), result);
+                if let Some(earlier) = earlier.filter(|&value| self.bits(value).is_none()) {
+                    self.facts.learn(earlier).truth = Some(truth);
+                }
+            }
+        }
+        if op != Ne && is_unsigned(self.builder.elem(a)) {
+            self.tighten(a, self.bound(b).saturating_sub((op == Lt).into()));
+        }
+    }
+}
+
+/// The comparison of integers that holds exactly when this one does not.
+pub(super) fn opposite(op: CompareOp, a: Value, b: Value) -> (CompareOp, Value, Value) {
+    match op {
+        CompareOp::Eq => (CompareOp::Ne, a, b),
+        CompareOp::Ne => (CompareOp::Eq, a, b),
+        CompareOp::Lt => (CompareOp::Le, b, a),
+        CompareOp::Le => (CompareOp::Lt, b, a),
+    }
+}

@@ -1,0 +1,101 @@
+//! What is known at one point of a kernel, and is forgotten on leaving the region that showed it.
+
+use crate::*;
+use rustc_hash::FxHashMap;
+
+/// An operation, with the type and the number of its results.
+pub(super) type Computation = (Op, Elem, u32);
+
+/// What is known of one value.
+#[derive(Clone, Copy)]
+pub(super) struct Known {
+    /// The most that an unsigned integer can be.
+    pub bound: u64,
+    /// What a `bool` is.
+    pub truth: Option<bool>,
+    /// Whether the unit has already faulted if this `bool` is false.
+    pub asserted: bool,
+}
+
+impl Known {
+    const NOTHING: Self = Self { bound: u64::MAX, truth: None, asserted: false };
+}
+
+enum Undo {
+    Value(Value, Known),
+    Slot(Slot, Option<Value>),
+    Computed(Computation, Option<Value>),
+}
+
+pub(super) struct Facts {
+    values: Vec<Known>,
+    slots: Vec<Option<Value>>,
+    computed: FxHashMap<Computation, Value>,
+    trail: Vec<Undo>,
+}
+
+impl Facts {
+    /// Starts from what each slot holds.
+    pub fn new(slots: Vec<Option<Value>>) -> Self {
+        Self { values: Vec::new(), slots, computed: FxHashMap::default(), trail: Vec::new() }
+    }
+
+    /// A point that [`Facts::forget_since`] can go back to.
+    pub fn mark(&self) -> usize {
+        self.trail.len()
+    }
+
+    pub fn forget_since(&mut self, mark: usize) {
+        for undo in self.trail.drain(mark..).rev() {
+            match undo {
+                Undo::Value(value, known) => self.values[value.index()] = known,
+                Undo::Slot(slot, value) => self.slots[slot.index()] = value,
+                Undo::Computed(key, Some(value)) => drop(self.computed.insert(key, value)),
+                Undo::Computed(key, None) => drop(self.computed.remove(&key)),
+            }
+        }
+    }
+
+    pub fn of(&self, value: Value) -> Known {
+        self.values.get(value.index()).copied().unwrap_or(Known::NOTHING)
+    }
+
+    /// Gives access to what is known of `value`, in order to add to it.
+    pub fn learn(&mut self, value: Value) -> &mut Known {
+        self.values.resize(self.values.len().max(value.index() + 1), Known::NOTHING);
+        self.trail.push(Undo::Value(value, self.values[value.index()]));
+        &mut self.values[value.index()]
+    }
+
+    pub fn slot(&self, slot: Slot) -> Option<Value> {
+        self.slots[slot.index()]
+    }
+
+    pub fn set_slot(&mut self, slot: Slot, value: Option<Value>) {
+        let old = std::mem::replace(&mut self.slots[slot.index()], value);
+        if old != value {
+            self.trail.push(Undo::Slot(slot, old));
+        }
+    }
+
+    /// Forgets what is in each slot that `region` may write.
+    pub fn forget_writes(&mut self, region: &[Inst]) {
+        Inst::visit(region, &mut |inst| {
+            if let Op::Set(slot, _) = inst.op {
+                self.set_slot(slot, None);
+            }
+        });
+    }
+
+    /// The first result of a computation that has been done.
+    pub fn computed(&self, computation: &Computation) -> Option<Value> {
+        self.computed.get(computation).copied()
+    }
+
+    /// Notes a computation's first result, and returns the one that it had.
+    pub fn set_computed(&mut self, computation: Computation, value: Value) -> Option<Value> {
+        let old = self.computed.insert(computation.clone(), value);
+        self.trail.push(Undo::Computed(computation, old));
+        old
+    }
+}

@@ -1,0 +1,260 @@
+//! One walk through a kernel that folds, shares and forwards values, and prunes branches.
+
+use super::facts::Facts;
+use crate::rewrite::Replacements;
+use crate::walk::final_break;
+use crate::*;
+
+/// A branch of up to this many cheap instructions becomes selects. That turns `a && b` into one
+/// condition, from which both facts can be read.
+const MAX_SPECULATED: usize = 8;
+
+pub(super) struct Simplifier<'a> {
+    pub builder: Builder,
+    pub device: &'a Capabilities,
+    pub facts: Facts,
+    /// The pure operation that defines each value.
+    definitions: Vec<Option<Op>>,
+    replacements: Replacements,
+}
+
+/// Whether control reaches the end of some instructions.
+#[derive(Clone, Copy, PartialEq)]
+enum Flow {
+    Continues,
+    Leaves,
+}
+
+pub(super) fn simplify(mut kernel: Kernel, device: &Capabilities) -> Kernel {
+    let body = std::mem::take(&mut kernel.body);
+    let zeros = (0..kernel.slots.len())
+        .map(|slot| Some(kernel.constant(Const::zero(kernel.slots[slot].elem))))
+        .collect();
+    let mut simplifier = Simplifier {
+        replacements: Replacements::new(&kernel),
+        builder: Builder::new(kernel),
+        device,
+        facts: Facts::new(zeros),
+        definitions: Vec::new(),
+    };
+    simplifier.inline(body);
+    simplifier.builder.finish()
+}
+
+impl Simplifier<'_> {
+    /// The bits of a constant.
+    pub fn bits(&self, value: Value) -> Option<u64> {
+        self.builder.kernel[value].constant.map(Const::bits)
+    }
+
+    pub fn definition(&self, value: Value) -> Option<&Op> {
+        self.definitions.get(value.index())?.as_ref()
+    }
+
+    /// `value`, or the constant that it is known to be here.
+    fn known(&mut self, value: Value) -> Value {
+        self.facts.of(value).truth.map_or(value, |truth| self.builder.constant(truth))
+    }
+
+    fn resolve(&mut self, value: Value) -> Value {
+        self.known(self.replacements.get(value))
+    }
+
+    fn replace(&mut self, old: Value, new: Value) {
+        self.replacements.set(&mut self.builder.kernel, old, new);
+    }
+
+    /// The simplest value that equals a pure operation, which is appended if it must be.
+    pub fn compute(&mut self, mut op: Op, elem: Elem) -> Value {
+        if let Some(value) = self.builder.fold(&op, elem) {
+            return value;
+        }
+        let bound = self.bound_of(&op, elem);
+        if bound == Some(0) {
+            return self.builder.int(elem, 0);
+        }
+        self.order_operands(&mut op);
+        let value = self.identity(&op, elem).unwrap_or_else(|| self.share(op, elem));
+        if let Some(bound) = bound {
+            self.tighten(value, bound);
+        }
+        self.known(value)
+    }
+
+    fn share(&mut self, op: Op, elem: Elem) -> Value {
+        let computation = (op, elem, 1);
+        self.facts.computed(&computation).unwrap_or_else(|| {
+            let value = self.builder.push_with_results(computation.0.clone(), elem, 1).first;
+            self.definitions.resize(value.index(), None);
+            self.definitions.push(Some(computation.0.clone()));
+            self.facts.set_computed(computation, value);
+            value
+        })
+    }
+
+    /// Appends a region's instructions to the current region.
+    fn inline(&mut self, region: Region) -> Flow {
+        for inst in region {
+            self.builder.location = inst.location;
+            let flow = match inst.op {
+                Op::If(condition, then, otherwise) => self.branch(condition, then, otherwise),
+                Op::Loop(label, body) => {
+                    self.facts.forget_writes(&body);
+                    self.labelled(Op::Loop, label, body)
+                }
+                Op::Block(label, body) => self.labelled(Op::Block, label, body),
+                Op::Break(label) => {
+                    self.builder.push(Op::Break(label));
+                    Flow::Leaves
+                }
+                _ => {
+                    self.straight(inst);
+                    Flow::Continues
+                }
+            };
+            if flow == Flow::Leaves {
+                return flow;
+            }
+        }
+        Flow::Continues
+    }
+
+    fn nested(&mut self, region: Region, assumption: Option<(Value, bool)>) -> (Region, Flow) {
+        let (mark, location) = (self.facts.mark(), self.builder.location);
+        if let Some((condition, truth)) = assumption {
+            self.assume(condition, truth);
+        }
+        self.builder.open();
+        let flow = self.inline(region);
+        self.facts.forget_since(mark);
+        self.builder.location = location;
+        (self.builder.close(), flow)
+    }
+
+    fn labelled(&mut self, op: fn(Label, Region) -> Op, label: Label, body: Region) -> Flow {
+        let (body, _) = self.nested(body, None);
+        self.facts.forget_writes(&body);
+        self.builder.push(op(label, body));
+        Flow::Continues
+    }
+
+    fn branch(&mut self, condition: Value, mut then: Region, mut otherwise: Region) -> Flow {
+        let mut condition = self.resolve(condition);
+        let only_second_leaves = final_break(&otherwise).is_some() && final_break(&then).is_none();
+        if then.is_empty() || only_second_leaves {
+            condition = self.compute(Op::Unary(UnaryOp::Not, condition), Elem::Bool);
+            std::mem::swap(&mut then, &mut otherwise);
+        }
+        if let Some(truth) = self.bits(condition) {
+            return self.inline(if truth != 0 { then } else { otherwise });
+        }
+        if self.is_cheap(&then) && self.is_cheap(&otherwise) {
+            self.speculate(then, condition, true);
+            self.speculate(otherwise, condition, false);
+            return Flow::Continues;
+        }
+        let (then, flow) = self.nested(then, Some((condition, true)));
+        if flow == Flow::Leaves {
+            self.builder.push(Op::If(condition, then, Region::new()));
+            self.assume(condition, false);
+            return self.inline(otherwise);
+        }
+        let (otherwise, flow) = self.nested(otherwise, Some((condition, false)));
+        self.facts.forget_writes(&then);
+        match flow {
+            Flow::Continues => self.facts.forget_writes(&otherwise),
+            Flow::Leaves => self.assume(condition, true),
+        }
+        self.builder.push(Op::If(condition, then, otherwise));
+        Flow::Continues
+    }
+
+    /// Whether a region is short, and is harmless to run when its condition is false. That rules
+    /// out the operations that legal form allows only some operands.
+    fn is_cheap(&self, region: &[Inst]) -> bool {
+        use BinaryOp::*;
+        let cheap = |inst: &Inst| match inst.op {
+            Op::Binary(Shl | Shr, _, amount) => self.bits(amount).is_some(),
+            Op::Binary(op, ..) => matches!(op, Add | Sub | Mul | Min | Max | And | Or | Xor),
+            Op::Unary(op, _) => matches!(op, UnaryOp::Not | UnaryOp::Neg),
+            Op::Cast(a) => !self.builder.elem(a).is_float(),
+            Op::Get(_) | Op::Set(..) => true,
+            ref op => op.is_pure(),
+        };
+        region.len() <= MAX_SPECULATED && region.iter().all(cheap)
+    }
+
+    /// Runs a cheap region unconditionally, but keeps its writes only if `condition` is `taken`.
+    fn speculate(&mut self, region: Region, condition: Value, taken: bool) {
+        for inst in region {
+            if let Op::Set(slot, value) = inst.op {
+                let (new, old) = (self.resolve(value), self.get(slot));
+                let (a, b) = if taken { (new, old) } else { (old, new) };
+                let value = self.compute(Op::Select(condition, a, b), self.builder.elem(a));
+                self.set(slot, value);
+            } else {
+                self.straight(inst);
+            }
+        }
+    }
+
+    fn get(&mut self, slot: Slot) -> Value {
+        self.facts.slot(slot).unwrap_or_else(|| {
+            let value = self.builder.get(slot);
+            self.builder.kernel[value].name = self.builder.kernel[slot].name;
+            self.facts.set_slot(slot, Some(value));
+            value
+        })
+    }
+
+    fn set(&mut self, slot: Slot, value: Value) {
+        if self.facts.slot(slot) != Some(value) {
+            self.facts.set_slot(slot, Some(value));
+            self.builder.set(slot, value);
+        }
+    }
+
+    /// Simplifies an instruction that is not control flow.
+    fn straight(&mut self, mut inst: Inst) {
+        inst.op.for_each_operand_mut(|value| *value = self.resolve(*value));
+        let result = inst.results.first;
+        match inst.op {
+            Op::Get(slot) => {
+                let value = self.get(slot);
+                self.replace(result, value);
+            }
+            Op::Set(slot, value) => self.set(slot, value),
+            Op::Assert(condition, _) => {
+                if self.bits(condition) != Some(1) && !self.facts.of(condition).asserted {
+                    self.facts.learn(condition).asserted = true;
+                    self.builder.extend([inst]);
+                }
+            }
+            Op::Load(_) | Op::Store(..) | Op::Atomic(..) => self.access(inst),
+            op if op.is_pure() => {
+                let value = self.compute(op, self.builder.elem(result));
+                self.replace(result, value);
+            }
+            _ => self.builder.extend([inst]),
+        }
+    }
+
+    fn access(&mut self, mut inst: Inst) {
+        let Some(access) = inst.op.access_mut() else { return };
+        let Memory { elem, space, .. } = self.builder.kernel[access.memory];
+        let guard = access.guard.take_if(|guard| self.bits(*guard).is_some());
+        if guard.is_some_and(|guard| self.bits(guard) == Some(0)) {
+            let zero = self.builder.constant(Const::zero(elem));
+            return inst.results.iter().for_each(|result| self.replace(result, zero));
+        }
+        if let (Op::Load(_), Space::Global { writable: false, .. }) = (&inst.op, space) {
+            let load = (inst.op.clone(), elem, inst.results.count);
+            if let Some(first) = self.facts.computed(&load) {
+                let earlier = Results { first, ..inst.results }.iter();
+                return inst.results.iter().zip(earlier).for_each(|(a, b)| self.replace(a, b));
+            }
+            self.facts.set_computed(load, inst.results.first);
+        }
+        self.builder.extend([inst]);
+    }
+}
