@@ -63,11 +63,17 @@ impl Compiler {
             diagnostics.get_or_init(|| pollster::block_on(module.get_compilation_info()).messages);
             create_program(device, name, &module, interface)
         };
-        self.gpu.catch(create, |error| {
+        self.gpu.check()?;
+        let program = self.gpu.catch(create, |error| {
             // wgpu's error says only that the text was rejected, and the module says why.
             let details = diagnostics.get().into_iter().flatten().map(|note| &note.message[..]);
             let reason = error.to_string() + &details.collect::<String>();
             Error::Compile { kernel: name.clone(), reason }
+        });
+        // wgpu gives the device up when a Vulkan driver rejects a shader.
+        program.map_err(|error| match error {
+            Error::Device(reason) => Error::Device(format!("while compiling `{name}`, {reason}")),
+            other => other,
         })
     }
 }
