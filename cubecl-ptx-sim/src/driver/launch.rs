@@ -1,0 +1,159 @@
+//! Launches, and the tensor maps that they take.
+
+use super::state::{Driver, with_context};
+use super::{Handle, Status, array};
+use crate::fault::{Result, bail, ensure, fault};
+use crate::{Launch, TensorMap};
+
+/// A `CUlaunchConfig`.
+#[repr(C)]
+pub struct LaunchConfig {
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub dynamic_shared: u32,
+    pub stream: Handle,
+    pub attributes: *const LaunchAttribute,
+    pub attribute_count: u32,
+}
+
+/// A `CUlaunchAttribute`. Only the part of the value that `id` calls for is initialised.
+#[repr(C, align(8))]
+pub struct LaunchAttribute {
+    pub id: u32,
+    pub padding: std::mem::MaybeUninit<u32>,
+    pub value: [std::mem::MaybeUninit<u32>; 16],
+}
+
+impl LaunchAttribute {
+    pub const IGNORE: u32 = 0;
+    pub const CLUSTER_DIMENSION: u32 = 4;
+}
+
+/// # Safety
+/// The attributes are as `config` says, and `arguments` has a pointer to each parameter's value.
+unsafe fn launch(
+    driver: &mut Driver,
+    config: &LaunchConfig,
+    function: Handle,
+    arguments: *const *const u8,
+) -> Result<()> {
+    driver.check_stream(config.stream)?;
+    let function = driver.functions.get(function)?;
+    let kernel = driver.modules.get(function.module)?.kernel(&function.name)?;
+    let mut launch = Launch {
+        dynamic_shared: config.dynamic_shared,
+        max_dynamic_shared: function.max_dynamic_shared,
+        ..Launch::new(config.grid, config.block)
+    };
+    // SAFETY: the caller vouches for the array.
+    for attribute in unsafe { array(config.attributes, config.attribute_count as usize) }? {
+        match attribute.id {
+            LaunchAttribute::IGNORE => {}
+            LaunchAttribute::CLUSTER_DIMENSION => {
+                // SAFETY: this attribute's value is three integers.
+                launch.cluster =
+                    Some([0, 1, 2].map(|axis| unsafe { attribute.value[axis].assume_init() }));
+            }
+            other => bail!(Unsupported, "launch attribute {other} is not simulated"),
+        }
+    }
+    // SAFETY: there is a pointer for each parameter.
+    let pointers = unsafe { array(arguments, kernel.parameters.len()) }?;
+    let values = pointers.iter().zip(&kernel.parameters).map(|(&pointer, parameter)| {
+        // SAFETY: each points at a value of its parameter's size.
+        unsafe { array(pointer, parameter.len()) }
+    });
+    driver.device.launch(kernel, &launch, &values.collect::<Result<Vec<_>>>()?)
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cuLaunchKernelEx(
+    config: Option<&LaunchConfig>,
+    function: Handle,
+    arguments: *const *const u8,
+    extra: *const *const u8,
+) -> Status {
+    with_context(|driver| {
+        ensure!(extra.is_null(), Unsupported, "arguments passed through `extra` are not simulated");
+        let config =
+            config.ok_or_else(|| fault!(InvalidValue, "the launch configuration is null"))?;
+        // SAFETY: the driver API asks the same of its caller.
+        unsafe { launch(driver, config, function, arguments) }
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cuLaunchKernel(
+    function: Handle,
+    grid_x: u32,
+    grid_y: u32,
+    grid_z: u32,
+    block_x: u32,
+    block_y: u32,
+    block_z: u32,
+    dynamic_shared: u32,
+    stream: Handle,
+    arguments: *const *const u8,
+    extra: *const *const u8,
+) -> Status {
+    let config = LaunchConfig {
+        grid: [grid_x, grid_y, grid_z],
+        block: [block_x, block_y, block_z],
+        dynamic_shared,
+        stream,
+        attributes: std::ptr::null(),
+        attribute_count: 0,
+    };
+    // SAFETY: the contract is the same, and there are no attributes.
+    unsafe { cuLaunchKernelEx(Some(&config), function, arguments, extra) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cuTensorMapEncodeTiled(
+    map: *mut [u8; TensorMap::BYTES],
+    data_type: u32,
+    rank: u32,
+    address: u64,
+    dims: *const u64,
+    strides: *const u64,
+    box_dims: *const u32,
+    element_strides: *const u32,
+    interleave: u32,
+    swizzle: u32,
+    l2_promotion: u32,
+    fill: u32,
+) -> Status {
+    with_context(|driver| {
+        ensure!(driver.device.chip().sm >= 90, Unsupported, "tensor maps need sm_90");
+        let aligned = !map.is_null() && map.addr().is_multiple_of(64);
+        ensure!(aligned, InvalidTensorMap, "a tensor map must be 64-byte aligned");
+        ensure!(interleave == 0, Unsupported, "interleaved tensor maps are not simulated");
+        let known = swizzle <= 3 && l2_promotion <= 3 && fill <= 1;
+        ensure!(known, InvalidTensorMap, "unknown swizzle, L2 promotion or fill");
+        let rank = rank as usize;
+        TensorMap::check_rank(rank)?;
+        // SAFETY: the arrays have an entry for each dimension; `strides` has none for the first.
+        let (dims, strides, box_dims, element_strides) = unsafe {
+            (
+                array(dims, rank)?,
+                array(strides, rank - 1)?,
+                array(box_dims, rank)?,
+                array(element_strides, rank)?,
+            )
+        };
+        let description = TensorMap {
+            data_type,
+            address,
+            dims: dims.to_vec(),
+            strides: strides.to_vec(),
+            box_dims: box_dims.to_vec(),
+            element_strides: element_strides.to_vec(),
+            swizzle_bytes: [0, 32, 64, 128][swizzle as usize],
+            fills_with_nan: fill == 1,
+        };
+        let bytes = description.encode()?;
+        // SAFETY: `map` is not null, and has room for a tensor map.
+        unsafe { map.write(bytes) };
+        Ok(())
+    })
+}

@@ -1,0 +1,146 @@
+//! The one device, its handles, and the way that every call reaches them.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::io::Write;
+use std::sync::{Mutex, PoisonError};
+use std::time::Instant;
+
+use super::Status;
+use crate::fault::{FaultKind, Result, ensure, fault};
+use crate::{Chip, Device, Module};
+
+/// A context, stream, event, module or function. It has the size of a pointer.
+pub type Handle = usize;
+
+/// Lower handles name the default streams.
+pub const CONTEXT: Handle = 0x10;
+
+static DRIVER: Mutex<Option<Driver>> = Mutex::new(None);
+
+thread_local! {
+    pub static CURRENT: Cell<Handle> = const { Cell::new(0) };
+}
+
+pub struct Handles<T>(HashMap<Handle, T>);
+
+impl<T> Handles<T> {
+    pub fn insert(&mut self, value: T) -> Handle {
+        use std::sync::atomic::{AtomicUsize, Ordering};
+        // Shared by all kinds, so that a handle of the wrong kind is never found.
+        static NEXT: AtomicUsize = AtomicUsize::new(CONTEXT + 1);
+        let handle = NEXT.fetch_add(1, Ordering::Relaxed);
+        self.0.insert(handle, value);
+        handle
+    }
+
+    pub fn get(&mut self, handle: Handle) -> Result<&mut T> {
+        self.0
+            .get_mut(&handle)
+            .ok_or_else(|| fault!(InvalidHandle, "handle {handle:#x} is not live"))
+    }
+
+    pub fn remove(&mut self, handle: Handle) -> Result<T> {
+        self.0
+            .remove(&handle)
+            .ok_or_else(|| fault!(InvalidHandle, "handle {handle:#x} is not live"))
+    }
+
+    pub fn retain(&mut self, keep: impl Fn(&T) -> bool) {
+        self.0.retain(|_, value| keep(value));
+    }
+}
+
+pub struct Function {
+    pub module: Handle,
+    pub name: String,
+    pub max_dynamic_shared: Option<u32>,
+}
+
+pub struct Event {
+    pub timed: bool,
+    pub recorded: Option<Instant>,
+}
+
+/// What host allocations are made of, so that they are aligned for any use.
+#[derive(Clone)]
+#[repr(align(256))]
+pub struct HostBlock {
+    pub _bytes: [u8; 256],
+}
+
+pub struct Driver {
+    pub device: Device,
+    pub retains: usize,
+    pub streams: Handles<()>,
+    pub events: Handles<Event>,
+    pub modules: Handles<Module>,
+    pub functions: Handles<Function>,
+    /// By address.
+    pub host_memory: HashMap<usize, Vec<HostBlock>>,
+}
+
+impl Driver {
+    fn from_environment() -> Result<Self> {
+        let setting =
+            |name| std::env::var_os(name).map(|value| value.to_string_lossy().into_owned());
+        let chip = setting("CUBECL_SIM_ARCH").map_or(Ok(Chip::SM_90), |name| name.parse());
+        let chip = chip.map_err(|fault| fault.at("in CUBECL_SIM_ARCH"))?;
+        let seed = setting("CUBECL_SIM_SEED").map_or(Ok(0), |seed| seed.parse());
+        let seed =
+            seed.map_err(|_| fault!(InvalidValue, "CUBECL_SIM_SEED is not a whole number"))?;
+        Ok(Self {
+            device: Device::new(chip, seed),
+            retains: 0,
+            streams: Handles(HashMap::new()),
+            events: Handles(HashMap::new()),
+            modules: Handles(HashMap::new()),
+            functions: Handles(HashMap::new()),
+            host_memory: HashMap::new(),
+        })
+    }
+
+    pub fn check_stream(&mut self, stream: Handle) -> Result<()> {
+        const PER_THREAD_DEFAULT: Handle = 2;
+        if stream > PER_THREAD_DEFAULT {
+            self.streams.get(stream)?;
+        }
+        Ok(())
+    }
+}
+
+pub fn report(result: Result<()>) -> Status {
+    let Err(fault) = result else { return 0 };
+    // Callers provoke these two on purpose, and recover.
+    if !matches!(fault.kind(), FaultKind::Cubin | FaultKind::OutOfMemory) {
+        _ = writeln!(std::io::stderr(), "cubecl-ptx-sim: {fault}");
+    }
+    fault.kind().code()
+}
+
+pub fn initialize() -> Result<()> {
+    let mut driver = DRIVER.lock().unwrap_or_else(PoisonError::into_inner);
+    if driver.is_none() {
+        *driver = Some(Driver::from_environment()?);
+    }
+    Ok(())
+}
+
+pub fn with_driver(call: impl FnOnce(&mut Driver) -> Result<()>) -> Status {
+    let mut driver = DRIVER.lock().unwrap_or_else(PoisonError::into_inner);
+    report(
+        driver
+            .as_mut()
+            .ok_or_else(|| fault!(NotInitialized, "`cuInit` has not been called"))
+            .and_then(call),
+    )
+}
+
+/// For the calls that need a current context on their thread.
+pub fn with_context(call: impl FnOnce(&mut Driver) -> Result<()>) -> Status {
+    with_driver(|driver| {
+        let current = CURRENT.get() == CONTEXT && driver.retains > 0;
+        ensure!(current, InvalidContext, "this thread has no current context");
+        call(driver)
+    })
+}
