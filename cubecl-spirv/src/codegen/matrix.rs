@@ -1,0 +1,109 @@
+//! Matrices, as `SPV_KHR_cooperative_matrix` has them. Each is a variable of the entry point.
+
+use super::writer::ids;
+use super::{Generator, Refusal};
+use cubecl_ir::{Const, Kernel, MatrixAccess, MatrixId, MatrixIdent, MatrixOp, Value};
+use rspirv::spirv::{
+    Capability, CooperativeMatrixLayout as Layout, CooperativeMatrixOperands as Signs,
+    CooperativeMatrixUse as Use, Op as Spv, Scope, StorageClass, Word,
+};
+
+impl Generator<'_> {
+    pub(super) fn matrix(&mut self, op: MatrixOp) -> Result<(), Refusal> {
+        let (destination, instruction, operands) = match op {
+            MatrixOp::Fill(matrix, value) => {
+                (matrix, Spv::CompositeConstruct, ids([self.operand(value)?]))
+            }
+            MatrixOp::Load(matrix, access) => {
+                let mut operands = ids(self.locate(matrix, access)?);
+                operands.extend(self.sharing(access.memory));
+                (matrix, Spv::CooperativeMatrixLoadKHR, operands)
+            }
+            MatrixOp::Store(matrix, access) => {
+                let [pointer, layout, stride] = self.locate(matrix, access)?;
+                let mut operands = ids([pointer, self.read(matrix)?, layout, stride]);
+                operands.extend(self.sharing(access.memory));
+                self.out.effect(Spv::CooperativeMatrixStoreKHR, operands);
+                return Ok(());
+            }
+            MatrixOp::Cast { from, to } => {
+                let same = self.kernel[from].elem == self.kernel[to].elem;
+                (to, if same { Spv::CopyObject } else { Spv::FConvert }, ids([self.read(from)?]))
+            }
+            MatrixOp::MulAdd { a, b, c, d } => {
+                let mut signs = Signs::empty();
+                for (matrix, sign) in [
+                    (a, Signs::MATRIX_A_SIGNED_COMPONENTS_KHR),
+                    (b, Signs::MATRIX_B_SIGNED_COMPONENTS_KHR),
+                    (c, Signs::MATRIX_C_SIGNED_COMPONENTS_KHR),
+                    (d, Signs::MATRIX_RESULT_SIGNED_COMPONENTS_KHR),
+                ] {
+                    signs.set(sign, self.kernel[matrix].elem.is_signed());
+                }
+                let mut operands = ids([self.read(a)?, self.read(b)?, self.read(c)?]);
+                operands.extend((!signs.is_empty()).then(|| signs.into()));
+                (d, Spv::CooperativeMatrixMulAddKHR, operands)
+            }
+        };
+        let (ty, variable) = self.matrix_variable(destination)?;
+        let result = self.out.value(instruction, ty, operands);
+        self.out.effect(Spv::Store, ids([variable, result]));
+        Ok(())
+    }
+
+    /// A matrix's type, and its variable.
+    fn matrix_variable(&mut self, id: MatrixId) -> Result<(Word, Word), Refusal> {
+        let matrix = &self.kernel[id];
+        let (rows, columns) = matrix.rows_and_columns();
+        let role = match matrix.ident {
+            MatrixIdent::A => Use::MatrixAKHR,
+            MatrixIdent::B => Use::MatrixBKHR,
+            MatrixIdent::Accumulator => Use::MatrixAccumulatorKHR,
+        };
+        let mut operands = vec![self.out.scalar(matrix.elem)?];
+        for literal in [Scope::Subgroup as u32, rows, columns, role as u32] {
+            operands.push(self.out.constant(literal)?);
+        }
+        self.out.require(Capability::CooperativeMatrixKHR);
+        let ty = self.out.declare(Spv::TypeCooperativeMatrixKHR, None, ids(operands));
+        let variable = self.matrices[id.index()].get_or_insert_with(|| {
+            self.out.variable(StorageClass::Function, ty, Kernel::identifier(matrix.name, id))
+        });
+        Ok((ty, *variable))
+    }
+
+    fn read(&mut self, matrix: MatrixId) -> Result<Word, Refusal> {
+        let (ty, variable) = self.matrix_variable(matrix)?;
+        Ok(self.out.value(Spv::Load, ty, ids([variable])))
+    }
+
+    /// The pointer, the layout and the stride of a load or a store.
+    fn locate(&mut self, matrix: MatrixId, access: MatrixAccess) -> Result<[Word; 3], Refusal> {
+        let (rows, columns) = self.kernel[matrix].rows_and_columns();
+        let (layout, line) = match access.col_major {
+            true => (Layout::ColumnMajorKHR, rows),
+            false => (Layout::RowMajorKHR, columns),
+        };
+        let width = self.kernel[access.memory].width;
+        if !line.is_multiple_of(width) {
+            let what = format!("a matrix with lines of {line} in memory of {width}-wide vectors");
+            return Err(Refusal::of(what));
+        }
+        let first = self.in_items(access.offset, width)?;
+        let pointer = self.item_pointer(access.memory, first)?;
+        Ok([pointer, self.out.constant(layout as u32)?, self.in_items(access.stride, width)?])
+    }
+
+    /// Turns a count of scalars into one of the memory's items. Alignment makes that exact.
+    fn in_items(&mut self, scalars: Value, width: u32) -> Result<Word, Refusal> {
+        let elem = self.kernel[scalars].elem;
+        match self.kernel[scalars].constant {
+            Some(known) => self.out.constant(Const::from_bits(elem, known.bits() / width as u64)),
+            None if width == 1 => self.operand(scalars),
+            None => {
+                let operands = [self.operand(scalars)?, self.out.constant(width.ilog2())?];
+                self.scalar_op(Spv::ShiftRightLogical, elem, &operands)
+            }
+        }
+    }
+}

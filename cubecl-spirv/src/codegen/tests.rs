@@ -1,0 +1,76 @@
+//! Rules of the specification that a software device would forgive.
+
+use super::*;
+use cubecl_ir::{Access, BinaryOp, Builder, MatrixIdent, MatrixOp, Space};
+use rspirv::binary::Disassemble;
+
+fn translate(cube_dim: [u32; 3], body: impl FnOnce(&mut Builder)) -> Result<String, Error> {
+    let mut builder = Builder::new(Kernel::new("test", cube_dim, Elem::U32));
+    body(&mut builder);
+    let target = Target {
+        push_words: 32,
+        max_units_x: 1024,
+        full_plane_width: Some(32),
+        keeps_specials: ElemSet::from_iter([Elem::F32]),
+        ..Target::default()
+    };
+    let shader = generate(&builder.finish(), &target)?;
+    Ok(rspirv::dr::load_words(shader.words).unwrap().disassemble())
+}
+
+/// Doubles a buffer's first element through shared memory, behind a barrier.
+fn exchange(builder: &mut Builder) {
+    let index = builder.constant(0u32);
+    let memories = [
+        builder.kernel.new_binding(Elem::F32, true),
+        builder.kernel.new_memory(Space::Shared(1), Elem::F32),
+    ];
+    let [global, shared] = memories.map(|memory| Access { memory, index, guard: None });
+    let value = builder.load(global, 1).first;
+    builder.push(Op::Store(shared, vec![value]));
+    builder.push(Op::Barrier(Barrier::Storage));
+    let value = builder.load(shared, 1).first;
+    let doubled = builder.binary(BinaryOp::Add, value, value);
+    builder.push(Op::Store(global, vec![doubled]));
+}
+
+fn fill_matrix(builder: &mut Builder) {
+    let matrix = builder.kernel.new_matrix(MatrixIdent::Accumulator, Elem::F32, [16; 3]);
+    let zero = builder.constant(0f32);
+    builder.push(Op::Matrix(MatrixOp::Fill(matrix, zero)));
+}
+
+#[test]
+fn a_plain_kernel_is_exact_and_asks_for_no_more_than_it_uses() {
+    let text = translate([8, 8, 1], |builder| {
+        builder.kernel.new_binding(Elem::F64, false);
+        exchange(builder);
+    })
+    .unwrap();
+    let capabilities: Vec<_> =
+        text.lines().filter_map(|line| line.strip_prefix("OpCapability ")).collect();
+    assert_eq!(capabilities, ["Shader", "SignedZeroInfNanPreserve"]);
+    for expected in ["GLSL450", "NoContraction", "Coherent", "LocalSize 8 8 1"] {
+        assert!(text.contains(expected), "no {expected} in\n{text}");
+    }
+}
+
+#[test]
+fn barriers_order_accesses_under_the_vulkan_memory_model() {
+    let text = translate([8, 8, 1], |builder| {
+        fill_matrix(builder);
+        exchange(builder);
+    })
+    .unwrap();
+    assert_eq!(text.matches("NonPrivatePointer").count(), 4, "{text}");
+    // AcquireRelease, on buffers and shared memory, with MakeAvailable and MakeVisible.
+    let semantics = format!(" {}\n", 0x8 | 0x40 | 0x100 | 0x2000 | 0x4000);
+    assert!(text.contains(&semantics) && !text.contains("Coherent"), "{text}");
+    assert!(text.contains("LocalSize 64 1 1"), "{text}");
+}
+
+#[test]
+fn matrices_in_a_partial_plane_are_refused() {
+    let error = translate([48, 1, 1], fill_matrix).unwrap_err().to_string();
+    assert!(error.contains("a multiple of 32 units"), "{error}");
+}

@@ -1,0 +1,102 @@
+//! An open device, its memory allocator, and the count of batches that it has finished.
+
+use super::features::Features;
+use super::profile::Profile;
+use super::{Adapter, failed};
+use ash::vk;
+use cubecl_runtime::Error;
+use gpu_allocator::AllocationSizes;
+use gpu_allocator::vulkan::{Allocator, AllocatorCreateDesc};
+use std::ops::Deref;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Buffers are carved from blocks of memory, which grow from the first size to the second.
+const BLOCK_BYTES: (u64, u64) = (64 << 20, 256 << 20);
+
+pub struct Context {
+    pub profile: Profile,
+    pub queue_family: u32,
+    pub timestamp_bits: u32,
+    /// A timeline semaphore: the serial number of the last batch that has finished.
+    pub progress: vk::Semaphore,
+    allocator: Mutex<Allocator>,
+    /// Last, because fields drop in order.
+    pub device: Device,
+}
+
+/// A logical device, destroyed when dropped.
+pub struct Device(ash::Device);
+
+impl Deref for Device {
+    type Target = ash::Device;
+
+    fn deref(&self) -> &ash::Device {
+        &self.0
+    }
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        // SAFETY: everything made on the device keeps its context alive, so nothing is left.
+        unsafe { self.0.destroy_device(None) };
+    }
+}
+
+impl Context {
+    pub fn new(adapter: &Adapter, profile: Profile, features: Features) -> Result<Self, Error> {
+        let device = Device(features.create_device(adapter)?);
+        let (first, largest) = BLOCK_BYTES;
+        let allocator = Allocator::new(&AllocatorCreateDesc {
+            instance: adapter.instance.clone(),
+            device: device.clone(),
+            physical_device: adapter.physical,
+            debug_settings: Default::default(),
+            buffer_device_address: false,
+            allocation_sizes: AllocationSizes::new(first, first)
+                .with_max_device_memblock_size(largest),
+        })
+        .map_err(|error| Error::Device(format!("cannot manage Vulkan memory: {error}")))?;
+        let mut timeline =
+            vk::SemaphoreTypeCreateInfo::default().semaphore_type(vk::SemaphoreType::TIMELINE);
+        let info = vk::SemaphoreCreateInfo::default().push_next(&mut timeline);
+        // SAFETY: every Vulkan 1.2 device has timeline semaphores, and they are enabled.
+        let progress = unsafe { device.create_semaphore(&info, None) }
+            .map_err(failed("creating a semaphore"))?;
+        let Adapter { queue_family, timestamp_bits, .. } = *adapter;
+        let allocator = Mutex::new(allocator);
+        Ok(Self { profile, queue_family, timestamp_bits, progress, allocator, device })
+    }
+
+    pub fn allocator(&self) -> MutexGuard<'_, Allocator> {
+        self.allocator.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The serial number of the last batch that has finished.
+    pub fn finished(&self) -> Result<u64, Error> {
+        // SAFETY: the semaphore is a timeline of this device.
+        match unsafe { self.device.get_semaphore_counter_value(self.progress) } {
+            // Some drivers release every waiter this way when the device is reset.
+            Ok(u64::MAX) => Err(vk::Result::ERROR_DEVICE_LOST),
+            other => other,
+        }
+        .map_err(failed("polling the device"))
+    }
+
+    /// Waits for a batch that was submitted. A lost device ends the wait.
+    pub fn wait(&self, serial: u64) -> Result<(), Error> {
+        let (semaphores, values) = ([self.progress], [serial]);
+        let info = vk::SemaphoreWaitInfo::default().semaphores(&semaphores).values(&values);
+        // SAFETY: the semaphore is a timeline of this device.
+        unsafe { self.device.wait_semaphores(&info, u64::MAX) }
+            .map_err(failed("waiting for the device"))?;
+        // A wait on a lost device is allowed to succeed.
+        self.finished().map(drop)
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: the queue waited for its batches before it let go of the context.
+        unsafe { self.device.destroy_semaphore(self.progress, None) };
+    }
+}
