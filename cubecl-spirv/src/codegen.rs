@@ -25,6 +25,8 @@ pub struct Target {
     pub push_words: u32,
     /// Units in a cube along X.
     pub max_units_x: u32,
+    /// How deep branches and loops may nest.
+    pub max_nesting: u32,
     /// The plane's width, if it is fixed and a pipeline can demand that every plane is full.
     pub full_plane_width: Option<u32>,
     /// Whether a buffer may pass 2 GiB. The device then has 64-bit integers.
@@ -35,8 +37,6 @@ pub struct Target {
     pub keeps_denormals: ElemSet,
     /// The floats that can be made to round to nearest, ties to even.
     pub rounds_to_even: ElemSet,
-    /// The floats with a multiply-add that is certain to round once.
-    pub fused: ElemSet,
 }
 
 /// A module, and what its pipeline must provide.
@@ -108,6 +108,7 @@ struct Generator<'a> {
     params: Option<Word>,
     /// The innermost loop, and the block after it.
     exit: Option<(Label, Word)>,
+    nesting: u32,
 }
 
 impl<'a> Generator<'a> {
@@ -125,6 +126,7 @@ impl<'a> Generator<'a> {
             matrices: vec![None; kernel.matrices.len()],
             params: None,
             exit: None,
+            nesting: 0,
         })
     }
 
@@ -186,10 +188,15 @@ impl<'a> Generator<'a> {
 
     /// Translates a region as the blocks from `start`, and goes on to `next`.
     fn blocks(&mut self, start: Word, region: &[Inst], next: Word) -> Result<(), Refusal> {
+        if self.nesting == self.target.max_nesting {
+            return Err(Refusal(format!("branches and loops nest over {} deep", self.nesting)));
+        }
+        self.nesting += 1;
         self.out.block(start);
         if self.region(region)? {
             self.out.jump(next);
         }
+        self.nesting -= 1;
         Ok(())
     }
 
@@ -197,9 +204,7 @@ impl<'a> Generator<'a> {
         let test = self.operand(test)?;
         let [taken, after] = [self.out.id(), self.out.id()];
         let skipped = if otherwise.is_empty() { after } else { self.out.id() };
-        let control = spirv::SelectionControl::NONE.into();
-        self.out.effect(Spv::SelectionMerge, vec![Operand::IdRef(after), control]);
-        self.out.effect(Spv::BranchConditional, ids([test, taken, skipped]));
+        self.out.fork(test, [taken, skipped], after);
         self.blocks(taken, then, after)?;
         if !otherwise.is_empty() {
             self.blocks(skipped, otherwise, after)?;

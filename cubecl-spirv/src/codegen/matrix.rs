@@ -2,7 +2,9 @@
 
 use super::writer::ids;
 use super::{Generator, Refusal};
-use cubecl_ir::{Const, Kernel, MatrixAccess, MatrixId, MatrixIdent, MatrixOp, Value};
+use cubecl_ir::{
+    Const, Kernel, MatrixAccess, MatrixId, MatrixIdent, MatrixOp, MemoryId, Space, Value,
+};
 use rspirv::spirv::{
     Capability, CooperativeMatrixLayout as Layout, CooperativeMatrixOperands as Signs,
     CooperativeMatrixUse as Use, Op as Spv, Scope, StorageClass, Word,
@@ -90,8 +92,25 @@ impl Generator<'_> {
             return Err(Refusal::of(what));
         }
         let first = self.in_items(access.offset, width)?;
+        let is_new = self.memories[access.memory.index()].is_none();
         let pointer = self.item_pointer(access.memory, first)?;
+        if is_new && matches!(self.kernel[access.memory].space, Space::Global { .. }) {
+            self.mark_accessed(access.memory, pointer)?;
+        }
         Ok([pointer, self.out.constant(layout as u32)?, self.in_items(access.stride, width)?])
+    }
+
+    /// Adds a load that never runs. Vulkan's synchronisation validation does not see matrix
+    /// accesses, and reports false hazards on a buffer that has no other kind.
+    fn mark_accessed(&mut self, buffer: MemoryId, pointer: Word) -> Result<(), Refusal> {
+        let item = self.out.vector(self.kernel[buffer].elem, self.kernel[buffer].width)?;
+        let [never, load, after] = [self.out.constant(false)?, self.out.id(), self.out.id()];
+        self.out.fork(never, [load, after], after);
+        self.out.block(load);
+        self.out.value(Spv::Load, item, ids([pointer]));
+        self.out.jump(after);
+        self.out.block(after);
+        Ok(())
     }
 
     /// Turns a count of scalars into one of the memory's items. Alignment makes that exact.

@@ -60,7 +60,6 @@ impl Writer {
             builder.capability(capability);
             match capability {
                 Capability::CooperativeMatrixKHR => builder.extension("SPV_KHR_cooperative_matrix"),
-                Capability::FMAKHR => builder.extension("SPV_KHR_fma"),
                 Capability::AtomicFloat32AddEXT => {
                     builder.extension("SPV_EXT_shader_atomic_float_add");
                 }
@@ -231,6 +230,13 @@ impl Writer {
     /// Ends the current block with a jump.
     pub fn jump(&mut self, label: Word) {
         self.effect(Spv::Branch, ids([label]));
+    }
+
+    /// Ends the current block with a choice between two, whose paths meet at `after`.
+    pub fn fork(&mut self, condition: Word, [if_true, if_false]: [Word; 2], after: Word) {
+        let control = spirv::SelectionControl::NONE.into();
+        self.effect(Spv::SelectionMerge, vec![Operand::IdRef(after), control]);
+        self.effect(Spv::BranchConditional, ids([condition, if_true, if_false]));
     }
 
     /// Starts a block. The current one has ended.

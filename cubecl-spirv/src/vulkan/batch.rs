@@ -14,6 +14,7 @@ pub const MAX_INLINE_BYTES: usize = 65_536;
 /// A batch is full at any one of these. The units keep heavy launches from waiting for light ones
 /// to fill it, and from adding up to a driver's time limit.
 const MAX_COMMANDS: u32 = 128;
+const MAX_SETS: usize = 32;
 const MAX_UNITS: u64 = 1 << 22;
 const MAX_RETIRED_BYTES: u64 = 16 << 20;
 
@@ -36,6 +37,7 @@ pub struct Batch {
     pub retired_bytes: u64,
     pub serial: u64,
     command_count: u32,
+    set_count: usize,
     unit_count: u64,
 }
 
@@ -66,6 +68,7 @@ impl Batch {
             retired_bytes: 0,
             serial: 0,
             command_count: 0,
+            set_count: 0,
             unit_count: 0,
         };
         let info = vk::CommandBufferAllocateInfo::default()
@@ -79,7 +82,7 @@ impl Batch {
 
     /// Forgets the old commands and starts recording.
     pub fn start(&mut self, serial: u64) -> Result<(), Error> {
-        (self.serial, self.command_count, self.unit_count) = (serial, 0, 0);
+        (self.serial, self.command_count, self.set_count, self.unit_count) = (serial, 0, 0, 0);
         self.pipeline = vk::Pipeline::null();
         self.sets.iter_mut().for_each(|sets| sets.used = 0);
         let device = &self.context.device;
@@ -117,6 +120,7 @@ impl Batch {
 
     pub fn is_full(&self) -> bool {
         self.command_count >= MAX_COMMANDS
+            || self.set_count >= MAX_SETS
             || self.unit_count >= MAX_UNITS
             || self.retired_bytes >= MAX_RETIRED_BYTES
     }
@@ -310,6 +314,7 @@ impl Batch {
             let fresh = unsafe { device.allocate_descriptor_sets(&info) };
             sets.all.extend(fresh.map_err(failed("allocating descriptor sets"))?);
         }
+        self.set_count += 1;
         sets.used += 1;
         Ok(sets.all[sets.used - 1])
     }

@@ -4,29 +4,7 @@ use super::adapter::offers;
 use super::{Adapter, failed};
 use ash::{ext, khr, vk};
 use cubecl_runtime::Error;
-use std::ffi::{CStr, c_void};
-
-const SHADER_FMA: &CStr = c"VK_KHR_shader_fma";
-
-/// `VkPhysicalDeviceShaderFmaFeaturesKHR`, which is newer than ash.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct FmaFeatures {
-    s_type: vk::StructureType,
-    p_next: *mut c_void,
-    /// For `f16`, `f32` and `f64`.
-    pub fused: [vk::Bool32; 3],
-}
-
-impl Default for FmaFeatures {
-    fn default() -> Self {
-        let s_type = vk::StructureType::from_raw(1_000_579_000);
-        Self { s_type, p_next: std::ptr::null_mut(), fused: [vk::FALSE; 3] }
-    }
-}
-
-// SAFETY: the structure has the layout and the tag that the specification gives it.
-unsafe impl vk::ExtendsPhysicalDeviceFeatures2 for FmaFeatures {}
+use std::ffi::CStr;
 
 /// A device's features. One that is absent, or that no kernel uses, is false. The structures are
 /// not chained together.
@@ -39,7 +17,6 @@ pub struct Features {
     pub size_control: vk::PhysicalDeviceSubgroupSizeControlFeatures<'static>,
     pub matrix: vk::PhysicalDeviceCooperativeMatrixFeaturesKHR<'static>,
     pub atomic_float: vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT<'static>,
-    pub fma: FmaFeatures,
 }
 
 /// Copies the named fields of one of the structures, and leaves out the rest.
@@ -55,7 +32,6 @@ impl Features {
             ext::subgroup_size_control::NAME,
             khr::cooperative_matrix::NAME,
             ext::shader_atomic_float::NAME,
-            SHADER_FMA,
             // A device that has this one demands it.
             khr::portability_subset::NAME,
         ];
@@ -75,7 +51,6 @@ impl Features {
             size_control: subgroup_size_control, compute_full_subgroups;
             atomic_float: shader_buffer_float32_atomics, shader_buffer_float32_atomic_add,
                 shader_shared_float32_atomics, shader_shared_float32_atomic_add;
-            fma: fused;
         }
         // Once the memory model is on, even a kernel that does not use it needs the second
         // feature for its atomics.
@@ -103,9 +78,6 @@ impl Features {
         }
         if has(ext::shader_atomic_float::NAME) {
             chain = chain.push_next(&mut self.atomic_float);
-        }
-        if has(SHADER_FMA) {
-            chain = chain.push_next(&mut self.fma);
         }
         chain
     }

@@ -11,6 +11,12 @@ use cubecl_runtime::Error;
 /// The plane width of most hardware, which kernels are tuned for.
 const PREFERRED_PLANE_WIDTH: u32 = 32;
 
+/// How deep branches and loops may nest in any module.
+const SPIRV_MAX_NESTING: u32 = 1023;
+
+/// lavapipe ignores the conditions of branches that are 80 deep, and adds a few levels itself.
+const LAVAPIPE_MAX_NESTING: u32 = 72;
+
 /// What a device can do.
 pub struct Profile {
     pub capabilities: Capabilities,
@@ -130,9 +136,13 @@ impl Profile {
         let target = Target {
             push_words: limits.max_push_constants_size / 4,
             max_units_x: limits.max_compute_work_group_size[0],
+            max_nesting: match properties.v12.driver_id {
+                vk::DriverId::MESA_LLVMPIPE => LAVAPIPE_MAX_NESTING,
+                _ => SPIRV_MAX_NESTING,
+            },
             full_plane_width,
             huge_buffers: capabilities.max_binding_bytes > 1 << 31,
-            ..float_controls(features, &properties.v12)
+            ..float_controls(&properties.v12)
         };
         let max_allocation_bytes = match properties.maintenance4.max_buffer_size {
             0 => properties.v11.max_memory_allocation_size,
@@ -222,7 +232,7 @@ fn matrix_shape(
 }
 
 /// A target with only its float fields set.
-fn float_controls(features: &Features, v12: &vk::PhysicalDeviceVulkan12Properties) -> Target {
+fn float_controls(v12: &vk::PhysicalDeviceVulkan12Properties) -> Target {
     use vk::ShaderFloatControlsIndependence as Independence;
     // Widths that are not independent get a control together, or not at all.
     let floats = |independence, [half, single, double]: [vk::Bool32; 3]| {
@@ -253,7 +263,6 @@ fn float_controls(features: &Features, v12: &vk::PhysicalDeviceVulkan12Propertie
         keeps_specials: floats(Independence::ALL, specials),
         keeps_denormals: floats(v12.denorm_behavior_independence, denormals),
         rounds_to_even: floats(v12.rounding_mode_independence, to_even),
-        fused: floats(Independence::ALL, features.fma.fused),
         ..Target::default()
     }
 }
@@ -328,7 +337,7 @@ mod tests {
             .denorm_behavior_independence(vk::ShaderFloatControlsIndependence::TYPE_32_ONLY)
             .shader_denorm_preserve_float16(true)
             .shader_denorm_preserve_float32(true);
-        let target = float_controls(&Features::default(), &v12);
+        let target = float_controls(&v12);
         assert_eq!(target.keeps_denormals, ElemSet::from_iter([Elem::F32]));
     }
 }
