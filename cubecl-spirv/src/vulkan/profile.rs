@@ -107,7 +107,10 @@ impl Profile {
             .and_then(PlaneWidths::fixed)
             .filter(|_| features.size_control.compute_full_subgroups == vk::TRUE);
         let stages = properties.matrix.cooperative_matrix_supported_stages;
-        if full_plane_width.is_some() && stages.contains(vk::ShaderStageFlags::COMPUTE) {
+        let lavapipe = properties.v12.driver_id == vk::DriverId::MESA_LLVMPIPE;
+        // lavapipe also lists matrices for wider planes, and then crashes while compiling them.
+        let width_suits = full_plane_width.is_some_and(|width| !lavapipe || width == 8);
+        if width_suits && stages.contains(vk::ShaderStageFlags::COMPUTE) {
             for shape in products.iter().filter_map(|p| matrix_shape(p, capabilities.types)) {
                 if !capabilities.matrices.contains(&shape) {
                     capabilities.matrices.push(shape);
@@ -136,10 +139,7 @@ impl Profile {
         let target = Target {
             push_words: limits.max_push_constants_size / 4,
             max_units_x: limits.max_compute_work_group_size[0],
-            max_nesting: match properties.v12.driver_id {
-                vk::DriverId::MESA_LLVMPIPE => LAVAPIPE_MAX_NESTING,
-                _ => SPIRV_MAX_NESTING,
-            },
+            max_nesting: if lavapipe { LAVAPIPE_MAX_NESTING } else { SPIRV_MAX_NESTING },
             full_plane_width,
             huge_buffers: capabilities.max_binding_bytes > 1 << 31,
             ..float_controls(&properties.v12)
