@@ -56,9 +56,11 @@ pub fn unary(op: UnaryOp, x: Const) -> Const {
         Sinh => in_float!(elem, |x| x.sinh()),
         Cosh => in_float!(elem, |x| x.cosh()),
         Tanh => in_float!(elem, |x| x.tanh()),
-        Asinh => in_float!(elem, |x| x.asinh()),
-        Acosh => in_float!(elem, |x| x.acosh()),
-        Atanh => in_float!(elem, |x| x.atanh()),
+        // The standard library's three overflow or lose digits near the ends of their domains.
+        Asinh => Const::from_float(elem, libm::asinh(x.to_float())),
+        Acosh if x.to_float() < 1.0 => Const::from_float(elem, f64::NAN),
+        Acosh => Const::from_float(elem, libm::acosh(x.to_float())),
+        Atanh => Const::from_float(elem, libm::atanh(x.to_float())),
         Erf => Const::from_float(elem, libm::erf(x.to_float())),
     }
 }
@@ -120,7 +122,20 @@ pub fn compare(op: CompareOp, a: Const, b: Const) -> bool {
 pub fn fma(a: Const, b: Const, c: Const) -> Const {
     match a.elem() {
         Elem::F32 => in_float!(Elem::F32, |a, b, c| a.mul_add(b, c)),
-        elem => Const::from_float(elem, a.to_float().mul_add(b.to_float(), c.to_float())),
+        Elem::F64 => a.to_float().mul_add(b.to_float(), c.to_float()).into(),
+        elem => {
+            // The product is exact. If the sum lost a tiny term, that term still breaks a tie.
+            let (product, c) = (a.to_float() * b.to_float(), c.to_float());
+            let sum = product + c;
+            let from_c = sum - product;
+            let lost = (product - (sum - from_c)) + (c - from_c);
+            let nudged = match lost.partial_cmp(&0.0).filter(|_| sum.to_bits() & 1 == 0) {
+                Some(std::cmp::Ordering::Greater) => sum.next_up(),
+                Some(std::cmp::Ordering::Less) => sum.next_down(),
+                _ => sum,
+            };
+            Const::from_float(elem, nudged)
+        }
     }
 }
 

@@ -71,3 +71,6 @@ pub use op::{
     Op, PlaneOp, Reduction, Region, Results, UnaryOp,
 };
 pub use verify::MAX_DEPTH;
+
+#[cfg(test)]
+mod tests;

@@ -48,10 +48,7 @@ fn compute<'a>(e: &'a Emitter, inst: &Inst, device: &Capabilities) -> Expansion<
         Op::Binary(op, a, b) if narrow(a) => binary(op, e.operand(a), e.operand(b)),
         Op::Compare(CompareOp::Eq | CompareOp::Ne, a, _) if e.elem(a) == Bool => return None,
         Op::Compare(op, a, b) if narrow(a) => widened(a).compare(op, widened(b)),
-        Op::Fma(a, b, c) if narrow(a) => {
-            let [x, y, z] = [a, b, c].map(|value| widened(value).value);
-            e.value(Op::Fma(x, y, z), F32).cast(e.elem(a))
-        }
+        Op::Fma(a, b, c) if narrow(a) => odd_fma([a, b, c].map(widened)).cast(e.elem(a)),
         Op::Cast(a) if narrow(a) || narrow(inst.results.first) => {
             convert(e.operand(a), e.elem(inst.results.first))
         }
@@ -128,15 +125,29 @@ fn convert(x: Expr, to: Elem) -> Expr {
     }
 }
 
-/// Making an inexact result odd keeps a second rounding from seeing a tie that was not there.
-fn f64_to_odd_f32(x: Expr) -> Expr {
-    let near = x.cast(F32);
-    let (exact, rounded, bits) = (x.abs(), near.cast(F64).abs(), near.bits());
-    let odd = bits.unless(exact.gt(rounded), bits | 1).unless(exact.lt(rounded), (bits - 1) | 1);
-    odd.bitcast(F32)
+/// Moves an `f32` that fell short of the exact magnitude, or went past it, to the odd neighbour
+/// on that side. That keeps a second rounding from seeing a tie that was not there.
+fn make_odd<'a>(near: Expr<'a>, short: Expr<'a>, past: Expr<'a>) -> Expr<'a> {
+    let bits = near.bits();
+    bits.unless(short, bits | 1).unless(past, (bits - 1) | 1).bitcast(F32)
 }
 
-/// As [`f64_to_odd_f32`], for a 32- or 64-bit integer.
+/// `a * b + c` for widened halves, whose product is exact. Knuth's two-sum gives the sum's error.
+fn odd_fma([a, b, c]: [Expr; 3]) -> Expr {
+    let (product, sum) = (a * b, a.emitter.value(Op::Fma(a.value, b.value, c.value), F32));
+    let from_c = sum - product;
+    let error = (product - (sum - from_c)) + (c - from_c);
+    let excess = error.unless(sum.lt(0), -error);
+    make_odd(sum, excess.gt(0), excess.lt(0))
+}
+
+fn f64_to_odd_f32(x: Expr) -> Expr {
+    let near = x.cast(F32);
+    let (exact, rounded) = (x.abs(), near.cast(F64).abs());
+    make_odd(near, rounded.lt(exact), rounded.gt(exact))
+}
+
+/// A 32- or 64-bit integer, cut to 24 digits of which the last is set if any were lost.
 fn int_to_odd_f32(x: Expr) -> Expr {
     let (magnitude, spare) = (x.abs().bits(), i64::from(x.elem().bits() - 24));
     let zeros = magnitude.unary(UnaryOp::LeadingZeros).min(spare);
