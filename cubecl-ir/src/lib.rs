@@ -24,7 +24,8 @@
 //!   [`Capabilities::types`]. No memory holds `bool`.
 //! - There is no [`Op::Block`] and no [`Op::Assert`]. A `Break` leaves the innermost loop and is
 //!   the last instruction of its region. Every slot is set before it is read.
-//! - No access has a guard. Its width is a power of two of at most 16 bytes. Without
+//! - No access has a guard: a load whose guard is false reads its memory's first item, and ignores
+//!   it. An access's width is a power of two of at most 16 bytes. Without
 //!   [`Capabilities::mixed_widths`] it is at most 4 and equals the [`Memory::width`].
 //! - 8- and 16-bit integers are only loaded, stored, selected, held in slots, cast to and from
 //!   32-bit integers and bitcast. `f16` and `bf16` also have `Neg`, `Add`, `Sub`, `Mul`, `Fma` and

@@ -122,7 +122,7 @@ impl Machine<'_> {
         let elem = self.kernel[memory].elem;
         let allowed = guard.is_none_or(|guard| self.of(guard).bits() != 0);
         for lane in 0..inst.width() as usize {
-            let position = self.of(index).bits() as usize * inst.width() as usize + lane;
+            let position = self.of(index).bits() as u32 as usize * inst.width() as usize + lane;
             let bytes_held = &self.memories[memory.index()];
             let old = if allowed { read(bytes_held, elem, position) } else { Const::zero(elem) };
             let new = match inst.op {

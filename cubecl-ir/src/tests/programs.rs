@@ -122,9 +122,13 @@ impl Generator {
         let kind = self.random.below(5);
         let atomic = kind == 0 && elem == F32;
         let width = if atomic { 1 } else { self.random.pick(&[1, 1, 2, 3, 4, 4, 8, 16]) };
-        let (index, len) = (self.value(U32), self.b.constant(LEN / width));
-        let inside = self.b.compare(CompareOp::Lt, index, len);
-        if self.faults_in_loops == (self.loops > 0) {
+        let index = self.value(self.b.kernel.index);
+        // Only what is asserted is spelled `<`, so that no other guard is shared with it.
+        let asserted = self.faults_in_loops == (self.loops > 0);
+        let limit = self.b.int(self.b.kernel.index, LEN / width - u32::from(!asserted));
+        let test = if asserted { CompareOp::Lt } else { CompareOp::Le };
+        let inside = self.b.compare(test, index, limit);
+        if asserted {
             self.b.location.line += 1;
             self.b.assert(inside, "out of range");
         }
@@ -143,6 +147,7 @@ impl Generator {
 
 fn generate(seed: u64) -> Kernel {
     let mut b = builder();
+    b.kernel.index = if seed.is_multiple_of(3) { U64 } else { U32 };
     let (input, output) = (b.kernel.new_binding(U32, false), b.kernel.new_binding(U64, true));
     for elem in [U32, U8, I16, F32] {
         b.kernel.new_binding(elem, true);
@@ -153,8 +158,9 @@ fn generate(seed: u64) -> Kernel {
         b.kernel.new_memory(space, elem);
     }
     let unit = b.builtin(Builtin::UnitPos(Axis::X));
+    let index = b.cast(unit, b.kernel.index);
     let values =
-        [unit, b.next_param()].into_iter().chain(b.load(at(input, unit), 4).iter()).collect();
+        [unit, b.next_param()].into_iter().chain(b.load(at(input, index), 4).iter()).collect();
     let slots = TYPES.iter().map(|&elem| b.kernel.new_slot(elem)).collect();
     let random = Random(seed.wrapping_mul(0x9e37_79b9_7f4a_7c15));
     let faults_in_loops = seed.is_multiple_of(4);
@@ -164,7 +170,7 @@ fn generate(seed: u64) -> Kernel {
     let Generator { mut b, slots, .. } = generator;
     b.extend(body);
     for slot in slots {
-        let (index, value) = (b.constant(slot.0), b.get(slot));
+        let (index, value) = (b.int(b.kernel.index, slot.0), b.get(slot));
         let value = b.cast(value, U64);
         b.push(Op::Store(at(output, index), vec![value]));
     }
