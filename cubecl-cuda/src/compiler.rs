@@ -2,7 +2,7 @@
 
 use crate::arch::Arch;
 use crate::codegen;
-use crate::driver::{self, Context, Handle, Outcome};
+use crate::driver::{self, Context, Handle, Outcome, Version};
 use crate::library::remedy;
 use crate::nvrtc::{Compiled, Nvrtc};
 use cubecl_ir::Kernel;
@@ -15,6 +15,10 @@ use std::sync::Arc;
 
 /// The shared memory that a kernel gets without asking.
 const DEFAULT_SHARED_BYTES: u32 = 48 << 10;
+
+/// From this version NVRTC has a cache, which is turned off. It drops ptxas's report, and goes
+/// through a private interface of the driver, crashing under a stand-in that lacks it.
+const FIRST_CACHING_NVRTC: Version = Version { major: 12, minor: 9 };
 
 /// Floats follow IEEE. Some warnings are off, since the IR may ignore a result, such as a lane of
 /// a load, or compare an unsigned number with zero.
@@ -89,8 +93,7 @@ impl CudaCompiler {
             false => format!("--gpu-architecture=compute_{}", self.arch.0),
         };
         let report = dumping.then_some("--ptxas-options=-v");
-        // A result from NVRTC's own cache comes without the report.
-        let afresh = (dumping && self.nvrtc.version.major >= 13).then_some("--no-cache");
+        let afresh = (self.nvrtc.version >= FIRST_CACHING_NVRTC).then_some("--no-cache");
         let options: Vec<_> =
             OPTIONS.into_iter().chain([&*target]).chain(report).chain(afresh).collect();
         let compiled = self.nvrtc.compile(source, &options);
