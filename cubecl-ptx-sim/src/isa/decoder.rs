@@ -3,7 +3,7 @@
 use super::{Decoded, lanewise};
 use crate::fault::{Result, bail, ensure, fault};
 use crate::kernel::{Action, Label, RegisterUse};
-use crate::machine::{Context, Place, Reg, Space};
+use crate::machine::{Context, Place, Reg, Row, Space};
 use crate::number::Type;
 use crate::ptx::syntax::{Literal, Operand, Statement};
 use crate::ptx::{Builder, Home};
@@ -32,6 +32,13 @@ pub struct Address {
 }
 
 impl Address {
+    #[inline]
+    pub fn row(self, cx: &Context) -> Row {
+        let mut row = cx.warp[self.base];
+        row.iter_mut().for_each(|base| *base = base.wrapping_add(self.offset));
+        row
+    }
+
     #[inline(always)]
     pub fn value(self, cx: &Context, lane: usize) -> u64 {
         cx.warp[self.base][lane].wrapping_add(self.offset)

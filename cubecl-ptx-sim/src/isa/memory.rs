@@ -4,8 +4,27 @@ use super::decoder::Address;
 use super::{Decoder, action};
 use crate::fault::{Result, ensure};
 use crate::kernel::{Action, Flow};
-use crate::machine::{CHUNK, Reg, Space, each_lane};
+use crate::machine::{CHUNK, LANES, Reg, Space, each_lane, lanes_of};
 use crate::number::{Type, from_bytes, to_bytes};
+
+/// The instance of a generic function for an access's element size and count.
+macro_rules! by_shape {
+    ($function:ident, $ty:expr, $count:expr) => {
+        match ($ty.bytes(), $count) {
+            (1, 1) => $function::<1, 1>,
+            (1, 2) => $function::<1, 2>,
+            (1, _) => $function::<1, 4>,
+            (2, 1) => $function::<2, 1>,
+            (2, 2) => $function::<2, 2>,
+            (2, _) => $function::<2, 4>,
+            (4, 1) => $function::<4, 1>,
+            (4, 2) => $function::<4, 2>,
+            (4, _) => $function::<4, 4>,
+            (_, 1) => $function::<8, 1>,
+            _ => $function::<8, 2>,
+        }
+    };
+}
 
 /// The state space, the element type and the number of elements.
 fn access(d: &mut Decoder) -> Result<(Space, Type, usize)> {
@@ -23,33 +42,46 @@ pub fn load(d: &mut Decoder) -> Result<Action> {
     let (space, ty, count) = access(d)?;
     let (targets, address) = (d.targets()?, d.address(space)?);
     ensure!(targets.len() == count, InvalidPtx, "expected {count} registers");
-    match ty.bytes() {
-        1 => load_elements::<1>(targets, address, ty, flow),
-        2 => load_elements::<2>(targets, address, ty, flow),
-        4 => load_elements::<4>(targets, address, ty, flow),
-        _ => load_elements::<8>(targets, address, ty, flow),
-    }
+    by_shape!(load_elements, ty, count)(&targets, address, ty, flow)
 }
 
-fn load_elements<const SIZE: usize>(
-    targets: Vec<Reg>,
+/// `COUNT` elements of `SIZE` bytes. With both known, each lane's work is a few host instructions.
+fn load_elements<const SIZE: usize, const COUNT: usize>(
+    targets: &[Reg],
     address: Address,
     ty: Type,
     flow: Flow,
 ) -> Result<Action> {
-    let size = SIZE * targets.len();
+    let targets: [Reg; COUNT] = std::array::from_fn(|at| targets[at]);
     action(move |cx, lanes| {
-        each_lane(lanes, |lane| {
-            let bytes = cx.read(address.locate(cx, lane, size)?, lane, size)?;
-            let mut values = [0; 4];
-            for (value, element) in values.iter_mut().zip(bytes.as_chunks::<SIZE>().0) {
-                *value = ty.extend(from_bytes(element));
+        let addresses = address.row(cx);
+        let mut rows = [[0; LANES]; COUNT];
+        let mut put = |lane: usize, bytes: &[u8]| {
+            for (row, element) in rows.iter_mut().zip(bytes.as_chunks::<SIZE>().0) {
+                row[lane] = from_bytes(element);
             }
-            for (&target, &value) in targets.iter().zip(&values) {
-                cx.warp[target][lane] = value;
+        };
+        match cx.plain_bytes(address.space, &addresses, lanes, SIZE * COUNT) {
+            Some((start, bytes)) => {
+                for lane in lanes_of(lanes) {
+                    put(
+                        lane,
+                        &bytes[addresses[lane].wrapping_sub(start) as u32 as usize..]
+                            [..SIZE * COUNT],
+                    );
+                }
             }
-            Ok(())
-        })?;
+            None => each_lane(lanes, |lane| {
+                let place = cx.locate(address.space, addresses[lane], SIZE * COUNT)?;
+                cx.read(place, lane, SIZE * COUNT).map(|bytes| put(lane, bytes))
+            })?,
+        }
+        for (&target, row) in targets.iter().zip(&mut rows) {
+            if ty.is_signed() {
+                row.iter_mut().for_each(|value| *value = ty.extend(*value));
+            }
+            cx.warp.assign(target, lanes, row);
+        }
         Ok(flow)
     })
 }
@@ -59,25 +91,21 @@ pub fn store(d: &mut Decoder) -> Result<Action> {
     let (space, ty, count) = access(d)?;
     let (address, sources) = (d.address(space)?, d.source_list(ty)?);
     ensure!(sources.len() == count, InvalidPtx, "expected {count} values");
-    match ty.bytes() {
-        1 => store_elements::<1>(address, sources),
-        2 => store_elements::<2>(address, sources),
-        4 => store_elements::<4>(address, sources),
-        _ => store_elements::<8>(address, sources),
-    }
+    by_shape!(store_elements, ty, count)(address, &sources)
 }
 
-fn store_elements<const SIZE: usize>(address: Address, sources: Vec<Reg>) -> Result<Action> {
-    let size = SIZE * sources.len();
+fn store_elements<const SIZE: usize, const COUNT: usize>(
+    address: Address,
+    sources: &[Reg],
+) -> Result<Action> {
+    let sources: [Reg; COUNT] = std::array::from_fn(|at| sources[at]);
     action(move |cx, lanes| {
+        let (addresses, rows) = (address.row(cx), sources.map(|source| cx.warp[source]));
         each_lane(lanes, |lane| {
-            let mut values = [0; 4];
-            for (value, &source) in values.iter_mut().zip(&sources) {
-                *value = cx.warp[source][lane];
-            }
-            let bytes = cx.write(address.locate(cx, lane, size)?, lane, size)?;
-            for (element, &value) in bytes.as_chunks_mut::<SIZE>().0.iter_mut().zip(&values) {
-                to_bytes(value, element);
+            let place = cx.locate(address.space, addresses[lane], SIZE * COUNT)?;
+            let elements = cx.write(place, lane, SIZE * COUNT)?.as_chunks_mut::<SIZE>().0;
+            for (element, row) in elements.iter_mut().zip(&rows) {
+                to_bytes(row[lane], element);
             }
             Ok(())
         })?;

@@ -1,6 +1,6 @@
 //! What an instruction can reach, and how addresses lead to memory.
 
-use super::{Block, Cluster, GlobalMemory, LANES, Mask, Warp};
+use super::{Block, Cluster, GlobalMemory, LANES, Mask, Row, SHARED_BASE, Warp, lanes_of};
 use crate::fault::{Result, bail, ensure, fault};
 
 /// Generic addresses below the global ones are cut into windows, one for each other space.
@@ -121,6 +121,35 @@ impl Context<'_> {
             Place::Shared { rank, address } => Ok((rank, address)),
             _ => bail!(OutOfRange, "out of range: {address:#x} is not a shared address"),
         }
+    }
+
+    /// A shortcut for loads: the address and the bytes of one stretch of memory, if every lane can
+    /// read its `size` bytes from it with no further check.
+    pub fn plain_bytes(
+        &self,
+        space: Space,
+        addresses: &Row,
+        lanes: Mask,
+        size: usize,
+    ) -> Option<(u64, &[u8])> {
+        let (start, bytes, significant) = match space {
+            Space::Global | Space::Generic => {
+                let (start, bytes) = self.global.allocation(addresses[lanes_of(lanes).next()?])?;
+                (start, bytes, u64::MAX)
+            }
+            Space::Shared => {
+                let bytes = self.cluster.blocks[self.warp.rank].shared.if_settled()?;
+                (SHARED_BASE.into(), bytes, u32::MAX.into())
+            }
+            Space::Parameter => (0, self.parameters, u32::MAX.into()),
+            Space::ClusterShared | Space::Local => return None,
+        };
+        let last = bytes.len().checked_sub(size)? as u64;
+        let is_plain = |lane: usize| {
+            let offset = addresses[lane].wrapping_sub(start) & significant;
+            offset <= last && offset & (size as u64).wrapping_sub(1) == 0
+        };
+        lanes_of(lanes).all(is_plain).then_some((start, bytes))
     }
 
     #[inline(always)]

@@ -49,6 +49,13 @@ impl GlobalMemory {
         Ok(())
     }
 
+    /// The start and the bytes of the allocation whose range holds `address`.
+    #[inline]
+    pub fn allocation(&self, address: u64) -> Option<(u64, &[u8])> {
+        let (index, offset) = split(address);
+        self.allocations.get(index).map(|bytes| (address - offset as u64, &**bytes))
+    }
+
     #[inline]
     pub fn bytes(&mut self, address: u64, length: usize) -> Result<&mut [u8]> {
         let (index, offset) = split(address);

@@ -43,6 +43,7 @@ pub struct SharedMemory {
     chunks: Vec<Chunk>,
     fenced: Vec<Fenced>,
     clock: u32,
+    writes_in_flight: usize,
 }
 
 /// The mask of the words that `range` covers in its chunk.
@@ -59,6 +60,7 @@ impl SharedMemory {
             chunks: vec![Chunk::default(); bytes.div_ceil(CHUNK)],
             fenced: vec![Fenced::default(); threads],
             clock: 0,
+            writes_in_flight: 0,
         }
     }
 
@@ -105,6 +107,12 @@ impl SharedMemory {
         }
     }
 
+    /// All the bytes, if no write is on its way to any of them.
+    #[inline]
+    pub fn if_settled(&self) -> Option<&[u8]> {
+        (self.writes_in_flight == 0).then_some(&self.bytes)
+    }
+
     #[inline]
     pub fn read(&self, address: u32, size: usize) -> Result<&[u8]> {
         Ok(&self.bytes[self.settled(address, size)?])
@@ -121,6 +129,7 @@ impl SharedMemory {
     pub fn begin_write(&mut self, address: u32, size: usize) -> Result<()> {
         let range = self.writable(address, size)?;
         self.chunks[range.start / CHUNK].landing |= words(&range);
+        self.writes_in_flight += 1;
         Ok(())
     }
 
@@ -129,6 +138,7 @@ impl SharedMemory {
         let start = (address - SHARED_BASE) as usize;
         let range = start..start + data.len();
         let chunk = &mut self.chunks[start / CHUNK];
+        self.writes_in_flight -= 1;
         chunk.landing &= !words(&range);
         chunk.ordinary &= !words(&range);
         if let Some(thread) = writer {
