@@ -181,7 +181,10 @@ impl TensorMap {
             }
             for x in (left..left + row_bytes).step_by(CHUNK) {
                 pieces.push(Piece {
-                    shared: swizzle(shared + (pieces.len() * CHUNK) as u32, self.swizzle_bytes),
+                    shared: swizzle(
+                        shared.wrapping_add((pieces.len() * CHUNK) as u32),
+                        self.swizzle_bytes,
+                    ),
                     global: start.wrapping_add_signed(x),
                     inside: if x < 0 { 0 } else { (width - x).clamp(0, CHUNK as i64) as usize },
                 });

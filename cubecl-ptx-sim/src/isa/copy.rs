@@ -36,7 +36,8 @@ pub fn copy(d: &mut Decoder) -> Result<Action> {
             let (address, thread) = (to.own_shared(cx, lane, size)?, cx.warp.thread(lane));
             let block = cx.block();
             block.shared.begin_write(address, size)?;
-            block.copies[thread].push(Copy { serial: block.copies_issued, address, size, data });
+            let serial = block.copies_issued;
+            block.copies(thread).push(Copy { serial, address, size, data });
             block.copies_issued += 1;
             Ok(())
         })?;
@@ -55,8 +56,8 @@ pub fn group(d: &mut Decoder) -> Result<Action> {
         for lane in lanes_of(lanes) {
             let thread = cx.warp.thread(lane);
             let block = cx.block();
-            block.copies[thread].committed += commits;
-            let horizon = block.copies[thread].horizon(pending);
+            block.copies(thread).committed += commits;
+            let horizon = block.copies(thread).horizon(pending);
             block.land_copies(thread, |group, _| group < horizon);
         }
         Ok(Flow::Next)

@@ -30,7 +30,8 @@ pub fn multiply(d: &mut Decoder) -> Result<Action> {
         _ => 80,
     })?;
     let results = d.targets()?;
-    let (a, b, c) = (d.source_list(Type::U32)?, d.source_list(Type::U32)?, d.source_list(Type::U32)?);
+    let (a, b, c) =
+        (d.source_list(Type::U32)?, d.source_list(Type::U32)?, d.source_list(Type::U32)?);
     let (blocks, steps, per_block) = (m / 8, k_bytes / 16, accumulator.registers_per_block());
     let expected = [blocks * per_block, blocks * steps, steps, blocks * per_block];
     let given = [&results, &a, &b, &c].map(Vec::len);

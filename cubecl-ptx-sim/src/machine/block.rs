@@ -21,8 +21,8 @@ pub struct Block {
     mbarriers: BTreeMap<u32, Mbarrier>,
     /// For each warp.
     pub cluster_barrier: Vec<Rendezvous>,
-    /// For each thread.
-    pub copies: Vec<Groups<Copy>>,
+    /// For each thread. Empty until needed.
+    copies: Vec<Groups<Copy>>,
     pub copies_issued: u64,
     /// For each thread that has used them.
     pub stores: BTreeMap<usize, Groups<BulkStore>>,
@@ -44,7 +44,7 @@ impl Block {
             barriers: BTreeMap::new(),
             mbarriers: BTreeMap::new(),
             cluster_barrier: vec![Rendezvous::default(); warps],
-            copies: (0..threads).map(|_| Groups::default()).collect(),
+            copies: Vec::new(),
             copies_issued: 0,
             stores: BTreeMap::new(),
             wgmmas: (0..warps).map(|_| Groups::default()).collect(),
@@ -95,9 +95,14 @@ impl Block {
         })
     }
 
+    pub fn copies(&mut self, thread: usize) -> &mut Groups<Copy> {
+        self.copies.resize_with(self.live.len() * LANES, Groups::default);
+        &mut self.copies[thread]
+    }
+
     /// Lands the thread's copies, oldest first, while `is_due` accepts their group and serial.
     pub fn land_copies(&mut self, thread: usize, is_due: impl Fn(u64, u64) -> bool) {
-        let copies = &mut self.copies[thread].items;
+        let Some(Groups { items: copies, .. }) = self.copies.get_mut(thread) else { return };
         while let Some((_, copy)) = copies.pop_front_if(|(group, copy)| is_due(*group, copy.serial))
         {
             self.shared.land(copy.address, &copy.data[..copy.size], Some(thread));

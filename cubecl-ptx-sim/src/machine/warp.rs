@@ -121,7 +121,8 @@ impl Warp {
     /// The lanes in which `predicate` is true.
     #[inline]
     pub fn truth(&self, predicate: Reg) -> Mask {
-        self[predicate].iter().rev().fold(0, |mask, &value| mask << 1 | value as Mask & 1)
+        let row = &self[predicate];
+        (0..LANES).fold(0, |mask, lane| mask | (row[lane] as Mask & 1) << lane)
     }
 
     #[inline]

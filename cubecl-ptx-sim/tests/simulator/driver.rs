@@ -68,10 +68,8 @@ fn refusals_have_the_drivers_codes() {
     assert_eq!(cuDeviceGetCount(None), 1);
     for (image, code) in [(c"\x7fELF\x02\x01", 209), (c"nonsense", 218)] {
         // SAFETY: the image ends in a zero.
-        assert_eq!(
-            unsafe { cuModuleLoadData(Some(&mut MaybeUninit::uninit()), image.as_ptr()) },
-            code
-        );
+        let status = unsafe { cuModuleLoadData(Some(&mut MaybeUninit::uninit()), image.as_ptr()) };
+        assert_eq!(status, code);
     }
     // SAFETY: error names are static C strings.
     let name = unsafe { CStr::from_ptr(fetch(|name| cuGetErrorName(209, name))) };
