@@ -1,1 +1,113 @@
-//! The kernel language and typed launch.
+//! The kernel language, and typed launch.
+//!
+//! Programs use this through the `cubecl` crate, or with one backend crate. Either way, a module
+//! that has `#[cube]` items starts with a glob import of [`prelude`].
+
+mod array;
+mod atomic;
+pub mod cmma;
+mod launch;
+mod math;
+mod plane;
+mod primitive;
+mod recipes;
+mod sequence;
+mod shared;
+mod slice;
+mod stand_in;
+mod sync;
+mod tensor;
+mod topology;
+mod trace;
+mod vector;
+
+pub use cubecl_runtime::{
+    Buffer, BufferSlice, BufferSliceMut, Capabilities, Client, DeviceClass, DeviceInfo, DeviceKind,
+    Elem, ElemSet, Element, Error, MatrixShape, PlaneWidths,
+};
+
+/// Everything that kernels and their launches name.
+pub mod prelude {
+    pub use crate::array::Array;
+    pub use crate::atomic::Atomic;
+    pub use crate::launch::{Argument, CubeCount, CubeDim, LaunchArg};
+    pub use crate::math::{FloatMath, IntMath, NumberMath, fma, select};
+    pub use crate::plane::*;
+    pub use crate::primitive::{CubePrimitive, Float, Int, Numeric, Scalar};
+    pub use crate::sequence::Sequence;
+    pub use crate::shared::Shared;
+    pub use crate::slice::VectorSlice;
+    pub use crate::stand_in::tf32;
+    pub use crate::sync::{sync_cube, sync_plane, sync_storage};
+    pub use crate::tensor::Tensor;
+    pub use crate::topology::positions::*;
+    pub use crate::trace::CubeType;
+    pub use crate::vector::{Const, Size, Vector, select_many};
+    pub use crate::{Buffer, Client, Element, cmma, comptime, comptime_type, terminate};
+    pub use cubecl_macros::{CubeLaunch, CubeType, cube};
+    pub use half::{bf16, f16};
+
+    #[doc(hidden)]
+    pub use crate::__cube;
+}
+
+/// What generated code names. None of it is stable.
+#[doc(hidden)]
+pub mod __cube {
+    pub use crate::array::{array, repeat};
+    pub use crate::intrinsic;
+    pub use crate::launch::*;
+    pub use crate::primitive::elem_of;
+    pub use crate::slice::SliceItem;
+    pub use crate::stand_in::{LaunchElem, LaunchSize};
+    pub use crate::tensor::TensorKey;
+    pub use crate::topology::{position, position_on_host, refuse_renamed_position};
+    pub use crate::trace::*;
+    pub use cubecl_ir::{BinaryOp, UnaryOp};
+    pub use cubecl_runtime::{Binding, Client, Error};
+
+    /// The traits that give twins to the methods of types defined elsewhere.
+    pub mod methods {
+        pub use crate::array::TableIndex as _;
+        pub use crate::math::twins::*;
+        pub use crate::slice::{SliceTwins as _, VectorSlice as _};
+        pub use crate::trace::{CloneTwin as _, Part as _};
+    }
+}
+
+/// Runs ordinary Rust while a kernel is compiled. It sees constants and comptime values.
+///
+/// `let mut i = comptime!(0)` declares a comptime variable, which may change anywhere but under a
+/// runtime condition.
+#[macro_export]
+macro_rules! comptime {
+    ($($code:tt)*) => {{ $($code)* }};
+}
+
+/// Marks a `#[cube]` function's return type as known while compiling.
+#[macro_export]
+macro_rules! comptime_type {
+    ($ty:ty) => {
+        $ty
+    };
+}
+
+/// Ends the kernel for this unit, from any depth of calls.
+#[macro_export]
+macro_rules! terminate {
+    () => {
+        $crate::__cube::kernel_only()
+    };
+}
+
+/// The body of a function whose twin is written by hand, after what the host computes if anything.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! intrinsic {
+    (|$scope:tt| $twin:expr $(,)?) => {
+        $crate::__cube::kernel_only()
+    };
+    ($host:expr, |$scope:tt| $twin:expr $(,)?) => {
+        $host
+    };
+}

@@ -31,6 +31,7 @@ impl Elem {
         [Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64];
 
     /// The width in bits: 1 for `bool`.
+    #[inline]
     pub const fn bits(self) -> u32 {
         match self {
             Bool => 1,
@@ -42,21 +43,25 @@ impl Elem {
     }
 
     /// The size in bytes.
+    #[inline]
     pub const fn size(self) -> usize {
         self.bits().div_ceil(8) as usize
     }
 
     /// Whether this is a floating-point type.
+    #[inline]
     pub const fn is_float(self) -> bool {
         matches!(self, F16 | BF16 | TF32 | F32 | F64)
     }
 
     /// Whether this is a signed integer.
+    #[inline]
     pub const fn is_signed(self) -> bool {
         matches!(self, I8 | I16 | I32 | I64)
     }
 
     /// Whether this is an integer, signed or not.
+    #[inline]
     pub const fn is_int(self) -> bool {
         !self.is_float() && !matches!(self, Bool)
     }

@@ -1,1 +1,89 @@
-//! The cube attribute and its derives.
+//! `#[cube]` and the derives. Use them through the `cubecl` crate's prelude.
+//!
+//! `#[cube]` keeps the function as written, so that rustc checks it with its usual messages, and
+//! adds a *twin* that builds the kernel's IR when it runs. Generated code names the language's
+//! insides through `__cube`, which the prelude brings into scope.
+
+mod body;
+mod derive;
+mod function;
+mod launch;
+mod methods;
+mod original;
+mod signature;
+mod tokens;
+
+use proc_macro::TokenStream;
+use syn::{Error, Item, Result};
+
+/// Makes a function, a trait or an `impl` block usable in kernels.
+///
+/// On a function, `#[cube(launch)]` adds `name::launch`, and `#[cube(launch_unchecked)]` adds
+/// `name::launch_unchecked`, which is `unsafe` and has no bounds checks.
+#[proc_macro_attribute]
+pub fn cube(options: TokenStream, item: TokenStream) -> TokenStream {
+    let item = syn::parse_macro_input!(item as Item);
+    let expanded = Options::parse(options).and_then(|options| expand(&item, &options));
+    // Keeping the item spares the user a second error at each of its uses.
+    expanded
+        .unwrap_or_else(|error| {
+            let (item, error) = (original::item(&item), error.to_compile_error());
+            quote::quote!(#item #error)
+        })
+        .into()
+}
+
+/// Makes a struct usable in kernels. A field marked `#[cube(comptime)]` is known while compiling.
+#[proc_macro_derive(CubeType, attributes(cube))]
+pub fn derive_cube_type(item: TokenStream) -> TokenStream {
+    let item = syn::parse_macro_input!(item);
+    derive::cube_type(&item).unwrap_or_else(Error::into_compile_error).into()
+}
+
+/// Makes a `CubeType` struct `Name` usable as a kernel's parameter, whose argument is
+/// `NameLaunch::new` of an argument for each field.
+#[proc_macro_derive(CubeLaunch, attributes(cube))]
+pub fn derive_cube_launch(item: TokenStream) -> TokenStream {
+    let item = syn::parse_macro_input!(item);
+    derive::cube_launch(&item).unwrap_or_else(Error::into_compile_error).into()
+}
+
+#[derive(Default)]
+struct Options {
+    launch: bool,
+    launch_unchecked: bool,
+    /// For the language's own traits, which give twins to methods that Rust already has.
+    twins_only: bool,
+}
+
+impl Options {
+    fn parse(tokens: TokenStream) -> Result<Self> {
+        let mut options = Self::default();
+        let parser = syn::meta::parser(|meta| {
+            *match meta.path.require_ident()?.to_string().as_str() {
+                "launch" => &mut options.launch,
+                "launch_unchecked" => &mut options.launch_unchecked,
+                "__twins_only" => &mut options.twins_only,
+                _ => return Err(meta.error("`#[cube]` takes `launch` and `launch_unchecked`")),
+            } = true;
+            Ok(())
+        });
+        syn::parse::Parser::parse(parser, tokens)?;
+        Ok(options)
+    }
+}
+
+fn expand(item: &Item, options: &Options) -> Result<proc_macro2::TokenStream> {
+    let at_attribute = |message| Err(Error::new(proc_macro2::Span::call_site(), message));
+    match item {
+        Item::Fn(function) => function::free(function, options),
+        _ if options.launch || options.launch_unchecked => {
+            at_attribute("only a free function can be launched")
+        }
+        Item::Trait(item) => methods::of_trait(item, options.twins_only),
+        Item::Impl(item) => methods::of_impl(item),
+        _ => at_attribute(
+            "`#[cube]` goes on a function, a trait or an `impl`; a struct takes `#[derive(CubeType)]`",
+        ),
+    }
+}

@@ -1,0 +1,221 @@
+//! What a kernel's parameters take at launch.
+//!
+//! An argument is split in two. Its data goes to the launcher, and its key, which says what the
+//! kernel is specialised on, goes to [`LaunchArg::define`], which reads the data in the same order.
+
+use super::KernelLauncher;
+use crate::prelude::*;
+use crate::primitive::{host_elem, sealed::Lanes};
+use crate::slice::{RawSlice, SliceExpand, SliceItem};
+use crate::trace::{Expand, Ref, Scope, Tuple2, Tuple3};
+use crate::{BufferSlice, BufferSliceMut, recipes};
+use cubecl_ir::Elem;
+use cubecl_runtime::Binding;
+use std::hash::Hash;
+use std::marker::PhantomData;
+
+/// A type that a launched kernel can have as a parameter. Derive `CubeLaunch` for a struct.
+#[diagnostic::on_unimplemented(
+    message = "a launched kernel cannot take a `{Self}`",
+    note = "it takes scalars, slices, tensors, structs that derive `CubeLaunch`, and `#[comptime]` values"
+)]
+pub trait LaunchArg: CubeType {
+    /// What the kernel is specialised on.
+    #[doc(hidden)]
+    type Key: Hash + Eq + Send + 'static;
+
+    /// Declares the parameter.
+    #[doc(hidden)]
+    fn define(key: &Self::Key, scope: &Scope) -> Self::ExpandType;
+}
+
+/// What a launch accepts for a parameter of type `P`.
+///
+/// | `P` | Arguments |
+/// |---|---|
+/// | a scalar | the same type |
+/// | `&[T]` | `&Buffer`, `BufferSlice` or `&TensorHandle` of `T`'s scalar |
+/// | `&mut [T]` | `&mut Buffer`, `BufferSliceMut` or `&mut TensorHandle` |
+/// | `&Tensor<T>`, `&mut Tensor<T>` | `&TensorHandle`, `&mut TensorHandle` |
+/// | a pair or a triple | the same, of arguments |
+/// | a struct `Name` | `NameLaunch::new(..)` |
+#[diagnostic::on_unimplemented(message = "`{Self}` is not an argument for a kernel's `{P}`")]
+pub trait Argument<P: LaunchArg> {
+    /// Gives the launcher the data, and returns the key.
+    #[doc(hidden)]
+    fn register<'a>(self, launcher: &mut KernelLauncher<'a>) -> P::Key
+    where
+        Self: 'a;
+}
+
+/// The argument for a comptime field, which is the value itself.
+pub trait Exactly<T> {
+    /// The value.
+    fn get(self) -> T;
+}
+
+impl<T> Exactly<T> for T {
+    fn get(self) -> T {
+        self
+    }
+}
+
+/// Reads the launch's next scalar.
+fn scalar(elem: Elem, scope: &Scope) -> cubecl_ir::Value {
+    scope.build(|b| {
+        let low = b.next_param();
+        match elem {
+            Elem::Bool => b.cast(low, elem),
+            _ if elem.bits() == 64 => {
+                let high = b.next_param();
+                recipes::reinterpret(b, &[low, high], elem)[0]
+            }
+            _ => {
+                let bits = b.cast(low, elem.unsigned());
+                b.bitcast(bits, elem)
+            }
+        }
+    })
+}
+
+macro_rules! scalars {
+    ($([$($generics:tt)*] $ty:ty),*) => {$(
+        impl<$($generics)*> LaunchArg for $ty {
+            type Key = ();
+
+            fn define(_: &(), scope: &Scope) -> Expand<Self> {
+                Expand::new([scalar(scope.elem::<Self>(), scope)])
+            }
+        }
+    )*};
+}
+
+impl<T: Scalar> Argument<T> for T {
+    fn register<'a>(self, launcher: &mut KernelLauncher<'a>)
+    where
+        Self: 'a,
+    {
+        launcher.push_scalar(self);
+    }
+}
+
+scalars!(
+    [] bool, [] i8, [] i16, [] i32, [] i64, [] isize, [] u8, [] u16, [] u32, [] u64, [] usize,
+    [] f16, [] bf16, [] tf32, [] f32, [] f64, [const ID: usize] __cube::LaunchElem<ID>
+);
+
+/// What a kernel is specialised on, of a buffer.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct BufferKey {
+    has_offset: bool,
+}
+
+impl BufferKey {
+    /// Adds a slice of `T` to a launch.
+    pub fn register<'a, T: SliceItem>(
+        binding: Binding<'a>,
+        launcher: &mut KernelLauncher<'a>,
+    ) -> Self {
+        launcher.push_buffer(binding, host_elem::<T::Primitive>(), T::Primitive::width());
+        Self { has_offset: binding.offset != 0 }
+    }
+
+    pub(crate) fn define<T: SliceItem>(&self, mutable: bool, scope: &Scope) -> SliceExpand<T> {
+        let elem = scope.elem::<T::Primitive>();
+        let memory = scope.build(|b| b.kernel.new_binding(elem, mutable || T::ATOMIC));
+        let len = scalar(scope.index, scope);
+        let offset =
+            if self.has_offset { scalar(scope.index, scope) } else { scope.index_constant(0) };
+        SliceExpand::from_raw(RawSlice::new(memory, T::Primitive::width(), offset, len))
+    }
+}
+
+/// The scalar of which a slice of `T` is made.
+type ScalarOf<T> = <<T as SliceItem>::Primitive as CubePrimitive>::Scalar;
+
+macro_rules! slices {
+    ($($parameter:ty, $mutable:literal: $($argument:ty => |$this:ident| $binding:expr),*;)*) => {$(
+        impl<T: SliceItem> LaunchArg for $parameter {
+            type Key = BufferKey;
+
+            fn define(key: &BufferKey, scope: &Scope) -> Self::ExpandType {
+                Ref::new(key.define($mutable, scope))
+            }
+        }
+
+        /// For a slice whose type the launch decides, and checks.
+        impl<T: SliceItem> Argument<$parameter> for Binding<'_> {
+            fn register<'a>(self, launcher: &mut KernelLauncher<'a>) -> BufferKey
+            where
+                Self: 'a,
+            {
+                BufferKey::register::<T>(self, launcher)
+            }
+        }
+
+        $(impl<T: SliceItem> Argument<$parameter> for $argument
+        where
+            ScalarOf<T>: Element,
+        {
+            fn register<'a>(self, launcher: &mut KernelLauncher<'a>) -> BufferKey
+            where
+                Self: 'a,
+            {
+                let $this = self;
+                BufferKey::register::<T>($binding, launcher)
+            }
+        })*
+    )*};
+}
+
+slices! {
+    &[T], false:
+        &Buffer<ScalarOf<T>> => |buffer| buffer.binding(),
+        &mut Buffer<ScalarOf<T>> => |buffer| buffer.binding(),
+        BufferSlice<'_, ScalarOf<T>> => |slice| slice.0;
+    &mut [T], true:
+        &mut Buffer<ScalarOf<T>> => |buffer| buffer.binding(),
+        BufferSliceMut<'_, ScalarOf<T>> => |slice| slice.0;
+}
+
+macro_rules! tuples {
+    ($($tuple:ident($($at:tt $A:ident $P:ident),*);)*) => {$(
+        impl<$($P: LaunchArg),*> LaunchArg for ($($P,)*) {
+            type Key = ($($P::Key,)*);
+
+            fn define(key: &Self::Key, scope: &Scope) -> Self::ExpandType {
+                $tuple($($P::define(&key.$at, scope)),*)
+            }
+        }
+
+        impl<$($A: Argument<$P>, $P: LaunchArg),*> Argument<($($P,)*)> for ($($A,)*) {
+            fn register<'a>(self, launcher: &mut KernelLauncher<'a>) -> ($($P::Key,)*)
+            where
+                Self: 'a,
+            {
+                ($(self.$at.register(launcher),)*)
+            }
+        }
+    )*};
+}
+
+tuples! {
+    Tuple2(0 A0 P0, 1 A1 P1);
+    Tuple3(0 A0 P0, 1 A1 P1, 2 A2 P2);
+}
+
+impl<T: ?Sized> LaunchArg for PhantomData<T> {
+    type Key = ();
+
+    fn define(_: &(), _: &Scope) -> Self {
+        PhantomData
+    }
+}
+
+impl<T: ?Sized> Argument<PhantomData<T>> for PhantomData<T> {
+    fn register<'a>(self, _: &mut KernelLauncher<'a>)
+    where
+        Self: 'a,
+    {
+    }
+}

@@ -1,0 +1,189 @@
+//! Collects a launch's arguments, finds or compiles its kernel, and queues its grid.
+
+use super::{ARGUMENTS_WORD, CUBE_COUNT_WORD, CUBE_OFFSET_WORD, CubeCount, CubeDim};
+use crate::prelude::Scalar;
+use crate::stand_in::{LAUNCH_TYPES, LaunchTypes, MAX_DECIDED};
+use crate::trace::Scope;
+use crate::vector::MAX_WIDTH;
+use cubecl_ir::{Elem, Kernel};
+use cubecl_runtime::{Allocation, Binding, Client, CompiledKernel, Error};
+use smallvec::SmallVec;
+use std::hash::Hash;
+use std::marker::PhantomData;
+
+/// One launch that is being put together.
+pub struct KernelLauncher<'a> {
+    name: &'static str,
+    cube_count: CubeCount,
+    settings: Settings,
+    /// What this launch's types replaced, for a launch made while another is traced.
+    outer_types: LaunchTypes,
+    buffers: SmallVec<[&'a Allocation; 16]>,
+    scalars: SmallVec<[(u64, Words); 48]>,
+    error: Option<Error>,
+}
+
+/// What every kernel is specialised on.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Settings {
+    cube_dim: CubeDim,
+    types: LaunchTypes,
+    /// Whether `usize` needs 64 bits.
+    wide: bool,
+    checked: bool,
+}
+
+/// How many parameter words a scalar takes.
+#[derive(Clone, Copy, PartialEq)]
+enum Words {
+    One,
+    Two,
+    AsIndex,
+}
+
+impl<'a> KernelLauncher<'a> {
+    /// Starts a launch, with what it decides of the kernel's type parameters.
+    pub fn new(
+        name: &'static str,
+        cube_count: CubeCount,
+        cube_dim: CubeDim,
+        widths: &[usize],
+        elems: &[Elem],
+    ) -> Result<Self, Error> {
+        let invalid = |problem| Err(Error::InvalidArgument(format!("kernel `{name}`: {problem}")));
+        if !(1..=u32::MAX.into()).contains(&cube_dim.volume()) {
+            return invalid(format!("a cube cannot have {:?} units", cube_dim.0));
+        }
+        if let Some(width) = widths.iter().find(|width| !(1..=MAX_WIDTH).contains(width)) {
+            return invalid(format!("a vector has 1 to {MAX_WIDTH} lanes, not {width}"));
+        }
+        if widths.len().max(elems.len()) > MAX_DECIDED {
+            return invalid(format!("a launch decides at most {MAX_DECIDED} widths"));
+        }
+        let mut types = LaunchTypes::UNSET;
+        types.widths.iter_mut().zip(widths).for_each(|(slot, &width)| *slot = width as u8);
+        types.elems[..elems.len()].copy_from_slice(elems);
+        let wide = cube_count.volume() * cube_dim.volume() > u32::MAX.into();
+        Ok(Self {
+            name,
+            cube_count,
+            settings: Settings { cube_dim, types, wide, checked: true },
+            outer_types: LAUNCH_TYPES.replace(types),
+            buffers: SmallVec::new(),
+            scalars: SmallVec::new(),
+            error: None,
+        })
+    }
+
+    /// Fails the launch.
+    pub fn error(&mut self, problem: impl std::fmt::Display) {
+        self.error
+            .get_or_insert(Error::InvalidArgument(format!("kernel `{}`: {problem}", self.name)));
+    }
+
+    pub(crate) fn push_scalar<T: Scalar>(&mut self, value: T) {
+        let (value, narrow) = (value.lane(0), T::elem(Elem::U32));
+        let words = match (narrow.bits(), value.elem().bits()) {
+            (64, _) => Words::Two,
+            (_, 64) => Words::AsIndex,
+            _ => Words::One,
+        };
+        if words == Words::AsIndex {
+            self.settings.wide |= cubecl_ir::eval::cast(value, narrow).to_int() != value.to_int();
+        }
+        self.scalars.push((value.bits(), words));
+    }
+
+    /// Adds a buffer, its length in items of `width` scalars, and its offset if it has one.
+    pub(super) fn push_buffer(&mut self, binding: Binding<'a>, elem: Elem, width: usize) {
+        let Binding { offset, len, .. } = binding;
+        if binding.elem != elem {
+            self.error(format_args!("a buffer of {} is bound to a slice of {elem}", binding.elem));
+        } else if offset % width != 0 || len % width != 0 {
+            self.error(format_args!(
+                "{len} elements at offset {offset} do not divide into vectors of {width}"
+            ));
+        }
+        // The kernel may regroup the items as scalars.
+        self.settings.wide |= u32::try_from(offset + len).is_err();
+        self.buffers.push(binding.allocation);
+        self.push_scalar(len / width);
+        if offset != 0 {
+            self.push_scalar(offset / width);
+        }
+    }
+
+    /// Queues the kernel that `define` traces for `key`.
+    pub fn launch<K, D>(mut self, client: &Client, key: K, define: D) -> Result<(), Error>
+    where
+        K: Hash + Eq + Send + 'static,
+        D: Fn(&K, &Scope) + 'static,
+    {
+        self.error.take().map_or(Ok(()), Err)?;
+        let key = (key, self.settings, PhantomData::<fn(D)>);
+        let kernel =
+            client.cached_kernel(key, |(key, ..)| self.trace(&|scope| define(key, scope)))?;
+        self.dispatch(client, &kernel)
+    }
+
+    /// [`launch`](Self::launch), without bounds checks.
+    ///
+    /// # Safety
+    ///
+    /// Every index that the kernel uses must be in range.
+    pub unsafe fn launch_unchecked<K, D>(
+        mut self,
+        client: &Client,
+        key: K,
+        define: D,
+    ) -> Result<(), Error>
+    where
+        K: Hash + Eq + Send + 'static,
+        D: Fn(&K, &Scope) + 'static,
+    {
+        self.settings.checked = false;
+        self.launch(client, key, define)
+    }
+
+    fn trace(&self, define: &dyn Fn(&Scope)) -> Result<Kernel, Error> {
+        let Settings { cube_dim, wide, checked, .. } = self.settings;
+        let mut kernel =
+            Kernel::new(self.name, cube_dim.0, if wide { Elem::U64 } else { Elem::U32 });
+        kernel.param_words = ARGUMENTS_WORD;
+        Scope::trace(kernel, checked, define)
+    }
+
+    fn dispatch(&self, client: &Client, kernel: &CompiledKernel) -> Result<(), Error> {
+        let mut words = SmallVec::<[u32; 64]>::from_elem(0, ARGUMENTS_WORD as usize);
+        for &(bits, size) in &self.scalars {
+            words.push(bits as u32);
+            if size == Words::Two || size == Words::AsIndex && self.settings.wide {
+                words.push((bits >> 32) as u32);
+            }
+        }
+        let (count, limit) = (self.cube_count.0, client.capabilities().max_cube_count);
+        words[CUBE_COUNT_WORD as usize..][..3].copy_from_slice(&count);
+        // An empty grid is still dispatched once, so that its arguments are checked.
+        let ends = if count.contains(&0) { [1; 3] } else { count };
+        let starts = |axis: usize| (0..ends[axis]).step_by(limit[axis] as usize);
+        for z in starts(2) {
+            for y in starts(1) {
+                for x in starts(0) {
+                    let start = [x, y, z];
+                    words[CUBE_OFFSET_WORD as usize..][..3].copy_from_slice(&start);
+                    let piece = [0, 1, 2].map(|axis| (count[axis] - start[axis]).min(limit[axis]));
+                    // SAFETY: the kernel checks each index against the lengths in `words`, which
+                    // are the buffers' own, or the caller of `launch_unchecked` vouched for it.
+                    unsafe { client.dispatch(kernel, piece, &self.buffers, &mut words)? };
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for KernelLauncher<'_> {
+    fn drop(&mut self) {
+        LAUNCH_TYPES.set(self.outer_types);
+    }
+}

@@ -1,0 +1,16 @@
+//! Typed launch: arguments, grids, and the launcher that a kernel's `launch` drives.
+
+mod argument;
+mod grid;
+mod launcher;
+
+pub use argument::{Argument, BufferKey, Exactly, LaunchArg};
+pub use grid::{CubeCount, CubeDim};
+pub use launcher::KernelLauncher;
+
+/// The first of three parameter words that hold the whole grid's size.
+pub(crate) const CUBE_COUNT_WORD: u32 = cubecl_ir::Kernel::FAULT_BASE_WORD + 1;
+/// The first of three that hold where in the grid this dispatch starts.
+pub(crate) const CUBE_OFFSET_WORD: u32 = CUBE_COUNT_WORD + 3;
+/// The first word of the arguments.
+const ARGUMENTS_WORD: u32 = CUBE_OFFSET_WORD + 3;

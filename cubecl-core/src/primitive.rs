@@ -1,0 +1,294 @@
+//! The types that arithmetic works on.
+
+use crate::math::{FloatMath, IntMath, NumberMath, Ordered};
+use crate::prelude::{__cube, CubeType, cube};
+use crate::slice::SliceItem;
+use crate::trace::{Address, Expand, IntoExpand, Pass, Place, Ref, Scope};
+use crate::{intrinsic, recipes};
+use cubecl_ir::{Const, Elem, eval};
+use half::{bf16, f16};
+use std::fmt::Debug;
+use std::ops::*;
+
+pub(crate) mod sealed {
+    use super::{Const, Elem};
+
+    /// A value as the host holds it.
+    pub trait Lanes: Sized {
+        fn width() -> usize;
+
+        /// A lane, or a scalar's value whatever `lane` is.
+        fn lane(self, lane: usize) -> Const;
+
+        fn from_lanes(lane: impl FnMut(usize) -> Const) -> Self;
+    }
+
+    pub trait Typed {
+        /// The type, given that of `usize`.
+        fn elem(index: Elem) -> Elem;
+    }
+}
+
+/// A scalar or a [`Vector`](crate::prelude::Vector).
+#[cube]
+pub trait CubePrimitive:
+    CubeType<ExpandType = Expand<Self>>
+    + SliceItem<Primitive = Self>
+    + sealed::Lanes
+    + Copy
+    + Debug
+    + Default
+    + PartialEq
+    + Send
+    + Sync
+    + 'static
+{
+    /// One lane.
+    type Scalar: Scalar;
+    /// A `bool` for each lane.
+    type Mask: CubePrimitive;
+    /// A `u32` for each lane.
+    type Count: CubePrimitive;
+
+    /// Converts each lane as `as` does. A scalar fills a vector, and a `bool` is `value != 0`.
+    fn cast_from<From: CubePrimitive>(value: From) -> Self {
+        intrinsic!(
+            Self::from_lanes(|lane| eval::cast(value.lane(lane), host_elem::<Self>())),
+            |scope| {
+                let (from, to) = (From::width(), Self::width());
+                if from != 1 && from != to {
+                    scope.error(format_args!("cannot cast {from} lanes to {to}"));
+                }
+                scope.map::<Self, 1>([value.lanes(scope)], |b, [x]| b.cast(x, scope.elem::<Self>()))
+            }
+        )
+    }
+
+    /// The same bytes as another type of the same size, low lanes first.
+    fn reinterpret<From: CubePrimitive>(value: From) -> Self {
+        intrinsic!(reinterpret_on_host(value), |scope| {
+            let bits = |elem: Elem, width: usize| elem.bits() as usize * width;
+            let (from, to) = (scope.elem::<From>(), scope.elem::<Self>());
+            let sizes = (bits(from, From::width()), bits(to, Self::width()));
+            if sizes.0 != sizes.1 || from == Elem::Bool || to == Elem::Bool {
+                scope.error(format_args!(
+                    "cannot reinterpret {} bits of {from} as {} bits of {to}",
+                    sizes.0, sizes.1
+                ));
+                return None;
+            }
+            let lanes = value.lanes(scope);
+            Expand::<Self>::new(scope.build(|b| recipes::reinterpret(b, &lanes, to)))
+        })
+    }
+}
+
+/// The type of a `T`'s lanes, as a value.
+pub fn elem_of<T: CubePrimitive>() -> Elem {
+    <T::Scalar as sealed::Typed>::elem(Elem::U64)
+}
+
+/// The type in which the host holds a `T`'s lanes.
+pub(crate) fn host_elem<T: CubePrimitive>() -> Elem {
+    elem_of::<T>().storage()
+}
+
+fn reinterpret_on_host<From: CubePrimitive, To: CubePrimitive>(value: From) -> To {
+    let (from, to) = (host_elem::<From>(), host_elem::<To>());
+    let lane_bytes = |lane| value.lane(lane).bits().to_le_bytes().into_iter().take(from.size());
+    let bytes: Vec<u8> = (0..From::width()).flat_map(lane_bytes).collect();
+    assert_eq!(bytes.len(), to.size() * To::width(), "reinterpreting needs equal sizes");
+    To::from_lanes(|lane| {
+        let bytes = bytes[lane * to.size()..][..to.size()].iter();
+        Const::from_bits(to, bytes.rfold(0, |bits, &byte| bits << 8 | u64::from(byte)))
+    })
+}
+
+/// A number or a `bool`.
+pub trait Scalar:
+    CubePrimitive<Scalar = Self, Mask = bool, Count = u32>
+    + crate::launch::LaunchArg<Key = ()>
+    + sealed::Typed
+    + PartialOrd
+{
+    /// The unsigned integer of the same size.
+    #[doc(hidden)]
+    type Bits: Scalar;
+}
+
+/// An integer or a float.
+#[cube]
+pub trait Numeric:
+    Scalar
+    + Ordered
+    + NumberMath
+    + Add<Output = Self>
+    + Sub<Output = Self>
+    + Mul<Output = Self>
+    + Div<Output = Self>
+    + Rem<Output = Self>
+    + AddAssign
+    + SubAssign
+    + MulAssign
+    + DivAssign
+    + RemAssign
+{
+    /// `value as Self`.
+    fn from_int(value: i64) -> Self {
+        Self::cast_from(value)
+    }
+
+    /// The least finite value.
+    fn min_value() -> Self {
+        intrinsic!(Self::from_lanes(|_| Const::min_value(host_elem::<Self>())), |scope| {
+            Expand::<Self>::new([
+                scope.build(|b| b.constant(Const::min_value(scope.elem::<Self>())))
+            ])
+        })
+    }
+
+    /// The greatest finite value.
+    fn max_value() -> Self {
+        intrinsic!(Self::from_lanes(|_| Const::max_value(host_elem::<Self>())), |scope| {
+            Expand::<Self>::new([
+                scope.build(|b| b.constant(Const::max_value(scope.elem::<Self>())))
+            ])
+        })
+    }
+}
+
+/// An integer.
+pub trait Int:
+    Numeric
+    + IntMath
+    + Eq
+    + Not<Output = Self>
+    + BitAnd<Output = Self>
+    + BitOr<Output = Self>
+    + BitXor<Output = Self>
+    + Shl<u32, Output = Self>
+    + Shr<u32, Output = Self>
+    + BitAndAssign
+    + BitOrAssign
+    + BitXorAssign
+    + ShlAssign<u32>
+    + ShrAssign<u32>
+{
+}
+
+/// A float.
+#[cube]
+pub trait Float: Numeric + FloatMath + Neg<Output = Self> {
+    /// Positive infinity.
+    const INFINITY: Self;
+    /// Negative infinity.
+    const NEG_INFINITY: Self;
+    /// Not a number.
+    const NAN: Self;
+
+    /// `value as Self`.
+    fn new(value: f32) -> Self {
+        Self::cast_from(value)
+    }
+}
+
+/// Makes a type that has [`sealed::Lanes`] a [`CubePrimitive`].
+macro_rules! primitive {
+    ([$($generics:tt)*] $ty:ty: $scalar:ty, $mask:ty, $count:ty) => {
+        impl<$($generics)*> CubeType for $ty {
+            type ExpandType = Expand<Self>;
+        }
+
+        impl<$($generics)*> SliceItem for $ty {
+            type Primitive = Self;
+            const ATOMIC: bool = false;
+
+            fn at(address: Address) -> Expand<Self> {
+                Expand::at(Place::Memory(address))
+            }
+        }
+
+        impl<$($generics)*> CubePrimitive for $ty {
+            type Scalar = $scalar;
+            type Mask = $mask;
+            type Count = $count;
+        }
+    };
+}
+pub(crate) use primitive;
+
+macro_rules! scalars {
+    ($($ty:ty, $bits:ty, |$index:pat_param| $elem:expr, $to_const:expr, $from_const:expr;)*) => {$(
+        primitive!([] $ty: Self, bool, u32);
+
+        impl Scalar for $ty {
+            type Bits = $bits;
+        }
+
+        impl sealed::Typed for $ty {
+            fn elem($index: Elem) -> Elem {
+                $elem
+            }
+        }
+
+        impl sealed::Lanes for $ty {
+            fn width() -> usize {
+                1
+            }
+
+            fn lane(self, _: usize) -> Const {
+                $to_const(self)
+            }
+
+            fn from_lanes(mut lane: impl FnMut(usize) -> Const) -> Self {
+                $from_const(lane(0).bits())
+            }
+        }
+
+        impl<'a> Pass<&'a $ty> for &$ty {
+            fn pass(self, scope: &Scope) -> Ref<'a, $ty, false> {
+                Ref::new((*self).into_expand(scope))
+            }
+        }
+    )*};
+}
+
+scalars! {
+    bool, bool, |_| Elem::Bool, Const::from, |bits| bits != 0;
+    i8, u8, |_| Elem::I8, Const::from, |bits| bits as i8;
+    i16, u16, |_| Elem::I16, Const::from, |bits| bits as i16;
+    i32, u32, |_| Elem::I32, Const::from, |bits| bits as i32;
+    i64, u64, |_| Elem::I64, Const::from, |bits| bits as i64;
+    u8, u8, |_| Elem::U8, Const::from, |bits| bits as u8;
+    u16, u16, |_| Elem::U16, Const::from, |bits| bits as u16;
+    u32, u32, |_| Elem::U32, Const::from, |bits| bits as u32;
+    u64, u64, |_| Elem::U64, Const::from, |bits| bits;
+    usize, usize, |index| index, |x| Const::from(x as u64), |bits| bits as usize;
+    isize, usize, |index| if index == Elem::U64 { Elem::I64 } else { Elem::I32 },
+        |x| Const::from(x as i64), |bits| bits as isize;
+    f16, u16, |_| Elem::F16, Const::from, |bits| f16::from_bits(bits as u16);
+    bf16, u16, |_| Elem::BF16, Const::from, |bits| bf16::from_bits(bits as u16);
+    f32, u32, |_| Elem::F32, Const::from, |bits| f32::from_bits(bits as u32);
+    f64, u64, |_| Elem::F64, Const::from, f64::from_bits;
+}
+
+macro_rules! numbers {
+    (ints: $($int:ty),*; floats: $($float:ty),*) => {
+        $(impl Numeric for $int {}
+        impl Int for $int {}
+        impl IntMath for $int {})*
+
+        $(impl Numeric for $float {}
+        impl FloatMath for $float {}
+        impl Float for $float {
+            const INFINITY: Self = <$float>::INFINITY;
+            const NEG_INFINITY: Self = <$float>::NEG_INFINITY;
+            const NAN: Self = <$float>::NAN;
+        })*
+    };
+}
+
+numbers!(ints: i8, i16, i32, i64, isize, u8, u16, u32, u64, usize; floats: f16, bf16, f32, f64);
+
+impl<T: Numeric> Ordered for T {}
+impl<T: Numeric> NumberMath for T {}

@@ -1,0 +1,160 @@
+//! Lists that exist only while compiling.
+
+use crate::intrinsic;
+use crate::prelude::*;
+use crate::trace::{Action, Iterate, Pass, Ref, Scope, Traced, Walk, read};
+use cubecl_ir::Value;
+use std::cell::RefCell;
+use std::ops::{Index, IndexMut};
+use std::rc::Rc;
+
+/// A list of any kernel type, such as matrices. Its length and every index into it are known while
+/// compiling, so a `for` over it is always unrolled.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Sequence<T>(Vec<T>);
+
+#[cube]
+impl<T: CubeType> Sequence<T> {
+    /// An empty list.
+    pub fn new() -> Self {
+        intrinsic!(Self(Vec::new()), |scope| SequenceExpand::<T>::new(Vec::new(), scope))
+    }
+
+    /// Appends `item`. This cannot happen under a runtime condition.
+    pub fn push(&mut self, item: T) {
+        intrinsic!(self.0.push(item), |scope| {
+            scope.allow_comptime_change(self.depth);
+            let item = Action::Allocate.of(&item, scope);
+            self.items.borrow_mut().push(item)
+        })
+    }
+
+    /// Reverses the order. This cannot happen under a runtime condition.
+    pub fn reverse(&mut self) {
+        intrinsic!(self.0.reverse(), |scope| {
+            scope.allow_comptime_change(self.depth);
+            self.items.borrow_mut().reverse();
+        })
+    }
+
+    /// The number of items.
+    pub fn len(&self) -> comptime_type!(usize) {
+        intrinsic!(self.0.len(), |_| self.len())
+    }
+
+    /// Whether there are no items.
+    pub fn is_empty(&self) -> comptime_type!(bool) {
+        self.len() == 0
+    }
+}
+
+impl<T> Index<usize> for Sequence<T> {
+    type Output = T;
+
+    fn index(&self, index: usize) -> &T {
+        &self.0[index]
+    }
+}
+
+impl<T> IndexMut<usize> for Sequence<T> {
+    fn index_mut(&mut self, index: usize) -> &mut T {
+        &mut self.0[index]
+    }
+}
+
+impl<T> IntoIterator for Sequence<T> {
+    type Item = T;
+    type IntoIter = std::vec::IntoIter<T>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
+    }
+}
+
+impl<'a, T> IntoIterator for &'a Sequence<T> {
+    type Item = &'a T;
+    type IntoIter = std::slice::Iter<'a, T>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.iter()
+    }
+}
+
+/// The expanded form of a [`Sequence`].
+pub struct SequenceExpand<T: CubeType> {
+    items: Rc<RefCell<Vec<T::ExpandType>>>,
+    /// Where it was made, below which it may not change under a runtime condition.
+    depth: usize,
+}
+
+crate::expands_to!([T: CubeType] Sequence<T> => SequenceExpand<T>);
+
+impl<T: CubeType> SequenceExpand<T> {
+    fn new(items: Vec<T::ExpandType>, scope: &Scope) -> Self {
+        Self { items: Rc::new(RefCell::new(items)), depth: scope.depth() }
+    }
+
+    fn len(&self) -> usize {
+        self.items.borrow().len()
+    }
+
+    fn item(&self, index: Value, scope: &Scope) -> Option<T::ExpandType> {
+        let index = scope.known(index, "an index into a `Sequence`")?.bits() as usize;
+        let item = self.items.borrow().get(index).map(|item| Action::Alias.of(item, scope));
+        scope.build(|b| {
+            let found = b.constant(item.is_some());
+            b.assert(found, "index out of range");
+        });
+        item
+    }
+
+    /// `self[index]`.
+    pub fn __index(&self, index: impl Pass<usize>, scope: &Scope) -> Option<T::ExpandType> {
+        self.item(index.pass(scope).value(scope), scope)
+    }
+}
+
+impl<T: CubeType> Traced for SequenceExpand<T> {
+    fn walk(&self, other: &Self, walk: &mut Walk<'_>) -> Self {
+        let same = Self { items: self.items.clone(), depth: self.depth };
+        match walk.owned_action() {
+            Some(Action::Alias | Action::MakeMutable) => same,
+            None => {
+                walk.fixed("references", &Rc::as_ptr(&self.items), &Rc::as_ptr(&other.items));
+                same
+            }
+            Some(_) => {
+                walk.fixed("sequence lengths", &self.len(), &other.len());
+                let (items, others) = (self.items.borrow(), other.items.borrow());
+                let items =
+                    items.iter().zip(others.iter()).map(|(item, other)| item.walk(other, walk));
+                Self::new(items.collect(), walk.scope)
+            }
+        }
+    }
+}
+
+macro_rules! iterate {
+    ($([$($generics:tt)*] $sequence:ty => $item:ty = $convert:expr;)*) => {$(
+        impl<$($generics)*> Iterate for $sequence {
+            type Item = $item;
+
+            fn count(&self, scope: &Scope) -> Value {
+                scope.index_constant(self.len())
+            }
+
+            fn nth(&self, position: Value, scope: &Scope) -> Option<$item> {
+                Some($convert(&self.item(position, scope)?, scope))
+            }
+
+            fn must_unroll(&self) -> bool {
+                true
+            }
+        }
+    )*};
+}
+
+iterate! {
+    [T: CubeType] SequenceExpand<T> => T::ExpandType = read;
+    ['a, T: CubeType] Ref<'a, Sequence<T>, false> => Ref<'a, T, false> = Ref::to;
+}

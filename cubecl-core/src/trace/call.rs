@@ -1,0 +1,112 @@
+//! How values go into and out of twins.
+
+use super::{Action, CubeType, Expanded, IntoExpand, Ref, Scope, Traced, Walk, read};
+use crate::prelude::{__cube, cube};
+use std::marker::PhantomData;
+
+/// A twin's runtime parameter or result. Naming the kernel's type lets rustc infer generics.
+pub struct Runtime<T: CubeType + ?Sized>(pub T::ExpandType);
+
+/// A twin's comptime parameter or result.
+pub struct Comptime<T>(pub T);
+
+impl<T: CubeType + ?Sized> Traced for Runtime<T> {
+    fn walk(&self, other: &Self, walk: &mut Walk<'_>) -> Self {
+        Self(self.0.walk(&other.0, walk))
+    }
+}
+
+impl<T: Clone + PartialEq> Traced for Comptime<T> {
+    fn walk(&self, other: &Self, walk: &mut Walk<'_>) -> Self {
+        Self(walk.comptime(&self.0, &other.0))
+    }
+}
+
+/// A twin's value that is accepted where the kernel wants a runtime `T`.
+#[diagnostic::on_unimplemented(message = "this value cannot be a runtime `{T}`")]
+pub trait Pass<T: CubeType + ?Sized> {
+    /// Converts.
+    fn pass(self, scope: &Scope) -> T::ExpandType;
+}
+
+/// A parameter that accepts a `V`.
+#[diagnostic::on_unimplemented(
+    message = "a runtime value where a comptime one is needed",
+    label = "this must be known while compiling",
+    note = "build it from constants, `#[comptime]` parameters and `comptime!`"
+)]
+pub trait Parameter<V> {
+    /// Converts.
+    fn accept(value: V, scope: &Scope) -> Self;
+}
+
+impl<T: CubeType + ?Sized, V: Pass<T>> Parameter<V> for Runtime<T> {
+    fn accept(value: V, scope: &Scope) -> Self {
+        Self(value.pass(scope))
+    }
+}
+
+impl<T> Parameter<T> for Comptime<T> {
+    fn accept(value: T, _: &Scope) -> Self {
+        Self(value)
+    }
+}
+
+/// `value` as the parameter or result that it goes to.
+pub fn pass<P: Parameter<V>, V>(value: V, scope: &Scope) -> P {
+    P::accept(value, scope)
+}
+
+/// `value` for a `let` whose type is written.
+pub fn typed<T: CubeType, V: Pass<T>>(value: V, scope: &Scope) -> T::ExpandType {
+    value.pass(scope)
+}
+
+/// A runtime handle to `place`.
+pub fn receiver<P: Traced + IntoExpand>(place: &P, scope: &Scope) -> P::Expand {
+    Action::Alias.of(place, scope).into_expand(scope)
+}
+
+/// What `locator` would return for the receiver's original type. It is not called.
+pub fn locate<E: Expanded, T: Default>(_: &E, _locator: impl FnOnce(&E::Source) -> T) -> T {
+    T::default()
+}
+
+macro_rules! receivers {
+    ($($(#[$doc:meta])* $name:ident $this:ty = $pass:expr;)*) => {$(
+        $(#[$doc])*
+        pub struct $name<T: ?Sized>(PhantomData<T>);
+
+        impl<T: ?Sized> Default for $name<T> {
+            fn default() -> Self {
+                Self(PhantomData)
+            }
+        }
+
+        impl<'a, T: CubeType + ?Sized + 'a> $name<T> {
+            /// The method's `self`, from a receiver that deref coercion has brought to its type.
+            pub fn pass(self, receiver: &T::ExpandType, scope: &Scope) -> Runtime<$this> {
+                Runtime($pass(receiver, scope))
+            }
+        }
+    )*};
+}
+
+receivers! {
+    /// A method takes `self`.
+    ByValue T = read;
+    /// A method takes `&self`.
+    ByRef &'a T = Ref::to;
+    /// A method takes `&mut self`.
+    ByMut &'a mut T = Ref::to;
+}
+
+/// The twin of `Clone`, which copies every part.
+#[cube(__twins_only)]
+pub trait CloneTwin: Sized {
+    fn clone(&self) -> Self {
+        intrinsic!(|scope| read(&*self, scope))
+    }
+}
+
+impl<T: CubeType + Clone> CloneTwin for T {}

@@ -1,0 +1,245 @@
+//! The kernel that is being traced.
+
+use super::{Expand, Lanes};
+use crate::prelude::CubePrimitive;
+use crate::primitive::sealed::Typed;
+use cubecl_ir::{Builder, Const, Elem, Kernel, Label, Location, Op, Region, Value};
+use cubecl_runtime::Error;
+use std::cell::{Cell, RefCell};
+use std::fmt::Display;
+
+/// Branches, loops and blocks inside one another.
+const MAX_NESTING: usize = 128;
+/// Calls inside one another. Every call is inlined, so this is what ends a recursion.
+const MAX_CALLS: u32 = 64;
+/// Values in a kernel, and iterations of an unrolled loop.
+pub(super) const MAX_SIZE: usize = 1 << 20;
+
+/// The kernel that a twin adds to.
+///
+/// An error is kept and tracing goes on with harmless values until the next call or iteration, so
+/// that nothing has to unwind.
+pub struct Scope {
+    builder: RefCell<Builder>,
+    frames: RefCell<Vec<Frame>>,
+    reachable: Cell<bool>,
+    calls: Cell<u32>,
+    error: RefCell<Option<String>>,
+    /// Whether indices are checked.
+    pub(crate) checked: bool,
+    /// The type of `usize`.
+    pub(crate) index: Elem,
+}
+
+/// An open region.
+struct Frame {
+    kind: FrameKind,
+    label: Label,
+    /// Whether a `Break` to it was emitted.
+    jumped: bool,
+    /// Whether it was left unconditionally, which takes no instruction.
+    left: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum FrameKind {
+    Arm,
+    Block,
+    Loop,
+}
+
+/// A call in progress.
+pub struct Call<'a>(&'a Scope);
+
+impl Drop for Call<'_> {
+    fn drop(&mut self) {
+        self.0.calls.update(|calls| calls - 1);
+    }
+}
+
+impl Scope {
+    /// Gives `kernel` the body that `define` traces.
+    pub(crate) fn trace(
+        kernel: Kernel,
+        checked: bool,
+        define: &dyn Fn(&Scope),
+    ) -> Result<Kernel, Error> {
+        let scope = Scope {
+            index: kernel.index,
+            builder: RefCell::new(Builder::new(kernel)),
+            frames: RefCell::default(),
+            reachable: Cell::new(true),
+            calls: Cell::new(0),
+            error: RefCell::default(),
+            checked,
+        };
+        scope.open(FrameKind::Block);
+        define(&scope);
+        scope.close_target();
+        let kernel = scope.builder.into_inner().finish();
+        match scope.error.into_inner() {
+            Some(reason) => Err(Error::Compile { kernel: kernel.name, reason }),
+            None => Ok(kernel),
+        }
+    }
+
+    /// Notes the line that the next instructions come from.
+    pub fn at(&self, file: &'static str, line: u32) -> &Self {
+        self.builder.borrow_mut().location = Location { file, line };
+        self
+    }
+
+    /// Fails the compilation, at the current line.
+    pub fn error(&self, reason: impl Display) {
+        let location = self.builder.borrow().location;
+        self.error.borrow_mut().get_or_insert_with(|| match location.line {
+            0 => reason.to_string(),
+            _ => format!("{location}: {reason}"),
+        });
+    }
+
+    /// Whether tracing should go on.
+    pub(super) fn is_healthy(&self) -> bool {
+        if self.builder.borrow().kernel.values.len() > MAX_SIZE {
+            self.error(format_args!("the kernel has over {MAX_SIZE} operations: unroll less"));
+        }
+        self.error.borrow().is_none()
+    }
+
+    /// Enters a function, unless tracing should stop.
+    pub fn call(&self) -> Option<Call<'_>> {
+        if self.calls.get() == MAX_CALLS {
+            self.error(format_args!(
+                "calls nest over {MAX_CALLS} deep: a recursion must end while compiling, or be a loop"
+            ));
+        }
+        self.is_healthy().then(|| {
+            self.calls.update(|calls| calls + 1);
+            Call(self)
+        })
+    }
+
+    pub(crate) fn build<R>(&self, build: impl FnOnce(&mut Builder) -> R) -> R {
+        build(&mut self.builder.borrow_mut())
+    }
+
+    /// The IR's type for each lane of a `T`.
+    pub(crate) fn elem<T: CubePrimitive>(&self) -> Elem {
+        T::Scalar::elem(self.index).storage()
+    }
+
+    /// The value for a comptime scalar.
+    pub(crate) fn constant(&self, constant: Const, elem: Elem) -> Value {
+        // Those near `usize::MAX` keep their meaning in 32 bits.
+        let fits = |int: i64| i32::try_from(int).is_ok() || u32::try_from(int).is_ok();
+        if elem.is_int() && elem.bits() < constant.elem().bits() && !fits(constant.bits() as i64) {
+            let int = constant.to_int();
+            self.error(format_args!("{int} does not fit this launch's 32-bit `usize`: use `u64`"));
+        }
+        self.build(|b| b.constant(cubecl_ir::eval::cast(constant, elem)))
+    }
+
+    /// The `usize` constant `value`.
+    pub(crate) fn index_constant(&self, value: usize) -> Value {
+        self.constant((value as u64).into(), self.index)
+    }
+
+    /// The constant that `value` is, or an error about `what` if it is not one.
+    pub(crate) fn known(&self, value: Value, what: &str) -> Option<Const> {
+        let constant = self.build(|b| b.kernel[value].constant);
+        if constant.is_none() {
+            self.error(format_args!("{what} must be known while compiling"));
+        }
+        constant
+    }
+
+    /// Applies `recipe` to each lane of the operands, repeating those that are scalars.
+    pub(crate) fn map<R: CubePrimitive, const N: usize>(
+        &self,
+        operands: [Lanes; N],
+        recipe: impl Fn(&mut Builder, [Value; N]) -> Value,
+    ) -> Expand<R> {
+        let lane = |lane: usize| {
+            let operands = operands.each_ref().map(|lanes| lanes[lane % lanes.len()]);
+            self.build(|b| recipe(b, operands))
+        };
+        Expand::new((0..R::width()).map(lane))
+    }
+
+    /// How many regions are open.
+    pub fn depth(&self) -> usize {
+        self.frames.borrow().len()
+    }
+
+    /// Whether whatever entered the region at `depth` certainly gets here.
+    pub(super) fn is_unconditional_since(&self, depth: usize) -> bool {
+        let frames = self.frames.borrow();
+        frames.iter().skip(depth).all(|frame| frame.kind == FrameKind::Block && !frame.jumped)
+    }
+
+    /// Fails if a comptime value made at `depth` is about to change under a runtime condition.
+    pub fn allow_comptime_change(&self, depth: usize) {
+        if !self.is_unconditional_since(depth) {
+            self.error("a comptime value changes under a runtime condition, or in a rolled loop");
+        }
+    }
+
+    /// Ends the kernel.
+    pub fn terminate(&self) {
+        self.jump(0);
+    }
+
+    pub(super) fn is_reachable(&self) -> bool {
+        self.reachable.get()
+    }
+
+    pub(super) fn set_reachable(&self, reachable: bool) {
+        self.reachable.set(reachable);
+    }
+
+    /// Opens a region, and returns the depth at which it stands.
+    pub(super) fn open(&self, kind: FrameKind) -> usize {
+        let depth = self.depth();
+        if depth == MAX_NESTING {
+            self.error(format_args!("branches and loops nest over {MAX_NESTING} deep"));
+        }
+        let label = self.build(|b| {
+            b.open();
+            b.kernel.new_label()
+        });
+        self.frames.borrow_mut().push(Frame { kind, label, jumped: false, left: false });
+        depth
+    }
+
+    pub(super) fn close_arm(&self) -> Region {
+        self.frames.borrow_mut().pop();
+        self.build(Builder::close)
+    }
+
+    /// Closes a block or a loop, and says whether any `Break` goes to its end.
+    pub(super) fn close_target(&self) -> bool {
+        let Some(Frame { kind, label, jumped, left }) = self.frames.borrow_mut().pop() else {
+            return false;
+        };
+        self.build(|b| match (b.close(), kind) {
+            (body, FrameKind::Loop) => b.push(Op::Loop(label, body)),
+            (body, _) if jumped => b.push(Op::Block(label, body)),
+            (body, _) => b.extend(body),
+        });
+        self.reachable.update(|falls| falls && kind == FrameKind::Block || jumped || left);
+        jumped
+    }
+
+    /// Goes to the end of the block or loop at `depth`.
+    pub(super) fn jump(&self, depth: usize) {
+        let certain = self.is_unconditional_since(depth);
+        let frame = &mut self.frames.borrow_mut()[depth];
+        if certain {
+            frame.left = true;
+        } else {
+            frame.jumped = true;
+            self.build(|b| b.push(Op::Break(frame.label)));
+        }
+        self.reachable.set(false);
+    }
+}

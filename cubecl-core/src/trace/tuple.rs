@@ -1,0 +1,55 @@
+//! Tuples. A twin's own kind can mix comptime and runtime parts, and is not `Clone`.
+
+use super::{CubeType, Expanded, IntoExpand, Pass, Scope, Traced, Walk};
+
+macro_rules! tuples {
+    ($($tuple:ident($($at:tt $V:ident $T:ident),*);)*) => {$(
+        /// A tuple in a twin.
+        pub struct $tuple<$($V),*>($(pub $V),*);
+
+        impl<$($T: CubeType),*> CubeType for ($($T,)*) {
+            type ExpandType = $tuple<$($T::ExpandType),*>;
+        }
+
+        impl<$($V: Expanded<Source: Sized>),*> Expanded for $tuple<$($V),*> {
+            type Source = ($($V::Source,)*);
+        }
+
+        impl<$($V: Traced),*> Traced for $tuple<$($V),*> {
+            fn walk(&self, other: &Self, walk: &mut Walk<'_>) -> Self {
+                Self($(self.$at.walk(&other.$at, walk)),*)
+            }
+        }
+
+        impl<$($V: IntoExpand<Expand: Expanded<Source: Sized>>),*> IntoExpand for $tuple<$($V),*> {
+            type Expand = $tuple<$($V::Expand),*>;
+
+            fn into_expand(self, scope: &Scope) -> Self::Expand {
+                $tuple($(self.$at.into_expand(scope)),*)
+            }
+        }
+
+        impl<$($V: Pass<$T>, $T: CubeType),*> Pass<($($T,)*)> for $tuple<$($V),*> {
+            fn pass(self, scope: &Scope) -> $tuple<$($T::ExpandType),*> {
+                $tuple($(self.$at.pass(scope)),*)
+            }
+        }
+
+        impl<$($V: Pass<$T>, $T: CubeType),*> Pass<($($T,)*)> for ($($V,)*) {
+            fn pass(self, scope: &Scope) -> $tuple<$($T::ExpandType),*> {
+                $tuple($(self.$at.pass(scope)),*)
+            }
+        }
+    )*};
+}
+
+tuples! {
+    Tuple1(0 V0 T0);
+    Tuple2(0 V0 T0, 1 V1 T1);
+    Tuple3(0 V0 T0, 1 V1 T1, 2 V2 T2);
+    Tuple4(0 V0 T0, 1 V1 T1, 2 V2 T2, 3 V3 T3);
+    Tuple5(0 V0 T0, 1 V1 T1, 2 V2 T2, 3 V3 T3, 4 V4 T4);
+    Tuple6(0 V0 T0, 1 V1 T1, 2 V2 T2, 3 V3 T3, 4 V4 T4, 5 V5 T5);
+    Tuple7(0 V0 T0, 1 V1 T1, 2 V2 T2, 3 V3 T3, 4 V4 T4, 5 V5 T5, 6 V6 T6);
+    Tuple8(0 V0 T0, 1 V1 T1, 2 V2 T2, 3 V3 T3, 4 V4 T4, 5 V5 T5, 6 V6 T6, 7 V7 T7);
+}

@@ -1,0 +1,194 @@
+//! Reading, assigning and naming any value, as one traversal of its parts.
+
+use super::{Address, Cell, CubeType, Expanded, IntoExpand, Pass, Place, Scope};
+use cubecl_ir::MemoryId;
+
+/// Any value in a twin.
+#[diagnostic::on_unimplemented(
+    message = "a kernel cannot use a `{Self}`",
+    note = "a runtime value needs `CubeType`, and a comptime one `Clone`"
+)]
+pub trait Traced: Sized {
+    /// Rebuilds `self` by giving `walk` each part, beside the same part of `other`.
+    fn walk(&self, other: &Self, walk: &mut Walk<'_>) -> Self;
+}
+
+impl<T: Clone> Traced for T {
+    fn walk(&self, _: &Self, _: &mut Walk<'_>) -> Self {
+        self.clone()
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Action {
+    /// Makes another handle to the same place.
+    Alias,
+    /// Takes the current value.
+    Read,
+    /// Moves a fresh value into new slots.
+    Allocate,
+    /// Gives slots to the parts of a place that have none.
+    MakeMutable,
+    /// Stores `other` in `self`.
+    Assign,
+    Name(&'static str),
+}
+
+/// One traversal.
+pub struct Walk<'a> {
+    pub(crate) scope: &'a Scope,
+    action: Action,
+    /// References between the whole value and this part. A value owns its parts at 0, and where
+    /// its references point at 1.
+    references: u32,
+}
+
+impl Action {
+    pub fn on<T: Traced>(self, value: &T, other: &T, scope: &Scope) -> T {
+        value.walk(other, &mut Walk { scope, action: self, references: 0 })
+    }
+
+    pub fn of<T: Traced>(self, value: &T, scope: &Scope) -> T {
+        self.on(value, value, scope)
+    }
+}
+
+impl Walk<'_> {
+    /// A struct's runtime field.
+    pub fn field<T: Traced>(&mut self, name: &'static str, value: &T, other: &T) -> T {
+        let action = match self.action {
+            Action::Name(_) if !name.is_empty() => Action::Name(name),
+            action => action,
+        };
+        value.walk(other, &mut Walk { action, ..*self })
+    }
+
+    /// A part that is known while compiling.
+    pub fn comptime<T: Clone + PartialEq>(&mut self, value: &T, other: &T) -> T {
+        self.fixed("comptime values", value, other)
+    }
+
+    /// A part that no assignment can change, as the device has no way to hold it.
+    pub fn fixed<T: Clone + PartialEq>(&mut self, what: &str, value: &T, other: &T) -> T {
+        if self.action == Action::Assign && value != other {
+            self.scope.error(format_args!("one variable or result cannot hold different {what}"));
+        }
+        value.clone()
+    }
+
+    /// What a reference points to.
+    pub(crate) fn referent<T: Traced>(&mut self, value: &T, other: &T) -> T {
+        value.walk(other, &mut Walk { references: self.references + 1, ..*self })
+    }
+
+    /// A part that is never copied or changed with its owner.
+    pub(crate) fn pinned<T: Traced>(&mut self, value: &T, other: &T) -> T {
+        value.walk(other, &mut Walk { references: self.references + 2, ..*self })
+    }
+
+    /// What happens to a part that the whole value owns, if this is one.
+    pub(crate) fn owned_action(&self) -> Option<Action> {
+        (self.references == 0).then_some(self.action)
+    }
+
+    /// The name that is being given.
+    pub(crate) fn name(&self) -> Option<&'static str> {
+        match self.action {
+            Action::Name(name) => Some(name),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn memory(&mut self, memory: MemoryId, other: MemoryId) -> MemoryId {
+        self.scope.build(|b| b.kernel[memory].name = b.kernel[memory].name.or(self.name()));
+        self.fixed("buffers or arrays", &memory, &other)
+    }
+
+    /// A scalar that says where a reference points.
+    pub(crate) fn pointer(&mut self, cell: Cell, other: Cell) -> Cell {
+        match (self.references, self.action) {
+            (_, Action::Name(_) | Action::MakeMutable) | (0, _) => cell,
+            (1, _) => self.cell(cell, other),
+            _ => self.fixed("references", &cell, &other),
+        }
+    }
+
+    pub(crate) fn address(&mut self, address: &Address, other: &Address) -> Address {
+        Address {
+            memory: self.memory(address.memory, other.memory),
+            width: address.width,
+            index: self.pointer(address.index, other.index),
+            valid: self.pointer(address.valid, other.valid),
+        }
+    }
+
+    pub(super) fn place(&mut self, place: &Place, other: &Place) -> Place {
+        match (place, other, self.owned_action()) {
+            (_, _, Some(Action::Assign)) => {
+                place.store(self.scope.build(|b| other.load(b)), self.scope);
+                place.clone()
+            }
+            (Place::Memory(_), _, Some(Action::Read)) => {
+                let lanes = self.scope.build(|b| place.load(b));
+                Place::Cells(lanes.into_iter().map(Cell::Value).collect())
+            }
+            (Place::Memory(address), Place::Memory(other), _) => {
+                Place::Memory(self.address(address, other))
+            }
+            (Place::Cells(cells), _, Some(_)) => {
+                Place::Cells(cells.iter().map(|&cell| self.cell(cell, cell)).collect())
+            }
+            _ => self.fixed("references", place, other),
+        }
+    }
+
+    fn cell(&mut self, cell: Cell, other: Cell) -> Cell {
+        if self.action == Action::Assign {
+            let value = self.scope.build(|b| other.get(b));
+            Place::Cells([cell].into_iter().collect())
+                .store([value].into_iter().collect(), self.scope);
+        }
+        self.scope.build(|b| match (self.action, cell) {
+            (Action::Read, _) => Cell::Value(cell.get(b)),
+            (Action::Allocate, _) | (Action::MakeMutable, Cell::Value(_)) => {
+                let value = cell.get(b);
+                let slot = b.kernel.new_slot(b.elem(value));
+                b.set(slot, value);
+                Cell::Slot(slot)
+            }
+            (Action::Name(name), _) => {
+                let variable = match cell {
+                    Cell::Value(value) => &mut b.kernel[value],
+                    Cell::Slot(slot) => &mut b.kernel[slot],
+                };
+                variable.name.get_or_insert(name);
+                cell
+            }
+            _ => cell,
+        })
+    }
+}
+
+/// The value that `place` holds now.
+pub fn read<T: Traced>(place: &T, scope: &Scope) -> T {
+    Action::Read.of(place, scope)
+}
+
+/// `place = value`.
+pub fn assign<E: Expanded>(place: &E, value: impl Pass<E::Source>, scope: &Scope)
+where
+    E::Source: CubeType<ExpandType = E>,
+{
+    Action::Assign.on(place, &value.pass(scope), scope);
+}
+
+/// `let name = value`.
+pub fn named<T: Traced>(value: T, name: &'static str, scope: &Scope) -> T {
+    Action::Name(name).of(&value, scope);
+    value
+}
+
+/// `let mut name = value`.
+pub fn variable<V: IntoExpand>(value: V, name: &'static str, scope: &Scope) -> V::Expand {
+    named(Action::Allocate.of(&value.into_expand(scope), scope), name, scope)
+}

@@ -1,0 +1,146 @@
+//! Branches, labelled blocks and jumps.
+
+use super::analysis::{block_diverges, diverges};
+use super::{Expander, located, unsupported};
+use crate::tokens::{self, hidden};
+use proc_macro2::TokenStream;
+use quote::{quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::{
+    Block, Error, Expr, ExprBreak, ExprContinue, ExprIf, ExprReturn, Ident, Label, Lifetime,
+    Result, parse_quote,
+};
+
+/// A loop or a labelled block, as a `break` or a `continue` sees it.
+pub struct Target {
+    pub label: Option<Lifetime>,
+    /// The twin's `Exit` from the whole of it.
+    pub exit: Ident,
+    /// The twin's `Exit` from one iteration of a loop.
+    pub next: Option<Ident>,
+    pub continued: bool,
+}
+
+impl Expander {
+    pub(super) fn function_body(&mut self, block: &Block) -> Result<TokenStream> {
+        let (exit, scope, value) = (hidden("return"), tokens::scope(), hidden("value"));
+        let span = block.stmts.last().map_or(block.span(), Spanned::span);
+        let region = self.region(|this| {
+            let body = this.block(block)?;
+            let result = quote_spanned!(span=> __cube::pass(#value, #scope));
+            Ok(match (block_diverges(block), this.returns) {
+                (true, _) => quote!(#body;),
+                (false, true) => quote!(let #value = #body; #exit.jump(#result);),
+                (false, false) => {
+                    quote!(let #value = #body; return ::core::option::Option::Some(#result);)
+                }
+            })
+        })?;
+        Ok(match self.returns {
+            true => quote!(let mut #exit = __cube::Exit::block(#scope); #region #exit.finish()),
+            false => quote!(#region ::core::option::Option::None),
+        })
+    }
+
+    pub(super) fn branch(&mut self, branch: &ExprIf, native: bool) -> Result<TokenStream> {
+        let ExprIf { cond, then_branch, else_branch, .. } = branch;
+        let nothing = parse_quote!(());
+        let otherwise = else_branch.as_ref().map_or(&nothing, |(_, expr)| &**expr);
+        if let Expr::Let(binding) = &**cond {
+            let (pattern, value) = (&binding.pat, &binding.expr);
+            let choice = parse_quote!(match (#value) { #pattern => #then_branch, _ => #otherwise });
+            return self.choice(&choice, false);
+        }
+        let condition = self.value(cond)?;
+        if native {
+            let (then, otherwise) = (self.block(then_branch)?, self.value(otherwise)?);
+            return Ok(quote!((if (#condition) #then else { #otherwise })));
+        }
+        let (name, scope, here) = (self.fresh("branch"), tokens::scope(), located(cond.span()));
+        let arm = |value: TokenStream, diverges: bool, span| match diverges {
+            true => quote!(#value;),
+            false => {
+                let result = hidden("value");
+                quote_spanned! {span=>
+                    let #result = #value;
+                    #name.yields(__cube::expand(#result, #scope));
+                }
+            }
+        };
+        let ends = (block_diverges(then_branch), diverges(otherwise));
+        let then =
+            self.region(|this| Ok(arm(this.block(then_branch)?, ends.0, then_branch.span())))?;
+        let other =
+            self.region(|this| Ok(arm(this.value(otherwise)?, ends.1, otherwise.span())))?;
+        let finish = self.finish(&name, ends.0 && ends.1);
+        Ok(quote_spanned!(cond.span()=> {
+            let mut #name = __cube::Branch::new(__cube::pass(#condition, #scope), #here);
+            if #name.enter_then() { #then }
+            if #name.enter_else() { #other }
+            #finish
+        }))
+    }
+
+    /// The value of a branch or an exit, which has none if it `diverges`.
+    pub(super) fn finish(&self, name: &Ident, diverges: bool) -> TokenStream {
+        let leave = self.leave();
+        match diverges {
+            true => quote!(let _: ::core::option::Option<()> = #name.finish(); #leave),
+            false => self.or_leave(quote!(#name.finish())),
+        }
+    }
+
+    pub(super) fn labelled_block(&mut self, label: &Label, block: &Block) -> Result<TokenStream> {
+        let (exit, scope, value) = (self.fresh("exit"), tokens::scope(), hidden("value"));
+        let name = Some(label.name.clone());
+        self.targets.push(Target { label: name, exit: exit.clone(), next: None, continued: false });
+        let region = self.region(|this| {
+            let body = this.block(block)?;
+            Ok(match block_diverges(block) {
+                true => quote!(#body;),
+                false => quote!(let #value = #body; #exit.jump(__cube::expand(#value, #scope));),
+            })
+        })?;
+        self.targets.pop();
+        let finish = self.finish(&exit, diverges(&parse_quote!(#label #block)));
+        Ok(quote!({ let mut #exit = __cube::Exit::block(#scope); #region #finish }))
+    }
+
+    fn target(&mut self, label: Option<&Lifetime>, jump: &impl Spanned) -> Result<&mut Target> {
+        let found = self.targets.iter_mut().rfind(|target| match label {
+            Some(_) => target.label.as_ref() == label,
+            None => target.next.is_some(),
+        });
+        found.ok_or_else(|| Error::new(jump.span(), "there is no such loop here"))
+    }
+
+    fn jump(&mut self, exit: &Ident, convert: &str, value: Option<&Expr>) -> Result<TokenStream> {
+        let span = value.map_or(exit.span(), Spanned::span);
+        let value = value.map(|value| self.value(value)).transpose()?.unwrap_or(quote!(()));
+        let (name, scope, leave) = (hidden("value"), tokens::scope(), self.leave());
+        let convert = Ident::new(convert, span);
+        Ok(quote_spanned!(span=> {
+            let #name = __cube::#convert(#value, #scope);
+            #exit.jump(#name);
+            #leave
+        }))
+    }
+
+    pub(super) fn jump_out(&mut self, jump: &ExprBreak) -> Result<TokenStream> {
+        let exit = self.target(jump.label.as_ref(), jump)?.exit.clone();
+        self.jump(&exit, "expand", jump.expr.as_deref())
+    }
+
+    pub(super) fn jump_to_next(&mut self, jump: &ExprContinue) -> Result<TokenStream> {
+        let target = self.target(jump.label.as_ref(), jump)?;
+        target.continued = true;
+        let next = target.next.clone();
+        let next = next.ok_or_else(|| unsupported(jump, "`continue` of a block", "use `break`"))?;
+        self.jump(&next, "expand", None)
+    }
+
+    pub(super) fn jump_back(&mut self, jump: &ExprReturn) -> Result<TokenStream> {
+        self.returns = true;
+        self.jump(&hidden("return"), "pass", jump.expr.as_deref())
+    }
+}

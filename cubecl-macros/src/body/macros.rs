@@ -1,0 +1,140 @@
+//! The macros that a kernel may call.
+
+use super::analysis::{is_topology, last_name};
+use super::{Expander, Kind, located, unsupported};
+use crate::tokens;
+use proc_macro2::{TokenStream, TokenTree};
+use quote::{ToTokens, quote, quote_spanned};
+use syn::punctuated::Punctuated;
+use syn::spanned::Spanned;
+use syn::{Error, Expr, Ident, Lit, Macro, Result, Token, parse_quote_spanned};
+
+/// The macros that panic, and what each says by itself.
+const PANICS: [(&str, &str); 4] = [
+    ("panic", "explicit panic"),
+    ("unreachable", "entered unreachable code"),
+    ("unimplemented", "not implemented"),
+    ("todo", "not yet implemented"),
+];
+
+pub fn is_comptime(call: &Macro) -> bool {
+    ["comptime", "cfg"].contains(&last_name(&call.path).as_str())
+}
+
+pub fn diverges(call: &Macro) -> bool {
+    let name = last_name(&call.path);
+    name == "terminate" || PANICS.iter().any(|(panic, _)| name == *panic)
+}
+
+impl Expander {
+    /// Plain Rust that runs while compiling, and changes no variable.
+    pub(super) fn comptime(&self, code: TokenStream) -> TokenStream {
+        let frozen = self.frozen(code.clone());
+        let code = plain_rust(code);
+        quote!({ #frozen #code })
+    }
+
+    /// Shadows each mutable comptime variable in `code` with an immutable copy, so that rustc
+    /// refuses a change that nothing would check for runtime conditions.
+    pub(super) fn frozen(&self, code: TokenStream) -> TokenStream {
+        let names = self.changeable_in(code).map(|(name, _)| name);
+        quote!(#(let #names = ::core::clone::Clone::clone(&#names);)*)
+    }
+
+    fn changeable_in(&self, code: TokenStream) -> impl Iterator<Item = (&Ident, &Ident)> {
+        self.variables.iter().enumerate().filter_map(move |(position, (name, kind))| {
+            let Kind::ComptimeMut(depth) = kind else { return None };
+            let shadowed = self.variables[position + 1..].iter().any(|(later, _)| later == name);
+            (!shadowed && tokens::mentions(code.clone(), &name.to_string()))
+                .then_some((name, depth))
+        })
+    }
+
+    pub(super) fn macro_statement(&mut self, call: &Macro) -> Result<TokenStream> {
+        if last_name(&call.path) != "comptime" {
+            return self.macro_value(call);
+        }
+        let depths = self.changeable_in(call.tokens.clone()).map(|(_, depth)| depth);
+        let (here, code) = (located(call.span()), plain_rust(call.tokens.clone()));
+        Ok(quote!(#(#here.allow_comptime_change(#depths);)* #code))
+    }
+
+    pub(super) fn macro_value(&mut self, call: &Macro) -> Result<TokenStream> {
+        let (name, span) = (last_name(&call.path), call.path.span());
+        let (scope, here, leave) = (tokens::scope(), located(span), self.leave());
+        let arguments = || call.parse_body_with(Punctuated::<Expr, Token![,]>::parse_terminated);
+        if let Some((_, default)) = PANICS.iter().find(|(panic, _)| name == *panic) {
+            let message = message(arguments()?.first()).unwrap_or_else(|| (*default).into());
+            return Ok(
+                quote!({ __cube::assert(__cube::pass(false, #scope), #message, #here); #leave }),
+            );
+        }
+        match name.as_str() {
+            "comptime" => Ok(self.comptime(call.tokens.clone())),
+            "cfg" => Ok(quote!(#call)),
+            "terminate" => Ok(quote!({ #scope.terminate(); #leave })),
+            // A kernel computes what a release build does.
+            "debug_assert" | "debug_assert_eq" | "debug_assert_ne" => Ok(quote!(())),
+            "assert" | "assert_eq" | "assert_ne" => {
+                let arguments: Vec<_> = arguments()?.into_iter().collect();
+                let (condition, rest): (Expr, _) = match (name.as_str(), &arguments[..]) {
+                    ("assert", [condition, rest @ ..]) => (condition.clone(), rest),
+                    ("assert_eq", [a, b, rest @ ..]) => {
+                        (parse_quote_spanned!(span=> (#a) == (#b)), rest)
+                    }
+                    ("assert_ne", [a, b, rest @ ..]) => {
+                        (parse_quote_spanned!(span=> (#a) != (#b)), rest)
+                    }
+                    _ => return Err(Error::new_spanned(call, "an argument is missing")),
+                };
+                let source = condition.span().source_text().filter(|_| name == "assert");
+                let source = source.unwrap_or_else(|| format!("{name}!({})", call.tokens));
+                let message =
+                    message(rest.first()).unwrap_or(format!("assertion failed: {source}"));
+                let condition = self.value(&condition)?;
+                Ok(
+                    quote_spanned!(span=> __cube::assert(__cube::pass(#condition, #scope), #message, #here)),
+                )
+            }
+            "intrinsic" => {
+                let Some(Expr::Closure(twin)) = arguments()?.pop().map(|pair| pair.into_value())
+                else {
+                    return Err(Error::new_spanned(call, "expected `|scope| ...` last"));
+                };
+                let (name, body) = (&twin.inputs, plain_self(twin.body.to_token_stream()));
+                Ok(quote!({ let #name = #scope; #body }))
+            }
+            _ => Err(unsupported(&call.path, &format!("`{name}!`"), "move it into `comptime!`")),
+        }
+    }
+}
+
+/// A panic's format string. Its arguments are not filled in.
+fn message(format: Option<&Expr>) -> Option<String> {
+    match format? {
+        Expr::Lit(syn::ExprLit { lit: Lit::Str(text), .. }) => Some(text.value()),
+        _ => None,
+    }
+}
+
+fn plain_self(code: TokenStream) -> TokenStream {
+    tokens::replace(code, "self", &tokens::receiver().into_token_stream())
+}
+
+/// `code` as the twin runs it, or an error if it reads a position, which has no value yet.
+fn plain_rust(code: TokenStream) -> TokenStream {
+    fn position(code: TokenStream) -> Option<Ident> {
+        code.into_iter().find_map(|tree| match tree {
+            TokenTree::Ident(name) => is_topology(&name.clone().into()).then_some(name),
+            TokenTree::Group(group) => position(group.stream()),
+            _ => None,
+        })
+    }
+    match position(code.clone()) {
+        Some(name) => {
+            let message = format!("`{name}` is a runtime value: use it outside `comptime!`");
+            Error::new_spanned(name, message).into_compile_error()
+        }
+        None => plain_self(code),
+    }
+}

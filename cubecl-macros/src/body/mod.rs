@@ -1,0 +1,186 @@
+//! Rewrites a function's body into its twin's.
+//!
+//! Every value in a twin is either plain Rust, known while compiling, or a handle to IR, and the
+//! functions that the twin calls tell which by type. Only calls need more: see [`analysis`].
+//!
+//! A twin runs each branch once, inside a labelled block called a *region*. Where the kernel jumps
+//! away, the twin emits the jump and then leaves its region, so it is typed `!` just as in Rust.
+
+pub mod analysis;
+mod call;
+mod control;
+mod expr;
+mod loops;
+mod macros;
+mod pattern;
+
+use crate::signature::Signature;
+use crate::tokens::{self, hidden};
+use proc_macro2::{Span, TokenStream};
+use quote::{quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::{Block, Expr, Ident, Lifetime, Local, Pat, Result, Stmt};
+
+pub fn expand(signature: &Signature, block: &Block) -> Result<TokenStream> {
+    let mut expander = Expander::default();
+    let (scope, call) = (tokens::scope(), hidden("call"));
+    let params = signature.params.iter().zip(signature.arguments()).map(|(param, argument)| {
+        let (pattern, value) = (&param.pattern, quote!(#argument.0));
+        match param.comptime {
+            true => Ok(expander.bind_comptime(pattern, quote!(#pattern = #value))),
+            false => expander.bind(pattern, value),
+        }
+    });
+    let params = params.collect::<Result<Vec<_>>>()?;
+    let body = expander.function_body(block)?;
+    Ok(quote!({
+        use __cube::methods::*;
+        let #call = #scope.call()?;
+        #(#params)*
+        #body
+    }))
+}
+
+#[derive(Clone, PartialEq)]
+enum Kind {
+    /// Its type says whether it is known while compiling.
+    Any,
+    Comptime,
+    /// Changes while compiling. The twin's variable holds the depth at which it was declared.
+    ComptimeMut(Ident),
+    /// Declared without a value.
+    Late,
+}
+
+#[derive(Default)]
+struct Expander {
+    /// The variables in scope, innermost last.
+    variables: Vec<(Ident, Kind)>,
+    regions: Vec<Lifetime>,
+    targets: Vec<control::Target>,
+    returns: bool,
+    fresh_names: usize,
+}
+
+impl Expander {
+    fn fresh(&mut self, name: &str) -> Ident {
+        self.fresh_names += 1;
+        hidden(&format!("{name}{}", self.fresh_names))
+    }
+
+    /// The variable that `expr` names, if it is one.
+    fn variable(&self, expr: &Expr) -> Option<(Ident, &Kind)> {
+        let Expr::Path(path) = expr else { return None };
+        let name = path.path.get_ident().filter(|_| path.qself.is_none())?;
+        let name = if name == "self" { tokens::receiver() } else { name.clone() };
+        let (_, kind) = self.variables.iter().rfind(|(known, _)| *known == name)?;
+        Some((name, kind))
+    }
+
+    /// Runs `expand`, then forgets the variables that it declared.
+    fn scoped<T>(&mut self, expand: impl FnOnce(&mut Self) -> T) -> T {
+        let declared = self.variables.len();
+        let result = expand(self);
+        self.variables.truncate(declared);
+        result
+    }
+
+    /// Puts the statements that `expand` gives in a region of their own.
+    fn region(
+        &mut self,
+        expand: impl FnOnce(&mut Self) -> Result<TokenStream>,
+    ) -> Result<TokenStream> {
+        let label = Lifetime { apostrophe: Span::mixed_site(), ident: self.fresh("region") };
+        self.regions.push(label.clone());
+        let statements = self.scoped(expand)?;
+        self.regions.pop();
+        Ok(quote!(#label: { #statements }))
+    }
+
+    /// Stops tracing the current region.
+    fn leave(&self) -> TokenStream {
+        let label = self.regions.last();
+        quote!(break #label)
+    }
+
+    /// The value in an `Option` that is `None` where control does not go on.
+    fn or_leave(&self, option: TokenStream) -> TokenStream {
+        let (value, leave) = (hidden("value"), self.leave());
+        quote!((match #option {
+            ::core::option::Option::Some(#value) => #value,
+            ::core::option::Option::None => #leave,
+        }))
+    }
+
+    fn block(&mut self, block: &Block) -> Result<TokenStream> {
+        self.scoped(|this| {
+            let statements = block.stmts.iter().map(|statement| this.statement(statement));
+            let statements = statements.collect::<Result<Vec<_>>>()?;
+            Ok(quote_spanned!(block.span()=> { #(#statements)* }))
+        })
+    }
+
+    fn statement(&mut self, statement: &Stmt) -> Result<TokenStream> {
+        let (attributes, expanded, semicolon) = match statement {
+            Stmt::Item(item) => return Ok(quote!(#item)),
+            Stmt::Local(local) => return self.local(local),
+            Stmt::Expr(expr, semicolon) => (leading_attributes(expr), self.value(expr)?, semicolon),
+            Stmt::Macro(call) => {
+                (call.attrs.clone(), self.macro_statement(&call.mac)?, &call.semi_token)
+            }
+        };
+        let cfgs = tokens::cfgs(&attributes);
+        Ok(quote_spanned!(statement.span()=> #cfgs { #expanded } #semicolon))
+    }
+
+    fn local(&mut self, local: &Local) -> Result<TokenStream> {
+        if let Some(attribute) = tokens::find(&local.attrs, "cfg") {
+            return Err(unsupported(attribute, "`#[cfg]` on a `let`", "put it on a block"));
+        }
+        let (pattern, ty) = match &local.pat {
+            Pat::Type(typed) => (&*typed.pat, Some(&*typed.ty)),
+            pattern => (pattern, None),
+        };
+        let Some(init) = &local.init else { return self.bind_late(pattern, ty) };
+        let (whole_pattern, expr, scope) = (&local.pat, &*init.expr, tokens::scope());
+        let marked = tokens::find(&local.attrs, "comptime").is_some();
+        let value = if marked { self.comptime(quote!(#expr)) } else { self.value(expr)? };
+        if let Some((_, otherwise)) = &init.diverge {
+            let otherwise = self.value(otherwise)?;
+            let declaration = quote!(#whole_pattern = (#value) else { #otherwise });
+            return Ok(self.bind_comptime(pattern, declaration));
+        }
+        // `let mut i = 0` is a runtime variable, and `let mut i = comptime!(0)` is not.
+        let explicit =
+            marked || matches!(expr, Expr::Macro(call) if macros::is_comptime(&call.mac));
+        if explicit || self.is_comptime(expr) && !pattern::has_mut(pattern) {
+            return Ok(self.bind_comptime(pattern, quote!(#whole_pattern = #value)));
+        }
+        match ty {
+            Some(ty) => {
+                let typed = quote_spanned!(expr.span()=> __cube::typed::<#ty, _>(#value, #scope));
+                self.bind(pattern, typed)
+            }
+            None => self.bind(pattern, value),
+        }
+    }
+}
+
+/// The scope, told which line of the user's code comes next.
+fn located(span: Span) -> TokenStream {
+    let (scope, span) = (tokens::scope(), span.unwrap());
+    let (file, line) = (span.file(), span.line() as u32);
+    quote!(#scope.at(#file, #line))
+}
+
+fn unsupported(tokens: impl quote::ToTokens, what: &str, remedy: &str) -> syn::Error {
+    syn::Error::new_spanned(tokens, format!("a kernel cannot have {what}: {remedy}"))
+}
+
+fn leading_attributes(expr: &Expr) -> Vec<syn::Attribute> {
+    let parser = |input: syn::parse::ParseStream| {
+        let attributes = input.call(syn::Attribute::parse_outer)?;
+        input.parse::<TokenStream>().map(|_| attributes)
+    };
+    syn::parse::Parser::parse2(parser, quote!(#expr)).unwrap_or_default()
+}

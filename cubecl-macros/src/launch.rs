@@ -1,0 +1,198 @@
+//! A kernel's `launch` and `launch_unchecked`.
+
+use crate::Options;
+use crate::signature::{Param, Signature};
+use crate::tokens::{self, hidden};
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, quote, quote_spanned};
+use syn::ext::IdentExt;
+use syn::spanned::Spanned;
+use syn::{GenericParam, Ident, Lifetime, Pat, Result, Type, TypeParamBound, WherePredicate};
+
+pub fn functions(signature: &Signature, options: &Options) -> Result<TokenStream> {
+    if !options.launch && !options.launch_unchecked {
+        return Ok(TokenStream::new());
+    }
+    let kernel = Kernel::new(signature);
+    let define = kernel.define();
+    let checked = options.launch.then(|| {
+        let launch = kernel.launch(quote!(fn launch), quote!(), true);
+        quote! {
+            /// Queues the kernel. If it does what makes Rust panic, the client's next `read` or
+            /// `sync` returns the error.
+            #launch
+        }
+    });
+    let unchecked = options.launch_unchecked.then(|| {
+        let launch = kernel.launch(quote!(unsafe fn launch_unchecked), quote!(unsafe), false);
+        quote! {
+            /// Queues the kernel without its bounds checks.
+            ///
+            /// # Safety
+            ///
+            /// Every index that the kernel uses must be in range.
+            #launch
+        }
+    });
+    Ok(quote!(#define #checked #unchecked))
+}
+
+/// Several values as the list `(a, (b, ()))`, which is `Hash` and `Eq` at any length.
+pub fn list(items: impl DoubleEndedIterator<Item = impl ToTokens>) -> TokenStream {
+    items.rfold(quote!(()), |rest, item| quote!((#item, #rest)))
+}
+
+/// `ty` as a launch names it, borrowing nothing.
+fn without_lifetimes(ty: &Type) -> Type {
+    tokens::map_lifetimes(ty, |_| Some(Lifetime::new("'static", Span::call_site())))
+}
+
+struct Kernel<'a> {
+    signature: &'a Signature,
+    /// Type parameters that each launch gives as a vector width.
+    sizes: Vec<&'a Ident>,
+    /// Type parameters that each launch gives as an `Elem`, with that parameter's position.
+    elements: Vec<(&'a Ident, usize)>,
+}
+
+impl<'a> Kernel<'a> {
+    fn new(signature: &'a Signature) -> Self {
+        let is_size = |bound: &TypeParamBound| match bound {
+            TypeParamBound::Trait(bound) => {
+                bound.path.segments.last().is_some_and(|last| last.ident == "Size")
+            }
+            _ => false,
+        };
+        let predicates = signature.generics.where_clause.iter().flat_map(|c| &c.predicates);
+        let sizes = signature.generics.type_params().filter(|param| {
+            let elsewhere = predicates.clone().any(|predicate| {
+                matches!(predicate, WherePredicate::Type(predicate)
+                    if param.ident == predicate.bounded_ty.to_token_stream().to_string()
+                        && predicate.bounds.iter().any(is_size))
+            });
+            elsewhere || param.bounds.iter().any(is_size)
+        });
+        let params = signature.params.iter().enumerate();
+        let elements = params.filter_map(|(at, param)| Some((param.defines.as_ref()?, at)));
+        let sizes = sizes.map(|param| &param.ident).collect();
+        Self { signature, sizes, elements: elements.collect() }
+    }
+
+    /// `tokens` with a stand-in for each type parameter that the launch decides.
+    fn substitute(&self, mut tokens: TokenStream) -> TokenStream {
+        for (id, name) in self.sizes.iter().enumerate() {
+            tokens = tokens::replace(tokens, &name.to_string(), &quote!(__cube::LaunchSize::<#id>));
+        }
+        for (id, (name, _)) in self.elements.iter().enumerate() {
+            tokens = tokens::replace(tokens, &name.to_string(), &quote!(__cube::LaunchElem::<#id>));
+        }
+        tokens
+    }
+
+    fn is_decided(&self, name: &Ident) -> bool {
+        self.sizes.contains(&name) || self.elements.iter().any(|(element, _)| *element == name)
+    }
+
+    /// The launch's own generics: their declaration, their names and their `where` clause.
+    fn generics(&self) -> [TokenStream; 3] {
+        let generics = &self.signature.generics;
+        let kept = generics.params.iter().filter(|param| match param {
+            GenericParam::Type(param) => !self.is_decided(&param.ident),
+            GenericParam::Const(_) => true,
+            GenericParam::Lifetime(_) => false,
+        });
+        let mut names = tokens::generic_names(generics);
+        names.retain(|name| !self.is_decided(name));
+        let types = generics.type_params().map(|param| &param.ident);
+        let types = types.filter(|name| !self.is_decided(name));
+        let predicates = generics.where_clause.iter().flat_map(|clause| &clause.predicates);
+        [
+            quote!(#(#kept),*),
+            quote!(#(#names),*),
+            quote!(where #(#types: 'static,)* #(#predicates,)*),
+        ]
+        .map(|tokens| self.substitute(tokens))
+    }
+
+    fn ty(&self, param: &Param) -> TokenStream {
+        self.substitute(without_lifetimes(&param.ty).into_token_stream())
+    }
+
+    /// The function that traces the kernel for one key. Its type names the kernel in the cache.
+    fn define(&self) -> TokenStream {
+        let [params, _, bounds] = self.generics();
+        let (keys, scope) = (self.signature.arguments(), tokens::scope());
+        let key_types = list(self.signature.params.iter().map(|param| match self.ty(param) {
+            ty if param.comptime => ty,
+            ty => quote_spanned!(param.ty.span()=> <#ty as __cube::LaunchArg>::Key),
+        }));
+        let arguments = self.signature.params.iter().zip(&keys).map(|(param, key)| {
+            let ty = self.ty(param);
+            match param.comptime {
+                true => quote!(__cube::Comptime(::core::clone::Clone::clone(#key))),
+                false => quote!(__cube::Runtime(<#ty as __cube::LaunchArg>::define(#key, #scope))),
+            }
+        });
+        let names = tokens::generic_names(&self.signature.generics);
+        let names = self.substitute(quote!(#(#names),*));
+        let (pattern, generated) = (list(keys.iter()), tokens::generated());
+        quote! {
+            #generated
+            fn __define<#params>(#pattern: &#key_types, #scope: &__cube::Scope) #bounds {
+                let _: ::core::option::Option<__cube::Runtime<()>> =
+                    Self::__expand::<#names>(#(#arguments,)* #scope);
+            }
+        }
+    }
+
+    fn launch(&self, head: TokenStream, safety: TokenStream, checked: bool) -> TokenStream {
+        let [params, generic_names, bounds] = self.generics();
+        let [client, count, dim] =
+            ["client", "cube_count", "cube_dim"].map(|name| Ident::new(name, Span::mixed_site()));
+        let launcher = hidden("launcher");
+        let width = |size: &&Ident| format!("{}_width", size.unraw()).to_lowercase();
+        let widths: Vec<_> =
+            self.sizes.iter().map(|size| Ident::new(&width(size), Span::mixed_site())).collect();
+        let params_and_names = self.signature.params.iter().zip(self.signature.arguments());
+        let names: Vec<_> = params_and_names
+            .map(|(param, fallback)| match &param.pattern {
+                Pat::Ident(pattern) => pattern.ident.clone(),
+                _ => fallback,
+            })
+            .collect();
+        let types = self.signature.params.iter().map(|param| match self.ty(param) {
+            ty if param.comptime => ty,
+            ty => quote_spanned!(param.ty.span()=> impl __cube::Argument<#ty>),
+        });
+        let key =
+            list(self.signature.params.iter().zip(&names).map(
+                |(param, name)| match param.comptime {
+                    true => quote!(#name),
+                    false => quote!(__cube::Argument::register(#name, &mut #launcher)),
+                },
+            ));
+        let elements = self.elements.iter().map(|&(_, at)| &names[at]);
+        let kernel = self.signature.name.unraw().to_string();
+        let method = if checked { quote!(launch) } else { quote!(launch_unchecked) };
+        let key_name = hidden("key");
+        quote! {
+            #[allow(
+                dead_code, unused_mut, private_interfaces, private_bounds, clippy::all,
+                clippy::undocumented_unsafe_blocks
+            )]
+            pub #head<#params>(
+                #client: &__cube::Client,
+                #count: __cube::CubeCount,
+                #dim: __cube::CubeDim,
+                #(#widths: usize,)*
+                #(#names: #types,)*
+            ) -> ::core::result::Result<(), __cube::Error> #bounds {
+                let mut #launcher = __cube::KernelLauncher::new(
+                    #kernel, #count, #dim, &[#(#widths),*], &[#(#elements),*],
+                )?;
+                let #key_name = #key;
+                #safety { #launcher.#method(#client, #key_name, Self::__define::<#generic_names>) }
+            }
+        }
+    }
+}

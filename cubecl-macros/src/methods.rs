@@ -1,0 +1,179 @@
+//! `#[cube]` on a trait or an `impl` block.
+//!
+//! A twin holds a receiver's expanded form, on which the user's methods do not exist. So each
+//! method gets a *locator*, a method of the original type that a twin names in a closure and never
+//! runs. Rustc resolves it by its own rules, and its return type is a table that forwards to the
+//! method's twin.
+
+use crate::signature::{Receiver, Signature};
+use crate::{body, original, tokens};
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, format_ident, quote};
+use syn::{
+    Attribute, Generics, Ident, ImplItem, Item, ItemImpl, ItemTrait, Result, TraitItem, Type,
+    Visibility, parse_quote,
+};
+
+pub fn of_trait(item: &ItemTrait, twins_only: bool) -> Result<TokenStream> {
+    let Item::Trait(mut output) = original::item(&Item::Trait(item.clone())) else {
+        unreachable!("cleaning keeps an item's kind")
+    };
+    if twins_only {
+        output.items.retain(|item| !matches!(item, TraitItem::Fn(_)));
+    }
+    let (name, this) = (&item.ident, Ident::new("__Self", Span::call_site()));
+    let arguments = item.generics.split_for_impl().1;
+    let mut generics = item.generics.clone();
+    generics.type_params_mut().for_each(|param| param.default = None);
+    generics.params.push(parse_quote!(#this: ?Sized + #name #arguments));
+    let owner = quote!(<#this as #name #arguments>);
+    let mut table = Table::new(format_ident!("__{name}Methods"), generics, quote!(#this), owner);
+    let mut passes_self = false;
+    for member in &item.items {
+        let TraitItem::Fn(method) = member else { continue };
+        let signature = Signature::parse(&method.sig)?;
+        passes_self |= mentions_bare_self(&method.sig);
+        let body = method.default.as_ref().map(|block| body::expand(&signature, block));
+        let body = body.transpose()?.unwrap_or(quote!(;));
+        let twin = twin(&signature, &method.attrs, &Visibility::Inherited, body);
+        let locator = table.add(&signature, &method.attrs, &Visibility::Inherited);
+        output.items.push(TraitItem::Verbatim(quote!(#twin #locator)));
+    }
+    if passes_self {
+        output.supertraits.push(parse_quote!(__cube::CubeType));
+    }
+    let table = table.finish(&item.vis);
+    Ok(quote!(#output #table))
+}
+
+pub fn of_impl(item: &ItemImpl) -> Result<TokenStream> {
+    let Item::Impl(mut output) = original::item(&Item::Impl(item.clone())) else {
+        unreachable!("cleaning keeps an item's kind")
+    };
+    let this = &item.self_ty;
+    let name = Ident::new("__Methods", Span::call_site());
+    let mut table = Table::new(name, item.generics.clone(), quote!(#this), quote!(<#this>));
+    let (mut twins, mut locators) = (TokenStream::new(), TokenStream::new());
+    for member in &item.items {
+        let ImplItem::Fn(method) = member else { continue };
+        let signature = Signature::parse(&method.sig)?;
+        let body = body::expand(&signature, &method.block)?;
+        twins.extend(twin(&signature, &method.attrs, &method.vis, body));
+        locators.extend(table.add(&signature, &method.attrs, &method.vis));
+    }
+    output.items.push(ImplItem::Verbatim(twins));
+    if item.trait_.is_some() || locators.is_empty() {
+        return Ok(output.into_token_stream());
+    }
+    let table = table.finish(&parse_quote!(pub));
+    let (generics, _, bounds) = item.generics.split_for_impl();
+    Ok(quote! {
+        #output
+        const _: () = {
+            #table
+            impl #generics #this #bounds { #locators }
+        };
+    })
+}
+
+fn twin(
+    signature: &Signature,
+    attributes: &[Attribute],
+    visibility: &Visibility,
+    body: TokenStream,
+) -> TokenStream {
+    let (cfgs, generated) = (tokens::cfgs(attributes), tokens::generated());
+    let twin = signature.twin(&tokens::twin_name(&signature.name), quote!());
+    quote!(#cfgs #generated #visibility #twin #body)
+}
+
+/// Whether a value of the implementing type itself goes in or out.
+fn mentions_bare_self(signature: &syn::Signature) -> bool {
+    struct Finder(bool);
+    impl syn::visit::Visit<'_> for Finder {
+        fn visit_type(&mut self, ty: &Type) {
+            match ty {
+                Type::Path(path) if path.qself.is_some() => {}
+                Type::Path(path) if path.path.is_ident("Self") => self.0 = true,
+                _ => syn::visit::visit_type(self, ty),
+            }
+        }
+    }
+    let mut finder = Finder(false);
+    syn::visit::visit_signature(&mut finder, signature);
+    finder.0
+}
+
+/// The type that locators return, with a method that forwards to each twin.
+struct Table {
+    name: Ident,
+    generics: Generics,
+    /// What `Self` is called in the table's `impl`.
+    this: TokenStream,
+    /// The path on which the twins hang.
+    owner: TokenStream,
+    forwards: TokenStream,
+}
+
+impl Table {
+    fn new(name: Ident, generics: Generics, this: TokenStream, owner: TokenStream) -> Self {
+        Self { name, generics, this, owner, forwards: TokenStream::new() }
+    }
+
+    /// Adds a method, and returns its locator. An associated function needs neither.
+    fn add(
+        &mut self,
+        signature: &Signature,
+        attributes: &[Attribute],
+        visibility: &Visibility,
+    ) -> Option<TokenStream> {
+        let passing = match signature.receiver? {
+            Receiver::Value => quote!(ByValue),
+            Receiver::Shared => quote!(ByRef),
+            Receiver::Mutable => quote!(ByMut),
+        };
+        let (cfgs, generated) = (tokens::cfgs(attributes), tokens::generated());
+        let (twin, owner) = (tokens::twin_name(&signature.name), &self.owner);
+        let forward = tokens::replace(signature.twin(&twin, quote!(self,)), "Self", &self.this);
+        let generics = tokens::generic_names(&signature.generics);
+        let (arguments, scope) = (signature.arguments(), tokens::scope());
+        self.forwards.extend(quote! {
+            #cfgs pub #forward { #owner::#twin::<#(#generics),*>(#(#arguments,)* #scope) }
+        });
+
+        let (locator, table) = (tokens::locator_name(&signature.name), &self.name);
+        let table_arguments = self.generics.split_for_impl().1.into_token_stream();
+        let table_arguments = tokens::replace(table_arguments, "__Self", &quote!(Self));
+        Some(quote! {
+            #cfgs #generated
+            #visibility fn #locator(&self) -> (#table #table_arguments, __cube::#passing<Self>) {
+                ::core::default::Default::default()
+            }
+        })
+    }
+
+    fn finish(self, visibility: &Visibility) -> Option<TokenStream> {
+        let Self { name, generics, this, forwards, .. } = self;
+        if forwards.is_empty() {
+            return None;
+        }
+        let (generated, phantom) = (tokens::generated(), tokens::phantom(&generics));
+        let (params, arguments, bounds) = generics.split_for_impl();
+        let [params, bounds] = [params.into_token_stream(), bounds.into_token_stream()]
+            .map(|tokens| tokens::replace(tokens, "Self", &this));
+        Some(quote! {
+            #generated
+            #visibility struct #name #params (#phantom) #bounds;
+
+            #generated
+            impl #params ::core::default::Default for #name #arguments #bounds {
+                fn default() -> Self {
+                    Self(::core::marker::PhantomData)
+                }
+            }
+
+            #generated
+            impl #params #name #arguments #bounds { #forwards }
+        })
+    }
+}

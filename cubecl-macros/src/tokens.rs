@@ -1,0 +1,114 @@
+//! Names and token rewriting that the whole macro shares.
+
+use proc_macro2::{Group, Span, TokenStream, TokenTree};
+use quote::{ToTokens, quote};
+use syn::ext::IdentExt;
+use syn::visit_mut::{self, VisitMut};
+use syn::{Attribute, GenericParam, Generics, Ident, Lifetime, Type};
+
+/// A variable or a label that user code cannot name.
+pub fn hidden(name: &str) -> Ident {
+    Ident::new(&format!("__{name}"), Span::mixed_site())
+}
+
+/// The twin's `&Scope`.
+pub fn scope() -> Ident {
+    hidden("scope")
+}
+
+/// The twin's stand-in for `self`.
+pub fn receiver() -> Ident {
+    hidden("self")
+}
+
+/// The name of an associated function's twin.
+pub fn twin_name(name: &Ident) -> Ident {
+    Ident::new(&format!("__expand_{}", name.unraw()), name.span())
+}
+
+/// The name of the method whose return type leads to a method's twin.
+pub fn locator_name(name: &Ident) -> Ident {
+    Ident::new(&format!("__locate_{}", name.unraw()), name.span())
+}
+
+/// What goes on every generated item: the original has had the user's lints.
+pub fn generated() -> TokenStream {
+    quote! {
+        #[doc(hidden)]
+        #[allow(
+            unused, unreachable_code, nonstandard_style, private_interfaces, private_bounds,
+            irrefutable_let_patterns, clippy::all, clippy::pedantic, clippy::nursery
+        )]
+    }
+}
+
+/// The `#[cfg]`s among `attributes`, which a twin shares with its original.
+pub fn cfgs(attributes: &[Attribute]) -> TokenStream {
+    let cfgs = attributes.iter().filter(|attribute| attribute.path().is_ident("cfg"));
+    quote!(#(#cfgs)*)
+}
+
+/// The attribute called `name`.
+pub fn find<'a>(attributes: &'a [Attribute], name: &str) -> Option<&'a Attribute> {
+    attributes.iter().find(|attribute| attribute.path().is_ident(name))
+}
+
+/// `tokens` with each identifier `name` replaced.
+pub fn replace(tokens: TokenStream, name: &str, with: &TokenStream) -> TokenStream {
+    let replace_tree = |tree| match tree {
+        TokenTree::Ident(ident) if ident == name => with.clone(),
+        TokenTree::Group(group) => {
+            let mut new = Group::new(group.delimiter(), replace(group.stream(), name, with));
+            new.set_span(group.span());
+            new.into_token_stream()
+        }
+        other => other.into(),
+    };
+    tokens.into_iter().flat_map(replace_tree).collect()
+}
+
+/// Whether the identifier `name` is anywhere in `tokens`.
+pub fn mentions(tokens: TokenStream, name: &str) -> bool {
+    tokens.into_iter().any(|tree| match tree {
+        TokenTree::Ident(ident) => ident == name,
+        TokenTree::Group(group) => mentions(group.stream(), name),
+        _ => false,
+    })
+}
+
+/// `ty` with each lifetime, `'_` where it is elided, replaced by what `map` gives.
+pub fn map_lifetimes(ty: &Type, map: impl Fn(&Lifetime) -> Option<Lifetime>) -> Type {
+    struct Mapper<F>(F);
+    impl<F: Fn(&Lifetime) -> Option<Lifetime>> VisitMut for Mapper<F> {
+        fn visit_type_reference_mut(&mut self, reference: &mut syn::TypeReference) {
+            reference.lifetime.get_or_insert_with(|| Lifetime::new("'_", Span::call_site()));
+            visit_mut::visit_type_reference_mut(self, reference);
+        }
+
+        fn visit_lifetime_mut(&mut self, lifetime: &mut Lifetime) {
+            if let Some(new) = self.0(lifetime) {
+                *lifetime = new;
+            }
+        }
+    }
+    let mut ty = ty.clone();
+    Mapper(map).visit_type_mut(&mut ty);
+    ty
+}
+
+/// The names of the type and const parameters, as a turbofish lists them.
+pub fn generic_names(generics: &Generics) -> Vec<&Ident> {
+    let names = generics.params.iter().filter_map(|param| match param {
+        GenericParam::Type(param) => Some(&param.ident),
+        GenericParam::Const(param) => Some(&param.ident),
+        GenericParam::Lifetime(_) => None,
+    });
+    names.collect()
+}
+
+/// A type that uses every type and lifetime parameter, and owns nothing.
+pub fn phantom(generics: &Generics) -> TokenStream {
+    let types = generics.type_params().map(|param| &param.ident);
+    let lifetimes = generics.lifetimes().map(|param| &param.lifetime);
+    quote!(::core::marker::PhantomData<(#(&#lifetimes (),)* #(fn() -> *const #types,)*)>)
+}

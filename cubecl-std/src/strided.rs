@@ -1,0 +1,72 @@
+//! The layout of a matrix.
+
+use crate::{Coords1d, Coords2d, Layout};
+use cubecl_core::prelude::*;
+
+/// A matrix with any strides, in a slice of scalars or of vectors.
+#[derive(CubeType)]
+pub struct StridedLayout {
+    offset: usize,
+    shape: Coords2d,
+    strides: (usize, usize),
+    /// Rows and columns in one item.
+    #[cube(comptime)]
+    item: (u32, u32),
+    #[cube(comptime)]
+    checked: (bool, bool),
+}
+
+#[cube]
+impl StridedLayout {
+    /// A matrix of scalars whose first is at `offset`.
+    pub fn new(offset: usize, shape: Coords2d, strides: (usize, usize)) -> Self {
+        Self { offset, shape, strides, item: comptime!((1, 1)), checked: comptime!((true, true)) }
+    }
+
+    /// The same matrix in a slice of vectors, which run along `axis`: 1 if rows are contiguous, and
+    /// 0 if columns are. Coordinates still count scalars.
+    ///
+    /// That axis has stride 1, and `width` divides its length, its coordinate, the other stride and
+    /// the offset.
+    pub fn vectorized(self, #[comptime] axis: usize, #[comptime] width: usize) -> Self {
+        assert!(axis < 2, "a matrix has axes 0 and 1");
+        let (rows, columns) = self.strides;
+        let strides = if width == 1 {
+            (rows, columns)
+        } else if axis == 0 {
+            (1, columns / width)
+        } else {
+            (rows / width, 1)
+        };
+        let item = comptime!(if axis == 0 { (width as u32, 1) } else { (1, width as u32) });
+        let (offset, shape) = (self.offset / width, self.shape);
+        Self { offset, shape, strides, item, checked: self.checked }
+    }
+
+    /// Says whether a row, and whether a column, can be out of bounds. One that cannot is not tested.
+    pub fn checking(self, #[comptime] rows: bool, #[comptime] columns: bool) -> Self {
+        let (offset, shape, strides) = (self.offset, self.shape, self.strides);
+        Self { offset, shape, strides, item: self.item, checked: comptime!((rows, columns)) }
+    }
+}
+
+#[cube]
+impl Layout for StridedLayout {
+    type Coordinates = Coords2d;
+    type SourceCoordinates = Coords1d;
+
+    fn to_source_pos(&self, (row, column): Coords2d) -> usize {
+        let (row, column) = ((row / self.item.0) as usize, (column / self.item.1) as usize);
+        self.offset + row * self.strides.0 + column * self.strides.1
+    }
+
+    fn to_source_pos_checked(&self, pos: Coords2d) -> (usize, bool) {
+        let row_fits = !self.checked.0 || pos.0 < self.shape.0;
+        let column_fits = !self.checked.1 || pos.1 < self.shape.1;
+        (self.to_source_pos(pos), row_fits && column_fits)
+    }
+
+    fn shape(&self) -> Coords2d {
+        self.shape
+    }
+}
