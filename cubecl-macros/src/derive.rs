@@ -19,6 +19,22 @@ struct Field<'a> {
     comptime: bool,
 }
 
+impl Field<'_> {
+    /// Whether the field passes for one with another `lifetime`: it names that only as a
+    /// reference's own, or as a runtime struct's argument.
+    fn can_rename(&self, lifetime: &Lifetime) -> bool {
+        struct Referents(Vec<Type>);
+        impl syn::visit::Visit<'_> for Referents {
+            fn visit_type_reference(&mut self, reference: &syn::TypeReference) {
+                self.0.push((*reference.elem).clone());
+            }
+        }
+        let mut fixed = Referents(self.comptime.then(|| self.ty.clone()).into_iter().collect());
+        syn::visit::Visit::visit_type(&mut fixed, self.ty);
+        !fixed.0.iter().any(|ty| tokens::mentions(quote!(#ty), &lifetime.ident.to_string()))
+    }
+}
+
 /// The order in which `__expand_literal` takes fields, which a struct literal can work out
 /// without seeing the struct.
 pub fn literal_order(member: &Member) -> (u32, String) {
@@ -92,7 +108,8 @@ pub fn cube_type(input: &DeriveInput) -> Result<TokenStream> {
     let literal_params = in_literal_order(&fields, &literal_params);
 
     // Passing renames the lifetimes, which makes up for the expanded struct being invariant.
-    let own: Vec<_> = input.generics.lifetimes().map(|param| &param.lifetime).collect();
+    let own = input.generics.lifetimes().map(|param| &param.lifetime);
+    let own: Vec<_> = own.filter(|own| fields.iter().all(|field| field.can_rename(own))).collect();
     let rename = |lifetime: &Lifetime| {
         let renamed = format!("'__{}", lifetime.ident);
         own.contains(&lifetime).then(|| Lifetime::new(&renamed, lifetime.span()))

@@ -1,1 +1,26 @@
-//! GPU kernels in Rust, for CUDA, Vulkan and wgpu.
+#![doc = include_str!("../../README.md")]
+
+mod devices;
+
+pub use cubecl_core::{
+    Buffer, BufferSlice, BufferSliceMut, Capabilities, Client, DeviceClass, DeviceInfo, DeviceKind,
+    Elem, ElemSet, Element, Error, MatrixShape, PlaneWidths, cmma,
+};
+pub use devices::{client, devices, open};
+
+#[cfg(feature = "matmul")]
+#[doc(inline)]
+pub use cubecl_matmul as matmul;
+#[doc(inline)]
+pub use cubecl_std as std;
+
+/// The interpreter, which can pose as other GPUs.
+pub mod cpu {
+    pub use cubecl_cpu::{Options, open_with};
+}
+
+/// Everything that kernels and their launches name.
+pub mod prelude {
+    pub use cubecl_core::prelude::*;
+    pub use cubecl_std::TensorHandle;
+}
