@@ -1,0 +1,68 @@
+//! `cargo xtask test`: runs the rows of the test matrix, and ends with a table of them.
+
+mod devices;
+mod dumps;
+mod log;
+mod rows;
+mod runner;
+
+use crate::tools::Tools;
+use crate::workspace::{Workspace, fresh_folder};
+use anyhow::Result;
+use log::Log;
+use runner::{Runner, Skip};
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The rows to run, or groups of them such as `vulkan` and `sim` [default: all]
+    rows: Vec<String>,
+    /// Lists the rows, and runs nothing
+    #[arg(long)]
+    list: bool,
+    /// How long any one program may run
+    #[arg(long, value_name = "SECONDS", default_value_t = 600)]
+    timeout: u64,
+    /// Arguments for the suite, such as a filter
+    #[arg(last = true)]
+    suite_arguments: Vec<String>,
+}
+
+pub fn run(workspace: &Workspace, options: &Options) -> Result<ExitCode> {
+    let rows = rows::chosen(&options.rows)?;
+    if options.list {
+        rows.iter().for_each(|row| println!("{:<16}{}", row.name, row.about));
+        return Ok(ExitCode::SUCCESS);
+    }
+    let tools = Tools::provide(workspace);
+    // The pinned tools serve every row, so with them a skip means that something broke.
+    let skips_fail = tools.are_pinned() || std::env::var("CI").is_ok_and(|value| value == "true");
+    let runner = Runner::new(workspace, tools, &options.suite_arguments, &rows)?;
+    if options.rows.is_empty() {
+        fresh_folder(&runner.dumps)?;
+    }
+    let (mut table, mut failed) = (String::new(), false);
+    for row in &rows {
+        println!("== {}: {}", row.name, row.about);
+        let path = workspace.scratch.join("logs").join(format!("{}.log", row.name));
+        let mut log = Log::new(path, Duration::from_secs(options.timeout))?;
+        let start = Instant::now();
+        let (verdict, note) = match runner.run(row, &mut log) {
+            Ok(note) => ("ok", note),
+            Err(error) if error.is::<Skip>() && (!skips_fail || row.needs_gpu()) => {
+                ("skipped", error.to_string())
+            }
+            Err(error) => {
+                failed = true;
+                log.show();
+                println!("{} failed: {error:#}", row.name);
+                ("FAILED", format!("{error:#}"))
+            }
+        };
+        let (name, tests, seconds) = (&row.name, log.passed(), start.elapsed().as_secs());
+        table += &format!("{name:<16}{verdict:<8}{tests:>6}{seconds:>6} s  {note}\n");
+    }
+    print!("\n{:<16}{:<8}{:>6}{:>8}\n{table}", "row", "result", "tests", "time");
+    Ok(if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}

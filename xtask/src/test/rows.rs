@@ -1,0 +1,107 @@
+//! The test matrix.
+
+use crate::simulator::CHIPS;
+use anyhow::{Result, bail};
+
+pub struct Row {
+    pub name: String,
+    pub about: String,
+    pub work: Work,
+}
+
+pub enum Work {
+    /// Every test but the suite, and the doctests.
+    Unit,
+    Suite(Device),
+    /// The suite, with every optional capability taken away.
+    Bare(Device),
+    /// The suite's ignored tests under `codegen::GROUP::`, which read the generated code.
+    Codegen(Device, &'static str),
+    Gpus,
+    ValidateSpirv,
+    Example,
+    Features,
+}
+
+#[derive(Clone, Copy)]
+pub enum Device {
+    Cpu,
+    /// Lavapipe, under the validation layer.
+    Vulkan {
+        plane_width: u32,
+    },
+    /// Lavapipe, through wgpu.
+    Wgpu,
+    Simulator {
+        chip: &'static str,
+        seed: u32,
+    },
+}
+
+impl Row {
+    pub fn needs_gpu(&self) -> bool {
+        matches!(self.work, Work::Gpus)
+    }
+
+    fn answers_to(&self, name: &str) -> bool {
+        self.name.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('-'))
+    }
+}
+
+fn all() -> Vec<Row> {
+    let mut rows = Vec::new();
+    let mut add = |name: &str, about: &str, work| {
+        rows.push(Row { name: name.into(), about: about.into(), work });
+    };
+    let vulkan = Device::Vulkan { plane_width: 8 };
+    add("unit", "unit tests and doctests, with no driver visible", Work::Unit);
+    add("cpu", "the suite on the interpreter", Work::Suite(Device::Cpu));
+    for plane_width in [4, 8, 16] {
+        let about = format!("the suite on lavapipe, validated, with planes of {plane_width}");
+        add(&format!("vulkan-{plane_width}"), &about, Work::Suite(Device::Vulkan { plane_width }));
+    }
+    add("wgpu", "the suite on lavapipe, through wgpu", Work::Suite(Device::Wgpu));
+    for (chip, seed) in CHIPS.into_iter().zip(1..) {
+        let about = format!("the suite on CUDA, simulating {chip} with seed {seed}");
+        add(&format!("sim-{chip}"), &about, Work::Suite(Device::Simulator { chip, seed }));
+    }
+    for (name, device) in [("cpu", Device::Cpu), ("vulkan", vulkan)] {
+        let about = format!("the suite on {name}, with no optional capability");
+        add(&format!("bare-{name}"), &about, Work::Bare(device));
+    }
+    add("gpu", "the suite on each real GPU, through each backend", Work::Gpus);
+    let simulated = ["sm_80", "sm_90"].map(|chip| (chip, Device::Simulator { chip, seed: 0 }));
+    for (group, device) in simulated.into_iter().chain([("vulkan", vulkan)]) {
+        let about = format!("the code generated for {group}");
+        add(&format!("codegen-{group}"), &about, Work::Codegen(device, group));
+    }
+    add("example", "the matmul example, on the interpreter", Work::Example);
+    add("spirv-val", "every SPIR-V module that the rows have dumped", Work::ValidateSpirv);
+    add("features", "cubecl with each feature alone, and with none", Work::Features);
+    rows
+}
+
+/// The rows with these names or in these groups, or all of them if there is no name.
+pub fn chosen(names: &[String]) -> Result<Vec<Row>> {
+    let mut rows = all();
+    if let Some(name) = names.iter().find(|name| !rows.iter().any(|row| row.answers_to(name))) {
+        let known: Vec<_> = rows.iter().map(|row| &*row.name).collect();
+        bail!("there is no row `{name}`; choose from {}", known.join(", "));
+    }
+    rows.retain(|row| names.is_empty() || names.iter().any(|name| row.answers_to(name)));
+    Ok(rows)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rows_are_chosen_by_name_or_group() {
+        let rows = chosen(&["vulkan".into(), "cpu".into()]).unwrap();
+        let names: Vec<_> = rows.iter().map(|row| &*row.name).collect();
+        assert_eq!(names, ["cpu", "vulkan-4", "vulkan-8", "vulkan-16"]);
+        let refusal = chosen(&["vulkan-1".into()]).err().unwrap().to_string();
+        assert!(refusal.starts_with("there is no row `vulkan-1`; choose from unit, cpu"));
+    }
+}

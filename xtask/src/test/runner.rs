@@ -1,0 +1,207 @@
+//! Does the work of each kind of row.
+
+use super::devices::{Survey, VALIDATION_LAYER};
+use super::dumps;
+use super::log::Log;
+use super::rows::{Device, Row, Work};
+use crate::process::{self, Environment};
+use crate::simulator;
+use crate::tools::Tools;
+use crate::workspace::{Artifacts, Workspace, fresh_folder};
+use anyhow::{Context, Result, ensure};
+use std::fmt;
+use std::path::PathBuf;
+use std::process::Command;
+
+/// What a row needs and this machine lacks.
+#[derive(Debug)]
+pub struct Skip(String);
+
+impl fmt::Display for Skip {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Skip {}
+
+pub struct Runner<'a> {
+    workspace: &'a Workspace,
+    tools: Tools,
+    suite_arguments: &'a [String],
+    built: Option<Artifacts>,
+    /// Holds a folder of generated code for each row.
+    pub dumps: PathBuf,
+}
+
+impl<'a> Runner<'a> {
+    /// Builds what these rows run, once.
+    pub fn new(
+        workspace: &'a Workspace,
+        tools: Tools,
+        suite_arguments: &'a [String],
+        rows: &[Row],
+    ) -> Result<Self> {
+        let programs = ["--test", "suite", "--example", "matmul", "--bin", "cubecl-bench"];
+        let needed = rows.iter().any(|row| !matches!(row.work, Work::Unit | Work::Features));
+        let built = needed.then(|| workspace.build(&[&programs[..], &simulator::TARGET].concat()));
+        let dumps = workspace.scratch.join("dumps");
+        Ok(Self { workspace, tools, suite_arguments, built: built.transpose()?, dumps })
+    }
+
+    /// Returns a note for the table.
+    pub fn run(&self, row: &Row, log: &mut Log) -> Result<String> {
+        match row.work {
+            Work::Unit => self.unit(log),
+            Work::Suite(device) => self.on_device(row, device, log, |suite| suite),
+            Work::Bare(device) => {
+                self.on_device(row, device, log, |suite| suite.env("CUBECL_DISABLE", "all"))
+            }
+            Work::Codegen(device, group) => {
+                self.require(if group == "vulkan" { "spirv-dis" } else { "nvdisasm" })?;
+                let arguments = [&format!("codegen::{group}::"), "--ignored", "--test-threads=1"];
+                self.on_device(row, device, log, |suite| suite.args(arguments))
+            }
+            Work::Gpus => self.gpus(log),
+            Work::Example => self.example(log),
+            Work::ValidateSpirv => {
+                self.require("spirv-val")?;
+                self.environment(Device::Vulkan { plane_width: 8 })?;
+                dumps::spirv(&self.dumps, &self.tools.programs(), log)
+            }
+            Work::Features => self.features(log),
+        }
+    }
+
+    fn built(&self) -> Result<&Artifacts> {
+        self.built.as_ref().context("the suite was not built")
+    }
+
+    fn require(&self, program: &str) -> Result<()> {
+        let found = process::exists(self.tools.programs().command(program));
+        ensure!(found, Skip(format!("{program} is not on the PATH")));
+        Ok(())
+    }
+
+    fn unit(&self, log: &mut Log) -> Result<String> {
+        let hidden = Environment::default()
+            .set("VK_DRIVER_FILES", self.workspace.scratch.join("no-driver.json"))
+            .set("CUDA_VISIBLE_DEVICES", "-1")
+            .set("CUBECL_DEVICE", "")
+            .set("CUBECL_DISABLE", "");
+        let others = self.workspace.integration_tests().filter(|name| *name != "suite");
+        let mut targets = vec!["--lib", "--bins"];
+        targets.extend(others.flat_map(|name| ["--test", name]));
+        // Built apart, so that compiling does not count against the time limit.
+        process::stdout(self.workspace.cargo(&["test", "--workspace", "--no-run"]).args(&targets))?;
+        let mut test = |targets: &[&str]| {
+            let arguments = [&["test", "--workspace", "--no-fail-fast"], targets].concat();
+            log.test(hidden.apply(self.workspace.cargo(&arguments)))
+        };
+        test(&targets).and(test(&["--doc"])).map(|()| String::new())
+    }
+
+    fn features(&self, log: &mut Log) -> Result<String> {
+        let features: Vec<_> = self.workspace.features("cubecl").collect();
+        for feature in features.iter().chain([&""]) {
+            let check = ["check", "-p", "cubecl", "--no-default-features", "--features", feature];
+            log.run(self.workspace.cargo(&check))?;
+        }
+        Ok(format!("{}, and none", features.join(", ")))
+    }
+
+    fn example(&self, log: &mut Log) -> Result<String> {
+        let types = ["f32", "tf32", "f16", "bf16"];
+        for dtype in types {
+            let mut example = Command::new(self.built()?.get("matmul")?);
+            example.args(["--shape", "33x40x24", "--dtype", dtype]).env("CUBECL_DEVICE", "cpu");
+            log.run(example)?;
+        }
+        Ok(types.join(", "))
+    }
+
+    fn gpus(&self, log: &mut Log) -> Result<String> {
+        let environment = self.tools.hardware();
+        let survey = self.survey(&environment)?;
+        let (mut names, mut outcome) = (Vec::new(), Ok(()));
+        for gpu in survey.devices().filter(|device| device.is_gpu) {
+            let name = format!("{} ({})", gpu.id, gpu.name);
+            let environment = environment.clone().set("CUBECL_DEVICE", gpu.id);
+            let suite = self.suite(&environment, &format!("gpu-{}", gpu.id.replace(':', "-")))?;
+            outcome = outcome.and(log.test(suite).context(name.clone()));
+            names.push(name);
+        }
+        ensure!(!names.is_empty(), Skip("this machine has no GPU".into()));
+        outcome.map(|()| names.join(", "))
+    }
+
+    fn on_device(
+        &self,
+        row: &Row,
+        device: Device,
+        log: &mut Log,
+        adjust: impl FnOnce(&mut Command) -> &mut Command,
+    ) -> Result<String> {
+        let (environment, name) = self.environment(device)?;
+        let mut suite = self.suite(&environment, &row.name)?;
+        adjust(&mut suite);
+        log.test(suite)?;
+        match device {
+            Device::Simulator { chip, .. } => dumps::cubins(&self.dumps.join(&row.name), chip),
+            _ => Ok(name),
+        }
+    }
+
+    /// The suite as cargo would run it, dumping its kernels into a fresh folder of this name.
+    fn suite(&self, environment: &Environment, dump: &str) -> Result<Command> {
+        let (package, dump) = (self.workspace.root.join("cubecl"), self.dumps.join(dump));
+        fresh_folder(&dump)?;
+        let mut suite = environment.command(self.built()?.get("suite")?);
+        suite.current_dir(&package).env("CARGO_MANIFEST_DIR", &package).env("CUBECL_DUMP", dump);
+        suite.env_remove("CUBECL_DISABLE").args(self.suite_arguments);
+        Ok(suite)
+    }
+
+    /// The variables that select a device, and its name, once it is seen to be as the row says.
+    fn environment(&self, device: Device) -> Result<(Environment, String)> {
+        let (backend, environment) = match device {
+            Device::Cpu => ("cpu", self.tools.programs()),
+            Device::Wgpu => ("wgpu", self.tools.lavapipe()),
+            Device::Vulkan { plane_width } => {
+                let bits = (32 * plane_width).to_string();
+                ("vulkan", validated(self.tools.lavapipe()).set("LP_NATIVE_VECTOR_WIDTH", bits))
+            }
+            Device::Simulator { chip, seed } => {
+                let simulator = simulator::environment(self.workspace, &self.tools, self.built()?);
+                let simulator = simulator.map_err(|error| Skip(format!("{error:#}")))?;
+                (
+                    "cuda",
+                    simulator.set("CUBECL_SIM_ARCH", chip).set("CUBECL_SIM_SEED", seed.to_string()),
+                )
+            }
+        };
+        let survey = self.survey(&environment)?;
+        let found = survey.stand_in(backend).map_err(Skip)?;
+        if let Device::Vulkan { plane_width } = device {
+            ensure!(survey.validated, Skip(format!("{VALIDATION_LAYER} did not load")));
+            let fits = found.plane_width == Some(plane_width.into());
+            ensure!(fits, Skip(format!("{} has no planes of {plane_width}", found.name)));
+        }
+        Ok((environment.set("CUBECL_DEVICE", found.id), found.name.into()))
+    }
+
+    fn survey(&self, environment: &Environment) -> Result<Survey> {
+        Survey::take(self.built()?.get("cubecl-bench")?, environment)
+    }
+}
+
+/// Turns on Vulkan's validation layer, with its synchronisation checks.
+fn validated(environment: Environment) -> Environment {
+    environment
+        .set("VK_INSTANCE_LAYERS", VALIDATION_LAYER)
+        .set("VK_KHRONOS_VALIDATION_VALIDATE_SYNC", "true")
+        // Without this, the layer sees no access by a shader, and so no hazard between dispatches.
+        .set("VK_KHRONOS_VALIDATION_SYNCVAL_SHADER_ACCESSES_HEURISTIC", "true")
+        .set("VK_KHRONOS_VALIDATION_REPORT_FLAGS", "error,warn")
+        .set("VK_KHRONOS_VALIDATION_DEBUG_ACTION", "VK_DBG_LAYER_ACTION_LOG_MSG")
+}
