@@ -3,6 +3,7 @@
 
 mod adapter;
 mod batch;
+mod bfloat16;
 mod buffer;
 mod context;
 mod features;

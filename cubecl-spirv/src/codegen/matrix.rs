@@ -14,7 +14,7 @@ impl Generator<'_> {
     pub(super) fn matrix(&mut self, op: MatrixOp) -> Result<(), Refusal> {
         let (destination, instruction, operands) = match op {
             MatrixOp::Fill(matrix, value) => {
-                (matrix, Spv::CompositeConstruct, ids([self.operand(value)?]))
+                (matrix, Spv::CompositeConstruct, ids([self.element(matrix, value)?]))
             }
             MatrixOp::Load(matrix, access) => {
                 let mut operands = ids(self.locate(matrix, access)?);
@@ -53,6 +53,16 @@ impl Generator<'_> {
         Ok(())
     }
 
+    /// A fill's value as an element of the matrix. A `bf16` comes as its bits.
+    fn element(&mut self, matrix: MatrixId, value: Value) -> Result<Word, Refusal> {
+        let (elem, id) = (self.kernel[matrix].elem, self.operand(value)?);
+        if self.kernel[value].elem == elem {
+            return Ok(id);
+        }
+        let ty = self.out.component(elem)?;
+        Ok(self.out.value(Spv::Bitcast, ty, ids([id])))
+    }
+
     /// A matrix's type, and its variable.
     fn matrix_variable(&mut self, id: MatrixId) -> Result<(Word, Word), Refusal> {
         let matrix = &self.kernel[id];
@@ -62,7 +72,7 @@ impl Generator<'_> {
             MatrixIdent::B => Use::MatrixBKHR,
             MatrixIdent::Accumulator => Use::MatrixAccumulatorKHR,
         };
-        let mut operands = vec![self.out.scalar(matrix.elem)?];
+        let mut operands = vec![self.out.component(matrix.elem)?];
         for literal in [Scope::Subgroup as u32, rows, columns, role as u32] {
             operands.push(self.out.constant(literal)?);
         }

@@ -1,12 +1,19 @@
 //! Rules of the specification that a software device would forgive.
 
 use super::*;
-use cubecl_ir::{Access, BinaryOp, Builder, MatrixIdent, MatrixOp, Space};
+use cubecl_ir::{
+    Access, BinaryOp, Builder, Capabilities, Const, MatrixAccess, MatrixIdent, MatrixOp,
+    MatrixShape, PlaneWidths, Space,
+};
 use rspirv::binary::Disassemble;
 
 fn translate(cube_dim: [u32; 3], body: impl FnOnce(&mut Builder)) -> Result<String, Error> {
     let mut builder = Builder::new(Kernel::new("test", cube_dim, Elem::U32));
     body(&mut builder);
+    disassemble(&builder.finish())
+}
+
+fn disassemble(kernel: &Kernel) -> Result<String, Error> {
     let target = Target {
         push_words: 32,
         max_units_x: 1024,
@@ -15,7 +22,7 @@ fn translate(cube_dim: [u32; 3], body: impl FnOnce(&mut Builder)) -> Result<Stri
         keeps_specials: ElemSet::from_iter([Elem::F32]),
         ..Target::default()
     };
-    let shader = generate(&builder.finish(), &target)?;
+    let shader = generate(kernel, &target)?;
     Ok(rspirv::dr::load_words(shader.words).unwrap().disassemble())
 }
 
@@ -68,6 +75,51 @@ fn barriers_order_accesses_under_the_vulkan_memory_model() {
     let semantics = format!(" {}\n", 0x8 | 0x40 | 0x100 | 0x2000 | 0x4000);
     assert!(text.contains(&semantics) && !text.contains("Coherent"), "{text}");
     assert!(text.contains("LocalSize 64 1 1"), "{text}");
+}
+
+#[test]
+fn bf16_matrices_are_native_and_their_memory_and_fill_are_bits() {
+    use MatrixIdent::{A, Accumulator, B};
+    let product = MatrixShape { input: Elem::BF16, accumulator: Elem::F32, shape: [16; 3] };
+    let mut device = Capabilities::default();
+    device.types.set(Elem::U16, true);
+    (device.planes, device.matrices) = (Some(PlaneWidths { min: 32, max: 32 }), vec![product]);
+
+    let mut builder = Builder::new(Kernel::new("test", [32, 1, 1], Elem::U32));
+    let [a, b, c] = [(A, Elem::BF16), (B, Elem::BF16), (Accumulator, Elem::F32)]
+        .map(|(ident, elem)| builder.kernel.new_matrix(ident, elem, product.shape));
+    let [offset, stride] = [0u32, 16].map(|number| builder.constant(number));
+    let [input, output] = [(Elem::BF16, false), (Elem::F32, true)].map(|(elem, writable)| {
+        let memory = builder.kernel.new_binding(elem, writable);
+        MatrixAccess { memory, offset, stride, col_major: false }
+    });
+    let one = builder.constant(Const::from_bits(Elem::BF16, 0x3f80));
+    let zero = builder.constant(0f32);
+    for op in [
+        MatrixOp::Load(a, input),
+        MatrixOp::Fill(b, one),
+        MatrixOp::Fill(c, zero),
+        MatrixOp::MulAdd { a, b, c, d: c },
+        MatrixOp::Store(c, output),
+    ] {
+        builder.push(Op::Matrix(op));
+    }
+    let text = disassemble(&cubecl_ir::legalize(builder.finish(), &device).unwrap()).unwrap();
+
+    let id = |definition: &str| {
+        let line = text.lines().find(|line| line.replace("  ", " ").ends_with(definition));
+        line.unwrap_or_else(|| panic!("no {definition} in\n{text}")).split(' ').next().unwrap()
+    };
+    let (bf16, bits) = (id("OpTypeFloat 16 BFloat16KHR"), id("OpTypeInt 16 0"));
+    let one = id(&format!("OpConstant {bits} {}", 0x3f80));
+    let element = id(&format!("OpBitcast {bf16} {one}"));
+    let fills = |line: &str| line.contains("OpCompositeConstruct") && line.ends_with(element);
+    assert!(text.lines().any(fills), "{text}");
+    assert_eq!(text.matches(&format!("OpTypeCooperativeMatrixKHR {bf16} ")).count(), 2, "{text}");
+    for expected in ["BFloat16TypeKHR", "BFloat16CooperativeMatrixKHR", "SPV_KHR_bfloat16"] {
+        assert!(text.contains(expected), "no {expected} in\n{text}");
+    }
+    assert!(!text.contains("OpCapability Float16"), "{text}");
 }
 
 #[test]

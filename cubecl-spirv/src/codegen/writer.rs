@@ -60,6 +60,7 @@ impl Writer {
             builder.capability(capability);
             match capability {
                 Capability::CooperativeMatrixKHR => builder.extension("SPV_KHR_cooperative_matrix"),
+                Capability::BFloat16TypeKHR => builder.extension("SPV_KHR_bfloat16"),
                 Capability::AtomicFloat32AddEXT => {
                     builder.extension("SPV_EXT_shader_atomic_float_add");
                 }
@@ -136,6 +137,17 @@ impl Writer {
         };
         self.scalars.insert(elem, id);
         Ok(id)
+    }
+
+    /// The type of a matrix's elements. Only they can be `bf16`, which has no arithmetic.
+    pub fn component(&mut self, elem: Elem) -> Result<Word, Refusal> {
+        if elem != Elem::BF16 {
+            return self.scalar(elem);
+        }
+        self.require(Capability::BFloat16TypeKHR);
+        self.require(Capability::BFloat16CooperativeMatrixKHR);
+        let operands = vec![Operand::LiteralBit32(16), spirv::FPEncoding::BFloat16KHR.into()];
+        Ok(self.declare(Spv::TypeFloat, None, operands))
     }
 
     /// The type of `width` scalars: the scalar's own if there is one.

@@ -1,7 +1,7 @@
 //! The features and extensions that kernels can use: asked of a device, then enabled on it.
 
 use super::adapter::offers;
-use super::{Adapter, failed};
+use super::{Adapter, bfloat16, failed};
 use ash::{ext, khr, vk};
 use cubecl_runtime::Error;
 use std::ffi::CStr;
@@ -16,6 +16,7 @@ pub struct Features {
     pub v12: vk::PhysicalDeviceVulkan12Features<'static>,
     pub size_control: vk::PhysicalDeviceSubgroupSizeControlFeatures<'static>,
     pub matrix: vk::PhysicalDeviceCooperativeMatrixFeaturesKHR<'static>,
+    pub bfloat16: bfloat16::Features,
     pub atomic_float: vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT<'static>,
 }
 
@@ -31,6 +32,7 @@ impl Features {
         let mut extensions = vec![
             ext::subgroup_size_control::NAME,
             khr::cooperative_matrix::NAME,
+            bfloat16::NAME,
             ext::shader_atomic_float::NAME,
             // A device that has this one demands it.
             khr::portability_subset::NAME,
@@ -58,6 +60,7 @@ impl Features {
             keep! { all => kept;
                 v12: vulkan_memory_model, vulkan_memory_model_device_scope;
                 matrix: cooperative_matrix;
+                bfloat16: scalar_type, cooperative_matrix;
             }
         }
         kept
@@ -75,6 +78,9 @@ impl Features {
         }
         if has(khr::cooperative_matrix::NAME) {
             chain = chain.push_next(&mut self.matrix);
+        }
+        if has(bfloat16::NAME) {
+            chain = chain.push_next(&mut self.bfloat16);
         }
         if has(ext::shader_atomic_float::NAME) {
             chain = chain.push_next(&mut self.atomic_float);

@@ -2,7 +2,7 @@
 
 use super::adapter::offers;
 use super::features::Features;
-use super::{Adapter, failed};
+use super::{Adapter, bfloat16, failed};
 use crate::codegen::Target;
 use ash::{ext, khr, vk};
 use cubecl_ir::{Capabilities, Elem, ElemSet, MatrixShape, PlaneWidths};
@@ -111,7 +111,8 @@ impl Profile {
         // lavapipe also lists matrices for wider planes, and then crashes while compiling them.
         let width_suits = full_plane_width.is_some_and(|width| !lavapipe || width == 8);
         if width_suits && stages.contains(vk::ShaderStageFlags::COMPUTE) {
-            for shape in products.iter().filter_map(|p| matrix_shape(p, capabilities.types)) {
+            let types = matrix_types(features, capabilities.types);
+            for shape in products.iter().filter_map(|listed| matrix_shape(listed, types)) {
                 if !capabilities.matrices.contains(&shape) {
                     capabilities.matrices.push(shape);
                 }
@@ -198,6 +199,13 @@ fn plane_widths(features: &Features, properties: &Properties) -> (PlaneWidths, P
     }
 }
 
+/// The types that a matrix may have. `bf16` is emulated everywhere else, and lives in `u16` memory.
+fn matrix_types(Features { bfloat16, .. }: &Features, mut types: ElemSet) -> ElemSet {
+    let offered = all(&[bfloat16.scalar_type, bfloat16.cooperative_matrix]);
+    types.set(Elem::BF16, offered && types.contains(Elem::U16));
+    types
+}
+
 /// A product that the device lists, if the IR can describe it.
 fn matrix_shape(
     listed: &vk::CooperativeMatrixPropertiesKHR,
@@ -207,6 +215,7 @@ fn matrix_shape(
     let elem = |component| {
         let elem = match component {
             Component::FLOAT16 => Elem::F16,
+            bfloat16::COMPONENT => Elem::BF16,
             Component::FLOAT32 => Elem::F32,
             Component::FLOAT64 => Elem::F64,
             Component::SINT8 => Elem::I8,
@@ -226,7 +235,8 @@ fn matrix_shape(
         && (listed.a_type, listed.c_type) == (listed.b_type, listed.result_type);
     plain.then_some(MatrixShape {
         input: elem(listed.a_type)?,
-        accumulator: elem(listed.c_type)?,
+        // A cast to a `bf16` accumulator would not be sure to round to nearest.
+        accumulator: elem(listed.c_type).filter(|&sum| sum != Elem::BF16)?,
         shape: [listed.m_size, listed.n_size, listed.k_size],
     })
 }
@@ -315,6 +325,26 @@ mod tests {
         let listed = Profile::new(&features, &properties, &products).capabilities.matrices;
         let shape = MatrixShape { input: Elem::F16, accumulator: Elem::F32, shape: [16, 8, 32] };
         assert_eq!(listed, [shape]);
+    }
+
+    #[test]
+    fn bf16_operands_need_the_extension_and_u16() {
+        let products =
+            [Component::FLOAT32, bfloat16::COMPONENT].map(|sum| product(bfloat16::COMPONENT, sum));
+        let capabilities = |[scalar_type, cooperative_matrix, int16]: [vk::Bool32; 3]| {
+            let (mut features, properties) = card();
+            features.bfloat16.scalar_type = scalar_type;
+            features.bfloat16.cooperative_matrix = cooperative_matrix;
+            features.v10.shader_int16 = int16;
+            Profile::new(&features, &properties, &products).capabilities
+        };
+        let offered = capabilities([1, 1, 1]);
+        let shape = MatrixShape { input: Elem::BF16, accumulator: Elem::F32, shape: [16, 8, 32] };
+        assert_eq!(offered.matrices, [shape]);
+        assert!(!offered.types.contains(Elem::BF16));
+        for lacking in [[0, 1, 1], [1, 0, 1], [1, 1, 0]] {
+            assert_eq!(capabilities(lacking).matrices, [], "{lacking:?}");
+        }
     }
 
     #[test]
