@@ -4,6 +4,7 @@ use crate::backend::{ALLOCATION_GRAIN, Compiler, Erased, Opaque, Queue};
 use crate::faults::Faults;
 use crate::launch::KernelCache;
 use crate::readback::Readback;
+use crate::tune::Winners;
 use crate::{Allocation, Buffer, DeviceInfo, Element, Error};
 use cubecl_ir::Capabilities;
 use std::fmt;
@@ -29,6 +30,7 @@ pub(crate) struct Device {
     pub compiler: Box<dyn Compiler<Program = Opaque>>,
     pub faults: Mutex<Faults>,
     timer: Mutex<()>,
+    pub tuner: Mutex<()>,
 }
 
 pub(crate) struct State {
@@ -37,10 +39,11 @@ pub(crate) struct State {
     pub may_have_faulted: bool,
 }
 
-/// The capabilities that a client compiles for, and the kernels that it has compiled.
+/// The capabilities that a client compiles for, and the kernels that it has compiled and tuned.
 pub(crate) struct Target {
     pub capabilities: Capabilities,
     pub kernels: KernelCache,
+    pub winners: Winners,
 }
 
 /// Locks a mutex whose data stays usable after another thread's panic.
@@ -79,6 +82,7 @@ impl Client {
             compiler: Box::new(Erased(compiler)),
             faults: Mutex::default(),
             timer: Mutex::default(),
+            tuner: Mutex::default(),
         };
         let disabled = std::env::var_os("CUBECL_DISABLE").unwrap_or_default();
         Self::restricted(Arc::new(device), capabilities, &disabled.to_string_lossy())
@@ -92,7 +96,9 @@ impl Client {
         for name in names.split(',').map(str::trim).filter(|name| !name.is_empty()) {
             capabilities.remove(name).map_err(|error| Error::InvalidArgument(error.to_string()))?;
         }
-        Ok(Self { device, target: Arc::new(Target { capabilities, kernels: Default::default() }) })
+        let target =
+            Target { capabilities, kernels: Default::default(), winners: Mutex::default() };
+        Ok(Self { device, target: Arc::new(target) })
     }
 
     /// A client of the same device and buffers that compiles as if the device lacked some

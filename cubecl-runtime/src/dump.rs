@@ -1,10 +1,10 @@
 //! `CUBECL_DUMP`: each kernel's IR and generated code, as files.
 
 use crate::Error;
+use crate::files::write_whole;
 use cubecl_ir::Kernel;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU32, Ordering};
 
 /// If `CUBECL_DUMP` names a folder, writes `contents()` there as `NAME_HASH.extension`. The hash is
 /// of the legal `kernel`, so the files of one compilation share a name.
@@ -13,21 +13,14 @@ pub fn dump<C: AsRef<[u8]>>(
     extension: &str,
     contents: impl FnOnce() -> C,
 ) -> Result<(), Error> {
-    static WRITES: AtomicU32 = AtomicU32::new(0);
     let Some(folder) = folder() else { return Ok(()) };
     let mut hasher = DefaultHasher::new();
     kernel.to_string().hash(&mut hasher);
     let name = Kernel::identifier(Some(&kernel.name), format_args!("{:016x}", hasher.finish()));
     let path = folder.join(format!("{name}.{extension}"));
-    // Threads and processes may compile one kernel at once; a rename keeps each file whole.
-    let turn = WRITES.fetch_add(1, Ordering::Relaxed);
-    let partial = folder.join(format!("{name}.{}-{turn}.partial", std::process::id()));
-    std::fs::create_dir_all(&folder)
-        .and_then(|()| std::fs::write(&partial, contents()))
-        .and_then(|()| std::fs::rename(&partial, &path))
-        .map_err(|error| {
-            Error::InvalidArgument(format!("CUBECL_DUMP: cannot write {}: {error}", path.display()))
-        })
+    write_whole(&path, contents().as_ref()).map_err(|error| {
+        Error::InvalidArgument(format!("CUBECL_DUMP: cannot write {}: {error}", path.display()))
+    })
 }
 
 pub(crate) fn folder() -> Option<PathBuf> {

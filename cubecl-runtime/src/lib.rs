@@ -10,8 +10,10 @@ mod device;
 mod dump;
 mod error;
 mod faults;
+mod files;
 mod launch;
 mod readback;
+mod tune;
 
 pub use buffer::{Buffer, BufferSlice, BufferSliceMut, Element};
 pub use client::Client;

@@ -1,0 +1,166 @@
+//! Checks candidates, and times those that pass.
+
+use super::Question;
+use crate::{Client, Error};
+use std::time::{Duration, Instant};
+
+/// No round starts once the timing has taken this long.
+const BUDGET: Duration = Duration::from_secs(1);
+const MAX_ROUNDS: u32 = 12;
+/// A short run is repeated to fill this time, which hides the cost of reading the clock.
+const SAMPLE: Duration = Duration::from_millis(1);
+const MAX_REPEATS: u32 = 64;
+/// After these rounds, a candidate that takes over twice the leader's time is timed no more.
+const OPEN_ROUNDS: u32 = 3;
+
+/// The caller's closures, which here take a candidate's position.
+pub(super) struct Contest<'a, Output> {
+    pub client: &'a Client,
+    pub prepare: &'a mut dyn FnMut() -> Result<Output, Error>,
+    pub run: &'a mut dyn FnMut(usize, &mut Output) -> Result<(), Error>,
+    pub check: &'a mut dyn FnMut(usize, &Output) -> Result<bool, Error>,
+}
+
+/// What came of trying a candidate: a value, or the reason to drop it.
+type Verdict<T> = Result<T, String>;
+
+/// For each candidate, the least time that one run has taken, or why it was dropped.
+struct Standings<'a> {
+    question: &'a Question,
+    times: Vec<Verdict<Duration>>,
+}
+
+impl<Output> Contest<'_, Output> {
+    pub fn first_to_pass(mut self, question: &Question) -> Result<usize, Error> {
+        self.qualify(question, 1)?.winner()
+    }
+
+    pub fn fastest(mut self, question: &Question) -> Result<usize, Error> {
+        let mut standings = self.qualify(question, usize::MAX)?;
+        if standings.remaining().count() > 1 {
+            self.race(&mut standings)?;
+        }
+        standings.winner()
+    }
+
+    /// Checks candidates in order, until `wanted` have passed.
+    fn qualify<'q>(
+        &mut self,
+        question: &'q Question,
+        wanted: usize,
+    ) -> Result<Standings<'q>, Error> {
+        let mut standings = Standings { question, times: Vec::new() };
+        for index in 0..question.candidates.len() {
+            if standings.remaining().count() == wanted {
+                break;
+            }
+            standings.times.push(Ok(Duration::MAX));
+            if let Err(reason) = self.verify(index)? {
+                standings.disqualify(index, reason);
+            }
+        }
+        Ok(standings)
+    }
+
+    fn verify(&mut self, index: usize) -> Result<Verdict<()>, Error> {
+        let mut output = (self.prepare)()?;
+        // A fault in earlier work is the caller's to see, and not this candidate's.
+        self.client.sync()?;
+        let right = (self.run)(index, &mut output)
+            .and_then(|()| self.client.sync())
+            .and_then(|()| (self.check)(index, &output));
+        let verdict = self.judge(right)?;
+        Ok(verdict.and_then(|right| right.then_some(()).ok_or("its result is wrong".into())))
+    }
+
+    /// Times the candidates in turn, so that a change of clock speed reaches all of them. Noise
+    /// only adds time, so each keeps its least.
+    fn race(&mut self, standings: &mut Standings<'_>) -> Result<(), Error> {
+        let mut output = (self.prepare)()?;
+        let start = Instant::now();
+        for round in 0..MAX_ROUNDS {
+            let cutoff = match standings.leader() {
+                Some((_, time)) if round >= OPEN_ROUNDS => time.saturating_mul(2),
+                _ => Duration::MAX,
+            };
+            let field: Vec<_> = standings.remaining().filter(|&(_, time)| time <= cutoff).collect();
+            if field.len() < 2 || round > 0 && start.elapsed() > BUDGET {
+                break;
+            }
+            for (index, least) in field {
+                let repeats = (SAMPLE.div_duration_f32(least) as u32).clamp(1, MAX_REPEATS);
+                match self.sample(index, repeats, &mut output)? {
+                    Ok(time) => standings.times[index] = Ok(least.min(time / repeats)),
+                    Err(reason) => standings.disqualify(index, reason),
+                }
+            }
+        }
+        for (index, time) in standings.remaining() {
+            tracing::debug!(candidate = standings.question.candidates[index], ?time, "timed");
+        }
+        Ok(())
+    }
+
+    fn sample(
+        &mut self,
+        index: usize,
+        repeats: u32,
+        output: &mut Output,
+    ) -> Result<Verdict<Duration>, Error> {
+        let mut started = false;
+        let time = self.client.time(|| {
+            started = true;
+            (0..repeats).try_for_each(|_| (self.run)(index, output))
+        });
+        if started { self.judge(time) } else { time.map(Ok) }
+    }
+
+    /// Tells a candidate's own failure from one that ends the contest.
+    fn judge<T>(&self, outcome: Result<T, Error>) -> Result<Verdict<T>, Error> {
+        let is_fatal = |error: &Error| {
+            matches!(error, Error::Device(_) | Error::NoDevice(_) | Error::OutOfMemory { .. })
+        };
+        let error = match outcome {
+            Ok(value) => return Ok(Ok(value)),
+            Err(error) => error,
+        };
+        // What it queued before failing may fault too, which must not fall on whatever runs next.
+        match self.client.sync() {
+            _ if is_fatal(&error) => Err(error),
+            Err(later) if is_fatal(&later) => Err(later),
+            _ => Ok(Err(error.to_string())),
+        }
+    }
+}
+
+impl Standings<'_> {
+    fn remaining(&self) -> impl Iterator<Item = (usize, Duration)> {
+        self.times
+            .iter()
+            .enumerate()
+            .filter_map(|(index, time)| Some((index, *time.as_ref().ok()?)))
+    }
+
+    /// A tie goes to the earlier candidate.
+    fn leader(&self) -> Option<(usize, Duration)> {
+        self.remaining().min_by_key(|&(_, time)| time)
+    }
+
+    fn disqualify(&mut self, index: usize, reason: String) {
+        tracing::debug!(candidate = self.question.candidates[index], reason, "dropped");
+        self.times[index] = Err(reason);
+    }
+
+    fn winner(self) -> Result<usize, Error> {
+        if let Some((winner, _)) = self.leader() {
+            return Ok(winner);
+        }
+        let reasons = self.times.into_iter().filter_map(Result::err);
+        let lines = self.question.candidates.iter().zip(reasons);
+        let lines: String = lines.map(|(text, reason)| format!("\n  {text}: {reason}")).collect();
+        Err(Error::Unsupported {
+            kernel: self.question.name.clone(),
+            reason: format!("no candidate works for `{}`{lines}", self.question.key),
+        })
+    }
+}

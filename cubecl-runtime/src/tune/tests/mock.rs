@@ -1,0 +1,149 @@
+//! A device whose clock moves only when a candidate says so.
+
+use crate::backend::{Compiler, Download, Queue};
+use crate::client::lock;
+use crate::tune::{Contest, Question, answer};
+use crate::{Client, DeviceClass, DeviceInfo, DeviceKind, Error};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+/// A candidate. Its output is whether the result is right.
+#[derive(Clone, Copy)]
+pub struct Plan {
+    pub name: &'static str,
+    pub micros: u64,
+    pub work: fn(&Gpu, &mut bool) -> Result<(), Error>,
+}
+
+impl Plan {
+    pub const fn new(name: &'static str, micros: u64) -> Self {
+        let work = |_: &Gpu, right: &mut bool| {
+            *right = true;
+            Ok(())
+        };
+        Self { name, micros, work }
+    }
+}
+
+pub fn fault() -> Error {
+    Error::Fault { kernel: "k".into(), cause: "bad index".into(), file: "k.rs", line: 1 }
+}
+
+pub fn gpu_info() -> DeviceInfo {
+    DeviceInfo::new(DeviceKind::Vulkan, 0, "mock".into(), DeviceClass::DiscreteGpu, "1.0".into())
+}
+
+#[derive(Clone)]
+pub struct Gpu {
+    pub client: Client,
+    pub backend: Backend,
+    pub folder: Option<PathBuf>,
+}
+
+impl Gpu {
+    pub fn new(folder: Option<&Path>) -> Self {
+        Self::posing_as(gpu_info(), folder)
+    }
+
+    pub fn posing_as(info: DeviceInfo, folder: Option<&Path>) -> Self {
+        let backend = Backend::default();
+        let client =
+            Client::from_backend(info, Default::default(), backend.clone(), backend.clone());
+        let mut client = client.unwrap();
+        // Set afterwards, so that `CUBECL_DISABLE` has no say.
+        Arc::get_mut(&mut client.target).unwrap().capabilities.math_library = true;
+        Self { client, backend, folder: folder.map(Path::to_owned) }
+    }
+
+    /// [`Client::tune`], with this device's folder in place of the user's.
+    pub fn tune(&self, key: &str, plans: &[Plan]) -> Result<&'static str, Error> {
+        let names: Vec<_> = plans.iter().map(|plan| plan.name).collect();
+        let contest = Contest {
+            client: &self.client,
+            prepare: &mut || Ok(false),
+            run: &mut |index, right| {
+                lock(&self.backend.0).runs.push(names[index]);
+                lock(&self.backend.0).clock += Duration::from_micros(plans[index].micros);
+                (plans[index].work)(self, right)
+            },
+            check: &mut |_, &right| Ok(right),
+        };
+        Ok(names[answer(Question::new("test", key, &names)?, contest, || self.folder.clone())?])
+    }
+
+    /// Tunes a list that `fast` must win, and says whether anything ran.
+    pub fn tunes_anew(&self, key: &str, plans: &[Plan]) -> bool {
+        assert_eq!(self.tune(key, plans), Ok("fast"));
+        !self.take_runs().is_empty()
+    }
+
+    pub fn take_runs(&self) -> Vec<&'static str> {
+        std::mem::take(&mut lock(&self.backend.0).runs)
+    }
+
+    /// Makes the next wait for the device fail.
+    pub fn fail_later(&self, error: Error) {
+        lock(&self.backend.0).failure = Some(error);
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Backend(Arc<Mutex<State>>);
+
+#[derive(Default)]
+struct State {
+    runs: Vec<&'static str>,
+    clock: Duration,
+    failure: Option<Error>,
+}
+
+impl Compiler for Backend {
+    type Program = ();
+
+    fn compile(&self, _: &cubecl_ir::Kernel) -> Result<(), Error> {
+        Ok(())
+    }
+}
+
+impl Queue for Backend {
+    type Program = ();
+    type Memory = ();
+
+    fn allocate(&mut self, _: u64) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn free(&mut self, (): ()) {}
+
+    fn clear(&mut self, (): &()) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn write(&mut self, (): &(), _: u64, _: &[u8]) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn launch(&mut self, (): &(), _: [u32; 3], _: &[&()], _: &[u32]) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn download(&mut self, _: &[(&(), u64)]) -> Result<Box<dyn Download>, Error> {
+        Ok(Box::new(self.clone()))
+    }
+
+    fn start_timer(&mut self) -> Result<(), Error> {
+        lock(&self.0).clock = Duration::ZERO;
+        Ok(())
+    }
+
+    fn stop_timer(&mut self) -> Result<Option<Duration>, Error> {
+        Ok(Some(lock(&self.0).clock))
+    }
+}
+
+impl Download for Backend {
+    fn wait(self: Box<Self>, _: &mut dyn FnMut(&[u8])) -> Result<(), Error> {
+        lock(&self.0).failure.take().map_or(Ok(()), Err)
+    }
+}
