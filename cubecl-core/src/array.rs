@@ -4,8 +4,8 @@ use crate::intrinsic;
 use crate::prelude::*;
 use crate::slice::{RawSlice, SliceExpand, slice_like};
 use crate::trace::{
-    Action, Comptime, Counting, Cursor, Expand, IntoExpand, Iterate, Known, Operand, Pass, Place,
-    Ref, Rolled, Runtime, Scope, Traced, Walk, assert,
+    Action, Comptime, Counting, Cursor, Expand, IntoExpand, Iterate, Known, Listed, Operand, Pass,
+    Place, Ref, Rolled, Runtime, Scope, Traced, Walk, assert,
 };
 use cubecl_ir::{Const, Space, Value};
 use std::marker::PhantomData;
@@ -50,6 +50,15 @@ impl<'a, T> IntoIterator for &'a Array<T> {
 
     fn into_iter(self) -> Self::IntoIter {
         self.iter()
+    }
+}
+
+impl<'a, T> IntoIterator for &'a mut Array<T> {
+    type Item = &'a mut T;
+    type IntoIter = std::slice::IterMut<'a, T>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.iter_mut()
     }
 }
 
@@ -220,6 +229,9 @@ pub trait TableIndex<T> {
         index: I,
         scope: &Scope,
     ) -> Option<<I::Form as TableKey<T>>::Item>;
+
+    /// `self.iter()`, where only its type says that `self` is comptime.
+    fn __iter<const MUT: bool>(&self, _: &Scope) -> Listed<&T>;
 }
 
 impl<T> TableIndex<T> for [T] {
@@ -229,5 +241,10 @@ impl<T> TableIndex<T> for [T] {
         scope: &Scope,
     ) -> Option<<I::Form as TableKey<T>>::Item> {
         index.form(scope).find(self, scope)
+    }
+
+    fn __iter<const MUT: bool>(&self, _: &Scope) -> Listed<&T> {
+        const { assert!(!MUT, "change a comptime collection inside `comptime!`") };
+        Listed::new(self)
     }
 }

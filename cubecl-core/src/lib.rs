@@ -70,8 +70,8 @@ pub mod __cube {
     pub mod methods {
         pub use crate::array::TableIndex as _;
         pub use crate::math::twins::*;
-        pub use crate::slice::{SliceTwins as _, VectorSlice as _};
-        pub use crate::trace::{CloneTwin as _, Part as _};
+        pub use crate::slice::{IndexAny as _, SliceTwins as _, VectorSlice as _};
+        pub use crate::trace::{CloneTwin as _, NotUnit as _, Part as _, Returned as _};
     }
 }
 

@@ -37,6 +37,13 @@ pub fn binary(b: &mut Builder, op: BinaryOp, x: Value, y: Value) -> Value {
             b.assert(fits, "division with overflow");
         }
     }
+    // `flag && x` is as known as `flag` is, when that decides it.
+    if elem == Elem::Bool && matches!(op, And | Or) {
+        let deciding = b.constant(op == Or);
+        if [x, y].contains(&deciding) {
+            return deciding;
+        }
+    }
     let y = if matches!(op, Shl | Shr) { b.cast(y, Elem::U32) } else { y };
     b.binary(op, x, y)
 }

@@ -48,6 +48,18 @@ impl<T: CubeType> Sequence<T> {
     }
 }
 
+impl<T> Sequence<T> {
+    /// The items, for a `for` header.
+    pub fn iter(&self) -> std::slice::Iter<'_, T> {
+        self.0.iter()
+    }
+
+    /// The items, for a `for` header that changes them.
+    pub fn iter_mut(&mut self) -> std::slice::IterMut<'_, T> {
+        self.0.iter_mut()
+    }
+}
+
 impl<T> Index<usize> for Sequence<T> {
     type Output = T;
 
@@ -80,6 +92,15 @@ impl<'a, T> IntoIterator for &'a Sequence<T> {
     }
 }
 
+impl<'a, T> IntoIterator for &'a mut Sequence<T> {
+    type Item = &'a mut T;
+    type IntoIter = std::slice::IterMut<'a, T>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.iter_mut()
+    }
+}
+
 /// The expanded form of a [`Sequence`].
 pub struct SequenceExpand<T: CubeType> {
     items: Rc<RefCell<Vec<T::ExpandType>>>,
@@ -106,6 +127,11 @@ impl<T: CubeType> SequenceExpand<T> {
             b.assert(found, "index out of range");
         });
         item
+    }
+
+    /// `self.iter()`, or `self.iter_mut()`.
+    pub fn __iter<'a, const MUT: bool>(&self, scope: &Scope) -> Ref<'a, Sequence<T>, MUT> {
+        Ref::to(self, scope)
     }
 
     /// `self[index]`.
@@ -156,5 +182,5 @@ macro_rules! iterate {
 
 iterate! {
     [T: CubeType] SequenceExpand<T> => T::ExpandType = read;
-    ['a, T: CubeType] Ref<'a, Sequence<T>, false> => Ref<'a, T, false> = Ref::to;
+    ['a, T: CubeType, const MUT: bool] Ref<'a, Sequence<T>, MUT> => Ref<'a, T, MUT> = Ref::to;
 }

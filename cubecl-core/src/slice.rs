@@ -167,9 +167,9 @@ impl<T: SliceItem> SliceExpand<T> {
         ))
     }
 
-    /// `self[index]`.
-    pub fn __index(&self, index: impl Pass<usize>, scope: &Scope) -> Option<T::ExpandType> {
-        Some(T::at(self.0.checked_address(index.pass(scope).value(scope), scope)))
+    /// `self.iter()`, or `self.iter_mut()`.
+    pub fn __iter<'a, const MUT: bool>(&self, scope: &Scope) -> Ref<'a, [T], MUT> {
+        Ref::to(self, scope)
     }
 
     /// `self[start..end]`.
@@ -182,6 +182,25 @@ impl<T: SliceItem> SliceExpand<T> {
     ) -> Self {
         let [start, end] = [start, end].map(|bound| Some(bound?.0.value(scope)));
         Self::from_raw(self.0.range(start, end, inclusive, scope))
+    }
+}
+
+/// Indexes a slice of any item.
+pub trait IndexAny<T: SliceItem> {
+    /// `self[index]`.
+    fn __index(&self, index: impl Pass<usize>, scope: &Scope) -> Option<T::ExpandType>;
+}
+
+impl<T: SliceItem> IndexAny<T> for SliceExpand<T> {
+    fn __index(&self, index: impl Pass<usize>, scope: &Scope) -> Option<T::ExpandType> {
+        Some(T::at(self.0.checked_address(index.pass(scope).value(scope), scope)))
+    }
+}
+
+impl<T: CubePrimitive> SliceExpand<T> {
+    /// [`IndexAny::__index`], in a type from which rustc can infer that of `[0.0; 4]`.
+    pub fn __index(&self, index: impl Pass<usize>, scope: &Scope) -> Option<Expand<T>> {
+        IndexAny::__index(self, index, scope)
     }
 }
 

@@ -135,6 +135,10 @@ pub fn cube_type(input: &DeriveInput) -> Result<TokenStream> {
                 type Expand = #expand #arguments;
                 fn into_expand(self, _: &__cube::Scope) -> Self::Expand { #literal }
             }
+            impl #params #name #arguments #bounds {
+                #[doc(hidden)]
+                pub fn __unit(self) -> #expand #arguments { #literal }
+            }
             impl #params __cube::Pass<Self> for #name #arguments #bounds {
                 fn pass(self, _: &__cube::Scope) -> #expand #arguments { #literal }
             }
@@ -170,6 +174,12 @@ pub fn cube_type(input: &DeriveInput) -> Result<TokenStream> {
                 pub fn __expand_literal(#(#literal_params),*) -> #expand #arguments { #literal }
             }
             #unit
+
+            // A twin runs no destructor, so these conflict if there is one.
+            trait AKernelCannotRunDrop {}
+            #[allow(drop_bounds)]
+            impl<T: ::core::ops::Drop> AKernelCannotRunDrop for T {}
+            impl #params AKernelCannotRunDrop for #name #arguments #bounds {}
         };
     })
 }

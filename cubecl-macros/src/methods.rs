@@ -39,6 +39,16 @@ pub fn of_trait(item: &ItemTrait, twins_only: bool) -> Result<TokenStream> {
         let locator = table.add(&signature, &method.attrs, &Visibility::Inherited);
         output.items.push(TraitItem::Verbatim(quote!(#twin #locator)));
     }
+    if !tokens::in_language() {
+        // An `impl` without `#[cube]` could replace a default method and keep the default's twin.
+        // A required method's missing twin already catches that.
+        let has_default = item.items.iter().filter_map(|member| match member {
+            TraitItem::Fn(method) => Some(method.default.is_some()),
+            _ => None,
+        });
+        let required = has_default.reduce(|a, b| a && b) == Some(true) && !twins_only;
+        output.items.push(TraitItem::Verbatim(mark(if required { quote!(;) } else { quote!({}) })));
+    }
     if passes_self {
         output.supertraits.push(parse_quote!(__cube::CubeType));
     }
@@ -61,6 +71,9 @@ pub fn of_impl(item: &ItemImpl) -> Result<TokenStream> {
         twins.extend(twin(&signature, &method.attrs, &method.vis, body));
         locators.extend(table.add(&signature, &method.attrs, &method.vis));
     }
+    if item.trait_.is_some() && !tokens::in_language() {
+        twins.extend(mark(quote!({})));
+    }
     output.items.push(ImplItem::Verbatim(twins));
     if item.trait_.is_some() || locators.is_empty() {
         return Ok(output.into_token_stream());
@@ -74,6 +87,12 @@ pub fn of_impl(item: &ItemImpl) -> Result<TokenStream> {
             impl #generics #this #bounds { #locators }
         };
     })
+}
+
+/// The function that tells a trait's `#[cube]` implementations from others.
+fn mark(body: TokenStream) -> TokenStream {
+    let generated = tokens::generated();
+    quote!(#generated fn __this_impl_needs_the_cube_attribute() #body)
 }
 
 fn twin(

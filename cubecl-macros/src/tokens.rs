@@ -31,6 +31,11 @@ pub fn locator_name(name: &Ident) -> Ident {
     Ident::new(&format!("__locate_{}", name.unraw()), name.span())
 }
 
+/// Whether the crate being compiled is the one that defines the language.
+pub fn in_language() -> bool {
+    std::env::var_os("CARGO_CRATE_NAME").is_some_and(|name| name == "cubecl_core")
+}
+
 /// What goes on every generated item: the original has had the user's lints.
 pub fn generated() -> TokenStream {
     quote! {

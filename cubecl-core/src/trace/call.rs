@@ -1,7 +1,7 @@
 //! How values go into and out of twins.
 
-use super::{Action, CubeType, Expanded, IntoExpand, Ref, Scope, Traced, Walk, read};
-use crate::prelude::{__cube, cube};
+use super::{Action, CubeType, Expand, Expanded, IntoExpand, Ref, Scope, Traced, Walk, read};
+use crate::prelude::{__cube, CubePrimitive, cube};
 use std::marker::PhantomData;
 
 /// A twin's runtime parameter or result. Naming the kernel's type lets rustc infer generics.
@@ -21,6 +21,48 @@ impl<T: Clone + PartialEq> Traced for Comptime<T> {
         Self(walk.comptime(&self.0, &other.0))
     }
 }
+
+impl<T: CubePrimitive> Runtime<T> {
+    /// [`Returned::__value`], in a type from which rustc can infer a literal's.
+    pub fn __value(self) -> Expand<T> {
+        self.0
+    }
+}
+
+/// What a twin returns.
+pub trait Returned {
+    /// What its caller holds.
+    type Value;
+
+    /// Unwraps it.
+    fn __value(self) -> Self::Value;
+}
+
+impl<T: CubeType + ?Sized> Returned for Runtime<T> {
+    type Value = T::ExpandType;
+
+    fn __value(self) -> T::ExpandType {
+        self.0
+    }
+}
+
+impl<T> Returned for Comptime<T> {
+    type Value = T;
+
+    fn __value(self) -> T {
+        self.0
+    }
+}
+
+/// What a name that may be a unit struct's stands for.
+pub trait NotUnit: Sized {
+    /// Itself. A `CubeType` unit struct's own method comes first, and expands it.
+    fn __unit(self) -> Self {
+        self
+    }
+}
+
+impl<T> NotUnit for T {}
 
 /// A twin's value that is accepted where the kernel wants a runtime `T`.
 #[diagnostic::on_unimplemented(message = "this value cannot be a runtime `{T}`")]

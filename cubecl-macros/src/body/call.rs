@@ -53,7 +53,7 @@ impl Expander {
             segments.push(syn::PathSegment { ident, arguments });
         }
         let returned = self.or_leave(quote_spanned!(span=> #twin(#(#arguments,)* #here)));
-        Ok(quote_spanned!(span=> #returned.0))
+        Ok(quote_spanned!(span=> #returned.__value()))
     }
 
     pub(super) fn method_call(
@@ -76,8 +76,8 @@ impl Expander {
         });
         Ok(quote_spanned!(span=> {
             let #receiver = __cube::receiver(&#place, #scope);
-            let (#table, #passing) = __cube::locate(&#receiver, |#original| #original.#locator());
-            #returned.0
+            let (#table, #passing) = __cube::locate(&#receiver, |#original| (*#original).#locator());
+            #returned.__value()
         }))
     }
 

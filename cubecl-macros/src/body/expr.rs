@@ -1,6 +1,7 @@
 //! Values, places, operators and assignment.
 
 use super::analysis::{self, is_harmless};
+use super::pattern::is_constant;
 use super::{Expander, Kind, located, unsupported};
 use crate::tokens;
 use proc_macro2::TokenStream;
@@ -220,7 +221,7 @@ impl Expander {
     fn assign(&mut self, target: &Expr, value: TokenStream) -> Result<TokenStream> {
         let (span, scope, here) = (target.span(), tokens::scope(), located(target.span()));
         if let Some((name, Kind::Late)) = self.variable(target) {
-            return Ok(quote_spanned!(span=> #name.set(#value, #here);));
+            return Ok(quote_spanned!(span=> __cube::Late::set(&#name, #value, #here);));
         }
         if let Some((_, Kind::ComptimeMut(depth))) = self.variable(root(target)) {
             return Ok(quote!(#here.allow_comptime_change(#depth); #target = #value;));
@@ -270,6 +271,7 @@ fn item(path: &ExprPath) -> TokenStream {
     } else if in_type || path.qself.is_some() || ["None", "PhantomData"].contains(&&*name) {
         quote!(#path)
     } else {
-        quote_spanned!(path.span()=> { __cube::refuse_renamed_position(&#path, #here); #path })
+        let unit = (!is_constant(&name)).then(|| quote!(.__unit()));
+        quote_spanned!(path.span()=> { __cube::refuse_renamed_position(&#path, #here); #path #unit })
     }
 }

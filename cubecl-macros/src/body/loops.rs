@@ -9,7 +9,6 @@ use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{
     Block, Expr, ExprForLoop, ExprLoop, ExprWhile, Ident, Label, Meta, Pat, RangeLimits, Result,
-    parse_quote,
 };
 
 impl Expander {
@@ -112,8 +111,10 @@ impl Expander {
         let (receiver, method) = call.map(|call| (&*call.receiver, &call.method)).unzip();
         match (receiver, name.as_str(), &arguments[..]) {
             (Some(inner), "into_iter", []) => self.iterable(inner, known),
-            (Some(inner), "iter", []) => self.iterable(&parse_quote!(&(#inner)), known),
-            (Some(inner), "iter_mut", []) => self.iterable(&parse_quote!(&mut (#inner)), known),
+            (Some(inner), "iter" | "iter_mut", []) => {
+                let (place, mutable) = (self.place(inner)?, name == "iter_mut");
+                Ok(quote_spanned!(span=> #place.__iter::<#mutable>(#scope)))
+            }
             (Some(inner), "rev" | "copied" | "cloned" | "enumerate", []) => {
                 let (inner, mode) =
                     (self.iterable(inner, known)?, (name == "enumerate").then_some(mode));

@@ -19,9 +19,13 @@ use crate::tokens::{self, hidden};
 use proc_macro2::{Span, TokenStream};
 use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::{Block, Expr, Ident, Lifetime, Local, Pat, Result, Stmt};
+use syn::visit::{self, Visit};
+use syn::{Attribute, Block, Expr, Ident, Lifetime, Local, Pat, Result, Stmt};
 
 pub fn expand(signature: &Signature, block: &Block) -> Result<TokenStream> {
+    if let Some(attribute) = misplaced_cfg(block) {
+        return Err(unsupported(attribute, "`#[cfg]` here", "put it on a block, or use `cfg!`"));
+    }
     let mut expander = Expander::default();
     let (scope, call) = (tokens::scope(), hidden("call"));
     let params = signature.params.iter().zip(signature.arguments()).map(|(param, argument)| {
@@ -70,7 +74,12 @@ impl Expander {
 
     /// The variable that `expr` names, if it is one.
     fn variable(&self, expr: &Expr) -> Option<(Ident, &Kind)> {
-        let Expr::Path(path) = expr else { return None };
+        let path = match expr {
+            Expr::Path(path) => path,
+            Expr::Paren(inner) => return self.variable(&inner.expr),
+            Expr::Group(inner) => return self.variable(&inner.expr),
+            _ => return None,
+        };
         let name = path.path.get_ident().filter(|_| path.qself.is_none())?;
         let name = if name == "self" { tokens::receiver() } else { name.clone() };
         let (_, kind) = self.variables.iter().rfind(|(known, _)| *known == name)?;
@@ -134,9 +143,6 @@ impl Expander {
     }
 
     fn local(&mut self, local: &Local) -> Result<TokenStream> {
-        if let Some(attribute) = tokens::find(&local.attrs, "cfg") {
-            return Err(unsupported(attribute, "`#[cfg]` on a `let`", "put it on a block"));
-        }
         let (pattern, ty) = match &local.pat {
             Pat::Type(typed) => (&*typed.pat, Some(&*typed.ty)),
             pattern => (pattern, None),
@@ -169,6 +175,10 @@ impl Expander {
 /// The scope, told which line of the user's code comes next.
 fn located(span: Span) -> TokenStream {
     let (scope, span) = (tokens::scope(), span.unwrap());
+    // An error inside one of the language's own functions belongs to the line that calls it.
+    if tokens::in_language() {
+        return quote!(#scope);
+    }
     let (file, line) = (span.file(), span.line() as u32);
     quote!(#scope.at(#file, #line))
 }
@@ -177,9 +187,38 @@ fn unsupported(tokens: impl quote::ToTokens, what: &str, remedy: &str) -> syn::E
     syn::Error::new_spanned(tokens, format!("a kernel cannot have {what}: {remedy}"))
 }
 
-fn leading_attributes(expr: &Expr) -> Vec<syn::Attribute> {
+/// A `#[cfg]` that a twin would lose: any but on an item or an expression statement.
+fn misplaced_cfg(block: &Block) -> Option<&Attribute> {
+    struct Finder<'a> {
+        /// How many of the next attributes are a statement's own.
+        allowed: usize,
+        found: Option<&'a Attribute>,
+    }
+    impl<'a> Visit<'a> for Finder<'a> {
+        fn visit_stmt(&mut self, statement: &'a Stmt) {
+            match statement {
+                Stmt::Item(_) | Stmt::Macro(_) => return,
+                Stmt::Expr(expr, _) => self.allowed = leading_attributes(expr).len(),
+                Stmt::Local(_) => {}
+            }
+            visit::visit_stmt(self, statement);
+        }
+
+        fn visit_attribute(&mut self, attribute: &'a Attribute) {
+            if self.allowed == 0 && attribute.path().is_ident("cfg") {
+                self.found.get_or_insert(attribute);
+            }
+            self.allowed = self.allowed.saturating_sub(1);
+        }
+    }
+    let mut finder = Finder { allowed: 0, found: None };
+    finder.visit_block(block);
+    finder.found
+}
+
+fn leading_attributes(expr: &Expr) -> Vec<Attribute> {
     let parser = |input: syn::parse::ParseStream| {
-        let attributes = input.call(syn::Attribute::parse_outer)?;
+        let attributes = input.call(Attribute::parse_outer)?;
         input.parse::<TokenStream>().map(|_| attributes)
     };
     syn::parse::Parser::parse2(parser, quote!(#expr)).unwrap_or_default()

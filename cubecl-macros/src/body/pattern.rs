@@ -8,6 +8,7 @@ use quote::{quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 use syn::visit::{self, Visit};
+use syn::visit_mut::{self, VisitMut};
 use syn::{Expr, ExprMatch, Member, Pat, PatIdent, RangeLimits, Result, Type, parse_quote};
 
 pub fn is_constant(name: &str) -> bool {
@@ -28,13 +29,39 @@ fn each_pattern<'a>(pattern: &'a Pat, f: impl FnMut(&'a Pat)) {
 
 fn bindings(pattern: &Pat) -> Vec<&PatIdent> {
     let mut found = Vec::new();
-    each_pattern(pattern, |pattern| match pattern {
-        Pat::Ident(name) if !name.ident.to_string().starts_with(char::is_uppercase) => {
-            found.push(name)
+    each_pattern(pattern, |pattern| {
+        if let Pat::Ident(name) = pattern {
+            found.push(name);
         }
-        _ => {}
     });
     found
+}
+
+/// Whether a name in a `match` arm's pattern is a constant to compare with. Elsewhere a pattern
+/// cannot fail, so every name in it is a variable.
+fn names_constant(name: &PatIdent) -> bool {
+    name.mutability.is_none() && name.subpat.is_none() && is_constant(&name.ident.to_string())
+}
+
+/// An arm's `pattern` with `_` for each part that only tests, so that a `let` takes it.
+fn without_tests(pattern: &Pat) -> Pat {
+    struct Eraser;
+    impl VisitMut for Eraser {
+        fn visit_pat_mut(&mut self, pattern: &mut Pat) {
+            visit_mut::visit_pat_mut(self, pattern);
+            let is_test = match &*pattern {
+                Pat::Ident(name) => names_constant(name),
+                Pat::Rest(_) => false,
+                other => bindings(other).is_empty(),
+            };
+            if is_test {
+                *pattern = parse_quote!(_);
+            }
+        }
+    }
+    let mut pattern = pattern.clone();
+    Eraser.visit_pat_mut(&mut pattern);
+    pattern
 }
 
 pub fn has_mut(pattern: &Pat) -> bool {
@@ -92,7 +119,7 @@ fn test(pattern: &Pat, value: &Expr) -> Result<Option<Expr>> {
         Pat::Paren(inner) => test(&inner.pat, value)?,
         Pat::Reference(inner) => test(&inner.pat, &parse_quote!((*#value)))?,
         Pat::Ident(PatIdent { subpat: Some((_, inner)), .. }) => test(inner, value)?,
-        Pat::Ident(name) if !is_constant(&name.ident.to_string()) => None,
+        Pat::Ident(name) if !names_constant(name) => None,
         Pat::Ident(_) | Pat::Lit(_) | Pat::Path(_) | Pat::Const(_) => {
             Some(parse_quote!(#value == #pattern))
         }
@@ -104,7 +131,7 @@ fn test(pattern: &Pat, value: &Expr) -> Result<Option<Expr>> {
             });
             join(from.chain(to).collect(), parse_quote!(&&))
         }
-        Pat::Or(choices) if bindings(pattern).is_empty() => {
+        Pat::Or(choices) if bindings(&without_tests(pattern)).is_empty() => {
             let tests = choices.cases.iter().map(|case| test(case, value));
             let tests = tests.collect::<Result<Option<Vec<_>>>>()?;
             tests.and_then(|tests| join(tests, parse_quote!(||)))
@@ -133,9 +160,7 @@ impl Expander {
             Pat::Ident(PatIdent { by_ref: Some(token), .. }) => {
                 Err(unsupported(token, "a `ref` binding", "borrow the value with `&`"))
             }
-            Pat::Ident(PatIdent { ident, mutability, subpat, .. })
-                if !is_constant(&ident.to_string()) =>
-            {
+            Pat::Ident(PatIdent { ident, mutability, subpat, .. }) => {
                 self.variables.push((ident.clone(), Kind::Any));
                 let name = ident.unraw().to_string();
                 let declare = if mutability.is_some() { quote!(variable) } else { quote!(named) };
@@ -191,7 +216,8 @@ impl Expander {
         let mut chain: Option<Expr> = None;
         for arm in choice.arms.iter().rev() {
             let (pattern, body) = (&arm.pat, &arm.body);
-            let declare = (!bindings(pattern).is_empty()).then(|| quote!(let (#pattern) = #name;));
+            let names = without_tests(pattern);
+            let declare = (!bindings(&names).is_empty()).then(|| quote!(let (#names) = #name;));
             let guard = arm.guard.iter().map(|(_, guard)| parse_quote!({ #declare #guard }));
             let tests = test(pattern, &value)?.into_iter().chain(guard);
             let condition = tests.reduce(|a, b| parse_quote!((#a) && #b));
