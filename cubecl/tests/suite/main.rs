@@ -1,1 +1,30 @@
-fn main() {}
+//! The language and the client, on the device that `CUBECL_DEVICE` names.
+//!
+//! Operands come from buffers, so that nothing folds. Where it can be, the oracle is the kernel's
+//! own function run on the host. A device that lacks something must refuse it by name.
+
+#[macro_use]
+mod support;
+
+mod comptime;
+mod containers;
+mod control;
+mod design;
+mod loops;
+mod names;
+mod structs;
+mod variables;
+
+use cubecl::Client;
+use std::sync::LazyLock;
+
+/// The client that tests share. A fault goes to whichever of them reads next, so none may cause one.
+fn client() -> &'static Client {
+    static CLIENT: LazyLock<Client> = LazyLock::new(own_client);
+    &CLIENT
+}
+
+/// Another client of the same device.
+fn own_client() -> Client {
+    cubecl::client().expect("the device under test opens")
+}

@@ -1,0 +1,196 @@
+//! `loop`, `while`, `for`, and what a `for` can walk.
+
+use crate::support::note;
+use cubecl::prelude::*;
+
+#[cube]
+fn break_with_value(a: u32, b: u32) -> u32 {
+    let mut i = 0;
+    loop {
+        if i * i > a * b {
+            break i;
+        } else if i == 5 {
+            break 100;
+        }
+        i += 1;
+    }
+}
+
+#[cube]
+fn while_with_continue(a: u32, b: u32) -> u32 {
+    let (mut i, mut record) = (0, 0);
+    while i < a {
+        i += 1;
+        if i == b {
+            continue;
+        }
+        note(&mut record, i);
+    }
+    record
+}
+
+#[cube]
+fn labelled_jumps(a: u32, b: u32) -> u32 {
+    let mut record = 0;
+    'outer: for i in 0..a {
+        'middle: for j in 0..b {
+            for k in 0..3 {
+                if j + k == 4 {
+                    continue 'outer;
+                } else if i + k == 6 {
+                    break 'outer;
+                } else if i == j + k + 2 {
+                    break 'middle;
+                }
+                note(&mut record, k);
+            }
+            note(&mut record, j);
+        }
+        note(&mut record, i);
+    }
+    record
+}
+
+#[cube]
+fn bounds_are_read_once(a: u32, b: u32) -> u32 {
+    let (mut end, mut record) = (a, 0);
+    for mut i in b..end {
+        end += 1;
+        i *= 2;
+        note(&mut record, i);
+    }
+    record + end
+}
+
+#[cube]
+fn locals_are_fresh_each_turn(a: u32, b: u32) -> u32 {
+    let mut record = 0;
+    for i in 0..a {
+        let (mut sum, mut items) = (1, [0u32; 3]);
+        sum += i;
+        items[(i + b) as usize % 3] += sum;
+        note(&mut record, items[0] + items[1] * 2 + items[2] * 3);
+    }
+    record
+}
+
+#[cube]
+fn unrolled_search(a: u32, b: u32) -> u32 {
+    let (words, mut found) = ([a / 6, b / 5, a & b, b], 99);
+    #[unroll]
+    for i in 0..4 {
+        if words[i] != 0 {
+            found = i as u32;
+            break;
+        }
+    }
+    found
+}
+
+#[cube]
+fn unrolled_jumps(a: u32, b: u32) -> u32 {
+    let mut record = 0;
+    #[unroll]
+    'outer: for i in 0..4 {
+        #[unroll]
+        for j in 0..100 {
+            if j > i {
+                break;
+            } else if j == a {
+                continue 'outer;
+            } else if i + j == b {
+                continue;
+            } else if i * j == a + b {
+                return record;
+            }
+            note(&mut record, i * 4 + j);
+        }
+        note(&mut record, 20);
+    }
+    record + 1
+}
+
+agree!(jumps: break_with_value, while_with_continue, labelled_jumps, bounds_are_read_once,
+    locals_are_fresh_each_turn, unrolled_search, unrolled_jumps);
+
+#[cube]
+fn range_adapters(a: u32, b: u32) -> u32 {
+    let mut record = 0;
+    for i in (a..=b).rev() {
+        note(&mut record, i);
+    }
+    for i in (a..20).step_by(b as usize + 1).rev() {
+        note(&mut record, i);
+    }
+    for (at, i) in (0..9).rev().skip(a as usize).take(b as usize).enumerate() {
+        note(&mut record, i * 10 + at as u32);
+    }
+    #[unroll]
+    for i in (1..=7).rev().step_by(3) {
+        note(&mut record, comptime!(i * i));
+    }
+    record
+}
+
+#[cube]
+fn ranges_at_the_ends_of_types(a: u32, b: u32) -> u32 {
+    let mut record = 0;
+    for i in 250 + a as u8 / 2..=255 {
+        note(&mut record, i as u32);
+    }
+    for i in u32::MAX - b..=u32::MAX {
+        note(&mut record, i);
+    }
+    for i in (-128..120 + a as i8).step_by(100) {
+        note(&mut record, i as u32);
+    }
+    for i in -(a as i32)..b as i32 - 3 {
+        note(&mut record, i as u32);
+    }
+    record
+}
+
+#[cube]
+fn weighted(x: &[u32], y: &mut [u32]) -> u32 {
+    let mut record = 0;
+    for (to, from) in y.iter_mut().zip(x.iter().rev()) {
+        *to += *from * 2;
+    }
+    for (at, &item) in y.iter().enumerate() {
+        note(&mut record, item * at as u32);
+    }
+    for item in x {
+        note(&mut record, item + 1);
+    }
+    for item in x[1..].iter().copied().step_by(2) {
+        note(&mut record, item);
+    }
+    record
+}
+
+#[cube]
+fn slices_and_arrays(a: u32, b: u32) -> u32 {
+    let (x, mut y) = ([a, b, a + b, 3], [b, 1, a]);
+    let mut record = weighted(&x, &mut y);
+    for item in &mut y {
+        *item ^= b;
+    }
+    for item in y {
+        y[2] = 0;
+        note(&mut record, item);
+    }
+    record + y[2]
+}
+
+#[cube]
+fn shrinking_slice(a: u32, b: u32) -> u32 {
+    let (items, mut record) = ([a, b, 2, 3, 4, 5, 6, 7], 0);
+    let mut rest = &items[a as usize..];
+    for item in rest.iter().rev() {
+        rest = &rest[1..];
+        note(&mut record, *item + rest.len() as u32);
+    }
+    record + rest.is_empty() as u32
+}
+
+agree!(iterators: range_adapters, ranges_at_the_ends_of_types, slices_and_arrays, shrinking_slice);

@@ -1,0 +1,100 @@
+//! What the tests share.
+
+use cubecl::Error;
+use cubecl::prelude::*;
+use std::fmt::Debug;
+
+pub type Outcome = Result<(), Error>;
+
+pub const ONE_CUBE: CubeCount = CubeCount::new_single();
+pub const ONE_UNIT: CubeDim = CubeDim::new_single();
+
+/// A test that each `fn(u32, u32) -> u32` gives on the device what it gives on the host, for every
+/// pair of operands below 8. One kernel runs them all.
+macro_rules! agree {
+    ($test:ident: $($case:ident),* $(,)?) => {
+        #[test]
+        fn $test() -> $crate::support::Outcome {
+            #[cube(launch)]
+            fn cases(operands: &[u32], results: &mut [u32]) {
+                let (a, b) = (operands[ABSOLUTE_POS / 8], operands[ABSOLUTE_POS % 8]);
+                let mut start = 0;
+                $(start += 64;
+                results[start - 64 + ABSOLUTE_POS] = $case(a, b);)*
+            }
+
+            $crate::support::compare_cases(&[$((stringify!($case), $case)),*], |operands, results| {
+                let (client, cube) = ($crate::client(), $crate::support::ONE_CUBE);
+                cases::launch(client, cube, CubeDim::new_1d(64), operands, results)
+            })
+        }
+    };
+}
+
+type Case = (&'static str, fn(u32, u32) -> u32);
+
+pub fn compare_cases(
+    cases: &[Case],
+    launch: fn(&Buffer<u32>, &mut Buffer<u32>) -> Outcome,
+) -> Outcome {
+    let client = crate::client();
+    let mut results = client.zeros(cases.len() * 64)?;
+    launch(&client.upload(&[0, 1, 2, 3, 4, 5, 6, 7])?, &mut results)?;
+    let mut wrong = Vec::new();
+    for ((name, case), results) in cases.iter().zip(client.read(&results)?.chunks(64)) {
+        wrong.extend((0..).zip(results).find_map(|(unit, &found)| {
+            let (a, b) = (unit / 8, unit % 8);
+            let expected = case(a, b);
+            (found != expected).then(|| format!("{name}({a}, {b}) is {found}, not {expected}"))
+        }));
+    }
+    assert!(wrong.is_empty(), "{wrong:#?}");
+    Ok(())
+}
+
+/// Appends `digit` to a record of what ran, in an order-sensitive way.
+#[cube]
+pub fn note(record: &mut u32, digit: u32) {
+    *record = *record * 31 + digit + 1;
+}
+
+macro_rules! error_checks {
+    ($($(#[$doc:meta])* $name:ident: $variant:pat,)*) => {$(
+        $(#[$doc])*
+        #[track_caller]
+        pub fn $name(result: Result<impl Debug, Error>, words: &str) {
+            let error = result.expect_err(words);
+            assert!(matches!(error, $variant), "the wrong kind of error: {error:?}");
+            assert!(error.to_string().contains(words), "`{error}` does not say `{words}`");
+        }
+    )*};
+}
+
+error_checks! {
+    /// Asserts that the device refused, in these words.
+    assert_unsupported: Error::Unsupported { .. },
+    /// Asserts that an argument was refused, in these words.
+    assert_invalid: Error::InvalidArgument(_),
+    /// Asserts that a kernel did not compile, in these words.
+    assert_miswritten: Error::Compile { .. },
+}
+
+/// Whether a launch ran. It must have if the device is `able`, and else be refused in these words.
+#[track_caller]
+pub fn ran(launch: Outcome, able: bool, words: &str) -> bool {
+    match able {
+        true => launch.expect("the device has what the kernel needs"),
+        false => assert_unsupported(launch, words),
+    }
+    able
+}
+
+/// Whether the device has `T`, or emulates it as it does every type below 64 bits.
+pub fn has<T: Element>() -> bool {
+    size_of::<T>() < 8 || crate::client().capabilities().types.contains(T::ELEM)
+}
+
+/// `0, 1, 2, ..` in a buffer.
+pub fn counting(len: u32) -> Result<Buffer<u32>, Error> {
+    crate::client().upload(&Vec::from_iter(0..len))
+}
