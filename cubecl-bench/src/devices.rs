@@ -61,3 +61,12 @@ impl Survey {
 pub fn backend(id: &str) -> &str {
     id.split_once(':').map_or(id, |(backend, _)| backend)
 }
+
+#[cfg(test)]
+impl Device {
+    /// A GPU, for tests that open nothing.
+    pub fn example(id: &str) -> Self {
+        let (id, name, driver) = (id.into(), "Card 9".into(), "Driver 1".into());
+        Self { id, name, driver, is_gpu: true, is_simulated: false, plane_width: Some(32) }
+    }
+}

@@ -1,5 +1,7 @@
 //! Development tasks, run as `cargo xtask TASK`.
 
+mod bench;
+mod bundle;
 mod process;
 mod simulator;
 mod test;
@@ -25,6 +27,15 @@ enum Task {
         /// Holds NAME.ptx and NAME.json for each kernel
         dir: PathBuf,
     },
+    /// Runs the benchmarks on this machine's GPU, or else on lavapipe
+    Bench(bench::Options),
+    /// Builds a folder that runs the suite and the benchmarks where there is no Rust
+    GpuBundle(bundle::Options),
+    /// Writes the tables and charts of docs/benchmarks.md, from the records in bench/results
+    Report {
+        /// Records to add to those [default: the last run of `cargo xtask bench`]
+        records: Vec<PathBuf>,
+    },
 }
 
 fn run(task: Task) -> Result<ExitCode> {
@@ -33,6 +44,9 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Test(options) => test::run(&workspace, &options),
         Task::Sim(options) => simulator::run(&workspace, &options),
         Task::SimCheck { dir } => simulator::check(&workspace, &dir),
+        Task::Bench(options) => bench::run(&workspace, &options),
+        Task::GpuBundle(options) => bundle::build(&workspace, &options),
+        Task::Report { records } => bench::report(&workspace, &records),
     }
 }
 

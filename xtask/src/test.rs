@@ -6,6 +6,8 @@ mod log;
 mod rows;
 mod runner;
 
+pub use devices::Survey;
+
 use crate::tools::Tools;
 use crate::workspace::{Workspace, fresh_folder};
 use anyhow::Result;

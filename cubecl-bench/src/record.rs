@@ -1,0 +1,122 @@
+//! The results of a run, as they are stored in JSON.
+
+use crate::devices::Device;
+use crate::workload::Workload;
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+/// Changes whenever an older record would be misread.
+pub const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+pub struct Record {
+    pub format: u32,
+    pub kind: Kind,
+    /// The host's processor and its cores, which are what a software device runs on.
+    pub host: String,
+    /// What was missing.
+    pub notes: Vec<String>,
+    pub devices: Vec<DeviceRecord>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Standard,
+    Peer,
+    Sweep,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct DeviceRecord {
+    pub device: Device,
+    /// What ran interleaved with ours, with its version.
+    pub rival: Option<String>,
+    pub suite: Option<SuiteResult>,
+    pub measurements: Vec<Measurement>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct SuiteResult {
+    pub passed: usize,
+    /// The end of each failed test's output, by its name.
+    pub failed: BTreeMap<String, String>,
+    /// The tests for which no time was left.
+    pub not_run: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Measurement {
+    pub workload: Workload,
+    /// The tiling that a sweep forced.
+    pub forced: Option<String>,
+    /// The matmul's plan, as it prints.
+    pub plan: Option<String>,
+    pub ours: Outcome,
+    pub rival: Option<Outcome>,
+}
+
+/// Only a result that passed its check has a time.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Timed(Timing),
+    /// The result was right, on a device whose times mean nothing.
+    Right,
+    Failed(String),
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Timing {
+    /// The median time of one call.
+    pub seconds: f64,
+    /// The gap between the quartiles, as a share of the median.
+    pub spread: f64,
+    pub samples: usize,
+    /// By the host's clock, with compiling.
+    pub first_call_seconds: f64,
+}
+
+impl Outcome {
+    pub fn timing(&self) -> Option<Timing> {
+        if let Self::Timed(timing) = self { Some(*timing) } else { None }
+    }
+
+    pub fn failure(&self) -> Option<&str> {
+        if let Self::Failed(reason) = self { Some(reason) } else { None }
+    }
+}
+
+impl Measurement {
+    /// How many times faster than the rival ours is.
+    pub fn speedup(&self) -> Option<f64> {
+        Some(self.rival.as_ref()?.timing()?.seconds / self.ours.timing()?.seconds)
+    }
+}
+
+impl DeviceRecord {
+    /// Whether everything of ours ran and was right.
+    pub fn is_clean(&self) -> bool {
+        self.suite.as_ref().is_none_or(|suite| suite.failed.is_empty() && suite.not_run == 0)
+            && self.measurements.iter().all(|measurement| measurement.ours.failure().is_none())
+    }
+}
+
+impl Record {
+    pub fn load(path: &Path) -> Result<Self> {
+        let read = || {
+            let json: serde_json::Value = serde_json::from_slice(&fs::read(path)?)?;
+            ensure!(json["format"] == FORMAT, "its format is {}, not {FORMAT}", json["format"]);
+            Ok(serde_json::from_value(json)?)
+        };
+        read().with_context(|| format!("cannot read the record {}", path.display()))
+    }
+
+    pub fn save(&self, path: &Path) -> Result<()> {
+        let json = serde_json::to_string_pretty(self)? + "\n";
+        fs::write(path, json).with_context(|| format!("cannot write {}", path.display()))
+    }
+}

@@ -1,0 +1,58 @@
+//! A bar chart of a record's speed-ups, as SVG.
+
+use super::table::tiling;
+use crate::devices::backend;
+use crate::record::{Kind, Record};
+use crate::workload::Workload;
+
+const WIDTH: f64 = 760.0;
+/// Where the bars start, right of their labels.
+const LEFT: f64 = 330.0;
+const LONGEST_BAR: f64 = 370.0;
+const ROW: f64 = 20.0;
+const TOP: f64 = 36.0;
+
+/// One bar for each product that both sides got right. There is no chart without one.
+pub fn speedups(record: &Record) -> Option<String> {
+    let mut bars = Vec::new();
+    for entry in &record.devices {
+        for measurement in &entry.measurements {
+            if let (Workload::Matmul(_), Some(speedup)) =
+                (measurement.workload, measurement.speedup())
+            {
+                let lead = match record.kind {
+                    Kind::Sweep => tiling(measurement),
+                    _ => backend(&entry.device.id),
+                };
+                bars.push((escape(&format!("{lead} {}", measurement.workload)), speedup));
+            }
+        }
+    }
+    let scale = LONGEST_BAR / bars.iter().map(|bar| bar.1).reduce(f64::max)?.max(1.0);
+    let rival = escape(record.devices.iter().find_map(|entry| entry.rival.as_ref())?);
+    let (height, level) = (TOP + ROW * bars.len() as f64 + 8.0, LEFT + scale);
+    let mut svg = format!(
+        r##"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" font-family="sans-serif" font-size="12">
+<rect width="100%" height="100%" fill="white"/>
+<text x="12" y="20" font-size="14">Speed-up over {rival} (the line is 1×)</text>
+"##
+    );
+    for (row, (label, speedup)) in bars.iter().enumerate() {
+        let (top, length) = (TOP + ROW * row as f64, speedup * scale);
+        let (baseline, label_end, value_start) =
+            (top + 11.0, LEFT - 8.0, (LEFT + length).max(level) + 6.0);
+        let colour = if *speedup >= 1.0 { "#2f6fb5" } else { "#d9822b" };
+        svg += &format!(
+            r#"<text x="{label_end}" y="{baseline}" text-anchor="end">{label}</text>
+<rect x="{LEFT}" y="{top}" width="{length:.1}" height="14" fill="{colour}"/>
+<text x="{value_start:.1}" y="{baseline}">{speedup:.2}×</text>
+"#
+        );
+    }
+    let line = format!(r#"<path d="M{level:.1} {}V{}" stroke="black"/>"#, TOP - 6.0, height - 8.0);
+    Some(svg + &line + "\n</svg>\n")
+}
+
+fn escape(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;")
+}

@@ -1,0 +1,98 @@
+//! Measurements as text.
+
+use crate::record::{DeviceRecord, Kind, Measurement, Outcome};
+use crate::workload::{Product, Workload};
+
+/// A measurement, for the terminal.
+pub fn line(measurement: &Measurement) -> String {
+    let [ours, rival] = scores(measurement);
+    let (workload, speedup) = (measurement.workload.to_string(), speedup(measurement));
+    let mut line =
+        format!("{workload:<26}{ours:>14}{rival:>14}{speedup:>8}  {}", tiling(measurement));
+    line.extend(failures(measurement).map(|failure| format!("  {failure}")));
+    line.trim_end().into()
+}
+
+pub fn markdown(entry: &DeviceRecord, kind: Kind) -> String {
+    let rival = if kind == Kind::Peer { "Peer" } else { "cuBLAS" };
+    let header =
+        ["Case", "Ours", rival, "Speed-up", "Spread", "First call", "Peer's first call", "Plan"];
+    let compared = entry.rival.is_some();
+    let shown = [true, true, compared, compared, true, true, kind == Kind::Peer, true];
+    let row = |cells: [String; 8]| {
+        let cells = cells.into_iter().zip(shown).filter(|(_, shown)| *shown);
+        cells.map(|(cell, _)| format!("| {cell} ")).collect::<String>() + "|\n"
+    };
+    let mut text = row(header.map(Into::into)) + &row(header.map(|_| "---".into()));
+    for measurement in &entry.measurements {
+        let [ours, rival] = scores(measurement);
+        let timings =
+            [Some(&measurement.ours), measurement.rival.as_ref()].map(|one| one?.timing());
+        let spread = timings.iter().flatten().map(|timing| timing.spread).reduce(f64::max);
+        let spread = spread.map(|spread| format!("{:.0}%", 100.0 * spread)).unwrap_or_default();
+        let [first, rival_first] = timings.map(|timing| {
+            timing.map(|timing| prefixed(timing.first_call_seconds, "s")).unwrap_or_default()
+        });
+        let [case, plan] = [&measurement.workload.to_string(), tiling(measurement)]
+            .map(|code| if code.is_empty() { String::new() } else { format!("`{code}`") });
+        text += &row([case, ours, rival, speedup(measurement), spread, first, rival_first, plan]);
+    }
+    for measurement in &entry.measurements {
+        text.extend(
+            failures(measurement).map(|why| format!("\n`{}`: {why}\n", measurement.workload)),
+        );
+    }
+    text
+}
+
+/// The tiling that ran, which is how a plan's text starts.
+pub fn tiling(measurement: &Measurement) -> &str {
+    let plan = measurement.plan.as_ref().or(measurement.forced.as_ref());
+    plan.and_then(|plan| plan.split(", ").next()).unwrap_or_default()
+}
+
+/// The first line of each reason; the record has the rest.
+fn failures(measurement: &Measurement) -> impl Iterator<Item = String> {
+    let sides = [("ours", Some(&measurement.ours)), ("the rival", measurement.rival.as_ref())];
+    sides.into_iter().filter_map(|(side, outcome)| {
+        Some(format!("{side} failed: {}", outcome?.failure()?.lines().next()?))
+    })
+}
+
+fn speedup(measurement: &Measurement) -> String {
+    measurement.speedup().map(|speedup| format!("{speedup:.2}×")).unwrap_or_default()
+}
+
+/// Ours and the rival's, each in the workload's usual unit.
+fn scores(measurement: &Measurement) -> [String; 2] {
+    [Some(&measurement.ours), measurement.rival.as_ref()].map(|outcome| match outcome {
+        Some(Outcome::Timed(timing)) => score(measurement.workload, timing.seconds),
+        Some(Outcome::Right) => "right".into(),
+        Some(Outcome::Failed(_)) => "failed".into(),
+        None => String::new(),
+    })
+}
+
+fn score(workload: Workload, seconds: f64) -> String {
+    match workload {
+        // Reading the matrix is what takes a matrix-vector product's time.
+        Workload::Matmul(Product { dtype, batch, size: [1, n, k], .. }) => {
+            prefixed((batch * (n * k + n + k) * dtype.bytes()) as f64 / seconds, "B/s")
+        }
+        Workload::Matmul(Product { batch, size: [m, n, k], .. }) => {
+            prefixed(2.0 * (batch * m * n) as f64 * k as f64 / seconds, "FLOP/s")
+        }
+        Workload::Copy { mebibytes } => prefixed(2.0 * (mebibytes << 20) as f64 / seconds, "B/s"),
+        Workload::Launches { count } => prefixed(seconds / count as f64, "s"),
+        Workload::RoundTrip | Workload::Softmax { .. } => prefixed(seconds, "s"),
+    }
+}
+
+/// Three digits and a metric prefix.
+fn prefixed(value: f64, unit: &str) -> String {
+    let power = (value.log10() / 3.0).floor().clamp(-3.0, 4.0);
+    let prefix = ["n", "µ", "m", "", "k", "M", "G", "T"][(power + 3.0) as usize];
+    let value = value / 1e3f64.powf(power);
+    let decimals = usize::from(value < 100.0) + usize::from(value < 10.0);
+    format!("{value:.decimals$} {prefix}{unit}")
+}

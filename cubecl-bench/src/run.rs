@@ -1,0 +1,221 @@
+//! Supervises a run: picks devices and cases, keeps to the time limits, and writes the record.
+
+use crate::devices::{Device, Survey, backend};
+use crate::measure::{Case, PEER, Rival};
+use crate::record::{DeviceRecord, FORMAT, Kind, Measurement, Outcome, Record};
+use crate::worker::Worker;
+use crate::workload::{self, Workload};
+use crate::{report, suite};
+use anyhow::{Context, Result, anyhow, ensure};
+use cubecl::matmul::Tiling;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+#[derive(clap::Args)]
+#[command(args_override_self = true)]
+pub struct Options {
+    /// Runs only this part
+    #[arg(long)]
+    only: Option<Part>,
+    /// A device, such as cuda or vulkan:1 [default: each backend's best; only GPUs if there is one]
+    #[arg(long = "device", value_name = "DEVICE")]
+    devices: Vec<String>,
+    /// A benchmark, such as bf16:4096x4096x4096, f16:64x512x512x512:col (a batch, with a
+    /// column-major right operand), copy:256, launches:10000 or round-trip [default: the device's]
+    #[arg(long = "case", value_name = "CASE")]
+    cases: Vec<Workload>,
+    /// Runs no suite, and times every plan that the library weighs for each matmul
+    #[arg(long, conflicts_with = "only")]
+    sweep: bool,
+    /// One more tiling to time for each matmul, as a plan prints it
+    #[arg(long = "tiling", value_name = "TILING")]
+    tilings: Vec<Tiling>,
+    /// The time limit of each test and benchmark
+    #[arg(long, value_name = "SECONDS", default_value_t = 45)]
+    limit: u32,
+    /// The time limit of the whole run
+    #[arg(long, value_name = "SECONDS", default_value_t = 465)]
+    budget: u32,
+    /// Where the record goes. It is rewritten after every case
+    #[arg(long, value_name = "FILE", default_value = "results.json")]
+    out: PathBuf,
+    /// The test suite's executable
+    #[arg(long, value_name = "FILE")]
+    suite: Option<PathBuf>,
+    /// The executable of bench/peer, to compare with in place of cuBLAS
+    #[arg(long, value_name = "FILE")]
+    peer: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Part {
+    Suite,
+    Bench,
+}
+
+/// The share of the budget that the suite may take, when benchmarks follow it.
+const SUITE_SHARE: f64 = 0.4;
+
+struct Run<'a> {
+    options: &'a Options,
+    worker: Worker,
+    record: Record,
+    limit: Duration,
+    deadline: Instant,
+}
+
+/// Returns whether everything of ours ran and was right.
+pub fn run(options: &Options) -> Result<bool> {
+    let limit = Duration::from_secs(options.limit.into());
+    let deadline = Instant::now() + Duration::from_secs(options.budget.into());
+    let mut worker = Worker::default();
+    let survey = worker.survey(limit).context("cannot list the devices")?;
+    // The suite should find no context of the worker's on the device.
+    worker.retire();
+    let empty = |device| DeviceRecord { device, rival: None, suite: None, measurements: vec![] };
+    let wanted = |(backend, _): &(&String, _)| options.peer.is_none() || *backend != "cuda";
+    let missing = survey.missing.iter().filter(wanted).filter(|_| options.devices.is_empty());
+    let record = Record {
+        format: FORMAT,
+        kind: match (options.sweep || !options.tilings.is_empty(), &options.peer) {
+            (true, _) => Kind::Sweep,
+            (_, Some(_)) => Kind::Peer,
+            _ => Kind::Standard,
+        },
+        host: host(),
+        notes: missing.map(|(backend, reason)| format!("No {backend}: {reason}.")).collect(),
+        devices: choose(&survey, options)?.into_iter().map(empty).collect(),
+    };
+    record.save(&options.out)?;
+    let mut run = Run { options, worker, record, limit, deadline };
+    if options.only != Some(Part::Bench) && !options.sweep {
+        run.suites()?;
+    }
+    if options.only != Some(Part::Suite) {
+        (0..run.record.devices.len()).try_for_each(|index| run.benchmarks(index, &survey))?;
+    }
+    println!("\n{}The record is in {}", report::summary(&run.record), options.out.display());
+    Ok(run.record.devices.iter().all(DeviceRecord::is_clean))
+}
+
+fn choose(survey: &Survey, options: &Options) -> Result<Vec<Device>> {
+    let find = |name: &str| {
+        let found = survey.devices.iter().find(|d| d.id == name || backend(&d.id) == name);
+        found.cloned().with_context(|| match survey.missing.get(backend(name)) {
+            Some(reason) => format!("`{name}` did not open: {reason}"),
+            None => format!("there is no device `{name}`"),
+        })
+    };
+    if !options.devices.is_empty() {
+        return options.devices.iter().map(|name| find(name)).collect();
+    }
+    let backends = &["cuda", "vulkan", "wgpu"][usize::from(options.peer.is_some())..];
+    let mut devices: Vec<_> = backends.iter().flat_map(|backend| find(backend)).collect();
+    if devices.iter().any(|device| device.is_gpu) {
+        devices.retain(|device| device.is_gpu);
+    }
+    let reasons: String = survey.missing.iter().map(|(b, why)| format!("\n{b}: {why}")).collect();
+    ensure!(!devices.is_empty(), "no driver was found{reasons}");
+    Ok(devices)
+}
+
+fn host() -> String {
+    let info = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let model = info.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    format!("{}, {cores} cores", model.map_or(std::env::consts::ARCH, |(_, model)| model))
+}
+
+impl Run<'_> {
+    fn left(&self) -> Duration {
+        self.deadline.saturating_duration_since(Instant::now())
+    }
+
+    fn suites(&mut self) -> Result<()> {
+        let alone = self.options.only == Some(Part::Suite);
+        let Some(program) = &self.options.suite else {
+            ensure!(!alone, "`--only suite` needs `--suite FILE`");
+            return Ok(());
+        };
+        let tests = suite::list(program, self.limit)?;
+        // The last test to start may take its whole limit.
+        let time = if alone {
+            self.left().saturating_sub(self.limit)
+        } else {
+            self.left().mul_f64(SUITE_SHARE)
+        };
+        let (end, count) = (Instant::now() + time, self.record.devices.len());
+        for index in 0..count {
+            let share = end.saturating_duration_since(Instant::now()) / (count - index) as u32;
+            let (limit, until) = (self.limit.min(self.left()), Instant::now() + share);
+            let entry = &mut self.record.devices[index];
+            println!("{} runs {} tests", entry.device.id, tests.len());
+            entry.suite = Some(suite::run(program, &tests, &entry.device.id, limit, until));
+            self.record.save(&self.options.out)?;
+        }
+        Ok(())
+    }
+
+    fn benchmarks(&mut self, index: usize, survey: &Survey) -> Result<()> {
+        let (options, device) = (self.options, self.record.devices[index].device.clone());
+        let (name, rival) = self.rival(&device, survey).unzip();
+        self.record.devices[index].rival = name;
+        let workloads = match (options.cases.is_empty(), options.sweep) {
+            (false, _) => options.cases.clone(),
+            (true, true) => workload::swept(&device)?,
+            (true, false) => workload::standard(&device, options.peer.is_some())?,
+        };
+        for workload in workloads {
+            let (device, rival) = (device.id.clone(), rival.clone());
+            let case = Case { device, workload, tiling: None, rival };
+            let mut tilings = self.measure(index, case.clone())?;
+            tilings.retain(|_| options.sweep);
+            if matches!(workload, Workload::Matmul(_)) {
+                tilings.extend(options.tilings.iter().map(Tiling::to_string));
+            }
+            for tiling in tilings {
+                self.measure(index, Case { tiling: Some(tiling), ..case.clone() })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The peer if there is one, or else cuBLAS on the same card, with its name.
+    fn rival(&mut self, device: &Device, survey: &Survey) -> Option<(String, Rival)> {
+        if let Some(program) = &self.options.peer {
+            return Some((PEER.into(), Rival::Peer(program.clone())));
+        }
+        let same_card = survey.devices.iter().filter(|other| other.name == device.name);
+        let mut ids = [device].into_iter().chain(same_card).map(|device| &device.id);
+        let ordinal = ids.find_map(|id| id.strip_prefix("cuda:")?.parse().ok())?;
+        match self.worker.start_cublas(ordinal, self.limit.min(self.left())) {
+            Ok(name) => Some((name, Rival::Cublas { ordinal })),
+            Err(error) => {
+                self.record.notes.push(format!("{} ran without cuBLAS: {error:#}.", device.id));
+                None
+            }
+        }
+    }
+
+    /// Records one case, and returns the other tilings that the library weighed.
+    fn measure(&mut self, index: usize, case: Case) -> Result<Vec<String>> {
+        let (workload, forced) = (case.workload, case.tiling.clone());
+        let measured = match self.limit.min(self.left()) {
+            Duration::ZERO => Err(anyhow!("not run, since the budget was spent")),
+            limit => self.worker.measure(case, limit),
+        };
+        // The peer starts afresh for each case, so first calls compare only if ours does too.
+        if self.options.peer.is_some() {
+            self.worker.retire();
+        }
+        let (plan, ours, rival, others) = match measured {
+            Ok(measured) => (measured.plan, measured.ours, measured.rival, measured.other_tilings),
+            Err(error) => (None, Outcome::Failed(format!("{error:#}")), None, Vec::new()),
+        };
+        let (entry, measurement) =
+            (&mut self.record.devices[index], Measurement { workload, forced, plan, ours, rival });
+        println!("{} {}", entry.device.id, report::line(&measurement));
+        entry.measurements.push(measurement);
+        self.record.save(&self.options.out).map(|()| others)
+    }
+}

@@ -1,0 +1,217 @@
+//! What is measured, as text, and the sets that suit each kind of device.
+
+use crate::devices::{Device, backend};
+use anyhow::{Context, Error, Result};
+use serde::{Deserialize, Serialize};
+use std::fmt;
+use std::str::FromStr;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub enum Workload {
+    Matmul(Product),
+    Copy {
+        mebibytes: usize,
+    },
+    /// Many launches of a tiny kernel, then a wait.
+    Launches {
+        count: usize,
+    },
+    /// A launch of a tiny kernel, and a read of its result.
+    RoundTrip,
+    Softmax {
+        rows: usize,
+        columns: usize,
+    },
+}
+
+/// `batch` products of row-major `m×k` by `k×n`, into row-major `m×n`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Product {
+    pub dtype: Dtype,
+    pub batch: usize,
+    pub size: [usize; 3],
+    pub rhs_col_major: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Dtype {
+    Bf16,
+    F16,
+    Tf32,
+    F32,
+}
+
+impl Dtype {
+    const ALL: [Self; 4] = [Self::Bf16, Self::F16, Self::Tf32, Self::F32];
+
+    pub fn name(self) -> &'static str {
+        ["bf16", "f16", "tf32", "f32"][self as usize]
+    }
+
+    pub fn bytes(self) -> usize {
+        if matches!(self, Self::Bf16 | Self::F16) { 2 } else { 4 }
+    }
+
+    /// The largest relative error of rounding a value to this type, beyond what f32 has.
+    pub fn rounding(self) -> f64 {
+        match self {
+            Self::Bf16 => 2f64.powi(-8),
+            Self::F16 | Self::Tf32 => 2f64.powi(-11),
+            Self::F32 => 0.0,
+        }
+    }
+}
+
+impl Workload {
+    /// The most elements in any one buffer, which cuBLAS counts in `int`.
+    const MAX_ELEMENTS: usize = i32::MAX as usize;
+
+    pub fn is_latency(&self) -> bool {
+        matches!(self, Self::Launches { .. } | Self::RoundTrip)
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let (text, rhs_col_major) = text.strip_suffix(":col").map_or((text, false), |t| (t, true));
+        if text == "round-trip" && !rhs_col_major {
+            return Some(Self::RoundTrip);
+        }
+        let (kind, sizes) = text.split_once(':')?;
+        let size = |text: &str| text.parse().ok().filter(|&size: &usize| size > 0);
+        let sizes = sizes.split('x').map(size).collect::<Option<Vec<_>>>()?;
+        let fits = |factors: &[usize]| {
+            factors.iter().fold(1usize, |all, f| all.saturating_mul(*f)) <= Self::MAX_ELEMENTS
+        };
+        let (batch, [m, n, k]) = match (kind, &sizes[..], rhs_col_major) {
+            ("copy", &[mebibytes], false) => {
+                return fits(&[mebibytes, 1 << 18]).then_some(Self::Copy { mebibytes });
+            }
+            ("launches", &[count], false) => return Some(Self::Launches { count }),
+            ("softmax", &[rows, columns], false) => {
+                return fits(&sizes).then_some(Self::Softmax { rows, columns });
+            }
+            (_, &[m, n, k], _) => (1, [m, n, k]),
+            (_, &[batch, m, n, k], _) => (batch, [m, n, k]),
+            _ => return None,
+        };
+        let dtype = Dtype::ALL.into_iter().find(|dtype| dtype.name() == kind)?;
+        let product = Self::Matmul(Product { dtype, batch, size: [m, n, k], rhs_col_major });
+        [[batch, m, k], [batch, k, n], [batch, m, n]].iter().all(|f| fits(f)).then_some(product)
+    }
+}
+
+impl FromStr for Workload {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Self::parse(text).with_context(|| {
+            format!(
+                "`{text}` is not bf16|f16|tf32|f32:[BATCHx]MxNxK[:col], copy:MIB, launches:COUNT, \
+                 round-trip or softmax:ROWSxCOLUMNS, with 1 to 2^31 elements in each buffer"
+            )
+        })
+    }
+}
+
+impl fmt::Display for Workload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Matmul(Product { dtype, batch, size: [m, n, k], rhs_col_major }) => {
+                let batch = if batch == 1 { String::new() } else { format!("{batch}x") };
+                let layout = if rhs_col_major { ":col" } else { "" };
+                write!(f, "{}:{batch}{m}x{n}x{k}{layout}", dtype.name())
+            }
+            Self::Copy { mebibytes } => write!(f, "copy:{mebibytes}"),
+            Self::Launches { count } => write!(f, "launches:{count}"),
+            Self::RoundTrip => f.write_str("round-trip"),
+            Self::Softmax { rows, columns } => write!(f, "softmax:{rows}x{columns}"),
+        }
+    }
+}
+
+impl From<Workload> for String {
+    fn from(workload: Workload) -> Self {
+        workload.to_string()
+    }
+}
+
+impl TryFrom<String> for Workload {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        text.parse()
+    }
+}
+
+/// The most telling come first, in case time runs out.
+const CUDA_SHAPES: &str = "4096x4096x4096 8192x8192x8192 2048x2048x2048 1024x1024x1024 512x512x512 \
+    4096x11008x4096 8192x768x3072 1x8192x8192 16x8192x8192 128x8192x8192 4095x4097x4093 \
+    64x512x512x512";
+const GPU_OVERHEADS: &str = "copy:256 launches:10000 round-trip";
+const PORTABLE_GPU: &str = "f16:4096x4096x4096 f16:4096x4096x4096:col f16:1024x1024x1024 \
+    f16:1x8192x8192 f32:4096x4096x4096";
+const SOFTWARE: &str = "f32:512x512x512 f32:1024x1024x1024 f32:500x300x700 f32:1x4096x4096 \
+    f16:512x512x512 softmax:1024x1000 copy:16 launches:10000 round-trip";
+const SIMULATED: &str = "bf16:128x128x128 f16:128x128x128:col tf32:63x65x61 f32:2x32x32x32:col \
+    f16:1x256x256 copy:1 launches:10 round-trip";
+
+fn listed(text: &str) -> Result<Vec<Workload>> {
+    text.split_whitespace().map(str::parse).collect()
+}
+
+/// What a device runs unless told otherwise.
+pub fn standard(device: &Device, against_peer: bool) -> Result<Vec<Workload>> {
+    if device.is_simulated {
+        return listed(SIMULATED);
+    } else if against_peer || !device.is_gpu {
+        return listed(SOFTWARE);
+    }
+    let mut workloads = listed(GPU_OVERHEADS)?;
+    if backend(&device.id) != "cuda" {
+        workloads.extend(listed(PORTABLE_GPU)?);
+        return Ok(workloads);
+    }
+    for dtype in Dtype::ALL.map(Dtype::name) {
+        for shape in CUDA_SHAPES.split_whitespace() {
+            workloads.extend(listed(&format!("{dtype}:{shape} {dtype}:{shape}:col"))?);
+        }
+    }
+    Ok(workloads)
+}
+
+/// What a sweep of plans runs unless told otherwise.
+pub fn swept(device: &Device) -> Result<Vec<Workload>> {
+    listed(match (device.is_gpu, device.is_simulated) {
+        (true, _) if backend(&device.id) == "cuda" => "bf16:4096x4096x4096 bf16:8192x8192x8192",
+        (true, _) => "f16:4096x4096x4096",
+        (_, false) => "f32:1024x1024x1024",
+        (_, true) => "f16:128x128x128",
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_listed_workload_prints_as_it_was_written() {
+        for text in [GPU_OVERHEADS, PORTABLE_GPU, SOFTWARE, SIMULATED] {
+            let printed: Vec<_> = listed(text).unwrap().into_iter().map(String::from).collect();
+            assert_eq!(printed.join(" "), text);
+        }
+    }
+
+    #[test]
+    fn a_cuda_gpu_runs_each_shape_in_each_type_and_layout() {
+        let workloads = standard(&Device::example("cuda:0"), false).unwrap();
+        let products = workloads.iter().filter(|workload| matches!(workload, Workload::Matmul(_)));
+        assert_eq!(products.count(), 12 * 4 * 2);
+    }
+
+    #[test]
+    fn nonsense_is_refused() {
+        for text in ["", "f64:1x1x1", "f32:1x1", "f32:0x1x1", "f32:65536x65536x1", "copy:1:col"] {
+            assert!(text.parse::<Workload>().is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! Runs the program on the interpreter, which needs no driver.
+
+use serde_json::{Value, json};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+fn folder(name: &str) -> PathBuf {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    std::fs::create_dir_all(&folder).unwrap();
+    folder
+}
+
+/// Whether the run succeeded, and its record of the device.
+fn run(folder: &Path, arguments: &str) -> (bool, Value) {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_cubecl-bench"));
+    command.current_dir(folder).args(["run", "--device", "cpu"]).args(arguments.split(' '));
+    let succeeded = command.output().unwrap().status.success();
+    let json = std::fs::read(folder.join("results.json")).unwrap();
+    (succeeded, serde_json::from_slice::<Value>(&json).unwrap()["devices"][0].take())
+}
+
+fn outcomes(device: &Value) -> Vec<&Value> {
+    device["measurements"].as_array().unwrap().iter().map(|case| &case["ours"]).collect()
+}
+
+#[test]
+fn a_simulated_device_is_checked_and_never_timed() {
+    let cases = "bf16:9x16x24:col f32:2x5x6x7 softmax:3x10 launches:2 round-trip";
+    let arguments = cases.split(' ').map(|case| format!("--case={case}")).collect::<Vec<_>>();
+    let (succeeded, device) = run(&folder("checked"), &arguments.join(" "));
+    assert_eq!(outcomes(&device), [&json!("right"); 5]);
+    assert!(succeeded && device["device"]["is_gpu"] == false);
+}
+
+#[test]
+fn a_case_that_overruns_does_not_end_the_rest() {
+    let arguments = "--limit 3 --case launches:100000000000 --case round-trip";
+    let (succeeded, device) = run(&folder("overrun"), arguments);
+    assert_eq!(outcomes(&device), [&json!({"failed": "it timed out after 3s"}), &json!("right")]);
+    assert!(!succeeded);
+}
+
+#[cfg(unix)]
+#[test]
+fn a_test_that_crashes_does_not_end_the_suite() {
+    use std::os::unix::fs::PermissionsExt;
+    let script = r#"#!/bin/sh
+        case "$*" in
+            "--list") printf 'crashes: test\nignored: test\npasses: test\n' ;;
+            "--list --ignored") echo 'ignored: test' ;;
+            "--exact passes") test "$CUBECL_DEVICE" = cpu:0 ;;
+            *) kill -KILL $$ ;;
+        esac"#;
+    let folder = folder("suite");
+    std::fs::write(folder.join("suite"), script).unwrap();
+    std::fs::set_permissions(folder.join("suite"), PermissionsExt::from_mode(0o755)).unwrap();
+    let (succeeded, device) = run(&folder, "--only suite --suite ./suite");
+    let failed = json!({"crashes": "it ended with signal: 9 (SIGKILL)"});
+    assert_eq!(device["suite"], json!({"passed": 1, "failed": failed, "not_run": 0}));
+    assert!(!succeeded);
+}

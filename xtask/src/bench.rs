@@ -1,0 +1,60 @@
+//! Runs the benchmarks here, and writes their page.
+
+use crate::process;
+use crate::test::Survey;
+use crate::tools::Tools;
+use crate::workspace::{Artifacts, Workspace};
+use anyhow::Result;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+
+/// Names a folder in which the peer's dependencies, a quarter of an hour's work, stay built.
+const PEER_TARGET: &str = "CUBECL_PEER_TARGET_DIR";
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Compares with the published CubeCL, which is built in CUBECL_PEER_TARGET_DIR if that is set
+    #[arg(long)]
+    peer: bool,
+    /// Options for `cubecl-bench run`, such as --case and --sweep; try `-- --help`
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    options: Vec<OsString>,
+}
+
+pub fn run(workspace: &Workspace, options: &Options) -> Result<ExitCode> {
+    let (bench, tools) = (build(workspace)?, Tools::provide(workspace));
+    let has_gpu = Survey::take(&bench, &tools.hardware())?.devices().any(|device| device.is_gpu);
+    let environment = if has_gpu { tools.hardware() } else { tools.lavapipe() };
+    let mut command = environment.command(bench);
+    command.args(["run", "--out"]).arg(latest(workspace));
+    if options.peer {
+        let target = std::env::var_os(PEER_TARGET).filter(|folder| !folder.is_empty());
+        let target = target.map_or_else(|| workspace.scratch.join("peer"), PathBuf::from);
+        let mut cargo = workspace.cargo(&["build", "--release"]);
+        cargo.arg("--manifest-path=bench/peer/Cargo.toml");
+        let peer = Artifacts::of(cargo.env("CARGO_TARGET_DIR", std::path::absolute(target)?))?;
+        // Its first call on cooperative matrices alone takes most of the usual limit.
+        command.arg("--limit=200").arg("--peer").arg(peer.get("peer-bench")?);
+    }
+    process::exit_code(command.args(&options.options))
+}
+
+/// With no records given, it takes the last run's, unless that was taken before.
+pub fn report(workspace: &Workspace, records: &[PathBuf]) -> Result<ExitCode> {
+    let mut command = Command::new(build(workspace)?);
+    command.arg("report").arg("--kept").arg(workspace.root.join("bench/results"));
+    command.arg("--page").arg(workspace.root.join("docs/benchmarks.md"));
+    let last_run = Some(latest(workspace)).filter(|path| records.is_empty() && Path::exists(path));
+    print!("{}", process::stdout(command.args(records).args(&last_run))?);
+    last_run.map(std::fs::remove_file).transpose()?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn build(workspace: &Workspace) -> Result<PathBuf> {
+    Ok(workspace.build(&["--release", "--bin", "cubecl-bench"])?.get("cubecl-bench")?.into())
+}
+
+fn latest(workspace: &Workspace) -> PathBuf {
+    workspace.scratch.join("bench.json")
+}
