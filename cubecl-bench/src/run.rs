@@ -56,11 +56,15 @@ enum Part {
 /// The share of the budget that the suite may take, when benchmarks follow it.
 const SUITE_SHARE: f64 = 0.4;
 
+/// The time that one device's benchmarks leave for each later device, if there is that much.
+const RESERVE: Duration = Duration::from_secs(30);
+
 struct Run<'a> {
     options: &'a Options,
     worker: Worker,
     record: Record,
     limit: Duration,
+    /// When the current part must end.
     deadline: Instant,
 }
 
@@ -92,7 +96,11 @@ pub fn run(options: &Options) -> Result<bool> {
         run.suites()?;
     }
     if options.only != Some(Part::Suite) {
-        (0..run.record.devices.len()).try_for_each(|index| run.benchmarks(index, &survey))?;
+        for (index, later) in (0..run.record.devices.len() as u32).rev().enumerate() {
+            let left = deadline.saturating_duration_since(Instant::now());
+            run.deadline = deadline - RESERVE.min(left / (later + 1)) * later;
+            run.benchmarks(index, &survey)?;
+        }
     }
     println!("\n{}The record is in {}", report::summary(&run.record), options.out.display());
     Ok(run.record.devices.iter().all(DeviceRecord::is_clean))
