@@ -10,6 +10,7 @@ mod function;
 mod launch;
 mod methods;
 mod original;
+mod precedence;
 mod signature;
 mod tokens;
 
@@ -22,7 +23,8 @@ use syn::{Error, Item, Result};
 /// `name::launch_unchecked`, which is `unsafe` and has no bounds checks.
 #[proc_macro_attribute]
 pub fn cube(options: TokenStream, item: TokenStream) -> TokenStream {
-    let item = syn::parse_macro_input!(item as Item);
+    let mut item = syn::parse_macro_input!(item as Item);
+    precedence::preserve(&mut item);
     let expanded = Options::parse(options).and_then(|options| expand(&item, &options));
     // Keeping the item spares the user a second error at each of its uses.
     expanded

@@ -167,8 +167,12 @@ impl Expander {
     fn index(&mut self, index: &ExprIndex) -> Result<TokenStream> {
         let span = index.bracket_token.span.join();
         let (base, scope, here) = (self.place(&index.expr)?, tokens::scope(), located(span));
-        let Expr::Range(range) = &*index.index else {
-            let position = self.value(&index.index)?;
+        let mut position = &*index.index;
+        while let Expr::Paren(inner) = position {
+            position = &inner.expr;
+        }
+        let Expr::Range(range) = position else {
+            let position = self.value(position)?;
             return Ok(self.or_leave(quote_spanned!(span=> #base.__index(#position, #here))));
         };
         let mut bound = |bound: &Option<Box<Expr>>| -> Result<_> {

@@ -87,8 +87,10 @@ impl Expander {
                     }
                     _ => return Err(Error::new_spanned(call, "an argument is missing")),
                 };
-                let source = condition.span().source_text().filter(|_| name == "assert");
-                let source = source.unwrap_or_else(|| format!("{name}!({})", call.tokens));
+                let source = match name.as_str() {
+                    "assert" => call.tokens.to_string(),
+                    _ => format!("{name}!({})", call.tokens),
+                };
                 let message =
                     message(rest.first()).unwrap_or(format!("assertion failed: {source}"));
                 let condition = self.value(&condition)?;
