@@ -60,13 +60,17 @@ fn report(b: &mut Builder, fault: Slot) {
     });
 }
 
-/// For each label, whether it is a loop that a faulted unit must leave, because it might wait for
-/// ever on a zero that the fault supplied. One in which units wait for each other is never left.
+/// For each label, whether it is a loop that a faulted unit must leave: it might wait for ever on a
+/// zero that the fault supplied, or the panic was its way out. One in which units wait for each
+/// other is never left.
 fn loops_that_could_hang(kernel: &Kernel) -> Vec<bool> {
     let mut asserted = vec![false; kernel.values.len()];
+    let mut guards = asserted.clone();
     Inst::visit(&kernel.body, &mut |inst| {
         if let Op::Assert(condition, _) = inst.op {
             asserted[condition.index()] = true;
+        } else if let Some(guard) = inst.op.access().and_then(|at| at.guard) {
+            guards[guard.index()] = true;
         }
     });
     let guarded =
@@ -77,21 +81,55 @@ fn loops_that_could_hang(kernel: &Kernel) -> Vec<bool> {
         }
         _ => inst.results.iter().any(|value| asserted[value.index()]),
     };
-    let mut affected = Dependence::new(kernel).affected_by(supplies_zero).into_iter();
+    let cooperates = |op: &Op| matches!(op, Op::Barrier(_) | Op::Plane(_) | Op::Matrix(_));
+    let holds_cooperation = |inst: &Inst| inst.op.regions().any(|body| contains(body, &cooperates));
+    let dependence = Dependence::new(kernel);
+    let mut affected = dependence.affected_by(supplies_zero).into_iter();
+    let mut steers_cooperation = dependence.needed_by(holds_cooperation).into_iter();
 
     let can_fault = |op: &Op| matches!(op, Op::Assert(..)) || guarded(op);
     // Such a fault's zero has been folded into whatever used it.
     let always_faults = |op: &Op| matches!(*op, Op::Assert(c, _) if kernel[c].constant.is_some());
-    let cooperates = |op: &Op| matches!(op, Op::Barrier(_) | Op::Plane(_) | Op::Matrix(_));
+    let panics = |op: &Op| matches!(*op, Op::Assert(c, _) if !guards[c.index()]);
     let mut could_hang = vec![false; kernel.labels as usize];
     Inst::visit(&kernel.body, &mut |inst| {
         let affected = affected.next() == Some(true);
+        let steers_cooperation = steers_cooperation.next() == Some(true);
         if let Op::Loop(label, body) = &inst.op {
-            let at_risk = affected && contains(body, &can_fault)
+            // A counted loop that only indexes ends by itself, and is faster with one exit.
+            let may_not_end = !is_counted(kernel, body) || contains(body, &panics);
+            let at_risk = may_not_end && !steers_cooperation
+                || affected && contains(body, &can_fault)
                 || contains(body, &always_faults)
                 || !contains(body, &|op| *op == Op::Break(*label)) && contains(body, &can_fault);
             could_hang[label.index()] = at_risk && !contains(body, &cooperates);
         }
     });
     could_hang
+}
+
+/// Whether a loop leaves once a slot that it raises by one reaches a bound that it does not change.
+fn is_counted(kernel: &Kernel, body: &Region) -> bool {
+    let definition = |value| {
+        body.iter().find(|inst| inst.results.iter().any(|own| own == value)).map(|inst| &inst.op)
+    };
+    let is_counter = |counter| {
+        let Some(&Op::Get(slot)) = definition(counter) else { return false };
+        let raises = |op: &Op| {
+            let Op::Set(_, next) = *op else { return false };
+            matches!(definition(next), Some(&Op::Binary(BinaryOp::Add, from, step))
+                if from == counter && kernel[step].constant.is_some_and(|step| step.bits() == 1))
+        };
+        let sets = |op: &Op| matches!(*op, Op::Set(target, _) if target == slot);
+        body.iter().any(|inst| sets(&inst.op) && raises(&inst.op))
+            && !contains(body, &|op| sets(op) && !raises(op))
+    };
+    body.iter().any(|inst| {
+        let Op::If(done, then, _) = &inst.op else { return false };
+        let Some(&Op::Compare(CompareOp::Le, end, counter)) = definition(*done) else {
+            return false;
+        };
+        let leaves = matches!(then[..], [Inst { op: Op::Break(_), .. }]);
+        leaves && definition(end).is_none() && is_counter(counter)
+    })
 }
