@@ -75,6 +75,7 @@ impl Options {
         capabilities.mixed_widths = true;
         capabilities.planes = Some(PlaneWidths { min: width, max: width });
         capabilities.matrices = self.matrices.clone();
+        capabilities.any_float_accumulator = true;
         capabilities.max_shared_bytes = self.shared_bytes;
         capabilities.max_units = crate::program::MAX_UNITS;
         capabilities.max_cube_dim = [1024, 1024, 64];

@@ -60,6 +60,7 @@ impl Arch {
         capabilities.mixed_widths = true;
         capabilities.planes = Some(PlaneWidths { min: PLANE_WIDTH, max: PLANE_WIDTH });
         capabilities.matrices = self.matrices();
+        capabilities.any_float_accumulator = true;
         capabilities.max_units = 1024;
         capabilities.max_cube_dim = [1024, 1024, 64];
         capabilities.max_cube_count = [i32::MAX as u32, 65_535, 65_535];

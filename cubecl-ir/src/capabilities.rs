@@ -21,6 +21,8 @@ pub struct Capabilities {
     pub planes: Option<PlaneWidths>,
     /// The matrix products that the device's tensor cores compute.
     pub matrices: Vec<MatrixShape>,
+    /// Whether an accumulator may hold `f16`, `bf16` or `f32` even if no product sums in it.
+    pub any_float_accumulator: bool,
     /// Bytes of shared memory for one cube.
     pub max_shared_bytes: u32,
     /// Units in one cube.
@@ -85,6 +87,7 @@ impl Default for Capabilities {
             mixed_widths: false,
             planes: None,
             matrices: Vec::new(),
+            any_float_accumulator: false,
             max_shared_bytes: 16 << 10,
             max_units: 256,
             max_cube_dim: [256, 256, 64],

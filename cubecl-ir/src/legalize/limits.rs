@@ -106,9 +106,11 @@ fn check_matrices(kernel: &Kernel, op: MatrixOp, device: &Capabilities) -> Verdi
     for id in op.matrices() {
         let Matrix { ident, elem, shape: shape @ [m, n, k], .. } = kernel[id];
         let is_sum = ident == MatrixIdent::Accumulator;
+        let is_float = matches!(elem, Elem::F16 | Elem::BF16 | Elem::F32) && device.has_type(elem);
+        let is_any_sum = is_sum && is_float && device.any_float_accumulator;
         let exists = device.matrices.iter().any(|product| {
             product.shape == shape
-                && elem == if is_sum { product.accumulator } else { product.input }
+                && (is_any_sum || elem == if is_sum { product.accumulator } else { product.input })
         });
         let role = if is_sum { "accumulator" } else { "operand" };
         need!(exists, "the device has no {m}x{n}x{k} {elem} matrix {role}; it has {}", offer());
