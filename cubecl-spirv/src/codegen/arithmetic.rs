@@ -121,6 +121,8 @@ impl Generator<'_> {
             (Elem::Bool, _) | (_, Elem::Bool) => {
                 return Err(Refusal::of(format_args!("a cast from {from} to {to}")));
             }
+            // A driver would otherwise drop the rounding of a float that is widened again.
+            _ if from.is_float() && to.is_float() => return self.float_op(Spv::FConvert, to, &[a]),
             _ if from.is_float() => by_kind(to, Spv::FConvert, Spv::ConvertFToS, Spv::ConvertFToU),
             _ if to.is_float() && from.is_signed() => Spv::ConvertSToF,
             _ if to.is_float() => Spv::ConvertUToF,

@@ -149,6 +149,11 @@ impl Emitter<'_> {
     }
 
     fn cast(&mut self, x: Expr, from: Elem, to: Elem) -> Result<Expr, Error> {
+        if from.is_float() && to.is_float() && to.bits() < from.bits() {
+            // A driver would otherwise drop the rounding of a float that is widened again.
+            let (rounded, one) = (self.convert(x, to)?, self.opaque(Const::from_float(to, 1.0))?);
+            return Ok(self.operator(Operator::Multiply, rounded, one));
+        }
         let changes_sign = from.is_int() && to.is_int() && from.is_signed() != to.is_signed();
         if !changes_sign {
             return self.convert(x, to);
