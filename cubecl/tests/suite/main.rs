@@ -6,14 +6,26 @@
 #[macro_use]
 mod support;
 
+mod atomics;
+mod casts;
+mod cmma;
 mod comptime;
 mod containers;
 mod control;
 mod design;
+mod faults;
+mod floats;
+mod integers;
+mod launch;
 mod loops;
 mod names;
+mod planes;
+mod runtime;
+mod shared;
 mod structs;
+mod tensors;
 mod variables;
+mod vectors;
 
 use cubecl::Client;
 use std::sync::LazyLock;

@@ -73,7 +73,24 @@ mod shadowing {
 
 use shadowing::shadowed;
 
-agree!(our_own_names: capitals, shadowed);
+macro_rules! generated {
+    ($sum:expr, $negative:expr, $range:expr) => {
+        #[cube]
+        fn from_a_macro(a: u32, b: u32) -> u32 {
+            let items = [a, b, 7, 9];
+            $sum * a + comptime!($sum * 2) + $negative.pow(2) as u32 + items[$range][1]
+        }
+    };
+}
+
+generated!(1 + 2, -3i32, 1..3);
+
+#[test]
+fn a_macros_expressions_keep_their_precedence() {
+    assert_eq!(from_a_macro(5, 0), 15 + 6 + 9 + 7);
+}
+
+agree!(our_own_names: capitals, shadowed, from_a_macro);
 
 #[test]
 fn a_renamed_position_is_not_taken_for_a_constant() -> Outcome {

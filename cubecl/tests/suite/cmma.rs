@@ -1,0 +1,219 @@
+//! Matrix products on tensor cores.
+
+use crate::support::*;
+use crate::{client, own_client};
+use cubecl::cmma::{Matrix, MatrixIdent, MatrixLayout};
+use cubecl::prelude::*;
+use cubecl::{Elem, Error, MatrixShape};
+
+/// Where an element is in a matrix whose lines are padded by 16, and the stride.
+#[cube]
+fn place(at: usize, rows: usize, columns: usize, #[comptime] layout: MatrixLayout) -> (usize, u32) {
+    let (row, column) = (at / columns, at % columns);
+    match layout {
+        MatrixLayout::RowMajor => (row * (columns + 16) + column, columns as u32 + 16),
+        _ => (column * (rows + 16) + row, rows as u32 + 16),
+    }
+}
+
+#[cube]
+fn staged<T: Numeric>(
+    source: &[i32],
+    #[comptime] rows: usize,
+    #[comptime] columns: usize,
+    #[comptime] layout: MatrixLayout,
+) -> (Shared<[T]>, u32) {
+    let mut memory = Shared::<[T]>::new_slice(rows * columns + 16 * rows.max(columns));
+    for at in (UNIT_POS as usize..rows * columns).step_by(CUBE_DIM as usize) {
+        memory[place(at, rows, columns, layout).0] = T::cast_from(source[at]);
+    }
+    sync_cube();
+    (memory, place(0, rows, columns, layout).1)
+}
+
+/// `a · b + c` once in each layout, through shared memory.
+#[cube(launch)]
+fn product<I: Numeric, C: Numeric>(
+    (a, b, c): (&[i32], &[i32], &[i32]),
+    out: &mut [i32],
+    #[comptime] shape: [usize; 3],
+    #[define(I)] _input: Elem,
+    #[define(C)] _sum: Elem,
+) {
+    let [m, n, k] = shape;
+    for (turn, layout) in comptime!([(0, MatrixLayout::RowMajor), (1, MatrixLayout::ColMajor)]) {
+        let ((a, a_stride), (b, b_stride)) =
+            (staged::<I>(a, m, k, layout), staged::<I>(b, k, n, layout));
+        let (mut c, stride) = staged::<C>(c, m, n, layout);
+        let a = Matrix::<I>::from_slice(MatrixIdent::A, m, n, k, layout, &a, a_stride);
+        let right = Matrix::<I>::from_value(MatrixIdent::B, m, n, k, layout, I::from_int(0));
+        cmma::load(&right, &b, b_stride);
+        let sum = accumulator::<C>(shape);
+        let result = accumulator::<C>(shape);
+        cmma::load_with_layout(&sum, &c, stride, layout);
+        cmma::execute(&a, &right, &sum, &result);
+        sync_cube();
+        cmma::store(&mut c, &result, stride, layout);
+        sync_cube();
+        for at in (UNIT_POS as usize..m * n).step_by(CUBE_DIM as usize) {
+            out[turn * m * n + at] = i32::cast_from(c[place(at, m, n, layout).0]);
+        }
+    }
+}
+
+#[cube]
+fn accumulator<C: Numeric>(#[comptime] shape: [usize; 3]) -> Matrix<C> {
+    let [m, n, k] = shape;
+    Matrix::from_value(MatrixIdent::Accumulator, m, n, k, MatrixLayout::Undefined, C::from_int(0))
+}
+
+fn one_plane(client: &Client) -> CubeDim {
+    CubeDim::new_1d(client.capabilities().planes.map_or(32, |widths| widths.max))
+}
+
+/// Small numbers, whose sums are exact in every type.
+fn series(len: usize, step: i32, lowest: i32) -> Vec<i32> {
+    (0..len as i32).map(|i| (i * step + i / 7) % 5 + lowest).collect()
+}
+
+fn multiply(a: &[i32], b: &[i32], [m, n, k]: [usize; 3]) -> Vec<i32> {
+    (0..m * n).map(|at| (0..k).map(|i| a[at / n * k + i] * b[i * n + at % n]).sum()).collect()
+}
+
+fn check(client: &Client, MatrixShape { input, accumulator, shape }: MatrixShape) -> Outcome {
+    let shape @ [m, n, k] = shape.map(|len| len as usize);
+    let lowest = if input.is_float() || input.is_signed() { -2 } else { 126 };
+    let (a, b, c) = (series(m * k, 3, lowest), series(k * n, 2, lowest), series(m * n, 1, 0));
+    let operands = (&client.upload(&a)?, &client.upload(&b)?, &client.upload(&c)?);
+    let (mut out, dim) = (client.zeros(2 * m * n)?, one_plane(client));
+    product::launch(client, ONE_CUBE, dim, operands, &mut out, shape, input, accumulator)?;
+    let sums = Vec::from_iter(multiply(&a, &b, shape).into_iter().zip(c).map(|(x, y)| x + y));
+    assert_eq!(client.read(&out)?, sums.repeat(2), "{shape:?} {input} to {accumulator}");
+    Ok(())
+}
+
+#[test]
+fn every_shape_of_the_device() -> Outcome {
+    let shapes = &client().capabilities().matrices;
+    shapes.iter().try_for_each(|&shape| check(client(), shape))?;
+    let odd = MatrixShape { input: Elem::F16, accumulator: Elem::F32, shape: [24, 8, 8] };
+    let offer = shapes.first().map_or("no matrix operations".into(), MatrixShape::to_string);
+    assert_unsupported(check(client(), odd), &offer);
+    Ok(())
+}
+
+#[test]
+fn the_shapes_of_amd_and_intel() -> Outcome {
+    let shapes = [
+        (64, Elem::F16, Elem::F32, [16, 16, 16]),
+        (64, Elem::I8, Elem::I32, [16, 16, 16]),
+        (16, Elem::BF16, Elem::F32, [8, 16, 16]),
+        (8, Elem::U8, Elem::U32, [8, 8, 32]),
+    ];
+    for (width, input, accumulator, shape) in shapes {
+        let shape = MatrixShape { input, accumulator, shape };
+        let options = cubecl::cpu::Options::new().plane_width(width).matrices([shape]);
+        let cpu = cubecl::cpu::open_with(options)?;
+        // `CUBECL_DISABLE` applies to this device too.
+        if ran(check(&cpu, shape), !cpu.capabilities().matrices.is_empty(), "no matrix") {
+            assert_eq!(cpu.capabilities().matrices, [shape]);
+        }
+    }
+    Ok(())
+}
+
+/// Each of two planes makes `turns · a · bᵀ + 1` straight from buffers, cast to an `O`.
+#[cube(launch)]
+fn from_buffers<O: Float>(
+    a: &[Vector<f16, Const<4>>],
+    b: &[f16],
+    out: &mut [O],
+    (turns, start, stride): (u32, usize, u32),
+    #[comptime] shape: [usize; 3],
+) {
+    let [m, n, k] = shape;
+    let (rows, columns) = (MatrixLayout::RowMajor, MatrixLayout::ColMajor);
+    let sum = accumulator::<f32>(shape);
+    cmma::fill(&sum, 1.0);
+    for _ in 0..turns {
+        let a = Matrix::<f16>::from_slice(MatrixIdent::A, m, n, k, rows, a, k as u32);
+        let b = Matrix::<f16>::from_slice(MatrixIdent::B, m, n, k, columns, &b[start..], stride);
+        cmma::execute(&a, &b, &sum, &sum);
+    }
+    let own = &mut out[PLANE_POS as usize * m * n..];
+    cmma::store(own, &cmma::cast::<f32, O>(&sum), n as u32, rows);
+}
+
+/// The device's first `f16` to `f32` shape, or one to be refused.
+fn half_shape(client: &Client) -> (bool, [usize; 3]) {
+    let mut shapes = client.capabilities().matrices.iter();
+    let found = shapes.find(|s| (s.input, s.accumulator) == (Elem::F16, Elem::F32));
+    (found.is_some(), found.map_or([16; 3], |found| found.shape.map(|len| len as usize)))
+}
+
+/// Launches [`from_buffers`] with `b`'s start and stride moved by `shift`, and checks the result.
+fn check_buffers<O: Float + Element>(client: &Client, shift: (usize, u32)) -> Outcome {
+    let shape @ [m, n, k] = half_shape(client).1;
+    let (a, b) = (series(m * k, 3, -2), series(k * n, 2, -2));
+    let transposed = (0..k * n + 8).map(|at| f16::cast_from(b[at % k * n + at / k % n]));
+    let left = client.upload(&Vec::from_iter(a.iter().copied().map(f16::cast_from)))?;
+    let (right, mut out) = (client.upload(&Vec::from_iter(transposed))?, client.zeros(2 * m * n)?);
+    let (dim, scalars) = (2 * one_plane(client).to_array()[0], (2, shift.0, k as u32 + shift.1));
+    let dim = CubeDim::new_1d(dim);
+    from_buffers::launch::<O>(client, ONE_CUBE, dim, &left, &right, &mut out, scalars, shape)?;
+    let expected = multiply(&a, &b, shape).into_iter().map(|sum| O::cast_from(2 * sum + 1));
+    assert_eq!(client.read(&out)?, Vec::from_iter(expected).repeat(2));
+    Ok(())
+}
+
+#[test]
+fn from_buffers_with_casts() {
+    let (device, (able, shape)) = (client().capabilities(), half_shape(client()));
+    let can_hold = |elem| {
+        let sums =
+            |s: &MatrixShape| s.accumulator == elem && s.shape == shape.map(|len| len as u32);
+        device.any_float_accumulator && device.types.contains(elem)
+            || device.matrices.iter().any(sums)
+    };
+    ran(check_buffers::<f16>(client(), (0, 0)), able && can_hold(Elem::F16), "matrix");
+    ran(check_buffers::<bf16>(client(), (0, 0)), able && can_hold(Elem::BF16), "matrix");
+}
+
+#[test]
+fn a_matrix_must_fit_its_slice() {
+    let client = own_client();
+    if ran(check_buffers::<f32>(&client, (0, 0)), half_shape(&client).0, "matrix") {
+        let shifts =
+            [((16, 0), "past the end"), ((0, 1 << 31), "past the end"), ((1, 0), "aligned")];
+        for (shift, words) in shifts {
+            let result = check_buffers::<f32>(&client, shift);
+            let Err(Error::Fault { cause, file, .. }) = result else { panic!("{result:?}") };
+            assert!(cause.contains(words) && file == file!(), "{file}: {cause}");
+        }
+    }
+}
+
+#[test]
+fn misuse_does_not_compile() -> Outcome {
+    #[cube(launch)]
+    fn kernel(x: &mut [f32], #[comptime] mistake: usize) {
+        let (sum, rows) = (accumulator::<f32>(comptime!([16; 3])), MatrixLayout::RowMajor);
+        let a = Matrix::<f16>::from_value(MatrixIdent::A, 16, 16, 16, rows, f16::ONE);
+        let b = Matrix::<f16>::from_value(MatrixIdent::B, 16, 8, 16, rows, f16::ONE);
+        match mistake {
+            0 => cmma::load(&sum, x, 16),
+            1 => cmma::load(&a, x, 16),
+            2 => cmma::store(x, &a, 16, rows),
+            3 => cmma::store(&mut [0.0f32; 256], &sum, 16, rows),
+            4 => cmma::execute(&b, &a, &sum, &sum),
+            _ => cmma::execute(&a, &b, &sum, &sum),
+        }
+    }
+    let reasons =
+        ["Undefined", "slice of f32", "`Accumulator`", "own array", "must be `A`", "differ"];
+    for (mistake, reason) in reasons.into_iter().enumerate() {
+        let (dim, mut x) = (one_plane(client()), client().zeros(256)?);
+        assert_miswritten(kernel::launch(client(), ONE_CUBE, dim, &mut x, mistake), reason);
+    }
+    Ok(())
+}

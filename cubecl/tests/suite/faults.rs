@@ -1,0 +1,220 @@
+//! Where Rust would panic, the launch fails with the kernel, the cause and the line.
+//!
+//! A line that faults ends in a comment that gives the cause, and the tests read those comments.
+
+use crate::own_client;
+use crate::support::*;
+use cubecl::Error;
+use cubecl::prelude::*;
+
+/// The faults that `kernel` has marked, in order.
+fn marked(kernel: &str) -> Vec<Error> {
+    let lines = include_str!("faults.rs").lines().zip(1..);
+    let body = lines.skip_while(|(text, _)| !text.starts_with(&format!("fn {kernel}(")));
+    let faults = body.take_while(|(text, _)| *text != "}").filter_map(|(text, line)| {
+        let cause = text.split_once(" // ")?.1.into();
+        Some(Error::Fault { kernel: kernel.into(), cause, file: file!(), line })
+    });
+    let faults: Vec<_> = faults.collect();
+    assert!(!faults.is_empty(), "`{kernel}` has no marks");
+    faults
+}
+
+type Two = Const<2>;
+
+const TABLE: [u32; 4] = [1; 4];
+
+/// `x` is `[4, 0, 0, 0]`. What a fault leaves in place of a value is zero.
+#[cube(launch)]
+fn each_kind(x: &mut [u32], tensor: &Tensor<u32>, cells: &[Atomic<u32>], which: u32) {
+    let (four, zero, one) = (x[0] as usize, x[1], x[2] + 1);
+    let mut shared = Shared::<[u32]>::new_slice(4);
+    let (mut local, mut vector) = ([one; 4], Vector::<u32, Const<4>>::new(zero));
+    let mut list = Sequence::new();
+    list.push(one);
+    shared[zero as usize] = one;
+    match which {
+        0 => x[four] = 9,                                       // index out of range
+        1 => x[3] = x[four],                                    // index out of range
+        2 => x[zero as usize - 1] += 9,                         // index out of range
+        3 => x[..2][four / 2] = 9,                              // index out of range
+        4 => _ = x[four],                                       // index out of range
+        5 => shared[four] = 9,                                  // index out of range
+        6 => x[3] = shared[four * 1000],                        // index out of range
+        7 => local[four] = 9,                                   // index out of range
+        8 => x[3] = TABLE[four],                                // index out of range
+        9 => x[3] = list[1],                                    // index out of range
+        10 => vector.insert(four, 9),                           // index out of range
+        11 => _ = vector.extract(four),                         // index out of range
+        12 => _ = tensor.shape(four),                           // index out of range
+        13 => x[3] = cells[four].fetch_add(9),                  // index out of range
+        14 => x[2..four + 1][0] = 9,                            // range out of bounds
+        15 => x[four - 1..2][0] = 9,                            // range out of bounds
+        16 => x[..=four][3] = 9,                                // range out of bounds
+        17 => x[..=zero as usize - 1][3] = 9,                   // range out of bounds
+        18 => x[3] = one / zero,                                // division by zero
+        19 => x[3] %= zero,                                     // division by zero
+        20 => x[3] = (one as i8).rem_euclid(zero as i8) as u32, // division by zero
+        21 => _ = Vector::<u32, Const<4>>::new(one) / vector,   // division by zero
+        22 => _ = (i32::MIN + zero as i32) / -(one as i32),     // division with overflow
+        23 => _ = (i16::MIN + zero as i16) % -(one as i16),     // division with overflow
+        24 => _ = one.clamp(1, zero), // clamp's minimum is above its maximum, or one is NaN
+        25 => for _ in (0..4).step_by(zero as usize) {}, // a loop's step is zero
+        26 => assert!(four < 4),      // assertion failed: four < 4
+        27 => assert_eq!(zero, one, "they differ"), // they differ
+        28 => panic!("on purpose"),   // on purpose
+        29 => unreachable!(),         // entered unreachable code
+        30 => {
+            let odd = &x[1..];
+            odd.with_vector_size::<Two>(); // a slice does not start at a multiple of its vector width
+        }
+        _ => x[3] = 7,
+    }
+    x[2] = shared[zero as usize] + local[3] + vector.extract(3) - 2;
+}
+
+#[test]
+fn each_kind_is_named_and_touches_nothing() -> Outcome {
+    let (client, around) = (own_client(), [5, 5, 4, 0, 0, 0, 5, 5]);
+    let (mut x, cells) = (client.upload(&around)?, client.upload(&[5; 8])?);
+    let tensor = TensorHandle::zeros(&client, &[1])?;
+    let launch = |x: &mut Buffer<u32>, which| {
+        let (x, cells) = (x.slice_mut(2..6)?, cells.slice(..4)?);
+        each_kind::launch(&client, ONE_CUBE, ONE_UNIT, x, &tensor, cells, which)
+    };
+    for (fault, which) in marked("each_kind").into_iter().zip(0..) {
+        launch(&mut x, which)?;
+        assert_eq!(client.sync(), Err(fault));
+        assert_eq!(client.read(&x)?, around, "after fault {which}");
+    }
+    assert_eq!(client.read(&cells)?, [5; 8]);
+    launch(&mut x, 99)?;
+    assert_eq!(client.read(&x)?[5], 7);
+    Ok(())
+}
+
+/// `x` is `[0, 1, 2, 3]`, and no loop here would end without its fault.
+#[cube(launch)]
+fn endless(x: &mut [u32], #[comptime] which: usize) {
+    let (zero, mut i) = (x[0], 0);
+    if which == 0 {
+        loop {
+            i += 1;
+            if i == 3 {
+                panic!("far enough"); // far enough
+            }
+        }
+    } else if which == 1 {
+        while i != 7 {
+            assert!(i < 20, "missed it"); // missed it
+            i += 2;
+        }
+    } else if which == 2 {
+        assert!(zero > 0, "no step"); // no step
+        while i < 10 {
+            i += zero;
+        }
+    } else if which == 3 {
+        let step = x[zero as usize + 4]; // index out of range
+        while i < 10 {
+            i += step;
+        }
+    } else if which == 4 {
+        let mut item = 0;
+        while item != 9 {
+            item = x[i as usize]; // index out of range
+            i += 1;
+        }
+    } else if which == 5 {
+        while zero == 0 {
+            x[i as usize] = i; // index out of range
+            i += 1;
+        }
+    } else {
+        for turn in 0..u32::MAX {
+            for _ in zero..u32::MAX {
+                assert!(turn + i < 5, "too long"); // too long
+                i += 1;
+            }
+        }
+    }
+    x[1] = i.min(1).max(x[1]);
+}
+
+#[test]
+fn a_fault_ends_a_loop_that_nothing_else_would() -> Outcome {
+    let client = own_client();
+    for (which, fault) in marked("endless").into_iter().enumerate() {
+        endless::launch(&client, ONE_CUBE, ONE_UNIT, &mut client.upload(&[0, 1, 2, 3])?, which)?;
+        assert_eq!(client.sync(), Err(fault));
+    }
+    Ok(())
+}
+
+/// Only the last unit faults, before and between barriers that a loop's result decides.
+#[cube(launch)]
+fn rotate(x: &[u32], out: &mut [u32]) {
+    let (mut shared, own) = (Shared::<[u32]>::new_slice(64), UNIT_POS as usize);
+    let mut value = x[own]; // index out of range
+    let (mut turns, mut rest) = (0, out.len());
+    while rest > 16 {
+        (turns, rest) = (turns + 1, rest / 2);
+    }
+    for _ in 0..turns {
+        shared[own] = value;
+        sync_cube();
+        value = shared[(own + 1) % 64];
+        assert!(own != 63);
+        sync_cube();
+    }
+    out[own] = value;
+}
+
+#[test]
+fn a_faulted_unit_reaches_barriers_and_its_fault_is_delivered_once() -> Outcome {
+    let (client, dim) = (own_client(), CubeDim::new_1d(64));
+    let (x, mut out) = (client.upload(&[8; 63])?, client.zeros(64)?);
+    let fault = marked("rotate").remove(0);
+    rotate::launch(&client, ONE_CUBE, dim, &x, &mut out)?;
+    assert_eq!(client.read(&x), Err(fault.clone()));
+    assert_eq!(client.read(&out)?[59..], [8, 8, 0, 8, 8]);
+
+    rotate::launch(&client, ONE_CUBE, dim, &x, &mut out)?;
+    // Of two launches that fault, the first is reported.
+    endless::launch(&client, ONE_CUBE, ONE_UNIT, &mut client.zeros(0)?, 0)?;
+    assert_eq!(pollster::block_on(client.read_async(&out)), Err(fault.clone()));
+    client.sync()?;
+
+    rotate::launch(&client, ONE_CUBE, dim, &x, &mut out)?;
+    assert_eq!(pollster::block_on(client.sync_async()), Err(fault));
+    client.sync()
+}
+
+#[cube]
+fn halve(x: u32) -> u32 {
+    assert!(x.is_multiple_of(2), "odd"); // odd
+    x / 2
+}
+
+#[test]
+fn an_unchecked_launch_drops_only_the_bounds_checks() -> Outcome {
+    #[cube(launch, launch_unchecked)]
+    fn kernel(x: &mut [u32]) {
+        x[0] = halve(x[0]) / x[1];
+    }
+    let client = own_client();
+    let run = |data: [u32; 2]| {
+        let mut x = client.upload(&data)?;
+        // SAFETY: the buffer has both elements.
+        unsafe { kernel::launch_unchecked(&client, ONE_CUBE, ONE_UNIT, &mut x)? };
+        client.read(&x)
+    };
+    let Error::Fault { line, .. } = marked("halve")[0] else { unreachable!() };
+    let message = format!("kernel `kernel` failed at {}:{line}: odd", file!());
+    assert_eq!(run([12, 3])?, [2, 3]);
+    assert_eq!(run([3, 1]).unwrap_err().to_string(), message);
+    assert!(run([2, 0]).unwrap_err().to_string().ends_with("division by zero"));
+    kernel::launch(&client, ONE_CUBE, ONE_UNIT, &mut client.zeros(0)?)?;
+    assert!(client.sync().unwrap_err().to_string().ends_with("index out of range"));
+    Ok(())
+}

@@ -1,0 +1,98 @@
+//! Devices, buffers, ordering and threads.
+
+use crate::support::*;
+use crate::{client, own_client};
+use cubecl::Error;
+use cubecl::prelude::*;
+
+#[cube(launch)]
+fn accumulate(x: &[u32], total: &mut [u32]) {
+    total[ABSOLUTE_POS] = total[ABSOLUTE_POS] * 3 + x[ABSOLUTE_POS];
+}
+
+#[test]
+fn a_missing_device_is_an_error_and_never_another() {
+    assert_invalid(cubecl::open("metal"), "`metal` is not");
+    assert_invalid(cubecl::open("cpu:first"), "not a number");
+    let missing = cubecl::open(&format!("{}:99", client().info().kind));
+    assert!(matches!(missing, Err(Error::NoDevice(_))), "{missing:?}");
+    assert_invalid(client().without("wings"), "`wings` is not a capability");
+}
+
+#[test]
+fn buffers_of_any_length_come_back() -> Outcome {
+    for len in [0, 1, 2, 3, 5, 17, 100_003] {
+        let data = Vec::from_iter((0..len).map(|i| (i % 251 + 1) as u8));
+        assert_eq!(client().read(&client().upload(&data)?)?, data);
+        // This may be the memory that was just freed.
+        assert_eq!(client().read(&client().zeros::<u8>(len)?)?, vec![0; len]);
+    }
+    Ok(())
+}
+
+#[test]
+fn neighbours_write_bytes_of_one_word() -> Outcome {
+    #[cube(launch)]
+    fn kernel(bytes: &mut [u8], halves: &mut [bf16]) {
+        bytes[ABSOLUTE_POS] += 100;
+        halves[ABSOLUTE_POS] *= bf16::new(2.0);
+    }
+    let (mut bytes, mut halves) =
+        (client().upload(&[1; 8])?, client().upload(&[bf16::new(1.5); 7])?);
+    let (count, dim) = (CubeCount::new_1d(2), CubeDim::new_1d(3));
+    kernel::launch(client(), count, dim, bytes.slice_mut(1..7)?, halves.slice_mut(1..)?)?;
+    assert_eq!(client().read(&bytes)?, [1, 101, 101, 101, 101, 101, 101, 1]);
+    assert_eq!(client().read(&halves)?, [1.5, 3.0, 3.0, 3.0, 3.0, 3.0, 3.0].map(bf16::new));
+    Ok(())
+}
+
+#[test]
+fn work_runs_in_order_whatever_is_dropped_or_rewritten() -> Outcome {
+    let (mut total, mut reused, mut expected) = (client().zeros(1)?, client().zeros(1)?, 0u32);
+    let mut reads = Vec::new();
+    for turn in 0..300 {
+        accumulate::launch(client(), ONE_CUBE, ONE_UNIT, &client().upload(&[turn])?, &mut total)?;
+        client().write(&mut reused, &[turn + 1])?;
+        accumulate::launch(client(), ONE_CUBE, ONE_UNIT, &reused, &mut total)?;
+        expected = (expected * 3 + turn) * 3 + turn + 1;
+        reads.extend((turn % 100 == 99).then(|| (client().read_async(&total), expected)));
+    }
+    drop(total);
+    for (read, expected) in reads.into_iter().rev() {
+        assert_eq!(pollster::block_on(read)?, [expected]);
+    }
+    pollster::block_on(client().sync_async())
+}
+
+#[test]
+fn every_threads_launches_are_seen() -> Outcome {
+    #[cube(launch)]
+    fn kernel<N: Size>(total: &[Atomic<u32>]) {
+        total[0].fetch_add(N::value() as u32);
+    }
+    let total = &client().zeros(1)?;
+    let work = |width| {
+        (0..20).try_for_each(|_| kernel::launch(client(), ONE_CUBE, ONE_UNIT, width, total))?;
+        client().read(total).map(|seen| assert!(seen[0] >= 20 * width as u32))
+    };
+    std::thread::scope(|scope| {
+        let threads = Vec::from_iter((0..8).map(|i| scope.spawn(move || work(i % 2 + 1))));
+        threads.into_iter().try_for_each(|thread| thread.join().unwrap())
+    })?;
+    assert_eq!(client().read(total)?, [20 * 12]);
+    Ok(())
+}
+
+#[test]
+fn the_client_works_after_running_out_of_memory() -> Outcome {
+    let client = own_client();
+    for len in [1 << 48, usize::MAX] {
+        let result = client.zeros::<u32>(len);
+        assert!(matches!(result, Err(Error::OutOfMemory { .. })), "{result:?}");
+    }
+    let (x, mut total) = (client.upload(&[4])?, client.zeros(1)?);
+    let time = client.time(|| accumulate::launch(&client, ONE_CUBE, ONE_UNIT, &x, &mut total))?;
+    assert!(time.as_secs() < 60);
+    assert_eq!(client.read(&total)?, [4]);
+    Ok(())
+}
