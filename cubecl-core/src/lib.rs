@@ -8,6 +8,7 @@ mod atomic;
 pub mod cmma;
 mod launch;
 mod math;
+pub mod pipeline;
 mod plane;
 mod primitive;
 mod recipes;
@@ -32,6 +33,7 @@ pub mod prelude {
     pub use crate::atomic::Atomic;
     pub use crate::launch::{Argument, CubeCount, CubeDim, LaunchArg};
     pub use crate::math::{FloatMath, IntMath, NumberMath, fma, select};
+    pub use crate::pipeline::Barrier;
     pub use crate::plane::*;
     pub use crate::primitive::{CubePrimitive, Float, Int, Numeric, Scalar};
     pub use crate::sequence::Sequence;
@@ -57,6 +59,7 @@ pub mod __cube {
     pub use crate::array::{array, repeat};
     pub use crate::intrinsic;
     pub use crate::launch::*;
+    pub use crate::pipeline::TensorMapKey;
     pub use crate::primitive::elem_of;
     pub use crate::slice::SliceItem;
     pub use crate::stand_in::{LaunchElem, LaunchSize};

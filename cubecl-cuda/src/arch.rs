@@ -61,6 +61,13 @@ impl Arch {
         capabilities.planes = Some(PlaneWidths { min: PLANE_WIDTH, max: PLANE_WIDTH });
         capabilities.matrices = self.matrices();
         capabilities.any_float_accumulator = true;
+        capabilities.async_copies = self >= Self::AMPERE;
+        capabilities.swizzles = true;
+        capabilities.barriers = self >= Self::HOPPER;
+        capabilities.tensor_maps = self >= Self::HOPPER;
+        capabilities.warpgroups = self == Self::HOPPER;
+        // The most that every chip with clusters allows.
+        capabilities.max_cluster = if self >= Self::HOPPER { 8 } else { 1 };
         capabilities.max_units = 1024;
         capabilities.max_cube_dim = [1024, 1024, 64];
         capabilities.max_cube_count = [i32::MAX as u32, 65_535, 65_535];

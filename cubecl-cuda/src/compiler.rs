@@ -5,7 +5,7 @@ use crate::codegen;
 use crate::driver::{self, Context, Handle, Outcome, Version};
 use crate::library::remedy;
 use crate::nvrtc::{Compiled, Nvrtc};
-use cubecl_ir::Kernel;
+use cubecl_ir::{Kernel, TensorMap};
 use cubecl_runtime::Error;
 use cubecl_runtime::backend::{Compiler, dump};
 use cudarc::driver::sys::{self, CUfunction_attribute, CUresult};
@@ -45,6 +45,7 @@ pub struct Program {
     pub function: Handle<sys::CUfunc_st>,
     pub cube_dim: [u32; 3],
     pub shared_bytes: u32,
+    pub tensor_maps: Vec<TensorMap>,
     _module: Module,
 }
 
@@ -169,6 +170,7 @@ impl Compiler for CudaCompiler {
             })?;
         }
         let (name, cube_dim) = (kernel.name.clone(), kernel.cube_dim);
-        Ok(Program { name, function: Handle(function), cube_dim, shared_bytes, _module: module })
+        let (function, tensor_maps) = (Handle(function), kernel.tensor_maps.clone());
+        Ok(Program { name, function, cube_dim, shared_bytes, tensor_maps, _module: module })
     }
 }

@@ -36,6 +36,8 @@ pub fn open(index: usize) -> Result<Client, Error> {
     let mut capabilities = compiler.arch().capabilities();
     capabilities.max_shared_bytes =
         attribute(handle, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
+    capabilities.multiprocessors =
+        Some(attribute(handle, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?);
     Client::from_backend(info, capabilities, compiler, CudaQueue::new(context)?)
 }
 

@@ -14,6 +14,7 @@ mod library;
 mod nvrtc;
 mod queue;
 mod staging;
+mod tensor_map;
 
 pub use device::{devices, open};
 #[doc(hidden)]

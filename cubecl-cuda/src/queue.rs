@@ -3,6 +3,7 @@
 use crate::compiler::Program;
 use crate::driver::{Context, Event, Outcome, Stream};
 use crate::staging::{Downloads, Uploads};
+use crate::tensor_map;
 use cubecl_runtime::Error;
 use cubecl_runtime::backend::{Download, Queue};
 use cudarc::driver::result;
@@ -125,8 +126,15 @@ impl Queue for CudaQueue {
     ) -> Result<(), Error> {
         self.enter()?;
         let addresses = memories.iter().map(|memory| (&raw const memory.address).cast::<c_void>());
-        let mut arguments: SmallVec<[_; 17]> =
-            addresses.chain([params.as_ptr().cast()]).map(<*const c_void>::cast_mut).collect();
+        let maps = (program.tensor_maps.iter())
+            .map(|map| tensor_map::encode(map, memories[map.binding as usize].address, params))
+            .collect::<Result<SmallVec<[_; 4]>, _>>()?;
+        let maps = maps.iter().map(|map| std::ptr::from_ref(map).cast());
+        let mut arguments: SmallVec<[_; 17]> = addresses
+            .chain(maps)
+            .chain([params.as_ptr().cast()])
+            .map(<*const c_void>::cast_mut)
+            .collect();
         // SAFETY: these are the entry point's arguments, which the driver copies and does not
         // change. Whoever dispatched the kernel vouches for what it does with them.
         let launched = unsafe {

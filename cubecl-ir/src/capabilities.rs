@@ -23,6 +23,20 @@ pub struct Capabilities {
     pub matrices: Vec<MatrixShape>,
     /// Whether an accumulator may hold `f16`, `bf16` or `f32` even if no product sums in it.
     pub any_float_accumulator: bool,
+    /// Whether a copy to shared memory runs beside its unit. Elsewhere it is emulated.
+    pub async_copies: bool,
+    /// Whether shared memory can be swizzled.
+    pub swizzles: bool,
+    /// Whether there are barriers in shared memory, with separate arrival and waiting.
+    pub barriers: bool,
+    /// Whether a copy engine moves tiles through tensor maps.
+    pub tensor_maps: bool,
+    /// Whether warpgroups multiply from shared memory and trade registers.
+    pub warpgroups: bool,
+    /// Cubes in one cluster: 1 if there are no clusters.
+    pub max_cluster: u32,
+    /// How many multiprocessors the cubes are spread over, if the driver says.
+    pub multiprocessors: Option<u32>,
     /// Bytes of shared memory for one cube.
     pub max_shared_bytes: u32,
     /// Units in one cube.
@@ -88,6 +102,13 @@ impl Default for Capabilities {
             planes: None,
             matrices: Vec::new(),
             any_float_accumulator: false,
+            async_copies: false,
+            swizzles: false,
+            barriers: false,
+            tensor_maps: false,
+            warpgroups: false,
+            max_cluster: 1,
+            multiprocessors: None,
             max_shared_bytes: 16 << 10,
             max_units: 256,
             max_cube_dim: [256, 256, 64],
@@ -100,7 +121,7 @@ impl Default for Capabilities {
 
 impl Capabilities {
     /// The names that [`Capabilities::remove`] takes, besides `all`.
-    pub const OPTIONAL: [&str; 11] = [
+    pub const OPTIONAL: &[&str] = &[
         "int8",
         "int16",
         "int64",
@@ -112,6 +133,12 @@ impl Capabilities {
         "mixed-widths",
         "planes",
         "matrices",
+        "async-copies",
+        "swizzles",
+        "barriers",
+        "tensor-maps",
+        "warpgroups",
+        "clusters",
     ];
 
     /// Takes a capability away, with those that depend on it.
@@ -124,15 +151,24 @@ impl Capabilities {
                 self.matrices.retain(|matrix| native || matrix.input != Elem::BF16);
                 self.remove_types(&[Elem::I16, Elem::U16]);
             }
-            "int64" => self.remove_types(&[Elem::I64, Elem::U64]),
+            "int64" => {
+                self.remove("barriers")?;
+                self.remove_types(&[Elem::I64, Elem::U64]);
+            }
             "f16" => self.remove_types(&[Elem::F16]),
             "bf16" => self.remove_types(&[Elem::BF16]),
             "f64" => self.remove_types(&[Elem::F64]),
             "float-atomics" => self.float_atomics = false,
             "math-library" => self.math_library = false,
             "mixed-widths" => self.mixed_widths = false,
-            "planes" => (self.planes, self.matrices) = (None, Vec::new()),
-            "matrices" => self.matrices.clear(),
+            "planes" => (self.planes, self.matrices, self.warpgroups) = (None, Vec::new(), false),
+            "matrices" => (self.matrices, self.warpgroups) = (Vec::new(), false),
+            "async-copies" => self.async_copies = false,
+            "swizzles" => (self.swizzles, self.warpgroups) = (false, false),
+            "barriers" => (self.barriers, self.tensor_maps) = (false, false),
+            "tensor-maps" => self.tensor_maps = false,
+            "warpgroups" => self.warpgroups = false,
+            "clusters" => self.max_cluster = 1,
             "all" => Self::OPTIONAL.iter().try_for_each(|name| self.remove(name))?,
             _ => return Err(UnknownCapability(name.into())),
         }
@@ -140,7 +176,8 @@ impl Capabilities {
     }
 
     /// Whether legal form may use `elem`.
-    pub(crate) fn has_type(&self, elem: Elem) -> bool {
+    #[doc(hidden)]
+    pub fn has_type(&self, elem: Elem) -> bool {
         matches!(elem, Elem::Bool | Elem::I32 | Elem::U32 | Elem::F32) || self.types.contains(elem)
     }
 

@@ -71,6 +71,11 @@ impl<'a> Dependence<'a> {
                 edges.extend([a, b, c].map(matrix).map(reads));
                 edges.push(writes(matrix(d)));
             }
+            Op::Pipeline(ref op) => {
+                let named =
+                    op.places.iter().map(|place| memory(place.0)).chain(op.sums.map(matrix));
+                edges.extend(named.flat_map(|place| [reads(place), writes(place)]));
+            }
             Op::Loop(label, _) | Op::Block(label, _) => self.targets[label.index()] = node,
             Op::Break(label) => edges.push(writes(self.targets[label.index()])),
             _ => {}

@@ -1,6 +1,6 @@
 //! A kernel and the things that it declares.
 
-use crate::{Const, Elem, Region};
+use crate::{Const, Elem, Region, TensorMap};
 use rustc_hash::FxHashMap;
 use std::fmt;
 use std::ops::{Index, IndexMut};
@@ -64,6 +64,8 @@ pub struct Kernel {
     pub name: String,
     /// Units in a cube, along each axis.
     pub cube_dim: [u32; 3],
+    /// Cubes in a cluster, which are consecutive along X.
+    pub cluster: u32,
     /// The type of an index: `u32` or `u64`.
     pub index: Elem,
     /// How many 32-bit words a launch passes, [`Kernel::FAULT_BASE_WORD`] included.
@@ -80,6 +82,8 @@ pub struct Kernel {
     pub memories: Vec<Memory>,
     /// Every matrix.
     pub matrices: Vec<Matrix>,
+    /// Every tensor map.
+    pub tensor_maps: Vec<TensorMap>,
     /// Every place that can fault.
     pub faults: Vec<FaultSite>,
     /// The instructions.
@@ -108,6 +112,9 @@ pub struct Memory {
     pub elem: Elem,
     /// How many scalars are declared as one item. It is 1 until the kernel is legal.
     pub width: u32,
+    /// The bytes in a line whose pieces shared memory permutes: 32, 64, 128, or 0 for none. It moves
+    /// the scalars between banks, and changes no position that the kernel sees.
+    pub swizzle: u32,
     /// The Rust name.
     pub name: Option<&'static str>,
 }
@@ -209,6 +216,7 @@ impl Kernel {
         Self {
             name: name.into(),
             cube_dim,
+            cluster: 1,
             index,
             param_words: Self::FAULT_BASE_WORD + 1,
             bindings: 0,
@@ -217,6 +225,7 @@ impl Kernel {
             slots: Vec::new(),
             memories: Vec::new(),
             matrices: Vec::new(),
+            tensor_maps: Vec::new(),
             faults: Vec::new(),
             body: Region::new(),
             labels: 0,
@@ -253,7 +262,7 @@ impl Kernel {
 
     /// Declares shared or local memory.
     pub fn new_memory(&mut self, space: Space, elem: Elem) -> MemoryId {
-        self.memories.push(Memory { space, elem, width: 1, name: None });
+        self.memories.push(Memory { space, elem, width: 1, swizzle: 0, name: None });
         MemoryId(self.memories.len() as u32 - 1)
     }
 
@@ -273,6 +282,23 @@ impl Kernel {
     pub fn new_label(&mut self) -> Label {
         self.labels += 1;
         Label(self.labels - 1)
+    }
+
+    /// Where each shared memory starts in one block, in bytes, and the size of that block. Tiles
+    /// and swizzles need more alignment than other memory, so they go first.
+    pub fn shared_layout(&self) -> (FxHashMap<MemoryId, u64>, u64) {
+        let least = if self.tensor_maps.is_empty() { 16 } else { 128 };
+        let mut memories: Vec<_> = (0..).map(MemoryId).zip(&self.memories).collect();
+        memories.sort_by_key(|(_, memory)| std::cmp::Reverse(memory.swizzle));
+        let (mut starts, mut end) = (FxHashMap::default(), 0_u64);
+        for (id, memory) in memories {
+            if let Space::Shared(len) = memory.space {
+                let start = end.next_multiple_of((8 * memory.swizzle).max(least).into());
+                starts.insert(id, start);
+                end = (start + u64::from(len) * memory.elem.size() as u64).next_multiple_of(16);
+            }
+        }
+        (starts, end)
     }
 
     /// An identifier for generated code: the ASCII letters and digits of a Rust name, then `id`.

@@ -4,6 +4,7 @@
 
 mod atomics;
 mod control;
+mod copies;
 mod emulate;
 mod faults;
 mod guards;
@@ -38,6 +39,7 @@ pub fn legalize(mut kernel: Kernel, capabilities: &Capabilities) -> Result<Kerne
     verify(&kernel)?;
     limits::check_cube(&kernel, capabilities)?;
 
+    kernel = copies::lower(kernel, capabilities);
     kernel = optimize(kernel, capabilities);
     compact(&mut kernel);
     limits::check_operations(&kernel, capabilities)?;

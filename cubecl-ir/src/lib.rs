@@ -41,6 +41,8 @@
 //! - An atomic is on a type in [`Capabilities::atomics`], or is an `f32` `Load`, `Store`, `Swap` or
 //!   `Add` under [`Capabilities::float_atomics`]. A memory with one atomic access has width 1.
 //! - A matrix's memory holds the matrix's storage type, or `u16` for an emulated `bf16`.
+//! - An [`Op::Pipeline`], a swizzle and a cluster are ones that the device has, on memory of a type
+//!   that it has. A copy moves 4, 8 or 16 bytes.
 //! - [`Builtin::PlaneDim`] remains only where the plane's width is not fixed.
 
 mod builder;
@@ -53,6 +55,7 @@ mod kernel;
 mod legalize;
 mod op;
 mod optimize;
+mod pipeline;
 mod rewrite;
 mod text;
 mod verify;
@@ -71,6 +74,7 @@ pub use op::{
     Access, AtomicOp, Axis, Barrier, BinaryOp, Builtin, CompareOp, Inst, MatrixAccess, MatrixOp,
     Op, PlaneOp, Reduction, Region, Results, UnaryOp,
 };
+pub use pipeline::{PipelineOp, Step, TensorMap, WARPGROUP_ROWS, WARPGROUP_UNITS};
 pub use verify::MAX_DEPTH;
 
 #[cfg(test)]

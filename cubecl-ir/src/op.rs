@@ -1,6 +1,6 @@
 //! Instructions.
 
-use crate::{FaultId, Label, Location, MatrixId, MemoryId, Slot, Value};
+use crate::{FaultId, Label, Location, MatrixId, MemoryId, PipelineOp, Slot, Value};
 
 /// Instructions that run in order.
 pub type Region = Vec<Inst>;
@@ -72,6 +72,8 @@ pub enum Op {
     Barrier(Barrier),
     /// An operation that every unit of a full plane runs with the same operands. No result.
     Matrix(MatrixOp),
+    /// Starts or awaits work that runs beside the unit.
+    Pipeline(Box<PipelineOp>),
     /// Records a fault unless the `bool` is true, and carries on. No result.
     Assert(Value, FaultId),
     /// Runs the first region if the `bool` is true, else the second. No result.
@@ -311,7 +313,7 @@ pub enum MatrixOp {
 
 /// Calls `$f` on each operand of `$op`, through whichever kind of reference `$op` is.
 macro_rules! each_operand {
-    ($op:expr, $f:ident) => {{
+    ($op:expr, $f:ident, $iter:ident) => {{
         match $op {
             Op::Load(Access { index, guard, .. })
             | Op::Store(Access { index, guard, .. }, _)
@@ -349,7 +351,11 @@ macro_rules! each_operand {
                 | MatrixOp::Store(_, MatrixAccess { offset: a, stride: b, .. }),
             ) => [a, b].into_iter().for_each($f),
             Op::Fma(a, b, c) | Op::Select(a, b, c) => [a, b, c].into_iter().for_each($f),
-            Op::Store(_, values) => values.into_iter().for_each($f),
+            Op::Store(_, values) => values.$iter().for_each($f),
+            Op::Pipeline(op) => {
+                op.places.$iter().for_each(|(_, position)| $f(position));
+                op.operands.$iter().for_each($f);
+            }
             Op::Builtin(_)
             | Op::Param(_)
             | Op::Get(_)
@@ -367,16 +373,14 @@ macro_rules! each_operand {
 
 impl Op {
     /// Calls `f` on each operand, but not on those inside nested regions.
-    #[allow(clippy::into_iter_on_ref)]
     pub fn for_each_operand(&self, mut f: impl FnMut(Value)) {
         let mut f = |value: &Value| f(*value);
-        each_operand!(self, f);
+        each_operand!(self, f, iter);
     }
 
     /// Lets `f` replace each operand, but not those inside nested regions.
-    #[allow(clippy::into_iter_on_ref)]
     pub fn for_each_operand_mut(&mut self, mut f: impl FnMut(&mut Value)) {
-        each_operand!(&mut *self, f);
+        each_operand!(&mut *self, f, iter_mut);
     }
 
     /// The regions nested directly in this operation.

@@ -125,6 +125,7 @@ impl Kernel {
             Op::Atomic(AtomicOp::Update(op, _), _) => format!("{place}.atomic_{}", method_name(op)),
             Op::Atomic(op, _) => format!("{place}.atomic_{}", method_name(op)),
             Op::Matrix(op) => return self.matrix_operation(op, &operands),
+            Op::Pipeline(ref op) => return self.pipeline_operation(op),
             Op::Assert(_, id) => {
                 let Some(site) = self.faults.get(id.index()) else { return format!("assert {id}") };
                 return format!("assert({operands}, {:?}) at {}", site.cause, site.location);
@@ -146,6 +147,15 @@ impl Kernel {
             Op::Plane(op) => format!("plane_{}", method_name(op)),
         };
         format!("{function}({operands})")
+    }
+
+    fn pipeline_operation(&self, op: &PipelineOp) -> String {
+        let place =
+            |&(memory, at)| format!("{}[{}..]", self.memory_name(memory), self.value_name(at));
+        let named =
+            op.sums.iter().map(|&id| self.matrix_name(id)).chain(op.places.iter().map(place));
+        let operands = named.chain(op.operands.iter().map(|&value| self.value_name(value)));
+        format!("{:?} [{}]", op.step, operands.collect::<Vec<_>>().join(", "))
     }
 
     fn matrix_operation(&self, op: MatrixOp, operands: &str) -> String {

@@ -3,12 +3,12 @@
 //! [`matmul`] picks a plan from the shapes and the device's capabilities. [`Matmul`] has the
 //! options: other types, an existing output, and seeing or forcing the plan.
 
-mod choose;
 mod kernel;
 mod plan;
 mod precision;
 mod problem;
 mod tiling;
+mod tune;
 
 pub use plan::MatmulPlan;
 pub use precision::MatmulPrecision;
@@ -20,7 +20,7 @@ use precision::Precision;
 use problem::Problem;
 use std::marker::PhantomData;
 
-/// Multiplies `[.., m, k]` by `[.., k, n]` into a new row-major `[.., m, n]`, summing in `f32`.
+/// Multiplies `[.., m, k]` by `[.., k, n]` into a new row-major `[.., m, n]`, summing floats in `f32`.
 ///
 /// The operands may have any strides, and the axes before the last two broadcast as in NumPy.
 pub fn matmul<E: Element + MatmulPrecision<Input = E, Output = E>>(
@@ -36,12 +36,13 @@ pub fn matmul<E: Element + MatmulPrecision<Input = E, Output = E>>(
 pub struct Matmul<P> {
     tile: Option<Tile>,
     tiling: Option<Tiling>,
+    tuned: bool,
     precision: PhantomData<P>,
 }
 
 impl<P> Default for Matmul<P> {
     fn default() -> Self {
-        Self { tile: None, tiling: None, precision: PhantomData }
+        Self { tile: None, tiling: None, tuned: false, precision: PhantomData }
     }
 }
 
@@ -61,7 +62,13 @@ impl<P: MatmulPrecision<Input: Element, Output: Element>> Matmul<P> {
         Self { tiling: Some(tiling), ..self }
     }
 
-    /// The plan that [`run`](Self::run) uses for these operands.
+    /// Times the likeliest plans on the first run at each size, rounded up to powers of two, and
+    /// keeps the fastest that is right. See [`Client::tune`].
+    pub fn autotune(self) -> Self {
+        Self { tuned: true, ..self }
+    }
+
+    /// The plan that [`run`](Self::run) uses for these operands, unless it tunes.
     pub fn plan(
         &self,
         client: &Client,
@@ -79,11 +86,15 @@ impl<P: MatmulPrecision<Input: Element, Output: Element>> Matmul<P> {
         lhs: &TensorHandle<P::Input>,
         rhs: &TensorHandle<P::Input>,
     ) -> Result<Vec<MatmulPlan>, Error> {
-        self.ranked(client, &Problem::new(lhs.raw(), rhs.raw(), None)?)
-    }
-
-    fn ranked(&self, client: &Client, problem: &Problem<'_>) -> Result<Vec<MatmulPlan>, Error> {
-        choose::ranked(client, problem, Precision::of::<P>(), self.tile, self.tiling)
+        let (shape, lhs) = (problem::output_shape(lhs.shape(), rhs.shape())?, lhs.raw());
+        let out = problem::imagined(&shape, P::Output::ELEM, &lhs);
+        plan::ranked(
+            client,
+            &Problem::new(lhs, rhs.raw(), out)?,
+            Precision::of::<P>(),
+            self.tile,
+            self.tiling,
+        )
     }
 
     /// Queues the product, into a new row-major tensor.
@@ -108,9 +119,19 @@ impl<P: MatmulPrecision<Input: Element, Output: Element>> Matmul<P> {
         rhs: &TensorHandle<P::Input>,
         out: &mut TensorHandle<P::Output>,
     ) -> Result<(), Error> {
-        let problem = Problem::new(lhs.raw(), rhs.raw(), Some(out.raw()))?;
-        let plan = self.ranked(client, &problem)?[0];
+        let (problem, precision) =
+            (Problem::new(lhs.raw(), rhs.raw(), out.raw())?, Precision::of::<P>());
+        let axes = [&problem.lhs, &problem.rhs, &problem.out].map(|tensor| tensor.axes.clone());
+        // Weighing the plans takes longer than a small product does.
+        let plan =
+            client.remembered((axes, precision, self.tile, self.tiling, self.tuned), |_| {
+                let plans = plan::ranked(client, &problem, precision, self.tile, self.tiling)?;
+                match self.tuned && plans.len() > 1 && problem.outputs() > 0 {
+                    true => tune::fastest(client, lhs, rhs, out, &plans),
+                    false => Ok(plans[0]),
+                }
+            })?;
         tracing::trace!(%plan, "matmul");
-        kernel::launch(client, problem, out.raw(), plan)
+        kernel::launch(client, problem, plan)
     }
 }

@@ -7,7 +7,7 @@ use cubecl_core::prelude::*;
 /// The types that a product goes through.
 ///
 /// `f32`, `f16` and `bf16` keep their own type and sum in `f32`. `tf32` takes and gives `f32`, and
-/// lets tensor cores round the operands to ten bits of mantissa. A tuple of four types names each
+/// lets tensor cores round the operands to ten bits of mantissa. `i8` sums in `i32` and gives that. A tuple of four types names each
 /// one in order: `(f16, f16, f32, f32)` multiplies `f16` into `f32`.
 pub trait MatmulPrecision: 'static {
     /// The operands' elements.
@@ -36,6 +36,7 @@ precisions! {
     [] tf32 = f32, tf32, f32, f32;
     [] f16 = f16, f16, f32, f16;
     [] bf16 = bf16, bf16, f32, bf16;
+    [] i8 = i8, i8, i32, i32;
     [I: Numeric, S: Numeric, A: Numeric, O: Numeric] (I, S, A, O) = I, S, A, O;
 }
 

@@ -1,17 +1,21 @@
 //! What is multiplied: the sizes, and how each matrix lies in memory.
 
-use cubecl_core::Error;
+use cubecl_core::{Elem, Error};
 use cubecl_std::RawTensor;
 
 /// A product whose shapes agree. Each tensor has the result's batch axes, then its two own.
+///
+/// Kernels store along rows, so a result that is better stored down its columns is transposed,
+/// with the operands transposed and exchanged.
+#[derive(Clone)]
 pub struct Problem<'a> {
     pub lhs: RawTensor<'a>,
     pub rhs: RawTensor<'a>,
-    /// `None` for a row-major one that is yet to be made.
-    pub out: Option<RawTensor<'a>>,
+    pub out: RawTensor<'a>,
     /// `[m, n, k]`.
     pub size: [u32; 3],
     pub batches: u32,
+    pub transposed: bool,
 }
 
 /// The shape of `lhs · rhs`.
@@ -36,25 +40,38 @@ pub fn output_shape(lhs: &[usize], rhs: &[usize]) -> Result<Vec<usize>, Error> {
     batch.chain([Ok(*m), Ok(*n)]).collect()
 }
 
-fn shape_of(tensor: &RawTensor<'_>) -> Vec<usize> {
+pub fn shape_of(tensor: &RawTensor<'_>) -> Vec<usize> {
     tensor.axes.iter().map(|&(len, _)| len).collect()
+}
+
+/// Each axis's length and stride, in a row-major tensor.
+pub fn row_major(shape: &[usize]) -> impl Iterator<Item = (usize, usize)> {
+    let count = |axes: &[usize]| axes.iter().fold(1, |all: usize, &len| all.saturating_mul(len));
+    shape.iter().enumerate().map(move |(axis, &len)| (len, count(&shape[axis + 1..])))
+}
+
+/// A row-major tensor of `elem` to plan for. It has `other`'s buffer in place of its own.
+pub fn imagined<'a>(shape: &[usize], elem: Elem, other: &RawTensor<'a>) -> RawTensor<'a> {
+    let mut tensor = RawTensor { binding: other.binding, axes: row_major(shape).collect() };
+    (tensor.binding.elem, tensor.binding.offset) = (elem, 0);
+    tensor
 }
 
 impl<'a> Problem<'a> {
     pub fn new(
         mut lhs: RawTensor<'a>,
         mut rhs: RawTensor<'a>,
-        out: Option<RawTensor<'a>>,
+        mut out: RawTensor<'a>,
     ) -> Result<Self, Error> {
-        let (lhs_shape, rhs_shape) = (shape_of(&lhs), shape_of(&rhs));
+        let [lhs_shape, rhs_shape, given] = [&lhs, &rhs, &out].map(shape_of);
         let shape = output_shape(&lhs_shape, &rhs_shape)?;
         let invalid = |why: String| {
             Error::InvalidArgument(format!("the product of {lhs_shape:?} and {rhs_shape:?} {why}"))
         };
-        if let Some(given) = out.as_ref().map(shape_of).filter(|given| *given != shape) {
+        if given != shape {
             return Err(invalid(format!("has the shape {shape:?}, and the output has {given:?}")));
         }
-        let (batch, matrix) = shape.split_at(shape.len() - 2);
+        let (batch, rows) = (&shape[..shape.len() - 2], shape.len() - 2);
         for operand in [&mut lhs, &mut rhs] {
             operand.axes.insert_many(0, (operand.axes.len()..shape.len()).map(|_| (1, 0)));
             for (axis, &len) in operand.axes.iter_mut().zip(batch) {
@@ -66,16 +83,27 @@ impl<'a> Problem<'a> {
             let fits = i32::try_from(len).map(|len| len as u32);
             fits.map_err(|_| invalid(format!("has {len} {what}, and the limit is {}", i32::MAX)))
         };
-        let size = [
-            narrow(matrix[0], "rows")?,
-            narrow(matrix[1], "columns")?,
-            narrow(lhs_shape[lhs_shape.len() - 1], "terms in each sum")?,
+        let mut size = [
+            narrow(shape[rows], "rows")?,
+            narrow(shape[rows + 1], "columns")?,
+            narrow(lhs.axes[rows + 1].0, "terms in each sum")?,
         ];
-        let batches = narrow(
-            batch.iter().fold(1, |count: usize, &len| count.saturating_mul(len)),
-            "batches",
-        )?;
-        Ok(Self { lhs, rhs, out, size, batches })
+        let batches =
+            narrow(batch.iter().fold(1, |all: usize, &len| all.saturating_mul(len)), "batches")?;
+        let transposed = contiguity(&out, 1).0;
+        if transposed {
+            [&mut lhs, &mut rhs, &mut out]
+                .into_iter()
+                .for_each(|tensor| tensor.axes.swap(rows, rows + 1));
+            std::mem::swap(&mut lhs, &mut rhs);
+            size.swap(0, 1);
+        }
+        Ok(Self { lhs, rhs, out, size, batches, transposed })
+    }
+
+    /// Elements in the result.
+    pub fn outputs(&self) -> u64 {
+        (u64::from(self.size[0]) * u64::from(self.size[1])).saturating_mul(self.batches.into())
     }
 }
 
@@ -95,4 +123,19 @@ pub fn contiguity(tensor: &RawTensor<'_>, most: u32) -> (bool, u32) {
     };
     let width = (1..=most.ilog2()).rev().map(|log| 1 << log).find(|&width| tiles(width as usize));
     (col_major, width.unwrap_or(1))
+}
+
+/// The tensor as a tensor map takes it: one batch axis, its lines, and their elements. The batch
+/// axis has length 1 if every batch is the same matrix, and there is none if strides are uneven.
+pub fn as_lines<'a>(tensor: &RawTensor<'a>, col_major: bool) -> Option<RawTensor<'a>> {
+    let (batch, matrix) = tensor.axes.split_at(tensor.axes.len() - 2);
+    let mut axes = batch.iter().rev().filter(|(len, _)| *len != 1);
+    let innermost = axes.next().copied().unwrap_or((1, 0));
+    let merge = |(count, step): (usize, usize), &(len, stride): &(usize, usize)| {
+        (count.checked_mul(step) == Some(stride)).then_some((count.saturating_mul(len), step))
+    };
+    let (count, step) = axes.try_fold(innermost, merge)?;
+    let (lines, along) = if col_major { (matrix[1], matrix[0]) } else { (matrix[0], matrix[1]) };
+    let batch = (if step == 0 { count.min(1) } else { count }, step);
+    Some(RawTensor { binding: tensor.binding, axes: [batch, lines, along].into_iter().collect() })
 }

@@ -8,22 +8,56 @@ use std::str::FromStr;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Tile {
-    /// `cmma`: tensor cores.
+    /// `warpgroup`: tensor cores that read shared memory by themselves, as Hopper's do.
+    Warpgroup,
+    /// `cmma`: tensor cores that a plane feeds.
     Cmma,
     /// `plane`: each unit's registers, with the left operand shared across a plane by shuffles.
     Plane,
     /// `unit`: each unit's registers alone.
     Unit,
+    /// `dot`: units that share each sum's terms, for one row at a time.
+    Dot,
 }
 
-impl Tile {
-    const NAMES: [(Tile, &str); 3] =
-        [(Tile::Cmma, "cmma"), (Tile::Plane, "plane"), (Tile::Unit, "unit")];
+/// How operands get from their buffers to the tiles.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Loading {
+    Direct,
+    Sync,
+    Async(Strategy),
+    Tma,
 }
+
+/// Which unit copies which part of a stage.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Strategy {
+    Cyclic,
+    Cooperative,
+    LongestSlices,
+    MostUnits,
+}
+
+pub const TILES: [(Tile, &str); 5] = [
+    (Tile::Warpgroup, "warpgroup"),
+    (Tile::Cmma, "cmma"),
+    (Tile::Plane, "plane"),
+    (Tile::Unit, "unit"),
+    (Tile::Dot, "dot"),
+];
+
+/// Those with a ring of stages, whose length follows the name.
+const RINGS: [(Loading, &str); 5] = [
+    (Loading::Async(Strategy::Cyclic), "cyclic"),
+    (Loading::Async(Strategy::Cooperative), "cooperative"),
+    (Loading::Async(Strategy::LongestSlices), "slices"),
+    (Loading::Async(Strategy::MostUnits), "segments"),
+    (Loading::Tma, "tma"),
+];
 
 impl fmt::Display for Tile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(Self::NAMES[*self as usize].1)
+        f.pad(TILES[*self as usize].1)
     }
 }
 
@@ -31,40 +65,83 @@ impl FromStr for Tile {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let known = Self::NAMES.iter().find(|(_, name)| *name == text).map(|&(tile, _)| tile);
-        known.ok_or_else(|| Error::InvalidArgument(format!("`{text}` is not cmma, plane or unit")))
+        TILES.iter().find(|(_, name)| *name == text).map(|&(tile, _)| tile).ok_or_else(|| {
+            let known = TILES.map(|(_, name)| name).join(", ");
+            Error::InvalidArgument(format!("`{text}` is not a tile; they are {known}"))
+        })
     }
 }
 
 /// How a product's work is divided, whatever its shape. It is printed and parsed as, for example,
-/// `cmma:128x128x32:2x4:shared`:
+/// `cmma:128x128x32:2x2:cyclic3:split4`:
 ///
 /// 1. the [`Tile`];
 /// 2. the `m×n` that a cube computes, and the `k` that it takes at each step;
-/// 3. the rows and columns of planes that share that, or of units for `unit`;
-/// 4. `shared` if operands wait in two alternating stages of shared memory, or `direct`.
+/// 3. the rows and columns of warpgroups, planes or units that share that (for `dot`, the rows are
+///    along `k`);
+/// 4. how operands are loaded: `direct` from their buffers; `shared`, through registers into two
+///    stages; or into a ring of 2 to 16 stages, by the copy engine (`tma4`) or by asynchronous
+///    copies (`cyclic3`, `cooperative3`, `slices3`, `segments3`);
+/// 5. optionally `cluster2`, for cubes that share their loads of the right operand;
+/// 6. optionally `split4`, for cubes that share each sum's terms.
 ///
-/// Every number is a power of two.
+/// Every number but a ring's length is a power of two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Tiling {
     pub(crate) tile: Tile,
     pub(crate) cube: [u32; 3],
     pub(crate) workers: [u32; 2],
-    pub(crate) staged: bool,
+    pub(crate) loading: Loading,
+    pub(crate) stages: u32,
+    pub(crate) cluster: u32,
+    pub(crate) splits: u32,
 }
 
 impl Tiling {
+    /// One with no cluster and no split. `stages` counts only for a ring.
+    pub(crate) fn new(
+        tile: Tile,
+        cube: [u32; 3],
+        workers: [u32; 2],
+        loading: Loading,
+        stages: u32,
+    ) -> Self {
+        let stages = match loading {
+            Loading::Direct => 0,
+            Loading::Sync => 2,
+            _ => stages,
+        };
+        Self { tile, cube, workers, loading, stages, cluster: 1, splits: 1 }
+    }
+
     /// What multiplies the innermost tiles.
     pub fn tile(&self) -> Tile {
         self.tile
     }
-}
 
-impl fmt::Display for Tiling {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { tile, cube: [m, n, k], workers: [rows, columns], staged } = self;
-        let stage = if *staged { "shared" } else { "direct" };
-        f.pad(&format!("{tile}:{m}x{n}x{k}:{rows}x{columns}:{stage}"))
+    fn parse(text: &str) -> Option<Self> {
+        let [tile, cube, workers, loading, ref options @ ..] =
+            text.split(':').collect::<Vec<_>>()[..]
+        else {
+            return None;
+        };
+        let ring = |&(ring, name): &(Loading, &str)| {
+            Some((ring, loading.strip_prefix(name)?.parse().ok().filter(|n| (2..=16).contains(n))?))
+        };
+        let (loading, stages) = match loading {
+            "direct" => (Loading::Direct, 0),
+            "shared" => (Loading::Sync, 0),
+            _ => RINGS.iter().find_map(ring)?,
+        };
+        let mut tiling =
+            Self::new(tile.parse().ok()?, sizes(cube)?, sizes(workers)?, loading, stages);
+        for option in options {
+            match option.strip_prefix("cluster") {
+                Some(cubes) => [tiling.cluster] = sizes(cubes)?,
+                None => [tiling.splits] = sizes(option.strip_prefix("split")?)?,
+            }
+        }
+        Some(tiling)
     }
 }
 
@@ -74,22 +151,28 @@ fn sizes<const N: usize>(text: &str) -> Option<[u32; N]> {
     text.split('x').map(size).collect::<Option<Vec<_>>>()?.try_into().ok()
 }
 
+impl fmt::Display for Tiling {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { tile, cube: [m, n, k], workers: [rows, columns], stages, .. } = self;
+        let mut text = format!("{tile}:{m}x{n}x{k}:{rows}x{columns}:");
+        match RINGS.iter().find(|(ring, _)| *ring == self.loading) {
+            Some((_, name)) => text += &format!("{name}{stages}"),
+            None => text += if self.loading == Loading::Sync { "shared" } else { "direct" },
+        }
+        for (name, count) in [("cluster", self.cluster), ("split", self.splits)] {
+            text.extend((count > 1).then(|| format!(":{name}{count}")));
+        }
+        f.pad(&text)
+    }
+}
+
 impl FromStr for Tiling {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let parse = || match text.split(':').collect::<Vec<_>>()[..] {
-            [tile, cube, workers, stage @ ("shared" | "direct")] => Some(Self {
-                tile: tile.parse().ok()?,
-                cube: sizes(cube)?,
-                workers: sizes(workers)?,
-                staged: stage == "shared",
-            }),
-            _ => None,
-        };
-        parse().ok_or_else(|| {
+        Self::parse(text).ok_or_else(|| {
             Error::InvalidArgument(format!(
-                "`{text}` is not a tiling such as cmma:128x128x32:2x4:shared, in powers of two up to 4096"
+                "`{text}` is not a tiling such as cmma:128x128x32:2x2:cyclic3, in powers of two up to 4096"
             ))
         })
     }

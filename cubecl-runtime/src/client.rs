@@ -2,7 +2,7 @@
 
 use crate::backend::{ALLOCATION_GRAIN, Compiler, Erased, Opaque, Queue};
 use crate::faults::Faults;
-use crate::launch::KernelCache;
+use crate::launch::Cache;
 use crate::readback::Readback;
 use crate::tune::Winners;
 use crate::{Allocation, Buffer, DeviceInfo, Element, Error};
@@ -42,7 +42,7 @@ pub(crate) struct State {
 /// The capabilities that a client compiles for, and the kernels that it has compiled and tuned.
 pub(crate) struct Target {
     pub capabilities: Capabilities,
-    pub kernels: KernelCache,
+    pub cache: Cache,
     pub winners: Winners,
 }
 
@@ -96,8 +96,7 @@ impl Client {
         for name in names.split(',').map(str::trim).filter(|name| !name.is_empty()) {
             capabilities.remove(name).map_err(|error| Error::InvalidArgument(error.to_string()))?;
         }
-        let target =
-            Target { capabilities, kernels: Default::default(), winners: Mutex::default() };
+        let target = Target { capabilities, cache: Default::default(), winners: Mutex::default() };
         Ok(Self { device, target: Arc::new(target) })
     }
 

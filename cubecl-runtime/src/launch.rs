@@ -37,21 +37,39 @@ pub struct CompiledKernel {
     /// For each buffer that the caller binds.
     writable: Vec<bool>,
     param_words: usize,
+    cluster: u32,
     fault_base: Option<u32>,
 }
 
-/// For each type of key, a `KernelsByKey` of that type.
+/// For each type of key and of value, a `HashMap` of them.
 #[derive(Default)]
-pub(crate) struct KernelCache(Mutex<HashMap<TypeId, Box<dyn Any + Send>>>);
+pub(crate) struct Cache(Mutex<HashMap<TypeId, Box<dyn Any + Send>>>);
 
-type KernelsByKey<K> = HashMap<K, Arc<CompiledKernel>>;
+impl Cache {
+    /// The value for `key`, which is made without holding the lock. A table that has reached its
+    /// `capacity` starts again.
+    fn get<K: Hash + Eq + Send + 'static, V: Clone + Send + 'static>(
+        &self,
+        key: K,
+        capacity: usize,
+        make: impl FnOnce(&K) -> Result<V, Error>,
+    ) -> Result<V, Error> {
+        if let Some(value) = self.with(|table: &mut HashMap<K, V>| table.get(&key).cloned()) {
+            return Ok(value);
+        }
+        let value = make(&key)?;
+        Ok(self.with(|table: &mut HashMap<K, V>| {
+            if table.len() >= capacity {
+                table.clear();
+            }
+            table.entry(key).or_insert(value).clone()
+        }))
+    }
 
-impl KernelCache {
-    fn with<K: Send + 'static, R>(&self, f: impl FnOnce(&mut KernelsByKey<K>) -> R) -> R {
+    fn with<T: Default + Send + 'static, R>(&self, f: impl FnOnce(&mut T) -> R) -> R {
         let mut tables = lock(&self.0);
-        let table =
-            tables.entry(TypeId::of::<K>()).or_insert_with(|| Box::new(KernelsByKey::<K>::new()));
-        f(table.downcast_mut().expect("a table is filed under its key's type"))
+        let table = tables.entry(TypeId::of::<T>()).or_insert_with(|| Box::new(T::default()));
+        f(table.downcast_mut().expect("a table is filed under its type"))
     }
 }
 
@@ -63,13 +81,17 @@ impl Client {
         key: K,
         define: impl FnOnce(&K) -> Result<Kernel, Error>,
     ) -> Result<Arc<CompiledKernel>, Error> {
-        let cache = &self.target.kernels;
-        if let Some(kernel) = cache.with(|kernels: &mut KernelsByKey<K>| kernels.get(&key).cloned())
-        {
-            return Ok(kernel);
-        }
-        let kernel = Arc::new(self.compile(define(&key)?)?);
-        Ok(cache.with(|kernels| kernels.entry(key).or_insert(kernel).clone()))
+        self.target.cache.get(key, usize::MAX, |key| Ok(Arc::new(self.compile(define(key)?)?)))
+    }
+
+    /// What `decide` gives for `key`, which is remembered among a bounded number.
+    #[doc(hidden)]
+    pub fn remembered<K: Hash + Eq + Send + 'static, V: Clone + Send + 'static>(
+        &self,
+        key: K,
+        decide: impl FnOnce(&K) -> Result<V, Error>,
+    ) -> Result<V, Error> {
+        self.target.cache.get(key, 1024, decide)
     }
 
     /// Optimises, legalises and compiles a kernel.
@@ -96,8 +118,8 @@ impl Client {
         let program = Arc::new(self.device.compiler.compile(&kernel)?);
         lock(&self.device.programs).push(program.clone());
         let fault_base = kernel.reports_faults.then(|| lock(&self.device.faults).register(&kernel));
-        let param_words = kernel.param_words as usize;
-        Ok(CompiledKernel { name, program, writable, param_words, fault_base })
+        let (param_words, cluster) = (kernel.param_words as usize, kernel.cluster);
+        Ok(CompiledKernel { name, program, writable, param_words, cluster, fault_base })
     }
 
     /// Queues a grid that is within the device's limits. This fills in the fault word of `params`.
@@ -117,6 +139,12 @@ impl Client {
         self.check_buffers(kernel, buffers)?;
         if cube_count.contains(&0) {
             return Ok(());
+        }
+        if !cube_count[0].is_multiple_of(kernel.cluster) {
+            return Err(Error::InvalidArgument(format!(
+                "kernel `{}` has clusters of {} cubes, which do not divide its {} cubes along X",
+                kernel.name, kernel.cluster, cube_count[0]
+            )));
         }
         tracing::trace!(kernel = kernel.name, ?cube_count, "launch");
         let state = &mut *self.device.state();

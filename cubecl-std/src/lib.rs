@@ -5,6 +5,7 @@
 mod layout;
 mod strided;
 mod tensor;
+mod tiles;
 mod view;
 mod virtual_layout;
 
@@ -13,5 +14,6 @@ pub use strided::StridedLayout;
 #[doc(hidden)]
 pub use tensor::RawTensor;
 pub use tensor::TensorHandle;
+pub use tiles::Tiles;
 pub use view::{View, ViewMut};
 pub use virtual_layout::VirtualLayout;

@@ -155,6 +155,16 @@ pub struct RawTensor<'a> {
 }
 
 impl RawTensor<'_> {
+    /// Fails a launch that would write to this tensor, if it may overlap itself.
+    pub(crate) fn refuse_overlap(&self, launcher: &mut KernelLauncher<'_>) {
+        if self.may_overlap() {
+            let (shape, strides): (Vec<_>, Vec<_>) = self.axes.iter().copied().unzip();
+            launcher.error(format_args!(
+                "a tensor that is written may overlap itself: shape {shape:?}, strides {strides:?}"
+            ));
+        }
+    }
+
     /// Whether two positions may be one element: some stride lies within the smaller ones' reach.
     fn may_overlap(&self) -> bool {
         let mut axes = self.axes.clone();
@@ -181,12 +191,7 @@ impl<T: SliceItem> Argument<&mut Tensor<T>> for RawTensor<'_> {
     where
         Self: 'a,
     {
-        if self.may_overlap() {
-            let (shape, strides): (Vec<_>, Vec<_>) = self.axes.iter().copied().unzip();
-            launcher.error(format_args!(
-                "a tensor that is written may overlap itself: shape {shape:?}, strides {strides:?}"
-            ));
-        }
+        self.refuse_overlap(launcher);
         TensorKey::register::<T>(self.binding, self.axes.into_iter(), launcher)
     }
 }

@@ -1,6 +1,7 @@
 //! Slices that are indexed through a layout.
 
 use crate::{Coords1d, Layout, VirtualLayout};
+use cubecl_core::pipeline::copy_async;
 use cubecl_core::prelude::*;
 
 /// A slice of `E` that is read by coordinates `C`.
@@ -54,6 +55,15 @@ macro_rules! readers {
 }
 
 readers!(View(), ViewMut(mut));
+
+#[cube]
+impl<E: CubePrimitive, C: CubeType + 'static> View<'_, E, C> {
+    /// [`copy_async`] of the item at `pos`, or of zeros if that is out of bounds or not `wanted`.
+    pub fn copy_async<D: CubePrimitive>(&self, destination: &mut D, pos: C, wanted: bool) {
+        let (index, in_bounds) = self.layout.to_source_pos_checked(pos);
+        copy_async(destination, self.buffer, index, in_bounds && wanted);
+    }
+}
 
 #[cube]
 impl<E: CubePrimitive, C: CubeType + 'static> ViewMut<'_, E, C> {

@@ -16,7 +16,7 @@ struct Options {
     /// The elements' type
     #[arg(long, default_value = "f32")]
     dtype: Dtype,
-    /// What multiplies the tiles: cmma, plane or unit [default: the device's fastest]
+    /// What multiplies the tiles: warpgroup, cmma, plane, unit or dot [default: the device's fastest]
     #[arg(long)]
     tile: Option<Tile>,
     /// An exact division of the work, as a plan prints it

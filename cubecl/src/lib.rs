@@ -4,7 +4,7 @@ mod devices;
 
 pub use cubecl_core::{
     Buffer, BufferSlice, BufferSliceMut, Capabilities, Client, DeviceClass, DeviceInfo, DeviceKind,
-    Elem, ElemSet, Element, Error, MatrixShape, PlaneWidths, cmma,
+    Elem, ElemSet, Element, Error, MatrixShape, PlaneWidths, cmma, pipeline,
 };
 pub use devices::{client, devices, open};
 

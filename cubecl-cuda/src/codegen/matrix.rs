@@ -4,9 +4,12 @@ use super::fragment::{Fragment, Offset};
 use super::memory::vector_type;
 use super::packing::{deposit, every_lane, extract};
 use super::scalar::constraint;
+use super::swizzle::Split;
 use super::text::{Code, emit, list};
 use super::{Emitted, Generator, unsupported};
-use cubecl_ir::{Elem, Kernel, MatrixAccess, MatrixId, MatrixIdent, MatrixOp, MatrixShape, Space};
+use cubecl_ir::{
+    Elem, Kernel, MatrixAccess, MatrixId, MatrixIdent, MatrixOp, MatrixShape, Space, WARPGROUP_ROWS,
+};
 use std::ops::Range;
 
 /// A fragment, and how it lies in the memory at `p`, whose lines are `stride` apart.
@@ -47,7 +50,7 @@ impl Placed {
     }
 
     /// Lane `l` supplies the address of line `l % 8` in memory of block `l / 8`.
-    fn ldmatrix(&self, lane: &str) -> String {
+    fn ldmatrix(&self, lane: &str, locate: impl FnOnce(&str) -> String) -> String {
         let (mut line, mut position) = (format!("{lane} % 8"), String::new());
         for (bit, &step) in self.fragment.block_steps.iter().enumerate() {
             let taken = format!("{lane} / {} % 2", 8 << bit);
@@ -59,8 +62,9 @@ impl Placed {
         let count = self.fragment.blocks();
         let transpose = if self.contiguous { "" } else { ".trans" };
         let (places, outputs) = (places(0..count), bind("=r", "x", 0..count));
+        let offset = locate(&format!("({line}) * stride{position}"));
         format!(
-            "p += ({line}) * stride{position};
+            "p += {offset};
             asm volatile(\"ldmatrix.sync.aligned.m8n8.x{count}{transpose}.shared.b16 {places}, \
                 [%{count}];\"
             : {outputs} : \"r\"(u32(__cvta_generic_to_shared(p))) : \"memory\");"
@@ -108,12 +112,12 @@ impl Placed {
 }
 
 /// A vector operand of an `asm` statement.
-fn places(numbers: Range<u32>) -> String {
+pub fn places(numbers: Range<u32>) -> String {
     format!("{{{}}}", list(numbers.map(|number| format!("%{number}"))))
 }
 
 /// Binds registers of `array` to an `asm` statement.
-fn bind(constraint: &str, array: &str, registers: impl IntoIterator<Item = u32>) -> String {
+pub fn bind(constraint: &str, array: &str, registers: impl IntoIterator<Item = u32>) -> String {
     list(registers.into_iter().map(|register| format!("\"{constraint}\"({array}[{register}])")))
 }
 
@@ -139,22 +143,26 @@ fn assemble(
     Ok(format!("x[{register}] = {};", parts.collect::<Emitted<Vec<_>>>()?.join(" | ")))
 }
 
-fn ptx_type(elem: Elem) -> String {
+pub fn ptx_type(elem: Elem) -> String {
     elem.name().replace('i', "s")
 }
 
 impl Generator<'_> {
     pub(super) fn declare_matrices(&self, code: &mut Code) -> Emitted {
         for &id in &self.matrices {
-            let fragment = Fragment::of(&self.kernel[id])?;
-            let name = Kernel::identifier(self.kernel[id].name, id);
-            emit!(code, "{} {name}[{}];", fragment.register(), fragment.registers());
+            let matrix = &self.kernel[id];
+            let (register, count) = match matrix.shape {
+                [WARPGROUP_ROWS, n, _] => (matrix.elem, n / 2),
+                _ => Fragment::of(matrix)
+                    .map(|fragment| (fragment.register(), fragment.registers()))?,
+            };
+            emit!(code, "{register} {}[{count}];", Kernel::identifier(matrix.name, id));
         }
         Ok(())
     }
 
     /// The name of a matrix's registers.
-    fn registers(&mut self, id: MatrixId) -> String {
+    pub(super) fn registers(&mut self, id: MatrixId) -> String {
         self.matrices.insert(id);
         Kernel::identifier(self.kernel[id].name, id)
     }
@@ -184,10 +192,14 @@ impl Generator<'_> {
         Ok(())
     }
 
-    /// The arguments `p` and `stride`.
+    /// The arguments `p` and `stride`, and in swizzled memory the `start` from `p`.
     fn location(&mut self, at: MatrixAccess) -> Vec<String> {
-        let start = format!("{} + {}", self.memory(at.memory), self.operand(at.offset));
-        vec![start, self.operand(at.stride)]
+        let (memory, stride) = (self.memory(at.memory), self.operand(at.stride));
+        if self.kernel[at.memory].swizzle == 0 {
+            return vec![format!("{memory} + {}", self.operand(at.offset)), stride];
+        }
+        let Split { whole, rest } = self.split(at.memory, at.offset, 1);
+        vec![format!("{memory} + ({whole})"), stride, rest]
     }
 
     /// A matrix as it lies at `at`, and that as part of a function's name.
@@ -216,9 +228,18 @@ impl Generator<'_> {
     fn load_matrix(&mut self, id: MatrixId, at: MatrixAccess) -> Emitted<String> {
         let ((placed, suffix), lane) = (self.placed(id, at)?, self.lane());
         let shared = matches!(self.kernel[at.memory].space, Space::Shared(_));
-        let (name, mut body) = match shared && placed.suits_ldmatrix() {
-            true => (format!("ldmatrix_{suffix}"), placed.ldmatrix(lane)),
-            false => (format!("load_{suffix}"), placed.plain_loads(lane)?),
+        let swizzle = self.kernel[at.memory].swizzle;
+        let (name, mut body) = match (shared && placed.suits_ldmatrix(), swizzle) {
+            (true, 0) => (format!("ldmatrix_{suffix}"), placed.ldmatrix(lane, str::to_owned)),
+            (false, 0) => (format!("load_{suffix}"), placed.plain_loads(lane)?),
+            (true, _) => {
+                let locate =
+                    |offset: &str| self.swizzle(at.memory, &format!("start + {offset}"), 1);
+                (format!("ldmatrix_{suffix}_swizzle{swizzle}"), placed.ldmatrix(lane, locate))
+            }
+            (false, _) => {
+                return unsupported(format_args!("the matrix {suffix} in swizzled memory"));
+            }
         };
         let fragment = placed.fragment;
         if fragment.elem == Elem::TF32 {
@@ -229,7 +250,8 @@ impl Generator<'_> {
             }
         }
         let (register, elem) = (fragment.register(), fragment.elem.storage());
-        let params = format!("{register}* x, const {elem}* p, {} stride", self.kernel.index);
+        let start = if swizzle == 0 { "" } else { ", u32 start" };
+        let params = format!("{register}* x, const {elem}* p, {} stride{start}", self.kernel.index);
         self.prelude.function("void", &name, &params, &body);
         Ok(name)
     }
@@ -237,6 +259,9 @@ impl Generator<'_> {
     fn store_matrix(&mut self, id: MatrixId, at: MatrixAccess) -> Emitted<String> {
         if self.kernel[id].ident != MatrixIdent::Accumulator {
             return unsupported("a store of a matrix that is not an accumulator");
+        }
+        if self.kernel[at.memory].swizzle != 0 {
+            return unsupported("a store of a matrix to swizzled memory");
         }
         let ((placed, suffix), lane) = (self.placed(id, at)?, self.lane());
         let (register, elem) = (placed.fragment.register(), placed.fragment.elem);

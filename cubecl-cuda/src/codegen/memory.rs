@@ -9,9 +9,6 @@ use cubecl_ir::{Access, AtomicOp, BinaryOp, Kernel, MemoryId, Results, Space, Va
 
 const FIELDS: [char; 4] = ['x', 'y', 'z', 'w'];
 
-/// The alignment of each array in shared memory.
-const SHARED_ALIGNMENT: u64 = 16;
-
 /// The built-in type that moves `count` scalars in one instruction.
 pub fn vector_type(elem: Elem, count: usize) -> Emitted<String> {
     let stem = match elem {
@@ -42,20 +39,20 @@ impl Generator<'_> {
 
     /// Declares shared and local memory, and returns the bytes of the shared block.
     pub(super) fn declare_memories(&mut self, code: &mut Code) -> Emitted<u32> {
-        let mut end = 0u64;
+        let (starts, end) = self.kernel.shared_layout();
+        let tiled = self.kernel.memories.iter().any(|memory| memory.swizzle != 0);
+        let alignment = if tiled || !self.kernel.tensor_maps.is_empty() { 1024 } else { 16 };
         for &id in &self.memories {
             let memory = &self.kernel[id];
             let (elem, name) = (memory.elem, Kernel::identifier(memory.name, id));
             match memory.space {
                 Space::Global { .. } => {}
                 Space::Local(len) => emit!(code, "{elem} {name}[{len}];"),
-                Space::Shared(len) => {
+                Space::Shared(_) => {
                     self.prelude.declare("shared", || {
-                        format!("extern __shared__ __align__({SHARED_ALIGNMENT}) u8 shared[];\n")
+                        format!("extern __shared__ __align__({alignment}) u8 shared[];\n")
                     });
-                    let start = end.next_multiple_of(SHARED_ALIGNMENT);
-                    emit!(code, "{elem}* const {name} = ({elem}*)(shared + {start});");
-                    end = start + u64::from(len) * elem.size() as u64;
+                    emit!(code, "{elem}* const {name} = ({elem}*)(shared + {});", starts[&id]);
                 }
             }
         }
@@ -63,17 +60,19 @@ impl Generator<'_> {
     }
 
     /// The pointer and the index of an access.
-    fn address(&mut self, access: Access) -> Emitted<(String, String)> {
+    fn address(&mut self, access: Access, width: usize) -> Emitted<(String, String)> {
         match access.guard {
             Some(_) => unsupported("a guarded access that was not legalised"),
-            None => Ok((self.memory(access.memory), self.operand(access.index))),
+            None => {
+                Ok((self.memory(access.memory), self.position(access.memory, access.index, width)))
+            }
         }
     }
 
     /// The scalars that an access covers, if it is to move them one by one. Local memory is never
     /// cast to another type, so that it can live in registers.
     fn scalars(&mut self, access: Access, width: usize) -> Emitted<Option<Vec<String>>> {
-        let (memory, index) = self.address(access)?;
+        let (memory, index) = self.address(access, width)?;
         Ok(match self.kernel[access.memory].space {
             _ if width == 1 => Some(vec![format!("{memory}[{index}]")]),
             Space::Local(_) => {
@@ -99,7 +98,7 @@ impl Generator<'_> {
             return Ok(());
         }
         let ((memory, index), (carrier, lanes)) =
-            (self.address(access)?, self.carrier(access, width)?);
+            (self.address(access, width)?, self.carrier(access, width)?);
         let loaded = self.temporary("loaded");
         emit!(self.body, "const {carrier} {loaded} = ((const {carrier}*){memory})[{index}];");
         for (position, value) in results.iter().enumerate() {
@@ -124,7 +123,7 @@ impl Generator<'_> {
             return Ok(());
         }
         let ((memory, index), (carrier, lanes)) =
-            (self.address(access)?, self.carrier(access, values.len())?);
+            (self.address(access, values.len())?, self.carrier(access, values.len())?);
         let fields = list(values.chunks(lanes).map(|field| match field {
             &[value] => self.operand(value),
             _ => self.word(field),
@@ -134,7 +133,7 @@ impl Generator<'_> {
     }
 
     pub(super) fn atomic(&mut self, op: AtomicOp, access: Access, results: Results) -> Emitted {
-        let (memory, index) = self.address(access)?;
+        let (memory, index) = self.address(access, 1)?;
         let elem = self.kernel[access.memory].elem;
         if !matches!(elem, I32 | U32 | I64 | U64 | F32) {
             return unsupported(format_args!("an atomic on {elem}"));

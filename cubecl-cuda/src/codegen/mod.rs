@@ -1,21 +1,25 @@
 //! Turns a legal kernel into CUDA C++ that includes no header. It needs no device.
 //!
-//! The entry point takes a pointer for each binding, then the parameter words as one struct.
+//! The entry point takes a pointer for each binding, then each tensor map, then the parameter words
+//! as one struct.
 
 mod control;
 mod fragment;
 mod matrix;
 mod memory;
 mod packing;
+mod pipeline;
 mod plane;
 mod scalar;
+mod swizzle;
 #[cfg(test)]
 mod tests;
 mod text;
 mod uniformity;
+mod warpgroup;
 
 use crate::arch::Arch;
-use cubecl_ir::{Barrier, Elem, Inst, Kernel, MatrixId, MemoryId, Op, Slot, Space, Value};
+use cubecl_ir::{Barrier, Elem, Inst, Kernel, MatrixId, MemoryId, Op, Slot, Space, Step, Value};
 use cubecl_runtime::Error;
 use packing::Packing;
 use std::collections::BTreeSet;
@@ -49,11 +53,27 @@ fn unsupported<T>(what: impl std::fmt::Display) -> Emitted<T> {
     Err(Unsupported(format!("the CUDA backend cannot express {what}")))
 }
 
+fn attributes(kernel: &Kernel) -> String {
+    // Trading registers needs a known number to start from, which one cube to a multiprocessor fixes.
+    let mut trades = false;
+    Inst::visit(&kernel.body, &mut |inst| {
+        trades |= matches!(&inst.op, Op::Pipeline(op)
+            if matches!(op.step, Step::ReleaseRegisters(_) | Step::AcquireRegisters(_)));
+    });
+    let bounds =
+        format!("__launch_bounds__({}{})", kernel.units(), if trades { ", 1" } else { "" });
+    match kernel.cluster {
+        1 => bounds,
+        cubes => format!("{bounds} __cluster_dims__({cubes}, 1, 1)"),
+    }
+}
+
 struct Generator<'k> {
     kernel: &'k Kernel,
     arch: Arch,
     uniformity: Uniformity,
     packing: Packing,
+    arithmetic: swizzle::Arithmetic,
     prelude: Prelude,
     body: Code,
     /// Numbers the variables that stand for nothing in the IR.
@@ -71,6 +91,7 @@ impl<'k> Generator<'k> {
             arch,
             uniformity: Uniformity::of(kernel),
             packing: Packing::of(kernel),
+            arithmetic: swizzle::Arithmetic::of(kernel),
             prelude: Prelude::default(),
             body: Code::indented(),
             temporaries: 0,
@@ -82,16 +103,16 @@ impl<'k> Generator<'k> {
 
     fn translation_unit(mut self) -> Emitted<Source> {
         let kernel = self.kernel;
-        self.kernel_body()?;
         let arguments = self.arguments()?;
+        self.kernel_body()?;
         let mut declarations = Code::indented();
         let shared_bytes = self.declare_memories(&mut declarations)?;
         self.declare_matrices(&mut declarations)?;
         self.declare_slots(&mut declarations);
         let Self { prelude, body, .. } = self;
-        let (units, name) = (kernel.units(), kernel.entry_point());
+        let (attributes, name) = (attributes(kernel), kernel.entry_point());
         let code = format!(
-            "{prelude}extern \"C\" __global__ void __launch_bounds__({units}) {name}(\n    \
+            "{prelude}extern \"C\" __global__ void {attributes} {name}(\n    \
              {arguments}\n) {{\n{declarations}{body}}}\n"
         );
         Ok(Source { text: text::type_aliases(&code) + &code, shared_bytes })
@@ -99,7 +120,10 @@ impl<'k> Generator<'k> {
 
     fn arguments(&mut self) -> Emitted<String> {
         let kernel = self.kernel;
-        let bytes = u64::from(kernel.bindings) * 8 + u64::from(kernel.param_words) * 4;
+        let maps = kernel.tensor_maps.len() as u64;
+        let pointers =
+            (u64::from(kernel.bindings) * 8).next_multiple_of(if maps > 0 { 64 } else { 8 });
+        let bytes = pointers + maps * 128 + u64::from(kernel.param_words) * 4;
         if bytes > MAX_ARGUMENT_BYTES.into() {
             return Err(Unsupported(format!(
                 "its arguments take {bytes} bytes, and CUDA passes at most {MAX_ARGUMENT_BYTES}"
@@ -117,6 +141,12 @@ impl<'k> Generator<'k> {
             let restrict = if writable && shares_writes { "" } else { " __restrict__" };
             let name = Kernel::identifier(memory.name, id);
             arguments[binding as usize] = format!("{constant}{}*{restrict} {name}", memory.elem);
+        }
+        for map in 0..maps as u32 {
+            let definition = "struct __align__(64) TensorMap { u8 opaque[128]; };\n";
+            self.prelude.declare("TensorMap", || definition.into());
+            arguments
+                .push(format!("const __grid_constant__ TensorMap {}", pipeline::map_name(map)));
         }
         self.prelude.declare("Params", || {
             format!("struct Params {{ u32 word[{}]; }};\n", kernel.param_words)
@@ -152,6 +182,7 @@ impl<'k> Generator<'k> {
             Op::Atomic(op, access) => return self.atomic(op, access, inst.results),
             Op::Plane(op) => return self.plane(op, inst.results, active),
             Op::Matrix(op) => return self.matrix(op),
+            Op::Pipeline(ref op) => return self.pipeline(op, inst.results),
             Op::Barrier(barrier) => {
                 match barrier {
                     Barrier::Cube | Barrier::Storage => emit!(self.body, "__syncthreads();"),

@@ -78,6 +78,7 @@ impl Uniformity {
                 !matches!(space, Space::Global { writable: false, .. }) || self.varies(access.index)
             }
             Op::Plane(All(_) | Any(_) | Ballot(_) | Reduce(..)) => false,
+            Op::Plane(PlaneOp::Shuffle { lane, .. }) => self.varies(lane),
             _ => {
                 let mut varies = !op.is_pure();
                 op.for_each_operand(|operand| varies |= self.varies(operand));

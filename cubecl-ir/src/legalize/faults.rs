@@ -81,7 +81,8 @@ fn loops_that_could_hang(kernel: &Kernel) -> Vec<bool> {
         }
         _ => inst.results.iter().any(|value| asserted[value.index()]),
     };
-    let cooperates = |op: &Op| matches!(op, Op::Barrier(_) | Op::Plane(_) | Op::Matrix(_));
+    let cooperates =
+        |op: &Op| matches!(op, Op::Barrier(_) | Op::Plane(_) | Op::Matrix(_) | Op::Pipeline(_));
     let holds_cooperation = |inst: &Inst| inst.op.regions().any(|body| contains(body, &cooperates));
     let dependence = Dependence::new(kernel);
     let mut affected = dependence.affected_by(supplies_zero).into_iter();

@@ -22,16 +22,16 @@ pub(super) fn check_cube(kernel: &Kernel, device: &Capabilities) -> Verdict {
     need!(fits, "the cube dim is {dim:?}, and the device allows at most {most:?}");
     let (units, most) = (dim.iter().map(|&n| u128::from(n)).product::<u128>(), device.max_units);
     need!(units <= most.into(), "a cube has {units} units, and the device allows at most {most}");
+    let (cubes, most) = (kernel.cluster, device.max_cluster);
+    need!(cubes == 1 || most > 1, "the device has no clusters");
+    need!(cubes <= most, "a cluster has {cubes} cubes, and the device allows at most {most}");
+    need!(kernel.tensor_maps.is_empty() || device.tensor_maps, "the device has no tensor maps");
     Ok(())
 }
 
 /// Checks a legal kernel's memories.
 pub(super) fn check_memory(kernel: &Kernel, device: &Capabilities) -> Verdict {
-    let shared = kernel.memories.iter().map(|memory| match memory.space {
-        Space::Shared(len) => (u64::from(len) * memory.elem.size() as u64).next_multiple_of(16),
-        _ => 0,
-    });
-    let (bytes, most) = (shared.sum::<u64>(), device.max_shared_bytes);
+    let (bytes, most) = (kernel.shared_layout().1, device.max_shared_bytes);
     need!(
         bytes <= most.into(),
         "a cube needs {bytes} bytes of shared memory, and the device has {most}"
@@ -44,6 +44,10 @@ pub(super) fn check_memory(kernel: &Kernel, device: &Capabilities) -> Verdict {
 
 /// Checks a kernel whose tables hold only what it uses.
 pub(super) fn check_operations(kernel: &Kernel, device: &Capabilities) -> Verdict {
+    for memory in kernel.memories.iter().filter(|memory| memory.swizzle != 0) {
+        need!(device.swizzles, "the device has no swizzled shared memory");
+        need!(device.has_type(memory.elem), "the device has no `{}` to swizzle", memory.elem);
+    }
     for Variable { elem, .. } in &kernel.values {
         let note = if *elem == kernel.index { ", which this launch's indices need" } else { "" };
         need!(elem.bits() < 64 || device.has_type(*elem), "the device has no `{elem}`{note}");
@@ -80,6 +84,14 @@ pub(super) fn check_operations(kernel: &Kernel, device: &Capabilities) -> Verdic
                 need!(exists, "the device has no `f64::{}` (used at {at})", method_name(op));
                 let exists = op != BinaryOp::Rem || device.has_type(Elem::U64);
                 need!(exists, "the device has no `u64`, which `%` on `f64` needs (used at {at})");
+            }
+            Op::Pipeline(ref op) => {
+                if let Some(name) = op.step.missing(device) {
+                    need!(false, "the device has no {name} (used at {at})");
+                }
+                for elem in op.places.iter().map(|&(memory, _)| kernel[memory].elem) {
+                    need!(device.has_type(elem), "the device has no `{elem}` tiles (used at {at})");
+                }
             }
             Op::Matrix(op) => {
                 check_matrices(kernel, op, device)?;

@@ -44,6 +44,10 @@ pub(crate) fn compact(kernel: &mut Kernel) {
         match op {
             Op::Get(slot) | Op::Set(slot, _) => slots.keep(&mut slot.0),
             Op::Matrix(op) => op.matrices_mut().into_iter().for_each(|id| matrices.keep(&mut id.0)),
+            Op::Pipeline(op) => {
+                op.places.iter_mut().for_each(|(memory, _)| memories.keep(&mut memory.0));
+                op.sums.iter_mut().for_each(|id| matrices.keep(&mut id.0));
+            }
             _ => {}
         }
     });

@@ -9,7 +9,7 @@ pub(super) fn remove(kernel: &mut Kernel) {
     let needed = Dependence::new(kernel).needed_by(|inst| match inst.op {
         Op::Store(Access { memory, .. }, _)
         | Op::Matrix(MatrixOp::Store(_, MatrixAccess { memory, .. })) => is_global(memory),
-        Op::Atomic(..) | Op::Barrier(_) | Op::Assert(..) => true,
+        Op::Atomic(..) | Op::Barrier(_) | Op::Pipeline(_) | Op::Assert(..) => true,
         _ => false,
     });
     sweep(&mut kernel.body, &mut needed.into_iter());

@@ -86,6 +86,7 @@ impl Typer<'_> {
             Op::Atomic(op, access) => return self.atomic(op, access),
             Op::Plane(op) => self.plane(op)?,
             Op::Matrix(op) => return self.matrix(op).and(Ok(None)),
+            Op::Pipeline(ref op) => return self.pipeline(op),
             Op::Assert(condition, site) => {
                 require(site.index() < self.0.faults.len(), "the fault site is not declared")?;
                 return self.all(&[condition], Bool).map(nothing);
@@ -123,6 +124,34 @@ impl Typer<'_> {
             PlaneOp::Elect => Ok(Bool),
             PlaneOp::Shuffle { value, lane } => self.all(&[lane], U32).and(Ok(self.0[value].elem)),
         }
+    }
+
+    fn pipeline(&self, op: &PipelineOp) -> Check<Option<Elem>> {
+        use Step::*;
+        let sums = op.sums.and_then(|id| self.0.matrices.get(id.index())).map(|sums| sums.elem);
+        let sums = sums.ok_or("the sums are not declared");
+        let rank = |map: u32| {
+            let map =
+                self.0.tensor_maps.get(map as usize).ok_or("the tensor map is not declared")?;
+            Ok(map.tile.len())
+        };
+        let (places, operands, elem) = match op.step {
+            Copy(_) => (2, 1, Bool),
+            InitBarrier | ArriveExpecting | ArriveInCube | WaitPhase => (1, 1, U32),
+            Arrive => (1, 0, U32),
+            LoadTile { map, .. } => (2, rank(map)?, Elem::I32),
+            StoreTile(map) => (1, rank(map)?, Elem::I32),
+            SetSum(_) => (0, 1, sums?),
+            Multiply { .. } => (2, 0, sums?),
+            GetSum(_) | BeginProducts | CommitProducts | WaitProducts(_) => (0, 0, sums?),
+            _ => (0, 0, U32),
+        };
+        let counts = (op.places.len(), op.operands.len());
+        require(counts == (places, operands), "the number of operands is wrong")?;
+        for &(memory, position) in &op.places {
+            self.memory(memory, false, false).and(self.all(&[position], self.0.index))?;
+        }
+        self.all(&op.operands, elem).map(|elem| matches!(op.step, GetSum(_)).then_some(elem))
     }
 
     fn matrix(&self, op: MatrixOp) -> Check {

@@ -1,22 +1,87 @@
 //! Which cube computes which tile of which matrix.
 
-use crate::MatmulPlan;
+use crate::plan::KernelPlan;
 use cubecl_core::prelude::*;
 use cubecl_std::{Coords2d, StridedLayout};
 
-/// Rows of tiles that consecutive cubes go down before moving right. Cubes that run together then
-/// share few rows and columns of the operands, which stay in cache.
-const GROUP_ROWS: u32 = 8;
+/// Rows of the result that consecutive tiles go down before moving right. Cubes that run together
+/// then share few rows and columns of the operands, which stay in cache.
+const GROUP_ROWS: u32 = 2048;
 
-/// The layout of this cube's matrix in `tensor`, whose vectors run along `axis`.
+/// How a product is cut up. A cluster's cubes, one under another, count as one tile.
+#[derive(CubeType, CubeLaunch)]
+pub struct Schedule {
+    /// Rows and columns of tiles in each matrix.
+    tiles: Coords2d,
+    batches: u32,
+    /// Steps along k in all.
+    steps: u32,
+}
+
+/// One tile's sums, over some of the terms.
+#[derive(CubeType)]
+pub struct Work {
+    pub batch: u32,
+    pub split: u32,
+    /// The tile's first row and column.
+    pub origin: Coords2d,
+    /// Its first term.
+    pub start: u32,
+    pub steps: u32,
+}
+
+#[cube]
+impl Schedule {
+    pub fn work(&self, tile: u32, batch: u32, split: u32, #[comptime] plan: KernelPlan) -> Work {
+        let ([_, n, k], m) =
+            comptime!((plan.tiling.cube, plan.tiling.cube[0] * plan.tiling.cluster));
+        let group = (GROUP_ROWS / m).clamp(1, 16);
+        let (rows, columns) = self.tiles;
+        let group_len = rows.min(group) * columns;
+        let (first_row, in_group) = (tile / group_len * group, tile % group_len);
+        let group_rows = (rows - first_row).min(group);
+        let origin = ((first_row + in_group % group_rows) * m, in_group / group_rows * n);
+        if plan.tiling.splits == 1 {
+            return Work { batch, split: 0, origin, start: 0, steps: self.steps };
+        }
+        let share = self.steps.div_ceil(plan.tiling.splits);
+        Work {
+            batch,
+            split,
+            origin,
+            start: split * share * k,
+            steps: share.min(self.steps - split * share),
+        }
+    }
+
+    /// How many works there are, for cubes that each take many.
+    pub fn items(&self, #[comptime] plan: KernelPlan) -> u32 {
+        self.tiles.0 * self.tiles.1 * self.batches * plan.tiling.splits
+    }
+
+    /// One of those works.
+    pub fn item(&self, item: u32, #[comptime] plan: KernelPlan) -> Work {
+        let tiles = self.tiles.0 * self.tiles.1;
+        let matrix = item / tiles;
+        self.work(item % tiles, matrix % self.batches, matrix / self.batches, plan)
+    }
+
+    /// Which of the output's matrices `work` goes to, where each split has its own.
+    pub fn output(&self, work: &Work) -> u32 {
+        work.split * self.batches + work.batch
+    }
+}
+
+/// The layout of one `batch` of `tensor`, moved by `offset`. Its vectors run along `axis`.
 #[cube]
 pub fn matrix<E: Numeric, N: Size>(
     tensor: &Tensor<Vector<E, N>>,
+    batch: u32,
+    mut offset: usize,
     #[comptime] axis: usize,
 ) -> StridedLayout {
     let (rows, columns) = (tensor.rank() - 2, tensor.rank() - 1);
-    let mut batch = CUBE_POS_Y as usize;
-    let mut offset = 0;
+    let mut batch = batch as usize;
     #[unroll]
     for outer in (0..rows).rev() {
         let position = if outer == 0 { batch } else { batch % tensor.shape(outer) };
@@ -26,15 +91,4 @@ pub fn matrix<E: Numeric, N: Size>(
     let shape = (tensor.shape(rows) as u32, tensor.shape(columns) as u32);
     StridedLayout::new(offset, shape, (tensor.stride(rows), tensor.stride(columns)))
         .vectorized(axis, N::value())
-}
-
-/// The first row and column of this cube's tile, in a result of `shape`.
-#[cube]
-pub fn origin(shape: Coords2d, #[comptime] plan: MatmulPlan) -> Coords2d {
-    let [m, n, _] = plan.tiling.cube;
-    let (rows, columns) = (shape.0.div_ceil(m), shape.1.div_ceil(n));
-    let group_len = rows.min(GROUP_ROWS) * columns;
-    let (first_row, in_group) = (CUBE_POS_X / group_len * GROUP_ROWS, CUBE_POS_X % group_len);
-    let group_rows = (rows - first_row).min(GROUP_ROWS);
-    ((first_row + in_group % group_rows) * m, in_group / group_rows * n)
 }

@@ -1,6 +1,7 @@
 //! Where operands, and the sums' first values, wait for a tile to read them.
 
-use super::TilingLayout;
+use super::tiling_layout::{TilingLayout, offset};
+use cubecl_core::pipeline::Lines;
 use cubecl_core::prelude::*;
 use cubecl_std::{Coords2d, View};
 
@@ -20,8 +21,8 @@ pub trait TileKind<E: Numeric> {
     /// The vector at `pos`, along the axis that the stage has contiguous.
     fn read<N: Size>(&self, pos: Coords2d) -> Vector<E, N>;
 
-    /// Fills a plane's `matrix`.
-    fn load(&self, matrix: &cmma::Matrix<E>);
+    /// Fills a plane's `matrix` from `pos` on.
+    fn load(&self, matrix: &cmma::Matrix<E>, pos: Coords2d);
 }
 
 /// The stage that holds one value and no memory.
@@ -54,7 +55,7 @@ impl<E: Numeric> TileKind<E> for Filled<E> {
         Vector::new(self.0)
     }
 
-    fn load(&self, matrix: &cmma::Matrix<E>) {
+    fn load(&self, matrix: &cmma::Matrix<E>, _: Coords2d) {
         cmma::fill(matrix, self.0);
     }
 }
@@ -76,7 +77,20 @@ impl<'a, E: Numeric> SharedStage<'a, E> {
 
     fn offset(&self, (row, column): Coords2d) -> u32 {
         let (line, along) = if self.layout.col_major { (column, row) } else { (row, column) };
-        line * self.layout.stride + along
+        offset(line, along, self.layout)
+    }
+
+    /// The memory from `pos` on.
+    pub fn rest(&self, pos: Coords2d) -> &[E] {
+        &self.memory[(self.start + self.offset(pos)) as usize..]
+    }
+
+    /// How its lines run, if k is its `depth_axis`.
+    pub fn lines(&self, #[comptime] depth_axis: usize) -> comptime_type!(Lines) {
+        comptime!(match self.layout.col_major == (depth_axis == 0) {
+            true => Lines::AlongK,
+            false => Lines::AcrossK(self.layout.lines * self.layout.stride),
+        })
     }
 }
 
@@ -92,22 +106,16 @@ impl<E: Numeric> Stage<E> for SharedStage<'_, E> {
 #[cube]
 impl<E: Numeric> TileKind<E> for SharedStage<'_, E> {
     fn read<N: Size>(&self, pos: Coords2d) -> Vector<E, N> {
-        // Divided apart, so that a comptime `pos` becomes an instruction's immediate offset.
         let index = self.start as usize / N::value() + self.offset(pos) as usize / N::value();
         self.memory.with_vector_size::<N>()[index]
     }
 
-    fn load(&self, matrix: &cmma::Matrix<E>) {
+    fn load(&self, matrix: &cmma::Matrix<E>, pos: Coords2d) {
         let layout = comptime!(match self.layout.col_major {
             true => cmma::MatrixLayout::ColMajor,
             false => cmma::MatrixLayout::RowMajor,
         });
-        cmma::load_with_layout(
-            matrix,
-            &self.memory[self.start as usize..],
-            self.layout.stride,
-            layout,
-        );
+        cmma::load_with_layout(matrix, self.rest(pos), self.layout.stride, layout);
     }
 }
 
@@ -140,7 +148,7 @@ impl<I: Numeric, L: Size, E: Numeric> TileKind<E> for DirectStage<'_, '_, I, L> 
         Vector::cast_from(self.view.read_checked((self.origin.0 + row, self.origin.1 + column)))
     }
 
-    fn load(&self, _: &cmma::Matrix<E>) {
+    fn load(&self, _: &cmma::Matrix<E>, _: Coords2d) {
         unreachable!("a plan gives tensor cores shared stages");
     }
 }

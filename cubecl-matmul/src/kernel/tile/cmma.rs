@@ -1,112 +1,138 @@
-//! Multiplying on tensor cores.
+//! Multiplying on tensor cores that a plane feeds.
 
 use super::{TileMatmul, worker_and_lane};
+use crate::MatmulPrecision;
 use crate::kernel::stage::{Stage, TileKind};
-use crate::{MatmulPlan, MatmulPrecision};
+use crate::plan::KernelPlan;
 use cubecl_core::cmma::{Matrix, MatrixIdent, MatrixLayout};
 use cubecl_core::prelude::*;
 use cubecl_std::{Coords2d, ViewMut};
 
 /// A plane's rectangle of accumulator fragments.
 #[derive(CubeType)]
-pub struct CmmaTile<A: Numeric> {
+pub struct CmmaTile<S: Numeric, A: Numeric> {
     /// Row by row.
     sums: Sequence<Matrix<A>>,
+    /// A column of fragments for even pieces, then one for odd pieces.
+    lefts: Sequence<Matrix<S>>,
+    /// The same, of rows.
+    rights: Sequence<Matrix<S>>,
     /// Where the rectangle starts in the cube's tile.
     origin: Coords2d,
 }
 
 /// The rows and columns of fragments in a plane's rectangle.
-fn grid(plan: MatmulPlan) -> [u32; 2] {
+fn grid(plan: KernelPlan) -> [u32; 2] {
     [0, 1].map(|axis| plan.worker_tile()[axis] / plan.fragment[axis])
 }
 
 #[cube]
-fn fragment<E: Numeric>(
-    tile: &impl TileKind<E>,
+fn fragments<E: Numeric>(
     #[comptime] ident: MatrixIdent,
-    #[comptime] plan: MatmulPlan,
-) -> Matrix<E> {
+    #[comptime] count: u32,
+    #[comptime] plan: KernelPlan,
+) -> Sequence<Matrix<E>> {
     let [m, n, k] = comptime!(plan.fragment.map(|len| len as usize));
-    let matrix = Matrix::from_value(ident, m, n, k, MatrixLayout::Undefined, E::from_int(0));
-    tile.load(&matrix);
-    matrix
+    let mut fragments = Sequence::new();
+    #[unroll]
+    for _ in 0..count {
+        fragments.push(Matrix::from_value(ident, m, n, k, MatrixLayout::Undefined, E::from_int(0)));
+    }
+    fragments
 }
 
 #[cube]
-impl<P: MatmulPrecision> TileMatmul<P> for CmmaTile<P::Accumulator> {
-    fn start(initial: &impl Stage<P::Accumulator>, #[comptime] plan: MatmulPlan) -> Self {
+impl<P: MatmulPrecision> TileMatmul<P> for CmmaTile<P::Stage, P::Accumulator> {
+    fn start(initial: &impl Stage<P::Accumulator>, #[comptime] plan: KernelPlan) -> Self {
         let ([m, n, _], [rows, columns]) = comptime!((plan.fragment, grid(plan)));
         let (plane, across) = (worker_and_lane(plan).0, plan.tiling.workers[1]);
         let origin = (plane / across * rows * m, plane % across * columns * n);
-        let mut sums = Sequence::new();
+        let sums = fragments::<P::Accumulator>(MatrixIdent::Accumulator, rows * columns, plan);
         #[unroll]
         for index in 0..rows * columns {
-            let tile =
-                initial.tile((origin.0 + index / columns * m, origin.1 + index % columns * n));
-            sums.push(fragment(&tile, MatrixIdent::Accumulator, plan));
+            initial
+                .tile(origin)
+                .load(&sums[index as usize], (index / columns * m, index % columns * n));
         }
-        Self { sums, origin }
+        let lefts = fragments::<P::Stage>(MatrixIdent::A, 2 * rows, plan);
+        Self {
+            sums,
+            lefts,
+            rights: fragments::<P::Stage>(MatrixIdent::B, 2 * columns, plan),
+            origin,
+        }
     }
 
-    fn multiply<L: Size, R: Size>(
+    fn read<L: Size, R: Size>(
         &mut self,
         lhs: &impl Stage<P::Stage>,
         rhs: &impl Stage<P::Stage>,
-        #[comptime] plan: MatmulPlan,
+        #[comptime] piece: u32,
+        #[comptime] plan: KernelPlan,
     ) {
         let ([m, n, k], [rows, columns]) = comptime!((plan.fragment, grid(plan)));
+        let (lhs, rhs) = (lhs.tile((self.origin.0, 0)), rhs.tile((0, self.origin.1)));
         #[unroll]
-        for depth in (0..plan.tiling.cube[2]).step_by(k as usize) {
-            let mut rights = Sequence::new();
-            #[unroll]
-            for column in 0..columns {
-                rights.push(fragment(
-                    &rhs.tile((depth, self.origin.1 + column * n)),
-                    MatrixIdent::B,
-                    plan,
-                ));
-            }
-            #[unroll]
-            for row in 0..rows {
-                let left =
-                    fragment(&lhs.tile((self.origin.0 + row * m, depth)), MatrixIdent::A, plan);
-                #[unroll]
-                for column in 0..columns {
-                    let sum = &self.sums[(row * columns + column) as usize];
-                    cmma::execute(&left, &rights[column as usize], sum, sum);
-                }
-            }
+        for row in 0..rows {
+            lhs.load(&self.lefts[(piece % 2 * rows + row) as usize], (row * m, piece * k));
+        }
+        #[unroll]
+        for column in 0..columns {
+            rhs.load(
+                &self.rights[(piece % 2 * columns + column) as usize],
+                (piece * k, column * n),
+            );
         }
     }
 
-    /// Which unit holds which element of a fragment is the device's secret, so each goes through
-    /// shared memory, from where units can convert it and mind the edges.
+    fn accumulate(&mut self, #[comptime] piece: u32, #[comptime] plan: KernelPlan) {
+        let [rows, columns] = comptime!(grid(plan));
+        #[unroll]
+        for index in 0..rows * columns {
+            let left = &self.lefts[(piece % 2 * rows + index / columns) as usize];
+            let right = &self.rights[(piece % 2 * columns + index % columns) as usize];
+            cmma::execute(left, right, &self.sums[index as usize], &self.sums[index as usize]);
+        }
+    }
+
+    /// Which unit holds which element of a fragment is the device's secret, so a few at a time go
+    /// through shared memory. From there units convert whole vectors of a row, and mind the edges.
     fn store<W: Size>(
         &self,
         out: &mut ViewMut<'_, Vector<P::Output, W>, Coords2d>,
         origin: Coords2d,
-        #[comptime] plan: MatmulPlan,
+        #[comptime] plan: KernelPlan,
     ) {
-        let ([m, n, _], [rows, columns]) = comptime!((plan.fragment, grid(plan)));
+        let ([m, n, _], [rows, columns], (span, stride)) =
+            comptime!((plan.fragment, grid(plan), plan.scratch));
         let (plane, lane) = worker_and_lane(plan);
-        let vectors = m * n / plan.out_width;
-        let len = (plan.scratch_len() / plan.out_width) as usize;
-        let mut scratch = Shared::<[Vector<P::Accumulator, W>]>::new_slice(len);
-        let scratch = &mut scratch[(plane * vectors) as usize..];
+        let (vectors, width) = comptime!((m * span / plan.out_width, plan.out_width));
+        let mut scratch =
+            Shared::<[Vector<P::Accumulator, W>]>::new_slice((plan.scratch_len() / width) as usize);
+        let scratch = &mut scratch[(plane * (m * stride / width)) as usize..];
         #[unroll]
-        for index in 0..rows * columns {
-            cmma::store(scratch, &self.sums[index as usize], n, MatrixLayout::RowMajor);
+        for first in (0..rows * columns).step_by((span / n) as usize) {
+            #[unroll]
+            for next in 0..span / n {
+                let place = &mut scratch[(next * n / width) as usize..];
+                cmma::store(
+                    place,
+                    &self.sums[(first + next) as usize],
+                    stride,
+                    MatrixLayout::RowMajor,
+                );
+            }
             sync_plane();
-            let row = origin.0 + self.origin.0 + index / columns * m;
-            let column = origin.1 + self.origin.1 + index % columns * n;
+            let top = origin.0 + self.origin.0 + first / columns * m;
+            let left = origin.1 + self.origin.1 + first % columns * n;
             #[unroll]
             for round in 0..vectors.div_ceil(plan.team) {
                 let vector = round * plan.team + lane;
-                let first = vector * plan.out_width;
+                let (row, column) = (vector / (span / width), vector % (span / width));
                 if vectors >= plan.team || vector < vectors {
-                    let value = Vector::cast_from(scratch[vector as usize]);
-                    out.write_checked((row + first / n, column + first % n), value);
+                    let value =
+                        Vector::cast_from(scratch[(row * (stride / width) + column) as usize]);
+                    out.write_checked((top + row, left + column * width), value);
                 }
             }
             sync_plane();

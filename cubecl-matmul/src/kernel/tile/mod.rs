@@ -1,45 +1,87 @@
 //! The ways of multiplying a worker's tiles.
 
 mod cmma;
+mod dot;
 mod register;
+mod warpgroup;
 
 pub use cmma::CmmaTile;
+pub use dot::DotTile;
 pub use register::RegisterTile;
+pub use warpgroup::WarpgroupTile;
 
-use super::stage::Stage;
-use crate::{MatmulPlan, MatmulPrecision};
+use super::stage::{Stage, TileKind};
+use crate::MatmulPrecision;
+use crate::plan::KernelPlan;
 use cubecl_core::prelude::*;
 use cubecl_std::{Coords2d, ViewMut};
 
-/// A worker's part of the cube's sums.
+/// A worker's part of the cube's sums, and its operands for two pieces of a step along k.
 #[cube]
 pub trait TileMatmul<P: MatmulPrecision>: Sized {
     /// Takes its first values from `initial`.
-    fn start(initial: &impl Stage<P::Accumulator>, #[comptime] plan: MatmulPlan) -> Self;
+    fn start(initial: &impl Stage<P::Accumulator>, #[comptime] plan: KernelPlan) -> Self;
 
-    /// Adds its part of the product of two stages, which allow reads of widths `L` and `R`.
-    fn multiply<L: Size, R: Size>(
+    /// Reads a `piece` of two stages, which allow vectors of `L` and `R`. It replaces the one before
+    /// last, so one piece can be read while another multiplies.
+    fn read<L: Size, R: Size>(
         &mut self,
         lhs: &impl Stage<P::Stage>,
         rhs: &impl Stage<P::Stage>,
-        #[comptime] plan: MatmulPlan,
+        #[comptime] piece: u32,
+        #[comptime] plan: KernelPlan,
     );
+
+    /// Adds the product of a `piece` that has been read.
+    fn accumulate(&mut self, #[comptime] piece: u32, #[comptime] plan: KernelPlan);
 
     /// Writes its part of the cube's tile at `origin`.
     fn store<W: Size>(
         &self,
         out: &mut ViewMut<'_, Vector<P::Output, W>, Coords2d>,
         origin: Coords2d,
-        #[comptime] plan: MatmulPlan,
+        #[comptime] plan: KernelPlan,
     );
 }
 
 /// This unit's worker in the cube, and its position in that worker.
 #[cube]
-fn worker_and_lane(#[comptime] plan: MatmulPlan) -> (u32, u32) {
+fn worker_and_lane(#[comptime] plan: KernelPlan) -> (u32, u32) {
     if plan.team == 1 {
         return (UNIT_POS, 0);
     }
     let workers_in_plane = PLANE_DIM / plan.team;
     (PLANE_POS * workers_in_plane + UNIT_POS_PLANE / plan.team, UNIT_POS_PLANE % plan.team)
+}
+
+/// Where a unit's `index`th row or column is from its first, when `units` take turns at `run`
+/// adjacent ones, so that neighbours read and write neighbouring memory.
+fn dealt(index: u32, (run, units): (u32, u32)) -> u32 {
+    index / run * run * units + index % run
+}
+
+/// Reads a unit's `depth` by `columns` of the right operand, row by row. Its rows and its columns
+/// are each [`dealt`] by a run and a number of units.
+#[cube]
+fn read_rhs<E: Numeric, A: Numeric, N: Size>(
+    tile: &impl TileKind<E>,
+    piece: &mut [A],
+    #[comptime] dealing: [(u32, u32); 2],
+    #[comptime] plan: KernelPlan,
+) {
+    let ([_, columns, depth], width) = comptime!((plan.fragment, plan.rhs.read_width));
+    let (down, across) = comptime!(if plan.rhs.col_major { (width, 1) } else { (1, width) });
+    #[unroll]
+    for row in (0..depth).step_by(down as usize) {
+        #[unroll]
+        for column in (0..columns).step_by(across as usize) {
+            let pos = comptime!((dealt(row, dealing[0]), dealt(column, dealing[1])));
+            let vector = tile.read::<N>(pos);
+            #[unroll]
+            for lane in 0..width {
+                let index = (row + lane % down) * columns + column + lane % across;
+                piece[index as usize] = A::cast_from(vector.extract(lane as usize));
+            }
+        }
+    }
 }

@@ -4,9 +4,10 @@
 //! of the left operand: each reads a share of it, and shuffles hand every element round. A unit
 //! that works alone is a worker of one, whose share is the whole.
 
-use super::{TileMatmul, worker_and_lane};
+use super::{TileMatmul, dealt, read_rhs, worker_and_lane};
+use crate::MatmulPrecision;
 use crate::kernel::stage::{Stage, TileKind};
-use crate::{MatmulPlan, MatmulPrecision};
+use crate::plan::KernelPlan;
 use cubecl_core::prelude::*;
 use cubecl_std::{Coords2d, ViewMut};
 
@@ -15,70 +16,34 @@ use cubecl_std::{Coords2d, ViewMut};
 pub struct RegisterTile<A: Numeric> {
     /// Row by row.
     sums: Array<A>,
-    /// Where the first is in the cube's tile.
+    /// This unit's share of an even piece, which is every `team`th vector, then of an odd one.
+    lefts: Array<A>,
+    /// This unit's columns of an even piece, then of an odd one.
+    rights: Array<A>,
+    /// Where the first sum is in the cube's tile.
     origin: Coords2d,
 }
 
-/// How far right of a unit's first column its `index`th is. Units take turns at a few adjacent
-/// columns, so that neighbours read and write neighbouring memory.
-fn column_offset(index: u32, plan: MatmulPlan) -> u32 {
-    let (adjacent, units) = (plan.adjacent_columns(), plan.tiling.workers[1] * plan.team);
-    index / adjacent * adjacent * units + index % adjacent
+/// How the cube's columns are [`dealt`] to its units.
+fn column_dealing(plan: KernelPlan) -> (u32, u32) {
+    (plan.adjacent_columns(), plan.tiling.workers[1] * plan.team)
 }
 
-/// Which vector of the left operand's piece holds an element, and in which lane. They are numbered
-/// down the rows first.
-fn lhs_vector(row: u32, depth: u32, plan: MatmulPlan) -> (u32, u32) {
+/// Vectors in a piece of the left operand, and elements in a unit's share of them.
+fn lhs_sizes(plan: KernelPlan) -> (u32, u32) {
+    let vectors = plan.fragment[0] * plan.fragment[2] / plan.lhs.read_width;
+    (vectors, vectors.div_ceil(plan.team) * plan.lhs.read_width)
+}
+
+/// Which unit holds an element of the left operand's piece, and where in its share. Vectors are
+/// numbered down the rows first.
+fn lhs_holder(row: u32, term: u32, plan: KernelPlan) -> (u32, u32) {
     let (rows, width) = (plan.fragment[0], plan.lhs.read_width);
-    match plan.lhs.col_major {
-        true => ((depth * rows + row) / width, row % width),
-        false => (depth / width * rows + row, depth % width),
-    }
-}
-
-/// This unit's share of the left operand's piece: every `team`th vector.
-#[cube]
-fn read_lhs<E: Numeric, A: Numeric, N: Size>(
-    tile: &impl TileKind<E>,
-    #[comptime] plan: MatmulPlan,
-) -> Array<Vector<A, N>> {
-    let ([rows, _, depth], width) = comptime!((plan.fragment, plan.lhs.read_width));
-    let vectors = rows * depth / width;
-    let mut share = Array::new(vectors.div_ceil(plan.team) as usize);
-    #[unroll]
-    for round in 0..vectors.div_ceil(plan.team) {
-        let vector = (round * plan.team + worker_and_lane(plan).1) % vectors;
-        let pos = match plan.lhs.col_major {
-            true => (vector * width % rows, vector * width / rows),
-            false => (vector % rows, vector / rows * width),
-        };
-        share[round as usize] = Vector::cast_from(tile.read::<N>(pos));
-    }
-    share
-}
-
-/// This unit's columns of the right operand's piece, row by row.
-#[cube]
-fn read_rhs<E: Numeric, A: Numeric, N: Size>(
-    tile: &impl TileKind<E>,
-    #[comptime] plan: MatmulPlan,
-) -> Array<A> {
-    let ([_, columns, depth], width) = comptime!((plan.fragment, plan.rhs.read_width));
-    let (down, across) = comptime!(if plan.rhs.col_major { (width, 1) } else { (1, width) });
-    let mut piece = Array::new((depth * columns) as usize);
-    #[unroll]
-    for row in (0..depth).step_by(down as usize) {
-        #[unroll]
-        for column in (0..columns).step_by(across as usize) {
-            let vector = tile.read::<N>((row, comptime!(column_offset(column, plan))));
-            #[unroll]
-            for lane in 0..width {
-                let index = (row + lane % down) * columns + column + lane % across;
-                piece[index as usize] = A::cast_from(vector.extract(lane as usize));
-            }
-        }
-    }
-    piece
+    let (vector, lane) = match plan.lhs.col_major {
+        true => ((term * rows + row) / width, row % width),
+        false => (term / width * rows + row, term % width),
+    };
+    (vector % plan.team, vector / plan.team * width + lane)
 }
 
 /// The `value` of the unit at `lane` in this worker, which a wider plane holds beside others.
@@ -95,8 +60,8 @@ fn from_lane<A: Numeric>(value: A, #[comptime] lane: u32, #[comptime] team: u32)
 
 #[cube]
 impl<P: MatmulPrecision> TileMatmul<P> for RegisterTile<P::Accumulator> {
-    fn start(initial: &impl Stage<P::Accumulator>, #[comptime] plan: MatmulPlan) -> Self {
-        let [rows, columns, _] = plan.fragment;
+    fn start(initial: &impl Stage<P::Accumulator>, #[comptime] plan: KernelPlan) -> Self {
+        let [rows, columns, depth] = plan.fragment;
         let ((worker, lane), across) = (worker_and_lane(plan), plan.tiling.workers[1]);
         let origin = (
             worker / across * rows,
@@ -105,42 +70,58 @@ impl<P: MatmulPrecision> TileMatmul<P> for RegisterTile<P::Accumulator> {
         let (tile, mut sums) = (initial.tile(origin), Array::new((rows * columns) as usize));
         #[unroll]
         for index in 0..rows * columns {
-            let pos = (index / columns, comptime!(column_offset(index % columns, plan)));
+            let pos = comptime!((index / columns, dealt(index % columns, column_dealing(plan))));
             sums[index as usize] = tile.read::<Const<1>>(pos).extract(0);
         }
-        Self { sums, origin }
+        let lefts = Array::new(comptime!(2 * lhs_sizes(plan).1 as usize));
+        Self { sums, lefts, rights: Array::new((2 * depth * columns) as usize), origin }
     }
 
-    fn multiply<L: Size, R: Size>(
+    fn read<L: Size, R: Size>(
         &mut self,
         lhs: &impl Stage<P::Stage>,
         rhs: &impl Stage<P::Stage>,
-        #[comptime] plan: MatmulPlan,
+        #[comptime] piece: u32,
+        #[comptime] plan: KernelPlan,
     ) {
-        let [rows, columns, depth] = plan.fragment;
-        let pieces = plan.tiling.cube[2] / depth;
-        #[unroll(pieces == 1)]
-        for piece in 0..pieces {
-            let left = read_lhs::<P::Stage, P::Accumulator, L>(
-                &lhs.tile((self.origin.0, piece * depth)),
-                plan,
-            );
-            let right = read_rhs::<P::Stage, P::Accumulator, R>(
-                &rhs.tile((piece * depth, self.origin.1)),
-                plan,
-            );
+        let ([rows, columns, depth], (vectors, share)) =
+            comptime!((plan.fragment, lhs_sizes(plan)));
+        let (tile, width) = (lhs.tile((self.origin.0, 0)), plan.lhs.read_width);
+        let lefts = self.lefts[(piece % 2 * share) as usize..].with_vector_size_mut::<L>();
+        #[unroll]
+        for round in 0..share / width {
+            let vector = (round * plan.team + worker_and_lane(plan).1) % vectors;
+            let (row, term) = match plan.lhs.col_major {
+                true => (vector * width % rows, vector * width / rows),
+                false => (vector % rows, vector / rows * width),
+            };
+            lefts[round as usize] = Vector::cast_from(tile.read::<L>((row, piece * depth + term)));
+        }
+        let rights = &mut self.rights[(piece % 2 * depth * columns) as usize..];
+        let dealing = comptime!([(1, 1), column_dealing(plan)]);
+        read_rhs::<P::Stage, P::Accumulator, R>(
+            &rhs.tile((piece * depth, self.origin.1)),
+            rights,
+            dealing,
+            plan,
+        );
+    }
+
+    fn accumulate(&mut self, #[comptime] piece: u32, #[comptime] plan: KernelPlan) {
+        let ([rows, columns, depth], (_, share)) = comptime!((plan.fragment, lhs_sizes(plan)));
+        #[unroll]
+        for row in 0..rows {
             #[unroll]
-            for row in 0..rows {
+            for term in 0..depth {
+                let (lane, index) = comptime!(lhs_holder(row, term, plan));
+                let left =
+                    from_lane(self.lefts[(piece % 2 * share + index) as usize], lane, plan.team);
                 #[unroll]
-                for term in 0..depth {
-                    let (vector, lane) = comptime!(lhs_vector(row, term, plan));
-                    let held = left[(vector / plan.team) as usize].extract(lane as usize);
-                    let factor = from_lane(held, vector % plan.team, plan.team);
-                    #[unroll]
-                    for column in 0..columns {
-                        let sum = &mut self.sums[(row * columns + column) as usize];
-                        *sum = fma(factor, right[(term * columns + column) as usize], *sum);
-                    }
+                for column in 0..columns {
+                    let right =
+                        self.rights[((piece % 2 * depth + term) * columns + column) as usize];
+                    let sum = &mut self.sums[(row * columns + column) as usize];
+                    *sum = fma(left, right, *sum);
                 }
             }
         }
@@ -150,14 +131,15 @@ impl<P: MatmulPrecision> TileMatmul<P> for RegisterTile<P::Accumulator> {
         &self,
         out: &mut ViewMut<'_, Vector<P::Output, W>, Coords2d>,
         origin: Coords2d,
-        #[comptime] plan: MatmulPlan,
+        #[comptime] plan: KernelPlan,
     ) {
         let [rows, columns, _] = plan.fragment;
         let sums = self.sums.with_vector_size::<W>();
         #[unroll]
         for index in (0..rows * columns).step_by(W::value()) {
             let row = origin.0 + self.origin.0 + index / columns;
-            let column = origin.1 + self.origin.1 + comptime!(column_offset(index % columns, plan));
+            let column =
+                origin.1 + self.origin.1 + comptime!(dealt(index % columns, column_dealing(plan)));
             out.write_checked((row, column), Vector::cast_from(sums[index as usize / W::value()]));
         }
     }

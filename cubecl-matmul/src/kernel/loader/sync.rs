@@ -1,15 +1,14 @@
-//! Moves an operand's tiles from its buffer to shared memory, through registers.
+//! Loading through registers, which any device can do ahead of time.
 
-use super::stage::SharedStage;
-use super::tiling_layout::{TilingLayout, dealt_line};
-use crate::MatmulPlan;
+use crate::kernel::stage::SharedStage;
+use crate::kernel::tiling_layout::{TilingLayout, allocate, dealt_line, offset};
 use crate::plan::Operand;
 use cubecl_core::prelude::*;
 use cubecl_std::{Coords2d, View};
 
 /// Owns an operand's two stages. Their vectors are dealt to the cube's units in turn.
 #[derive(CubeType)]
-pub struct Loader<I: Numeric, S: Numeric, N: Size> {
+pub struct SyncLoader<I: Numeric, S: Numeric, N: Size> {
     stages: Shared<[S]>,
     fetched: Array<Vector<I, N>>,
     #[cube(comptime)]
@@ -22,18 +21,12 @@ pub struct Loader<I: Numeric, S: Numeric, N: Size> {
 }
 
 #[cube]
-impl<I: Numeric, S: Numeric, N: Size> Loader<I, S, N> {
-    pub fn new(#[comptime] operand: Operand, #[comptime] plan: MatmulPlan) -> Self {
-        let (layout, units) = comptime!((plan.stage(operand), plan.units()));
+impl<I: Numeric, S: Numeric, N: Size> SyncLoader<I, S, N> {
+    pub fn new(#[comptime] operand: Operand) -> Self {
+        let (layout, units) = comptime!((TilingLayout::of(operand), operand.units));
         let vectors = layout.lines * layout.line_len / operand.load_width;
-        let stages = Shared::new_slice(2 * layout.len() as usize);
-        Self {
-            stages,
-            fetched: Array::new(vectors.div_ceil(units) as usize),
-            layout,
-            units,
-            vectors,
-        }
+        let fetched = Array::new(vectors.div_ceil(units) as usize);
+        Self { stages: allocate::<S>(layout, 2), fetched, layout, units, vectors }
     }
 
     /// This unit's vector in a `round`: its line, its place in that, and whether there is one.
@@ -58,13 +51,14 @@ impl<I: Numeric, S: Numeric, N: Size> Loader<I, S, N> {
 
     /// Writes what was fetched to stage 0 or 1.
     pub fn fill_stage(&mut self, stage: u32) {
+        let first = stage as usize * (comptime!(self.layout.len()) as usize / N::value());
         #[unroll]
         for round in 0..self.fetched.len() {
             let (line, along, exists) = self.share(round);
-            let position = (stage * self.layout.lines + line) * self.layout.stride + along;
+            let index = first + offset(line, along, self.layout) as usize / N::value();
             if exists {
-                let vectors = self.stages.with_vector_size_mut::<N>();
-                vectors[position as usize / N::value()] = Vector::cast_from(self.fetched[round]);
+                self.stages.with_vector_size_mut::<N>()[index] =
+                    Vector::cast_from(self.fetched[round]);
             }
         }
     }

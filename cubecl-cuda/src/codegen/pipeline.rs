@@ -1,0 +1,161 @@
+//! Asynchronous copies, barriers, tensor maps and clusters, as PTX.
+
+use super::text::{emit, list};
+use super::{Emitted, Generator, unsupported};
+use cubecl_ir::{MemoryId, PipelineOp, Results, Step, Value, WARPGROUP_UNITS};
+
+/// The name of a tensor map among the entry point's arguments.
+pub fn map_name(map: u32) -> String {
+    format!("tensor_map_{map}")
+}
+
+/// An operand of an `asm` statement: its constraint, its type and its value.
+type Input = (char, &'static str, String);
+
+impl Generator<'_> {
+    pub(super) fn pipeline(&mut self, op: &PipelineOp, results: Results) -> Emitted {
+        if let Some(sums) = op.sums {
+            return self.warpgroup(op, sums, results);
+        }
+        let width = if let Step::Copy(width) = op.step { width as usize } else { 1 };
+        let mut inputs: Vec<Input> = match op.step {
+            Step::Copy(_) => Vec::new(),
+            _ => op.places.iter().map(|&(memory, at)| self.shared_input(memory, at)).collect(),
+        };
+        inputs.extend(op.operands.iter().map(|&value| ('r', "u32", self.operand(value))));
+        let coordinates = |first: usize| {
+            let rank = op.operands.len();
+            (rank, list((first..first + rank).map(|place| format!("%{place}"))))
+        };
+        let map_input = |map| ('l', "const TensorMap*", format!("&{}", map_name(map)));
+        let (name, ptx): (String, String) = match (op.step, &op.places[..]) {
+            (Step::Copy(_), &[(to, at), (from, index)]) => {
+                let (bytes, wanted) = (width * self.kernel[to].elem.size(), inputs.remove(0).2);
+                let target =
+                    format!("{} + {} * {width}", self.memory(to), self.position(to, at, width));
+                // Nothing is read for zeros, but the address should still be one that exists.
+                let source = format!(
+                    "{} + ({wanted} ? u64({}) * {width} : 0)",
+                    self.memory(from),
+                    self.operand(index)
+                );
+                inputs = vec![
+                    ('r', "u32", self.shared_address(&target)),
+                    ('l', "const void*", source),
+                    ('r', "u32", format!("{wanted} ? {bytes} : 0")),
+                ];
+                // A whole vector is seldom read twice, so it passes the first-level cache by.
+                let cache = if bytes == 16 { "cg" } else { "ca" };
+                let ptx =
+                    format!("cp.async.{cache}.shared.global.L2::128B [%0], [%1], {bytes}, %2;");
+                (format!("copy_{bytes}_bytes"), ptx)
+            }
+            (Step::CommitCopies, _) => ("commit_copies".into(), "cp.async.commit_group;".into()),
+            (Step::WaitCopies(n), _) => {
+                (format!("wait_copies_{n}"), format!("cp.async.wait_group {n};"))
+            }
+            (Step::InitBarrier, _) => {
+                let cluster = self.kernel.cluster > 1;
+                let fence = if cluster { " fence.mbarrier_init.release.cluster;" } else { "" };
+                let ptx = format!("mbarrier.init.shared::cta.b64 [%0], %1;{fence} {PUBLISH}");
+                ("init_barrier".into(), ptx)
+            }
+            (Step::Arrive, _) => {
+                ("arrive".into(), "mbarrier.arrive.shared::cta.b64 _, [%0];".into())
+            }
+            (Step::ArriveExpecting, _) => {
+                let ptx = "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;";
+                ("arrive_expecting".into(), ptx.into())
+            }
+            (Step::ArriveInCube, _) => {
+                let ptx = "{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1; \
+                           mbarrier.arrive.shared::cluster.b64 _, [remote]; }";
+                ("arrive_in_cube".into(), ptx.into())
+            }
+            (Step::WaitPhase, _) => {
+                // The braces give the label a scope of its own wherever this is inlined.
+                let ptx = "{ .reg .pred over; again: \
+                           mbarrier.try_wait.parity.shared::cta.b64 over, [%0], %1; @!over bra again; }";
+                ("wait_phase".into(), ptx.into())
+            }
+            (Step::LoadTile { map, multicast }, _) => {
+                let (rank, coordinates) = coordinates(2);
+                inputs.push(map_input(map));
+                let mut parts = ["", "", ""].map(String::from);
+                if multicast {
+                    inputs.push(('h', "u16", ((1u32 << self.kernel.cluster) - 1).to_string()));
+                    parts = [
+                        "_multicast".into(),
+                        ".multicast::cluster".into(),
+                        format!(", %{}", rank + 3),
+                    ];
+                }
+                let [suffix, modifier, mask] = parts;
+                let ptx = format!(
+                    "cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes\
+                     {modifier} [%0], [%{}, {{{coordinates}}}], [%1]{mask};",
+                    rank + 2
+                );
+                (format!("load_tile_{rank}d{suffix}"), ptx)
+            }
+            (Step::StoreTile(map), _) => {
+                let (rank, coordinates) = coordinates(1);
+                inputs.push(map_input(map));
+                let ptx = format!(
+                    "cp.async.bulk.tensor.{rank}d.global.shared::cta.bulk_group [%{}, {{{coordinates}}}], [%0];",
+                    rank + 1
+                );
+                (format!("store_tile_{rank}d"), ptx)
+            }
+            (Step::CommitStores, _) => {
+                ("commit_stores".into(), "cp.async.bulk.commit_group;".into())
+            }
+            (Step::WaitStores(n), _) => {
+                (format!("wait_stores_{n}"), format!("cp.async.bulk.wait_group.read {n};"))
+            }
+            (Step::Publish, _) => ("publish".into(), PUBLISH.into()),
+            (Step::SyncCluster, _) => {
+                ("sync_cluster".into(), "barrier.cluster.arrive; barrier.cluster.wait;".into())
+            }
+            (Step::SyncWarpgroup, _) => {
+                // Barrier 0 is the cube's.
+                inputs.push(('r', "u32", format!("1 + {} / {WARPGROUP_UNITS}", self.unit_pos())));
+                ("sync_warpgroup".into(), format!("barrier.sync %0, {WARPGROUP_UNITS};"))
+            }
+            (Step::ReleaseRegisters(n), _) => {
+                (format!("release_registers_{n}"), format!("setmaxnreg.dec.sync.aligned.u32 {n};"))
+            }
+            (Step::AcquireRegisters(n), _) => {
+                (format!("acquire_registers_{n}"), format!("setmaxnreg.inc.sync.aligned.u32 {n};"))
+            }
+            (step, _) => return unsupported(format_args!("{step:?} with these operands")),
+        };
+        self.call_asm(&name, &ptx, &inputs);
+        Ok(())
+    }
+
+    /// Calls a function that is `ptx` alone.
+    fn call_asm(&mut self, name: &str, ptx: &str, inputs: &[Input]) {
+        let named = || inputs.iter().zip('a'..);
+        let params = list(named().map(|((_, ty, _), name)| format!("{ty} {name}")));
+        let bound =
+            list(named().map(|((constraint, ..), name)| format!("\"{constraint}\"({name})")));
+        let body = format!("asm volatile(\"{ptx}\"\n:: {bound} : \"memory\");");
+        self.prelude.function("void", name, &params, &body);
+        emit!(self.body, "{name}({});", list(inputs.iter().map(|(.., value)| value.clone())));
+    }
+
+    /// The address of a barrier or a tile. The hardware swizzles within a tile by itself.
+    fn shared_input(&mut self, memory: MemoryId, offset: Value) -> Input {
+        let pointer = format!("{} + {}", self.memory(memory), self.operand(offset));
+        ('r', "u32", self.shared_address(&pointer))
+    }
+
+    pub(super) fn shared_address(&mut self, pointer: &str) -> String {
+        let body = "return u32(__cvta_generic_to_shared(p));";
+        self.prelude.function("u32", "shared_address", "const void* p", body);
+        format!("shared_address({pointer})")
+    }
+}
+
+const PUBLISH: &str = "fence.proxy.async.shared::cta;";

@@ -1,0 +1,127 @@
+//! The operations that pipelines are built from: copies and products that run beside a unit, and
+//! the waits for them.
+//!
+//! Passes neither move nor remove these, and know no more of one than what it names. So they share
+//! one shape, and [`Step`] says what each takes.
+
+use crate::{Capabilities, Elem, MatrixId, MemoryId, Value};
+
+/// Units in a warpgroup.
+pub const WARPGROUP_UNITS: u32 = 128;
+/// Rows in a warpgroup's matrix.
+pub const WARPGROUP_ROWS: u32 = 64;
+
+/// A [`Step`] and what it works on.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct PipelineOp {
+    /// What it does.
+    pub step: Step,
+    /// Memories, each with a position of the index type. Unless `step` says otherwise, they are
+    /// shared and the positions count scalars. A barrier is a `u64`.
+    pub places: Vec<(MemoryId, Value)>,
+    /// Scalars.
+    pub operands: Vec<Value>,
+    /// A warpgroup's sums: an accumulator of shape `[64, n, 0]`.
+    pub sums: Option<MatrixId>,
+}
+
+/// What a [`PipelineOp`] does. Only `GetSum` has a result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Step {
+    /// Starts to fill the first place from the second, which is global, or with zeros if the `bool`
+    /// is false. Positions count items of this many scalars.
+    Copy(u32),
+    /// Closes the unit's group of copies.
+    CommitCopies,
+    /// Waits until at most this many of the unit's newest groups are unfinished.
+    WaitCopies(u32),
+
+    /// Makes each phase of the barrier take the `u32` number of arrivals.
+    InitBarrier,
+    /// Arrives at the barrier.
+    Arrive,
+    /// Arrives, and makes the phase wait for the `u32` number of bytes too.
+    ArriveExpecting,
+    /// Arrives at the barrier's counterpart in the cube at a `u32` position in the cluster.
+    ArriveInCube,
+    /// Waits until the barrier's current phase has a parity other than the `u32`.
+    WaitPhase,
+
+    /// Starts to fill the first place from a [`TensorMap`]'s tile at `i32` coordinates, innermost
+    /// first. The bytes count towards the barrier at the second place.
+    LoadTile {
+        /// The position in [`Kernel::tensor_maps`](crate::Kernel::tensor_maps).
+        map: u32,
+        /// Whether that happens in every cube of the cluster.
+        multicast: bool,
+    },
+    /// Starts to write the place to this tensor map's tile at `i32` coordinates.
+    StoreTile(u32),
+    /// Closes the unit's group of tile stores.
+    CommitStores,
+    /// Waits until at most this many of the unit's newest groups still read shared memory.
+    WaitStores(u32),
+    /// Lets later tile stores and warpgroup products see the unit's writes to shared memory.
+    Publish,
+
+    /// Waits for every unit of the cluster.
+    SyncCluster,
+    /// Waits for every unit of the warpgroup.
+    SyncWarpgroup,
+    /// Lowers each of the warpgroup's units to this many registers.
+    ReleaseRegisters(u32),
+    /// Raises each of the warpgroup's units to this many registers.
+    AcquireRegisters(u32),
+
+    /// This one of the unit's sums.
+    GetSum(u32),
+    /// Replaces this one of the unit's sums with the operand.
+    SetSum(u32),
+    /// Hands the sums to the products that follow.
+    BeginProducts,
+    /// Starts to add the product of two swizzled places, 32 bytes deep, to the sums.
+    Multiply {
+        /// The operands' type.
+        input: Elem,
+        /// For an operand whose lines run across k, the bytes from one slab of them to the next.
+        slabs: [Option<u32>; 2],
+    },
+    /// Closes the warpgroup's group of products.
+    CommitProducts,
+    /// Waits until at most this many of the newest groups are unfinished.
+    WaitProducts(u32),
+}
+
+impl Step {
+    /// The capability that it needs, by name, if `device` lacks that.
+    pub(crate) fn missing(self, device: &Capabilities) -> Option<&'static str> {
+        use Step::*;
+        let (name, present) = match self {
+            Copy(_) | CommitCopies | WaitCopies(_) => return None,
+            InitBarrier | Arrive | ArriveExpecting | WaitPhase => ("barriers", device.barriers),
+            ArriveInCube | SyncCluster => ("clusters", device.max_cluster > 1),
+            LoadTile { .. } | StoreTile(_) | CommitStores | WaitStores(_) | Publish => {
+                ("tensor maps", device.tensor_maps)
+            }
+            _ => ("warpgroups", device.warpgroups),
+        };
+        (!present).then_some(name)
+    }
+}
+
+/// A buffer as the copy engine sees it: a tensor that is moved a tile at a time, and that reads as
+/// zeros past its edges.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TensorMap {
+    /// The buffer's position among the launch's.
+    pub binding: u32,
+    /// The elements' type.
+    pub elem: Elem,
+    /// A tile's length along each axis, innermost first.
+    pub tile: Vec<u32>,
+    /// The [`Memory::swizzle`](crate::Memory::swizzle) of the tiles in shared memory.
+    pub swizzle: u32,
+    /// Where the parameter words describe the tensor: its offset in bytes, then each axis's length
+    /// and its stride in bytes, innermost first. Each number is two words, low first.
+    pub first_word: u32,
+}

@@ -1,0 +1,169 @@
+//! The entry points, and their launches.
+
+use super::batch::{self, Schedule, ScheduleLaunch};
+use super::tile::{CmmaTile, DotTile, RegisterTile};
+use super::{TilingLayout, global, ring, split};
+use crate::plan::KernelPlan;
+use crate::problem::{Problem, as_lines, row_major, shape_of};
+use crate::{MatmulPlan, Tile};
+use cubecl_core::pipeline::TensorMap;
+use cubecl_core::prelude::__cube::Binding;
+use cubecl_core::prelude::*;
+use cubecl_core::{Elem, Error};
+use cubecl_std::{RawTensor, View, ViewMut};
+
+#[cube(launch_unchecked)]
+fn matmul<
+    I: Numeric,
+    S: Numeric,
+    A: Numeric,
+    O: Numeric,
+    L: Size,
+    R: Size,
+    LR: Size,
+    RR: Size,
+    W: Size,
+>(
+    lhs: &Tensor<Vector<I, L>>,
+    rhs: &Tensor<Vector<I, R>>,
+    out: &mut Tensor<Vector<O, W>>,
+    schedule: Schedule,
+    split_stride: usize,
+    #[comptime] plan: KernelPlan,
+    #[define(I)] _input: Elem,
+    #[define(S)] _stage: Elem,
+    #[define(A)] _accumulator: Elem,
+    #[define(O)] _output: Elem,
+) {
+    let work = schedule.work(CUBE_POS_X, CUBE_POS_Y, CUBE_POS_Z, plan);
+    let [m_edge, n_edge, k_edge] = plan.ragged;
+    let lhs =
+        View::new(lhs, batch::matrix(lhs, work.batch, 0, plan.lhs.axis()).checking(m_edge, k_edge));
+    let rhs =
+        View::new(rhs, batch::matrix(rhs, work.batch, 0, plan.rhs.axis()).checking(k_edge, n_edge));
+    let layout = batch::matrix(out, work.batch, work.split as usize * split_stride, 1);
+    let out = &mut ViewMut::new(out, layout.checking(m_edge, n_edge));
+    match plan.tiling.tile {
+        Tile::Cmma => global::run::<(I, S, A, O), CmmaTile<S, A>, L, R, LR, RR, W>(
+            &lhs, &rhs, out, &work, plan,
+        ),
+        Tile::Dot => {
+            global::run::<(I, S, A, O), DotTile<A>, L, R, LR, RR, W>(&lhs, &rhs, out, &work, plan)
+        }
+        _ => global::run::<(I, S, A, O), RegisterTile<A>, L, R, LR, RR, W>(
+            &lhs, &rhs, out, &work, plan,
+        ),
+    }
+}
+
+#[cube(launch_unchecked)]
+fn warpgroup_matmul<I: Numeric, S: Numeric, A: Numeric, O: Numeric>(
+    lhs: &TensorMap<I>,
+    rhs: &TensorMap<I>,
+    out: &mut TensorMap<O>,
+    schedule: Schedule,
+    batched: (bool, bool),
+    #[comptime] plan: KernelPlan,
+    #[define(I)] _input: Elem,
+    #[define(S)] _stage: Elem,
+    #[define(A)] _accumulator: Elem,
+    #[define(O)] _output: Elem,
+) {
+    ring::run::<(I, S, A, O)>(lhs, rhs, out, &schedule, batched, plan);
+}
+
+/// Queues `problem`.
+pub fn launch(client: &Client, problem: Problem<'_>, plan: MatmulPlan) -> Result<(), Error> {
+    let KernelPlan { tiling, precision, .. } = plan.kernel;
+    if tiling.splits == 1 {
+        return multiply(client, problem, plan.kernel);
+    }
+    // SAFETY: the product writes every partial sum before any is read.
+    let workspace = unsafe { client.uninit::<u8>(plan.workspace_bytes() as usize)? };
+    let (elem, axes) = (precision.accumulator, row_major(&shape_of(&problem.out)).collect());
+    let binding = Binding { elem, len: workspace.len() / elem.size(), ..workspace.binding() };
+    multiply(client, Problem { out: RawTensor { binding, axes }, ..problem.clone() }, plan.kernel)?;
+    split::sum(client, binding, problem, plan)
+}
+
+fn multiply(client: &Client, problem: Problem<'_>, plan: KernelPlan) -> Result<(), Error> {
+    let KernelPlan { tiling, precision: types, lhs, rhs, .. } = plan;
+    let [rows, columns, steps] =
+        [0, 1, 2].map(|axis| problem.size[axis].div_ceil(tiling.cube[axis]));
+    let rows = rows.div_ceil(tiling.cluster);
+    let too_many =
+        || Error::InvalidArgument(format!("{tiling} cuts the product into too many tiles"));
+    let tiles = rows.checked_mul(columns).ok_or_else(too_many)?;
+    let schedule = ScheduleLaunch::new((rows, columns), problem.batches, steps);
+    let cube_dim = CubeDim::new_1d(plan.units());
+    if tiling.tile != Tile::Warpgroup {
+        let split_stride = if tiling.splits > 1 { problem.outputs() as usize } else { 0 };
+        // SAFETY: a tensor's elements lie within its buffer, `Problem` has checked that the shapes
+        // agree, and the plan tests every coordinate that can pass an edge.
+        return unsafe {
+            matmul::launch_unchecked(
+                client,
+                CubeCount::new_3d(tiles, problem.batches, tiling.splits),
+                cube_dim,
+                lhs.load_width as usize,
+                rhs.load_width as usize,
+                lhs.read_width as usize,
+                rhs.read_width as usize,
+                plan.out_width as usize,
+                whole_vectors(problem.lhs, lhs.load_width),
+                whole_vectors(problem.rhs, rhs.load_width),
+                whole_vectors(problem.out, plan.out_width),
+                schedule,
+                split_stride,
+                plan,
+                types.input,
+                types.stage,
+                types.accumulator,
+                types.output,
+            )
+        };
+    }
+
+    let items =
+        i32::try_from(u128::from(tiles) * u128::from(problem.batches) * u128::from(tiling.splits));
+    let items = items.map_err(|_| too_many())? as u32;
+    // The fewest clusters that take no more rounds than all would, which leaves each more cache.
+    let room = (client.capabilities().multiprocessors.unwrap_or(1) / tiling.cluster).max(1);
+    let clusters = items.div_ceil(items.div_ceil(room));
+    let layouts = [TilingLayout::of(lhs), TilingLayout::of(rhs), plan.out_slab()];
+    let [left, right, mut out] =
+        [(&problem.lhs, 0), (&problem.rhs, 1), (&problem.out, 2)].map(|(tensor, at)| {
+            as_lines(tensor, layouts[at].col_major).expect("the plan has checked this")
+        });
+    if tiling.splits > 1 {
+        out.axes[0] = (
+            (tiling.splits * problem.batches) as usize,
+            (problem.outputs() / u64::from(problem.batches)) as usize,
+        );
+    }
+    let batched = (left.axes[0].0 > 1, right.axes[0].0 > 1);
+    // SAFETY: the copy engine keeps within each tensor, and the plan has sized every stage.
+    unsafe {
+        warpgroup_matmul::launch_unchecked(
+            client,
+            CubeCount::new_1d(clusters * tiling.cluster),
+            cube_dim,
+            left.tiles::<_, false>(&layouts[0].tile(1), layouts[0].swizzle),
+            right.tiles::<_, false>(&layouts[1].tile(tiling.cluster), layouts[1].swizzle),
+            out.tiles::<_, true>(&layouts[2].tile(1), layouts[2].swizzle),
+            schedule,
+            batched,
+            plan,
+            types.input,
+            types.stage,
+            types.accumulator,
+            types.output,
+        )
+    }
+}
+
+/// Leaves out the buffer's end, past the tensor, that does not fill a vector.
+fn whole_vectors(mut tensor: RawTensor<'_>, width: u32) -> RawTensor<'_> {
+    tensor.binding.len -= tensor.binding.len % width as usize;
+    tensor
+}

@@ -1,0 +1,156 @@
+//! Picks a plan from the problem and the device's properties, without running anything.
+
+use super::fit::{fit, team};
+use super::{MatmulPlan, cost, lanes};
+use crate::precision::Precision;
+use crate::problem::Problem;
+use crate::tiling::{Loading, Strategy, TILES};
+use crate::{Tile, Tiling};
+use cubecl_core::{Client, DeviceClass, Error};
+
+const CYCLIC: Loading = Loading::Async(Strategy::Cyclic);
+
+/// The plans that can run, best first. There is at least one.
+pub fn ranked(
+    client: &Client,
+    problem: &Problem<'_>,
+    precision: Precision,
+    tile: Option<Tile>,
+    forced: Option<Tiling>,
+) -> Result<Vec<MatmulPlan>, Error> {
+    let tiles = TILES.into_iter().map(|(tile, _)| tile);
+    // One row at a time reads the right operand once for each.
+    let tiles = tiles
+        .filter(|&one| tile.map_or(one != Tile::Dot || problem.size[0] <= 2, |tile| tile == one));
+    let tilings = forced.map_or_else(
+        || tiles.flat_map(|tile| candidates(tile, client, precision)).collect(),
+        |t| vec![t],
+    );
+    let fit = |tiling| fit(tiling, problem, precision, client.capabilities());
+    let mut plans: Vec<_> = tilings.iter().filter_map(|&tiling| fit(tiling).ok()).collect();
+    if let ([], Some(&tiling)) = (&plans[..], tilings.first()) {
+        let reason = format!("{tiling}: {}", fit(tiling).err().unwrap_or_default());
+        return Err(Error::Unsupported { kernel: "matmul".into(), reason });
+    }
+    if forced.is_none() && client.info().class != DeviceClass::Software {
+        let splits = plans.iter().filter_map(|plan| split(plan, problem, client));
+        plans.extend(splits.filter_map(|tiling| fit(tiling).ok()).collect::<Vec<_>>());
+    }
+    plans.sort_by_cached_key(|plan| {
+        (
+            is_last_resort(plan.tiling().tile, client),
+            cost::estimate(&plan.kernel, problem, client) as u128,
+        )
+    });
+    Ok(plans)
+}
+
+fn is_last_resort(tile: Tile, client: &Client) -> bool {
+    let fixed_planes = client.capabilities().planes.is_some_and(|planes| planes.fixed().is_some());
+    match tile {
+        // A processor's tensor cores are ordinary arithmetic, and slower than asking for that.
+        Tile::Cmma => client.info().class == DeviceClass::Software,
+        Tile::Plane => !fixed_planes,
+        Tile::Unit => fixed_planes,
+        Tile::Warpgroup | Tile::Dot => false,
+    }
+}
+
+/// The tiling with as many splits as fill the device, if it is half empty without.
+fn split(plan: &MatmulPlan, problem: &Problem<'_>, client: &Client) -> Option<Tiling> {
+    /// Fewer steps than this do not fill a pipeline.
+    const MIN_STEPS: u32 = 4;
+    let room = f64::from(cost::parallelism(client)) / cost::tiles(&plan.kernel, problem);
+    let most = (room as u32).min(problem.size[2] / plan.tiling().cube[2] / MIN_STEPS).min(64);
+    (most > 1).then(|| Tiling { splits: 1 << most.ilog2(), ..plan.tiling() })
+}
+
+/// Tilings of which a device may run only some. There is at least one.
+fn candidates(tile: Tile, client: &Client, precision: Precision) -> Vec<Tiling> {
+    let (device, lanes) = (client.capabilities(), lanes(precision.stage));
+    let team = team(tile, device).unwrap_or(1);
+    let direct = |cube, workers| Tiling::new(tile, cube, workers, Loading::Direct, 0);
+    // Where copies are emulated, loading through registers is the only way to load ahead.
+    let staged = |shapes: &[([u32; 3], [u32; 2])]| -> Vec<_> {
+        let loadings = [(CYCLIC, 4), (CYCLIC, 3), (Loading::Sync, 2)];
+        let loadings = &loadings[if device.async_copies { 0 } else { 2 }..];
+        let each = |&(cube, workers)| {
+            loadings.iter().map(move |&(how, stages)| Tiling::new(tile, cube, workers, how, stages))
+        };
+        shapes.iter().flat_map(each).collect()
+    };
+    // 64 bytes of each line, which is two of a GPU's memory sectors.
+    let k = 4 * lanes;
+    match (tile, client.info().class) {
+        (Tile::Warpgroup, _) => warpgroup_candidates(precision, device.max_shared_bytes),
+        // A processor has caches where a GPU has shared memory, and its loads are what is dear.
+        (Tile::Plane, DeviceClass::Software) => {
+            [32, 8, 2].map(|rows| direct([rows, 8 * team, 4], [1, 1])).into()
+        }
+        (Tile::Unit, DeviceClass::Software) => {
+            [32, 8, 2].map(|rows| direct([rows, 64, 4], [1, 8])).into()
+        }
+        (Tile::Dot, DeviceClass::Software) => {
+            vec![direct([1, 256, 4], [1, 8]), direct([1, 32, 16], [1, 8])]
+        }
+        (Tile::Cmma, DeviceClass::Software) => staged(&[([32, 32, 16], [1, 1])]),
+        // A narrow plane has fewer registers between its units, and takes a smaller part.
+        (Tile::Cmma, _) if team < 32 => {
+            staged(&[([128, 128, k], [4, 4]), ([64, 64, k], [2, 2]), ([16, 64, k], [1, 4])])
+        }
+        (Tile::Cmma, _) => {
+            // A part of 64 by 64 leaves no registers to load through.
+            let wide = [([128, 256, k], [2, 4]), ([128, 128, k], [2, 2])];
+            let mut tilings = staged(&wide);
+            tilings.retain(|tiling| tiling.loading != Loading::Sync);
+            tilings.extend(staged(&[
+                ([128, 128, k], [2, 4]),
+                ([128, 64, k], [2, 2]),
+                ([64, 64, k], [2, 2]),
+                ([32, 64, 2 * k], [1, 4]),
+                ([16, 64, 2 * k], [1, 4]),
+                ([32, 32, k], [2, 2]),
+            ]));
+            tilings
+        }
+        (Tile::Plane, _) => staged(&[
+            ([128, 8 * team, 8], [8, 1]),
+            ([128, 4 * team, 16], [8, 1]),
+            ([64, 2 * team, 16], [4, 1]),
+            ([16, team, 16], [4, 1]),
+            ([32, team, 8], [32, 1]),
+        ]),
+        (Tile::Unit, _) => {
+            staged(&[([128, 128, 16], [16, 16]), ([64, 64, 8], [16, 16]), ([16, 32, 16], [4, 16])])
+        }
+        // Eight vectors in flight for each unit, with units first along k and then along n.
+        (Tile::Dot, _) => vec![
+            direct([1, 4, 4 * lanes * 32], [32, 2]),
+            direct([1, 8 * lanes, 512], [64, 8]),
+            direct([1, 8 * lanes, 256], [32, 8]),
+            direct([1, 64, 16], [2, 32]),
+        ],
+    }
+}
+
+/// Each with as many stages as fit, alone and in pairs.
+fn warpgroup_candidates(precision: Precision, shared_bytes: u32) -> Vec<Tiling> {
+    const LINE_BYTES: u32 = 128;
+    let tiling = |(groups, n): (u32, u32)| {
+        let m = groups * super::WARPGROUP_ROWS;
+        let spare = shared_bytes.saturating_sub(2 * m * LINE_BYTES + 256);
+        let stages = (spare / ((m + n) * LINE_BYTES)).clamp(2, 12);
+        Tiling::new(
+            Tile::Warpgroup,
+            [m, n, 8 * lanes(precision.stage)],
+            [groups, 1],
+            Loading::Tma,
+            stages,
+        )
+    };
+    let alone = [(2, 256), (2, 128), (2, 64), (1, 256), (1, 128), (1, 64), (1, 32)].map(tiling);
+    alone
+        .into_iter()
+        .chain(alone[..2].iter().map(|&tiling| Tiling { cluster: 2, ..tiling }))
+        .collect()
+}

@@ -1,0 +1,86 @@
+//! Estimates a plan's time, to rank it among others. A GPU's rates are an H100's published ones.
+
+use super::KernelPlan;
+use crate::Tile;
+use crate::problem::Problem;
+use crate::tiling::Loading;
+use cubecl_core::{Client, DeviceClass};
+
+/// Bytes that a multiprocessor loads in a cycle, when all are loading.
+const LOAD_BYTES: f64 = 48.0;
+/// Cycles for a cube to start, fill its pipeline and drain it.
+const CUBE_CYCLES: f64 = 1000.0;
+/// Cycles for a split's second launch and its workspace.
+const SPLIT_CYCLES: f64 = 10_000.0;
+/// On a processor, a load's price in multiplications.
+const SOFTWARE_LOAD: f64 = 8.0;
+
+/// How many cubes the device works on at full speed.
+pub fn parallelism(client: &Client) -> u32 {
+    client.capabilities().multiprocessors.unwrap_or(match client.info().class {
+        DeviceClass::DiscreteGpu => 64,
+        DeviceClass::Software => 4,
+        _ => 16,
+    })
+}
+
+/// The cubes' tiles in all.
+pub fn tiles(plan: &KernelPlan, problem: &Problem<'_>) -> f64 {
+    let tiling = plan.tiling;
+    let rows = problem.size[0].div_ceil(tiling.cube[0]).next_multiple_of(tiling.cluster);
+    let counts = [rows, problem.size[1].div_ceil(tiling.cube[1]), problem.batches, tiling.splits];
+    counts.into_iter().map(f64::from).product()
+}
+
+/// The time, in units that are the same for all of a device's plans.
+pub fn estimate(plan: &KernelPlan, problem: &Problem<'_>, client: &Client) -> f64 {
+    let (tiling, at_once) = (plan.tiling, f64::from(parallelism(client)));
+    let [m, n, k] = tiling.cube.map(f64::from);
+    let depth = f64::from(problem.size[2].div_ceil(tiling.cube[2]).div_ceil(tiling.splits)) * k;
+    let rounds = (tiles(plan, problem) / at_once).ceil();
+    if client.info().class == DeviceClass::Software {
+        let loads = m * f64::from(tiling.workers[1] * plan.team) / 8.0 + n;
+        return rounds * depth * (m * n + SOFTWARE_LOAD * loads);
+    }
+    let (multiplying, loading) = (m * n / rate(plan), load_cycles(plan));
+    // The two overlap, but never fully.
+    let term = multiplying.max(loading) + multiplying.min(loading) / 4.0;
+    let storing = m * n * plan.precision.output.size() as f64 / LOAD_BYTES;
+    let summing = match tiling.splits {
+        1 => 0.0,
+        _ => SPLIT_CYCLES + 3.0 * tiles(plan, problem) * storing / at_once,
+    };
+    rounds * (CUBE_CYCLES + depth * term + storing) + summing
+}
+
+/// Multiplications in a cycle. A worker with a larger tile reads fewer operands for each.
+fn rate(plan: &KernelPlan) -> f64 {
+    let size = plan.precision.stage.size() as f64;
+    let share = |[m, n]: [u32; 2], reads: f64| {
+        f64::from(m * n) / (f64::from(m * n) + reads * f64::from(m + n))
+    };
+    match plan.tiling.tile {
+        Tile::Warpgroup => 4096.0 / size * share(plan.worker_tile(), 6.0),
+        Tile::Cmma => 3072.0 / size * share(plan.worker_tile(), 12.0),
+        Tile::Plane | Tile::Unit => 128.0 * share([plan.fragment[0], plan.fragment[1]], 1.0),
+        Tile::Dot => 64.0,
+    }
+}
+
+/// Cycles to load one term's row and column.
+fn load_cycles(plan: &KernelPlan) -> f64 {
+    let (tiling, size) = (plan.tiling, plan.precision.input.size() as u32);
+    let [m, n, _] = tiling.cube.map(f64::from);
+    // A copy that is under a word, or converts, is a load and a store with nothing between.
+    let stalls = plan.precision.input != plan.precision.stage.storage()
+        || plan.lhs.load_width.min(plan.rhs.load_width) * size < 4;
+    let latency = match tiling.loading {
+        Loading::Async(_) if stalls => 3.0,
+        Loading::Async(_) | Loading::Tma => 1.0 + 0.5 / f64::from(tiling.stages - 1),
+        Loading::Sync => 2.0,
+        // Units must lie along the right operand's lines, for their loads to be one.
+        Loading::Direct if (tiling.workers[0] > 8 * tiling.workers[1]) != plan.rhs.col_major => 3.0,
+        Loading::Direct => 1.0,
+    };
+    latency * (m + n / f64::from(tiling.cluster)) * f64::from(size) / LOAD_BYTES
+}

@@ -1,0 +1,169 @@
+//! A tiling fitted to one problem and one device.
+
+mod choose;
+mod cost;
+mod fit;
+
+pub use choose::ranked;
+
+use crate::kernel::TilingLayout;
+use crate::precision::Precision;
+use crate::tiling::Loading;
+use crate::{Tile, Tiling};
+use cubecl_core::Elem;
+use std::fmt;
+
+/// The widest access that any device makes in one instruction.
+const VECTOR_BYTES: u32 = 16;
+
+/// Rows in a warpgroup's tile.
+pub const WARPGROUP_ROWS: u32 = 64;
+
+/// How many of `elem` fill a vector.
+pub fn lanes(elem: Elem) -> u32 {
+    VECTOR_BYTES / elem.size() as u32
+}
+
+/// Everything that decides a product's kernels. It prints as its tiling, then what follows from
+/// the operands and the device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct MatmulPlan {
+    pub(crate) kernel: KernelPlan,
+    pub(crate) precision: Precision,
+    workspace_bytes: u64,
+}
+
+impl MatmulPlan {
+    /// How the work is divided.
+    pub fn tiling(&self) -> Tiling {
+        self.kernel.tiling
+    }
+
+    /// The device memory that a run takes besides its result. Only a split needs any.
+    pub fn workspace_bytes(&self) -> u64 {
+        self.workspace_bytes
+    }
+}
+
+/// What the main kernel is specialised on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct KernelPlan {
+    pub tiling: Tiling,
+    /// A split's output is its accumulator.
+    pub precision: Precision,
+    /// Units in a worker.
+    pub team: u32,
+    /// The `[m, n, k]` of one tensor-core product, or of one unit's piece of a step.
+    pub fragment: [u32; 3],
+    pub lhs: Operand,
+    pub rhs: Operand,
+    pub out_width: u32,
+    /// For `cmma`, the columns that a plane passes through shared memory at once on the way out,
+    /// and the elements from one row of them to the next.
+    pub scratch: (u32, u32),
+    /// Whether the last tile along m, n and k crosses the edge.
+    pub ragged: [bool; 3],
+}
+
+/// How an operand is read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Operand {
+    /// The rows and columns that a cube takes at each step.
+    pub tile: [u32; 2],
+    /// The axis that is k.
+    pub depth_axis: usize,
+    /// Whether vectors run down columns.
+    pub col_major: bool,
+    /// The width of a load from the buffer.
+    pub load_width: u32,
+    /// The width of a tile's read from the stage.
+    pub read_width: u32,
+    /// The stages' type.
+    pub elem: Elem,
+    pub stages: u32,
+    pub swizzled: bool,
+    /// Units that load it.
+    pub units: u32,
+}
+
+impl Operand {
+    /// The axis along which vectors run.
+    pub fn axis(&self) -> usize {
+        usize::from(!self.col_major)
+    }
+
+    /// Whether that axis is k.
+    pub fn runs_along_k(&self) -> bool {
+        self.axis() == self.depth_axis
+    }
+}
+
+impl KernelPlan {
+    pub fn units(&self) -> u32 {
+        let [rows, columns] = self.tiling.workers;
+        let producers = u32::from(self.tiling.loading == Loading::Tma);
+        (rows * columns + producers).saturating_mul(self.team)
+    }
+
+    /// The rows and columns of the result that one worker computes.
+    pub fn worker_tile(&self) -> [u32; 2] {
+        [0, 1].map(|axis| self.tiling.cube[axis] / self.tiling.workers[axis])
+    }
+
+    /// The pieces into which a worker cuts each step along k.
+    pub fn pieces(&self) -> u32 {
+        if self.tiling.tile == Tile::Dot { 1 } else { self.tiling.cube[2] / self.fragment[2] }
+    }
+
+    /// How many of a unit's columns are side by side, where it holds its own.
+    pub fn adjacent_columns(&self) -> u32 {
+        if self.rhs.col_major { 1 } else { self.rhs.read_width }
+    }
+
+    /// Where a warpgroup's results wait for the copy engine, a slab at a time.
+    pub fn out_slab(&self) -> TilingLayout {
+        let (elem, columns) = (self.precision.output, self.tiling.cube[1]);
+        TilingLayout::swizzled(false, WARPGROUP_ROWS, columns.min(8 * lanes(elem)), elem)
+    }
+
+    /// Elements of shared memory through which sums pass on the way out.
+    pub fn scratch_len(&self) -> u32 {
+        let [rows, columns] = self.tiling.workers;
+        match self.tiling.tile {
+            Tile::Warpgroup => 2 * rows * self.out_slab().len(),
+            Tile::Cmma => rows * columns * self.fragment[0] * self.scratch.1,
+            Tile::Dot if rows > 1 => rows * self.tiling.cube[1],
+            _ => 0,
+        }
+    }
+
+    fn shared_bytes(&self) -> u64 {
+        let bytes =
+            |len: u32, elem: Elem| (u64::from(len) * elem.size() as u64).next_multiple_of(16);
+        let stage = |side: Operand| bytes(side.stages * TilingLayout::of(side).len(), side.elem);
+        stage(self.lhs)
+            + stage(self.rhs)
+            + match self.tiling.tile {
+                // With two lists of barriers, each aligned as a tile is.
+                Tile::Warpgroup => bytes(self.scratch_len(), self.precision.output) + 256,
+                _ => bytes(self.scratch_len(), self.precision.accumulator),
+            }
+    }
+}
+
+impl fmt::Display for MatmulPlan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let KernelPlan { tiling, fragment: [m, n, k], lhs, rhs, out_width, .. } = self.kernel;
+        let Precision { input, stage, accumulator, output } = self.precision;
+        let (units, shared) = (self.kernel.units(), self.kernel.shared_bytes());
+        write!(
+            f,
+            "{tiling}, {input}>{stage}>{accumulator}>{output}, {units} units, {m}x{n}x{k} fragments"
+        )?;
+        if tiling.loading != Loading::Tma {
+            write!(f, ", vectors of {}/{}/{out_width}", lhs.load_width, rhs.load_width)?;
+        }
+        let swizzled = if lhs.swizzled { "swizzled " } else { "" };
+        write!(f, ", {shared} {swizzled}shared bytes, {} of workspace", self.workspace_bytes)
+    }
+}

@@ -1,0 +1,122 @@
+//! Chooses among plans by timing them.
+
+use crate::problem::Problem;
+use crate::{MatmulPlan, kernel};
+use cubecl_core::prelude::*;
+use cubecl_core::{Elem, Error};
+use cubecl_std::TensorHandle;
+
+/// How many of the cost model's favourites are timed, besides its favourite of each kind of tile.
+const FAVOURITES: usize = 10;
+/// Elements of each plan's result that are checked.
+const SAMPLES: usize = 256;
+
+/// The fastest of `plans`, which are valid for these tensors and ranked. `out` is not written.
+pub fn fastest<I: Element + Numeric, O: Element + Numeric>(
+    client: &Client,
+    lhs: &TensorHandle<I>,
+    rhs: &TensorHandle<I>,
+    out: &TensorHandle<O>,
+    plans: &[MatmulPlan],
+) -> Result<MatmulPlan, Error> {
+    let tile = |plan: &MatmulPlan| plan.tiling().tile;
+    let first_of_kind = |at: usize| plans[..at].iter().all(|other| tile(other) != tile(&plans[at]));
+    let plans: Vec<_> = (0..plans.len())
+        .filter(|&at| at < FAVOURITES || first_of_kind(at))
+        .map(|at| plans[at])
+        .collect();
+    let tilings: Vec<_> = plans.iter().map(MatmulPlan::tiling).collect();
+    let plan_of = |tiling| plans[tilings.iter().position(|known| *known == tiling).unwrap_or(0)];
+    let (given, best) = (Problem::new(lhs.raw(), rhs.raw(), out.raw())?, plans[0]);
+    let sizes =
+        [given.batches, given.size[0], given.size[1], given.size[2]].map(u32::next_power_of_two);
+    let operands = [best.kernel.lhs, best.kernel.rhs].map(|side| (side.col_major, side.load_width));
+    let key = format!("{sizes:?} {:?} {operands:?}", best.precision);
+    let mut expected = None;
+    let winner = client.tune(
+        concat!("matmul ", env!("CARGO_PKG_VERSION")),
+        &key,
+        &tilings,
+        || {
+            TensorHandle::from_buffer(
+                client.zeros::<O>(out.buffer().len())?,
+                out.shape(),
+                out.strides(),
+            )
+        },
+        |&tiling, out| {
+            kernel::launch(client, Problem::new(lhs.raw(), rhs.raw(), out.raw())?, plan_of(tiling))
+        },
+        |_, out| {
+            if expected.is_none() {
+                expected = Some(samples(client, lhs, rhs, out, best)?);
+            }
+            let stored = client.read(out.buffer())?;
+            Ok(expected
+                .iter()
+                .flatten()
+                .all(|sample| sample.admits(f64::cast_from(stored[sample.at]))))
+        },
+    )?;
+    Ok(plan_of(*winner))
+}
+
+/// An element of the result, as the host computes it.
+struct Sample {
+    at: usize,
+    value: f64,
+    tolerance: f64,
+}
+
+impl Sample {
+    /// Where the sum is not finite, plans may differ in how.
+    fn admits(&self, found: f64) -> bool {
+        !self.value.is_finite() || (found - self.value).abs() <= self.tolerance
+    }
+}
+
+/// The gap between 1 and the next number.
+fn epsilon(elem: Elem) -> f64 {
+    match elem {
+        Elem::BF16 => 2f64.powi(-7),
+        Elem::F16 | Elem::TF32 => 2f64.powi(-10),
+        _ => f32::EPSILON.into(),
+    }
+}
+
+fn samples<I: Element + Numeric, O: Element + Numeric>(
+    client: &Client,
+    lhs: &TensorHandle<I>,
+    rhs: &TensorHandle<I>,
+    out: &TensorHandle<O>,
+    plan: MatmulPlan,
+) -> Result<Vec<Sample>, Error> {
+    let problem = Problem::new(lhs.raw(), rhs.raw(), out.raw())?;
+    let (left, right) = (client.read(lhs.buffer())?, client.read(rhs.buffer())?);
+    let (left, right) = if problem.transposed { (right, left) } else { (left, right) };
+    let (types, rank, depth) = (plan.precision, problem.out.axes.len(), problem.size[2] as usize);
+    let rounding = 2.0 * (epsilon(types.stage) + epsilon(types.output))
+        + epsilon(types.accumulator) * (depth as f64).sqrt() * 4.0;
+    let (count, largest) = (problem.outputs() as usize, f64::cast_from(O::max_value()));
+    let sample = |number: usize| {
+        // From the last element, which is on every edge, by a step that shares no factor with a tile.
+        let mut rest = count - 1 - number * ((count / SAMPLES) | 1) % count;
+        let [mut a, mut b, mut at] = [0; 3];
+        for axis in (0..rank).rev() {
+            let (len, stride) = problem.out.axes[axis];
+            let position = rest % len;
+            rest /= len;
+            at += position * stride;
+            a += if axis == rank - 1 { 0 } else { position * problem.lhs.axes[axis].1 };
+            b += if axis == rank - 2 { 0 } else { position * problem.rhs.axes[axis].1 };
+        }
+        let (a_step, b_step) = (problem.lhs.axes[rank - 1].1, problem.rhs.axes[rank - 2].1);
+        let terms = (0..depth)
+            .map(|i| f64::cast_from(left[a + i * a_step]) * f64::cast_from(right[b + i * b_step]));
+        let (value, scale) =
+            terms.fold((0.0, 0.0), |(sum, scale), term| (sum + term, scale + term.abs()));
+        let value = if value.abs() + rounding * scale < largest { value } else { f64::NAN };
+        Sample { at, value, tolerance: rounding * scale + 1e-7 }
+    };
+    Ok((0..SAMPLES).map(sample).collect())
+}
