@@ -103,6 +103,13 @@ impl Generator<'_> {
     }
 
     fn repeat(&mut self, label: Label, body: &[Inst], entering: &str) -> Emitted {
+        // A pipeline's loop is scheduled as written. Unrolled, its remainder copies the sums of
+        // products in flight, and ptxas then waits for each product.
+        let mut pipelines = false;
+        Inst::visit(body, &mut |inst| pipelines |= matches!(inst.op, Op::Pipeline(_)));
+        if pipelines {
+            self.body.line("#pragma unroll 1");
+        }
         if self.uniformity.splits(label) && body.iter().any(|inst| needs_mask(&inst.op)) {
             let (active, leaving) = (self.temporary("active"), self.temporary("leaving"));
             emit!(self.body, "for (u32 {active} = {entering};;) {{");

@@ -62,12 +62,12 @@ impl Placed {
         let count = self.fragment.blocks();
         let transpose = if self.contiguous { "" } else { ".trans" };
         let (places, outputs) = (places(0..count), bind("=r", "x", 0..count));
-        let offset = locate(&format!("({line}) * stride{position}"));
+        let address = locate(&format!("({line}) * stride{position}"));
         format!(
-            "p += {offset};
+            "const u32 address = {address};
             asm volatile(\"ldmatrix.sync.aligned.m8n8.x{count}{transpose}.shared.b16 {places}, \
                 [%{count}];\"
-            : {outputs} : \"r\"(u32(__cvta_generic_to_shared(p))) : \"memory\");"
+            : {outputs} : \"r\"(address) : \"memory\");"
         )
     }
 
@@ -192,14 +192,16 @@ impl Generator<'_> {
         Ok(())
     }
 
-    /// The arguments `p` and `stride`, and in swizzled memory the `start` from `p`.
+    /// The arguments `p` and `stride`, and in swizzled memory where the matrix is from `p`: `start`
+    /// elements, then `skip` bytes.
     fn location(&mut self, at: MatrixAccess) -> Vec<String> {
         let (memory, stride) = (self.memory(at.memory), self.operand(at.stride));
         if self.kernel[at.memory].swizzle == 0 {
             return vec![format!("{memory} + {}", self.operand(at.offset)), stride];
         }
-        let Split { whole, rest } = self.split(at.memory, at.offset, 1);
-        vec![format!("{memory} + ({whole})"), stride, rest]
+        let Split { whole, rest } =
+            self.split(at.memory, at.offset, 1, self.kernel[at.memory].elem.size());
+        vec![memory, stride, rest, whole]
     }
 
     /// A matrix as it lies at `at`, and that as part of a function's name.
@@ -230,11 +232,17 @@ impl Generator<'_> {
         let shared = matches!(self.kernel[at.memory].space, Space::Shared(_));
         let swizzle = self.kernel[at.memory].swizzle;
         let (name, mut body) = match (shared && placed.suits_ldmatrix(), swizzle) {
-            (true, 0) => (format!("ldmatrix_{suffix}"), placed.ldmatrix(lane, str::to_owned)),
+            (true, 0) => {
+                let locate = |offset: &str| self.shared_address(&format!("p + {offset}"));
+                (format!("ldmatrix_{suffix}"), placed.ldmatrix(lane, locate))
+            }
             (false, 0) => (format!("load_{suffix}"), placed.plain_loads(lane)?),
             (true, _) => {
-                let locate =
-                    |offset: &str| self.swizzle(at.memory, &format!("start + {offset}"), 1);
+                let (memory, size) = (self.shared_address("p"), placed.fragment.elem.size());
+                let locate = |offset: &str| {
+                    let swizzled = self.swizzle(at.memory, &format!("start + {offset}"), 1);
+                    format!("{memory} + {swizzled} * {size} + skip")
+                };
                 (format!("ldmatrix_{suffix}_swizzle{swizzle}"), placed.ldmatrix(lane, locate))
             }
             (false, _) => {
@@ -250,7 +258,7 @@ impl Generator<'_> {
             }
         }
         let (register, elem) = (fragment.register(), fragment.elem.storage());
-        let start = if swizzle == 0 { "" } else { ", u32 start" };
+        let start = if swizzle == 0 { "" } else { ", u32 start, u32 skip" };
         let params = format!("{register}* x, const {elem}* p, {} stride{start}", self.kernel.index);
         self.prelude.function("void", &name, &params, &body);
         Ok(name)

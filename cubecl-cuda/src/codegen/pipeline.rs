@@ -31,17 +31,12 @@ impl Generator<'_> {
         let (name, ptx): (String, String) = match (op.step, &op.places[..]) {
             (Step::Copy(_), &[(to, at), (from, index)]) => {
                 let (bytes, wanted) = (width * self.kernel[to].elem.size(), inputs.remove(0).2);
-                let target =
-                    format!("{} + {} * {width}", self.memory(to), self.position(to, at, width));
-                // Nothing is read for zeros, but the address should still be one that exists.
-                let source = format!(
-                    "{} + ({wanted} ? u64({}) * {width} : 0)",
-                    self.memory(from),
-                    self.operand(index)
-                );
+                let target = self.item_address(to, at, width);
+                let (buffer, index) = (self.memory(from), self.operand(index));
+                // For zeros nothing is read, so the address need not exist.
                 inputs = vec![
-                    ('r', "u32", self.shared_address(&target)),
-                    ('l', "const void*", source),
+                    ('r', "u32", target),
+                    ('l', "const void*", format!("(const u8*){buffer} + u64({index}) * {bytes}")),
                     ('r', "u32", format!("{wanted} ? {bytes} : 0")),
                 ];
                 // A whole vector is seldom read twice, so it passes the first-level cache by.
@@ -120,7 +115,7 @@ impl Generator<'_> {
             (Step::SyncWarpgroup, _) => {
                 // Barrier 0 is the cube's.
                 inputs.push(('r', "u32", format!("1 + {} / {WARPGROUP_UNITS}", self.unit_pos())));
-                ("sync_warpgroup".into(), format!("barrier.sync %0, {WARPGROUP_UNITS};"))
+                ("sync_warpgroup".into(), format!("bar.sync %0, {WARPGROUP_UNITS};"))
             }
             (Step::ReleaseRegisters(n), _) => {
                 (format!("release_registers_{n}"), format!("setmaxnreg.dec.sync.aligned.u32 {n};"))

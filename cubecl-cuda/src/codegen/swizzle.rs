@@ -36,7 +36,7 @@ const MAX_DEPTH: u32 = 6;
 
 /// A position as two expressions that add up to it.
 pub struct Split {
-    /// A multiple of the period.
+    /// A multiple of the period, in the units that were asked for.
     pub whole: String,
     pub rest: String,
 }
@@ -74,23 +74,32 @@ impl Generator<'_> {
         }
     }
 
-    /// A `u32` expression for a sum. Shared memory is small, so narrowing a term loses nothing.
-    pub(super) fn sum(&self, terms: &[Value], constant: u64) -> String {
-        let terms = terms.iter().map(|&term| format!("u32({})", self.operand(term)));
+    /// A `u32` expression for `scale` times a sum. Shared memory is small, so narrowing a term loses
+    /// nothing. Each is scaled apart, which lets the constant become an instruction's offset.
+    pub(super) fn sum(&self, terms: &[Value], constant: u64, scale: usize) -> String {
+        let factor = if scale == 1 { String::new() } else { format!(" * {scale}") };
+        let terms = terms.iter().map(|&term| format!("u32({}){factor}", self.operand(term)));
+        let constant = (constant as u32).wrapping_mul(scale as u32);
         let constant = (constant != 0 || terms.len() == 0).then(|| format!("{constant}u"));
         terms.chain(constant).collect::<Vec<_>>().join(" + ")
     }
 
-    /// Splits a position that counts items of `width` scalars.
-    pub(super) fn split(&self, memory: MemoryId, position: Value, width: usize) -> Split {
+    /// Splits a position that counts items of `width` scalars, and scales the whole part.
+    pub(super) fn split(
+        &self,
+        memory: MemoryId,
+        position: Value,
+        width: usize,
+        scale: usize,
+    ) -> Split {
         let memory = &self.kernel[memory];
         let period = u64::from(8 * memory.swizzle) / (width * memory.elem.size()) as u64;
         let (terms, constant) = self.terms(position);
         let (whole, rest): (Vec<_>, Vec<_>) =
             terms.into_iter().partition(|&term| self.zeros(term, 0) >= period.ilog2());
         Split {
-            whole: self.sum(&whole, constant - constant % period),
-            rest: self.sum(&rest, constant % period),
+            whole: self.sum(&whole, constant - constant % period, scale),
+            rest: self.sum(&rest, constant % period, 1),
         }
     }
 
@@ -107,12 +116,29 @@ impl Generator<'_> {
         format!("swizzle({position}, {mask})")
     }
 
+    /// The shared address of the item of `width` scalars at `position`.
+    pub(super) fn item_address(
+        &mut self,
+        memory: MemoryId,
+        position: Value,
+        width: usize,
+    ) -> String {
+        let (bytes, name) = (width * self.kernel[memory].elem.size(), self.memory(memory));
+        let start = self.shared_address(&name);
+        if self.kernel[memory].swizzle == 0 {
+            let (terms, constant) = self.terms(position);
+            return format!("{start} + {}", self.sum(&terms, constant, bytes));
+        }
+        let Split { whole, rest } = self.split(memory, position, width, bytes);
+        format!("{start} + {} * {bytes} + {whole}", self.swizzle(memory, &rest, width))
+    }
+
     /// Where a memory really keeps the item of `width` scalars at `position`.
     pub(super) fn position(&mut self, memory: MemoryId, position: Value, width: usize) -> String {
         if self.kernel[memory].swizzle == 0 {
             return self.operand(position);
         }
-        let Split { whole, rest } = self.split(memory, position, width);
+        let Split { whole, rest } = self.split(memory, position, width, 1);
         format!("({whole} + {})", self.swizzle(memory, &rest, width))
     }
 }

@@ -83,7 +83,7 @@ impl Generator<'_> {
             (constant * size, constant < 1 << 18 && (constant * size).is_multiple_of(16));
         let (inside, low) =
             if apart { (0, u64::from(low) + bytes / 16) } else { (constant, low.into()) };
-        let start = format!("{} + ({})", self.memory(memory), self.sum(&terms, inside));
+        let start = format!("{} + ({})", self.memory(memory), self.sum(&terms, inside, 1));
         format!("descriptor({}, {low:#x}, {high:#x})", self.shared_address(&start))
     }
 }

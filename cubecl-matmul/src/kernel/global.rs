@@ -136,14 +136,6 @@ fn pipelined<
     for step in 0..work.steps {
         #[unroll]
         for piece in 0..pieces {
-            if piece == 0 {
-                // Every unit read its last of this stage before the latest barrier.
-                left.fill_stage(filling, step + (stages - 1) < work.steps);
-                right.fill_stage(filling, step + (stages - 1) < work.steps);
-                left.advance_view();
-                right.advance_view();
-                C::commit();
-            }
             if piece == pieces - 1 {
                 C::wait(stages - 2);
                 sync_cube();
@@ -155,6 +147,14 @@ fn pipelined<
                 (piece + 1) % pieces,
                 plan,
             );
+            if piece == 0 {
+                // Every unit read its last of this stage before the latest barrier.
+                left.fill_stage(filling, step + (stages - 1) < work.steps);
+                right.fill_stage(filling, step + (stages - 1) < work.steps);
+                left.advance_view();
+                right.advance_view();
+                C::commit();
+            }
             sums.accumulate(piece, plan);
         }
     }

@@ -1,0 +1,132 @@
+//! What the matmul's machine code holds. Each module needs its own device, a `CUBECL_DUMP` folder
+//! to itself, one thread, and the disassemblers on the path, as `cargo xtask test` arranges.
+
+use crate::support::Outcome;
+use cubecl::Error;
+use cubecl::matmul::{Matmul, MatmulPrecision, Tile};
+use cubecl::prelude::*;
+use std::path::PathBuf;
+use std::process::Command;
+
+/// One compiled kernel's files.
+struct Dumped(PathBuf);
+
+impl Dumped {
+    /// Compiles the kernel that `matmul` picks for 4096³, by running it on a corner of that.
+    fn of<P>(matmul: Matmul<P>, transposed: [bool; 2]) -> Result<Self, Error>
+    where
+        P: MatmulPrecision<Input: Element, Output: Element>,
+    {
+        let client = crate::own_client();
+        let operands = |len: usize| {
+            let zeros = TensorHandle::zeros(&client, &[len, len])?;
+            let [lhs, rhs] = transposed.map(|swap| zeros.transpose(0, swap.into()));
+            Ok::<_, Error>((lhs?, rhs?))
+        };
+        let (lhs, rhs) = operands(4096)?;
+        let tiling = matmul.plan(&client, &lhs, &rhs)?.tiling();
+        let folder = PathBuf::from(std::env::var_os("CUBECL_DUMP").expect("CUBECL_DUMP is set"));
+        let files =
+            || std::fs::read_dir(&folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        let before: Vec<_> = files().collect();
+        let (lhs, rhs) = operands(256)?;
+        matmul.tiling(tiling).run(&client, &lhs, &rhs)?;
+        let is_new = |path: &PathBuf| {
+            !before.contains(path) && path.to_string_lossy().ends_with(".traced.ir")
+        };
+        let traced = files().find(is_new).expect("the kernel is new, and was dumped");
+        Ok(Self(traced.with_extension("")))
+    }
+
+    fn disassembly(&self, program: &str, extension: &str) -> String {
+        let output = Command::new(program).arg(self.0.with_extension(extension)).output();
+        let output = output.unwrap_or_else(|error| panic!("{program} did not run: {error}"));
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8_lossy(&output.stdout).into()
+    }
+
+    /// Asserts that the machine code has each instruction, and that ptxas had no complaint.
+    #[track_caller]
+    fn assert_sass(&self, instructions: &[&str]) {
+        let sass = self.disassembly("nvdisasm", "cubin");
+        for instruction in instructions {
+            assert!(sass.contains(instruction), "{} has no {instruction}", self.0.display());
+        }
+        let log =
+            std::fs::read_to_string(self.0.with_extension("log")).expect("the log was dumped");
+        assert!(
+            log.contains(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads"),
+            "{log}"
+        );
+        assert!(!log.contains("Performance Loss") && !log.contains("ignored"), "{log}");
+    }
+}
+
+const LAYOUTS: [[bool; 2]; 4] = [[false, false], [false, true], [true, false], [true, true]];
+
+mod sm_80 {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs an sm_80 device and nvdisasm"]
+    fn the_default_copies_asynchronously_to_tensor_cores() -> Outcome {
+        for layout in LAYOUTS {
+            let kernel = Dumped::of(Matmul::<f16>::new(), layout)?;
+            kernel.assert_sass(&[
+                "HMMA.16816.F32",
+                "LDSM.16.M",
+                "LDGSTS.E.BYPASS.LTC128B.128",
+                "STG.E.128",
+            ]);
+        }
+        Ok(())
+    }
+
+    #[test]
+    #[ignore = "needs an sm_80 device and nvdisasm"]
+    fn loads_through_registers_are_128_bits() -> Outcome {
+        let matmul = Matmul::<f16>::new().tiling("cmma:128x128x32:2x4:shared".parse()?);
+        Dumped::of(matmul, LAYOUTS[0])?.assert_sass(&[
+            "HMMA.16816.F32",
+            "LDSM.16.M",
+            "LDG.E.128",
+            "STS.128",
+        ]);
+        Ok(())
+    }
+
+    #[test]
+    #[ignore = "needs an sm_80 device and nvdisasm"]
+    fn f32_stays_in_registers() -> Outcome {
+        Dumped::of(Matmul::<f32>::new(), LAYOUTS[0])?.assert_sass(&["FFMA", "LDGSTS", "LDS.128"]);
+        Ok(())
+    }
+}
+
+mod sm_90 {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs an sm_90 device and nvdisasm"]
+    fn the_default_feeds_warpgroups_by_the_copy_engine() -> Outcome {
+        let hopper = ["HGMMA.64x256x", "UTMALDG.3D.MULTICAST", "UTMASTG", "USETMAXREG"];
+        for layout in LAYOUTS {
+            Dumped::of(Matmul::<bf16>::new(), layout)?.assert_sass(&hopper);
+        }
+        Dumped::of(Matmul::<f16>::new(), LAYOUTS[0])?.assert_sass(&hopper);
+        Dumped::of(Matmul::<tf32>::new(), LAYOUTS[1])?.assert_sass(&hopper);
+        Ok(())
+    }
+}
+
+mod vulkan {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs a Vulkan device with cooperative matrices, and spirv-dis"]
+    fn cmma_is_cooperative_matrices() -> Outcome {
+        let kernel = Dumped::of(Matmul::<f16>::new().tile(Tile::Cmma), LAYOUTS[0])?;
+        assert!(kernel.disassembly("spirv-dis", "spv").contains("OpCooperativeMatrixMulAddKHR"));
+        Ok(())
+    }
+}
