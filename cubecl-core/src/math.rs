@@ -95,6 +95,9 @@ methods! {
         count_ones() -> Self::Count = unary(CountOnes);
         leading_zeros() -> Self::Count = unary(LeadingZeros);
         trailing_zeros() -> Self::Count = unary(TrailingZeros);
+        ilog2() -> Self::Count = recipes::ilog2;
+        is_power_of_two() -> Self::Mask = recipes::is_power_of_two;
+        next_power_of_two() -> Self = recipes::next_power_of_two;
         reverse_bits() -> Self = unary(ReverseBits);
         rotate_left(amount: u32) -> Self = |b, operands| recipes::rotate(b, operands, Shl, Shr);
         rotate_right(amount: u32) -> Self = |b, operands| recipes::rotate(b, operands, Shr, Shl);
@@ -162,6 +165,16 @@ methods! {
     }
 }
 
+/// The twin of `Default`, for numbers and vectors.
+#[cube(__twins_only)]
+pub trait DefaultTwin: CubePrimitive {
+    fn default() -> Self {
+        Self::cast_from(0u32)
+    }
+}
+
+impl<T: CubePrimitive> DefaultTwin for T {}
+
 /// Twins for the methods that only concrete types have.
 #[cube(__twins_only)]
 pub trait ScalarTwins: Scalar {
@@ -220,7 +233,8 @@ fn overflowing<T: Scalar>(
 /// Every trait whose twins a function's twin may call without the user importing it.
 pub mod twins {
     pub use super::{
-        FloatTwins as _, IntTwins as _, NumberTwins as _, OrderedTwins as _, ScalarTwins as _,
+        DefaultTwin as _, FloatTwins as _, IntTwins as _, NumberTwins as _, OrderedTwins as _,
+        ScalarTwins as _,
     };
 }
 

@@ -3,7 +3,7 @@
 use crate::trace::Lanes;
 use cubecl_ir::BinaryOp::{self, *};
 use cubecl_ir::CompareOp::{Eq, Le, Lt, Ne};
-use cubecl_ir::UnaryOp::{Abs, Neg, Not, Trunc};
+use cubecl_ir::UnaryOp::{Abs, CountOnes, LeadingZeros, Neg, Not, Trunc};
 use cubecl_ir::{Builder, CompareOp, Const, Elem, Op, Value};
 
 /// The constant `number`, in the type of `like`.
@@ -158,6 +158,28 @@ pub fn is_multiple_of(b: &mut Builder, [x, y]: [Value; 2]) -> Value {
     let (by_zero, rest) = (is(b, y, Eq, 0), b.binary(Rem, x, y));
     let rest = b.select(by_zero, x, rest);
     is(b, rest, Eq, 0)
+}
+
+pub fn ilog2(b: &mut Builder, [x]: [Value; 1]) -> Value {
+    let (zero, top) = (number(b, x, 0), b.constant(b.elem(x).bits() - 1));
+    let (positive, zeros) = (b.compare(Lt, zero, x), b.unary(LeadingZeros, x));
+    b.assert(positive, "the logarithm of an integer that is not positive");
+    let (log, none) = (b.binary(Sub, top, zeros), b.constant(0u32));
+    b.select(positive, log, none)
+}
+
+pub fn is_power_of_two(b: &mut Builder, [x]: [Value; 1]) -> Value {
+    let ones = b.unary(CountOnes, x);
+    is(b, ones, Eq, 1)
+}
+
+/// Wraps to zero past the greatest.
+pub fn next_power_of_two(b: &mut Builder, [x]: [Value; 1]) -> Value {
+    let (one, below) = (number(b, x, 1), with(b, Sub, x, 1));
+    let (zeros, top) = (b.unary(LeadingZeros, below), b.constant(b.elem(x).bits() - 1));
+    let (shift, two) = (b.binary(Sub, top, zeros), number(b, x, 2));
+    let (power, small) = (b.binary(Shl, two, shift), is(b, x, Le, 1));
+    b.select(small, one, power)
 }
 
 pub fn abs_diff(b: &mut Builder, [x, y]: [Value; 2]) -> Value {

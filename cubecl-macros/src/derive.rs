@@ -223,8 +223,36 @@ pub fn cube_launch(input: &DeriveInput) -> Result<TokenStream> {
             false => parse_quote!(#holder: __cube::Argument<#ty>),
         });
     }
+    let [borrowed, passing_borrowed] = [&launchable, &passing].map(|generics| {
+        let mut generics = generics.clone();
+        generics.params.insert(0, parse_quote!('__borrow));
+        generics.split_for_impl().0.into_token_stream()
+    });
     let (params, _, bounds) = launchable.split_for_impl();
     let passing = passing.split_for_impl().0;
+    let (this, argument) = (quote!(#name #arguments), quote!(#launch<#(#holders),*>));
+    let references = [(quote!(), quote!(borrow)), (quote!(mut), quote!(borrow_mut))];
+    let references = references.map(|(mutability, borrow)| {
+        quote! {
+            impl #borrowed __cube::LaunchArg for &'__borrow #mutability #this #bounds {
+                type Key = <#this as __cube::LaunchArg>::Key;
+                fn define(__key: &Self::Key, #scope: &__cube::Scope) -> Self::ExpandType {
+                    __cube::#borrow(&<#this as __cube::LaunchArg>::define(__key, #scope), #scope)
+                }
+            }
+            impl #passing_borrowed __cube::Argument<&'__borrow #mutability #this> for #argument #bounds {
+                fn register<'__launch>(
+                    self,
+                    __launcher: &mut __cube::KernelLauncher<'__launch>,
+                ) -> <#this as __cube::LaunchArg>::Key
+                where
+                    Self: '__launch,
+                {
+                    __cube::Argument::<#this>::register(self, __launcher)
+                }
+            }
+        }
+    });
 
     let key = list(fields.iter().map(|Field { ty, comptime, .. }| match comptime {
         true => quote!(#ty),
@@ -276,6 +304,7 @@ pub fn cube_launch(input: &DeriveInput) -> Result<TokenStream> {
                     #registered
                 }
             }
+            #(#references)*
         };
     })
 }

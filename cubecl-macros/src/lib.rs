@@ -42,8 +42,8 @@ pub fn derive_cube_type(item: TokenStream) -> TokenStream {
     derive::cube_type(&item).unwrap_or_else(Error::into_compile_error).into()
 }
 
-/// Makes a `CubeType` struct `Name` usable as a kernel's parameter, whose argument is
-/// `NameLaunch::new` of an argument for each field.
+/// Makes a `CubeType` struct `Name` usable as a kernel's parameter, by value or by reference.
+/// Its argument is `NameLaunch::new` of an argument for each field.
 #[proc_macro_derive(CubeLaunch, attributes(cube))]
 pub fn derive_cube_launch(item: TokenStream) -> TokenStream {
     let item = syn::parse_macro_input!(item);

@@ -72,6 +72,19 @@ impl Expander {
         match name.as_str() {
             "comptime" => Ok(self.comptime(call.tokens.clone())),
             "cfg" => Ok(quote!(#call)),
+            "matches" => {
+                let choice = call.parse_body_with(|input: syn::parse::ParseStream| {
+                    let (value, _) = (input.parse::<Expr>()?, input.parse::<Token![,]>()?);
+                    let pattern = syn::Pat::parse_multi_with_leading_vert(input)?;
+                    let guard = input.parse::<Option<Token![if]>>()?;
+                    let test = guard.map(|_| input.parse::<Expr>()).transpose()?;
+                    input.parse::<Option<Token![,]>>()?;
+                    syn::parse2(
+                        quote!(match (#value) { #pattern #guard #test => true, _ => false }),
+                    )
+                })?;
+                self.value(&choice)
+            }
             "terminate" => Ok(quote!({ #scope.terminate(); #leave })),
             // A kernel computes what a release build does.
             "debug_assert" | "debug_assert_eq" | "debug_assert_ne" => Ok(quote!(())),

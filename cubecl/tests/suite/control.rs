@@ -125,7 +125,7 @@ fn match_tuples(a: u32, b: u32) -> u32 {
         -1 => 2,
         _ => 3,
     };
-    signed
+    signed * (1 + matches!(b, 1 | 4..=6 if a != b) as u32)
         + match (a, b > 3) {
             (0, true) => 100,
             (FIVE, flag) => 200 + flag as u32 * 10,

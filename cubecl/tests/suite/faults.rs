@@ -20,7 +20,7 @@ fn marked(kernel: &str) -> Vec<Error> {
     faults
 }
 
-type Two = Const<2>;
+type W = Const<2>;
 
 const TABLE: [u32; 4] = [1; 4];
 
@@ -64,9 +64,10 @@ fn each_kind(x: &mut [u32], tensor: &Tensor<u32>, cells: &[Atomic<u32>], which: 
         27 => assert_eq!(zero, one, "they differ"), // they differ
         28 => panic!("on purpose"),   // on purpose
         29 => unreachable!(),         // entered unreachable code
-        30 => {
+        30 => x[3] = zero.ilog2(),    // the logarithm of an integer that is not positive
+        31 => {
             let odd = &x[1..];
-            odd.with_vector_size::<Two>(); // a slice does not start at a multiple of its vector width
+            odd.with_vector_size::<W>(); // a slice does not start at a multiple of its vector width
         }
         _ => x[3] = 7,
     }

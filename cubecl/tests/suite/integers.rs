@@ -68,13 +68,17 @@ macro_rules! integers {
             $a.wrapping_shl($b as u32), $a.wrapping_shr($b as u32), $a.saturating_add($b),
             $a.saturating_sub($b), $a.saturating_mul($b), $a.overflowing_add($b).1,
             $a.overflowing_sub($b).0, $a.overflowing_sub($b).1, $a.overflowing_mul($b).1,
-            $a.abs_diff($b), $a.pow($b as u32), $a.pow(5), fma($a, $b, $d), $($own),*
+            ($a | 1).max(1).ilog2(), $a.abs_diff($b),
+            $a.pow($b as u32), $a.pow(5), fma($a, $b, $d), $($own),*
         );
     };
 }
 
 integers!(i8 i16 i32 i64: |a, b, d| [-a, a.abs(), a.signum(), a.div_ceil(d)]);
-integers!(u8 u16 u32 u64: |a, b, d| [a.div_ceil(d), a.next_multiple_of(d), a.is_multiple_of(b)]);
+integers!(u8 u16 u32 u64: |a, b, d| [
+    a.div_ceil(d), a.next_multiple_of(d), a.is_multiple_of(b), a.is_power_of_two(),
+    a.next_power_of_two()
+]);
 
 #[cube]
 fn sizes(a: u32, b: u32) -> u32 {

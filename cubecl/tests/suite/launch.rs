@@ -121,7 +121,7 @@ impl<T: Numeric> Output<'_, T> {
 }
 
 #[cube(launch)]
-fn unpack<W: Numeric>(mut job: Job<'_, W, f32>) {
+fn unpack<W: Numeric>(job: &mut Job<'_, W, f32>) {
     let Scalars { byte, wide, flag, short, halves, offset } = job.scalars;
     job.output.put(0, byte);
     job.output.put(1, wide);
@@ -150,6 +150,26 @@ fn check_structs<W: Numeric + Element>(wide: W) -> Outcome {
 #[test]
 fn nested_structs_arrive_as_written() -> Outcome {
     check_structs(-7i32).and(check_structs(0xFEDC_BA98_7654_3210u64))
+}
+
+#[test]
+fn a_struct_is_a_parameter_by_value_or_by_reference() -> Outcome {
+    #[derive(CubeType, CubeLaunch)]
+    struct Step {
+        by: u32,
+    }
+
+    #[cube(launch)]
+    fn kernel(mut out: Output<'_, u32>, first: &Step, second: &mut Step) {
+        for at in 0..2 {
+            second.by += first.by;
+            out.put(at, second.by);
+        }
+    }
+    let (mut out, steps) = (counting(2)?, (StepLaunch::new(10), StepLaunch::new(5)));
+    kernel::launch(client(), ONE_CUBE, ONE_UNIT, OutputLaunch::new(&mut out, 1), steps.0, steps.1)?;
+    assert_eq!(client().read(&out)?, [15, 25]);
+    Ok(())
 }
 
 #[test]

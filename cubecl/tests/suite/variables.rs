@@ -131,7 +131,7 @@ fn total<T, const N: usize>(items: [T; N]) -> T
 where
     T: Numeric,
 {
-    let mut sum = T::from_int(N as i64);
+    let mut sum = T::default() + T::from_int(N as i64);
     for item in items {
         sum += item;
     }
