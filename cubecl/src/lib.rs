@@ -2,6 +2,10 @@
 
 mod devices;
 
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/language.md")]
+struct Language;
+
 pub use cubecl_core::{
     Buffer, BufferSlice, BufferSliceMut, Capabilities, Client, DeviceClass, DeviceInfo, DeviceKind,
     Elem, ElemSet, Element, Error, MatrixShape, PlaneWidths, cmma, pipeline,
