@@ -108,6 +108,13 @@ impl Profile {
             .filter(|_| features.size_control.compute_full_subgroups == vk::TRUE);
         let stages = properties.matrix.cooperative_matrix_supported_stages;
         let lavapipe = properties.v12.driver_id == vk::DriverId::MESA_LLVMPIPE;
+        if lavapipe && widths.max > 8 {
+            // With such planes it overruns its stack while compiling `x & 0xffff_ffff` in 64 bits.
+            for elem in [Elem::I64, Elem::U64] {
+                capabilities.types.set(elem, false);
+                capabilities.atomics.set(elem, false);
+            }
+        }
         // lavapipe also lists matrices for wider planes, and then crashes while compiling them.
         let width_suits = full_plane_width.is_some_and(|width| !lavapipe || width == 8);
         if width_suits && stages.contains(vk::ShaderStageFlags::COMPUTE) {
