@@ -107,6 +107,7 @@ agree!(branches: literal_arms, tuple_and_array_arms, short_circuits, guarded_fau
 const FIVE: u32 = 5;
 
 #[cube]
+#[allow(clippy::match_overlapping_arm, clippy::needless_return)]
 fn match_numbers(a: u32, b: u32) -> u32 {
     match a {
         0 => 10,
@@ -189,8 +190,10 @@ agree!(matching: match_numbers, match_tuples, match_places, match_evaluates_in_o
 
 #[cube]
 fn stop_if_odd(x: u32) {
-    for _ in 0..x % 2 {
-        terminate!();
+    for turn in 0..x {
+        if turn * 2 + 1 == x {
+            terminate!();
+        }
     }
 }
 

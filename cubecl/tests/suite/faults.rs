@@ -127,8 +127,8 @@ fn endless(x: &mut [u32], #[comptime] which: usize) {
             i += 1;
         }
     } else if which == 5 {
-        while zero == 0 {
-            x[i as usize] = i; // index out of range
+        while x[1] != 99 {
+            x[i as usize] = i.min(1); // index out of range
             i += 1;
         }
     } else {

@@ -89,8 +89,13 @@ fn sizes(a: u32, b: u32) -> u32 {
 }
 
 #[cube]
-fn limits(a: u32, b: u32) -> u32 {
-    (i16::max_value() / (a as i16 + 1)) as u32 + (i8::from_int(-128) + b as i8) as u32
+fn limits<I: Int>(a: u32, b: u32) -> u32 {
+    (i16::cast_from(I::max_value()) / (a as i16 + 1)) as u32 + (i8::from_int(-128) + b as i8) as u32
 }
 
-agree!(sizes_and_limits: sizes, limits);
+#[cube]
+fn limits_of_i16(a: u32, b: u32) -> u32 {
+    limits::<i16>(a, b)
+}
+
+agree!(sizes_and_limits: sizes, limits_of_i16);

@@ -52,6 +52,7 @@ fn labelled_jumps(a: u32, b: u32) -> u32 {
 }
 
 #[cube]
+#[allow(clippy::mut_range_bound)]
 fn bounds_are_read_once(a: u32, b: u32) -> u32 {
     let (mut end, mut record) = (a, 0);
     for mut i in b..end {

@@ -1,6 +1,6 @@
 //! Users' names that mean something to a target, or to the macro.
 
-#![allow(non_snake_case)]
+#![allow(non_snake_case, clippy::just_underscores_and_digits, clippy::explicit_counter_loop)]
 
 use crate::client;
 use crate::support::*;
