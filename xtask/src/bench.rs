@@ -6,7 +6,8 @@ use crate::tools::Tools;
 use crate::workspace::{Artifacts, Workspace};
 use anyhow::Result;
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
 /// Names a folder in which the peer's dependencies, a quarter of an hour's work, stay built.
@@ -29,13 +30,8 @@ pub fn run(workspace: &Workspace, options: &Options) -> Result<ExitCode> {
     let mut command = environment.command(bench);
     command.args(["run", "--out"]).arg(latest(workspace));
     if options.peer {
-        let target = std::env::var_os(PEER_TARGET).filter(|folder| !folder.is_empty());
-        let target = target.map_or_else(|| workspace.scratch.join("peer"), PathBuf::from);
-        let mut cargo = workspace.cargo(&["build", "--release"]);
-        cargo.arg("--manifest-path=bench/peer/Cargo.toml");
-        let peer = Artifacts::of(cargo.env("CARGO_TARGET_DIR", std::path::absolute(target)?))?;
         // Its first call on cooperative matrices alone takes most of the usual limit.
-        command.arg("--limit=200").arg("--peer").arg(peer.get("peer-bench")?);
+        command.arg("--limit=200").arg("--peer").arg(build_peer(workspace)?);
     }
     process::exit_code(command.args(&options.options))
 }
@@ -45,14 +41,29 @@ pub fn report(workspace: &Workspace, records: &[PathBuf]) -> Result<ExitCode> {
     let mut command = Command::new(build(workspace)?);
     command.arg("report").arg("--kept").arg(workspace.root.join("bench/results"));
     command.arg("--page").arg(workspace.root.join("docs/benchmarks.md"));
-    let last_run = Some(latest(workspace)).filter(|path| records.is_empty() && Path::exists(path));
+    let last_run = Some(latest(workspace)).filter(|path| records.is_empty() && path.exists());
     print!("{}", process::stdout(command.args(records).args(&last_run))?);
-    last_run.map(std::fs::remove_file).transpose()?;
+    last_run.map(fs::remove_file).transpose()?;
     Ok(ExitCode::SUCCESS)
 }
 
 fn build(workspace: &Workspace) -> Result<PathBuf> {
     Ok(workspace.build(&["--release", "--bin", "cubecl-bench"])?.get("cubecl-bench")?.into())
+}
+
+fn build_peer(workspace: &Workspace) -> Result<PathBuf> {
+    let target = std::env::var_os(PEER_TARGET).filter(|folder| !folder.is_empty());
+    let target = target.map_or_else(|| workspace.scratch.join("peer"), PathBuf::from);
+    // The lock file is not committed, so it is kept with the dependencies that were built from it.
+    let (lock, kept) = (workspace.root.join("bench/peer/Cargo.lock"), target.join("Cargo.lock"));
+    if kept.exists() {
+        fs::copy(&kept, &lock)?;
+    }
+    let mut cargo = workspace.cargo(&["build", "--release"]);
+    cargo.arg("--manifest-path=bench/peer/Cargo.toml");
+    let built = Artifacts::of(cargo.env("CARGO_TARGET_DIR", std::path::absolute(target)?))?;
+    fs::copy(lock, kept)?;
+    Ok(built.get("peer-bench")?.into())
 }
 
 fn latest(workspace: &Workspace) -> PathBuf {
