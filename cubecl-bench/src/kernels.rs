@@ -5,7 +5,7 @@ use cubecl::prelude::*;
 /// The units in each cube.
 pub const UNITS: u32 = 64;
 
-/// The elements that each unit of [`copy`] moves.
+/// The elements that each unit of `copy` moves.
 pub const WIDTH: usize = 4;
 
 #[cube(launch)]
