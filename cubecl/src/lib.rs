@@ -4,7 +4,9 @@ mod devices;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/language.md")]
-struct Language;
+#[doc = include_str!("../../docs/autotuning.md")]
+#[doc = include_str!("../../docs/matmul.md")]
+struct Manual;
 
 pub use cubecl_core::{
     Buffer, BufferSlice, BufferSliceMut, Capabilities, Client, DeviceClass, DeviceInfo, DeviceKind,
