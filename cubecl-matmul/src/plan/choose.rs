@@ -84,14 +84,18 @@ fn candidates(tile: Tile, client: &Client, precision: Precision) -> Vec<Tiling> 
     match (tile, client.info().class) {
         (Tile::Warpgroup, _) => warpgroup_candidates(precision, device.max_shared_bytes),
         // A processor has caches where a GPU has shared memory, and its loads are what is dear.
-        (Tile::Plane, DeviceClass::Software) => {
-            [32, 8, 2].map(|rows| direct([rows, 8 * team, 4], [1, 1])).into()
+        (Tile::Plane | Tile::Unit, DeviceClass::Software) => {
+            let (units, workers) = if tile == Tile::Unit { (8, [1, 8]) } else { (team, [1, 1]) };
+            // Its compiler takes some 10 ms over each narrow store, so those get fewer sums.
+            let shapes = match precision.output.size() {
+                ..4 => [[16, 4, 8], [8, 4, 8], [2, 8, 8]],
+                _ => [[32, 8, 4], [8, 8, 4], [2, 8, 4]],
+            };
+            shapes.map(|[m, n, k]| direct([m, n * units, k], workers)).into()
         }
-        (Tile::Unit, DeviceClass::Software) => {
-            [32, 8, 2].map(|rows| direct([rows, 64, 4], [1, 8])).into()
-        }
+        // Long runs of a line, whichever way the lines go.
         (Tile::Dot, DeviceClass::Software) => {
-            vec![direct([1, 256, 4], [1, 8]), direct([1, 32, 16], [1, 8])]
+            [[1, 1024, 4], [1, 256, 4], [1, 32, 16]].map(|cube| direct(cube, [1, 8])).into()
         }
         (Tile::Cmma, DeviceClass::Software) => staged(&[([32, 32, 16], [1, 1])]),
         // A narrow plane has fewer registers between its units, and takes a smaller part.

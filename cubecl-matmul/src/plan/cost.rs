@@ -39,7 +39,9 @@ pub fn estimate(plan: &KernelPlan, problem: &Problem<'_>, client: &Client) -> f6
     let depth = f64::from(problem.size[2].div_ceil(tiling.cube[2]).div_ceil(tiling.splits)) * k;
     let rounds = (tiles(plan, problem) / at_once).ceil();
     if client.info().class == DeviceClass::Software {
-        let loads = m * f64::from(tiling.workers[1] * plan.team) / 8.0 + n;
+        // A load across the lines brings a cache line, of which a short step uses little.
+        let waste = if plan.rhs.col_major { (16.0 / k).max(1.0) } else { 1.0 };
+        let loads = m * f64::from(tiling.workers[1] * plan.team) / 8.0 + n * waste;
         return rounds * depth * (m * n + SOFTWARE_LOAD * loads);
     }
     let (multiplying, loading) = (m * n / rate(plan), load_cycles(plan));
