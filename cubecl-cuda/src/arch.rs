@@ -64,7 +64,8 @@ impl Arch {
         capabilities.async_copies = self >= Self::AMPERE;
         capabilities.swizzles = true;
         capabilities.barriers = self >= Self::HOPPER;
-        capabilities.tensor_maps = self >= Self::HOPPER;
+        // Later chips' drivers are reported to encode small tensors' maps wrongly.
+        capabilities.tensor_maps = self == Self::HOPPER;
         capabilities.warpgroups = self == Self::HOPPER;
         // The most that every chip with clusters allows.
         capabilities.max_cluster = if self >= Self::HOPPER { 8 } else { 1 };

@@ -127,7 +127,7 @@ impl<P: MatmulPrecision<Input: Element, Output: Element>> Matmul<P> {
             client.remembered((axes, precision, self.tile, self.tiling, self.tuned), |_| {
                 let plans = plan::ranked(client, &problem, precision, self.tile, self.tiling)?;
                 match self.tuned && plans.len() > 1 && problem.outputs() > 0 {
-                    true => tune::fastest(client, lhs, rhs, out, &plans),
+                    true => tune::fastest::<P>(client, lhs, rhs, out, &plans),
                     false => Ok(plans[0]),
                 }
             })?;

@@ -7,7 +7,7 @@ use cubecl_core::prelude::*;
 /// The types that a product goes through.
 ///
 /// `f32`, `f16` and `bf16` keep their own type and sum in `f32`. `tf32` takes and gives `f32`, and
-/// lets tensor cores round the operands to ten bits of mantissa. `i8` sums in `i32` and gives that. A tuple of four types names each
+/// lets tensor cores keep only the operands' first ten bits of mantissa, rounded or cut as the plan has it. `i8` sums in `i32` and gives that. A tuple of four types names each
 /// one in order: `(f16, f16, f32, f32)` multiplies `f16` into `f32`.
 pub trait MatmulPrecision: 'static {
     /// The operands' elements.

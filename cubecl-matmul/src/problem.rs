@@ -1,12 +1,16 @@
 //! What is multiplied: the sizes, and how each matrix lies in memory.
 
+use cubecl_core::prelude::__cube::Binding;
 use cubecl_core::{Elem, Error};
 use cubecl_std::RawTensor;
 
+/// Up to this many, rows are best multiplied one at a time, though each reads the right operand.
+pub const FEW_ROWS: u32 = 2;
+
 /// A product whose shapes agree. Each tensor has the result's batch axes, then its two own.
 ///
-/// Kernels store along rows, so a result that is better stored down its columns is transposed,
-/// with the operands transposed and exchanged.
+/// Kernels store along rows. So a result that has few columns, or is better stored down them, is
+/// transposed, with the operands transposed and exchanged.
 #[derive(Clone)]
 pub struct Problem<'a> {
     pub lhs: RawTensor<'a>,
@@ -53,7 +57,7 @@ pub fn row_major(shape: &[usize]) -> impl Iterator<Item = (usize, usize)> {
 /// A row-major tensor of `elem` to plan for. It has `other`'s buffer in place of its own.
 pub fn imagined<'a>(shape: &[usize], elem: Elem, other: &RawTensor<'a>) -> RawTensor<'a> {
     let mut tensor = RawTensor { binding: other.binding, axes: row_major(shape).collect() };
-    (tensor.binding.elem, tensor.binding.offset) = (elem, 0);
+    tensor.binding = Binding { elem, offset: 0, len: usize::MAX, ..other.binding };
     tensor
 }
 
@@ -70,6 +74,9 @@ impl<'a> Problem<'a> {
         };
         if given != shape {
             return Err(invalid(format!("has the shape {shape:?}, and the output has {given:?}")));
+        }
+        if out.may_overlap() {
+            return Err(invalid("cannot go to an output that may overlap itself".into()));
         }
         let (batch, rows) = (&shape[..shape.len() - 2], shape.len() - 2);
         for operand in [&mut lhs, &mut rhs] {
@@ -90,7 +97,8 @@ impl<'a> Problem<'a> {
         ];
         let batches =
             narrow(batch.iter().fold(1, |all: usize, &len| all.saturating_mul(len)), "batches")?;
-        let transposed = contiguity(&out, 1).0;
+        let [m, n, _] = size;
+        let transposed = if m.min(n) <= FEW_ROWS { n < m } else { contiguity(&out, 1).0 };
         if transposed {
             [&mut lhs, &mut rhs, &mut out]
                 .into_iter()

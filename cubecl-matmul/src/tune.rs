@@ -1,7 +1,7 @@
 //! Chooses among plans by timing them.
 
 use crate::problem::Problem;
-use crate::{MatmulPlan, kernel};
+use crate::{MatmulPlan, MatmulPrecision, kernel};
 use cubecl_core::prelude::*;
 use cubecl_core::{Elem, Error};
 use cubecl_std::TensorHandle;
@@ -12,11 +12,11 @@ const FAVOURITES: usize = 10;
 const SAMPLES: usize = 256;
 
 /// The fastest of `plans`, which are valid for these tensors and ranked. `out` is not written.
-pub fn fastest<I: Element + Numeric, O: Element + Numeric>(
+pub fn fastest<P: MatmulPrecision<Input: Element, Output: Element>>(
     client: &Client,
-    lhs: &TensorHandle<I>,
-    rhs: &TensorHandle<I>,
-    out: &TensorHandle<O>,
+    lhs: &TensorHandle<P::Input>,
+    rhs: &TensorHandle<P::Input>,
+    out: &TensorHandle<P::Output>,
     plans: &[MatmulPlan],
 ) -> Result<MatmulPlan, Error> {
     let tile = |plan: &MatmulPlan| plan.tiling().tile;
@@ -39,7 +39,7 @@ pub fn fastest<I: Element + Numeric, O: Element + Numeric>(
         &tilings,
         || {
             TensorHandle::from_buffer(
-                client.zeros::<O>(out.buffer().len())?,
+                client.zeros::<P::Output>(out.buffer().len())?,
                 out.shape(),
                 out.strides(),
             )
@@ -49,7 +49,7 @@ pub fn fastest<I: Element + Numeric, O: Element + Numeric>(
         },
         |_, out| {
             if expected.is_none() {
-                expected = Some(samples(client, lhs, rhs, out, best)?);
+                expected = Some(samples::<P>(client, lhs, rhs, out, best)?);
             }
             let stored = client.read(out.buffer())?;
             Ok(expected
@@ -69,7 +69,7 @@ struct Sample {
 }
 
 impl Sample {
-    /// Where the sum is not finite, plans may differ in how.
+    /// Where the sum may leave its types' range, plans may differ in how.
     fn admits(&self, found: f64) -> bool {
         !self.value.is_finite() || (found - self.value).abs() <= self.tolerance
     }
@@ -84,11 +84,11 @@ fn epsilon(elem: Elem) -> f64 {
     }
 }
 
-fn samples<I: Element + Numeric, O: Element + Numeric>(
+fn samples<P: MatmulPrecision<Input: Element, Output: Element>>(
     client: &Client,
-    lhs: &TensorHandle<I>,
-    rhs: &TensorHandle<I>,
-    out: &TensorHandle<O>,
+    lhs: &TensorHandle<P::Input>,
+    rhs: &TensorHandle<P::Input>,
+    out: &TensorHandle<P::Output>,
     plan: MatmulPlan,
 ) -> Result<Vec<Sample>, Error> {
     let problem = Problem::new(lhs.raw(), rhs.raw(), out.raw())?;
@@ -97,7 +97,13 @@ fn samples<I: Element + Numeric, O: Element + Numeric>(
     let (types, rank, depth) = (plan.precision, problem.out.axes.len(), problem.size[2] as usize);
     let rounding = 2.0 * (epsilon(types.stage) + epsilon(types.output))
         + epsilon(types.accumulator) * (depth as f64).sqrt() * 4.0;
-    let (count, largest) = (problem.outputs() as usize, f64::cast_from(O::max_value()));
+    let (count, staged) = (problem.outputs() as usize, |x| f64::cast_from(P::Stage::cast_from(x)));
+    let least =
+        f64::cast_from(P::Accumulator::min_value()).max(f64::cast_from(P::Output::min_value()));
+    let most =
+        f64::cast_from(P::Accumulator::max_value()).min(f64::cast_from(P::Output::max_value()));
+    // An integer drops the fraction, and a half-precision float whatever is below its least.
+    let floor = if types.output.is_int() && types.accumulator.is_float() { 1.0 } else { 1e-7 };
     let sample = |number: usize| {
         // From the last element, which is on every edge, by a step that shares no factor with a tile.
         let mut rest = count - 1 - number * ((count / SAMPLES) | 1) % count;
@@ -111,12 +117,18 @@ fn samples<I: Element + Numeric, O: Element + Numeric>(
             b += if axis == rank - 2 { 0 } else { position * problem.rhs.axes[axis].1 };
         }
         let (a_step, b_step) = (problem.lhs.axes[rank - 1].1, problem.rhs.axes[rank - 2].1);
-        let terms = (0..depth)
-            .map(|i| f64::cast_from(left[a + i * a_step]) * f64::cast_from(right[b + i * b_step]));
+        let terms =
+            (0..depth).map(|i| staged(left[a + i * a_step]) * staged(right[b + i * b_step]));
         let (value, scale) =
             terms.fold((0.0, 0.0), |(sum, scale), term| (sum + term, scale + term.abs()));
-        let value = if value.abs() + rounding * scale < largest { value } else { f64::NAN };
-        Sample { at, value, tolerance: rounding * scale + 1e-7 }
+        // No partial sum is beyond all the positive terms, or all the negative ones.
+        let in_range =
+            least <= (value - scale) / 2.0 && (value + scale) / 2.0 * (1.0 + rounding) <= most;
+        Sample {
+            at,
+            value: if in_range { value } else { f64::NAN },
+            tolerance: rounding * scale + floor,
+        }
     };
     Ok((0..SAMPLES).map(sample).collect())
 }

@@ -24,6 +24,14 @@ pub struct Binding<'a> {
     pub len: usize,
 }
 
+impl Binding<'_> {
+    /// Whether the range exists, which one made by hand need not.
+    pub fn is_within_allocation(&self) -> bool {
+        (self.offset as u128 + self.len as u128) * self.elem.size() as u128
+            <= self.allocation.bytes.into()
+    }
+}
+
 impl fmt::Debug for Binding<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}[{}..{}]", self.elem, self.offset, self.offset + self.len)

@@ -166,12 +166,12 @@ impl RawTensor<'_> {
     }
 
     /// Whether two positions may be one element: some stride lies within the smaller ones' reach.
-    fn may_overlap(&self) -> bool {
+    pub fn may_overlap(&self) -> bool {
         let mut axes = self.axes.clone();
         axes.retain(|(len, _)| *len != 1);
         axes.sort_by_key(|&(_, stride)| stride);
         let clear = |reach, &(len, stride): &(usize, usize)| {
-            (stride > reach).then(|| reach + (len - 1) * stride)
+            (stride > reach).then(|| (len - 1).saturating_mul(stride).saturating_add(reach))
         };
         axes.iter().all(|&(len, _)| len > 0) && axes.iter().try_fold(0, clear).is_none()
     }

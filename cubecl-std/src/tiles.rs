@@ -26,7 +26,8 @@ impl<T: Element> TensorHandle<T> {
         self.raw().tiles(tile, swizzle)
     }
 
-    /// [`tiles`](Self::tiles), for a kernel to store too.
+    /// [`tiles`](Self::tiles), for a kernel to store too. The tensor's last axis is then a multiple
+    /// of 16 bytes as well.
     pub fn tiles_mut(&mut self, tile: &[u32], swizzle: Swizzle) -> Tiles<'_, T, true> {
         self.raw().tiles(tile, swizzle)
     }
@@ -45,7 +46,7 @@ impl<T: Numeric, const MUT: bool> Argument<&TensorMap<T>> for Tiles<'_, T, MUT> 
         Self: 'a,
     {
         let Self { tensor, tile, swizzle, .. } = self;
-        TensorMapKey::register::<T>(tensor.binding, &tensor.axes, &tile, swizzle, launcher)
+        TensorMapKey::register::<T>(tensor.binding, &tensor.axes, &tile, swizzle, MUT, launcher)
     }
 }
 

@@ -99,6 +99,8 @@ impl<'a> KernelLauncher<'a> {
         let Binding { offset, len, .. } = binding;
         if binding.elem != elem {
             self.error(format_args!("a buffer of {} is bound to a slice of {elem}", binding.elem));
+        } else if !binding.is_within_allocation() {
+            return self.error("a range is not within its buffer");
         } else if offset % width != 0 || len % width != 0 {
             self.error(format_args!(
                 "{len} elements at offset {offset} do not divide into vectors of {width}"

@@ -3,7 +3,7 @@
 use super::{Cluster, Spot, emit};
 use crate::intrinsic;
 use crate::prelude::*;
-use crate::slice::SliceItem;
+use crate::slice::{SliceItem, check};
 use crate::trace::{Address, Scope, Traced, Walk};
 use cubecl_ir::{BinaryOp, CompareOp, Step, Value};
 
@@ -41,7 +41,8 @@ impl BarrierExpand {
         Spot::item(self.0, "a barrier", scope)
     }
 
-    /// Emits `step` if its operand is within `range`, and faults with `cause` if not.
+    /// Emits `step`. An operand out of range faults with `cause` and becomes the least, since
+    /// skipping the step would leave units waiting.
     fn emit(
         &self,
         step: Step,
@@ -50,14 +51,14 @@ impl BarrierExpand {
         cause: &'static str,
         scope: &Scope,
     ) -> Option<()> {
-        let mut spot = self.spot(scope)?;
-        let within = scope.build(|b| {
+        let spot = self.spot(scope)?;
+        let (least, within) = scope.build(|b| {
             let (least, spread) = (b.constant(least), b.constant(most - least));
             let above = b.binary(BinaryOp::Sub, operand, least);
-            b.compare(CompareOp::Le, above, spread)
+            (least, b.compare(CompareOp::Le, above, spread))
         });
-        spot.require(within, cause, scope);
-        emit(step, &[spot], &[operand], scope);
+        let within = check(within, cause, scope);
+        emit(step, &[spot], &[scope.build(|b| b.select(within, operand, least))], scope);
         Some(())
     }
 }

@@ -7,7 +7,7 @@ use crate::prelude::*;
 use crate::primitive::host_elem;
 use crate::slice::RawSlice;
 use crate::trace::{Place, Ref, Scope, Traced, Walk};
-use cubecl_ir::{BinaryOp, CompareOp, Step, Value};
+use cubecl_ir::{BinaryOp, CompareOp, Space, Step, Value};
 use cubecl_runtime::Binding;
 use smallvec::SmallVec;
 use std::marker::PhantomData;
@@ -34,6 +34,17 @@ impl<T> Traced for TensorMapExpand<T> {
 }
 
 impl<T> TensorMapExpand<T> {
+    /// A load that failed a check must still bring the bytes that its barrier waits for. It brings
+    /// zeros, from outside the tensor.
+    fn load(&self, (tile, at): (Spot, Vec<Value>), barrier: Spot, multicast: bool, scope: &Scope) {
+        let at: Vec<_> = scope.build(|b| {
+            let outside = b.constant(-256_i32);
+            at.iter().map(|&coordinate| b.select(tile.valid, coordinate, outside)).collect()
+        });
+        let tile = Spot { valid: barrier.valid, ..tile };
+        emit(Step::LoadTile { map: self.0, multicast }, &[tile, barrier], &at, scope);
+    }
+
     /// The tile's place in `slice`, and its coordinates from the innermost.
     fn locate(
         &self,
@@ -53,13 +64,20 @@ impl<T> TensorMapExpand<T> {
             ));
             return None;
         }
-        let len = map.tile.iter().map(|&len| len as usize).product();
+        let len: usize = map.tile.iter().map(|&len| len as usize).product();
+        if matches!(memory.space, Space::Shared(scalars) if len > scalars as usize) {
+            scope.error(format_args!("a tile of {len} elements is larger than its shared array"));
+            return None;
+        }
         let alignment = (8 * map.swizzle as usize).max(128) / map.elem.size();
         let coordinate = |axis| {
             let place = Place::Memory(at.valid_address(scope.index_constant(axis), scope));
             scope.build(|b| place.load(b))[0]
         };
         let mut spot = Spot::tile(slice, len, alignment - 1, "a tile", scope)?;
+        // The array's start has room for the tile, if this place has none.
+        let start = scope.index_constant(0);
+        spot.position = scope.build(|b| b.select(spot.valid, spot.position, start));
         let coordinates: Vec<_> = (0..rank).rev().map(coordinate).collect();
         let aligned = scope.build(|b| {
             let (mask, zero) = (b.constant(16 / map.elem.size() as i32 - 1), b.constant(0_i32));
@@ -81,13 +99,8 @@ impl<T: Numeric> TensorMap<T> {
         barrier: &Barrier,
     ) {
         intrinsic!(|scope| {
-            let (tile, at) = self.locate(tile.raw(), at.raw(), R, scope)?;
-            emit(
-                Step::LoadTile { map: self.0, multicast: false },
-                &[tile, barrier.spot(scope)?],
-                &at,
-                scope,
-            )
+            let located = self.locate(tile.raw(), at.raw(), R, scope)?;
+            self.load(located, barrier.spot(scope)?, false, scope)
         })
     }
 
@@ -100,9 +113,8 @@ impl<T: Numeric> TensorMap<T> {
         cluster: &Cluster,
     ) {
         intrinsic!(|scope| {
-            let (tile, at) = self.locate(tile.raw(), at.raw(), R, scope)?;
-            let step = Step::LoadTile { map: self.0, multicast: cluster.cubes > 1 };
-            emit(step, &[tile, barrier.spot(scope)?], &at, scope)
+            let located = self.locate(tile.raw(), at.raw(), R, scope)?;
+            self.load(located, barrier.spot(scope)?, cluster.cubes > 1, scope)
         })
     }
 
@@ -156,6 +168,7 @@ impl TensorMapKey {
         axes: &[(usize, usize)],
         tile: &[u32],
         swizzle: Swizzle,
+        stored: bool,
     ) -> Option<&'static str> {
         let size = binding.elem.size();
         let (Some((&(len, stride), outer)), Some(&line)) = (axes.split_last(), tile.last()) else {
@@ -168,6 +181,9 @@ impl TensorMapKey {
                     && (stride as u64) < (1 << 40) / size as u64
                     && (stride * size).is_multiple_of(16)
         };
+        let reach = |last: usize, &(len, stride): &(usize, usize)| {
+            last.saturating_add(len.saturating_sub(1).saturating_mul(stride))
+        };
         let rules = [
             (
                 axes.len() <= 5 && axes.len() == tile.len(),
@@ -178,6 +194,12 @@ impl TensorMapKey {
                 "an axis is empty or too long",
             ),
             (len == 1 || stride == 1, "its last axis is not contiguous"),
+            (axes.iter().fold(0, reach) < binding.len, "it reaches past its buffer"),
+            // The hardware stores 16 bytes at a time, past the end of a line too.
+            (
+                !stored || (len * size).is_multiple_of(16),
+                "it is stored to, and its last axis is not a multiple of 16 bytes",
+            ),
             (outer.iter().all(fits), "its strides are not positive multiples of 16 bytes"),
             (
                 (binding.offset * size).is_multiple_of(16),
@@ -202,9 +224,10 @@ impl TensorMapKey {
         axes: &[(usize, usize)],
         tile: &[u32],
         swizzle: Swizzle,
+        stored: bool,
         launcher: &mut KernelLauncher<'a>,
     ) -> Self {
-        if let Some(rule) = Self::refusal(binding, axes, tile, swizzle) {
+        if let Some(rule) = Self::refusal(binding, axes, tile, swizzle, stored) {
             launcher.error(format_args!(
                 "no tensor map has tiles {tile:?} of (length, stride) {axes:?}: {rule}"
             ));

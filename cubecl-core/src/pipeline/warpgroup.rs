@@ -60,6 +60,7 @@ pub fn acquire_registers(#[comptime] count: u32) {
 
 /// Which way the swizzled lines of a product's operand run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Lines {
     /// A line for each row of the left operand, or each column of the right.
     AlongK,

@@ -3,7 +3,7 @@
 use super::fit::{fit, team};
 use super::{MatmulPlan, cost, lanes};
 use crate::precision::Precision;
-use crate::problem::Problem;
+use crate::problem::{FEW_ROWS, Problem};
 use crate::tiling::{Loading, Strategy, TILES};
 use crate::{Tile, Tiling};
 use cubecl_core::{Client, DeviceClass, Error};
@@ -19,9 +19,9 @@ pub fn ranked(
     forced: Option<Tiling>,
 ) -> Result<Vec<MatmulPlan>, Error> {
     let tiles = TILES.into_iter().map(|(tile, _)| tile);
-    // One row at a time reads the right operand once for each.
-    let tiles = tiles
-        .filter(|&one| tile.map_or(one != Tile::Dot || problem.size[0] <= 2, |tile| tile == one));
+    let tiles = tiles.filter(|&one| {
+        tile.map_or(one != Tile::Dot || problem.size[0] <= FEW_ROWS, |tile| tile == one)
+    });
     let tilings = forced.map_or_else(
         || tiles.flat_map(|tile| candidates(tile, client, precision)).collect(),
         |t| vec![t],

@@ -229,7 +229,13 @@ fn fit_warpgroups(
     {
         let lines = as_lines(tensor, layout.col_major);
         let refusal = lines.map_or(Some("its batch strides are uneven"), |lines| {
-            TensorMapKey::refusal(lines.binding, &lines.axes, &layout.tile(1), layout.swizzle)
+            TensorMapKey::refusal(
+                lines.binding,
+                &lines.axes,
+                &layout.tile(1),
+                layout.swizzle,
+                name == "result",
+            )
         });
         require!(
             refusal.is_none(),

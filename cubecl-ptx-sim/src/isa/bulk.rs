@@ -170,6 +170,8 @@ fn store(d: &mut Decoder, shared: Address, extent: Extent) -> Result<Action> {
                 let data = cx.block().shared.begin_read(shared, thread)?;
                 store.sources.push(shared);
                 if inside > 0 {
+                    // Hardware is reported to store a whole chunk, past the end of a line too.
+                    let inside = if store.reduction.is_some() { inside } else { CHUNK };
                     // Checked now, so that a fault names this instruction.
                     cx.global.bytes(global, inside)?;
                     store.writes.push((global, data, inside));

@@ -223,7 +223,7 @@ fn plans_are_right_past_every_edge() -> Outcome {
 fn plans_are_right_for_one_row_and_long_sums() -> Outcome {
     let cases = [Case::new([1, 72, 2200], ROWS, ROWS), Case::new([1, 72, 2200], ROWS, COLUMNS)];
     weighed::<f32>(client(), Some(Tile::Dot), &cases)?;
-    run(client(), Matmul::<bf16>::new(), &Case::new([70, 1, 520], ROWS, ROWS))
+    run(client(), Matmul::<bf16>::new(), &Case::new([70, 2, 520], ROWS, ROWS))
 }
 
 #[test]
@@ -300,6 +300,30 @@ fn warpgroups_take_every_layout_many_tiles_and_batches() -> Outcome {
     let many = Case::new([40, 40, 72], ROWS, ROWS).batched(&[3, 50], &[]);
     run(client(), pair, &many)?;
     run(client(), forced::<f16>("warpgroup:64x16x32:1x1:tma2:split2"), &many)
+}
+
+#[test]
+fn a_result_whose_lines_end_inside_16_bytes_is_not_stored_by_tiles() -> Outcome {
+    for size in [[72, 250, 64], [33, 1, 1024]] {
+        let (case, matmul) =
+            (Case::new(size, ROWS, ROWS), Matmul::<f16>::new().tile(Tile::Warpgroup));
+        let able = client().capabilities().warpgroups;
+        assert_unsupported(
+            run(client(), matmul, &case),
+            if able { "has no tensor map" } else { "no warpgroups" },
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn tuning_allows_for_what_the_types_lose() -> Outcome {
+    let (client, row) = (client(), [0.3, 0.3, 1e5, 0.0]);
+    let lhs = TensorHandle::upload(client, &row, &[2, 2])?;
+    let rhs = TensorHandle::upload(client, &[3.0; 4], &[2, 2])?;
+    let tuned = Matmul::<(f32, f16, f32, i32)>::new().tile(Tile::Dot).autotune();
+    assert_eq!(tuned.run(client, &lhs, &rhs)?.read(client)?, [1, 1, i32::MAX, i32::MAX]);
+    Ok(())
 }
 
 #[test]
@@ -393,6 +417,12 @@ fn mismatched_shapes_are_both_shown() -> Outcome {
     assert_invalid(into(&mut lhs.clone()), "also another of its arguments");
     assert_invalid(
         into(&mut TensorHandle::from_buffer(client().zeros(3)?, &[2, 3], &[0, 1])?),
+        "overlap",
+    );
+    let mut one_for_all = TensorHandle::from_buffer(client().zeros(6)?, &[4, 2, 3], &[0, 3, 1])?;
+    let by_tiles = Matmul::<tf32>::new().tile(Tile::Warpgroup);
+    assert_invalid(
+        by_tiles.run_into(client(), &zeros(&[4, 2, 3])?, &rhs, &mut one_for_all),
         "overlap",
     );
     assert_unsupported(Matmul::<f32>::new().tile(Tile::Cmma).run(client(), &lhs, &rhs), "cmma");

@@ -158,9 +158,14 @@ fn tiles_are_shared_zero_filled_and_clipped() -> Outcome {
         )
     };
     assert_invalid(launch(2, &[8, 16], 0), "not one swizzled line");
-    if !ran(launch(2, &[8, 32], 4), client.capabilities().max_cluster > 1, "the device") {
+    if !ran(launch(2, &[8, 32], 4), client.capabilities().tensor_maps, "the device") {
         return Ok(());
     }
+    client.sync()?;
+    launch(2, &[8, 32], 1)?;
+    let error = client.sync().expect_err("the tile's column is not aligned");
+    assert!(matches!(&error, Error::Fault { cause, .. } if cause.contains("16 bytes")), "{error}");
+    launch(2, &[8, 32], 4)?;
     assert_invalid(launch(3, &[8, 32], 4), "clusters of 2 cubes");
     let element = |at: u32| {
         let (cube, row, column) = (at / (14 * 28), at / 28 % 14, at % 28 + 4);

@@ -77,10 +77,8 @@ impl Dealing {
 pub trait AsyncFullLoadingStrategy: Copy + PartialEq {
     fn dealing(&self, config: &impl StageConfig) -> Dealing;
 
-    /// Where the copies go.
-    fn tiling_layout(&self, config: &impl StageConfig) -> TilingLayout {
-        config.layout()
-    }
+    /// Where the copies go: the layout that the tiles read, with its own order for writing lines.
+    fn tiling_layout(&self, config: &impl StageConfig) -> TilingLayout;
 
     /// Says why it cannot serve `config`.
     fn check(&self, config: &impl StageConfig) -> Result<(), String> {
@@ -101,6 +99,15 @@ pub trait AsyncFullLoadingStrategy: Copy + PartialEq {
 }
 
 impl AsyncFullLoadingStrategy for Strategy {
+    fn tiling_layout(&self, config: &impl StageConfig) -> TilingLayout {
+        // Interleaving suits only units that write whole lines side by side, eight lines at once.
+        let dealing = self.dealing(config);
+        match dealing.run == 1 && dealing.down(config) >= 8 {
+            true => config.layout(),
+            false => TilingLayout { interleave: 1, ..config.layout() },
+        }
+    }
+
     fn dealing(&self, config: &impl StageConfig) -> Dealing {
         let (line, units) = (config.line_vectors(), config.units());
         match self {
@@ -141,7 +148,7 @@ impl Job {
             comptime!((strategy.dealing(&config), strategy.tiling_layout(&config)));
         let (turn, along) =
             (UNIT_POS / dealing.across, UNIT_POS % dealing.across * dealing.run * config.width());
-        let line = if dealing.down(&config) >= 8 { dealt_line(turn, layout) } else { turn };
+        let line = dealt_line(turn, layout);
         let in_lines = dealing.down(&config) <= layout.lines || line < layout.lines;
         let in_line = dealing.across <= config.line_vectors() || along < layout.line_len;
         Self {
