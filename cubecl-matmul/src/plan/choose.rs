@@ -129,7 +129,7 @@ fn candidates(tile: Tile, client: &Client, precision: Precision) -> Vec<Tiling> 
         }
         // Eight vectors in flight for each unit, with units first along k and then along n.
         (Tile::Dot, _) => vec![
-            direct([1, 4, 4 * lanes * 32], [32, 2]),
+            direct([1, 16, 4 * lanes * 32], [32, 8]),
             direct([1, 8 * lanes, 512], [64, 8]),
             direct([1, 8 * lanes, 256], [32, 8]),
             direct([1, 64, 16], [2, 32]),

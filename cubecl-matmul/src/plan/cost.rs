@@ -1,4 +1,4 @@
-//! Estimates a plan's time, to rank it among others. A GPU's rates are an H100's published ones.
+//! Estimates a plan's time, to rank it among others. A GPU's rates are estimates for an H100.
 
 use super::KernelPlan;
 use crate::Tile;
@@ -6,8 +6,12 @@ use crate::problem::Problem;
 use crate::tiling::Loading;
 use cubecl_core::{Client, DeviceClass};
 
-/// Bytes that a multiprocessor loads in a cycle, when all are loading.
+/// Bytes that a multiprocessor loads from the cache in a cycle, when all are loading.
 const LOAD_BYTES: f64 = 48.0;
+/// Its share of the bytes that memory gives in a cycle.
+const MEMORY_BYTES: f64 = 14.0;
+/// Cycles from asking for bytes to having them.
+const LATENCY: f64 = 700.0;
 /// Cycles for a cube to start, fill its pipeline and drain it.
 const CUBE_CYCLES: f64 = 1000.0;
 /// Cycles for a split's second launch and its workspace.
@@ -44,15 +48,29 @@ pub fn estimate(plan: &KernelPlan, problem: &Problem<'_>, client: &Client) -> f6
         let loads = m * f64::from(tiling.workers[1] * plan.team) / 8.0 + n * waste;
         return rounds * depth * (m * n + SOFTWARE_LOAD * loads);
     }
-    let (multiplying, loading) = (m * n / rate(plan), load_cycles(plan));
-    // The two overlap, but never fully.
-    let term = multiplying.max(loading) + multiplying.min(loading) / 4.0;
+    // Cubes that share a multiprocessor hide each other's waits.
+    let by_memory =
+        f64::from(client.capabilities().max_shared_bytes) / plan.shared_bytes().max(1) as f64;
+    let resident = rounds.min(by_memory.floor()).min(f64::from(512 / plan.units())).max(1.0);
+    // Loading through registers takes instructions that copies do not.
+    let detour = if tiling.loading == Loading::Sync { 1.2 } else { 1.0 };
+    let (multiplying, loading) = (detour * m * n / rate(plan), load_cycles(plan, resident));
     let storing = m * n * plan.precision.output.size() as f64 / LOAD_BYTES;
+    let working =
+        rounds * (CUBE_CYCLES / resident + depth * overlapped(multiplying, loading) + storing);
+    let [rows, columns, terms] = problem.size.map(f64::from);
+    let operands =
+        (rows + columns) * terms * f64::from(problem.batches) * plan.precision.input.size() as f64;
     let summing = match tiling.splits {
         1 => 0.0,
         _ => SPLIT_CYCLES + 3.0 * tiles(plan, problem) * storing / at_once,
     };
-    rounds * (CUBE_CYCLES + depth * term + storing) + summing
+    overlapped(working, operands / (MEMORY_BYTES * at_once)) + summing
+}
+
+/// The time of two things that overlap, but never fully.
+fn overlapped(first: f64, second: f64) -> f64 {
+    first.max(second) + first.min(second) / 4.0
 }
 
 /// Multiplications in a cycle. A worker with a larger tile reads fewer operands for each.
@@ -69,20 +87,25 @@ fn rate(plan: &KernelPlan) -> f64 {
     }
 }
 
-/// Cycles to load one term's row and column.
-fn load_cycles(plan: &KernelPlan) -> f64 {
+/// Cycles to load one term's row and column, which few bytes in flight make longer.
+fn load_cycles(plan: &KernelPlan, resident: f64) -> f64 {
     let (tiling, size) = (plan.tiling, plan.precision.input.size() as u32);
-    let [m, n, _] = tiling.cube.map(f64::from);
+    let [m, n, k] = tiling.cube.map(f64::from);
     // A copy that is under a word, or converts, is a load and a store with nothing between.
     let stalls = plan.precision.input != plan.precision.stage.storage()
         || plan.lhs.load_width.min(plan.rhs.load_width) * size < 4;
-    let latency = match tiling.loading {
-        Loading::Async(_) if stalls => 3.0,
-        Loading::Async(_) | Loading::Tma => 1.0 + 0.5 / f64::from(tiling.stages - 1),
-        Loading::Sync => 2.0,
-        // Units must lie along the right operand's lines, for their loads to be one.
-        Loading::Direct if (tiling.workers[0] > 8 * tiling.workers[1]) != plan.rhs.col_major => 3.0,
-        Loading::Direct => 1.0,
+    let steps_ahead = match tiling.loading {
+        Loading::Async(_) if stalls => 0.25,
+        Loading::Async(_) | Loading::Tma => f64::from(tiling.stages - 1),
+        Loading::Sync | Loading::Direct => 1.0,
     };
-    latency * (m + n / f64::from(tiling.cluster)) * f64::from(size) / LOAD_BYTES
+    let in_flight = resident * steps_ahead * (m + n) * k * f64::from(size);
+    // Without a stage, only units that stand along a line share a memory transaction.
+    let along = if plan.rhs.col_major { tiling.workers[0] } else { tiling.workers[1] * plan.team };
+    let used = match tiling.loading {
+        Loading::Direct => (f64::from(along * plan.rhs.load_width * size) / 128.0).min(1.0),
+        _ => 1.0,
+    };
+    let bytes = (m + n / f64::from(tiling.cluster)) * f64::from(size);
+    bytes / (used * LOAD_BYTES.min(in_flight / LATENCY))
 }
