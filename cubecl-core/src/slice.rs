@@ -54,7 +54,7 @@ impl<T> Traced for SliceExpand<T> {
 
 /// Faults unless `valid`, in a checked kernel, and returns what to guard accesses by.
 pub(crate) fn check(valid: Value, cause: &'static str, scope: &Scope) -> Value {
-    scope.build(|b| match scope.checked {
+    scope.build(|b| match scope.checked.get() {
         true => {
             b.assert(valid, cause);
             valid

@@ -23,6 +23,13 @@ pub struct KernelLauncher<'a> {
     error: Option<Error>,
 }
 
+/// The data of an argument, which is consumed by registering, kept for any number of launches.
+pub struct Recording<'a> {
+    buffers: Vec<&'a Allocation>,
+    scalars: Vec<(u64, Words)>,
+    wide: bool,
+}
+
 /// What every kernel is specialised on.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Settings {
@@ -73,6 +80,26 @@ impl<'a> KernelLauncher<'a> {
             scalars: SmallVec::new(),
             error: None,
         })
+    }
+
+    /// Keeps what `register` adds to a launch of `name`, in types that no launch decides.
+    pub fn record<K>(
+        name: &'static str,
+        register: impl FnOnce(&mut Self) -> K,
+    ) -> Result<(K, Recording<'a>), Error> {
+        let mut launcher =
+            Self::new(name, CubeCount::new_single(), CubeDim::new_single(), &[], &[])?;
+        let key = register(&mut launcher);
+        launcher.error.take().map_or(Ok(()), Err)?;
+        let (buffers, scalars) = (launcher.buffers.to_vec(), launcher.scalars.to_vec());
+        Ok((key, Recording { buffers, scalars, wide: launcher.settings.wide }))
+    }
+
+    /// Adds a recorded argument's data.
+    pub fn replay(&mut self, recording: &Recording<'a>) {
+        self.buffers.extend_from_slice(&recording.buffers);
+        self.scalars.extend_from_slice(&recording.scalars);
+        self.settings.wide |= recording.wide;
     }
 
     /// Fails the launch.

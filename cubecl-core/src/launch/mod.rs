@@ -6,7 +6,7 @@ mod launcher;
 
 pub use argument::{Argument, BufferKey, Exactly, LaunchArg};
 pub use grid::{CubeCount, CubeDim};
-pub use launcher::KernelLauncher;
+pub use launcher::{KernelLauncher, Recording};
 
 /// The first of three parameter words that hold the whole grid's size.
 pub(crate) const CUBE_COUNT_WORD: u32 = cubecl_ir::Kernel::FAULT_BASE_WORD + 1;

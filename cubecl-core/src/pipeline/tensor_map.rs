@@ -5,7 +5,7 @@ use crate::intrinsic;
 use crate::launch::{BufferKey, KernelLauncher};
 use crate::prelude::*;
 use crate::primitive::host_elem;
-use crate::slice::RawSlice;
+use crate::slice::{RawSlice, SliceExpand};
 use crate::trace::{Place, Ref, Scope, Traced, Walk};
 use cubecl_ir::{BinaryOp, CompareOp, Space, Step, Value};
 use cubecl_runtime::Binding;
@@ -23,13 +23,13 @@ use std::marker::PhantomData;
 pub struct TensorMap<T>(PhantomData<T>);
 
 /// The expanded form of a [`TensorMap`].
-pub struct TensorMapExpand<T>(u32, PhantomData<T>);
+pub struct TensorMapExpand<T>(u32, SliceExpand<T>);
 
 crate::expands_to!([T: Numeric] TensorMap<T> => TensorMapExpand<T>);
 
 impl<T> Traced for TensorMapExpand<T> {
     fn walk(&self, other: &Self, walk: &mut Walk<'_>) -> Self {
-        Self(walk.fixed("tensor maps", &self.0, &other.0), PhantomData)
+        Self(walk.fixed("tensor maps", &self.0, &other.0), SliceExpand::from_raw(self.1.raw()))
     }
 }
 
@@ -91,6 +91,11 @@ impl<T> TensorMapExpand<T> {
 
 #[cube]
 impl<T: Numeric> TensorMap<T> {
+    /// The tensor's buffer, from its first element, for units to read as they read any other.
+    pub fn as_slice(&self) -> &[T] {
+        intrinsic!(|_| Ref::<[T], false>::new(SliceExpand::from_raw(self.1.raw())))
+    }
+
     /// Starts to load the tile `at` some coordinates. All of its bytes count towards `barrier`.
     pub fn load<V: CubePrimitive, const R: usize>(
         &self,
@@ -246,7 +251,7 @@ impl TensorMapKey {
     }
 
     fn define<T: Numeric>(&self, writable: bool, scope: &Scope) -> TensorMapExpand<T> {
-        self.buffer.define::<T>(writable, scope);
+        let items = self.buffer.define::<T>(writable, scope);
         let map = scope.build(|b| {
             b.kernel.tensor_maps.push(cubecl_ir::TensorMap {
                 binding: b.kernel.bindings - 1,
@@ -258,7 +263,7 @@ impl TensorMapKey {
             b.kernel.param_words += 2 + 4 * self.tile.len() as u32;
             b.kernel.tensor_maps.len() as u32 - 1
         });
-        TensorMapExpand(map, PhantomData)
+        TensorMapExpand(map, items)
     }
 }
 

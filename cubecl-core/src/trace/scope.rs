@@ -26,7 +26,7 @@ pub struct Scope {
     calls: Cell<u32>,
     error: RefCell<Option<String>>,
     /// Whether indices are checked.
-    pub(crate) checked: bool,
+    pub(crate) checked: Cell<bool>,
     /// The type of `usize`.
     pub(crate) index: Elem,
 }
@@ -71,7 +71,7 @@ impl Scope {
             reachable: Cell::new(true),
             calls: Cell::new(0),
             error: RefCell::default(),
-            checked,
+            checked: Cell::new(checked),
         };
         scope.open(FrameKind::Block);
         define(&scope);
@@ -96,6 +96,14 @@ impl Scope {
             0 => reason.to_string(),
             _ => format!("{location}: {reason}"),
         });
+    }
+
+    /// Traces `part` with bounds checks, even in a kernel whose launch does not vouch for it.
+    pub fn with_checks<R>(&self, part: impl FnOnce() -> R) -> R {
+        let outer = self.checked.replace(true);
+        let result = part();
+        self.checked.set(outer);
+        result
     }
 
     /// Whether tracing should go on.
