@@ -18,7 +18,7 @@ mod widths;
 pub(crate) use atomics::is_native_atomic;
 pub(crate) use maths::is_base_function;
 
-use crate::optimize::{clean, compact, optimize};
+use crate::optimize::{CLEAN, COMPACT, OPTIMIZE, Pass};
 use crate::verify::{check_depth, verify, verify_legal};
 use crate::{Capabilities, Kernel};
 
@@ -33,30 +33,46 @@ pub enum LegalizeError {
     Invalid(String),
 }
 
+const BEFORE_OPTIMIZING: &[Pass] = &[("copies", copies::lower)];
+
+const LOWER: &[Pass] = &[
+    ("faults", |kernel, _| faults::lower(kernel)),
+    ("narrow", narrow::lower),
+    ("atomics", atomics::lower),
+    ("maths", maths::lower),
+    ("emulate", emulate::lower),
+    ("integers", |kernel, _| integers::lower(kernel)),
+    ("widths", widths::lower),
+    ("guards", |kernel, _| guards::lower(kernel)),
+    ("control", |kernel, _| control::lower(kernel)),
+];
+
+const FINISH: &[Pass] = &[("slots", |kernel, _| control::initialize_slots(kernel)), COMPACT];
+
 /// Optimises `kernel` and rewrites it into the legal form that the crate's documentation defines.
-pub fn legalize(mut kernel: Kernel, capabilities: &Capabilities) -> Result<Kernel, LegalizeError> {
+pub fn legalize(kernel: Kernel, capabilities: &Capabilities) -> Result<Kernel, LegalizeError> {
+    legalize_observed(kernel, capabilities, &mut |_, _| {})
+}
+
+/// [`legalize`], which shows `observe` each pass's name and result.
+pub fn legalize_observed(
+    mut kernel: Kernel,
+    capabilities: &Capabilities,
+    observe: &mut dyn FnMut(&'static str, &Kernel),
+) -> Result<Kernel, LegalizeError> {
     let _span = tracing::debug_span!("legalize", kernel = kernel.name).entered();
+    let mut run = |mut kernel, stages: &[&[Pass]]| {
+        for &(name, pass) in stages.iter().copied().flatten() {
+            kernel = pass(kernel, capabilities);
+            observe(name, &kernel);
+        }
+        kernel
+    };
     verify(&kernel)?;
     limits::check_cube(&kernel, capabilities)?;
-
-    kernel = copies::lower(kernel, capabilities);
-    kernel = optimize(kernel, capabilities);
-    compact(&mut kernel);
+    kernel = run(kernel, &[BEFORE_OPTIMIZING, OPTIMIZE]);
     limits::check_operations(&kernel, capabilities)?;
-
-    kernel = faults::lower(kernel);
-    kernel = narrow::lower(kernel, capabilities);
-    kernel = atomics::lower(kernel, capabilities);
-    kernel = maths::lower(kernel, capabilities);
-    kernel = emulate::lower(kernel, capabilities);
-    kernel = integers::lower(kernel);
-    kernel = widths::lower(kernel, capabilities);
-    kernel = guards::lower(kernel);
-    kernel = control::lower(kernel);
-
-    kernel = clean(kernel, capabilities);
-    control::initialize_slots(&mut kernel);
-    compact(&mut kernel);
+    kernel = run(kernel, &[LOWER, CLEAN, FINISH]);
     check_depth(&kernel.body)?;
     limits::check_memory(&kernel, capabilities)?;
     if cfg!(debug_assertions) {

@@ -69,7 +69,7 @@ pub use kernel::{
     FaultId, FaultSite, Kernel, Label, Location, Matrix, MatrixId, MatrixIdent, MatrixLayout,
     Memory, MemoryId, Slot, Space, Value, Variable,
 };
-pub use legalize::{LegalizeError, legalize};
+pub use legalize::{LegalizeError, legalize, legalize_observed};
 pub use op::{
     Access, AtomicOp, Axis, Barrier, BinaryOp, Builtin, CompareOp, Inst, MatrixAccess, MatrixOp,
     Op, PlaneOp, Reduction, Region, Results, UnaryOp,

@@ -1,6 +1,6 @@
 //! Rewrites that keep a kernel's meaning and make it cheaper.
 //!
-//! Each costs time in proportion to the kernel's size, times at most its depth. [`clean`] keeps
+//! Each costs time in proportion to the kernel's size, times at most its depth. [`CLEAN`] keeps
 //! legal form, but for slots' first values, so it can tidy up after the legaliser.
 
 mod arrays;
@@ -12,21 +12,20 @@ mod facts;
 mod identities;
 mod simplify;
 
-pub(crate) use compact::compact;
-
 use crate::{Capabilities, Kernel};
 
-pub(crate) fn optimize(mut kernel: Kernel, device: &Capabilities) -> Kernel {
-    blocks::flatten(&mut kernel);
-    // Folding reveals constant indices and blocks that nothing leaves, which reveal more to fold.
-    kernel = arrays::replace_with_slots(clean(kernel, device));
-    blocks::flatten(&mut kernel);
-    clean(kernel, device)
-}
+/// A rewrite, and its name.
+pub(crate) type Pass = (&'static str, fn(Kernel, &Capabilities) -> Kernel);
+
+const BLOCKS: Pass = ("blocks", |kernel, _| blocks::flatten(kernel));
+const SIMPLIFY: Pass = ("simplify", simplify::simplify);
+const DEAD: Pass = ("dead", |kernel, _| dead::remove(kernel));
+const ARRAYS: Pass = ("arrays", |kernel, _| arrays::replace_with_slots(kernel));
+pub(crate) const COMPACT: Pass = ("compact", |kernel, _| compact::compact(kernel));
+
+/// Folding reveals constant indices and blocks that nothing leaves, which reveal more to fold.
+pub(crate) const OPTIMIZE: &[Pass] =
+    &[BLOCKS, SIMPLIFY, DEAD, ARRAYS, BLOCKS, SIMPLIFY, DEAD, COMPACT];
 
 /// Simplifies each instruction, then removes those that nothing needs.
-pub(crate) fn clean(kernel: Kernel, device: &Capabilities) -> Kernel {
-    let mut kernel = simplify::simplify(kernel, device);
-    dead::remove(&mut kernel);
-    kernel
-}
+pub(crate) const CLEAN: &[Pass] = &[SIMPLIFY, DEAD];

@@ -93,12 +93,13 @@ impl Exits {
 }
 
 /// Spells out the zero that a slot starts with, where it may be read.
-pub(super) fn initialize_slots(kernel: &mut Kernel) {
-    let unset = slots_read_unset(kernel);
+pub(super) fn initialize_slots(mut kernel: Kernel) -> Kernel {
+    let unset = slots_read_unset(&kernel);
     let initialize = |slot: Slot| {
         let op = Op::Set(slot, kernel.constant(Const::zero(kernel[slot].elem)));
         Inst { op, results: Results::NONE, location: Location::default() }
     };
     let first: Region = unset.into_iter().map(initialize).collect();
     kernel.body.splice(..0, first);
+    kernel
 }

@@ -8,7 +8,7 @@ const ADDED_DEPTH: u32 = 16;
 /// A block with more exits than this reads better as it is.
 const MAX_EXITS: u32 = 8;
 
-pub(super) fn flatten(kernel: &mut Kernel) {
+pub(super) fn flatten(mut kernel: Kernel) -> Kernel {
     let mut exits = vec![0; kernel.labels as usize];
     Inst::visit(&kernel.body, &mut |inst| {
         if let Op::Break(label) = inst.op {
@@ -16,6 +16,7 @@ pub(super) fn flatten(kernel: &mut Kernel) {
         }
     });
     flatten_region(&mut kernel.body, &mut exits, ADDED_DEPTH);
+    kernel
 }
 
 fn flatten_region(region: &mut Region, exits: &mut [u32], room: u32) {

@@ -22,7 +22,7 @@ impl<T: Clone> Renumbering<T> {
     }
 }
 
-pub(crate) fn compact(kernel: &mut Kernel) {
+pub(super) fn compact(mut kernel: Kernel) -> Kernel {
     let mut values = Renumbering::new(take(&mut kernel.values));
     let mut slots = Renumbering::new(take(&mut kernel.slots));
     let mut memories = Renumbering::new(take(&mut kernel.memories));
@@ -56,4 +56,5 @@ pub(crate) fn compact(kernel: &mut Kernel) {
         .retain(|_, value| values.numbers[value.index()].map(|n| value.0 = n).is_some());
     (kernel.values, kernel.slots) = (values.new, slots.new);
     (kernel.memories, kernel.matrices) = (memories.new, matrices.new);
+    kernel
 }

@@ -3,16 +3,17 @@
 use crate::dependence::Dependence;
 use crate::*;
 
-pub(super) fn remove(kernel: &mut Kernel) {
+pub(super) fn remove(mut kernel: Kernel) -> Kernel {
     remove_overwritten(&mut kernel.body, &mut vec![0; kernel.slots.len()], &mut 0);
     let is_global = |memory: MemoryId| matches!(kernel[memory].space, Space::Global { .. });
-    let needed = Dependence::new(kernel).needed_by(|inst| match inst.op {
+    let needed = Dependence::new(&kernel).needed_by(|inst| match inst.op {
         Op::Store(Access { memory, .. }, _)
         | Op::Matrix(MatrixOp::Store(_, MatrixAccess { memory, .. })) => is_global(memory),
         Op::Atomic(..) | Op::Barrier(_) | Op::Pipeline(_) | Op::Assert(..) => true,
         _ => false,
     });
     sweep(&mut kernel.body, &mut needed.into_iter());
+    kernel
 }
 
 fn sweep(region: &mut Region, needed: &mut impl Iterator<Item = bool>) {
