@@ -11,6 +11,7 @@ mod math;
 pub mod pipeline;
 mod plane;
 mod primitive;
+mod print;
 mod recipes;
 mod sequence;
 mod shared;
@@ -57,15 +58,16 @@ pub mod prelude {
 #[doc(hidden)]
 pub mod __cube {
     pub use crate::array::{array, repeat};
-    pub use crate::intrinsic;
     pub use crate::launch::*;
     pub use crate::pipeline::TensorMapKey;
     pub use crate::primitive::elem_of;
+    pub use crate::print::Printer;
     pub use crate::slice::SliceItem;
     pub use crate::stand_in::{LaunchElem, LaunchSize};
     pub use crate::tensor::TensorKey;
     pub use crate::topology::{position, position_on_host, refuse_renamed_position};
     pub use crate::trace::*;
+    pub use crate::{__fast_math, intrinsic};
     pub use cubecl_ir::{BinaryOp, UnaryOp};
     pub use cubecl_runtime::{Binding, Client, Error};
 
@@ -101,6 +103,13 @@ macro_rules! terminate {
     () => {
         $crate::__cube::kernel_only()
     };
+}
+
+/// Begins a `#[cube(fast_math)]` function. The host computes as Rust does.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __fast_math {
+    ($allowed:literal) => {};
 }
 
 /// The body of a function whose twin is written by hand, after what the host computes if anything.

@@ -247,7 +247,7 @@ pub fn select<T: CubePrimitive>(condition: bool, then: T, otherwise: T) -> T {
     })
 }
 
-/// `a * b + c`. For floats it is the device's fused multiply-add; nothing else is ever fused.
+/// `a * b + c`. For floats it is the device's fused multiply-add; only fast math fuses others.
 #[cube]
 pub fn fma<T: NumberMath>(a: T, b: T, c: T) -> T {
     intrinsic!(on_host(|lane| [a, b, c].map(|x| x.lane(lane)), MULTIPLY_ADD), |scope| {

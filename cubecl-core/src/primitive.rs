@@ -7,7 +7,7 @@ use crate::trace::{Address, Expand, IntoExpand, Pass, Place, Ref, Scope};
 use crate::{intrinsic, recipes};
 use cubecl_ir::{Const, Elem, eval};
 use half::{bf16, f16};
-use std::fmt::Debug;
+use std::fmt::{Debug, Display};
 use std::ops::*;
 
 pub(crate) mod sealed {
@@ -38,6 +38,7 @@ pub trait CubePrimitive:
     + Copy
     + Debug
     + Default
+    + Display
     + PartialEq
     + Send
     + Sync

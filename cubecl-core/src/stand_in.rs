@@ -7,6 +7,7 @@ use crate::slice::SliceItem;
 use crate::trace::{Address, Expand, Place};
 use cubecl_ir::{Const, Elem, eval};
 use std::cell::Cell;
+use std::fmt;
 use std::ops::*;
 
 /// How many of a kernel's type parameters its launch may decide, of each kind.
@@ -84,6 +85,12 @@ macro_rules! floats {
             const INFINITY: Self = Self($inner::INFINITY);
             const NEG_INFINITY: Self = Self($inner::NEG_INFINITY);
             const NAN: Self = Self($inner::NAN);
+        }
+
+        impl<$($generics)*> fmt::Display for $ty {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
         }
 
         impl<$($generics)*> Neg for $ty {

@@ -196,6 +196,15 @@ impl<T: Scalar, N: Size> fmt::Debug for Vector<T, N> {
     }
 }
 
+/// The lanes in brackets, each with the placeholder's width and precision.
+impl<T: Scalar, N: Size> fmt::Display for Vector<T, N> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let lanes =
+            self.lanes().iter().map(|lane| fmt::from_fn(move |f| fmt::Display::fmt(lane, f)));
+        f.debug_list().entries(lanes).finish()
+    }
+}
+
 macro_rules! operators {
     ($($Op:ident $op:ident $Assign:ident $assign:ident $Lane:ty;)*) => {$(
         operators!(@one $Op $op $Assign $assign $Lane, Vector<$Lane, N>);

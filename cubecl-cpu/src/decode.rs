@@ -159,9 +159,11 @@ impl Decoder<'_> {
                 let select = |((to, a), b)| Step::Lanewise(SELECT, to, [condition, a, b]);
                 return Ok(result.words().zip(a.words()).zip(b.words()).map(select).collect());
             }
-            Op::Unary(op, a) => (Scalar::Unary(op), [self.operand(a)?; 3]),
+            Op::Unary(op, a) | Op::FastUnary(op, a) => (Scalar::Unary(op), [self.operand(a)?; 3]),
             Op::Cast(a) => (Scalar::Cast, [self.operand(a)?; 3]),
-            Op::Binary(op, a, b) => (Scalar::Binary(op), self.pair(a, b)?),
+            Op::Binary(op, a, b) | Op::FastBinary(op, a, b) => {
+                (Scalar::Binary(op), self.pair(a, b)?)
+            }
             Op::Compare(op, a, b) => (Scalar::Compare(op), self.pair(a, b)?),
             Op::Fma(a, b, c) => {
                 (Scalar::Fma, [self.operand(a)?, self.operand(b)?, self.operand(c)?])

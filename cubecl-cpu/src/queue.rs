@@ -101,10 +101,8 @@ impl Queue for HostQueue {
             copy.extend_from_slice(&memory.read()[..bytes as usize]);
             Ok(copy)
         };
-        Ok(Box::new(Finished(match self.fault.take() {
-            Some(fault) => Err(fault),
-            None => Ok(parts.iter().map(copy).collect::<Result<_, Error>>()?),
-        })))
+        let parts = parts.iter().map(copy).collect::<Result<_, Error>>()?;
+        Ok(Box::new(Finished { parts, fault: self.fault.take() }))
     }
 }
 
@@ -119,11 +117,15 @@ fn borrow<'a>(program: &Program, memories: &[&'a HostMemory]) -> Vec<Borrowed<'a
     memories.iter().zip(0..).map(borrow).collect()
 }
 
-struct Finished(Result<Vec<Vec<u8>>, Error>);
+/// The parts arrive even with a fault, since they hold what was printed before it.
+struct Finished {
+    parts: Vec<Vec<u8>>,
+    fault: Option<Error>,
+}
 
 impl Download for Finished {
     fn wait(self: Box<Self>, receive: &mut dyn FnMut(&[u8])) -> Result<(), Error> {
-        self.0?.iter().for_each(|part| receive(part));
-        Ok(())
+        self.parts.iter().for_each(|part| receive(part));
+        self.fault.map_or(Ok(()), Err)
     }
 }

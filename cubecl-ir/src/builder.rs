@@ -9,6 +9,8 @@ pub struct Builder {
     pub kernel: Kernel,
     /// The line that new instructions come from.
     pub location: Location,
+    /// Whether new float operations are fast math.
+    pub fast_math: bool,
     current: Region,
     enclosing: Vec<Region>,
 }
@@ -17,7 +19,13 @@ impl Builder {
     /// Continues at the end of `kernel`'s body.
     pub fn new(mut kernel: Kernel) -> Self {
         let current = std::mem::take(&mut kernel.body);
-        Self { kernel, location: Location::default(), current, enclosing: Vec::new() }
+        Self {
+            kernel,
+            location: Location::default(),
+            fast_math: false,
+            current,
+            enclosing: Vec::new(),
+        }
     }
 
     /// Returns the kernel. Every region that was opened must have been closed.
@@ -70,6 +78,12 @@ impl Builder {
 
     /// Appends an operation with one result of type `elem`.
     pub fn value(&mut self, op: Op, elem: Elem) -> Value {
+        let op = match op {
+            _ if !self.fast_math || !elem.is_float() => op,
+            Op::Unary(op, a) => Op::FastUnary(op, a),
+            Op::Binary(op, a, b) => Op::FastBinary(op, a, b),
+            _ => op,
+        };
         self.fold(&op, elem).unwrap_or_else(|| self.push_with_results(op, elem, 1).first)
     }
 
@@ -81,8 +95,10 @@ impl Builder {
                 return Some(if known(condition)?.bits() != 0 { a } else { b });
             }
             Op::Cast(a) | Op::Bitcast(a) if self.elem(a) == elem => return Some(a),
-            Op::Unary(op, a) => eval::unary(op, known(a)?),
-            Op::Binary(op, a, b) => eval::binary(op, known(a)?, known(b)?),
+            Op::Unary(op, a) | Op::FastUnary(op, a) => eval::unary(op, known(a)?),
+            Op::Binary(op, a, b) | Op::FastBinary(op, a, b) => {
+                eval::binary(op, known(a)?, known(b)?)
+            }
             Op::Compare(op, a, b) => eval::compare(op, known(a)?, known(b)?).into(),
             Op::Fma(a, b, c) => eval::fma(known(a)?, known(b)?, known(c)?),
             Op::Cast(a) => eval::cast(known(a)?, elem),

@@ -1,6 +1,6 @@
 //! A kernel and the things that it declares.
 
-use crate::{Const, Elem, Region, TensorMap};
+use crate::{Const, Elem, PrintSite, Region, TensorMap};
 use rustc_hash::FxHashMap;
 use std::fmt;
 use std::ops::{Index, IndexMut};
@@ -53,6 +53,8 @@ entities! {
     MatrixId "x" matrices: Matrix;
     /// Names a [`FaultSite`].
     FaultId "f" faults: FaultSite;
+    /// Names a [`PrintSite`].
+    PrintId "p";
     /// Names a block or a loop.
     Label "l";
 }
@@ -86,6 +88,9 @@ pub struct Kernel {
     pub tensor_maps: Vec<TensorMap>,
     /// Every place that can fault.
     pub faults: Vec<FaultSite>,
+    /// Every place that prints. If there is one, legalising adds a binding for the prints, before
+    /// the one for faults, and a last parameter word for the launch's number.
+    pub prints: Vec<PrintSite>,
     /// The instructions.
     pub body: Region,
     pub(crate) labels: u32,
@@ -227,6 +232,7 @@ impl Kernel {
             matrices: Vec::new(),
             tensor_maps: Vec::new(),
             faults: Vec::new(),
+            prints: Vec::new(),
             body: Region::new(),
             labels: 0,
             constants: FxHashMap::default(),

@@ -6,6 +6,7 @@ mod atomics;
 mod control;
 mod copies;
 mod emulate;
+mod fast;
 mod faults;
 mod guards;
 mod half;
@@ -13,9 +14,11 @@ mod integers;
 mod limits;
 mod maths;
 mod narrow;
+mod prints;
 mod widths;
 
 pub(crate) use atomics::is_native_atomic;
+pub(crate) use fast::is_fast_instruction;
 pub(crate) use maths::is_base_function;
 
 use crate::optimize::{CLEAN, COMPACT, OPTIMIZE, Pass};
@@ -33,7 +36,11 @@ pub enum LegalizeError {
     Invalid(String),
 }
 
-const BEFORE_OPTIMIZING: &[Pass] = &[("copies", copies::lower)];
+const BEFORE_OPTIMIZING: &[Pass] =
+    &[("copies", copies::lower), ("prints", |kernel, _| prints::lower(kernel))];
+
+/// What changes the operations that a kernel needs of its device.
+const BEFORE_CHECKING: &[Pass] = &[("fast", fast::lower), COMPACT];
 
 const LOWER: &[Pass] = &[
     ("faults", |kernel, _| faults::lower(kernel)),
@@ -70,7 +77,7 @@ pub fn legalize_observed(
     };
     verify(&kernel)?;
     limits::check_cube(&kernel, capabilities)?;
-    kernel = run(kernel, &[BEFORE_OPTIMIZING, OPTIMIZE]);
+    kernel = run(kernel, &[BEFORE_OPTIMIZING, OPTIMIZE, BEFORE_CHECKING]);
     limits::check_operations(&kernel, capabilities)?;
     kernel = run(kernel, &[LOWER, CLEAN, FINISH]);
     check_depth(&kernel.body)?;

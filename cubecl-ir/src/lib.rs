@@ -22,8 +22,8 @@
 //!
 //! - Values, slots and memories have only `bool`, `i32`, `u32`, `f32` and the types in
 //!   [`Capabilities::types`]. No memory holds `bool`.
-//! - There is no [`Op::Block`] and no [`Op::Assert`]. A `Break` leaves the innermost loop and is
-//!   the last instruction of its region. Every slot is set before it is read.
+//! - There is no [`Op::Block`], [`Op::Assert`] or [`Op::Print`]. A `Break` leaves the innermost loop
+//!   and is the last instruction of its region. Every slot is set before it is read.
 //! - No access has a guard: a load whose guard is false reads its memory's first item, and ignores
 //!   it. An access's width is a power of two of at most 16 bytes. Without
 //!   [`Capabilities::mixed_widths`] it is at most 4 and equals the [`Memory::width`].
@@ -37,6 +37,7 @@
 //! - Without [`Capabilities::math_library`], the float functions left are `Abs`, `Floor`, `Ceil`,
 //!   `Trunc`, `RoundEven`, `Sqrt`, `Min` and `Max`; and, on `f32` alone, `Exp`, `Exp2`, `Ln`,
 //!   `Log2`, `Sin` and `Cos`.
+//! - Fast math is on `f32` alone: `Add`, `Sub`, `Mul`, `Div`, `Sqrt`, `Exp2`, `Log2`, `Sin`, `Cos`.
 //! - A plane operation takes a 32- or 64-bit number; only `All`, `Any` and `Ballot` take `bool`.
 //! - An atomic is on a type in [`Capabilities::atomics`], or is an `f32` `Load`, `Store`, `Swap` or
 //!   `Add` under [`Capabilities::float_atomics`]. A memory with one atomic access has width 1.
@@ -56,6 +57,7 @@ mod legalize;
 mod op;
 mod optimize;
 mod pipeline;
+mod print;
 mod rewrite;
 mod text;
 mod verify;
@@ -67,7 +69,7 @@ pub use constant::Const;
 pub use elem::{Elem, ElemSet};
 pub use kernel::{
     FaultId, FaultSite, Kernel, Label, Location, Matrix, MatrixId, MatrixIdent, MatrixLayout,
-    Memory, MemoryId, Slot, Space, Value, Variable,
+    Memory, MemoryId, PrintId, Slot, Space, Value, Variable,
 };
 pub use legalize::{LegalizeError, legalize, legalize_observed};
 pub use op::{
@@ -75,6 +77,7 @@ pub use op::{
     Op, PlaneOp, Reduction, Region, Results, UnaryOp,
 };
 pub use pipeline::{PipelineOp, Step, TensorMap, WARPGROUP_ROWS, WARPGROUP_UNITS};
+pub use print::{PRINT_BYTES, Piece, Print, PrintSite, Printed};
 pub use verify::MAX_DEPTH;
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! Instructions.
 
-use crate::{FaultId, Label, Location, MatrixId, MemoryId, PipelineOp, Slot, Value};
+use crate::{FaultId, Label, Location, MatrixId, MemoryId, PipelineOp, PrintId, Slot, Value};
 
 /// Instructions that run in order.
 pub type Region = Vec<Inst>;
@@ -46,9 +46,13 @@ pub enum Op {
     Unary(UnaryOp, Value),
     /// The operands and the result have one type, but a shift's amount is a `u32`.
     Binary(BinaryOp, Value, Value),
+    /// `Unary` on a float, for which an approximation will do.
+    FastUnary(UnaryOp, Value),
+    /// `Binary` on floats, which may be approximated, or fused or reordered with others like it.
+    FastBinary(BinaryOp, Value, Value),
     /// A `bool`, from operands of one type.
     Compare(CompareOp, Value, Value),
-    /// `a * b + c` on floats. No other operations may be fused.
+    /// `a * b + c` on floats. Nothing else is fused, but for `FastBinary`.
     Fma(Value, Value, Value),
     /// The second operand if the first is true, else the third.
     Select(Value, Value, Value),
@@ -76,6 +80,8 @@ pub enum Op {
     Pipeline(Box<PipelineOp>),
     /// Records a fault unless the `bool` is true, and carries on. No result.
     Assert(Value, FaultId),
+    /// Sends the scalars to the host, which prints them. No result.
+    Print(PrintId, Vec<Value>),
     /// Runs the first region if the `bool` is true, else the second. No result.
     If(Value, Region, Region),
     /// Runs the region again and again, until a `Break` leaves it. No result.
@@ -327,6 +333,7 @@ macro_rules! each_operand {
         }
         match $op {
             Op::Unary(_, a)
+            | Op::FastUnary(_, a)
             | Op::Cast(a)
             | Op::Bitcast(a)
             | Op::Set(_, a)
@@ -343,6 +350,7 @@ macro_rules! each_operand {
                 | PlaneOp::Ballot(a),
             ) => $f(a),
             Op::Binary(_, a, b)
+            | Op::FastBinary(_, a, b)
             | Op::Compare(_, a, b)
             | Op::Atomic(AtomicOp::CompareSwap { expected: a, new: b }, _)
             | Op::Plane(PlaneOp::Shuffle { value: a, lane: b })
@@ -351,7 +359,7 @@ macro_rules! each_operand {
                 | MatrixOp::Store(_, MatrixAccess { offset: a, stride: b, .. }),
             ) => [a, b].into_iter().for_each($f),
             Op::Fma(a, b, c) | Op::Select(a, b, c) => [a, b, c].into_iter().for_each($f),
-            Op::Store(_, values) => values.$iter().for_each($f),
+            Op::Store(_, values) | Op::Print(_, values) => values.$iter().for_each($f),
             Op::Pipeline(op) => {
                 op.places.$iter().for_each(|(_, position)| $f(position));
                 op.operands.$iter().for_each($f);
@@ -409,7 +417,7 @@ impl Op {
         matches!(
             self,
             Builtin(_) | Param(_) | Unary(..) | Binary(..) | Compare(..) | Fma(..) | Select(..)
-        ) || matches!(self, Cast(_) | Bitcast(_))
+        ) || matches!(self, Cast(_) | Bitcast(_) | FastUnary(..) | FastBinary(..))
     }
 }
 

@@ -6,6 +6,7 @@
 
 mod body;
 mod derive;
+mod fast_math;
 mod function;
 mod launch;
 mod methods;
@@ -21,11 +22,18 @@ use syn::{Error, Item, Result};
 ///
 /// On a function, `#[cube(launch)]` adds `name::launch`, and `#[cube(launch_unchecked)]` adds
 /// `name::launch_unchecked`, which is `unsafe` and has no bounds checks.
+///
+/// `#[cube(fast_math)]` lets float operations be fused and approximated, in the function and in
+/// those that it calls, unless they say `fast_math = false`. On a trait or an `impl` it covers each
+/// method, and a method may have its own.
 #[proc_macro_attribute]
 pub fn cube(options: TokenStream, item: TokenStream) -> TokenStream {
     let mut item = syn::parse_macro_input!(item as Item);
     precedence::preserve(&mut item);
-    let expanded = Options::parse(options).and_then(|options| expand(&item, &options));
+    let expanded = Options::parse(options).and_then(|options| {
+        fast_math::apply(&mut item, options.fast_math)?;
+        expand(&item, &options)
+    });
     // Keeping the item spares the user a second error at each of its uses.
     expanded
         .unwrap_or_else(|error| {
@@ -54,6 +62,8 @@ pub fn derive_cube_launch(item: TokenStream) -> TokenStream {
 struct Options {
     launch: bool,
     launch_unchecked: bool,
+    /// Unless it is given, a function has its caller's.
+    fast_math: Option<bool>,
     /// For the language's own traits, which give twins to methods that Rust already has.
     twins_only: bool,
 }
@@ -62,11 +72,20 @@ impl Options {
     fn parse(tokens: TokenStream) -> Result<Self> {
         let mut options = Self::default();
         let parser = syn::meta::parser(|meta| {
+            if meta.path.is_ident("fast_math") {
+                let given = meta.input.peek(syn::Token![=]);
+                options.fast_math = Some(!given || meta.value()?.parse::<syn::LitBool>()?.value);
+                return Ok(());
+            }
             *match meta.path.require_ident()?.to_string().as_str() {
                 "launch" => &mut options.launch,
                 "launch_unchecked" => &mut options.launch_unchecked,
                 "__twins_only" => &mut options.twins_only,
-                _ => return Err(meta.error("`#[cube]` takes `launch` and `launch_unchecked`")),
+                _ => {
+                    return Err(
+                        meta.error("`#[cube]` takes `launch`, `launch_unchecked` and `fast_math`")
+                    );
+                }
             } = true;
             Ok(())
         });

@@ -3,10 +3,11 @@
 use crate::backend::{ALLOCATION_GRAIN, Compiler, Erased, Opaque, Queue};
 use crate::faults::Faults;
 use crate::launch::Cache;
+use crate::prints::PrintBuffer;
 use crate::readback::Readback;
 use crate::tune::Winners;
 use crate::{Allocation, Buffer, DeviceInfo, Element, Error};
-use cubecl_ir::Capabilities;
+use cubecl_ir::{Capabilities, Print};
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -14,7 +15,7 @@ use std::time::{Duration, Instant};
 /// An open device. It is cheap to clone, and threads may share it.
 ///
 /// Launches and writes are queued and run in order; [`read`](Self::read) and
-/// [`sync`](Self::sync) wait for them and report a kernel's fault.
+/// [`sync`](Self::sync) wait for them, show what they printed and report a kernel's fault.
 #[derive(Clone)]
 pub struct Client {
     pub(crate) device: Arc<Device>,
@@ -29,6 +30,8 @@ pub(crate) struct Device {
     pub programs: Mutex<Vec<Arc<Opaque>>>,
     pub compiler: Box<dyn Compiler<Program = Opaque>>,
     pub faults: Mutex<Faults>,
+    /// What has reached the host and has not been shown.
+    pub printed: Mutex<Vec<Print>>,
     timer: Mutex<()>,
     pub tuner: Mutex<()>,
 }
@@ -37,6 +40,7 @@ pub(crate) struct State {
     pub queue: Box<dyn Queue<Program = Opaque, Memory = Opaque>>,
     pub fault_word: Opaque,
     pub may_have_faulted: bool,
+    pub prints: PrintBuffer,
 }
 
 /// The capabilities that a client compiles for, and the kernels that it has compiled and tuned.
@@ -55,11 +59,21 @@ impl Device {
     pub fn state(&self) -> MutexGuard<'_, State> {
         lock(&self.state)
     }
+
+    /// Shows what kernels printed, and returns the oldest error that no caller has seen. It runs on
+    /// the caller's thread and uses `print!`, so that a test's output is captured as usual.
+    pub fn deliver(&self) -> Result<(), Error> {
+        for Print { to_stderr, text } in lock(&self.printed).drain(..) {
+            if to_stderr { eprint!("{text}") } else { print!("{text}") }
+        }
+        lock(&self.faults).deliver()
+    }
 }
 
 impl Drop for State {
     fn drop(&mut self) {
         self.queue.free(std::mem::replace(&mut self.fault_word, Box::new(())));
+        self.prints.memory.take().into_iter().for_each(|memory| self.queue.free(memory));
     }
 }
 
@@ -77,10 +91,16 @@ impl Client {
         queue.clear(&fault_word)?;
         let device = Device {
             info,
-            state: Mutex::new(State { queue, fault_word, may_have_faulted: false }),
+            state: Mutex::new(State {
+                queue,
+                fault_word,
+                may_have_faulted: false,
+                prints: PrintBuffer::default(),
+            }),
             programs: Mutex::default(),
             compiler: Box::new(Erased(compiler)),
             faults: Mutex::default(),
+            printed: Mutex::default(),
             timer: Mutex::default(),
             tuner: Mutex::default(),
         };

@@ -3,7 +3,7 @@
 use crate::backend::Opaque;
 use crate::client::lock;
 use crate::{Allocation, Client, Error, dump};
-use cubecl_ir::{Elem, Kernel, LegalizeError, Space};
+use cubecl_ir::{Elem, Kernel, LegalizeError, PrintSite, Space};
 use smallvec::SmallVec;
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
@@ -47,6 +47,7 @@ pub struct CompiledKernel {
     param_words: usize,
     cluster: u32,
     fault_base: Option<u32>,
+    prints: Option<Arc<[PrintSite]>>,
 }
 
 /// For each type of key and of value, a `HashMap` of them.
@@ -106,7 +107,7 @@ impl Client {
     #[doc(hidden)]
     pub fn compile(&self, kernel: Kernel) -> Result<CompiledKernel, Error> {
         let _span = tracing::debug_span!("compile", kernel = kernel.name).entered();
-        let name = kernel.name.clone();
+        let (name, param_words) = (kernel.name.clone(), kernel.param_words as usize);
         let mut writable = vec![false; kernel.bindings as usize];
         for memory in &kernel.memories {
             if let Space::Global { binding, writable: true } = memory.space {
@@ -126,8 +127,9 @@ impl Client {
         let program = Arc::new(self.device.compiler.compile(&kernel)?);
         lock(&self.device.programs).push(program.clone());
         let fault_base = kernel.reports_faults.then(|| lock(&self.device.faults).register(&kernel));
-        let (param_words, cluster) = (kernel.param_words as usize, kernel.cluster);
-        Ok(CompiledKernel { name, program, writable, param_words, cluster, fault_base })
+        let (cluster, prints) =
+            (kernel.cluster, (!kernel.prints.is_empty()).then(|| kernel.prints.into()));
+        Ok(CompiledKernel { name, program, writable, param_words, cluster, fault_base, prints })
     }
 
     /// Queues a grid that is within the device's limits. This fills in the fault word of `params`.
@@ -157,6 +159,14 @@ impl Client {
         tracing::trace!(kernel = kernel.name, ?cube_count, "launch");
         let state = &mut *self.device.state();
         let mut memories: SmallVec<[_; 16]> = buffers.iter().map(|buffer| &buffer.memory).collect();
+        let mut numbered;
+        let mut params = params;
+        if let Some(sites) = &kernel.prints {
+            let (number, memory) = state.prints.admit(sites, &mut *state.queue)?;
+            numbered = [params, &[number][..]].concat();
+            params = &mut numbered;
+            memories.push(memory);
+        }
         if let Some(base) = kernel.fault_base {
             params[Kernel::FAULT_BASE_WORD as usize] = base;
             memories.push(&state.fault_word);

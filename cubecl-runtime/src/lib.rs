@@ -12,6 +12,7 @@ mod error;
 mod faults;
 mod files;
 mod launch;
+mod prints;
 mod readback;
 mod tune;
 

@@ -2,15 +2,18 @@
 
 use crate::backend::Download;
 use crate::client::{Device, lock};
+use crate::prints::Launches;
 use crate::{Buffer, Element, Error};
+use cubecl_ir::Print;
 use std::sync::{Arc, Mutex};
 use std::task::{Poll, Waker};
 
-/// A copy of a buffer and of the fault word, on its way to the host.
+/// A copy of the fault word, of the prints and of a buffer, on its way to the host.
 pub(crate) struct Readback {
     device: Arc<Device>,
     download: Box<dyn Download>,
     has_fault_word: bool,
+    printing: Launches,
     len: usize,
 }
 
@@ -26,21 +29,22 @@ impl Readback {
         let fault_word = has_fault_word.then_some((&state.fault_word, 4));
         let bytes = ((len * size_of::<T>()) as u64).next_multiple_of(4);
         let data = buffer.filter(|_| len > 0).map(|buffer| (&buffer.allocation.memory, bytes));
-        let parts: Vec<_> = fault_word.into_iter().chain(data).collect();
+        let parts: Vec<_> = [fault_word, state.prints.part(), data].into_iter().flatten().collect();
         let download = state.queue.download(&parts)?;
         if has_fault_word {
             // Cleared in queue order, so that a later launch's fault cannot be wiped unseen.
             state.queue.clear(&state.fault_word)?;
             state.may_have_faulted = false;
         }
-        Ok(Self { device: device.clone(), download, has_fault_word, len })
+        let printing = std::mem::take(&mut state.prints.launches);
+        Ok(Self { device: device.clone(), download, has_fault_word, printing, len })
     }
 
     /// Blocks until the data is here.
     pub fn wait<T: Element>(self) -> Result<Vec<T>, Error> {
         let device = self.device.clone();
         let data = self.receive();
-        lock(&device.faults).deliver().map(|()| data)
+        device.deliver().map(|()| data)
     }
 
     /// Waits on a thread of its own, which suits any executor. If the future is dropped, its error
@@ -59,19 +63,25 @@ impl Readback {
             let (slot, waker) = &mut *lock(&shared);
             waker.clone_from(context.waker());
             match slot.take() {
-                Some(data) => Poll::Ready(lock(&device.faults).deliver().map(|()| data)),
+                Some(data) => Poll::Ready(device.deliver().map(|()| data)),
                 None => Poll::Pending,
             }
         })
     }
 
-    /// Returns the data, and leaves any error with the device's faults.
+    /// Returns the data, and leaves prints and any error with the device.
     fn receive<T: Element>(self) -> Vec<T> {
-        let Self { device, download, mut has_fault_word, len } = self;
+        let Self { device, download, mut has_fault_word, mut printing, len } = self;
         let (mut data, mut code) = (Vec::new(), 0);
-        let result = download.wait(&mut |bytes| match std::mem::take(&mut has_fault_word) {
-            true => code = bytemuck::pod_read_unaligned(&bytes[..4]),
-            false => data = bytemuck::pod_collect_to_vec(&bytes[..len * size_of::<T>()]),
+        let result = download.wait(&mut |bytes| {
+            if std::mem::take(&mut has_fault_word) {
+                code = bytemuck::pod_read_unaligned(&bytes[..4]);
+            } else if let launches @ [_, ..] = &std::mem::take(&mut printing)[..] {
+                let words = bytemuck::pod_collect_to_vec(bytes);
+                lock(&device.printed).extend(Print::all_in(&words, launches));
+            } else {
+                data = bytemuck::pod_collect_to_vec(&bytes[..len * size_of::<T>()]);
+            }
         });
         match result {
             Ok(()) => lock(&device.faults).record(code),

@@ -236,7 +236,8 @@ impl<'a> Generator<'a> {
         let id = match inst.op {
             Op::Builtin(builtin) => self.builtin(builtin)?,
             Op::Param(word) => self.param(word)?,
-            Op::Unary(op, a) => self.unary(op, a)?,
+            Op::Unary(op, a) | Op::FastUnary(op, a) => self.unary(op, a)?,
+            Op::FastBinary(op, a, b) => self.fast_binary(op, a, b)?,
             Op::Binary(op, a, b) => self.binary(op, a, b)?,
             Op::Compare(op, a, b) => self.compare(op, a, b)?,
             Op::Fma(a, b, c) => self.fma([a, b, c], elem)?,

@@ -48,12 +48,13 @@ pub(super) enum FrameKind {
     Loop,
 }
 
-/// A call in progress.
-pub struct Call<'a>(&'a Scope);
+/// A call in progress, and whether its caller has fast math.
+pub struct Call<'a>(&'a Scope, bool);
 
 impl Drop for Call<'_> {
     fn drop(&mut self) {
         self.0.calls.update(|calls| calls - 1);
+        self.0.allow_fast_math(self.1);
     }
 }
 
@@ -123,8 +124,13 @@ impl Scope {
         }
         self.is_healthy().then(|| {
             self.calls.update(|calls| calls + 1);
-            Call(self)
+            Call(self, self.builder.borrow().fast_math)
         })
+    }
+
+    /// Turns fast math on or off, for the rest of the current call and for those that it makes.
+    pub fn allow_fast_math(&self, allowed: bool) {
+        self.builder.borrow_mut().fast_math = allowed;
     }
 
     pub(crate) fn build<R>(&self, build: impl FnOnce(&mut Builder) -> R) -> R {

@@ -165,6 +165,8 @@ impl<'k> Generator<'k> {
             Op::Binary(op, a, b) => {
                 self.binary(op, self.elem(a), &self.operand(a), &self.operand(b))?
             }
+            Op::FastUnary(op, a) => self.fast_unary(op, &self.operand(a))?,
+            Op::FastBinary(op, a, b) => self.fast_binary(op, &self.operand(a), &self.operand(b))?,
             Op::Compare(op, a, b) => {
                 self.compare(op, self.elem(a), &self.operand(a), &self.operand(b))?
             }
@@ -190,8 +192,13 @@ impl<'k> Generator<'k> {
                 }
                 return Ok(());
             }
-            Op::Assert(..) | Op::Block(..) | Op::If(..) | Op::Loop(..) | Op::Break(_) => {
-                return unsupported("an assertion or a block that was not legalised");
+            Op::Assert(..)
+            | Op::Print(..)
+            | Op::Block(..)
+            | Op::If(..)
+            | Op::Loop(..)
+            | Op::Break(_) => {
+                return unsupported("an assertion, a print or a block that was not legalised");
             }
         };
         self.define(result, &expression);

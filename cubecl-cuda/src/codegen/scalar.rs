@@ -160,6 +160,27 @@ impl Generator<'_> {
         })
     }
 
+    /// Flushing subnormals makes each of these one machine instruction.
+    pub(super) fn fast_unary(&mut self, op: UnaryOp, a: &str) -> Emitted<String> {
+        let name = match op {
+            UnaryOp::Exp2 => "ex2",
+            UnaryOp::Log2 => "lg2",
+            UnaryOp::Sin => "sin",
+            UnaryOp::Cos => "cos",
+            UnaryOp::Sqrt => "sqrt",
+            _ => return unsupported(format_args!("an approximate {op:?}")),
+        };
+        Ok(self.ptx(&format!("{name}.approx.ftz.f32"), F32, F32, &[a]))
+    }
+
+    /// NVRTC fuses all of a kernel or none of it, so the legaliser has fused what may be.
+    pub(super) fn fast_binary(&mut self, op: BinaryOp, a: &str, b: &str) -> Emitted<String> {
+        match op {
+            BinaryOp::Div => Ok(self.ptx("div.approx.ftz.f32", F32, F32, &[a, b])),
+            _ => self.binary(op, F32, a, b),
+        }
+    }
+
     pub(super) fn compare(
         &mut self,
         op: CompareOp,

@@ -37,7 +37,12 @@ pub(super) fn check_memory(kernel: &Kernel, device: &Capabilities) -> Verdict {
         "a cube needs {bytes} bytes of shared memory, and the device has {most}"
     );
     let (count, most) = (kernel.bindings, device.max_bindings);
-    let note = if kernel.reports_faults { ", one of them to report faults" } else { "" };
+    let note = match (kernel.reports_faults, kernel.prints.is_empty()) {
+        (true, true) => ", one of them to report faults",
+        (true, false) => ", two of them to report faults and to print",
+        (false, false) => ", one of them to print",
+        (false, true) => "",
+    };
     need!(count <= most, "{count} buffers are bound{note}, and the device allows at most {most}");
     Ok(())
 }

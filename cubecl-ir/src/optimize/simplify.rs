@@ -175,8 +175,10 @@ impl Simplifier<'_> {
         use BinaryOp::*;
         let cheap = |inst: &Inst| match inst.op {
             Op::Binary(Shl | Shr, _, amount) => self.bits(amount).is_some(),
-            Op::Binary(op, ..) => matches!(op, Add | Sub | Mul | Min | Max | And | Or | Xor),
-            Op::Unary(op, _) => matches!(op, UnaryOp::Not | UnaryOp::Neg),
+            Op::Binary(op, ..) | Op::FastBinary(op, ..) => {
+                matches!(op, Add | Sub | Mul | Min | Max | And | Or | Xor)
+            }
+            Op::Unary(op, _) | Op::FastUnary(op, _) => matches!(op, UnaryOp::Not | UnaryOp::Neg),
             Op::Cast(a) => !self.builder.elem(a).is_float(),
             Op::Get(_) | Op::Set(..) => true,
             ref op => op.is_pure(),

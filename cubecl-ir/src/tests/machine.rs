@@ -83,8 +83,10 @@ impl Machine<'_> {
         self.values[inst.results.first.index()] = match inst.op {
             Op::Builtin(_) => UNIT.into(),
             Op::Param(word) => (word + 1).into(),
-            Op::Unary(op, a) => eval::unary(op, self.of(a)),
-            Op::Binary(op, a, b) => eval::binary(op, self.of(a), self.of(b)),
+            Op::Unary(op, a) | Op::FastUnary(op, a) => eval::unary(op, self.of(a)),
+            Op::Binary(op, a, b) | Op::FastBinary(op, a, b) => {
+                eval::binary(op, self.of(a), self.of(b))
+            }
             Op::Compare(op, a, b) => eval::compare(op, self.of(a), self.of(b)).into(),
             Op::Fma(a, b, c) => eval::fma(self.of(a), self.of(b), self.of(c)),
             Op::Select(c, a, b) => self.of(if self.of(c).bits() != 0 { a } else { b }),

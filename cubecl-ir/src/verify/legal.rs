@@ -3,7 +3,7 @@
 
 use super::{Check, invalid, require, verify};
 use crate::Elem::*;
-use crate::legalize::{is_base_function, is_native_atomic};
+use crate::legalize::{is_base_function, is_fast_instruction, is_native_atomic};
 use crate::walk::slots_read_unset;
 use crate::*;
 
@@ -56,7 +56,10 @@ impl Legal<'_> {
             require(fits && declared, "the width is not legal")?;
         }
         let legal = match inst.op {
-            Op::Block(..) | Op::Assert(..) => false,
+            Op::Block(..) | Op::Assert(..) | Op::Print(..) => false,
+            Op::FastUnary(_, a) | Op::FastBinary(_, a, _) => {
+                kernel[a].elem == F32 && is_fast_instruction(&inst.op)
+            }
             Op::Break(label) => Some(label) == innermost,
             Op::Builtin(Builtin::PlaneDim) => device.planes.is_some_and(|p| p.fixed().is_none()),
             Op::Unary(op, a) => self.unary(op, kernel[a].elem),

@@ -66,6 +66,14 @@ impl Typer<'_> {
                 self.all(&[b], if shift { U32 } else { elem(a) })?;
                 elem(a)
             }
+            Op::FastUnary(op, a) => {
+                require(elem(a).is_float() && unary_takes(op, elem(a)), WRONG_OPERAND)?;
+                elem(a)
+            }
+            Op::FastBinary(op, a, b) => {
+                require(elem(a).is_float() && binary_takes(op, elem(a)), WRONG_OPERAND)?;
+                self.all(&[b], elem(a))?
+            }
             Op::Compare(_, a, b) => self.all(&[b], elem(a)).and(Ok(Bool))?,
             Op::Fma(a, b, c) => {
                 require(elem(a).is_float(), WRONG_OPERAND)?;
@@ -90,6 +98,10 @@ impl Typer<'_> {
             Op::Assert(condition, site) => {
                 require(site.index() < self.0.faults.len(), "the fault site is not declared")?;
                 return self.all(&[condition], Bool).map(nothing);
+            }
+            Op::Print(site, _) => {
+                require(site.index() < self.0.prints.len(), "the print is not declared")?;
+                return Ok(None);
             }
             Op::If(condition, ..) => return self.all(&[condition], Bool).map(nothing),
             Op::Barrier(_) | Op::Loop(..) | Op::Block(..) | Op::Break(_) => return Ok(None),

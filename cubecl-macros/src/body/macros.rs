@@ -85,6 +85,11 @@ impl Expander {
                 })?;
                 self.value(&choice)
             }
+            "print" | "println" | "eprint" | "eprintln" => self.print(&name, call),
+            "__fast_math" => {
+                let allowed = &call.tokens;
+                Ok(quote!(#scope.allow_fast_math(#allowed)))
+            }
             "terminate" => Ok(quote!({ #scope.terminate(); #leave })),
             // A kernel computes what a release build does.
             "debug_assert" | "debug_assert_eq" | "debug_assert_ne" => Ok(quote!(())),

@@ -13,6 +13,7 @@ mod expr;
 mod loops;
 mod macros;
 mod pattern;
+mod print;
 
 use crate::signature::Signature;
 use crate::tokens::{self, hidden};

@@ -91,6 +91,23 @@ impl Generator<'_> {
         }
     }
 
+    /// Float arithmetic that the driver is free to fuse and reorder.
+    pub(super) fn fast_binary(
+        &mut self,
+        op: BinaryOp,
+        a: Value,
+        b: Value,
+    ) -> Result<Word, Refusal> {
+        let instruction = match op {
+            BinaryOp::Add => Spv::FAdd,
+            BinaryOp::Sub => Spv::FSub,
+            BinaryOp::Mul => Spv::FMul,
+            BinaryOp::Div => Spv::FDiv,
+            _ => return Err(Refusal::of(format_args!("an approximate {op:?}"))),
+        };
+        self.apply(instruction, Elem::F32, &[a, b])
+    }
+
     pub(super) fn compare(&mut self, op: CompareOp, a: Value, b: Value) -> Result<Word, Refusal> {
         use CompareOp::*;
         let elem = self.kernel[a].elem;

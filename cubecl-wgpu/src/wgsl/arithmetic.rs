@@ -11,8 +11,10 @@ impl Emitter<'_> {
         let operands = self.operands(op)?;
         let kernel = self.kernel;
         match (op, &operands[..]) {
-            (&Op::Unary(op, a), &[x]) => self.unary(op, kernel[a].elem, x),
-            (&Op::Binary(op, ..), &[x, y]) => self.binary(op, elem, x, y),
+            (&(Op::Unary(op, a) | Op::FastUnary(op, a)), &[x]) => self.unary(op, kernel[a].elem, x),
+            (&(Op::Binary(op, ..) | Op::FastBinary(op, ..)), &[x, y]) => {
+                self.binary(op, elem, x, y)
+            }
             (&Op::Compare(op, a, _), &[x, y]) => Ok(self.compare(op, kernel[a].elem, x, y)),
             (Op::Fma(..), _) => Ok(self.math(MathFunction::Fma, &operands)),
             (Op::Select(..), &[condition, x, y]) => Ok(self.select(condition, x, y)),

@@ -98,3 +98,17 @@ pub fn has<T: Element>() -> bool {
 pub fn counting(len: u32) -> Result<Buffer<u32>, Error> {
     crate::client().upload(&Vec::from_iter(0..len))
 }
+
+fn setting<T: std::str::FromStr>(name: &str, usual: T) -> T {
+    let parse = |text: String| text.parse().unwrap_or_else(|_| panic!("{name} is not a number"));
+    std::env::var(name).map_or(usual, parse)
+}
+
+/// How many random cases to try.
+pub fn samples(usual: usize) -> usize {
+    setting("CUBECL_TEST_SAMPLES", usual)
+}
+
+pub fn seed() -> u64 {
+    setting("CUBECL_TEST_SEED", 1)
+}

@@ -42,7 +42,7 @@ impl<'a> Expr<'a> {
     }
 
     /// This, negated if `other`'s sign is negative.
-    pub(super) fn times_sign(self, other: Self) -> Self {
+    pub(crate) fn times_sign(self, other: Self) -> Self {
         (self.bits() ^ (other.bits() & SIGN)).bitcast(F32)
     }
 

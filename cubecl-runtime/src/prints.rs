@@ -1,0 +1,38 @@
+//! The buffer that kernels print to, which exists once one of them does.
+
+use crate::Error;
+use crate::backend::{Opaque, Queue};
+use cubecl_ir::{PRINT_BYTES, PrintSite};
+use std::sync::Arc;
+
+/// The sites of each launch that has been able to print since the last download.
+pub(crate) type Launches = Vec<Arc<[PrintSite]>>;
+
+#[derive(Default)]
+pub(crate) struct PrintBuffer {
+    pub memory: Option<Opaque>,
+    pub launches: Launches,
+}
+
+impl PrintBuffer {
+    /// Gives a launch its number and the buffer.
+    pub fn admit(
+        &mut self,
+        sites: &Arc<[PrintSite]>,
+        queue: &mut dyn Queue<Program = Opaque, Memory = Opaque>,
+    ) -> Result<(u32, &Opaque), Error> {
+        let memory = self.memory.take().map_or_else(|| queue.allocate(PRINT_BYTES.into()), Ok)?;
+        let memory = self.memory.insert(memory);
+        if self.launches.is_empty() {
+            queue.clear(memory)?;
+        }
+        self.launches.push(sites.clone());
+        Ok((self.launches.len() as u32, memory))
+    }
+
+    /// The part to download, if anything may have been printed.
+    pub fn part(&self) -> Option<(&Opaque, u64)> {
+        let memory = self.memory.as_ref().filter(|_| !self.launches.is_empty())?;
+        Some((memory, PRINT_BYTES.into()))
+    }
+}
