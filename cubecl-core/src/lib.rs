@@ -65,7 +65,9 @@ pub mod __cube {
     pub use crate::slice::SliceItem;
     pub use crate::stand_in::{LaunchElem, LaunchSize};
     pub use crate::tensor::TensorKey;
-    pub use crate::topology::{position, position_on_host, refuse_renamed_position};
+    pub use crate::topology::{
+        cube_and_plane_units, position, position_on_host, refuse_renamed_position,
+    };
     pub use crate::trace::*;
     pub use crate::{__fast_math, intrinsic};
     pub use cubecl_ir::{BinaryOp, UnaryOp};

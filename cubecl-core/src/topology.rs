@@ -1,8 +1,9 @@
 //! Where a unit is.
 
 use crate::launch::{CUBE_COUNT_WORD, CUBE_OFFSET_WORD};
-use crate::prelude::Scalar;
+use crate::prelude::{__cube, Scalar, cube};
 use crate::trace::{Expand, IntoExpand, Scope, kernel_only};
+use crate::{comptime_type, intrinsic};
 use cubecl_ir::Axis::{self, X, Y, Z};
 use cubecl_ir::{BinaryOp, Builder, Builtin, Elem, Op, Value};
 
@@ -147,4 +148,14 @@ pub fn refuse_renamed_position<T>(item: &T, scope: &Scope) {
     if let Some((name, _)) = recipe(item) {
         scope.error(format_args!("`{name}` must be used by that name"));
     }
+}
+
+/// The units in the cube, and those in each of its planes. That is 1 unless every plane is full and
+/// has a width that is known while compiling.
+#[cube]
+pub fn cube_and_plane_units() -> comptime_type!((u32, u32)) {
+    intrinsic!(|scope| {
+        let units = scope.build(|b| b.kernel.units());
+        (units, scope.plane_width.filter(|&width| units.is_multiple_of(width)).unwrap_or(1))
+    })
 }

@@ -150,8 +150,8 @@ impl<'a> KernelLauncher<'a> {
     {
         self.error.take().map_or(Ok(()), Err)?;
         let key = (key, self.settings, PhantomData::<fn(D)>);
-        let kernel =
-            client.cached_kernel(key, |(key, ..)| self.trace(&|scope| define(key, scope)))?;
+        let kernel = client
+            .cached_kernel(key, |(key, ..)| self.trace(client, &|scope| define(key, scope)))?;
         self.dispatch(client, &kernel)
     }
 
@@ -174,12 +174,13 @@ impl<'a> KernelLauncher<'a> {
         self.launch(client, key, define)
     }
 
-    fn trace(&self, define: &dyn Fn(&Scope)) -> Result<Kernel, Error> {
+    fn trace(&self, client: &Client, define: &dyn Fn(&Scope)) -> Result<Kernel, Error> {
         let Settings { cube_dim, wide, checked, .. } = self.settings;
         let mut kernel =
             Kernel::new(self.name, cube_dim.0, if wide { Elem::U64 } else { Elem::U32 });
         kernel.param_words = ARGUMENTS_WORD;
-        Scope::trace(kernel, checked, define)
+        let plane_width = client.capabilities().planes.and_then(|widths| widths.fixed());
+        Scope::trace(kernel, checked, plane_width, define)
     }
 
     fn dispatch(&self, client: &Client, kernel: &CompiledKernel) -> Result<(), Error> {

@@ -29,6 +29,8 @@ pub struct Scope {
     pub(crate) checked: Cell<bool>,
     /// The type of `usize`.
     pub(crate) index: Elem,
+    /// The width of the device's planes, if it has planes and they have only one.
+    pub(crate) plane_width: Option<u32>,
 }
 
 /// An open region.
@@ -63,6 +65,7 @@ impl Scope {
     pub(crate) fn trace(
         kernel: Kernel,
         checked: bool,
+        plane_width: Option<u32>,
         define: &dyn Fn(&Scope),
     ) -> Result<Kernel, Error> {
         let scope = Scope {
@@ -73,6 +76,7 @@ impl Scope {
             calls: Cell::new(0),
             error: RefCell::default(),
             checked: Cell::new(checked),
+            plane_width,
         };
         scope.open(FrameKind::Block);
         define(&scope);
