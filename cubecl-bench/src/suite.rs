@@ -39,7 +39,10 @@ pub fn run(
     let work = || {
         while let Some(test) = take() {
             let mut command = Command::new(suite);
-            command.args(["--exact", test]).env("CUBECL_DEVICE", device);
+            command
+                .args(["--exact", test])
+                .env("CUBECL_DEVICE", device)
+                .env("CUBECL_CACHE_DIR", "");
             match Child::spawn(command).and_then(|child| child.finish(limit)) {
                 Ok(_) => lock().1.passed += 1,
                 Err(error) => {
