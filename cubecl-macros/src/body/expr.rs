@@ -57,8 +57,11 @@ impl Expander {
             | Expr::Field(_)
             | Expr::Index(_)
             | Expr::Unary(syn::ExprUnary { op: UnOp::Deref(_), .. }) => {
+                // What a reference leads to may be memory, whose races are reported by line.
+                let is_indirect = matches!(expr, Expr::Field(_) | Expr::Unary(_));
+                let here = if is_indirect { located(span) } else { quote!(#scope) };
                 let place = self.place(expr)?;
-                quote_spanned!(span=> __cube::read(&#place, #scope))
+                quote_spanned!(span=> __cube::read(&#place, #here))
             }
             Expr::Unary(unary) if matches!(*unary.expr, Expr::Lit(_)) => quote!((#unary)),
             Expr::Unary(unary) => {
