@@ -10,7 +10,8 @@ use std::marker::PhantomData;
 /// A number in a buffer or in shared memory that units may change at once.
 ///
 /// A `&[Atomic<T>]` binds to a `Buffer<T>`. Every operation is relaxed, and each that changes the
-/// number returns the old one.
+/// number returns the old one. One on an 8- or 16-bit number tries again until no other unit has
+/// changed the word that holds it, so it is slow where many units meet.
 pub struct Atomic<T>(PhantomData<T>);
 
 /// The expanded form of an [`Atomic`].

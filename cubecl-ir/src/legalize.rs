@@ -40,7 +40,8 @@ const BEFORE_OPTIMIZING: &[Pass] =
     &[("copies", copies::lower), ("prints", |kernel, _| prints::lower(kernel))];
 
 /// What changes the operations that a kernel needs of its device.
-const BEFORE_CHECKING: &[Pass] = &[("fast", fast::lower), COMPACT];
+const BEFORE_CHECKING: &[Pass] =
+    &[("fast", fast::lower), ("narrow atomics", |kernel, _| atomics::widen(kernel)), COMPACT];
 
 const LOWER: &[Pass] = &[
     ("faults", |kernel, _| faults::lower(kernel)),

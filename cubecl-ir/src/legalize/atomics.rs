@@ -1,4 +1,5 @@
-//! Runs the float atomics that a device lacks on the floats' bits.
+//! Runs the atomics that a device lacks on integers: a float's on its bits, and an 8- or 16-bit
+//! number's on the word that holds it.
 
 use crate::rewrite::{Emitter, Expr, rewrite};
 use crate::*;
@@ -52,25 +53,84 @@ fn on_bits(e: &Emitter, op: AtomicOp, access: Access, float: Elem) -> Option<Exp
         }
         AtomicOp::Update(op, value) => {
             let unguarded = Access { guard: None, ..access };
+            let change = |held| Expr::bitcast(held, float).binary(op, e.operand(value)).bits();
             return Some(
-                e.guarded(access.guard, float, || update(op, e.operand(value), unguarded)),
+                e.guarded(access.guard, float, || replace(e, unguarded, change).bitcast(float)),
             );
         }
     };
     Some(e.value(Op::Atomic(op, access), float.unsigned()).bitcast(float))
 }
 
-/// Tries until no other unit has changed the scalar between reading it and replacing it.
-fn update(op: BinaryOp, operand: Expr, access: Access) -> Expr {
-    let (e, float) = (operand.emitter, operand.elem());
-    let atomic = |op| e.value(Op::Atomic(op, access), float.unsigned());
+/// Makes words of each memory of narrow numbers that only atomics touch. A buffer's are packed.
+/// Shared memory has a word for each, so that a store need not read what nothing has written.
+pub(super) fn widen(mut kernel: Kernel) -> Kernel {
+    let mut all_atomic = vec![None; kernel.memories.len()];
+    Inst::visit(&kernel.body, &mut |inst| {
+        if let Some(memory) = inst.op.memory() {
+            *all_atomic[memory.index()].get_or_insert(true) &= matches!(inst.op, Op::Atomic(..));
+        }
+    });
+    let retype = |(memory, all_atomic): (&mut Memory, _)| {
+        let is_narrow = all_atomic == Some(true) && matches!(memory.elem.bits(), 8 | 16);
+        is_narrow.then(|| std::mem::replace(&mut memory.elem, Elem::U32))
+    };
+    let narrow: Vec<_> = kernel.memories.iter_mut().zip(all_atomic).map(retype).collect();
+    if narrow.iter().all(Option::is_none) {
+        return kernel;
+    }
+    rewrite(kernel, |e, inst| {
+        let Op::Atomic(op, access) = inst.op else { return None };
+        let elem = narrow[access.memory.index()]?;
+        Some(vec![e.guarded(e.access(access).guard, elem, || in_word(e, op, access, elem))])
+    })
+}
+
+/// An atomic on an `elem` in a word, whose guard has passed. A store's result is ignored.
+fn in_word(e: &Emitter, op: AtomicOp, access: Access, elem: Elem) -> Expr<'_> {
+    let is_packed = matches!(e.kernel()[access.memory].space, Space::Global { .. });
+    let (bits, index) = (i64::from(elem.bits()), e.operand(access.index));
+    let per_word = if is_packed { 32 / bits } else { 1 };
+    let word =
+        Access { index: (index >> i64::from(per_word.ilog2())).value, guard: None, ..access };
+    let shift = (index.cast(Elem::U32) & (per_word - 1)) * bits;
+    let take =
+        |held| Expr::cast(Expr::binary(held, BinaryOp::Shr, shift), elem.unsigned()).bitcast(elem);
+    let put = |x| Expr::bits(x).cast(Elem::U32) << shift;
+    let change = |held| {
+        let old = take(held);
+        let new = match op {
+            AtomicOp::Load => old,
+            AtomicOp::Store(value) | AtomicOp::Swap(value) => e.operand(value),
+            AtomicOp::Update(op, value) => old.binary(op, e.operand(value)),
+            AtomicOp::CompareSwap { expected, new } => {
+                old.unless(put(old).eq(put(e.operand(expected))), e.operand(new))
+            }
+        };
+        held & !(shift.like((1_i64 << bits) - 1) << shift) | put(new)
+    };
+    match op {
+        AtomicOp::Load => take(e.value(Op::Atomic(op, word), Elem::U32)),
+        AtomicOp::Store(value) if !is_packed => {
+            e.push(Op::Atomic(AtomicOp::Store(put(e.operand(value)).value), word));
+            e.operand(value)
+        }
+        _ => take(replace(e, word, change)),
+    }
+}
+
+/// Replaces an integer with what `change` makes of it, and gives the old one. It tries until no
+/// other unit has changed the integer in between.
+fn replace<'a>(e: &'a Emitter, access: Access, change: impl Fn(Expr<'a>) -> Expr<'a>) -> Expr<'a> {
+    let integer = e.kernel()[access.memory].elem;
+    let atomic = |op| e.value(Op::Atomic(op, access), integer);
     let seen = e.variable("seen", atomic(AtomicOp::Load));
     e.repeat_until(|| {
         let expected = e.get(seen);
-        let new = expected.bitcast(float).binary(op, operand).bits();
+        let new = change(expected);
         let found = atomic(AtomicOp::CompareSwap { expected: expected.value, new: new.value });
         e.set(seen, found);
         found.eq(expected)
     });
-    e.get(seen).bitcast(float)
+    e.get(seen)
 }

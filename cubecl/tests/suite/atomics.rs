@@ -4,7 +4,7 @@ use crate::client;
 use crate::support::*;
 use cubecl::prelude::*;
 
-const UNITS: i64 = 48;
+const UNITS: usize = 48;
 
 #[cube]
 fn contend<T: Numeric>(cells: &[Atomic<T>], x: T) {
@@ -40,14 +40,16 @@ fn numbers<T: Numeric>(x: &[T], cells: &[Atomic<T>]) {
 }
 
 fn check<T: Numeric + Element>(able: bool) -> Outcome {
-    let lowest = if T::min_value() < T::from_int(0) { -20 } else { 1 };
-    let x = Vec::from_iter((lowest..lowest + UNITS).map(T::from_int));
-    let (x, cells) = (client().upload(&x)?, client().upload(&[T::from_int(10); 14])?);
+    // Every partial sum is exact even in `bf16`, and in `u8` the difference wraps.
+    let (lowest, highest) = if T::min_value() < T::from_int(0) { (-3, 5) } else { (1, 9) };
+    let operands = Vec::from_iter((lowest..=highest).cycle().take(UNITS));
+    let x = Vec::from_iter(operands.iter().copied().map(T::from_int));
+    let (x, cells) = (client().upload(&x)?, client().upload(&[T::from_int(4); 14])?);
     let launch =
         numbers::launch::<T>(client(), ONE_CUBE, CubeDim::new_1d(UNITS as u32), &x, &cells);
     if ran(launch, able, T::ELEM.name()) {
-        let sum: i64 = (lowest..lowest + UNITS).sum();
-        let expected = [10 + sum, 10 - sum, lowest, lowest + UNITS - 1, 20 + sum, 10 + sum];
+        let sum: i64 = operands.iter().sum();
+        let expected = [4 + sum, 4 - sum, lowest, highest, 8 + sum, 4 + sum];
         for c in client().read(&cells)?.chunks(7) {
             let found = [c[0], c[1], c[2], c[3], c[4] + c[5], c[6]];
             assert_eq!(found, expected.map(T::from_int), "in {}", T::ELEM);
@@ -69,8 +71,8 @@ fn of_64_bits() -> Outcome {
 }
 
 #[test]
-fn of_16_bits_are_refused() -> Outcome {
-    check::<u16>(false)
+fn of_8_and_16_bits() -> Outcome {
+    check::<u8>(true).and(check::<i16>(true)).and(check::<f16>(true)).and(check::<bf16>(true))
 }
 
 #[test]
