@@ -50,6 +50,8 @@ pub enum Touch {
     Load,
     Store,
     Atomic,
+    /// The destination of an asynchronous copy.
+    Copy,
 }
 
 impl Touch {
@@ -58,6 +60,7 @@ impl Touch {
             Self::Load => "reads",
             Self::Store => "writes",
             Self::Atomic => "atomically accesses",
+            Self::Copy => "copies to",
         }
     }
 }

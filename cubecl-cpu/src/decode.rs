@@ -8,7 +8,7 @@ use crate::program::*;
 use crate::registers::{Allocator, Reg};
 use cubecl_ir::{
     self as ir, AtomicOp, BinaryOp, Builtin, Inst, Kernel, Label, Location, MatrixAccess, MatrixOp,
-    MemoryId, Op, PlaneOp, Space, Value,
+    MemoryId, Op, PipelineOp, PlaneOp, Space, Value,
 };
 use cubecl_runtime::Error;
 use std::collections::HashMap;
@@ -71,6 +71,21 @@ fn array(memory: &ir::Memory) -> Array {
     Array { space: memory.space, elem: memory.elem, description, accessed: false, stored: false }
 }
 
+/// See [`Atomic::overwrites`]. An `And` that its own line follows with an `Or` is how a part of a
+/// word is stored, where narrow types are emulated.
+fn overwrites(atomic: &Inst, next: Option<&Inst>) -> bool {
+    match atomic.op {
+        Op::Atomic(AtomicOp::Update(BinaryOp::And, _), word) => next.is_some_and(|next| {
+            matches!(next.op, Op::Atomic(AtomicOp::Update(BinaryOp::Or, _), same) if same == word)
+                && next.location == atomic.location
+        }),
+        _ => matches!(
+            atomic.op,
+            Op::Atomic(AtomicOp::Load | AtomicOp::Store(_) | AtomicOp::Swap(_), _)
+        ),
+    }
+}
+
 /// The error says which rule of the IR the kernel breaks.
 type Decoded<T> = Result<T, String>;
 
@@ -96,7 +111,7 @@ struct Decoder<'a> {
 impl Decoder<'_> {
     fn region(&mut self, region: &[Inst]) -> Decoded<Box<[Step]>> {
         let mut steps = Vec::new();
-        for inst in region {
+        for (at, inst) in region.iter().enumerate() {
             self.position += 1;
             let position = self.position;
             match &inst.op {
@@ -112,7 +127,7 @@ impl Decoder<'_> {
                     steps.push(Step::Scope { depth, repeats, body: self.region(body)? });
                     self.scopes.pop();
                 }
-                _ => self.simple(inst, &mut steps)?,
+                _ => self.simple(inst, region.get(at + 1), &mut steps)?,
             }
             for value in &self.liveness.dead_after[position] {
                 if let Some(reg) = self.values[value.index()].take() {
@@ -125,13 +140,13 @@ impl Decoder<'_> {
 
     /// Decodes an instruction that has no regions. Its results share no row with its operands.
     #[inline(never)]
-    fn simple(&mut self, inst: &Inst, steps: &mut Vec<Step>) -> Decoded<()> {
+    fn simple(&mut self, inst: &Inst, next: Option<&Inst>, steps: &mut Vec<Step>) -> Decoded<()> {
         let results: Vec<Reg> =
             inst.results.iter().map(|value| self.allocator.take(self.kernel[value].elem)).collect();
         let decoded = match (&inst.op, &results[..]) {
             (op @ Op::Get(_), &[result]) => self.computation(op, result)?,
             (op, &[result]) if op.is_pure() => self.computation(op, result)?,
-            _ => vec![self.effect(inst, &results)?],
+            _ => vec![self.effect(inst, next, &results)?],
         };
         self.fill_constants(steps);
         steps.extend(decoded);
@@ -189,7 +204,7 @@ impl Decoder<'_> {
         Step::Table(result, self.tables.entry(builtin).or_insert_with(table).clone())
     }
 
-    fn effect(&mut self, inst: &Inst, results: &[Reg]) -> Decoded<Step> {
+    fn effect(&mut self, inst: &Inst, next: Option<&Inst>, results: &[Reg]) -> Decoded<Step> {
         let location = inst.location;
         Ok(match inst.op {
             Op::Set(slot, value) => Step::Set(self.slot(slot), self.operand(value)?),
@@ -205,7 +220,9 @@ impl Decoder<'_> {
                 access: self.access(access, Touch::Atomic, location)?,
                 change: self.change(op, access.memory)?,
                 old: self.lanes(inst, results)?.pop(),
+                overwrites: overwrites(inst, next),
             })),
+            Op::Pipeline(ref op) => self.pipeline(op, location)?,
             Op::Plane(op) => Step::Plane(self.exchange(op)?, results.into()),
             Op::Barrier(barrier) => Step::Barrier(barrier, location),
             Op::Matrix(op) => Step::Matrix(Box::new(self.matrix(op, location)?), location),
@@ -215,6 +232,22 @@ impl Decoder<'_> {
                 None => return Err(format!("a break is outside {label}")),
             },
             ref op => return Err(format!("{op:?} has {} results", results.len())),
+        })
+    }
+
+    fn pipeline(&mut self, op: &PipelineOp, location: Location) -> Decoded<Step> {
+        Ok(match (op.step, &op.places[..], &op.operands[..]) {
+            (ir::Step::Copy(width), &[to, from], &[wanted]) => {
+                let access = |(memory, index), guard| ir::Access { memory, index, guard };
+                Step::Copy(Box::new(Transfer {
+                    to: self.access(access(to, None), Touch::Copy, location)?,
+                    from: self.access(access(from, Some(wanted)), Touch::Load, location)?,
+                    width: width as usize,
+                }))
+            }
+            (ir::Step::CommitCopies, ..) => Step::CommitCopies,
+            (ir::Step::WaitCopies(unfinished), ..) => Step::WaitCopies(unfinished),
+            (step, ..) => return Err(format!("the interpreter has no {step:?}")),
         })
     }
 

@@ -10,6 +10,7 @@
 //! - an access outside its memory;
 //! - a data race in shared or global memory, between units or between cubes;
 //! - a read of shared memory that nothing wrote, unless the value is discarded;
+//! - an access to either end of an asynchronous copy that has not been awaited;
 //! - a cube's barrier that only some of its units reach;
 //! - a matrix operation that only some of a plane's units reach, whose operands differ between
 //!   them, or that is misaligned.
@@ -17,6 +18,7 @@
 //! Whatever else is undefined on a GPU holds poison: a NaN in every float type.
 
 mod check;
+mod copies;
 mod decode;
 mod lanewise;
 mod liveness;

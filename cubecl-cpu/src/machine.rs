@@ -1,6 +1,7 @@
 //! Runs a program's cubes one after another, each step for all of a cube's active units at once.
 
 use crate::check::{self, Checker, Fault};
+use crate::copies::Flights;
 use crate::matrix::Matrices;
 use crate::memory::{self, Bytes, Target};
 use crate::plane;
@@ -26,6 +27,7 @@ pub fn run<'a>(
         matrices: Matrices::new(program),
         checker: Checker::new(program),
         targets: Vec::new(),
+        flights: vec![Flights::default(); program.units as usize],
         departed: vec![Vec::new(); program.depth],
         failed: None,
     };
@@ -56,6 +58,8 @@ pub struct Machine<'a> {
     pub checker: Checker<'a>,
     /// Where the current access goes.
     pub targets: Vec<Target>,
+    /// For each unit.
+    pub flights: Vec<Flights>,
     /// For each enclosing scope, the units that wait at its end.
     departed: Vec<Vec<u32>>,
     failed: Option<FaultSite>,
@@ -74,6 +78,7 @@ impl Machine<'_> {
         self.matrices.start_cube();
         self.checker.start_cube()?;
         let outcome = self.region(&self.program.body, active);
+        self.finish_copies();
         self.checker.end_cube().and(outcome)
     }
 
@@ -157,6 +162,9 @@ impl Machine<'_> {
             Step::Load(ref load) => self.load(load, active)?,
             Step::Store(ref access, ref values) => self.store(access, values, active)?,
             Step::Atomic(ref atomic) => self.atomic(atomic, active)?,
+            Step::Copy(ref copy) => self.start_copy(copy, active)?,
+            Step::CommitCopies => self.commit_copies(active),
+            Step::WaitCopies(unfinished) => self.wait_copies(unfinished, active),
             Step::Plane(op, ref results) => {
                 plane::exchange(&mut self.registers, op, results, self.program.plane_width, active);
             }

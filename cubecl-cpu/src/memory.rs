@@ -4,7 +4,7 @@ use crate::check::{self, Actor, Fault};
 use crate::machine::{Machine, span};
 use crate::program::{Access, Atomic, Change, Lane, Load, Program};
 use crate::registers::{Reg, Registers};
-use cubecl_ir::{BinaryOp, Const, Space, eval};
+use cubecl_ir::{Const, Space, eval};
 use cubecl_runtime::Error;
 
 /// What stands for undefined bits: a NaN in every float type, and a large number in every integer.
@@ -102,8 +102,8 @@ pub fn write(data: &mut [u8], size: usize, at: usize, bits: u64) {
 /// A unit that makes an access, and the position of the first scalar that it touches.
 #[derive(Clone, Copy)]
 pub struct Target {
-    unit: u32,
-    first: usize,
+    pub unit: u32,
+    pub first: usize,
 }
 
 impl Lane {
@@ -125,7 +125,7 @@ impl Machine<'_> {
     }
 
     /// Fills `targets` for the units that the guard lets through.
-    fn aim(&mut self, access: &Access, width: usize, active: &[u32]) -> Result<(), Fault> {
+    pub fn aim(&mut self, access: &Access, width: usize, active: &[u32]) -> Result<(), Fault> {
         let len = self.scalars(access.memory);
         let array = &self.program.memories[access.memory];
         let unit_stride = if matches!(array.space, Space::Local(_)) { len } else { 0 };
@@ -200,14 +200,9 @@ impl Machine<'_> {
     }
 
     pub fn atomic(&mut self, atomic: &Atomic, active: &[u32]) -> Result<(), Fault> {
-        let Atomic { access, change, old } = atomic;
+        let Atomic { access, change, old, overwrites } = atomic;
         self.aim(access, 1, active)?;
         if let Some(mut watch) = self.checker.watch(access.memory, access.site) {
-            // An `And` and an `Or` are how a part of a word is stored, whatever the word held.
-            let overwrites = matches!(
-                change,
-                Change::Keep | Change::Replace(_) | Change::Update(BinaryOp::And | BinaryOp::Or, _)
-            );
             for &Target { unit, first } in &self.targets {
                 let returns = old.as_ref().is_some_and(|old| old.matters(&self.registers, unit));
                 let writes = !matches!(change, Change::Keep);

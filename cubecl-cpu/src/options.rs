@@ -76,6 +76,7 @@ impl Options {
         capabilities.planes = Some(PlaneWidths { min: width, max: width });
         capabilities.matrices = self.matrices.clone();
         capabilities.any_float_accumulator = true;
+        capabilities.async_copies = true;
         capabilities.max_shared_bytes = self.shared_bytes;
         capabilities.max_units = crate::program::MAX_UNITS;
         capabilities.max_cube_dim = [1024, 1024, 64];

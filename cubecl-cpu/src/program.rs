@@ -51,6 +51,9 @@ pub enum Step {
     Load(Box<Load>),
     Store(Box<Access>, Box<[Reg]>),
     Atomic(Box<Atomic>),
+    Copy(Box<Transfer>),
+    CommitCopies,
+    WaitCopies(u32),
     Plane(Exchange, Box<[Reg]>),
     Barrier(Barrier, Location),
     Matrix(Box<MatrixStep>, Location),
@@ -107,6 +110,15 @@ pub struct Atomic {
     pub access: Access,
     pub change: Change,
     pub old: Option<Lane>,
+    /// Whether the scalar's old contents have no bearing on what the kernel later finds there.
+    pub overwrites: bool,
+}
+
+/// An asynchronous copy of `width` scalars. Where the source's guard is false, it writes zeros.
+pub struct Transfer {
+    pub to: Access,
+    pub from: Access,
+    pub width: usize,
 }
 
 /// What an atomic does to its scalar.

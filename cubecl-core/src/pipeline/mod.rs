@@ -4,7 +4,8 @@
 //! a launch on a device without it is refused by name.
 //!
 //! Ranges and alignments are checked like any index. The order of steps is not: as with
-//! [`sync_cube`], a missing wait gives wrong results and a missing arrival hangs.
+//! [`sync_cube`], a missing wait gives wrong results and a missing arrival hangs. The `cpu` device
+//! finds a missing [`wait_copies`].
 
 mod barrier;
 mod cluster;

@@ -4,15 +4,19 @@
 //! part of a word, which is legalised to atomics, go on beside plain loads of the other parts.
 
 use super::order::{Actor, Order, Stamp};
-use super::{Fault, SiteId};
+use super::{Fault, SiteId, Touch};
 use crate::program::{Array, Program};
 use cubecl_ir::Space;
+use std::ops::Range;
 
 /// Scalars in one page of history. A launch pays only for the pages that it touches.
 const PAGE: usize = 512;
 
 /// How many more rounds a cube's loops may run once it has raced, since they may never end.
 const ROUNDS_AFTER_RACE: u32 = 100_000;
+
+/// The time of a copy's accesses until its unit waits. Nothing comes after it, even in that unit.
+const IN_FLIGHT: u32 = u32::MAX;
 
 #[derive(Clone, Copy, Default)]
 struct History {
@@ -65,6 +69,18 @@ impl<'a> Checker<'a> {
 
     pub fn plane_barrier(&mut self, active: &[u32]) -> Result<(), Fault> {
         self.order.plane_barrier(active)
+    }
+
+    /// Dates one end of a copy from now, when `actor` has waited for it.
+    pub fn finish_copy(&mut self, actor: Actor, memory: usize, scalars: Range<usize>) {
+        for at in scalars {
+            let History { store, loads: [_, load], .. } = history(&mut self.histories[memory], at);
+            for stamp in [store, load] {
+                if stamp.time == IN_FLIGHT && stamp.actor == actor {
+                    stamp.time = self.order.now;
+                }
+            }
+        }
     }
 
     /// What checks the accesses of one instruction, unless nothing can go wrong in its memory.
@@ -125,6 +141,19 @@ impl Watch<'_> {
         Ok(())
     }
 
+    /// Starts one end of a copy, whose source is global and whose destination is shared.
+    pub fn start_copy(&mut self, actor: Actor, at: usize) -> Result<(), Fault> {
+        let in_flight = Stamp { time: IN_FLIGHT, ..self.rules.stamp(actor) };
+        if self.rules.global {
+            self.load(actor, at)?;
+            history(self.pages, at).loads[1] = in_flight;
+        } else {
+            self.store(actor, at);
+            history(self.pages, at).store = in_flight;
+        }
+        Ok(())
+    }
+
     #[inline]
     pub fn store(&mut self, actor: Actor, at: usize) {
         let (rules, history) = (&self.rules, history(self.pages, at));
@@ -166,20 +195,23 @@ impl Rules<'_> {
 
     #[inline]
     fn precedes(&self, earlier: Stamp, actor: Actor) -> bool {
-        self.order.precedes(earlier, actor, self.global)
+        earlier.time != IN_FLIGHT && self.order.precedes(earlier, actor, self.global)
     }
 
     #[cold]
     fn race(&self, earlier: Stamp, actor: Actor, at: usize) -> Fault {
         let (site, other) = (self.site, earlier.site);
         let [site, other] = [site, other].map(|id| self.program.sites[usize::from(id)]);
+        let problem = if earlier.time == IN_FLIGHT { "unawaited copy" } else { "data race" };
         let (whose, why) = match self.global {
+            _ if earlier.time == IN_FLIGHT => ("", ", with no `wait_copies` for its group between"),
+            _ if other.touch == Touch::Copy => ("", ", with no barrier after its `wait_copies`"),
             true if earlier.time < self.order.cube_start => (" of another cube", ""),
             true => ("", ", with no `sync_storage` between"),
             false => ("", ", with no barrier for both between"),
         };
         let cause = format!(
-            "data race: {actor} {} element {at} of {}, which {}{whose} {} at {}{why}",
+            "{problem}: {actor} {} element {at} of {}, which {}{whose} {} at {}{why}",
             site.touch.verb(),
             self.array.description,
             earlier.actor,

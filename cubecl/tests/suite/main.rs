@@ -8,6 +8,7 @@ mod support;
 
 mod atomics;
 mod casts;
+mod checker;
 mod cmma;
 mod codegen;
 mod comptime;

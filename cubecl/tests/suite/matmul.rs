@@ -393,7 +393,7 @@ fn other_vendors_tensor_cores_get_plans() -> Outcome {
             .plane_width(width)
             .matrices(matrices)
             .shared_bytes(kibibytes << 10);
-        let posing = cubecl::cpu::open_with(options)?;
+        let posing = cubecl::cpu::open_with(options)?.without("async-copies")?;
         let big = TensorHandle::<bf16>::zeros(&posing, &[1024, 1024])?;
         let plan = Matmul::<bf16>::new().plan(&posing, &big, &big)?;
         assert_eq!(plan.tiling().tile(), Tile::Cmma, "{plan}");

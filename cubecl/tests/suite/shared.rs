@@ -2,7 +2,6 @@
 
 use crate::client;
 use crate::support::*;
-use cubecl::Error;
 use cubecl::prelude::*;
 
 #[test]
@@ -118,26 +117,5 @@ fn more_than_the_device_has_is_refused() -> Outcome {
     kernel::launch(client(), ONE_CUBE, dim, &mut x, most)?;
     assert_eq!(client().read(&x)?, [0, 1, 7, 7]);
     assert_unsupported(kernel::launch(client(), ONE_CUBE, dim, &mut x, most + 1), "shared memory");
-    Ok(())
-}
-
-#[test]
-fn the_interpreter_reports_misuse() -> Outcome {
-    #[cube(launch)]
-    fn kernel(x: &mut [u32], #[comptime] mistake: usize) {
-        let mut memory = Shared::<[u32]>::new_slice(3);
-        memory[ABSOLUTE_POS] = x[ABSOLUTE_POS];
-        if mistake != 0 && (mistake != 1 || x[ABSOLUTE_POS] == 0) {
-            sync_cube();
-        }
-        x[ABSOLUTE_POS] = memory[if mistake == 2 { 2 } else { 1 - ABSOLUTE_POS }];
-    }
-    let cpu = cubecl::open("cpu")?;
-    for (mistake, words) in ["race", "reach this barrier", "uninitialised"].into_iter().enumerate()
-    {
-        kernel::launch(&cpu, ONE_CUBE, CubeDim::new_1d(2), &mut cpu.upload(&[0, 1])?, mistake)?;
-        let Err(Error::Fault { cause, file, .. }) = cpu.sync() else { panic!("no {words}") };
-        assert!(cause.contains(words) && file == file!(), "{file}: {cause}");
-    }
     Ok(())
 }
