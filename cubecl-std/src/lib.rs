@@ -2,6 +2,7 @@
 //!
 //! Programs use this as `cubecl::std`.
 
+mod kernels;
 mod layout;
 mod strided;
 mod tensor;
@@ -9,6 +10,7 @@ mod tiles;
 mod view;
 mod virtual_layout;
 
+pub use kernels::*;
 pub use layout::{Coords1d, Coords2d, Layout};
 pub use strided::StridedLayout;
 #[doc(hidden)]

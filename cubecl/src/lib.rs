@@ -6,6 +6,7 @@ mod devices;
 #[doc = include_str!("../../docs/language.md")]
 #[doc = include_str!("../../docs/autotuning.md")]
 #[doc = include_str!("../../docs/matmul.md")]
+#[doc = include_str!("../../docs/kernels.md")]
 struct Manual;
 
 pub use cubecl_core::{

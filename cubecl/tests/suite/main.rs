@@ -19,6 +19,7 @@ mod fast_math;
 mod faults;
 mod floats;
 mod integers;
+mod kernels;
 mod launch;
 mod loops;
 mod matmul;

@@ -1,0 +1,167 @@
+//! A tensor as a list of lines, and the checks of a kernel's arguments.
+
+use crate::{RawTensor, TensorHandle};
+use cubecl_core::prelude::__cube::Binding;
+use cubecl_core::prelude::*;
+use cubecl_core::{Elem, Error};
+use smallvec::SmallVec;
+use std::cmp::Reverse;
+
+/// Lengths and strides, with the fastest last.
+pub type Axes = SmallVec<[(usize, usize); 6]>;
+
+/// The runs of a tensor along one axis.
+#[derive(Clone)]
+pub struct Lines<'a> {
+    pub binding: Binding<'a>,
+    /// The elements in each line, and the stride between them.
+    pub len: usize,
+    pub stride: usize,
+    /// The other axes.
+    pub others: Axes,
+}
+
+impl<'a> Lines<'a> {
+    /// The lines of `tensor` along `axis`, in the order in which those of `like` lie in memory.
+    pub fn of(tensor: &RawTensor<'a>, axis: usize, like: &RawTensor<'_>) -> Self {
+        let mut order: SmallVec<[_; 6]> = (0..like.axes.len()).filter(|&at| at != axis).collect();
+        order.sort_by_key(|&at| Reverse(distance(like.axes[at])));
+        let (len, stride) = tensor.axes[axis];
+        let others = order.into_iter().map(|at| tensor.axes[at]).collect();
+        Self { binding: tensor.binding, len, stride, others }
+    }
+
+    pub fn count(&self) -> usize {
+        self.others.iter().map(|(len, _)| len).product()
+    }
+
+    /// Whether the next line is nearer in memory than a line's next element.
+    pub fn lie_side_by_side(&self) -> bool {
+        let own = distance((self.len, self.stride));
+        self.others.last().is_some_and(|&axis| distance(axis) < own)
+    }
+
+    /// Whether vectors of `width` fit exactly: `across` neighbouring lines, or else along each.
+    pub fn hold_vectors(&self, width: usize, across: bool) -> bool {
+        let (mut axes, own) = (merged(&self.others), (self.len, self.stride));
+        axes.insert(if across { 0 } else { axes.len() }, own);
+        let divides = |number: usize| number.is_multiple_of(width);
+        let runs_along = axes.pop().is_some_and(|(len, stride)| stride == 1 && divides(len));
+        let starts_on_one = axes.iter().all(|&(len, stride)| len == 1 || divides(stride));
+        width == 1 || runs_along && starts_on_one && divides(self.binding.offset)
+    }
+
+    /// Whether each line is contiguous, and starts as far into a vector as that of `other` does.
+    pub fn are_in_step_with(&self, other: &Lines<'_>, width: usize) -> bool {
+        let mut strides = self.others.iter().zip(&other.others);
+        self.stride == 1
+            && self.binding.offset % width == other.binding.offset % width
+            && strides.all(|(own, other)| own.0 == 1 || own.1 % width == other.1 % width)
+    }
+
+    /// The argument for a kernel's tensor of the lines' first elements.
+    pub fn firsts(&self) -> RawTensor<'a> {
+        RawTensor { binding: from_start(self.binding), axes: merged(&self.others) }
+    }
+}
+
+/// An axis's stride, except that one on which nothing moves is the furthest.
+pub fn distance((len, stride): (usize, usize)) -> usize {
+    if len <= 1 || stride == 0 { usize::MAX } else { stride }
+}
+
+/// The fewest axes, but at least one, that walk the same elements in the same order.
+pub fn merged(axes: &[(usize, usize)]) -> Axes {
+    let mut merged = Axes::new();
+    for &(len, stride) in axes.iter().filter(|(len, _)| *len != 1) {
+        match merged.last_mut() {
+            Some(outer) if len.checked_mul(stride) == Some(outer.1) => {
+                *outer = (outer.0 * len, stride);
+            }
+            _ => merged.push((len, stride)),
+        }
+    }
+    if merged.is_empty() {
+        merged.push((1, 1));
+    }
+    merged
+}
+
+/// The range from its buffer's start, so that vectors can straddle the range's own.
+pub fn from_start(binding: Binding<'_>) -> Binding<'_> {
+    Binding { offset: 0, len: binding.offset + binding.len, ..binding }
+}
+
+/// An argument for a slice of `elem` that the kernel does not read.
+pub fn unused(any: Binding<'_>, elem: Elem) -> Binding<'_> {
+    Binding { elem, offset: 0, len: 0, ..any }
+}
+
+pub fn shape_of(tensor: &RawTensor<'_>) -> Vec<usize> {
+    tensor.axes.iter().map(|&(len, _)| len).collect()
+}
+
+/// Memory between one launch and the next.
+pub struct Workspace(Buffer<u8>, Elem);
+
+impl Workspace {
+    /// # Safety
+    ///
+    /// Each element that is used must be written first.
+    pub unsafe fn new(client: &Client, len: usize, elem: Elem) -> Result<Self, Error> {
+        // SAFETY: the caller's.
+        Ok(Self(unsafe { client.uninit(len.saturating_mul(elem.size()))? }, elem))
+    }
+
+    pub fn binding(&self) -> Binding<'_> {
+        Binding { elem: self.1, len: self.0.len() / self.1.size(), ..self.0.binding() }
+    }
+}
+
+/// A new row-major tensor, of which `fill` writes every element or fails.
+pub fn filled<T: Element>(
+    client: &Client,
+    shape: &[usize],
+    fill: impl FnOnce(&mut TensorHandle<T>) -> Result<(), Error>,
+) -> Result<TensorHandle<T>, Error> {
+    // SAFETY: the tensor is written in full, or dropped with the error.
+    let mut out = TensorHandle::row_major(shape, |count| unsafe { client.uninit(count) })?;
+    fill(&mut out).map(|()| out)
+}
+
+pub fn invalid<T>(kernel: &str, problem: std::fmt::Arguments<'_>) -> Result<T, Error> {
+    Err(Error::InvalidArgument(format!("{kernel}: {problem}")))
+}
+
+pub fn check_axis(kernel: &str, shape: &[usize], axis: usize) -> Result<(), Error> {
+    match axis < shape.len() {
+        true => Ok(()),
+        false => invalid(kernel, format_args!("the shape {shape:?} has no axis {axis}")),
+    }
+}
+
+/// Fails unless a result of `shape` can be written to `out`.
+pub fn check_output(kernel: &str, out: &RawTensor<'_>, shape: &[usize]) -> Result<(), Error> {
+    let (found, strides): (Vec<_>, Vec<_>) = out.axes.iter().copied().unzip();
+    if found != shape {
+        invalid(kernel, format_args!("the output has the shape {found:?}, and needs {shape:?}"))
+    } else if out.may_overlap() {
+        let layout = format_args!("shape {shape:?}, strides {strides:?}");
+        invalid(kernel, format_args!("the output may overlap itself: {layout}"))
+    } else {
+        Ok(())
+    }
+}
+
+/// The lines of `input` and `out`, for a kernel that keeps the shape, unless they are empty.
+pub fn matching_lines<'a>(
+    kernel: &str,
+    input: &RawTensor<'a>,
+    axis: usize,
+    out: &RawTensor<'a>,
+) -> Result<Option<[Lines<'a>; 2]>, Error> {
+    let shape = shape_of(input);
+    check_axis(kernel, &shape, axis)?;
+    check_output(kernel, out, &shape)?;
+    Ok((!shape.contains(&0)).then(|| [input, out].map(|tensor| Lines::of(tensor, axis, input))))
+}

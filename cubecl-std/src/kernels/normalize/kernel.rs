@@ -1,0 +1,182 @@
+//! Softmax and layer norm: summarise each line, and then scale it.
+
+use super::summary::{Norm, Summary, centred, filler};
+use crate::kernels::fold::accumulator;
+use crate::kernels::lines::{Lines, Workspace, from_start, unused};
+use crate::kernels::plan::{Pace, Plan, Purpose, Tiling};
+use crate::kernels::worker::{Placement, PlacementLaunch, Work, Worker};
+use cubecl_core::prelude::*;
+use cubecl_core::{Elem, Error};
+
+/// The rows of a workspace that each split's summaries fill.
+const ROWS: usize = 3;
+
+#[cube(launch_unchecked)]
+fn summarize<E: Float, A: Float, N: Size, L: Size>(
+    input: &Tensor<E>,
+    work: Work,
+    summaries: &mut [Vector<A, L>],
+    #[comptime] norm: Norm,
+    #[comptime] tiling: Tiling,
+    #[define(E)] _input_type: Elem,
+    #[define(A)] _accumulator_type: Elem,
+) {
+    let worker = Worker::new(input, work, tiling);
+    let summary = Summary::<A, L>::of_split::<E, N>(input, &worker, norm, tiling);
+    if worker.leads() {
+        let row = CUBE_POS_Y as usize * ROWS;
+        summaries[worker.slot(row)] = summary.count;
+        summaries[worker.slot(row + 1)] = summary.centre;
+        summaries[worker.slot(row + 2)] = summary.spread;
+    }
+}
+
+#[cube]
+fn join_splits<A: Float, L: Size>(
+    summaries: &[Vector<A, L>],
+    worker: &Worker,
+    #[comptime] norm: Norm,
+    #[comptime] tiling: Tiling,
+) -> Summary<A, L> {
+    let mut own = Summary::<A, L>::empty(norm);
+    for split in (worker.member..CUBE_COUNT_Y as usize).step_by(tiling.team.size as usize) {
+        let more = Summary::<A, L> {
+            count: summaries[worker.slot(split * ROWS)],
+            centre: summaries[worker.slot(split * ROWS + 1)],
+            spread: summaries[worker.slot(split * ROWS + 2)],
+        };
+        own.absorb(&more, norm);
+    }
+    own.joined(norm, tiling.team)
+}
+
+#[cube(launch_unchecked)]
+fn normalize<E: Float, A: Float, O: Numeric, N: Size, L: Size>(
+    input: &Tensor<E>,
+    work: Work,
+    summaries: &[Vector<A, L>],
+    (weight, weight_at): (&[E], &Placement),
+    (bias, bias_at): (&[E], &Placement),
+    epsilon: f32,
+    output: &mut Tensor<O>,
+    at: &Placement,
+    #[comptime] (norm, weighted, biased): (Norm, bool, bool),
+    #[comptime] tiling: Tiling,
+    #[define(E)] _input_type: Elem,
+    #[define(A)] _accumulator_type: Elem,
+    #[define(O)] _output_type: Elem,
+) {
+    let worker = Worker::new(input, work, tiling);
+    let (len, mut tile) = (A::cast_from(worker.len), Array::new(tiling.items));
+    let summary = match tiling.pace {
+        Pace::OneStep => {
+            tile = worker.read::<E, A, N>(input, 0, filler::<E>(norm));
+            let together = comptime!((norm, tiling.team));
+            Summary::<A, L>::of_tiles::<N>(&mut tile, len, (&worker, 0), together, tiling)
+        }
+        Pace::Loop => Summary::<A, L>::of_split::<E, N>(input, &worker, norm, tiling),
+        Pace::Split => join_splits::<A, L>(summaries, &worker, norm, tiling),
+    };
+    let divisor = match norm {
+        Norm::Softmax => summary.spread,
+        Norm::Layer => (summary.spread / len + A::cast_from(epsilon)).sqrt(),
+    };
+    let factor = Vector::<A, N>::cast_from(divisor.recip());
+    let starts = worker.starts::<O, L>(output, at);
+    // Backwards, since what was read last is likeliest to be in the cache.
+    for step in (worker.first_step..worker.end_step).rev() {
+        if tiling.pace != Pace::OneStep {
+            tile = worker.read::<E, A, N>(input, step, filler::<E>(norm));
+        }
+        #[unroll]
+        for item in 0..tiling.items {
+            let (vector, mut value) = (worker.vector(step, item), tile[item]);
+            if tiling.pace != Pace::OneStep {
+                value = centred::<A, N, L>(value, summary.centre, norm);
+            }
+            value *= factor;
+            if weighted {
+                value *=
+                    Vector::<A, N>::cast_from(worker.look_up::<E, N>(weight, weight_at, vector));
+            }
+            if biased {
+                value += Vector::<A, N>::cast_from(worker.look_up::<E, N>(bias, bias_at, vector));
+            }
+            worker.write::<O, N, L>(output, at, starts, vector, Vector::cast_from(value));
+        }
+    }
+}
+
+/// Queues `norm` of `input`, times the first of `tables` and plus the second.
+///
+/// # Safety
+///
+/// `out` has the lines of `input`, which are not empty, and each table is one such line of its type.
+pub unsafe fn launch(
+    client: &Client,
+    name: &str,
+    norm: Norm,
+    [input, out]: &[Lines<'_>; 2],
+    tables: [Option<Lines<'_>>; 2],
+    epsilon: f32,
+) -> Result<(), Error> {
+    let (elem, kept) = (input.binding.elem, accumulator(input.binding.elem, input.binding.elem));
+    let plan = Plan::new(client, name, Purpose::Normalize, input, kept)?;
+    let (count, dim, tiling) = (plan.cube_count(), plan.cube_dim(), plan.tiling);
+    let (workspace, mut summaries);
+    summaries = unused(input.binding, kept);
+    if plan.splits > 1 {
+        // SAFETY: a worker keeps to its lines, and each writes its split's rows of the workspace.
+        unsafe {
+            workspace = Workspace::new(client, ROWS * plan.splits * input.count(), kept)?;
+            summaries = workspace.binding();
+            summarize::launch_unchecked(
+                client,
+                count,
+                dim,
+                tiling.width,
+                tiling.lines(),
+                input.firsts(),
+                plan.work(input),
+                summaries,
+                norm,
+                tiling,
+                elem,
+                kept,
+            )?;
+        }
+    }
+    let options = (norm, tables[0].is_some(), tables[1].is_some());
+    let [weight, bias] = tables.map(|table| match table {
+        Some(table) => {
+            let vectors =
+                !tiling.across && !tiling.ragged && table.hold_vectors(tiling.width, false);
+            let at = PlacementLaunch::new(table.binding.offset, table.stride, vectors);
+            (from_start(table.binding), at)
+        }
+        None => (unused(input.binding, elem), PlacementLaunch::new(0, 0, false)),
+    });
+    // SAFETY: a worker keeps to its lines, and the caller vouches for those.
+    unsafe {
+        normalize::launch_unchecked(
+            client,
+            count,
+            dim,
+            tiling.width,
+            tiling.lines(),
+            input.firsts(),
+            plan.work(input),
+            summaries,
+            weight,
+            bias,
+            epsilon,
+            out.firsts(),
+            plan.place(out, input),
+            options,
+            tiling,
+            elem,
+            kept,
+            out.binding.elem,
+        )
+    }
+}

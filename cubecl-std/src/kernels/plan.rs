@@ -1,0 +1,243 @@
+//! Deals lines to cubes and units, from their strides and the device's properties.
+//!
+//! ```text
+//!  along: a vector is part of one line         across: a vector has a lane of several
+//!
+//!  line 0  | u0 | u1 | u0 | u1 |  team 0        lines   0-3   4-7
+//!  line 1  | u2 | u3 | u2 | u3 |  team 1              | u0  | u1  |   teams: u0 with u2,
+//!          |  item 0 |  item 1 |                      | u2  | u3  |   and u1 with u3
+//! ```
+//!
+//! A team takes a line in *steps*, in each of which every unit loads its *tile* of a few vectors. If
+//! lines are too few to fill the device, the steps are *split* among several cubes.
+
+use super::lines::{Lines, invalid};
+use super::team::Team;
+use cubecl_core::prelude::*;
+use cubecl_core::{Capabilities, DeviceClass, Elem, Error};
+
+/// What is done with a line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Purpose {
+    Reduce,
+    /// It is read again after being measured, unless one step holds it.
+    Normalize,
+    /// A unit's vectors are consecutive, so that a step needs only one exchange.
+    Scan,
+}
+
+/// What a kernel is specialised on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Tiling {
+    pub purpose: Purpose,
+    pub across: bool,
+    /// Whether a line may start or end inside a vector, whose other lanes are then ignored.
+    pub ragged: bool,
+    /// Lanes in a vector.
+    pub width: usize,
+    /// Vectors in a tile.
+    pub items: usize,
+    pub team: Team,
+    /// Teams in a cube.
+    pub teams: u32,
+    pub pace: Pace,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Pace {
+    OneStep,
+    Loop,
+    Split,
+}
+
+impl Tiling {
+    /// Lines in a vector.
+    pub fn lines(self) -> usize {
+        if self.across { self.width } else { 1 }
+    }
+
+    /// Elements of one line in a vector.
+    pub fn run(self) -> usize {
+        self.width / self.lines()
+    }
+
+    /// Vectors in a team's step.
+    pub fn step(self) -> usize {
+        self.items * self.team.size as usize
+    }
+
+    fn units(self) -> u32 {
+        self.team.size * self.teams
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Plan {
+    pub tiling: Tiling,
+    /// Steps in a line, and in each of its splits.
+    pub steps: usize,
+    pub split_steps: usize,
+    pub splits: usize,
+    cubes: u32,
+}
+
+/// The sizes that suit a kind of device.
+struct Habits {
+    /// Units in a cube.
+    units: usize,
+    /// For a line that is normalised: the most that are worth having to hold it in one step, and
+    /// those that read it twice if it is longer.
+    holding_units: usize,
+    rereading_units: usize,
+    /// Bytes of accumulators that a tile may fill.
+    tile_bytes: usize,
+    /// Units that keep the whole device busy.
+    busy_units: usize,
+}
+
+impl Habits {
+    fn of(client: &Client) -> Self {
+        let (plane, multiprocessors) = (plane_width(client), client.capabilities().multiprocessors);
+        let gpu = |guess| Self {
+            units: 256,
+            holding_units: 1024,
+            // Large cubes keep few lines in flight, so the second read is likelier to hit the cache.
+            rereading_units: 1024,
+            tile_bytes: 128,
+            busy_units: 2048 * multiprocessors.unwrap_or(guess) as usize,
+        };
+        match client.info().class {
+            // A plane is one of the processor's vectors, and a barrier switches between them.
+            DeviceClass::Software => Self {
+                units: plane.max(8),
+                holding_units: 128,
+                rereading_units: plane.max(8),
+                tile_bytes: 64,
+                busy_units: 1024,
+            },
+            DeviceClass::DiscreteGpu => gpu(128),
+            _ => gpu(16),
+        }
+    }
+}
+
+/// Consecutive bytes that neighbouring units should load together.
+const BURST_BYTES: usize = 128;
+
+const MAX_ITEMS: usize = 16;
+
+/// A line of up to this many steps is done before a second launch would have started.
+const UNSPLIT_STEPS: usize = 4;
+
+/// This bounds the rounding of a unit's running sum, and the time that one cube takes.
+const MAX_STEPS: usize = 2048;
+
+fn plane_width(client: &Client) -> usize {
+    client.capabilities().planes.and_then(|widths| widths.fixed()).unwrap_or(1) as usize
+}
+
+fn power_below(number: usize) -> usize {
+    1 << number.max(1).ilog2()
+}
+
+fn power_above(number: usize) -> usize {
+    number.min(1 << 30).next_power_of_two()
+}
+
+impl Tiling {
+    /// The widest vectors that `lines` allow, for one unit that loads one at a time.
+    fn of_vectors(device: &Capabilities, purpose: Purpose, lines: &Lines<'_>) -> Self {
+        let (across, widest) = (lines.lie_side_by_side(), (16 / lines.binding.elem.size()).min(8));
+        let fitting = [8, 4, 2].into_iter().find(|&w| w <= widest && lines.hold_vectors(w, across));
+        // A line's ends are stored as scalars, which on some devices would narrow every store.
+        let ragged = fitting != Some(widest)
+            && (!across && lines.stride == 1 && lines.len >= 16 * widest)
+            && (purpose == Purpose::Reduce || device.mixed_widths);
+        let width = if ragged { widest } else { fitting.unwrap_or(1) };
+        let (team, pace) = (Team::SOLO, Pace::Loop);
+        Self { purpose, across, ragged, width, items: 1, team, teams: 1, pace }
+    }
+
+    /// The teams that `lines` need, and the most vectors that each reads.
+    fn extent(self, lines: &Lines<'_>) -> (usize, usize) {
+        let lead = if self.ragged { self.width - 1 } else { 0 };
+        (lines.count() / self.lines(), lines.len.saturating_add(lead).div_ceil(self.run()))
+    }
+
+    /// Sizes the tiles, teams and cubes.
+    fn dealt(self, client: &Client, lines: &Lines<'_>, accumulator: Elem) -> Self {
+        let (device, habits) = (client.capabilities(), Habits::of(client));
+        let (groups, vectors) = self.extent(lines);
+        let vector_bytes = self.width * lines.binding.elem.size();
+        let burst = (BURST_BYTES / vector_bytes).min(32);
+        let side_by_side = if self.across { burst.min(power_above(groups)) } else { 1 };
+        let most_items = match self.purpose {
+            // Longer runs would leave a store's memory sectors half filled.
+            Purpose::Scan if !self.across => (32 / vector_bytes).min(8),
+            _ => (habits.tile_bytes / (self.width * accumulator.size())).clamp(1, MAX_ITEMS),
+        };
+        // Up to three exchanges keep a total in shared memory for each team's part of each plane.
+        let sharing = device.max_shared_bytes as usize / (4 * accumulator.size() * self.lines());
+        let limit = device.max_units.min(device.max_cube_dim[0]) as usize;
+        let limit = power_below(limit.min(sharing * (plane_width(client) / side_by_side).max(1)));
+
+        let holding = power_above(vectors.div_ceil(most_items));
+        let most_units = match self.purpose {
+            Purpose::Normalize if holding <= habits.holding_units / side_by_side => limit,
+            Purpose::Normalize => habits.rereading_units.min(limit),
+            _ => habits.units.min(limit),
+        };
+        let least_team = if self.across { 1 } else { burst.min(power_below(vectors / 2)) };
+        let size = holding.max(least_team).min(most_units / side_by_side).max(1);
+        let teams = (habits.units.min(limit) / size).max(side_by_side) as u32;
+        // Rounded, so that a line that grows from call to call compiles few kernels.
+        let items = vectors.div_ceil(size).clamp(1, most_items);
+        let items = items.next_multiple_of((power_above(items) / 4).max(1));
+        let team = Team { size: size as u32, stride: if self.across { teams } else { 1 } };
+        Self { items, team, teams, ..self }
+    }
+}
+
+impl Plan {
+    /// For at least one line, whose numbers are worked on as `accumulator`.
+    pub fn new(
+        client: &Client,
+        kernel: &str,
+        purpose: Purpose,
+        lines: &Lines<'_>,
+        accumulator: Elem,
+    ) -> Result<Self, Error> {
+        let tiling = Tiling::of_vectors(client.capabilities(), purpose, lines);
+        let tiling = tiling.dealt(client, lines, accumulator);
+        let (groups, vectors) = tiling.extent(lines);
+        let cubes = groups.div_ceil(tiling.teams as usize);
+        let steps = vectors.div_ceil(tiling.step()).max(1);
+        let busy_cubes = Habits::of(client).busy_units / tiling.units() as usize;
+        let mut splits =
+            if steps > UNSPLIT_STEPS { (busy_cubes / cubes).clamp(1, steps) } else { 1 };
+        if purpose != Purpose::Reduce {
+            // Each split then reads the others' results, which should cost less than its own part.
+            splits = splits.min((lines.len / 8).isqrt().max(1));
+        }
+        let split_steps = steps.div_ceil(splits).min(MAX_STEPS);
+        let splits = steps.div_ceil(split_steps);
+        let (Ok(cubes), Ok(_)) = (u32::try_from(cubes), u32::try_from(splits)) else {
+            let (count, len) = (lines.count(), lines.len);
+            return invalid(kernel, format_args!("{count} lines of {len} elements are too many"));
+        };
+        let pace = match (steps, splits) {
+            (1, _) => Pace::OneStep,
+            (_, 1) => Pace::Loop,
+            _ => Pace::Split,
+        };
+        Ok(Self { tiling: Tiling { pace, ..tiling }, steps, split_steps, splits, cubes })
+    }
+
+    pub fn cube_count(&self) -> CubeCount {
+        CubeCount::new_2d(self.cubes, self.splits as u32)
+    }
+
+    pub fn cube_dim(&self) -> CubeDim {
+        CubeDim::new_1d(self.tiling.units())
+    }
+}

@@ -1,0 +1,178 @@
+//! One pass of a reduction, which leaves a result for each split of each line.
+
+use crate::kernels::fold::{Fold, displaces, fold_into, fold_tile, identity, is_nan};
+use crate::kernels::lines::{Lines, unused};
+use crate::kernels::plan::{Plan, Tiling};
+use crate::kernels::team::team_fold;
+use crate::kernels::worker::{Placement, Work, Worker};
+use cubecl_core::prelude::__cube::Binding;
+use cubecl_core::prelude::*;
+use cubecl_core::{Elem, Error};
+
+#[cube(launch_unchecked)]
+fn reduce<E: Numeric, A: Numeric, O: Numeric, N: Size, L: Size>(
+    input: &Tensor<E>,
+    work: Work,
+    output: &mut Tensor<O>,
+    at: &Placement,
+    divisor: usize,
+    #[comptime] (fold, divides): (Fold, bool),
+    #[comptime] tiling: Tiling,
+    #[define(E)] _input_type: Elem,
+    #[define(A)] _accumulator_type: Elem,
+    #[define(O)] _output_type: Elem,
+) {
+    let worker = Worker::new(input, work, tiling);
+    let mut total = Vector::<A, L>::new(identity::<A>(fold));
+    if worker.len > 0 {
+        for step in worker.first_step..worker.end_step {
+            let tile = worker.read::<E, A, N>(input, step, identity::<E>(fold));
+            let more = fold_tile::<A, L, N>(&tile, tiling.items, fold);
+            total = fold_into::<A, L, L>(total, more, fold);
+        }
+    }
+    total = team_fold::<A, L>(total, fold, tiling.team);
+    if worker.leads() {
+        if divides {
+            total /= A::cast_from(divisor);
+        }
+        let starts = worker.starts::<O, L>(output, at);
+        worker.write_result::<O, L>(output, at, starts, Vector::cast_from(total));
+    }
+}
+
+/// Queues the `fold` of each split of `input`, over the `divisor` if there is one.
+///
+/// # Safety
+///
+/// `plan` is for `input`, and `output` has as many lines, each with an element for every split.
+pub unsafe fn fold_splits(
+    client: &Client,
+    plan: &Plan,
+    [input, output]: [&Lines<'_>; 2],
+    (fold, accumulator): (Fold, Elem),
+    divisor: Option<usize>,
+) -> Result<(), Error> {
+    // SAFETY: a worker keeps to its lines, and the caller vouches for those.
+    unsafe {
+        reduce::launch_unchecked(
+            client,
+            plan.cube_count(),
+            plan.cube_dim(),
+            plan.tiling.width,
+            plan.tiling.lines(),
+            input.firsts(),
+            plan.work(input),
+            output.firsts(),
+            plan.place(output, input),
+            divisor.unwrap_or(1),
+            (fold, divisor.is_some()),
+            plan.tiling,
+            input.binding.elem,
+            accumulator,
+            output.binding.elem,
+        )
+    }
+}
+
+/// What the elements of a pass's input stand for, if they are an earlier pass's results.
+#[derive(Clone, Copy)]
+pub struct Earlier<'a> {
+    /// Each one's index in its own line. They lie as the input does.
+    pub indices: Binding<'a>,
+    /// The results from each of those lines, and how far the index moves from one line to the next.
+    pub splits: usize,
+    pub line_len: usize,
+}
+
+/// `values` lies as `indices` does, and is written if another pass follows.
+#[cube(launch_unchecked)]
+fn arg_reduce<E: Numeric, A: Numeric, N: Size, L: Size>(
+    input: &Tensor<E>,
+    work: Work,
+    (earlier, splits, line_len): (&[u32], usize, usize),
+    values: &mut [A],
+    indices: &mut Tensor<u32>,
+    at: &Placement,
+    #[comptime] (fold, is_first, is_last): (Fold, bool, bool),
+    #[comptime] tiling: Tiling,
+    #[define(E)] _input_type: Elem,
+    #[define(A)] _accumulator_type: Elem,
+) {
+    let worker = Worker::new(input, work, tiling);
+    // Position 0 is right if nothing displaces the identity, and otherwise it loses.
+    let mut best = Vector::<A, L>::new(identity::<A>(fold));
+    let mut found = Vector::<u32, L>::default();
+    for step in worker.first_step..worker.end_step {
+        let tile = worker.read::<E, A, N>(input, step, identity::<E>(fold));
+        #[unroll]
+        for index in 0..tiling.items * N::value() {
+            let (item, lane) = (index / N::value(), index % N::value());
+            let line = lane % L::value();
+            let (new, old) = (tile[item].extract(lane), best.extract(line));
+            let wins = displaces(new, old, fold) & !is_nan(old);
+            let position = worker.position(worker.vector(step, item), lane) as u32;
+            best.insert(line, select(wins, new, old));
+            found.insert(line, select(wins, position, found.extract(line)));
+        }
+    }
+    let top = team_fold::<A, L>(best, fold, tiling.team);
+    #[unroll]
+    for line in 0..L::value() {
+        let ties = is_nan(best.extract(line)) | (best.extract(line) == top.extract(line));
+        found.insert(line, select(ties, found.extract(line), u32::MAX));
+    }
+    found = team_fold::<u32, L>(found, Fold::Min, tiling.team);
+    if worker.leads() {
+        if !is_first {
+            #[unroll]
+            for line in 0..L::value() {
+                let position = found.extract(line) as usize;
+                let before = (position / splits.max(1) * line_len) as u32;
+                found.insert(line, before + earlier[worker.input_index(position, line)]);
+            }
+        }
+        let starts = worker.starts::<u32, L>(indices, at);
+        worker.write_result::<u32, L>(indices, at, starts, found);
+        if !is_last {
+            worker.write_result::<A, L>(values, at, starts, top);
+        }
+    }
+}
+
+/// Queues the search of each split of `input`, and keeps what it finds in `values` unless that is
+/// empty.
+///
+/// # Safety
+///
+/// As for [`fold_splits`], with lines that are not empty. `values` is as long as `indices`, or empty.
+pub unsafe fn search_splits(
+    client: &Client,
+    plan: &Plan,
+    [input, indices]: [&Lines<'_>; 2],
+    fold: Fold,
+    earlier: Option<Earlier<'_>>,
+    values: Binding<'_>,
+) -> Result<(), Error> {
+    let none = (unused(input.binding, Elem::U32), 1, 0);
+    // SAFETY: a worker keeps to its lines, and the caller vouches for those.
+    unsafe {
+        arg_reduce::launch_unchecked(
+            client,
+            plan.cube_count(),
+            plan.cube_dim(),
+            plan.tiling.width,
+            plan.tiling.lines(),
+            input.firsts(),
+            plan.work(input),
+            earlier.map_or(none, |earlier| (earlier.indices, earlier.splits, earlier.line_len)),
+            values,
+            indices.firsts(),
+            plan.place(indices, input),
+            (fold, earlier.is_none(), values.len == 0),
+            plan.tiling,
+            input.binding.elem,
+            values.elem,
+        )
+    }
+}

@@ -1,0 +1,281 @@
+//! A unit's share of a line, between memory and registers.
+//!
+//! No load is under a branch, so that all of a tile's are in flight at once. One that would pass
+//! the line's end reads the last vector again, and the result is replaced.
+
+use super::lines::Lines;
+use super::plan::{Pace, Plan, Purpose, Tiling};
+use cubecl_core::prelude::*;
+
+/// Where a tensor's lines are, beside the tensor of their first elements.
+#[derive(CubeType, CubeLaunch)]
+pub struct Placement {
+    offset: usize,
+    stride: usize,
+    /// Whether a vector of the input's lies in one piece here too.
+    #[cube(comptime)]
+    vectors: bool,
+}
+
+/// The sizes of a launch.
+#[derive(CubeType, CubeLaunch)]
+pub struct Work {
+    input: Placement,
+    lines: usize,
+    len: usize,
+    /// The elements in all of a line's steps. As an argument, it makes `usize` wide enough for them.
+    padded_len: usize,
+    split_steps: usize,
+}
+
+impl Plan {
+    /// The argument that has a kernel work on `input`, for which this is the plan.
+    pub fn work(&self, input: &Lines<'_>) -> impl Argument<Work> + use<> {
+        let padded_len = self.steps * self.tiling.step() * self.tiling.run();
+        let placement = PlacementLaunch::new(input.binding.offset, input.stride, true);
+        WorkLaunch::new(placement, input.count(), input.len, padded_len, self.split_steps)
+    }
+
+    /// The argument for `other`, whose lines match those of `input`.
+    pub fn place(
+        &self,
+        other: &Lines<'_>,
+        input: &Lines<'_>,
+    ) -> impl Argument<&'static Placement> + use<> {
+        let Tiling { across, ragged, width, .. } = self.tiling;
+        let vectors = match ragged {
+            true => other.are_in_step_with(input, width),
+            false => other.hold_vectors(width, across),
+        };
+        PlacementLaunch::new(other.binding.offset, other.stride, vectors)
+    }
+}
+
+/// How far the `index`th of a tensor's elements is from its first, in row-major order.
+#[cube]
+pub fn offset_of<E: Numeric>(tensor: &Tensor<E>, mut index: usize) -> usize {
+    let mut offset = 0;
+    #[unroll]
+    for axis in (1..tensor.rank()).rev() {
+        // No axis is empty, and saying so spares the check for a division by zero.
+        let len = tensor.shape(axis).max(1);
+        let outer = index / len;
+        offset += (index - outer * len) * tensor.stride(axis);
+        index = outer;
+    }
+    offset + index * tensor.stride(0)
+}
+
+#[derive(CubeType)]
+pub struct Worker {
+    /// The first of the team's lines. A team with none of its own reads the last, and is not `active`.
+    pub line: usize,
+    pub active: bool,
+    /// The unit's position in its team.
+    pub member: usize,
+    pub len: usize,
+    /// The split's steps.
+    pub first_step: usize,
+    pub end_step: usize,
+    /// The vectors that hold one number for every line.
+    groups: usize,
+    /// Where the line starts in the input, and its stride.
+    start: usize,
+    stride: usize,
+    /// Lanes of the first vector that come before the line.
+    skew: usize,
+    #[cube(comptime)]
+    tiling: Tiling,
+}
+
+#[cube]
+impl Worker {
+    pub fn new<E: Numeric>(input: &Tensor<E>, work: Work, #[comptime] tiling: Tiling) -> Self {
+        let (team, member) = match tiling.across {
+            true => (UNIT_POS % tiling.teams, UNIT_POS / tiling.teams),
+            false => (UNIT_POS / tiling.team.size, UNIT_POS % tiling.team.size),
+        };
+        let group = CUBE_POS_X as usize * tiling.teams as usize + team as usize;
+        let groups = work.lines / tiling.lines();
+        let line = group.min(groups - 1) * tiling.lines();
+        let start = work.input.offset + offset_of(input, line);
+        let (first_step, end_step) = if tiling.pace == Pace::OneStep {
+            (0, 1)
+        } else {
+            let steps = work.padded_len / (tiling.step() * tiling.run());
+            let first = CUBE_POS_Y as usize * work.split_steps;
+            (first, first + work.split_steps.min(steps - first))
+        };
+        Self {
+            line,
+            active: group < groups,
+            member: member as usize,
+            len: work.len,
+            first_step,
+            end_step,
+            groups,
+            start,
+            stride: work.input.stride,
+            skew: if tiling.ragged { start % tiling.width } else { 0 },
+            tiling,
+        }
+    }
+
+    /// Which of the line's vectors is an `item` of the unit's tile.
+    pub fn vector(&self, step: usize, #[comptime] item: usize) -> usize {
+        let tiling = self.tiling;
+        let within = match tiling.purpose {
+            Purpose::Scan => self.member * tiling.items + item,
+            _ => item * tiling.team.size as usize + self.member,
+        };
+        step * comptime!(tiling.step()) + within
+    }
+
+    /// Where in its line a vector's `lane` is. Before the line, it wraps.
+    pub fn position(&self, vector: usize, #[comptime] lane: usize) -> usize {
+        let tiling = self.tiling;
+        (vector * comptime!(tiling.run()) + comptime!(lane % tiling.run())).wrapping_sub(self.skew)
+    }
+
+    /// Whether a vector's `lane` is within the line.
+    pub fn holds(&self, vector: usize, #[comptime] lane: usize) -> bool {
+        let tiling = self.tiling;
+        self.position(vector, comptime!(if tiling.ragged { lane } else { 0 })) < self.len
+    }
+
+    /// `value`, with `filler` in the lanes that are not within the line.
+    pub fn masked<E: Numeric, N: Size>(
+        &self,
+        mut value: Vector<E, N>,
+        vector: usize,
+        filler: E,
+    ) -> Vector<E, N> {
+        #[unroll]
+        for lane in 0..N::value() {
+            value.insert(lane, select(self.holds(vector, lane), value.extract(lane), filler));
+        }
+        value
+    }
+
+    /// Where a `vector` of the line at `start` is, among a buffer's vectors.
+    fn index(&self, vector: usize, start: usize, stride: usize) -> usize {
+        let tiling = self.tiling;
+        let pitch = if comptime!(tiling.run()) > 1 { 1 } else { stride / tiling.width };
+        start / tiling.width + vector * pitch
+    }
+
+    fn last_vector(&self) -> usize {
+        let tiling = self.tiling;
+        (self.skew + self.len - 1) / comptime!(tiling.run())
+    }
+
+    /// Where an element of one of the team's lines is in the input.
+    pub fn input_index(&self, position: usize, #[comptime] line: usize) -> usize {
+        self.start + position * self.stride + line
+    }
+
+    /// The unit's tile for `step`, with `filler` past the ends of the line, which is not empty.
+    pub fn read<E: Numeric, A: Numeric, N: Size>(
+        &self,
+        input: &[E],
+        step: usize,
+        filler: E,
+    ) -> Array<Vector<A, N>> {
+        let (vectors, mut tile) = (input.with_vector_size::<N>(), Array::new(self.tiling.items));
+        #[unroll]
+        for item in 0..self.tiling.items {
+            let vector = self.vector(step, item);
+            let index = self.index(vector.min(self.last_vector()), self.start, self.stride);
+            tile[item] = Vector::cast_from(self.masked::<E, N>(vectors[index], vector, filler));
+        }
+        tile
+    }
+
+    /// What `table`, a single line, has at the positions of `vector`.
+    pub fn look_up<E: Numeric, N: Size>(
+        &self,
+        table: &[E],
+        at: &Placement,
+        vector: usize,
+    ) -> Vector<E, N> {
+        if at.vectors {
+            let index = self.index(vector.min(self.last_vector()), at.offset, at.stride);
+            return table.with_vector_size::<N>()[index];
+        }
+        let mut values = Vector::default();
+        #[unroll]
+        for lane in 0..N::value() {
+            let position = self.position(vector, lane).min(self.len - 1);
+            values.insert(lane, table[at.offset + position * at.stride]);
+        }
+        values
+    }
+
+    /// Where each of the team's lines starts in `output`.
+    pub fn starts<O: Numeric, L: Size>(
+        &self,
+        output: &Tensor<O>,
+        at: &Placement,
+    ) -> Vector<usize, L> {
+        let mut starts = Vector::default();
+        #[unroll]
+        for line in 0..L::value() {
+            starts.insert(line, at.offset + offset_of(output, self.line + line));
+        }
+        starts
+    }
+
+    /// Stores the lanes of a `vector` that are within the lines at `starts`.
+    pub fn write<O: Numeric, N: Size, L: Size>(
+        &self,
+        output: &mut [O],
+        at: &Placement,
+        starts: Vector<usize, L>,
+        vector: usize,
+        value: Vector<O, N>,
+    ) {
+        let whole = self.holds(vector, 0) & self.holds(vector, N::value() - 1);
+        if at.vectors && self.active && whole {
+            let index = self.index(vector, starts.extract(0), at.stride);
+            output.with_vector_size_mut::<N>()[index] = value;
+        } else if !at.vectors || self.tiling.ragged {
+            #[unroll]
+            for lane in 0..N::value() {
+                if self.active & self.holds(vector, lane) {
+                    let along = self.position(vector, lane) * at.stride;
+                    output[starts.extract(lane % L::value()) + along] = value.extract(lane);
+                }
+            }
+        }
+    }
+
+    /// Where the team's vector is in a `row` of a workspace, which has a number for every line.
+    pub fn slot(&self, row: usize) -> usize {
+        let tiling = self.tiling;
+        row * self.groups + self.line / comptime!(tiling.lines())
+    }
+
+    /// Whether this unit is the one that stores its team's results.
+    pub fn leads(&self) -> bool {
+        self.active && self.member == 0
+    }
+
+    /// Stores the split's result for each line, in an `output` that has lines of them.
+    pub fn write_result<O: Numeric, L: Size>(
+        &self,
+        output: &mut [O],
+        at: &Placement,
+        starts: Vector<usize, L>,
+        result: Vector<O, L>,
+    ) {
+        let along = CUBE_POS_Y as usize * at.stride;
+        if at.vectors {
+            output.with_vector_size_mut::<L>()[(starts.extract(0) + along) / L::value()] = result;
+        } else {
+            #[unroll]
+            for line in 0..L::value() {
+                output[starts.extract(line) + along] = result.extract(line);
+            }
+        }
+    }
+}

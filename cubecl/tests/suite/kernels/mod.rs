@@ -1,0 +1,11 @@
+//! The common kernels, against references in `f64`.
+//!
+//! Every device runs a few chosen problems, which between them take each path through the kernels.
+//! Random ones follow: `CUBECL_TEST_SAMPLES` is their number, and `CUBECL_TEST_SEED` picks them.
+
+mod cube;
+mod normalize;
+mod problem;
+mod random;
+mod reduce;
+mod scan;
