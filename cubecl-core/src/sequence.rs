@@ -1,6 +1,7 @@
 //! Lists that exist only while compiling.
 
 use crate::intrinsic;
+use crate::launch::KernelLauncher;
 use crate::prelude::*;
 use crate::trace::{Action, Iterate, Pass, Ref, Scope, Traced, Walk, read};
 use cubecl_ir::Value;
@@ -157,6 +158,23 @@ impl<T: CubeType> Traced for SequenceExpand<T> {
                 Self::new(items.collect(), walk.scope)
             }
         }
+    }
+}
+
+impl<T: LaunchArg> LaunchArg for Sequence<T> {
+    type Key = Vec<T::Key>;
+
+    fn define(keys: &Self::Key, scope: &Scope) -> SequenceExpand<T> {
+        SequenceExpand::new(keys.iter().map(|key| T::define(key, scope)).collect(), scope)
+    }
+}
+
+impl<T: LaunchArg, A: Argument<T>> Argument<Sequence<T>> for Vec<A> {
+    fn register<'a>(self, launcher: &mut KernelLauncher<'a>) -> Vec<T::Key>
+    where
+        Self: 'a,
+    {
+        self.into_iter().map(|item| item.register(launcher)).collect()
     }
 }
 

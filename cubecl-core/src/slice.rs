@@ -172,6 +172,11 @@ impl<T: SliceItem> SliceExpand<T> {
         Ref::to(self, scope)
     }
 
+    /// `self.len()`.
+    pub fn __len(&self, scope: &Scope) -> Expand<usize> {
+        Expand::new([self.0.bounds(scope).1])
+    }
+
     /// `self[start..end]`.
     pub fn __range(
         &self,
@@ -201,6 +206,16 @@ impl<T: CubePrimitive> SliceExpand<T> {
     /// [`IndexAny::__index`], in a type from which rustc can infer that of `[0.0; 4]`.
     pub fn __index(&self, index: impl Pass<usize>, scope: &Scope) -> Option<Expand<T>> {
         IndexAny::__index(self, index, scope)
+    }
+
+    /// `self[index]`, which is also out of range unless `valid`.
+    pub fn index_if(&self, index: Expand<usize>, valid: Expand<bool>, scope: &Scope) -> Expand<T> {
+        let (index, valid, len) = (index.value(scope), valid.value(scope), self.0.bounds(scope).1);
+        let valid = scope.build(|b| {
+            let within = b.compare(CompareOp::Lt, index, len);
+            b.binary(BinaryOp::And, valid, within)
+        });
+        T::at(self.0.address(index, check(valid, "index out of range", scope), scope))
     }
 }
 
@@ -237,7 +252,7 @@ slice_like!(@iterate [T: SliceItem] [T]);
 #[cube(__twins_only)]
 pub trait SliceTwins<T: SliceItem>: CubeType<ExpandType = SliceExpand<T>> {
     fn len(&self) -> usize {
-        intrinsic!(|scope| Expand::<usize>::new([self.raw().bounds(scope).1]))
+        intrinsic!(|scope| self.__len(scope))
     }
 
     fn is_empty(&self) -> bool {

@@ -14,6 +14,7 @@ mod original;
 mod precedence;
 mod signature;
 mod tokens;
+mod track_caller;
 
 use proc_macro::TokenStream;
 use syn::{Error, Item, Result};
@@ -30,6 +31,7 @@ use syn::{Error, Item, Result};
 pub fn cube(options: TokenStream, item: TokenStream) -> TokenStream {
     let mut item = syn::parse_macro_input!(item as Item);
     precedence::preserve(&mut item);
+    track_caller::apply(&mut item);
     let expanded = Options::parse(options).and_then(|options| {
         fast_math::apply(&mut item, options.fast_math)?;
         expand(&item, &options)

@@ -7,7 +7,7 @@ use super::KernelLauncher;
 use crate::prelude::*;
 use crate::primitive::{host_elem, sealed::Lanes};
 use crate::slice::{RawSlice, SliceExpand, SliceItem};
-use crate::trace::{Expand, Ref, Scope, Tuple2, Tuple3};
+use crate::trace::{Expand, Ref, Scope, Tuple2, Tuple3, Tuple4, Tuple5};
 use crate::{BufferSlice, BufferSliceMut, recipes};
 use cubecl_ir::Elem;
 use cubecl_runtime::Binding;
@@ -37,7 +37,8 @@ pub trait LaunchArg: CubeType {
 /// | `&[T]` | `&Buffer`, `BufferSlice` or `&TensorHandle` of `T`'s scalar |
 /// | `&mut [T]` | `&mut Buffer`, `BufferSliceMut` or `&mut TensorHandle` |
 /// | `&Tensor<T>`, `&mut Tensor<T>` | `&TensorHandle`, `&mut TensorHandle` |
-/// | a pair or a triple | the same, of arguments |
+/// | a tuple of 2 to 5 | the same, of arguments |
+/// | `Sequence<T>` | a `Vec` of arguments |
 /// | a struct `Name` | `NameLaunch::new(..)` |
 #[diagnostic::on_unimplemented(message = "`{Self}` is not an argument for a kernel's `{P}`")]
 pub trait Argument<P: LaunchArg> {
@@ -202,6 +203,8 @@ macro_rules! tuples {
 tuples! {
     Tuple2(0 A0 P0, 1 A1 P1);
     Tuple3(0 A0 P0, 1 A1 P1, 2 A2 P2);
+    Tuple4(0 A0 P0, 1 A1 P1, 2 A2 P2, 3 A3 P3);
+    Tuple5(0 A0 P0, 1 A1 P1, 2 A2 P2, 3 A3 P3, 4 A4 P4);
 }
 
 impl<T: ?Sized> LaunchArg for PhantomData<T> {

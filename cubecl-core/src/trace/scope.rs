@@ -24,6 +24,8 @@ pub struct Scope {
     frames: RefCell<Vec<Frame>>,
     reachable: Cell<bool>,
     calls: Cell<u32>,
+    /// The line that called the current function, if that stands for the function's own.
+    caller: Cell<Option<Location>>,
     error: RefCell<Option<String>>,
     /// Whether indices are checked.
     pub(crate) checked: Cell<bool>,
@@ -50,13 +52,14 @@ pub(super) enum FrameKind {
     Loop,
 }
 
-/// A call in progress, and whether its caller has fast math.
-pub struct Call<'a>(&'a Scope, bool);
+/// A call in progress, whether its caller has fast math, and the line that its caller tracks.
+pub struct Call<'a>(&'a Scope, bool, Option<Location>);
 
 impl Drop for Call<'_> {
     fn drop(&mut self) {
         self.0.calls.update(|calls| calls - 1);
         self.0.allow_fast_math(self.1);
+        self.0.caller.set(self.2);
     }
 }
 
@@ -74,6 +77,7 @@ impl Scope {
             frames: RefCell::default(),
             reachable: Cell::new(true),
             calls: Cell::new(0),
+            caller: Cell::new(None),
             error: RefCell::default(),
             checked: Cell::new(checked),
             plane_width,
@@ -90,8 +94,13 @@ impl Scope {
 
     /// Notes the line that the next instructions come from.
     pub fn at(&self, file: &'static str, line: u32) -> &Self {
-        self.builder.borrow_mut().location = Location { file, line };
+        self.builder.borrow_mut().location = self.caller.get().unwrap_or(Location { file, line });
         self
+    }
+
+    /// Gives the rest of the current function its caller's line, as `#[track_caller]` does.
+    pub fn track_caller(&self) {
+        self.caller.set(Some(self.builder.borrow().location));
     }
 
     /// Fails the compilation, at the current line.
@@ -101,6 +110,11 @@ impl Scope {
             0 => reason.to_string(),
             _ => format!("{location}: {reason}"),
         });
+    }
+
+    /// Whether indices are checked here.
+    pub fn is_checked(&self) -> bool {
+        self.checked.get()
     }
 
     /// Traces `part` with bounds checks, even in a kernel whose launch does not vouch for it.
@@ -128,7 +142,7 @@ impl Scope {
         }
         self.is_healthy().then(|| {
             self.calls.update(|calls| calls + 1);
-            Call(self, self.builder.borrow().fast_math)
+            Call(self, self.builder.borrow().fast_math, self.caller.take())
         })
     }
 
