@@ -1,12 +1,37 @@
 //! Maps from coordinates to positions.
 
+mod chained;
+mod concrete;
+mod dynamic;
+mod erased;
+mod linear;
+mod plain;
+mod rearranged;
+mod strided;
+mod swizzled;
+mod tensor;
+mod tiled;
+
+pub use chained::{ChainedLayout, ChainedLayoutLaunch};
+pub use concrete::{ConcreteLayout, ConcreteLayoutLaunch};
+pub use dynamic::{
+    IntoDyn, IntoDyn2Layout, IntoDyn2LayoutLaunch, IntoDynLayout, IntoDynLayoutLaunch,
+};
+pub use erased::VirtualLayout;
+pub(crate) use erased::VirtualLayoutExpand;
+pub use linear::LinearLayout;
+pub use plain::{PlainLayout, PlainLayoutLaunch};
+pub(crate) use rearranged::is_permutation;
+pub use rearranged::{
+    BroadcastLayout, BroadcastLayoutLaunch, PermutedLayout, PermutedLayoutLaunch, SlicedLayout,
+    SlicedLayoutLaunch,
+};
+pub use strided::StridedLayout;
+pub use swizzled::{SwizzledLayout, SwizzledLayoutLaunch};
+pub use tensor::TensorLayout;
+pub use tiled::{TiledLayout, TiledLayoutLaunch};
+
 use cubecl_core::prelude::*;
-
-/// A position in a slice.
-pub type Coords1d = usize;
-
-/// A row and a column.
-pub type Coords2d = (u32, u32);
 
 /// Says where each of some coordinates is in a source, which is usually a slice.
 #[cube]
@@ -28,5 +53,10 @@ pub trait Layout {
     /// Whether `pos` is in bounds.
     fn is_in_bounds(&self, pos: Self::Coordinates) -> bool {
         self.to_source_pos_checked(pos).1
+    }
+
+    /// Whether different coordinates may be at one place. A write through such a layout is refused.
+    fn may_overlap(&self) -> comptime_type!(bool) {
+        false
     }
 }

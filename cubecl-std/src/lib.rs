@@ -2,20 +2,23 @@
 //!
 //! Programs use this as `cubecl::std`.
 
+mod coordinates;
+mod description;
+mod divisor;
 mod kernels;
 mod layout;
-mod strided;
+mod refusal;
 mod tensor;
 mod tiles;
 mod view;
-mod virtual_layout;
 
+pub use coordinates::{Coordinates, Coords1d, Coords2d, Coords3d, Coords4d, CoordsDyn};
+pub use description::{BufferDescription, ViewLayoutLaunchArg};
+pub use divisor::FastDivisor;
 pub use kernels::*;
-pub use layout::{Coords1d, Coords2d, Layout};
-pub use strided::StridedLayout;
+pub use layout::*;
 #[doc(hidden)]
 pub use tensor::RawTensor;
 pub use tensor::TensorHandle;
 pub use tiles::Tiles;
-pub use view::{View, ViewMut};
-pub use virtual_layout::VirtualLayout;
+pub use view::{View, ViewLaunch, ViewMut};

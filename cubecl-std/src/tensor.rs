@@ -1,26 +1,31 @@
 //! A buffer with a shape and strides.
 
+pub(crate) mod axes;
+mod convert;
+mod raw;
+mod rearrange;
+
+pub use raw::RawTensor;
+
+use crate::BufferDescription;
 use cubecl_core::Error;
-use cubecl_core::prelude::__cube::{Binding, BufferKey, KernelLauncher, SliceItem, TensorKey};
+use cubecl_core::prelude::__cube::Binding;
 use cubecl_core::prelude::*;
+use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 /// A tensor on a device. Its strides count elements.
 ///
-/// A clone or a transpose shares the buffer, and so sees what a kernel writes to the original. A
-/// launch that writes to one while using another is refused.
-#[derive(Clone, Debug)]
+/// A clone, a slice or any other rearrangement shares the buffer, and so sees what a kernel writes
+/// to the original. A launch that writes to one while using another is refused.
+#[derive(Clone)]
 pub struct TensorHandle<T: Element> {
     buffer: Arc<Buffer<T>>,
+    /// The part of the buffer that a kernel sees. It starts at the first element.
+    range: Range<usize>,
     shape: Vec<usize>,
     strides: Vec<usize>,
-}
-
-fn element_count(shape: &[usize]) -> Result<usize, Error> {
-    // An empty axis does not excuse the others, whose product the strides hold.
-    let full = shape.iter().try_fold(1usize, |count, &len| count.checked_mul(len.max(1)));
-    let too_many = || Error::InvalidArgument(format!("the shape {shape:?} has too many elements"));
-    full.map(|_| shape.iter().product()).ok_or_else(too_many)
 }
 
 impl<T: Element> TensorHandle<T> {
@@ -46,10 +51,8 @@ impl<T: Element> TensorHandle<T> {
         shape: &[usize],
         allocate: impl FnOnce(usize) -> Result<Buffer<T>, Error>,
     ) -> Result<Self, Error> {
-        let buffer = allocate(element_count(shape)?)?;
-        let strides: Vec<_> =
-            (1..=shape.len()).map(|next| shape[next..].iter().product()).collect();
-        Self::from_buffer(buffer, shape, &strides)
+        let buffer = allocate(axes::element_count(shape)?)?;
+        Self::from_buffer(buffer, shape, &axes::row_major(shape))
     }
 
     /// A tensor over `buffer`, in which every element must lie.
@@ -58,23 +61,9 @@ impl<T: Element> TensorHandle<T> {
         shape: &[usize],
         strides: &[usize],
     ) -> Result<Self, Error> {
-        let invalid = |problem| {
-            let message = format!("the shape {shape:?} and the strides {strides:?} {problem}");
-            Err(Error::InvalidArgument(message))
-        };
-        if shape.len() != strides.len() {
-            return invalid("differ in rank".into());
-        }
-        if element_count(shape)? > 0 {
-            let reach = |last: usize, (len, stride): (&usize, &usize)| {
-                last.saturating_add((len - 1).saturating_mul(*stride))
-            };
-            let last = shape.iter().zip(strides).fold(0, reach);
-            if last >= buffer.len() {
-                return invalid(format!("reach element {last} of a buffer of {}", buffer.len()));
-            }
-        }
-        Ok(Self { buffer: Arc::new(buffer), shape: shape.into(), strides: strides.into() })
+        axes::check(shape, strides, buffer.len())?;
+        let (range, buffer) = (0..buffer.len(), Arc::new(buffer));
+        Ok(Self { buffer, range, shape: shape.into(), strides: strides.into() })
     }
 
     /// The length of each axis.
@@ -87,21 +76,30 @@ impl<T: Element> TensorHandle<T> {
         &self.strides
     }
 
-    /// The buffer that holds the elements.
+    /// The buffer that holds the elements, and perhaps others.
     pub fn buffer(&self) -> &Buffer<T> {
         &self.buffer
     }
 
-    /// The same elements with two axes exchanged. Nothing is copied.
-    pub fn transpose(&self, first: usize, second: usize) -> Result<Self, Error> {
-        if first.max(second) >= self.shape.len() {
-            let message = format!("the shape {:?} has no axis {}", self.shape, first.max(second));
-            return Err(Error::InvalidArgument(message));
-        }
-        let mut transposed = self.clone();
-        transposed.shape.swap(first, second);
-        transposed.strides.swap(first, second);
-        Ok(transposed)
+    /// Where in the buffer the first element is.
+    pub fn offset(&self) -> usize {
+        self.range.start
+    }
+
+    /// Whether the elements follow one another in row-major order, with no gaps.
+    pub fn is_contiguous(&self) -> bool {
+        matches!(axes::runs(&self.axes())[..], [(_, 1)])
+    }
+
+    /// The shape, strides and type, for a [`ConcreteLayout`](crate::ConcreteLayout).
+    pub fn description(&self) -> BufferDescription {
+        BufferDescription::of(&self.raw(), 1)
+    }
+
+    /// The widest vectors, a power of two of at most 16 bytes, in which a view by
+    /// [`Coords1d`](crate::Coords1d) can hold the tensor.
+    pub fn max_vector_size(&self) -> usize {
+        self.raw().max_vector_size(16 / size_of::<T>())
     }
 
     /// Waits for the work queued so far, and returns the elements in row-major order.
@@ -119,17 +117,16 @@ impl<T: Element> TensorHandle<T> {
     }
 
     fn gather(&self, mut stored: Vec<T>) -> Result<Vec<T>, Error> {
-        let count = self.shape.iter().product();
-        let axes = || self.shape.iter().zip(&self.strides).rev().filter(|(len, _)| **len > 1);
-        let next_stride = |inner, (len, &stride)| (stride == inner).then(|| inner * len);
-        if count == 0 || axes().try_fold(1, next_stride).is_some() {
-            stored.truncate(count);
+        let (count, runs) = (self.shape.iter().product::<usize>(), axes::runs(&self.axes()));
+        if self.is_contiguous() {
+            stored.truncate(self.offset() + count);
+            stored.drain(..self.offset());
             return Ok(stored);
         }
         let position = |index: usize| {
             let step =
                 |(rest, position), (len, stride)| (rest / len, position + rest % len * stride);
-            axes().fold((index, 0), step).1
+            runs.iter().copied().fold((index, self.offset()), step).1
         };
         // Broadcasting can make the tensor far larger than its buffer.
         let (mut elements, bytes) = (Vec::new(), count.saturating_mul(size_of::<T>()) as u64);
@@ -138,87 +135,29 @@ impl<T: Element> TensorHandle<T> {
         Ok(elements)
     }
 
+    fn axes(&self) -> axes::Axes {
+        axes::zip(&self.shape, &self.strides)
+    }
+
+    fn binding(&self) -> Binding<'_> {
+        Binding { offset: self.range.start, len: self.range.len(), ..self.buffer.binding() }
+    }
+
     #[doc(hidden)]
     pub fn raw(&self) -> RawTensor<'_> {
-        let axes = self.shape.iter().copied().zip(self.strides.iter().copied()).collect();
-        RawTensor { binding: self.buffer.binding(), axes }
+        RawTensor { binding: self.binding(), axes: self.axes() }
     }
 }
 
-/// A tensor without its Rust type, for kernels whose types the launch decides.
-#[derive(Clone, Debug)]
-pub struct RawTensor<'a> {
-    /// The buffer.
-    pub binding: Binding<'a>,
-    /// Each axis's length and stride.
-    pub axes: smallvec::SmallVec<[(usize, usize); 6]>,
-}
-
-impl RawTensor<'_> {
-    /// Fails a launch that would write to this tensor, if it may overlap itself.
-    pub(crate) fn refuse_overlap(&self, launcher: &mut KernelLauncher<'_>) {
-        if self.may_overlap() {
-            let (shape, strides): (Vec<_>, Vec<_>) = self.axes.iter().copied().unzip();
-            launcher.error(format_args!(
-                "a tensor that is written may overlap itself: shape {shape:?}, strides {strides:?}"
-            ));
+/// For example, `TensorHandle<f32>[3, 2] with strides [1, 3] from 4 in Buffer<f32>[12] on cpu:0`.
+impl<T: Element> fmt::Debug for TensorHandle<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // A new `Formatter` keeps each list on one line under `{:#?}`.
+        let (shape, strides) = (format!("{:?}", self.shape), format!("{:?}", self.strides));
+        write!(f, "TensorHandle<{}>{shape} with strides {strides}", T::ELEM)?;
+        if self.offset() != 0 {
+            write!(f, " from {}", self.offset())?;
         }
+        write!(f, " in {:?}", self.buffer)
     }
-
-    /// Whether two positions may be one element: some stride lies within the smaller ones' reach.
-    pub fn may_overlap(&self) -> bool {
-        let mut axes = self.axes.clone();
-        axes.retain(|(len, _)| *len != 1);
-        axes.sort_by_key(|&(_, stride)| stride);
-        let clear = |reach, &(len, stride): &(usize, usize)| {
-            (stride > reach).then(|| (len - 1).saturating_mul(stride).saturating_add(reach))
-        };
-        axes.iter().all(|&(len, _)| len > 0) && axes.iter().try_fold(0, clear).is_none()
-    }
-}
-
-impl<T: SliceItem> Argument<&Tensor<T>> for RawTensor<'_> {
-    fn register<'a>(self, launcher: &mut KernelLauncher<'a>) -> TensorKey
-    where
-        Self: 'a,
-    {
-        TensorKey::register::<T>(self.binding, self.axes.into_iter(), launcher)
-    }
-}
-
-impl<T: SliceItem> Argument<&mut Tensor<T>> for RawTensor<'_> {
-    fn register<'a>(self, launcher: &mut KernelLauncher<'a>) -> TensorKey
-    where
-        Self: 'a,
-    {
-        self.refuse_overlap(launcher);
-        TensorKey::register::<T>(self.binding, self.axes.into_iter(), launcher)
-    }
-}
-
-macro_rules! arguments {
-    ($($handle:ty: $tensor:ty, $slice:ty;)*) => {$(
-        impl<T: SliceItem<Primitive: CubePrimitive<Scalar = E>>, E: Element> Argument<$tensor> for $handle {
-            fn register<'a>(self, launcher: &mut KernelLauncher<'a>) -> TensorKey
-            where
-                Self: 'a,
-            {
-                Argument::<$tensor>::register(TensorHandle::raw(self), launcher)
-            }
-        }
-
-        impl<T: SliceItem<Primitive: CubePrimitive<Scalar = E>>, E: Element> Argument<$slice> for $handle {
-            fn register<'a>(self, launcher: &mut KernelLauncher<'a>) -> BufferKey
-            where
-                Self: 'a,
-            {
-                BufferKey::register::<T>(self.buffer.binding(), launcher)
-            }
-        }
-    )*};
-}
-
-arguments! {
-    &TensorHandle<E>: &Tensor<T>, &[T];
-    &mut TensorHandle<E>: &mut Tensor<T>, &mut [T];
 }

@@ -21,6 +21,7 @@ mod floats;
 mod integers;
 mod kernels;
 mod launch;
+mod layouts;
 mod loops;
 mod matmul;
 mod names;

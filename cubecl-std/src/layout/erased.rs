@@ -2,19 +2,25 @@
 
 use crate::Layout;
 use cubecl_core::intrinsic;
-use cubecl_core::prelude::__cube::{ByRef, Runtime, Scope, Traced, Walk};
+use cubecl_core::prelude::__cube::{ByRef, Comptime, Runtime, Scope, Traced, Walk};
 use cubecl_core::prelude::*;
 use std::any::{Any, TypeId};
-use std::marker::PhantomData;
+use std::rc::Rc;
 
 /// Any layout from `C` to `S`. The generated code is the same as with the layout's own type.
-pub struct VirtualLayout<C, S>(PhantomData<(C, S)>);
+pub struct VirtualLayout<C, S>(Rc<dyn OnHost<C, S>>);
+
+impl<C, S> Clone for VirtualLayout<C, S> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
 
 #[cube]
 impl<C: CubeType + 'static, S: CubeType + 'static> VirtualLayout<C, S> {
     /// Forgets the type of `layout`.
     pub fn new<L: Layout<Coordinates = C, SourceCoordinates = S> + 'static>(layout: L) -> Self {
-        intrinsic!(|_| VirtualLayoutExpand(Box::new(Runtime::<L>(layout))))
+        intrinsic!(Self(Rc::new(layout)), |_| VirtualLayoutExpand::new::<L>(layout))
     }
 }
 
@@ -24,24 +30,70 @@ impl<C: CubeType + 'static, S: CubeType + 'static> Layout for VirtualLayout<C, S
     type SourceCoordinates = S;
 
     fn to_source_pos(&self, pos: C) -> S {
-        intrinsic!(|scope| self.0.to_source_pos(Runtime(pos), scope)?.0)
+        intrinsic!(self.0.locate(pos), |scope| self.0.to_source_pos(Runtime(pos), scope)?.0)
     }
 
     fn to_source_pos_checked(&self, pos: C) -> (S, bool) {
-        intrinsic!(|scope| self.0.to_source_pos_checked(Runtime(pos), scope)?.0)
+        intrinsic!(self.0.locate_checked(pos), |scope| {
+            self.0.to_source_pos_checked(Runtime(pos), scope)?.0
+        })
     }
 
     fn shape(&self) -> C {
-        intrinsic!(|scope| self.0.shape(scope)?.0)
+        intrinsic!(self.0.extent(), |scope| self.0.shape(scope)?.0)
     }
 
     fn is_in_bounds(&self, pos: C) -> bool {
-        intrinsic!(|scope| self.0.is_in_bounds(Runtime(pos), scope)?.0)
+        intrinsic!(self.0.contains(pos), |scope| self.0.is_in_bounds(Runtime(pos), scope)?.0)
+    }
+
+    fn may_overlap(&self) -> comptime_type!(bool) {
+        intrinsic!(self.0.overlaps(), |scope| self.0.may_overlap(scope)?.0)
+    }
+}
+
+/// A layout's own methods, as a trait object. Their names differ so as not to shadow those.
+trait OnHost<C, S> {
+    fn locate(&self, pos: C) -> S;
+    fn locate_checked(&self, pos: C) -> (S, bool);
+    fn extent(&self) -> C;
+    fn contains(&self, pos: C) -> bool;
+    fn overlaps(&self) -> bool;
+}
+
+impl<C, S, L: Layout<Coordinates = C, SourceCoordinates = S>> OnHost<C, S> for L {
+    fn locate(&self, pos: C) -> S {
+        self.to_source_pos(pos)
+    }
+
+    fn locate_checked(&self, pos: C) -> (S, bool) {
+        self.to_source_pos_checked(pos)
+    }
+
+    fn extent(&self) -> C {
+        self.shape()
+    }
+
+    fn contains(&self, pos: C) -> bool {
+        self.is_in_bounds(pos)
+    }
+
+    fn overlaps(&self) -> bool {
+        self.may_overlap()
     }
 }
 
 /// The expanded form of a [`VirtualLayout`].
 pub struct VirtualLayoutExpand<C: CubeType, S: CubeType>(Box<dyn Twins<C, S>>);
+
+impl<C: CubeType, S: CubeType> VirtualLayoutExpand<C, S> {
+    pub(crate) fn new<L>(layout: L::ExpandType) -> Self
+    where
+        L: Layout<Coordinates = C, SourceCoordinates = S> + 'static,
+    {
+        Self(Box::new(Runtime::<L>(layout)))
+    }
+}
 
 cubecl_core::expands_to!(
     [C: CubeType + 'static, S: CubeType + 'static] VirtualLayout<C, S> => VirtualLayoutExpand<C, S>
@@ -59,6 +111,7 @@ trait Twins<C: CubeType, S: CubeType>: Any {
     fn to_source_pos_checked(&self, pos: Runtime<C>, scope: &Scope) -> Option<Runtime<(S, bool)>>;
     fn shape(&self, scope: &Scope) -> Option<Runtime<C>>;
     fn is_in_bounds(&self, pos: Runtime<C>, scope: &Scope) -> Option<Runtime<bool>>;
+    fn may_overlap(&self, scope: &Scope) -> Option<Comptime<bool>>;
     fn walk_beside(&self, other: &dyn Any, walk: &mut Walk<'_>) -> Box<dyn Twins<C, S>>;
 }
 
@@ -82,6 +135,10 @@ where
 
     fn is_in_bounds(&self, pos: Runtime<C>, scope: &Scope) -> Option<Runtime<bool>> {
         L::__expand_is_in_bounds(ByRef::default().pass(&self.0, scope), pos, scope)
+    }
+
+    fn may_overlap(&self, scope: &Scope) -> Option<Comptime<bool>> {
+        L::__expand_may_overlap(ByRef::default().pass(&self.0, scope), scope)
     }
 
     fn walk_beside(&self, other: &dyn Any, walk: &mut Walk<'_>) -> Box<dyn Twins<C, S>> {

@@ -1,10 +1,11 @@
 //! The layout of a matrix.
 
-use crate::{Coords1d, Coords2d, Layout};
+use crate::{BufferDescription, Coords1d, Coords2d, Layout, ViewLayoutLaunchArg};
+use cubecl_core::Error;
 use cubecl_core::prelude::*;
 
 /// A matrix with any strides, in a slice of scalars or of vectors.
-#[derive(CubeType)]
+#[derive(CubeType, CubeLaunch, Clone, Copy)]
 pub struct StridedLayout {
     offset: usize,
     shape: Coords2d,
@@ -68,5 +69,19 @@ impl Layout for StridedLayout {
 
     fn shape(&self) -> Coords2d {
         self.shape
+    }
+}
+
+/// Fits a tensor of two axes. Vectors run along its rows if those are contiguous, else its columns.
+impl ViewLayoutLaunchArg for StridedLayout {
+    fn fit((): (), buffer: BufferDescription) -> Result<impl Argument<Self>, Error> {
+        buffer.check_coordinates::<Coords2d>()?;
+        let (shape, width) = (buffer.shape(), buffer.vector_size() as u32);
+        let (strides, item) = match buffer.item_strides(1) {
+            Ok(strides) => (strides, (1, width)),
+            Err(_) => (buffer.item_strides(0)?, (width, 1)),
+        };
+        let (shape, strides) = ((shape[0] as u32, shape[1] as u32), (strides[0], strides[1]));
+        Ok(StridedLayoutLaunch::new(0usize, shape, strides, item, (true, true)))
     }
 }

@@ -1,0 +1,81 @@
+//! Any tensor, by its axes.
+
+use crate::coordinates::is_within;
+use crate::refusal::require_rank;
+use crate::{BufferDescription, Coordinates, Coords1d, Layout, ViewLayoutLaunchArg};
+use cubecl_core::Error;
+use cubecl_core::prelude::*;
+use std::marker::PhantomData;
+
+/// A tensor of any rank and strides.
+///
+/// Fitted to a slice of vectors, its coordinates still count scalars, and find the vector that holds
+/// that scalar. Vectors run along the last axis.
+#[derive(CubeType, CubeLaunch, Clone)]
+pub struct TensorLayout<C: Coordinates> {
+    shape: Sequence<usize>,
+    /// In items.
+    strides: Sequence<usize>,
+    /// The scalars in an item, if the last axis is known to be contiguous.
+    #[cube(comptime)]
+    width: Option<usize>,
+    coordinates: PhantomData<C>,
+}
+
+#[cube]
+impl<C: Coordinates> TensorLayout<C> {
+    /// A tensor whose `strides` count the slice's items.
+    pub fn new(shape: C, strides: C) -> Self {
+        let (shape, strides) = (shape.axes(), strides.axes());
+        require_rank(strides.len(), shape.len());
+        Self { shape, strides, width: None, coordinates: PhantomData }
+    }
+
+    /// A tensor with no gaps, whose last axis is contiguous.
+    pub fn row_major(shape: C) -> Self {
+        let (shape, mut strides, mut stride) = (shape.axes(), Sequence::<usize>::new(), 1);
+        for len in shape.iter().rev() {
+            strides.push(stride);
+            stride *= *len;
+        }
+        strides.reverse();
+        Self { shape, strides, width: comptime!(Some(1)), coordinates: PhantomData }
+    }
+}
+
+#[cube]
+impl<C: Coordinates> Layout for TensorLayout<C> {
+    type Coordinates = C;
+    type SourceCoordinates = Coords1d;
+
+    fn to_source_pos(&self, pos: C) -> usize {
+        let (pos, rank, mut index) = (pos.axes(), self.shape.len(), 0usize);
+        require_rank(pos.len(), rank);
+        #[unroll]
+        for axis in 0..rank {
+            index = index.wrapping_add(match comptime!(self.width.filter(|_| axis + 1 == rank)) {
+                Some(width) => pos[axis] / width,
+                None => pos[axis].wrapping_mul(self.strides[axis]),
+            });
+        }
+        index
+    }
+
+    fn to_source_pos_checked(&self, pos: C) -> (usize, bool) {
+        let within = is_within(&pos.axes(), &self.shape);
+        (self.to_source_pos(pos), within)
+    }
+
+    fn shape(&self) -> C {
+        C::from_axes(self.shape.clone())
+    }
+}
+
+impl<C: Coordinates> ViewLayoutLaunchArg for TensorLayout<C> {
+    fn fit((): (), buffer: BufferDescription) -> Result<impl Argument<Self>, Error> {
+        buffer.check_coordinates::<C>()?;
+        let strides = buffer.item_strides(buffer.shape().len().saturating_sub(1))?;
+        let width = (strides.last() == Some(&1)).then_some(buffer.vector_size());
+        Ok(TensorLayoutLaunch::new(buffer.shape().to_vec(), strides, width, PhantomData))
+    }
+}

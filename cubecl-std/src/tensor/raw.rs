@@ -1,0 +1,88 @@
+//! A tensor as the argument for a kernel's `Tensor` or slice.
+
+use super::TensorHandle;
+use super::axes::{self, Axes};
+use crate::BufferDescription;
+use cubecl_core::prelude::__cube::{Binding, BufferKey, KernelLauncher, SliceItem, TensorKey};
+use cubecl_core::prelude::*;
+
+/// A tensor without its Rust type, for kernels whose types the launch decides.
+#[derive(Clone, Debug)]
+pub struct RawTensor<'a> {
+    /// The buffer, from the tensor's first element, which need not be aligned for vectors.
+    pub binding: Binding<'a>,
+    /// Each axis's length and stride.
+    pub axes: Axes,
+}
+
+impl RawTensor<'_> {
+    /// Fails a launch that would write to this tensor, if it may overlap itself.
+    pub(crate) fn refuse_overlap(&self, launcher: &mut KernelLauncher<'_>) {
+        if self.may_overlap() {
+            let (shape, strides): (Vec<_>, Vec<_>) = self.axes.iter().copied().unzip();
+            launcher.error(format_args!(
+                "a tensor that is written may overlap itself: shape {shape:?}, strides {strides:?}"
+            ));
+        }
+    }
+
+    /// Whether two positions may be one element.
+    pub fn may_overlap(&self) -> bool {
+        axes::may_overlap(&self.axes)
+    }
+
+    /// The widest vectors, a power of two of at most `most`, that a linear view can have.
+    pub(crate) fn max_vector_size(&self, most: usize) -> usize {
+        let fits = |&width: &usize| {
+            self.binding.offset.is_multiple_of(width)
+                && BufferDescription::of(self, width).runs().is_ok()
+        };
+        (1..=most.ilog2()).rev().map(|log| 1 << log).find(fits).unwrap_or(1)
+    }
+}
+
+impl<T: SliceItem> Argument<&Tensor<T>> for RawTensor<'_> {
+    fn register<'a>(self, launcher: &mut KernelLauncher<'a>) -> TensorKey
+    where
+        Self: 'a,
+    {
+        TensorKey::register::<T>(self.binding, self.axes.into_iter(), launcher)
+    }
+}
+
+impl<T: SliceItem> Argument<&mut Tensor<T>> for RawTensor<'_> {
+    fn register<'a>(self, launcher: &mut KernelLauncher<'a>) -> TensorKey
+    where
+        Self: 'a,
+    {
+        self.refuse_overlap(launcher);
+        TensorKey::register::<T>(self.binding, self.axes.into_iter(), launcher)
+    }
+}
+
+macro_rules! arguments {
+    ($($handle:ty: $tensor:ty, $slice:ty;)*) => {$(
+        impl<T: SliceItem<Primitive: CubePrimitive<Scalar = E>>, E: Element> Argument<$tensor> for $handle {
+            fn register<'a>(self, launcher: &mut KernelLauncher<'a>) -> TensorKey
+            where
+                Self: 'a,
+            {
+                Argument::<$tensor>::register(TensorHandle::raw(self), launcher)
+            }
+        }
+
+        impl<T: SliceItem<Primitive: CubePrimitive<Scalar = E>>, E: Element> Argument<$slice> for $handle {
+            fn register<'a>(self, launcher: &mut KernelLauncher<'a>) -> BufferKey
+            where
+                Self: 'a,
+            {
+                BufferKey::register::<T>(self.binding(), launcher)
+            }
+        }
+    )*};
+}
+
+arguments! {
+    &TensorHandle<E>: &Tensor<T>, &[T];
+    &mut TensorHandle<E>: &mut Tensor<T>, &mut [T];
+}
