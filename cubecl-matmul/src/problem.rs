@@ -1,5 +1,7 @@
 //! What is multiplied: the sizes, and how each matrix lies in memory.
 
+use crate::fusion::Fusion;
+use crate::precision::Precision;
 use cubecl_core::prelude::__cube::Binding;
 use cubecl_core::{Elem, Error};
 use cubecl_std::RawTensor;
@@ -16,6 +18,7 @@ pub struct Problem<'a> {
     pub lhs: RawTensor<'a>,
     pub rhs: RawTensor<'a>,
     pub out: RawTensor<'a>,
+    pub fusion: Fusion<'a>,
     /// `[m, n, k]`.
     pub size: [u32; 3],
     pub batches: u32,
@@ -61,11 +64,21 @@ pub fn imagined<'a>(shape: &[usize], elem: Elem, other: &RawTensor<'a>) -> RawTe
     tensor
 }
 
+/// Gives `tensor` a `rank`, and repeats it along its first axes to the lengths of `shape`.
+pub fn broadcast(tensor: &mut RawTensor<'_>, rank: usize, shape: &[usize]) {
+    tensor.axes.insert_many(0, (tensor.axes.len()..rank).map(|_| (1, 0)));
+    for (axis, &len) in tensor.axes.iter_mut().zip(shape) {
+        *axis = if axis.0 == len { *axis } else { (len, 0) };
+    }
+}
+
 impl<'a> Problem<'a> {
     pub fn new(
         mut lhs: RawTensor<'a>,
         mut rhs: RawTensor<'a>,
         mut out: RawTensor<'a>,
+        fusion: &Fusion<'a>,
+        precision: Precision,
     ) -> Result<Self, Error> {
         let [lhs_shape, rhs_shape, given] = [&lhs, &rhs, &out].map(shape_of);
         let shape = output_shape(&lhs_shape, &rhs_shape)?;
@@ -79,12 +92,9 @@ impl<'a> Problem<'a> {
             return Err(invalid("cannot go to an output that may overlap itself".into()));
         }
         let (batch, rows) = (&shape[..shape.len() - 2], shape.len() - 2);
-        for operand in [&mut lhs, &mut rhs] {
-            operand.axes.insert_many(0, (operand.axes.len()..shape.len()).map(|_| (1, 0)));
-            for (axis, &len) in operand.axes.iter_mut().zip(batch) {
-                *axis = if axis.0 == len { *axis } else { (len, 0) };
-            }
-        }
+        let mut fusion = fusion.checked(&shape, rows + 1, precision)?;
+        broadcast(&mut lhs, shape.len(), batch);
+        broadcast(&mut rhs, shape.len(), batch);
         // Half the range, so that a coordinate in a tile past the edge cannot wrap.
         let narrow = |len: usize, what: &str| {
             let fits = i32::try_from(len).map(|len| len as u32);
@@ -102,11 +112,17 @@ impl<'a> Problem<'a> {
         if transposed {
             [&mut lhs, &mut rhs, &mut out]
                 .into_iter()
+                .chain(&mut fusion.addend)
                 .for_each(|tensor| tensor.axes.swap(rows, rows + 1));
             std::mem::swap(&mut lhs, &mut rhs);
             size.swap(0, 1);
         }
-        Ok(Self { lhs, rhs, out, size, batches, transposed })
+        Ok(Self { lhs, rhs, out, fusion, size, batches, transposed })
+    }
+
+    /// The axis of the result's matrices that a bias runs along.
+    pub fn bias_axis(&self) -> usize {
+        usize::from(!self.transposed)
     }
 
     /// Elements in the result.
@@ -124,10 +140,11 @@ pub fn contiguity(tensor: &RawTensor<'_>, most: u32) -> (bool, u32) {
     let col_major = rows.0 > 1 && (columns.0 == 1 || rows.1 < columns.1);
     let along = tensor.axes.len() - if col_major { 2 } else { 1 };
     let tiles = |width: usize| {
-        tensor.axes.iter().enumerate().all(|(axis, &(len, stride))| match axis == along {
+        let fits = |(axis, &(len, stride)): (usize, &(usize, usize))| match axis == along {
             true => stride == 1 && len % width == 0,
             false => len == 1 || stride % width == 0,
-        })
+        };
+        tensor.binding.offset.is_multiple_of(width) && tensor.axes.iter().enumerate().all(fits)
     };
     let width = (1..=most.ilog2()).rev().map(|log| 1 << log).find(|&width| tiles(width as usize));
     (col_major, width.unwrap_or(1))

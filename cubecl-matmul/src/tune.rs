@@ -1,22 +1,25 @@
 //! Chooses among plans by timing them.
 
+use crate::fusion::Fusion;
 use crate::problem::Problem;
-use crate::{MatmulPlan, MatmulPrecision, kernel};
+use crate::{MatmulPlan, MatmulPrecision, kernel, plan};
+use cubecl_core::prelude::__cube::Binding;
 use cubecl_core::prelude::*;
 use cubecl_core::{Elem, Error};
-use cubecl_std::TensorHandle;
 
 /// How many of the cost model's favourites are timed, besides its favourite of each kind of tile.
 const FAVOURITES: usize = 10;
 /// Elements of each plan's result that are checked.
 const SAMPLES: usize = 256;
 
-/// The fastest of `plans`, which are valid for these tensors and ranked. `out` is not written.
+/// The fastest of `plans`, which are valid for `problem` and ranked. Its operands are in `buffers`.
+///
+/// Each is timed on the bare product and an output of its own, since a fused step may read the
+/// output, or do what must happen only once.
 pub fn fastest<P: MatmulPrecision<Input: Element, Output: Element>>(
     client: &Client,
-    lhs: &TensorHandle<P::Input>,
-    rhs: &TensorHandle<P::Input>,
-    out: &TensorHandle<P::Output>,
+    problem: &Problem<'_>,
+    buffers: [&Buffer<P::Input>; 2],
     plans: &[MatmulPlan],
 ) -> Result<MatmulPlan, Error> {
     let tile = |plan: &MatmulPlan| plan.tiling().tile;
@@ -26,8 +29,11 @@ pub fn fastest<P: MatmulPrecision<Input: Element, Output: Element>>(
         .map(|at| plans[at])
         .collect();
     let tilings: Vec<_> = plans.iter().map(MatmulPlan::tiling).collect();
-    let plan_of = |tiling| plans[tilings.iter().position(|known| *known == tiling).unwrap_or(0)];
-    let (given, best) = (Problem::new(lhs.raw(), rhs.raw(), out.raw())?, plans[0]);
+    let place = |tiling| tilings.iter().position(|known| *known == tiling).unwrap_or(0);
+    let (given, best) = (Problem { fusion: Fusion::default(), ..problem.clone() }, plans[0]);
+    let refit = |&tiling| Ok(plan::ranked(client, &given, best.precision, None, Some(tiling))?[0]);
+    let bare_plans = tilings.iter().map(refit).collect::<Result<Vec<_>, Error>>()?;
+    let Binding { offset, len, .. } = given.out.binding;
     let sizes =
         [given.batches, given.size[0], given.size[1], given.size[2]].map(u32::next_power_of_two);
     let operands = [best.kernel.lhs, best.kernel.rhs].map(|side| (side.col_major, side.load_width));
@@ -37,28 +43,24 @@ pub fn fastest<P: MatmulPrecision<Input: Element, Output: Element>>(
         concat!("matmul ", env!("CARGO_PKG_VERSION")),
         &key,
         &tilings,
-        || {
-            TensorHandle::from_buffer(
-                client.zeros::<P::Output>(out.buffer().len())?,
-                out.shape(),
-                out.strides(),
-            )
-        },
+        || client.zeros::<P::Output>(offset + len),
         |&tiling, out| {
-            kernel::launch(client, Problem::new(lhs.raw(), rhs.raw(), out.raw())?, plan_of(tiling))
+            let mut trial = given.clone();
+            trial.out.binding = Binding { offset, len, ..out.binding() };
+            kernel::launch(client, &trial, bare_plans[place(tiling)])
         },
         |_, out| {
             if expected.is_none() {
-                expected = Some(samples::<P>(client, lhs, rhs, out, best)?);
+                expected = Some(samples::<P>(client, &given, buffers, best)?);
             }
-            let stored = client.read(out.buffer())?;
+            let stored = client.read(out)?;
             Ok(expected
                 .iter()
                 .flatten()
                 .all(|sample| sample.admits(f64::cast_from(stored[sample.at]))))
         },
     )?;
-    Ok(plan_of(*winner))
+    Ok(plans[place(*winner)])
 }
 
 /// An element of the result, as the host computes it.
@@ -86,13 +88,11 @@ fn epsilon(elem: Elem) -> f64 {
 
 fn samples<P: MatmulPrecision<Input: Element, Output: Element>>(
     client: &Client,
-    lhs: &TensorHandle<P::Input>,
-    rhs: &TensorHandle<P::Input>,
-    out: &TensorHandle<P::Output>,
+    problem: &Problem<'_>,
+    [lhs, rhs]: [&Buffer<P::Input>; 2],
     plan: MatmulPlan,
 ) -> Result<Vec<Sample>, Error> {
-    let problem = Problem::new(lhs.raw(), rhs.raw(), out.raw())?;
-    let (left, right) = (client.read(lhs.buffer())?, client.read(rhs.buffer())?);
+    let (left, right) = (client.read(lhs)?, client.read(rhs)?);
     let (left, right) = if problem.transposed { (right, left) } else { (left, right) };
     let (types, rank, depth) = (plan.precision, problem.out.axes.len(), problem.size[2] as usize);
     let rounding = 2.0 * (epsilon(types.stage) + epsilon(types.output))
@@ -107,7 +107,8 @@ fn samples<P: MatmulPrecision<Input: Element, Output: Element>>(
     let sample = |number: usize| {
         // From the last element, which is on every edge, by a step that shares no factor with a tile.
         let mut rest = count - 1 - number * ((count / SAMPLES) | 1) % count;
-        let [mut a, mut b, mut at] = [0; 3];
+        let [mut a, mut b, mut at] =
+            [&problem.lhs, &problem.rhs, &problem.out].map(|tensor| tensor.binding.offset);
         for axis in (0..rank).rev() {
             let (len, stride) = problem.out.axes[axis];
             let position = rest % len;

@@ -28,7 +28,7 @@ impl Clock {
 
 pub struct Multiplication<'a, P, E: Element> {
     clock: &'a Clock,
-    matmul: Matmul<P>,
+    matmul: Matmul<'static, P>,
     lhs: TensorHandle<E>,
     rhs: TensorHandle<E>,
     out: TensorHandle<E>,

@@ -72,13 +72,12 @@ impl Schedule {
     }
 }
 
-/// The layout of one `batch` of `tensor`, moved by `offset`. Its vectors run along `axis`.
+/// The layout of one `batch` of `tensor`, moved by `offset`, in scalars.
 #[cube]
-pub fn matrix<E: Numeric, N: Size>(
-    tensor: &Tensor<Vector<E, N>>,
+pub fn matrix<T: CubePrimitive>(
+    tensor: &Tensor<T>,
     batch: u32,
     mut offset: usize,
-    #[comptime] axis: usize,
 ) -> StridedLayout {
     let (rows, columns) = (tensor.rank() - 2, tensor.rank() - 1);
     let mut batch = batch as usize;
@@ -90,5 +89,4 @@ pub fn matrix<E: Numeric, N: Size>(
     }
     let shape = (tensor.shape(rows) as u32, tensor.shape(columns) as u32);
     StridedLayout::new(offset, shape, (tensor.stride(rows), tensor.stride(columns)))
-        .vectorized(axis, N::value())
 }

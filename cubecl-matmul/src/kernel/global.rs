@@ -2,27 +2,44 @@
 
 use super::batch::Work;
 use super::loader::{AsyncLoader, Asynchronous, CopyMechanism, Immediate, SyncLoader};
+use super::output::Output;
 use super::stage::{DirectStage, FilledStage, Stage};
 use super::tile::TileMatmul;
 use crate::MatmulPrecision;
 use crate::plan::{KernelPlan, Operand};
 use crate::tiling::{Loading, Strategy};
 use cubecl_core::prelude::*;
-use cubecl_std::{Coords2d, View, ViewMut};
+use cubecl_std::{Coords2d, View};
 
 /// An operand, in vectors of `N`.
 type Input<'a, P, N> = View<'a, Vector<<P as MatmulPrecision>::Input, N>, Coords2d>;
 
 /// Computes `work`. Tiles read their stages in vectors of `LR` and `RR`.
 #[cube]
-pub fn run<P: MatmulPrecision, T: TileMatmul<P>, L: Size, R: Size, LR: Size, RR: Size, W: Size>(
+pub fn run<
+    P: MatmulPrecision,
+    T: TileMatmul<P>,
+    F: Numeric,
+    L: Size,
+    R: Size,
+    LR: Size,
+    RR: Size,
+    W: Size,
+>(
     lhs: &Input<'_, P, L>,
     rhs: &Input<'_, P, R>,
-    out: &mut ViewMut<'_, Vector<P::Output, W>, Coords2d>,
+    out: &mut Output<'_, '_, F, P::Output, W>,
     work: &Work,
     #[comptime] plan: KernelPlan,
 ) {
-    let mut sums = T::start(&FilledStage::new(P::Accumulator::from_int(0)), plan);
+    let mut sums = if !plan.biased {
+        T::start(&FilledStage::new(P::Accumulator::from_int(0)), plan)
+    } else if plan.bias_len > 0 {
+        let mut memory = Shared::<[P::Accumulator]>::new_slice(plan.bias_len as usize);
+        T::start(&out.finisher.bias(work.origin).share(&mut memory, plan), plan)
+    } else {
+        T::start(&out.finisher.bias(work.origin), plan)
+    };
     match plan.tiling.loading {
         Loading::Async(strategy) if plan.precision.input == plan.precision.stage.storage() => {
             pipelined::<P, T, Asynchronous, L, R, LR, RR>(

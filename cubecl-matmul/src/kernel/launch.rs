@@ -1,8 +1,11 @@
 //! The entry points, and their launches.
 
 use super::batch::{self, Schedule, ScheduleLaunch};
+use super::output::{Finisher, Output, Steps, steps};
+use super::ring::{TiledOutput, TiledOutputLaunch};
 use super::tile::{CmmaTile, DotTile, RegisterTile};
 use super::{TilingLayout, global, ring, split};
+use crate::fusion::Fusion;
 use crate::plan::KernelPlan;
 use crate::problem::{Problem, as_lines, row_major, shape_of};
 use crate::{MatmulPlan, Tile};
@@ -10,14 +13,15 @@ use cubecl_core::pipeline::TensorMap;
 use cubecl_core::prelude::__cube::Binding;
 use cubecl_core::prelude::*;
 use cubecl_core::{Elem, Error};
-use cubecl_std::{RawTensor, View, ViewMut};
+use cubecl_std::{RawTensor, View};
 
 #[cube(launch_unchecked)]
 fn matmul<
+    F: Numeric,
+    O: Numeric,
     I: Numeric,
     S: Numeric,
     A: Numeric,
-    O: Numeric,
     L: Size,
     R: Size,
     LR: Size,
@@ -29,51 +33,56 @@ fn matmul<
     out: &mut Tensor<Vector<O, W>>,
     schedule: Schedule,
     split_stride: usize,
+    steps: Steps<F, O>,
     #[comptime] plan: KernelPlan,
+    #[define(F)] _value: Elem,
+    #[define(O)] _output: Elem,
     #[define(I)] _input: Elem,
     #[define(S)] _stage: Elem,
     #[define(A)] _accumulator: Elem,
-    #[define(O)] _output: Elem,
 ) {
     let work = schedule.work(CUBE_POS_X, CUBE_POS_Y, CUBE_POS_Z, plan);
     let [m_edge, n_edge, k_edge] = plan.ragged;
-    let lhs =
-        View::new(lhs, batch::matrix(lhs, work.batch, 0, plan.lhs.axis()).checking(m_edge, k_edge));
-    let rhs =
-        View::new(rhs, batch::matrix(rhs, work.batch, 0, plan.rhs.axis()).checking(k_edge, n_edge));
-    let layout = batch::matrix(out, work.batch, work.split as usize * split_stride, 1);
-    let out = &mut ViewMut::new(out, layout.checking(m_edge, n_edge));
+    let layout = batch::matrix(lhs, work.batch, 0).vectorized(plan.lhs.axis(), L::value());
+    let lhs = View::new(lhs, layout.checking(m_edge, k_edge));
+    let layout = batch::matrix(rhs, work.batch, 0).vectorized(plan.rhs.axis(), R::value());
+    let rhs = View::new(rhs, layout.checking(k_edge, n_edge));
+    let layout = batch::matrix(out, work.batch, work.split as usize * split_stride);
+    let layout = layout.vectorized(1, W::value());
+    let finisher = Finisher::new(&steps, work.batch, layout, plan.out_edges(), plan.biased);
+    let out = &mut Output { buffer: out, finisher };
     match plan.tiling.tile {
-        Tile::Cmma => global::run::<(I, S, A, O), CmmaTile<S, A>, L, R, LR, RR, W>(
+        Tile::Cmma => global::run::<(I, S, A, O), CmmaTile<S, A>, F, L, R, LR, RR, W>(
             &lhs, &rhs, out, &work, plan,
         ),
-        Tile::Dot => {
-            global::run::<(I, S, A, O), DotTile<A>, L, R, LR, RR, W>(&lhs, &rhs, out, &work, plan)
-        }
-        _ => global::run::<(I, S, A, O), RegisterTile<A>, L, R, LR, RR, W>(
+        Tile::Dot => global::run::<(I, S, A, O), DotTile<A>, F, L, R, LR, RR, W>(
+            &lhs, &rhs, out, &work, plan,
+        ),
+        _ => global::run::<(I, S, A, O), RegisterTile<A>, F, L, R, LR, RR, W>(
             &lhs, &rhs, out, &work, plan,
         ),
     }
 }
 
 #[cube(launch_unchecked)]
-fn warpgroup_matmul<I: Numeric, S: Numeric, A: Numeric, O: Numeric>(
+fn warpgroup_matmul<F: Numeric, O: Numeric, I: Numeric, S: Numeric, A: Numeric>(
     lhs: &TensorMap<I>,
     rhs: &TensorMap<I>,
-    out: &mut TensorMap<O>,
     schedule: Schedule,
     batched: (bool, bool),
+    out: &mut TiledOutput<F, O>,
     #[comptime] plan: KernelPlan,
+    #[define(F)] _value: Elem,
+    #[define(O)] _output: Elem,
     #[define(I)] _input: Elem,
     #[define(S)] _stage: Elem,
     #[define(A)] _accumulator: Elem,
-    #[define(O)] _output: Elem,
 ) {
-    ring::run::<(I, S, A, O)>(lhs, rhs, out, &schedule, batched, plan);
+    ring::run::<(I, S, A, O), F>(lhs, rhs, out, &schedule, batched, plan);
 }
 
 /// Queues `problem`.
-pub fn launch(client: &Client, problem: Problem<'_>, plan: MatmulPlan) -> Result<(), Error> {
+pub fn launch(client: &Client, problem: &Problem<'_>, plan: MatmulPlan) -> Result<(), Error> {
     let KernelPlan { tiling, precision, .. } = plan.kernel;
     if tiling.splits == 1 {
         return multiply(client, problem, plan.kernel);
@@ -82,12 +91,14 @@ pub fn launch(client: &Client, problem: Problem<'_>, plan: MatmulPlan) -> Result
     let workspace = unsafe { client.uninit::<u8>(plan.workspace_bytes() as usize)? };
     let (elem, axes) = (precision.accumulator, row_major(&shape_of(&problem.out)).collect());
     let binding = Binding { elem, len: workspace.len() / elem.size(), ..workspace.binding() };
-    multiply(client, Problem { out: RawTensor { binding, axes }, ..problem.clone() }, plan.kernel)?;
+    let (out, fusion) = (RawTensor { binding, axes }, Fusion::default());
+    multiply(client, &Problem { out, fusion, ..problem.clone() }, plan.kernel)?;
     split::sum(client, binding, problem, plan)
 }
 
-fn multiply(client: &Client, problem: Problem<'_>, plan: KernelPlan) -> Result<(), Error> {
+fn multiply(client: &Client, problem: &Problem<'_>, plan: KernelPlan) -> Result<(), Error> {
     let KernelPlan { tiling, precision: types, lhs, rhs, .. } = plan;
+    let (value, fused) = (problem.fusion.value(types), steps(problem, plan.out_width));
     let [rows, columns, steps] =
         [0, 1, 2].map(|axis| problem.size[axis].div_ceil(tiling.cube[axis]));
     let rows = rows.div_ceil(tiling.cluster);
@@ -110,16 +121,18 @@ fn multiply(client: &Client, problem: Problem<'_>, plan: KernelPlan) -> Result<(
                 lhs.read_width as usize,
                 rhs.read_width as usize,
                 plan.out_width as usize,
-                whole_vectors(problem.lhs, lhs.load_width),
-                whole_vectors(problem.rhs, rhs.load_width),
-                whole_vectors(problem.out, plan.out_width),
+                whole_vectors(&problem.lhs, lhs.load_width),
+                whole_vectors(&problem.rhs, rhs.load_width),
+                whole_vectors(&problem.out, plan.out_width),
                 schedule,
                 split_stride,
+                fused,
                 plan,
+                value,
+                types.output,
                 types.input,
                 types.stage,
                 types.accumulator,
-                types.output,
             )
         };
     }
@@ -142,7 +155,10 @@ fn multiply(client: &Client, problem: Problem<'_>, plan: KernelPlan) -> Result<(
         );
     }
     let batched = (left.axes[0].0 > 1, right.axes[0].0 > 1);
-    // SAFETY: the copy engine keeps within each tensor, and the plan has sized every stage.
+    let (shape, strides) = ((problem.size[0], problem.size[1]), (out.axes[0].1, out.axes[1].1));
+    let out = out.tiles::<_, true>(&layouts[2].tile(1), layouts[2].swizzle);
+    // SAFETY: the copy engine keeps within each tensor, the plan has sized every stage, and the
+    // fused steps test every edge that a tile crosses.
     unsafe {
         warpgroup_matmul::launch_unchecked(
             client,
@@ -150,20 +166,22 @@ fn multiply(client: &Client, problem: Problem<'_>, plan: KernelPlan) -> Result<(
             cube_dim,
             left.tiles::<_, false>(&layouts[0].tile(1), layouts[0].swizzle),
             right.tiles::<_, false>(&layouts[1].tile(tiling.cluster), layouts[1].swizzle),
-            out.tiles::<_, true>(&layouts[2].tile(1), layouts[2].swizzle),
             schedule,
             batched,
+            TiledOutputLaunch::new(out, shape, strides, fused),
             plan,
+            value,
+            types.output,
             types.input,
             types.stage,
             types.accumulator,
-            types.output,
         )
     }
 }
 
 /// Leaves out the buffer's end, past the tensor, that does not fill a vector.
-fn whole_vectors(mut tensor: RawTensor<'_>, width: u32) -> RawTensor<'_> {
+fn whole_vectors<'a>(tensor: &RawTensor<'a>, width: u32) -> RawTensor<'a> {
+    let mut tensor = tensor.clone();
     tensor.binding.len -= tensor.binding.len % width as usize;
     tensor
 }

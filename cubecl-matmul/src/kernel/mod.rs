@@ -4,14 +4,19 @@
 //! - [`global`] walks along k, filling stages through a [`loader`]; [`ring`] does so by the copy
 //!   engine, whose operands are tensor maps and so need an entry point of their own;
 //! - a [`stage`] is where operands wait;
-//! - a [`tile`] multiplies them, and stores the sums.
+//! - a [`tile`] multiplies them, starting from zero or a [`bias`];
+//! - the [`output`] takes the sums through the fused steps, and stores them.
 //!
-//! The launch decides every type, so rustc compiles each layer once.
+//! The launch decides every type, so rustc compiles each layer once. Each entry point's first two
+//! are [`Value`](crate::epilogue::Value) and [`Stored`](crate::epilogue::Stored).
 
 mod batch;
+mod bias;
 mod global;
 mod launch;
 mod loader;
+mod optional;
+mod output;
 mod ring;
 mod split;
 mod stage;

@@ -4,6 +4,7 @@
 //! tiles, so the next tile's loads run under this one's stores.
 
 use super::batch::{Schedule, Work};
+use super::output::{Finisher, Steps};
 use super::stage::{FilledStage, SharedStage};
 use super::tile::WarpgroupTile;
 use super::tiling_layout::{TilingLayout, allocate};
@@ -13,7 +14,7 @@ use cubecl_core::pipeline::{
     Cluster, TensorMap, acquire_registers, release_registers, warpgroup_pos,
 };
 use cubecl_core::prelude::*;
-use cubecl_std::Coords2d;
+use cubecl_std::{Coords2d, StridedLayout};
 
 /// Planes in a warpgroup.
 const GROUP_PLANES: u32 = 4;
@@ -27,6 +28,17 @@ struct Ring<S: Numeric> {
     /// For each stage, whether every consumer in the cluster is done with it.
     empty: Shared<[Barrier]>,
     cluster: Cluster,
+}
+
+/// The result, which the copy engine stores.
+#[derive(CubeType, CubeLaunch)]
+pub struct TiledOutput<F: Numeric, O: Numeric> {
+    map: &'static mut TensorMap<O>,
+    /// Each matrix's, for the steps that read by position.
+    shape: Coords2d,
+    /// From one matrix to the next, and from one row.
+    strides: (usize, usize),
+    steps: Steps<F, O>,
 }
 
 /// Where a producer or a consumer is in the ring.
@@ -150,9 +162,9 @@ impl<S: Numeric> Ring<S> {
         }
     }
 
-    fn consume<P: MatmulPrecision<Stage = S>>(
+    fn consume<P: MatmulPrecision<Stage = S>, F: Numeric>(
         &self,
-        out: &mut TensorMap<P::Output>,
+        out: &mut TiledOutput<F, P::Output>,
         schedule: &Schedule,
         worker: u32,
         #[comptime] plan: KernelPlan,
@@ -163,7 +175,15 @@ impl<S: Numeric> Ring<S> {
         let mut item = CUBE_POS_X / plan.tiling.cluster;
         while item < schedule.items(plan) {
             let work = self.work(schedule, item, plan);
-            sums.start(&FilledStage::new(P::Accumulator::from_int(0)), plan);
+            let offset = work.batch as usize * out.strides.0;
+            let layout = StridedLayout::new(offset, out.shape, (out.strides.1, 1)).vectorized(1, 2);
+            let finisher =
+                Finisher::new(&out.steps, work.batch, layout, plan.out_edges(), plan.biased);
+            if plan.biased {
+                sums.start(&finisher.bias(work.origin), plan);
+            } else {
+                sums.start(&FilledStage::new(P::Accumulator::from_int(0)), plan);
+            }
             let mut previous = 0;
             for step in 0..work.steps {
                 self.full[turn.stage as usize].wait(turn.lap);
@@ -183,7 +203,7 @@ impl<S: Numeric> Ring<S> {
             }
             sums.wait(0);
             self.release(previous, plan);
-            sums.store(out, schedule.output(&work), work.origin, plan);
+            sums.store(out.map, &finisher, schedule.output(&work), work.origin, plan);
             item += CUBE_COUNT_X / plan.tiling.cluster;
         }
         sums.finish();
@@ -192,10 +212,10 @@ impl<S: Numeric> Ring<S> {
 
 /// Computes this cube's share of the schedule. An operand that is not `batched` has one matrix.
 #[cube]
-pub fn run<P: MatmulPrecision>(
+pub fn run<P: MatmulPrecision, F: Numeric>(
     lhs: &TensorMap<P::Input>,
     rhs: &TensorMap<P::Input>,
-    out: &mut TensorMap<P::Output>,
+    out: &mut TiledOutput<F, P::Output>,
     schedule: &Schedule,
     batched: (bool, bool),
     #[comptime] plan: KernelPlan,
@@ -215,6 +235,6 @@ pub fn run<P: MatmulPrecision>(
         if trades {
             acquire_registers(232);
         }
-        ring.consume::<P>(out, schedule, group - 1, plan);
+        ring.consume::<P, F>(out, schedule, group - 1, plan);
     }
 }

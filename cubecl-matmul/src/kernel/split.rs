@@ -1,27 +1,32 @@
 //! Adds up a split's partial sums, in a fixed order, so that the result is the same on every run.
+//! The fused steps are all taken here, and none in the launch that multiplies.
 
 use super::batch;
+use super::output::{Finisher, Output, Steps, steps};
 use crate::MatmulPlan;
 use crate::problem::Problem;
 use cubecl_core::prelude::__cube::Binding;
 use cubecl_core::prelude::*;
 use cubecl_core::{Elem, Error};
-use cubecl_std::ViewMut;
+use cubecl_std::Layout;
 
 const UNITS: u32 = 128;
 
 /// `partials` is row-major, with an axis for the splits before the result's.
 #[cube(launch_unchecked)]
-fn sum_splits<A: Numeric, O: Numeric>(
+fn sum_splits<F: Numeric, O: Numeric, A: Numeric>(
     partials: &[A],
     out: &mut Tensor<Vector<O, Const<1>>>,
+    steps: Steps<F, O>,
     #[comptime] splits: usize,
-    #[define(A)] _accumulator: Elem,
+    #[define(F)] _value: Elem,
     #[define(O)] _output: Elem,
+    #[define(A)] _accumulator: Elem,
 ) {
-    let layout = batch::matrix(out, CUBE_POS_Y, 0, 1);
-    let mut out = ViewMut::new(out, layout);
-    let (rows, columns) = out.shape();
+    let layout = batch::matrix(out, CUBE_POS_Y, 0);
+    let (rows, columns) = layout.shape();
+    let finisher = Finisher::new(&steps, CUBE_POS_Y, layout, comptime!((false, false)), false);
+    let mut out = Output { buffer: out, finisher };
     if ABSOLUTE_POS_X < rows * columns {
         let first = (CUBE_POS_Y * rows * columns + ABSOLUTE_POS_X) as usize;
         let mut sum = partials[first];
@@ -29,17 +34,17 @@ fn sum_splits<A: Numeric, O: Numeric>(
         for split in 1..splits {
             sum += partials[first + split * (partials.len() / splits)];
         }
-        out.write((ABSOLUTE_POS_X / columns, ABSOLUTE_POS_X % columns), Vector::cast_from(sum));
+        out.write((ABSOLUTE_POS_X / columns, ABSOLUTE_POS_X % columns), Vector::new(sum));
     }
 }
 
 pub fn sum(
     client: &Client,
     partials: Binding<'_>,
-    problem: Problem<'_>,
+    problem: &Problem<'_>,
     plan: MatmulPlan,
 ) -> Result<(), Error> {
-    let Problem { out, size: [m, n, _], batches, .. } = problem;
+    let Problem { size: [m, n, _], batches, .. } = *problem;
     let (count, dim) =
         (CubeCount::new_2d((m * n).div_ceil(UNITS), batches), CubeDim::new_1d(UNITS));
     let (splits, types) = (plan.tiling().splits as usize, plan.precision);
@@ -50,10 +55,12 @@ pub fn sum(
             count,
             dim,
             partials,
-            out,
+            problem.out.clone(),
+            steps(problem, 1),
             splits,
-            types.accumulator,
+            problem.fusion.value(types),
             types.output,
+            types.accumulator,
         )
     }
 }

@@ -26,7 +26,7 @@ pub fn ranked(
         || tiles.flat_map(|tile| candidates(tile, client, precision)).collect(),
         |t| vec![t],
     );
-    let fit = |tiling| fit(tiling, problem, precision, client.capabilities());
+    let fit = |tiling| fit(tiling, problem, precision, client);
     let mut plans: Vec<_> = tilings.iter().filter_map(|&tiling| fit(tiling).ok()).collect();
     if let ([], Some(&tiling)) = (&plans[..], tilings.first()) {
         let reason = format!("{tiling}: {}", fit(tiling).err().unwrap_or_default());

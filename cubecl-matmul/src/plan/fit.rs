@@ -1,13 +1,14 @@
 //! Works out a tiling's plan, or why it cannot run.
 
 use super::{KernelPlan, MatmulPlan, Operand, WARPGROUP_ROWS, lanes};
+use crate::fusion::Needs;
 use crate::kernel::{AsyncFullLoadingStrategy, TilingLayout};
 use crate::precision::Precision;
 use crate::problem::{Problem, as_lines, contiguity, imagined, shape_of};
 use crate::tiling::Loading;
 use crate::{Tile, Tiling};
 use cubecl_core::pipeline::TensorMapKey;
-use cubecl_core::{Capabilities, Elem};
+use cubecl_core::{Capabilities, Client, DeviceClass, Elem};
 use cubecl_std::RawTensor;
 
 /// Multiplications that one unit may have in its loop, past which compiling takes minutes.
@@ -25,8 +26,9 @@ pub fn fit(
     tiling: Tiling,
     problem: &Problem<'_>,
     precision: Precision,
-    device: &Capabilities,
+    client: &Client,
 ) -> Result<MatmulPlan, String> {
+    let device = client.capabilities();
     let Tiling { tile, cube: [m, n, k], loading, stages, splits, .. } = tiling;
     let loads = match tile {
         Tile::Warpgroup => loading == Loading::Tma,
@@ -72,6 +74,10 @@ pub fn fit(
             units,
         }
     };
+    // A split's fused steps are all in its second launch.
+    let needs = if splits == 1 { problem.fusion.needs(precision) } else { Needs::default() };
+    // A cluster's cubes are one under another.
+    let whole = [m * tiling.cluster, n, k];
     let mut plan = KernelPlan {
         tiling,
         precision: types,
@@ -84,7 +90,14 @@ pub fn fit(
             (true, _) => 1,
         },
         scratch: (0, 0),
-        ragged: [0, 1, 2].map(|axis| !problem.size[axis].is_multiple_of(tiling.cube[axis])),
+        ragged: [0, 1, 2].map(|axis| !problem.size[axis].is_multiple_of(whole[axis])),
+        biased: needs.bias_first,
+        bias_len: match tile {
+            Tile::Cmma if needs.bias_first => tiling.cube[problem.bias_axis()],
+            _ => 0,
+        },
+        // A processor's compiler takes half a minute over a copy of the steps for each sum.
+        rolled_store: needs.finishing && client.info().class == DeviceClass::Software,
     };
     (plan.lhs.units, plan.rhs.units) = (plan.units(), plan.units());
     match tile {
@@ -92,6 +105,11 @@ pub fn fit(
         Tile::Cmma => fit_cmma(&mut plan, device),
         Tile::Dot => fit_dot(&mut plan),
         _ => plan.out_width = plan.out_width.min(plan.adjacent_columns()),
+    }
+    // The copy engine minds the edges, so one kernel serves every shape that is not read by position.
+    if loading == Loading::Tma {
+        let [rows, columns, _] = plan.ragged.map(|ragged| ragged && needs.positions);
+        plan.ragged = [rows, columns, false];
     }
     if let Loading::Async(strategy) = loading {
         require!(plan.pieces() > 1, "a ring reads a piece ahead, so a step must be at least two");
@@ -243,8 +261,7 @@ fn fit_warpgroups(
             refusal.unwrap_or_default()
         );
     }
-    // The copy engine minds the edges, so one kernel serves every shape.
-    (plan.ragged, plan.out_width) = ([false; 3], 2);
+    plan.out_width = 2;
     Ok(())
 }
 

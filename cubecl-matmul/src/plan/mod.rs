@@ -63,6 +63,12 @@ pub struct KernelPlan {
     pub scratch: (u32, u32),
     /// Whether the last tile along m, n and k crosses the edge.
     pub ragged: [bool; 3],
+    /// Whether the sums start from a bias.
+    pub biased: bool,
+    /// For `cmma`, the elements of that bias which wait in shared memory.
+    pub bias_len: u32,
+    /// Whether a unit takes its sums through the fused steps in a loop.
+    pub rolled_store: bool,
 }
 
 /// How an operand is read.
@@ -110,6 +116,11 @@ impl KernelPlan {
         [0, 1].map(|axis| self.tiling.cube[axis] / self.tiling.workers[axis])
     }
 
+    /// Whether a tile crosses the result's last row, and its last column.
+    pub fn out_edges(&self) -> (bool, bool) {
+        (self.ragged[0], self.ragged[1])
+    }
+
     /// The pieces into which a worker cuts each step along k.
     pub fn pieces(&self) -> u32 {
         if self.tiling.tile == Tile::Dot { 1 } else { self.tiling.cube[2] / self.fragment[2] }
@@ -143,6 +154,7 @@ impl KernelPlan {
         let stage = |side: Operand| bytes(side.stages * TilingLayout::of(side).len(), side.elem);
         stage(self.lhs)
             + stage(self.rhs)
+            + bytes(self.bias_len, self.precision.accumulator)
             + match self.tiling.tile {
                 // With two lists of barriers, each aligned as a tile is.
                 Tile::Warpgroup => bytes(self.scratch_len(), self.precision.output) + 256,

@@ -3,7 +3,7 @@
 
 use crate::support::Outcome;
 use cubecl::Error;
-use cubecl::matmul::{Matmul, MatmulPrecision, Tile};
+use cubecl::matmul::{Activation, Matmul, MatmulPrecision, Tile};
 use cubecl::prelude::*;
 use std::path::PathBuf;
 use std::process::Command;
@@ -14,6 +14,18 @@ struct Dumped(PathBuf);
 impl Dumped {
     /// Compiles the kernel that `matmul` picks for 4096³, by running it on a corner of that.
     fn of<P>(matmul: Matmul<P>, transposed: [bool; 2]) -> Result<Self, Error>
+    where
+        P: MatmulPrecision<Input: Element, Output: Element>,
+    {
+        Self::with(matmul, transposed, None)
+    }
+
+    /// The same, with a bias before any `activation`.
+    fn with<P>(
+        matmul: Matmul<P>,
+        transposed: [bool; 2],
+        activation: Option<Activation>,
+    ) -> Result<Self, Error>
     where
         P: MatmulPrecision<Input: Element, Output: Element>,
     {
@@ -29,7 +41,11 @@ impl Dumped {
         let files =
             || std::fs::read_dir(&folder).into_iter().flatten().flatten().map(|entry| entry.path());
         let before: Vec<_> = files().collect();
-        let (lhs, rhs) = operands(256)?;
+        let ((lhs, rhs), bias) = (operands(256)?, TensorHandle::zeros(&client, &[256])?);
+        let matmul = match activation {
+            Some(activation) => matmul.bias(&bias).activation(activation),
+            None => matmul,
+        };
         matmul.tiling(tiling).run(&client, &lhs, &rhs)?;
         let is_new = |path: &PathBuf| {
             !before.contains(path) && path.to_string_lossy().ends_with(".traced.ir")
@@ -60,6 +76,17 @@ impl Dumped {
         );
         assert!(!log.contains("Performance Loss") && !log.contains("ignored"), "{log}");
     }
+
+    /// Asserts that a bias and GELU add at most 11 instructions to this bare `f16` kernel for each
+    /// of a unit's 128 results.
+    fn assert_cheap_steps(&self, transposed: [bool; 2]) -> Outcome {
+        let fused = Self::with(Matmul::<f16>::new(), transposed, Some(Activation::Gelu))?;
+        fused.assert_sass(&["MUFU.EX2"]);
+        let [bare, fused] = [self, &fused]
+            .map(|kernel| kernel.disassembly("nvdisasm", "cubin").matches(" ;\n").count());
+        assert!((bare + 128..=bare + 11 * 128).contains(&fused), "{fused} against {bare}");
+        Ok(())
+    }
 }
 
 const LAYOUTS: [[bool; 2]; 4] = [[false, false], [false, true], [true, false], [true, true]];
@@ -78,6 +105,9 @@ mod sm_80 {
                 "LDGSTS.E.BYPASS.LTC128B.128",
                 "STG.E.128",
             ]);
+            if layout == LAYOUTS[0] {
+                kernel.assert_cheap_steps(layout)?;
+            }
         }
         Ok(())
     }
@@ -113,9 +143,10 @@ mod sm_90 {
         for layout in LAYOUTS {
             Dumped::of(Matmul::<bf16>::new(), layout)?.assert_sass(&hopper);
         }
-        Dumped::of(Matmul::<f16>::new(), LAYOUTS[0])?.assert_sass(&hopper);
         Dumped::of(Matmul::<tf32>::new(), LAYOUTS[1])?.assert_sass(&hopper);
-        Ok(())
+        let half = Dumped::of(Matmul::<f16>::new(), LAYOUTS[0])?;
+        half.assert_sass(&hopper);
+        half.assert_cheap_steps(LAYOUTS[0])
     }
 }
 

@@ -2,11 +2,12 @@
 
 use super::{TileMatmul, worker_and_lane};
 use crate::MatmulPrecision;
+use crate::kernel::output::Output;
 use crate::kernel::stage::{Stage, TileKind};
 use crate::plan::KernelPlan;
 use cubecl_core::cmma::{Matrix, MatrixIdent, MatrixLayout};
 use cubecl_core::prelude::*;
-use cubecl_std::{Coords2d, ViewMut};
+use cubecl_std::Coords2d;
 
 /// A plane's rectangle of accumulator fragments.
 #[derive(CubeType)]
@@ -97,9 +98,9 @@ impl<P: MatmulPrecision> TileMatmul<P> for CmmaTile<P::Stage, P::Accumulator> {
 
     /// Which unit holds which element of a fragment is the device's secret, so a few at a time go
     /// through shared memory. From there units convert whole vectors of a row, and mind the edges.
-    fn store<W: Size>(
+    fn store<F: Numeric, W: Size>(
         &self,
-        out: &mut ViewMut<'_, Vector<P::Output, W>, Coords2d>,
+        out: &mut Output<'_, '_, F, P::Output, W>,
         origin: Coords2d,
         #[comptime] plan: KernelPlan,
     ) {
@@ -125,14 +126,13 @@ impl<P: MatmulPrecision> TileMatmul<P> for CmmaTile<P::Stage, P::Accumulator> {
             sync_plane();
             let top = origin.0 + self.origin.0 + first / columns * m;
             let left = origin.1 + self.origin.1 + first % columns * n;
-            #[unroll]
+            #[unroll(!plan.rolled_store)]
             for round in 0..vectors.div_ceil(plan.team) {
                 let vector = round * plan.team + lane;
                 let (row, column) = (vector / (span / width), vector % (span / width));
                 if vectors >= plan.team || vector < vectors {
-                    let value =
-                        Vector::cast_from(scratch[(row * (stride / width) + column) as usize]);
-                    out.write_checked((top + row, left + column * width), value);
+                    let sums = scratch[(row * (stride / width) + column) as usize];
+                    out.write((top + row, left + column * width), sums);
                 }
             }
             sync_plane();

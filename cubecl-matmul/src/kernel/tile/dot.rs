@@ -3,12 +3,13 @@
 //! Nothing is read twice, so the aim is many wide loads in flight. The units share the terms as
 //! well as the columns, standing side by side along the right operand's lines.
 
-use super::{TileMatmul, dealt, read_rhs};
+use super::{TileMatmul, dealt, read_rhs, store_own};
 use crate::MatmulPrecision;
+use crate::kernel::output::Output;
 use crate::kernel::stage::{Stage, TileKind};
 use crate::plan::KernelPlan;
 use cubecl_core::prelude::*;
-use cubecl_std::{Coords2d, ViewMut};
+use cubecl_std::Coords2d;
 
 /// A unit's share of some columns' sums. A step is one piece.
 #[derive(CubeType)]
@@ -82,35 +83,30 @@ impl<P: MatmulPrecision> TileMatmul<P> for DotTile<P::Accumulator> {
     }
 
     /// The shares meet in shared memory, and are added in order.
-    fn store<W: Size>(
+    fn store<F: Numeric, W: Size>(
         &self,
-        out: &mut ViewMut<'_, Vector<P::Output, W>, Coords2d>,
+        out: &mut Output<'_, '_, F, P::Output, W>,
         origin: Coords2d,
         #[comptime] plan: KernelPlan,
     ) {
         let (n, deep) = comptime!((plan.tiling.cube[1], plan.tiling.workers[0]));
+        if deep == 1 {
+            let first = (origin.0, origin.1 + self.column);
+            return store_own(&self.sums, out, first, comptime!(dealing(plan)[1]), plan);
+        }
         let mut shares = Shared::<[P::Accumulator]>::new_slice(plan.scratch_len() as usize);
         #[unroll]
         for index in 0..plan.fragment[1] {
-            let (column, sum) = (
-                self.column + comptime!(dealt(index, dealing(plan)[1])),
-                self.sums[index as usize],
-            );
-            if deep == 1 {
-                out.write_checked((origin.0, origin.1 + column), Vector::cast_from(sum));
-            } else {
-                shares[(self.rank * n + column) as usize] = sum;
-            }
+            let column = self.column + comptime!(dealt(index, dealing(plan)[1]));
+            shares[(self.rank * n + column) as usize] = self.sums[index as usize];
         }
-        if deep > 1 {
-            sync_cube();
-            for column in (UNIT_POS..n).step_by(plan.units() as usize) {
-                let mut sum = shares[column as usize];
-                for rank in 1..deep {
-                    sum += shares[(rank * n + column) as usize];
-                }
-                out.write_checked((origin.0, origin.1 + column), Vector::cast_from(sum));
+        sync_cube();
+        for column in (UNIT_POS..n).step_by(plan.units() as usize) {
+            let mut sum = shares[column as usize];
+            for rank in 1..deep {
+                sum += shares[(rank * n + column) as usize];
             }
+            out.write((origin.0, origin.1 + column), Vector::new(sum));
         }
     }
 }

@@ -10,11 +10,12 @@ pub use dot::DotTile;
 pub use register::RegisterTile;
 pub use warpgroup::WarpgroupTile;
 
+use super::output::Output;
 use super::stage::{Stage, TileKind};
 use crate::MatmulPrecision;
 use crate::plan::KernelPlan;
 use cubecl_core::prelude::*;
-use cubecl_std::{Coords2d, ViewMut};
+use cubecl_std::Coords2d;
 
 /// A worker's part of the cube's sums, and its operands for two pieces of a step along k.
 #[cube]
@@ -36,9 +37,9 @@ pub trait TileMatmul<P: MatmulPrecision>: Sized {
     fn accumulate(&mut self, #[comptime] piece: u32, #[comptime] plan: KernelPlan);
 
     /// Writes its part of the cube's tile at `origin`.
-    fn store<W: Size>(
+    fn store<F: Numeric, W: Size>(
         &self,
-        out: &mut ViewMut<'_, Vector<P::Output, W>, Coords2d>,
+        out: &mut Output<'_, '_, F, P::Output, W>,
         origin: Coords2d,
         #[comptime] plan: KernelPlan,
     );
@@ -56,7 +57,9 @@ fn worker_and_lane(#[comptime] plan: KernelPlan) -> (u32, u32) {
 
 /// Where a unit's `index`th row or column is from its first, when `units` take turns at `run`
 /// adjacent ones, so that neighbours read and write neighbouring memory.
-fn dealt(index: u32, (run, units): (u32, u32)) -> u32 {
+#[cube]
+fn dealt(index: u32, #[comptime] dealing: (u32, u32)) -> u32 {
+    let (run, units) = dealing;
     index / run * run * units + index % run
 }
 
@@ -83,5 +86,28 @@ fn read_rhs<E: Numeric, A: Numeric, N: Size>(
                 piece[index as usize] = A::cast_from(vector.extract(lane as usize));
             }
         }
+    }
+}
+
+/// Writes the `sums` that a unit holds, row by row from `first`. Its columns are [`dealt`].
+#[cube]
+fn store_own<A: Numeric, F: Numeric, O: Numeric, W: Size>(
+    sums: &[A],
+    out: &mut Output<'_, '_, F, O, W>,
+    first: Coords2d,
+    #[comptime] dealing: (u32, u32),
+    #[comptime] plan: KernelPlan,
+) {
+    let ([rows, columns, _], width) = comptime!((plan.fragment, plan.out_width));
+    // A rolled loop's indices would keep the sums themselves out of registers.
+    let mut copy = Array::<Vector<A, W>>::new((rows * columns / width) as usize);
+    #[unroll]
+    for index in 0..copy.len() {
+        copy[index] = sums.with_vector_size::<W>()[index];
+    }
+    #[unroll(!plan.rolled_store)]
+    for index in 0..rows * columns / width {
+        let (row, column) = (index * width / columns, dealt(index * width % columns, dealing));
+        out.write((first.0 + row, first.1 + column), copy[index as usize]);
     }
 }

@@ -4,12 +4,13 @@
 //! of the left operand: each reads a share of it, and shuffles hand every element round. A unit
 //! that works alone is a worker of one, whose share is the whole.
 
-use super::{TileMatmul, dealt, read_rhs, worker_and_lane};
+use super::{TileMatmul, dealt, read_rhs, store_own, worker_and_lane};
 use crate::MatmulPrecision;
+use crate::kernel::output::Output;
 use crate::kernel::stage::{Stage, TileKind};
 use crate::plan::KernelPlan;
 use cubecl_core::prelude::*;
-use cubecl_std::{Coords2d, ViewMut};
+use cubecl_std::Coords2d;
 
 /// A unit's sums.
 #[derive(CubeType)]
@@ -127,20 +128,13 @@ impl<P: MatmulPrecision> TileMatmul<P> for RegisterTile<P::Accumulator> {
         }
     }
 
-    fn store<W: Size>(
+    fn store<F: Numeric, W: Size>(
         &self,
-        out: &mut ViewMut<'_, Vector<P::Output, W>, Coords2d>,
+        out: &mut Output<'_, '_, F, P::Output, W>,
         origin: Coords2d,
         #[comptime] plan: KernelPlan,
     ) {
-        let [rows, columns, _] = plan.fragment;
-        let sums = self.sums.with_vector_size::<W>();
-        #[unroll]
-        for index in (0..rows * columns).step_by(W::value()) {
-            let row = origin.0 + self.origin.0 + index / columns;
-            let column =
-                origin.1 + self.origin.1 + comptime!(dealt(index % columns, column_dealing(plan)));
-            out.write_checked((row, column), Vector::cast_from(sums[index as usize / W::value()]));
-        }
+        let first = (origin.0 + self.origin.0, origin.1 + self.origin.1);
+        store_own(&self.sums, out, first, comptime!(column_dealing(plan)), plan);
     }
 }

@@ -4,6 +4,7 @@
 //! a [`TileMatmul`](super::TileMatmul) under other names.
 
 use crate::MatmulPrecision;
+use crate::kernel::output::Finisher;
 use crate::kernel::stage::{SharedStage, Stage, TileKind};
 use crate::kernel::tiling_layout::allocate;
 use crate::plan::{KernelPlan, WARPGROUP_ROWS};
@@ -42,9 +43,10 @@ impl<P: MatmulPrecision> WarpgroupTile<P> {
     pub fn start(&mut self, initial: &impl Stage<P::Accumulator>, #[comptime] plan: KernelPlan) {
         let tile = initial.tile((self.worker * WARPGROUP_ROWS, 0));
         #[unroll]
-        for index in 0..plan.tiling.cube[1] / 2 {
-            let first = tile.read::<Const<1>>(self.sums.position(index));
-            self.sums.set(index, first.extract(0));
+        for index in (0..plan.tiling.cube[1] / 2).step_by(2) {
+            let pair = tile.read::<Const<2>>(self.sums.position(index));
+            self.sums.set(index, pair.extract(0));
+            self.sums.set(index + 1, pair.extract(1));
         }
     }
 
@@ -75,38 +77,38 @@ impl<P: MatmulPrecision> WarpgroupTile<P> {
     }
 
     /// Starts to write its part of the cube's tile at `origin` of a `matrix`.
-    pub fn store(
+    pub fn store<F: Numeric>(
         &mut self,
         out: &mut TensorMap<P::Output>,
+        finisher: &Finisher<'_, F, P::Output>,
         matrix: u32,
         origin: Coords2d,
         #[comptime] plan: KernelPlan,
     ) {
         let layout = plan.out_slab();
-        let (row, column) = self.sums.position(0);
+        let (top, (row, column)) = (origin.0 + self.worker * WARPGROUP_ROWS, self.sums.position(0));
         let first_pair = (row * layout.stride + column) / 2;
         #[unroll]
         for left in (0..plan.tiling.cube[1]).step_by(layout.line_len as usize) {
+            let held = out.as_slice().with_vector_size::<Const<2>>();
             let pairs = self.slabs.with_vector_size_mut::<Const<2>>();
             #[unroll]
             for index in (0..layout.line_len / 2).step_by(2) {
                 let mut pair =
                     Vector::<P::Accumulator, Const<2>>::new(self.sums.get(left / 2 + index));
                 pair.insert(1, self.sums.get(left / 2 + index + 1));
-                let from_first = (index / 2 % 2 * 8 * layout.stride + index / 4 * 8) / 2;
+                let (down, across) = comptime!((index / 2 % 2 * 8, index / 4 * 8));
+                let pos = (top + row + down, origin.1 + column + (left + across));
+                let from_first = (down * layout.stride + across) / 2;
                 pairs[(self.slab * (layout.len() / 2) + first_pair + from_first) as usize] =
-                    Vector::cast_from(pair);
+                    finisher.finish(held, pos, pair);
             }
             publish_shared();
             // Waiting here for the other slab lets one barrier serve both.
             self.finish();
             sync_warpgroup();
             if is_leader() {
-                let at = [
-                    matrix as i32,
-                    (origin.0 + self.worker * WARPGROUP_ROWS) as i32,
-                    (origin.1 + left) as i32,
-                ];
+                let at = [matrix as i32, top as i32, (origin.1 + left) as i32];
                 out.store(&self.slabs[(self.slab * layout.len()) as usize..], at);
                 commit_stores();
             }

@@ -1,0 +1,76 @@
+//! The functions that a product can pass its results through.
+
+use cubecl_core::Elem;
+use cubecl_core::prelude::__cube::elem_of;
+use cubecl_core::prelude::*;
+use std::f64::consts::FRAC_1_SQRT_2;
+
+/// A function of each result. It is computed in `f32`, or in `f64` for such sums, and keeps a NaN.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Activation {
+    /// `max(x, 0)`, which is the only one for integers.
+    Relu,
+    /// `x · Φ(x)`, where `Φ` is the normal distribution. Rounding aside, it is within 2·10⁻⁸ of that,
+    /// or 6·10⁻⁷ if the result has 16 bits.
+    Gelu,
+    /// `x / (1 + exp(-x))`.
+    Silu,
+}
+
+/// `activation` of `x`, for a result that will be an `O`.
+#[cube]
+pub fn activate<F: Numeric, O: Numeric>(x: F, #[comptime] activation: Activation) -> F {
+    let (double, short) = comptime!((elem_of::<F>() == Elem::F64, elem_of::<O>().size() <= 2));
+    match activation {
+        Activation::Relu => select(x < F::from_int(0), F::from_int(0), x),
+        Activation::Gelu if double => {
+            let x = f64::cast_from(x);
+            F::cast_from(0.5 * x * (1.0 + (x * FRAC_1_SQRT_2).erf()))
+        }
+        Activation::Gelu => F::cast_from(gelu(f32::cast_from(x), short)),
+        Activation::Silu if double => F::cast_from(silu(f64::cast_from(x))),
+        Activation::Silu => F::cast_from(silu(f32::cast_from(x))),
+    }
+}
+
+#[cube(fast_math)]
+fn silu<F: Float>(x: F) -> F {
+    x / (F::new(1.0) + (-x).exp())
+}
+
+/// `log₂ Φ(-a)`, from the highest power of `a`. Each is the minimax fit for the error in `a · Φ(-a)`,
+/// and falls without end, so that `a` needs no limit.
+const SHORT_TAIL: [f32; 6] =
+    [-4.957_319e-4, 7.253_099e-3, -5.228_135e-2, -0.459_459_87, -1.151_047, -1.0];
+const LONG_TAIL: [f32; 9] = [
+    -2.154_851_2e-6,
+    3.144_263_5e-5,
+    -1.496_963e-4,
+    -2.213_981e-4,
+    7.167_615e-3,
+    -5.256_261_7e-2,
+    -0.459_188_9,
+    -1.151_107,
+    -1.0,
+];
+
+/// Tensor cores wait while this runs. It takes under half of `erf`'s instructions, and does not
+/// lose the negative side to cancellation.
+#[cube]
+fn gelu(x: f32, #[comptime] short: bool) -> f32 {
+    let fit = comptime!(if short { &SHORT_TAIL[..] } else { &LONG_TAIL[..] });
+    let mut log = fma(comptime!(fit[0]), x.abs(), comptime!(fit[1]));
+    #[unroll]
+    for power in 2..fit.len() {
+        log = fma(log, x.abs(), comptime!(fit[power]));
+    }
+    let tail = flushed_exp2(log);
+    x * select(x < 0.0, tail, 1.0 - tail)
+}
+
+/// Keeping subnormal results would take three more instructions.
+#[cube(fast_math)]
+fn flushed_exp2(x: f32) -> f32 {
+    x.exp2()
+}

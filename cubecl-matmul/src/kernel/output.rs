@@ -1,0 +1,191 @@
+//! What is done to the sums on their way to the output.
+
+use super::batch;
+use super::bias::{Bias, BiasForm, BiasLaunch, BiasStage};
+use super::optional::{Given, Optional};
+use crate::activation::{Activation, activate};
+use crate::epilogue::{Stored, Value, VirtualEpilogue};
+use crate::problem::{Problem, contiguity};
+use cubecl_core::prelude::__cube::KernelLauncher;
+use cubecl_core::prelude::*;
+use cubecl_std::{Coords2d, Layout, StridedLayout, View};
+
+/// A [`Fusion`](crate::fusion::Fusion) that computes in `F`, for an output of `O`.
+#[derive(CubeType, CubeLaunch)]
+pub struct Steps<F: Numeric, O: Numeric> {
+    alpha: Optional<F>,
+    bias: Optional<Bias<O>>,
+    beta: Optional<F>,
+    addend: Optional<Addend<O>>,
+    #[cube(comptime)]
+    activation: Option<Activation>,
+    epilogue: Optional<Custom<F, O>>,
+}
+
+#[derive(CubeType, CubeLaunch)]
+pub struct Addend<O: Numeric> {
+    tensor: &'static Tensor<O>,
+    /// Whether the output's vectors tile it too.
+    #[cube(comptime)]
+    wide: bool,
+}
+
+#[derive(CubeType, CubeLaunch)]
+pub struct Custom<F: Numeric, O: Numeric> {
+    epilogue: VirtualEpilogue<F, O>,
+    #[cube(comptime)]
+    transposed: bool,
+}
+
+/// A number, in the type that the launch decides.
+struct Factor(f64);
+
+impl<F: Numeric> Argument<F> for Factor {
+    fn register<'a>(self, launcher: &mut KernelLauncher<'a>)
+    where
+        Self: 'a,
+    {
+        Argument::<F>::register(F::cast_from(self.0), launcher);
+    }
+}
+
+/// The steps of `problem`, for a kernel that stores vectors of `width`.
+pub fn steps<'a>(problem: &'a Problem<'_>, width: u32) -> impl Argument<Steps<Value, Stored>> + 'a {
+    let (fusion, transposed) = (&problem.fusion, problem.transposed);
+    let bias = fusion.bias.clone().map(|bias| {
+        let form = BiasForm::of(&bias, problem.bias_axis());
+        BiasLaunch::new(bias, form)
+    });
+    let addend = fusion.addend.clone().map(|addend| {
+        let wide = contiguity(&addend, width) == (false, width);
+        AddendLaunch::new(addend, wide)
+    });
+    let epilogue = fusion.epilogue.as_deref().map(|one| CustomLaunch::new(one, transposed));
+    let [alpha, beta] = [fusion.alpha, fusion.beta].map(|factor| Given(factor.map(Factor)));
+    StepsLaunch::new(alpha, Given(bias), beta, Given(addend), fusion.activation, Given(epilogue))
+}
+
+#[cube]
+impl<O: Numeric> Addend<O> {
+    fn read<W: Size>(&self, batch: u32, (row, column): Coords2d) -> Vector<O, W> {
+        let layout = batch::matrix(self.tensor, batch, 0);
+        if self.wide {
+            let vectors = self.tensor.with_vector_size::<W>();
+            return View::new(vectors, layout.vectorized(1, W::value())).read((row, column));
+        }
+        let (view, mut vector) = (View::new(self.tensor, layout), Vector::<O, W>::cast_from(0u32));
+        #[unroll]
+        for lane in 0..W::value() {
+            vector.insert(lane, view.read((row, column + lane as u32)));
+        }
+        vector
+    }
+}
+
+#[cube]
+impl<F: Numeric, O: Numeric> Custom<F, O> {
+    fn apply<W: Size>(&self, values: Vector<F, W>, batch: u32, pos: Coords2d) -> Vector<O, W> {
+        let mut results = Vector::<O, W>::cast_from(0u32);
+        #[unroll]
+        for lane in 0..W::value() {
+            let along = pos.1 + lane as u32;
+            let (row, column) = if self.transposed { (along, pos.0) } else { (pos.0, along) };
+            let at = (batch as usize, row as usize, column as usize);
+            results.insert(lane, self.epilogue.apply(values.extract(lane), at));
+        }
+        results
+    }
+}
+
+/// Takes the steps, for one of the output's matrices.
+#[derive(CubeType)]
+pub struct Finisher<'a, F: Numeric, O: Numeric> {
+    steps: &'a Steps<F, O>,
+    batch: u32,
+    /// The matrix, in the vectors that are stored.
+    layout: StridedLayout,
+    #[cube(comptime)]
+    ragged: (bool, bool),
+    /// Whether the sums have started from the bias.
+    #[cube(comptime)]
+    biased: bool,
+}
+
+#[cube]
+impl<'a, F: Numeric, O: Numeric> Finisher<'a, F, O> {
+    pub fn new(
+        steps: &'a Steps<F, O>,
+        batch: u32,
+        layout: StridedLayout,
+        #[comptime] ragged: (bool, bool),
+        #[comptime] biased: bool,
+    ) -> Self {
+        Self { steps, batch, layout: layout.checking(ragged.0, ragged.1), ragged, biased }
+    }
+
+    /// The bias from `origin` on, if there is one.
+    pub fn bias(&self, origin: Coords2d) -> BiasStage<'_, O> {
+        self.steps.bias.get().stage(self.ragged).at(origin)
+    }
+
+    /// What replaces the vector at `pos` in `output`. Past an edge, that is anything.
+    pub fn finish<A: Numeric, W: Size>(
+        &self,
+        output: &[Vector<O, W>],
+        pos: Coords2d,
+        sums: Vector<A, W>,
+    ) -> Vector<O, W> {
+        let (steps, mut values) = (self.steps, Vector::<F, W>::cast_from(sums));
+        if steps.bias.is_some() && !self.biased {
+            let alpha = if steps.alpha.is_some() { *steps.alpha.get() } else { F::from_int(1) };
+            let bias = self.bias(pos).row::<W>((0, 0));
+            values = fma(Vector::new(alpha), values, Vector::cast_from(bias));
+        } else if steps.alpha.is_some() {
+            values *= *steps.alpha.get();
+        }
+        if steps.beta.is_some() {
+            let addend = self.addend(output, pos);
+            values = fma(Vector::new(*steps.beta.get()), Vector::cast_from(addend), values);
+        }
+        if let Some(activation) = comptime!(steps.activation) {
+            #[unroll]
+            for lane in 0..W::value() {
+                values.insert(lane, activate::<F, O>(values.extract(lane), activation));
+            }
+        }
+        if steps.epilogue.is_some() && self.layout.is_in_bounds(pos) {
+            steps.epilogue.get().apply(values, self.batch, pos)
+        } else {
+            Vector::cast_from(values)
+        }
+    }
+
+    fn addend<W: Size>(&self, output: &[Vector<O, W>], pos: Coords2d) -> Vector<O, W> {
+        if !self.layout.is_in_bounds(pos) {
+            Vector::cast_from(0u32)
+        } else if self.steps.addend.is_some() {
+            self.steps.addend.get().read::<W>(self.batch, pos)
+        } else {
+            output[self.layout.to_source_pos(pos)]
+        }
+    }
+}
+
+/// A matrix that units store to themselves, in vectors of `W`.
+#[derive(CubeType)]
+pub struct Output<'a, 's, F: Numeric, O: Numeric, W: Size> {
+    pub buffer: &'a mut [Vector<O, W>],
+    pub finisher: Finisher<'s, F, O>,
+}
+
+#[cube]
+impl<F: Numeric, O: Numeric, W: Size> Output<'_, '_, F, O, W> {
+    /// Finishes the `sums` at `pos` and stores them, unless that is past an edge.
+    pub fn write<A: Numeric>(&mut self, pos: Coords2d, sums: Vector<A, W>) {
+        let value = self.finisher.finish(self.buffer, pos, sums);
+        let (index, in_bounds) = self.finisher.layout.to_source_pos_checked(pos);
+        if in_bounds {
+            self.buffer[index] = value;
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! A product's options, and running it.
+
+use crate::epilogue::RecordedEpilogue;
+use crate::fusion::Fusion;
+use crate::precision::Precision;
+use crate::problem::{self, Problem};
+use crate::{Activation, Epilogue, MatmulPlan, MatmulPrecision, Tile, Tiling, kernel, plan, tune};
+use cubecl_core::prelude::Argument;
+use cubecl_core::{Buffer, Client, Element, Error};
+use cubecl_std::{RawTensor, TensorHandle};
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+/// A [`matmul`](crate::matmul) with options, in the types that `P` names.
+///
+/// It stores `epilogue(activation(alpha·AB + bias + beta·C))`, whatever the order in which those
+/// are given, with no launch or memory of their own. They compute in `f32`, unless the sums are
+/// `f64`, or both they and the result are integers.
+#[derive(Debug)]
+pub struct Matmul<'a, P> {
+    tile: Option<Tile>,
+    tiling: Option<Tiling>,
+    tuned: bool,
+    fusion: Fusion<'a>,
+    /// What was wrong with the epilogue's arguments.
+    refusal: Option<Error>,
+    precision: PhantomData<P>,
+}
+
+impl<P> Default for Matmul<'_, P> {
+    fn default() -> Self {
+        let (fusion, precision) = (Fusion::default(), PhantomData);
+        Self { tile: None, tiling: None, tuned: false, fusion, refusal: None, precision }
+    }
+}
+
+impl<'a, P: MatmulPrecision<Input: Element, Output: Element>> Matmul<'a, P> {
+    /// Leaves every choice to the library.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Scales the product. For integers it is a whole number.
+    pub fn alpha(mut self, alpha: f64) -> Self {
+        self.fusion.alpha = Some(alpha);
+        self
+    }
+
+    /// Adds `beta·C`, where `C` is the [`addend`](Self::addend), or without one what the output
+    /// held. If `beta` is 0, `C` is not read.
+    pub fn beta(mut self, beta: f64) -> Self {
+        self.fusion.beta = Some(beta);
+        self
+    }
+
+    /// Adds a tensor that broadcasts to the result, times any [`beta`](Self::beta).
+    pub fn addend(mut self, addend: &'a TensorHandle<P::Output>) -> Self {
+        self.fusion.addend = Some(addend.raw());
+        self
+    }
+
+    /// Adds `bias[column]` to each element. It has one axis.
+    pub fn bias(mut self, bias: &'a TensorHandle<P::Output>) -> Self {
+        self.fusion.bias = Some(bias.raw());
+        self
+    }
+
+    /// Passes each element through a function.
+    pub fn activation(mut self, activation: Activation) -> Self {
+        self.fusion.activation = Some(activation);
+        self
+    }
+
+    /// Passes each element, last of all, through the [`Epilogue`] `E`. For a struct `Name`,
+    /// `arguments` is `NameLaunch::new(..)`, and serves every run.
+    pub fn epilogue<E: Epilogue<Key: Sync> + 'static>(
+        mut self,
+        arguments: impl Argument<E> + 'a,
+    ) -> Self {
+        let recorded = RecordedEpilogue::new::<E>(arguments);
+        self.refusal = recorded.as_ref().err().cloned();
+        self.fusion.epilogue = recorded.ok().map(Arc::new);
+        self
+    }
+
+    /// Multiplies by this kind of tile, or fails if the device cannot.
+    pub fn tile(self, tile: Tile) -> Self {
+        Self { tile: Some(tile), tiling: None, ..self }
+    }
+
+    /// Divides the work exactly so, or fails if the device cannot.
+    pub fn tiling(self, tiling: Tiling) -> Self {
+        Self { tiling: Some(tiling), ..self }
+    }
+
+    /// Times the likeliest plans on the first run at each size, rounded up to powers of two, and
+    /// keeps the fastest that is right. The trials leave out the fused steps, and do not touch the
+    /// output. See [`Client::tune`].
+    pub fn autotune(self) -> Self {
+        Self { tuned: true, ..self }
+    }
+
+    /// The plan that [`run`](Self::run) uses for these operands, unless it tunes.
+    pub fn plan(
+        &self,
+        client: &Client,
+        lhs: &TensorHandle<P::Input>,
+        rhs: &TensorHandle<P::Input>,
+    ) -> Result<MatmulPlan, Error> {
+        Ok(self.plans(client, lhs, rhs)?[0])
+    }
+
+    /// Every plan that the library weighs for these operands, its choice first. Each one's
+    /// [`tiling`](MatmulPlan::tiling) can be forced.
+    pub fn plans(
+        &self,
+        client: &Client,
+        lhs: &TensorHandle<P::Input>,
+        rhs: &TensorHandle<P::Input>,
+    ) -> Result<Vec<MatmulPlan>, Error> {
+        let shape = problem::output_shape(lhs.shape(), rhs.shape())?;
+        let out = problem::imagined(&shape, P::Output::ELEM, &lhs.raw());
+        self.ranked(client, &self.product(lhs, rhs, out)?)
+    }
+
+    /// Queues the product, into a new row-major tensor.
+    pub fn run(
+        &self,
+        client: &Client,
+        lhs: &TensorHandle<P::Input>,
+        rhs: &TensorHandle<P::Input>,
+    ) -> Result<TensorHandle<P::Output>, Error> {
+        let mut out = self.allocate(client, &problem::output_shape(lhs.shape(), rhs.shape())?)?;
+        self.run_into(client, lhs, rhs, &mut out)?;
+        Ok(out)
+    }
+
+    /// Queues the product, into `out`, which has the product's shape and any strides.
+    pub fn run_into(
+        &self,
+        client: &Client,
+        lhs: &TensorHandle<P::Input>,
+        rhs: &TensorHandle<P::Input>,
+        out: &mut TensorHandle<P::Output>,
+    ) -> Result<(), Error> {
+        self.queue(client, &self.product(lhs, rhs, out.raw())?, [lhs.buffer(), rhs.buffer()])
+    }
+
+    fn product<'t>(
+        &'t self,
+        lhs: &'t TensorHandle<P::Input>,
+        rhs: &'t TensorHandle<P::Input>,
+        out: RawTensor<'t>,
+    ) -> Result<Problem<'t>, Error> {
+        Problem::new(lhs.raw(), rhs.raw(), out, self.fusion()?, Precision::of::<P>())
+    }
+
+    fn fusion(&self) -> Result<&Fusion<'a>, Error> {
+        self.refusal.clone().map_or(Ok(&self.fusion), Err)
+    }
+
+    /// An output that its caller fills, or drops with an error.
+    fn allocate(&self, client: &Client, shape: &[usize]) -> Result<TensorHandle<P::Output>, Error> {
+        if let (Some(beta), None) = (self.fusion.beta.filter(|&x| x != 0.0), &self.fusion.addend) {
+            return Err(Error::InvalidArgument(format!(
+                "beta is {beta}, and there is no addend or existing output for it to scale"
+            )));
+        }
+        // SAFETY: the product reads no element, and writes every one.
+        TensorHandle::row_major(shape, |count| unsafe { client.uninit(count) })
+    }
+
+    fn ranked(&self, client: &Client, problem: &Problem<'_>) -> Result<Vec<MatmulPlan>, Error> {
+        plan::ranked(client, problem, Precision::of::<P>(), self.tile, self.tiling)
+    }
+
+    /// Queues `problem`, whose operands are in `buffers`.
+    fn queue(
+        &self,
+        client: &Client,
+        problem: &Problem<'_>,
+        buffers: [&Buffer<P::Input>; 2],
+    ) -> Result<(), Error> {
+        let precision = Precision::of::<P>();
+        // No vector is wider than 16 elements.
+        let form = |tensor: &RawTensor<'_>| (tensor.axes.clone(), tensor.binding.offset % 16);
+        let axes = [&problem.lhs, &problem.rhs, &problem.out].map(form);
+        let fused = (problem.fusion.needs(precision), problem.transposed);
+        // Weighing the plans takes longer than a small product does.
+        let key = (axes, fused, precision, self.tile, self.tiling, self.tuned);
+        let plan = client.remembered(key, |_| {
+            let plans = self.ranked(client, problem)?;
+            match self.tuned && plans.len() > 1 && problem.outputs() > 0 {
+                true => tune::fastest::<P>(client, problem, buffers, &plans),
+                false => Ok(plans[0]),
+            }
+        })?;
+        tracing::trace!(%plan, "matmul");
+        kernel::launch(client, problem, plan)
+    }
+}

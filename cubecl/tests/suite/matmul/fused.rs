@@ -1,0 +1,298 @@
+//! Products with fused steps.
+
+use super::reference::*;
+use super::steps::{BARE, BIAS_FIRST, Expected, IN_PLACE, Steps, activate, check_steps};
+use crate::support::{Outcome, assert_invalid};
+use crate::{client, own_client};
+use cubecl::Error;
+use cubecl::matmul::{Activation, Epilogue, Matmul, MatmulPrecision, Tile};
+use cubecl::prelude::*;
+
+fn check_fused<P: MatmulPrecision<Input: Element, Output: Element>>(
+    matmul: Matmul<'static, P>,
+    steps: &Steps,
+    case: &Case,
+    operands: &Operands<P::Input>,
+) -> Outcome {
+    let ([.., shape], [m, n, _], [lhs, rhs]) = (case.shapes(), case.size, &operands.tensors);
+    let expected = Expected {
+        shape: &shape,
+        strides: case.storage[2].strides(&shape),
+        sums: &operands.product,
+        size: [shape[..shape.len() - 2].iter().product(), m, n],
+        rows_last: false,
+    };
+    let context = format!("{case:?} by {}", matmul.plan(client(), lhs, rhs)?.tiling());
+    let run = |matmul: &Matmul<'_, P>, out: &mut _| matmul.run_into(client(), lhs, rhs, out);
+    check_steps(client(), (matmul, steps), &expected, &run, &context)
+}
+
+fn run_fused<P: MatmulPrecision<Input: Element, Output: Element>>(
+    matmul: Matmul<'static, P>,
+    steps: &Steps,
+    case: &Case,
+) -> Outcome {
+    check_fused(matmul, steps, case, &operands(client(), case)?)
+}
+
+/// The case with its output stored down the columns, which transposes the problem.
+fn down_columns(case: &Case) -> Case {
+    Case { storage: [case.storage[0], case.storage[1], COLUMNS], ..case.clone() }
+}
+
+#[test]
+fn each_kind_of_tile_takes_the_steps() -> Outcome {
+    let (device, case) =
+        (client().capabilities(), Case::new([72, 40, 72], ROWS, ROWS).batched(&[2], &[]));
+    let cmma = small_cmma();
+    let mut runs = vec![
+        ("unit:8x16x8:4x8:shared", BIAS_FIRST, down_columns(&case)),
+        ("dot:1x16x16:2x8:direct", BIAS_FIRST, case.clone()),
+        ("unit:8x16x8:4x8:shared:split2", IN_PLACE, case.clone()),
+    ];
+    if let Some(cmma) = &cmma {
+        let biased = Steps { bias: Some(1), ..BARE };
+        runs.push((cmma, BIAS_FIRST, case.clone()));
+        runs.push((cmma, biased, down_columns(&case)));
+    }
+    if device.warpgroups {
+        // Only the cluster's second cube passes the last row.
+        let whole = Case::new([64, 40, 72], ROWS, ROWS);
+        runs.push(("warpgroup:64x32x32:1x1:tma2:cluster2", BIAS_FIRST, whole));
+        runs.push(("warpgroup:64x16x32:1x1:tma2", IN_PLACE, down_columns(&case)));
+    }
+    runs.iter().try_for_each(|(tiling, steps, case)| run_fused(forced::<f16>(tiling), steps, case))
+}
+
+#[test]
+fn every_plan_takes_the_steps() -> Outcome {
+    fn each<P: MatmulPrecision<Input: Element, Output: Element>>(
+        case: &Case,
+        steps: &Steps,
+    ) -> Outcome {
+        let operands = operands(client(), case)?;
+        let ([lhs, rhs], bias) =
+            (&operands.tensors, TensorHandle::zeros(client(), &[case.size[1]])?);
+        // A bias can take shared memory, and so leave fewer plans.
+        let plans = Matmul::<P>::new().bias(&bias).plans(client(), lhs, rhs)?;
+        for plan in &plans[..if every_plan() { plans.len() } else { 1 }] {
+            check_fused(Matmul::<P>::new().tiling(plan.tiling()), steps, case, &operands)?;
+        }
+        Ok(())
+    }
+    each::<f32>(&Case::new([70, 1, 2200], ROWS, ROWS), &BIAS_FIRST)?;
+    if every_plan() {
+        let cases = four_layouts([136, 264, 280]);
+        each::<f16>(&cases[0], &BIAS_FIRST)?;
+        each::<f16>(&down_columns(&cases[1]), &IN_PLACE)?;
+        each::<f32>(&Case::new([1, 72, 2200], ROWS, ROWS), &IN_PLACE)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn random_steps_are_right() -> Outcome {
+    let mut random = random();
+    for round in 0..if every_plan() { 40 } else { 1 } {
+        let (case, steps) = (Case::random(&mut random), Steps::random(&mut random));
+        match round % 2 {
+            0 => run_fused(Matmul::<f32>::new(), &steps, &case)?,
+            _ => run_fused(Matmul::<f16>::new(), &steps, &case)?,
+        }
+    }
+    Ok(())
+}
+
+/// The smallest kernel, for tests that are not about plans.
+fn tiny<P: MatmulPrecision<Input: Element, Output: Element>>() -> Matmul<'static, P> {
+    forced("dot:1x32x1:1x32:direct")
+}
+
+#[test]
+fn a_column_takes_a_fused_addition() -> Outcome {
+    let upload = |data: &[f32], shape: &[usize]| TensorHandle::upload(client(), data, shape);
+    let lhs = upload(&Vec::from_iter((1..13).map(|x| x as f32)), &[4, 3])?;
+    let (rhs, addend) =
+        (upload(&[1.0, 0.0, 2.0], &[3, 1])?, upload(&[0.5, 1.5, 2.5, 3.5], &[4, 1])?);
+    let sum = Matmul::<f32>::new().addend(&addend).run(client(), &lhs, &rhs)?;
+    assert_eq!(sum.read(client())?, [7.5, 17.5, 27.5, 37.5]);
+    Ok(())
+}
+
+#[test]
+fn no_terms_leave_the_other_steps() -> Outcome {
+    run_fused(tiny::<f32>(), &IN_PLACE, &Case::new([5, 7, 0], ROWS, ROWS))?;
+    run_fused(tiny::<f32>(), &IN_PLACE, &Case::new([0, 7, 3], ROWS, ROWS))
+}
+
+#[test]
+fn a_beta_of_zero_reads_nothing() -> Outcome {
+    let upload = |value: f32| TensorHandle::upload(client(), &[value], &[1, 1]);
+    let (three, nan, mut out) = (upload(3.0)?, upload(f32::NAN)?, upload(f32::NAN)?);
+    tiny::<f32>().beta(0.0).run_into(client(), &three, &three, &mut out)?;
+    let other = tiny::<f32>().addend(&nan).beta(0.0).run(client(), &three, &three)?;
+    assert_eq!((out.read(client())?, other.read(client())?), (vec![9.0], vec![9.0]));
+    Ok(())
+}
+
+#[test]
+fn activations_meet_their_bounds() -> Outcome {
+    let mut inputs: Vec<_> = (-800..800).map(|x| x as f32 * 0.0101).collect();
+    inputs.extend([1e-9, -30.0, 30.0, 6e4, -6e4, -1e30]);
+    // wgpu may compute as if there were none.
+    inputs.extend((client().info().kind != cubecl::DeviceKind::Wgpu).then_some(f32::NAN));
+    let one = TensorHandle::upload(client(), &[1.0], &[1, 1])?;
+    let row = TensorHandle::upload(client(), &inputs, &[1, inputs.len()])?;
+    let compare = |activation, found: Vec<f64>, (absolute, relative): (f64, f64)| {
+        for (&x, found) in inputs.iter().zip(found) {
+            let wanted = activate(x.into(), activation);
+            let right = (found - wanted).abs() <= absolute + relative * wanted.abs();
+            assert!(
+                right || found.is_nan() && x.is_nan(),
+                "{activation:?}({x}) is {found}, not {wanted}"
+            );
+        }
+    };
+    for activation in [Activation::Relu, Activation::Gelu, Activation::Silu] {
+        let found =
+            tiny::<f32>().activation(activation).run(client(), &one, &row)?.read(client())?;
+        compare(activation, found.into_iter().map(f64::from).collect(), (2e-8, 1e-6));
+    }
+    let short = tiny::<(f32, f32, f32, f16)>().activation(Activation::Gelu);
+    let found = short.run(client(), &one, &row)?.read(client())?;
+    compare(Activation::Gelu, found.into_iter().map(f64::from).collect(), (6.3e-7, 5e-4));
+    Ok(())
+}
+
+#[test]
+fn integers_stay_exact_unless_the_result_is_a_float() -> Outcome {
+    let client = client();
+    let lhs = TensorHandle::upload(client, &[3i8], &[1, 1])?;
+    let rhs = TensorHandle::upload(client, &[5i8, -7], &[1, 2])?;
+    let bias = TensorHandle::upload(client, &[(1 << 30) + 1, 4], &[2])?;
+    let exact = tiny::<i8>().alpha(2.0).bias(&bias).activation(Activation::Relu);
+    assert_eq!(exact.run(client, &lhs, &rhs)?.read(client)?, [(1 << 30) + 31, 0]);
+    let halves = TensorHandle::upload(client, &[0.5, 0.25], &[2])?;
+    let scaled = tiny::<(i8, i8, i32, f32)>().bias(&halves);
+    assert_eq!(scaled.run(client, &lhs, &rhs)?.read(client)?, [15.5, -20.75]);
+
+    assert_invalid(
+        tiny::<i8>().alpha(0.5).run(client, &lhs, &rhs),
+        "alpha is 0.5, and this product is of i32",
+    );
+    assert_invalid(tiny::<i8>().alpha(3e9).run(client, &lhs, &rhs), "alpha is 3000000000");
+    assert_invalid(
+        tiny::<i8>().activation(Activation::Gelu).run(client, &lhs, &rhs),
+        "Gelu needs floats",
+    );
+    Ok(())
+}
+
+/// Its key has the same type and values as [`Power`]'s.
+#[derive(CubeType, CubeLaunch)]
+struct Multiple {
+    #[cube(comptime)]
+    count: i32,
+}
+
+#[cube]
+impl Epilogue for Multiple {
+    type Value = i32;
+
+    fn apply(self, value: i32, _: usize, _: usize, _: usize) -> i32 {
+        value * self.count
+    }
+}
+
+#[derive(CubeType, CubeLaunch)]
+struct Power {
+    #[cube(comptime)]
+    count: i32,
+}
+
+#[cube]
+impl Epilogue for Power {
+    type Value = i32;
+
+    fn apply(self, value: i32, _: usize, _: usize, _: usize) -> i32 {
+        if self.count == 0 {
+            unimplemented!("a power of zero");
+        }
+        value.pow(self.count as u32)
+    }
+}
+
+#[test]
+fn different_epilogues_never_share_a_kernel() -> Outcome {
+    let two = TensorHandle::upload(client(), &[2.0], &[1, 1])?;
+    let run = |matmul: Matmul<'_, f32>| matmul.run(client(), &two, &two)?.read(client());
+    assert_eq!(run(tiny().epilogue::<Multiple>(MultipleLaunch::new(3)))?, [12.0]);
+    assert_eq!(run(tiny().epilogue::<Multiple>(MultipleLaunch::new(2)))?, [8.0]);
+    assert_eq!(run(tiny().epilogue::<Power>(PowerLaunch::new(3)))?, [64.0]);
+    Ok(())
+}
+
+#[derive(CubeType, CubeLaunch)]
+struct Lookup<'a> {
+    table: &'a [Vector<f32, Const<2>>],
+}
+
+#[cube]
+impl Epilogue for Lookup<'_> {
+    type Value = f32;
+
+    fn apply(self, _: f32, _: usize, _: usize, column: usize) -> f32 {
+        self.table[column].extract(1)
+    }
+}
+
+#[test]
+fn an_epilogue_faults_as_any_kernel_does() -> Outcome {
+    let client = own_client();
+    let zeros = TensorHandle::<f16>::zeros(&client, &[16, 16])?;
+    let fault = |matmul: Matmul<'_, f16>, words: &str| {
+        let error = matmul.run(&client, &zeros, &zeros).and_then(|out| out.read(&client));
+        let error = error.expect_err(words);
+        assert!(matches!(error, Error::Fault { .. }), "{error:?}");
+        assert!([words, file!()].iter().all(|part| error.to_string().contains(part)), "{error}");
+    };
+    let (short, odd) = (client.zeros(30)?, client.zeros(33)?);
+    fault(tiny().epilogue::<Lookup>(LookupLaunch::new(&short)), "index out of range");
+    // The units go on to barriers for which others wait.
+    let hopper = client.capabilities().warpgroups;
+    let matmul = if hopper { forced("warpgroup:64x16x16:1x1:tma2") } else { tiny() };
+    fault(matmul.epilogue::<Power>(PowerLaunch::new(0)), "a power of zero");
+    let uneven = tiny::<f16>().epilogue::<Lookup>(LookupLaunch::new(&odd));
+    assert_invalid(uneven.run(&client, &zeros, &zeros), "33 elements at offset 0 do not divide");
+    Ok(())
+}
+
+#[test]
+fn tuning_takes_the_steps_once() -> Outcome {
+    let tuned = Matmul::<f32>::new().tile(Tile::Dot).autotune();
+    // The sizes of `a_tuned_plan_is_never_used_where_it_does_not_fit`, whose trials then serve.
+    let steps = Steps { activation: None, ..IN_PLACE };
+    run_fused(tuned, &steps, &Case::new([1, 128, 32], ROWS, ROWS))
+}
+
+#[test]
+fn steps_that_do_not_fit_are_shown() -> Outcome {
+    let zeros = |shape: &[usize]| TensorHandle::<f32>::zeros(client(), shape);
+    let (lhs, rhs, mut out) = (zeros(&[2, 3])?, zeros(&[3, 4])?, zeros(&[2, 4])?);
+    let run = |matmul: Matmul<'_, f32>| matmul.run(client(), &lhs, &rhs);
+    assert_invalid(
+        run(tiny().bias(&zeros(&[2])?)),
+        "an output of [2, 4] takes a bias of [4], and this one has [2]",
+    );
+    assert_invalid(run(tiny().bias(&zeros(&[1, 4])?)), "this one has [1, 4]");
+    assert_invalid(
+        run(tiny().addend(&zeros(&[2])?)),
+        "an addend of [2] does not broadcast to an output of [2, 4]",
+    );
+    assert_invalid(run(tiny().addend(&zeros(&[1, 2, 4])?)), "does not broadcast");
+    assert_invalid(run(tiny().beta(2.0)), "beta is 2, and there is no addend or existing output");
+    let alias = out.clone();
+    let aliased = tiny::<f32>().addend(&alias).run_into(client(), &lhs, &rhs, &mut out);
+    assert_invalid(aliased, "also another of its arguments");
+    Ok(())
+}
