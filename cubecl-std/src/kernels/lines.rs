@@ -1,14 +1,12 @@
 //! A tensor as a list of lines, and the checks of a kernel's arguments.
 
+use crate::tensor::axes::{Axes, runs};
 use crate::{RawTensor, TensorHandle};
 use cubecl_core::prelude::__cube::Binding;
 use cubecl_core::prelude::*;
 use cubecl_core::{Elem, Error};
 use smallvec::SmallVec;
 use std::cmp::Reverse;
-
-/// Lengths and strides, with the fastest last.
-pub type Axes = SmallVec<[(usize, usize); 6]>;
 
 /// The runs of a tensor along one axis.
 #[derive(Clone)]
@@ -17,7 +15,7 @@ pub struct Lines<'a> {
     /// The elements in each line, and the stride between them.
     pub len: usize,
     pub stride: usize,
-    /// The other axes.
+    /// The other axes, with the fastest last.
     pub others: Axes,
 }
 
@@ -70,21 +68,9 @@ pub fn distance((len, stride): (usize, usize)) -> usize {
     if len <= 1 || stride == 0 { usize::MAX } else { stride }
 }
 
-/// The fewest axes, but at least one, that walk the same elements in the same order.
+/// The fewest axes that walk the same elements in the same order, with the fastest still last.
 pub fn merged(axes: &[(usize, usize)]) -> Axes {
-    let mut merged = Axes::new();
-    for &(len, stride) in axes.iter().filter(|(len, _)| *len != 1) {
-        match merged.last_mut() {
-            Some(outer) if len.checked_mul(stride) == Some(outer.1) => {
-                *outer = (outer.0 * len, stride);
-            }
-            _ => merged.push((len, stride)),
-        }
-    }
-    if merged.is_empty() {
-        merged.push((1, 1));
-    }
-    merged
+    runs(axes).into_iter().rev().collect()
 }
 
 /// The range from its buffer's start, so that vectors can straddle the range's own.

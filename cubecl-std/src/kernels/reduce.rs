@@ -6,9 +6,10 @@ pub(super) use kernel::fold_splits;
 
 use super::fold::{Fold, accumulator, widened};
 use super::lines::{
-    Axes, Lines, Workspace, check_axis, check_output, distance, filled, invalid, merged, shape_of,
+    Lines, Workspace, check_axis, check_output, distance, filled, invalid, merged, shape_of,
 };
 use super::plan::{Plan, Purpose};
+use crate::tensor::axes::Axes;
 use crate::{RawTensor, TensorHandle};
 use cubecl_core::prelude::*;
 use cubecl_core::{Elem, Error};
@@ -164,9 +165,6 @@ impl Reduction<'_> {
 
     /// Merges axes for a reduction of them all, and returns the one to start with.
     fn flatten(&self, axes: &mut Axes) -> usize {
-        if axes.iter().any(|&(len, _)| len == 0) {
-            *axes = Axes::from_elem((0, 1), 1);
-        }
         // An index counts in row-major order, and anything else may follow memory's.
         if self.gives == Gives::Index {
             *axes = merged(axes);

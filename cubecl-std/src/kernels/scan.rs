@@ -1,11 +1,12 @@
 //! Prefix sums. A line that is split has each split summed first, so no cube waits for another.
 
 use super::fold::{Fold, accumulator, fold_tile};
-use super::lines::{Axes, Lines, Workspace, filled, matching_lines, unused};
+use super::lines::{Lines, Workspace, filled, matching_lines, unused};
 use super::plan::{Pace, Plan, Purpose, Tiling};
 use super::reduce::fold_splits;
 use super::team::{exchange, team_fold};
 use super::worker::{Placement, Work, Worker};
+use crate::tensor::axes::Axes;
 use crate::{RawTensor, TensorHandle};
 use cubecl_core::prelude::*;
 use cubecl_core::{Elem, Error};

@@ -1,7 +1,8 @@
 //! A unit's share of a line, between memory and registers.
 //!
 //! No load is under a branch, so that all of a tile's are in flight at once. One that would pass
-//! the line's end reads the last vector again, and the result is replaced.
+//! the line's end reads the last vector again, and the result is replaced. A vector that holds
+//! only part of a line is still in the buffer, which is padded to 16 bytes.
 
 use super::lines::Lines;
 use super::plan::{Pace, Plan, Purpose, Tiling};

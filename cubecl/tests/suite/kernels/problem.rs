@@ -27,13 +27,18 @@ pub struct Storage {
     /// The fastest axis's stride, and the elements that are skipped after each run along it.
     step: usize,
     gap: usize,
+    /// The elements before the first.
+    start: usize,
+    /// Whether an axis of length 1 has a stride that needs 64 bits.
+    far: bool,
     /// The axis with a stride of 0, if it exists.
     repeated: usize,
 }
 
-pub const DENSE: Storage = Storage { turn: 0, step: 1, gap: 0, repeated: usize::MAX };
+pub const DENSE: Storage =
+    Storage { turn: 0, step: 1, gap: 0, start: 0, far: false, repeated: usize::MAX };
 pub const TURNED: Storage = Storage { turn: 1, ..DENSE };
-pub const PADDED: Storage = Storage { gap: 3, ..DENSE };
+pub const PADDED: Storage = Storage { gap: 3, start: 1, ..DENSE };
 pub const SPARSE: Storage = Storage { step: 2, ..DENSE };
 
 impl Storage {
@@ -42,7 +47,9 @@ impl Storage {
             return DENSE;
         }
         let (step, gap) = (1 + random.usize(..6) / 5, [0, 0, 1, 8][random.usize(..4)]);
-        Self { turn: random.usize(..4), step, gap, ..DENSE }
+        let (start, far) =
+            ([0, 0, 1, 2, 8][random.usize(..5)], random.bool() && support::has::<u64>());
+        Self { turn: random.usize(..4), step, gap, start, far, ..DENSE }
     }
 
     /// The strides, and the length of a buffer.
@@ -51,11 +58,11 @@ impl Storage {
         for (order, back) in (self.turn..self.turn + rank).enumerate() {
             let axis = rank - 1 - back % rank;
             if axis != self.repeated {
-                strides[axis] = reach;
+                strides[axis] = if self.far && shape[axis] == 1 { 1 << 40 } else { reach };
                 reach = reach * shape[axis] + if order == 0 { self.gap } else { 0 };
             }
         }
-        (strides, reach + self.gap)
+        (strides, self.start + reach + self.gap)
     }
 }
 
@@ -87,12 +94,20 @@ impl<E: Number> Guarded<E> {
         value: &mut dyn FnMut(usize) -> f64,
     ) -> Result<Self, Error> {
         let (strides, len) = storage.strides(shape);
-        let (offsets, mut stored) = (offsets(shape, &strides), vec![guard::<E>(); len]);
+        let offsets = Vec::from_iter(offsets(shape, &strides).iter().map(|at| storage.start + at));
+        let mut stored = vec![guard::<E>(); len];
         for (index, &offset) in offsets.iter().enumerate() {
             stored[offset] = E::cast_from(value(index));
         }
         let values = offsets.iter().map(|&offset| f64::cast_from(stored[offset])).collect();
-        let tensor = TensorHandle::from_buffer(client().upload(&stored)?, shape, &strides)?;
+        let buffer = client().upload(&stored)?;
+        let tensor = if storage.start == 0 {
+            TensorHandle::from_buffer(buffer, shape, &strides)?
+        } else {
+            let (twice, strides) =
+                ([&[2], shape].concat(), [vec![storage.start], strides].concat());
+            TensorHandle::from_buffer(buffer, &twice, &strides)?.slice(0, 1..)?.reshape(shape)?
+        };
         Ok(Self { tensor, values, offsets })
     }
 
