@@ -1,20 +1,23 @@
-//! Measures one case: ours and a rival take turns on the same inputs, and both are checked.
+//! Measures one case: ours takes turns with a rival or with baselines, and all are checked.
 
 mod cublas;
 mod gemm;
+mod library;
 mod ours;
 mod peer;
 mod trial;
 
 pub use peer::PEER;
 
-use crate::record::{Outcome, Timing};
-use crate::workload::{Dtype, Product, Workload};
+use crate::kernels::UNITS;
+use crate::record::{Baseline, Measurement, Memory, Outcome, Timing};
+use crate::workload::{Dtype, Product, Stream, Workload};
 use anyhow::Result;
 use cubecl::DeviceClass;
 use cubecl::matmul::MatmulPrecision;
 use cubecl::prelude::{bf16, f16, tf32};
 use cublas::Cublas;
+use library::{Filling, STREAMING_UNITS};
 use ours::Clock;
 use serde::{Deserialize, Serialize};
 use std::collections::hash_map::{Entry, HashMap};
@@ -43,10 +46,8 @@ pub enum Rival {
 
 #[derive(Serialize, Deserialize)]
 pub struct Measured {
-    pub plan: Option<String>,
+    pub measurement: Measurement,
     pub other_tilings: Vec<String>,
-    pub ours: Outcome,
-    pub rival: Option<Outcome>,
 }
 
 /// One implementation of a workload, with its inputs and a poisoned output on the device.
@@ -54,6 +55,22 @@ trait Contender<E> {
     /// Makes so many calls, and waits for them.
     fn time(&mut self, calls: u32) -> Result<Duration>;
     fn output(&mut self) -> Result<Vec<E>>;
+}
+
+/// A contender of any type, with the trial that judges it.
+trait Entrant {
+    fn time(&mut self, calls: u32) -> Result<Duration>;
+    fn check(&mut self) -> Result<()>;
+}
+
+impl<E: Real, C: Contender<E>> Entrant for (C, &Trial<E>) {
+    fn time(&mut self, calls: u32) -> Result<Duration> {
+        self.0.time(calls)
+    }
+
+    fn check(&mut self) -> Result<()> {
+        self.1.check(&self.0.output()?)
+    }
 }
 
 /// What lasts from one case to the next.
@@ -78,16 +95,23 @@ impl Session {
         let against_peer = matches!(case.rival, Some(Rival::Peer(_)));
         let by_host = against_peer || case.workload.is_latency() || !client.info().is_gpu();
         let clock = Clock { client, by_host };
+        let alone = |measurement| Measured { measurement, other_tilings: Vec::new() };
         match case.workload {
-            Workload::Matmul(product) => match product.dtype {
+            Workload::Matmul(product) | Workload::Gelu(product) => match product.dtype {
                 Dtype::Bf16 => self.product::<bf16, _>(case, product, &clock),
                 Dtype::F16 => self.product::<f16, _>(case, product, &clock),
                 Dtype::Tf32 => self.product::<tf32, _>(case, product, &clock),
                 Dtype::F32 => self.product::<f32, _>(case, product, &clock),
             },
+            Workload::Stream(stream) => Ok(alone(match stream.dtype {
+                Dtype::Bf16 => against_copy::<bf16>(stream, &clock)?,
+                Dtype::F16 => against_copy::<f16>(stream, &clock)?,
+                Dtype::Tf32 | Dtype::F32 => against_copy::<f32>(stream, &clock)?,
+            })),
             workload => {
                 let trial = trial::of_kernel(workload);
-                self.contest(case, &clock, &trial, ours::Kernel::new(&clock, workload, &trial)?)
+                let ours = ours::Kernel::new(&clock, workload, UNITS, &trial)?;
+                Ok(alone(self.against_rival(case, &clock, &trial, ours)))
             }
         }
     }
@@ -97,64 +121,105 @@ impl Session {
         P: MatmulPrecision<Input = E, Output = E>,
         E: Real,
     {
+        if case.workload == Workload::Gelu(product) {
+            let measurement = against_unfused::<P, E>(product, clock);
+            return Ok(Measured { measurement, other_tilings: Vec::new() });
+        }
         let trial = trial::of_product::<E>(product);
         let tiling = case.tiling.as_deref().map(str::parse).transpose()?;
         let ours = ours::Multiplication::<P, E>::new(clock, product, tiling, &trial)?;
         let plans = ours.plans()?;
+        let plan = plans.first().map(ToString::to_string);
         Ok(Measured {
-            plan: plans.first().map(ToString::to_string),
+            measurement: Measurement { plan, ..self.against_rival(case, clock, &trial, ours) },
             other_tilings: plans.iter().skip(1).map(|plan| plan.tiling().to_string()).collect(),
-            ..self.contest(case, clock, &trial, ours)?
         })
     }
 
-    fn contest<E: Real>(
+    fn against_rival<E: Real>(
         &mut self,
         case: &Case,
         clock: &Clock,
         trial: &Trial<E>,
         ours: impl Contender<E>,
-    ) -> Result<Measured> {
-        let mut lanes = vec![Lane::start(Ok(ours))];
+    ) -> Measurement {
+        let mut lanes = vec![Lane::start(Ok(ours), trial)];
         match (&case.rival, case.workload) {
             (Some(Rival::Peer(program)), _) => {
-                lanes.push(Lane::start(peer::Peer::start(program, case, trial)));
+                lanes.push(Lane::start(peer::Peer::start(program, case, trial), trial));
             }
             (Some(Rival::Cublas { ordinal }), Workload::Matmul(product)) => {
-                let cublas = self.cublas(*ordinal);
-                lanes.push(Lane::start(cublas.and_then(|cublas| cublas.prepare(product, trial))));
+                let prepared = self.cublas(*ordinal).and_then(|one| one.prepare(product, trial));
+                lanes.push(Lane::start(prepared, trial));
             }
             _ => {}
         }
-        match clock.client.info().class {
-            DeviceClass::Interpreter => {}
-            // A processor is shared, and so noisier than a GPU.
-            DeviceClass::Software => take_turns(&mut lanes, Duration::from_secs(4)),
-            _ => take_turns(&mut lanes, Duration::from_millis(400)),
-        }
-        let mut outcomes: Vec<_> = lanes.into_iter().map(|lane| judge(lane, trial)).collect();
-        let (ours, rival) = (outcomes.remove(0), outcomes.pop());
-        Ok(Measured { plan: None, other_tilings: Vec::new(), ours, rival })
+        let (ours, mut others) = contest(clock, lanes);
+        Measurement { rival: others.pop(), ..Measurement::of(case.workload, ours) }
     }
 }
 
-/// A contender and its times so far.
-struct Lane<'a, E> {
-    contender: Box<dyn Contender<E> + 'a>,
+fn against_copy<E: Real>(stream: Stream, clock: &Clock) -> Result<Measurement> {
+    let (trial, copied) = (trial::of_stream::<E>(stream), trial::of_kernel(stream.copy()));
+    let ours = Filling::stream(clock, stream, &trial)?;
+    let operands = clock.client.peak_bytes();
+    let ours = Lane::start(Ok(ours), &trial)?;
+    let memory = Some(Memory { operands, workspace: clock.client.peak_bytes() - operands });
+    let copy = ours::Kernel::new(clock, stream.copy(), STREAMING_UNITS, &copied);
+    let (ours, others) = contest(clock, vec![Ok(ours), Lane::start(copy, &copied)]);
+    let baselines = [Baseline::Copy].into_iter().zip(others).collect();
+    Ok(Measurement { baselines, memory, ..Measurement::of(Workload::Stream(stream), ours) })
+}
+
+fn against_unfused<P, E>(product: Product, clock: &Clock) -> Measurement
+where
+    P: MatmulPrecision<Input = E, Output = E>,
+    E: Real,
+{
+    const BASELINES: [Baseline; 2] = [Baseline::Bare, Baseline::TwoLaunches];
+    let [bare, gelu] = trial::of_gelu::<E>(product);
+    let lane = |baseline| {
+        let trial = if baseline == Some(Baseline::Bare) { &bare } else { &gelu };
+        Lane::start(Filling::gelu::<P>(clock, product, baseline, trial), trial)
+    };
+    let lanes = [None].into_iter().chain(BASELINES.map(Some)).map(lane).collect();
+    let (ours, others) = contest(clock, lanes);
+    let baselines = BASELINES.into_iter().zip(others).collect();
+    Measurement { baselines, ..Measurement::of(Workload::Gelu(product), ours) }
+}
+
+/// The outcome of the first lane, and those of the rest.
+fn contest(clock: &Clock, mut lanes: Vec<Result<Lane<'_>>>) -> (Outcome, Vec<Outcome>) {
+    match clock.client.info().class {
+        DeviceClass::Interpreter => {}
+        // A processor is shared, and so noisier than a GPU.
+        DeviceClass::Software => take_turns(&mut lanes, Duration::from_secs(4)),
+        _ => take_turns(&mut lanes, Duration::from_millis(400)),
+    }
+    let mut outcomes: Vec<_> = lanes.into_iter().map(judge).collect();
+    (outcomes.remove(0), outcomes)
+}
+
+/// An entrant and its times so far.
+struct Lane<'a> {
+    entrant: Box<dyn Entrant + 'a>,
     first_call: Duration,
     calls_per_sample: u32,
     seconds: Vec<f64>,
 }
 
-impl<'a, E> Lane<'a, E> {
-    fn start(contender: Result<impl Contender<E> + 'a>) -> Result<Self> {
-        let (mut contender, start) = (Box::new(contender?), Instant::now());
-        contender.time(1)?;
-        Ok(Self { contender, first_call: start.elapsed(), calls_per_sample: 1, seconds: vec![] })
+impl<'a> Lane<'a> {
+    fn start<E: Real>(
+        contender: Result<impl Contender<E> + 'a>,
+        trial: &'a Trial<E>,
+    ) -> Result<Self> {
+        let (mut entrant, start) = (Box::new((contender?, trial)), Instant::now());
+        entrant.time(1)?;
+        Ok(Self { entrant, first_call: start.elapsed(), calls_per_sample: 1, seconds: vec![] })
     }
 
     fn sample(&mut self, warming_up: bool) -> Result<()> {
-        let time = self.contender.time(self.calls_per_sample)?;
+        let time = self.entrant.time(self.calls_per_sample)?;
         let seconds = time.as_secs_f64() / f64::from(self.calls_per_sample);
         match warming_up {
             true => self.calls_per_sample = (SAMPLE.as_secs_f64() / seconds).clamp(1.0, 2e3) as u32,
@@ -165,7 +230,7 @@ impl<'a, E> Lane<'a, E> {
 }
 
 /// Samples each lane in turn for about `budget`, so that all meet the same clocks and load.
-fn take_turns<E>(lanes: &mut [Result<Lane<'_, E>>], budget: Duration) {
+fn take_turns(lanes: &mut [Result<Lane<'_>>], budget: Duration) {
     const WARM_UP: usize = 2;
     let start = Instant::now();
     for round in 0..WARM_UP + MAX_SAMPLES {
@@ -180,8 +245,8 @@ fn take_turns<E>(lanes: &mut [Result<Lane<'_, E>>], budget: Duration) {
     }
 }
 
-fn judge<E: Real>(lane: Result<Lane<'_, E>>, trial: &Trial<E>) -> Outcome {
-    let checked = lane.and_then(|mut lane| trial.check(&lane.contender.output()?).map(|()| lane));
+fn judge(lane: Result<Lane<'_>>) -> Outcome {
+    let checked = lane.and_then(|mut lane| lane.entrant.check().map(|()| lane));
     match checked {
         Err(error) => Outcome::Failed(format!("{error:#}")),
         Ok(lane) if lane.seconds.is_empty() => Outcome::Right,
@@ -217,9 +282,9 @@ mod tests {
     fn only_a_right_result_gets_a_time() {
         let trial = trial::of_kernel(Workload::RoundTrip);
         let mut lanes =
-            [trial.inputs[0].clone(), trial.poison()].map(|o| Lane::start(Ok(Fixed(o))));
+            [trial.inputs[0].clone(), trial.poison()].map(|o| Lane::start(Ok(Fixed(o)), &trial));
         take_turns(&mut lanes, Duration::ZERO);
-        let [right, unwritten] = lanes.map(|lane| judge(lane, &trial));
+        let [right, unwritten] = lanes.map(judge);
         let timing = right.timing().unwrap();
         assert!((timing.seconds - 1e-3).abs() < 1e-9 && timing.samples == MIN_SAMPLES);
         assert!(unwritten.failure().unwrap().starts_with("wrong result"));

@@ -57,6 +57,29 @@ pub struct Measurement {
     pub plan: Option<String>,
     pub ours: Outcome,
     pub rival: Option<Outcome>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub baselines: BTreeMap<Baseline, Outcome>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Memory>,
+}
+
+/// Other work of ours, which takes turns with a case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Baseline {
+    Copy,
+    /// The product alone.
+    Bare,
+    /// The product, and then a kernel that does the rest in place.
+    TwoLaunches,
+}
+
+/// Bytes of the device's buffers, as the client counts them.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Memory {
+    pub operands: u64,
+    /// The most that a call adds to those.
+    pub workspace: u64,
 }
 
 /// Only a result that passed its check has a time.
@@ -91,6 +114,16 @@ impl Outcome {
 }
 
 impl Measurement {
+    pub fn of(workload: Workload, ours: Outcome) -> Self {
+        let baselines = BTreeMap::new();
+        Self { workload, forced: None, plan: None, ours, rival: None, baselines, memory: None }
+    }
+
+    /// Whether ours and its baselines ran and were right.
+    pub fn is_clean(&self) -> bool {
+        self.baselines.values().chain([&self.ours]).all(|outcome| outcome.failure().is_none())
+    }
+
     /// How many times faster than the rival ours is.
     pub fn speedup(&self) -> Option<f64> {
         Some(self.rival.as_ref()?.timing()?.seconds / self.ours.timing()?.seconds)
@@ -101,7 +134,7 @@ impl DeviceRecord {
     /// Whether everything of ours ran and was right.
     pub fn is_clean(&self) -> bool {
         self.suite.as_ref().is_none_or(|suite| suite.failed.is_empty() && suite.not_run == 0)
-            && self.measurements.iter().all(|measurement| measurement.ours.failure().is_none())
+            && self.measurements.iter().all(Measurement::is_clean)
     }
 }
 

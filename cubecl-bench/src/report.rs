@@ -1,5 +1,6 @@
 //! Turns records into the results section of a page, and into a summary for the terminal.
 
+mod baselines;
 mod chart;
 mod table;
 
@@ -123,7 +124,7 @@ fn caption(entry: &DeviceRecord) -> String {
     text
 }
 
-/// Fits the end of a log, where a long run keeps only its first rows and its failures.
+/// Fits the end of a log, where a long run keeps its first rows, those with baselines, and failures.
 pub fn summary(record: &Record) -> String {
     const ROWS: usize = 12;
     let mut text = String::new();
@@ -132,8 +133,10 @@ pub fn summary(record: &Record) -> String {
         let failed_tests = entry.suite.iter().flat_map(|suite| suite.failed.keys());
         text.extend(failed_tests.take(ROWS).map(|test| format!("  {test} FAILED\n")));
         let shown = if record.kind == Kind::Sweep { usize::MAX } else { ROWS };
-        let failed = entry.measurements.iter().skip(shown).filter(|m| m.ours.failure().is_some());
-        let rows = entry.measurements.iter().take(shown).chain(failed.take(ROWS));
+        let later = || entry.measurements.iter().skip(shown);
+        let compared = later().filter(|one| one.is_clean() && !one.baselines.is_empty());
+        let failed = later().filter(|one| !one.is_clean());
+        let rows = entry.measurements.iter().take(shown).chain(compared).chain(failed.take(ROWS));
         text.extend(rows.map(|measurement| format!("  {}\n", line(measurement))));
     }
     text.extend(record.notes.iter().map(|note| format!("{note}\n")));
@@ -152,15 +155,14 @@ mod tests {
             Outcome::Timed(Timing { seconds, spread: 0.02, samples: 7, first_call_seconds: 0.5 })
         };
         let measurement = |workload: &str, ours| Measurement {
-            workload: workload.parse().unwrap(),
-            forced: None,
             plan: Some("tiling, details".into()),
-            ours,
             rival: Some(timed(8e-6)),
+            ..Measurement::of(workload.parse().unwrap(), ours)
         };
         let measurements = vec![
             measurement("bf16:1000x1000x1000", timed(4e-6)),
             measurement("f16:1000x1000x1000", Outcome::Failed("wrong result".into())),
+            measurement("sum:f32:1000x1000", timed(2e-6)),
         ];
         let (device, rival) = (Device::example("cuda:0"), Some("cuBLAS 13.1.0".into()));
         let devices = vec![DeviceRecord { device, rival, suite: None, measurements }];
@@ -189,6 +191,7 @@ mod tests {
             "{text}"
         );
         assert!(text.contains("| `f16:1000x1000x1000` | failed | 250 TFLOP/s |  |"), "{text}");
+        assert!(text.contains("|\n| `sum:f32:1000x1000` | 2.00 µs | 2.00 TB/s |"), "{text}");
         assert!(text.contains("over 1 of 2 products: 2.00×"), "{text}");
         assert!(fs::read_to_string(folder.join("page/card-9.svg")).unwrap().contains("2.00×"));
         fs::remove_dir_all(folder).unwrap();

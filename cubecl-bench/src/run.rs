@@ -21,7 +21,8 @@ pub struct Options {
     #[arg(long = "device", value_name = "DEVICE")]
     devices: Vec<String>,
     /// A benchmark, such as bf16:4096x4096x4096, f16:64x512x512x512:col (a batch, with a
-    /// column-major right operand), copy:256, launches:10000 or round-trip [default: the device's]
+    /// column-major right operand), gelu:bf16:4096x4096x4096, softmax:f32:8192x4096, copy:256,
+    /// launches:10000 or round-trip [default: the device's]
     #[arg(long = "case", value_name = "CASE")]
     cases: Vec<Workload>,
     /// Runs no suite, and times every plan that the library weighs for each matmul
@@ -216,12 +217,14 @@ impl Run<'_> {
         if self.options.peer.is_some() {
             self.worker.retire();
         }
-        let (plan, ours, rival, others) = match measured {
-            Ok(measured) => (measured.plan, measured.ours, measured.rival, measured.other_tilings),
-            Err(error) => (None, Outcome::Failed(format!("{error:#}")), None, Vec::new()),
+        let (measurement, others) = match measured {
+            Ok(measured) => (measured.measurement, measured.other_tilings),
+            Err(error) => {
+                (Measurement::of(workload, Outcome::Failed(format!("{error:#}"))), vec![])
+            }
         };
         let (entry, measurement) =
-            (&mut self.record.devices[index], Measurement { workload, forced, plan, ours, rival });
+            (&mut self.record.devices[index], Measurement { forced, ..measurement });
         println!("{} {}", entry.device.id, report::line(&measurement));
         entry.measurements.push(measurement);
         self.record.save(&self.options.out).map(|()| others)

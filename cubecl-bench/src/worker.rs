@@ -51,7 +51,8 @@ impl Worker {
 
     pub fn measure(&mut self, case: Case, limit: Duration) -> Result<Measured> {
         let measured: Measured = self.ask(&Request::Measure(case), limit)?;
-        if measured.rival.iter().chain([&measured.ours]).any(|one| one.failure().is_some()) {
+        let Measured { measurement, .. } = &measured;
+        if !measurement.is_clean() || measurement.rival.iter().any(|one| one.failure().is_some()) {
             self.retire();
         }
         Ok(measured)

@@ -10,6 +10,9 @@ use std::str::FromStr;
 #[serde(into = "String", try_from = "String")]
 pub enum Workload {
     Matmul(Product),
+    /// One product with a fused bias and GELU.
+    Gelu(Product),
+    Stream(Stream),
     Copy {
         mebibytes: usize,
     },
@@ -34,6 +37,43 @@ pub struct Product {
     pub rhs_col_major: bool,
 }
 
+/// One of the library's kernels, which memory's bandwidth should bound, on a row-major matrix.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Stream {
+    pub operation: Operation,
+    pub dtype: Dtype,
+    pub rows: usize,
+    pub columns: usize,
+}
+
+impl Stream {
+    fn input_bytes(self) -> usize {
+        self.rows * self.columns * self.dtype.bytes()
+    }
+
+    /// A copy of about as much as the input holds.
+    pub fn copy(self) -> Workload {
+        Workload::Copy { mebibytes: self.input_bytes().div_ceil(1 << 20) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Operation {
+    /// Of every element.
+    Sum,
+    Softmax,
+    /// With a weight and a bias.
+    LayerNorm,
+}
+
+impl Operation {
+    const ALL: [Self; 3] = [Self::Sum, Self::Softmax, Self::LayerNorm];
+
+    fn name(self) -> &'static str {
+        ["sum", "softmax", "layer-norm"][self as usize]
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Dtype {
     Bf16,
@@ -47,6 +87,10 @@ impl Dtype {
 
     pub fn name(self) -> &'static str {
         ["bf16", "f16", "tf32", "f32"][self as usize]
+    }
+
+    fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|dtype| dtype.name() == name)
     }
 
     pub fn bytes(self) -> usize {
@@ -71,12 +115,31 @@ impl Workload {
         matches!(self, Self::Launches { .. } | Self::RoundTrip)
     }
 
+    /// The bytes that must be read and written, for work whose time they should decide.
+    pub fn bytes_moved(&self) -> Option<f64> {
+        Some(match *self {
+            Self::Matmul(Product { dtype, batch, size: [1, n, k], .. }) => {
+                batch * (n * k + n + k) * dtype.bytes()
+            }
+            Self::Copy { mebibytes } => mebibytes << 21,
+            Self::Stream(stream) if stream.operation == Operation::Sum => stream.input_bytes(),
+            Self::Stream(stream) => 2 * stream.input_bytes(),
+            _ => return None,
+        } as f64)
+    }
+
     fn parse(text: &str) -> Option<Self> {
+        if let Some(product) = text.strip_prefix("gelu:") {
+            let Self::Matmul(product @ Product { batch: 1, .. }) = Self::parse(product)? else {
+                return None;
+            };
+            return Some(Self::Gelu(product));
+        }
         let (text, rhs_col_major) = text.strip_suffix(":col").map_or((text, false), |t| (t, true));
         if text == "round-trip" && !rhs_col_major {
             return Some(Self::RoundTrip);
         }
-        let (kind, sizes) = text.split_once(':')?;
+        let (kind, sizes) = text.rsplit_once(':')?;
         let size = |text: &str| text.parse().ok().filter(|&size: &usize| size > 0);
         let sizes = sizes.split('x').map(size).collect::<Option<Vec<_>>>()?;
         let fits = |factors: &[usize]| {
@@ -90,11 +153,18 @@ impl Workload {
             ("softmax", &[rows, columns], false) => {
                 return fits(&sizes).then_some(Self::Softmax { rows, columns });
             }
+            (_, &[rows, columns], false) => {
+                let (operation, dtype) = kind.split_once(':')?;
+                let operation = Operation::ALL.into_iter().find(|one| one.name() == operation)?;
+                let dtype = Dtype::named(dtype).filter(|&dtype| dtype != Dtype::Tf32)?;
+                let stream = Stream { operation, dtype, rows, columns };
+                return fits(&sizes).then_some(Self::Stream(stream));
+            }
             (_, &[m, n, k], _) => (1, [m, n, k]),
             (_, &[batch, m, n, k], _) => (batch, [m, n, k]),
             _ => return None,
         };
-        let dtype = Dtype::ALL.into_iter().find(|dtype| dtype.name() == kind)?;
+        let dtype = Dtype::named(kind)?;
         let product = Self::Matmul(Product { dtype, batch, size: [m, n, k], rhs_col_major });
         [[batch, m, k], [batch, k, n], [batch, m, n]].iter().all(|f| fits(f)).then_some(product)
     }
@@ -106,7 +176,8 @@ impl FromStr for Workload {
     fn from_str(text: &str) -> Result<Self> {
         Self::parse(text).with_context(|| {
             format!(
-                "`{text}` is not bf16|f16|tf32|f32:[BATCHx]MxNxK[:col], copy:MIB, launches:COUNT, \
+                "`{text}` is not bf16|f16|tf32|f32:[BATCHx]MxNxK[:col], gelu:TYPE:MxNxK[:col], \
+                 sum|softmax|layer-norm:bf16|f16|f32:ROWSxCOLUMNS, copy:MIB, launches:COUNT, \
                  round-trip or softmax:ROWSxCOLUMNS, with 1 to 2^31 elements in each buffer"
             )
         })
@@ -120,6 +191,10 @@ impl fmt::Display for Workload {
                 let batch = if batch == 1 { String::new() } else { format!("{batch}x") };
                 let layout = if rhs_col_major { ":col" } else { "" };
                 write!(f, "{}:{batch}{m}x{n}x{k}{layout}", dtype.name())
+            }
+            Self::Gelu(product) => write!(f, "gelu:{}", Self::Matmul(product)),
+            Self::Stream(Stream { operation, dtype, rows, columns }) => {
+                write!(f, "{}:{}:{rows}x{columns}", operation.name(), dtype.name())
             }
             Self::Copy { mebibytes } => write!(f, "copy:{mebibytes}"),
             Self::Launches { count } => write!(f, "launches:{count}"),
@@ -148,12 +223,22 @@ const CUDA_SHAPES: &str = "4096x4096x4096 8192x8192x8192 2048x2048x2048 1024x102
     4096x11008x4096 8192x768x3072 1x8192x8192 16x8192x8192 128x8192x8192 4095x4097x4093 \
     64x512x512x512";
 const GPU_OVERHEADS: &str = "copy:256 launches:10000 round-trip";
+const CUDA_LIBRARY: &str = "gelu:bf16:4096x4096x4096 gelu:bf16:8192x3072x768 \
+    sum:f32:8192x4096 softmax:f32:8192x4096 layer-norm:f32:8192x4096 \
+    sum:bf16:16384x4096 softmax:bf16:16384x4096 layer-norm:bf16:16384x4096 \
+    sum:f32:81920x4096 softmax:f32:81920x4096 layer-norm:f32:81920x4096";
 const PORTABLE_GPU: &str = "f16:4096x4096x4096 f16:4096x4096x4096:col f16:1024x1024x1024 \
-    f16:1x8192x8192 f32:4096x4096x4096";
+    f16:1x8192x8192 f32:4096x4096x4096 gelu:f16:4096x4096x4096 \
+    sum:f32:8192x4096 softmax:f32:8192x4096 layer-norm:f32:8192x4096";
 const SOFTWARE: &str = "f32:512x512x512 f32:1024x1024x1024 f32:500x300x700 f32:1x4096x4096 \
     f16:512x512x512 softmax:1024x1000 copy:16 launches:10000 round-trip";
+/// The larger matrices nearly fill the 128 MiB that lavapipe can bind.
+const SOFTWARE_LIBRARY: &str = "gelu:f32:512x512x512 gelu:f32:2048x1024x64 \
+    sum:f32:3072x1024 sum:f32:30720x1024 softmax:f32:3072x1024 softmax:f32:30720x1024 \
+    layer-norm:f32:3072x1024 layer-norm:f32:30720x1024";
 const SIMULATED: &str = "bf16:128x128x128 f16:128x128x128:col tf32:63x65x61 f32:2x32x32x32:col \
-    f16:1x256x256 copy:1 launches:10 round-trip";
+    f16:1x256x256 copy:1 launches:10 round-trip gelu:bf16:128x128x64 \
+    sum:f32:64x1024 softmax:bf16:4x4096 layer-norm:f32:4x4096";
 
 fn listed(text: &str) -> Result<Vec<Workload>> {
     text.split_whitespace().map(str::parse).collect()
@@ -163,8 +248,10 @@ fn listed(text: &str) -> Result<Vec<Workload>> {
 pub fn standard(device: &Device, against_peer: bool) -> Result<Vec<Workload>> {
     if device.is_simulated {
         return listed(SIMULATED);
-    } else if against_peer || !device.is_gpu {
+    } else if against_peer {
         return listed(SOFTWARE);
+    } else if !device.is_gpu {
+        return listed(&format!("{SOFTWARE} {SOFTWARE_LIBRARY}"));
     }
     let mut workloads = listed(GPU_OVERHEADS)?;
     if backend(&device.id) != "cuda" {
@@ -174,6 +261,9 @@ pub fn standard(device: &Device, against_peer: bool) -> Result<Vec<Workload>> {
     for dtype in Dtype::ALL.map(Dtype::name) {
         for shape in CUDA_SHAPES.split_whitespace() {
             workloads.extend(listed(&format!("{dtype}:{shape} {dtype}:{shape}:col"))?);
+        }
+        if dtype == Dtype::Bf16.name() {
+            workloads.extend(listed(CUDA_LIBRARY)?);
         }
     }
     Ok(workloads)
@@ -195,7 +285,9 @@ mod tests {
 
     #[test]
     fn every_listed_workload_prints_as_it_was_written() {
-        for text in [GPU_OVERHEADS, PORTABLE_GPU, SOFTWARE, SIMULATED] {
+        for text in
+            [GPU_OVERHEADS, CUDA_LIBRARY, PORTABLE_GPU, SOFTWARE, SOFTWARE_LIBRARY, SIMULATED]
+        {
             let printed: Vec<_> = listed(text).unwrap().into_iter().map(String::from).collect();
             assert_eq!(printed.join(" "), text);
         }
@@ -210,7 +302,10 @@ mod tests {
 
     #[test]
     fn nonsense_is_refused() {
-        for text in ["", "f64:1x1x1", "f32:1x1", "f32:0x1x1", "f32:65536x65536x1", "copy:1:col"] {
+        let products = ["", "f64:1x1x1", "f32:1x1", "f32:0x1x1", "f32:65536x65536x1", "copy:1:col"];
+        let others =
+            ["gelu:f32:2x1x1x1", "gelu:copy:1", "sum:1x1", "sum:tf32:1x1", "sum:f32:1x1x1"];
+        for text in products.into_iter().chain(others) {
             assert!(text.parse::<Workload>().is_err(), "{text}");
         }
     }

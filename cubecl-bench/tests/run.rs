@@ -33,6 +33,20 @@ fn a_simulated_device_is_checked_and_never_timed() {
 }
 
 #[test]
+fn the_librarys_kernels_are_checked_with_their_baselines() {
+    let cases = "sum:f32:64x1024 softmax:f16:3x10 layer-norm:bf16:3x64 gelu:f16:9x16x24:col";
+    let arguments = cases.split(' ').map(|case| format!("--case={case}")).collect::<Vec<_>>();
+    let (succeeded, device) = run(&folder("library"), &arguments.join(" "));
+    assert_eq!(outcomes(&device), [&json!("right"); 4]);
+    let (sum, gelu) = (&device["measurements"][0], &device["measurements"][3]);
+    assert_eq!(sum["baselines"], json!({"copy": "right"}));
+    // The input and a padded result, and then a sum for each of eight splits.
+    assert_eq!(sum["memory"], json!({"operands": 4 * 64 * 1024 + 16, "workspace": 32}));
+    assert_eq!(gelu["baselines"], json!({"bare": "right", "two_launches": "right"}));
+    assert!(succeeded);
+}
+
+#[test]
 fn a_case_that_overruns_does_not_end_the_rest() {
     let arguments = "--limit 3 --case launches:100000000000 --case round-trip";
     let (succeeded, device) = run(&folder("overrun"), arguments);

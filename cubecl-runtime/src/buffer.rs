@@ -46,7 +46,10 @@ impl Allocation {
         let bytes = (len as u64).saturating_mul(elem.size() as u64).max(1);
         let padded = bytes.checked_next_multiple_of(ALLOCATION_GRAIN);
         let bytes = padded.ok_or(Error::OutOfMemory { bytes })?;
-        let memory = device.state().queue.allocate(bytes)?;
+        let mut state = device.state();
+        let memory = state.queue.allocate(bytes)?;
+        state.held_bytes += bytes;
+        state.peak_bytes = state.peak_bytes.max(state.held_bytes);
         Ok(Self { device: device.clone(), memory, bytes })
     }
 }
@@ -54,7 +57,9 @@ impl Allocation {
 impl Drop for Allocation {
     fn drop(&mut self) {
         let memory = std::mem::replace(&mut self.memory, Box::new(()));
-        self.device.state().queue.free(memory);
+        let mut state = self.device.state();
+        state.queue.free(memory);
+        state.held_bytes -= self.bytes;
     }
 }
 

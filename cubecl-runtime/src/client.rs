@@ -40,6 +40,9 @@ pub(crate) struct State {
     pub queue: Box<dyn Queue<Program = Opaque, Memory = Opaque>>,
     pub fault_word: Opaque,
     pub may_have_faulted: bool,
+    /// The bytes in buffers now, and the most that there have been.
+    pub held_bytes: u64,
+    pub peak_bytes: u64,
     pub prints: PrintBuffer,
 }
 
@@ -95,6 +98,8 @@ impl Client {
                 queue,
                 fault_word,
                 may_have_faulted: false,
+                held_bytes: 0,
+                peak_bytes: 0,
                 prints: PrintBuffer::default(),
             }),
             programs: Mutex::default(),
@@ -134,6 +139,12 @@ impl Client {
     /// What the device can do.
     pub fn capabilities(&self) -> &Capabilities {
         &self.target.capabilities
+    }
+
+    /// The most bytes that the device's buffers have held at once.
+    #[doc(hidden)]
+    pub fn peak_bytes(&self) -> u64 {
+        self.device.state().peak_bytes
     }
 
     /// A new buffer that holds a copy of `data`.

@@ -2,7 +2,7 @@
 
 use super::Contender;
 use super::trial::{Real, Trial};
-use crate::kernels::{self, UNITS, WIDTH};
+use crate::kernels::{self, WIDTH};
 use crate::workload::{Product, Workload};
 use anyhow::Result;
 use cubecl::Error;
@@ -17,13 +17,37 @@ pub struct Clock {
 }
 
 impl Clock {
-    fn time(&self, calls: u32, mut call: impl FnMut() -> Result<(), Error>) -> Result<Duration> {
+    pub fn time(
+        &self,
+        calls: u32,
+        mut call: impl FnMut() -> Result<(), Error>,
+    ) -> Result<Duration> {
         let (mut work, start) = (|| (0..calls).try_for_each(|_| call()), Instant::now());
         Ok(match self.by_host {
             true => work().and_then(|()| self.client.sync()).map(|()| start.elapsed())?,
             false => self.client.time(work)?,
         })
     }
+}
+
+/// A batch of one has no axis.
+fn matrices<E: Real>(client: &Client, data: &[E], shape: [usize; 3]) -> Result<TensorHandle<E>> {
+    Ok(TensorHandle::upload(client, data, &shape[usize::from(shape[0] == 1)..])?)
+}
+
+pub fn operands<E: Real>(
+    client: &Client,
+    product: Product,
+    trial: &Trial<E>,
+) -> Result<[TensorHandle<E>; 2]> {
+    let Product { batch, size: [m, n, k], rhs_col_major, .. } = product;
+    let lhs = matrices(client, &trial.inputs[0], [batch, m, k])?;
+    let last = lhs.shape().len() - 1;
+    let rhs = match rhs_col_major {
+        true => matrices(client, &trial.inputs[1], [batch, n, k])?.transpose(last - 1, last)?,
+        false => matrices(client, &trial.inputs[1], [batch, k, n])?,
+    };
+    Ok([lhs, rhs])
 }
 
 pub struct Multiplication<'a, P, E: Element> {
@@ -41,17 +65,8 @@ impl<'a, P: MatmulPrecision<Input = E, Output = E>, E: Real> Multiplication<'a, 
         tiling: Option<Tiling>,
         trial: &Trial<E>,
     ) -> Result<Self> {
-        let Product { batch, size: [m, n, k], rhs_col_major, .. } = product;
-        let upload = |data: &[E], rows, columns| {
-            let shape = &[batch, rows, columns][usize::from(batch == 1)..];
-            TensorHandle::upload(&clock.client, data, shape)
-        };
-        let (lhs, out) = (upload(&trial.inputs[0], m, k)?, upload(&trial.poison(), m, n)?);
-        let last = lhs.shape().len() - 1;
-        let rhs = match rhs_col_major {
-            true => upload(&trial.inputs[1], n, k)?.transpose(last - 1, last)?,
-            false => upload(&trial.inputs[1], k, n)?,
-        };
+        let ([lhs, rhs], [m, n, _]) = (operands(&clock.client, product, trial)?, product.size);
+        let out = matrices(&clock.client, &trial.poison(), [product.batch, m, n])?;
         let matmul = tiling.map_or_else(Matmul::new, |tiling| Matmul::new().tiling(tiling));
         clock.client.sync()?;
         Ok(Self { clock, matmul, lhs, rhs, out })
@@ -74,24 +89,30 @@ impl<P: MatmulPrecision<Input = E, Output = E>, E: Real> Contender<E> for Multip
     }
 }
 
-/// A workload other than a product.
+/// One of the benchmarks' own kernels.
 pub struct Kernel<'a> {
     clock: &'a Clock,
     workload: Workload,
+    units: u32,
     input: Buffer<f32>,
     output: Buffer<f32>,
 }
 
 impl<'a> Kernel<'a> {
-    pub fn new(clock: &'a Clock, workload: Workload, trial: &Trial<f32>) -> Result<Self> {
+    pub fn new(
+        clock: &'a Clock,
+        workload: Workload,
+        units: u32,
+        trial: &Trial<f32>,
+    ) -> Result<Self> {
         let client = &clock.client;
         let (input, output) = (client.upload(&trial.inputs[0])?, client.upload(&trial.poison())?);
         client.sync()?;
-        Ok(Self { clock, workload, input, output })
+        Ok(Self { clock, workload, units, input, output })
     }
 
     fn call(&mut self) -> Result<(), Error> {
-        let (client, units) = (&self.clock.client, CubeDim::new_1d(UNITS));
+        let (client, units) = (&self.clock.client, CubeDim::new_1d(self.units));
         let (input, output) = (&self.input, &mut self.output);
         let cubes = CubeCount::covering(input.len() / WIDTH, units);
         let mut copy = || kernels::copy::launch(client, cubes, units, WIDTH, input, &mut *output);

@@ -42,6 +42,7 @@ impl Peer {
                 (dtype.name(), size.to_vec())
             }
             Workload::Matmul(_) => bail!("the peer is driven only for one row-major product"),
+            Workload::Gelu(_) | Workload::Stream(_) => bail!("the peer is not driven for this"),
             Workload::Copy { .. } => ("copy", vec![trial.output_len(), 1]),
             Workload::Launches { count } => ("copy", vec![trial.output_len(), count]),
             Workload::RoundTrip => ("round-trip", vec![trial.output_len()]),

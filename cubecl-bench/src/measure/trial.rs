@@ -1,10 +1,11 @@
 //! A workload's random inputs, and the check of its result.
 
 use crate::kernels::{UNITS, WIDTH};
-use crate::workload::{Product, Workload};
+use crate::workload::{Dtype, Operation, Product, Stream, Workload};
 use anyhow::{Result, ensure};
 use cubecl::Element;
-use cubecl::prelude::{Float, bf16, f16};
+use cubecl::prelude::{Float, FloatMath, bf16, f16};
+use std::f64::consts::FRAC_1_SQRT_2;
 
 pub trait Real: Element + Float + Into<f64> {
     fn nearest(value: f32) -> Self;
@@ -33,7 +34,8 @@ impl Real for bf16 {
 pub struct Trial<E> {
     pub inputs: Vec<Vec<E>>,
     weights: Vec<f64>,
-    sums: Vec<f64>,
+    /// A row without one is checked only for being written.
+    sums: Vec<Option<f64>>,
     /// A sum may be off by `tolerance * (scale + |sum|)`, where `scale` is the size of a usual one.
     tolerance: f64,
     scale: f64,
@@ -55,6 +57,7 @@ impl<E: Real> Trial<E> {
             output.chunks(self.weights.len()).zip(&self.sums).enumerate()
         {
             let found = dot(values, &self.weights);
+            let expected = expected.unwrap_or(found);
             let close = (found - expected).abs() <= self.tolerance * (self.scale + expected.abs());
             ensure!(close, "wrong result: row {row} sums to {found:.6}, not {expected:.6}");
         }
@@ -64,6 +67,10 @@ impl<E: Real> Trial<E> {
 
 fn dot<E: Copy + Into<f64>>(values: &[E], weights: &[f64]) -> f64 {
     values.iter().zip(weights).map(|(&value, weight)| value.into() * weight).sum()
+}
+
+fn widened<E: Real>(values: &[E]) -> Vec<f64> {
+    values.iter().map(|&value| value.into()).collect()
 }
 
 /// Uniform in `-1..1`. Zeros would run faster than real data on a GPU, which draws less power.
@@ -90,7 +97,7 @@ pub fn of_product<E: Real>(product: Product) -> Trial<E> {
         } else {
             weighted = rhs.chunks(n).map(|row| dot(row, &weights)).collect();
         }
-        sums.extend(lhs.chunks(k).map(|row| dot(row, &weighted)));
+        sums.extend(lhs.chunks(k).map(|row| Some(dot(row, &weighted))));
     }
     // Each term has a variance of 1/9, and the rounding of a sum grows with its length.
     let (k, n) = (k as f64, n as f64);
@@ -98,29 +105,93 @@ pub fn of_product<E: Real>(product: Product) -> Trial<E> {
     Trial { inputs: vec![lhs, rhs], weights, sums, tolerance, scale: (n * k).sqrt() / 3.0 }
 }
 
-/// The trial of a workload other than a product.
+/// The trials of a bare product, and of the same with a bias and GELU.
+pub fn of_gelu<E: Real>(product: Product) -> [Trial<E>; 2] {
+    // GELU is not linear, so each row that is checked must be multiplied out.
+    const CHECKED_ROWS: usize = 16;
+    let (mut bare, [m, n, k]) = (of_product::<E>(product), product.size);
+    // As large as the sums, so that leaving it out shows.
+    let scaled = |x: f32| E::nearest(x * (k as f32).sqrt() / 3.0);
+    bare.inputs.push(random(n).into_iter().map(scaled).collect());
+    let [lhs, rhs, bias] = [0, 1, 2].map(|at| &bare.inputs[at]);
+    let mut sums = vec![None; m];
+    for row in (0..CHECKED_ROWS).map(|_| fastrand::usize(..m)) {
+        let (left, mut values) = (widened(&lhs[row * k..][..k]), widened(bias));
+        if product.rhs_col_major {
+            values.iter_mut().zip(rhs.chunks(k)).for_each(|(sum, line)| *sum += dot(line, &left));
+        } else {
+            for (line, factor) in rhs.chunks(n).zip(left) {
+                values.iter_mut().zip(line).for_each(|(sum, &x)| *sum += x.into() * factor);
+            }
+        }
+        values.iter_mut().for_each(|x| *x *= 0.5 + 0.5 * FloatMath::erf(*x * FRAC_1_SQRT_2));
+        sums[row] = Some(dot(&values, &bare.weights));
+    }
+    let gelu = Trial { inputs: bare.inputs.clone(), weights: bare.weights.clone(), sums, ..bare };
+    [bare, gelu]
+}
+
+fn softmax<E: Real>(row: &[E], weights: &[f64]) -> f64 {
+    let powers: Vec<_> = row.iter().map(|&x| x.into().exp()).collect();
+    dot(&powers, weights) / powers.iter().sum::<f64>()
+}
+
+/// Each element's difference from the mean, over the deviation.
+fn standardized<E: Real>(row: &[E]) -> Vec<f64> {
+    let mut values = widened(row);
+    let mean = values.iter().sum::<f64>() / row.len() as f64;
+    let variance = values.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / row.len() as f64;
+    let factor = (variance + 1e-5).sqrt().recip();
+    values.iter_mut().for_each(|x| *x = (*x - mean) * factor);
+    values
+}
+
+pub fn of_stream<E: Real>(stream: Stream) -> Trial<E> {
+    let Stream { operation, dtype, rows, columns } = stream;
+    let inputs = vec![random::<E>(rows * columns), random(columns), random(columns)];
+    let weights = weights(if operation == Operation::Sum { 1 } else { columns });
+    let (root, each_row) = ((columns as f64).sqrt(), inputs[0].chunks(columns));
+    let (sums, scale) = match operation {
+        Operation::Sum => {
+            let sum: f64 = inputs[0].iter().map(|&x| x.into()).sum();
+            // Only the result is rounded to its type, and that error is in proportion to it.
+            (vec![Some(sum * weights[0])], 0.01 * root * (rows as f64).sqrt())
+        }
+        Operation::Softmax => {
+            (each_row.map(|row| Some(softmax(row, &weights))).collect(), root.recip())
+        }
+        Operation::LayerNorm => {
+            let scaled: Vec<_> =
+                inputs[1].iter().zip(&weights).map(|(&x, y)| x.into() * y).collect();
+            let shift = dot(&inputs[2], &weights);
+            (each_row.map(|row| Some(dot(&standardized(row), &scaled) + shift)).collect(), root)
+        }
+    };
+    Trial { inputs, weights, sums, tolerance: 6.0 * dtype.rounding() + 2e-4, scale }
+}
+
+/// The trial of one of the benchmarks' own kernels.
 pub fn of_kernel(workload: Workload) -> Trial<f32> {
     let (rows, columns) = match workload {
-        Workload::Softmax { rows, columns } => (rows, columns),
+        Workload::Softmax { rows, columns } => {
+            return of_stream(Stream {
+                operation: Operation::Softmax,
+                dtype: Dtype::F32,
+                rows,
+                columns,
+            });
+        }
         Workload::Copy { mebibytes } => (mebibytes << 8, 1 << 10),
         _ => (1, UNITS as usize * WIDTH),
     };
     let (input, weights) = (random::<f32>(rows * columns), weights(columns));
-    let softmax = |row: &[f32]| {
-        let powers: Vec<_> = row.iter().map(|&x| f64::from(x).exp()).collect();
-        dot(&powers, &weights) / powers.iter().sum::<f64>()
-    };
-    let (sums, tolerance) = match workload {
-        Workload::Softmax { .. } => (input.chunks(columns).map(softmax).collect(), 1e-4),
-        _ => (input.chunks(columns).map(|row| dot(row, &weights)).collect(), 0.0),
-    };
-    Trial { inputs: vec![input], weights, sums, tolerance, scale: (columns as f64).sqrt().recip() }
+    let sums = input.chunks(columns).map(|row| Some(dot(row, &weights))).collect();
+    Trial { inputs: vec![input], weights, sums, tolerance: 0.0, scale: 0.0 }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::workload::Dtype;
 
     #[test]
     fn rounding_passes_and_a_lost_step_or_a_wrong_element_fails() {
@@ -139,5 +210,23 @@ mod tests {
         assert!(trial.check(&multiply(k - 1)).is_err());
         output[5 * n + 7] += bf16::from_f32(16.0);
         assert!(trial.check(&output).unwrap_err().to_string().starts_with("wrong result: row 5 "));
+    }
+
+    #[test]
+    fn a_product_without_its_bias_or_its_gelu_fails() {
+        let product =
+            Product { dtype: Dtype::F32, batch: 1, size: [3, 40, 1], rhs_col_major: false };
+        let [bare, gelu] = of_gelu::<f32>(product);
+        let [lhs, rhs, bias] = [0, 1, 2].map(|at| &gelu.inputs[at]);
+        let output = |bias_share: f32, last: fn(f32) -> f32| {
+            let at = |at: usize| last(lhs[at / 40] * rhs[at % 40] + bias_share * bias[at % 40]);
+            Vec::from_iter((0..120).map(at))
+        };
+        let exact = |x: f32| 0.5 * x * (1.0 + FloatMath::erf(x / 2f32.sqrt()));
+        bare.check(&output(0.0, |x| x)).unwrap();
+        gelu.check(&output(1.0, exact)).unwrap();
+        for wrong in [output(0.0, exact), output(1.0, |x| x.max(0.0)), gelu.poison()] {
+            assert!(gelu.check(&wrong).is_err());
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! Measurements as text.
 
+use super::baselines;
 use crate::record::{DeviceRecord, Kind, Measurement, Outcome};
 use crate::workload::{Product, Workload};
 
@@ -7,8 +8,10 @@ use crate::workload::{Product, Workload};
 pub fn line(measurement: &Measurement) -> String {
     let [ours, rival] = scores(measurement);
     let (workload, speedup) = (measurement.workload.to_string(), speedup(measurement));
-    let mut line =
-        format!("{workload:<26}{ours:>14}{rival:>14}{speedup:>8}  {}", tiling(measurement));
+    let mut line = match baselines::line(measurement) {
+        Some(cells) => format!("{workload:<28}{cells}"),
+        None => format!("{workload:<26}{ours:>14}{rival:>14}{speedup:>8}  {}", tiling(measurement)),
+    };
     line.extend(failures(measurement).map(|failure| format!("  {failure}")));
     line.trim_end().into()
 }
@@ -24,7 +27,8 @@ pub fn markdown(entry: &DeviceRecord, kind: Kind) -> String {
         cells.map(|(cell, _)| format!("| {cell} ")).collect::<String>() + "|\n"
     };
     let mut text = row(header.map(Into::into)) + &row(header.map(|_| "---".into()));
-    for measurement in &entry.measurements {
+    let plain = |measurement: &&Measurement| baselines::line(measurement).is_none();
+    for measurement in entry.measurements.iter().filter(plain) {
         let [ours, rival] = scores(measurement);
         let timings =
             [Some(&measurement.ours), measurement.rival.as_ref()].map(|one| one?.timing());
@@ -37,6 +41,10 @@ pub fn markdown(entry: &DeviceRecord, kind: Kind) -> String {
             .map(|code| if code.is_empty() { String::new() } else { format!("`{code}`") });
         text += &row([case, ours, rival, speedup(measurement), spread, first, rival_first, plan]);
     }
+    if !entry.measurements.iter().any(|measurement| plain(&measurement)) {
+        text.clear();
+    }
+    text += &baselines::markdown(entry);
     for measurement in &entry.measurements {
         text.extend(
             failures(measurement).map(|why| format!("\n`{}`: {why}\n", measurement.workload)),
@@ -54,7 +62,8 @@ pub fn tiling(measurement: &Measurement) -> &str {
 /// The first line of each reason; the record has the rest.
 fn failures(measurement: &Measurement) -> impl Iterator<Item = String> {
     let sides = [("ours", Some(&measurement.ours)), ("the rival", measurement.rival.as_ref())];
-    sides.into_iter().filter_map(|(side, outcome)| {
+    let baselines = measurement.baselines.values().map(|outcome| ("a baseline", Some(outcome)));
+    sides.into_iter().chain(baselines).filter_map(|(side, outcome)| {
         Some(format!("{side} failed: {}", outcome?.failure()?.lines().next()?))
     })
 }
@@ -63,33 +72,34 @@ fn speedup(measurement: &Measurement) -> String {
     measurement.speedup().map(|speedup| format!("{speedup:.2}×")).unwrap_or_default()
 }
 
-/// Ours and the rival's, each in the workload's usual unit.
+/// Ours and the rival's.
 fn scores(measurement: &Measurement) -> [String; 2] {
-    [Some(&measurement.ours), measurement.rival.as_ref()].map(|outcome| match outcome {
-        Some(Outcome::Timed(timing)) => score(measurement.workload, timing.seconds),
-        Some(Outcome::Right) => "right".into(),
-        Some(Outcome::Failed(_)) => "failed".into(),
-        None => String::new(),
-    })
+    [Some(&measurement.ours), measurement.rival.as_ref()]
+        .map(|one| score(measurement.workload, one))
 }
 
-fn score(workload: Workload, seconds: f64) -> String {
-    match workload {
-        // Reading the matrix is what takes a matrix-vector product's time.
-        Workload::Matmul(Product { dtype, batch, size: [1, n, k], .. }) => {
-            prefixed((batch * (n * k + n + k) * dtype.bytes()) as f64 / seconds, "B/s")
+/// An outcome, in the workload's usual unit.
+pub fn score(workload: Workload, outcome: Option<&Outcome>) -> String {
+    let seconds = match outcome {
+        Some(Outcome::Timed(timing)) => timing.seconds,
+        Some(Outcome::Right) => return "right".into(),
+        Some(Outcome::Failed(_)) => return "failed".into(),
+        None => return String::new(),
+    };
+    match (workload, workload.bytes_moved()) {
+        (Workload::Matmul(_) | Workload::Copy { .. }, Some(bytes)) => {
+            prefixed(bytes / seconds, "B/s")
         }
-        Workload::Matmul(Product { batch, size: [m, n, k], .. }) => {
+        (Workload::Matmul(Product { batch, size: [m, n, k], .. }), None) => {
             prefixed(2.0 * (batch * m * n) as f64 * k as f64 / seconds, "FLOP/s")
         }
-        Workload::Copy { mebibytes } => prefixed(2.0 * (mebibytes << 20) as f64 / seconds, "B/s"),
-        Workload::Launches { count } => prefixed(seconds / count as f64, "s"),
-        Workload::RoundTrip | Workload::Softmax { .. } => prefixed(seconds, "s"),
+        (Workload::Launches { count }, _) => prefixed(seconds / count as f64, "s"),
+        _ => prefixed(seconds, "s"),
     }
 }
 
 /// Three digits and a metric prefix.
-fn prefixed(value: f64, unit: &str) -> String {
+pub fn prefixed(value: f64, unit: &str) -> String {
     let power = (value.log10() / 3.0).floor().clamp(-3.0, 4.0);
     let prefix = ["n", "µ", "m", "", "k", "M", "G", "T"][(power + 3.0) as usize];
     let value = value / 1e3f64.powf(power);

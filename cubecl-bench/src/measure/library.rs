@@ -1,0 +1,103 @@
+//! The common kernels and the fused product, and what each is compared with.
+
+use super::Contender;
+use super::ours::{Clock, operands};
+use super::trial::{Real, Trial};
+use crate::record::Baseline;
+use crate::workload::{Operation, Product, Stream};
+use anyhow::Result;
+use cubecl::Error;
+use cubecl::matmul::{Activation, Matmul, MatmulPrecision};
+use cubecl::prelude::*;
+use cubecl::std::{LayerNorm, softmax_into, sum_into};
+use std::f32::consts::FRAC_1_SQRT_2;
+use std::time::Duration;
+
+/// Few enough cubes that a GPU is bound by its memory, and not by starting them.
+pub const STREAMING_UNITS: u32 = 256;
+
+type Call<'a, E> = dyn FnMut(&Client, &mut TensorHandle<E>) -> Result<(), Error> + 'a;
+
+/// Work that fills one tensor.
+pub struct Filling<'a, E: Element> {
+    clock: &'a Clock,
+    call: Box<Call<'a, E>>,
+    out: TensorHandle<E>,
+}
+
+impl<'a, E: Real> Filling<'a, E> {
+    fn new(
+        clock: &'a Clock,
+        trial: &Trial<E>,
+        shape: &[usize],
+        call: impl FnMut(&Client, &mut TensorHandle<E>) -> Result<(), Error> + 'a,
+    ) -> Result<Self> {
+        let out = TensorHandle::upload(&clock.client, &trial.poison(), shape)?;
+        clock.client.sync()?;
+        Ok(Self { clock, call: Box::new(call), out })
+    }
+
+    pub fn stream(clock: &'a Clock, stream: Stream, trial: &Trial<E>) -> Result<Self> {
+        let upload =
+            |at: usize, shape| TensorHandle::upload(&clock.client, &trial.inputs[at], shape);
+        let (shape, row) = ([stream.rows, stream.columns], [stream.columns]);
+        let x = upload(0, &shape[..])?;
+        match stream.operation {
+            Operation::Sum => {
+                Self::new(clock, trial, &[], move |client, out| sum_into(client, &x, None, out))
+            }
+            Operation::Softmax => {
+                Self::new(clock, trial, &shape, move |client, out| softmax_into(client, &x, 1, out))
+            }
+            Operation::LayerNorm => {
+                let norm = LayerNorm::new().weight(&upload(1, &row)?).bias(&upload(2, &row)?);
+                Self::new(clock, trial, &shape, move |client, out| norm.run_into(client, &x, out))
+            }
+        }
+    }
+
+    /// `gelu(product + bias)` in one launch, or else the `baseline`.
+    pub fn gelu<P: MatmulPrecision<Input = E, Output = E>>(
+        clock: &'a Clock,
+        product: Product,
+        baseline: Option<Baseline>,
+        trial: &Trial<E>,
+    ) -> Result<Self> {
+        let ([lhs, rhs], [m, n, _]) = (operands(&clock.client, product, trial)?, product.size);
+        let bias = TensorHandle::upload(&clock.client, &trial.inputs[2], &[n])?;
+        Self::new(clock, trial, &[m, n], move |client, out| {
+            let matmul = match baseline {
+                None => Matmul::<P>::new().bias(&bias).activation(Activation::Gelu),
+                Some(_) => Matmul::new(),
+            };
+            matmul.run_into(client, &lhs, &rhs, out)?;
+            if baseline != Some(Baseline::TwoLaunches) {
+                return Ok(());
+            }
+            let width = (16 / size_of::<E>()).min(1 << n.trailing_zeros());
+            let dim = CubeDim::new_1d(STREAMING_UNITS);
+            let count = CubeCount::covering(m * n / width, dim);
+            bias_and_gelu::launch::<E>(client, count, dim, width, &bias, out)
+        })
+    }
+}
+
+impl<E: Real> Contender<E> for Filling<'_, E> {
+    fn time(&mut self, calls: u32) -> Result<Duration> {
+        let Self { clock, call, out } = self;
+        clock.time(calls, || call(&clock.client, out))
+    }
+
+    fn output(&mut self) -> Result<Vec<E>> {
+        Ok(self.out.read(&self.clock.client)?)
+    }
+}
+
+#[cube(launch)]
+fn bias_and_gelu<E: Float, N: Size>(bias: &[Vector<E, N>], matrix: &mut [Vector<E, N>]) {
+    if ABSOLUTE_POS < matrix.len() {
+        let x = Vector::<f32, N>::cast_from(matrix[ABSOLUTE_POS])
+            + Vector::<f32, N>::cast_from(bias[ABSOLUTE_POS % bias.len()]);
+        matrix[ABSOLUTE_POS] = Vector::cast_from(x * 0.5 * ((x * FRAC_1_SQRT_2).erf() + 1.0));
+    }
+}

@@ -1,0 +1,112 @@
+//! Measurements that are compared with other work of ours, as text.
+
+use super::table::{prefixed, score};
+use crate::record::{Baseline, DeviceRecord, Measurement, Outcome};
+use crate::workload::Workload;
+
+const STREAM_HEADER: &str =
+    "Case | Time | Bandwidth | A copy's | Share of a copy's | Operands | Workspace | Spread";
+const GELU_HEADER: &str =
+    "Case | Fused | Bare | Two launches | Cost over bare | Speed-up over two | Spread";
+
+/// A table for each kind of such measurement that the device has.
+pub fn markdown(entry: &DeviceRecord) -> String {
+    let mut text = String::new();
+    for header in [STREAM_HEADER, GELU_HEADER] {
+        let rows = entry.measurements.iter().filter_map(|measurement| {
+            let (_, cells) = cells(measurement).filter(|(own, _)| *own == header)?;
+            Some(format!("| `{}` | {} |\n", measurement.workload, cells.join(" | ")))
+        });
+        let (rows, rule) = (rows.collect::<String>(), "| --- ".repeat(header.split('|').count()));
+        if !rows.is_empty() {
+            text += &format!("\n| {header} |\n{rule}|\n{rows}");
+        }
+    }
+    text
+}
+
+/// The same cells for the terminal, each after its heading.
+pub fn line(measurement: &Measurement) -> Option<String> {
+    let (header, cells) = cells(measurement)?;
+    let named = header.split(" | ").skip(1).zip(cells).filter(|(_, cell)| !cell.is_empty());
+    let named = named.map(|(name, cell)| format!("{} {cell}", name.to_lowercase()));
+    Some(named.collect::<Vec<_>>().join(", "))
+}
+
+/// The header of a measurement's table, and its cells after the case's name.
+fn cells(measurement: &Measurement) -> Option<(&'static str, Vec<String>)> {
+    let (workload, ours) = (measurement.workload, Some(&measurement.ours));
+    let other = |baseline| measurement.baselines.get(&baseline);
+    let seconds = |outcome: Option<&Outcome>| Some(outcome?.timing()?.seconds);
+    let ratio = |baseline| Some(seconds(other(baseline))? / seconds(ours)?);
+    let timings = measurement.baselines.values().chain(ours).filter_map(Outcome::timing);
+    let spread = timings.map(|timing| timing.spread).reduce(f64::max);
+    let (header, mut cells) = match workload {
+        Workload::Stream(stream) => {
+            let rate = |work: Workload, outcome| Some(work.bytes_moved()? / seconds(outcome)?);
+            let rates = [rate(workload, ours), rate(stream.copy(), other(Baseline::Copy))];
+            let [own, copy] = rates.map(|rate| rate.map(|rate| prefixed(rate, "B/s")));
+            let share = rates[0].zip(rates[1]).map(|(own, copy)| percent(own / copy));
+            let operands = measurement.memory.map(|memory| bytes(memory.operands));
+            let workspace = measurement.memory.map(|memory| bytes(memory.workspace));
+            (
+                STREAM_HEADER,
+                vec![Some(score(workload, ours)), own, copy, share, operands, workspace],
+            )
+        }
+        Workload::Gelu(_) => {
+            let outcomes = [ours, other(Baseline::Bare), other(Baseline::TwoLaunches)];
+            let mut cells = outcomes.map(|outcome| Some(score(workload, outcome))).to_vec();
+            cells.push(ratio(Baseline::Bare).map(|x| format!("{:+.1}%", 100.0 / x - 100.0)));
+            cells.push(ratio(Baseline::TwoLaunches).map(|x| format!("{x:.2}×")));
+            (GELU_HEADER, cells)
+        }
+        _ => return None,
+    };
+    cells.push(spread.map(percent));
+    Some((header, cells.into_iter().map(Option::unwrap_or_default).collect()))
+}
+
+fn percent(share: f64) -> String {
+    format!("{:.0}%", 100.0 * share)
+}
+
+fn bytes(count: u64) -> String {
+    if count < 1000 { format!("{count} B") } else { prefixed(count as f64, "B") }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::record::{Memory, Timing};
+
+    fn line_of(case: &str, ours: f64, baselines: &[(Baseline, f64)]) -> String {
+        let timed = |seconds| {
+            Outcome::Timed(Timing { seconds, spread: 0.02, samples: 7, first_call_seconds: 0.5 })
+        };
+        let measurement = Measurement {
+            baselines: baselines.iter().map(|&(name, seconds)| (name, timed(seconds))).collect(),
+            memory: Some(Memory { operands: 1 << 20, workspace: 64 }),
+            ..Measurement::of(case.parse().unwrap(), timed(ours))
+        };
+        line(&measurement).unwrap()
+    }
+
+    #[test]
+    fn a_sum_moves_half_of_what_a_copy_does() {
+        assert_eq!(
+            line_of("sum:f32:256x1024", 1e-3, &[(Baseline::Copy, 1e-3)]),
+            "time 1.00 ms, bandwidth 1.05 GB/s, a copy's 2.10 GB/s, share of a copy's 50%, \
+             operands 1.05 MB, workspace 64 B, spread 2%"
+        );
+        let softmax = line_of("softmax:bf16:512x1024", 1.25e-3, &[(Baseline::Copy, 1e-3)]);
+        assert!(softmax.contains("share of a copy's 80%"), "{softmax}");
+    }
+
+    #[test]
+    fn a_fused_product_is_compared_both_ways() {
+        let line =
+            line_of("gelu:f16:8x8x8", 2.0, &[(Baseline::Bare, 1.6), (Baseline::TwoLaunches, 3.0)]);
+        assert!(line.contains("cost over bare +25.0%, speed-up over two 1.50×"), "{line}");
+    }
+}
