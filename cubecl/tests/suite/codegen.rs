@@ -1,4 +1,4 @@
-//! What the matmul's machine code holds. Each module needs its own device, a `CUBECL_DUMP` folder
+//! What the library's machine code holds. Each module needs its own device, a `CUBECL_DUMP` folder
 //! to itself, one thread, and the disassemblers on the path, as `cargo xtask test` arranges.
 
 use crate::support::Outcome;
@@ -37,16 +37,21 @@ impl Dumped {
         };
         let (lhs, rhs) = operands(4096)?;
         let tiling = matmul.plan(&client, &lhs, &rhs)?.tiling();
-        let folder = PathBuf::from(std::env::var_os("CUBECL_DUMP").expect("CUBECL_DUMP is set"));
-        let files =
-            || std::fs::read_dir(&folder).into_iter().flatten().flatten().map(|entry| entry.path());
-        let before: Vec<_> = files().collect();
         let ((lhs, rhs), bias) = (operands(256)?, TensorHandle::zeros(&client, &[256])?);
         let matmul = match activation {
             Some(activation) => matmul.bias(&bias).activation(activation),
             None => matmul,
         };
-        matmul.tiling(tiling).run(&client, &lhs, &rhs)?;
+        Self::by(|| matmul.tiling(tiling).run(&client, &lhs, &rhs))
+    }
+
+    /// The one kernel that `work` compiles.
+    fn by<T>(work: impl FnOnce() -> Result<T, Error>) -> Result<Self, Error> {
+        let folder = PathBuf::from(std::env::var_os("CUBECL_DUMP").expect("CUBECL_DUMP is set"));
+        let files =
+            || std::fs::read_dir(&folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        let before: Vec<_> = files().collect();
+        work()?;
         let is_new = |path: &PathBuf| {
             !before.contains(path) && path.to_string_lossy().ends_with(".traced.ir")
         };
@@ -147,6 +152,32 @@ mod sm_90 {
         let half = Dumped::of(Matmul::<f16>::new(), LAYOUTS[0])?;
         half.assert_sass(&hopper);
         half.assert_cheap_steps(LAYOUTS[0])
+    }
+
+    /// A unit holds 32 elements of a line.
+    fn assert_one_wide_pass<E: Element + Float>() -> Outcome {
+        use cubecl::std::{LayerNorm, softmax, sum};
+        let (client, tile) = (crate::own_client(), 32 * size_of::<E>() / 16);
+        let zeros = |shape: &[usize]| TensorHandle::<E>::zeros(&client, shape);
+        let (x, long, row) = (zeros(&[2, 4096])?, zeros(&[16_384])?, zeros(&[4096])?);
+        let norm = LayerNorm::new().weight(&row).bias(&row);
+        for (kernel, loads, stores) in [
+            (Dumped::by(|| sum(&client, &long, None))?, tile, 0),
+            (Dumped::by(|| softmax(&client, &x, 1))?, tile, tile),
+            (Dumped::by(|| norm.run(&client, &x))?, 3 * tile, tile),
+        ] {
+            kernel.assert_sass(&["SHFL"]);
+            let sass = kernel.disassembly("nvdisasm", "cubin");
+            let found = ["LDG.", "LDG.E.128", "STG.E.128"].map(|name| sass.matches(name).count());
+            assert_eq!(found, [loads, loads, stores], "{}", kernel.0.display());
+        }
+        Ok(())
+    }
+
+    #[test]
+    #[ignore = "needs an sm_90 device and nvdisasm"]
+    fn sum_softmax_and_layer_norm_read_once_in_128_bits() -> Outcome {
+        assert_one_wide_pass::<f32>().and_then(|()| assert_one_wide_pass::<bf16>())
     }
 }
 
