@@ -4,7 +4,9 @@ use crate::epilogue::RecordedEpilogue;
 use crate::fusion::Fusion;
 use crate::precision::Precision;
 use crate::problem::{self, Problem};
-use crate::{Activation, Epilogue, MatmulPlan, MatmulPrecision, Tile, Tiling, kernel, plan, tune};
+use crate::{
+    Activation, Conv2d, Epilogue, MatmulPlan, MatmulPrecision, Tile, Tiling, kernel, plan, tune,
+};
 use cubecl_core::prelude::Argument;
 use cubecl_core::{Buffer, Client, Element, Error};
 use cubecl_std::{RawTensor, TensorHandle};
@@ -21,6 +23,7 @@ pub struct Matmul<'a, P> {
     tile: Option<Tile>,
     tiling: Option<Tiling>,
     tuned: bool,
+    convolution: Option<Conv2d>,
     fusion: Fusion<'a>,
     /// What was wrong with the epilogue's arguments.
     refusal: Option<Error>,
@@ -30,7 +33,15 @@ pub struct Matmul<'a, P> {
 impl<P> Default for Matmul<'_, P> {
     fn default() -> Self {
         let (fusion, precision) = (Fusion::default(), PhantomData);
-        Self { tile: None, tiling: None, tuned: false, fusion, refusal: None, precision }
+        Self {
+            tile: None,
+            tiling: None,
+            tuned: false,
+            convolution: None,
+            fusion,
+            refusal: None,
+            precision,
+        }
     }
 }
 
@@ -38,6 +49,14 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>> Matmul<'a, P> {
     /// Leaves every choice to the library.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// Takes `lhs` as images and `rhs` as filters, in every method, and convolves them.
+    ///
+    /// The result's columns are then its channels, so a [`bias`](Self::bias) has a value for each
+    /// filter. An [`Epilogue`] sees the image as its batch, and `y * ow + x` as its row.
+    pub fn convolution(self, convolution: Conv2d) -> Self {
+        Self { convolution: Some(convolution), ..self }
     }
 
     /// Scales the product. For integers it is a whole number.
@@ -118,7 +137,7 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>> Matmul<'a, P> {
         lhs: &TensorHandle<P::Input>,
         rhs: &TensorHandle<P::Input>,
     ) -> Result<Vec<MatmulPlan>, Error> {
-        let shape = problem::output_shape(lhs.shape(), rhs.shape())?;
+        let shape = self.output_shape(lhs.shape(), rhs.shape())?;
         let out = problem::imagined(&shape, P::Output::ELEM, &lhs.raw());
         self.ranked(client, &self.product(lhs, rhs, out)?)
     }
@@ -130,7 +149,7 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>> Matmul<'a, P> {
         lhs: &TensorHandle<P::Input>,
         rhs: &TensorHandle<P::Input>,
     ) -> Result<TensorHandle<P::Output>, Error> {
-        let mut out = self.allocate(client, &problem::output_shape(lhs.shape(), rhs.shape())?)?;
+        let mut out = self.allocate(client, &self.output_shape(lhs.shape(), rhs.shape())?)?;
         self.run_into(client, lhs, rhs, &mut out)?;
         Ok(out)
     }
@@ -152,11 +171,19 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>> Matmul<'a, P> {
         rhs: &'t TensorHandle<P::Input>,
         out: RawTensor<'t>,
     ) -> Result<Problem<'t>, Error> {
-        Problem::new(lhs.raw(), rhs.raw(), out, self.fusion()?, Precision::of::<P>())
+        self.refusal.clone().map_or(Ok(()), Err)?;
+        let (lhs, rhs, precision) = (lhs.raw(), rhs.raw(), Precision::of::<P>());
+        match self.convolution {
+            Some(convolution) => convolution.problem(lhs, rhs, out, &self.fusion, precision),
+            None => Problem::product(lhs, rhs, out, &self.fusion, precision),
+        }
     }
 
-    fn fusion(&self) -> Result<&Fusion<'a>, Error> {
-        self.refusal.clone().map_or(Ok(&self.fusion), Err)
+    fn output_shape(&self, lhs: &[usize], rhs: &[usize]) -> Result<Vec<usize>, Error> {
+        match self.convolution {
+            Some(convolution) => convolution.output_shape(lhs, rhs).map(Vec::from),
+            None => problem::output_shape(lhs, rhs),
+        }
     }
 
     /// An output that its caller fills, or drops with an error.
@@ -184,7 +211,8 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>> Matmul<'a, P> {
         let precision = Precision::of::<P>();
         // No vector is wider than 16 elements.
         let form = |tensor: &RawTensor<'_>| (tensor.axes.clone(), tensor.binding.offset % 16);
-        let axes = [&problem.lhs, &problem.rhs, &problem.out].map(form);
+        let operands = [&problem.lhs, &problem.rhs].map(|side| (form(&side.tensor), side.windows));
+        let axes = (operands, form(&problem.out));
         let fused = (problem.fusion.needs(precision), problem.transposed);
         // Weighing the plans takes longer than a small product does.
         let key = (axes, fused, precision, self.tile, self.tiling, self.tuned);

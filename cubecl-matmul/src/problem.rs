@@ -2,6 +2,7 @@
 
 use crate::fusion::Fusion;
 use crate::precision::Precision;
+use crate::source::Source;
 use cubecl_core::prelude::__cube::Binding;
 use cubecl_core::{Elem, Error};
 use cubecl_std::RawTensor;
@@ -15,14 +16,16 @@ pub const FEW_ROWS: u32 = 2;
 /// transposed, with the operands transposed and exchanged.
 #[derive(Clone)]
 pub struct Problem<'a> {
-    pub lhs: RawTensor<'a>,
-    pub rhs: RawTensor<'a>,
+    pub lhs: Source<'a>,
+    pub rhs: Source<'a>,
     pub out: RawTensor<'a>,
     pub fusion: Fusion<'a>,
     /// `[m, n, k]`.
     pub size: [u32; 3],
     pub batches: u32,
     pub transposed: bool,
+    /// For a convolution, the windows in an image, by which its epilogue counts.
+    pub pixels: Option<u32>,
 }
 
 /// The shape of `lhs · rhs`.
@@ -72,52 +75,71 @@ pub fn broadcast(tensor: &mut RawTensor<'_>, rank: usize, shape: &[usize]) {
     }
 }
 
+/// Says why `out` cannot take a result of `shape`.
+pub fn check_output(out: &RawTensor<'_>, shape: &[usize]) -> Result<(), String> {
+    match shape_of(out) {
+        given if given != shape => {
+            Err(format!("has the shape {shape:?}, and the output has {given:?}"))
+        }
+        _ if out.may_overlap() => Err("cannot go to an output that may overlap itself".into()),
+        _ => Ok(()),
+    }
+}
+
 impl<'a> Problem<'a> {
-    pub fn new(
-        mut lhs: RawTensor<'a>,
-        mut rhs: RawTensor<'a>,
-        mut out: RawTensor<'a>,
+    pub fn product(
+        lhs: RawTensor<'a>,
+        rhs: RawTensor<'a>,
+        out: RawTensor<'a>,
         fusion: &Fusion<'a>,
         precision: Precision,
     ) -> Result<Self, Error> {
-        let [lhs_shape, rhs_shape, given] = [&lhs, &rhs, &out].map(shape_of);
+        let [lhs_shape, rhs_shape] = [&lhs, &rhs].map(shape_of);
         let shape = output_shape(&lhs_shape, &rhs_shape)?;
         let invalid = |why: String| {
             Error::InvalidArgument(format!("the product of {lhs_shape:?} and {rhs_shape:?} {why}"))
         };
-        if given != shape {
-            return Err(invalid(format!("has the shape {shape:?}, and the output has {given:?}")));
-        }
-        if out.may_overlap() {
-            return Err(invalid("cannot go to an output that may overlap itself".into()));
-        }
+        check_output(&out, &shape).map_err(invalid)?;
+        let fusion = fusion.checked(&shape, shape.len() - 1, precision)?;
+        let terms = lhs_shape[lhs_shape.len() - 1];
+        Self::new([lhs, rhs].map(Source::strided), out, fusion, terms).map_err(invalid)
+    }
+
+    /// The product of operands that agree with `out`, with so many `terms` in each sum.
+    pub fn new(
+        [mut lhs, mut rhs]: [Source<'a>; 2],
+        mut out: RawTensor<'a>,
+        mut fusion: Fusion<'a>,
+        terms: usize,
+    ) -> Result<Self, String> {
+        let shape = shape_of(&out);
         let (batch, rows) = (&shape[..shape.len() - 2], shape.len() - 2);
-        let mut fusion = fusion.checked(&shape, rows + 1, precision)?;
-        broadcast(&mut lhs, shape.len(), batch);
-        broadcast(&mut rhs, shape.len(), batch);
+        lhs.broadcast(batch);
+        rhs.broadcast(batch);
         // Half the range, so that a coordinate in a tile past the edge cannot wrap.
         let narrow = |len: usize, what: &str| {
             let fits = i32::try_from(len).map(|len| len as u32);
-            fits.map_err(|_| invalid(format!("has {len} {what}, and the limit is {}", i32::MAX)))
+            fits.map_err(|_| format!("has {len} {what}, and the limit is {}", i32::MAX))
         };
         let mut size = [
             narrow(shape[rows], "rows")?,
             narrow(shape[rows + 1], "columns")?,
-            narrow(lhs.axes[rows + 1].0, "terms in each sum")?,
+            narrow(terms, "terms in each sum")?,
         ];
         let batches =
             narrow(batch.iter().fold(1, |all: usize, &len| all.saturating_mul(len)), "batches")?;
         let [m, n, _] = size;
         let transposed = if m.min(n) <= FEW_ROWS { n < m } else { contiguity(&out, 1).0 };
         if transposed {
-            [&mut lhs, &mut rhs, &mut out]
-                .into_iter()
-                .chain(&mut fusion.addend)
-                .for_each(|tensor| tensor.axes.swap(rows, rows + 1));
+            for tensor in [&mut out].into_iter().chain(&mut fusion.addend) {
+                tensor.axes.swap(rows, rows + 1);
+            }
+            lhs.transpose();
+            rhs.transpose();
             std::mem::swap(&mut lhs, &mut rhs);
             size.swap(0, 1);
         }
-        Ok(Self { lhs, rhs, out, fusion, size, batches, transposed })
+        Ok(Self { lhs, rhs, out, fusion, size, batches, transposed, pixels: None })
     }
 
     /// The axis of the result's matrices that a bias runs along.
@@ -150,16 +172,36 @@ pub fn contiguity(tensor: &RawTensor<'_>, most: u32) -> (bool, u32) {
     (col_major, width.unwrap_or(1))
 }
 
-/// The tensor as a tensor map takes it: one batch axis, its lines, and their elements. The batch
-/// axis has length 1 if every batch is the same matrix, and there is none if strides are uneven.
-pub fn as_lines<'a>(tensor: &RawTensor<'a>, col_major: bool) -> Option<RawTensor<'a>> {
-    let (batch, matrix) = tensor.axes.split_at(tensor.axes.len() - 2);
-    let mut axes = batch.iter().rev().filter(|(len, _)| *len != 1);
+/// Leaves out the buffer's end, past the tensor, that does not fill a vector.
+pub fn whole_vectors<'a>(tensor: &RawTensor<'a>, width: u32) -> RawTensor<'a> {
+    let mut tensor = tensor.clone();
+    tensor.binding.len -= tensor.binding.len % width as usize;
+    tensor
+}
+
+/// Where an element of one of a tensor's matrices is in its buffer.
+pub fn position(tensor: &RawTensor<'_>, batch: usize, row: usize, column: usize) -> usize {
+    let (outer, matrix) = tensor.axes.split_at(tensor.axes.len() - 2);
+    let first = tensor.binding.offset + row * matrix[0].1 + column * matrix[1].1;
+    let step = |(rest, at), &(len, stride)| (rest / len, at + rest % len * stride);
+    outer.iter().rev().fold((batch, first), step).1
+}
+
+/// The length and stride of one axis that walks all of `axes` in order, if their strides are even.
+pub fn merged(axes: &[(usize, usize)]) -> Option<(usize, usize)> {
+    let mut axes = axes.iter().rev().filter(|(len, _)| *len != 1);
     let innermost = axes.next().copied().unwrap_or((1, 0));
     let merge = |(count, step): (usize, usize), &(len, stride): &(usize, usize)| {
         (count.checked_mul(step) == Some(stride)).then_some((count.saturating_mul(len), step))
     };
-    let (count, step) = axes.try_fold(innermost, merge)?;
+    axes.try_fold(innermost, merge)
+}
+
+/// The tensor as a tensor map takes it: one batch axis, its lines, and their elements. The batch
+/// axis has length 1 if every batch is the same matrix, and there is none if strides are uneven.
+pub fn as_lines<'a>(tensor: &RawTensor<'a>, col_major: bool) -> Option<RawTensor<'a>> {
+    let (batch, matrix) = tensor.axes.split_at(tensor.axes.len() - 2);
+    let (count, step) = merged(batch)?;
     let (lines, along) = if col_major { (matrix[1], matrix[0]) } else { (matrix[0], matrix[1]) };
     let batch = (if step == 0 { count.min(1) } else { count }, step);
     Some(RawTensor { binding: tensor.binding, axes: [batch, lines, along].into_iter().collect() })

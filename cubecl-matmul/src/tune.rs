@@ -1,7 +1,8 @@
 //! Chooses among plans by timing them.
 
 use crate::fusion::Fusion;
-use crate::problem::Problem;
+use crate::problem::{Problem, position};
+use crate::source::Source;
 use crate::{MatmulPlan, MatmulPrecision, kernel, plan};
 use cubecl_core::prelude::__cube::Binding;
 use cubecl_core::prelude::*;
@@ -37,7 +38,8 @@ pub fn fastest<P: MatmulPrecision<Input: Element, Output: Element>>(
     let sizes =
         [given.batches, given.size[0], given.size[1], given.size[2]].map(u32::next_power_of_two);
     let operands = [best.kernel.lhs, best.kernel.rhs].map(|side| (side.col_major, side.load_width));
-    let key = format!("{sizes:?} {:?} {operands:?}", best.precision);
+    let unfolded = [&given.lhs, &given.rhs].map(|source| source.windows.is_some());
+    let key = format!("{sizes:?} {:?} {operands:?} {unfolded:?}", best.precision);
     let mut expected = None;
     let winner = client.tune(
         concat!("matmul ", env!("CARGO_PKG_VERSION")),
@@ -94,10 +96,14 @@ fn samples<P: MatmulPrecision<Input: Element, Output: Element>>(
 ) -> Result<Vec<Sample>, Error> {
     let (left, right) = (client.read(lhs)?, client.read(rhs)?);
     let (left, right) = if problem.transposed { (right, left) } else { (left, right) };
-    let (types, rank, depth) = (plan.precision, problem.out.axes.len(), problem.size[2] as usize);
+    let (types, [rows, columns, depth]) = (plan.precision, problem.size.map(|len| len as usize));
     let rounding = 2.0 * (epsilon(types.stage) + epsilon(types.output))
         + epsilon(types.accumulator) * (depth as f64).sqrt() * 4.0;
-    let (count, staged) = (problem.outputs() as usize, |x| f64::cast_from(P::Stage::cast_from(x)));
+    let count = problem.outputs() as usize;
+    let staged = |source: &Source<'_>, stored: &[P::Input], batch, row, column| {
+        let at = source.position(batch, row, column);
+        at.map_or(0.0, |at| f64::cast_from(P::Stage::cast_from(stored[at])))
+    };
     let least =
         f64::cast_from(P::Accumulator::min_value()).max(f64::cast_from(P::Output::min_value()));
     let most =
@@ -106,27 +112,20 @@ fn samples<P: MatmulPrecision<Input: Element, Output: Element>>(
     let floor = if types.output.is_int() && types.accumulator.is_float() { 1.0 } else { 1e-7 };
     let sample = |number: usize| {
         // From the last element, which is on every edge, by a step that shares no factor with a tile.
-        let mut rest = count - 1 - number * ((count / SAMPLES) | 1) % count;
-        let [mut a, mut b, mut at] =
-            [&problem.lhs, &problem.rhs, &problem.out].map(|tensor| tensor.binding.offset);
-        for axis in (0..rank).rev() {
-            let (len, stride) = problem.out.axes[axis];
-            let position = rest % len;
-            rest /= len;
-            at += position * stride;
-            a += if axis == rank - 1 { 0 } else { position * problem.lhs.axes[axis].1 };
-            b += if axis == rank - 2 { 0 } else { position * problem.rhs.axes[axis].1 };
-        }
-        let (a_step, b_step) = (problem.lhs.axes[rank - 1].1, problem.rhs.axes[rank - 2].1);
-        let terms =
-            (0..depth).map(|i| staged(left[a + i * a_step]) * staged(right[b + i * b_step]));
+        let index = count - 1 - number * ((count / SAMPLES) | 1) % count;
+        let (batch, row, column) =
+            (index / columns / rows, index / columns % rows, index % columns);
+        let terms = (0..depth).map(|term| {
+            staged(&problem.lhs, &left, batch, row, term)
+                * staged(&problem.rhs, &right, batch, term, column)
+        });
         let (value, scale) =
             terms.fold((0.0, 0.0), |(sum, scale), term| (sum + term, scale + term.abs()));
         // No partial sum is beyond all the positive terms, or all the negative ones.
         let in_range =
             least <= (value - scale) / 2.0 && (value + scale) / 2.0 * (1.0 + rounding) <= most;
         Sample {
-            at,
+            at: position(&problem.out, batch, row, column),
             value: if in_range { value } else { f64::NAN },
             tolerance: rounding * scale + floor,
         }

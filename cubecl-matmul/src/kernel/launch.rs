@@ -1,19 +1,20 @@
 //! The entry points, and their launches.
 
 use super::batch::{self, Schedule, ScheduleLaunch};
+use super::input::{Input, input};
 use super::output::{Finisher, Output, Steps, steps};
 use super::ring::{TiledOutput, TiledOutputLaunch};
 use super::tile::{CmmaTile, DotTile, RegisterTile};
 use super::{TilingLayout, global, ring, split};
 use crate::fusion::Fusion;
 use crate::plan::KernelPlan;
-use crate::problem::{Problem, as_lines, row_major, shape_of};
+use crate::problem::{Problem, as_lines, row_major, shape_of, whole_vectors};
 use crate::{MatmulPlan, Tile};
 use cubecl_core::pipeline::TensorMap;
 use cubecl_core::prelude::__cube::Binding;
 use cubecl_core::prelude::*;
 use cubecl_core::{Elem, Error};
-use cubecl_std::{RawTensor, View};
+use cubecl_std::RawTensor;
 
 #[cube(launch_unchecked)]
 fn matmul<
@@ -28,8 +29,8 @@ fn matmul<
     RR: Size,
     W: Size,
 >(
-    lhs: &Tensor<Vector<I, L>>,
-    rhs: &Tensor<Vector<I, R>>,
+    lhs: Input<I, L>,
+    rhs: Input<I, R>,
     out: &mut Tensor<Vector<O, W>>,
     schedule: Schedule,
     split_stride: usize,
@@ -43,10 +44,8 @@ fn matmul<
 ) {
     let work = schedule.work(CUBE_POS_X, CUBE_POS_Y, CUBE_POS_Z, plan);
     let [m_edge, n_edge, k_edge] = plan.ragged;
-    let layout = batch::matrix(lhs, work.batch, 0).vectorized(plan.lhs.axis(), L::value());
-    let lhs = View::new(lhs, layout.checking(m_edge, k_edge));
-    let layout = batch::matrix(rhs, work.batch, 0).vectorized(plan.rhs.axis(), R::value());
-    let rhs = View::new(rhs, layout.checking(k_edge, n_edge));
+    let lhs = lhs.view(work.batch, plan.lhs.axis(), comptime!((m_edge, k_edge)));
+    let rhs = rhs.view(work.batch, plan.rhs.axis(), comptime!((k_edge, n_edge)));
     let layout = batch::matrix(out, work.batch, work.split as usize * split_stride);
     let layout = layout.vectorized(1, W::value());
     let finisher = Finisher::new(&steps, work.batch, layout, plan.out_edges(), plan.biased);
@@ -98,6 +97,7 @@ pub fn launch(client: &Client, problem: &Problem<'_>, plan: MatmulPlan) -> Resul
 
 fn multiply(client: &Client, problem: &Problem<'_>, plan: KernelPlan) -> Result<(), Error> {
     let KernelPlan { tiling, precision: types, lhs, rhs, .. } = plan;
+    let [m, n, k] = problem.size;
     let (value, fused) = (problem.fusion.value(types), steps(problem, plan.out_width));
     let [rows, columns, steps] =
         [0, 1, 2].map(|axis| problem.size[axis].div_ceil(tiling.cube[axis]));
@@ -110,7 +110,7 @@ fn multiply(client: &Client, problem: &Problem<'_>, plan: KernelPlan) -> Result<
     if tiling.tile != Tile::Warpgroup {
         let split_stride = if tiling.splits > 1 { problem.outputs() as usize } else { 0 };
         // SAFETY: a tensor's elements lie within its buffer, `Problem` has checked that the shapes
-        // agree, and the plan tests every coordinate that can pass an edge.
+        // agree, and the plan tests every coordinate that can pass an edge or lie in padding.
         return unsafe {
             matmul::launch_unchecked(
                 client,
@@ -121,8 +121,8 @@ fn multiply(client: &Client, problem: &Problem<'_>, plan: KernelPlan) -> Result<
                 lhs.read_width as usize,
                 rhs.read_width as usize,
                 plan.out_width as usize,
-                whole_vectors(&problem.lhs, lhs.load_width),
-                whole_vectors(&problem.rhs, rhs.load_width),
+                input(&problem.lhs, (m, k), lhs.load_width),
+                input(&problem.rhs, (k, n), rhs.load_width),
                 whole_vectors(&problem.out, plan.out_width),
                 schedule,
                 split_stride,
@@ -145,9 +145,11 @@ fn multiply(client: &Client, problem: &Problem<'_>, plan: KernelPlan) -> Result<
     let clusters = items.div_ceil(items.div_ceil(room));
     let layouts = [TilingLayout::of(lhs), TilingLayout::of(rhs), plan.out_slab()];
     let [left, right, mut out] =
-        [(&problem.lhs, 0), (&problem.rhs, 1), (&problem.out, 2)].map(|(tensor, at)| {
-            as_lines(tensor, layouts[at].col_major).expect("the plan has checked this")
-        });
+        [(&problem.lhs.tensor, 0), (&problem.rhs.tensor, 1), (&problem.out, 2)].map(
+            |(tensor, at)| {
+                as_lines(tensor, layouts[at].col_major).expect("the plan has checked this")
+            },
+        );
     if tiling.splits > 1 {
         out.axes[0] = (
             (tiling.splits * problem.batches) as usize,
@@ -155,7 +157,7 @@ fn multiply(client: &Client, problem: &Problem<'_>, plan: KernelPlan) -> Result<
         );
     }
     let batched = (left.axes[0].0 > 1, right.axes[0].0 > 1);
-    let (shape, strides) = ((problem.size[0], problem.size[1]), (out.axes[0].1, out.axes[1].1));
+    let strides = (out.axes[0].1, out.axes[1].1);
     let out = out.tiles::<_, true>(&layouts[2].tile(1), layouts[2].swizzle);
     // SAFETY: the copy engine keeps within each tensor, the plan has sized every stage, and the
     // fused steps test every edge that a tile crosses.
@@ -168,7 +170,7 @@ fn multiply(client: &Client, problem: &Problem<'_>, plan: KernelPlan) -> Result<
             right.tiles::<_, false>(&layouts[1].tile(tiling.cluster), layouts[1].swizzle),
             schedule,
             batched,
-            TiledOutputLaunch::new(out, shape, strides, fused),
+            TiledOutputLaunch::new(out, (m, n), strides, fused),
             plan,
             value,
             types.output,
@@ -177,11 +179,4 @@ fn multiply(client: &Client, problem: &Problem<'_>, plan: KernelPlan) -> Result<
             types.accumulator,
         )
     }
-}
-
-/// Leaves out the buffer's end, past the tensor, that does not fill a vector.
-fn whole_vectors<'a>(tensor: &RawTensor<'a>, width: u32) -> RawTensor<'a> {
-    let mut tensor = tensor.clone();
-    tensor.binding.len -= tensor.binding.len % width as usize;
-    tensor
 }

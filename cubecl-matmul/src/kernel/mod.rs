@@ -1,6 +1,7 @@
 //! The kernels that run a plan, in layers that each know only the next:
 //!
 //! - [`batch`] gives each cube its tiles of the result;
+//! - an [`input`] is a view of an operand, by its strides or through [`im2col`];
 //! - [`global`] walks along k, filling stages through a [`loader`]; [`ring`] does so by the copy
 //!   engine, whose operands are tensor maps and so need an entry point of their own;
 //! - a [`stage`] is where operands wait;
@@ -13,6 +14,8 @@
 mod batch;
 mod bias;
 mod global;
+mod im2col;
+mod input;
 mod launch;
 mod loader;
 mod optional;

@@ -8,7 +8,7 @@ use crate::epilogue::{Stored, Value, VirtualEpilogue};
 use crate::problem::{Problem, contiguity};
 use cubecl_core::prelude::__cube::KernelLauncher;
 use cubecl_core::prelude::*;
-use cubecl_std::{Coords2d, Layout, StridedLayout, View};
+use cubecl_std::{Coords2d, FastDivisor, Layout, StridedLayout, View};
 
 /// A [`Fusion`](crate::fusion::Fusion) that computes in `F`, for an output of `O`.
 #[derive(CubeType, CubeLaunch)]
@@ -33,6 +33,8 @@ pub struct Addend<O: Numeric> {
 #[derive(CubeType, CubeLaunch)]
 pub struct Custom<F: Numeric, O: Numeric> {
     epilogue: VirtualEpilogue<F, O>,
+    /// For a convolution, the windows in one of the product's batches, and in an image.
+    windows: Optional<(u32, FastDivisor<u32>)>,
     #[cube(comptime)]
     transposed: bool,
 }
@@ -60,7 +62,9 @@ pub fn steps<'a>(problem: &'a Problem<'_>, width: u32) -> impl Argument<Steps<Va
         let wide = contiguity(&addend, width) == (false, width);
         AddendLaunch::new(addend, wide)
     });
-    let epilogue = fusion.epilogue.as_deref().map(|one| CustomLaunch::new(one, transposed));
+    let windows = problem.pixels.map(|pixels| (problem.size[usize::from(transposed)], pixels));
+    let epilogue =
+        fusion.epilogue.as_deref().map(|one| CustomLaunch::new(one, Given(windows), transposed));
     let [alpha, beta] = [fusion.alpha, fusion.beta].map(|factor| Given(factor.map(Factor)));
     StepsLaunch::new(alpha, Given(bias), beta, Given(addend), fusion.activation, Given(epilogue))
 }
@@ -90,6 +94,12 @@ impl<F: Numeric, O: Numeric> Custom<F, O> {
         for lane in 0..W::value() {
             let along = pos.1 + lane as u32;
             let (row, column) = if self.transposed { (along, pos.0) } else { (pos.0, along) };
+            let (batch, row) = if self.windows.is_some() {
+                let (in_batch, in_image) = *self.windows.get();
+                in_image.div_rem(batch * in_batch + row)
+            } else {
+                (batch, row)
+            };
             let at = (batch as usize, row as usize, column as usize);
             results.insert(lane, self.epilogue.apply(values.extract(lane), at));
         }

@@ -5,6 +5,7 @@ use crate::fusion::Needs;
 use crate::kernel::{AsyncFullLoadingStrategy, TilingLayout};
 use crate::precision::Precision;
 use crate::problem::{Problem, as_lines, contiguity, imagined, shape_of};
+use crate::source::Source;
 use crate::tiling::Loading;
 use crate::{Tile, Tiling};
 use cubecl_core::pipeline::TensorMapKey;
@@ -54,8 +55,8 @@ pub fn fit(
 
     let team = team(tile, device)?;
     let fragment = fragment(tiling, team, types, device)?;
-    let operand = |tensor, tile: [u32; 2], piece: [u32; 2], depth_axis| {
-        let (col_major, widest) = contiguity(tensor, lanes(types.input));
+    let operand = |source: &Source<'_>, tile: [u32; 2], piece: [u32; 2], depth_axis| {
+        let (col_major, widest) = source.contiguity(lanes(types.input));
         let axis = usize::from(!col_major);
         let (load_width, read_width) = match loading {
             Loading::Direct => (widest.min(piece[axis]), widest.min(piece[axis])),
@@ -101,7 +102,14 @@ pub fn fit(
     };
     (plan.lhs.units, plan.rhs.units) = (plan.units(), plan.units());
     match tile {
-        Tile::Warpgroup => fit_warpgroups(&mut plan, [&problem.lhs, &problem.rhs, &out], device)?,
+        Tile::Warpgroup => {
+            let (lhs, rhs) = (&problem.lhs, &problem.rhs);
+            require!(
+                lhs.windows.or(rhs.windows).is_none(),
+                "a tensor map cannot unfold these windows"
+            );
+            fit_warpgroups(&mut plan, [&lhs.tensor, &rhs.tensor, &out], device)?;
+        }
         Tile::Cmma => fit_cmma(&mut plan, device),
         Tile::Dot => fit_dot(&mut plan),
         _ => plan.out_width = plan.out_width.min(plan.adjacent_columns()),

@@ -3,7 +3,7 @@
 
 use crate::support::Outcome;
 use cubecl::Error;
-use cubecl::matmul::{Activation, Matmul, MatmulPrecision, Tile};
+use cubecl::matmul::{Activation, Conv2d, Matmul, MatmulPrecision, Tile};
 use cubecl::prelude::*;
 use std::path::PathBuf;
 use std::process::Command;
@@ -127,6 +127,20 @@ mod sm_80 {
             "LDG.E.128",
             "STS.128",
         ]);
+        Ok(())
+    }
+
+    #[test]
+    #[ignore = "needs an sm_80 device and nvdisasm"]
+    fn a_convolution_copies_whole_vectors_of_channels() -> Outcome {
+        let client = crate::own_client();
+        let zeros = |shape: &[usize]| TensorHandle::<f16>::zeros(&client, shape);
+        let matmul = Matmul::<f16>::new().convolution(Conv2d::nhwc().padding([1, 1]));
+        let filters = zeros(&[256, 3, 3, 128])?;
+        let tiling = matmul.plan(&client, &zeros(&[32, 56, 56, 128])?, &filters)?.tiling();
+        let kernel =
+            Dumped::by(|| matmul.tiling(tiling).run(&client, &zeros(&[1, 3, 3, 128])?, &filters))?;
+        kernel.assert_sass(&["HMMA.16816.F32", "LDGSTS.E.BYPASS.LTC128B.128", "STG.E.128"]);
         Ok(())
     }
 

@@ -296,3 +296,27 @@ fn steps_that_do_not_fit_are_shown() -> Outcome {
     assert_invalid(aliased, "also another of its arguments");
     Ok(())
 }
+
+#[test]
+fn slices_may_start_anywhere() -> Outcome {
+    let client = client();
+    let ramp = Vec::from_iter((0..16 * 32).map(|at| f16::from_f32((at % 7) as f32 - 3.0)));
+    let whole = TensorHandle::upload(client, &ramp, &[16, 32])?;
+    let hopper = client.capabilities().warpgroups;
+    // The shapes and strides are the same each time, and only the first start suits vectors.
+    for start in [8, 3] {
+        let part = |tensor: &TensorHandle<f16>| tensor.slice(1, start..start + 16);
+        let (square, bias) = (part(&whole)?, part(&whole)?.slice(0, 0..1)?.reshape(&[16])?);
+        let mut out = part(&TensorHandle::zeros(client, &[16, 32])?)?;
+        let matmul = if hopper { Matmul::<f16>::new() } else { forced("unit:8x32x4:4x8:shared") };
+        matmul.bias(&bias).addend(&square).run_into(client, &square, &square, &mut out)?;
+        let at = |row: usize, column: usize| ramp[row * 32 + start + column].to_f32();
+        let expected = (0..256).map(|index| {
+            let (row, column) = (index / 16, index % 16);
+            let sum: f32 = (0..16).map(|term| at(row, term) * at(term, column)).sum();
+            f16::from_f32(sum + at(0, column) + at(row, column))
+        });
+        assert_eq!(out.read(client)?, Vec::from_iter(expected), "from {start}");
+    }
+    Ok(())
+}

@@ -1,0 +1,43 @@
+//! An operand, as the loaders see it.
+
+use super::batch;
+use super::im2col::{Unfolding, unfolding};
+use super::optional::{Given, Optional};
+use crate::problem::whole_vectors;
+use crate::source::Source;
+use cubecl_core::prelude::*;
+use cubecl_std::{Coords2d, View};
+
+/// A [`Source`], in vectors of `N`.
+#[derive(CubeType, CubeLaunch)]
+pub struct Input<I: Numeric, N: Size> {
+    tensor: &'static Tensor<Vector<I, N>>,
+    unfolding: Optional<Unfolding>,
+}
+
+/// The argument for matrices of `shape`, which are loaded in vectors of `width`.
+pub fn input<'a, I: Numeric, N: Size>(
+    source: &Source<'a>,
+    shape: Coords2d,
+    width: u32,
+) -> impl Argument<Input<I, N>> + use<'a, I, N> {
+    let unfolded = source.windows.map(|windows| unfolding(windows, source.tensor.axes[3].0, shape));
+    InputLaunch::new(whole_vectors(&source.tensor, width), Given(unfolded))
+}
+
+#[cube]
+impl<I: Numeric, N: Size> Input<I, N> {
+    /// One `batch`, whose vectors run along `axis`, and of which tiles may cross the `ragged` edges.
+    pub fn view(
+        &self,
+        batch: u32,
+        #[comptime] axis: usize,
+        #[comptime] ragged: (bool, bool),
+    ) -> View<'_, Vector<I, N>, Coords2d> {
+        if self.unfolding.is_some() {
+            return self.unfolding.get().view(self.tensor, batch, ragged);
+        }
+        let layout = batch::matrix(self.tensor, batch, 0).vectorized(axis, N::value());
+        View::new(self.tensor, layout.checking(ragged.0, ragged.1))
+    }
+}
