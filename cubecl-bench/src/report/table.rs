@@ -44,7 +44,7 @@ pub fn markdown(entry: &DeviceRecord, kind: Kind) -> String {
     if !entry.measurements.iter().any(|measurement| plain(&measurement)) {
         text.clear();
     }
-    text += &baselines::markdown(entry);
+    text = (text + &baselines::markdown(entry)).trim_start().into();
     for measurement in &entry.measurements {
         text.extend(
             failures(measurement).map(|why| format!("\n`{}`: {why}\n", measurement.workload)),

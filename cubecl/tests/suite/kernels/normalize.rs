@@ -63,14 +63,24 @@ fn check_layer_norm<E: Number + Float>(
 
 #[test]
 fn softmax_matches_the_host() -> Outcome {
-    check_softmax::<bf16>(Problem::new(&[5, 301], 1, DENSE))?;
-    check_softmax::<f32>(Problem::new(&[6000, 8], 0, DENSE))
+    check_softmax::<bf16>(Problem::new(&[5, 301], 1, DENSE))
 }
 
 #[test]
 fn layer_norm_matches_the_host() -> Outcome {
-    check_layer_norm::<bf16>(Problem::new(&[3, 2, 256], 2, DENSE), [Some(DENSE); 2])?;
-    check_layer_norm::<f32>(Problem::new(&[2, 17_001], 1, SPARSE), [None, Some(SPARSE)])
+    check_layer_norm::<bf16>(Problem::new(&[3, 2, 256], 2, DENSE), [Some(DENSE); 2])
+}
+
+/// On a GPU's plan, the shorter lines loop in one cube and the longer are split.
+#[test]
+fn lines_too_long_for_registers_match_the_host() -> Outcome {
+    check_softmax::<f32>(Problem::new(&[6000, 8], 0, DENSE))?;
+    check_layer_norm::<f32>(Problem::new(&[2, 17_001], 1, SPARSE), [None, Some(SPARSE)])?;
+    if is_thorough() {
+        check_softmax::<f32>(Problem::new(&[17_000, 8], 0, DENSE))?;
+        check_layer_norm::<f32>(Problem::new(&[2, 66_001], 1, SPARSE), [Some(DENSE), None])?;
+    }
+    Ok(())
 }
 
 fn check_any(problem: Problem, random: &mut Rng) -> Outcome {

@@ -16,7 +16,16 @@ pub fn seeded() -> Rng {
 
 /// How many random problems to run. Each compiles a kernel, which only the interpreter does quickly.
 pub fn samples(on_interpreter: usize) -> usize {
-    support::samples(if client().info().kind == DeviceKind::Cpu { on_interpreter } else { 1 })
+    support::samples(match client().info() {
+        device if device.kind == DeviceKind::Cpu => on_interpreter,
+        device if device.is_gpu() => on_interpreter.div_ceil(8),
+        _ => 1,
+    })
+}
+
+/// Whether there is time for the largest chosen problems, as there is for many random ones.
+pub fn is_thorough() -> bool {
+    samples(16) > 1
 }
 
 /// How a tensor lies in its buffer.

@@ -78,6 +78,10 @@ fn sums_are_exact_along_and_across_memory() -> Outcome {
 fn extremes_are_the_first_and_a_nan_wins() -> Outcome {
     check::<f32>(Max, Problem::new(&[9, 40], 1, SPARSE), ALONG, f64::NAN)?;
     check::<f32>(ArgMin, Problem::new(&[12, 20], 0, DENSE), ALONG, f64::NAN)?;
+    if is_thorough() {
+        // Three passes: the rows, the splits of their results, and then those splits.
+        check::<f32>(ArgMin, Problem::new(&[41_000, 2], 0, PADDED), ALL, -1.0)?;
+    }
     check::<i32>(ArgMax, Problem::new(&[30, 21], 0, TURNED), ALL, 9.0)
 }
 
