@@ -25,8 +25,8 @@ pub trait Epilogue: LaunchArg + Sized {
     /// What is stored for `value`. `batch` counts the output's matrices in row-major order.
     ///
     /// It is called once for each element, with its own copy of `self`, by any unit and in any
-    /// order. So it must not synchronise, use plane operations or `terminate!`. Its indices are
-    /// checked, as under `launch`.
+    /// order. So barriers, plane operations and `terminate!` are refused. Its indices are checked,
+    /// as under `launch`.
     fn apply(self, value: Self::Value, batch: usize, row: usize, column: usize) -> Self::Value;
 }
 
@@ -40,8 +40,7 @@ pub struct VirtualEpilogue<F, O>(PhantomData<(F, O)>);
 impl<F: Numeric, O: Numeric> VirtualEpilogue<F, O> {
     pub fn apply(&self, value: F, at: Position) -> O {
         intrinsic!(|scope| {
-            // The launch vouches only for the product's own indices.
-            match scope.with_checks(|| self.0(Runtime(value), Runtime(at), scope)) {
+            match scope.guest("an epilogue", || self.0(Runtime(value), Runtime(at), scope)) {
                 Some(result) => result.0,
                 // It always panics, and the unit must still reach the product's barriers.
                 None => zero::__expand::<O>(scope)?.0,

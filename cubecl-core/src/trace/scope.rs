@@ -3,7 +3,7 @@
 use super::{Expand, Lanes};
 use crate::prelude::CubePrimitive;
 use crate::primitive::sealed::Typed;
-use cubecl_ir::{Builder, Const, Elem, Kernel, Label, Location, Op, Region, Value};
+use cubecl_ir::{Builder, Const, Elem, Inst, Kernel, Label, Location, Op, Region, Value};
 use cubecl_runtime::Error;
 use std::cell::{Cell, RefCell};
 use std::fmt::Display;
@@ -29,6 +29,8 @@ pub struct Scope {
     error: RefCell<Option<String>>,
     /// Whether indices are checked.
     pub(crate) checked: Cell<bool>,
+    /// The name of the caller's code that is being traced in a library's kernel.
+    guest: Cell<Option<&'static str>>,
     /// The type of `usize`.
     pub(crate) index: Elem,
     /// The width of the device's planes, if it has planes and they have only one.
@@ -80,6 +82,7 @@ impl Scope {
             caller: Cell::new(None),
             error: RefCell::default(),
             checked: Cell::new(checked),
+            guest: Cell::new(None),
             plane_width,
         };
         scope.open(FrameKind::Block);
@@ -117,11 +120,24 @@ impl Scope {
         self.checked.get()
     }
 
-    /// Traces `part` with bounds checks, even in a kernel whose launch does not vouch for it.
-    pub fn with_checks<R>(&self, part: impl FnOnce() -> R) -> R {
-        let outer = self.checked.replace(true);
+    /// Traces `part`, which is a caller's code in a library's kernel, and is named `who` in errors.
+    ///
+    /// The launch does not vouch for its indices, so they are checked. Any of the units may run it,
+    /// and the others wait for them later, so it can neither involve those nor end the kernel.
+    pub fn guest<R>(&self, who: &'static str, part: impl FnOnce() -> R) -> R {
+        let outer = (self.checked.replace(true), self.guest.replace(Some(who)));
+        self.build(Builder::open);
         let result = part();
-        self.checked.set(outer);
+        let body = self.build(Builder::close);
+        Inst::visit(&body, &mut |inst| {
+            if matches!(inst.op, Op::Barrier(_) | Op::Plane(_) | Op::Matrix(_) | Op::Pipeline(_)) {
+                self.build(|b| b.location = inst.location);
+                self.error(format_args!("{who} cannot synchronise or work with other units"));
+            }
+        });
+        self.build(|b| b.extend(body));
+        self.checked.set(outer.0);
+        self.guest.set(outer.1);
         result
     }
 
@@ -218,6 +234,9 @@ impl Scope {
 
     /// Ends the kernel.
     pub fn terminate(&self) {
+        if let Some(who) = self.guest.get() {
+            self.error(format_args!("{who} cannot `terminate!`"));
+        }
         self.jump(0);
     }
 
