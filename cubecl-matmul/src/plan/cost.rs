@@ -49,9 +49,8 @@ pub fn estimate(plan: &KernelPlan, problem: &Problem<'_>, client: &Client) -> f6
         return rounds * depth * (m * n + SOFTWARE_LOAD * loads);
     }
     // Cubes that share a multiprocessor hide each other's waits.
-    let by_memory =
-        f64::from(client.capabilities().max_shared_bytes) / plan.shared_bytes().max(1) as f64;
-    let resident = rounds.min(by_memory.floor()).min(f64::from(512 / plan.units())).max(1.0);
+    let by_memory = plan.room(client.capabilities()) as f64;
+    let resident = rounds.min(by_memory).min(f64::from(512 / plan.units())).max(1.0);
     // Loading through registers takes instructions that copies do not.
     let detour = if tiling.loading == Loading::Sync { 1.2 } else { 1.0 };
     let (multiplying, loading) = (detour * m * n / rate(plan), load_cycles(plan, resident));

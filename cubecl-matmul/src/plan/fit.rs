@@ -92,13 +92,9 @@ pub fn fit(
         },
         scratch: (0, 0),
         ragged: [0, 1, 2].map(|axis| !problem.size[axis].is_multiple_of(whole[axis])),
-        biased: needs.bias_first,
-        bias_len: match tile {
-            Tile::Cmma if needs.bias_first => tiling.cube[problem.bias_axis()],
-            _ => 0,
-        },
-        // A processor's compiler takes half a minute over a copy of the steps for each sum.
-        rolled_store: needs.finishing && client.info().class == DeviceClass::Software,
+        biased: false,
+        bias_len: 0,
+        rolled_store: false,
     };
     (plan.lhs.units, plan.rhs.units) = (plan.units(), plan.units());
     match tile {
@@ -124,6 +120,7 @@ pub fn fit(
         strategy.check(&plan.lhs).and(strategy.check(&plan.rhs))?;
     }
     check_limits(&plan, device)?;
+    fit_steps(&mut plan, needs, problem.bias_axis(), client);
     Ok(MatmulPlan { kernel: plan, precision, workspace_bytes })
 }
 
@@ -271,6 +268,20 @@ fn fit_warpgroups(
     }
     plan.out_width = 2;
     Ok(())
+}
+
+/// Places the fused steps, which never change whether a plan fits.
+fn fit_steps(plan: &mut KernelPlan, needs: Needs, bias_axis: usize, client: &Client) {
+    let bias_len = if plan.tiling.tile == Tile::Cmma { plan.tiling.cube[bias_axis] } else { 0 };
+    let biased = KernelPlan { biased: true, bias_len, ..*plan };
+    let device = client.capabilities();
+    // Where its memory would crowd out one of a few cubes, the bias is added on the way out.
+    if needs.bias_first && biased.room(device) >= plan.room(device).min(4) {
+        *plan = biased;
+    }
+    // A processor's compiler takes half a minute over a copy of the steps for each sum.
+    let finishing = needs.finishing || needs.bias_first != plan.biased;
+    plan.rolled_store = finishing && client.info().class == DeviceClass::Software;
 }
 
 fn check_limits(plan: &KernelPlan, device: &Capabilities) -> Result<(), String> {

@@ -10,7 +10,7 @@ use crate::kernel::TilingLayout;
 use crate::precision::Precision;
 use crate::tiling::Loading;
 use crate::{Tile, Tiling};
-use cubecl_core::Elem;
+use cubecl_core::{Capabilities, Elem};
 use std::fmt;
 
 /// The widest access that any device makes in one instruction.
@@ -146,6 +146,11 @@ impl KernelPlan {
             Tile::Dot if rows > 1 => rows * self.tiling.cube[1],
             _ => 0,
         }
+    }
+
+    /// How many cubes' shared memory a multiprocessor holds.
+    fn room(&self, device: &Capabilities) -> u64 {
+        u64::from(device.max_shared_bytes) / self.shared_bytes().max(1)
     }
 
     fn shared_bytes(&self) -> u64 {

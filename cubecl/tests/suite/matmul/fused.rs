@@ -2,7 +2,7 @@
 
 use super::reference::*;
 use super::steps::{BARE, BIAS_FIRST, Expected, IN_PLACE, Steps, activate, check_steps};
-use crate::support::{Outcome, assert_invalid};
+use crate::support::{Outcome, assert_invalid, assert_miswritten};
 use crate::{client, own_client};
 use cubecl::Error;
 use cubecl::matmul::{Activation, Epilogue, Matmul, MatmulPrecision, Tile};
@@ -71,10 +71,8 @@ fn every_plan_takes_the_steps() -> Outcome {
         steps: &Steps,
     ) -> Outcome {
         let operands = operands(client(), case)?;
-        let ([lhs, rhs], bias) =
-            (&operands.tensors, TensorHandle::zeros(client(), &[case.size[1]])?);
-        // A bias can take shared memory, and so leave fewer plans.
-        let plans = Matmul::<P>::new().bias(&bias).plans(client(), lhs, rhs)?;
+        let [lhs, rhs] = &operands.tensors;
+        let plans = Matmul::<P>::new().plans(client(), lhs, rhs)?;
         for plan in &plans[..if every_plan() { plans.len() } else { 1 }] {
             check_fused(Matmul::<P>::new().tiling(plan.tiling()), steps, case, &operands)?;
         }
@@ -214,9 +212,11 @@ struct Power {
 impl Epilogue for Power {
     type Value = i32;
 
-    fn apply(self, value: i32, _: usize, _: usize, _: usize) -> i32 {
+    fn apply(self, value: i32, _: usize, row: usize, _: usize) -> i32 {
         if self.count == 0 {
             unimplemented!("a power of zero");
+        } else if value == 0 && row == 9 {
+            panic!("a power of nothing");
         }
         value.pow(self.count as u32)
     }
@@ -260,10 +260,63 @@ fn an_epilogue_faults_as_any_kernel_does() -> Outcome {
     fault(tiny().epilogue::<Lookup>(LookupLaunch::new(&short)), "index out of range");
     // The units go on to barriers for which others wait.
     let hopper = client.capabilities().warpgroups;
-    let matmul = if hopper { forced("warpgroup:64x16x16:1x1:tma2") } else { tiny() };
-    fault(matmul.epilogue::<Power>(PowerLaunch::new(0)), "a power of zero");
+    let matmul = || if hopper { forced("warpgroup:64x16x16:1x1:tma2") } else { tiny() };
+    fault(matmul().epilogue::<Power>(PowerLaunch::new(0)), "a power of zero");
+    fault(matmul().epilogue::<Power>(PowerLaunch::new(2)), "a power of nothing");
     let uneven = tiny::<f16>().epilogue::<Lookup>(LookupLaunch::new(&odd));
     assert_invalid(uneven.run(&client, &zeros, &zeros), "33 elements at offset 0 do not divide");
+    Ok(())
+}
+
+#[derive(CubeType, CubeLaunch)]
+struct Unruly {
+    #[cube(comptime)]
+    waits: bool,
+}
+
+#[cube]
+impl Epilogue for Unruly {
+    type Value = f32;
+
+    fn apply(self, value: f32, _: usize, row: usize, _: usize) -> f32 {
+        if self.waits {
+            sync_cube();
+        } else if row == 1 {
+            terminate!();
+        }
+        value
+    }
+}
+
+#[test]
+fn an_epilogue_cannot_hold_up_other_units() -> Outcome {
+    let zeros = TensorHandle::<f32>::zeros(client(), &[2, 2])?;
+    for (waits, words) in [(true, "cannot synchronise"), (false, "cannot `terminate!`")] {
+        let run = || {
+            tiny::<f32>().epilogue::<Unruly>(UnrulyLaunch::new(waits)).run(client(), &zeros, &zeros)
+        };
+        assert_miswritten(run(), words);
+        assert_miswritten(run(), file!());
+    }
+    Ok(())
+}
+
+#[test]
+fn a_bias_takes_shared_memory_only_if_there_is_room() -> Outcome {
+    if client().info().kind != cubecl::DeviceKind::Cpu || small_cmma().is_none() {
+        return Ok(());
+    }
+    for (limit, taken) in [(8192, "8192 shared"), (9000, "8320 shared")] {
+        let posing = cubecl::cpu::open_with(cubecl::cpu::Options::new().shared_bytes(limit))?;
+        let Operands { tensors: [lhs, rhs], product } =
+            operands(&posing, &Case::new([40, 24, 20], ROWS, ROWS))?;
+        let bias = TensorHandle::upload(&posing, &[f16::ONE; 24], &[24])?;
+        let matmul = forced::<f16>("cmma:32x32x16:1x1:shared").bias(&bias);
+        let plan = matmul.plan(&posing, &lhs, &rhs)?;
+        assert!(plan.to_string().contains(taken), "{plan}");
+        let found = matmul.run(&posing, &lhs, &rhs)?.read(&posing)?;
+        assert!(found.into_iter().map(f64::from).eq(product.iter().map(|sum| sum + 1.0)));
+    }
     Ok(())
 }
 
