@@ -84,7 +84,7 @@ trait Definition<F: Numeric, O: Numeric>: Any + Send + Sync {
     fn hash(&self, state: &mut dyn Hasher);
 }
 
-impl<E: Epilogue<Key: Sync> + 'static, F: Numeric, O: Numeric> Definition<F, O> for Specialised<E> {
+impl<E: Epilogue + 'static, F: Numeric, O: Numeric> Definition<F, O> for Specialised<E> {
     fn define(&self, scope: &Scope) -> Rc<Twin<F, O>> {
         let arguments = Runtime::<E>(E::define(&self.0, scope));
         Rc::new(move |value, at, scope| {
@@ -139,9 +139,7 @@ pub struct RecordedEpilogue<'a> {
 }
 
 impl<'a> RecordedEpilogue<'a> {
-    pub fn new<E: Epilogue<Key: Sync> + 'static>(
-        arguments: impl Argument<E> + 'a,
-    ) -> Result<Self, Error> {
+    pub fn new<E: Epilogue + 'static>(arguments: impl Argument<E> + 'a) -> Result<Self, Error> {
         let name = type_name::<E>();
         let (key, data) = KernelLauncher::record(name, |launcher| arguments.register(launcher))?;
         Ok(Self { name, key: EpilogueKey(Arc::new(Specialised::<E>(key))), data })

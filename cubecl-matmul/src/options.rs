@@ -92,10 +92,7 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>> Matmul<'a, P> {
 
     /// Passes each element, last of all, through the [`Epilogue`] `E`. For a struct `Name`,
     /// `arguments` is `NameLaunch::new(..)`, and serves every run.
-    pub fn epilogue<E: Epilogue<Key: Sync> + 'static>(
-        mut self,
-        arguments: impl Argument<E> + 'a,
-    ) -> Self {
+    pub fn epilogue<E: Epilogue + 'static>(mut self, arguments: impl Argument<E> + 'a) -> Self {
         let recorded = RecordedEpilogue::new::<E>(arguments);
         self.refusal = recorded.as_ref().err().cloned();
         self.fusion.epilogue = recorded.ok().map(Arc::new);

@@ -1,4 +1,6 @@
 //! Slices that are indexed through a layout.
+//!
+//! A view's two fields have no names, so that generated code calls its buffer what the user does.
 
 mod key;
 mod launch;
@@ -16,23 +18,20 @@ use cubecl_core::prelude::*;
 /// As a kernel's parameter, by value or by reference, it takes a `&TensorHandle`, a `&Buffer`, a
 /// `BufferSlice`, or a [`ViewLaunch`] that names a layout.
 #[derive(CubeType)]
-pub struct View<'a, E: CubePrimitive, C: CubeType + 'static> {
-    buffer: &'a [E],
-    layout: VirtualLayout<C, Coords1d>,
-}
+pub struct View<'a, E: CubePrimitive, C: CubeType + 'static>(&'a [E], VirtualLayout<C, Coords1d>);
 
 /// A slice of `E` that is read and written by coordinates `C`.
 ///
 /// As a kernel's parameter, it takes the mutable forms of what a [`View`] does.
 #[derive(CubeType)]
-pub struct ViewMut<'a, E: CubePrimitive, C: CubeType + 'static> {
-    buffer: &'a mut [E],
-    layout: VirtualLayout<C, Coords1d>,
-}
+pub struct ViewMut<'a, E: CubePrimitive, C: CubeType + 'static>(
+    &'a mut [E],
+    VirtualLayout<C, Coords1d>,
+);
 
 impl<E: CubePrimitive, C: CubeType + 'static> Clone for View<'_, E, C> {
     fn clone(&self) -> Self {
-        Self { buffer: self.buffer, layout: self.layout.clone() }
+        Self(self.0, self.1.clone())
     }
 }
 
@@ -45,25 +44,25 @@ macro_rules! readers {
             where
                 L: Layout<Coordinates = C, SourceCoordinates = Coords1d> + 'static,
             {
-                Self { buffer, layout: VirtualLayout::new(layout) }
+                Self(buffer, VirtualLayout::new(layout))
             }
 
             /// The extent of each coordinate.
             pub fn shape(&self) -> C {
-                self.layout.shape()
+                self.1.shape()
             }
 
             /// Whether `pos` is within the layout's bounds.
             pub fn is_in_bounds(&self, pos: C) -> bool {
-                self.layout.is_in_bounds(pos)
+                self.1.is_in_bounds(pos)
             }
 
             /// The item at `pos`. Out of the layout's bounds, it faults as a slice's index does.
             #[track_caller]
             pub fn read(&self, pos: C) -> E {
-                let (index, in_bounds) = locate(&self.layout, pos);
-                intrinsic!(self.buffer[valid(index, in_bounds)], |scope| {
-                    __cube::read(&self.buffer.index_if(index, in_bounds, scope), scope)
+                let (index, in_bounds) = locate(&self.1, pos);
+                intrinsic!(self.0[valid(index, in_bounds)], |scope| {
+                    __cube::read(&self.0.index_if(index, in_bounds, scope), scope)
                 })
             }
 
@@ -76,8 +75,8 @@ macro_rules! readers {
             /// The item at `pos`, or `fallback` if that is out of bounds.
             #[track_caller]
             pub fn read_masked(&self, pos: C, fallback: E) -> E {
-                let (index, in_bounds) = self.layout.to_source_pos_checked(pos);
-                if in_bounds { self.buffer[index] } else { fallback }
+                let (index, in_bounds) = self.1.to_source_pos_checked(pos);
+                if in_bounds { self.0[index] } else { fallback }
             }
 
             /// This view, seen through one more layout. The bounds of both apply.
@@ -85,7 +84,7 @@ macro_rules! readers {
             where
                 L: Layout<Coordinates: 'static, SourceCoordinates = C> + 'static,
             {
-                View::new(&*self.buffer, ChainedLayout::new(layout, self.layout.clone()))
+                View::new(&*self.0, ChainedLayout::new(layout, self.1.clone()))
             }
 
             /// The window of `shape` that starts at `origin`. Any part of it that hangs over this
@@ -107,8 +106,8 @@ impl<E: CubePrimitive, C: CubeType + 'static> View<'_, E, C> {
     /// [`copy_async`] of the item at `pos`, or of zeros if that is out of bounds or not `wanted`.
     #[track_caller]
     pub fn copy_async<D: CubePrimitive>(&self, destination: &mut D, pos: C, wanted: bool) {
-        let (index, in_bounds) = self.layout.to_source_pos_checked(pos);
-        copy_async(destination, self.buffer, index, in_bounds && wanted);
+        let (index, in_bounds) = self.1.to_source_pos_checked(pos);
+        copy_async(destination, self.0, index, in_bounds && wanted);
     }
 }
 
@@ -118,9 +117,9 @@ impl<E: CubePrimitive, C: CubeType + 'static> ViewMut<'_, E, C> {
     #[track_caller]
     pub fn write(&mut self, pos: C, value: E) {
         self.refuse_overlap();
-        let (index, in_bounds) = locate(&self.layout, pos);
-        intrinsic!(self.buffer[valid(index, in_bounds)] = value, |scope| {
-            __cube::assign(&self.buffer.index_if(index, in_bounds, scope), value, scope)
+        let (index, in_bounds) = locate(&self.1, pos);
+        intrinsic!(self.0[valid(index, in_bounds)] = value, |scope| {
+            __cube::assign(&self.0.index_if(index, in_bounds, scope), value, scope)
         })
     }
 
@@ -134,15 +133,15 @@ impl<E: CubePrimitive, C: CubeType + 'static> ViewMut<'_, E, C> {
     #[track_caller]
     pub fn write_masked(&mut self, pos: C, value: E, wanted: bool) {
         self.refuse_overlap();
-        let (index, in_bounds) = self.layout.to_source_pos_checked(pos);
+        let (index, in_bounds) = self.1.to_source_pos_checked(pos);
         if in_bounds && wanted {
-            self.buffer[index] = value;
+            self.0[index] = value;
         }
     }
 
     /// This view, to pass where one is only read.
     pub fn as_view(&self) -> View<'_, E, C> {
-        View { buffer: &*self.buffer, layout: self.layout.clone() }
+        View(&*self.0, self.1.clone())
     }
 
     /// [`view`](Self::view), to write through.
@@ -150,7 +149,7 @@ impl<E: CubePrimitive, C: CubeType + 'static> ViewMut<'_, E, C> {
     where
         L: Layout<Coordinates: 'static, SourceCoordinates = C> + 'static,
     {
-        ViewMut::new(&mut *self.buffer, ChainedLayout::new(layout, self.layout.clone()))
+        ViewMut::new(&mut *self.0, ChainedLayout::new(layout, self.1.clone()))
     }
 
     /// [`slice`](Self::slice), to write through.
@@ -163,7 +162,7 @@ impl<E: CubePrimitive, C: CubeType + 'static> ViewMut<'_, E, C> {
 
     #[track_caller]
     fn refuse_overlap(&self) {
-        let overlaps = self.layout.may_overlap();
+        let overlaps = self.1.may_overlap();
         require(comptime!(!overlaps), comptime!("a view that is written may overlap itself".into()))
     }
 }

@@ -22,7 +22,7 @@ use std::marker::PhantomData;
 pub trait LaunchArg: CubeType {
     /// What the kernel is specialised on.
     #[doc(hidden)]
-    type Key: Hash + Eq + Send + 'static;
+    type Key: Hash + Eq + Send + Sync + 'static;
 
     /// Declares the parameter.
     #[doc(hidden)]

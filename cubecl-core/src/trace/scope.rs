@@ -62,6 +62,9 @@ impl Drop for Call<'_> {
         self.0.calls.update(|calls| calls - 1);
         self.0.allow_fast_math(self.1);
         self.0.caller.set(self.2);
+        if let Some(tracked) = self.2 {
+            self.0.builder.borrow_mut().location = tracked;
+        }
     }
 }
 

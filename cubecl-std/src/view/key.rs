@@ -47,7 +47,7 @@ impl<C: CubeType + 'static> Hash for LayoutKey<C> {
     }
 }
 
-trait AnyKey<C>: Any + Send {
+trait AnyKey<C>: Any + Send + Sync {
     fn equals(&self, other: &dyn Any) -> bool;
     fn hash_into(&self, state: &mut dyn Hasher);
     fn define(&self, len: Runtime<usize>, scope: &Scope) -> VirtualLayoutExpand<C, Coords1d>
