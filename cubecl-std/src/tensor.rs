@@ -2,8 +2,11 @@
 
 pub(crate) mod axes;
 mod convert;
+#[cfg(feature = "ndarray")]
+mod interop;
 mod raw;
 mod rearrange;
+mod transposing;
 
 pub use raw::RawTensor;
 
@@ -128,11 +131,7 @@ impl<T: Element> TensorHandle<T> {
                 |(rest, position), (len, stride)| (rest / len, position + rest % len * stride);
             runs.iter().copied().fold((index, self.offset()), step).1
         };
-        // Broadcasting can make the tensor far larger than its buffer.
-        let (mut elements, bytes) = (Vec::new(), count.saturating_mul(size_of::<T>()) as u64);
-        elements.try_reserve_exact(count).map_err(|_| Error::OutOfMemory { bytes })?;
-        elements.extend((0..count).map(|index| stored[position(index)]));
-        Ok(elements)
+        collect((0..count).map(|index| stored[position(index)]))
     }
 
     fn axes(&self) -> axes::Axes {
@@ -147,6 +146,14 @@ impl<T: Element> TensorHandle<T> {
     pub fn raw(&self) -> RawTensor<'_> {
         RawTensor { binding: self.binding(), axes: self.axes() }
     }
+}
+
+/// `elements` in a `Vec`, which may not fit: broadcasting makes far more than any buffer holds.
+fn collect<T>(elements: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>, Error> {
+    let (mut all, bytes) = (Vec::new(), elements.len().saturating_mul(size_of::<T>()) as u64);
+    all.try_reserve_exact(elements.len()).map_err(|_| Error::OutOfMemory { bytes })?;
+    all.extend(elements);
+    Ok(all)
 }
 
 /// For example, `TensorHandle<f32>[3, 2] with strides [1, 3] from 4 in Buffer<f32>[12] on cpu:0`.

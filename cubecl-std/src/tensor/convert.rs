@@ -1,6 +1,6 @@
 //! Copies of a tensor, in row-major order.
 
-use super::{RawTensor, TensorHandle, axes};
+use super::{RawTensor, TensorHandle, axes, transposing};
 use crate::{Coords1d, View};
 use cubecl_core::prelude::__cube::Binding;
 use cubecl_core::prelude::*;
@@ -26,6 +26,9 @@ impl<T: Element> TensorHandle<T> {
 }
 
 fn copy(client: &Client, from: RawTensor<'_>, to: Binding<'_>) -> Result<(), Error> {
+    if let Some(queued) = transposing::copy(client, &from, to) {
+        return queued;
+    }
     let (input, output) = (from.binding.elem, to.elem);
     let width = from.max_vector_size(16 / input.size().max(output.size()));
     let dim = CubeDim::new_1d(128);
