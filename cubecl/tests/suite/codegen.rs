@@ -1,6 +1,8 @@
 //! What the library's machine code holds. Each module needs its own device, a `CUBECL_DUMP` folder
 //! to itself, one thread, and the disassemblers on the path, as `cargo xtask test` arranges.
 
+mod views;
+
 use crate::support::Outcome;
 use cubecl::Error;
 use cubecl::matmul::{Activation, Conv2d, Matmul, MatmulPrecision, Tile};
@@ -59,8 +61,11 @@ impl Dumped {
         Ok(Self(traced.with_extension("")))
     }
 
+    /// What `program`, which may have options, prints of one file.
     fn disassembly(&self, program: &str, extension: &str) -> String {
-        let output = Command::new(program).arg(self.0.with_extension(extension)).output();
+        let words = Vec::from_iter(program.split(' '));
+        let file = self.0.with_extension(extension);
+        let output = Command::new(words[0]).args(&words[1..]).arg(file).output();
         let output = output.unwrap_or_else(|error| panic!("{program} did not run: {error}"));
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         String::from_utf8_lossy(&output.stdout).into()
@@ -157,6 +162,12 @@ mod sm_90 {
 
     #[test]
     #[ignore = "needs an sm_90 device and nvdisasm"]
+    fn views_cost_nothing() -> Outcome {
+        views::assert_free(&views::SASS)
+    }
+
+    #[test]
+    #[ignore = "needs an sm_90 device and nvdisasm"]
     fn the_default_feeds_warpgroups_by_the_copy_engine() -> Outcome {
         let hopper = ["HGMMA.64x256x", "UTMALDG.3D.MULTICAST", "UTMASTG", "USETMAXREG"];
         for layout in LAYOUTS {
@@ -197,6 +208,12 @@ mod sm_90 {
 
 mod vulkan {
     use super::*;
+
+    #[test]
+    #[ignore = "needs a Vulkan device and spirv-dis"]
+    fn views_cost_nothing() -> Outcome {
+        views::assert_free(&views::SPIR_V)
+    }
 
     #[test]
     #[ignore = "needs a Vulkan device with cooperative matrices, and spirv-dis"]

@@ -18,6 +18,7 @@ mod design;
 mod fast_math;
 mod faults;
 mod floats;
+mod handles;
 mod integers;
 mod kernels;
 mod launch;
@@ -34,6 +35,7 @@ mod structs;
 mod tensors;
 mod variables;
 mod vectors;
+mod views;
 
 use cubecl::Client;
 use std::sync::LazyLock;
