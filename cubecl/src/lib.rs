@@ -4,6 +4,7 @@ mod devices;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/language.md")]
+#[doc = include_str!("../../docs/layouts.md")]
 #[doc = include_str!("../../docs/autotuning.md")]
 #[doc = include_str!("../../docs/matmul.md")]
 #[doc = include_str!("../../docs/kernels.md")]
