@@ -2,11 +2,11 @@
 
 use super::reference::*;
 use super::steps::{BARE, BIAS_FIRST, Expected, IN_PLACE, Steps, activate, check_steps};
-use crate::support::{Outcome, assert_invalid, assert_miswritten};
+use crate::support::{Outcome, assert_invalid, assert_miswritten, has};
 use crate::{client, own_client};
-use cubecl::Error;
 use cubecl::matmul::{Activation, Epilogue, Matmul, MatmulPrecision, Tile};
 use cubecl::prelude::*;
+use cubecl::{DeviceKind, Error};
 
 fn check_fused<P: MatmulPrecision<Input: Element, Output: Element>>(
     matmul: Matmul<'static, P>,
@@ -138,7 +138,7 @@ fn activations_meet_their_bounds() -> Outcome {
     let mut inputs: Vec<_> = (-800..800).map(|x| x as f32 * 0.0101).collect();
     inputs.extend([1e-9, -30.0, 30.0, 6e4, -6e4, -1e30]);
     // wgpu may compute as if there were none.
-    inputs.extend((client().info().kind != cubecl::DeviceKind::Wgpu).then_some(f32::NAN));
+    inputs.extend((client().info().kind != DeviceKind::Wgpu).then_some(f32::NAN));
     let one = TensorHandle::upload(client(), &[1.0], &[1, 1])?;
     let row = TensorHandle::upload(client(), &inputs, &[1, inputs.len()])?;
     let compare = |activation, found: Vec<f64>, (absolute, relative): (f64, f64)| {
@@ -159,6 +159,21 @@ fn activations_meet_their_bounds() -> Outcome {
     let short = tiny::<(f32, f32, f32, f16)>().activation(Activation::Gelu);
     let found = short.run(client(), &one, &row)?.read(client())?;
     compare(Activation::Gelu, found.into_iter().map(f64::from).collect(), (6.3e-7, 5e-4));
+    Ok(())
+}
+
+#[test]
+fn double_sums_keep_their_precision() -> Outcome {
+    // The others refuse `f64` functions.
+    if !has::<f64>() || !matches!(client().info().kind, DeviceKind::Cpu | DeviceKind::Cuda) {
+        return Ok(());
+    }
+    let x = TensorHandle::upload(client(), &[0.7], &[1, 1])?;
+    for activation in [Activation::Gelu, Activation::Silu] {
+        let matmul = tiny::<(f64, f64, f64, f64)>().alpha(-1.1).activation(activation);
+        let found = matmul.run(client(), &x, &x)?.read(client())?[0];
+        assert!((found - activate(0.7 * 0.7 * -1.1, activation)).abs() < 1e-15, "{found}");
+    }
     Ok(())
 }
 
@@ -303,7 +318,7 @@ fn an_epilogue_cannot_hold_up_other_units() -> Outcome {
 
 #[test]
 fn a_bias_takes_shared_memory_only_if_there_is_room() -> Outcome {
-    if client().info().kind != cubecl::DeviceKind::Cpu || small_cmma().is_none() {
+    if client().info().kind != DeviceKind::Cpu || small_cmma().is_none() {
         return Ok(());
     }
     for (limit, taken) in [(8192, "8192 shared"), (9000, "8320 shared")] {

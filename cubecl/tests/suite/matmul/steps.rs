@@ -100,12 +100,15 @@ pub struct Expected<'a> {
     pub rows_last: bool,
 }
 
+type Run<'a, P> =
+    dyn Fn(&Matmul<'_, P>, &mut TensorHandle<<P as MatmulPrecision>::Output>) -> Outcome + 'a;
+
 /// Gives `matmul` the `steps`, has `run` use it, and checks every element of the output's buffer.
 pub fn check_steps<P: MatmulPrecision<Input: Element, Output: Element>>(
     client: &Client,
     (matmul, steps): (Matmul<'static, P>, &Steps),
     expected: &Expected<'_>,
-    run: &dyn Fn(&Matmul<'_, P>, &mut TensorHandle<P::Output>) -> Outcome,
+    run: &Run<'_, P>,
     context: &dyn std::fmt::Debug,
 ) -> Outcome {
     let (&Expected { shape, size: [_, rows, columns], .. }, mut random) = (expected, random());
