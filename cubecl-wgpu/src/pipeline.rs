@@ -48,7 +48,7 @@ impl Compiler {
 
     fn build(&self, kernel: &Kernel) -> Result<Program, Error> {
         let shader = wgsl::generate(kernel, self.target)?;
-        backend::dump(kernel, "wgsl", || &shader.source)?;
+        backend::dump(kernel, "wgsl", || shader.for_browsers())?;
         let bytes = u64::from(shader.interface.param_bytes());
         if bytes > MAX_UNIFORM_BYTES {
             return Err(Error::Unsupported {
@@ -56,7 +56,7 @@ impl Compiler {
                 reason: format!("its arguments take {bytes} bytes, of at most {MAX_UNIFORM_BYTES}"),
             });
         }
-        let (name, Shader { source, interface }) = (&kernel.name, shader);
+        let (name, Shader { source, interface, .. }) = (&kernel.name, shader);
         let diagnostics = OnceCell::new();
         let create = |device: &wgpu::Device| {
             let module = create_module(device, name, source);

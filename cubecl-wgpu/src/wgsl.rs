@@ -37,6 +37,16 @@ impl Default for Target {
 pub struct Shader {
     pub source: String,
     pub interface: Interface,
+    uses_planes: bool,
+}
+
+impl Shader {
+    /// The source with the directives that standard WGSL needs, and that naga does not accept. A
+    /// plane operation is of the units that reach it, which a browser by default wants to be all.
+    pub fn for_browsers(&self) -> String {
+        const PLANES: &str = "enable subgroups;\ndiagnostic(off, subgroup_uniformity);\n";
+        [if self.uses_planes { PLANES } else { "" }, &self.source].concat()
+    }
 }
 
 /// What a launch passes to a shader, all of it in bind group 0.
@@ -77,6 +87,7 @@ pub fn generate(kernel: &Kernel, target: Target) -> Result<Shader, Error> {
     let mut emitter = Emitter::new(kernel, target);
     let body = emitter.region(&kernel.body)?;
     emitter.lay_out_params()?;
+    let uses_planes = emitter.uses_planes;
     let (module, interface) = emitter.finish(body);
 
     // The legaliser kept to the device's types, and wgpu checks the text against the device.
@@ -85,7 +96,7 @@ pub fn generate(kernel: &Kernel, target: Target) -> Result<Shader, Error> {
     let source =
         naga::back::wgsl::write_string(&module, &info, naga::back::wgsl::WriterFlags::empty())
             .map_err(|error| invalid(kernel, &error))?;
-    Ok(Shader { source, interface })
+    Ok(Shader { source, interface, uses_planes })
 }
 
 fn invalid(kernel: &Kernel, error: &dyn std::error::Error) -> Error {

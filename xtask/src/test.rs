@@ -1,5 +1,6 @@
 //! `cargo xtask test`: runs the rows of the test matrix, and ends with a table of them.
 
+mod chromium;
 mod devices;
 mod dumps;
 mod log;
@@ -38,8 +39,7 @@ pub fn run(workspace: &Workspace, options: &Options) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let tools = Tools::provide(workspace);
-    // The pinned tools serve every row, so with them a skip means that something broke.
-    let skips_fail = tools.are_pinned() || std::env::var("CI").is_ok_and(|value| value == "true");
+    let (pinned, in_ci) = (tools.are_pinned(), std::env::var("CI").is_ok_and(|ci| ci == "true"));
     let runner = Runner::new(workspace, tools, &options.suite_arguments, &rows)?;
     if options.rows.is_empty() {
         fresh_folder(&runner.dumps)?;
@@ -52,7 +52,7 @@ pub fn run(workspace: &Workspace, options: &Options) -> Result<ExitCode> {
         let start = Instant::now();
         let (verdict, note) = match runner.run(row, &mut log) {
             Ok(note) => ("ok", note),
-            Err(error) if error.is::<Skip>() && (!skips_fail || row.needs_gpu()) => {
+            Err(error) if error.is::<Skip>() && row.may_skip(pinned, in_ci) => {
                 ("skipped", error.to_string())
             }
             Err(error) => {

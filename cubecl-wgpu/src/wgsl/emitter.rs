@@ -19,6 +19,7 @@ pub struct Emitter<'a> {
     pub module: naga::Module,
     pub interface: Interface,
     pub uniformity: Uniformity,
+    pub uses_planes: bool,
     /// One row if the kernel uses planes: naga has them only there.
     pub workgroup_size: [u32; 3],
     pub atomic_memories: HashSet<MemoryId>,
@@ -34,10 +35,11 @@ pub struct Emitter<'a> {
 
 impl<'a> Emitter<'a> {
     pub fn new(kernel: &'a Kernel, target: Target) -> Self {
-        let (mut workgroup_size, mut atomic_memories) = (kernel.cube_dim, HashSet::new());
+        let (mut uses_planes, mut atomic_memories) = (false, HashSet::new());
         Inst::visit(&kernel.body, &mut |inst| match inst.op {
-            Op::Plane(_) | Op::Builtin(Builtin::PlanePos | Builtin::UnitPosPlane) => {
-                workgroup_size = [kernel.units(), 1, 1];
+            Op::Plane(_)
+            | Op::Builtin(Builtin::PlaneDim | Builtin::PlanePos | Builtin::UnitPosPlane) => {
+                uses_planes = true
             }
             Op::Atomic(_, access) => drop(atomic_memories.insert(access.memory)),
             _ => {}
@@ -48,7 +50,8 @@ impl<'a> Emitter<'a> {
             module: naga::Module::default(),
             interface: Interface::default(),
             uniformity: Uniformity::of(kernel, &atomic_memories),
-            workgroup_size,
+            uses_planes,
+            workgroup_size: if uses_planes { [kernel.units(), 1, 1] } else { kernel.cube_dim },
             atomic_memories,
             memories: HashMap::new(),
             params: None,

@@ -54,7 +54,7 @@ fn only_what_the_body_uses_is_in_the_interface() {
     };
     for (immediate_bytes, uniform_binding) in [(0, Some(2)), (4, None)] {
         let target = Target { immediate_bytes, ..Target::default() };
-        let Shader { source, interface } = generated(target, body).unwrap();
+        let Shader { source, interface, .. } = generated(target, body).unwrap();
         assert_eq!(interface.buffers, [StorageBinding { binding: 1, writable: true }]);
         assert_eq!(
             (interface.params, interface.uniform_binding),

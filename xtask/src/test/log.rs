@@ -31,12 +31,18 @@ impl Log {
 
     /// Runs a program that must succeed, with no complaint from Vulkan's validation layer.
     pub fn run(&mut self, command: Command) -> Result<()> {
+        self.run_reading(command, |_| {})
+    }
+
+    /// Like [`run`](Self::run), and hands over each line of the output.
+    pub fn run_reading(&mut self, command: Command, mut read: impl FnMut(&str)) -> Result<()> {
         writeln!(self.file, "$ {command:?}")?;
         let (mut written, earlier) = (Ok(()), self.tally.complaints);
         let outcome = process::watch(command, self.limit, |line| {
             if written.is_ok() {
                 written = writeln!(self.file, "{line}");
             }
+            read(line);
             self.tally.read(line).inspect(|result| println!("{result}"));
         });
         outcome.and(written.map_err(Into::into))?;

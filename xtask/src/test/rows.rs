@@ -19,6 +19,7 @@ pub enum Work {
     Codegen(Device, &'static str),
     Gpus,
     ValidateSpirv,
+    Chromium,
     Example,
     Features,
 }
@@ -39,8 +40,13 @@ pub enum Device {
 }
 
 impl Row {
-    pub fn needs_gpu(&self) -> bool {
-        matches!(self.work, Work::Gpus)
+    /// The `pinned` tools serve nearly every row, so with them a skip means that something broke.
+    pub fn may_skip(&self, pinned: bool, in_ci: bool) -> bool {
+        match self.work {
+            Work::Gpus => true,
+            Work::Chromium => !in_ci,
+            _ => !in_ci && !pinned,
+        }
     }
 
     fn answers_to(&self, name: &str) -> bool {
@@ -65,7 +71,7 @@ fn all() -> Vec<Row> {
         let about = format!("the suite on CUDA, simulating {chip} with seed {seed}");
         add(&format!("sim-{chip}"), &about, Work::Suite(Device::Simulator { chip, seed }));
     }
-    for (name, device) in [("cpu", Device::Cpu), ("vulkan", vulkan)] {
+    for (name, device) in [("cpu", Device::Cpu), ("wgpu", Device::Wgpu)] {
         let about = format!("the suite on {name}, with no optional capability");
         add(&format!("bare-{name}"), &about, Work::Bare(device));
     }
@@ -77,6 +83,7 @@ fn all() -> Vec<Row> {
     }
     add("example", "the matmul example, on the interpreter", Work::Example);
     add("spirv-val", "every SPIR-V module that the rows have dumped", Work::ValidateSpirv);
+    add("chromium", "every WGSL shader that the rows have dumped, in a browser", Work::Chromium);
     add("features", "cubecl with each feature alone, and with none", Work::Features);
     rows
 }

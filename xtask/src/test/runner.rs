@@ -1,9 +1,9 @@
 //! Does the work of each kind of row.
 
 use super::devices::{Survey, VALIDATION_LAYER};
-use super::dumps;
 use super::log::Log;
 use super::rows::{Device, Row, Work};
+use super::{chromium, dumps};
 use crate::process::{self, Environment};
 use crate::simulator;
 use crate::tools::Tools;
@@ -43,7 +43,9 @@ impl<'a> Runner<'a> {
         rows: &[Row],
     ) -> Result<Self> {
         let programs = ["--test", "suite", "--example", "matmul", "--bin", "cubecl-bench"];
-        let needed = rows.iter().any(|row| !matches!(row.work, Work::Unit | Work::Features));
+        let needed = rows
+            .iter()
+            .any(|row| !matches!(row.work, Work::Unit | Work::Chromium | Work::Features));
         let built = needed.then(|| workspace.build(&[&programs[..], &simulator::TARGET].concat()));
         let dumps = workspace.scratch.join("dumps");
         Ok(Self { workspace, tools, suite_arguments, built: built.transpose()?, dumps })
@@ -68,6 +70,10 @@ impl<'a> Runner<'a> {
                 self.require("spirv-val")?;
                 self.environment(Device::Vulkan { plane_width: 8 })?;
                 dumps::spirv(&self.dumps, &self.tools.programs(), log)
+            }
+            Work::Chromium => {
+                self.require(chromium::PROGRAM)?;
+                chromium::compile(&self.dumps, &self.workspace.scratch.join("chromium"), log)
             }
             Work::Features => self.features(log),
         }
