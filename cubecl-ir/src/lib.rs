@@ -35,8 +35,7 @@
 //!   `Rem` is never signed. A float cast to an integer is in range. `Abs` is only for floats.
 //! - Bit counts and `ReverseBits` take `u32`. `MulHi` takes `u32` or `u64`.
 //! - Without [`Capabilities::math_library`], the float functions left are `Abs`, `Floor`, `Ceil`,
-//!   `Trunc`, `RoundEven`, `Sqrt`, `Min` and `Max`; and, on `f32` alone, `Exp`, `Exp2`, `Ln`,
-//!   `Log2`, `Sin` and `Cos`.
+//!   `Sqrt`, `Min` and `Max`; and, on `f32` alone, `Trunc`, `RoundEven`, `Exp` and `Exp2`.
 //! - Fast math is on `f32` alone: `Add`, `Sub`, `Mul`, `Div`, `Sqrt`, `Exp2`, `Log2`, `Sin`, `Cos`.
 //! - A plane operation takes a 32- or 64-bit number; only `All`, `Any` and `Ballot` take `bool`.
 //! - An atomic is on a type in [`Capabilities::atomics`], or is an `f32` `Load`, `Store`, `Swap` or

@@ -81,7 +81,8 @@ pub(super) fn check_operations(kernel: &Kernel, device: &Capabilities) -> Verdic
                 need!(exists, "the device has no `{elem}` atomics (used at {at})");
             }
             Op::Unary(op, a) if kernel[a].elem == Elem::F64 && !device.math_library => {
-                let exists = maths::is_base_function(op, Elem::F64) || op == UnaryOp::Round;
+                let exists = maths::is_base_function(op, Elem::F64)
+                    || matches!(op, UnaryOp::Trunc | UnaryOp::Round | UnaryOp::RoundEven);
                 need!(exists, "the device has no `f64::{}` (used at {at})", method_name(op));
             }
             Op::Binary(op, a, _) if kernel[a].elem == Elem::F64 && !device.math_library => {

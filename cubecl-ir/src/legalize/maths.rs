@@ -2,7 +2,7 @@
 //!
 //! Shader compilers may assume that no float is NaN or infinite, and may reassociate. So special
 //! cases are found and made on the bits, and exact steps use integers. Targets also promise only
-//! an absolute error for `ln` near 1 and for `sin` and `cos`, so nothing here rests on those.
+//! an absolute error for `ln` near 1, and for `sin` and `cos` none beyond π, so those are built too.
 
 mod exponential;
 mod float;
@@ -12,12 +12,13 @@ mod trigonometric;
 
 use crate::rewrite::rewrite;
 use crate::*;
+use std::f64::consts::{LN_2, LOG10_2};
 
 /// Whether a device with no maths library has `op` on `elem`, which is `f32` or `f64`.
 pub(crate) fn is_base_function(op: UnaryOp, elem: Elem) -> bool {
     use UnaryOp::*;
-    matches!(op, Neg | Abs | Floor | Ceil | Trunc | RoundEven | Sqrt)
-        || elem == Elem::F32 && matches!(op, Exp | Exp2 | Ln | Log2 | Sin | Cos)
+    matches!(op, Neg | Abs | Floor | Ceil | Sqrt)
+        || elem == Elem::F32 && matches!(op, Trunc | RoundEven | Exp | Exp2)
 }
 
 pub(super) fn lower(kernel: Kernel, device: &Capabilities) -> Kernel {
@@ -30,11 +31,17 @@ pub(super) fn lower(kernel: Kernel, device: &Capabilities) -> Kernel {
             Op::Unary(op, x) => {
                 let x = e.operand(x);
                 match op {
+                    Trunc => rounding::trunc(x),
+                    RoundEven if x.elem() == Elem::F64 => rounding::round_ties_even(x),
                     Round => rounding::round(x),
                     Cbrt => power::cbrt(x),
                     ExpM1 => exponential::exp_m1(x),
-                    Log10 => exponential::log10(x),
+                    Ln => exponential::logarithm(x, LN_2),
+                    Log2 => exponential::logarithm(x, 1.0),
+                    Log10 => exponential::logarithm(x, LOG10_2),
                     Ln1p => exponential::ln_1p(x),
+                    Sin => trigonometric::sin(x),
+                    Cos => trigonometric::cos(x),
                     Tan => trigonometric::tan(x),
                     Asin => trigonometric::asin(x),
                     Acos => trigonometric::acos(x),

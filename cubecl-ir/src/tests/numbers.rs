@@ -135,7 +135,7 @@ fn casts_and_comparisons_are_exact() {
 #[test]
 fn float_arithmetic_is_exact() {
     for elem in each_type(Elem::is_float) {
-        for op in [Neg, Abs, Round, Floor, Sqrt] {
+        for op in [Neg, Abs, Round, RoundEven, Trunc, Floor, Sqrt] {
             check(&[elem], 0, |b, x| b.unary(op, x[0]));
         }
         check(&[elem, elem], 0, |b, x| {
@@ -153,8 +153,8 @@ fn float_arithmetic_is_exact() {
 fn float_functions_are_within_four_ulps() {
     for elem in [F32, F16, F64] {
         for op in [
-            Cbrt, ExpM1, Log10, Ln1p, Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh, Asinh, Acosh, Atanh,
-            Erf,
+            Cbrt, ExpM1, Ln, Log2, Log10, Ln1p, Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh,
+            Asinh, Acosh, Atanh, Erf,
         ] {
             check(&[elem], 4, |b, x| b.unary(op, x[0]));
         }

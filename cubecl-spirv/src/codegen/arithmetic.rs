@@ -43,7 +43,6 @@ impl Generator<'_> {
             (Sqrt, _) => Glsl::Sqrt,
             (Exp, Elem::F32) => Glsl::Exp,
             (Exp2, Elem::F32) => Glsl::Exp2,
-            (Ln, Elem::F32) => Glsl::Log,
             (Log2, Elem::F32) => Glsl::Log2,
             (Sin, Elem::F32) => Glsl::Sin,
             (Cos, Elem::F32) => Glsl::Cos,

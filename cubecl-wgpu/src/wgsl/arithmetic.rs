@@ -74,7 +74,6 @@ impl Emitter<'_> {
             UnaryOp::Sqrt => MathFunction::Sqrt,
             UnaryOp::Exp if elem == Elem::F32 => MathFunction::Exp,
             UnaryOp::Exp2 if elem == Elem::F32 => MathFunction::Exp2,
-            UnaryOp::Ln if elem == Elem::F32 => MathFunction::Log,
             UnaryOp::Log2 if elem == Elem::F32 => MathFunction::Log2,
             UnaryOp::Sin if elem == Elem::F32 => MathFunction::Sin,
             UnaryOp::Cos if elem == Elem::F32 => MathFunction::Cos,

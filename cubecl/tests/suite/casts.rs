@@ -57,7 +57,7 @@ fn check<S: Numeric + Element>() -> Outcome {
     let floats = [
         0.0, -0.0, 0.9, -0.9, 1.5, 1.94, -129.0, 127.5, 256.0, 2049.0, 40_000.0, 65_519.0, 65_520.0,
         2_147_483_647.0, -2_147_483_904.0, 4_294_967_296.0, 9.3e18, -9.3e18, 2e19, 1e300,
-        2_049.000_000_1, f64::NEG_INFINITY, f64::NAN,
+        2_049.000_000_1, 6.1e-5, -8.9e-8, 2.9e-8, f64::INFINITY, f64::NEG_INFINITY, f64::NAN,
     ];
     #[rustfmt::skip]
     let ints = [
@@ -70,7 +70,8 @@ fn check<S: Numeric + Element>() -> Outcome {
         false => ints.map(S::cast_from).to_vec(),
     };
     let (wide, dim) = (has::<u64>() && has::<f64>(), CubeDim::new_1d(sources.len() as u32));
-    let (operands, mut results) = (client().upload(&sources)?, client().zeros(23 * WORDS)?);
+    let (operands, mut results) =
+        (client().upload(&sources)?, client().zeros(sources.len() * WORDS)?);
     let launch = to_every_type::launch::<S>(client(), ONE_CUBE, dim, &operands, &mut results, wide);
     if ran(launch, has::<S>(), S::ELEM.name()) {
         for (&x, found) in sources.iter().zip(client().read(&results)?.chunks(WORDS)) {
@@ -130,4 +131,24 @@ fn chains(a: u32, b: u32) -> u32 {
     narrow ^ (b as f32 * -60.5) as i8 as u32 ^ f32::from(a > b) as u32 ^ (-1.5 as u32)
 }
 
-agree!(reinterpreting_and_chains: regrouped_bits, chains);
+#[cube]
+fn from_bools(a: u32, b: u32) -> u32 {
+    let flag = a < b;
+    let ints = [flag as i8 as u32, flag as u8 as u32, flag as i16 as u32, flag as u16 as u32];
+    let words = [flag as i32 as u32, flag as usize as u32, flag as isize as u32];
+    let floats = f16::cast_from(flag).to_f32() + bf16::cast_from(flag).to_f32() * 2.0;
+    ints[a as usize % 4] + words[b as usize % 3] * 2 + floats as u32 * 4
+}
+
+/// These agree whatever the width of `usize`.
+#[cube]
+fn through_sizes(a: u32, b: u32) -> u32 {
+    let (signed, float) = (a as i8 - b as i8, (a as f32 - 2.5) * b as f32 * 1000.0);
+    let mut record = signed as usize as u32;
+    note(&mut record, signed as isize as u16 as u32);
+    note(&mut record, float as usize as u32);
+    note(&mut record, (float as isize as f32 + (a as usize * 300) as u8 as f32).to_bits());
+    record
+}
+
+agree!(reinterpreting_and_chains: regrouped_bits, chains, from_bools, through_sizes);

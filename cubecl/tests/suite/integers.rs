@@ -26,8 +26,9 @@ macro_rules! table {
 
             #[cube(launch)]
             fn kernel(edges: &[$T], results: &mut [$T]) {
-                let row = all(edges[CUBE_POS], edges[UNIT_POS as usize]);
-                let start = (CUBE_POS * edges.len() + UNIT_POS as usize) * COUNT;
+                // A driver has other code for an operand that it knows a cube's units to share.
+                let row = all(edges[ABSOLUTE_POS / edges.len()], edges[UNIT_POS as usize]);
+                let start = ABSOLUTE_POS * COUNT;
                 #[unroll]
                 for i in 0..COUNT {
                     results[start + i] = row[i];
@@ -98,4 +99,17 @@ fn limits_of_i16(a: u32, b: u32) -> u32 {
     limits::<i16>(a, b)
 }
 
+#[cube]
+#[allow(clippy::bool_comparison)]
+fn truth_table(a: u32, b: u32) -> u32 {
+    let (p, q, mut record) = (a % 2 == 1, b % 2 == 1, 0);
+    for result in
+        [p & q, p | q, p ^ q, !p, p == q, p != q, p < q, p <= q, p > q, p >= q, p.min(q), p.max(q)]
+    {
+        note(&mut record, result as u32);
+    }
+    record
+}
+
 agree!(sizes_and_limits: sizes, limits_of_i16);
+agree!(of_bool: truth_table);

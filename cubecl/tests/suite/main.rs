@@ -27,6 +27,7 @@ mod loops;
 mod matmul;
 mod names;
 mod pipeline;
+mod pitfalls;
 mod planes;
 mod prints;
 mod runtime;

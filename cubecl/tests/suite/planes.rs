@@ -67,17 +67,18 @@ struct Unit {
 }
 
 /// What `unit` gets among the `active` ones of its plane, or `None` where that is unspecified.
-fn expected(unit: Unit, active: &[Unit]) -> [Option<i32>; 17] {
+fn expected(unit: Unit, active: &[Unit], is_signed: bool) -> [Option<i32>; 17] {
     let Unit { lane, width, value, .. } = unit;
     let below = |end| active.iter().filter(move |other| other.lane < end);
     let values = |end| below(end).map(|other| other.value);
     let product = |end| Some(1 << below(end).filter(|other| other.position % 16 == 1).count());
+    let rank = |&value: &i32| if is_signed { i64::from(value) } else { (value as u32).into() };
     let at = |lane| active.iter().find(|other| other.lane == lane).map(|other| other.value);
     [
         Some(values(width).sum()),
         product(width),
-        values(width).min(),
-        values(width).max(),
+        values(width).min_by_key(rank),
+        values(width).max_by_key(rank),
         Some(values(lane + 1).sum()),
         Some(values(lane).sum()),
         product(lane + 1),
@@ -101,6 +102,8 @@ fn check<T: Numeric>(client: &Client, dim: CubeDim, able: bool) -> Outcome {
         |i| [0, 2, -1, 0, 4][i % 5],
         |i| if i < 4 { i as i32 + 1 } else { 0 },
     ];
+    let is_signed = T::min_value() < T::from_int(0);
+    let wrapped = |number: i32| i32::cast_from(T::cast_from(number));
     for pattern in patterns {
         let values = client.upload(&Vec::from_iter((0..units).map(pattern)))?;
         let (mut places, mut results) = (client.zeros(units * 3)?, client.zeros(units * 17)?);
@@ -124,11 +127,11 @@ fn check<T: Numeric>(client: &Client, dim: CubeDim, able: bool) -> Outcome {
         for unit in active.clone() {
             assert!((widths.min..=widths.max).contains(&unit.width) && unit.lane < unit.width);
             let plane = Vec::from_iter(active.clone().filter(|other| other.plane == unit.plane));
-            for (i, expected) in expected(unit, &plane).into_iter().enumerate() {
+            for (i, expected) in expected(unit, &plane, is_signed).into_iter().enumerate() {
                 let (found, position) = (results[unit.position * 17 + i], unit.position);
                 assert_eq!(
-                    found,
-                    expected.unwrap_or(found),
+                    wrapped(found),
+                    wrapped(expected.unwrap_or(found)),
                     "plane_{} in unit {position}",
                     NAMES[i]
                 );
@@ -141,17 +144,26 @@ fn check<T: Numeric>(client: &Client, dim: CubeDim, able: bool) -> Outcome {
 #[test]
 fn in_full_planes() -> Outcome {
     let dim = CubeDim::new_1d(64);
-    check::<i32>(client(), dim, true)?;
-    check::<f32>(client(), dim, true)?;
-    check::<i8>(client(), dim, true)?;
-    check::<f16>(client(), dim, true)?;
-    check::<i64>(client(), dim, has::<i64>())
+    check::<i32>(client(), dim, true).and(check::<f32>(client(), dim, true))
 }
 
 #[test]
 fn in_partial_planes() -> Outcome {
-    check::<i32>(client(), CubeDim::new_1d(37), true)?;
-    check::<f32>(client(), CubeDim::new_3d(5, 3, 2), true)
+    let dim = CubeDim::new_1d(37);
+    check::<u32>(client(), dim, true)?;
+    check::<f32>(client(), CubeDim::new_3d(5, 3, 2), true)?;
+    check::<i8>(client(), dim, true)?;
+    check::<f16>(client(), dim, true)?;
+    check::<i64>(client(), dim, has::<i64>())?;
+    if client().info().kind == cubecl::DeviceKind::Cpu || samples(0) > 0 {
+        check::<u8>(client(), dim, true)?;
+        check::<i16>(client(), dim, true)?;
+        check::<u16>(client(), dim, true)?;
+        check::<bf16>(client(), dim, true)?;
+        check::<u64>(client(), dim, has::<u64>())?;
+        check::<f64>(client(), dim, has::<f64>())?;
+    }
+    Ok(())
 }
 
 #[test]

@@ -46,20 +46,23 @@ fn check<T: Numeric + Element>(widths: &[usize]) -> Outcome {
 }
 
 #[test]
-fn words_at_every_width() -> Outcome {
-    // Other devices compile too slowly for more than each way of splitting a vector.
-    match client().info().kind {
-        DeviceKind::Cpu => check::<f32>(&Vec::from_iter(1..=16)),
-        _ => check::<f32>(&[1, 2, 3, 4, 6, 7, 8, 16]),
-    }
-}
-
-#[test]
-fn narrow_and_wide_lanes() -> Outcome {
-    check::<u8>(&[1, 3, 16])?;
-    check::<f16>(&[2, 5, 8])?;
-    check::<bf16>(&[4])?;
-    check::<i64>(&[2, 4])
+fn of_every_type_and_width() -> Outcome {
+    // Other devices compile too slowly for more than each way of splitting a vector, unless asked.
+    let every = Vec::from_iter(1..=16);
+    let is_thorough = client().info().kind == DeviceKind::Cpu || samples(0) > 0;
+    let or_every = |few: &[usize]| if is_thorough { every.clone() } else { few.to_vec() };
+    check::<f32>(&or_every(&[1, 2, 3, 4, 6, 7, 8, 16]))?;
+    check::<i32>(&or_every(&[]))?;
+    check::<u32>(&or_every(&[]))?;
+    check::<i8>(&or_every(&[]))?;
+    check::<u8>(&or_every(&[1, 3, 16]))?;
+    check::<i16>(&or_every(&[6]))?;
+    check::<u16>(&or_every(&[]))?;
+    check::<f16>(&or_every(&[2, 5, 8]))?;
+    check::<bf16>(&or_every(&[4]))?;
+    check::<i64>(&or_every(&[2, 4]))?;
+    check::<u64>(&or_every(&[]))?;
+    check::<f64>(&or_every(&[3]))
 }
 
 type Four = Vector<u32, Const<4>>;

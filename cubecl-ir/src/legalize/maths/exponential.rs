@@ -3,18 +3,18 @@
 use super::float::{INFINITY, NAN, SIGN, bits_of};
 use crate::Elem::F32;
 use crate::rewrite::Expr;
-use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LOG10_2, LOG10_E};
+use std::f64::consts::{FRAC_2_SQRT_PI, LN_2};
 
 /// Above this, `x² ± 1` is `x²` to an `f32`.
 const LARGE: f64 = 4096.0;
 /// `exp` of more than this overflows.
 const EXP_LIMIT: f64 = 88.722_84;
 
-fn factorial(n: usize) -> f64 {
+pub(super) fn factorial(n: usize) -> f64 {
     (1..=n).map(|factor| factor as f64).product()
 }
 
-fn series<const N: usize>(x: Expr, coefficient: impl Fn(usize) -> f64) -> Expr {
+pub(super) fn series<const N: usize>(x: Expr, coefficient: impl Fn(usize) -> f64) -> Expr {
     x.polynomial(&std::array::from_fn::<_, N, _>(coefficient))
 }
 
@@ -29,20 +29,16 @@ fn ln_near_one(x: Expr) -> Expr {
     x - (s * x - atanh_tail(s) * 2)
 }
 
-/// Gives a logarithm of `x` its special cases.
-fn logarithm_of<'a>(x: Expr<'a>, result: Expr<'a>) -> Expr<'a> {
-    result
+/// The logarithm in the base in which that of two is `of_two`.
+pub(super) fn logarithm(x: Expr, of_two: f64) -> Expr {
+    // The first part is short, so that its product is exact.
+    let high = (of_two * 4096.0).floor() / 4096.0;
+    let (mantissa, exponent) = x.split();
+    let (n, rest) = (exponent.cast(F32), ln_near_one(mantissa - 1) * (of_two / LN_2));
+    (n * high + if high == of_two { rest } else { n * (of_two - high) + rest })
         .unless_bits(x.bits().eq(INFINITY), INFINITY)
         .unless_bits(x.bits().gt(INFINITY), NAN)
         .unless_bits(x.magnitude().eq(0), SIGN | INFINITY)
-}
-
-pub(super) fn log10(x: Expr) -> Expr {
-    // The first part of log10(2) is short, so that its product is exact.
-    const HIGH: f64 = 1233.0 / 4096.0;
-    let (mantissa, exponent) = x.split();
-    let n = exponent.cast(F32);
-    logarithm_of(x, n * HIGH + (n * (LOG10_2 - HIGH) + ln_near_one(mantissa - 1) * LOG10_E))
 }
 
 /// `ln(1 + x)`, without special cases.

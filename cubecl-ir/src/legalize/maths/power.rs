@@ -70,7 +70,7 @@ pub(super) fn cbrt(x: Expr) -> Expr {
     let (mantissa, exponent) = x.split();
     let positive = (exponent + 150).bitcast(U32);
     let reduced = mantissa * (positive % 3).bitcast(I32).power_of_two();
-    let guess = (reduced.unary(UnaryOp::Log2) * (1.0 / 3.0)).unary(UnaryOp::Exp2);
+    let guess = (reduced.fast(UnaryOp::Log2) * (1.0 / 3.0)).unary(UnaryOp::Exp2);
     // One step of Newton's method squares the guess's error.
     let root = guess - (guess - reduced / (guess * guess)) * (1.0 / 3.0);
     (root * ((positive / 3).bitcast(I32) - 50).power_of_two())

@@ -1,13 +1,30 @@
-//! `round` and `%`, which are exact, for `f32` and `f64`.
+//! Rounding and `%`, which are exact, for `f32` and `f64`.
 
 use crate::rewrite::Expr;
 use crate::{Elem, UnaryOp};
 
+/// Lavapipe's own `trunc` and `round_ties_even` of an `f64` are wrong, and its `floor` is right.
+pub(super) fn trunc(x: Expr) -> Expr {
+    match x.elem() {
+        Elem::F64 => x.lt(0).select(x.unary(UnaryOp::Ceil), x.unary(UnaryOp::Floor)),
+        _ => x.unary(UnaryOp::Trunc),
+    }
+}
+
+pub(super) fn round_ties_even(x: Expr) -> Expr {
+    let whole = trunc(x);
+    let (rest, half) = ((x - whole).abs(), whole * 0.5);
+    whole.unless(rest.gt(0.5) | rest.eq(0.5) & trunc(half).ne(half), away_from_zero(whole, x))
+}
+
+fn away_from_zero<'a>(whole: Expr<'a>, x: Expr<'a>) -> Expr<'a> {
+    whole + x.lt(0).select(x.like(-1), 1)
+}
+
 /// Rounds half away from zero. Adding one half first would itself round.
 pub(super) fn round(x: Expr) -> Expr {
-    let whole = x.unary(UnaryOp::Trunc);
-    let away = whole + x.lt(0).select(x.like(-1), 1);
-    whole.unless((x - whole).abs().ge(0.5), away)
+    let whole = trunc(x);
+    whole.unless((x - whole).abs().ge(0.5), away_from_zero(whole, x))
 }
 
 /// Long division of the mantissas, as many bits at a time as their integer has to spare.

@@ -1,5 +1,6 @@
-//! `tan` and the inverse trigonometric functions, on `f32`.
+//! The trigonometric functions and their inverses, on `f32`.
 
+use super::exponential::{factorial, series};
 use super::float::{INFINITY, NAN, bits_of};
 use super::power::scaled_pair;
 use crate::BinaryOp::MulHi;
@@ -11,8 +12,8 @@ use std::f64::consts::{FRAC_PI_2, FRAC_PI_4, PI, SQRT_2};
 const TWO_OVER_PI: [i64; 8] =
     [0, 0xa2f9_836e, 0x4e44_1529, 0xfc27_57d1, 0xf534_ddc0, 0xdb62_9599, 0x3c43_9041, 0xfe51_63ab];
 
-/// `|x|` less the nearest multiple of π/2, and whether that multiple is odd, for `|x|` of ½ or
-/// more. Payne and Hanek's method: only 96 bits of 2/π matter, and the exponent says which.
+/// `|x|` less the nearest multiple of π/2, and that multiple's last two bits. It is Payne and
+/// Hanek's method: only 96 bits of 2/π matter, and the exponent says which.
 fn reduce(x: Expr) -> (Expr, Expr) {
     const WORD: f64 = (1_u64 << 32) as f64;
     let (mantissa, start) = ((x.bits() & 0x7f_ffff) | 0x80_0000, (x.magnitude() >> 23) - 120);
@@ -32,19 +33,39 @@ fn reduce(x: Expr) -> (Expr, Expr) {
     let flip = (upper.bitcast(I32) >> 31).bits();
     let distance = (upper ^ flip).cast(F32) + (lower ^ flip).cast(F32) * WORD.recip();
     let angle = (distance * (FRAC_PI_2 / WORD)).times_sign(flip);
-    (angle, ((high + (1_i64 << 29)) & (1_i64 << 30)).ne(0))
+    let (multiple, small) = ((high + (1_i64 << 29)) >> 30, x.within(FRAC_PI_4));
+    (angle.unless(small, x.abs()), multiple.unless(small, 0))
+}
+
+/// The sine of `|x|` plus so many quarter turns.
+fn turned_sine(x: Expr, turns: i64) -> Expr {
+    let (angle, multiple) = reduce(x);
+    let (quadrant, fall) = (multiple + turns, -(angle * angle));
+    let sine = angle + angle * fall * series::<4>(fall, |n| 1.0 / factorial(2 * n + 3));
+    let cosine = series::<6>(fall, |n| 1.0 / factorial(2 * n));
+    (quadrant & 1)
+        .eq(0)
+        .select(sine, cosine)
+        .times_sign(quadrant << 30)
+        .unless_bits(x.magnitude().ge(INFINITY), NAN)
+}
+
+pub(super) fn sin(x: Expr) -> Expr {
+    turned_sine(x, 0).odd_in(x)
+}
+
+pub(super) fn cos(x: Expr) -> Expr {
+    turned_sine(x, 1)
 }
 
 pub(super) fn tan(x: Expr) -> Expr {
-    let (reduced, is_odd) = reduce(x);
-    let small = x.within(FRAC_PI_4);
-    let angle = reduced.unless(small, x.abs());
+    let (angle, multiple) = reduce(x);
     // Lambert's continued fraction, cut after its sixth term.
     let square = angle * angle;
     let excess = square.polynomial(&[3465.0, -189.0, 1.0]) * square * angle;
     let tangent = angle + excess / square.polynomial(&[10395.0, -4725.0, 210.0, -1.0]);
     tangent
-        .unless(is_odd & !small, -tangent.recip())
+        .unless((multiple & 1).ne(0), -tangent.recip())
         .unless_bits(x.magnitude().eq(INFINITY), NAN)
         .odd_in(x)
 }
@@ -80,7 +101,10 @@ pub(super) fn acos(x: Expr) -> Expr {
 pub(super) fn atan2<'a>(y: Expr<'a>, x: Expr<'a>) -> Expr<'a> {
     let [greater, lesser, _] = scaled_pair(y, x);
     let (rise, run) = (y.magnitude(), x.magnitude());
-    let slope = (lesser / greater)
+    // Two subnormals, which may be flushed, have the ratio of their bits.
+    let faint = rise.max(run).lt(1_i64 << 23);
+    let lesser = lesser.unless(faint, rise.min(run).cast(F32));
+    let slope = (lesser / greater.unless(faint, rise.max(run).cast(F32)))
         .unless(rise.min(run).eq(0) | rise.max(run).eq(INFINITY), 0)
         .unless(rise.min(run).eq(INFINITY), 1);
     let steep = slope.gt(SQRT_2 - 1.0);
