@@ -110,17 +110,19 @@ fn shared_memory_is_uninitialised_in_each_cube() {
 
 #[test]
 fn a_counter_needs_a_start_but_a_masked_store_does_not() {
-    let run = |op| {
+    let run = |ops: &[BinaryOp]| {
         let (mut k, shared) = with_shared(2);
         let zero = k.constant(0u32);
-        k.line(1).value(Op::Atomic(AtomicOp::Update(op, zero), at(shared, zero)), Elem::U32);
+        for &op in ops {
+            k.line(1).value(Op::Atomic(AtomicOp::Update(op, zero), at(shared, zero)), Elem::U32);
+        }
         k.push(Op::Barrier(Barrier::Cube));
         let value = k.read(shared, zero);
         k.output(value);
         k.run()
     };
-    assert_fault(run(Add), 1, &["uninitialised"]);
-    assert_eq!(run(And).unwrap()[..2], [0, 0]);
+    [Add, And, Or].into_iter().for_each(|op| assert_fault(run(&[op]), 1, &["uninitialised"]));
+    assert_eq!(run(&[And, Or]).unwrap()[..2], [0, 0]);
 }
 
 #[test]
