@@ -2,12 +2,12 @@
 
 use crate::intrinsic;
 use crate::prelude::*;
-use crate::slice::{RawSlice, SliceExpand, slice_like};
+use crate::slice::{IndexAny, RawSlice, SliceExpand, slice_like};
 use crate::trace::{
-    Action, Comptime, Counting, Cursor, Expand, IntoExpand, Iterate, Known, Listed, Operand, Pass,
-    Place, Ref, Rolled, Runtime, Scope, Traced, Walk, assert,
+    Action, Comptime, Counting, Cursor, Expand, Footprint, IntoExpand, Iterate, Known, Listed,
+    Operand, Parts, Pass, Ref, Rolled, Runtime, Scope, Traced, Walk, assert, read,
 };
-use cubecl_ir::{Const, Space, Value};
+use cubecl_ir::{Elem, Space, Value};
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
@@ -20,12 +20,11 @@ const MAX_UNROLLED: usize = 256;
 pub struct Array<T>(Vec<T>);
 
 #[cube]
-impl<T: CubePrimitive> Array<T> {
-    /// An array of `len` zeros.
+impl<T: CubeType + Clone + Default> Array<T> {
+    /// An array of `len` defaults, which for numbers are zeros.
     pub fn new(#[comptime] len: usize) -> Self {
         intrinsic!(Self(vec![T::default(); len]), |scope| {
-            let zero = scope.build(|b| b.constant(Const::zero(scope.elem::<T>())));
-            ArrayExpand::<T, Self>::filled(&Expand::new(vec![zero; T::width()]), len, scope)
+            ArrayExpand::<T, Self>::filled(&T::default().lift(scope), len, scope)
         })
     }
 }
@@ -69,36 +68,76 @@ pub struct ArrayExpand<T, A> {
     array: PhantomData<A>,
 }
 
-crate::expands_to!([T: CubePrimitive] Array<T> => ArrayExpand<T, Array<T>>);
-crate::expands_to!([T: CubePrimitive, const N: usize] [T; N] => ArrayExpand<T, [T; N]>);
-slice_like!([T: CubePrimitive] Array<T>);
-slice_like!([T: CubePrimitive, const N: usize] [T; N]);
-
-impl<T: CubePrimitive, A> ArrayExpand<T, A> {
-    fn declare(len: usize, scope: &Scope) -> Self {
-        Self { items: SliceExpand::declare(Space::Local, len, scope), len, array: PhantomData }
+crate::expands_to!([T: CubeType] Array<T> => ArrayExpand<T, Array<T>>, CubeType {
+    fn lift(&self, scope: &Scope) -> Self::ExpandType {
+        ArrayExpand::of(self.0.lift(scope), self.len())
+    }
+});
+crate::expands_to!([T: CubeType, const N: usize] [T; N] => ArrayExpand<T, [T; N]>, CubeType {
+    fn lift(&self, scope: &Scope) -> Self::ExpandType {
+        ArrayExpand::of(self[..].lift(scope), N)
+    }
+}, Expanded {
+    fn footprint(index: Elem) -> Option<Footprint> {
+        T::ExpandType::footprint(index)?.repeated(N)
     }
 
-    fn filled(item: &Expand<T>, len: usize, scope: &Scope) -> Self {
+    fn assemble(parts: &mut Parts<'_>) -> Option<Self> {
+        let scope = parts.scope;
+        let Some(address) = parts.address() else {
+            return Some(Self::filled(&Parts::blank(scope)?, N, scope));
+        };
+        let item = T::ExpandType::footprint(scope.index)?;
+        Some(Self::of(SliceExpand::from_raw(RawSlice::in_record(address, item, N, scope)), N))
+    }
+});
+crate::lifts!([T: CubeType, const N: usize] [T; N]);
+slice_like!([T: CubeType] Array<T>);
+slice_like!([T: CubeType, const N: usize] [T; N]);
+
+impl<T: CubeType, A> ArrayExpand<T, A> {
+    fn of(items: SliceExpand<T>, len: usize) -> Self {
+        Self { items, len, array: PhantomData }
+    }
+
+    fn declare(len: usize, scope: &Scope) -> Self {
+        Self::of(SliceExpand::declare(Space::Local, len, scope), len)
+    }
+
+    fn filled(item: &T::ExpandType, len: usize, scope: &Scope) -> Self {
         let array = Self::declare(len, scope);
-        write_each(array.raw(), len, &|_| item.0.clone(), scope);
+        for_each_index(len, &|at| array.store(at, item, scope), scope);
+        array
+    }
+
+    /// An array of what `item` gives for each index in turn.
+    pub(crate) fn from_fn(
+        len: usize,
+        scope: &Scope,
+        item: impl Fn(Value) -> Option<T::ExpandType>,
+    ) -> Self {
+        let array = Self::declare(len, scope);
+        let store = |at| item(at).into_iter().for_each(|item| array.store(at, &item, scope));
+        for_each_index(len, &store, scope);
         array
     }
 
     fn copy_from(&self, source: &Self, scope: &Scope) {
-        let (source, len) = (source.raw(), self.len.min(source.len));
-        write_each(self.raw(), len, &|at| Place::Memory(source.valid_address(at, scope)), scope);
+        let copy = |at| {
+            if let Some(item) = source.raw().valid_item::<T>(at, scope) {
+                self.store(at, &item, scope);
+            }
+        };
+        for_each_index(self.len.min(source.len), &copy, scope);
     }
 }
 
-fn write_each(array: RawSlice, len: usize, item: &dyn Fn(Value) -> Place, scope: &Scope) {
+fn for_each_index(len: usize, body: &dyn Fn(Value), scope: &Scope) {
     let bound = |bound: usize| Runtime(bound.into_expand(scope));
     let positions = Counting::<_, usize>::new(Rolled, bound(0), bound(len), false, scope);
     let (mut cursor, mut exit) = Cursor::new(positions, Comptime(len <= MAX_UNROLLED), scope);
     while let Some(at) = cursor.next(&mut exit) {
-        let at = at.value(scope);
-        let (source, target) = (item(at), Place::Memory(array.valid_address(at, scope)));
-        target.store(scope.build(|b| source.load(b)), scope);
+        body(at.value(scope));
     }
     cursor.finish(exit);
 }
@@ -111,7 +150,7 @@ impl<T, A> Deref for ArrayExpand<T, A> {
     }
 }
 
-impl<T: CubePrimitive, A> Traced for ArrayExpand<T, A> {
+impl<T: CubeType, A> Traced for ArrayExpand<T, A> {
     fn walk(&self, other: &Self, walk: &mut Walk<'_>) -> Self {
         let len = walk.fixed("array lengths", &self.len, &other.len);
         let items = match walk.owned_action() {
@@ -124,46 +163,36 @@ impl<T: CubePrimitive, A> Traced for ArrayExpand<T, A> {
                 self.copy_from(other, walk.scope);
                 SliceExpand::from_raw(self.raw())
             }
+            // A reference can move from one record's array to another's.
+            _ if self.raw().enclosure.is_some() => self.items.walk(&other.items, walk),
             _ => walk.pinned(&self.items, &other.items),
         };
-        Self { items, len, array: PhantomData }
+        Self::of(items, len)
     }
 }
 
-impl<T: CubePrimitive, const N: usize> Iterate for ArrayExpand<T, [T; N]> {
-    type Item = Expand<T>;
+impl<T: CubeType, const N: usize> Iterate for ArrayExpand<T, [T; N]> {
+    type Item = T::ExpandType;
 
     fn count(&self, scope: &Scope) -> Value {
         scope.index_constant(N)
     }
 
-    fn nth(&self, position: Value, scope: &Scope) -> Option<Expand<T>> {
-        Some(Expand::new(T::at(self.raw().valid_address(position, scope)).lanes(scope)))
+    fn nth(&self, position: Value, scope: &Scope) -> Option<T::ExpandType> {
+        Some(read(&self.raw().valid_item::<T>(position, scope)?, scope))
     }
-}
-
-fn listing<T: CubePrimitive, A>(
-    items: impl ExactSizeIterator<Item = Expand<T>>,
-    scope: &Scope,
-) -> ArrayExpand<T, A> {
-    let array = ArrayExpand::declare(items.len(), scope);
-    for (at, item) in items.enumerate() {
-        let address = array.raw().valid_address(scope.index_constant(at), scope);
-        Place::Memory(address).store(item.lanes(scope), scope);
-    }
-    array
 }
 
 /// `[a, b, c]`.
-pub fn array<T: CubePrimitive, const N: usize>(
+pub fn array<T: CubeType, const N: usize>(
     items: [Runtime<T>; N],
     scope: &Scope,
 ) -> ArrayExpand<T, [T; N]> {
-    listing(items.into_iter().map(|item| item.0), scope)
+    ArrayExpand::of(SliceExpand::listing(items.into_iter().map(|item| item.0), scope), N)
 }
 
 /// `[item; N]`.
-pub fn repeat<T: CubePrimitive, const N: usize>(
+pub fn repeat<T: CubeType, const N: usize>(
     item: Runtime<T>,
     _: [(); N],
     scope: &Scope,
@@ -171,27 +200,23 @@ pub fn repeat<T: CubePrimitive, const N: usize>(
     ArrayExpand::filled(&item.0, N, scope)
 }
 
-fn table<T: Scalar, A>(items: &[T], scope: &Scope) -> ArrayExpand<T, A> {
-    listing(items.iter().map(|&item| item.into_expand(scope)), scope)
+impl<'a, T: CubeType, const N: usize> Pass<&'a [T]> for &[T; N] {
+    fn pass(self, scope: &Scope) -> Ref<'a, [T], false> {
+        Ref::new(self[..].lift(scope))
+    }
 }
 
-impl<T: Scalar, const N: usize> IntoExpand for [T; N] {
-    type Expand = ArrayExpand<T, [T; N]>;
+impl<'a, T: CubeType> Pass<&'a [T]> for &[T] {
+    fn pass(self, scope: &Scope) -> Ref<'a, [T], false> {
+        Ref::new(<[T]>::lift(self, scope))
+    }
+}
+
+impl<'a, T: CubeType> IntoExpand for &'a [T] {
+    type Expand = Ref<'a, [T], false>;
 
     fn into_expand(self, scope: &Scope) -> Self::Expand {
-        table(&self, scope)
-    }
-}
-
-impl<T: Scalar, const N: usize> Pass<[T; N]> for [T; N] {
-    fn pass(self, scope: &Scope) -> ArrayExpand<T, [T; N]> {
-        table(&self, scope)
-    }
-}
-
-impl<'a, T: Scalar, const N: usize> Pass<&'a [T]> for &[T; N] {
-    fn pass(self, scope: &Scope) -> Ref<'a, [T], false> {
-        Ref::new(table::<T, ()>(self, scope).items)
+        Ref::new(<[T]>::lift(self, scope))
     }
 }
 
@@ -213,11 +238,11 @@ impl<T: Clone> TableKey<T> for Known<usize> {
     }
 }
 
-impl<T: Scalar> TableKey<T> for Expand<usize> {
-    type Item = Expand<T>;
+impl<T: CubeType> TableKey<T> for Expand<usize> {
+    type Item = T::ExpandType;
 
-    fn find(self, items: &[T], scope: &Scope) -> Option<Expand<T>> {
-        table::<T, ()>(items, scope).__index(self, scope)
+    fn find(self, items: &[T], scope: &Scope) -> Option<T::ExpandType> {
+        IndexAny::__index(&items.lift(scope), self, scope)
     }
 }
 
@@ -232,6 +257,9 @@ pub trait TableIndex<T> {
 
     /// `self.iter()`, where only its type says that `self` is comptime.
     fn __iter<const MUT: bool>(&self, _: &Scope) -> Listed<&T>;
+
+    /// `self.len()`, for a pattern.
+    fn __len(&self, _: &Scope) -> usize;
 }
 
 impl<T> TableIndex<T> for [T] {
@@ -246,5 +274,9 @@ impl<T> TableIndex<T> for [T] {
     fn __iter<const MUT: bool>(&self, _: &Scope) -> Listed<&T> {
         const { assert!(!MUT, "change a comptime collection inside `comptime!`") };
         Listed::new(self)
+    }
+
+    fn __len(&self, _: &Scope) -> usize {
+        self.len()
     }
 }

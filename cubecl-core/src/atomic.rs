@@ -2,9 +2,9 @@
 
 use crate::prelude::*;
 use crate::slice::SliceItem;
-use crate::trace::{Address, Expand, Scope, Traced, Walk};
+use crate::trace::{Address, Expand, Footprint, Parts, Scope, Traced, Walk};
 use crate::{intrinsic, recipes};
-use cubecl_ir::{AtomicOp, BinaryOp, Op, UnaryOp};
+use cubecl_ir::{AtomicOp, BinaryOp, Elem, Op, UnaryOp};
 use std::marker::PhantomData;
 
 /// A number in a buffer or in shared memory that units may change at once.
@@ -17,15 +17,18 @@ pub struct Atomic<T>(PhantomData<T>);
 /// The expanded form of an [`Atomic`].
 pub struct AtomicExpand<T>(Address, PhantomData<T>);
 
-crate::expands_to!([T: Numeric] Atomic<T> => AtomicExpand<T>);
+crate::expands_to!([T: Numeric] Atomic<T> => AtomicExpand<T>, Expanded {
+    fn footprint(index: Elem) -> Option<Footprint> {
+        Some(Footprint::of_atomic::<T>(index))
+    }
+
+    fn assemble(parts: &mut Parts<'_>) -> Option<Self> {
+        Some(Self(parts.address()?, PhantomData))
+    }
+});
 
 impl<T: Numeric> SliceItem for Atomic<T> {
     type Primitive = T;
-    const ATOMIC: bool = true;
-
-    fn at(address: Address) -> AtomicExpand<T> {
-        AtomicExpand(address, PhantomData)
-    }
 }
 
 impl<T> Traced for AtomicExpand<T> {

@@ -17,6 +17,7 @@ mod sequence;
 mod shared;
 mod slice;
 mod stand_in;
+mod standard;
 mod sync;
 mod tensor;
 mod topology;
@@ -25,7 +26,7 @@ mod vector;
 
 pub use cubecl_runtime::{
     Buffer, BufferSlice, BufferSliceMut, Capabilities, Client, DeviceClass, DeviceInfo, DeviceKind,
-    Elem, ElemSet, Element, Error, MatrixShape, PlaneWidths,
+    Elem, ElemSet, Element, Error, MatrixShape, PlaneWidths, Storable,
 };
 
 /// Everything that kernels and their launches name.
@@ -64,21 +65,27 @@ pub mod __cube {
     pub use crate::print::Printer;
     pub use crate::slice::SliceItem;
     pub use crate::stand_in::{LaunchElem, LaunchSize};
+    pub use crate::standard::functions;
     pub use crate::tensor::TensorKey;
     pub use crate::topology::{
         cube_and_plane_units, position, position_on_host, refuse_renamed_position,
     };
     pub use crate::trace::*;
-    pub use crate::{__fast_math, intrinsic};
-    pub use cubecl_ir::{BinaryOp, UnaryOp};
-    pub use cubecl_runtime::{Binding, Client, Error};
+    pub use crate::{__fast_math, intrinsic, lifts};
+    pub use cubecl_ir::{BinaryOp, Elem, UnaryOp};
+    pub use cubecl_runtime::{Binding, Client, Error, Storable};
 
     /// The traits that give twins to the methods of types defined elsewhere.
     pub mod methods {
         pub use crate::array::TableIndex as _;
         pub use crate::math::twins::*;
-        pub use crate::slice::{IndexAny as _, SliceTwins as _, VectorSlice as _};
-        pub use crate::trace::{CloneTwin as _, NotUnit as _, Part as _, Returned as _};
+        pub use crate::slice::{IndexAny as _, VectorSlice as _};
+        pub use crate::standard::twins::*;
+        pub use crate::trace::adapt::Items as _;
+        pub use crate::trace::{
+            CloneTwin as _, ComptimeValue as _, DefaultTwin as _, HeldAtRunTime as _, NotUnit as _,
+            Part as _, Returned as _, RuntimeValue as _,
+        };
     }
 }
 

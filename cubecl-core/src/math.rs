@@ -165,16 +165,6 @@ methods! {
     }
 }
 
-/// The twin of `Default`, for numbers and vectors.
-#[cube(__twins_only)]
-pub trait DefaultTwin: CubePrimitive {
-    fn default() -> Self {
-        Self::cast_from(0u32)
-    }
-}
-
-impl<T: CubePrimitive> DefaultTwin for T {}
-
 /// Twins for the methods that only concrete types have.
 #[cube(__twins_only)]
 pub trait ScalarTwins: Scalar {
@@ -188,6 +178,10 @@ pub trait ScalarTwins: Scalar {
 
     fn from<T: Scalar>(value: T) -> Self {
         Self::cast_from(value)
+    }
+
+    fn into<T: Scalar>(self) -> T {
+        T::cast_from(self)
     }
 
     fn from_f32(value: f32) -> Self {
@@ -233,8 +227,7 @@ fn overflowing<T: Scalar>(
 /// Every trait whose twins a function's twin may call without the user importing it.
 pub mod twins {
     pub use super::{
-        DefaultTwin as _, FloatTwins as _, IntTwins as _, NumberTwins as _, OrderedTwins as _,
-        ScalarTwins as _,
+        FloatTwins as _, IntTwins as _, NumberTwins as _, OrderedTwins as _, ScalarTwins as _,
     };
 }
 

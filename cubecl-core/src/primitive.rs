@@ -3,7 +3,7 @@
 use crate::math::{FloatMath, IntMath, NumberMath, Ordered};
 use crate::prelude::{__cube, CubeType, cube};
 use crate::slice::SliceItem;
-use crate::trace::{Address, Expand, IntoExpand, Pass, Place, Ref, Scope};
+use crate::trace::{Expand, IntoExpand, Pass, Ref, Scope};
 use crate::{intrinsic, recipes};
 use cubecl_ir::{Const, Elem, eval};
 use half::{bf16, f16};
@@ -198,15 +198,14 @@ macro_rules! primitive {
     ([$($generics:tt)*] $ty:ty: $scalar:ty, $mask:ty, $count:ty) => {
         impl<$($generics)*> CubeType for $ty {
             type ExpandType = Expand<Self>;
+
+            fn lift(&self, scope: &Scope) -> Expand<Self> {
+                Expand::constant(*self, scope)
+            }
         }
 
         impl<$($generics)*> SliceItem for $ty {
             type Primitive = Self;
-            const ATOMIC: bool = false;
-
-            fn at(address: Address) -> Expand<Self> {
-                Expand::at(Place::Memory(address))
-            }
         }
 
         impl<$($generics)*> CubePrimitive for $ty {

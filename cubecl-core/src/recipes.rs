@@ -54,6 +54,9 @@ pub fn to_bits(b: &mut Builder, [x]: [Value; 1]) -> Value {
 
 /// Regroups the bits of `lanes` into lanes of type `to`.
 pub fn reinterpret(b: &mut Builder, lanes: &[Value], to: Elem) -> Lanes {
+    if b.elem(lanes[0]) == to {
+        return lanes.into();
+    }
     let (from, unsigned) = (b.elem(lanes[0]).bits(), to.unsigned());
     let piece = from.min(to.bits());
     let mut pieces = Lanes::new();

@@ -109,7 +109,12 @@ pub struct SequenceExpand<T: CubeType> {
     depth: usize,
 }
 
-crate::expands_to!([T: CubeType] Sequence<T> => SequenceExpand<T>);
+crate::expands_to!([T: CubeType] Sequence<T> => SequenceExpand<T>, CubeType {
+    fn lift(&self, scope: &Scope) -> SequenceExpand<T> {
+        let items = self.0.iter().map(|item| Action::Allocate.of(&item.lift(scope), scope));
+        SequenceExpand::new(items.collect(), scope)
+    }
+});
 
 impl<T: CubeType> SequenceExpand<T> {
     fn new(items: Vec<T::ExpandType>, scope: &Scope) -> Self {

@@ -2,7 +2,7 @@
 
 use crate::intrinsic;
 use crate::prelude::*;
-use crate::slice::{SliceExpand, SliceItem, slice_like};
+use crate::slice::{SliceExpand, slice_like};
 use crate::trace::{Coerce, Ref, Scope, Traced, Walk, kernel_only};
 use cubecl_ir::{Space, Value};
 use std::marker::PhantomData;
@@ -15,19 +15,19 @@ use std::ops::{Deref, DerefMut};
 pub struct Shared<T: ?Sized>(PhantomData<T>);
 
 #[cube]
-impl<T: SliceItem> Shared<T> {
+impl<T: CubeType> Shared<T> {
     /// One value.
     #[allow(clippy::new_without_default)]
     pub fn new() -> Self {
         intrinsic!(|scope| {
             let slice = SliceExpand::<T>::declare(Space::Shared, 1, scope);
-            SharedExpand::<T>(T::at(slice.raw().valid_address(scope.index_constant(0), scope)))
+            SharedExpand::<T>(slice.raw().valid_item::<T>(scope.index_constant(0), scope)?)
         })
     }
 }
 
 #[cube]
-impl<T: SliceItem> Shared<[T]> {
+impl<T: CubeType> Shared<[T]> {
     /// A slice of `len` items.
     pub fn new_slice(#[comptime] len: usize) -> Self {
         intrinsic!(|scope| SharedExpand::<[T]>(SliceExpand::declare(Space::Shared, len, scope)))
@@ -52,7 +52,7 @@ impl<T: ?Sized> DerefMut for Shared<T> {
 pub struct SharedExpand<T: CubeType + ?Sized>(T::ExpandType);
 
 crate::expands_to!([T: CubeType + ?Sized] Shared<T> => SharedExpand<T>);
-slice_like!(@iterate [T: SliceItem] Shared<[T]>);
+slice_like!(@iterate [T: CubeType] Shared<[T]>);
 
 impl<T: CubeType + ?Sized> Coerce<T> for Shared<T> {
     fn coerce(target: SharedExpand<T>, _: &Scope) -> T::ExpandType {

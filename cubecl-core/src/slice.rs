@@ -2,52 +2,60 @@
 
 use crate::intrinsic;
 use crate::prelude::*;
-use crate::primitive::sealed::Lanes as _;
-use crate::trace::{Address, Cell, Expand, Pass, Ref, Runtime, Scope, Traced, Walk};
+use crate::trace::{
+    Action, Address, Cell, Expand, Expanded, Footprint, Parts, Pass, Ref, Runtime, Scope, Traced,
+    Walk,
+};
 use cubecl_ir::{BinaryOp, CompareOp, MemoryId, Space, Value};
 use std::marker::PhantomData;
 
-/// What a slice can hold: a scalar, a vector or an atomic.
+/// What a tensor can hold: a scalar, a vector or an atomic.
 #[diagnostic::on_unimplemented(
-    message = "a kernel's slices and arrays cannot hold a `{Self}`",
-    note = "they hold numbers, vectors and atomics; a `Sequence` holds anything"
+    message = "a kernel's tensors cannot hold a `{Self}`",
+    note = "they hold numbers, vectors and atomics; a slice holds structs too"
 )]
 pub trait SliceItem: CubeType + Sized {
     /// What is in memory.
     #[doc(hidden)]
     type Primitive: CubePrimitive;
-    /// Whether a shared reference can write to it.
-    #[doc(hidden)]
-    const ATOMIC: bool;
-
-    /// The item at `address`.
-    #[doc(hidden)]
-    fn at(address: Address) -> Self::ExpandType;
 }
 
-/// A range of a memory, counted in items.
+/// A range of a memory.
 #[derive(Clone, Copy)]
 pub(crate) struct RawSlice {
     pub memory: MemoryId,
-    /// Scalars in an item.
+    /// Scalars in one step of the offset.
     pub width: u32,
     pub offset: Cell,
+    /// In items.
     pub len: Cell,
+    /// Scalars from one item to the next, if they are records or lie in one.
+    pub stride: Option<u32>,
+    /// Whether the record that the slice lies in, if it does, is itself in range.
+    pub enclosure: Option<Cell>,
 }
 
 /// The expanded form of `[T]`.
 pub struct SliceExpand<T>(RawSlice, PhantomData<T>);
 
-crate::expands_to!([T: SliceItem] [T] => SliceExpand<T>);
+crate::expands_to!([T: CubeType] [T] => SliceExpand<T>, CubeType {
+    fn lift(&self, scope: &Scope) -> SliceExpand<T> {
+        SliceExpand::listing(self.iter().map(|item| item.lift(scope)), scope)
+    }
+});
 
 impl<T> Traced for SliceExpand<T> {
     fn walk(&self, other: &Self, walk: &mut Walk<'_>) -> Self {
         let (slice, other) = (self.0, other.0);
+        let memory = walk.memory(slice.memory, other.memory);
+        let enclosures = slice.enclosure.zip(other.enclosure);
+        walk.fixed("arrays", &slice.enclosure.is_some(), &other.enclosure.is_some());
         Self::from_raw(RawSlice {
-            memory: walk.memory(slice.memory, other.memory),
-            width: slice.width,
+            memory,
             offset: walk.pointer(slice.offset, other.offset),
             len: walk.pointer(slice.len, other.len),
+            enclosure: enclosures.map(|(valid, other)| walk.pointer(valid, other)),
+            ..slice
         })
     }
 }
@@ -68,8 +76,28 @@ pub(crate) fn check_index(index: Value, len: Value, scope: &Scope) -> Value {
 }
 
 impl RawSlice {
-    pub fn new(memory: MemoryId, width: usize, offset: Value, len: Value) -> Self {
-        Self { memory, width: width as u32, offset: Cell::Value(offset), len: Cell::Value(len) }
+    /// `len` items of `memory`, after `skipped` of them.
+    pub fn new(
+        memory: MemoryId,
+        item: Footprint,
+        skipped: Value,
+        len: Value,
+        scope: &Scope,
+    ) -> Self {
+        let (scalars, start) = (item.storage().1 as u32, Cell::Value(scope.index_constant(0)));
+        let (width, stride) =
+            if item.lanes.is_some() { (scalars, None) } else { (1, Some(scalars)) };
+        let whole =
+            Self { memory, width, offset: start, len: Cell::Value(len), stride, enclosure: None };
+        Self { offset: Cell::Value(whole.position(skipped, scope)), ..whole }
+    }
+
+    /// The array of `len` items that is at `address` in a record.
+    pub fn in_record(address: Address, item: Footprint, len: usize, scope: &Scope) -> Self {
+        let Address { memory, index: offset, valid, .. } = address;
+        let stride = item.size / scope.build(|b| b.kernel[memory].elem.size());
+        let len = Cell::Value(scope.index_constant(len));
+        Self { memory, width: 1, offset, len, stride: Some(stride as u32), enclosure: Some(valid) }
     }
 
     /// The offset and the length.
@@ -77,26 +105,39 @@ impl RawSlice {
         scope.build(|b| (self.offset.get(b), self.len.get(b)))
     }
 
-    pub fn address(self, index: Value, valid: Value, scope: &Scope) -> Address {
-        let offset = self.bounds(scope).0;
-        let index = Cell::Value(scope.build(|b| b.binary(BinaryOp::Add, offset, index)));
-        Address { memory: self.memory, width: self.width, index, valid: Cell::Value(valid) }
+    /// Where the item at `index` starts.
+    fn position(self, index: Value, scope: &Scope) -> Value {
+        let stride = self.stride.map(|stride| scope.index_constant(stride as usize));
+        scope.build(|b| {
+            let distance = stride.map_or(index, |stride| b.binary(BinaryOp::Mul, index, stride));
+            let offset = self.offset.get(b);
+            b.binary(BinaryOp::Add, offset, distance)
+        })
     }
 
-    /// The address of an item that is known to exist.
-    pub fn valid_address(self, index: Value, scope: &Scope) -> Address {
+    fn parts(self, index: Value, valid: Value, scope: &Scope) -> Parts<'_> {
+        let valid = self.enclosure.map_or(valid, |enclosure| {
+            scope.build(|b| {
+                let enclosure = enclosure.get(b);
+                b.binary(BinaryOp::And, enclosure, valid)
+            })
+        });
+        let (index, valid) = (Cell::Value(self.position(index, scope)), Cell::Value(valid));
+        let item = Address { memory: self.memory, width: self.width, index, valid, packed: None };
+        Parts::of_item(item, self.stride.is_some(), scope)
+    }
+
+    /// An item that is known to exist. It is `None` only if declaring the memory was an error.
+    pub fn valid_item<T: CubeType>(self, index: Value, scope: &Scope) -> Option<T::ExpandType> {
         let (index, valid) = scope.build(|b| (b.cast(index, scope.index), b.constant(true)));
-        self.address(index, valid, scope)
-    }
-
-    fn checked_address(self, index: Value, scope: &Scope) -> Address {
-        self.address(index, check_index(index, self.bounds(scope).1, scope), scope)
+        Expanded::assemble(&mut self.parts(index, valid, scope))
     }
 
     /// A range that is not valid is empty, so that nothing can be reached through it.
-    fn part(self, width: usize, offset: Value, len: Value, valid: Value, scope: &Scope) -> Self {
+    fn part(self, offset: Value, len: Value, valid: Value, scope: &Scope) -> Self {
         let zero = scope.index_constant(0);
-        Self::new(self.memory, width, offset, scope.build(|b| b.select(valid, len, zero)))
+        let len = Cell::Value(scope.build(|b| b.select(valid, len, zero)));
+        Self { offset: Cell::Value(offset), len, ..self }
     }
 
     fn range(
@@ -106,22 +147,26 @@ impl RawSlice {
         inclusive: bool,
         scope: &Scope,
     ) -> Self {
-        let (offset, len) = self.bounds(scope);
+        let len = self.bounds(scope).1;
         let (start, end) = (start.unwrap_or(scope.index_constant(0)), end.unwrap_or(len));
-        let (offset, len, valid) = scope.build(|b| {
+        let offset = self.position(start, scope);
+        let (len, valid) = scope.build(|b| {
             let within = b.compare(if inclusive { CompareOp::Lt } else { CompareOp::Le }, end, len);
             let past = b.int(scope.index, inclusive);
             let end = b.binary(BinaryOp::Add, end, past);
             let ordered = b.compare(CompareOp::Le, start, end);
             let valid = b.binary(BinaryOp::And, within, ordered);
-            (b.binary(BinaryOp::Add, offset, start), b.binary(BinaryOp::Sub, end, start), valid)
+            (b.binary(BinaryOp::Sub, end, start), valid)
         });
         let valid = check(valid, "range out of bounds", scope);
-        self.part(self.width as usize, offset, len, valid, scope)
+        self.part(offset, len, valid, scope)
     }
 
     /// The same scalars, in items of `width`.
     pub fn regroup(self, width: usize, scope: &Scope) -> Self {
+        if self.stride.is_some() {
+            scope.error("a part of a struct or of a nested array cannot be vectors or a tile");
+        }
         if width == self.width as usize {
             return self;
         }
@@ -135,7 +180,7 @@ impl RawSlice {
         });
         let valid =
             check(aligned, "a slice does not start at a multiple of its vector width", scope);
-        self.part(width, offset, len, valid, scope)
+        Self { width: width as u32, ..self.part(offset, len, valid, scope) }
     }
 }
 
@@ -149,22 +194,42 @@ impl<T> SliceExpand<T> {
     }
 }
 
-impl<T: SliceItem> SliceExpand<T> {
+impl<T: CubeType> SliceExpand<T> {
     /// Declares memory for `len` items, in the space that `space` makes of a number of scalars.
     pub(crate) fn declare(space: fn(u32) -> Space, len: usize, scope: &Scope) -> Self {
         const MAX_SCALARS: usize = 1 << 24;
-        let (width, elem) = (T::Primitive::width(), scope.elem::<T::Primitive>());
-        let scalars = len.max(1).saturating_mul(width);
+        let item = T::ExpandType::footprint(scope.index).unwrap_or_else(|| {
+            let name = std::any::type_name::<T>();
+            scope.error(format_args!("an array cannot hold a `{name}`: use a `Sequence`"));
+            Footprint::of::<u32>(scope.index)
+        });
+        let (elem, width) = item.storage();
+        let scalars = len.saturating_mul(width).max(width).max(1);
         if scalars > MAX_SCALARS {
             scope.error(format_args!("an array of {len} items has over {MAX_SCALARS} scalars"));
         }
         let memory = scope.build(|b| b.kernel.new_memory(space(scalars as u32), elem));
-        Self::from_raw(RawSlice::new(
-            memory,
-            width,
-            scope.index_constant(0),
-            scope.index_constant(len),
-        ))
+        let [start, len] = [0, len].map(|items| scope.index_constant(items));
+        Self::from_raw(RawSlice::new(memory, item, start, len, scope))
+    }
+
+    /// A unit's array of `items`.
+    pub(crate) fn listing(
+        items: impl ExactSizeIterator<Item = T::ExpandType>,
+        scope: &Scope,
+    ) -> Self {
+        let array = Self::declare(Space::Local, items.len(), scope);
+        for (at, item) in items.enumerate() {
+            array.store(scope.index_constant(at), &item, scope);
+        }
+        array
+    }
+
+    /// Replaces an item that is known to exist.
+    pub(crate) fn store(&self, index: Value, item: &T::ExpandType, scope: &Scope) {
+        if let Some(place) = self.0.valid_item::<T>(index, scope) {
+            Action::Assign.on(&place, item, scope);
+        }
     }
 
     /// `self.iter()`, or `self.iter_mut()`.
@@ -191,14 +256,16 @@ impl<T: SliceItem> SliceExpand<T> {
 }
 
 /// Indexes a slice of any item.
-pub trait IndexAny<T: SliceItem> {
+pub trait IndexAny<T: CubeType> {
     /// `self[index]`.
     fn __index(&self, index: impl Pass<usize>, scope: &Scope) -> Option<T::ExpandType>;
 }
 
-impl<T: SliceItem> IndexAny<T> for SliceExpand<T> {
+impl<T: CubeType> IndexAny<T> for SliceExpand<T> {
     fn __index(&self, index: impl Pass<usize>, scope: &Scope) -> Option<T::ExpandType> {
-        Some(T::at(self.0.checked_address(index.pass(scope).value(scope), scope)))
+        let index = index.pass(scope).value(scope);
+        let valid = check_index(index, self.0.bounds(scope).1, scope);
+        Expanded::assemble(&mut self.0.parts(index, valid, scope))
     }
 }
 
@@ -215,7 +282,7 @@ impl<T: CubePrimitive> SliceExpand<T> {
             let within = b.compare(CompareOp::Lt, index, len);
             b.binary(BinaryOp::And, valid, within)
         });
-        T::at(self.0.address(index, check(valid, "index out of range", scope), scope))
+        self.0.parts(index, check(valid, "index out of range", scope), scope).primitive()
     }
 }
 
@@ -239,28 +306,14 @@ macro_rules! slice_like {
             }
 
             fn nth(&self, position: Value, scope: &Scope) -> Option<Self::Item> {
-                Some(Ref::new(T::at(self.raw().valid_address(position, scope))))
+                self.raw().valid_item::<T>(position, scope).map(Ref::new)
             }
         }
     };
 }
 pub(crate) use slice_like;
 
-slice_like!(@iterate [T: SliceItem] [T]);
-
-/// The twins of a slice's own methods.
-#[cube(__twins_only)]
-pub trait SliceTwins<T: SliceItem>: CubeType<ExpandType = SliceExpand<T>> {
-    fn len(&self) -> usize {
-        intrinsic!(|scope| self.__len(scope))
-    }
-
-    fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
-}
-
-impl<T: SliceItem> SliceTwins<T> for [T] {}
+slice_like!(@iterate [T: CubeType] [T]);
 
 /// Reads a slice's scalars in vectors of another width. The slice must start at a multiple of that
 /// width, and scalars at its end that do not fill a vector are left out.

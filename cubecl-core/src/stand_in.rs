@@ -4,7 +4,7 @@ use crate::math::FloatMath;
 use crate::prelude::{CubePrimitive, CubeType, Float, Numeric, Scalar, Size};
 use crate::primitive::{primitive, sealed};
 use crate::slice::SliceItem;
-use crate::trace::{Address, Expand, Place};
+use crate::trace::{Expand, Scope};
 use cubecl_ir::{Const, Elem, eval};
 use std::cell::Cell;
 use std::fmt;

@@ -4,7 +4,7 @@ use crate::math::{FloatMath, IntMath, NumberMath, Ordered};
 use crate::prelude::*;
 use crate::primitive::{primitive, sealed::Lanes};
 use crate::slice::SliceItem;
-use crate::trace::{Address, Comparison, Expand, Place, Scope};
+use crate::trace::{Comparison, Expand, Scope};
 use crate::{intrinsic, recipes};
 use cubecl_ir::{CompareOp, Value};
 use std::fmt;

@@ -11,7 +11,7 @@ use syn::{Ident, Item, ItemFn, Result};
 pub fn free(function: &ItemFn, options: &Options) -> Result<TokenStream> {
     let signature = Signature::parse(&function.sig)?;
     let twin = signature.twin(&Ident::new("__expand", Span::call_site()), quote!());
-    let body = body::expand(&signature, &function.block)?;
+    let body = body::expand_free(&signature, &function.block);
     let launchers = launch::functions(&signature, options)?;
     let original = original::item(&Item::Fn(function.clone()));
     let (name, visibility, generated) = (&signature.name, &function.vis, tokens::generated());

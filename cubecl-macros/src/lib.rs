@@ -5,6 +5,7 @@
 //! insides through `__cube`, which the prelude brings into scope.
 
 mod body;
+mod callable;
 mod derive;
 mod fast_math;
 mod function;
@@ -45,7 +46,8 @@ pub fn cube(options: TokenStream, item: TokenStream) -> TokenStream {
         .into()
 }
 
-/// Makes a struct usable in kernels. A field marked `#[cube(comptime)]` is known while compiling.
+/// Makes a struct or an enum usable in kernels. A struct's field marked `#[cube(comptime)]` is known
+/// while compiling. A buffer can hold a `#[repr(C)]` struct of numbers.
 #[proc_macro_derive(CubeType, attributes(cube))]
 pub fn derive_cube_type(item: TokenStream) -> TokenStream {
     let item = syn::parse_macro_input!(item);
@@ -53,7 +55,8 @@ pub fn derive_cube_type(item: TokenStream) -> TokenStream {
 }
 
 /// Makes a `CubeType` struct `Name` usable as a kernel's parameter, by value or by reference.
-/// Its argument is `NameLaunch::new` of an argument for each field.
+/// Its argument is `NameLaunch::new` of an argument for each field, or the struct itself if it holds
+/// only values. An enum of values is its own argument too.
 #[proc_macro_derive(CubeLaunch, attributes(cube))]
 pub fn derive_cube_launch(item: TokenStream) -> TokenStream {
     let item = syn::parse_macro_input!(item);
@@ -66,7 +69,7 @@ struct Options {
     launch_unchecked: bool,
     /// Unless it is given, a function has its caller's.
     fast_math: Option<bool>,
-    /// For the language's own traits, which give twins to methods that Rust already has.
+    /// For the language's own items, which give twins to types and methods that Rust already has.
     twins_only: bool,
 }
 
@@ -104,9 +107,11 @@ fn expand(item: &Item, options: &Options) -> Result<proc_macro2::TokenStream> {
             at_attribute("only a free function can be launched")
         }
         Item::Trait(item) => methods::of_trait(item, options.twins_only),
+        Item::Enum(item) if options.twins_only => derive::cube_type(&item.clone().into()),
+        Item::Impl(item) if options.twins_only => methods::of_foreign_type(item),
         Item::Impl(item) => methods::of_impl(item),
         _ => at_attribute(
-            "`#[cube]` goes on a function, a trait or an `impl`; a struct takes `#[derive(CubeType)]`",
+            "`#[cube]` goes on a function, a trait or an `impl`; a struct or an enum takes `#[derive(CubeType)]`",
         ),
     }
 }

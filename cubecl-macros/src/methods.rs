@@ -34,7 +34,7 @@ pub fn of_trait(item: &ItemTrait, twins_only: bool) -> Result<TokenStream> {
         let signature = Signature::parse(&method.sig)?;
         passes_self |= mentions_bare_self(&method.sig);
         let body = method.default.as_ref().map(|block| body::expand(&signature, block));
-        let body = body.transpose()?.unwrap_or(quote!(;));
+        let body = body.unwrap_or(quote!(;));
         let twin = twin(&signature, &method.attrs, &Visibility::Inherited, body);
         let locator = table.add(&signature, &method.attrs, &Visibility::Inherited);
         output.items.push(TraitItem::Verbatim(quote!(#twin #locator)));
@@ -67,7 +67,7 @@ pub fn of_impl(item: &ItemImpl) -> Result<TokenStream> {
     for member in &item.items {
         let ImplItem::Fn(method) = member else { continue };
         let signature = Signature::parse(&method.sig)?;
-        let body = body::expand(&signature, &method.block)?;
+        let body = body::expand(&signature, &method.block);
         twins.extend(twin(&signature, &method.attrs, &method.vis, body));
         locators.extend(table.add(&signature, &method.attrs, &method.vis));
     }
@@ -86,6 +86,45 @@ pub fn of_impl(item: &ItemImpl) -> Result<TokenStream> {
             #table
             impl #generics #this #bounds { #locators }
         };
+    })
+}
+
+/// `impl Name for Type` declares the trait `Name`, which leads to twins of a foreign type's methods.
+pub fn of_foreign_type(item: &ItemImpl) -> Result<TokenStream> {
+    let (name, this) =
+        (item.trait_.as_ref().map(|(_, name, _)| name), item.self_ty.to_token_stream());
+    let table_name = format_ident!("__{}Methods", name.to_token_stream().to_string());
+    let mut table = Table::new(table_name.clone(), item.generics.clone(), this.clone(), quote!());
+    let mut locators = TokenStream::new();
+    for member in &item.items {
+        let ImplItem::Fn(method) = member else { continue };
+        let method: syn::ImplItemFn = syn::parse2(tokens::replace(quote!(#method), "Self", &this))?;
+        let signature = Signature::parse(&method.sig)?;
+        let twin = signature.twin(&tokens::twin_name(&signature.name), quote!(self,));
+        let body = body::expand(&signature, &method.block);
+        table.forwards.extend(tokens::replace(quote!(pub #twin #body), "Self", &this));
+        locators.extend(locator(&signature, quote!(Self::Table)));
+    }
+    let (params, arguments, bounds) = item.generics.split_for_impl();
+    let (table, generated) = (table.finish(&parse_quote!(pub)), tokens::generated());
+    Ok(quote! {
+        #table
+        #generated
+        pub trait #name { type Table: ::core::default::Default; #locators }
+        impl #params #name for #this #bounds { type Table = #table_name #arguments; }
+    })
+}
+
+/// A method's locator, which returns a `table`. An associated function has none.
+fn locator(signature: &Signature, table: TokenStream) -> Option<TokenStream> {
+    let passing = match signature.receiver? {
+        Receiver::Value => quote!(ByValue),
+        Receiver::Shared => quote!(ByRef),
+        Receiver::Mutable => quote!(ByMut),
+    };
+    let name = tokens::locator_name(&signature.name);
+    Some(quote! {
+        fn #name(&self) -> (#table, __cube::#passing<Self>) { ::core::default::Default::default() }
     })
 }
 
@@ -146,11 +185,9 @@ impl Table {
         attributes: &[Attribute],
         visibility: &Visibility,
     ) -> Option<TokenStream> {
-        let passing = match signature.receiver? {
-            Receiver::Value => quote!(ByValue),
-            Receiver::Shared => quote!(ByRef),
-            Receiver::Mutable => quote!(ByMut),
-        };
+        let (table, arguments) = (&self.name, self.generics.split_for_impl().1);
+        let table = tokens::replace(quote!(#table #arguments), "__Self", &quote!(Self));
+        let locator = locator(signature, table)?;
         let (cfgs, generated) = (tokens::cfgs(attributes), tokens::generated());
         let (twin, owner) = (tokens::twin_name(&signature.name), &self.owner);
         let forward = tokens::replace(signature.twin(&twin, quote!(self,)), "Self", &self.this);
@@ -159,16 +196,7 @@ impl Table {
         self.forwards.extend(quote! {
             #cfgs pub #forward { #owner::#twin::<#(#generics),*>(#(#arguments,)* #scope) }
         });
-
-        let (locator, table) = (tokens::locator_name(&signature.name), &self.name);
-        let table_arguments = self.generics.split_for_impl().1.into_token_stream();
-        let table_arguments = tokens::replace(table_arguments, "__Self", &quote!(Self));
-        Some(quote! {
-            #cfgs #generated
-            #visibility fn #locator(&self) -> (#table #table_arguments, __cube::#passing<Self>) {
-                ::core::default::Default::default()
-            }
-        })
+        Some(quote!(#cfgs #generated #visibility #locator))
     }
 
     fn finish(self, visibility: &Visibility) -> Option<TokenStream> {

@@ -1,5 +1,6 @@
 //! A function's signature, and its twin's.
 
+use crate::callable;
 use crate::tokens::{self, hidden};
 use proc_macro2::{Span, TokenStream};
 use quote::{quote, quote_spanned};
@@ -20,6 +21,8 @@ pub struct Param {
     pub pattern: Pat,
     pub ty: Type,
     pub comptime: bool,
+    /// The twin's type for it, if it is a closure.
+    pub callable: Option<Type>,
     /// The type parameter that this `Elem` decides at launch, which rustc then compiles once.
     pub defines: Option<Ident>,
 }
@@ -47,11 +50,12 @@ impl Signature {
                 let mutability = this.mutability.filter(|_| this.reference.is_none());
                 let (name, ty) = (tokens::receiver(), (*this.ty).clone());
                 let pattern = parse_quote!(#mutability #name);
-                Ok(Param { pattern, ty, comptime: false, defines: None })
+                Ok(Param { pattern, ty, comptime: false, callable: None, defines: None })
             }
             FnArg::Typed(param) => {
                 let defines = tokens::find(&param.attrs, "define");
                 Ok(Param {
+                    callable: callable::twin_type(&param.ty, &signature.generics),
                     pattern: (*param.pat).clone(),
                     ty: (*param.ty).clone(),
                     comptime: defines.or(tokens::find(&param.attrs, "comptime")).is_some(),
@@ -59,12 +63,19 @@ impl Signature {
                 })
             }
         });
-        let params = params.collect::<Result<_>>()?;
+        let mut params: Vec<_> = params.collect::<Result<_>>()?;
+        // One that is marked comptime is the host's.
+        params.iter_mut().filter(|param| param.comptime).for_each(|param| param.callable = None);
         let (output, comptime_output) = match &signature.output {
             ReturnType::Default => (parse_quote!(()), false),
             ReturnType::Type(_, ty) => match &**ty {
                 Type::Macro(ty) if ty.mac.path.is_ident("comptime_type") => {
                     (ty.mac.parse_body()?, true)
+                }
+                ty if callable::twin_type(ty, &signature.generics).is_some() => {
+                    let message =
+                        "a `#[cube]` function cannot return a closure: take one as an argument";
+                    return Err(Error::new_spanned(ty, message));
                 }
                 ty => (ty.clone(), false),
             },
@@ -83,19 +94,57 @@ impl Signature {
     /// The scope comes last, so that a call notes its line after evaluating its arguments. The twin
     /// returns `None` when control never comes back from it.
     pub fn twin(&self, name: &Ident, receiver: TokenStream) -> TokenStream {
-        // A twin's references borrow nothing, so any lifetime serves for an elided one.
-        let lifetime = Lifetime::new("'__scope", Span::call_site());
-        let elided = |found: &Lifetime| (found.ident == "_").then(|| lifetime.clone());
-        let output = wrap(&tokens::map_lifetimes(&self.output, elided), self.comptime_output);
-        let types = self.params.iter().map(|param| wrap(&param.ty, param.comptime));
+        let mut types: Vec<_> = self.params.iter().map(|param| param.ty.clone()).collect();
+        let runtime = types.iter_mut().zip(&self.params).filter(|(_, p)| p.callable.is_none());
+        let (output, lifetime) = name_elided(&self.output, runtime.map(|(ty, _)| ty));
+        let (output, lifetime) = (wrap(&output, self.comptime_output), lifetime.into_iter());
+        let types = self.params.iter().zip(&types).map(|(param, ty)| match &param.callable {
+            Some(closure) => quote!(#closure),
+            None => wrap(ty, param.comptime),
+        });
         let (arguments, scope) = (self.arguments(), tokens::scope());
-        let (generics, bounds) = (&self.generics.params, &self.generics.where_clause);
+        let host = self.params.iter().filter(|param| param.comptime).map(|param| &param.ty);
+        let generics = callable::twin_generics(&self.generics, &quote!(#(#host)*));
+        let (params, bounds) = (&generics.params, &generics.where_clause);
         quote! {
-            fn #name<#lifetime, #generics>(
-                #receiver #(#arguments: #types,)* #scope: &#lifetime __cube::Scope
+            fn #name<#(#lifetime,)* #params>(
+                #receiver #(#arguments: #types,)* #scope: &__cube::Scope
             ) -> ::core::option::Option<#output> #bounds
         }
     }
+}
+
+/// `output` with a name for its elided lifetimes, since a twin's scope is one reference too many
+/// for Rust to elide them. A new name also goes to the first of `inputs` that has a lifetime, and
+/// is returned.
+pub fn name_elided<'a>(
+    output: &Type,
+    inputs: impl Iterator<Item = &'a mut Type>,
+) -> (Type, Option<Lifetime>) {
+    let first = |ty: &Type, wanted: fn(&Lifetime) -> bool| {
+        let mut found = None;
+        tokens::map_lifetimes(ty, |lifetime| {
+            found = found.take().or_else(|| wanted(lifetime).then(|| lifetime.clone()));
+            None
+        });
+        found
+    };
+    let named = |ty: &Type, name: &Lifetime| {
+        tokens::map_lifetimes(ty, |found| (found.ident == "_").then(|| name.clone()))
+    };
+    if first(output, |found| found.ident == "_").is_none() {
+        return (output.clone(), None);
+    }
+    let new = Lifetime::new("'__result", Span::call_site());
+    for input in inputs {
+        match first(input, |_| true) {
+            Some(given) if given.ident != "_" => return (named(output, &given), None),
+            Some(_) => *input = named(input, &new),
+            None => continue,
+        }
+        break;
+    }
+    (named(output, &new), Some(new))
 }
 
 /// The type in which a twin takes or returns a `ty`.

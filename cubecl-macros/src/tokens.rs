@@ -81,10 +81,30 @@ pub fn mentions(tokens: TokenStream, name: &str) -> bool {
     })
 }
 
+/// Whether `tokens` may use the variable `name`, in a format string too.
+pub fn mentions_or_formats(tokens: TokenStream, name: &str) -> bool {
+    tokens.into_iter().any(|tree| match tree {
+        TokenTree::Ident(ident) => ident == name,
+        TokenTree::Group(group) => mentions_or_formats(group.stream(), name),
+        TokenTree::Literal(text) => {
+            text.to_string().split(|c: char| !c.is_alphanumeric() && c != '_').any(|w| w == name)
+        }
+        TokenTree::Punct(_) => false,
+    })
+}
+
+/// The number by which a derive and a twin agree on a variant or a field: FNV-1a of its name.
+pub fn hash(name: &str) -> u64 {
+    let bytes = name.trim_start_matches("r#").bytes();
+    bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
+    })
+}
+
 /// `ty` with each lifetime, `'_` where it is elided, replaced by what `map` gives.
-pub fn map_lifetimes(ty: &Type, map: impl Fn(&Lifetime) -> Option<Lifetime>) -> Type {
+pub fn map_lifetimes(ty: &Type, map: impl FnMut(&Lifetime) -> Option<Lifetime>) -> Type {
     struct Mapper<F>(F);
-    impl<F: Fn(&Lifetime) -> Option<Lifetime>> VisitMut for Mapper<F> {
+    impl<F: FnMut(&Lifetime) -> Option<Lifetime>> VisitMut for Mapper<F> {
         fn visit_type_reference_mut(&mut self, reference: &mut syn::TypeReference) {
             reference.lifetime.get_or_insert_with(|| Lifetime::new("'_", Span::call_site()));
             visit_mut::visit_type_reference_mut(self, reference);

@@ -2,37 +2,11 @@
 
 use crate::backend::{ALLOCATION_GRAIN, Opaque};
 use crate::client::Device;
-use crate::{Binding, Error};
-use cubecl_ir::Elem;
-use half::{bf16, f16};
+use crate::{Binding, Error, Storable};
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
-
-/// A number type that a [`Buffer`] can hold.
-pub trait Element: bytemuck::Pod + Send + Sync + fmt::Debug + sealed::Sealed {
-    /// The type, as a value.
-    const ELEM: Elem;
-}
-
-mod sealed {
-    pub trait Sealed {}
-}
-
-macro_rules! elements {
-    ($($ty:ty => $elem:ident),*) => {$(
-        impl sealed::Sealed for $ty {}
-        impl Element for $ty {
-            const ELEM: Elem = Elem::$elem;
-        }
-    )*};
-}
-
-elements!(
-    i8 => I8, i16 => I16, i32 => I32, i64 => I64, u8 => U8, u16 => U16, u32 => U32, u64 => U64,
-    f16 => F16, bf16 => BF16, f32 => F32, f64 => F64
-);
 
 /// Untyped device memory, released when dropped.
 pub struct Allocation {
@@ -42,8 +16,8 @@ pub struct Allocation {
 }
 
 impl Allocation {
-    pub(crate) fn new(device: &Arc<Device>, len: usize, elem: Elem) -> Result<Self, Error> {
-        let bytes = (len as u64).saturating_mul(elem.size() as u64).max(1);
+    pub(crate) fn new(device: &Arc<Device>, len: usize, size: usize) -> Result<Self, Error> {
+        let bytes = (len as u64).saturating_mul(size as u64).max(1);
         let padded = bytes.checked_next_multiple_of(ALLOCATION_GRAIN);
         let bytes = padded.ok_or(Error::OutOfMemory { bytes })?;
         let mut state = device.state();
@@ -67,15 +41,19 @@ impl Drop for Allocation {
 ///
 /// A kernel's `&[T]` takes a `&Buffer<T>` and its `&mut [T]` a `&mut Buffer<T>`. A buffer may be
 /// dropped while launches still use it.
-pub struct Buffer<T: Element> {
+pub struct Buffer<T: Storable> {
     pub(crate) allocation: Allocation,
     len: usize,
     element: PhantomData<T>,
 }
 
-impl<T: Element> Buffer<T> {
+impl<T: Storable> Buffer<T> {
     pub(crate) fn allocate(device: &Arc<Device>, len: usize) -> Result<Self, Error> {
-        Ok(Self { allocation: Allocation::new(device, len, T::ELEM)?, len, element: PhantomData })
+        Ok(Self {
+            allocation: Allocation::new(device, len, size_of::<T>())?,
+            len,
+            element: PhantomData,
+        })
     }
 
     /// The number of elements.
@@ -103,7 +81,12 @@ impl<T: Element> Buffer<T> {
 
     #[doc(hidden)]
     pub fn binding(&self) -> Binding<'_> {
-        Binding { allocation: &self.allocation, elem: T::ELEM, offset: 0, len: self.len }
+        self.items(0, self.len)
+    }
+
+    fn items(&self, start: usize, len: usize) -> Binding<'_> {
+        let [offset, len] = [start, len].map(|items| items * (size_of::<T>() / T::UNIT.size()));
+        Binding { allocation: &self.allocation, elem: T::UNIT, offset, len }
     }
 
     fn part(&self, range: impl RangeBounds<usize>) -> Result<Binding<'_>, Error> {
@@ -123,13 +106,14 @@ impl<T: Element> Buffer<T> {
                 self.len
             )));
         }
-        Ok(Binding { offset: start, len: end - start, ..self.binding() })
+        Ok(self.items(start, end - start))
     }
 }
 
-impl<T: Element> fmt::Debug for Buffer<T> {
+impl<T: Storable> fmt::Debug for Buffer<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Buffer<{}>[{}] on {}", T::ELEM, self.len, self.allocation.device.info.id())
+        let (item, device) = (T::name(), self.allocation.device.info.id());
+        write!(f, "Buffer<{item}>[{}] on {device}", self.len)
     }
 }
 

@@ -6,7 +6,7 @@ use crate::launch::Cache;
 use crate::prints::PrintBuffer;
 use crate::readback::Readback;
 use crate::tune::Winners;
-use crate::{Allocation, Buffer, DeviceInfo, Element, Error};
+use crate::{Allocation, Buffer, DeviceInfo, Error, Storable};
 use cubecl_ir::{Capabilities, Print};
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -148,14 +148,14 @@ impl Client {
     }
 
     /// A new buffer that holds a copy of `data`.
-    pub fn upload<T: Element>(&self, data: &[T]) -> Result<Buffer<T>, Error> {
+    pub fn upload<T: Storable>(&self, data: &[T]) -> Result<Buffer<T>, Error> {
         let mut buffer = Buffer::allocate(&self.device, data.len())?;
         self.write(&mut buffer, data)?;
         Ok(buffer)
     }
 
     /// A new buffer of `len` zeros.
-    pub fn zeros<T: Element>(&self, len: usize) -> Result<Buffer<T>, Error> {
+    pub fn zeros<T: Storable>(&self, len: usize) -> Result<Buffer<T>, Error> {
         let buffer = Buffer::allocate(&self.device, len)?;
         let cleared = self.device.state().queue.clear(&buffer.allocation.memory);
         cleared.map(|()| buffer)
@@ -166,12 +166,12 @@ impl Client {
     /// # Safety
     ///
     /// No element may be read before it is written: it may hold another buffer's old contents.
-    pub unsafe fn uninit<T: Element>(&self, len: usize) -> Result<Buffer<T>, Error> {
+    pub unsafe fn uninit<T: Storable>(&self, len: usize) -> Result<Buffer<T>, Error> {
         Buffer::allocate(&self.device, len)
     }
 
     /// Replaces a buffer's contents with `data`, which has the same length.
-    pub fn write<T: Element>(&self, buffer: &mut Buffer<T>, data: &[T]) -> Result<(), Error> {
+    pub fn write<T: Storable>(&self, buffer: &mut Buffer<T>, data: &[T]) -> Result<(), Error> {
         self.check_owner(&buffer.allocation)?;
         if data.len() != buffer.len() {
             return Err(Error::InvalidArgument(format!(
@@ -180,7 +180,8 @@ impl Client {
                 buffer.len()
             )));
         }
-        let (words, rest) = bytemuck::cast_slice::<T, u8>(data).as_chunks::<4>();
+        let bytes = T::to_bytes(data);
+        let (words, rest) = bytes[..size_of_val(data)].as_chunks::<4>();
         let (queue, memory) = (&mut self.device.state().queue, &buffer.allocation.memory);
         if !words.is_empty() {
             queue.write(memory, 0, words.as_flattened())?;
@@ -194,13 +195,13 @@ impl Client {
     }
 
     /// Waits for the work queued so far, and returns the buffer's contents.
-    pub fn read<T: Element>(&self, buffer: &Buffer<T>) -> Result<Vec<T>, Error> {
+    pub fn read<T: Storable>(&self, buffer: &Buffer<T>) -> Result<Vec<T>, Error> {
         self.check_owner(&buffer.allocation)?;
         Readback::start(&self.device, Some(buffer))?.wait()
     }
 
     /// [`read`](Self::read) without blocking. The contents are those at the time of the call.
-    pub fn read_async<T: Element>(
+    pub fn read_async<T: Storable>(
         &self,
         buffer: &Buffer<T>,
     ) -> impl Future<Output = Result<Vec<T>, Error>> + Send + use<T> {

@@ -8,6 +8,7 @@ mod buffer;
 mod client;
 mod device;
 mod dump;
+mod element;
 mod error;
 mod faults;
 mod files;
@@ -16,10 +17,11 @@ mod prints;
 mod readback;
 mod tune;
 
-pub use buffer::{Buffer, BufferSlice, BufferSliceMut, Element};
+pub use buffer::{Buffer, BufferSlice, BufferSliceMut};
 pub use client::Client;
 pub use cubecl_ir::{Capabilities, Elem, ElemSet, MatrixShape, PlaneWidths};
 pub use device::{DeviceClass, DeviceInfo, DeviceKind};
+pub use element::{Element, Storable};
 pub use error::Error;
 #[doc(hidden)]
 pub use {

@@ -3,7 +3,7 @@
 use crate::backend::Download;
 use crate::client::{Device, lock};
 use crate::prints::Launches;
-use crate::{Buffer, Element, Error};
+use crate::{Buffer, Error, Storable};
 use cubecl_ir::Print;
 use std::sync::{Arc, Mutex};
 use std::task::{Poll, Waker};
@@ -19,7 +19,7 @@ pub(crate) struct Readback {
 
 impl Readback {
     /// Queues the copy behind everything that has been launched.
-    pub fn start<T: Element>(
+    pub fn start<T: Storable>(
         device: &Arc<Device>,
         buffer: Option<&Buffer<T>>,
     ) -> Result<Self, Error> {
@@ -27,7 +27,7 @@ impl Readback {
         let state = &mut *device.state();
         let has_fault_word = state.may_have_faulted;
         let fault_word = has_fault_word.then_some((&state.fault_word, 4));
-        let bytes = ((len * size_of::<T>()) as u64).next_multiple_of(4);
+        let bytes = ((len * size_of::<T>()).max(1) as u64).next_multiple_of(4);
         let data = buffer.filter(|_| len > 0).map(|buffer| (&buffer.allocation.memory, bytes));
         let parts: Vec<_> = [fault_word, state.prints.part(), data].into_iter().flatten().collect();
         let download = state.queue.download(&parts)?;
@@ -41,7 +41,7 @@ impl Readback {
     }
 
     /// Blocks until the data is here.
-    pub fn wait<T: Element>(self) -> Result<Vec<T>, Error> {
+    pub fn wait<T: Storable>(self) -> Result<Vec<T>, Error> {
         let device = self.device.clone();
         let data = self.receive();
         device.deliver().map(|()| data)
@@ -49,7 +49,7 @@ impl Readback {
 
     /// Waits on a thread of its own, which suits any executor. If the future is dropped, its error
     /// goes to the next call that waits.
-    pub fn spawn<T: Element>(self) -> impl Future<Output = Result<Vec<T>, Error>> + Send {
+    pub fn spawn<T: Storable>(self) -> impl Future<Output = Result<Vec<T>, Error>> + Send {
         let device = self.device.clone();
         let shared = Arc::new(Mutex::new((None, Waker::noop().clone())));
         let sender = shared.clone();
@@ -70,7 +70,7 @@ impl Readback {
     }
 
     /// Returns the data, and leaves prints and any error with the device.
-    fn receive<T: Element>(self) -> Vec<T> {
+    fn receive<T: Storable>(self) -> Vec<T> {
         let Self { device, download, mut has_fault_word, mut printing, len } = self;
         let (mut data, mut code) = (Vec::new(), 0);
         let result = download.wait(&mut |bytes| {
@@ -80,7 +80,7 @@ impl Readback {
                 let words = bytemuck::pod_collect_to_vec(bytes);
                 lock(&device.printed).extend(Print::all_in(&words, launches));
             } else {
-                data = bytemuck::pod_collect_to_vec(&bytes[..len * size_of::<T>()]);
+                data = T::from_bytes(bytes, len);
             }
         });
         match result {

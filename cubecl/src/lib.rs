@@ -12,7 +12,7 @@ struct Manual;
 
 pub use cubecl_core::{
     Buffer, BufferSlice, BufferSliceMut, Capabilities, Client, DeviceClass, DeviceInfo, DeviceKind,
-    Elem, ElemSet, Element, Error, MatrixShape, PlaneWidths, cmma, pipeline,
+    Elem, ElemSet, Element, Error, MatrixShape, PlaneWidths, Storable, cmma, pipeline,
 };
 pub use devices::{client, devices, open};
 

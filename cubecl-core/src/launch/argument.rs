@@ -5,19 +5,18 @@
 
 use super::KernelLauncher;
 use crate::prelude::*;
-use crate::primitive::{host_elem, sealed::Lanes};
 use crate::slice::{RawSlice, SliceExpand, SliceItem};
-use crate::trace::{Expand, Ref, Scope, Tuple2, Tuple3, Tuple4, Tuple5};
-use crate::{BufferSlice, BufferSliceMut, recipes};
+use crate::trace::{Expand, Expanded, Footprint, Ref, Scope, Tuple2, Tuple3, Tuple4, Tuple5};
+use crate::{BufferSlice, BufferSliceMut, Storable, recipes};
 use cubecl_ir::Elem;
 use cubecl_runtime::Binding;
 use std::hash::Hash;
 use std::marker::PhantomData;
 
-/// A type that a launched kernel can have as a parameter. Derive `CubeLaunch` for a struct.
+/// A type that a launched kernel can have as a parameter. Derive `CubeLaunch` for a struct or an enum.
 #[diagnostic::on_unimplemented(
     message = "a launched kernel cannot take a `{Self}`",
-    note = "it takes scalars, slices, tensors, structs that derive `CubeLaunch`, and `#[comptime]` values"
+    note = "it takes scalars, slices, tensors, types that derive `CubeLaunch`, and `#[comptime]` values"
 )]
 pub trait LaunchArg: CubeType {
     /// What the kernel is specialised on.
@@ -34,12 +33,14 @@ pub trait LaunchArg: CubeType {
 /// | `P` | Arguments |
 /// |---|---|
 /// | a scalar | the same type |
-/// | `&[T]` | `&Buffer`, `BufferSlice` or `&TensorHandle` of `T`'s scalar |
+/// | `&[T]` | `&Buffer`, `BufferSlice` or `&TensorHandle` of `T`'s scalar, or of `T` if it is a struct or an array |
 /// | `&mut [T]` | `&mut Buffer`, `BufferSliceMut` or `&mut TensorHandle` |
 /// | `&Tensor<T>`, `&mut Tensor<T>` | `&TensorHandle`, `&mut TensorHandle` |
 /// | a tuple of 2 to 5 | the same, of arguments |
 /// | `Sequence<T>` | a `Vec` of arguments |
-/// | a struct `Name` | `NameLaunch::new(..)` |
+/// | an `Option` | an `Option` of an argument |
+/// | a struct `Name` | `NameLaunch::new(..)`, or a `Name` that holds only values |
+/// | an enum | the same type |
 #[diagnostic::on_unimplemented(message = "`{Self}` is not an argument for a kernel's `{P}`")]
 pub trait Argument<P: LaunchArg> {
     /// Gives the launcher the data, and returns the key.
@@ -111,32 +112,64 @@ pub struct BufferKey {
     has_offset: bool,
 }
 
+/// What a launched kernel's slice can hold.
+#[diagnostic::on_unimplemented(
+    message = "a launched kernel cannot take a slice of `{Self}`",
+    note = "a struct in a buffer is `#[repr(C)]`, and holds only numbers of a fixed size, and arrays and such structs of them"
+)]
+pub trait BufferItem: CubeType + Sized {
+    /// What its buffer holds.
+    type Stored;
+}
+
+impl<T: SliceItem> BufferItem for T {
+    type Stored = <T::Primitive as CubePrimitive>::Scalar;
+}
+
+impl<T: CubeType + Storable, const N: usize> BufferItem for [T; N] {
+    type Stored = Self;
+}
+
+fn footprint<T: BufferItem>(index: Elem) -> Footprint {
+    T::ExpandType::footprint(index).expect("what a buffer holds has a footprint")
+}
+
 impl BufferKey {
     /// Adds a slice of `T` to a launch.
-    pub fn register<'a, T: SliceItem>(
-        binding: Binding<'a>,
+    pub fn register<'a, T: BufferItem>(
+        mut binding: Binding<'a>,
         launcher: &mut KernelLauncher<'a>,
     ) -> Self {
-        launcher.push_buffer(binding, host_elem::<T::Primitive>(), T::Primitive::width());
+        let item = footprint::<T>(Elem::U64);
+        let (elem, width) = item.storage();
+        if item.lanes.is_none() {
+            if item.size != size_of::<T>() || item.size == 0 {
+                let name = std::any::type_name::<T>();
+                launcher.error(format_args!("`{name}` is empty, or not laid out as on a device"));
+                return Self { has_offset: false };
+            }
+            // The host counts a buffer of records in bytes.
+            let [offset, len] = [binding.offset, binding.len].map(|bytes| bytes / elem.size());
+            binding = Binding { elem, offset, len, ..binding };
+        }
+        launcher.push_buffer(binding, elem, width);
         Self { has_offset: binding.offset != 0 }
     }
 
-    pub(crate) fn define<T: SliceItem>(&self, mutable: bool, scope: &Scope) -> SliceExpand<T> {
-        let elem = scope.elem::<T::Primitive>();
-        let memory = scope.build(|b| b.kernel.new_binding(elem, mutable || T::ATOMIC));
+    pub(crate) fn define<T: BufferItem>(&self, mutable: bool, scope: &Scope) -> SliceExpand<T> {
+        let item = footprint::<T>(scope.index);
+        let memory =
+            scope.build(|b| b.kernel.new_binding(item.storage().0, mutable || item.atomic));
         let len = scalar(scope.index, scope);
         let offset =
             if self.has_offset { scalar(scope.index, scope) } else { scope.index_constant(0) };
-        SliceExpand::from_raw(RawSlice::new(memory, T::Primitive::width(), offset, len))
+        SliceExpand::from_raw(RawSlice::new(memory, item, offset, len, scope))
     }
 }
 
-/// The scalar of which a slice of `T` is made.
-type ScalarOf<T> = <<T as SliceItem>::Primitive as CubePrimitive>::Scalar;
-
 macro_rules! slices {
     ($($parameter:ty, $mutable:literal: $($argument:ty => |$this:ident| $binding:expr),*;)*) => {$(
-        impl<T: SliceItem> LaunchArg for $parameter {
+        impl<T: BufferItem> LaunchArg for $parameter {
             type Key = BufferKey;
 
             fn define(key: &BufferKey, scope: &Scope) -> Self::ExpandType {
@@ -154,9 +187,9 @@ macro_rules! slices {
             }
         }
 
-        $(impl<T: SliceItem> Argument<$parameter> for $argument
+        $(impl<T: BufferItem> Argument<$parameter> for $argument
         where
-            ScalarOf<T>: Element,
+            T::Stored: Storable,
         {
             fn register<'a>(self, launcher: &mut KernelLauncher<'a>) -> BufferKey
             where
@@ -171,12 +204,12 @@ macro_rules! slices {
 
 slices! {
     &[T], false:
-        &Buffer<ScalarOf<T>> => |buffer| buffer.binding(),
-        &mut Buffer<ScalarOf<T>> => |buffer| buffer.binding(),
-        BufferSlice<'_, ScalarOf<T>> => |slice| slice.0;
+        &Buffer<T::Stored> => |buffer| buffer.binding(),
+        &mut Buffer<T::Stored> => |buffer| buffer.binding(),
+        BufferSlice<'_, T::Stored> => |slice| slice.0;
     &mut [T], true:
-        &mut Buffer<ScalarOf<T>> => |buffer| buffer.binding(),
-        BufferSliceMut<'_, ScalarOf<T>> => |slice| slice.0;
+        &mut Buffer<T::Stored> => |buffer| buffer.binding(),
+        BufferSliceMut<'_, T::Stored> => |slice| slice.0;
 }
 
 macro_rules! tuples {
@@ -205,6 +238,26 @@ tuples! {
     Tuple3(0 A0 P0, 1 A1 P1, 2 A2 P2);
     Tuple4(0 A0 P0, 1 A1 P1, 2 A2 P2, 3 A3 P3);
     Tuple5(0 A0 P0, 1 A1 P1, 2 A2 P2, 3 A3 P3, 4 A4 P4);
+}
+
+impl<P: LaunchArg> LaunchArg for Option<P> {
+    type Key = Option<P::Key>;
+
+    fn define(key: &Self::Key, scope: &Scope) -> Self::ExpandType {
+        match key {
+            Some(key) => __cube::some(P::define(key, scope), scope),
+            None => None::<P>.lift(scope),
+        }
+    }
+}
+
+impl<A: Argument<P>, P: LaunchArg> Argument<Option<P>> for Option<A> {
+    fn register<'a>(self, launcher: &mut KernelLauncher<'a>) -> Option<P::Key>
+    where
+        Self: 'a,
+    {
+        self.map(|argument| argument.register(launcher))
+    }
 }
 
 impl<T: ?Sized> LaunchArg for PhantomData<T> {

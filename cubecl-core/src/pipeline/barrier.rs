@@ -4,7 +4,7 @@ use super::{Cluster, Spot, emit};
 use crate::intrinsic;
 use crate::prelude::*;
 use crate::slice::{SliceItem, check};
-use crate::trace::{Address, Scope, Traced, Walk};
+use crate::trace::{Address, Footprint, Parts, Scope, Traced, Walk};
 use cubecl_ir::{BinaryOp, CompareOp, Step, Value};
 
 /// The hardware counts arrivals and bytes in 20 bits.
@@ -19,15 +19,18 @@ pub struct Barrier(());
 /// The expanded form of a [`Barrier`].
 pub struct BarrierExpand(Address);
 
-crate::expands_to!([] Barrier => BarrierExpand);
+crate::expands_to!([] Barrier => BarrierExpand, Expanded {
+    fn footprint(index: cubecl_ir::Elem) -> Option<Footprint> {
+        Some(Footprint::of_atomic::<u64>(index))
+    }
+
+    fn assemble(parts: &mut Parts<'_>) -> Option<Self> {
+        parts.address().map(Self)
+    }
+});
 
 impl SliceItem for Barrier {
     type Primitive = u64;
-    const ATOMIC: bool = true;
-
-    fn at(address: Address) -> BarrierExpand {
-        BarrierExpand(address)
-    }
 }
 
 impl Traced for BarrierExpand {

@@ -29,6 +29,10 @@ pub fn copy_async<D: CubePrimitive, S: CubePrimitive>(
             scope.error("`copy_async` goes from a buffer to the same type in shared memory");
             return None;
         };
+        if address.packed.is_some() || source.stride.is_some() {
+            scope.error("`copy_async` cannot copy a part of a struct or of a nested array");
+            return None;
+        }
         let to = Spot::item(*address, "a copy's destination", scope)?;
         let (offset, len) = source.bounds(scope);
         let (position, harmless) = scope.build(|b| {

@@ -6,7 +6,7 @@ use crate::launch::{BufferKey, KernelLauncher};
 use crate::prelude::*;
 use crate::primitive::host_elem;
 use crate::slice::{RawSlice, SliceExpand};
-use crate::trace::{Place, Ref, Scope, Traced, Walk};
+use crate::trace::{Ref, Scope, Traced, Walk};
 use cubecl_ir::{BinaryOp, CompareOp, Space, Step, Value};
 use cubecl_runtime::Binding;
 use smallvec::SmallVec;
@@ -70,15 +70,13 @@ impl<T> TensorMapExpand<T> {
             return None;
         }
         let alignment = (8 * map.swizzle as usize).max(128) / map.elem.size();
-        let coordinate = |axis| {
-            let place = Place::Memory(at.valid_address(scope.index_constant(axis), scope));
-            scope.build(|b| place.load(b))[0]
-        };
+        let coordinate =
+            |axis| Some(at.valid_item::<i32>(scope.index_constant(axis), scope)?.value(scope));
         let mut spot = Spot::tile(slice, len, alignment - 1, "a tile", scope)?;
         // The array's start has room for the tile, if this place has none.
         let start = scope.index_constant(0);
         spot.position = scope.build(|b| b.select(spot.valid, spot.position, start));
-        let coordinates: Vec<_> = (0..rank).rev().map(coordinate).collect();
+        let coordinates: Vec<_> = (0..rank).rev().map(coordinate).collect::<Option<_>>()?;
         let aligned = scope.build(|b| {
             let (mask, zero) = (b.constant(16 / map.elem.size() as i32 - 1), b.constant(0_i32));
             let stray = b.binary(BinaryOp::And, coordinates[0], mask);

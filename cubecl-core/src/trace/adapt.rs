@@ -1,7 +1,8 @@
 //! The iterator adapters that a `for` header may use.
 
 use super::iterate::{Iterate, Mode};
-use super::{Expand, Ref, Runtime, Scope, Tuple2, read};
+use super::{CubeType, Expand, Ref, Runtime, Scope, Tuple2, read};
+use crate::array::ArrayExpand;
 use crate::prelude::CubePrimitive;
 use crate::recipes;
 use cubecl_ir::{BinaryOp, Builder, CompareOp, Value};
@@ -121,13 +122,42 @@ pub fn enumerate<I: Iterate, M: Mode>(
     })
 }
 
-/// `items.copied()`.
-pub fn copied<'a, T, I>(items: I) -> Mapped<I, Expand<T>>
-where
-    T: CubePrimitive,
-    I: Iterate<Item = Ref<'a, T, false>>,
-{
-    Mapped(items, |item, _, scope| Some(read(&*item, scope)))
+/// What a `for` header walks, which gives the items' type to rustc directly if they are numbers.
+/// It could not infer a literal's type through [`Items`].
+pub struct Walked<I>(pub I);
+
+impl<'a, T: CubePrimitive, I: Iterate<Item = Ref<'a, T, false>>> Walked<I> {
+    /// `items.copied()`.
+    pub fn __copied(self) -> Mapped<I, Expand<T>> {
+        Items::__copied(self)
+    }
+}
+
+impl<T: CubePrimitive, const N: usize> Walked<ArrayExpand<T, [T; N]>> {
+    /// `items.into_iter()`.
+    pub fn __items(self) -> Mapped<ArrayExpand<T, [T; N]>, Expand<T>> {
+        Mapped(self.0, |item, _, _| Some(item))
+    }
+}
+
+/// The methods of a [`Walked`] for any item.
+pub trait Items<I: Sized>: Sized {
+    /// `items.into_iter()`.
+    fn __items(self) -> I;
+
+    /// `items.copied()`.
+    fn __copied<'a, T: CubeType>(self) -> Mapped<I, T::ExpandType>
+    where
+        I: Iterate<Item = Ref<'a, T, false>>,
+    {
+        Mapped(self.__items(), |item, _, scope| Some(read(&*item, scope)))
+    }
+}
+
+impl<I> Items<I> for Walked<I> {
+    fn __items(self) -> I {
+        self.0
+    }
 }
 
 /// Two iterators' items, in pairs.

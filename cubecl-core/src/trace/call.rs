@@ -152,3 +152,22 @@ pub trait CloneTwin: Sized {
 }
 
 impl<T: CubeType + Clone> CloneTwin for T {}
+
+/// The twin of `Default`, which the host computes.
+#[cube(__twins_only)]
+pub trait DefaultTwin: Default {
+    fn default() -> Self {
+        intrinsic!(|scope| <Self as Default>::default().lift(scope))
+    }
+}
+
+impl<T: CubeType + Default> DefaultTwin for T {}
+
+/// `Default::default()`, which takes the type of the place that it goes to.
+pub struct Defaulted;
+
+impl<T: CubeType + Default> Pass<T> for Defaulted {
+    fn pass(self, scope: &Scope) -> T::ExpandType {
+        <T as Default>::default().lift(scope)
+    }
+}

@@ -1,18 +1,11 @@
 //! Branches and jumps. A twin enters and leaves them inline, since closures could not jump.
 
 use super::scope::FrameKind;
+use super::walk::merge;
 use super::{Action, Expanded, IntoExpand, Runtime, Scope, Traced, read};
 use cubecl_ir::{Op, Region, Value};
 use std::cell::OnceCell;
 use std::ops::Deref;
-
-/// Puts one of several ways' `value` into the slots of their common result.
-fn merge<R: Traced>(result: &mut Option<R>, value: R, scope: &Scope) {
-    match result {
-        Some(slots) => drop(Action::Assign.on(slots, &value, scope)),
-        None => *result = Some(Action::Allocate.of(&value, scope)),
-    }
-}
 
 /// An `if`. When the condition is a constant, only one arm is traced and nothing is emitted.
 pub struct Branch<'a, R> {

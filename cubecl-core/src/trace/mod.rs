@@ -2,9 +2,13 @@
 
 pub mod adapt;
 mod call;
+mod closure;
 mod control;
+mod enums;
 mod iterate;
 mod operators;
+mod parts;
+mod pattern;
 mod place;
 mod reference;
 mod scope;
@@ -12,10 +16,14 @@ mod tuple;
 mod walk;
 
 pub use call::*;
+pub use closure::{Captured, result};
 pub use control::{Branch, Exit, Late, assert};
+pub use enums::*;
 pub(crate) use iterate::Iterate;
 pub use iterate::{Counting, Cursor, Listed, Rolled, Unrolled};
 pub use operators::*;
+pub use parts::{Footprint, Parts};
+pub use pattern::*;
 pub use place::Expand;
 pub(crate) use place::{Address, Cell, Lanes, Place};
 pub use reference::*;
@@ -23,21 +31,41 @@ pub use scope::Scope;
 pub use tuple::*;
 pub use walk::*;
 
-/// A type that a kernel can hold at run time. Derive it for a struct.
+use cubecl_ir::Elem;
+use std::marker::PhantomData;
+
+/// A type that a kernel can hold at run time. Derive it for a struct or an enum.
 #[diagnostic::on_unimplemented(
     message = "a kernel cannot hold a `{Self}` at run time",
-    note = "derive `CubeType` for a struct, or mark the value `#[comptime]`"
+    note = "derive `CubeType` for a struct or an enum, or mark the value `#[comptime]`",
+    note = "a kernel has no heap: use an array, `Array::new(len)` or a `Sequence`"
 )]
 pub trait CubeType {
     /// What stands for a value of this type in a twin.
     #[doc(hidden)]
     type ExpandType: Expanded<Source = Self> + Pass<Self>;
+
+    /// A comptime value as a runtime one. The default is for types that the host has no value of.
+    #[doc(hidden)]
+    fn lift(&self, _: &Scope) -> Self::ExpandType {
+        kernel_only()
+    }
 }
 
 /// What stands for a runtime value in a twin. It is never `Clone`: that marks a comptime value.
 pub trait Expanded: Traced + IntoExpand<Expand = Self> {
     /// The kernel's type.
     type Source: ?Sized;
+
+    /// What it takes up in a slice, given the type of `usize`, if a slice can hold it.
+    fn footprint(_index: Elem) -> Option<Footprint> {
+        None
+    }
+
+    /// Puts one together, if it has a footprint.
+    fn assemble(_: &mut Parts<'_>) -> Option<Self> {
+        None
+    }
 }
 
 /// A twin's value that can become a runtime one.
@@ -64,20 +92,34 @@ pub fn kernel_only() -> ! {
     panic!("this works only inside a launched kernel, and was called on the host")
 }
 
-/// Joins a type and its expanded form, which still needs a [`Traced`].
+/// Joins a type and its expanded form, which still needs a [`Traced`]. The blocks that may follow
+/// hold those traits' optional methods.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! expands_to {
-    ([$($generics:tt)*] $source:ty => $expand:ty) => {
+    (
+        [$($generics:tt)*] $source:ty => $expand:ty
+        $(, CubeType { $($lift:tt)* })? $(, Expanded { $($parts:tt)* })?
+    ) => {
         impl<$($generics)*> $crate::__cube::CubeType for $source {
             type ExpandType = $expand;
+            $($($lift)*)?
         }
-        $crate::expands_to!(@from [$($generics)*] $source => $expand);
+        $crate::expands_to!(@from [$($generics)*] $source => $expand, { $($($parts)*)? });
     };
-    (@from [$($generics:tt)*] $source:ty => $expand:ty) => {
+    (@from [$($generics:tt)*] $source:ty => $expand:ty, { $($parts:tt)* }) => {
         impl<$($generics)*> $crate::__cube::Expanded for $expand {
             type Source = $source;
+            $($parts)*
         }
+        impl<$($generics)*> $crate::__cube::Pass<$source> for $expand {
+            fn pass(self, _: &$crate::__cube::Scope) -> Self {
+                self
+            }
+        }
+        $crate::expands_to!(@identity [$($generics)*] $expand);
+    };
+    (@identity [$($generics:tt)*] $expand:ty) => {
         impl<$($generics)*> $crate::__cube::IntoExpand for $expand {
             type Expand = Self;
 
@@ -85,13 +127,50 @@ macro_rules! expands_to {
                 self
             }
         }
-        impl<$($generics)*> $crate::__cube::Pass<$source> for $expand {
-            fn pass(self, _: &$crate::__cube::Scope) -> Self {
-                self
+    };
+}
+
+/// Lets a comptime value of a type, or a reference to one, go where a runtime one is wanted.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! lifts {
+    ([$($generics:tt)*] $ty:ty $(where $($bounds:tt)*)?) => {
+        impl<$($generics)*> $crate::__cube::IntoExpand for $ty $(where $($bounds)*)? {
+            type Expand = <Self as $crate::__cube::CubeType>::ExpandType;
+
+            fn into_expand(self, scope: &$crate::__cube::Scope) -> Self::Expand {
+                $crate::__cube::CubeType::lift(&self, scope)
+            }
+        }
+        impl<$($generics)*> $crate::__cube::Pass<Self> for $ty $(where $($bounds)*)? {
+            fn pass(self, scope: &$crate::__cube::Scope) -> <Self as $crate::__cube::CubeType>::ExpandType {
+                $crate::__cube::CubeType::lift(&self, scope)
+            }
+        }
+        impl<'__to, $($generics)*> $crate::__cube::Pass<&'__to $ty> for &$ty $(where $($bounds)*)? {
+            fn pass(self, scope: &$crate::__cube::Scope) -> $crate::__cube::Ref<'__to, $ty, false> {
+                $crate::__cube::Ref::new(<$ty as $crate::__cube::CubeType>::lift(self, scope))
             }
         }
     };
 }
 
-expands_to!([] () => ());
-expands_to!([T: ?Sized] std::marker::PhantomData<T> => std::marker::PhantomData<T>);
+macro_rules! empty_types {
+    ($([$($generics:tt)*] $ty:ty),*) => {$(
+        expands_to!([$($generics)*] $ty => $ty, CubeType {
+            fn lift(&self, _: &Scope) -> Self {
+                *self
+            }
+        }, Expanded {
+            fn footprint(_: Elem) -> Option<Footprint> {
+                Footprint::of_record(&[], 1)
+            }
+
+            fn assemble(_: &mut Parts<'_>) -> Option<Self> {
+                Some(Self::default())
+            }
+        });
+    )*};
+}
+
+empty_types!([] (), [T: ?Sized] PhantomData<T>);

@@ -240,7 +240,7 @@ comparisons! {
 }
 
 /// Vectors are equal when all their lanes are.
-fn compare_lanes(op: Comparison, xs: Lanes, ys: Lanes, scope: &Scope) -> Expand<bool> {
+pub(super) fn compare_lanes(op: Comparison, xs: Lanes, ys: Lanes, scope: &Scope) -> Expand<bool> {
     let join = if op == Comparison::Ne { BinaryOp::Or } else { BinaryOp::And };
     Expand::new(scope.build(|b| {
         let tests: Lanes = xs.into_iter().zip(ys).map(|(x, y)| op.of(b, x, y)).collect();
@@ -280,31 +280,42 @@ where
     a.form(scope).compare(op, b.form(scope), known, scope)
 }
 
-/// An operand of `-`, `!` or `as`.
+/// An operand of `-` or `!`.
 #[diagnostic::on_unimplemented(
     message = "a kernel's operators take numbers and vectors",
     note = "wrap an operation on other comptime values in `comptime!`"
 )]
 pub trait Unary: Sized {
-    /// A `T` that is comptime if this is.
-    type As<T>;
     /// The type of `-self`.
     type Same;
 
     /// Applies `op`.
     fn apply(self, op: UnaryOp, scope: &Scope) -> Self::Same;
+}
+
+/// An operand of `as`.
+#[diagnostic::on_unimplemented(
+    message = "a kernel casts numbers, and runtime enums without fields",
+    note = "wrap a cast of another comptime value in `comptime!`"
+)]
+pub trait Cast {
+    /// A `T` that is comptime if this is.
+    type As<T>;
 
     /// `self as T`.
     fn cast<T: Scalar>(self, scope: &Scope) -> Self::As<T>;
 }
 
 impl<S: Scalar> Unary for Known<S> {
-    type As<T> = T;
     type Same = S;
 
     fn apply(self, op: UnaryOp, _: &Scope) -> S {
         S::from_lanes(|_| eval::unary(op, self.0.lane(0)))
     }
+}
+
+impl<S: Scalar> Cast for Known<S> {
+    type As<T> = T;
 
     fn cast<T: Scalar>(self, _: &Scope) -> T {
         T::cast_from(self.0)
@@ -312,12 +323,15 @@ impl<S: Scalar> Unary for Known<S> {
 }
 
 impl<S: CubePrimitive> Unary for Expand<S> {
-    type As<T> = Expand<T>;
     type Same = Self;
 
     fn apply(self, op: UnaryOp, scope: &Scope) -> Self {
         scope.map([self.lanes(scope)], |b, [x]| b.unary(op, x))
     }
+}
+
+impl<S: CubePrimitive> Cast for Expand<S> {
+    type As<T> = Expand<T>;
 
     fn cast<T: Scalar>(self, scope: &Scope) -> Expand<T> {
         scope.map([self.lanes(scope)], |b, [x]| b.cast(x, scope.elem::<T>()))
@@ -334,6 +348,6 @@ pub fn unary<A: Operand<Form: Unary>>(
 }
 
 /// `a as T`.
-pub fn cast<T: Scalar, A: Operand<Form: Unary>>(a: A, scope: &Scope) -> <A::Form as Unary>::As<T> {
+pub fn cast<T: Scalar, A: Operand<Form: Cast>>(a: A, scope: &Scope) -> <A::Form as Cast>::As<T> {
     a.form(scope).cast(scope)
 }

@@ -1,8 +1,10 @@
 //! Where a scalar or a vector is.
 
-use super::{IntoExpand, Pass, Scope, Traced, Walk};
+use super::parts::in_record;
+use super::{Footprint, IntoExpand, Parts, Pass, Scope, Traced, Walk};
 use crate::prelude::{CubePrimitive, Scalar};
-use cubecl_ir::{Access, Builder, MemoryId, Op, Slot, Value};
+use crate::recipes;
+use cubecl_ir::{Access, BinaryOp, Builder, Elem, MemoryId, Op, Slot, Value};
 use smallvec::SmallVec;
 use std::marker::PhantomData;
 
@@ -33,6 +35,8 @@ pub struct Address {
     pub index: Cell,
     /// Whether the index was in range.
     pub valid: Cell,
+    /// The lanes' type, for a part of a record. The index then counts the memory's scalars.
+    pub packed: Option<Elem>,
 }
 
 impl Address {
@@ -40,6 +44,40 @@ impl Address {
         let (index, valid) = (self.index.get(b), self.valid.get(b));
         let always = b.kernel[valid].constant == Some(true.into());
         Access { memory: self.memory, index, guard: (!always).then_some(valid) }
+    }
+
+    /// An access to each scalar of a part of a record, which need not be aligned as a whole.
+    fn pieces(self, elem: Elem, b: &mut Builder) -> Vec<Access> {
+        let first = self.access(b);
+        let bytes = in_record(elem).size() * self.width as usize;
+        let pieces = (0..bytes / b.kernel[self.memory].elem.size()).map(|piece| {
+            let piece = b.int(b.elem(first.index), piece as i64);
+            Access { index: b.binary(BinaryOp::Add, first.index, piece), ..first }
+        });
+        pieces.collect()
+    }
+
+    fn load(self, b: &mut Builder) -> Lanes {
+        let Some(elem) = self.packed else {
+            let access = self.access(b);
+            return b.load(access, self.width).iter().collect();
+        };
+        let pieces = self.pieces(elem, b).into_iter();
+        let pieces: Lanes = pieces.flat_map(|piece| b.load(piece, 1).iter()).collect();
+        let lanes = recipes::reinterpret(b, &pieces, in_record(elem));
+        lanes.into_iter().map(|lane| b.cast(lane, elem)).collect()
+    }
+
+    fn store(self, lanes: Lanes, b: &mut Builder) {
+        let Some(elem) = self.packed else {
+            let access = self.access(b);
+            return b.push(Op::Store(access, lanes.to_vec()));
+        };
+        let lanes: Lanes = lanes.into_iter().map(|lane| b.cast(lane, in_record(elem))).collect();
+        let values = recipes::reinterpret(b, &lanes, b.kernel[self.memory].elem);
+        for (piece, value) in self.pieces(elem, b).into_iter().zip(values) {
+            b.push(Op::Store(piece, vec![value]));
+        }
     }
 }
 
@@ -53,10 +91,7 @@ impl Place {
     pub fn load(&self, b: &mut Builder) -> Lanes {
         match self {
             Place::Cells(cells) => cells.iter().map(|cell| cell.get(b)).collect(),
-            Place::Memory(address) => {
-                let access = address.access(b);
-                b.load(access, address.width).iter().collect()
-            }
+            Place::Memory(address) => address.load(b),
         }
     }
 
@@ -72,10 +107,7 @@ impl Place {
                     }
                 }
             }
-            Place::Memory(address) => scope.build(|b| {
-                let access = address.access(b);
-                b.push(Op::Store(access, lanes.to_vec()));
-            }),
+            Place::Memory(address) => scope.build(|b| address.store(lanes, b)),
         }
     }
 }
@@ -108,13 +140,27 @@ impl<T> Traced for Expand<T> {
     }
 }
 
-crate::expands_to!(@from [T: CubePrimitive] T => Expand<T>);
+crate::expands_to!(@from [T: CubePrimitive] T => Expand<T>, {
+    fn footprint(index: Elem) -> Option<Footprint> {
+        Some(Footprint::of::<T>(index))
+    }
+
+    fn assemble(parts: &mut Parts<'_>) -> Option<Self> {
+        Some(parts.primitive())
+    }
+});
+
+impl<T: CubePrimitive> Expand<T> {
+    pub(crate) fn constant(value: T, scope: &Scope) -> Self {
+        Self::new((0..T::width()).map(|lane| scope.constant(value.lane(lane), scope.elem::<T>())))
+    }
+}
 
 impl<T: Scalar> IntoExpand for T {
     type Expand = Expand<T>;
 
     fn into_expand(self, scope: &Scope) -> Expand<T> {
-        Expand::new([scope.constant(self.lane(0), scope.elem::<T>())])
+        Expand::constant(self, scope)
     }
 }
 

@@ -1,6 +1,7 @@
 //! References. A twin's reference is a handle that borrows nothing: rustc checks the original.
 
 use super::{Action, CubeType, Expanded, IntoExpand, Pass, Scope, Traced, Walk, read};
+use crate::slice::SliceExpand;
 use std::marker::PhantomData;
 use std::ops::Deref;
 
@@ -26,6 +27,15 @@ impl<T: CubeType + ?Sized, const MUT: bool> Ref<'_, T, MUT> {
     {
         Ref::to(part, scope)
     }
+
+    /// What a slice pattern's `name @ ..` binds, which it can only through a reference.
+    pub fn __rest<'a, U: CubeType>(
+        &self,
+        rest: &SliceExpand<U>,
+        scope: &Scope,
+    ) -> Ref<'a, [U], MUT> {
+        Ref::to(rest, scope)
+    }
 }
 
 impl<T: CubeType + ?Sized, const MUT: bool> Deref for Ref<'_, T, MUT> {
@@ -46,6 +56,10 @@ macro_rules! references {
     ($mutable:literal $borrow:ident $($mut:tt)?) => {
         impl<'a, T: CubeType + ?Sized> CubeType for &'a $($mut)? T {
             type ExpandType = Ref<'a, T, $mutable>;
+
+            fn lift(&self, scope: &Scope) -> Self::ExpandType {
+                Ref::to(&T::lift(self, scope), scope)
+            }
         }
 
         impl<'a, T: CubeType + ?Sized + 'a> Expanded for Ref<'a, T, $mutable> {
@@ -114,11 +128,11 @@ impl<'a, T: Coerce<U> + ?Sized, U: CubeType + ?Sized> Pass<&'a mut U> for Ref<'_
     }
 }
 
-/// How a pattern binds one part of a value that is not a reference.
+/// How a pattern reaches one part of a value that is not a reference.
 pub trait Part {
-    /// Takes the part's value.
+    /// The part itself.
     fn __part<T: Traced>(&self, part: &T, scope: &Scope) -> T {
-        read(part, scope)
+        Action::Alias.of(part, scope)
     }
 }
 

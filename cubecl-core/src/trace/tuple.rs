@@ -1,6 +1,7 @@
 //! Tuples. A twin's own kind can mix comptime and runtime parts, and is not `Clone`.
 
-use super::{CubeType, Expanded, IntoExpand, Pass, Scope, Traced, Walk};
+use super::{CubeType, Expanded, Footprint, IntoExpand, Parts, Pass, Scope, Traced, Walk};
+use cubecl_ir::Elem;
 
 macro_rules! tuples {
     ($($tuple:ident($($at:tt $V:ident $T:ident),*);)*) => {$(
@@ -9,10 +10,30 @@ macro_rules! tuples {
 
         impl<$($T: CubeType),*> CubeType for ($($T,)*) {
             type ExpandType = $tuple<$($T::ExpandType),*>;
+
+            fn lift(&self, scope: &Scope) -> Self::ExpandType {
+                $tuple($(self.$at.lift(scope)),*)
+            }
+        }
+
+        impl<$($V: IntoExpand<Expand: Expanded<Source: Sized>>),*> IntoExpand for ($($V,)*) {
+            type Expand = $tuple<$($V::Expand),*>;
+
+            fn into_expand(self, scope: &Scope) -> Self::Expand {
+                $tuple($(self.$at.into_expand(scope)),*)
+            }
         }
 
         impl<$($V: Expanded<Source: Sized>),*> Expanded for $tuple<$($V),*> {
             type Source = ($($V::Source,)*);
+
+            fn footprint(index: Elem) -> Option<Footprint> {
+                Footprint::of_record(&[$($V::footprint(index)),*], 1)
+            }
+
+            fn assemble(parts: &mut Parts<'_>) -> Option<Self> {
+                Some(Self($(parts.field::<$V>()?),*))
+            }
         }
 
         impl<$($V: Traced),*> Traced for $tuple<$($V),*> {

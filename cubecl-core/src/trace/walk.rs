@@ -41,16 +41,27 @@ pub struct Walk<'a> {
     /// References between the whole value and this part. A value owns its parts at 0, and where
     /// its references point at 1.
     references: u32,
+    /// Whether an assignment's result replaces its target, which may therefore gain parts.
+    pub(super) merging: bool,
 }
 
 impl Action {
     pub fn on<T: Traced>(self, value: &T, other: &T, scope: &Scope) -> T {
-        value.walk(other, &mut Walk { scope, action: self, references: 0 })
+        value.walk(other, &mut Walk { scope, action: self, references: 0, merging: false })
     }
 
     pub fn of<T: Traced>(self, value: &T, scope: &Scope) -> T {
         self.on(value, value, scope)
     }
+}
+
+/// Puts one of several ways' `value` into the slots of their common result.
+pub(super) fn merge<R: Traced>(result: &mut Option<R>, value: R, scope: &Scope) {
+    let mut walk = Walk { scope, action: Action::Assign, references: 0, merging: true };
+    *result = Some(match result {
+        Some(slots) => slots.walk(&value, &mut walk),
+        None => Action::Allocate.of(&value, scope),
+    });
 }
 
 impl Walk<'_> {
@@ -116,9 +127,9 @@ impl Walk<'_> {
     pub(crate) fn address(&mut self, address: &Address, other: &Address) -> Address {
         Address {
             memory: self.memory(address.memory, other.memory),
-            width: address.width,
             index: self.pointer(address.index, other.index),
             valid: self.pointer(address.valid, other.valid),
+            ..*address
         }
     }
 

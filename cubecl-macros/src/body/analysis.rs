@@ -1,5 +1,6 @@
 //! What an expression's syntax tells about it.
 
+use super::pattern::Context;
 use super::{Expander, Kind, macros, pattern};
 use syn::visit::{self, Visit};
 use syn::{BinOp, Block, Expr, Ident, Lifetime, Path, Stmt};
@@ -33,6 +34,16 @@ pub fn is_variant(path: &Path) -> bool {
     let constant = name.len() > 1 && !name.contains(char::is_lowercase);
     let in_type = path.segments.iter().rev().nth(1).is_some_and(|owner| is_type_name(&owner.ident));
     camel_case && !constant && in_type || ["Some", "None", "Ok", "Err"].contains(&name.as_str())
+}
+
+/// Whether `expr` is written as a variant of an enum, with or without fields.
+pub fn builds_variant(expr: &Expr) -> bool {
+    match expr {
+        Expr::Path(path) => is_variant(&path.path),
+        Expr::Call(call) => builds_variant(&call.func),
+        Expr::Struct(literal) => is_variant(&literal.path),
+        _ => false,
+    }
 }
 
 /// Whether control never reaches the end of `expr`.
@@ -144,8 +155,11 @@ impl Expander {
                     && call.args.iter().all(|argument| self.is_comptime(argument))
             }
             Expr::Call(call) => {
-                matches!(&*call.func, Expr::Path(path) if is_variant(&path.path))
-                    && call.args.iter().all(|argument| self.is_comptime(argument))
+                builds_variant(expr) && call.args.iter().all(|argument| self.is_comptime(argument))
+            }
+            Expr::Struct(literal) => {
+                builds_variant(expr)
+                    && literal.fields.iter().all(|field| self.is_comptime(&field.expr))
             }
             Expr::Block(inner) => inner.label.is_none() && self.is_comptime_block(&inner.block),
             Expr::If(branch) => {
@@ -157,8 +171,12 @@ impl Expander {
                 self.is_comptime(&choice.expr)
                     && choice.arms.iter().all(|arm| {
                         self.scoped(|this| {
-                            this.declare_comptime(&arm.pat);
-                            arm.guard.as_ref().is_none_or(|(_, guard)| this.is_comptime(guard))
+                            this.declare_comptime(&arm.pat, Context::Test);
+                            !pattern::has_mut(&arm.pat)
+                                && arm
+                                    .guard
+                                    .as_ref()
+                                    .is_none_or(|(_, guard)| this.is_comptime(guard))
                                 && this.is_comptime(&arm.body)
                         })
                     })

@@ -1,22 +1,55 @@
-//! Calls and struct literals.
+//! Calls, and literals of structs and variants.
 
-use super::analysis::{is_type_name, is_variant};
+use super::analysis::{is_type_name, is_variant, last_name};
+use super::binding::hashed;
 use super::{Expander, located, unsupported};
-use crate::derive::literal_order;
+use crate::derive::sorted_list;
 use crate::tokens::{self, hidden};
 use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::{Expr, ExprCall, ExprMethodCall, ExprStruct, Ident, Result};
+use syn::{Expr, ExprCall, ExprMethodCall, ExprPath, ExprStruct, Ident, Member, Path, Result};
+
+/// The standard library's functions that have twins, by module.
+const STANDARD: [(&str, &str); 5] =
+    [("mem", "swap"), ("mem", "replace"), ("mem", "take"), ("cmp", "min"), ("cmp", "max")];
+
+fn segment_names(path: &Path) -> Vec<String> {
+    path.segments.iter().map(|segment| segment.ident.to_string()).collect()
+}
+
+fn is_default(call: &ExprCall) -> bool {
+    matches!(&*call.func, Expr::Path(path) if path.qself.is_none() && segment_names(&path.path) == ["Default", "default"])
+}
+
+/// The path of the twin of the function at `path`.
+pub fn twin_path(path: &ExprPath) -> TokenStream {
+    let (mut twin, names) = (path.clone(), segment_names(&path.path));
+    let segments = &mut twin.path.segments;
+    let in_type = segments.iter().rev().nth(1).is_some_and(|owner| is_type_name(&owner.ident));
+    let Some(last) = segments.last_mut() else { unreachable!("a path has a segment") };
+    if in_type || path.qself.is_some() {
+        last.ident = tokens::twin_name(&last.ident);
+        return quote!(#twin);
+    }
+    let (name, arguments) = (last.ident.clone(), std::mem::take(&mut last.arguments));
+    let is_standard = matches!(&names[..], [root, module, name]
+        if (root == "core" || root == "std") && STANDARD.contains(&(module, name)));
+    let owner = if is_standard { quote!(__cube::functions::#name) } else { quote!(#twin) };
+    quote_spanned!(name.span()=> #owner::__expand #arguments)
+}
 
 impl Expander {
     /// Each argument, as whichever of a runtime and a comptime value the callee's twin takes.
-    fn arguments<'a>(
+    pub(super) fn arguments<'a>(
         &mut self,
         exprs: impl IntoIterator<Item = &'a Expr>,
     ) -> Result<Vec<TokenStream>> {
         let scope = tokens::scope();
         let argument = |expr: &Expr| {
+            if let Some(closure) = self.callable(expr, true)? {
+                return Ok(closure);
+            }
             let value = self.value(expr)?;
             Ok(quote_spanned!(expr.span()=> __cube::pass(#value, #scope)))
         };
@@ -24,34 +57,48 @@ impl Expander {
     }
 
     pub(super) fn call(&mut self, call: &ExprCall, native: bool) -> Result<TokenStream> {
+        if let Some(called) = self.call_closure(call)? {
+            return Ok(called);
+        }
+        if is_default(call) {
+            return Ok(quote!(__cube::Defaulted));
+        }
         let path = match &*call.func {
-            Expr::Path(path) if self.variable(&call.func).is_none() => path,
+            Expr::Path(path) => path,
             other => {
-                return Err(unsupported(other, "a call of a value", "name a `#[cube]` function"));
+                return Err(unsupported(
+                    other,
+                    "a call of this value",
+                    "name a `#[cube]` function or a closure",
+                ));
             }
         };
         if native {
             let values = self.values(&call.args)?;
             return Ok(quote!(#path(#(#values),*)));
         }
-        if is_variant(&path.path) {
-            return Err(unsupported(call, "an enum that holds a runtime value", "use a struct"));
+        let (span, scope, names) = (call.func.span(), tokens::scope(), segment_names(&path.path));
+        let Some(last) = path.path.segments.last() else { unreachable!("a path has a segment") };
+        if self.own_name.as_ref().is_some_and(|own| path.path.is_ident(own)) {
+            let remedy = "write a loop, or end it by a `#[comptime]` parameter";
+            return Err(unsupported(path, "recursion at run time", remedy));
         }
-        let (span, arguments) = (call.func.span(), self.arguments(&call.args)?);
-        let mut twin = path.clone();
-        let segments = &mut twin.path.segments;
-        let in_type = segments.iter().rev().nth(1).is_some_and(|owner| is_type_name(&owner.ident));
-        let Some(last) = segments.last_mut() else { unreachable!("a path has a segment") };
+        if let (["Some"], Some(value), true) = (
+            &*Vec::from_iter(names.iter().map(String::as_str)),
+            call.args.first(),
+            last.arguments.is_none(),
+        ) {
+            let value = self.value(value)?;
+            return Ok(quote_spanned!(span=> __cube::some(#value, #scope)));
+        }
+        let in_type = path.qself.is_some()
+            || path.path.segments.iter().rev().nth(1).is_some_and(|s| is_type_name(&s.ident));
+        if is_variant(&path.path) || !in_type && is_type_name(&last.ident) {
+            let fields = call.args.iter().enumerate().map(|(at, value)| (Member::from(at), value));
+            return self.literal(&path.path, &Vec::from_iter(fields));
+        }
+        let (twin, arguments) = (twin_path(path), self.arguments(&call.args)?);
         let here = located(last.ident.span());
-        if in_type || path.qself.is_some() {
-            last.ident = tokens::twin_name(&last.ident);
-        } else if is_type_name(&last.ident) {
-            return Ok(quote_spanned!(span=> #path::__expand_literal(#(#arguments),*)));
-        } else {
-            let ident = Ident::new("__expand", last.ident.span());
-            let arguments = std::mem::take(&mut last.arguments);
-            segments.push(syn::PathSegment { ident, arguments });
-        }
         let returned = self.or_leave(quote_spanned!(span=> #twin(#(#arguments,)* #here)));
         Ok(quote_spanned!(span=> #returned.__value()))
     }
@@ -61,6 +108,9 @@ impl Expander {
         call: &ExprMethodCall,
         native: bool,
     ) -> Result<TokenStream> {
+        if let Some(rewritten) = self.consumer(call).filter(|_| !native) {
+            return self.value(&rewritten);
+        }
         let (name, generics, place) = (&call.method, &call.turbofish, self.place(&call.receiver)?);
         if native {
             let guard = self.frozen(quote!(#place));
@@ -81,27 +131,48 @@ impl Expander {
         }))
     }
 
-    pub(super) fn struct_literal(&mut self, literal: &ExprStruct) -> Result<TokenStream> {
-        if let Some(rest) = &literal.rest {
-            return Err(unsupported(rest, "`..` in a struct literal", "list every field"));
+    pub(super) fn struct_literal(
+        &mut self,
+        literal: &ExprStruct,
+        native: bool,
+    ) -> Result<TokenStream> {
+        let (path, scope) = (&literal.path, tokens::scope());
+        let fields =
+            Vec::from_iter(literal.fields.iter().map(|field| (field.member.clone(), &field.expr)));
+        if !native && literal.rest.is_none() {
+            return self.literal(path, &fields);
         }
-        if is_variant(&literal.path) {
-            return Err(unsupported(literal, "this enum value", "wrap it in `comptime!`"));
-        }
-        let values = self.arguments(literal.fields.iter().map(|field| &field.expr))?;
+        let members = fields.iter().map(|(member, _)| member);
+        let values = self.values(fields.iter().map(|(_, value)| *value))?;
+        let Some(base) = &literal.rest else {
+            return Ok(quote!((#path { #(#members: #values),* })));
+        };
         let names: Vec<_> = values.iter().map(|_| self.fresh("field")).collect();
-        let mut sorted: Vec<_> = literal.fields.iter().zip(&names).collect();
-        sorted.sort_by_key(|(field, _)| literal_order(&field.member));
-        let sorted = sorted.into_iter().map(|(_, name)| name);
-        let mut path = literal.path.clone();
-        for segment in &mut path.segments {
-            if let syn::PathArguments::AngleBracketed(arguments) = &mut segment.arguments {
-                arguments.colon2_token.get_or_insert_default();
-            }
-        }
+        let base = match &**base {
+            Expr::Call(call) if is_default(call) => quote!(#path::default()),
+            _ => self.value(base)?,
+        };
+        let whole = self.fresh("whole");
         Ok(quote_spanned!(path.span()=> {
             #(let #names = #values;)*
-            #path::__expand_literal(#(#sorted),*)
+            let mut #whole = __cube::expand(#base, #scope);
+            #(#whole.#members = (&#whole.#members).__like(#names, #scope);)*
+            #whole
+        }))
+    }
+
+    /// A runtime value of the struct or the variant `path`.
+    fn literal(&mut self, path: &Path, fields: &[(Member, &Expr)]) -> Result<TokenStream> {
+        let (name, scope) = (hashed(&last_name(path)), tokens::scope());
+        let values = self.values(fields.iter().map(|(_, value)| *value))?;
+        let names: Vec<Ident> = values.iter().map(|_| self.fresh("field")).collect();
+        let passed = fields.iter().zip(&names).map(|((member, value), name)| {
+            (member, quote_spanned!(value.span()=> __cube::pass(#name, #scope)))
+        });
+        let (list, members) = (sorted_list(passed), fields.iter().map(|(member, _)| member));
+        Ok(quote_spanned!(path.span()=> {
+            #(let #names = #values;)*
+            __cube::literal(#name, || #path { #(#members: __cube::unevaluated()),* }, #list, #scope)
         }))
     }
 }

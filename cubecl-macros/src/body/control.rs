@@ -1,9 +1,10 @@
 //! Branches, labelled blocks and jumps.
 
 use super::analysis::{block_diverges, diverges};
+use super::choice::has_let;
 use super::{Expander, located, unsupported};
 use crate::tokens::{self, hidden};
-use proc_macro2::TokenStream;
+use proc_macro2::{Span, TokenStream};
 use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{
@@ -21,13 +22,48 @@ pub struct Target {
     pub continued: bool,
 }
 
+type Trace<'a> = Box<dyn FnOnce(&mut Expander) -> Result<TokenStream> + 'a>;
+
+/// One side of a branch.
+pub(super) struct Way<'a> {
+    span: Span,
+    diverges: bool,
+    /// Whether its value is to become a runtime one.
+    expands: bool,
+    trace: Trace<'a>,
+}
+
+impl<'a> Way<'a> {
+    pub fn new(
+        span: Span,
+        diverges: bool,
+        trace: impl FnOnce(&mut Expander) -> Result<TokenStream> + 'a,
+    ) -> Self {
+        Self { span, diverges, expands: true, trace: Box::new(trace) }
+    }
+
+    /// A side whose value is already in a form that can be merged.
+    pub fn verbatim(
+        span: Span,
+        trace: impl FnOnce(&mut Expander) -> Result<TokenStream> + 'a,
+    ) -> Self {
+        Self { expands: false, ..Self::new(span, false, trace) }
+    }
+}
+
 impl Expander {
+    /// The function that makes a result of a value.
+    fn result_function(&self) -> &'static str {
+        if self.infers_result { "result" } else { "pass" }
+    }
+
     pub(super) fn function_body(&mut self, block: &Block) -> Result<TokenStream> {
         let (exit, scope, value) = (hidden("return"), tokens::scope(), hidden("value"));
         let span = block.stmts.last().map_or(block.span(), Spanned::span);
         let region = self.region(|this| {
             let body = this.block(block)?;
-            let result = quote_spanned!(span=> __cube::pass(#value, #scope));
+            let convert = Ident::new(this.result_function(), span);
+            let result = quote_spanned!(span=> __cube::#convert(#value, #scope));
             Ok(match (block_diverges(block), this.returns) {
                 (true, _) => quote!(#body;),
                 (false, true) => quote!(let #value = #body; #exit.jump(#result);),
@@ -46,34 +82,46 @@ impl Expander {
         let ExprIf { cond, then_branch, else_branch, .. } = branch;
         let nothing = parse_quote!(());
         let otherwise = else_branch.as_ref().map_or(&nothing, |(_, expr)| &**expr);
-        if let Expr::Let(binding) = &**cond {
-            let (pattern, value) = (&binding.pat, &binding.expr);
-            let choice = parse_quote!(match (#value) { #pattern => #then_branch, _ => #otherwise });
-            return self.choice(&choice, false);
+        if has_let(cond) {
+            return self.branch_on_let(branch, otherwise);
         }
         let condition = self.value(cond)?;
         if native {
             let (then, otherwise) = (self.block(then_branch)?, self.value(otherwise)?);
             return Ok(quote!((if (#condition) #then else { #otherwise })));
         }
-        let (name, scope, here) = (self.fresh("branch"), tokens::scope(), located(cond.span()));
-        let arm = |value: TokenStream, diverges: bool, span| match diverges {
-            true => quote!(#value;),
-            false => {
-                let result = hidden("value");
-                quote_spanned! {span=>
-                    let #result = #value;
-                    #name.yields(__cube::expand(#result, #scope));
-                }
-            }
+        let then = Way::new(then_branch.span(), block_diverges(then_branch), |this| {
+            this.block(then_branch)
+        });
+        let other = Way::new(otherwise.span(), diverges(otherwise), |this| this.value(otherwise));
+        self.fork(condition, cond.span(), then, other)
+    }
+
+    /// A branch on `condition`, which is a twin's `bool` of either kind.
+    pub(super) fn fork(
+        &mut self,
+        condition: TokenStream,
+        span: Span,
+        then: Way,
+        other: Way,
+    ) -> Result<TokenStream> {
+        let (name, scope, here) = (self.fresh("branch"), tokens::scope(), located(span));
+        let finish = self.finish(&name, then.diverges && other.diverges);
+        let mut arm = |Way { span, diverges, expands, trace }: Way| {
+            self.region(|this| {
+                let (value, result) = (trace(this)?, hidden("value"));
+                let yielded = match expands {
+                    true => quote_spanned!(span=> __cube::expand(#result, #scope)),
+                    false => quote!(#result),
+                };
+                Ok(match diverges {
+                    true => quote!(#value;),
+                    false => quote_spanned!(span=> let #result = #value; #name.yields(#yielded);),
+                })
+            })
         };
-        let ends = (block_diverges(then_branch), diverges(otherwise));
-        let then =
-            self.region(|this| Ok(arm(this.block(then_branch)?, ends.0, then_branch.span())))?;
-        let other =
-            self.region(|this| Ok(arm(this.value(otherwise)?, ends.1, otherwise.span())))?;
-        let finish = self.finish(&name, ends.0 && ends.1);
-        Ok(quote_spanned!(cond.span()=> {
+        let (then, other) = (arm(then)?, arm(other)?);
+        Ok(quote_spanned!(span=> {
             let mut #name = __cube::Branch::new(__cube::pass(#condition, #scope), #here);
             if #name.enter_then() { #then }
             if #name.enter_else() { #other }
@@ -141,6 +189,6 @@ impl Expander {
 
     pub(super) fn jump_back(&mut self, jump: &ExprReturn) -> Result<TokenStream> {
         self.returns = true;
-        self.jump(&hidden("return"), "pass", jump.expr.as_deref())
+        self.jump(&hidden("return"), self.result_function(), jump.expr.as_deref())
     }
 }

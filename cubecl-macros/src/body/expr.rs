@@ -53,6 +53,9 @@ impl Expander {
             Expr::Paren(inner) => self.value(&inner.expr)?,
             Expr::Group(inner) => self.value(&inner.expr)?,
             Expr::Path(path) if self.variable(expr).is_none() => item(path),
+            Expr::Path(_) if matches!(self.variable(expr), Some((_, Kind::Callable))) => {
+                return Err(stored_closure(expr));
+            }
             Expr::Path(_)
             | Expr::Field(_)
             | Expr::Index(_)
@@ -94,7 +97,8 @@ impl Expander {
             }
             Expr::Tuple(tuple) => {
                 let name = quote::format_ident!("Tuple{}", tuple.elems.len(), span = span);
-                let parts = self.values(&tuple.elems)?;
+                let parts =
+                    tuple.elems.iter().map(|part| self.held(part)).collect::<Result<Vec<_>>>()?;
                 quote_spanned!(span=> __cube::#name(#(#parts),*))
             }
             Expr::Array(array) => {
@@ -105,7 +109,7 @@ impl Expander {
                 let (item, len) = (self.value(&repeat.expr)?, &repeat.len);
                 quote_spanned!(span=> __cube::repeat(__cube::pass(#item, #scope), [(); #len], #scope))
             }
-            Expr::Struct(literal) => self.struct_literal(literal)?,
+            Expr::Struct(literal) => self.struct_literal(literal, native)?,
             Expr::Call(call) => self.call(call, native)?,
             Expr::MethodCall(call) => self.method_call(call, native)?,
             Expr::Macro(call) => self.macro_value(&call.mac)?,
@@ -122,9 +126,8 @@ impl Expander {
             Expr::Break(jump) => self.jump_out(jump)?,
             Expr::Continue(jump) => self.jump_to_next(jump)?,
             Expr::Return(jump) => self.jump_back(jump)?,
-            Expr::Closure(_) => {
-                return Err(unsupported(expr, "a closure", "write a `#[cube]` function"));
-            }
+            Expr::Try(attempt) => self.attempt(attempt)?,
+            Expr::Closure(_) => return Err(stored_closure(expr)),
             Expr::Range(_) => {
                 return Err(unsupported(
                     expr,
@@ -133,6 +136,15 @@ impl Expander {
                 ));
             }
             _ => return Err(unsupported(expr, "this expression", "move it into `comptime!`")),
+        })
+    }
+
+    /// [`value`](Self::value), for a variable. A constant variant stays comptime if it is `Clone`.
+    pub(super) fn held(&mut self, expr: &Expr) -> Result<TokenStream> {
+        let (value, scope) = (self.value(expr)?, tokens::scope());
+        Ok(match analysis::builds_variant(expr) && self.is_comptime(expr) {
+            true => quote_spanned!(expr.span()=> __cube::Held(#value).__held(#scope)),
+            false => value,
         })
     }
 
@@ -233,16 +245,29 @@ impl Expander {
         if let Some((_, Kind::ComptimeMut(depth))) = self.variable(root(target)) {
             return Ok(quote!(#here.allow_comptime_change(#depth); #target = #value;));
         }
+        let field = |member: &dyn quote::ToTokens| quote!(__cube::read(&#value.#member, #scope));
+        let positional = |this: &mut Self, parts: Vec<&Expr>| {
+            let parts = parts.into_iter().enumerate();
+            parts.map(|(at, part)| this.assign(part, field(&syn::Index::from(at)))).collect()
+        };
         match target {
             Expr::Infer(_) => Ok(quote!()),
-            Expr::Tuple(tuple) => (tuple.elems.iter().enumerate())
-                .map(|(position, part)| {
-                    let position = syn::Index::from(position);
-                    self.assign(part, quote!(__cube::read(&#value.#position, #scope)))
+            Expr::Paren(inner) => self.assign(&inner.expr, value),
+            Expr::Tuple(tuple) => positional(self, tuple.elems.iter().collect()),
+            Expr::Call(call) => positional(self, call.args.iter().collect()),
+            Expr::Struct(literal) => literal
+                .fields
+                .iter()
+                .map(|part| self.assign(&part.expr, field(&part.member)))
+                .collect(),
+            Expr::Array(array) => (array.elems.iter().enumerate())
+                .map(|(at, part)| {
+                    let item = self.or_leave(quote!(#value.__index(#at, #here)));
+                    self.assign(part, quote!(__cube::read(&#item, #scope)))
                 })
                 .collect(),
-            Expr::Array(_) | Expr::Struct(_) | Expr::Call(_) | Expr::Range(_) => {
-                Err(unsupported(target, "an assignment to this pattern", "assign to a tuple"))
+            Expr::Range(_) => {
+                Err(unsupported(target, "`..` in an assignment", "write `_` for each part"))
             }
             _ => {
                 let place = self.place(target)?;
@@ -254,6 +279,10 @@ impl Expander {
     fn is_comptime_variable(&self, place: &Expr) -> bool {
         matches!(self.variable(root(place)), Some((_, Kind::ComptimeMut(_))))
     }
+}
+
+fn stored_closure(closure: &Expr) -> syn::Error {
+    unsupported(closure, "a closure here", "call it, pass it to a function, or name it with `let`")
 }
 
 /// The variable or temporary of which `place` is a part.

@@ -1,6 +1,7 @@
 //! `loop`, `while` and `for`.
 
 use super::analysis::diverges;
+use super::choice::{conditional, has_let};
 use super::control::Target;
 use super::{Expander, located, unsupported};
 use crate::tokens::{self, hidden};
@@ -47,8 +48,12 @@ impl Expander {
 
     pub(super) fn repeat_while(&mut self, repeat: &ExprWhile) -> Result<TokenStream> {
         let ExprWhile { attrs, label, cond, body, while_token } = repeat;
-        if matches!(**cond, Expr::Let(_)) {
-            return Err(unsupported(cond, "`while let`", "use `loop` with `break`"));
+        if has_let(cond) {
+            let step = conditional(cond, body.clone(), Some(syn::parse_quote!({ break })));
+            let mut repeat: ExprLoop =
+                syn::parse_quote_spanned!(while_token.span=> #(#attrs)* #label loop {});
+            repeat.body.stmts.push(syn::Stmt::Expr(step, None));
+            return self.repeat(&repeat);
         }
         self.repeat(&syn::parse_quote_spanned! {while_token.span=>
             #(#attrs)* #label loop { if (#cond) {} else { break } #body }
@@ -56,6 +61,9 @@ impl Expander {
     }
 
     pub(super) fn for_each(&mut self, each: &ExprForLoop) -> Result<TokenStream> {
+        if let Some(simpler) = self.without_stage(each) {
+            return self.value(&simpler);
+        }
         let (scope, here) = (tokens::scope(), located(each.for_token.span));
         let attribute = tokens::find(&each.attrs, "unroll");
         let always = attribute.is_some_and(|attribute| matches!(attribute.meta, Meta::Path(_)));
@@ -115,10 +123,13 @@ impl Expander {
                 let (place, mutable) = (self.place(inner)?, name == "iter_mut");
                 Ok(quote_spanned!(span=> #place.__iter::<#mutable>(#scope)))
             }
-            (Some(inner), "rev" | "copied" | "cloned" | "enumerate", []) => {
+            (Some(inner), "copied" | "cloned", []) => {
+                let inner = self.iterable(inner, known)?;
+                Ok(quote_spanned!(span=> __cube::adapt::Walked(#inner).__copied()))
+            }
+            (Some(inner), "rev" | "enumerate", []) => {
                 let (inner, mode) =
                     (self.iterable(inner, known)?, (name == "enumerate").then_some(mode));
-                let method = if name == "cloned" { quote!(copied) } else { quote!(#method) };
                 Ok(quote_spanned!(span=> __cube::adapt::#method(#inner, #mode)))
             }
             (Some(inner), "step_by" | "take" | "skip", [count]) => {
@@ -131,7 +142,13 @@ impl Expander {
                 let (inner, other) = (self.iterable(inner, known)?, self.iterable(other, known)?);
                 Ok(quote_spanned!(span=> __cube::adapt::zip(#inner, #other)))
             }
-            _ => self.value(expr),
+            _ if super::iterators::stage(expr).is_some() => {
+                Err(unsupported(method, &format!("`{name}` before another adapter"), "put it last"))
+            }
+            _ => {
+                let items = self.value(expr)?;
+                Ok(quote_spanned!(span=> __cube::adapt::Walked(#items).__items()))
+            }
         }
     }
 }

@@ -7,14 +7,19 @@
 //! away, the twin emits the jump and then leaves its region, so it is typed `!` just as in Rust.
 
 pub mod analysis;
+mod binding;
 mod call;
+mod choice;
+mod closure;
 mod control;
 mod expr;
+mod iterators;
 mod loops;
 mod macros;
 mod pattern;
 mod print;
 
+use self::pattern::Context;
 use crate::signature::Signature;
 use crate::tokens::{self, hidden};
 use proc_macro2::{Span, TokenStream};
@@ -23,33 +28,32 @@ use syn::spanned::Spanned;
 use syn::visit::{self, Visit};
 use syn::{Attribute, Block, Expr, Ident, Lifetime, Local, Pat, Result, Stmt};
 
-pub fn expand(signature: &Signature, block: &Block) -> Result<TokenStream> {
-    if let Some(attribute) = misplaced_cfg(block) {
-        return Err(unsupported(attribute, "`#[cfg]` here", "put it on a block, or use `cfg!`"));
-    }
-    let mut expander = Expander::default();
-    let (scope, call) = (tokens::scope(), hidden("call"));
-    let params = signature.params.iter().zip(signature.arguments()).map(|(param, argument)| {
-        let (pattern, value) = (&param.pattern, quote!(#argument.0));
-        match param.comptime {
-            true => Ok(expander.bind_comptime(pattern, quote!(#pattern = #value))),
-            false => expander.bind(pattern, value),
-        }
-    });
-    let params = params.collect::<Result<Vec<_>>>()?;
-    let body = expander.function_body(block)?;
-    Ok(quote!({
-        use __cube::methods::*;
-        let #call = #scope.call()?;
-        #(#params)*
-        #body
-    }))
+/// A body that cannot be rewritten becomes its error, so that its callers have none of their own.
+pub fn expand(signature: &Signature, block: &Block) -> TokenStream {
+    Expander::default().function(signature, block).unwrap_or_else(failed)
+}
+
+/// [`expand`] for a free function, whose calls of itself syntax can tell.
+pub fn expand_free(signature: &Signature, block: &Block) -> TokenStream {
+    let may_end = signature.params.iter().any(|param| param.comptime)
+        || !tokens::generic_names(&signature.generics).is_empty();
+    let own_name = (!may_end).then(|| signature.name.clone());
+    Expander { own_name, ..Default::default() }.function(signature, block).unwrap_or_else(failed)
+}
+
+fn failed(error: syn::Error) -> TokenStream {
+    let error = error.into_compile_error();
+    quote!({ #error ::core::option::Option::None })
 }
 
 #[derive(Clone, PartialEq)]
 enum Kind {
     /// Its type says whether it is known while compiling.
     Any,
+    /// Declared with `mut`.
+    Mutable,
+    /// A closure.
+    Callable,
     Comptime,
     /// Changes while compiling. The twin's variable holds the depth at which it was declared.
     ComptimeMut(Ident),
@@ -64,10 +68,45 @@ struct Expander {
     regions: Vec<Lifetime>,
     targets: Vec<control::Target>,
     returns: bool,
+    /// Whether this is a closure whose return type is not written.
+    infers_result: bool,
+    /// The function's name, if nothing comptime could end a recursion.
+    own_name: Option<Ident>,
     fresh_names: usize,
 }
 
 impl Expander {
+    fn function(mut self, signature: &Signature, block: &Block) -> Result<TokenStream> {
+        if let Some(attribute) = misplaced_cfg(block) {
+            return Err(unsupported(
+                attribute,
+                "`#[cfg]` here",
+                "put it on a block, or use `cfg!`",
+            ));
+        }
+        let (scope, call) = (tokens::scope(), hidden("call"));
+        let params = signature.params.iter().zip(signature.arguments()).map(|(param, argument)| {
+            let (pattern, value) = (&param.pattern, quote!(#argument.0));
+            match (&param.callable, param.comptime) {
+                (Some(_), _) => self.bind_callable(pattern, quote!(#argument)),
+                (_, true) => Ok(self.bind_comptime(pattern, quote!(#pattern = #value))),
+                (_, false) => self.bind(pattern, value),
+            }
+        });
+        let params = params.collect::<Result<Vec<_>>>()?;
+        let body = self.function_body(block)?;
+        Ok(quote!({
+            use __cube::methods::*;
+            let #call = #scope.call()?;
+            #(#params)*
+            #body
+        }))
+    }
+
+    fn fresh_label(&mut self, name: &str) -> Lifetime {
+        Lifetime { apostrophe: Span::mixed_site(), ident: self.fresh(name) }
+    }
+
     fn fresh(&mut self, name: &str) -> Ident {
         self.fresh_names += 1;
         hidden(&format!("{name}{}", self.fresh_names))
@@ -100,7 +139,7 @@ impl Expander {
         &mut self,
         expand: impl FnOnce(&mut Self) -> Result<TokenStream>,
     ) -> Result<TokenStream> {
-        let label = Lifetime { apostrophe: Span::mixed_site(), ident: self.fresh("region") };
+        let label = self.fresh_label("region");
         self.regions.push(label.clone());
         let statements = self.scoped(expand)?;
         self.regions.pop();
@@ -144,31 +183,49 @@ impl Expander {
     }
 
     fn local(&mut self, local: &Local) -> Result<TokenStream> {
-        let (pattern, ty) = match &local.pat {
-            Pat::Type(typed) => (&*typed.pat, Some(&*typed.ty)),
-            pattern => (pattern, None),
-        };
-        let Some(init) = &local.init else { return self.bind_late(pattern, ty) };
+        let (pattern, ty) = closure::split_type(&local.pat);
+        let Some(init) = &local.init else { return Ok(self.bind_late(pattern, ty)) };
         let (whole_pattern, expr, scope) = (&local.pat, &*init.expr, tokens::scope());
+        let otherwise = init.diverge.as_ref().map(|(_, otherwise)| &**otherwise);
         let marked = tokens::find(&local.attrs, "comptime").is_some();
-        let value = if marked { self.comptime(quote!(#expr)) } else { self.value(expr)? };
-        if let Some((_, otherwise)) = &init.diverge {
-            let otherwise = self.value(otherwise)?;
-            let declaration = quote!(#whole_pattern = (#value) else { #otherwise });
-            return Ok(self.bind_comptime(pattern, declaration));
-        }
         // `let mut i = 0` is a runtime variable, and `let mut i = comptime!(0)` is not.
         let explicit =
             marked || matches!(expr, Expr::Macro(call) if macros::is_comptime(&call.mac));
-        if explicit || self.is_comptime(expr) && !pattern::has_mut(pattern) {
-            return Ok(self.bind_comptime(pattern, quote!(#whole_pattern = #value)));
+        let known = self.is_comptime(expr) && !analysis::builds_variant(expr);
+        if explicit || known && !pattern::has_mut(pattern) {
+            let value = if marked { self.comptime(quote!(#expr)) } else { self.value(expr)? };
+            let Some(otherwise) = otherwise else {
+                return Ok(self.bind_comptime(pattern, quote!(#whole_pattern = #value)));
+            };
+            let otherwise = self.value(otherwise)?;
+            let depths = self.declare_comptime(pattern, Context::Test);
+            return Ok(quote!(let #whole_pattern = (#value) else { #otherwise }; #depths));
         }
-        match ty {
-            Some(ty) => {
-                let typed = quote_spanned!(expr.span()=> __cube::typed::<#ty, _>(#value, #scope));
-                self.bind(pattern, typed)
+        if let Some(closure) = self.callable(expr, false)? {
+            return self.bind_callable(pattern, closure);
+        }
+        let value = match (ty, pattern::has_ref(pattern)) {
+            (_, true) => self.place(expr).map(|place| quote!(__cube::alias(&#place, #scope)))?,
+            (Some(ty), _) => {
+                let value = self.value(expr)?;
+                quote_spanned!(expr.span()=> __cube::typed::<#ty, _>(#value, #scope))
             }
-            None => self.bind(pattern, value),
+            (None, _) => self.held(expr)?,
+        };
+        let Some(otherwise) = otherwise else { return self.bind(pattern, value) };
+        let subject = self.fresh("subject");
+        let variables = self.bind_or_else(pattern, &subject, otherwise)?;
+        Ok(quote!(let #subject = #value; #variables))
+    }
+
+    fn bind_callable(&mut self, pattern: &Pat, closure: TokenStream) -> Result<TokenStream> {
+        match pattern {
+            Pat::Wild(_) => Ok(quote!()),
+            Pat::Ident(syn::PatIdent { ident, by_ref: None, subpat: None, .. }) => {
+                self.variables.push((ident.clone(), Kind::Callable));
+                Ok(quote!(let #ident = #closure;))
+            }
+            _ => Err(unsupported(pattern, "this pattern for a closure", "give it a name")),
         }
     }
 }

@@ -88,7 +88,7 @@ impl AnyKey<Coords1d> for Whole {
 
     fn hash_into(&self, _: &mut dyn Hasher) {}
 
-    fn define(&self, len: Runtime<usize>, _: &Scope) -> VirtualLayoutExpand<usize, usize> {
-        VirtualLayoutExpand::new::<PlainLayout>(PlainLayout::__expand_literal(len))
+    fn define(&self, len: Runtime<usize>, scope: &Scope) -> VirtualLayoutExpand<usize, usize> {
+        VirtualLayoutExpand::new::<PlainLayout>(__cube::record::<PlainLayout, _>((len, ()), scope))
     }
 }

@@ -186,7 +186,8 @@ macro_rules! parameters {
                 let buffer = <$slice>::define(buffer, scope);
                 let layout = layout.as_ref().expect("a launch that has failed is not traced");
                 let layout = layout.define(Runtime(buffer.__len(scope)), scope);
-                $wrap($view::__expand_literal(Runtime(buffer), Runtime(layout)))
+                let fields = (Runtime(buffer), (Runtime(layout), ()));
+                $wrap(__cube::record::<$view<'_, E, C>, _>(fields, scope))
             }
         }
 

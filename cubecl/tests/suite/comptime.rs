@@ -154,7 +154,12 @@ fn each_value_is_its_own_kernel() -> Outcome {
 
 #[cube]
 fn factorial(n: u32) -> u32 {
-    if n == 0 { 1 } else { n * factorial(n - 1) }
+    if n == 0 { 1 } else { n * factorial_below(n) }
+}
+
+#[cube]
+fn factorial_below(n: u32) -> u32 {
+    factorial(n - 1)
 }
 
 #[cube(launch)]

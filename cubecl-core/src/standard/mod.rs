@@ -1,0 +1,64 @@
+//! Twins for the standard library's types and methods, written in the kernel language. The
+//! originals are Rust's own, so only the twins are compiled.
+
+mod float;
+mod integer;
+mod option;
+mod slice;
+
+/// The traits that lead to the twins.
+pub mod twins {
+    pub use super::float::FloatScalarTwins as _;
+    pub use super::integer::{ByteTwins as _, IntScalarTwins as _};
+    pub use super::option::{
+        BoolTwins as _, BorrowedOptionTwins as _, OptionTwins as _, OrderingTwins as _,
+        ResultTwins as _,
+    };
+    pub use super::slice::{ArrayTwins as _, NumberSliceTwins as _, SliceTwins as _};
+}
+
+/// What a call of `core::mem::swap` and its like goes to.
+#[allow(missing_docs, clippy::manual_swap)]
+pub mod functions {
+    use crate::intrinsic;
+    use crate::prelude::*;
+
+    #[cube]
+    pub fn replace<T: CubeType>(place: &mut T, value: T) -> T {
+        intrinsic!(std::mem::replace(place, value), |scope| {
+            let old = __cube::read(&*place, scope);
+            __cube::assign(&*place, value, scope);
+            old
+        })
+    }
+
+    #[cube]
+    pub fn swap<T: CubeType>(a: &mut T, b: &mut T) {
+        intrinsic!(std::mem::swap(a, b), |scope| {
+            let old = __cube::read(&*a, scope);
+            __cube::assign(&*a, __cube::read(&*b, scope), scope);
+            __cube::assign(&*b, old, scope);
+        })
+    }
+
+    #[cube]
+    pub fn take<T: CubeType + Default>(place: &mut T) -> T {
+        replace::<T>(place, T::default())
+    }
+
+    /// Where an iterator's `sum` or `product` starts.
+    #[cube]
+    pub fn number<T: Numeric>(value: f32) -> T {
+        T::cast_from(value)
+    }
+
+    #[cube]
+    pub fn min<T: Int>(a: T, b: T) -> T {
+        select(b < a, b, a)
+    }
+
+    #[cube]
+    pub fn max<T: Int>(a: T, b: T) -> T {
+        select(b < a, a, b)
+    }
+}

@@ -1,0 +1,273 @@
+//! Runtime enums: a tag, beside a place for each field of every variant.
+
+use super::{
+    Action, Cast, Comparable, Comparison, CubeType, Expand, Expanded, Footprint, IntoExpand, Known,
+    Operand, Parts, Pass, Scope, Traced, Walk, compare_lanes,
+};
+use crate::prelude::{CubePrimitive, Scalar};
+use crate::recipes;
+use cubecl_ir::{BinaryOp, Elem, UnaryOp, eval};
+use std::marker::PhantomData;
+
+/// The expanded form of the enum `E`, whose fields are the list `P`.
+pub struct EnumExpand<E, P> {
+    /// The variant's position.
+    pub(super) tag: Expand<u32>,
+    pub(super) payloads: P,
+    source: PhantomData<fn() -> E>,
+}
+
+/// A field and those after it. One of another variant than the value's is zero, or is missing if no
+/// path to here has that variant.
+pub struct Payloads<X, Rest>(pub Option<X>, pub Rest);
+
+impl<X, Rest: Default> Default for Payloads<X, Rest> {
+    fn default() -> Self {
+        Self(None, Rest::default())
+    }
+}
+
+impl<E, P: Default> EnumExpand<E, P> {
+    /// The variant at position `tag`, with the fields that `fill` gives it.
+    pub fn new(tag: u32, fill: impl FnOnce(&mut P), scope: &Scope) -> Self {
+        let mut payloads = P::default();
+        fill(&mut payloads);
+        Self { tag: tag.into_expand(scope), payloads, source: PhantomData }
+    }
+}
+
+/// `Some(value)`, in a type from which rustc can infer a literal's.
+pub fn some<V: IntoExpand<Expand = X>, X: Expanded<Source: Sized>>(
+    value: V,
+    scope: &Scope,
+) -> EnumExpand<Option<X::Source>, Payloads<X, ()>> {
+    let value = value.into_expand(scope);
+    EnumExpand::new(1, |payloads: &mut Payloads<X, ()>| payloads.0 = Some(value), scope)
+}
+
+impl<E, P: Traced> Traced for EnumExpand<E, P> {
+    fn walk(&self, other: &Self, walk: &mut Walk<'_>) -> Self {
+        let (tag, payloads) =
+            (self.tag.walk(&other.tag, walk), self.payloads.walk(&other.payloads, walk));
+        Self { tag, payloads, source: PhantomData }
+    }
+}
+
+impl<X: Expanded, Rest: Traced> Traced for Payloads<X, Rest> {
+    fn walk(&self, other: &Self, walk: &mut Walk<'_>) -> Self {
+        Self(payload(self.0.as_ref(), other.0.as_ref(), walk), self.1.walk(&other.1, walk))
+    }
+}
+
+fn payload<X: Expanded>(this: Option<&X>, other: Option<&X>, walk: &mut Walk<'_>) -> Option<X> {
+    let scope = walk.scope;
+    match (this, other, walk.owned_action()) {
+        (Some(this), Some(other), _) => Some(this.walk(other, walk)),
+        (Some(this), None, Some(Action::Assign)) => Some(match Parts::blank(scope) {
+            Some(zeros) => this.walk(&zeros, walk),
+            None => Action::Alias.of(this, scope),
+        }),
+        (Some(this), None, _) => Some(Action::Alias.of(this, scope)),
+        // A variable needs room for every variant before a loop or a branch assigns one.
+        (None, _, Some(Action::Allocate | Action::MakeMutable)) => {
+            Parts::blank(scope).map(|zeros: X| zeros.walk(&zeros, walk))
+        }
+        (None, Some(other), Some(Action::Assign)) if walk.merging => {
+            Some(Action::Allocate.of(other, scope))
+        }
+        (None, Some(_), Some(Action::Assign)) => {
+            scope.error(
+                "a variable can be assigned a variant that holds a reference, a matrix or a list \
+                 only if it started as that variant",
+            );
+            None
+        }
+        (None, ..) => None,
+    }
+}
+
+impl<E, P: Expanded> Expanded for EnumExpand<E, P> {
+    type Source = E;
+
+    fn footprint(index: Elem) -> Option<Footprint> {
+        Footprint::of_record(&[Some(Footprint::of::<u32>(index)), P::footprint(index)], 1)
+    }
+
+    fn assemble(parts: &mut Parts<'_>) -> Option<Self> {
+        Some(Self { tag: parts.field()?, payloads: parts.field()?, source: PhantomData })
+    }
+}
+
+impl<X: Expanded, Rest: Expanded> Expanded for Payloads<X, Rest> {
+    type Source = ();
+
+    fn footprint(index: Elem) -> Option<Footprint> {
+        Footprint::of_record(&[X::footprint(index), Rest::footprint(index)], 1)
+    }
+
+    fn assemble(parts: &mut Parts<'_>) -> Option<Self> {
+        Some(Self(Some(parts.field()?), parts.field()?))
+    }
+}
+
+crate::expands_to!(@identity [E, P: Expanded] EnumExpand<E, P>);
+crate::expands_to!(@identity [X: Expanded, Rest: Expanded] Payloads<X, Rest>);
+
+impl<E: CubeType<ExpandType = Self>, P> Pass<E> for EnumExpand<E, P> {
+    fn pass(self, _: &Scope) -> Self {
+        self
+    }
+}
+
+/// An enum whose variants have no fields.
+#[diagnostic::on_unimplemented(message = "only an enum without fields can be cast")]
+pub trait Fieldless: Sized {
+    /// Each variant, and its discriminant.
+    fn variants() -> Vec<(Self, i64)>;
+
+    /// Whether each variant equals itself and no other.
+    fn has_usual_equality() -> bool
+    where
+        Self: PartialEq,
+    {
+        let variants = Self::variants();
+        variants.iter().all(|(a, x)| variants.iter().all(|(b, y)| (a == b) == (x == y)))
+    }
+}
+
+impl<E: Fieldless, P> Cast for EnumExpand<E, P> {
+    type As<T> = Expand<T>;
+
+    fn cast<T: Scalar>(self, scope: &Scope) -> Expand<T> {
+        let (tag, elem) = (self.tag.value(scope), scope.elem::<T>());
+        let numbers: Vec<_> = E::variants().into_iter().map(|(_, number)| number).collect();
+        Expand::new([scope.build(|b| {
+            if numbers.iter().copied().eq(0..numbers.len() as i64) {
+                return b.cast(tag, elem);
+            }
+            let constant = |number: i64| b.constant(eval::cast(number.into(), elem));
+            let numbers: Vec<_> = numbers.into_iter().map(constant).collect();
+            recipes::pick(b, &numbers, tag)
+        })])
+    }
+}
+
+/// An expanded value that can be compared part by part.
+#[diagnostic::on_unimplemented(
+    message = "a kernel cannot compare values of this type",
+    note = "use `match` or `matches!`, with a pattern for each field"
+)]
+pub trait Equal {
+    /// Whether every part equals `other`'s.
+    fn equal(&self, other: &Self, scope: &Scope) -> Expand<bool>;
+}
+
+fn both(a: Expand<bool>, b: Expand<bool>, scope: &Scope) -> Expand<bool> {
+    let operands = [a.lanes(scope), b.lanes(scope)];
+    scope.map(operands, |b, [x, y]| recipes::binary(b, BinaryOp::And, x, y))
+}
+
+impl Equal for () {
+    fn equal(&self, _: &(), scope: &Scope) -> Expand<bool> {
+        true.into_expand(scope)
+    }
+}
+
+impl<T> Equal for Expand<T> {
+    fn equal(&self, other: &Self, scope: &Scope) -> Expand<bool> {
+        compare_lanes(Comparison::Eq, self.lanes(scope), other.lanes(scope), scope)
+    }
+}
+
+impl<X: Equal, Rest: Equal> Equal for Payloads<X, Rest> {
+    fn equal(&self, other: &Self, scope: &Scope) -> Expand<bool> {
+        let rest = self.1.equal(&other.1, scope);
+        match (&self.0, &other.0) {
+            (Some(this), Some(other)) => both(this.equal(other, scope), rest, scope),
+            _ => rest,
+        }
+    }
+}
+
+impl<E, P: Equal> Equal for EnumExpand<E, P> {
+    fn equal(&self, other: &Self, scope: &Scope) -> Expand<bool> {
+        both(self.tag.equal(&other.tag, scope), self.payloads.equal(&other.payloads, scope), scope)
+    }
+}
+
+/// A type whose `==` a kernel may know without seeing its `PartialEq`.
+#[diagnostic::on_unimplemented(
+    message = "a kernel cannot compare a `{Self}` with `==`",
+    note = "use `match` or `matches!`, with a pattern for each field"
+)]
+pub trait Equatable {
+    /// Whether it compares part by part.
+    fn is_structural() -> bool;
+}
+
+impl<T: CubePrimitive> Equatable for T {
+    fn is_structural() -> bool {
+        true
+    }
+}
+
+impl<T: Equatable> Equatable for Option<T> {
+    fn is_structural() -> bool {
+        T::is_structural()
+    }
+}
+
+impl<T: Equatable, E: Equatable> Equatable for Result<T, E> {
+    fn is_structural() -> bool {
+        T::is_structural() && E::is_structural()
+    }
+}
+
+/// What a runtime enum is to a comparison: `==` takes it, and `<` does not.
+#[derive(PartialEq)]
+pub struct RuntimeEnum;
+
+impl<E, P> Operand for EnumExpand<E, P> {
+    type Form = Self;
+
+    fn form(self, _: &Scope) -> Self {
+        self
+    }
+}
+
+macro_rules! comparisons {
+    ($($a:ty, $b:ty => |$x:ident, $y:ident, $scope:ident| $operands:expr;)*) => {$(
+        impl<E, P: Equal> Comparable<$b> for $a
+        where
+            E: Equatable + CubeType<ExpandType = EnumExpand<E, P>>,
+        {
+            type Value = RuntimeEnum;
+            type Output = Expand<bool>;
+
+            fn compare(
+                self,
+                op: Comparison,
+                $y: $b,
+                _: impl FnOnce(RuntimeEnum, RuntimeEnum) -> bool,
+                $scope: &Scope,
+            ) -> Expand<bool> {
+                if !E::is_structural() {
+                    $scope.error("a kernel cannot run this enum's own `PartialEq`: use `match`");
+                }
+                let $x = self;
+                let (x, y) = $operands;
+                let equal = x.equal(&y, $scope);
+                match op {
+                    Comparison::Eq => equal,
+                    _ => $scope.map([equal.lanes($scope)], |b, [x]| b.unary(UnaryOp::Not, x)),
+                }
+            }
+        }
+    )*};
+}
+
+comparisons! {
+    EnumExpand<E, P>, EnumExpand<E, P> => |x, y, scope| (x, y);
+    EnumExpand<E, P>, Known<E> => |x, y, scope| (x, y.0.lift(scope));
+    Known<E>, EnumExpand<E, P> => |x, y, scope| (x.0.lift(scope), y);
+}

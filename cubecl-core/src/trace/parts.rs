@@ -1,0 +1,115 @@
+//! How a value is put together from scalars: those of an item in memory, or zeros.
+
+use super::{Address, Cell, Expand, Expanded, Place, Scope};
+use crate::prelude::CubePrimitive;
+use crate::primitive::sealed::Typed;
+use cubecl_ir::{BinaryOp, Const, Elem};
+
+/// What a value takes up as an item of a slice.
+///
+/// A *record* is an item of several parts, laid out as C does. Its memory is an array of one type,
+/// the *grain*: that of its parts if they agree, and else an integer that divides each.
+#[derive(Clone, Copy)]
+pub struct Footprint {
+    pub(crate) size: usize,
+    align: usize,
+    /// `None` if it has no parts.
+    grain: Option<Elem>,
+    /// The type and number of lanes of an item that is not a record.
+    pub(crate) lanes: Option<(Elem, usize)>,
+    /// Whether a shared reference can write to it.
+    pub(crate) atomic: bool,
+}
+
+/// The type that stands for `elem` in a record.
+pub(super) fn in_record(elem: Elem) -> Elem {
+    if elem == Elem::Bool { Elem::U32 } else { elem }
+}
+
+impl Footprint {
+    pub(crate) fn of<T: CubePrimitive>(index: Elem) -> Self {
+        let elem = T::Scalar::elem(index).storage();
+        let (grain, lanes) = (in_record(elem), Some((elem, T::width())));
+        let (size, align) = (grain.size() * T::width(), grain.size());
+        Self { size, align, grain: Some(grain), lanes, atomic: false }
+    }
+
+    pub(crate) fn of_atomic<T: CubePrimitive>(index: Elem) -> Self {
+        Self { atomic: true, ..Self::of::<T>(index) }
+    }
+
+    /// That of `fields` in order, aligned to at least `align`.
+    pub fn of_record(fields: &[Option<Self>], align: usize) -> Option<Self> {
+        let mut record = Self { size: 0, align, grain: None, lanes: None, atomic: false };
+        for field in fields {
+            let field = field.filter(|field| !field.atomic)?;
+            record.size = record.size.next_multiple_of(field.align) + field.size;
+            record.align = record.align.max(field.align);
+            record.grain = record.grain.into_iter().chain(field.grain).reduce(|a, b| {
+                let smallest = [a, b, Elem::U32].into_iter().min_by_key(|elem| elem.size());
+                smallest.filter(|_| a != b).map_or(a, Elem::unsigned)
+            });
+        }
+        record.size = record.size.next_multiple_of(record.align);
+        Some(record)
+    }
+
+    pub(crate) fn repeated(self, times: usize) -> Option<Self> {
+        Some(Self { size: self.size.checked_mul(times)?, ..Self::of_record(&[Some(self)], 1)? })
+    }
+
+    /// The type of a memory of such items, and how many of its scalars one takes.
+    pub(crate) fn storage(self) -> (Elem, usize) {
+        let grain = self.grain.unwrap_or(Elem::U32);
+        self.lanes.unwrap_or((grain, self.size / grain.size()))
+    }
+}
+
+/// Gives a value its parts, in order.
+#[derive(Clone, Copy)]
+pub struct Parts<'a> {
+    pub(crate) scope: &'a Scope,
+    /// The item, or `None` for zeros.
+    item: Option<Address>,
+    /// The next part's distance from the item in bytes, if that is a record or lies in one.
+    offset: Option<usize>,
+}
+
+impl<'a> Parts<'a> {
+    /// The value whose every part is zero, if the type has one.
+    pub(crate) fn blank<E: Expanded>(scope: &Scope) -> Option<E> {
+        E::assemble(&mut Parts { scope, item: None, offset: None })
+    }
+
+    pub(crate) fn of_item(item: Address, in_record: bool, scope: &'a Scope) -> Self {
+        Self { scope, item: Some(item), offset: in_record.then_some(0) }
+    }
+
+    /// A record's next field.
+    pub fn field<E: Expanded>(&mut self) -> Option<E> {
+        let footprint = E::footprint(self.scope.index)?;
+        let offset = self.offset.unwrap_or(0).next_multiple_of(footprint.align);
+        self.offset = Some(offset + footprint.size);
+        E::assemble(&mut Self { offset: Some(offset), ..*self })
+    }
+
+    /// Where the next part is, unless it is to be zero.
+    pub(crate) fn address(&self) -> Option<Address> {
+        let (item, Some(offset)) = (self.item?, self.offset) else { return self.item };
+        let index = self.scope.build(|b| {
+            let scalars = offset / b.kernel[item.memory].elem.size();
+            let (start, scalars) = (item.index.get(b), b.int(self.scope.index, scalars as i64));
+            b.binary(BinaryOp::Add, start, scalars)
+        });
+        Some(Address { index: Cell::Value(index), ..item })
+    }
+
+    pub(crate) fn primitive<T: CubePrimitive>(&self) -> Expand<T> {
+        let (elem, width) = (self.scope.elem::<T>(), T::width());
+        let Some(address) = self.address() else {
+            return Expand::new(vec![self.scope.build(|b| b.constant(Const::zero(elem))); width]);
+        };
+        let packed = self.offset.map(|_| elem);
+        Expand::at(Place::Memory(Address { width: width as u32, packed, ..address }))
+    }
+}

@@ -1,0 +1,102 @@
+//! Patterns of structs and slices, and the rest of the syntax that takes values apart.
+
+use crate::support::*;
+use cubecl::prelude::*;
+
+#[derive(Clone, Copy, CubeType, Default)]
+struct Point {
+    x: u32,
+    y: u32,
+}
+
+#[derive(Clone, Copy, CubeType)]
+struct Pair(u32, Point);
+
+const CORNERS: [Point; 3] = [Point { x: 1, y: 2 }, Point { x: 30, y: 4 }, Point { x: 5, y: 60 }];
+const GRID: [[u8; 3]; 2] = [[1, 2, 3], [4, 5, 6]];
+const PRIMES: &[u32] = &[2, 3, 5, 7, 11, 13, 17, 19];
+
+#[cube]
+fn of_structs(a: u32, b: u32) -> u32 {
+    match Pair(a, Point { x: b, y: a + b }) {
+        Pair(0, Point { x, .. }) | Pair(x, Point { y: 9, .. }) => x,
+        Pair(n @ (2 | 4), Point { x: 1..=3, y }) => 100 + n * y,
+        Pair(_, point @ Point { y: 7.., .. }) if point.x > 2 => 200 + point.y,
+        Pair(..) => 300,
+    }
+}
+
+#[cube]
+fn of_slices(a: u32, b: u32) -> u32 {
+    let items = [b, a, 3, b + 1, 2, 7, a];
+    let [first, .., last] = items;
+    let found = match &items[..a as usize] {
+        [] => 0,
+        [only] => *only,
+        [1, .., 3] | [_, 2] => 50,
+        [x, middle @ .., y] if x < y => middle.len() as u32 * 100 + middle.iter().sum::<u32>(),
+        &[.., x, _] => x + 60,
+    };
+    found * 100 + first * 10 + last
+}
+
+#[cube]
+#[allow(clippy::toplevel_ref_arg)]
+fn by_reference(a: u32, b: u32) -> u32 {
+    let (mut point, mut held) = (Point { x: a, y: b }, Some(a));
+    let Point { ref mut x, y } = point;
+    *x += y;
+    if let Some(ref mut inner @ 2..) = held {
+        *inner *= 10;
+    }
+    let ref whole = point;
+    whole.x + held.unwrap_or(0)
+}
+
+#[cube]
+fn assignments(a: u32, b: u32) -> u32 {
+    let (mut x, mut y, mut items) = (a, b, [a, b, 1]);
+    let (low, high);
+    [x, _, y] = [y, 0, x + 1];
+    Point { x: items[0], y: low } = Point { x: items[1], y: items[0] };
+    Pair(high, _) = Pair(x * y + Point::default().y, Default::default());
+    std::mem::swap(&mut x, &mut items[2]);
+    let old = core::mem::replace(&mut y, 9) + std::mem::take(&mut items[1]);
+    low + high * 10
+        + (x + y * 2 + items[0] * 3 + items[1] + items[2] * 5) * 1000
+        + std::cmp::max(old, 6)
+}
+
+#[cube]
+fn updates_and_constants(a: u32, b: u32) -> u32 {
+    let base = CORNERS[a as usize % 3];
+    let (moved, mut origin) = (Point { y: b, ..base }, CORNERS[0]);
+    origin.x += Point { x: 3, ..Default::default() }.x + base.y;
+    moved.x + moved.y * origin.x + GRID[b as usize % 2][a as usize % 3] as u32 * PRIMES[a as usize]
+}
+
+#[cube]
+fn slice_methods(a: u32, b: u32) -> u32 {
+    let (mut items, mut record) = ([1, 2, 3, 4, 5, 6, 7, 8], 0);
+    items.swap(a as usize, b as usize);
+    items[a as usize / 2..].reverse();
+    let (left, right) = items.split_at_mut(b as usize);
+    if let Some(last) = left.last_mut() {
+        *last += right.first().unwrap() * 10;
+    }
+    right[..1].fill(a);
+    items[5..7].copy_from_slice(&[b, a]);
+    let mut rest = items.as_slice();
+    while let Some((first, others)) = rest.split_first() {
+        note(&mut record, *first);
+        rest = others;
+    }
+    record
+        + items
+            .split_at(a as usize)
+            .0
+            .split_last()
+            .map_or(0, |(last, before)| last + before.len() as u32)
+}
+
+agree!(patterns: of_structs, of_slices, by_reference, assignments, updates_and_constants, slice_methods);
