@@ -73,6 +73,7 @@ pub mod __cube {
     pub use crate::trace::*;
     pub use crate::{__fast_math, intrinsic, lifts};
     pub use cubecl_ir::{BinaryOp, Elem, UnaryOp};
+    pub use cubecl_macros::mark_this_function_with_cube;
     pub use cubecl_runtime::{Binding, Client, Error, Storable};
 
     /// The traits that give twins to the methods of types defined elsewhere.
@@ -83,8 +84,8 @@ pub mod __cube {
         pub use crate::standard::twins::*;
         pub use crate::trace::adapt::Items as _;
         pub use crate::trace::{
-            CloneTwin as _, ComptimeValue as _, DefaultTwin as _, HeldAtRunTime as _, NotUnit as _,
-            Part as _, Returned as _, RuntimeValue as _,
+            CloneTwin as _, ComptimeValue as _, DefaultTwin as _, HeldAtRunTime as _,
+            InComptime as _, NotUnit as _, Part as _, Returned as _, RuntimeValue as _,
         };
     }
 }

@@ -63,6 +63,18 @@ pub fn derive_cube_launch(item: TokenStream) -> TokenStream {
     derive::cube_launch(&item).unwrap_or_else(Error::into_compile_error).into()
 }
 
+/// The twin of the function at a path. A macro cannot ask whether there is one, and rustc's error
+/// where there is none does not say why. But it does name the macro that the path came from.
+#[doc(hidden)]
+#[proc_macro]
+pub fn mark_this_function_with_cube(path: TokenStream) -> TokenStream {
+    let mut path = syn::parse_macro_input!(path as syn::Path);
+    let Some(last) = path.segments.last_mut() else { unreachable!("a path has a segment") };
+    last.ident.set_span(proc_macro2::Span::call_site().located_at(last.ident.span()));
+    let arguments = std::mem::take(&mut last.arguments);
+    quote::quote!(#path::__expand #arguments).into()
+}
+
 #[derive(Default)]
 struct Options {
     launch: bool,

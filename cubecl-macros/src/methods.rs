@@ -131,7 +131,7 @@ fn locator(signature: &Signature, table: TokenStream) -> Option<TokenStream> {
 /// The function that tells a trait's `#[cube]` implementations from others.
 fn mark(body: TokenStream) -> TokenStream {
     let generated = tokens::generated();
-    quote!(#generated fn __this_impl_needs_the_cube_attribute() #body)
+    quote!(#generated fn _this_impl_needs_the_cube_attribute() #body)
 }
 
 fn twin(

@@ -21,14 +21,20 @@ pub fn receiver() -> Ident {
     hidden("self")
 }
 
-/// The name of an associated function's twin.
+/// The name of an associated function's twin. Rustc quotes it where it finds none, so it is worded
+/// to finish the sentence.
 pub fn twin_name(name: &Ident) -> Ident {
-    Ident::new(&format!("__expand_{}", name.unraw()), name.span())
+    Ident::new(&format!("_{}_marked_with_cube", name.unraw()), in_place_of(name))
 }
 
-/// The name of the method whose return type leads to a method's twin.
+/// The name of the method whose return type leads to a method's twin, worded likewise.
 pub fn locator_name(name: &Ident) -> Ident {
-    Ident::new(&format!("__locate_{}", name.unraw()), name.span())
+    Ident::new(&format!("_{}_marked_as_cube", name.unraw()), in_place_of(name))
+}
+
+/// Where `name` is, but as the macro's own token, for which rustc suggests no replacement.
+fn in_place_of(name: &Ident) -> Span {
+    Span::call_site().located_at(name.span())
 }
 
 /// Whether the crate being compiled is the one that defines the language.

@@ -3,6 +3,7 @@
 mod chromium;
 mod devices;
 mod dumps;
+mod errors;
 mod log;
 mod rows;
 mod runner;

@@ -14,7 +14,7 @@ pub struct Workspace {
     packages: Vec<Value>,
 }
 
-/// The executables and dynamic libraries of one build, by their targets' names.
+/// The executables and libraries of one build, by their targets' names.
 pub struct Artifacts(HashMap<String, PathBuf>);
 
 impl Workspace {
@@ -62,8 +62,9 @@ impl Artifacts {
         let messages = process::stdout(build.arg("--message-format=json-render-diagnostics"))?;
         let artifact = |line: &str| {
             let message: Value = serde_json::from_str(line).ok()?;
-            let mut files = items(&message["filenames"]).filter_map(Value::as_str);
-            let library = files.find(|file| file.ends_with(std::env::consts::DLL_SUFFIX));
+            let files = || items(&message["filenames"]).filter_map(Value::as_str);
+            let ending = |suffix| files().find(|file| file.ends_with(suffix));
+            let library = ending(std::env::consts::DLL_SUFFIX).or(ending(".rmeta"));
             let file = message["executable"].as_str().or(library)?;
             Some((message["target"]["name"].as_str()?.into(), file.into()))
         };

@@ -122,6 +122,7 @@ pub trait BufferItem: CubeType + Sized {
     type Stored;
 }
 
+#[diagnostic::do_not_recommend]
 impl<T: SliceItem> BufferItem for T {
     type Stored = <T::Primitive as CubePrimitive>::Scalar;
 }

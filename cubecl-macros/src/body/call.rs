@@ -14,6 +14,39 @@ use syn::{Expr, ExprCall, ExprMethodCall, ExprPath, ExprStruct, Ident, Member, P
 const STANDARD: [(&str, &str); 5] =
     [("mem", "swap"), ("mem", "replace"), ("mem", "take"), ("cmp", "min"), ("cmp", "max")];
 
+/// The standard library's owners of heap memory.
+const HEAP: [&str; 11] = [
+    "String",
+    "Vec",
+    "VecDeque",
+    "BinaryHeap",
+    "HashSet",
+    "BTreeSet",
+    "HashMap",
+    "BTreeMap",
+    "Box",
+    "Rc",
+    "Arc",
+];
+
+/// A twin of `function` for each heap type, which is an error to call. A user's type of such a name
+/// still has its own.
+fn heap_twins(function: &Ident, arity: usize) -> TokenStream {
+    let (twin, arguments) =
+        (tokens::twin_name(function), (0..=arity).map(|_| quote!(_: impl Sized)));
+    quote! {
+        trait __Heap: Sized {
+            fn #twin(#(#arguments),*) -> ::core::option::Option<Self::Result>
+            where
+                Self: __cube::Allocates,
+            {
+                ::core::option::Option::None
+            }
+        }
+        impl<T: __cube::OnHeap> __Heap for T {}
+    }
+}
+
 fn segment_names(path: &Path) -> Vec<String> {
     path.segments.iter().map(|segment| segment.ident.to_string()).collect()
 }
@@ -32,11 +65,10 @@ pub fn twin_path(path: &ExprPath) -> TokenStream {
         last.ident = tokens::twin_name(&last.ident);
         return quote!(#twin);
     }
-    let (name, arguments) = (last.ident.clone(), std::mem::take(&mut last.arguments));
     let is_standard = matches!(&names[..], [root, module, name]
         if (root == "core" || root == "std") && STANDARD.contains(&(module, name)));
-    let owner = if is_standard { quote!(__cube::functions::#name) } else { quote!(#twin) };
-    quote_spanned!(name.span()=> #owner::__expand #arguments)
+    let path = if is_standard { quote!(__cube::functions::#last) } else { quote!(#path) };
+    quote!(__cube::mark_this_function_with_cube!(#path))
 }
 
 impl Expander {
@@ -99,7 +131,12 @@ impl Expander {
         }
         let (twin, arguments) = (twin_path(path), self.arguments(&call.args)?);
         let here = located(last.ident.span());
-        let returned = self.or_leave(quote_spanned!(span=> #twin(#(#arguments,)* #here)));
+        let mut invocation = quote_spanned!(span=> #twin(#(#arguments,)* #here));
+        if names.iter().rev().nth(1).is_some_and(|owner| HEAP.contains(&&**owner)) {
+            let twins = heap_twins(&last.ident, arguments.len());
+            invocation = quote!(({ #twins #invocation }));
+        }
+        let returned = self.or_leave(invocation);
         Ok(quote_spanned!(span=> #returned.__value()))
     }
 
@@ -110,6 +147,10 @@ impl Expander {
     ) -> Result<TokenStream> {
         if let Some(rewritten) = self.consumer(call).filter(|_| !native) {
             return self.value(&rewritten);
+        }
+        if super::iterators::is_iterator(&call.receiver) && !native {
+            let what = format!("an iterator's `{}`", call.method);
+            return Err(unsupported(&call.method, &what, "walk the items with `for`"));
         }
         let (name, generics, place) = (&call.method, &call.turbofish, self.place(&call.receiver)?);
         if native {

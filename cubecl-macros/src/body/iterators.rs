@@ -6,7 +6,7 @@ use quote::quote;
 use syn::{Expr, ExprForLoop, ExprMethodCall, Stmt, parse_quote, parse_quote_spanned};
 
 /// Whether `expr` is written as an iterator is.
-fn is_iterator(expr: &Expr) -> bool {
+pub fn is_iterator(expr: &Expr) -> bool {
     const ADAPTERS: [&str; 10] =
         ["rev", "step_by", "skip", "take", "zip", "enumerate", "copied", "cloned", "map", "filter"];
     match bare(expr) {

@@ -68,8 +68,12 @@ impl Expander {
         let attribute = tokens::find(&each.attrs, "unroll");
         let always = attribute.is_some_and(|attribute| matches!(attribute.meta, Meta::Path(_)));
         let unroll = match attribute {
-            Some(attribute) if !always => self.value(&attribute.parse_args()?)?,
-            _ => quote!(#always),
+            Some(attribute) if !always => {
+                let flag: Expr = attribute.parse_args()?;
+                let value = self.value(&flag)?;
+                quote_spanned!(flag.span()=> __cube::pass(#value, #scope))
+            }
+            _ => quote!(__cube::Comptime(#always)),
         };
         let known = always && is_counting(&each.expr) || self.is_comptime(&each.expr);
         let items = self.iterable(&each.expr, always)?;
@@ -84,7 +88,7 @@ impl Expander {
         let finish = self.or_leave(quote!(#cursor.finish(#exit)));
         Ok(quote_spanned!(each.expr.span()=> {
             let (mut #cursor, mut #exit) =
-                __cube::Cursor::new(#items, __cube::pass(#unroll, #scope), #here);
+                __cube::Cursor::new(#items, #unroll, #here);
             while let ::core::option::Option::Some(#item) = #cursor.next(&mut #exit) { #body }
             #finish
         }))

@@ -7,6 +7,7 @@ use proc_macro2::{TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
+use syn::visit::Visit;
 use syn::{Error, Expr, Ident, Lit, Macro, Result, Token, parse_quote_spanned};
 
 /// The macros that panic, and what each says by itself.
@@ -29,9 +30,37 @@ pub fn diverges(call: &Macro) -> bool {
 impl Expander {
     /// Plain Rust that runs while compiling, and changes no variable.
     pub(super) fn comptime(&self, code: TokenStream) -> TokenStream {
-        let frozen = self.frozen(code.clone());
+        let (frozen, checked) = (self.frozen(code.clone()), self.not_numbers(&code));
         let code = plain_rust(code);
-        quote!({ #frozen #code })
+        quote!({ #frozen #checked #code })
+    }
+
+    /// Shadows each variable that `code` reads with itself, which is an error for a runtime number.
+    fn not_numbers(&self, code: &TokenStream) -> TokenStream {
+        #[derive(Default)]
+        struct Names {
+            read: Vec<Expr>,
+            declared: Vec<Ident>,
+        }
+        impl Visit<'_> for Names {
+            fn visit_expr_path(&mut self, path: &syn::ExprPath) {
+                self.read.push(path.clone().into());
+            }
+
+            fn visit_pat_ident(&mut self, name: &syn::PatIdent) {
+                self.declared.push(name.ident.clone());
+                syn::visit::visit_pat_ident(self, name);
+            }
+        }
+        let (mut names, scope) = (Names::default(), tokens::scope());
+        syn::parse2(quote!({ #code })).iter().for_each(|block| names.visit_block(block));
+        let checks = names.read.iter().filter_map(|path| match self.variable(path)? {
+            (name, Kind::Any | Kind::Mutable) if !names.declared.contains(&name) => {
+                Some(quote_spanned!(name.span()=> let #name = (&#name).__in_comptime(#scope);))
+            }
+            _ => None,
+        });
+        checks.collect()
     }
 
     /// Shadows each mutable comptime variable in `code` with an immutable copy, so that rustc
@@ -71,6 +100,10 @@ impl Expander {
         }
         match name.as_str() {
             "comptime" => Ok(self.comptime(call.tokens.clone())),
+            "vec" | "format" => Err(Error::new_spanned(
+                &call.path,
+                "a kernel has no heap: use an array or a `Sequence`, or move this into `comptime!`",
+            )),
             "cfg" => Ok(quote!(#call)),
             "matches" => {
                 let choice = call.parse_body_with(|input: syn::parse::ParseStream| {

@@ -7,6 +7,7 @@
 //! away, the twin emits the jump and then leaves its region, so it is typed `!` just as in Rust.
 
 pub mod analysis;
+mod attributes;
 mod binding;
 mod call;
 mod choice;
@@ -25,8 +26,7 @@ use crate::tokens::{self, hidden};
 use proc_macro2::{Span, TokenStream};
 use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::visit::{self, Visit};
-use syn::{Attribute, Block, Expr, Ident, Lifetime, Local, Pat, Result, Stmt};
+use syn::{Block, Expr, Ident, Lifetime, Local, Pat, Result, Stmt};
 
 /// A body that cannot be rewritten becomes its error, so that its callers have none of their own.
 pub fn expand(signature: &Signature, block: &Block) -> TokenStream {
@@ -77,13 +77,7 @@ struct Expander {
 
 impl Expander {
     fn function(mut self, signature: &Signature, block: &Block) -> Result<TokenStream> {
-        if let Some(attribute) = misplaced_cfg(block) {
-            return Err(unsupported(
-                attribute,
-                "`#[cfg]` here",
-                "put it on a block, or use `cfg!`",
-            ));
-        }
+        attributes::check(block)?;
         let (scope, call) = (tokens::scope(), hidden("call"));
         let params = signature.params.iter().zip(signature.arguments()).map(|(param, argument)| {
             let (pattern, value) = (&param.pattern, quote!(#argument.0));
@@ -173,7 +167,9 @@ impl Expander {
         let (attributes, expanded, semicolon) = match statement {
             Stmt::Item(item) => return Ok(quote!(#item)),
             Stmt::Local(local) => return self.local(local),
-            Stmt::Expr(expr, semicolon) => (leading_attributes(expr), self.value(expr)?, semicolon),
+            Stmt::Expr(expr, semicolon) => {
+                (attributes::leading(expr), self.value(expr)?, semicolon)
+            }
             Stmt::Macro(call) => {
                 (call.attrs.clone(), self.macro_statement(&call.mac)?, &call.semi_token)
             }
@@ -243,41 +239,4 @@ fn located(span: Span) -> TokenStream {
 
 fn unsupported(tokens: impl quote::ToTokens, what: &str, remedy: &str) -> syn::Error {
     syn::Error::new_spanned(tokens, format!("a kernel cannot have {what}: {remedy}"))
-}
-
-/// A `#[cfg]` that a twin would lose: any but on an item or an expression statement.
-fn misplaced_cfg(block: &Block) -> Option<&Attribute> {
-    struct Finder<'a> {
-        /// How many of the next attributes are a statement's own.
-        allowed: usize,
-        found: Option<&'a Attribute>,
-    }
-    impl<'a> Visit<'a> for Finder<'a> {
-        fn visit_stmt(&mut self, statement: &'a Stmt) {
-            match statement {
-                Stmt::Item(_) | Stmt::Macro(_) => return,
-                Stmt::Expr(expr, _) => self.allowed = leading_attributes(expr).len(),
-                Stmt::Local(_) => {}
-            }
-            visit::visit_stmt(self, statement);
-        }
-
-        fn visit_attribute(&mut self, attribute: &'a Attribute) {
-            if self.allowed == 0 && attribute.path().is_ident("cfg") {
-                self.found.get_or_insert(attribute);
-            }
-            self.allowed = self.allowed.saturating_sub(1);
-        }
-    }
-    let mut finder = Finder { allowed: 0, found: None };
-    finder.visit_block(block);
-    finder.found
-}
-
-fn leading_attributes(expr: &Expr) -> Vec<Attribute> {
-    let parser = |input: syn::parse::ParseStream| {
-        let attributes = input.call(Attribute::parse_outer)?;
-        input.parse::<TokenStream>().map(|_| attributes)
-    };
-    syn::parse::Parser::parse2(parser, quote!(#expr)).unwrap_or_default()
 }

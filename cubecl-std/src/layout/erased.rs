@@ -122,23 +122,27 @@ where
     L: Layout<Coordinates = C, SourceCoordinates = S> + 'static,
 {
     fn to_source_pos(&self, pos: Runtime<C>, scope: &Scope) -> Option<Runtime<S>> {
-        L::__expand_to_source_pos(ByRef::default().pass(&self.0, scope), pos, scope)
+        L::_to_source_pos_marked_with_cube(ByRef::default().pass(&self.0, scope), pos, scope)
     }
 
     fn to_source_pos_checked(&self, pos: Runtime<C>, scope: &Scope) -> Option<Runtime<(S, bool)>> {
-        L::__expand_to_source_pos_checked(ByRef::default().pass(&self.0, scope), pos, scope)
+        L::_to_source_pos_checked_marked_with_cube(
+            ByRef::default().pass(&self.0, scope),
+            pos,
+            scope,
+        )
     }
 
     fn shape(&self, scope: &Scope) -> Option<Runtime<C>> {
-        L::__expand_shape(ByRef::default().pass(&self.0, scope), scope)
+        L::_shape_marked_with_cube(ByRef::default().pass(&self.0, scope), scope)
     }
 
     fn is_in_bounds(&self, pos: Runtime<C>, scope: &Scope) -> Option<Runtime<bool>> {
-        L::__expand_is_in_bounds(ByRef::default().pass(&self.0, scope), pos, scope)
+        L::_is_in_bounds_marked_with_cube(ByRef::default().pass(&self.0, scope), pos, scope)
     }
 
     fn may_overlap(&self, scope: &Scope) -> Option<Comptime<bool>> {
-        L::__expand_may_overlap(ByRef::default().pass(&self.0, scope), scope)
+        L::_may_overlap_marked_with_cube(ByRef::default().pass(&self.0, scope), scope)
     }
 
     fn walk_beside(&self, other: &dyn Any, walk: &mut Walk<'_>) -> Box<dyn Twins<C, S>> {

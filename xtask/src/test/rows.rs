@@ -20,6 +20,8 @@ pub enum Work {
     Gpus,
     ValidateSpirv,
     Chromium,
+    /// Programs that must not compile.
+    Errors,
     Example,
     Features,
 }
@@ -81,6 +83,7 @@ fn all() -> Vec<Row> {
         let about = format!("the code generated for {group}");
         add(&format!("codegen-{group}"), &about, Work::Codegen(device, group));
     }
+    add("errors", "what rustc says of code that a kernel cannot have", Work::Errors);
     add("example", "the matmul example, on the interpreter", Work::Example);
     add("spirv-val", "every SPIR-V module that the rows have dumped", Work::ValidateSpirv);
     add("chromium", "every WGSL shader that the rows have dumped, in a browser", Work::Chromium);

@@ -3,7 +3,7 @@
 use super::devices::{Survey, VALIDATION_LAYER};
 use super::log::Log;
 use super::rows::{Device, Row, Work};
-use super::{chromium, dumps};
+use super::{chromium, dumps, errors};
 use crate::process::{self, Environment};
 use crate::simulator;
 use crate::tools::Tools;
@@ -65,6 +65,7 @@ impl<'a> Runner<'a> {
                 self.on_device(row, device, log, |suite| suite.args(arguments))
             }
             Work::Gpus => self.gpus(log),
+            Work::Errors => errors::check(self.workspace, self.built()?.get("cubecl")?),
             Work::Example => self.example(log),
             Work::ValidateSpirv => {
                 self.require("spirv-val")?;

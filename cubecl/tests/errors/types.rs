@@ -1,0 +1,52 @@
+//! Types that a kernel cannot hold.
+
+use cubecl::prelude::*;
+
+struct Plain {
+    x: u32,
+}
+
+#[derive(Clone, Copy, CubeType)]
+struct Unordered {
+    x: u32,
+}
+
+#[cube]
+fn list(x: u32) {
+    let mut items = Vec::new(); // error: a kernel has no heap
+    items.push(x);
+}
+
+#[cube]
+fn boxed(x: u32) -> u32 {
+    *Box::new(x) // error: a kernel has no heap
+}
+
+#[cube]
+fn list_macro(x: u32) {
+    let _ = vec![x]; // error: a kernel has no heap
+}
+
+#[cube]
+fn collected(x: &[u32]) {
+    let _: Vec<_> = x.iter().collect(); // error: an iterator's `collect` | `for`
+}
+
+#[cube]
+fn parameter(items: &Vec<u32>) -> u32 { // error: cannot hold a `Vec<u32>` | a kernel has no heap
+    items[0]
+}
+
+#[cube]
+fn literal(x: u32) -> u32 {
+    Plain { x }.x // error: cannot hold a `Plain` | derive `CubeType`
+}
+
+#[derive(CubeType)]
+struct Owner {
+    name: String, // error: cannot hold a `String`
+}
+
+#[cube(launch)]
+fn buffer(items: &[Unordered]) {} // error: cannot take a slice of `Unordered` | #[repr(C)]
+
