@@ -206,7 +206,9 @@ impl Machine<'_> {
             for &Target { unit, first } in &self.targets {
                 let returns = old.as_ref().is_some_and(|old| old.matters(&self.registers, unit));
                 let writes = !matches!(change, Change::Keep);
-                watch.atomic(Actor::unit(unit), first, returns || !overwrites, writes)?;
+                if returns || writes {
+                    watch.atomic(Actor::unit(unit), first, returns || !overwrites, writes)?;
+                }
             }
         }
         if let Some(old) = old {

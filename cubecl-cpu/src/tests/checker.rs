@@ -128,23 +128,27 @@ fn a_counter_needs_a_start_but_a_masked_store_does_not() {
 #[test]
 fn a_discarded_load_is_no_read() {
     // Units from 2 up are sent to index 0. The first two have elements from `start`.
-    let run = |start, kept_below| {
+    let run = |start, kept_below, atomic| {
         let (mut k, shared) = with_shared(4);
         let (own, inside, kept) =
             (k.unit_with(Add, start), k.unit_below(2), k.unit_below(kept_below));
         let (zero, seven) = (k.constant(0u32), k.constant(7u32));
         k.only_if(inside, |k| k.line(1).write(shared, own, seven));
         let index = k.select(inside, own, zero);
-        let word = k.line(2).read(shared, index);
+        let place = super::at(shared, index);
+        let load = if atomic { Op::Atomic(AtomicOp::Load, place) } else { Op::Load(place) };
+        let word = k.line(2).value(load, Elem::U32);
         let part = k.binary(And, word, seven);
         let value = k.select(kept, part, zero);
         k.output(value);
         k.run()
     };
-    assert_eq!(run(0, 2).unwrap()[..4], [7, 7, 0, 0]);
-    assert_eq!(run(1, 2).unwrap()[..4], [7, 7, 0, 0]);
-    assert_fault(run(0, 3), 2, &["data race", "unit 2 reads"]);
-    assert_fault(run(1, 3), 2, &["uninitialised", "unit 2 reads"]);
+    for (atomic, reads) in [(false, "unit 2 reads"), (true, "unit 2 atomically")] {
+        assert_eq!(run(0, 2, atomic).unwrap()[..4], [7, 7, 0, 0]);
+        assert_eq!(run(1, 2, atomic).unwrap()[..4], [7, 7, 0, 0]);
+        assert_fault(run(0, 3, atomic), 2, &["data race", reads]);
+        assert_fault(run(1, 3, atomic), 2, &["uninitialised", reads]);
+    }
 }
 
 #[test]
