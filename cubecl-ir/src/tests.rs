@@ -2,7 +2,6 @@
 
 mod machine;
 mod numbers;
-mod programs;
 mod text;
 
 use crate::*;

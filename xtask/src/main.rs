@@ -2,6 +2,7 @@
 
 mod bench;
 mod bundle;
+mod fuzz;
 mod process;
 mod simulator;
 mod test;
@@ -20,6 +21,8 @@ use workspace::Workspace;
 enum Task {
     /// Runs the tests on every device, with pinned drivers and validators
     Test(test::Options),
+    /// Compares random kernels with rustc, and before and after each pass
+    Fuzz(fuzz::Options),
     /// Runs a command with the PTX simulator as its CUDA driver
     Sim(simulator::Options),
     /// Runs each PTX matmul in a folder on the simulator, and checks its result
@@ -42,6 +45,7 @@ fn run(task: Task) -> Result<ExitCode> {
     let workspace = Workspace::locate()?;
     match task {
         Task::Test(options) => test::run(&workspace, &options),
+        Task::Fuzz(options) => fuzz::run(&workspace, &options),
         Task::Sim(options) => simulator::run(&workspace, &options),
         Task::SimCheck { dir } => simulator::check(&workspace, &dir),
         Task::Bench(options) => bench::run(&workspace, &options),

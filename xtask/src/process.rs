@@ -19,10 +19,11 @@ impl Environment {
         self
     }
 
-    /// Puts `folder` first in this process's search path `name`.
+    /// Puts `folder` first in the search path `name`, which starts as this process's.
     pub fn prepend(self, name: &'static str, folder: &Path) -> Self {
         let mut path = OsString::from(folder);
-        if let Some(rest) = std::env::var_os(name).filter(|rest| !rest.is_empty()) {
+        let earlier = self.0.iter().rfind(|(set, _)| *set == name).map(|(_, value)| value.clone());
+        if let Some(rest) = earlier.or(std::env::var_os(name)).filter(|rest| !rest.is_empty()) {
             path.push(if cfg!(windows) { ";" } else { ":" });
             path.push(rest);
         }

@@ -39,6 +39,15 @@ pub fn check(workspace: &Workspace, folder: &Path) -> Result<ExitCode> {
 
 /// Makes the simulator the CUDA driver, and CUDA the default device.
 pub fn environment(workspace: &Workspace, tools: &Tools, built: &Artifacts) -> Result<Environment> {
+    added_to(tools.nvrtc(), workspace, built)
+}
+
+/// Does the same in an environment that has NVRTC already, or will have.
+pub fn added_to(
+    base: Environment,
+    workspace: &Workspace,
+    built: &Artifacts,
+) -> Result<Environment> {
     ensure!(cfg!(target_os = "linux"), "the simulator stands in for the driver only on Linux");
     let (library, folder) = (built.get("cubecl_ptx_sim")?, workspace.scratch.join("sim"));
     fs::create_dir_all(&folder)?;
@@ -49,5 +58,5 @@ pub fn environment(workspace: &Workspace, tools: &Tools, built: &Artifacts) -> R
             .and_then(|_| fs::rename(&partial, folder.join(name)))
             .with_context(|| format!("cannot copy the simulator to {}", folder.display()))?;
     }
-    Ok(tools.nvrtc().prepend("LD_LIBRARY_PATH", &folder).set("CUBECL_DEVICE", "cuda"))
+    Ok(base.prepend("LD_LIBRARY_PATH", &folder).set("CUBECL_DEVICE", "cuda"))
 }

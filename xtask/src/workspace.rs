@@ -64,7 +64,8 @@ impl Artifacts {
             let message: Value = serde_json::from_str(line).ok()?;
             let files = || items(&message["filenames"]).filter_map(Value::as_str);
             let ending = |suffix| files().find(|file| file.ends_with(suffix));
-            let library = ending(std::env::consts::DLL_SUFFIX).or(ending(".rmeta"));
+            let library =
+                [std::env::consts::DLL_SUFFIX, ".rlib", ".rmeta"].into_iter().find_map(ending);
             let file = message["executable"].as_str().or(library)?;
             Some((message["target"]["name"].as_str()?.into(), file.into()))
         };

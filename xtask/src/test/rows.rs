@@ -23,6 +23,7 @@ pub enum Work {
     /// Programs that must not compile.
     Errors,
     Example,
+    Fuzz,
     Features,
 }
 
@@ -85,6 +86,7 @@ fn all() -> Vec<Row> {
     }
     add("errors", "what rustc says of code that a kernel cannot have", Work::Errors);
     add("example", "the matmul example, on the interpreter", Work::Example);
+    add("fuzz", "a few random kernels, against rustc and across passes", Work::Fuzz);
     add("spirv-val", "every SPIR-V module that the rows have dumped", Work::ValidateSpirv);
     add("chromium", "every WGSL shader that the rows have dumped, in a browser", Work::Chromium);
     add("features", "cubecl with each feature alone, and with none", Work::Features);

@@ -5,9 +5,9 @@ use super::log::Log;
 use super::rows::{Device, Row, Work};
 use super::{chromium, dumps, errors};
 use crate::process::{self, Environment};
-use crate::simulator;
 use crate::tools::Tools;
 use crate::workspace::{Artifacts, Workspace, fresh_folder};
+use crate::{fuzz, simulator};
 use anyhow::{Context, Result, ensure};
 use std::fmt;
 use std::path::PathBuf;
@@ -46,7 +46,8 @@ impl<'a> Runner<'a> {
         let needed = rows
             .iter()
             .any(|row| !matches!(row.work, Work::Unit | Work::Chromium | Work::Features));
-        let built = needed.then(|| workspace.build(&[&programs[..], &simulator::TARGET].concat()));
+        let targets = [&programs[..], &simulator::TARGET, &fuzz::TARGET].concat();
+        let built = needed.then(|| workspace.build(&targets));
         let dumps = workspace.scratch.join("dumps");
         Ok(Self { workspace, tools, suite_arguments, built: built.transpose()?, dumps })
     }
@@ -67,6 +68,7 @@ impl<'a> Runner<'a> {
             Work::Gpus => self.gpus(log),
             Work::Errors => errors::check(self.workspace, self.built()?.get("cubecl")?),
             Work::Example => self.example(log),
+            Work::Fuzz => self.fuzz(log),
             Work::ValidateSpirv => {
                 self.require("spirv-val")?;
                 self.environment(Device::Vulkan { plane_width: 8 })?;
@@ -125,6 +127,17 @@ impl<'a> Runner<'a> {
             log.run(example)?;
         }
         Ok(types.join(", "))
+    }
+
+    fn fuzz(&self, log: &mut Log) -> Result<String> {
+        let (cases, ir_cases, devices) = ("40", "1000", "cpu,vulkan,wgpu,cuda");
+        for device in [Device::Wgpu, Device::Simulator { chip: "sm_90", seed: 0 }] {
+            self.environment(device)?;
+        }
+        let mut fuzzer = fuzz::on_stand_ins(self.workspace, &self.tools, self.built()?)?;
+        fuzzer.args(["--cases", cases, "--ir-cases", ir_cases, "--devices", devices]);
+        log.run(fuzzer)?;
+        Ok(format!("{cases} functions on {devices}, and {ir_cases} IR kernels"))
     }
 
     fn gpus(&self, log: &mut Log) -> Result<String> {

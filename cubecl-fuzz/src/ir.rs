@@ -1,0 +1,139 @@
+//! Runs random IR on the interpreter before each pass and after it.
+
+mod generate;
+mod undefined;
+
+use anyhow::{Result, bail};
+use cubecl::Error;
+use cubecl_fuzz::{Random, announce};
+use cubecl_ir::{Capabilities, Const, Elem, FaultSite, Kernel, PlaneWidths, Space};
+use std::ops::Range;
+
+/// Units in a launch: those of one cube, or one in each of several cubes.
+const UNITS: u32 = 4;
+/// The capabilities that change what the passes do to these kernels.
+const VARIED: [&str; 7] =
+    ["int8", "int16", "f16", "bf16", "float-atomics", "math-library", "mixed-widths"];
+
+/// A kernel, a device to compile it for, and a launch.
+pub struct Case {
+    pub kernel: Kernel,
+    lacking: Vec<&'static str>,
+    /// For each binding.
+    buffers: Vec<(Elem, Vec<u8>)>,
+    params: Vec<u32>,
+}
+
+/// What a launch did. What it writes after a fault is unspecified.
+#[derive(Debug, PartialEq)]
+enum Outcome {
+    Wrote(Vec<Vec<u8>>),
+    /// With the site, unless several units raced to report theirs.
+    Faulted(Option<FaultSite>),
+}
+
+impl Case {
+    pub fn new(seed: u64) -> Self {
+        let mut random = Random::new(seed);
+        let (kernel, lens) = generate::kernel(&mut random);
+        let lacking = VARIED.into_iter().filter(|_| random.one_in(2)).collect();
+        let mut buffers = Vec::new();
+        for (memory, len) in kernel.memories.iter().zip(lens) {
+            if let Space::Global { .. } = memory.space {
+                let mut bytes = Vec::new();
+                for _ in 0..len * UNITS {
+                    let scalar = random.scalar(memory.elem).bits().to_le_bytes();
+                    bytes.extend(&scalar[..memory.elem.size()]);
+                }
+                bytes.resize(bytes.len().next_multiple_of(16), 0);
+                buffers.push((memory.elem, bytes));
+            }
+        }
+        let params = (0..kernel.param_words).map(|_| random.scalar(Elem::U32).bits() as u32);
+        Self { params: params.collect(), kernel, lacking, buffers }
+    }
+
+    fn device(&self) -> Result<Capabilities> {
+        let mut device = Capabilities::default();
+        device.types = Elem::VALUES.into_iter().collect();
+        device.atomics = [Elem::I32, Elem::U32, Elem::I64, Elem::U64].into_iter().collect();
+        device.planes = Some(PlaneWidths { min: UNITS, max: UNITS });
+        (device.float_atomics, device.math_library, device.mixed_widths) = (true, true, true);
+        self.lacking.iter().try_for_each(|name| device.remove(name))?;
+        Ok(device)
+    }
+
+    fn run(&self, kernel: &Kernel) -> Result<Outcome, Error> {
+        let options = cubecl_cpu::Options::new().plane_width(UNITS);
+        let mut buffers: Vec<_> = self.buffers.iter().map(|(_, bytes)| bytes.clone()).collect();
+        let cubes = [UNITS / kernel.units(), 1, 1];
+        if let Some(site) =
+            cubecl_cpu::interpret(kernel, &options, cubes, &mut buffers, &self.params)?
+        {
+            return Ok(Outcome::Faulted((kernel.units() == 1).then_some(site)));
+        }
+        for (&(elem, _), bytes) in self.buffers.iter().zip(&mut buffers) {
+            if elem.is_float() {
+                bytes.chunks_mut(elem.size()).for_each(|float| forget_payload(float, elem));
+            }
+        }
+        Ok(Outcome::Wrote(buffers))
+    }
+
+    /// Whether the kernel faults, or else how a pass changed its meaning.
+    fn check(&self) -> Result<bool> {
+        let expected = self.run(&self.kernel)?;
+        let (mut before, mut failure) = (self.kernel.clone(), None);
+        let mut observe = |pass: &str, after: &Kernel| {
+            if failure.is_some() || after.body == before.body {
+                return;
+            }
+            let found = self.run(after);
+            if found.as_ref() != Ok(&expected) {
+                failure = Some(format!(
+                    "`{pass}` turned\n{before}which gives {expected:?}, into\n{after}which gives {found:?}"
+                ));
+            }
+            before = after.clone();
+        };
+        let legal =
+            cubecl_ir::legalize_observed(self.kernel.clone(), &self.device()?, &mut observe);
+        if let Ok(legal) = &legal {
+            observe("the check for undefined operations", &undefined::trap(legal.clone()));
+        }
+        match (failure, legal) {
+            (Some(failure), _) => bail!(failure),
+            (None, Err(error)) => bail!("{error}, in\n{}", self.kernel),
+            (None, Ok(_)) => Ok(matches!(expected, Outcome::Faulted(_))),
+        }
+    }
+}
+
+/// Makes every NaN the same.
+fn forget_payload(float: &mut [u8], elem: Elem) {
+    let mut bits = [0; 8];
+    bits[..float.len()].copy_from_slice(float);
+    if Const::from_bits(elem, u64::from_le_bytes(bits)).to_float().is_nan() {
+        float.fill(u8::MAX);
+    }
+}
+
+/// Stops at the first mismatch.
+pub fn fuzz(seeds: Range<u64>) -> Result<()> {
+    if seeds.is_empty() {
+        return Ok(());
+    }
+    cubecl_fuzz::watch();
+    let mut faulted = 0;
+    for seed in seeds.clone() {
+        announce(Some(format!("IR seed {seed}")));
+        let case = Case::new(seed);
+        match case.check() {
+            Ok(faults) => faulted += u64::from(faults),
+            Err(how) => bail!("MISMATCH: IR seed {seed}, without {:?}: {how}", case.lacking),
+        }
+    }
+    announce(None);
+    println!("IR seeds {seeds:?}, of which {faulted} fault, kept their meaning through every pass");
+    Ok(())
+}

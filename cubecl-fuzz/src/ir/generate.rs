@@ -1,0 +1,299 @@
+//! Makes a random kernel that ends, and has no race: each unit has its own part of every memory.
+
+use super::UNITS;
+use cubecl_fuzz::Random;
+use cubecl_ir::{BinaryOp::*, Elem::*, UnaryOp::*, *};
+
+/// Instructions in a region at each depth, at most.
+const STATEMENTS: [usize; 6] = [24, 9, 6, 4, 3, 2];
+
+struct Generator<'a> {
+    b: Builder,
+    random: &'a mut Random,
+    /// The few types of this kernel, so that its values meet.
+    types: Vec<Elem>,
+    /// For each memory, the scalars that one unit has.
+    lens: Vec<u32>,
+    /// The unit's position in the launch.
+    unit: Value,
+    slots: Vec<Slot>,
+    // Those in scope.
+    values: Vec<Value>,
+    labels: Vec<Label>,
+    may_fault: bool,
+}
+
+/// A kernel, and the scalars that one unit has of each of its memories.
+pub fn kernel(random: &mut Random) -> (Kernel, Vec<u32>) {
+    let (units, index) = (random.pick(&[1, UNITS, UNITS]), random.pick(&[U32, U32, U64]));
+    let mut b = Builder::new(Kernel::new("random", [units, 1, 1], index));
+    let position = if units == 1 { Builtin::CubePos } else { Builtin::UnitPos };
+    let unit = b.builtin(position(Axis::X));
+    let types = vec![U32, Bool, random.pick(&Elem::VALUES), random.pick(&Elem::VALUES)];
+    let slots = types.iter().chain(&types[2..]).map(|&elem| b.kernel.new_slot(elem)).collect();
+    let (values, may_fault) = (vec![unit, b.next_param()], random.one_in(3));
+    let (lens, labels) = (Vec::new(), Vec::new());
+    let mut generator =
+        Generator { b, random, types, lens, unit, slots, values, labels, may_fault };
+    generator.body();
+    (generator.b.finish(), generator.lens)
+}
+
+impl Generator<'_> {
+    fn body(&mut self) {
+        let record = self.b.kernel.new_binding(U64, true);
+        self.lens.push(self.slots.len() as u32);
+        for kind in [0, 1, 1, 2, 3] {
+            self.memory(kind);
+        }
+        let statements = self.region();
+        self.b.extend(statements);
+        for slot in self.slots.clone() {
+            let mut value = self.b.get(slot);
+            if self.b.elem(value).is_float() {
+                // One NaN is as good as another.
+                let wide = self.b.cast(value, F64);
+                let (is_nan, nan) =
+                    (self.b.compare(CompareOp::Ne, wide, wide), self.b.int(F64, 99));
+                let number = self.b.select(is_nan, nan, wide);
+                value = self.b.bitcast(number, U64);
+            }
+            let (value, position) = (self.b.cast(value, U64), self.index(slot.0));
+            let access = self.own(record, position, 1);
+            self.b.push(Op::Store(access, vec![value]));
+        }
+    }
+
+    /// Declares a buffer to read, a buffer to write, shared memory or local memory.
+    fn memory(&mut self, kind: u32) {
+        let (elem, len) = (self.random.pick(&self.types), self.random.pick(&[3, 4, 6, 12, 16]));
+        let kernel = &mut self.b.kernel;
+        let memory = match kind {
+            0 | 1 => kernel.new_binding(if elem == Bool { U32 } else { elem }, kind == 1),
+            2 => kernel.new_memory(Space::Shared(len * UNITS), elem),
+            _ => kernel.new_memory(Space::Local(len), elem),
+        };
+        self.lens.push(len);
+        if kind < 2 {
+            let first = self.index(0);
+            let access = self.own(memory, first, 1);
+            self.values.push(self.b.load(access, 1).first);
+        } else {
+            let (first, values) = (self.index(0), [self.value(elem), self.value(elem)]);
+            let access = self.own(memory, first, len);
+            self.b.push(Op::Store(access, values.into_iter().cycle().take(len as usize).collect()));
+        }
+    }
+
+    fn index(&mut self, number: u32) -> Value {
+        self.b.int(self.b.kernel.index, number)
+    }
+
+    /// An item of the unit's own part of `memory`.
+    fn own(&mut self, memory: MemoryId, mut index: Value, width: u32) -> Access {
+        if !matches!(self.b.kernel[memory].space, Space::Local(_)) {
+            let items = self.index(self.lens[memory.index()] / width);
+            let unit = self.b.cast(self.unit, self.b.kernel.index);
+            let start = self.b.binary(Mul, unit, items);
+            index = self.b.binary(Add, start, index);
+        }
+        Access { memory, index, guard: None }
+    }
+
+    fn value(&mut self, elem: Elem) -> Value {
+        if self.random.one_in(4) {
+            return self.b.constant(self.random.scalar(elem));
+        }
+        let recent = &self.values[self.values.len().saturating_sub(10)..];
+        let alike: Vec<_> = recent.iter().copied().filter(|&v| self.b.elem(v) == elem).collect();
+        let value = self.random.any(&alike).filter(|_| !self.random.one_in(5));
+        let value = value.unwrap_or_else(|| self.random.pick(recent));
+        self.b.cast(value, elem)
+    }
+
+    fn condition(&mut self) -> Value {
+        use CompareOp::*;
+        let elem = self.random.pick(&self.types);
+        let (x, y) = (self.value(elem), self.value(elem));
+        if elem == Bool && !self.random.one_in(4) {
+            return x;
+        }
+        let condition = self.b.compare(self.random.pick(&[Eq, Ne, Lt, Lt, Le, Le]), x, y);
+        self.values.push(condition);
+        condition
+    }
+
+    fn region(&mut self) -> Region {
+        let (scope, most) = (self.values.len(), STATEMENTS[self.b.depth()]);
+        self.b.open();
+        for _ in 0..self.random.below(most) + most / 6 {
+            self.statement();
+        }
+        if let Some(label) = self.random.any(&self.labels).filter(|_| self.random.one_in(3)) {
+            self.b.push(Op::Break(label));
+        }
+        self.values.truncate(scope);
+        self.b.close()
+    }
+
+    fn statement(&mut self) {
+        let (elem, slot) = (self.random.pick(&self.types), self.random.pick(&self.slots));
+        let kinds = if self.b.depth() + 1 < STATEMENTS.len() { 24 } else { 19 };
+        let value = match self.random.below(kinds) {
+            0..6 => self.arithmetic(elem),
+            6 => {
+                let (condition, x, y) = (self.condition(), self.value(elem), self.value(elem));
+                self.b.select(condition, x, y)
+            }
+            7..9 => self.b.get(slot),
+            9..11 => {
+                let value = self.value(self.b.kernel[slot].elem);
+                return self.b.set(slot, value);
+            }
+            11..14 => return self.accumulate(),
+            14..18 => return self.access(),
+            18 if self.may_fault && self.random.one_in(2) => {
+                let (first, second) = (self.condition(), self.condition());
+                let either = self.b.binary(Or, first, second);
+                return self.assert(either);
+            }
+            18 => {
+                let (how, value) =
+                    (self.random.pick(&[Reduction::Sum, Reduction::Max]), self.value(U32));
+                self.b.value(Op::Plane(PlaneOp::Reduce(how, value)), U32)
+            }
+            19..22 => {
+                let op = Op::If(self.condition(), self.region(), self.region());
+                return self.b.push(op);
+            }
+            kind => return self.labelled(kind == 22),
+        };
+        self.values.push(value);
+    }
+
+    fn assert(&mut self, condition: Value) {
+        self.b.location.line += 1;
+        self.b.assert(condition, "asserted");
+    }
+
+    /// Mixes the newest value into the first slot, so that it and the way here are observed.
+    fn accumulate(&mut self) {
+        let (slot, newest) = (self.slots[0], self.values[self.values.len() - 1]);
+        let (old, factor, term) = (self.b.get(slot), self.b.int(U32, 31), self.b.cast(newest, U32));
+        let scaled = self.b.binary(Mul, old, factor);
+        let sum = self.b.binary(Add, scaled, term);
+        self.b.set(slot, sum);
+    }
+
+    /// An operation whose result is exact.
+    fn arithmetic(&mut self, elem: Elem) -> Value {
+        let (unary, binary): (&[_], &[_]) = match elem {
+            Bool => (&[Not], &[And, Or, Xor, Min, Max]),
+            _ if elem.is_float() => {
+                (&[Neg, Abs, Floor, Trunc, Round, RoundEven, Sqrt], &[Add, Sub, Mul, Div, Rem])
+            }
+            _ => (
+                &[Neg, Abs, Not, CountOnes, LeadingZeros, TrailingZeros, ReverseBits],
+                &[Add, Add, Add, Sub, Mul, Mul, MulHi, Div, Rem, Min, Max, And, Or, Xor, Shl, Shr],
+            ),
+        };
+        let x = if elem == Bool { self.condition() } else { self.value(elem) };
+        match self.random.below(12) {
+            0..2 => self.b.unary(self.random.pick(unary), x),
+            2 => self.b.cast(x, self.random.pick(&Elem::VALUES)),
+            3 if elem.is_int() => {
+                let sized = Elem::VALUES.into_iter().filter(|to| to.bits() == elem.bits());
+                self.b.bitcast(x, self.random.pick(&Vec::from_iter(sized)))
+            }
+            _ => {
+                let op = self.random.pick(binary);
+                let y = self.value(if matches!(op, Shl | Shr) { U32 } else { elem });
+                self.b.binary(op, x, y)
+            }
+        }
+    }
+
+    fn labelled(&mut self, repeats: bool) {
+        let label = self.b.kernel.new_label();
+        self.labels.push(label);
+        let op = match repeats {
+            true => Op::Loop(label, self.counted(label)),
+            false => Op::Block(label, self.region()),
+        };
+        self.b.push(op);
+        self.labels.pop();
+    }
+
+    /// The body of a loop of up to three turns.
+    fn counted(&mut self, label: Label) -> Region {
+        let (counter, turns) = (self.b.kernel.new_slot(U32), self.value(U32));
+        let [zero, one, three] = [0_u32, 1, 3].map(|n| self.b.constant(n));
+        let turns = self.b.binary(self.random.pick(&[And, Min]), turns, three);
+        self.b.set(counter, zero);
+        self.b.open();
+        let turn = self.b.get(counter);
+        let (done, next) =
+            (self.b.compare(CompareOp::Le, turns, turn), self.b.binary(Add, turn, one));
+        self.b.when(done, |b| b.push(Op::Break(label)));
+        self.b.set(counter, next);
+        let mut body = self.b.close();
+        self.values.push(turn);
+        body.extend(self.region());
+        self.values.pop();
+        body
+    }
+
+    fn access(&mut self) {
+        let memory = MemoryId(1 + self.random.below(self.lens.len() - 1) as u32);
+        let (Memory { elem, space, .. }, len) = (&self.b.kernel[memory], self.lens[memory.index()]);
+        let (elem, space) = (*elem, *space);
+        let writes =
+            !matches!(space, Space::Global { writable: false, .. }) && self.random.one_in(2);
+        let atomic = writes
+            && elem.bits() >= 32
+            && !matches!(space, Space::Local(_))
+            && self.random.one_in(4);
+        let widths = [1, 1, 1, 2, 3, 4, 6, 8, 16].into_iter().filter(|width| len % width == 0);
+        let width = if atomic { 1 } else { self.random.pick(&Vec::from_iter(widths)) };
+
+        let (items, any) = (self.index(len / width), self.value(self.b.kernel.index));
+        let position = match self.random.below(4) {
+            // So that a local array is often indexed by constants alone.
+            kind if kind == 0 || matches!(space, Space::Local(3 | 6 | 16)) => {
+                let position = self.random.below((len / width) as usize);
+                self.index(position as u32)
+            }
+            1 => self.b.binary(Rem, any, items),
+            _ => any,
+        };
+        let mut guard = self.b.compare(CompareOp::Lt, position, items);
+        if self.may_fault && self.random.one_in(3) {
+            self.assert(guard);
+        } else if self.random.one_in(4) {
+            let also = self.condition();
+            guard = self.b.binary(And, guard, also);
+        }
+        let access = Access { guard: Some(guard), ..self.own(memory, position, width) };
+        if atomic {
+            let op = self.atomic(elem);
+            self.values.push(self.b.value(Op::Atomic(op, access), elem));
+        } else if writes {
+            let values = (0..width).map(|_| self.value(elem)).collect();
+            self.b.push(Op::Store(access, values));
+        } else {
+            let lanes = Vec::from_iter(self.b.load(access, width).iter());
+            self.values.extend([self.random.pick(&lanes), self.random.pick(&lanes)]);
+        }
+    }
+
+    fn atomic(&mut self, elem: Elem) -> AtomicOp {
+        let value = self.value(elem);
+        match self.random.below(5) {
+            0 => AtomicOp::Load,
+            1 => AtomicOp::Swap(value),
+            _ if elem.is_float() => AtomicOp::Update(Add, value),
+            2 => AtomicOp::CompareSwap { expected: self.value(elem), new: value },
+            _ => AtomicOp::Update(self.random.pick(&[Add, Min, Max, And, Or, Xor]), value),
+        }
+    }
+}

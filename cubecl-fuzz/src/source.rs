@@ -1,0 +1,114 @@
+//! Writes random `#[cube]` functions, has rustc compile them in batches, and runs each batch.
+
+mod control;
+mod expression;
+mod function;
+mod number;
+mod pattern;
+mod statement;
+mod types;
+mod variables;
+
+pub use function::generate;
+
+use anyhow::{Context, Result, ensure};
+use std::fmt::Write;
+use std::fs;
+use std::ops::Range;
+use std::path::Path;
+use std::process::Command;
+
+/// Functions in one program, which share its generic code and its linking.
+const BATCH: usize = 200;
+
+/// Integers wrap, as in a release build, and constants that overflow or panic are no errors.
+const FLAGS: [&str; 5] = [
+    "--edition=2024",
+    "--cap-lints=allow",
+    "-Cdebug-assertions=off",
+    "-Ccodegen-units=1",
+    "-Cstrip=symbols",
+];
+
+/// Stops after the first batch that has a mismatch.
+pub fn fuzz(seeds: Range<u64>, library: &Path, devices: &[String]) -> Result<()> {
+    let library = std::path::absolute(library)?;
+    for first in seeds.clone().step_by(BATCH) {
+        let batch = first..seeds.end.min(first.saturating_add(BATCH as u64));
+        let folder = tempfile::tempdir()?;
+        compile(batch.clone(), &library, folder.path())?;
+        let status = Command::new(folder.path().join("batch")).args(devices).status()?;
+        ensure!(status.success(), "source seeds {batch:?} failed: {status}");
+        println!("source seeds {:?} agree with rustc", seeds.start..batch.end);
+    }
+    Ok(())
+}
+
+fn file(seed: u64) -> String {
+    format!("case_{seed}.rs")
+}
+
+fn compile(seeds: Range<u64>, library: &Path, folder: &Path) -> Result<()> {
+    for seed in seeds.clone() {
+        fs::write(folder.join(file(seed)), generate(seed))?;
+    }
+    fs::write(folder.join("batch.rs"), program(seeds.clone())?)?;
+    let mut rustc = Command::new(std::env::var_os("RUSTC").unwrap_or("rustc".into()));
+    // Rustup chooses the toolchain by the current folder, so that stays as it is.
+    rustc.args(FLAGS).arg(folder.join("batch.rs")).arg("--out-dir").arg(folder);
+    rustc.arg(format!("--remap-path-prefix={}=", folder.display()));
+    rustc.arg(format!("--extern=cubecl_fuzz={}", library.display()));
+    rustc.args(library.parent().map(|folder| format!("-Ldependency={}", folder.display())));
+    let output = rustc.output().context("cannot run rustc")?;
+    let errors = String::from_utf8_lossy(&output.stderr);
+    for seed in seeds.filter(|&seed| errors.contains(&file(seed))) {
+        println!("MISMATCH: source seed {seed} does not compile\n{}", generate(seed));
+    }
+    ensure!(output.status.success(), "rustc failed:\n{errors}");
+    Ok(())
+}
+
+fn program(seeds: Range<u64>) -> Result<String> {
+    let [mut modules, mut calls, mut cases] = [const { String::new() }; 3];
+    for (number, seed) in seeds.enumerate() {
+        let (file, call) = (file(seed), format!("case_{seed}::case(words, record)"));
+        writeln!(modules, "mod case_{seed};")?;
+        writeln!(calls, "if number == {number} {{ result = {call}; }}")?;
+        writeln!(
+            cases,
+            "Case {{ seed: {seed}, file: {file:?}, source: include_str!({file:?}) }},"
+        )?;
+    }
+    Ok(format!(
+        "use cubecl_fuzz::{{batch::Case, prelude::*}};
+        {modules}
+        #[cube]
+        fn run(all: &mut [u32], #[comptime] number: usize) {{
+            let (mut kept, mut result) = (0u32, 0u32);
+            let (words, record) = (&mut all[..WORDS], &mut kept);
+            {calls}
+            note(result, record);
+            all[WORDS] = kept;
+        }}
+
+        #[cube(launch)]
+        fn kernel(
+            all: &mut [u32], units: usize, chosen: usize,
+            #[comptime] first: usize, #[comptime] end: usize,
+        ) {{
+            #[unroll]
+            for number in first..end {{
+                if ABSOLUTE_POS < units && chosen == number {{
+                    run(&mut all[ABSOLUTE_POS * (WORDS + 1)..], number);
+                }}
+            }}
+        }}
+
+        fn main() -> std::process::ExitCode {{
+            cubecl_fuzz::batch::run(&[{cases}], run, |client, dim, all, units, chosen, group| {{
+                let count = CubeCount::new_single();
+                kernel::launch(client, count, dim, all, units, chosen, group.start, group.end)
+            }})
+        }}"
+    ))
+}
