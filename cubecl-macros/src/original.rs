@@ -2,9 +2,10 @@
 
 use crate::body::analysis::is_topology;
 use crate::tokens;
+use proc_macro2::{Group, TokenStream, TokenTree};
 use syn::spanned::Spanned;
 use syn::visit_mut::{self, VisitMut};
-use syn::{Attribute, Block, Expr, Item, parse_quote, parse_quote_spanned};
+use syn::{Attribute, Block, Expr, Item, Meta, parse_quote, parse_quote_spanned};
 
 pub fn item(item: &Item) -> Item {
     let mut item = item.clone();
@@ -13,6 +14,32 @@ pub fn item(item: &Item) -> Item {
 }
 
 struct Cleaner;
+
+const OURS: [&str; 3] = ["comptime", "unroll", "define"];
+
+fn is_ours(attribute: &syn::Path) -> bool {
+    OURS.iter().any(|name| attribute.is_ident(name))
+}
+
+/// Cleans a macro's arguments, whose syntax is its own.
+fn without_our_attributes(code: TokenStream) -> TokenStream {
+    let mut kept = Vec::new();
+    for tree in code {
+        let TokenTree::Group(group) = tree else {
+            kept.push(tree);
+            continue;
+        };
+        let is_attribute = matches!(kept.last(), Some(TokenTree::Punct(p)) if p.as_char() == '#');
+        if is_attribute && syn::parse2::<Meta>(group.stream()).is_ok_and(|it| is_ours(it.path())) {
+            kept.pop();
+        } else {
+            let mut cleaned = Group::new(group.delimiter(), without_our_attributes(group.stream()));
+            cleaned.set_span(group.span());
+            kept.push(cleaned.into());
+        }
+    }
+    kept.into_iter().collect()
+}
 
 /// A kernel is never called on the host, and indexing by a loop's counter is its idiom.
 fn allow_kernel_idioms(attributes: &mut Vec<Attribute>, body: Option<&Block>) {
@@ -32,10 +59,13 @@ impl VisitMut for Cleaner {
     fn visit_item_mut(&mut self, _: &mut Item) {}
 
     fn visit_attributes_mut(&mut self, attributes: &mut Vec<Attribute>) {
-        let is_ours = |attribute: &Attribute| {
-            ["comptime", "unroll", "define"].iter().any(|name| attribute.path().is_ident(name))
-        };
-        attributes.retain(|attribute| !is_ours(attribute));
+        attributes.retain(|attribute| !is_ours(attribute.path()));
+    }
+
+    fn visit_macro_mut(&mut self, node: &mut syn::Macro) {
+        if OURS.iter().any(|name| tokens::mentions(node.tokens.clone(), name)) {
+            node.tokens = without_our_attributes(node.tokens.clone());
+        }
     }
 
     /// A position has no value on the host, where reading one must not pass for a number.

@@ -111,8 +111,24 @@ fn unrolled_jumps(a: u32, b: u32) -> u32 {
     record + 1
 }
 
+#[cube]
+fn unrolled_in_a_macro(a: u32, b: u32) -> u32 {
+    let mut sum = b;
+    let is_small = matches!(
+        {
+            #[unroll]
+            for i in 0..3 {
+                sum += a * i;
+            }
+            sum
+        },
+        0..9
+    );
+    sum * 2 + is_small as u32
+}
+
 agree!(jumps: break_with_value, while_with_continue, labelled_jumps, bounds_are_read_once,
-    locals_are_fresh_each_turn, unrolled_search, unrolled_jumps);
+    locals_are_fresh_each_turn, unrolled_search, unrolled_jumps, unrolled_in_a_macro);
 
 #[cube]
 fn range_adapters(a: u32, b: u32) -> u32 {
