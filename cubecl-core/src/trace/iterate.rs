@@ -214,7 +214,7 @@ impl State {
     }
 
     fn advance(&mut self, exit: &mut Exit<'_, ()>, scope: &Scope) -> Option<Value> {
-        if !scope.is_reachable() || !scope.is_healthy() {
+        if !scope.is_reachable() || !scope.step() {
             return None;
         }
         let (slot, end) = match self {

@@ -7,12 +7,16 @@ use cubecl_ir::{Builder, Const, Elem, Inst, Kernel, Label, Location, Op, Region,
 use cubecl_runtime::Error;
 use std::cell::{Cell, RefCell};
 use std::fmt::Display;
+use std::panic;
 
 /// Branches, loops and blocks inside one another.
 const MAX_NESTING: usize = 128;
 /// Calls inside one another. Every call is inlined, so this is what ends a recursion.
-const MAX_CALLS: u32 = 64;
-/// Values in a kernel, and iterations of an unrolled loop.
+const MAX_CALLS: usize = 64;
+/// Bytes of stack under a recursion: half of what a thread has by default. An unoptimised twin's
+/// frame is large, so a long function would overflow that before its last call.
+const MAX_STACK: usize = 1 << 20;
+/// Values in a kernel, and the calls and iterations that tracing it goes through.
 pub(super) const MAX_SIZE: usize = 1 << 20;
 
 /// The kernel that a twin adds to.
@@ -23,7 +27,11 @@ pub struct Scope {
     builder: RefCell<Builder>,
     frames: RefCell<Vec<Frame>>,
     reachable: Cell<bool>,
-    calls: Cell<u32>,
+    /// Each function in progress, known by where it is defined.
+    calls: RefCell<Vec<&'static panic::Location<'static>>>,
+    /// Calls and iterations so far. They may add no value, and still never end.
+    steps: Cell<usize>,
+    stack_start: usize,
     /// The line that called the current function, if that stands for the function's own.
     caller: Cell<Option<Location>>,
     error: RefCell<Option<String>>,
@@ -59,13 +67,19 @@ pub struct Call<'a>(&'a Scope, bool, Option<Location>);
 
 impl Drop for Call<'_> {
     fn drop(&mut self) {
-        self.0.calls.update(|calls| calls - 1);
+        self.0.calls.borrow_mut().pop();
         self.0.allow_fast_math(self.1);
         self.0.caller.set(self.2);
         if let Some(tracked) = self.2 {
             self.0.builder.borrow_mut().location = tracked;
         }
     }
+}
+
+/// An address near the end of this thread's stack.
+fn stack_position() -> usize {
+    let local = 0_u8;
+    (&raw const local).addr()
 }
 
 impl Scope {
@@ -81,7 +95,9 @@ impl Scope {
             builder: RefCell::new(Builder::new(kernel)),
             frames: RefCell::default(),
             reachable: Cell::new(true),
-            calls: Cell::new(0),
+            calls: RefCell::default(),
+            steps: Cell::new(0),
+            stack_start: stack_position(),
             caller: Cell::new(None),
             error: RefCell::default(),
             checked: Cell::new(checked),
@@ -152,15 +168,35 @@ impl Scope {
         self.error.borrow().is_none()
     }
 
+    /// Counts a call or an iteration, and says whether tracing should go on.
+    pub(super) fn step(&self) -> bool {
+        if self.steps.replace(self.steps.get() + 1) == MAX_SIZE {
+            self.error(format_args!(
+                "the kernel has over {MAX_SIZE} calls and unrolled iterations: unroll less"
+            ));
+        }
+        self.is_healthy()
+    }
+
     /// Enters a function, unless tracing should stop.
+    #[track_caller]
     pub fn call(&self) -> Option<Call<'_>> {
-        if self.calls.get() == MAX_CALLS {
+        let (function, mut calls) = (panic::Location::caller(), self.calls.borrow_mut());
+        // The methods of one `impl` have one location, so a few repeats prove nothing.
+        let recurses = || calls.iter().filter(|&&outer| outer == function).count() > 3;
+        if stack_position().abs_diff(self.stack_start) > MAX_STACK && recurses() {
+            self.error(format_args!(
+                "a recursion takes over {} KiB of stack while compiling: end it sooner, or write a loop",
+                MAX_STACK >> 10
+            ));
+        }
+        if calls.len() == MAX_CALLS {
             self.error(format_args!(
                 "calls nest over {MAX_CALLS} deep: a recursion must end while compiling, or be a loop"
             ));
         }
-        self.is_healthy().then(|| {
-            self.calls.update(|calls| calls + 1);
+        self.step().then(|| {
+            calls.push(function);
             Call(self, self.builder.borrow().fast_math, self.caller.take())
         })
     }

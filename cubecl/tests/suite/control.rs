@@ -210,36 +210,3 @@ fn terminate_leaves_from_any_depth() -> Outcome {
     assert_eq!(client().read(&x)?, [110, 11, 112, 13]);
     Ok(())
 }
-
-#[cube]
-fn nest(x: &mut [u32], #[comptime] depth: u32) {
-    if depth > 0 && x[0] > 0 {
-        if x[1] > depth {
-            if x[2] > depth {
-                if x[3] > depth {
-                    nest(x, depth - 1);
-                    x[4] += 1;
-                }
-                x[5] += 1;
-            }
-            x[6] += 1;
-        }
-        x[7] += 1;
-    }
-}
-
-#[test]
-fn deep_nesting_runs_or_is_refused_on_a_small_stack() -> Outcome {
-    #[cube(launch)]
-    fn kernel(x: &mut [u32], #[comptime] depth: u32) {
-        nest(x, depth);
-    }
-    let test = || {
-        let mut x = client().upload(&[99, 99, 99, 99, 0, 0, 0, 0])?;
-        kernel::launch(client(), ONE_CUBE, ONE_UNIT, &mut x, 6)?;
-        assert_eq!(client().read(&x)?[4..], [6; 4]);
-        assert_miswritten(kernel::launch(client(), ONE_CUBE, ONE_UNIT, &mut x, 50), "nest over");
-        Ok(())
-    };
-    std::thread::Builder::new().stack_size(2 << 20).spawn(test).unwrap().join().unwrap()
-}

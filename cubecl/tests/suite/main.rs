@@ -25,6 +25,7 @@ mod integers;
 mod kernels;
 mod launch;
 mod layouts;
+mod limits;
 mod loops;
 mod matmul;
 mod names;
