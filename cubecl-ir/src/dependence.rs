@@ -1,6 +1,24 @@
 //! What each instruction's effect depends on, whatever the order in which things run.
 
 use crate::*;
+use rustc_hash::FxHashMap;
+use std::collections::HashSet;
+use std::hash::Hash;
+
+/// The nodes that `edges` lead to from those that are `pending`, which are included.
+pub fn reachable<Node: Copy + Eq + Hash>(
+    mut pending: Vec<Node>,
+    edges: impl Iterator<Item = (Node, Node)>,
+) -> HashSet<Node> {
+    let mut successors = FxHashMap::<_, Vec<_>>::default();
+    edges.for_each(|(from, to)| successors.entry(from).or_default().push(to));
+    let mut reached = HashSet::new();
+    while let Some(node) = pending.pop() {
+        reached.insert(node);
+        pending.extend(successors.remove(&node).unwrap_or_default());
+    }
+    reached
+}
 
 /// A graph with a node for each slot, memory, matrix and instruction.
 pub(crate) struct Dependence<'a> {

@@ -65,6 +65,7 @@ mod walk;
 pub use builder::Builder;
 pub use capabilities::{Capabilities, MatrixShape, PlaneWidths, UnknownCapability};
 pub use constant::Const;
+pub use dependence::reachable;
 pub use elem::{Elem, ElemSet};
 pub use kernel::{
     FaultId, FaultSite, Kernel, Label, Location, Matrix, MatrixId, MatrixIdent, MatrixLayout,

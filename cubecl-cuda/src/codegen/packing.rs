@@ -10,6 +10,9 @@ use super::text::{Code, emit};
 use cubecl_ir::{Elem, Inst, Kernel, Op, Slot, Space, Value};
 use std::collections::HashMap;
 
+/// How many turns of a loop a lane is followed through. Each takes a walk over the kernel.
+const MAX_ROUNDS: u32 = 8;
+
 /// A part of a `u32`, counted from the low end. The word's other bits are arbitrary.
 pub struct Lane {
     pub word: String,
@@ -42,7 +45,11 @@ impl Packing {
     pub fn of(kernel: &Kernel) -> Self {
         let mut packing = Self::default();
         // A loop may read a slot above the write that packs it.
-        while packing.group_slots(kernel) {}
+        for _ in 0..MAX_ROUNDS {
+            if !packing.group_slots(kernel) {
+                break;
+            }
+        }
         packing
     }
 

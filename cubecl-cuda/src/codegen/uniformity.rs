@@ -1,89 +1,105 @@
 //! Finds the branches and loops that may split a plane.
 
 use crate::arch::PLANE_WIDTH;
-use cubecl_ir::{Builtin, Inst, Kernel, Label, Op, PlaneOp, Slot, Space, Value};
+use cubecl_ir::{Builtin, Inst, Kernel, Label, Op, PlaneOp, Slot, Space, Value, reachable};
 use std::collections::HashSet;
 
 /// What may differ between the active units of one plane. It errs towards "may".
-#[derive(Default)]
-pub struct Uniformity {
-    values: HashSet<Value>,
-    slots: HashSet<Slot>,
-    loops: HashSet<Label>,
+pub struct Uniformity(HashSet<Node>);
+
+/// Something that may differ.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Node {
+    /// It does.
+    Varying,
+    /// It does not.
+    Uniform,
+    Value(Value),
+    Slot(Slot),
+    /// When units leave a loop.
+    Exit(Label),
+    /// Which of the units that began the kernel are inside a branch or a loop.
+    InKernel(*const Inst),
+    /// Which of those that began the innermost loop's turn are inside a branch.
+    InLoop(*const Inst),
 }
 
-/// Whether units may have parted since the kernel began, and since the innermost loop's turn did.
-#[derive(Clone, Copy, Default)]
-struct Split {
-    in_kernel: bool,
-    in_loop: bool,
+struct Graph<'k> {
+    kernel: &'k Kernel,
+    /// The second node varies if the first does.
+    edges: Vec<(Node, Node)>,
 }
 
 impl Uniformity {
     pub fn of(kernel: &Kernel) -> Self {
-        let mut found = Self::default();
-        loop {
-            // Only slots and loops carry a finding back to earlier instructions.
-            let known = (found.slots.len(), found.loops.len());
-            found.scan(kernel, &kernel.body, Split::default());
-            if known == (found.slots.len(), found.loops.len()) {
-                return found;
-            }
-        }
+        let mut graph = Graph { kernel, edges: Vec::new() };
+        graph.add(&kernel.body, Node::Uniform, Node::Uniform);
+        Self(reachable(vec![Node::Varying], graph.edges.into_iter()))
     }
 
     pub fn varies(&self, value: Value) -> bool {
-        self.values.contains(&value)
+        self.0.contains(&Node::Value(value))
     }
 
     /// Whether some units may leave the loop before others.
     pub fn splits(&self, label: Label) -> bool {
-        self.loops.contains(&label)
+        self.0.contains(&Node::Exit(label))
+    }
+}
+
+impl Graph<'_> {
+    fn depends(&mut self, node: Node, causes: impl IntoIterator<Item = Node>) {
+        self.edges.extend(causes.into_iter().map(|cause| (cause, node)));
     }
 
-    fn scan(&mut self, kernel: &Kernel, region: &[Inst], split: Split) {
-        for Inst { op, results, .. } in region {
-            match *op {
+    fn add(&mut self, region: &[Inst], in_kernel: Node, in_loop: Node) {
+        for inst in region {
+            let (inside, inside_loop) = (Node::InKernel(inst), Node::InLoop(inst));
+            match inst.op {
                 Op::If(condition, ..) => {
-                    let here = self.varies(condition);
-                    let inside =
-                        Split { in_kernel: split.in_kernel | here, in_loop: split.in_loop | here };
-                    op.regions().for_each(|branch| self.scan(kernel, branch, inside));
+                    self.depends(inside, [in_kernel, Node::Value(condition)]);
+                    self.depends(inside_loop, [in_loop, Node::Value(condition)]);
+                    inst.op.regions().for_each(|branch| self.add(branch, inside, inside_loop));
                 }
                 Op::Loop(label, ref body) => {
-                    let in_kernel = split.in_kernel || self.splits(label);
-                    self.scan(kernel, body, Split { in_kernel, in_loop: false });
+                    self.depends(inside, [in_kernel, Node::Exit(label)]);
+                    self.add(body, inside, Node::Uniform);
                 }
-                Op::Break(label) if split.in_loop => _ = self.loops.insert(label),
-                Op::Set(slot, value) if split.in_kernel || self.varies(value) => {
-                    self.slots.insert(slot);
+                Op::Break(label) => self.depends(Node::Exit(label), [in_loop]),
+                Op::Set(slot, value) => {
+                    self.depends(Node::Slot(slot), [in_kernel, Node::Value(value)]);
                 }
-                _ if self.result_varies(kernel, op) => self.values.extend(results.iter()),
-                _ => {}
+                ref op => {
+                    for result in inst.results.iter().map(Node::Value) {
+                        match self.only_cause(op) {
+                            Some(cause) => self.depends(result, [cause]),
+                            None => op.for_each_operand(|v| self.depends(result, [Node::Value(v)])),
+                        }
+                    }
+                }
             }
         }
     }
 
-    fn result_varies(&self, kernel: &Kernel, op: &Op) -> bool {
+    /// What decides whether an operation's results vary, unless its operands do.
+    fn only_cause(&self, op: &Op) -> Option<Node> {
         use PlaneOp::{All, Any, Ballot, Reduce};
-        match *op {
+        let varying_if = |varies| if varies { Node::Varying } else { Node::Uniform };
+        Some(match *op {
             Op::Builtin(Builtin::UnitPos(axis)) => {
-                let step: u32 = kernel.cube_dim[..axis as usize].iter().product();
-                !step.is_multiple_of(PLANE_WIDTH)
+                let step: u32 = self.kernel.cube_dim[..axis as usize].iter().product();
+                varying_if(!step.is_multiple_of(PLANE_WIDTH))
             }
-            Op::Builtin(builtin) => builtin == Builtin::UnitPosPlane,
-            Op::Get(slot) => self.slots.contains(&slot),
-            Op::Load(access) => {
-                let space = kernel[access.memory].space;
-                !matches!(space, Space::Global { writable: false, .. }) || self.varies(access.index)
-            }
-            Op::Plane(All(_) | Any(_) | Ballot(_) | Reduce(..)) => false,
-            Op::Plane(PlaneOp::Shuffle { lane, .. }) => self.varies(lane),
-            _ => {
-                let mut varies = !op.is_pure();
-                op.for_each_operand(|operand| varies |= self.varies(operand));
-                varies
-            }
-        }
+            Op::Builtin(builtin) => varying_if(builtin == Builtin::UnitPosPlane),
+            Op::Get(slot) => Node::Slot(slot),
+            Op::Load(access) => match self.kernel[access.memory].space {
+                Space::Global { writable: false, .. } => Node::Value(access.index),
+                _ => Node::Varying,
+            },
+            Op::Plane(All(_) | Any(_) | Ballot(_) | Reduce(..)) => Node::Uniform,
+            Op::Plane(PlaneOp::Shuffle { lane, .. }) => Node::Value(lane),
+            _ if op.is_pure() => return None,
+            _ => Node::Varying,
+        })
     }
 }

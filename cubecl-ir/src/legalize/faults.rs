@@ -4,6 +4,7 @@ use crate::dependence::Dependence;
 use crate::rewrite::rewrite;
 use crate::walk::contains;
 use crate::*;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub(super) fn lower(mut kernel: Kernel) -> Kernel {
     if !contains(&kernel.body, &|op| matches!(op, Op::Assert(..))) {
@@ -111,19 +112,26 @@ fn loops_that_could_hang(kernel: &Kernel) -> Vec<bool> {
 
 /// Whether a loop leaves once a slot that it raises by one reaches a bound that it does not change.
 fn is_counted(kernel: &Kernel, body: &Region) -> bool {
-    let definition = |value| {
-        body.iter().find(|inst| inst.results.iter().any(|own| own == value)).map(|inst| &inst.op)
-    };
-    let is_counter = |counter| {
-        let Some(&Op::Get(slot)) = definition(counter) else { return false };
-        let raises = |op: &Op| {
-            let Op::Set(_, next) = *op else { return false };
-            matches!(definition(next), Some(&Op::Binary(BinaryOp::Add, from, step))
-                if from == counter && kernel[step].constant.is_some_and(|step| step.bits() == 1))
+    let definitions: FxHashMap<Value, &Op> =
+        body.iter().flat_map(|inst| inst.results.iter().map(|value| (value, &inst.op))).collect();
+    let definition = |value| definitions.get(&value).copied();
+    // For each slot that is set, the value that it always becomes one more than.
+    let mut raised_from = FxHashMap::default();
+    Inst::visit(body, &mut |inst| {
+        let Op::Set(slot, next) = inst.op else { return };
+        let is_one = |step: Value| kernel[step].constant.is_some_and(|step| step.bits() == 1);
+        let from = match definition(next) {
+            Some(&Op::Binary(BinaryOp::Add, from, step)) if is_one(step) => Some(from),
+            _ => None,
         };
-        let sets = |op: &Op| matches!(*op, Op::Set(target, _) if target == slot);
-        body.iter().any(|inst| sets(&inst.op) && raises(&inst.op))
-            && !contains(body, &|op| sets(op) && !raises(op))
+        let common = raised_from.entry(slot).or_insert(from);
+        *common = from.filter(|_| *common == from);
+    });
+    let set = |inst: &Inst| if let Op::Set(slot, _) = inst.op { Some(slot) } else { None };
+    let always_set: FxHashSet<Slot> = body.iter().filter_map(set).collect();
+    let is_counter = |counter| {
+        matches!(definition(counter), Some(Op::Get(slot))
+            if always_set.contains(slot) && raised_from[slot] == Some(counter))
     };
     body.iter().any(|inst| {
         let Op::If(done, then, _) = &inst.op else { return false };

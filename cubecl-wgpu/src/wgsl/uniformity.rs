@@ -4,8 +4,8 @@
 //! shared memory except by `workgroupUniformLoad`. So this also finds the loads that decide whether
 //! such a barrier is reached.
 
-use cubecl_ir::{Builtin, Inst, Kernel, MemoryId, Op, Slot, Space, Value};
-use std::collections::{HashMap, HashSet};
+use cubecl_ir::{Builtin, Inst, Kernel, MemoryId, Op, Slot, Space, Value, reachable};
+use std::collections::HashSet;
 
 /// The barriers that are surely uniform, and the shared loads that their being so rests on.
 #[derive(Default)]
@@ -105,15 +105,4 @@ impl<'a> Graph<'a> {
             _ => None,
         }
     }
-}
-
-fn reachable(mut pending: Vec<Node>, edges: impl Iterator<Item = (Node, Node)>) -> HashSet<Node> {
-    let mut successors = HashMap::<_, Vec<_>>::new();
-    edges.for_each(|(from, to)| successors.entry(from).or_default().push(to));
-    let mut reached = HashSet::new();
-    while let Some(node) = pending.pop() {
-        reached.insert(node);
-        pending.extend(successors.remove(&node).unwrap_or_default());
-    }
-    reached
 }
