@@ -18,4 +18,8 @@ mod tensor_map;
 
 pub use device::{devices, open};
 #[doc(hidden)]
-pub use library::{FoundLibrary, find_library};
+pub use {
+    arch::Arch,
+    codegen::generate,
+    library::{FoundLibrary, find_library},
+};

@@ -1,6 +1,7 @@
 //! Runs the fuzzers. `cargo xtask fuzz` builds this, and gives it drivers.
 
 mod ir;
+mod sizes;
 mod source;
 
 use anyhow::{Result, ensure};
@@ -26,13 +27,25 @@ struct Options {
     /// Prints the cases, and runs nothing
     #[arg(long)]
     print: bool,
+    /// Measures how the compiler's time and memory grow with a kernel's size
+    #[arg(long)]
+    sizes: bool,
+    /// Measures one cell of that table
+    #[arg(long, num_args = 3, value_names = ["SHAPE", "TARGET", "INSTRUCTIONS"])]
+    size: Vec<String>,
     /// This crate's built library, which has its dependencies beside it
-    #[arg(long, hide = true)]
+    #[arg(long, hide = true, default_value = "libcubecl_fuzz.rlib")]
     library: PathBuf,
 }
 
 fn main() -> Result<()> {
     let options = Options::parse();
+    if let [shape, target, size] = &options.size[..] {
+        return sizes::measure(shape, target, size.parse()?);
+    }
+    if options.sizes {
+        return sizes::table();
+    }
     ensure!(options.cases > 0 || options.ir_cases > 0, "give --cases, --ir-cases or both");
     let seeds = |count| options.seed..options.seed.saturating_add(count);
     if options.print {

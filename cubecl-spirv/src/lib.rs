@@ -5,6 +5,9 @@
 mod codegen;
 mod vulkan;
 
+#[doc(hidden)]
+pub use codegen::{Target, generate};
+
 use cubecl_runtime::{Client, DeviceInfo, Error};
 
 /// Lists the Vulkan devices, GPUs first. If there are none, the error says why.

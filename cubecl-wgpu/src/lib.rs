@@ -9,6 +9,9 @@ mod pipeline;
 mod queue;
 mod wgsl;
 
+#[doc(hidden)]
+pub use wgsl::generate;
+
 use cubecl_runtime::{Client, DeviceInfo, Error};
 use std::sync::Arc;
 

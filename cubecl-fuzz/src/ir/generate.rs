@@ -7,6 +7,9 @@ use cubecl_ir::{BinaryOp::*, Elem::*, UnaryOp::*, *};
 /// Instructions in a region at each depth, at most.
 const STATEMENTS: [usize; 6] = [24, 9, 6, 4, 3, 2];
 
+/// The buffer after the record. Narrow atomics need one that nothing else touches.
+const ONLY_ATOMIC: MemoryId = MemoryId(1);
+
 struct Generator<'a> {
     b: Builder,
     random: &'a mut Random,
@@ -43,7 +46,10 @@ impl Generator<'_> {
     fn body(&mut self) {
         let record = self.b.kernel.new_binding(U64, true);
         self.lens.push(self.slots.len() as u32);
-        for kind in [0, 1, 1, 2, 3] {
+        let elem = self.random.pick(&self.types[2..]);
+        self.b.kernel.new_binding(if elem == Bool { U8 } else { elem }, true);
+        self.lens.push(3);
+        for kind in [0, 1, 2, 3] {
             self.memory(kind);
         }
         let statements = self.region();
@@ -249,10 +255,8 @@ impl Generator<'_> {
         let (elem, space) = (*elem, *space);
         let writes =
             !matches!(space, Space::Global { writable: false, .. }) && self.random.one_in(2);
-        let atomic = writes
-            && elem.bits() >= 32
-            && !matches!(space, Space::Local(_))
-            && self.random.one_in(4);
+        let is_mixed = writes && elem.bits() >= 32 && !matches!(space, Space::Local(_));
+        let atomic = memory == ONLY_ATOMIC || is_mixed && self.random.one_in(4);
         let widths = [1, 1, 1, 2, 3, 4, 6, 8, 16].into_iter().filter(|width| len % width == 0);
         let width = if atomic { 1 } else { self.random.pick(&Vec::from_iter(widths)) };
 
