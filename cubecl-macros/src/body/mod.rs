@@ -28,6 +28,9 @@ use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{Block, Expr, Ident, Lifetime, Local, Pat, Result, Stmt};
 
+/// As in tracing. Not far beyond it, rustc overflows its stack as it parses the twin.
+const MAX_NESTING: usize = 128;
+
 /// A body that cannot be rewritten becomes its error, so that its callers have none of their own.
 pub fn expand(signature: &Signature, block: &Block) -> TokenStream {
     Expander::default().function(signature, block).unwrap_or_else(failed)
@@ -134,6 +137,11 @@ impl Expander {
         expand: impl FnOnce(&mut Self) -> Result<TokenStream>,
     ) -> Result<TokenStream> {
         let label = self.fresh_label("region");
+        if self.regions.len() == MAX_NESTING {
+            let what = format!("branches and loops nested over {MAX_NESTING} deep");
+            let remedy = "return early, or index a table, since each arm of a `match` is a level";
+            return Err(unsupported(quote!(cube), &what, remedy));
+        }
         self.regions.push(label.clone());
         let statements = self.scoped(expand)?;
         self.regions.pop();

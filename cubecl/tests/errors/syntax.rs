@@ -74,3 +74,15 @@ fn pointer(x: u32) {
     let _ = &raw const x; // error: this expression
 }
 
+
+/// Five branches inside one another for each token.
+macro_rules! tower {
+    ($holds:ident [] $($body:tt)*) => {
+        #[cube] // error: nested over 128 deep
+        fn tower($holds: bool) { $($body)* }
+    };
+    ($holds:ident [$level:tt $($rest:tt)*] $($body:tt)*) => {
+        tower!($holds [$($rest)*] if $holds { if $holds { if $holds { if $holds { if $holds { $($body)* } } } } });
+    };
+}
+tower!(holds [. . . . . . . . . . . . . . . . . . . . . . . . . . . . . . . . . . . . . . . .]);
