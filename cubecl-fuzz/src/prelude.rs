@@ -18,10 +18,26 @@ pub struct Nest {
     pub flag: bool,
 }
 
+#[derive(Clone, Copy, CubeType)]
+pub enum Shape {
+    Empty,
+    Circle(u32),
+    Rect { wide: u32, pair: Pair },
+}
+
 /// `value`, which is then a runtime one. A comptime value's method would panic while compiling.
 #[cube]
-pub fn runtime<T: Scalar>(value: T) -> T {
+pub fn runtime<T: CubeType>(value: T) -> T {
     value
+}
+
+#[cube]
+pub fn apply<T: CubeType, R: CubeType>(
+    value: T,
+    mut function: impl FnMut(T, &mut u32) -> R,
+    record: &mut u32,
+) -> R {
+    function(value, record)
 }
 
 /// Mixes all of `value` into a record of what ran, in which order matters.
@@ -64,6 +80,19 @@ noted! {
     |x: f32, f64| { (x * 4.0) as i32 as u32 }
     |x: Pair| { both(x.low, x.high) }
     |x: Nest| { both(both(x.pair, x.items), x.flag) }
+    |x: Shape| {{
+        match x {
+            Shape::Empty => 7,
+            Shape::Circle(radius) => radius,
+            Shape::Rect { wide, pair } => both(wide, pair),
+        }
+    }}
+    [T: Noted] |x: Option<T>| {{
+        match x {
+            Some(value) => both(value, true),
+            None => 7,
+        }
+    }}
     [A: Noted, B: Noted] |x: (A, B)| { both(x.0, x.1) }
     [T: Noted + Scalar, const N: usize] |x: [T; N]| {{
         let mut record = 0;

@@ -1,9 +1,11 @@
 //! Writes random `#[cube]` functions, has rustc compile them in batches, and runs each batch.
 
+mod closure;
 mod control;
 mod expression;
 mod function;
 mod number;
+mod option;
 mod pattern;
 mod statement;
 mod types;

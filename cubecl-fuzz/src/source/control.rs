@@ -1,14 +1,14 @@
 //! Branches, loops and jumps. Every loop ends after a few turns, whatever its body does.
 
 use super::function::Generator;
-use super::types::{BOOL, Type, WORD};
+use super::types::{Type, WORD};
 use super::variables::Access;
 use cubecl_ir::Elem;
 
 /// Where a jump may go.
 #[derive(Clone)]
 pub struct Targets {
-    result: Type,
+    pub result: Type,
     enclosing: Vec<Target>,
     /// Whether a jump to the innermost may leave out its label.
     label_is_optional: bool,
@@ -64,8 +64,9 @@ impl Generator {
     }
 
     fn branch(&mut self, result: Option<Type>) -> String {
-        let (condition, first_may_jump) = (self.expression(BOOL), self.random.one_in(2));
-        let then = format!("if {condition} {}", self.arm(result, first_may_jump));
+        let first_may_jump = self.random.one_in(2);
+        let then = self
+            .scoped(|this| format!("if {} {}", this.condition(), this.arm(result, first_may_jump)));
         match self.random.below(5) {
             0..2 if result.is_none() => then,
             2 if !self.is_spent() => format!("{then} else {}", self.nested(|it| it.branch(result))),
@@ -102,9 +103,9 @@ impl Generator {
     }
 
     /// Code in a loop that does not jump to that loop, which could keep it from ending.
-    fn heading(&mut self, result: Option<Type>) -> String {
+    fn heading(&mut self, write: impl FnOnce(&mut Self) -> String) -> String {
         let outer = std::mem::take(&mut self.targets.label_is_optional);
-        let written = self.tail(result);
+        let written = write(self);
         self.targets.label_is_optional = outer;
         written
     }
@@ -126,7 +127,8 @@ impl Generator {
 
     fn repeat(&mut self, result: Option<Type>) -> String {
         self.counted(|this, turns, label| {
-            let exit = format!("if {turns} == 3 {{ break {}; }}", this.heading(result));
+            let exit =
+                format!("if {turns} == 3 {{ break {}; }}", this.heading(|this| this.tail(result)));
             let lines = [exit, format!("{turns} += 1;"), this.body(label, result)];
             format!("loop {}", this.braces(&lines))
         })
@@ -134,7 +136,7 @@ impl Generator {
 
     fn repeat_while(&mut self) -> String {
         self.counted(|this, turns, label| {
-            let condition = format!("{turns} < 3 && {}", this.heading(Some(BOOL)));
+            let condition = format!("{turns} < 3 && {}", this.heading(Self::condition));
             let lines = [format!("{turns} += 1;"), this.body(label, None)];
             format!("while {condition} {}", this.braces(&lines))
         })
@@ -179,7 +181,7 @@ impl Generator {
         })
     }
 
-    fn adapted(&mut self, mut items: String, is_sized: bool) -> String {
+    pub fn adapted(&mut self, mut items: String, is_sized: bool) -> String {
         for position in 0..self.random.below(3) {
             items += &match self.random.pick(&["rev", "rev", "step_by", "skip", "take"]) {
                 "rev" if position > 0 && !is_sized => String::new(),

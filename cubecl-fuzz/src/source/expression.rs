@@ -1,7 +1,7 @@
 //! Expressions of any type. Each is a primary expression, so that precedence never matters.
 
 use super::function::Generator;
-use super::types::{BOOL, Type};
+use super::types::{BOOL, RECT, Type, WORD};
 use super::variables::Access;
 
 impl Generator {
@@ -48,14 +48,22 @@ impl Generator {
                 let items: Vec<_> = (0..len).map(|_| self.expression(Type::Scalar(elem))).collect();
                 format!("[{}]", items.join(", "))
             }
+            Type::Optional(elem) => self.option(elem),
+            Type::Shape => match self.random.below(5) {
+                0 => "Shape::Empty".into(),
+                1..3 => format!("Shape::Circle({})", self.argument(WORD)),
+                _ => self.constructed(RECT),
+            },
             _ => ty.assemble(|field| self.expression(field)),
         }
     }
 
     fn compound(&mut self, ty: Type) -> String {
-        match (self.random.below(16), ty) {
+        match (self.random.below(18), ty) {
             (0..3, _) => format!("({})", self.control(Some(ty))),
-            (3, _) => self.call(ty),
+            (3, _) => self.closure_call(ty).unwrap_or_else(|| self.call(ty)),
+            (6..8, Type::Scalar(elem)) => self.unwrapped(elem),
+            (8, Type::Scalar(elem)) => self.consumed(elem),
             (4, Type::Scalar(_)) => self.part_of_temporary(ty),
             (5, Type::Scalar(_)) if self.random.one_in(2) => {
                 let operands = [self.expression(BOOL), self.expression(ty), self.expression(ty)];

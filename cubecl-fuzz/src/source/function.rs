@@ -2,6 +2,7 @@
 //!
 //! Each has a `record`, into which it notes what would otherwise go unobserved.
 
+use super::closure::Closure;
 use super::control::Targets;
 use super::number::convert;
 use super::types::{COMPOUNDS, INTEGERS, Type, WORD};
@@ -24,6 +25,7 @@ pub struct Generator {
     compound: Type,
     pub variables: Vec<Variable>,
     pub targets: Targets,
+    pub closures: Vec<Closure>,
     helpers: Vec<Helper>,
     fuel: i32,
     depth: u32,
@@ -55,6 +57,7 @@ pub fn generate(seed: u64) -> String {
         scalars,
         variables: Vec::new(),
         targets: Targets::returning(WORD),
+        closures: Vec::new(),
         helpers: Vec::new(),
         fuel: FUEL,
         depth: 0,
@@ -104,9 +107,10 @@ impl Generator {
     }
 
     pub fn any_type(&mut self) -> Type {
-        match self.random.below(7) {
+        match self.random.below(8) {
             0 => Type::Array(self.scalar(), 3),
             1 => self.compound,
+            2 => Type::Optional(self.scalar()),
             _ => Type::Scalar(self.scalar()),
         }
     }
@@ -157,6 +161,7 @@ impl Generator {
         let params: Vec<_> = (0..=self.random.below(3)).map(|_| self.param()).collect();
         let caller = (
             std::mem::take(&mut self.variables),
+            std::mem::take(&mut self.closures),
             std::mem::replace(&mut self.targets, Targets::returning(result)),
             std::mem::take(&mut self.is_inline),
             std::mem::replace(&mut self.depth, 2),
@@ -175,7 +180,7 @@ impl Generator {
         let (name, body) = (self.fresh("helper"), self.block(|this| this.expression(result)));
         let source =
             format!("#[cube]\nfn {name}({signature}record: &mut u32) -> {result} {body}\n\n");
-        (self.variables, self.targets, self.is_inline, self.depth) = caller;
+        (self.variables, self.closures, self.targets, self.is_inline, self.depth) = caller;
         let helper = Helper { name, params, result, source };
         self.helpers.push(helper.clone());
         helper

@@ -1,7 +1,7 @@
 //! Patterns, and what tests them.
 
 use super::function::Generator;
-use super::types::{BOOL, Type};
+use super::types::{BOOL, RECT, Type, WORD};
 use super::variables::Access;
 use cubecl_ir::Elem;
 
@@ -38,8 +38,42 @@ impl Generator {
                     }
                 })
             }
-            _ => self.binding(ty),
+            Type::Array(elem, _) => {
+                let item = Type::Scalar(elem);
+                format!("[{}, .., {}]", self.binding(item), self.pattern(item))
+            }
+            Type::Optional(_) if self.random.one_in(4) => "None".into(),
+            Type::Optional(elem) => format!("Some({})", self.payload(Type::Scalar(elem))),
+            Type::Shape => match self.random.below(6) {
+                0 => "Shape::Empty".into(),
+                1 => {
+                    let name = self.binding(WORD);
+                    format!("(Shape::Circle({name}) | Shape::Rect {{ wide: {name}, .. }})")
+                }
+                2..4 => format!("Shape::Circle({})", self.payload(WORD)),
+                _ => RECT.assemble(|field| self.payload(field)),
+            },
+            _ => "(..0.5)".into(),
         }
+    }
+
+    fn payload(&mut self, ty: Type) -> String {
+        if self.random.one_in(3) { self.pattern(ty) } else { self.binding(ty) }
+    }
+
+    /// A condition, which may declare variables.
+    pub fn condition(&mut self) -> String {
+        if !self.random.one_in(4) {
+            return self.expression(BOOL);
+        }
+        let (value, ty, _) = self.scrutinee();
+        let test = format!("let {} = {value}", self.pattern(ty));
+        if self.random.one_in(3) { format!("{test} && {}", self.condition()) } else { test }
+    }
+
+    pub fn let_else(&mut self) -> String {
+        let ((value, ty, _), jump) = (self.scrutinee(), self.jump());
+        format!("let ({}) = {value} else {{ {jump} }};", self.pattern(ty))
     }
 
     fn numbers(&mut self, elem: Elem) -> String {
@@ -48,7 +82,7 @@ impl Generator {
         match self.random.below(7) {
             0 => format!("{low}..={high}"),
             1 => format!("{low}..{high}"),
-            2 => format!("{high}.."),
+            2 => format!("({high}..)"),
             3 => format!("(..={low})"),
             4 => format!("{low} | {high}"),
             5 => format!("{low} | {high}..={elem}::MAX"),
@@ -59,10 +93,7 @@ impl Generator {
     /// A value to match, and the variable that it is a place of, which a guard may not change.
     fn scrutinee(&mut self) -> (String, Type, Option<usize>) {
         let ty = self.any_type();
-        let ty = match ty {
-            Type::Array(..) | Type::Scalar(Elem::F32 | Elem::F64) => Type::Scalar(self.integer()),
-            _ => ty,
-        };
+        let ty = if self.random.one_in(4) { Type::Optional(self.scalar()) } else { ty };
         let place = self.random.one_in(2).then(|| self.place(Access::Read, |found| found == ty));
         match (place.flatten(), ty) {
             (Some(place), _) => (self.spell(&place), ty, Some(place.root)),

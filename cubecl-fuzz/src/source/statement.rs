@@ -38,13 +38,15 @@ impl Generator {
     }
 
     pub fn statement(&mut self) -> String {
-        match self.random.below(24) {
+        match self.random.below(27) {
             0..5 if self.depth() > 1 || self.random.one_in(2) => self.declaration(),
             5..10 if self.depth() > 1 => self.assignment(),
             10..14 if self.targets.any() => self.early_exit(),
             14 if self.depth() > 1 => self.early_exit(),
             15..17 => self.borrow(),
             17 => self.swap(),
+            20..22 => self.kept_closure(),
+            22 if self.depth() > 1 => self.let_else(),
             18 if self.random.one_in(4) => {
                 format!("assert!({} || {});", self.expression(BOOL), self.expression(BOOL))
             }
@@ -122,6 +124,7 @@ impl Generator {
         let Some(place) = self.place(access, |_| true) else { return self.assignment() };
         let (text, borrow) = (self.spell(&place), access.borrow());
         let (value, ty) = match (place.ty, self.random.below(3)) {
+            (Type::Optional(elem), 0..2) => (format!("{borrow}{text}"), Type::Scalar(elem)),
             (Type::Array(elem, len @ 2..) | Type::Slice(elem, len @ 2..), 0) => {
                 let start = self.limiting(place.root, access.leaves(), |this| this.index(2));
                 let part = len - 1;
@@ -138,7 +141,10 @@ impl Generator {
         self.scoped(|this| {
             this.declare(format!("(*{name})"), ty, access);
             let body = this.limiting(place.root, access.leaves(), |this| this.arm(None, false));
-            this.braces(&[format!("let {name} = {value};"), body])
+            match matches!(place.ty, Type::Optional(_)) && ty != place.ty {
+                true => format!("if let Some({name}) = {value} {body}"),
+                false => this.braces(&[format!("let {name} = {value};"), body]),
+            }
         })
     }
 }

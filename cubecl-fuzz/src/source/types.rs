@@ -15,6 +15,9 @@ pub enum Type {
     Tuple(&'static [Type; 2]),
     /// One of the prelude's.
     Struct(&'static str, &'static [(&'static str, Type)]),
+    Optional(Elem),
+    /// The prelude's enum.
+    Shape,
 }
 
 use Type::*;
@@ -25,13 +28,18 @@ const PAIR: Type = Struct("Pair", &[("low", Scalar(U8)), ("high", Scalar(I32))])
 const NEST: Type = Struct("Nest", &[("pair", PAIR), ("items", Array(I16, 3)), ("flag", BOOL)]);
 
 /// They are few, because rustc compiles generic code again for each.
-pub const COMPOUNDS: [Type; 5] = [
+pub const COMPOUNDS: [Type; 7] = [
+    Shape,
+    Shape,
     PAIR,
     NEST,
     Tuple(&[WORD, BOOL]),
     Tuple(&[Scalar(I8), Tuple(&[Scalar(U64), WORD])]),
     Tuple(&[Array(U32, 2), PAIR]),
 ];
+
+/// `Shape::Rect`, which is written as a struct is.
+pub const RECT: Type = Struct("Shape::Rect", &[("wide", WORD), ("pair", PAIR)]);
 
 impl Type {
     /// The name and type of each field.
@@ -65,6 +73,8 @@ impl fmt::Display for Type {
             Slice(elem, _) => write!(f, "[{elem}]"),
             Tuple([first, second]) => write!(f, "({first}, {second})"),
             Struct(name, _) => write!(f, "{name}"),
+            Optional(elem) => write!(f, "Option<{elem}>"),
+            Shape => write!(f, "Shape"),
         }
     }
 }
