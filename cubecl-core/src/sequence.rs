@@ -75,6 +75,12 @@ impl<T> IndexMut<usize> for Sequence<T> {
     }
 }
 
+impl<T> FromIterator<T> for Sequence<T> {
+    fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
+        Self(Vec::from_iter(items))
+    }
+}
+
 impl<T> IntoIterator for Sequence<T> {
     type Item = T;
     type IntoIter = std::vec::IntoIter<T>;
@@ -180,6 +186,15 @@ impl<T: LaunchArg, A: Argument<T>> Argument<Sequence<T>> for Vec<A> {
         Self: 'a,
     {
         self.into_iter().map(|item| item.register(launcher)).collect()
+    }
+}
+
+impl<T: LaunchArg + Argument<T>> Argument<Self> for Sequence<T> {
+    fn register<'a>(self, launcher: &mut KernelLauncher<'a>) -> Vec<T::Key>
+    where
+        Self: 'a,
+    {
+        Argument::<Self>::register(self.0, launcher)
     }
 }
 
