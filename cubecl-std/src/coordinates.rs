@@ -1,6 +1,7 @@
 //! What layouts take and give.
 
 use crate::refusal::require_rank;
+use cubecl_core::prelude::__cube::elem_of;
 use cubecl_core::prelude::*;
 
 /// A position in a slice.
@@ -31,6 +32,15 @@ pub trait Coordinates: CubeType + Clone + 'static {
 
     /// The inverse of [`axes`](Self::axes).
     fn from_axes(axes: Sequence<usize>) -> Self;
+
+    /// The [`axes`](Self::axes) of a shape, where a negative one is empty.
+    fn lengths(&self) -> Sequence<usize>;
+}
+
+#[cube]
+fn length<T: Int>(number: T) -> usize {
+    let signed = comptime!(elem_of::<T>().is_signed());
+    usize::cast_from(if signed { number.max(T::from_int(0)) } else { number })
 }
 
 /// Whether each axis of `pos` is below that of `shape`.
@@ -60,6 +70,10 @@ macro_rules! numbers {
                 require_rank(axes.len(), 1);
                 Self::cast_from(axes[0])
             }
+
+            fn lengths(&self) -> Sequence<usize> {
+                length(*self).axes()
+            }
         }
     )*};
 }
@@ -82,6 +96,10 @@ macro_rules! tuples {
                 require_rank(axes.len(), $rank);
                 ($($T::cast_from(axes[$at]),)*)
             }
+
+            fn lengths(&self) -> Sequence<usize> {
+                ($(length(self.$at),)*).axes()
+            }
         }
     )*};
 }
@@ -98,19 +116,23 @@ impl<T: Coordinates + Int> Coordinates for Sequence<T> {
     const RANK: Option<usize> = None;
 
     fn axes(&self) -> Sequence<usize> {
-        cast_each::<T, usize>(self)
+        map_each(self, |number| usize::cast_from(number))
     }
 
     fn from_axes(axes: Sequence<usize>) -> Self {
-        cast_each::<usize, T>(&axes)
+        map_each(&axes, |axis| T::cast_from(axis))
+    }
+
+    fn lengths(&self) -> Sequence<usize> {
+        map_each(self, |number| length(number))
     }
 }
 
 #[cube]
-pub fn cast_each<From: Int, To: Int>(numbers: &Sequence<From>) -> Sequence<To> {
-    let mut cast = Sequence::<To>::new();
+pub fn map_each<T: Int, U: Int>(numbers: &Sequence<T>, change: impl Fn(T) -> U) -> Sequence<U> {
+    let mut changed = Sequence::<U>::new();
     for number in numbers.iter() {
-        cast.push(To::cast_from(*number));
+        changed.push(change(*number));
     }
-    cast
+    changed
 }

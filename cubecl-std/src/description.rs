@@ -128,9 +128,7 @@ impl BufferDescription {
         if let Some(rank) = C::RANK.filter(|&rank| rank != self.shape.len()) {
             return Err(self.refusal(&format!("does not have the {rank} axes of a `{name}`")));
         }
-        let mut shape = Sequence::new();
-        self.shape.iter().for_each(|&len| shape.push(len));
-        match C::from_axes(shape).axes().iter().eq(&self.shape) {
+        match C::from_axes(self.shape.iter().copied().collect()).axes().iter().eq(&self.shape) {
             true => Ok(()),
             false => Err(self.refusal(&format!("has an axis too long for a `{name}`"))),
         }

@@ -20,16 +20,13 @@ pub use dynamic::{
 pub use erased::VirtualLayout;
 pub(crate) use erased::VirtualLayoutExpand;
 pub use linear::LinearLayout;
-pub use plain::{PlainLayout, PlainLayoutLaunch};
+pub use plain::PlainLayout;
 pub(crate) use rearranged::is_permutation;
-pub use rearranged::{
-    BroadcastLayout, BroadcastLayoutLaunch, PermutedLayout, PermutedLayoutLaunch, SlicedLayout,
-    SlicedLayoutLaunch,
-};
+pub use rearranged::{BroadcastLayout, PermutedLayout, SlicedLayout};
 pub use strided::StridedLayout;
-pub use swizzled::{SwizzledLayout, SwizzledLayoutLaunch};
+pub use swizzled::SwizzledLayout;
 pub use tensor::TensorLayout;
-pub use tiled::{TiledLayout, TiledLayoutLaunch};
+pub use tiled::TiledLayout;
 
 use cubecl_core::prelude::*;
 

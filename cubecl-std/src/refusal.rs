@@ -1,5 +1,6 @@
 //! Mistakes that are found while a kernel is traced.
 
+use crate::tensor::axes::{Axes, may_overlap};
 use cubecl_core::intrinsic;
 use cubecl_core::prelude::*;
 
@@ -19,4 +20,16 @@ pub fn require(#[comptime] holds: bool, #[comptime] problem: String) {
 pub fn require_rank(#[comptime] found: usize, #[comptime] expected: usize) {
     let problem = comptime!(format!("a layout of {expected} axes is given {found} coordinates"));
     require(found == expected, problem)
+}
+
+/// Whether strides that the host gives may put two positions at one place. A kernel's are data.
+#[cube]
+pub fn known_to_overlap(
+    shape: &Sequence<usize>,
+    strides: &Sequence<usize>,
+) -> comptime_type!(bool) {
+    intrinsic!(
+        may_overlap(&Axes::from_iter(shape.iter().copied().zip(strides.iter().copied()))),
+        |_| false
+    )
 }

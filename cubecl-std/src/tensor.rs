@@ -58,6 +58,17 @@ impl<T: Element> TensorHandle<T> {
         Self::from_buffer(buffer, shape, &axes::row_major(shape))
     }
 
+    /// A new row-major tensor, of which `fill` writes every element or fails.
+    pub(crate) fn filled(
+        client: &Client,
+        shape: &[usize],
+        fill: impl FnOnce(&mut Self) -> Result<(), Error>,
+    ) -> Result<Self, Error> {
+        // SAFETY: the tensor is written in full, or dropped with the error.
+        let mut out = Self::row_major(shape, |count| unsafe { client.uninit(count) })?;
+        fill(&mut out).map(|()| out)
+    }
+
     /// A tensor over `buffer`, in which every element must lie.
     pub fn from_buffer(
         buffer: Buffer<T>,
@@ -106,6 +117,9 @@ impl<T: Element> TensorHandle<T> {
     }
 
     /// Waits for the work queued so far, and returns the elements in row-major order.
+    ///
+    /// It downloads the whole buffer, so call [`into_contiguous`](Self::into_contiguous) first for a
+    /// small part of a large one.
     pub fn read(&self, client: &Client) -> Result<Vec<T>, Error> {
         self.gather(client.read(&self.buffer)?)
     }

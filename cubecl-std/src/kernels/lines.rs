@@ -1,7 +1,7 @@
 //! A tensor as a list of lines, and the checks of a kernel's arguments.
 
+use crate::RawTensor;
 use crate::tensor::axes::{Axes, runs};
-use crate::{RawTensor, TensorHandle};
 use cubecl_core::prelude::__cube::Binding;
 use cubecl_core::prelude::*;
 use cubecl_core::{Elem, Error};
@@ -78,15 +78,6 @@ pub fn from_start(binding: Binding<'_>) -> Binding<'_> {
     Binding { offset: 0, len: binding.offset + binding.len, ..binding }
 }
 
-/// An argument for a slice of `elem` that the kernel does not read.
-pub fn unused(any: Binding<'_>, elem: Elem) -> Binding<'_> {
-    Binding { elem, offset: 0, len: 0, ..any }
-}
-
-pub fn shape_of(tensor: &RawTensor<'_>) -> Vec<usize> {
-    tensor.axes.iter().map(|&(len, _)| len).collect()
-}
-
 /// Memory between one launch and the next.
 pub struct Workspace(Buffer<u8>, Elem);
 
@@ -102,17 +93,6 @@ impl Workspace {
     pub fn binding(&self) -> Binding<'_> {
         Binding { elem: self.1, len: self.0.len() / self.1.size(), ..self.0.binding() }
     }
-}
-
-/// A new row-major tensor, of which `fill` writes every element or fails.
-pub fn filled<T: Element>(
-    client: &Client,
-    shape: &[usize],
-    fill: impl FnOnce(&mut TensorHandle<T>) -> Result<(), Error>,
-) -> Result<TensorHandle<T>, Error> {
-    // SAFETY: the tensor is written in full, or dropped with the error.
-    let mut out = TensorHandle::row_major(shape, |count| unsafe { client.uninit(count) })?;
-    fill(&mut out).map(|()| out)
 }
 
 pub fn invalid<T>(kernel: &str, problem: std::fmt::Arguments<'_>) -> Result<T, Error> {
@@ -139,6 +119,14 @@ pub fn check_output(kernel: &str, out: &RawTensor<'_>, shape: &[usize]) -> Resul
     }
 }
 
+/// Fails if `out` is in the buffer of `input`. A launch would too, but only one that binds both.
+pub fn check_apart(kernel: &str, input: &RawTensor<'_>, out: &RawTensor<'_>) -> Result<(), Error> {
+    match std::ptr::eq(input.binding.allocation, out.binding.allocation) {
+        true => invalid(kernel, format_args!("the output shares the input's buffer")),
+        false => Ok(()),
+    }
+}
+
 /// The lines of `input` and `out`, for a kernel that keeps the shape, unless they are empty.
 pub fn matching_lines<'a>(
     kernel: &str,
@@ -146,8 +134,9 @@ pub fn matching_lines<'a>(
     axis: usize,
     out: &RawTensor<'a>,
 ) -> Result<Option<[Lines<'a>; 2]>, Error> {
-    let shape = shape_of(input);
+    let shape = input.shape();
     check_axis(kernel, &shape, axis)?;
     check_output(kernel, out, &shape)?;
+    check_apart(kernel, input, out)?;
     Ok((!shape.contains(&0)).then(|| [input, out].map(|tensor| Lines::of(tensor, axis, input))))
 }

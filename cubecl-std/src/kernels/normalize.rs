@@ -3,7 +3,7 @@
 mod kernel;
 mod summary;
 
-use super::lines::{Lines, filled, invalid, matching_lines, shape_of};
+use super::lines::{Lines, invalid, matching_lines};
 use crate::{RawTensor, TensorHandle};
 use cubecl_core::Error;
 use cubecl_core::prelude::*;
@@ -17,7 +17,7 @@ pub fn softmax<E: Element + Float>(
     input: &TensorHandle<E>,
     axis: usize,
 ) -> Result<TensorHandle<E>, Error> {
-    filled(client, input.shape(), |out| softmax_into(client, input, axis, out))
+    TensorHandle::filled(client, input.shape(), |out| softmax_into(client, input, axis, out))
 }
 
 /// [`softmax`] into `out`, which has the input's shape.
@@ -75,7 +75,7 @@ impl<E: Element + Float> LayerNorm<E> {
 
     /// Queues the work, into a new row-major tensor.
     pub fn run(&self, client: &Client, input: &TensorHandle<E>) -> Result<TensorHandle<E>, Error> {
-        filled(client, input.shape(), |out| self.run_into(client, input, out))
+        TensorHandle::filled(client, input.shape(), |out| self.run_into(client, input, out))
     }
 
     /// Queues the work, into `out`, which has the input's shape.
@@ -98,7 +98,7 @@ fn layer_norm<'a>(
     out: RawTensor<'a>,
 ) -> Result<(), Error> {
     const NAME: &str = "layer norm";
-    let shape = shape_of(&input);
+    let shape = input.shape();
     let Some(&len) = shape.last() else {
         return invalid(NAME, format_args!("the shape [] has no last axis"));
     };
@@ -106,7 +106,7 @@ fn layer_norm<'a>(
         return invalid(NAME, format_args!("epsilon is {epsilon}, not a finite number from 0 up"));
     }
     for (table, role) in tables.iter().zip(["weight", "bias"]) {
-        if let Some(found) = table.as_ref().map(shape_of).filter(|found| found != &[len]) {
+        if let Some(found) = table.as_ref().map(RawTensor::shape).filter(|found| found != &[len]) {
             let needs = format_args!("an input of {shape:?} needs [{len}]");
             return invalid(NAME, format_args!("the {role} has the shape {found:?}, and {needs}"));
         }

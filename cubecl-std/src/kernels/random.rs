@@ -1,6 +1,6 @@
 //! Random numbers that depend only on a seed and a position.
 
-use super::lines::{check_output, from_start, invalid, merged, shape_of};
+use super::lines::{check_output, from_start, invalid, merged};
 use super::worker::offset_of;
 use crate::{RawTensor, TensorHandle};
 use cubecl_core::prelude::*;
@@ -63,8 +63,8 @@ impl Random {
     pub fn uniform<E: Element + Float>(
         &self,
         client: &Client,
-        out: &mut TensorHandle<E>,
         range: Range<f32>,
+        out: &mut TensorHandle<E>,
     ) -> Result<(), Error> {
         let (span, elem) = (range.end - range.start, E::ELEM);
         let least = first_within(&range, range.start, elem, 1);
@@ -84,9 +84,9 @@ impl Random {
     pub fn normal<E: Element + Float>(
         &self,
         client: &Client,
-        out: &mut TensorHandle<E>,
         mean: f32,
         deviation: f32,
+        out: &mut TensorHandle<E>,
     ) -> Result<(), Error> {
         if !mean.is_finite() || !(0.0..f32::INFINITY).contains(&deviation) {
             let given = format_args!("a mean of {mean} and a deviation of {deviation}");
@@ -102,13 +102,13 @@ impl Random {
         distribution: Distribution,
         [origin, scale, least, most]: [f32; 4],
     ) -> Result<(), Error> {
-        let shape = shape_of(&out);
+        let shape = out.shape();
         check_output(NAME, &out, &shape)?;
         let (count, offset) = (shape.iter().product::<usize>(), out.binding.offset);
         let out = RawTensor { binding: from_start(out.binding), axes: merged(&out.axes) };
         let vectors = out.axes[..] == [(count, 1)] && (offset | count).is_multiple_of(4);
         let halves = |number: u64| (number as u32, (number >> 32) as u32);
-        let (dim, elem) = (CubeDim::new_1d(256), out.binding.elem);
+        let (dim, elem) = (CubeDim::new_1d(128), out.binding.elem);
         // SAFETY: only the tensor's own elements are written.
         unsafe {
             random_fill::launch_unchecked(

@@ -6,7 +6,7 @@ pub(super) use kernel::fold_splits;
 
 use super::fold::{Fold, accumulator, widened};
 use super::lines::{
-    Lines, Workspace, check_axis, check_output, distance, filled, invalid, merged, shape_of,
+    Lines, Workspace, check_apart, check_axis, check_output, distance, invalid, merged,
 };
 use super::plan::{Plan, Purpose};
 use crate::tensor::axes::Axes;
@@ -17,23 +17,23 @@ use kernel::{Earlier, search_splits};
 use std::cmp::Reverse;
 
 macro_rules! reductions {
-    ($($(#[$doc:meta])* $name:ident, $into:ident<E: $input:ident $(, $O:ident)?>
+    ($($(#[$doc:meta])* $name:ident, $into:ident<E $(: $input:ident)? $(, $O:ident)?>
         -> $new:ty, $out:ty = $fold:ident, $gives:ident;)*) => {$(
         $(#[$doc])*
         ///
         /// The result lacks `axis`. With `None` it takes in every element, and has the shape `[]`.
-        pub fn $name<E: Element + $input>(
+        pub fn $name<E: Element $(+ $input)?>(
             client: &Client,
             input: &TensorHandle<E>,
             axis: impl Into<Option<usize>>,
         ) -> Result<TensorHandle<$new>, Error> {
             let axis = axis.into();
             let shape = result_shape(stringify!($name), input.shape(), axis)?;
-            filled(client, &shape, |out| $into(client, input, axis, out))
+            TensorHandle::filled(client, &shape, |out| $into(client, input, axis, out))
         }
 
         #[doc = concat!("[`", stringify!($name), "`] into `out`, which has the result's shape.")]
-        pub fn $into<E: Element + $input $(, $O: Element)?>(
+        pub fn $into<E: Element $(+ $input)? $(, $O: Element)?>(
             client: &Client,
             input: &TensorHandle<E>,
             axis: impl Into<Option<usize>>,
@@ -47,17 +47,17 @@ macro_rules! reductions {
 
 reductions! {
     /// The sums along `axis`. Integers wrap, half floats are summed in `f32`, and no elements give 0.
-    sum, sum_into<E: Numeric, O> -> E, O = Sum, Value;
+    sum, sum_into<E, O> -> E, O = Sum, Value;
     /// The means along `axis`. Half floats are summed in `f32`, and no elements give NaN.
     mean, mean_into<E: Float, O> -> E, O = Sum, Mean;
     /// The least elements along `axis`, or NaN where there is one. No elements are an error.
-    min, min_into<E: Numeric, O> -> E, O = MinOrNan, Value;
+    min, min_into<E, O> -> E, O = MinOrNan, Value;
     /// The greatest elements along `axis`, or NaN where there is one. No elements are an error.
-    max, max_into<E: Numeric, O> -> E, O = MaxOrNan, Value;
+    max, max_into<E, O> -> E, O = MaxOrNan, Value;
     /// The first position along `axis` of what [`min`] gives, or its row-major index.
-    argmin, argmin_into<E: Numeric> -> u32, u32 = MinOrNan, Index;
+    argmin, argmin_into<E> -> u32, u32 = MinOrNan, Index;
     /// The first position along `axis` of what [`max`] gives, or its row-major index.
-    argmax, argmax_into<E: Numeric> -> u32, u32 = MaxOrNan, Index;
+    argmax, argmax_into<E> -> u32, u32 = MaxOrNan, Index;
 }
 
 fn result_shape(name: &str, shape: &[usize], axis: Option<usize>) -> Result<Vec<usize>, Error> {
@@ -87,8 +87,9 @@ impl Reduction<'_> {
         axis: Option<usize>,
         mut out: RawTensor<'_>,
     ) -> Result<(), Error> {
-        let (name, shape) = (self.name, shape_of(&input));
+        let (name, shape) = (self.name, input.shape());
         check_output(name, &out, &result_shape(name, &shape, axis)?)?;
+        check_apart(name, &input, &out)?;
         let count = axis.map_or_else(|| shape.iter().product(), |axis| shape[axis]);
         let refuse = |problem: &str| {
             let part = axis.map(|axis| format!("axis {axis} of ")).unwrap_or_default();
@@ -125,14 +126,10 @@ impl Reduction<'_> {
         if plan.splits == 1 && (wanted.is_some() || input.axes.len() == 1) {
             let lines = [&lines, &Lines::of(out, axis, &input)];
             let divisor = (self.gives == Gives::Mean).then_some(count);
-            // SAFETY: `out` has the shape of `input`, but for one element along `axis`. Nothing is
-            // kept in the workspace.
+            // SAFETY: `out` has the shape of `input`, but for one element along `axis`.
             return unsafe {
                 match self.gives {
-                    Gives::Index => {
-                        let none = Workspace::new(client, 0, kept)?;
-                        search_splits(client, &plan, lines, self.fold, earlier, none.binding())
-                    }
+                    Gives::Index => search_splits(client, &plan, lines, self.fold, earlier, None),
                     _ => fold_splits(client, &plan, lines, (self.fold, kept), divisor),
                 }
             };
@@ -157,7 +154,9 @@ impl Reduction<'_> {
         let (indices, values) = (indices.binding(), values.binding());
         let results = Lines { binding: indices, ..results };
         // SAFETY: as above, for both workspaces.
-        unsafe { search_splits(client, &plan, [&lines, &results], self.fold, earlier, values)? };
+        unsafe {
+            search_splits(client, &plan, [&lines, &results], self.fold, earlier, Some(values))?
+        };
         let line_len = if wanted.is_none() && input.axes.len() > 1 { lines.len } else { 0 };
         let earlier = Earlier { indices, splits: plan.splits, line_len };
         self.pass(partial, wanted, Some(earlier), out, count)

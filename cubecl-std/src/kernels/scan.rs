@@ -1,7 +1,7 @@
 //! Prefix sums. A line that is split has each split summed first, so no cube waits for another.
 
 use super::fold::{Fold, accumulator, fold_tile};
-use super::lines::{Lines, Workspace, filled, matching_lines, unused};
+use super::lines::{Lines, Workspace, matching_lines};
 use super::plan::{Pace, Plan, Purpose, Tiling};
 use super::reduce::fold_splits;
 use super::team::{exchange, team_fold};
@@ -21,7 +21,7 @@ macro_rules! scans {
             input: &TensorHandle<E>,
             axis: usize,
         ) -> Result<TensorHandle<E>, Error> {
-            filled(client, input.shape(), |out| $into(client, input, axis, out))
+            TensorHandle::filled(client, input.shape(), |out| $into(client, input, axis, out))
         }
 
         #[doc = concat!("[`", stringify!($name), "`] into `out`, which has the input's shape.")]
@@ -43,12 +43,12 @@ scans! {
     exclusive_prefix_sum, exclusive_prefix_sum_into = false;
 }
 
-/// `sums` has a row for each split, with the split's sum for each line.
+/// If lines are split, `sums` has a row for each split, with its sum for each line.
 #[cube(launch_unchecked)]
 fn scan<E: Numeric, A: Numeric, O: Numeric, N: Size, L: Size>(
     input: &Tensor<E>,
     work: Work,
-    sums: &[Vector<A, L>],
+    sums: Option<&[Vector<A, L>]>,
     output: &mut Tensor<O>,
     at: &Placement,
     #[comptime] inclusive: bool,
@@ -60,7 +60,7 @@ fn scan<E: Numeric, A: Numeric, O: Numeric, N: Size, L: Size>(
     let worker = Worker::new(input, work, tiling);
     let starts = worker.starts::<O, L>(output, at);
     let mut carried = Vector::<A, L>::default();
-    if tiling.pace == Pace::Split {
+    if let Some(sums) = sums {
         for split in (worker.member..CUBE_POS_Y as usize).step_by(tiling.team.size as usize) {
             carried += sums[worker.slot(split)];
         }
@@ -101,14 +101,14 @@ fn run<'a>(
     let kept = accumulator(input.binding.elem, out.binding.elem);
     let (plan, count) = (Plan::new(client, name, Purpose::Scan, &input, kept)?, input.count());
     let (workspace, mut sums);
-    sums = unused(input.binding, kept);
+    sums = None;
     if plan.splits > 1 {
         // SAFETY: the first launch writes a sum for each split of each line, which is all of them.
         unsafe {
             workspace = Workspace::new(client, plan.splits * count, kept)?;
-            sums = workspace.binding();
-            let others = Axes::from_elem((count, 1), 1);
-            let results = Lines { binding: sums, len: plan.splits, stride: count, others };
+            let (binding, others) = (workspace.binding(), Axes::from_elem((count, 1), 1));
+            sums = Some(binding);
+            let results = Lines { binding, len: plan.splits, stride: count, others };
             fold_splits(client, &plan, [&input, &results], (Fold::Sum, kept), None)?;
         }
     }

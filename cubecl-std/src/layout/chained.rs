@@ -6,7 +6,7 @@ use cubecl_core::prelude::*;
 
 /// Sends coordinates through `First`, and what that gives through `Second`. They are in bounds if
 /// they are in both.
-#[derive(CubeType, CubeLaunch, Clone)]
+#[derive(CubeType, CubeLaunch, Clone, Debug)]
 pub struct ChainedLayout<First: CubeType, Second: CubeType> {
     first: First,
     second: Second,

@@ -8,7 +8,7 @@ use std::ops::Deref;
 
 /// A [`ViewLayoutLaunchArg`] as a kernel's own parameter, whose argument carries the description
 /// that a view would take from its buffer. It dereferences to `L`, and is the same layout.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct ConcreteLayout<L>(L);
 
 /// The launch argument for a [`ConcreteLayout`].

@@ -1,6 +1,6 @@
 //! From coordinates whose type has a rank to those whose type has none.
 
-use crate::coordinates::cast_each;
+use crate::coordinates::map_each;
 use crate::{BufferDescription, CoordsDyn, Layout, ViewLayoutLaunchArg};
 use cubecl_core::Error;
 use cubecl_core::prelude::*;
@@ -31,7 +31,7 @@ numbers!(u32, i32, usize);
 #[cube]
 impl<T: Int> IntoDyn for Sequence<T> {
     fn into_dyn(self) -> Sequence<i32> {
-        cast_each::<T, i32>(&self)
+        map_each(&self, |number| i32::cast_from(number))
     }
 }
 
@@ -64,14 +64,14 @@ fn append(list: &mut Sequence<i32>, more: Sequence<i32>) {
 }
 
 /// The layout `L`, with its source coordinates flattened by [`IntoDyn`].
-#[derive(CubeType, CubeLaunch, Clone)]
+#[derive(CubeType, CubeLaunch, Clone, Debug)]
 pub struct IntoDynLayout<L: Layout<SourceCoordinates: IntoDyn>> {
     layout: L,
 }
 
 /// The layout `L`, whose source is a pair of a position `P` and offsets `O`, with each of those
 /// flattened by [`IntoDyn`]. A convolution's window and the tap in it are such a pair.
-#[derive(CubeType, CubeLaunch, Clone)]
+#[derive(CubeType, CubeLaunch, Clone, Debug)]
 pub struct IntoDyn2Layout<L: Layout<SourceCoordinates = (P, O)>, P: IntoDyn, O: IntoDyn> {
     layout: L,
 }

@@ -9,7 +9,7 @@ use cubecl_core::prelude::*;
 /// The launch merges axes that follow each other in memory, and the kernel is compiled for how many
 /// are left. A contiguous tensor has one, and needs no arithmetic. One with padded rows has two.
 /// Each axis after the first costs a [`FastDivisor`]'s division and a multiply-add.
-#[derive(CubeType, CubeLaunch, Clone)]
+#[derive(CubeType, CubeLaunch, Clone, Debug)]
 pub struct LinearLayout {
     len: usize,
     /// The innermost axis's.

@@ -5,7 +5,7 @@ use cubecl_core::Error;
 use cubecl_core::prelude::*;
 
 /// The first `len` items of a slice, as they are.
-#[derive(CubeType, CubeLaunch, Clone, Copy)]
+#[derive(CubeType, CubeLaunch, Clone, Copy, Debug)]
 pub struct PlainLayout {
     len: usize,
 }
@@ -40,7 +40,7 @@ impl Layout for PlainLayout {
 impl ViewLayoutLaunchArg for PlainLayout {
     fn fit((): (), buffer: BufferDescription) -> Result<impl Argument<Self>, Error> {
         match buffer.runs()?[..] {
-            [(len, 1)] => Ok(PlainLayoutLaunch::new(len)),
+            [(len, 1)] => Ok(Self::new(len)),
             _ => Err(buffer.refusal("is not contiguous, as a plain layout needs")),
         }
     }

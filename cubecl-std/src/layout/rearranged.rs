@@ -9,7 +9,7 @@ use cubecl_core::prelude::*;
 ///
 /// It knows nothing of its source's bounds, which a [`ChainedLayout`](crate::ChainedLayout) or a
 /// view adds. So it may hang over any edge, and with signed coordinates start before zero.
-#[derive(CubeType, CubeLaunch, Clone)]
+#[derive(CubeType, CubeLaunch, Clone, Debug)]
 pub struct SlicedLayout<C: Coordinates> {
     origin: C,
     shape: C,
@@ -38,7 +38,7 @@ impl<C: Coordinates> Layout for SlicedLayout<C> {
     }
 
     fn to_source_pos_checked(&self, pos: C) -> (C, bool) {
-        let within = is_within(&pos.axes(), &self.shape.axes());
+        let within = is_within(&pos.axes(), &self.shape.lengths());
         (self.to_source_pos(pos), within)
     }
 
@@ -48,7 +48,7 @@ impl<C: Coordinates> Layout for SlicedLayout<C> {
 }
 
 /// A source with its axes in another order.
-#[derive(CubeType, CubeLaunch, Clone)]
+#[derive(CubeType, CubeLaunch, Clone, Debug)]
 pub struct PermutedLayout<C: Coordinates> {
     source_shape: C,
     #[cube(comptime)]
@@ -93,7 +93,7 @@ impl<C: Coordinates> Layout for PermutedLayout<C> {
 
     fn to_source_pos_checked(&self, pos: C) -> (C, bool) {
         let source = self.to_source_pos(pos);
-        let within = is_within(&source.axes(), &self.source_shape.axes());
+        let within = is_within(&source.axes(), &self.source_shape.lengths());
         (source, within)
     }
 
@@ -103,7 +103,7 @@ impl<C: Coordinates> Layout for PermutedLayout<C> {
 }
 
 /// A source that is repeated along each of its axes of length 1. It cannot be written through.
-#[derive(CubeType, CubeLaunch, Clone)]
+#[derive(CubeType, CubeLaunch, Clone, Debug)]
 pub struct BroadcastLayout<C: Coordinates> {
     source_shape: C,
     shape: C,
@@ -135,9 +135,9 @@ impl<C: Coordinates> Layout for BroadcastLayout<C> {
     }
 
     fn to_source_pos_checked(&self, pos: C) -> (C, bool) {
-        let within = is_within(&pos.axes(), &self.shape.axes());
+        let within = is_within(&pos.axes(), &self.shape.lengths());
         let source = self.to_source_pos(pos);
-        let exists = is_within(&source.axes(), &self.source_shape.axes());
+        let exists = is_within(&source.axes(), &self.source_shape.lengths());
         (source, within && exists)
     }
 

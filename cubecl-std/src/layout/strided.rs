@@ -1,11 +1,12 @@
 //! The layout of a matrix.
 
-use crate::{BufferDescription, Coords1d, Coords2d, Layout, ViewLayoutLaunchArg};
+use crate::refusal::{known_to_overlap, require};
+use crate::{BufferDescription, Coordinates, Coords1d, Coords2d, Layout, ViewLayoutLaunchArg};
 use cubecl_core::Error;
 use cubecl_core::prelude::*;
 
 /// A matrix with any strides, in a slice of scalars or of vectors.
-#[derive(CubeType, CubeLaunch, Clone, Copy)]
+#[derive(CubeType, CubeLaunch, Clone, Copy, Debug)]
 pub struct StridedLayout {
     offset: usize,
     shape: Coords2d,
@@ -15,13 +16,17 @@ pub struct StridedLayout {
     item: (u32, u32),
     #[cube(comptime)]
     checked: (bool, bool),
+    #[cube(comptime)]
+    overlaps: bool,
 }
 
 #[cube]
 impl StridedLayout {
     /// A matrix of scalars whose first is at `offset`.
     pub fn new(offset: usize, shape: Coords2d, strides: (usize, usize)) -> Self {
-        Self { offset, shape, strides, item: comptime!((1, 1)), checked: comptime!((true, true)) }
+        let (item, checked) = comptime!(((1, 1), (true, true)));
+        let overlaps = known_to_overlap(&shape.axes(), &strides.axes());
+        Self { offset, shape, strides, item, checked, overlaps }
     }
 
     /// The same matrix in a slice of vectors, which run along `axis`: 1 if rows are contiguous, and
@@ -30,7 +35,8 @@ impl StridedLayout {
     /// That axis has stride 1, and `width` divides its length, its coordinate, the other stride and
     /// the offset.
     pub fn vectorized(self, #[comptime] axis: usize, #[comptime] width: usize) -> Self {
-        assert!(axis < 2, "a matrix has axes 0 and 1");
+        let problem = comptime!(format!("a matrix has no vectors of {width} along axis {axis}"));
+        require(axis < 2 && width > 0, problem);
         let (rows, columns) = self.strides;
         let strides = if width == 1 {
             (rows, columns)
@@ -41,13 +47,15 @@ impl StridedLayout {
         };
         let item = comptime!(if axis == 0 { (width as u32, 1) } else { (1, width as u32) });
         let (offset, shape) = (self.offset / width, self.shape);
-        Self { offset, shape, strides, item, checked: self.checked }
+        Self { offset, shape, strides, item, checked: self.checked, overlaps: self.overlaps }
     }
 
     /// Says whether a row, and whether a column, can be out of bounds. One that cannot is not tested.
+    #[doc(hidden)]
     pub fn checking(self, #[comptime] rows: bool, #[comptime] columns: bool) -> Self {
         let (offset, shape, strides) = (self.offset, self.shape, self.strides);
-        Self { offset, shape, strides, item: self.item, checked: comptime!((rows, columns)) }
+        let checked = comptime!((rows, columns));
+        Self { offset, shape, strides, item: self.item, checked, overlaps: self.overlaps }
     }
 }
 
@@ -70,6 +78,10 @@ impl Layout for StridedLayout {
     fn shape(&self) -> Coords2d {
         self.shape
     }
+
+    fn may_overlap(&self) -> comptime_type!(bool) {
+        self.overlaps
+    }
 }
 
 /// Fits a tensor of two axes. Vectors run along its rows if those are contiguous, else its columns.
@@ -82,6 +94,6 @@ impl ViewLayoutLaunchArg for StridedLayout {
             Err(_) => (buffer.item_strides(0)?, (width, 1)),
         };
         let (shape, strides) = ((shape[0] as u32, shape[1] as u32), (strides[0], strides[1]));
-        Ok(StridedLayoutLaunch::new(0usize, shape, strides, item, (true, true)))
+        Ok(Self { offset: 0, shape, strides, item, checked: (true, true), overlaps: false })
     }
 }

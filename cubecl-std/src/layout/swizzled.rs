@@ -13,7 +13,7 @@ use cubecl_core::prelude::*;
 /// ```
 ///
 /// With `base` 0 and `bits` and `shift` 5, each column of a 32×32 tile has an item in every bank.
-#[derive(CubeType, CubeLaunch, Clone, Copy)]
+#[derive(CubeType, CubeLaunch, Clone, Copy, Debug)]
 pub struct SwizzledLayout {
     len: usize,
     #[cube(comptime)]

@@ -1,7 +1,7 @@
 //! Any tensor, by its axes.
 
 use crate::coordinates::is_within;
-use crate::refusal::require_rank;
+use crate::refusal::{known_to_overlap, require_rank};
 use crate::{BufferDescription, Coordinates, Coords1d, Layout, ViewLayoutLaunchArg};
 use cubecl_core::Error;
 use cubecl_core::prelude::*;
@@ -11,7 +11,7 @@ use std::marker::PhantomData;
 ///
 /// Fitted to a slice of vectors, its coordinates still count scalars, and find the vector that holds
 /// that scalar. Vectors run along the last axis.
-#[derive(CubeType, CubeLaunch, Clone)]
+#[derive(CubeType, CubeLaunch, Clone, Debug)]
 pub struct TensorLayout<C: Coordinates> {
     shape: Sequence<usize>,
     /// In items.
@@ -19,6 +19,8 @@ pub struct TensorLayout<C: Coordinates> {
     /// The scalars in an item, if the last axis is known to be contiguous.
     #[cube(comptime)]
     width: Option<usize>,
+    #[cube(comptime)]
+    overlaps: bool,
     coordinates: PhantomData<C>,
 }
 
@@ -26,20 +28,27 @@ pub struct TensorLayout<C: Coordinates> {
 impl<C: Coordinates> TensorLayout<C> {
     /// A tensor whose `strides` count the slice's items.
     pub fn new(shape: C, strides: C) -> Self {
-        let (shape, strides) = (shape.axes(), strides.axes());
+        let (shape, strides) = (shape.lengths(), strides.axes());
         require_rank(strides.len(), shape.len());
-        Self { shape, strides, width: None, coordinates: PhantomData }
+        let overlaps = known_to_overlap(&shape, &strides);
+        Self { shape, strides, width: None, overlaps, coordinates: PhantomData }
     }
 
     /// A tensor with no gaps, whose last axis is contiguous.
     pub fn row_major(shape: C) -> Self {
-        let (shape, mut strides, mut stride) = (shape.axes(), Sequence::<usize>::new(), 1);
+        let (shape, mut strides, mut stride) = (shape.lengths(), Sequence::<usize>::new(), 1);
         for len in shape.iter().rev() {
             strides.push(stride);
             stride *= *len;
         }
         strides.reverse();
-        Self { shape, strides, width: comptime!(Some(1)), coordinates: PhantomData }
+        Self {
+            shape,
+            strides,
+            width: comptime!(Some(1)),
+            overlaps: false,
+            coordinates: PhantomData,
+        }
     }
 }
 
@@ -69,6 +78,10 @@ impl<C: Coordinates> Layout for TensorLayout<C> {
     fn shape(&self) -> C {
         C::from_axes(self.shape.clone())
     }
+
+    fn may_overlap(&self) -> comptime_type!(bool) {
+        self.overlaps
+    }
 }
 
 impl<C: Coordinates> ViewLayoutLaunchArg for TensorLayout<C> {
@@ -76,6 +89,6 @@ impl<C: Coordinates> ViewLayoutLaunchArg for TensorLayout<C> {
         buffer.check_coordinates::<C>()?;
         let strides = buffer.item_strides(buffer.shape().len().saturating_sub(1))?;
         let width = (strides.last() == Some(&1)).then_some(buffer.vector_size());
-        Ok(TensorLayoutLaunch::new(buffer.shape().to_vec(), strides, width, PhantomData))
+        Ok(TensorLayoutLaunch::new(buffer.shape().to_vec(), strides, width, false, PhantomData))
     }
 }

@@ -6,7 +6,7 @@ use cubecl_core::prelude::*;
 
 /// A matrix whose tiles are each contiguous. The tiles, and the items in each, are in row-major
 /// order. A tile on the edge takes as much room as any other.
-#[derive(CubeType, CubeLaunch, Clone, Copy)]
+#[derive(CubeType, CubeLaunch, Clone, Copy, Debug)]
 pub struct TiledLayout {
     shape: Coords2d,
     #[cube(comptime)]

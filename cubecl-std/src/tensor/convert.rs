@@ -18,10 +18,7 @@ impl<T: Element> TensorHandle<T> {
 
     /// Queues a copy into a new row-major tensor, converting each element as `as` does.
     pub fn cast<U: Element>(&self, client: &Client) -> Result<TensorHandle<U>, Error> {
-        // SAFETY: the copy writes every element, or the tensor is dropped with the error.
-        let out = TensorHandle::row_major(&self.shape, |count| unsafe { client.uninit(count) })?;
-        copy(client, self.raw(), out.binding())?;
-        Ok(out)
+        TensorHandle::filled(client, &self.shape, |out| copy(client, self.raw(), out.binding()))
     }
 }
 

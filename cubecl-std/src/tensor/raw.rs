@@ -26,6 +26,11 @@ impl RawTensor<'_> {
         }
     }
 
+    /// The length of each axis.
+    pub fn shape(&self) -> Vec<usize> {
+        self.axes.iter().map(|&(len, _)| len).collect()
+    }
+
     /// Whether two positions may be one element.
     pub fn may_overlap(&self) -> bool {
         axes::may_overlap(&self.axes)

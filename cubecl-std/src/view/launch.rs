@@ -23,7 +23,7 @@ pub struct ViewLaunch<B, L> {
 }
 
 impl<B> ViewLaunch<B, ()> {
-    /// Sees `buffer` through an `L`, which derives `CubeLaunch` and has the argument `layout`.
+    /// Sees `buffer` through `layout`: an `L` that derives `CubeLaunch`, or its `LLaunch`.
     pub fn new<L>(
         buffer: B,
         layout: impl Argument<L>,

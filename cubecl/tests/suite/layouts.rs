@@ -106,7 +106,7 @@ fn plain() -> Outcome {
         let part = buffer.slice(start..start + len)?;
         check::<Coords1d>(part, &[len], |at| Some(start + at[0]))?;
         check(ViewLaunch::fitted::<PlainLayout>(part, ()), &[len], |at| Some(start + at[0]))?;
-        let first = ViewLaunch::new::<PlainLayout>(&buffer, PlainLayoutLaunch::new(len));
+        let first = ViewLaunch::new(&buffer, PlainLayout::new(len));
         check(first, &[len], |at| Some(at[0]))
     })
 }
@@ -133,7 +133,10 @@ fn strided() -> Outcome {
         let (tensor, matrix) = (random_tensor(rng, &shape)?, random_tensor(rng, &shape[1..])?);
         check::<CoordsDyn>(&tensor, &shape, |at| Some(dot(at, tensor.strides())))?;
         let view = ViewLaunch::fitted::<StridedLayout>(&matrix, ());
-        check(view, &shape[1..], |at| Some(dot(at, matrix.strides())))
+        check(view, &shape[1..], |at| Some(dot(at, matrix.strides())))?;
+        let given = TensorLayout::new(signed(&shape), signed(tensor.strides()));
+        let view = ViewLaunch::new(tensor.buffer(), given);
+        check(view, &shape, |at| Some(dot(at, tensor.strides())))
     })
 }
 
@@ -164,7 +167,7 @@ fn element(tensor: &TensorHandle<u32>, position: &[i32]) -> Option<usize> {
     inside.then(|| dot(&position, tensor.strides()))
 }
 
-fn signed(numbers: &[usize]) -> Vec<i32> {
+fn signed(numbers: &[usize]) -> CoordsDyn {
     numbers.iter().map(|&number| number as i32).collect()
 }
 
@@ -172,8 +175,8 @@ fn signed(numbers: &[usize]) -> Vec<i32> {
 fn sliced() -> Outcome {
     each_sample(|rng| {
         let (tensor, shape) = (sparse(&random_shape::<2>(rng))?, random_shape::<2>(rng));
-        let origin = vec![rng.i32(-2..4), rng.i32(-2..4)];
-        let window = SlicedLayoutLaunch::new(origin.clone(), signed(&shape));
+        let origin = (rng.i32(-2..4), rng.i32(-2..4)).into_dyn();
+        let window = SlicedLayout::new(origin.clone(), signed(&shape));
         check(through::<SlicedLayout<CoordsDyn>, _, _>(&tensor, window), &shape, |at| {
             element(&tensor, &[origin[0] + at[0] as i32, origin[1] + at[1] as i32])
         })
@@ -186,7 +189,7 @@ fn permuted() -> Outcome {
         // Neither order is its own inverse.
         let ([a, b, c], axes) = (random_shape(rng), [[1, 2, 0], [2, 0, 1]][rng.usize(..2)]);
         let tensor = sparse(&[a, b, c])?;
-        let layout = PermutedLayoutLaunch::new((a as u32, b as u32, c as u32), axes.to_vec());
+        let layout = PermutedLayout::new((a as u32, b as u32, c as u32), axes.to_vec());
         let [shape, strides] = [tensor.shape(), tensor.strides()].map(|of| axes.map(|at| of[at]));
         let view = through::<PermutedLayout<Coords3d>, _, _>(&tensor, layout);
         check(view, &shape, |at| Some(dot(at, &strides)))
@@ -199,7 +202,7 @@ fn broadcast() -> Outcome {
         let shape = random_shape::<3>(rng);
         let source = [shape[1], shape[2]].map(|len| [1, 1, len, 2][rng.usize(..4)]);
         let tensor = sparse(&source)?;
-        let layout = BroadcastLayoutLaunch::new(signed(&source), signed(&shape));
+        let layout = BroadcastLayout::new(signed(&source), signed(&shape));
         check(through::<BroadcastLayout<CoordsDyn>, _, _>(&tensor, layout), &shape, |at| {
             let at = [0, 1].map(|axis| if source[axis] == 1 { 0 } else { at[axis + 1] as i32 });
             element(&tensor, &at)
@@ -216,8 +219,8 @@ fn tiled() -> Outcome {
             let place = |at: Vec<usize>| [0, 1].map(|axis| corner[axis] * tile[axis] + at[axis]);
             stored.extend(positions(&tile).into_iter().map(place));
         }
-        let layout = TiledLayoutLaunch::new(pair(shape), pair(tile));
-        let view = ViewLaunch::new::<TiledLayout>(&buffer, layout);
+        let layout = TiledLayout::new(pair(shape), pair(tile));
+        let view = ViewLaunch::new(&buffer, layout);
         check(view, &shape, |at| stored.iter().position(|place| place == at))
     })
 }
@@ -227,8 +230,8 @@ fn swizzled() -> Outcome {
     each_sample(|rng| {
         let [bits, base, shift] = [[3, 0, 3], [2, 1, 4]][rng.usize(..2)];
         let (len, buffer) = (rng.usize(..20) << (base + bits), counting(160)?);
-        let layout = SwizzledLayoutLaunch::new(len, bits, base, shift);
-        check(ViewLaunch::new::<SwizzledLayout>(&buffer, layout), &[len], |at| {
+        let layout = SwizzledLayout::new(len, bits, base, shift);
+        check(ViewLaunch::new(&buffer, layout), &[len], |at| {
             let flip = |index, bit| index ^ ((at[0] >> (bit + shift) & 1) << bit);
             Some((base..base + bits).fold(at[0], flip))
         })
@@ -326,7 +329,7 @@ fn dynamic_coordinates() -> Outcome {
     each_sample(|rng| {
         let [rows, columns] = random_shape(rng);
         let tensor = sparse(&[rows, columns])?;
-        let swapped = PermutedLayoutLaunch::new(pair([rows, columns]), vec![1, 0]);
+        let swapped = PermutedLayout::new(pair([rows, columns]), vec![1, 0]);
         let layout = IntoDynLayoutLaunch::new(swapped);
         let view = through::<IntoDynLayout<PermutedLayout<Coords2d>>, _, _>(&tensor, layout);
         check(view, &[columns, rows], |at| element(&tensor, &[at[1] as i32, at[0] as i32]))?;

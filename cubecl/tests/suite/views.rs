@@ -52,6 +52,24 @@ fn windows_nest_and_hang_over_edges_on_the_device_and_the_host() -> Outcome {
 }
 
 #[test]
+fn a_negative_length_is_empty() -> Outcome {
+    #[cube(launch)]
+    fn kernel(x: View<'_, u32, (i32, i32)>, len: i32, found: &mut [u32]) {
+        let (at, line) = ((0, 1), [5, 6]);
+        found[0] = x.slice((0, 0), (1, len)).read_masked(at, 99);
+        found[1] = View::new(&line, TensorLayout::row_major(len)).read_masked(1, 99);
+        let any_rank = View::new(&line, TensorLayout::row_major(len.into_dyn()));
+        found[2] = any_rank.read_masked((1,).into_dyn(), 99);
+    }
+    let (x, mut found) = (counting_tensor(&[2, 2])?, counting(3)?);
+    for (len, expected) in [(2, [1, 6, 6]), (-1, [99; 3])] {
+        kernel::launch(client(), ONE_CUBE, ONE_UNIT, &x, len, &mut found)?;
+        assert_eq!(client().read(&found)?, expected);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_position_outside_the_layout_faults_at_the_callers_line() -> Outcome {
     const READS: u32 = line!() + 3;
     #[cube(launch)]
@@ -74,13 +92,13 @@ fn a_position_outside_the_layout_faults_at_the_callers_line() -> Outcome {
     assert_eq!(client.sync(), fault(READS));
 
     // A layout's bounds do not excuse it from its buffer's.
-    let (mut short, layout) = (client.zeros::<u32>(3)?, TiledLayoutLaunch::new((2, 2), (2, 2)));
-    let view = ViewLaunch::new::<TiledLayout>(&mut short, layout);
+    let (mut short, layout) = (client.zeros::<u32>(3)?, TiledLayout::new((2, 2), (2, 2)));
+    let view = ViewLaunch::new(&mut short, layout);
     kernel::launch(&client, ONE_CUBE, ONE_UNIT, view, (0, 0), (0, 0))?;
     assert_eq!(client.sync(), fault(READS + 2));
 
     let (x, mut y) = (client.zeros::<u32>(16)?, client.zeros::<u32>(1)?);
-    let ragged = ViewLaunch::new::<SwizzledLayout>(&x, SwizzledLayoutLaunch::new(6, 2, 0, 2));
+    let ragged = ViewLaunch::new(&x, SwizzledLayout::new(6, 2, 0, 2));
     copy::launch(&client, ONE_CUBE, ONE_UNIT, 1, ragged, &mut y)?;
     assert!(client.sync().is_err_and(|error| error.to_string().contains("multiple of its block")));
     Ok(())
@@ -290,6 +308,26 @@ fn a_view_that_cannot_be_is_refused() -> Outcome {
 }
 
 #[test]
+fn given_strides_that_overlap_are_read_and_not_written() -> Outcome {
+    #[cube(launch)]
+    fn kernel(from: View<'_, u32, Coords2d>, mut to: ViewMut<'_, u32, Coords2d>) {
+        to.write((UNIT_POS_Y, UNIT_POS_X), from.read((UNIT_POS_Y, UNIT_POS_X)));
+    }
+    let (x, mut y, dim) = (counting(3)?, counting(4)?, CubeDim::new_2d(2, 2));
+    let from = || ViewLaunch::new(&x, TensorLayout::new((2u32, 2u32), (1, 1)));
+    let to = ViewLaunch::new(&mut y, TensorLayout::new((2u32, 2u32), (0, 1)));
+    assert_miswritten(kernel::launch(client(), ONE_CUBE, dim, from(), to), "may overlap itself");
+    let mut strided = |strides| {
+        let to = ViewLaunch::new(&mut y, StridedLayout::new(0, (2, 2), strides));
+        kernel::launch(client(), ONE_CUBE, dim, from(), to)
+    };
+    strided((2, 1))?;
+    assert_miswritten(strided((1, 1)), "may overlap itself");
+    assert_eq!(client().read(&y)?, [0, 1, 1, 2]);
+    Ok(())
+}
+
+#[test]
 fn a_miswritten_layout_does_not_compile() -> Outcome {
     #[cube(launch)]
     fn kernel(
@@ -309,6 +347,10 @@ fn a_miswritten_layout_does_not_compile() -> Outcome {
             }
             4 => y[0] = View::new(y, TiledLayout::new((1, 1), comptime!((0, 4)))).read((0, 0)),
             5 => y[0] = View::new(y, SwizzledLayout::new(8, 3, 0, 2)).read(0),
+            6 => {
+                y[0] = View::new(y, StridedLayout::new(0, (1, 1), (1, 1)).vectorized(2, 1))
+                    .read((0, 0))
+            }
             _ => ViewMut::new(y, own).write(0, 1),
         }
     }
@@ -319,6 +361,7 @@ fn a_miswritten_layout_does_not_compile() -> Outcome {
         "2 axes cannot be broadcast to 1",
         "a tile of 0×4 is empty",
         "a swizzle's bits 3 exceed its shift 2",
+        "a matrix has no vectors of 1 along axis 2",
         "a view that is written may overlap itself",
     ];
     let (mut x, mut y) = (counting_tensor(&[2, 2])?, counting(4)?);

@@ -1,8 +1,8 @@
 //! Softmax and layer norm: summarise each line, and then scale it.
 
 use super::summary::{Norm, Summary, centred, filler};
-use crate::kernels::fold::accumulator;
-use crate::kernels::lines::{Lines, Workspace, from_start, unused};
+use crate::kernels::fold::widened;
+use crate::kernels::lines::{Lines, Workspace, from_start};
 use crate::kernels::plan::{Pace, Plan, Purpose, Tiling};
 use crate::kernels::worker::{Placement, PlacementLaunch, Work, Worker};
 use cubecl_core::prelude::*;
@@ -54,13 +54,13 @@ fn join_splits<A: Float, L: Size>(
 fn normalize<E: Float, A: Float, O: Numeric, N: Size, L: Size>(
     input: &Tensor<E>,
     work: Work,
-    summaries: &[Vector<A, L>],
-    (weight, weight_at): (&[E], &Placement),
-    (bias, bias_at): (&[E], &Placement),
+    summaries: Option<&[Vector<A, L>]>,
+    weight: Option<(&[E], &Placement)>,
+    bias: Option<(&[E], &Placement)>,
     epsilon: f32,
     output: &mut Tensor<O>,
     at: &Placement,
-    #[comptime] (norm, weighted, biased): (Norm, bool, bool),
+    #[comptime] norm: Norm,
     #[comptime] tiling: Tiling,
     #[define(E)] _input_type: Elem,
     #[define(A)] _accumulator_type: Elem,
@@ -75,7 +75,7 @@ fn normalize<E: Float, A: Float, O: Numeric, N: Size, L: Size>(
             Summary::<A, L>::of_tiles::<N>(&mut tile, len, (&worker, 0), together, tiling)
         }
         Pace::Loop => Summary::<A, L>::of_split::<E, N>(input, &worker, norm, tiling),
-        Pace::Split => join_splits::<A, L>(summaries, &worker, norm, tiling),
+        Pace::Split => join_splits::<A, L>(summaries.unwrap(), &worker, norm, tiling),
     };
     let divisor = match norm {
         Norm::Softmax => summary.spread,
@@ -95,12 +95,11 @@ fn normalize<E: Float, A: Float, O: Numeric, N: Size, L: Size>(
                 value = centred::<A, N, L>(value, summary.centre, norm);
             }
             value *= factor;
-            if weighted {
-                value *=
-                    Vector::<A, N>::cast_from(worker.look_up::<E, N>(weight, weight_at, vector));
+            if let Some((table, at)) = weight {
+                value *= Vector::<A, N>::cast_from(worker.look_up::<E, N>(table, at, vector));
             }
-            if biased {
-                value += Vector::<A, N>::cast_from(worker.look_up::<E, N>(bias, bias_at, vector));
+            if let Some((table, at)) = bias {
+                value += Vector::<A, N>::cast_from(worker.look_up::<E, N>(table, at, vector));
             }
             worker.write::<O, N, L>(output, at, starts, vector, Vector::cast_from(value));
         }
@@ -120,16 +119,16 @@ pub unsafe fn launch(
     tables: [Option<Lines<'_>>; 2],
     epsilon: f32,
 ) -> Result<(), Error> {
-    let (elem, kept) = (input.binding.elem, accumulator(input.binding.elem, input.binding.elem));
+    let (elem, kept) = (input.binding.elem, widened(input.binding.elem));
     let plan = Plan::new(client, name, Purpose::Normalize, input, kept)?;
     let (count, dim, tiling) = (plan.cube_count(), plan.cube_dim(), plan.tiling);
     let (workspace, mut summaries);
-    summaries = unused(input.binding, kept);
+    summaries = None;
     if plan.splits > 1 {
         // SAFETY: a worker keeps to its lines, and each writes its split's rows of the workspace.
         unsafe {
             workspace = Workspace::new(client, ROWS * plan.splits * input.count(), kept)?;
-            summaries = workspace.binding();
+            summaries = Some(workspace.binding());
             summarize::launch_unchecked(
                 client,
                 count,
@@ -138,7 +137,7 @@ pub unsafe fn launch(
                 tiling.lines(),
                 input.firsts(),
                 plan.work(input),
-                summaries,
+                workspace.binding(),
                 norm,
                 tiling,
                 elem,
@@ -146,15 +145,11 @@ pub unsafe fn launch(
             )?;
         }
     }
-    let options = (norm, tables[0].is_some(), tables[1].is_some());
-    let [weight, bias] = tables.map(|table| match table {
-        Some(table) => {
-            let vectors =
-                !tiling.across && !tiling.ragged && table.hold_vectors(tiling.width, false);
-            let at = PlacementLaunch::new(table.binding.offset, table.stride, vectors);
-            (from_start(table.binding), at)
-        }
-        None => (unused(input.binding, elem), PlacementLaunch::new(0, 0, false)),
+    let [weight, bias] = tables.map(|table| {
+        let table = table?;
+        let vectors = !tiling.across && !tiling.ragged && table.hold_vectors(tiling.width, false);
+        let at = PlacementLaunch::new(table.binding.offset, table.stride, vectors);
+        Some((from_start(table.binding), at))
     });
     // SAFETY: a worker keeps to its lines, and the caller vouches for those.
     unsafe {
@@ -172,7 +167,7 @@ pub unsafe fn launch(
             epsilon,
             out.firsts(),
             plan.place(out, input),
-            options,
+            norm,
             tiling,
             elem,
             kept,

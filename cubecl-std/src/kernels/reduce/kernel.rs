@@ -1,7 +1,7 @@
 //! One pass of a reduction, which leaves a result for each split of each line.
 
-use crate::kernels::fold::{Fold, displaces, fold_into, fold_tile, identity, is_nan};
-use crate::kernels::lines::{Lines, unused};
+use crate::kernels::fold::{Fold, displaces, fold_into, fold_tile, identity, is_nan, widened};
+use crate::kernels::lines::Lines;
 use crate::kernels::plan::{Plan, Tiling};
 use crate::kernels::team::team_fold;
 use crate::kernels::worker::{Placement, Work, Worker};
@@ -15,8 +15,8 @@ fn reduce<E: Numeric, A: Numeric, O: Numeric, N: Size, L: Size>(
     work: Work,
     output: &mut Tensor<O>,
     at: &Placement,
-    divisor: usize,
-    #[comptime] (fold, divides): (Fold, bool),
+    divisor: Option<usize>,
+    #[comptime] fold: Fold,
     #[comptime] tiling: Tiling,
     #[define(E)] _input_type: Elem,
     #[define(A)] _accumulator_type: Elem,
@@ -33,7 +33,7 @@ fn reduce<E: Numeric, A: Numeric, O: Numeric, N: Size, L: Size>(
     }
     total = team_fold::<A, L>(total, fold, tiling.team);
     if worker.leads() {
-        if divides {
+        if let Some(divisor) = divisor {
             total /= A::cast_from(divisor);
         }
         let starts = worker.starts::<O, L>(output, at);
@@ -65,8 +65,8 @@ pub unsafe fn fold_splits(
             plan.work(input),
             output.firsts(),
             plan.place(output, input),
-            divisor.unwrap_or(1),
-            (fold, divisor.is_some()),
+            divisor,
+            fold,
             plan.tiling,
             input.binding.elem,
             accumulator,
@@ -85,26 +85,27 @@ pub struct Earlier<'a> {
     pub line_len: usize,
 }
 
-/// `values` lies as `indices` does, and is written if another pass follows.
+/// `values` lies as `indices` does, and is there if another pass follows.
 #[cube(launch_unchecked)]
 fn arg_reduce<E: Numeric, A: Numeric, N: Size, L: Size>(
     input: &Tensor<E>,
     work: Work,
-    (earlier, splits, line_len): (&[u32], usize, usize),
-    values: &mut [A],
+    earlier: Option<(&[u32], usize, usize)>,
+    values: Option<&mut [A]>,
     indices: &mut Tensor<u32>,
     at: &Placement,
-    #[comptime] (fold, is_first, is_last): (Fold, bool, bool),
+    #[comptime] fold: Fold,
     #[comptime] tiling: Tiling,
     #[define(E)] _input_type: Elem,
     #[define(A)] _accumulator_type: Elem,
 ) {
     let worker = Worker::new(input, work, tiling);
-    // Position 0 is right if nothing displaces the identity, and otherwise it loses.
-    let mut best = Vector::<A, L>::new(identity::<A>(fold));
+    // Position 0 is right if nothing displaces the filler, and otherwise it loses.
+    let filler = identity::<E>(fold);
+    let mut best = Vector::<A, L>::new(A::cast_from(filler));
     let mut found = Vector::<u32, L>::default();
     for step in worker.first_step..worker.end_step {
-        let tile = worker.read::<E, A, N>(input, step, identity::<E>(fold));
+        let tile = worker.read::<E, A, N>(input, step, filler);
         #[unroll]
         for index in 0..tiling.items * N::value() {
             let (item, lane) = (index / N::value(), index % N::value());
@@ -124,7 +125,7 @@ fn arg_reduce<E: Numeric, A: Numeric, N: Size, L: Size>(
     }
     found = team_fold::<u32, L>(found, Fold::Min, tiling.team);
     if worker.leads() {
-        if !is_first {
+        if let Some((earlier, splits, line_len)) = earlier {
             #[unroll]
             for line in 0..L::value() {
                 let position = found.extract(line) as usize;
@@ -134,27 +135,25 @@ fn arg_reduce<E: Numeric, A: Numeric, N: Size, L: Size>(
         }
         let starts = worker.starts::<u32, L>(indices, at);
         worker.write_result::<u32, L>(indices, at, starts, found);
-        if !is_last {
+        if let Some(values) = values {
             worker.write_result::<A, L>(values, at, starts, top);
         }
     }
 }
 
-/// Queues the search of each split of `input`, and keeps what it finds in `values` unless that is
-/// empty.
+/// Queues the search of each split of `input`, and keeps what it finds in any `values`.
 ///
 /// # Safety
 ///
-/// As for [`fold_splits`], with lines that are not empty. `values` is as long as `indices`, or empty.
+/// As for [`fold_splits`], with lines that are not empty. `values` is as long as `indices`.
 pub unsafe fn search_splits(
     client: &Client,
     plan: &Plan,
     [input, indices]: [&Lines<'_>; 2],
     fold: Fold,
     earlier: Option<Earlier<'_>>,
-    values: Binding<'_>,
+    values: Option<Binding<'_>>,
 ) -> Result<(), Error> {
-    let none = (unused(input.binding, Elem::U32), 1, 0);
     // SAFETY: a worker keeps to its lines, and the caller vouches for those.
     unsafe {
         arg_reduce::launch_unchecked(
@@ -165,14 +164,14 @@ pub unsafe fn search_splits(
             plan.tiling.lines(),
             input.firsts(),
             plan.work(input),
-            earlier.map_or(none, |earlier| (earlier.indices, earlier.splits, earlier.line_len)),
+            earlier.map(|earlier| (earlier.indices, earlier.splits, earlier.line_len)),
             values,
             indices.firsts(),
             plan.place(indices, input),
-            (fold, earlier.is_none(), values.len == 0),
+            fold,
             plan.tiling,
             input.binding.elem,
-            values.elem,
+            widened(input.binding.elem),
         )
     }
 }

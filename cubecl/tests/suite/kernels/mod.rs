@@ -5,6 +5,7 @@
 
 mod cube;
 mod normalize;
+mod posing;
 mod problem;
 mod random;
 mod reduce;

@@ -122,7 +122,7 @@ fn empty_input_is_fine_and_bad_arguments_are_named() -> Outcome {
     assert_eq!(norm().run(client, &zeros(&[0, 2])?)?.shape(), [0, 2]);
     assert_invalid(softmax(client, &x, 2), "softmax: the shape [2, 3] has no axis 2");
     assert_invalid(softmax_into(client, &x, 0, &mut zeros(&[3, 2])?), "[3, 2], and needs [2, 3]");
-    assert_invalid(softmax_into(client, &x, 0, &mut x.clone()), "also another of its arguments");
+    assert_invalid(softmax_into(client, &x, 0, &mut x.clone()), "shares the input's buffer");
     assert_invalid(norm().run(client, &zeros(&[])?), "the shape [] has no last axis");
     assert_invalid(norm().epsilon(-1.0).run(client, &x), "epsilon is -1");
     assert_invalid(

@@ -34,6 +34,9 @@ impl Reduction {
     }
 }
 
+/// It saturates to a type's greatest number, or to infinity.
+const LIMIT: f64 = f64::MAX;
+
 const ALONG: bool = false;
 const ALL: bool = true;
 
@@ -44,6 +47,8 @@ fn check<E: Number>(reduction: Reduction, problem: Problem, all: bool, rare: f64
     let lines = if all { vec![Vec::from_iter(0..count)] } else { lines };
     // About two in each line, so that some have none and some a tie.
     let odds = (lines[0].len() / 2).max(3);
+    // Or nothing else, so that a type's limits tie with what is read past a line's ends.
+    let odds = if rare.abs() == LIMIT { 1 } else { odds };
     let mut value = |_| if random.usize(..odds) == 0 { rare } else { random.u8(2..9).into() };
     let input = Guarded::<E>::new(&shape, problem.input, &mut value)?;
     shape.remove(problem.axis);
@@ -61,7 +66,7 @@ fn check<E: Number>(reduction: Reduction, problem: Problem, all: bool, rare: f64
     };
     let of_line =
         |line: &Vec<usize>| reduction.of(&Vec::from_iter(line.iter().map(|&at| input.values[at])));
-    let expected = Vec::from_iter(lines.iter().map(of_line));
+    let expected = Vec::from_iter(lines.iter().map(|line| f64::from(of_line(line) as f32)));
     let name = format!("{reduction:?} of {} over {axis:?} of {problem:?}", E::ELEM);
     assert_close(&found, &expected, [0.0; 2], &name);
     Ok(())
@@ -85,15 +90,24 @@ fn extremes_are_the_first_and_a_nan_wins() -> Outcome {
     check::<i32>(ArgMax, Problem::new(&[30, 21], 0, TURNED), ALL, 9.0)
 }
 
+#[test]
+fn a_line_of_its_types_limit_has_its_extreme_first() -> Outcome {
+    check::<u8>(ArgMin, Problem::new(&[3, 131], 1, DENSE), ALONG, LIMIT)?;
+    check::<i16>(ArgMax, Problem::new(&[3, 131], 1, PADDED), ALL, -LIMIT)
+}
+
 fn check_any(problem: Problem, random: &mut Rng) -> Outcome {
     let reduction = [Sum, Sum, Min, Max, ArgMin, ArgMax][random.usize(..6)];
     let rare = [-5.0, 20.0, f64::NAN, f64::INFINITY, f64::NEG_INFINITY];
     let (all, small, any) = (random.u8(..3) == 0, rare[random.usize(..2)], rare[random.usize(..5)]);
-    match random.u8(..7) {
+    let limit = [LIMIT, -LIMIT][random.usize(..2)];
+    let small = if reduction != Sum && random.u8(..3) == 0 { limit } else { small };
+    match random.u8(..8) {
         0 => check::<u8>(reduction, problem, all, small),
         1 => check::<i32>(reduction, problem, all, small),
         2 => check::<f16>(reduction, problem, all, any),
         3 if has::<f64>() => check::<f64>(reduction, problem, all, any),
+        4 => check::<i8>(reduction, problem, all, small),
         _ => check::<f32>(reduction, problem, all, any),
     }
 }
@@ -149,6 +163,10 @@ fn a_bad_axis_or_output_is_named() -> Outcome {
     assert_invalid(max_into(client, &x, 0, &mut out), "has the shape [2], and needs [3]");
     let mut repeated = TensorHandle::from_buffer(client.zeros::<f32>(1)?, &[3], &[0])?;
     assert_invalid(mean_into(client, &x, 0, &mut repeated), "mean: the output may overlap itself");
+    // This one would take two launches, of which neither has both.
+    let long = TensorHandle::<f32>::zeros(client, &[1 << 17])?;
+    let mut first = long.slice(0, ..1)?.reshape(&[])?;
+    assert_invalid(sum_into(client, &long, 0, &mut first), "shares the input's buffer");
     let huge = TensorHandle::from_buffer(client.zeros::<f32>(1)?, &[1 << 17; 2], &[0; 2])?;
     assert_invalid(argmin(client, &huge, None), "more elements than a `u32` can index");
     Ok(())
