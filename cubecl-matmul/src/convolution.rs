@@ -2,7 +2,7 @@
 
 use crate::fusion::Fusion;
 use crate::precision::Precision;
-use crate::problem::{Problem, check_output, contiguity, merged, shape_of};
+use crate::problem::{Problem, check_output, contiguity, merged};
 use crate::source::{Source, Windows};
 use cubecl_core::Error;
 use cubecl_std::RawTensor;
@@ -117,7 +117,7 @@ impl Conv2d {
         fusion: &Fusion<'a>,
         precision: Precision,
     ) -> Result<Problem<'a>, Error> {
-        let shapes = [&images, &filters].map(shape_of);
+        let shapes = [&images, &filters].map(RawTensor::shape);
         let shape = self.output_shape(&shapes[0], &shapes[1])?;
         let invalid = |why: String| refusal(&shapes[0], &shapes[1], &why);
         check_output(&out, &shape).map_err(invalid)?;

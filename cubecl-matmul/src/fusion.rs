@@ -3,7 +3,7 @@
 use crate::Activation;
 use crate::epilogue::RecordedEpilogue;
 use crate::precision::Precision;
-use crate::problem::{broadcast, shape_of};
+use crate::problem::broadcast;
 use cubecl_core::{Elem, Error};
 use cubecl_std::RawTensor;
 use std::sync::Arc;
@@ -42,13 +42,15 @@ impl Fusion<'_> {
     ) -> Result<Self, Error> {
         let invalid = |why: String| Err(Error::InvalidArgument(why));
         let (mut fusion, len) = (self.clone(), shape[bias_axis]);
-        if let Some(given) = self.bias.as_ref().map(shape_of).filter(|given| *given != [len]) {
+        if let Some(given) =
+            self.bias.as_ref().map(RawTensor::shape).filter(|given| *given != [len])
+        {
             return invalid(format!(
                 "an output of {shape:?} takes a bias of [{len}], and this one has {given:?}"
             ));
         }
         if let Some(addend) = &mut fusion.addend {
-            let given = shape_of(addend);
+            let given = addend.shape();
             let fits = |(&own, &len): (&usize, &usize)| own == len || own == 1;
             if given.len() > shape.len() || !given.iter().rev().zip(shape.iter().rev()).all(fits) {
                 return invalid(format!(

@@ -50,10 +50,6 @@ pub fn output_shape(lhs: &[usize], rhs: &[usize]) -> Result<Vec<usize>, Error> {
     batch.chain([Ok(*m), Ok(*n)]).collect()
 }
 
-pub fn shape_of(tensor: &RawTensor<'_>) -> Vec<usize> {
-    tensor.axes.iter().map(|&(len, _)| len).collect()
-}
-
 /// Each axis's length and stride, in a row-major tensor.
 pub fn row_major(shape: &[usize]) -> impl Iterator<Item = (usize, usize)> {
     let count = |axes: &[usize]| axes.iter().fold(1, |all: usize, &len| all.saturating_mul(len));
@@ -77,7 +73,7 @@ pub fn broadcast(tensor: &mut RawTensor<'_>, rank: usize, shape: &[usize]) {
 
 /// Says why `out` cannot take a result of `shape`.
 pub fn check_output(out: &RawTensor<'_>, shape: &[usize]) -> Result<(), String> {
-    match shape_of(out) {
+    match out.shape() {
         given if given != shape => {
             Err(format!("has the shape {shape:?}, and the output has {given:?}"))
         }
@@ -94,7 +90,7 @@ impl<'a> Problem<'a> {
         fusion: &Fusion<'a>,
         precision: Precision,
     ) -> Result<Self, Error> {
-        let [lhs_shape, rhs_shape] = [&lhs, &rhs].map(shape_of);
+        let [lhs_shape, rhs_shape] = [&lhs, &rhs].map(RawTensor::shape);
         let shape = output_shape(&lhs_shape, &rhs_shape)?;
         let invalid = |why: String| {
             Error::InvalidArgument(format!("the product of {lhs_shape:?} and {rhs_shape:?} {why}"))
@@ -112,7 +108,7 @@ impl<'a> Problem<'a> {
         mut fusion: Fusion<'a>,
         terms: usize,
     ) -> Result<Self, String> {
-        let shape = shape_of(&out);
+        let shape = out.shape();
         let (batch, rows) = (&shape[..shape.len() - 2], shape.len() - 2);
         lhs.broadcast(batch);
         rhs.broadcast(batch);

@@ -2,7 +2,6 @@
 
 use super::batch;
 use super::im2col::{Unfolding, unfolding};
-use super::optional::{Given, Optional};
 use crate::problem::whole_vectors;
 use crate::source::Source;
 use cubecl_core::prelude::*;
@@ -12,7 +11,7 @@ use cubecl_std::{Coords2d, View};
 #[derive(CubeType, CubeLaunch)]
 pub struct Input<I: Numeric, N: Size> {
     tensor: &'static Tensor<Vector<I, N>>,
-    unfolding: Optional<Unfolding>,
+    unfolding: Option<Unfolding>,
 }
 
 /// The argument for matrices of `shape`, which are loaded in vectors of `width`.
@@ -22,7 +21,7 @@ pub fn input<'a, I: Numeric, N: Size>(
     width: u32,
 ) -> impl Argument<Input<I, N>> + use<'a, I, N> {
     let unfolded = source.windows.map(|windows| unfolding(windows, source.tensor.axes[3].0, shape));
-    InputLaunch::new(whole_vectors(&source.tensor, width), Given(unfolded))
+    InputLaunch::new(whole_vectors(&source.tensor, width), unfolded)
 }
 
 #[cube]
@@ -34,8 +33,8 @@ impl<I: Numeric, N: Size> Input<I, N> {
         #[comptime] axis: usize,
         #[comptime] ragged: (bool, bool),
     ) -> View<'_, Vector<I, N>, Coords2d> {
-        if self.unfolding.is_some() {
-            return self.unfolding.get().view(self.tensor, batch, ragged);
+        if let Some(unfolding) = &self.unfolding {
+            return unfolding.view(self.tensor, batch, ragged);
         }
         let layout = batch::matrix(self.tensor, batch, 0).vectorized(axis, N::value());
         View::new(self.tensor, layout.checking(ragged.0, ragged.1))

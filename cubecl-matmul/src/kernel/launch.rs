@@ -8,7 +8,7 @@ use super::tile::{CmmaTile, DotTile, RegisterTile};
 use super::{TilingLayout, global, ring, split};
 use crate::fusion::Fusion;
 use crate::plan::KernelPlan;
-use crate::problem::{Problem, as_lines, row_major, shape_of, whole_vectors};
+use crate::problem::{Problem, as_lines, row_major, whole_vectors};
 use crate::{MatmulPlan, Tile};
 use cubecl_core::pipeline::TensorMap;
 use cubecl_core::prelude::__cube::Binding;
@@ -88,7 +88,7 @@ pub fn launch(client: &Client, problem: &Problem<'_>, plan: MatmulPlan) -> Resul
     }
     // SAFETY: the product writes every partial sum before any is read.
     let workspace = unsafe { client.uninit::<u8>(plan.workspace_bytes() as usize)? };
-    let (elem, axes) = (precision.accumulator, row_major(&shape_of(&problem.out)).collect());
+    let (elem, axes) = (precision.accumulator, row_major(&problem.out.shape()).collect());
     let binding = Binding { elem, len: workspace.len() / elem.size(), ..workspace.binding() };
     let (out, fusion) = (RawTensor { binding, axes }, Fusion::default());
     multiply(client, &Problem { out, fusion, ..problem.clone() }, plan.kernel)?;

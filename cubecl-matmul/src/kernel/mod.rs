@@ -18,7 +18,6 @@ mod im2col;
 mod input;
 mod launch;
 mod loader;
-mod optional;
 mod output;
 mod ring;
 mod split;

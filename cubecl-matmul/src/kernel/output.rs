@@ -2,7 +2,6 @@
 
 use super::batch;
 use super::bias::{Bias, BiasForm, BiasLaunch, BiasStage};
-use super::optional::{Given, Optional};
 use crate::activation::{Activation, activate};
 use crate::epilogue::{Stored, Value, VirtualEpilogue};
 use crate::problem::{Problem, contiguity};
@@ -13,13 +12,13 @@ use cubecl_std::{Coords2d, FastDivisor, Layout, StridedLayout, View};
 /// A [`Fusion`](crate::fusion::Fusion) that computes in `F`, for an output of `O`.
 #[derive(CubeType, CubeLaunch)]
 pub struct Steps<F: Numeric, O: Numeric> {
-    alpha: Optional<F>,
-    bias: Optional<Bias<O>>,
-    beta: Optional<F>,
-    addend: Optional<Addend<O>>,
+    alpha: Option<F>,
+    bias: Option<Bias<O>>,
+    beta: Option<F>,
+    addend: Option<Addend<O>>,
     #[cube(comptime)]
     activation: Option<Activation>,
-    epilogue: Optional<Custom<F, O>>,
+    epilogue: Option<Custom<F, O>>,
 }
 
 #[derive(CubeType, CubeLaunch)]
@@ -34,7 +33,7 @@ pub struct Addend<O: Numeric> {
 pub struct Custom<F: Numeric, O: Numeric> {
     epilogue: VirtualEpilogue<F, O>,
     /// For a convolution, the windows in one of the product's batches, and in an image.
-    windows: Optional<(u32, FastDivisor<u32>)>,
+    windows: Option<(u32, FastDivisor<u32>)>,
     #[cube(comptime)]
     transposed: bool,
 }
@@ -64,9 +63,9 @@ pub fn steps<'a>(problem: &'a Problem<'_>, width: u32) -> impl Argument<Steps<Va
     });
     let windows = problem.pixels.map(|pixels| (problem.size[usize::from(transposed)], pixels));
     let epilogue =
-        fusion.epilogue.as_deref().map(|one| CustomLaunch::new(one, Given(windows), transposed));
-    let [alpha, beta] = [fusion.alpha, fusion.beta].map(|factor| Given(factor.map(Factor)));
-    StepsLaunch::new(alpha, Given(bias), beta, Given(addend), fusion.activation, Given(epilogue))
+        fusion.epilogue.as_deref().map(|one| CustomLaunch::new(one, windows, transposed));
+    let [alpha, beta] = [fusion.alpha, fusion.beta].map(|factor| factor.map(Factor));
+    StepsLaunch::new(alpha, bias, beta, addend, fusion.activation, epilogue)
 }
 
 #[cube]
@@ -94,11 +93,9 @@ impl<F: Numeric, O: Numeric> Custom<F, O> {
         for lane in 0..W::value() {
             let along = pos.1 + lane as u32;
             let (row, column) = if self.transposed { (along, pos.0) } else { (pos.0, along) };
-            let (batch, row) = if self.windows.is_some() {
-                let (in_batch, in_image) = *self.windows.get();
-                in_image.div_rem(batch * in_batch + row)
-            } else {
-                (batch, row)
+            let (batch, row) = match self.windows {
+                Some((in_batch, in_image)) => in_image.div_rem(batch * in_batch + row),
+                None => (batch, row),
             };
             let at = (batch as usize, row as usize, column as usize);
             results.insert(lane, self.epilogue.apply(values.extract(lane), at));
@@ -133,9 +130,9 @@ impl<'a, F: Numeric, O: Numeric> Finisher<'a, F, O> {
         Self { steps, batch, layout: layout.checking(ragged.0, ragged.1), ragged, biased }
     }
 
-    /// The bias from `origin` on, if there is one.
+    /// The bias from `origin` on, which there must be.
     pub fn bias(&self, origin: Coords2d) -> BiasStage<'_, O> {
-        self.steps.bias.get().stage(self.ragged).at(origin)
+        self.steps.bias.as_ref().unwrap().stage(self.ragged).at(origin)
     }
 
     /// What replaces the vector at `pos` in `output`. Past an edge, that is anything.
@@ -147,15 +144,15 @@ impl<'a, F: Numeric, O: Numeric> Finisher<'a, F, O> {
     ) -> Vector<O, W> {
         let (steps, mut values) = (self.steps, Vector::<F, W>::cast_from(sums));
         if steps.bias.is_some() && !self.biased {
-            let alpha = if steps.alpha.is_some() { *steps.alpha.get() } else { F::from_int(1) };
+            let alpha = steps.alpha.unwrap_or(F::from_int(1));
             let bias = self.bias(pos).row::<W>((0, 0));
             values = fma(Vector::new(alpha), values, Vector::cast_from(bias));
-        } else if steps.alpha.is_some() {
-            values *= *steps.alpha.get();
+        } else if let Some(alpha) = steps.alpha {
+            values *= alpha;
         }
-        if steps.beta.is_some() {
+        if let Some(beta) = steps.beta {
             let addend = self.addend(output, pos);
-            values = fma(Vector::new(*steps.beta.get()), Vector::cast_from(addend), values);
+            values = fma(Vector::new(beta), Vector::cast_from(addend), values);
         }
         if let Some(activation) = comptime!(steps.activation) {
             #[unroll]
@@ -163,8 +160,10 @@ impl<'a, F: Numeric, O: Numeric> Finisher<'a, F, O> {
                 values.insert(lane, activate::<F, O>(values.extract(lane), activation));
             }
         }
-        if steps.epilogue.is_some() && self.layout.is_in_bounds(pos) {
-            steps.epilogue.get().apply(values, self.batch, pos)
+        if let Some(epilogue) = &steps.epilogue
+            && self.layout.is_in_bounds(pos)
+        {
+            epilogue.apply(values, self.batch, pos)
         } else {
             Vector::cast_from(values)
         }
@@ -173,8 +172,8 @@ impl<'a, F: Numeric, O: Numeric> Finisher<'a, F, O> {
     fn addend<W: Size>(&self, output: &[Vector<O, W>], pos: Coords2d) -> Vector<O, W> {
         if !self.layout.is_in_bounds(pos) {
             Vector::cast_from(0u32)
-        } else if self.steps.addend.is_some() {
-            self.steps.addend.get().read::<W>(self.batch, pos)
+        } else if let Some(addend) = &self.steps.addend {
+            addend.read::<W>(self.batch, pos)
         } else {
             output[self.layout.to_source_pos(pos)]
         }

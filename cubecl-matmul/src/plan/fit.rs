@@ -4,7 +4,7 @@ use super::{KernelPlan, MatmulPlan, Operand, WARPGROUP_ROWS, lanes};
 use crate::fusion::Needs;
 use crate::kernel::{AsyncFullLoadingStrategy, TilingLayout};
 use crate::precision::Precision;
-use crate::problem::{Problem, as_lines, contiguity, imagined, shape_of};
+use crate::problem::{Problem, as_lines, contiguity, imagined};
 use crate::source::Source;
 use crate::tiling::Loading;
 use crate::{Tile, Tiling};
@@ -50,7 +50,7 @@ pub fn fit(
         require!(sums <= i32::MAX as u64, "its {sums} partial sums are too many");
         (types.output, workspace_bytes) =
             (types.accumulator, sums * types.accumulator.size() as u64);
-        out = imagined(&shape_of(&out), types.output, &out);
+        out = imagined(&out.shape(), types.output, &out);
     }
 
     let team = team(tile, device)?;
