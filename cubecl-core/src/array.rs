@@ -4,8 +4,9 @@ use crate::intrinsic;
 use crate::prelude::*;
 use crate::slice::{IndexAny, RawSlice, SliceExpand, slice_like};
 use crate::trace::{
-    Action, Comptime, Counting, Cursor, Expand, Footprint, IntoExpand, Iterate, Known, Listed,
-    Operand, Parts, Pass, Ref, Rolled, Runtime, Scope, Traced, Walk, assert, read,
+    Action, Compound, Comptime, Counting, Cursor, Equal, Expand, Footprint, IntoExpand, Iterate,
+    Known, Listed, Operand, Parts, Pass, Ref, Rolled, Runtime, Scope, Traced, Walk, all, assert,
+    read,
 };
 use cubecl_ir::{Elem, Space, Value};
 use std::marker::PhantomData;
@@ -183,6 +184,23 @@ impl<T: CubeType, const N: usize> Iterate for ArrayExpand<T, [T; N]> {
     }
 }
 
+impl<T, const N: usize> Operand for ArrayExpand<T, [T; N]> {
+    type Form = Compound<Self>;
+
+    fn form(self, _: &Scope) -> Self::Form {
+        Compound(self)
+    }
+}
+
+impl<T: CubeType<ExpandType: Equal>, const N: usize> Equal for ArrayExpand<T, [T; N]> {
+    fn equal(&self, other: &Self, scope: &Scope) -> Expand<bool> {
+        let items = (0..N)
+            .map(|at| scope.index_constant(at))
+            .filter_map(|at| Some(self.nth(at, scope)?.equal(&other.nth(at, scope)?, scope)));
+        all(items, scope)
+    }
+}
+
 /// `[a, b, c]`.
 pub fn array<T: CubeType, const N: usize>(
     items: [Runtime<T>; N],
@@ -254,6 +272,21 @@ pub trait TableIndex<T> {
         index: I,
         scope: &Scope,
     ) -> Option<<I::Form as TableKey<T>>::Item>;
+
+    /// `self[start..end]`, which is a runtime slice.
+    fn __range(
+        &self,
+        start: Option<Runtime<usize>>,
+        end: Option<Runtime<usize>>,
+        inclusive: bool,
+        scope: &Scope,
+    ) -> SliceExpand<T>
+    where
+        Self: CubeType<ExpandType = SliceExpand<T>>,
+        T: CubeType,
+    {
+        self.lift(scope).__range(start, end, inclusive, scope)
+    }
 
     /// `self.iter()`, where only its type says that `self` is comptime.
     fn __iter<const MUT: bool>(&self, _: &Scope) -> Listed<&T>;

@@ -61,7 +61,7 @@ pub mod __cube {
     pub use crate::array::{array, repeat};
     pub use crate::launch::*;
     pub use crate::pipeline::TensorMapKey;
-    pub use crate::primitive::elem_of;
+    pub use crate::primitive::{Scalar, elem_of};
     pub use crate::print::Printer;
     pub use crate::slice::SliceItem;
     pub use crate::stand_in::{LaunchElem, LaunchSize};

@@ -3,7 +3,7 @@
 use crate::Options;
 use crate::signature::{Param, Signature};
 use crate::tokens::{self, hidden};
-use proc_macro2::{Span, TokenStream};
+use proc_macro2::{Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
@@ -44,7 +44,7 @@ pub fn list(items: impl DoubleEndedIterator<Item = impl ToTokens>) -> TokenStrea
 
 /// `ty` as a launch names it, borrowing nothing.
 fn without_lifetimes(ty: &Type) -> Type {
-    tokens::map_lifetimes(ty, |_| Some(Lifetime::new("'static", Span::call_site())))
+    tokens::map_lifetimes(ty, |_| Some(Lifetime::new("'static", ty.span())))
 }
 
 struct Kernel<'a> {
@@ -114,6 +114,16 @@ impl<'a> Kernel<'a> {
         .map(|tokens| self.substitute(tokens))
     }
 
+    /// Moves the outer tokens of a list of all the parameters from the attribute to the kernel's name,
+    /// which is where rustc then says that one of them is wrong.
+    fn at_name(&self, list: TokenStream) -> TokenStream {
+        let moved = |mut token: TokenTree| {
+            token.set_span(self.signature.name.span());
+            token
+        };
+        list.into_iter().map(moved).collect()
+    }
+
     fn ty(&self, param: &Param) -> TokenStream {
         self.substitute(without_lifetimes(&param.ty).into_token_stream())
     }
@@ -130,15 +140,18 @@ impl<'a> Kernel<'a> {
             let ty = self.ty(param);
             match param.comptime {
                 true => quote!(__cube::Comptime(::core::clone::Clone::clone(#key))),
-                false => quote!(__cube::Runtime(<#ty as __cube::LaunchArg>::define(#key, #scope))),
+                false => quote_spanned! {param.ty.span()=>
+                    __cube::Runtime(<#ty as __cube::LaunchArg>::define(#key, #scope))
+                },
             }
         });
         let names = tokens::generic_names(&self.signature.generics);
         let names = self.substitute(quote!(#(#names),*));
         let (pattern, generated) = (list(keys.iter()), tokens::generated());
+        let key_types = self.at_name(quote!(&#key_types));
         quote! {
             #generated
-            fn __define<#params>(#pattern: &#key_types, #scope: &__cube::Scope) #bounds {
+            fn __define<#params>(#pattern: #key_types, #scope: &__cube::Scope) #bounds {
                 let _: ::core::option::Option<__cube::Runtime<()>> =
                     Self::__expand::<#names>(#(#arguments,)* #scope);
             }
@@ -174,7 +187,7 @@ impl<'a> Kernel<'a> {
         let elements = self.elements.iter().map(|&(_, at)| &names[at]);
         let kernel = self.signature.name.unraw().to_string();
         let method = if checked { quote!(launch) } else { quote!(launch_unchecked) };
-        let key_name = hidden("key");
+        let (key, key_name) = (self.at_name(key), hidden("key"));
         quote! {
             #[allow(
                 dead_code, unused_mut, private_interfaces, private_bounds, clippy::all,

@@ -195,6 +195,7 @@ mod tests {
 
     #[test]
     fn rounding_passes_and_a_lost_step_or_a_wrong_element_fails() {
+        fastrand::seed(1);
         let [m, n, k] = [24, 40, 200];
         let product =
             Product { dtype: Dtype::Bf16, batch: 1, size: [m, n, k], rhs_col_major: false };
@@ -214,6 +215,7 @@ mod tests {
 
     #[test]
     fn a_product_without_its_bias_or_its_gelu_fails() {
+        fastrand::seed(1);
         let product =
             Product { dtype: Dtype::F32, batch: 1, size: [3, 40, 1], rhs_col_major: false };
         let [bare, gelu] = of_gelu::<f32>(product);

@@ -11,8 +11,8 @@ pub mod twins {
     pub use super::float::FloatScalarTwins as _;
     pub use super::integer::{ByteTwins as _, IntScalarTwins as _};
     pub use super::option::{
-        BoolTwins as _, BorrowedOptionTwins as _, OptionTwins as _, OrderingTwins as _,
-        ResultTwins as _,
+        BoolTwins as _, BorrowedOptionTwins as _, NestedOptionTwins as _, OptionTwins as _,
+        OrderingTwins as _, ResultTwins as _,
     };
     pub use super::slice::{ArrayTwins as _, NumberSliceTwins as _, SliceTwins as _};
 }
@@ -20,6 +20,7 @@ pub mod twins {
 /// What a call of `core::mem::swap` and its like goes to.
 #[allow(missing_docs, clippy::manual_swap)]
 pub mod functions {
+    use crate::array::ArrayExpand;
     use crate::intrinsic;
     use crate::prelude::*;
 
@@ -45,6 +46,24 @@ pub mod functions {
     pub fn take<T: CubeType + Default>(place: &mut T) -> T {
         replace::<T>(place, T::default())
     }
+
+    #[cube]
+    pub fn from_fn<T: CubeType, const N: usize>(item: impl FnMut(usize) -> T) -> [T; N] {
+        intrinsic!(std::array::from_fn(item), |scope| {
+            ArrayExpand::<T, [T; N]>::from_fn(N, scope, |at| {
+                Some(item(__cube::Runtime(__cube::Expand::new([at])), scope)?.0)
+            })
+        })
+    }
+
+    /// Tells rustc the type of what an iterator's `reduce` holds so far.
+    #[cube]
+    pub fn like<T: CubeType>(held: Option<T>, _item: &T) -> Option<T> {
+        held
+    }
+
+    /// Compiles only if both are the same function.
+    pub fn same<F>(_: &F, _: &F) {}
 
     /// Where an iterator's `sum` or `product` starts.
     #[cube]

@@ -125,6 +125,20 @@ impl<T: CubeType> OptionTwins for Option<T> {
         if let Some(value) = self { Ok(value) } else { Err(error) }
     }
 
+    fn ok_or_else<E: CubeType>(self, error: impl FnOnce() -> E) -> Result<T, E> {
+        if let Some(value) = self { Ok(value) } else { Err(error()) }
+    }
+
+    fn insert(&mut self, value: T) -> &mut T {
+        *self = Some(value);
+        let Some(value) = self;
+        value
+    }
+
+    fn get_or_insert(&mut self, value: T) -> &mut T {
+        self.insert(self.unwrap_or(value))
+    }
+
     fn take(&mut self) -> Self {
         core::mem::replace::<Self>(self, None)
     }
@@ -160,7 +174,29 @@ impl<'a, T: CubeType> BorrowedOptionTwins for Option<&'a T> {
 }
 
 #[cube(__twins_only)]
+impl<T: CubeType> NestedOptionTwins for Option<Option<T>> {
+    fn flatten(self) -> Option<T> {
+        self?
+    }
+}
+
+#[cube(__twins_only)]
 impl<T: CubeType, E: CubeType> ResultTwins for Result<T, E> {
+    fn is_ok_and(self, test: impl FnOnce(T) -> bool) -> bool {
+        self.ok().is_some_and(test)
+    }
+
+    fn map_or<U: CubeType>(self, default: U, change: impl FnOnce(T) -> U) -> U {
+        self.ok().map_or(default, change)
+    }
+
+    fn unwrap_or_default(self) -> T
+    where
+        T: Default,
+    {
+        self.ok().unwrap_or_default()
+    }
+
     fn is_ok(&self) -> bool {
         matches!(self, Ok(_))
     }

@@ -1,8 +1,8 @@
 //! Branches and jumps. A twin enters and leaves them inline, since closures could not jump.
 
 use super::scope::FrameKind;
-use super::walk::merge;
-use super::{Action, Expanded, IntoExpand, Runtime, Scope, Traced, read};
+use super::walk::Fork;
+use super::{Action, Expanded, IntoExpand, Runtime, Scope, Traced, Walk, read};
 use cubecl_ir::{Op, Region, Value};
 use std::cell::OnceCell;
 use std::ops::Deref;
@@ -14,6 +14,7 @@ pub struct Branch<'a, R> {
     known: Option<bool>,
     /// The first arm, and whether its end is reached.
     then: (Region, bool),
+    fork: Fork,
     result: Option<R>,
 }
 
@@ -22,7 +23,14 @@ impl<'a, R: Traced> Branch<'a, R> {
     pub fn new(condition: Runtime<bool>, scope: &'a Scope) -> Self {
         let condition = condition.0.value(scope);
         let known = scope.build(|b| b.kernel[condition].constant).map(|known| known.bits() != 0);
-        Self { scope, condition, known, then: Default::default(), result: None }
+        Self {
+            scope,
+            condition,
+            known,
+            then: Default::default(),
+            fork: Fork::here(scope),
+            result: None,
+        }
     }
 
     /// Whether to trace the first arm.
@@ -48,13 +56,13 @@ impl<'a, R: Traced> Branch<'a, R> {
     pub fn yields(&mut self, value: R) {
         match self.known {
             Some(_) => self.result = Some(value),
-            None => merge(&mut self.result, value, self.scope),
+            None => self.fork.merge(&mut self.result, value, self.scope),
         }
     }
 
     /// The value of the `if`, unless no arm has one.
     pub fn finish(self) -> Option<R> {
-        let Self { scope, condition, known, then: (then, then_ends), result } = self;
+        let Self { scope, condition, known, then: (then, then_ends), result, .. } = self;
         if known.is_some() {
             return result;
         }
@@ -69,25 +77,26 @@ impl<'a, R: Traced> Branch<'a, R> {
 pub struct Exit<'a, R> {
     scope: &'a Scope,
     depth: usize,
+    fork: Fork,
     result: Option<R>,
 }
 
 impl<'a, R: Traced> Exit<'a, R> {
     /// Opens a block.
     pub fn block(scope: &'a Scope) -> Self {
-        Self { scope, depth: scope.open(FrameKind::Block), result: None }
+        Self { scope, depth: scope.open(FrameKind::Block), fork: Fork::here(scope), result: None }
     }
 
     /// Opens a loop.
     pub fn of_loop(scope: &'a Scope) -> Self {
-        Self { scope, depth: scope.open(FrameKind::Loop), result: None }
+        Self { scope, depth: scope.open(FrameKind::Loop), fork: Fork::here(scope), result: None }
     }
 
     /// Goes to the end.
     pub fn jump(&mut self, value: R) {
         match self.scope.is_unconditional_since(self.depth) {
             true => self.result = Some(value),
-            false => merge(&mut self.result, value, self.scope),
+            false => self.fork.merge(&mut self.result, value, self.scope),
         }
         self.scope.jump(self.depth);
     }
@@ -102,21 +111,27 @@ impl<'a, R: Traced> Exit<'a, R> {
 }
 
 /// A variable that is declared without a value.
-pub struct Late<E>(OnceCell<E>);
+pub struct Late<E>(OnceCell<E>, Fork);
 
-impl<E> Default for Late<E> {
-    fn default() -> Self {
-        Self(OnceCell::new())
+impl<E: Expanded> Traced for Late<E> {
+    fn walk(&self, _: &Self, walk: &mut Walk<'_>) -> Self {
+        let value = self.0.get().map(|value| value.walk(value, walk));
+        Self(value.map_or_else(OnceCell::new, OnceCell::from), self.1)
     }
 }
 
 impl<E: Expanded> Late<E> {
+    /// Declares it.
+    pub fn new(scope: &Scope) -> Self {
+        Self(OnceCell::new(), Fork::here(scope))
+    }
+
     /// Assigns it.
     pub fn set(&self, value: impl IntoExpand<Expand = E>, scope: &Scope) {
         let value = value.into_expand(scope);
         match self.0.get() {
             Some(slots) => drop(Action::Assign.on(slots, &value, scope)),
-            None => drop(self.0.set(Action::Allocate.of(&value, scope))),
+            None => drop(self.0.set(self.1.allocate(&value, scope))),
         }
     }
 }

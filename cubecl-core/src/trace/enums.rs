@@ -1,12 +1,12 @@
 //! Runtime enums: a tag, beside a place for each field of every variant.
 
 use super::{
-    Action, Cast, Comparable, Comparison, CubeType, Expand, Expanded, Footprint, IntoExpand, Known,
-    Operand, Parts, Pass, Scope, Traced, Walk, compare_lanes,
+    Action, Cast, Compound, CubeType, Expand, Expanded, Footprint, IntoExpand, Parts, Pass, Scope,
+    Traced, Walk,
 };
-use crate::prelude::{CubePrimitive, Scalar};
+use crate::prelude::Scalar;
 use crate::recipes;
-use cubecl_ir::{BinaryOp, Elem, UnaryOp, eval};
+use cubecl_ir::{Elem, eval};
 use std::marker::PhantomData;
 
 /// The expanded form of the enum `E`, whose fields are the list `P`.
@@ -72,8 +72,8 @@ fn payload<X: Expanded>(this: Option<&X>, other: Option<&X>, walk: &mut Walk<'_>
         (None, _, Some(Action::Allocate | Action::MakeMutable)) => {
             Parts::blank(scope).map(|zeros: X| zeros.walk(&zeros, walk))
         }
-        (None, Some(other), Some(Action::Assign)) if walk.merging => {
-            Some(Action::Allocate.of(other, scope))
+        (None, Some(other), Some(Action::Assign)) if walk.fork.is_some() => {
+            walk.fork.map(|fork| fork.allocate(other, scope))
         }
         (None, Some(_), Some(Action::Assign)) => {
             scope.error(
@@ -135,11 +135,11 @@ pub trait Fieldless: Sized {
     }
 }
 
-impl<E: Fieldless, P> Cast for EnumExpand<E, P> {
+impl<E: Fieldless, P> Cast for Compound<EnumExpand<E, P>> {
     type As<T> = Expand<T>;
 
     fn cast<T: Scalar>(self, scope: &Scope) -> Expand<T> {
-        let (tag, elem) = (self.tag.value(scope), scope.elem::<T>());
+        let (tag, elem) = (self.0.tag.value(scope), scope.elem::<T>());
         let numbers: Vec<_> = E::variants().into_iter().map(|(_, number)| number).collect();
         Expand::new([scope.build(|b| {
             if numbers.iter().copied().eq(0..numbers.len() as i64) {
@@ -150,124 +150,4 @@ impl<E: Fieldless, P> Cast for EnumExpand<E, P> {
             recipes::pick(b, &numbers, tag)
         })])
     }
-}
-
-/// An expanded value that can be compared part by part.
-#[diagnostic::on_unimplemented(
-    message = "a kernel cannot compare values of this type",
-    note = "use `match` or `matches!`, with a pattern for each field"
-)]
-pub trait Equal {
-    /// Whether every part equals `other`'s.
-    fn equal(&self, other: &Self, scope: &Scope) -> Expand<bool>;
-}
-
-fn both(a: Expand<bool>, b: Expand<bool>, scope: &Scope) -> Expand<bool> {
-    let operands = [a.lanes(scope), b.lanes(scope)];
-    scope.map(operands, |b, [x, y]| recipes::binary(b, BinaryOp::And, x, y))
-}
-
-impl Equal for () {
-    fn equal(&self, _: &(), scope: &Scope) -> Expand<bool> {
-        true.into_expand(scope)
-    }
-}
-
-impl<T> Equal for Expand<T> {
-    fn equal(&self, other: &Self, scope: &Scope) -> Expand<bool> {
-        compare_lanes(Comparison::Eq, self.lanes(scope), other.lanes(scope), scope)
-    }
-}
-
-impl<X: Equal, Rest: Equal> Equal for Payloads<X, Rest> {
-    fn equal(&self, other: &Self, scope: &Scope) -> Expand<bool> {
-        let rest = self.1.equal(&other.1, scope);
-        match (&self.0, &other.0) {
-            (Some(this), Some(other)) => both(this.equal(other, scope), rest, scope),
-            _ => rest,
-        }
-    }
-}
-
-impl<E, P: Equal> Equal for EnumExpand<E, P> {
-    fn equal(&self, other: &Self, scope: &Scope) -> Expand<bool> {
-        both(self.tag.equal(&other.tag, scope), self.payloads.equal(&other.payloads, scope), scope)
-    }
-}
-
-/// A type whose `==` a kernel may know without seeing its `PartialEq`.
-#[diagnostic::on_unimplemented(
-    message = "a kernel cannot compare a `{Self}` with `==`",
-    note = "use `match` or `matches!`, with a pattern for each field"
-)]
-pub trait Equatable {
-    /// Whether it compares part by part.
-    fn is_structural() -> bool;
-}
-
-impl<T: CubePrimitive> Equatable for T {
-    fn is_structural() -> bool {
-        true
-    }
-}
-
-impl<T: Equatable> Equatable for Option<T> {
-    fn is_structural() -> bool {
-        T::is_structural()
-    }
-}
-
-impl<T: Equatable, E: Equatable> Equatable for Result<T, E> {
-    fn is_structural() -> bool {
-        T::is_structural() && E::is_structural()
-    }
-}
-
-/// What a runtime enum is to a comparison: `==` takes it, and `<` does not.
-#[derive(PartialEq)]
-pub struct RuntimeEnum;
-
-impl<E, P> Operand for EnumExpand<E, P> {
-    type Form = Self;
-
-    fn form(self, _: &Scope) -> Self {
-        self
-    }
-}
-
-macro_rules! comparisons {
-    ($($a:ty, $b:ty => |$x:ident, $y:ident, $scope:ident| $operands:expr;)*) => {$(
-        impl<E, P: Equal> Comparable<$b> for $a
-        where
-            E: Equatable + CubeType<ExpandType = EnumExpand<E, P>>,
-        {
-            type Value = RuntimeEnum;
-            type Output = Expand<bool>;
-
-            fn compare(
-                self,
-                op: Comparison,
-                $y: $b,
-                _: impl FnOnce(RuntimeEnum, RuntimeEnum) -> bool,
-                $scope: &Scope,
-            ) -> Expand<bool> {
-                if !E::is_structural() {
-                    $scope.error("a kernel cannot run this enum's own `PartialEq`: use `match`");
-                }
-                let $x = self;
-                let (x, y) = $operands;
-                let equal = x.equal(&y, $scope);
-                match op {
-                    Comparison::Eq => equal,
-                    _ => $scope.map([equal.lanes($scope)], |b, [x]| b.unary(UnaryOp::Not, x)),
-                }
-            }
-        }
-    )*};
-}
-
-comparisons! {
-    EnumExpand<E, P>, EnumExpand<E, P> => |x, y, scope| (x, y);
-    EnumExpand<E, P>, Known<E> => |x, y, scope| (x, y.0.lift(scope));
-    Known<E>, EnumExpand<E, P> => |x, y, scope| (x.0.lift(scope), y);
 }

@@ -114,6 +114,28 @@ impl<T: Scalar> Arithmetic<Known<T>> for Known<T> {
     }
 }
 
+/// Lets one operand be a comptime reference, such as an item of a constant table.
+macro_rules! borrowed_operands {
+    ($($a:ty, $b:ty => $output:ty, |$x:ident, $y:ident| $operands:expr;)*) => {$(
+        impl<T: Scalar> Arithmetic<$b> for $a {
+            type Output = $output;
+
+            fn apply(self, op: BinaryOp, $y: $b, scope: &Scope) -> $output {
+                let $x = self;
+                let (x, y) = $operands;
+                Arithmetic::apply(x, op, y, scope)
+            }
+        }
+    )*};
+}
+
+borrowed_operands! {
+    Known<&T>, Expand<T> => Expand<T>, |x, y| (Known(*x.0), y);
+    Expand<T>, Known<&T> => Expand<T>, |x, y| (x, Known(*y.0));
+    Known<&T>, Known<T> => T, |x, y| (Known(*x.0), y);
+    Known<T>, Known<&T> => T, |x, y| (x, Known(*y.0));
+}
+
 impl<T: Scalar, U: Scalar> Shift<Known<U>> for Known<T> {
     type Output = T;
 
@@ -314,11 +336,27 @@ impl<S: Scalar> Unary for Known<S> {
     }
 }
 
-impl<S: Scalar> Cast for Known<S> {
+/// A comptime operand of `as`.
+#[diagnostic::on_unimplemented(
+    message = "a kernel casts numbers, and `CubeType` enums without fields",
+    note = "wrap a cast of another comptime value in `comptime!`"
+)]
+pub trait KnownCast {
+    /// `self as T`.
+    fn cast<T: Scalar>(self) -> T;
+}
+
+impl<S: Scalar> KnownCast for S {
+    fn cast<T: Scalar>(self) -> T {
+        T::cast_from(self)
+    }
+}
+
+impl<S: KnownCast> Cast for Known<S> {
     type As<T> = T;
 
     fn cast<T: Scalar>(self, _: &Scope) -> T {
-        T::cast_from(self.0)
+        self.0.cast()
     }
 }
 

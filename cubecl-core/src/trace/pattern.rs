@@ -142,13 +142,7 @@ pub trait Matches<C> {
     fn matches(&self, constant: C, scope: &Scope) -> Expand<bool>;
 }
 
-impl<C: CubeType<ExpandType = Self>> Matches<C> for Expand<C> {
-    fn matches(&self, constant: C, scope: &Scope) -> Expand<bool> {
-        self.equal(&constant.lift(scope), scope)
-    }
-}
-
-impl<C: CubeType<ExpandType = Self>, P: Equal> Matches<C> for EnumExpand<C, P> {
+impl<C: CubeType<ExpandType = X>, X: Equal> Matches<C> for X {
     fn matches(&self, constant: C, scope: &Scope) -> Expand<bool> {
         self.equal(&constant.lift(scope), scope)
     }

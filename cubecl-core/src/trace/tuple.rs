@@ -1,6 +1,9 @@
 //! Tuples. A twin's own kind can mix comptime and runtime parts, and is not `Clone`.
 
-use super::{CubeType, Expanded, Footprint, IntoExpand, Parts, Pass, Scope, Traced, Walk};
+use super::{
+    Compound, CubeType, Equal, Equatable, Expand, Expanded, Footprint, IntoExpand, Operand, Parts,
+    Pass, Scope, Traced, Walk, all,
+};
 use cubecl_ir::Elem;
 
 macro_rules! tuples {
@@ -47,6 +50,26 @@ macro_rules! tuples {
 
             fn into_expand(self, scope: &Scope) -> Self::Expand {
                 $tuple($(self.$at.into_expand(scope)),*)
+            }
+        }
+
+        impl<$($V: IntoExpand<Expand: Expanded<Source: Sized>>),*> Operand for $tuple<$($V),*> {
+            type Form = Compound<$tuple<$($V::Expand),*>>;
+
+            fn form(self, scope: &Scope) -> Self::Form {
+                Compound(self.into_expand(scope))
+            }
+        }
+
+        impl<$($V: Equal),*> Equal for $tuple<$($V),*> {
+            fn equal(&self, other: &Self, scope: &Scope) -> Expand<bool> {
+                all([$(self.$at.equal(&other.$at, scope)),*], scope)
+            }
+        }
+
+        impl<$($T: Equatable),*> Equatable for ($($T,)*) {
+            fn is_structural() -> bool {
+                $($T::is_structural())&&*
             }
         }
 

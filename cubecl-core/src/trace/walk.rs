@@ -3,6 +3,8 @@
 use super::{Address, Cell, CubeType, Expanded, IntoExpand, Pass, Place, Scope};
 use cubecl_ir::MemoryId;
 
+const REFERENCES: &str = "references: choose among their values, as `.copied().unwrap_or(0)` does";
+
 /// Any value in a twin.
 #[diagnostic::on_unimplemented(
     message = "a kernel cannot use a `{Self}`",
@@ -41,13 +43,14 @@ pub struct Walk<'a> {
     /// References between the whole value and this part. A value owns its parts at 0, and where
     /// its references point at 1.
     references: u32,
-    /// Whether an assignment's result replaces its target, which may therefore gain parts.
-    pub(super) merging: bool,
+    /// The fork whose ways are being merged. The result then replaces the target of an assignment,
+    /// which may therefore gain parts.
+    pub(super) fork: Option<Fork>,
 }
 
 impl Action {
     pub fn on<T: Traced>(self, value: &T, other: &T, scope: &Scope) -> T {
-        value.walk(other, &mut Walk { scope, action: self, references: 0, merging: false })
+        value.walk(other, &mut Walk { scope, action: self, references: 0, fork: None })
     }
 
     pub fn of<T: Traced>(self, value: &T, scope: &Scope) -> T {
@@ -55,13 +58,31 @@ impl Action {
     }
 }
 
-/// Puts one of several ways' `value` into the slots of their common result.
-pub(super) fn merge<R: Traced>(result: &mut Option<R>, value: R, scope: &Scope) {
-    let mut walk = Walk { scope, action: Action::Assign, references: 0, merging: true };
-    *result = Some(match result {
-        Some(slots) => slots.walk(&value, &mut walk),
-        None => Action::Allocate.of(&value, scope),
-    });
+/// Where several ways to one result begin. What is computed after it may be out of scope where they meet.
+#[derive(Clone, Copy)]
+pub(super) struct Fork {
+    values: usize,
+}
+
+impl Fork {
+    pub fn here(scope: &Scope) -> Self {
+        Self { values: scope.build(|b| b.kernel.values.len()) }
+    }
+
+    /// Moves the first way's `value` into new slots.
+    pub fn allocate<R: Traced>(self, value: &R, scope: &Scope) -> R {
+        let action = Action::Allocate;
+        value.walk(value, &mut Walk { scope, action, references: 0, fork: Some(self) })
+    }
+
+    /// Puts one way's `value` into the slots of the common result.
+    pub fn merge<R: Traced>(self, result: &mut Option<R>, value: R, scope: &Scope) {
+        let mut walk = Walk { scope, action: Action::Assign, references: 0, fork: Some(self) };
+        *result = Some(match result {
+            Some(slots) => slots.walk(&value, &mut walk),
+            None => self.allocate(&value, scope),
+        });
+    }
 }
 
 impl Walk<'_> {
@@ -120,7 +141,20 @@ impl Walk<'_> {
         match (self.references, self.action) {
             (_, Action::Name(_) | Action::MakeMutable) | (0, _) => cell,
             (1, _) => self.cell(cell, other),
-            _ => self.fixed("references", &cell, &other),
+            _ => self.borrowed(cell, other),
+        }
+    }
+
+    /// A scalar behind a reference. It stays where it is, unless a merge would leave it out of scope.
+    fn borrowed(&mut self, cell: Cell, other: Cell) -> Cell {
+        match (self.action, self.fork, cell) {
+            (Action::Allocate, Some(fork), Cell::Value(value))
+                if value.index() >= fork.values
+                    && self.scope.build(|b| b.kernel[value].constant.is_none()) =>
+            {
+                self.cell(cell, cell)
+            }
+            _ => self.fixed(REFERENCES, &cell, &other),
         }
     }
 
@@ -149,7 +183,10 @@ impl Walk<'_> {
             (Place::Cells(cells), _, Some(_)) => {
                 Place::Cells(cells.iter().map(|&cell| self.cell(cell, cell)).collect())
             }
-            _ => self.fixed("references", place, other),
+            (Place::Cells(cells), Place::Cells(others), None) => {
+                Place::Cells(cells.iter().zip(others).map(|(&a, &b)| self.borrowed(a, b)).collect())
+            }
+            _ => self.fixed(REFERENCES, place, other),
         }
     }
 

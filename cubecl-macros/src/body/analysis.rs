@@ -46,6 +46,14 @@ pub fn builds_variant(expr: &Expr) -> bool {
     }
 }
 
+/// Whether `expr` is written as a place is, and not as a temporary.
+pub fn is_place(expr: &Expr) -> bool {
+    match super::closure::bare(expr) {
+        Expr::Unary(unary) => matches!(unary.op, syn::UnOp::Deref(_)),
+        other => matches!(other, Expr::Path(_) | Expr::Field(_) | Expr::Index(_)),
+    }
+}
+
 /// Whether control never reaches the end of `expr`.
 pub fn diverges(expr: &Expr) -> bool {
     match expr {

@@ -2,7 +2,7 @@
 //!
 //! Both work on a *subject*: a twin's variable that is a handle to the place being matched.
 
-use super::analysis::last_name;
+use super::analysis::{builds_variant, is_harmless, last_name};
 use super::control::Way;
 use super::pattern::{
     self, Context, always_matches, fields, is_constant, is_rest, possible_variant,
@@ -14,7 +14,7 @@ use proc_macro2::{Span, TokenStream};
 use quote::{quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
-use syn::{Expr, Ident, Member, Pat, PatIdent, Path, RangeLimits, Result, Type, parse_quote};
+use syn::{Arm, Expr, Ident, Member, Pat, PatIdent, Path, RangeLimits, Result, Type, parse_quote};
 
 /// How to reach one part of a subject.
 enum Step<'a> {
@@ -22,8 +22,8 @@ enum Step<'a> {
     Referent,
     FromStart(usize),
     FromEnd(usize),
-    /// All of a slice but this many items at each end.
-    Rest(usize, usize),
+    /// All of a slice but this many items at each end, and whether its binding says `ref`.
+    Rest(usize, usize, bool),
 }
 
 /// The patterns directly inside `pattern`, and the way to each one's part.
@@ -40,7 +40,9 @@ fn parts(pattern: &Pat, context: Context) -> Result<Vec<(Step<'_>, &Pat)>> {
         Pat::Slice(slice) => {
             let (len, rest) = (slice.elems.len(), slice.elems.iter().position(is_rest));
             let step = |at| match rest {
-                Some(rest) if at == rest => Step::Rest(at, len - 1 - at),
+                Some(rest) if at == rest => {
+                    Step::Rest(at, len - 1 - at, pattern::has_ref(&slice.elems[at]))
+                }
                 Some(rest) if at > rest => Step::FromEnd(len - at),
                 _ => Step::FromStart(at),
             };
@@ -87,14 +89,13 @@ fn equals(subject: &Ident, path: &syn::ExprPath) -> TokenStream {
 }
 
 impl Expander {
-    /// A `let` of the subject for matching `expr` against `patterns`.
-    pub(super) fn subject<'a>(
-        &mut self,
-        expr: &Expr,
-        mut patterns: impl Iterator<Item = &'a Pat>,
-    ) -> Result<(Ident, TokenStream)> {
+    /// A `let` of the subject for matching `expr` against `arms`. It is a copy, unless a pattern
+    /// borrows from the place or a guard may change it.
+    pub(super) fn subject(&mut self, expr: &Expr, arms: &[Arm]) -> Result<(Ident, TokenStream)> {
         let (name, scope) = (self.fresh("subject"), tokens::scope());
-        let value = match patterns.any(pattern::has_ref) {
+        let changes = |(_, guard): &(_, Box<Expr>)| !is_harmless(guard) && !builds_variant(expr);
+        let in_place = |arm: &Arm| pattern::has_ref(&arm.pat) || arm.guard.iter().any(changes);
+        let value = match arms.iter().any(in_place) {
             true => self.place(expr).map(|place| quote!(__cube::alias(&#place, #scope)))?,
             false => self.held(expr)?,
         };
@@ -129,11 +130,12 @@ impl Expander {
             Step::Referent => quote_spanned!(span=> __cube::alias(&*#whole, #scope)),
             Step::FromStart(position) => reach(item(quote!(#position))),
             Step::FromEnd(distance) => reach(item(from_end(distance))),
-            Step::Rest(before, after) => {
+            Step::Rest(before, after, by_ref) => {
                 let bounds = [quote!(#before), from_end(after)].map(
                     |bound| quote!(::core::option::Option::Some(__cube::pass(#bound, #scope))),
                 );
-                quote_spanned!(span=> #whole.__rest(&#whole.__range(#(#bounds,)* false, #here), #scope))
+                let rest = quote_spanned!(span=> #whole.__range(#(#bounds,)* false, #here));
+                if *by_ref { rest } else { quote_spanned!(span=> #whole.__rest(&#rest, #scope)) }
             }
         };
         (name.clone(), quote!(let #name = #part;))
@@ -332,12 +334,18 @@ impl Expander {
 
     /// Declares variables that have no value yet.
     pub(super) fn bind_late(&mut self, pattern: &Pat, ty: Option<&Type>) -> TokenStream {
-        let ty = ty.filter(|_| matches!(pattern, Pat::Ident(_)));
+        if let (Pat::Tuple(parts), Some(Type::Tuple(types))) = (pattern, ty) {
+            let parts = parts.elems.iter().take_while(|part| !is_rest(part)).zip(&types.elems);
+            if parts.clone().count() == types.elems.len() {
+                return parts.map(|(part, ty)| self.bind_late(part, Some(ty))).collect();
+            }
+        }
+        let (ty, scope) = (ty.filter(|_| matches!(pattern, Pat::Ident(_))), tokens::scope());
         let ty = ty.map(|ty| quote!(::<<#ty as __cube::CubeType>::ExpandType>));
         let declarations =
             Context::Declaration.bindings(pattern).into_iter().map(|PatIdent { ident, .. }| {
                 self.variables.push((ident.clone(), Kind::Late));
-                quote!(let #ident = __cube::Late #ty::default();)
+                quote!(let #ident = __cube::Late #ty::new(#scope);)
             });
         declarations.collect()
     }

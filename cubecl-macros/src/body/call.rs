@@ -1,6 +1,6 @@
 //! Calls, and literals of structs and variants.
 
-use super::analysis::{is_type_name, is_variant, last_name};
+use super::analysis::{is_type_name, last_name};
 use super::binding::hashed;
 use super::{Expander, located, unsupported};
 use crate::derive::sorted_list;
@@ -11,8 +11,14 @@ use syn::spanned::Spanned;
 use syn::{Expr, ExprCall, ExprMethodCall, ExprPath, ExprStruct, Ident, Member, Path, Result};
 
 /// The standard library's functions that have twins, by module.
-const STANDARD: [(&str, &str); 5] =
-    [("mem", "swap"), ("mem", "replace"), ("mem", "take"), ("cmp", "min"), ("cmp", "max")];
+const STANDARD: [(&str, &str); 6] = [
+    ("mem", "swap"),
+    ("mem", "replace"),
+    ("mem", "take"),
+    ("cmp", "min"),
+    ("cmp", "max"),
+    ("array", "from_fn"),
+];
 
 /// The standard library's owners of heap memory.
 const HEAP: [&str; 11] = [
@@ -51,6 +57,10 @@ fn segment_names(path: &Path) -> Vec<String> {
     path.segments.iter().map(|segment| segment.ident.to_string()).collect()
 }
 
+fn is_on_heap(path: &[String]) -> bool {
+    path.iter().rev().nth(1).is_some_and(|owner| HEAP.contains(&&**owner))
+}
+
 fn is_default(call: &ExprCall) -> bool {
     matches!(&*call.func, Expr::Path(path) if path.qself.is_none() && segment_names(&path.path) == ["Default", "default"])
 }
@@ -62,13 +72,29 @@ pub fn twin_path(path: &ExprPath) -> TokenStream {
     let in_type = segments.iter().rev().nth(1).is_some_and(|owner| is_type_name(&owner.ident));
     let Some(last) = segments.last_mut() else { unreachable!("a path has a segment") };
     if in_type || path.qself.is_some() {
+        let own = last.ident.span();
         last.ident = tokens::twin_name(&last.ident);
+        if is_on_heap(&names) {
+            last.ident.set_span(own);
+        }
         return quote!(#twin);
     }
-    let is_standard = matches!(&names[..], [root, module, name]
-        if (root == "core" || root == "std") && STANDARD.contains(&(module, name)));
-    let path = if is_standard { quote!(__cube::functions::#last) } else { quote!(#path) };
-    quote!(__cube::mark_this_function_with_cube!(#path))
+    let twin = |path| quote!(__cube::mark_this_function_with_cube!(#path));
+    let standard = twin(quote!(__cube::functions::#last));
+    match &names[..] {
+        [root, module, name]
+            if (root == "core" || root == "std") && STANDARD.contains(&(module, name)) =>
+        {
+            standard
+        }
+        // Rustc confirms that the module is the standard one.
+        [module, name] if module != "array" && STANDARD.contains(&(module, name)) => {
+            let [module, name] = [0, 1].map(|at| &path.path.segments[at].ident);
+            let own = quote!(#module::#name::<u8>);
+            quote_spanned!(name.span()=> ({ __cube::functions::same(&#own, &::core::#own); #standard }))
+        }
+        _ => twin(quote!(#path)),
+    }
 }
 
 impl Expander {
@@ -125,14 +151,15 @@ impl Expander {
         }
         let in_type = path.qself.is_some()
             || path.path.segments.iter().rev().nth(1).is_some_and(|s| is_type_name(&s.ident));
-        if is_variant(&path.path) || !in_type && is_type_name(&last.ident) {
+        let capital = path.qself.is_none() && last_name(&path.path).starts_with(char::is_uppercase);
+        if capital || !in_type && is_type_name(&last.ident) {
             let fields = call.args.iter().enumerate().map(|(at, value)| (Member::from(at), value));
             return self.literal(&path.path, &Vec::from_iter(fields));
         }
         let (twin, arguments) = (twin_path(path), self.arguments(&call.args)?);
         let here = located(last.ident.span());
         let mut invocation = quote_spanned!(span=> #twin(#(#arguments,)* #here));
-        if names.iter().rev().nth(1).is_some_and(|owner| HEAP.contains(&&**owner)) {
+        if is_on_heap(&names) {
             let twins = heap_twins(&last.ident, arguments.len());
             invocation = quote!(({ #twins #invocation }));
         }
@@ -145,8 +172,8 @@ impl Expander {
         call: &ExprMethodCall,
         native: bool,
     ) -> Result<TokenStream> {
-        if let Some(rewritten) = self.consumer(call).filter(|_| !native) {
-            return self.value(&rewritten);
+        if !native && let Some(rewritten) = self.consumer(call) {
+            return rewritten;
         }
         if super::iterators::is_iterator(&call.receiver) && !native {
             let what = format!("an iterator's `{}`", call.method);

@@ -82,8 +82,7 @@ impl Expander {
             return self.comptime_choice(choice, native);
         }
         self.scoped(|this| {
-            let (subject, declare) =
-                this.subject(&choice.expr, choice.arms.iter().map(|arm| &arm.pat))?;
+            let (subject, declare) = this.subject(&choice.expr, &choice.arms)?;
             let arms = this.arms(&choice.arms, &subject)?;
             Ok(quote!(({ #declare #arms })))
         })

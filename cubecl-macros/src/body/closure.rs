@@ -74,7 +74,7 @@ impl Expander {
                 let values = values.iter().zip(&closure.inputs).map(|(value, input)| {
                     match split_type(input).1.map(|ty| wrap(ty, false)) {
                         Some(ty) => quote!(__cube::pass::<#ty, _>(#value, #scope)),
-                        None => quote!(__cube::result(#value, #scope)),
+                        None => quote!((#value,)),
                     }
                 });
                 let values: Vec<_> = values.collect();
@@ -151,18 +151,15 @@ impl Expander {
                 continue;
             }
             seen.push(name.clone());
-            let place = if *kind == Kind::Late { quote!(*#name) } else { quote!(#name) };
-            *kind = match kind {
-                Kind::Late => Kind::Mutable,
-                Kind::ComptimeMut(_) => Kind::Comptime,
-                _ => kind.clone(),
-            };
+            if matches!(kind, Kind::ComptimeMut(_)) {
+                *kind = Kind::Comptime;
+            }
             if matches!(kind, Kind::Callable | Kind::Comptime) {
                 copies.extend(quote!(let #name = ::core::clone::Clone::clone(&#name);));
                 continue;
             }
-            let mutable = *kind == Kind::Mutable;
-            copies.extend(quote!(let #name = __cube::Captured::new(&#place, #mutable, #scope);));
+            let mutable = matches!(kind, Kind::Mutable | Kind::Late);
+            copies.extend(quote!(let #name = __cube::Captured::new(&#name, #mutable, #scope);));
             unpacked.extend(quote!(let #name = #name.variable();));
         }
         [copies, unpacked]

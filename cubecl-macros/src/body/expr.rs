@@ -217,15 +217,20 @@ impl Expander {
                 __cube::#function(#op, &#place, #name, #here);
             }));
         }
+        // The left side may be what assigns a late variable.
+        let is_late = |(name, kind): &(_, Kind)| {
+            *kind == Kind::Late && tokens::mentions(quote!(#right), &syn::Ident::to_string(name))
+        };
+        let is_lazy = || !is_harmless(right) || self.variables.iter().any(is_late);
         match op {
             BinOp::And(_) | BinOp::Or(_) if native => {
                 let (left, right) = (self.value(left)?, self.value(right)?);
                 Ok(quote!(((#left) #op (#right))))
             }
-            BinOp::And(_) if !is_harmless(right) => {
+            BinOp::And(_) if is_lazy() => {
                 self.branch(&parse_quote!(if (#left) { #right } else { false }), false)
             }
-            BinOp::Or(_) if !is_harmless(right) => {
+            BinOp::Or(_) if is_lazy() => {
                 self.branch(&parse_quote!(if (#left) { true } else { #right }), false)
             }
             _ => {

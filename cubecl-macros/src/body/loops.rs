@@ -3,13 +3,14 @@
 use super::analysis::diverges;
 use super::choice::{conditional, has_let};
 use super::control::Target;
-use super::{Expander, located, unsupported};
+use super::{Expander, Kind, located, unsupported};
 use crate::tokens::{self, hidden};
 use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{
     Block, Expr, ExprForLoop, ExprLoop, ExprWhile, Ident, Label, Meta, Pat, RangeLimits, Result,
+    parse_quote,
 };
 
 impl Expander {
@@ -61,12 +62,12 @@ impl Expander {
     }
 
     pub(super) fn for_each(&mut self, each: &ExprForLoop) -> Result<TokenStream> {
-        if let Some(simpler) = self.without_stage(each) {
-            return self.value(&simpler);
-        }
         let (scope, here) = (tokens::scope(), located(each.for_token.span));
         let attribute = tokens::find(&each.attrs, "unroll");
         let always = attribute.is_some_and(|attribute| matches!(attribute.meta, Meta::Path(_)));
+        if super::iterators::stage(&each.expr).is_some() {
+            return self.staged(each.clone(), always, quote!(), |all| parse_quote!({ #all }));
+        }
         let unroll = match attribute {
             Some(attribute) if !always => {
                 let flag: Expr = attribute.parse_args()?;
@@ -95,9 +96,12 @@ impl Expander {
     }
 
     /// What a `for` walks. With `known`, its counters are comptime values.
-    fn iterable(&mut self, expr: &Expr, known: bool) -> Result<TokenStream> {
+    pub(super) fn iterable(&mut self, expr: &Expr, known: bool) -> Result<TokenStream> {
         let (span, scope, here) = (expr.span(), tokens::scope(), located(expr.span()));
         let mode = if known { quote!(__cube::Unrolled) } else { quote!(__cube::Rolled) };
+        if let Some((name, Kind::Items)) = self.variable(expr) {
+            return Ok(quote!(#name));
+        }
         if self.is_comptime(expr) {
             let items = self.value(expr)?;
             return Ok(quote_spanned!(span=> __cube::Listed::new(#items)));

@@ -10,6 +10,7 @@ pub mod analysis;
 mod attributes;
 mod binding;
 mod call;
+mod captures;
 mod choice;
 mod closure;
 mod control;
@@ -62,6 +63,8 @@ enum Kind {
     ComptimeMut(Ident),
     /// Declared without a value.
     Late,
+    /// What a `for` is to walk.
+    Items,
 }
 
 #[derive(Default)]
@@ -148,10 +151,12 @@ impl Expander {
         Ok(quote!(#label: { #statements }))
     }
 
-    /// Stops tracing the current region.
+    /// Stops tracing the current region. Parameters are bound before the first.
     fn leave(&self) -> TokenStream {
-        let label = self.regions.last();
-        quote!(break #label)
+        match self.regions.last() {
+            Some(label) => quote!(break #label),
+            None => quote!(return ::core::option::Option::None),
+        }
     }
 
     /// The value in an `Option` that is `None` where control does not go on.
@@ -164,6 +169,7 @@ impl Expander {
     }
 
     fn block(&mut self, block: &Block) -> Result<TokenStream> {
+        captures::check(block)?;
         self.scoped(|this| {
             let statements = block.stmts.iter().map(|statement| this.statement(statement));
             let statements = statements.collect::<Result<Vec<_>>>()?;
@@ -209,7 +215,9 @@ impl Expander {
             return self.bind_callable(pattern, closure);
         }
         let value = match (ty, pattern::has_ref(pattern)) {
-            (_, true) => self.place(expr).map(|place| quote!(__cube::alias(&#place, #scope)))?,
+            (_, true) if ty.is_none() || analysis::is_place(expr) => {
+                self.place(expr).map(|place| quote!(__cube::alias(&#place, #scope)))?
+            }
             (Some(ty), _) => {
                 let value = self.value(expr)?;
                 quote_spanned!(expr.span()=> __cube::typed::<#ty, _>(#value, #scope))

@@ -86,6 +86,9 @@ pub fn cube_type(input: &DeriveInput, data: &DataEnum) -> Result<TokenStream> {
                     ::std::vec![#((Self::#names, Self::#names as i64)),*]
                 }
             }
+            impl __cube::KnownCast for #name {
+                fn cast<__T: __cube::Scalar>(self) -> __T { __cube::KnownCast::cast(self as i64) }
+            }
             impl __cube::Equatable for #name where for<'__any> Self: ::core::cmp::PartialEq {
                 fn is_structural() -> bool { <Self as __cube::Fieldless>::has_usual_equality() }
             }

@@ -89,6 +89,19 @@ pub fn cube_type(input: &DeriveInput, shape: &Fields) -> Result<TokenStream> {
         }
     });
 
+    // For a constant as a pattern, whose `PartialEq` rustc has checked to be a derived one.
+    let equal = parts.is_some().then(|| {
+        let bounds = bounds.iter().flat_map(|clause| &clause.predicates);
+        quote! {
+            impl #params __cube::Equal for #expanded
+            where #(for<'__any> #types: __cube::Equal,)* #(#bounds),* {
+                fn equal(&self, __other: &Self, #scope: &__cube::Scope) -> __cube::Expand<bool> {
+                    __cube::all([#(__cube::Equal::equal(&self.#members, &__other.#members, #scope)),*], #scope)
+                }
+            }
+        }
+    });
+
     // Passing shortens the lifetimes, which makes up for the expanded struct being invariant.
     let own = input.generics.lifetimes().map(|param| &param.lifetime);
     let own: Vec<_> = own.filter(|own| fields.iter().all(|field| field.can_rename(own))).collect();
@@ -157,6 +170,7 @@ pub fn cube_type(input: &DeriveInput, shape: &Fields) -> Result<TokenStream> {
                 ::core::option::Option::Some(&self.#members)
             }
         })*
+        #equal
         #unit
         #storable
     })

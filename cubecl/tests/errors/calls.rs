@@ -26,12 +26,12 @@ fn function(x: u32) -> u32 {
 
 #[cube]
 fn associated() -> u32 {
-    Square::unit().0 // error: `unit_marked_with_cube`
+    Square::unit().0 // error: `_unit_marked_with_cube`
 }
 
 #[cube]
 fn method(square: &Square) -> u32 {
-    square.area() // error: `area_marked_as_cube`
+    square.area() // error: `_area_marked_as_cube`
 }
 
 #[cube]

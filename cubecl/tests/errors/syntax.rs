@@ -46,6 +46,13 @@ fn stored(n: u32) {
 }
 
 #[cube]
+fn stale<'a>(mut item: &'a u32, other: &'a u32) -> u32 {
+    let get = || *item + 1;
+    item = other;
+    get() + *item // error: used after `item` is replaced | make it `move`
+}
+
+#[cube]
 fn returned(n: u32) -> impl Fn(u32) -> u32 { // error: cannot return a closure
     move |x| x + n
 }
@@ -73,7 +80,6 @@ fn staged(items: &[u32]) {
 fn pointer(x: u32) {
     let _ = &raw const x; // error: this expression
 }
-
 
 /// Five branches inside one another for each token.
 macro_rules! tower {

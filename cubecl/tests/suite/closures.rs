@@ -114,4 +114,54 @@ fn consumers(a: u32, b: u32) -> u32 {
     record + (2..=b).contains(&a) as u32 + items.map(|x| x as u8 * 9).contains(&27) as u32 * 2
 }
 
-agree!(closures: called, passed, moved, with_references, consumers);
+#[cube]
+fn searches(a: u32, b: u32) -> u32 {
+    let (items, mut record) = ([a, 5, b, a * b], 0);
+    let some = &items[..a as usize / 2];
+    note(
+        &mut record,
+        some.iter().min().map_or(9, |x| *x) + some.iter().copied().max().unwrap_or(3),
+    );
+    note(
+        &mut record,
+        some.iter().last().map_or(4, |x| *x)
+            + (b..a).filter(|x| x % 2 == 1).map(tripled).next().unwrap_or(8),
+    );
+    note(&mut record, (a..b).reduce(|all, x| all * 3 + x).unwrap_or(1));
+    note(&mut record, items.iter().find_map(|x| x.checked_sub(6)).unwrap_or(2));
+    note(&mut record, items.iter().filter_map(|x| x.checked_sub(b)).take_while(|x| *x != 1).sum());
+    let squares: [u32; 3] = std::array::from_fn(|at| (at as u32 + b).pow(2));
+    record + squares[a as usize % 3]
+}
+
+#[cube]
+fn counted(record: &mut u32, value: u32) -> u32 {
+    note(record, value);
+    *record % 7
+}
+
+/// The range is evaluated first, then the `move` closure's copy, then the fold's start.
+#[cube]
+fn header_order(a: u32, b: u32) -> u32 {
+    let mut record = a;
+    let total = (0..counted(&mut record, b))
+        .map(move |x| x + record)
+        .fold(counted(&mut record, 3), |all, x| all * 3 + x);
+    total + record
+}
+
+#[cube]
+fn moved_late(a: u32, b: u32) -> u32 {
+    let mut late;
+    if a > b {
+        late = a;
+    } else {
+        late = b * 2;
+    }
+    let add = move |x: u32| x + late;
+    late += 100;
+    add(1) * 1000 + late
+}
+
+agree!(closures: called, passed, moved, moved_late, with_references);
+agree!(iterators: consumers, searches, header_order);

@@ -77,7 +77,10 @@ fn fieldless(a: u32, b: u32) -> u32 {
         Turn::R => 200,
         Turn::Left => 300,
     };
-    (turn as i32 + 2) as u32 + named + (turn == other) as u32 * 10 + (Turn::R != turn) as u32 * 20
+    (turn as i32 - Turn::Left as i32) as u32
+        + named
+        + (turn == other) as u32 * 10
+        + (Turn::R != turn) as u32 * 20
 }
 
 #[cube]
@@ -155,6 +158,16 @@ fn option_methods(a: u32, b: u32) -> u32 {
 }
 
 #[cube]
+fn option_places(a: u32, b: u32) -> u32 {
+    let (mut x, mut y) = (halved(a), halved(b));
+    *x.get_or_insert(b) += 1;
+    *y.insert(a) *= 2;
+    let result = (a < 7).then_some(halved(a)).flatten().ok_or_else(|| b.pow(2));
+    let code = result.is_ok_and(|x| x > 0) as u32 + result.map_or(5, |x| x + 2) * 2;
+    x.unwrap() + y.unwrap() * 10 + code * 100 + result.unwrap_or_default() * 10_000
+}
+
+#[cube]
 fn difference(a: u32, b: u32) -> Result<u32, i8> {
     let difference = a.checked_sub(b).ok_or(-(a as i8))?;
     if difference == 3 { Err(3) } else { Ok(difference) }
@@ -219,8 +232,31 @@ fn borrowed(a: u32, b: u32) -> u32 {
         + items[..a as usize / 2].last().copied().unwrap_or(0)
 }
 
-agree!(enums: shapes, fieldless, best_so_far, lets, nested, borrowed);
-agree!(standard_enums: option_methods, results, orderings);
+/// What a reference points to may be computed in only one way of a branch.
+#[cube]
+fn borrowed_in_a_branch(a: u32, b: u32) -> u32 {
+    let items = [a, b, a + b];
+    let found = items.iter().enumerate().find(|(_, item)| **item > 5);
+    let held = if a > b { Some(&(a - b)) } else { None };
+    found.map_or(9, |(at, item)| at as u32 + item) + held.copied().unwrap_or(3) * 100
+}
+
+#[derive(CubeType)]
+enum Axis {
+    X(u32),
+    XY(u32, u32),
+}
+
+#[cube]
+fn capitals(a: u32, b: u32) -> u32 {
+    match if a > b { Axis::X(a) } else { Axis::XY(a, b) } {
+        Axis::X(x) => x,
+        Axis::XY(x, y) => x * y + 10,
+    }
+}
+
+agree!(enums: shapes, fieldless, best_so_far, lets, nested, borrowed, borrowed_in_a_branch, capitals);
+agree!(standard_enums: option_methods, option_places, results, orderings);
 
 #[cube(launch)]
 fn with_arguments(shape: Shape, scale: Option<u32>, extra: Option<&[u32]>, out: &mut [u32]) {

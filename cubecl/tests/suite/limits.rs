@@ -50,26 +50,28 @@ fn branches_nest_as_deep_as_the_device_allows_and_no_deeper() -> Outcome {
 
 /// A function with five branches inside one another for each token.
 macro_rules! tower {
-    ($holds:ident [] $($body:tt)*) => {
+    ($holds:ident $floors:ident [] $($body:tt)*) => {
         #[cube(launch)]
-        fn tower($holds: bool) {
+        fn tower($holds: bool, #[comptime] $floors: u32) {
             $($body)*
         }
     };
-    ($holds:ident [$level:tt $($rest:tt)*] $($body:tt)*) => {
-        tower!($holds [$($rest)*]
+    ($holds:ident $floors:ident [$level:tt $($rest:tt)*] $($body:tt)*) => {
+        tower!($holds $floors [$($rest)*]
             if $holds { if $holds { if $holds { if $holds { if $holds { $($body)* } } } } }
         );
     };
 }
 
 // That is 125, inside which it calls itself.
-tower!(holds [. . . . . . . . . . . . . . . . . . . . . . . . .] tower(holds););
+tower!(holds floors [. . . . . . . . . . . . . . . . . . . . . . . . .]
+    if floors > 1 { tower(holds, floors - 1) }
+);
 
 #[test]
 fn hundreds_of_nested_branches_are_refused() -> Outcome {
     on_small_stack(|| {
-        let launch = tower::launch(client(), ONE_CUBE, ONE_UNIT, true);
+        let launch = tower::launch(client(), ONE_CUBE, ONE_UNIT, true, 2);
         assert_miswritten(launch, "branches and loops nest over 128 deep");
         Ok(())
     })
@@ -80,14 +82,14 @@ fn hundreds_of_nested_branches_are_refused() -> Outcome {
 #[allow(unconditional_recursion)]
 fn descend<const BYTES: usize>(x: u32) -> u32 {
     let ballast = comptime!(std::hint::black_box([0u8; BYTES]));
-    descend::<BYTES>(x) + comptime!(u32::from(ballast[0]))
+    descend::<BYTES>(x) + x + comptime!(u32::from(ballast[0]))
 }
 
 #[cube]
-fn fork(x: &mut u32, #[comptime] depth: u32) {
+fn fork(#[comptime] depth: u32) {
     if depth > 0 {
-        fork(x, depth - 1);
-        fork(x, depth - 1);
+        fork(depth - 1);
+        fork(depth - 1);
     }
 }
 
@@ -103,7 +105,7 @@ fn runaway(x: &mut [u32], #[comptime] which: usize) {
                 x[0] += 1;
             }
         }
-        3 => fork(&mut x[0], 60),
+        3 => fork(60),
         4 =>
         {
             #[unroll]

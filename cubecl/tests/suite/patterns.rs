@@ -2,8 +2,9 @@
 
 use crate::support::*;
 use cubecl::prelude::*;
+use std::mem;
 
-#[derive(Clone, Copy, CubeType, Default)]
+#[derive(Clone, Copy, PartialEq, CubeType, Default)]
 struct Point {
     x: u32,
     y: u32,
@@ -61,7 +62,7 @@ fn assignments(a: u32, b: u32) -> u32 {
     Point { x: items[0], y: low } = Point { x: items[1], y: items[0] };
     Pair(high, _) = Pair(x * y + Point::default().y, Default::default());
     std::mem::swap(&mut x, &mut items[2]);
-    let old = core::mem::replace(&mut y, 9) + std::mem::take(&mut items[1]);
+    let old = core::mem::replace(&mut y, 9) + mem::take(&mut items[1]);
     low + high * 10
         + (x + y * 2 + items[0] * 3 + items[1] + items[2] * 5) * 1000
         + std::cmp::max(old, 6)
@@ -99,4 +100,69 @@ fn slice_methods(a: u32, b: u32) -> u32 {
             .map_or(0, |(last, before)| last + before.len() as u32)
 }
 
+#[cube]
+fn whole_values(a: u32, b: u32) -> u32 {
+    const CORNER: Point = Point { x: 1, y: 2 };
+    const PAIR: (u32, u32) = (3, 4);
+    let named = matches!(Point { x: a, y: b }, CORNER) as u32 + matches!((a, b), PAIR) as u32 * 2;
+    let compared = ((a, b) == (b, a)) as u32 + ([a, 2] != [1, b]) as u32 * 2;
+    named + compared * 4 + (Some((a, 1)) == Some((2, b))) as u32 * 16
+}
+
+#[cube]
+fn of_tables(a: u32, b: u32) -> u32 {
+    let mut record = PRIMES[a as usize..].iter().sum::<u32>();
+    for prime in PRIMES {
+        note(&mut record, prime * b + (prime - 1));
+    }
+    record
+}
+
+/// A guard runs before its arm binds, and each arm sees what the guards before it changed.
+#[cube]
+#[allow(clippy::blocks_in_conditions)]
+fn changing_guards(a: u32, b: u32) -> u32 {
+    let mut pair = (a, b);
+    match pair {
+        (1, _) => 7,
+        _ if {
+            pair.1 += 10;
+            a > 5
+        } =>
+        {
+            8
+        }
+        (_, second) => second,
+    }
+}
+
+#[cube]
+#[allow(clippy::toplevel_ref_arg)]
+fn late_and_borrowed(a: u32, b: u32) -> u32 {
+    let (low, high): (u8, u32);
+    (low, high) = (200 + b as u8, a);
+    let doubled;
+    let both = {
+        doubled = b * 2;
+        a > 2
+    } && doubled > 5;
+    let mut items = [a, b, 3];
+    let [first, ref mut rest @ ..] = items;
+    rest[0] += first;
+    let ref sum: u32 = a + b;
+    (low + 100) as u32 + high + both as u32 * 50 + items[1] * 100 + sum * 10_000
+}
+
+#[cube]
+fn swapped([x, y]: [u32; 2], &[first, ..]: &[u32; 3]) -> u32 {
+    y * 10 + x + first
+}
+
+#[cube]
+fn in_parameters(a: u32, b: u32) -> u32 {
+    let last = |[.., z]: [u32; 2]| z;
+    swapped([a, b], &[last([a, b + 1]), 0, 0])
+}
+
 agree!(patterns: of_structs, of_slices, by_reference, assignments, updates_and_constants, slice_methods);
+agree!(places: whole_values, of_tables, changing_guards, late_and_borrowed, in_parameters);
