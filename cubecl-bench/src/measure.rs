@@ -97,17 +97,20 @@ impl Session {
         let clock = Clock { client, by_host };
         let alone = |measurement| Measured { measurement, other_tilings: Vec::new() };
         match case.workload {
-            Workload::Matmul(product) | Workload::Gelu(product) => match product.dtype {
-                Dtype::Bf16 => self.product::<bf16, _>(case, product, &clock),
-                Dtype::F16 => self.product::<f16, _>(case, product, &clock),
-                Dtype::Tf32 => self.product::<tf32, _>(case, product, &clock),
-                Dtype::F32 => self.product::<f32, _>(case, product, &clock),
-            },
+            Workload::Matmul(product) | Workload::Gelu(product) | Workload::Compile(product) => {
+                match product.dtype {
+                    Dtype::Bf16 => self.product::<bf16, _>(case, product, &clock),
+                    Dtype::F16 => self.product::<f16, _>(case, product, &clock),
+                    Dtype::Tf32 => self.product::<tf32, _>(case, product, &clock),
+                    Dtype::F32 => self.product::<f32, _>(case, product, &clock),
+                }
+            }
             Workload::Stream(stream) => Ok(alone(match stream.dtype {
                 Dtype::Bf16 => against_copy::<bf16>(stream, &clock)?,
                 Dtype::F16 => against_copy::<f16>(stream, &clock)?,
                 Dtype::Tf32 | Dtype::F32 => against_copy::<f32>(stream, &clock)?,
             })),
+            Workload::Checks { .. } => Ok(alone(against_unchecked(case.workload, &clock))),
             workload => {
                 let trial = trial::of_kernel(workload);
                 let ours = ours::Kernel::new(&clock, workload, UNITS, &trial)?;
@@ -130,6 +133,13 @@ impl Session {
         let ours = ours::Multiplication::<P, E>::new(clock, product, tiling, &trial)?;
         let plans = ours.plans()?;
         let plan = plans.first().map(ToString::to_string);
+        if case.workload == Workload::Compile(product) {
+            let measurement = self.against_rival(case, clock, &trial, ours::Compilation(ours));
+            return Ok(Measured {
+                measurement: Measurement { plan, ..measurement },
+                other_tilings: Vec::new(),
+            });
+        }
         Ok(Measured {
             measurement: Measurement { plan, ..self.against_rival(case, clock, &trial, ours) },
             other_tilings: plans.iter().skip(1).map(|plan| plan.tiling().to_string()).collect(),
@@ -162,13 +172,25 @@ impl Session {
 fn against_copy<E: Real>(stream: Stream, clock: &Clock) -> Result<Measurement> {
     let (trial, copied) = (trial::of_stream::<E>(stream), trial::of_kernel(stream.copy()));
     let ours = Filling::stream(clock, stream, &trial)?;
-    let operands = clock.client.peak_bytes();
+    let operands = clock.client.memory_usage().peak;
     let ours = Lane::start(Ok(ours), &trial)?;
-    let memory = Some(Memory { operands, workspace: clock.client.peak_bytes() - operands });
+    let memory = Some(Memory { operands, workspace: clock.client.memory_usage().peak - operands });
     let copy = ours::Kernel::new(clock, stream.copy(), STREAMING_UNITS, &copied);
     let (ours, others) = contest(clock, vec![Ok(ours), Lane::start(copy, &copied)]);
     let baselines = [Baseline::Copy].into_iter().zip(others).collect();
     Ok(Measurement { baselines, memory, ..Measurement::of(Workload::Stream(stream), ours) })
+}
+
+fn against_unchecked(workload: Workload, clock: &Clock) -> Measurement {
+    let trial = trial::of_kernel(workload);
+    let lane = |is_checked| {
+        let mut kernel = ours::Kernel::new(clock, workload, STREAMING_UNITS, &trial)?;
+        kernel.is_checked = is_checked;
+        Lane::start(Ok(kernel), &trial)
+    };
+    let (ours, others) = contest(clock, vec![lane(true), lane(false)]);
+    let baselines = [Baseline::Unchecked].into_iter().zip(others).collect();
+    Measurement { baselines, ..Measurement::of(workload, ours) }
 }
 
 fn against_unfused<P, E>(product: Product, clock: &Clock) -> Measurement
@@ -219,11 +241,15 @@ impl<'a> Lane<'a> {
     }
 
     fn sample(&mut self, warming_up: bool) -> Result<()> {
+        let (start, calls) = (Instant::now(), f64::from(self.calls_per_sample));
         let time = self.entrant.time(self.calls_per_sample)?;
-        let seconds = time.as_secs_f64() / f64::from(self.calls_per_sample);
         match warming_up {
-            true => self.calls_per_sample = (SAMPLE.as_secs_f64() / seconds).clamp(1.0, 2e3) as u32,
-            false => self.seconds.push(seconds),
+            // An entrant may spend time that it does not count.
+            true => {
+                self.calls_per_sample = (calls * SAMPLE.div_duration_f64(time.max(start.elapsed())))
+                    .clamp(1.0, 2e3) as u32
+            }
+            false => self.seconds.push(time.as_secs_f64() / calls),
         }
         Ok(())
     }

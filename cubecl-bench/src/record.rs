@@ -72,6 +72,7 @@ pub enum Baseline {
     Bare,
     /// The product, and then a kernel that does the rest in place.
     TwoLaunches,
+    Unchecked,
 }
 
 /// Bytes of the device's buffers, as the client counts them.

@@ -68,7 +68,10 @@ impl Worker {
             None => {
                 let mut command = Command::new(std::env::current_exe()?);
                 // A first call must compile its kernel.
-                command.arg("worker").env("MESA_SHADER_CACHE_DISABLE", "true");
+                command
+                    .arg("worker")
+                    .env("CUBECL_CACHE_DIR", "")
+                    .env("MESA_SHADER_CACHE_DISABLE", "true");
                 command.env("__GL_SHADER_DISK_CACHE", "0");
                 Child::spawn(command)?
             }

@@ -12,13 +12,24 @@ pub enum Workload {
     Matmul(Product),
     /// One product with a fused bias and GELU.
     Gelu(Product),
+    /// Our compiler's own work on a product's kernel, from tracing to the target's code.
+    Compile(Product),
     Stream(Stream),
+    /// A copy of single elements, against the same without bounds checks.
+    Checks {
+        mebibytes: usize,
+    },
     Copy {
         mebibytes: usize,
     },
     /// Many launches of a tiny kernel, then a wait.
     Launches {
         count: usize,
+    },
+    /// The caller's time in those launches, or in one replay of them, without the wait.
+    Queue {
+        count: usize,
+        replayed: bool,
     },
     /// A launch of a tiny kernel, and a read of its result.
     RoundTrip,
@@ -112,7 +123,7 @@ impl Workload {
     const MAX_ELEMENTS: usize = i32::MAX as usize;
 
     pub fn is_latency(&self) -> bool {
-        matches!(self, Self::Launches { .. } | Self::RoundTrip)
+        matches!(self, Self::Launches { .. } | Self::Queue { .. } | Self::RoundTrip)
     }
 
     /// The bytes that must be read and written, for work whose time they should decide.
@@ -129,11 +140,11 @@ impl Workload {
     }
 
     fn parse(text: &str) -> Option<Self> {
-        if let Some(product) = text.strip_prefix("gelu:") {
+        if let Some((kind @ ("gelu" | "compile"), product)) = text.split_once(':') {
             let Self::Matmul(product @ Product { batch: 1, .. }) = Self::parse(product)? else {
                 return None;
             };
-            return Some(Self::Gelu(product));
+            return Some(if kind == "gelu" { Self::Gelu(product) } else { Self::Compile(product) });
         }
         let (text, rhs_col_major) = text.strip_suffix(":col").map_or((text, false), |t| (t, true));
         if text == "round-trip" && !rhs_col_major {
@@ -148,6 +159,12 @@ impl Workload {
         let (batch, [m, n, k]) = match (kind, &sizes[..], rhs_col_major) {
             ("copy", &[mebibytes], false) => {
                 return fits(&[mebibytes, 1 << 18]).then_some(Self::Copy { mebibytes });
+            }
+            ("checks", &[mebibytes], false) => {
+                return fits(&[mebibytes, 1 << 18]).then_some(Self::Checks { mebibytes });
+            }
+            ("queue" | "replay", &[count], false) => {
+                return Some(Self::Queue { count, replayed: kind == "replay" });
             }
             ("launches", &[count], false) => return Some(Self::Launches { count }),
             ("softmax", &[rows, columns], false) => {
@@ -176,9 +193,9 @@ impl FromStr for Workload {
     fn from_str(text: &str) -> Result<Self> {
         Self::parse(text).with_context(|| {
             format!(
-                "`{text}` is not bf16|f16|tf32|f32:[BATCHx]MxNxK[:col], gelu:TYPE:MxNxK[:col], \
-                 sum|softmax|layer-norm:bf16|f16|f32:ROWSxCOLUMNS, copy:MIB, launches:COUNT, \
-                 round-trip or softmax:ROWSxCOLUMNS, with 1 to 2^31 elements in each buffer"
+                "`{text}` is not bf16|f16|tf32|f32:[BATCHx]MxNxK[:col], gelu|compile:TYPE:MxNxK[:col], \
+                 sum|softmax|layer-norm:bf16|f16|f32:ROWSxCOLUMNS, copy|checks:MIB, \
+                 launches|queue|replay:COUNT, round-trip or softmax:ROWSxCOLUMNS, with 1 to 2^31 elements in each buffer"
             )
         })
     }
@@ -196,6 +213,10 @@ impl fmt::Display for Workload {
             Self::Stream(Stream { operation, dtype, rows, columns }) => {
                 write!(f, "{}:{}:{rows}x{columns}", operation.name(), dtype.name())
             }
+            Self::Compile(product) => write!(f, "compile:{}", Self::Matmul(product)),
+            Self::Checks { mebibytes } => write!(f, "checks:{mebibytes}"),
+            Self::Queue { count, replayed: false } => write!(f, "queue:{count}"),
+            Self::Queue { count, replayed: true } => write!(f, "replay:{count}"),
             Self::Copy { mebibytes } => write!(f, "copy:{mebibytes}"),
             Self::Launches { count } => write!(f, "launches:{count}"),
             Self::RoundTrip => f.write_str("round-trip"),
@@ -222,7 +243,8 @@ impl TryFrom<String> for Workload {
 const CUDA_SHAPES: &str = "4096x4096x4096 8192x8192x8192 2048x2048x2048 1024x1024x1024 512x512x512 \
     4096x11008x4096 8192x768x3072 1x8192x8192 16x8192x8192 128x8192x8192 4095x4097x4093 \
     64x512x512x512";
-const GPU_OVERHEADS: &str = "copy:256 launches:10000 round-trip";
+const GPU_OVERHEADS: &str = "copy:256 checks:256 launches:10000 queue:1000 replay:1000 round-trip \
+    compile:f16:4096x4096x4096";
 const CUDA_LIBRARY: &str = "gelu:bf16:4096x4096x4096 gelu:bf16:8192x3072x768 \
     sum:f32:8192x4096 softmax:f32:8192x4096 layer-norm:f32:8192x4096 \
     sum:bf16:16384x4096 softmax:bf16:16384x4096 layer-norm:bf16:16384x4096 \
@@ -230,14 +252,16 @@ const CUDA_LIBRARY: &str = "gelu:bf16:4096x4096x4096 gelu:bf16:8192x3072x768 \
 const PORTABLE_GPU: &str = "f16:4096x4096x4096 f16:4096x4096x4096:col f16:1024x1024x1024 \
     f16:1x8192x8192 f32:4096x4096x4096 gelu:f16:4096x4096x4096 \
     sum:f32:8192x4096 softmax:f32:8192x4096 layer-norm:f32:8192x4096";
-const SOFTWARE: &str = "f32:512x512x512 f32:1024x1024x1024 f32:500x300x700 f32:1x4096x4096 \
-    f16:512x512x512 softmax:1024x1000 copy:16 launches:10000 round-trip";
-/// The larger matrices nearly fill the 128 MiB that lavapipe can bind.
-const SOFTWARE_LIBRARY: &str = "gelu:f32:512x512x512 gelu:f32:2048x1024x64 \
+const AGAINST_PEER: &str = "f32:512x512x512 f32:1024x1024x1024 f32:500x300x700 f32:1x4096x4096 \
+    f16:512x512x512 softmax:1024x1000 copy:16 launches:10000 queue:1000 round-trip";
+/// What the peer is not compared on. The larger matrices nearly fill the 128 MiB that lavapipe can bind.
+const SOFTWARE: &str = "queue:1000 replay:1000 compile:f32:1024x1024x1024 checks:16 \
+    gelu:f32:512x512x512 gelu:f32:2048x1024x64 \
     sum:f32:3072x1024 sum:f32:30720x1024 softmax:f32:3072x1024 softmax:f32:30720x1024 \
     layer-norm:f32:3072x1024 layer-norm:f32:30720x1024";
 const SIMULATED: &str = "bf16:128x128x128 f16:128x128x128:col tf32:63x65x61 f32:2x32x32x32:col \
-    f16:1x256x256 copy:1 launches:10 round-trip gelu:bf16:128x128x64 \
+    f16:1x256x256 copy:1 checks:1 launches:10 replay:10 round-trip \
+    gelu:bf16:128x128x64 \
     sum:f32:64x1024 softmax:bf16:4x4096 layer-norm:f32:4x4096";
 
 fn listed(text: &str) -> Result<Vec<Workload>> {
@@ -249,9 +273,9 @@ pub fn standard(device: &Device, against_peer: bool) -> Result<Vec<Workload>> {
     if device.is_simulated {
         return listed(SIMULATED);
     } else if against_peer {
-        return listed(SOFTWARE);
+        return listed(AGAINST_PEER);
     } else if !device.is_gpu {
-        return listed(&format!("{SOFTWARE} {SOFTWARE_LIBRARY}"));
+        return listed(SOFTWARE);
     }
     let mut workloads = listed(GPU_OVERHEADS)?;
     if backend(&device.id) != "cuda" {
@@ -285,9 +309,7 @@ mod tests {
 
     #[test]
     fn every_listed_workload_prints_as_it_was_written() {
-        for text in
-            [GPU_OVERHEADS, CUDA_LIBRARY, PORTABLE_GPU, SOFTWARE, SOFTWARE_LIBRARY, SIMULATED]
-        {
+        for text in [GPU_OVERHEADS, CUDA_LIBRARY, PORTABLE_GPU, AGAINST_PEER, SOFTWARE, SIMULATED] {
             let printed: Vec<_> = listed(text).unwrap().into_iter().map(String::from).collect();
             assert_eq!(printed.join(" "), text);
         }

@@ -26,7 +26,8 @@ mod vector;
 
 pub use cubecl_runtime::{
     Buffer, BufferSlice, BufferSliceMut, Capabilities, Client, DeviceClass, DeviceInfo, DeviceKind,
-    Elem, ElemSet, Element, Error, MatrixShape, PlaneWidths, Storable,
+    Elem, ElemSet, Element, Error, Export, ExportedBuffer, ExportedTensorMap, KernelTime,
+    MatrixShape, MemoryUsage, Pending, PlaneWidths, Recording, Storable,
 };
 
 /// Everything that kernels and their launches name.

@@ -189,6 +189,19 @@ impl<T: LaunchArg, A: Argument<T>> Argument<Sequence<T>> for Vec<A> {
     }
 }
 
+/// For the library's own layouts, whose launches do not allocate.
+#[doc(hidden)]
+impl<T: LaunchArg, A: Argument<T>, const N: usize> Argument<Sequence<T>>
+    for smallvec::SmallVec<[A; N]>
+{
+    fn register<'a>(self, launcher: &mut KernelLauncher<'a>) -> Vec<T::Key>
+    where
+        Self: 'a,
+    {
+        self.into_iter().map(|item| item.register(launcher)).collect()
+    }
+}
+
 impl<T: LaunchArg + Argument<T>> Argument<Self> for Sequence<T> {
     fn register<'a>(self, launcher: &mut KernelLauncher<'a>) -> Vec<T::Key>
     where

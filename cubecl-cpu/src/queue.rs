@@ -6,8 +6,9 @@ use crate::program::Program;
 use crate::{decode, machine};
 use cubecl_ir::{Kernel, Space};
 use cubecl_runtime::Error;
-use cubecl_runtime::backend::{Compiler, Download, Queue};
+use cubecl_runtime::backend::{At, Compiler, Download, Queue};
 use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::time::{Duration, Instant};
 
 pub struct Interpreter {
     pub plane_width: u32,
@@ -41,13 +42,16 @@ impl HostMemory {
 
 #[derive(Default)]
 pub struct HostQueue {
-    /// The first fault since the last download.
-    fault: Option<Error>,
+    /// Each stream's first fault since its last download.
+    faults: Vec<Option<Error>>,
+    stream: usize,
+    marks: Vec<Instant>,
 }
 
 impl Queue for HostQueue {
     type Program = Program;
     type Memory = HostMemory;
+    type Graph = ();
 
     fn allocate(&mut self, bytes: u64) -> Result<HostMemory, Error> {
         poisoned(bytes).map(|data| HostMemory(RwLock::new(data)))
@@ -55,14 +59,18 @@ impl Queue for HostQueue {
 
     fn free(&mut self, _memory: HostMemory) {}
 
-    fn clear(&mut self, memory: &HostMemory) -> Result<(), Error> {
-        memory.write().fill(0);
+    fn clear(&mut self, memory: &HostMemory, bytes: u64) -> Result<(), Error> {
+        memory.write()[..bytes as usize].fill(0);
         Ok(())
     }
 
-    fn write(&mut self, memory: &HostMemory, offset: u64, data: &[u8]) -> Result<(), Error> {
+    fn write(&mut self, (memory, offset): At<HostMemory>, data: &[u8]) -> Result<(), Error> {
         memory.write()[offset as usize..][..data.len()].copy_from_slice(data);
         Ok(())
+    }
+
+    fn copy(&mut self, from: At<HostMemory>, to: At<HostMemory>, bytes: u64) -> Result<(), Error> {
+        self.write(to, &from.0.read()[from.1 as usize..][..bytes as usize])
     }
 
     fn launch(
@@ -90,19 +98,36 @@ impl Queue for HostQueue {
             Err(fault @ Error::Fault { .. }) => (!asserted).then_some(fault),
             Err(error) => return Err(error),
         };
-        self.fault = self.fault.take().or(fault);
+        let first = &mut self.faults[self.stream];
+        *first = first.take().or(fault);
         Ok(())
     }
 
-    fn download(&mut self, parts: &[(&HostMemory, u64)]) -> Result<Box<dyn Download>, Error> {
-        let copy = |&(memory, bytes): &(&HostMemory, u64)| {
+    fn download(&mut self, parts: &[(At<HostMemory>, u64)]) -> Result<Box<dyn Download>, Error> {
+        let copy = |&((memory, offset), bytes): &(At<HostMemory>, u64)| {
             let mut copy = Vec::new();
             copy.try_reserve_exact(bytes as usize).map_err(|_| Error::OutOfMemory { bytes })?;
-            copy.extend_from_slice(&memory.read()[..bytes as usize]);
+            copy.extend_from_slice(&memory.read()[offset as usize..][..bytes as usize]);
             Ok(copy)
         };
         let parts = parts.iter().map(copy).collect::<Result<_, Error>>()?;
-        Ok(Box::new(Finished { parts, fault: self.fault.take() }))
+        Ok(Box::new(Finished { parts, fault: self.faults[self.stream].take() }))
+    }
+
+    fn select(&mut self, stream: usize) -> Result<(), Error> {
+        self.faults.resize(self.faults.len().max(stream + 1), None);
+        self.stream = stream;
+        Ok(())
+    }
+
+    fn mark(&mut self) -> Result<(), Error> {
+        self.marks.push(Instant::now());
+        Ok(())
+    }
+
+    fn intervals(&mut self) -> Result<Option<Vec<Duration>>, Error> {
+        let marks = std::mem::take(&mut self.marks);
+        Ok(Some(marks.as_chunks().0.iter().map(|&[start, end]| end - start).collect()))
     }
 }
 

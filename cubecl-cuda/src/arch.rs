@@ -49,7 +49,7 @@ impl Arch {
         }
     }
 
-    /// What every chip of this architecture does. The limits that vary are for the driver to give.
+    /// What every chip of this architecture does. The driver has the last word on limits.
     pub fn capabilities(self) -> Capabilities {
         let mut capabilities = Capabilities::default();
         capabilities.types = Elem::VALUES.into_iter().collect();
@@ -69,6 +69,12 @@ impl Arch {
         capabilities.warpgroups = self == Self::HOPPER;
         // The most that every chip with clusters allows.
         capabilities.max_cluster = if self >= Self::HOPPER { 8 } else { 1 };
+        capabilities.max_shared_bytes = match self.0 {
+            75 => 64 << 10,
+            80 | 87 => 163 << 10,
+            90 | 100 => 227 << 10,
+            _ => 99 << 10,
+        };
         capabilities.max_units = 1024;
         capabilities.max_cube_dim = [1024, 1024, 64];
         capabilities.max_cube_count = [i32::MAX as u32, 65_535, 65_535];

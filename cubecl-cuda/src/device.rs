@@ -2,7 +2,7 @@
 
 use crate::arch::Arch;
 use crate::compiler::CudaCompiler;
-use crate::driver::{self, Context, Outcome};
+use crate::driver::{self, Context, Outcome, Stream};
 use crate::nvrtc::Nvrtc;
 use crate::queue::CudaQueue;
 use cubecl_runtime::{Client, DeviceClass, DeviceInfo, DeviceKind, Error};
@@ -30,15 +30,21 @@ pub fn open(index: usize) -> Result<Client, Error> {
             "there is no cuda:{index}; NVIDIA's driver lists {count}, numbered from 0"
         )));
     }
-    let Device { handle, chip, info } = Device::describe(index)?;
-    let (nvrtc, context) = (Nvrtc::get()?, Context::retain(handle)?);
-    let compiler = CudaCompiler::new(context.clone(), nvrtc, chip)?;
+    let device = Device::describe(index)?;
+    Nvrtc::get()?;
+    let stream = Stream::new(Context::retain(device.handle)?)?;
+    client(device, stream)
+}
+
+/// A client of `device`, whose first stream is `stream`.
+pub fn client(Device { handle, chip, info }: Device, stream: Stream) -> Result<Client, Error> {
+    let compiler = CudaCompiler::new(stream.context.clone(), chip)?;
     let mut capabilities = compiler.arch().capabilities();
     capabilities.max_shared_bytes =
         attribute(handle, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
     capabilities.multiprocessors =
         Some(attribute(handle, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?);
-    Client::from_backend(info, capabilities, compiler, CudaQueue::new(context)?)
+    Client::from_backend(info, capabilities, compiler, CudaQueue::new(stream)?)
 }
 
 fn count() -> Result<usize, Error> {
@@ -53,14 +59,14 @@ fn attribute(device: CUdevice, attribute: CUdevice_attribute) -> Result<u32, Err
 }
 
 /// A device that is new enough.
-struct Device {
+pub struct Device {
     handle: CUdevice,
     chip: Arch,
     info: DeviceInfo,
 }
 
 impl Device {
-    fn describe(index: usize) -> Result<Self, Error> {
+    pub fn describe(index: usize) -> Result<Self, Error> {
         let handle = result::device::get(index as i32).during("finding the device")?;
         let name = result::device::get_name(handle).during("naming the device")?;
         let major = attribute(handle, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;

@@ -1,9 +1,10 @@
 //! Owners of the driver's context, streams and events, and its errors.
 //!
 //! The driver may be called from any thread on which the context is current. So every entry to
-//! this crate calls [`Context::enter`] first, and every destructor uses [`Context::release`].
+//! this crate holds a [`Context::enter`], and every destructor uses [`Context::release`].
 
 use cubecl_runtime::Error;
+use cubecl_runtime::backend::lost;
 use cudarc::driver::sys::{self, CUevent_flags, CUresult};
 use cudarc::driver::{DriverError, result};
 use std::fmt;
@@ -60,6 +61,28 @@ pub fn describe(error: DriverError) -> String {
     }
 }
 
+/// Whether the driver's documentation says that the context can do nothing more after `error`.
+fn is_fatal(error: DriverError) -> bool {
+    use CUresult::*;
+    // CONTAINED, TENSOR_MEMORY_LEAK, MPS_CLIENT_TERMINATED and EXTERNAL_DEVICE.
+    [226, 721, 810, 911].contains(&(error.0 as u32))
+        || matches!(
+            error.0,
+            CUDA_ERROR_ILLEGAL_ADDRESS
+                | CUDA_ERROR_LAUNCH_TIMEOUT
+                | CUDA_ERROR_CONTEXT_IS_DESTROYED
+                | CUDA_ERROR_ASSERT
+                | CUDA_ERROR_HARDWARE_STACK_ERROR
+                | CUDA_ERROR_ILLEGAL_INSTRUCTION
+                | CUDA_ERROR_MISALIGNED_ADDRESS
+                | CUDA_ERROR_INVALID_ADDRESS_SPACE
+                | CUDA_ERROR_INVALID_PC
+                | CUDA_ERROR_LAUNCH_FAILED
+                | CUDA_ERROR_ECC_UNCORRECTABLE
+                | CUDA_ERROR_NVLINK_UNCORRECTABLE
+        )
+}
+
 /// Turns the driver's errors into ours.
 pub trait Outcome<T>: Sized {
     /// `activity` says what was being done.
@@ -78,16 +101,20 @@ pub trait Outcome<T>: Sized {
 
 impl<T> Outcome<T> for Result<T, DriverError> {
     fn during(self, activity: &str) -> Result<T, Error> {
-        self.map_err(|error| Error::Device(format!("{activity}: {}", describe(error))))
+        self.map_err(|error| match is_fatal(error) {
+            true => lost(describe(error) + ", after which CUDA needs a new process"),
+            false if error.0 == CUresult::CUDA_ERROR_OUT_OF_MEMORY => {
+                Error::OutOfMemory { bytes: 0 }
+            }
+            false => Error::Device(format!("{activity}: {}", describe(error))),
+        })
     }
 
     fn allocating(self, bytes: u64) -> Result<T, Error> {
-        match self {
-            Err(DriverError(CUresult::CUDA_ERROR_OUT_OF_MEMORY)) => {
-                Err(Error::OutOfMemory { bytes })
-            }
-            other => other.during("allocating memory"),
-        }
+        self.during("allocating memory").map_err(|error| match error {
+            Error::OutOfMemory { .. } => Error::OutOfMemory { bytes },
+            other => other,
+        })
     }
 }
 
@@ -99,53 +126,98 @@ unsafe impl<T> Send for Handle<T> {}
 // SAFETY: as above.
 unsafe impl<T> Sync for Handle<T> {}
 
-/// A share of a device's primary context, which other CUDA libraries in the process use too.
+/// A share of a device's primary context, which other CUDA libraries in the process use too, or a
+/// context of the program's own.
 pub struct Context {
-    device: sys::CUdevice,
-    handle: Handle<sys::CUctx_st>,
+    /// The device whose primary context it is, if that was retained.
+    retained: Option<sys::CUdevice>,
+    pub handle: Handle<sys::CUctx_st>,
 }
+
+/// Gives the calling thread back the other context that it had, if it had one.
+#[must_use]
+pub struct Entered(Option<sys::CUcontext>);
 
 impl Context {
     pub fn retain(device: sys::CUdevice) -> Result<Arc<Self>, Error> {
         // SAFETY: the driver checks the device's number.
         let handle = unsafe { result::primary_ctx::retain(device) }.during("opening the device")?;
-        Ok(Arc::new(Self { device, handle: Handle(handle) }))
+        Ok(Arc::new(Self { retained: Some(device), handle: Handle(handle) }))
+    }
+
+    /// # Safety
+    ///
+    /// `handle` is a context that outlives the result.
+    pub unsafe fn foreign(handle: sys::CUcontext) -> Arc<Self> {
+        Arc::new(Self { retained: None, handle: Handle(handle) })
     }
 
     /// Makes this the calling thread's context.
-    pub fn enter(&self) -> Result<(), Error> {
+    pub fn enter(&self) -> Result<Entered, Error> {
         self.make_current().during("entering the context")
     }
 
     /// Runs a destructor's call in this context.
     pub fn release(&self, what: &str, call: impl FnOnce() -> Result<(), DriverError>) {
-        self.make_current().and_then(|()| call()).or_warn(what);
+        self.make_current().and_then(|_entered| call()).or_warn(what);
     }
 
-    fn make_current(&self) -> Result<(), DriverError> {
-        // SAFETY: the context is retained.
-        unsafe { result::ctx::set_current(self.handle.0) }
+    fn make_current(&self) -> Result<Entered, DriverError> {
+        let current = result::ctx::get_current()?;
+        if current == Some(self.handle.0) {
+            return Ok(Entered(None));
+        }
+        // SAFETY: the context is alive.
+        unsafe { result::ctx::set_current(self.handle.0) }.map(|()| Entered(current))
+    }
+}
+
+impl Drop for Entered {
+    fn drop(&mut self) {
+        if let Some(context) = self.0 {
+            // SAFETY: the context was this thread's a moment ago.
+            unsafe { result::ctx::set_current(context) }.or_warn("leaving the context");
+        }
     }
 }
 
 impl Drop for Context {
     fn drop(&mut self) {
-        // SAFETY: this matches one retain, and all that was made in the context holds `self`.
-        unsafe { result::primary_ctx::release(self.device) }.or_warn("closing the device");
+        if let Some(device) = self.retained {
+            // SAFETY: this matches one retain, and all that was made in the context holds `self`.
+            unsafe { result::primary_ctx::release(device) }.or_warn("closing the device");
+        }
     }
 }
 
-/// Commands that run in order, and never wait for the default stream.
+/// Commands that run in order.
 pub struct Stream {
     pub context: Arc<Context>,
     handle: Handle<sys::CUstream_st>,
+    is_ours: bool,
 }
 
 impl Stream {
+    /// One that never waits for the default stream.
     pub fn new(context: Arc<Context>) -> Result<Self, Error> {
-        context.enter()?;
+        let _entered = context.enter()?;
         let handle = result::stream::create(result::stream::StreamKind::NonBlocking);
-        Ok(Self { context, handle: Handle(handle.during("creating a stream")?) })
+        Ok(Self { context, handle: Handle(handle.during("creating a stream")?), is_ours: true })
+    }
+
+    /// # Safety
+    ///
+    /// `handle` is a stream of `context` that outlives the result.
+    pub unsafe fn foreign(context: Arc<Context>, handle: sys::CUstream) -> Self {
+        Self { context, handle: Handle(handle), is_ours: false }
+    }
+
+    /// Makes the commands that follow wait for `event`, as it was last recorded.
+    pub fn follow(&self, event: &Event) -> Result<(), Error> {
+        let flags = sys::CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT;
+        // SAFETY: both are live.
+        unsafe { result::stream::wait_event(self.raw(), event.handle.0, flags) }
+            .during("ordering two streams")
     }
 
     pub fn raw(&self) -> sys::CUstream {
@@ -167,8 +239,10 @@ impl Stream {
 impl Drop for Stream {
     fn drop(&mut self) {
         // SAFETY: the stream is live, and is not used again.
-        self.context
-            .release("destroying a stream", || unsafe { result::stream::destroy(self.raw()) });
+        let destroy = || unsafe { result::stream::destroy(self.raw()) };
+        if self.is_ours {
+            self.context.release("destroying a stream", destroy);
+        }
     }
 }
 

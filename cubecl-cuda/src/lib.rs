@@ -10,16 +10,18 @@ mod codegen;
 mod compiler;
 mod device;
 mod driver;
+mod export;
+mod graph;
+mod interop;
 mod library;
 mod nvrtc;
 mod queue;
 mod staging;
 mod tensor_map;
+mod toolchain;
 
 pub use device::{devices, open};
+pub use export::{export, export_ptx};
+pub use interop::{context, lend, open_on, stream, wrap};
 #[doc(hidden)]
-pub use {
-    arch::Arch,
-    codegen::generate,
-    library::{FoundLibrary, find_library},
-};
+pub use library::{FoundLibrary, find_library};

@@ -1,11 +1,12 @@
-//! Runs a client's commands on one stream.
+//! Runs a device's commands, with a CUDA stream for each of the client's.
 
 use crate::compiler::Program;
-use crate::driver::{Context, Event, Outcome, Stream};
+use crate::driver::{Context, Entered, Event, Outcome, Stream};
+use crate::graph::{Capture, Graph};
 use crate::staging::{Downloads, Uploads};
 use crate::tensor_map;
 use cubecl_runtime::Error;
-use cubecl_runtime::backend::{Download, Queue};
+use cubecl_runtime::backend::{At, Download, Queue};
 use cudarc::driver::result;
 use cudarc::driver::sys::{CUdeviceptr, CUevent_flags};
 use smallvec::SmallVec;
@@ -16,49 +17,53 @@ use std::time::Duration;
 /// Past this much freed memory that the device may still be using, an allocation waits for it.
 const MAX_RETIRED_BYTES: u64 = 1 << 30;
 
-/// An allocation. Its queue frees it.
 pub struct Memory {
-    address: CUdeviceptr,
-    bytes: u64,
+    pub address: CUdeviceptr,
+    /// What its queue frees: nothing, if it is the program's own.
+    pub owned_bytes: u64,
 }
 
 pub struct CudaQueue {
-    stream: Stream,
-    uploads: Uploads,
+    pub context: Arc<Context>,
+    streams: Vec<(Stream, Uploads)>,
+    current: usize,
+    capture: Option<Capture>,
     downloads: Downloads,
     /// Freed memory that queued commands may use. The driver's free waits for the device, so it is
-    /// put off until the stream is idle. Later commands can reuse the memory at once.
+    /// put off until every stream is idle.
     retired: Vec<Memory>,
-    timer_start: Event,
-    timer_stop: Event,
+    junction: Event,
+    /// The first `marks` of them are recorded.
+    clocks: Vec<Event>,
+    marks: usize,
 }
 
 impl CudaQueue {
-    pub fn new(context: Arc<Context>) -> Result<Self, Error> {
-        let stream = Stream::new(context)?;
-        let timer = || Event::new(&stream.context, CUevent_flags::CU_EVENT_DEFAULT);
-        let (timer_start, timer_stop) = (timer()?, timer()?);
-        let (uploads, downloads) = (Uploads::default(), Downloads::new());
-        Ok(Self { stream, uploads, downloads, retired: Vec::new(), timer_start, timer_stop })
+    pub fn new(first: Stream) -> Result<Self, Error> {
+        let context = first.context.clone();
+        let _entered = context.enter()?;
+        let junction = Event::new(&context, CUevent_flags::CU_EVENT_DISABLE_TIMING)?;
+        let (streams, downloads) = (vec![(first, Uploads::default())], Downloads::new());
+        let (current, capture, retired, clocks, marks) = Default::default();
+        Ok(Self { context, streams, current, capture, downloads, retired, junction, clocks, marks })
     }
 
-    fn enter(&self) -> Result<(), Error> {
-        self.stream.context.enter()
+    /// The stream that takes the next command.
+    pub fn stream(&self) -> &Stream {
+        self.capture.as_ref().map_or(&self.streams[self.current].0, |capture| &capture.0)
+    }
+
+    fn enter(&self) -> Result<Entered, Error> {
+        self.context.enter()
     }
 
     fn release_if_idle(&mut self) {
-        if !self.retired.is_empty() && self.stream.is_idle() {
+        if !self.retired.is_empty() && self.streams.iter().all(|(stream, _)| stream.is_idle()) {
             self.release();
         }
     }
 
-    fn wait_and_release(&mut self) -> Result<(), Error> {
-        let waited = self.stream.wait().during("waiting for the device");
-        self.release();
-        waited
-    }
-
-    /// Gives retired memory back to the driver. The stream has finished, or failed.
+    /// Gives retired memory back to the driver. Every stream has finished, or failed.
     fn release(&mut self) {
         for memory in self.retired.drain(..) {
             // SAFETY: no command is left to use the memory, and nothing else owns it.
@@ -67,54 +72,50 @@ impl CudaQueue {
     }
 }
 
-fn allocate(bytes: u64) -> Result<Memory, Error> {
-    // The driver calls a size beyond any address space invalid, rather than too large.
-    let size = usize::try_from(bytes).ok().filter(|_| bytes < 1 << 47);
-    // SAFETY: the memory's contents are allowed to be undefined.
-    let address = unsafe { result::malloc_sync(size.ok_or(Error::OutOfMemory { bytes })?) };
-    Ok(Memory { address: address.allocating(bytes)?, bytes })
-}
-
 impl Queue for CudaQueue {
     type Program = Program;
     type Memory = Memory;
+    type Graph = Graph;
 
     fn allocate(&mut self, bytes: u64) -> Result<Memory, Error> {
-        if let Some(position) = self.retired.iter().rposition(|memory| memory.bytes == bytes) {
-            return Ok(self.retired.swap_remove(position));
-        }
-        self.enter()?;
+        let _entered = self.enter()?;
         self.release_if_idle();
-        if self.retired.iter().map(|memory| memory.bytes).sum::<u64>() > MAX_RETIRED_BYTES {
-            self.wait_and_release()?;
+        if self.retired.iter().map(|memory| memory.owned_bytes).sum::<u64>() > MAX_RETIRED_BYTES {
+            self.settle()?;
         }
-        match allocate(bytes) {
-            Err(Error::OutOfMemory { .. }) if !self.retired.is_empty() => {
-                self.wait_and_release().and_then(|()| allocate(bytes))
-            }
-            allocated => allocated,
-        }
+        // The driver calls a size beyond any address space invalid, rather than too large.
+        let size = usize::try_from(bytes).ok().filter(|_| bytes < 1 << 47);
+        // SAFETY: the memory's contents are allowed to be undefined.
+        let address = unsafe { result::malloc_sync(size.ok_or(Error::OutOfMemory { bytes })?) };
+        Ok(Memory { address: address.allocating(bytes)?, owned_bytes: bytes })
     }
 
     fn free(&mut self, memory: Memory) {
-        self.retired.push(memory);
-        if self.enter().is_ok() {
+        self.retired.extend(Some(memory).filter(|memory| memory.owned_bytes > 0));
+        if let Ok(_entered) = self.enter() {
             self.release_if_idle();
         }
     }
 
-    fn clear(&mut self, memory: &Memory) -> Result<(), Error> {
-        self.enter()?;
-        let &Memory { address, bytes } = memory;
-        // SAFETY: the range is the allocation, which is released only after this command.
-        unsafe { result::memset_d8_async(address, 0, bytes as usize, self.stream.raw()) }
+    fn clear(&mut self, memory: &Memory, bytes: u64) -> Result<(), Error> {
+        let (_entered, stream) = (self.enter()?, self.stream().raw());
+        // SAFETY: the range is within the allocation, which is released only after this command.
+        unsafe { result::memset_d8_async(memory.address, 0, bytes as usize, stream) }
             .during("clearing memory")
     }
 
-    fn write(&mut self, memory: &Memory, offset: u64, data: &[u8]) -> Result<(), Error> {
-        self.enter()?;
+    fn write(&mut self, (memory, offset): At<Memory>, data: &[u8]) -> Result<(), Error> {
+        let (_entered, (stream, uploads)) = (self.enter()?, &mut self.streams[self.current]);
         // SAFETY: the client writes within the allocation, which is released only after the copy.
-        unsafe { self.uploads.write(&self.stream, memory.address + offset, data) }
+        unsafe { uploads.write(stream, memory.address + offset, data) }
+    }
+
+    fn copy(&mut self, from: At<Memory>, to: At<Memory>, bytes: u64) -> Result<(), Error> {
+        let (_entered, stream) = (self.enter()?, self.stream().raw());
+        let [from, to] = [from, to].map(|(memory, offset)| memory.address + offset);
+        // SAFETY: both ranges are within allocations, which are released only after the copy.
+        unsafe { result::memcpy_dtod_async(to, from, bytes as usize, stream) }
+            .during("copying on the device")
     }
 
     fn launch(
@@ -124,13 +125,13 @@ impl Queue for CudaQueue {
         memories: &[&Memory],
         params: &[u32],
     ) -> Result<(), Error> {
-        self.enter()?;
+        let _entered = self.enter()?;
         let addresses = memories.iter().map(|memory| (&raw const memory.address).cast::<c_void>());
         let maps = (program.tensor_maps.iter())
             .map(|map| tensor_map::encode(map, memories[map.binding as usize].address, params))
             .collect::<Result<SmallVec<[_; 4]>, _>>()?;
         let maps = maps.iter().map(|map| std::ptr::from_ref(map).cast());
-        let mut arguments: SmallVec<[_; 17]> = addresses
+        let mut arguments: SmallVec<[_; 24]> = addresses
             .chain(maps)
             .chain([params.as_ptr().cast()])
             .map(<*const c_void>::cast_mut)
@@ -143,37 +144,79 @@ impl Queue for CudaQueue {
                 cube_count.into(),
                 program.cube_dim.into(),
                 program.shared_bytes,
-                self.stream.raw(),
+                self.stream().raw(),
                 &mut arguments,
             )
         };
         launched.or_else(|_| launched.during(&format!("launching kernel `{}`", program.name)))
     }
 
-    fn download(&mut self, parts: &[(&Memory, u64)]) -> Result<Box<dyn Download>, Error> {
-        self.enter()?;
+    fn download(&mut self, parts: &[(At<Memory>, u64)]) -> Result<Box<dyn Download>, Error> {
+        let _entered = self.enter()?;
         self.release_if_idle();
-        let parts: SmallVec<[_; 2]> =
-            parts.iter().map(|&(memory, bytes)| (memory.address, bytes as usize)).collect();
+        let parts =
+            parts.iter().map(|&((memory, at), bytes)| (memory.address + at, bytes as usize));
         // SAFETY: the client reads within each allocation, which is released only after the copy.
-        unsafe { self.downloads.start(&self.stream, &parts) }
+        unsafe { self.downloads.start(self.stream(), &Vec::from_iter(parts)) }
     }
 
-    fn start_timer(&mut self) -> Result<(), Error> {
-        self.enter()?;
-        self.timer_start.record(&self.stream)
+    fn settle(&mut self) -> Result<(), Error> {
+        let _entered = self.enter()?;
+        let waited = self.streams.iter().try_for_each(|(stream, _)| stream.wait());
+        self.release();
+        self.downloads = Downloads::new();
+        waited.during("waiting for the device")
     }
 
-    fn stop_timer(&mut self) -> Result<Option<Duration>, Error> {
-        self.enter()?;
-        self.timer_stop.record(&self.stream)?;
-        self.timer_stop.since(&self.timer_start).map(Some)
+    fn select(&mut self, stream: usize) -> Result<(), Error> {
+        if stream == self.streams.len() {
+            self.streams.push((Stream::new(self.context.clone())?, Uploads::default()));
+        }
+        self.current = stream;
+        Ok(())
+    }
+
+    fn join(&mut self, other: usize) -> Result<(), Error> {
+        let _entered = self.enter()?;
+        self.junction.record(&self.streams[other].0)?;
+        self.stream().follow(&self.junction)
+    }
+
+    fn start_graph(&mut self) -> Result<bool, Error> {
+        let _entered = self.enter()?;
+        self.capture = Some(Capture::start(&self.context)?);
+        Ok(true)
+    }
+
+    fn end_graph(&mut self) -> Result<Graph, Error> {
+        let capture = self.capture.take().expect("a graph was started");
+        self.enter().and_then(|_entered| capture.end())
+    }
+
+    fn replay(&mut self, graph: &Graph) -> Result<(), Error> {
+        let _entered = self.enter()?;
+        // SAFETY: its memories have not been freed, and a program outlives the queue.
+        unsafe { graph.launch(self.stream()) }
+    }
+
+    fn mark(&mut self) -> Result<(), Error> {
+        let _entered = self.enter()?;
+        if self.marks == self.clocks.len() {
+            self.clocks.push(Event::new(&self.context, CUevent_flags::CU_EVENT_DEFAULT)?);
+        }
+        self.clocks[self.marks].record(self.stream()).map(|()| self.marks += 1)
+    }
+
+    fn intervals(&mut self) -> Result<Option<Vec<Duration>>, Error> {
+        let (_entered, marks) = (self.enter()?, std::mem::take(&mut self.marks));
+        let pairs = self.clocks[..marks].as_chunks().0.iter();
+        pairs.map(|[start, end]| end.since(start)).collect::<Result<_, _>>().map(Some)
     }
 }
 
 impl Drop for CudaQueue {
     fn drop(&mut self) {
-        if let Err(error) = self.enter().and_then(|()| self.wait_and_release()) {
+        if let Err(error) = self.settle() {
             tracing::warn!(%error, "while closing a queue");
         }
     }

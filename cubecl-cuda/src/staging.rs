@@ -167,7 +167,7 @@ struct Pending {
 impl Download for Pending {
     fn wait(self: Box<Self>, receive: &mut dyn FnMut(&[u8])) -> Result<(), Error> {
         let Self { buffer, lengths, hand_back } = *self;
-        buffer.context.enter()?;
+        let _entered = buffer.context.enter()?;
         buffer.wait()?;
         let mut part = buffer.start.0;
         for length in lengths {

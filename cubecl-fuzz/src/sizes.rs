@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use shapes::SHAPES;
 use std::fs;
 use std::process::Command;
-use target::{TARGETS, Target};
+use target::{TARGETS, compile, instructions};
 
 /// Instructions in the legal kernel.
 const SIZES: [usize; 2] = [10_000, 100_000];
@@ -39,10 +39,10 @@ fn in_child(shape: &str, target: &str, size: usize) -> Result<[u64; 2]> {
 pub fn measure(shape: &str, target: &str, size: usize) -> Result<()> {
     const SAMPLE: usize = 20;
     let (_, launch) = SHAPES.iter().find(|known| known.0 == shape).context("no such shape")?;
-    let target = Target::new(target)?;
-    let (few, more) = (target.compile(*launch, SAMPLE)?, target.compile(*launch, 2 * SAMPLE)?);
+    let (few, more) = (instructions(*launch, SAMPLE)?, instructions(*launch, 2 * SAMPLE)?);
+    compile(target, *launch, SAMPLE)?;
     let before = used()?;
-    target.compile(*launch, size * SAMPLE / (more - few))?;
+    compile(target, *launch, size * SAMPLE / (more - few))?;
     let after = used()?;
     println!("ms {}\nMiB {}", (after[0] - before[0]) / 1_000_000, (after[1] - before[1]) >> 10);
     Ok(())

@@ -47,8 +47,10 @@ pub struct Capabilities {
     pub max_cube_count: [u32; 3],
     /// Buffers in one launch.
     pub max_bindings: u32,
-    /// Bytes in a buffer that a kernel uses.
+    /// Bytes in a buffer that a kernel uses, unless there are device addresses.
     pub max_binding_bytes: u64,
+    /// Whether a kernel reaches a buffer past that limit by its address.
+    pub device_addresses: bool,
 }
 
 /// The range of powers of two from which the device picks a kernel's plane width.
@@ -115,6 +117,7 @@ impl Default for Capabilities {
             max_cube_count: [65_535; 3],
             max_bindings: 8,
             max_binding_bytes: 128 << 20,
+            device_addresses: false,
         }
     }
 }
@@ -139,6 +142,7 @@ impl Capabilities {
         "tensor-maps",
         "warpgroups",
         "clusters",
+        "device-addresses",
     ];
 
     /// Takes a capability away, with those that depend on it.
@@ -169,6 +173,7 @@ impl Capabilities {
             "tensor-maps" => self.tensor_maps = false,
             "warpgroups" => self.warpgroups = false,
             "clusters" => self.max_cluster = 1,
+            "device-addresses" => self.device_addresses = false,
             "all" => Self::OPTIONAL.iter().try_for_each(|name| self.remove(name))?,
             _ => return Err(UnknownCapability(name.into())),
         }

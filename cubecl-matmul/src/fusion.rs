@@ -43,7 +43,7 @@ impl Fusion<'_> {
         let invalid = |why: String| Err(Error::InvalidArgument(why));
         let (mut fusion, len) = (self.clone(), shape[bias_axis]);
         if let Some(given) =
-            self.bias.as_ref().map(RawTensor::shape).filter(|given| *given != [len])
+            self.bias.as_ref().map(RawTensor::shape).filter(|given| given[..] != [len])
         {
             return invalid(format!(
                 "an output of {shape:?} takes a bias of [{len}], and this one has {given:?}"

@@ -176,9 +176,9 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>> Matmul<'a, P> {
         }
     }
 
-    fn output_shape(&self, lhs: &[usize], rhs: &[usize]) -> Result<Vec<usize>, Error> {
+    fn output_shape(&self, lhs: &[usize], rhs: &[usize]) -> Result<problem::Shape, Error> {
         match self.convolution {
-            Some(convolution) => convolution.output_shape(lhs, rhs).map(Vec::from),
+            Some(convolution) => convolution.output_shape(lhs, rhs).map(|shape| shape[..].into()),
             None => problem::output_shape(lhs, rhs),
         }
     }

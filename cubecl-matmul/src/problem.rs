@@ -28,8 +28,10 @@ pub struct Problem<'a> {
     pub pixels: Option<u32>,
 }
 
+pub type Shape = smallvec::SmallVec<[usize; 6]>;
+
 /// The shape of `lhs · rhs`.
-pub fn output_shape(lhs: &[usize], rhs: &[usize]) -> Result<Vec<usize>, Error> {
+pub fn output_shape(lhs: &[usize], rhs: &[usize]) -> Result<Shape, Error> {
     let mismatch =
         |why: &str| Error::InvalidArgument(format!("cannot multiply {lhs:?} by {rhs:?}: {why}"));
     let ([lhs_batch @ .., m, k], [rhs_batch @ .., rhs_k, n]) = (lhs, rhs) else {
@@ -74,7 +76,7 @@ pub fn broadcast(tensor: &mut RawTensor<'_>, rank: usize, shape: &[usize]) {
 /// Says why `out` cannot take a result of `shape`.
 pub fn check_output(out: &RawTensor<'_>, shape: &[usize]) -> Result<(), String> {
     match out.shape() {
-        given if given != shape => {
+        given if given[..] != *shape => {
             Err(format!("has the shape {shape:?}, and the output has {given:?}"))
         }
         _ if out.may_overlap() => Err("cannot go to an output that may overlap itself".into()),

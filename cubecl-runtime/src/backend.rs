@@ -6,15 +6,27 @@
 //!
 //! [`Client::from_backend`]: crate::Client::from_backend
 
+mod erased;
+
+pub use crate::disk::CacheEntry;
+pub use crate::dump::dump;
+pub use crate::export::export;
+pub(crate) use erased::{AnyQueue, Erased, Opaque};
+
 use crate::Error;
 use cubecl_ir::Kernel;
-use std::any::Any;
 use std::time::Duration;
-
-pub use crate::dump::dump;
 
 /// Every allocation's size is a positive multiple of this.
 pub const ALLOCATION_GRAIN: u64 = 16;
+
+/// The most marks between two calls of [`Queue::intervals`].
+pub const MAX_MARKS: u32 = 1024;
+
+/// The error after which a queue runs nothing more. The client adds the kernels' names.
+pub fn lost(reason: impl ToString) -> Error {
+    Error::DeviceLost { kernels: Vec::new(), reason: reason.to_string() }
+}
 
 /// Turns kernels into programs. Several threads may call it at once.
 pub trait Compiler: Send + Sync + 'static {
@@ -25,25 +37,40 @@ pub trait Compiler: Send + Sync + 'static {
     fn compile(&self, kernel: &Kernel) -> Result<Self::Program, Error>;
 }
 
-/// Runs commands on a device, each seeing the effects of all before it. None waits for the device
-/// unless it must. Dropping a queue waits for its commands.
+/// A place in a memory: so many bytes from its start.
+pub type At<'a, M> = (&'a M, u64);
+
+/// Runs commands on a device, each seeing the effects of all before it in its stream. None waits
+/// for the device unless it must. Dropping a queue waits for its commands.
+///
+/// A range of memory may start and end at any byte, and is never empty.
 pub trait Queue: Send + 'static {
     /// What the backend's [`Compiler`] makes.
     type Program: Send + Sync + 'static;
     /// Device memory.
     type Memory: Send + Sync + 'static;
+    /// Commands that can run many times. It may be dropped while they do.
+    type Graph: Send + Sync + 'static;
 
     /// Allocates memory with undefined contents. Running out is [`Error::OutOfMemory`].
     fn allocate(&mut self, bytes: u64) -> Result<Self::Memory, Error>;
 
-    /// Releases memory once the commands so far have finished.
+    /// Releases memory once the commands so far, of every stream, have finished.
     fn free(&mut self, memory: Self::Memory);
 
-    /// Sets every byte to zero.
-    fn clear(&mut self, memory: &Self::Memory) -> Result<(), Error>;
+    /// Sets the first `bytes` to zero: a multiple of [`ALLOCATION_GRAIN`].
+    fn clear(&mut self, memory: &Self::Memory, bytes: u64) -> Result<(), Error>;
 
-    /// Copies `data` to `offset`. Both are multiples of 4 bytes, and `data` is not empty.
-    fn write(&mut self, memory: &Self::Memory, offset: u64, data: &[u8]) -> Result<(), Error>;
+    /// Copies from the host.
+    fn write(&mut self, to: At<Self::Memory>, data: &[u8]) -> Result<(), Error>;
+
+    /// Copies between two memories that differ.
+    fn copy(
+        &mut self,
+        from: At<Self::Memory>,
+        to: At<Self::Memory>,
+        bytes: u64,
+    ) -> Result<(), Error>;
 
     /// Runs a grid that is not empty and is within the device's limits. There is one memory for
     /// each of the kernel's bindings and one word for each of its parameter words.
@@ -55,17 +82,54 @@ pub trait Queue: Send + 'static {
         params: &[u32],
     ) -> Result<(), Error>;
 
-    /// Sends the commands so far to the device, followed by a copy to the host of the first so many
-    /// bytes of each memory: a positive multiple of 4. There may be no memories.
-    fn download(&mut self, parts: &[(&Self::Memory, u64)]) -> Result<Box<dyn Download>, Error>;
+    /// Sends the commands so far to the device, followed by a copy to the host of so many bytes
+    /// from each place. There may be no parts.
+    fn download(&mut self, parts: &[(At<Self::Memory>, u64)]) -> Result<Box<dyn Download>, Error>;
 
-    /// Notes the device's clock when the commands so far have finished, if it has one.
-    fn start_timer(&mut self) -> Result<(), Error> {
+    /// Sends the commands so far to the device.
+    fn flush(&mut self) -> Result<(), Error> {
         Ok(())
     }
 
-    /// Waits for the commands so far, and gives the device's time since [`Queue::start_timer`].
-    fn stop_timer(&mut self) -> Result<Option<Duration>, Error> {
+    /// Waits for every stream, and gives the driver back what has been freed.
+    fn settle(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Chooses the stream of the commands that follow. They are numbered from 0, and each is first
+    /// selected in that order. A queue may run them all as one.
+    fn select(&mut self, _stream: usize) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Makes the commands that follow wait for those so far of another stream.
+    fn join(&mut self, _other: usize) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Keeps the clears, copies and launches that follow instead of running them, if it can.
+    fn start_graph(&mut self) -> Result<bool, Error> {
+        Ok(false)
+    }
+
+    /// Ends what a [`Queue::start_graph`] that was true began, even if a command failed.
+    fn end_graph(&mut self) -> Result<Self::Graph, Error> {
+        unreachable!("no graph was started")
+    }
+
+    /// Runs a graph, whose memories have not been freed.
+    fn replay(&mut self, _graph: &Self::Graph) -> Result<(), Error> {
+        unreachable!("no graph was made")
+    }
+
+    /// Notes the device's clock when the commands so far have finished, if it has one.
+    fn mark(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Waits for the marks and forgets them. It gives the time from the first to the second, from
+    /// the third to the fourth and so on, or nothing if the device has no clock.
+    fn intervals(&mut self) -> Result<Option<Vec<Duration>>, Error> {
         Ok(None)
     }
 }
@@ -75,69 +139,4 @@ pub trait Queue: Send + 'static {
 pub trait Download: Send {
     /// Waits for the copy and every command before it, then shows `receive` each part in order.
     fn wait(self: Box<Self>, receive: &mut dyn FnMut(&[u8])) -> Result<(), Error>;
-}
-
-/// A backend's program or memory, whose type only that backend knows.
-pub(crate) type Opaque = Box<dyn Any + Send + Sync>;
-
-fn reveal<T: 'static>(opaque: &Opaque) -> &T {
-    opaque.downcast_ref().expect("a client passes a backend only what that backend made")
-}
-
-/// Hides a backend's types, so that `Client` is not generic.
-pub(crate) struct Erased<T>(pub T);
-
-impl<C: Compiler> Compiler for Erased<C> {
-    type Program = Opaque;
-
-    fn compile(&self, kernel: &Kernel) -> Result<Opaque, Error> {
-        Ok(Box::new(self.0.compile(kernel)?))
-    }
-}
-
-impl<Q: Queue> Queue for Erased<Q> {
-    type Program = Opaque;
-    type Memory = Opaque;
-
-    fn allocate(&mut self, bytes: u64) -> Result<Opaque, Error> {
-        Ok(Box::new(self.0.allocate(bytes)?))
-    }
-
-    fn free(&mut self, memory: Opaque) {
-        if let Ok(memory) = memory.downcast() {
-            self.0.free(*memory);
-        }
-    }
-
-    fn clear(&mut self, memory: &Opaque) -> Result<(), Error> {
-        self.0.clear(reveal(memory))
-    }
-
-    fn write(&mut self, memory: &Opaque, offset: u64, data: &[u8]) -> Result<(), Error> {
-        self.0.write(reveal(memory), offset, data)
-    }
-
-    fn launch(
-        &mut self,
-        program: &Opaque,
-        cube_count: [u32; 3],
-        memories: &[&Opaque],
-        params: &[u32],
-    ) -> Result<(), Error> {
-        let memories: smallvec::SmallVec<[_; 16]> = memories.iter().map(|m| reveal(m)).collect();
-        self.0.launch(reveal(program), cube_count, &memories, params)
-    }
-
-    fn download(&mut self, parts: &[(&Opaque, u64)]) -> Result<Box<dyn Download>, Error> {
-        let parts: Vec<_> = parts.iter().map(|&(memory, bytes)| (reveal(memory), bytes)).collect();
-        self.0.download(&parts)
-    }
-
-    fn start_timer(&mut self) -> Result<(), Error> {
-        self.0.start_timer()
-    }
-
-    fn stop_timer(&mut self) -> Result<Option<Duration>, Error> {
-        self.0.stop_timer()
-    }
 }

@@ -2,38 +2,69 @@
 
 use crate::backend::{ALLOCATION_GRAIN, Opaque};
 use crate::client::Device;
-use crate::{Binding, Error, Storable};
+use crate::command::Command;
+use crate::pool::Block;
+use crate::{Binding, Client, Error, Storable};
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
-/// Untyped device memory, released when dropped.
-pub struct Allocation {
-    pub(crate) device: Arc<Device>,
-    pub(crate) memory: Opaque,
-    pub(crate) bytes: u64,
+/// Untyped device memory, released when the last clone is dropped.
+#[derive(Clone)]
+pub struct Allocation(Arc<Lease>);
+
+struct Lease {
+    device: Arc<Device>,
+    block: Block,
+    /// What was asked for, padded. The block may have more.
+    bytes: u64,
+    was_lent: AtomicBool,
+}
+
+/// The size of the memory for `bytes` of data.
+pub(crate) fn padded(bytes: u64) -> Result<u64, Error> {
+    bytes.max(1).checked_next_multiple_of(ALLOCATION_GRAIN).ok_or(Error::OutOfMemory { bytes })
 }
 
 impl Allocation {
-    pub(crate) fn new(device: &Arc<Device>, len: usize, size: usize) -> Result<Self, Error> {
-        let bytes = (len as u64).saturating_mul(size as u64).max(1);
-        let padded = bytes.checked_next_multiple_of(ALLOCATION_GRAIN);
-        let bytes = padded.ok_or(Error::OutOfMemory { bytes })?;
-        let mut state = device.state();
-        let memory = state.queue.allocate(bytes)?;
-        state.held_bytes += bytes;
-        state.peak_bytes = state.peak_bytes.max(state.held_bytes);
-        Ok(Self { device: device.clone(), memory, bytes })
+    pub(crate) fn new(client: &Client, bytes: u64) -> Result<Self, Error> {
+        let bytes = padded(bytes)?;
+        Ok(Self::of(client, client.on_stream(|state| state.allocate(bytes))?, bytes))
+    }
+
+    pub(crate) fn of(client: &Client, block: Block, bytes: u64) -> Self {
+        let (device, was_lent) = (client.device.clone(), AtomicBool::new(false));
+        Self(Arc::new(Lease { device, block, bytes, was_lent }))
+    }
+
+    pub(crate) fn device(&self) -> &Arc<Device> {
+        &self.0.device
+    }
+
+    pub(crate) fn block(&self) -> &Block {
+        &self.0.block
+    }
+
+    pub(crate) fn memory(&self) -> &Opaque {
+        &self.0.block.memory
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        self.0.bytes
+    }
+
+    /// Whether the program's own code has had the memory.
+    pub(crate) fn was_lent(&self) -> &AtomicBool {
+        &self.0.was_lent
     }
 }
 
-impl Drop for Allocation {
+impl Drop for Lease {
     fn drop(&mut self) {
-        let memory = std::mem::replace(&mut self.memory, Box::new(()));
-        let mut state = self.device.state();
-        state.queue.free(memory);
-        state.held_bytes -= self.bytes;
+        let block = std::mem::replace(&mut self.block, Block::new(Box::new(()), 0));
+        self.device.take_back(block, *self.was_lent.get_mut());
     }
 }
 
@@ -48,12 +79,22 @@ pub struct Buffer<T: Storable> {
 }
 
 impl<T: Storable> Buffer<T> {
-    pub(crate) fn allocate(device: &Arc<Device>, len: usize) -> Result<Self, Error> {
-        Ok(Self {
-            allocation: Allocation::new(device, len, size_of::<T>())?,
-            len,
-            element: PhantomData,
-        })
+    pub(crate) fn allocate(client: &Client, len: usize) -> Result<Self, Error> {
+        let allocation = Allocation::new(client, Self::bytes(len))?;
+        if client.recorder.is_some() {
+            // What fills it runs only at a replay, and it can be read before that.
+            let clear = Command::Clear(allocation.clone());
+            client.on_stream(|state| state.run(&clear))?;
+        }
+        Ok(Self::of(allocation, len))
+    }
+
+    pub(crate) fn of(allocation: Allocation, len: usize) -> Self {
+        Self { allocation, len, element: PhantomData }
+    }
+
+    pub(crate) fn bytes(len: usize) -> u64 {
+        (len as u64).saturating_mul(size_of::<T>() as u64)
     }
 
     /// The number of elements.
@@ -66,17 +107,19 @@ impl<T: Storable> Buffer<T> {
         self.len == 0
     }
 
-    /// A part of the buffer, to pass to a kernel's `&[T]`.
+    /// A part of the buffer, to read, to copy from or to pass to a kernel's `&[T]`.
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<BufferSlice<'_, T>, Error> {
-        Ok(BufferSlice(self.part(range)?, PhantomData))
+        let (binding, len) = self.part(range)?;
+        Ok(BufferSlice(binding, len, PhantomData))
     }
 
-    /// A part of the buffer, to pass to a kernel's `&mut [T]`.
+    /// A part of the buffer, to write, to copy to or to pass to a kernel's `&mut [T]`.
     pub fn slice_mut(
         &mut self,
         range: impl RangeBounds<usize>,
     ) -> Result<BufferSliceMut<'_, T>, Error> {
-        Ok(BufferSliceMut(self.part(range)?, PhantomData))
+        let (binding, len) = self.part(range)?;
+        Ok(BufferSliceMut(binding, len, PhantomData))
     }
 
     #[doc(hidden)]
@@ -89,7 +132,7 @@ impl<T: Storable> Buffer<T> {
         Binding { allocation: &self.allocation, elem: T::UNIT, offset, len }
     }
 
-    fn part(&self, range: impl RangeBounds<usize>) -> Result<Binding<'_>, Error> {
+    fn part(&self, range: impl RangeBounds<usize>) -> Result<(Binding<'_>, usize), Error> {
         let start = match range.start_bound() {
             Bound::Included(&start) => start,
             Bound::Excluded(&start) => start.saturating_add(1),
@@ -106,21 +149,63 @@ impl<T: Storable> Buffer<T> {
                 self.len
             )));
         }
-        Ok(self.items(start, end - start))
+        Ok((self.items(start, end - start), end - start))
     }
 }
 
 impl<T: Storable> fmt::Debug for Buffer<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (item, device) = (T::name(), self.allocation.device.info.id());
+        let (item, device) = (T::name(), self.allocation.device().info.id());
         write!(f, "Buffer<{item}>[{}] on {device}", self.len)
     }
 }
 
-/// A range of a [`Buffer`] that a kernel may read.
-#[derive(Clone, Copy, Debug)]
-pub struct BufferSlice<'a, T>(#[doc(hidden)] pub Binding<'a>, PhantomData<&'a [T]>);
-
-/// A range of a [`Buffer`] that a kernel may write.
+/// A range of a [`Buffer`] that may be read.
 #[derive(Debug)]
-pub struct BufferSliceMut<'a, T>(#[doc(hidden)] pub Binding<'a>, PhantomData<&'a mut [T]>);
+pub struct BufferSlice<'a, T>(
+    #[doc(hidden)] pub Binding<'a>,
+    pub(crate) usize,
+    PhantomData<&'a [T]>,
+);
+
+/// A range of a [`Buffer`] that may be written.
+#[derive(Debug)]
+pub struct BufferSliceMut<'a, T>(
+    #[doc(hidden)] pub Binding<'a>,
+    pub(crate) usize,
+    PhantomData<&'a mut [T]>,
+);
+
+impl<'a, T> BufferSlice<'a, T> {
+    /// For an owner that shares its buffer, as a tensor does.
+    #[doc(hidden)]
+    pub fn writable(self) -> BufferSliceMut<'a, T> {
+        BufferSliceMut(self.0, self.1, PhantomData)
+    }
+}
+
+impl<T> Clone for BufferSlice<'_, T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for BufferSlice<'_, T> {}
+
+impl<'a, T: Storable> From<&'a Buffer<T>> for BufferSlice<'a, T> {
+    fn from(buffer: &'a Buffer<T>) -> Self {
+        Self(buffer.binding(), buffer.len, PhantomData)
+    }
+}
+
+impl<'a, T: Storable> From<&'a mut Buffer<T>> for BufferSlice<'a, T> {
+    fn from(buffer: &'a mut Buffer<T>) -> Self {
+        Self::from(&*buffer)
+    }
+}
+
+impl<'a, T: Storable> From<&'a mut Buffer<T>> for BufferSliceMut<'a, T> {
+    fn from(buffer: &'a mut Buffer<T>) -> Self {
+        Self(buffer.binding(), buffer.len, PhantomData)
+    }
+}

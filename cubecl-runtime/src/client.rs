@@ -1,49 +1,56 @@
 //! The handle through which a program uses a device.
 
-use crate::backend::{ALLOCATION_GRAIN, Compiler, Erased, Opaque, Queue};
-use crate::faults::Faults;
+use crate::backend::{Compiler, Erased, Opaque, Queue};
 use crate::launch::Cache;
-use crate::prints::PrintBuffer;
-use crate::readback::Readback;
+use crate::pool::Block;
+use crate::readback::{Pending, Range, Readback};
+use crate::recording::Recorder;
+use crate::reports::Reports;
+use crate::state::State;
 use crate::tune::Winners;
-use crate::{Allocation, Buffer, DeviceInfo, Error, Storable};
-use cubecl_ir::{Capabilities, Print};
+use crate::{Allocation, Binding, DeviceClass, DeviceInfo, Error, MemoryUsage};
+use cubecl_ir::Capabilities;
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
-/// An open device. It is cheap to clone, and threads may share it.
+/// An open device, and a stream of work on it. It is cheap to clone, and threads may share it.
 ///
-/// Launches and writes are queued and run in order; [`read`](Self::read) and
-/// [`sync`](Self::sync) wait for them, show what they printed and report a kernel's fault.
+/// Launches and writes are queued, and take effect in the order of the calls. [`read`](Self::read)
+/// and [`sync`](Self::sync) wait for them, show what they printed and report a kernel's fault.
 #[derive(Clone)]
 pub struct Client {
     pub(crate) device: Arc<Device>,
     pub(crate) target: Arc<Target>,
+    pub(crate) stream: Arc<OpenStream>,
+    pub(crate) recorder: Option<Arc<Recorder>>,
 }
 
 /// What all the clients and buffers of one open device share.
 pub(crate) struct Device {
     pub info: DeviceInfo,
     state: Mutex<State>,
-    /// Every program, kept until the queue has drained: fields drop in order.
-    pub programs: Mutex<Vec<Arc<Opaque>>>,
+    /// Locked alone, or after `state`.
+    reports: Mutex<Reports>,
+    /// Told when a span is no longer awaited.
+    pub reported: Condvar,
+    /// The blocks of dropped buffers, each with whether it was lent, until `state` is next locked.
+    returned: Mutex<Vec<(Block, bool)>>,
     pub compiler: Box<dyn Compiler<Program = Opaque>>,
-    pub faults: Mutex<Faults>,
-    /// What has reached the host and has not been shown.
-    pub printed: Mutex<Vec<Print>>,
-    timer: Mutex<()>,
+    pub is_timed: AtomicBool,
     pub tuner: Mutex<()>,
 }
 
-pub(crate) struct State {
-    pub queue: Box<dyn Queue<Program = Opaque, Memory = Opaque>>,
-    pub fault_word: Opaque,
-    pub may_have_faulted: bool,
-    /// The bytes in buffers now, and the most that there have been.
-    pub held_bytes: u64,
-    pub peak_bytes: u64,
-    pub prints: PrintBuffer,
+/// A stream that has clients.
+pub(crate) struct OpenStream {
+    device: Arc<Device>,
+    pub index: usize,
+}
+
+impl Drop for OpenStream {
+    fn drop(&mut self) {
+        self.device.reports().close(self.index);
+    }
 }
 
 /// The capabilities that a client compiles for, and the kernels that it has compiled and tuned.
@@ -60,23 +67,40 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Device {
     pub fn state(&self) -> MutexGuard<'_, State> {
-        lock(&self.state)
+        self.with_returns(lock(&self.state))
     }
 
-    /// Shows what kernels printed, and returns the oldest error that no caller has seen. It runs on
-    /// the caller's thread and uses `print!`, so that a test's output is captured as usual.
-    pub fn deliver(&self) -> Result<(), Error> {
-        for Print { to_stderr, text } in lock(&self.printed).drain(..) {
-            if to_stderr { eprint!("{text}") } else { print!("{text}") }
-        }
-        lock(&self.faults).deliver()
+    /// It never waits for the lock, which this thread may hold: wgpu runs the program's callbacks
+    /// within our calls, and they may drop buffers.
+    pub fn take_back(&self, block: Block, was_lent: bool) {
+        lock(&self.returned).push((block, was_lent));
+        drop(self.state.try_lock().map(|state| self.with_returns(state)));
+    }
+
+    fn with_returns<'a>(&self, mut state: MutexGuard<'a, State>) -> MutexGuard<'a, State> {
+        let next = || lock(&self.returned).pop();
+        std::iter::from_fn(next).for_each(|(block, was_lent)| state.free(block, was_lent));
+        state
+    }
+
+    pub fn reports(&self) -> MutexGuard<'_, Reports> {
+        lock(&self.reports)
     }
 }
 
-impl Drop for State {
+impl Drop for Device {
     fn drop(&mut self) {
-        self.queue.free(std::mem::replace(&mut self.fault_word, Box::new(())));
-        self.prints.memory.take().into_iter().for_each(|memory| self.queue.free(memory));
+        drop(self.state());
+    }
+}
+
+impl Target {
+    /// `capabilities`, less a comma-separated list of them.
+    fn without(mut capabilities: Capabilities, names: &str) -> Result<Arc<Self>, Error> {
+        for name in names.split(',').map(str::trim).filter(|name| !name.is_empty()) {
+            capabilities.remove(name).map_err(|error| Error::InvalidArgument(error.to_string()))?;
+        }
+        Ok(Arc::new(Self { capabilities, cache: Cache::default(), winners: Mutex::default() }))
     }
 }
 
@@ -89,46 +113,44 @@ impl Client {
         compiler: C,
         queue: impl Queue<Program = C::Program>,
     ) -> Result<Self, Error> {
-        let mut queue = Box::new(Erased(queue));
-        let fault_word = queue.allocate(ALLOCATION_GRAIN)?;
-        queue.clear(&fault_word)?;
-        let device = Device {
+        let pools = info.class != DeviceClass::Interpreter;
+        let mut state = State::new(Box::new(Erased(queue)), pools, capabilities.max_binding_bytes);
+        let index = state.add_stream()?;
+        let device = Arc::new(Device {
             info,
-            state: Mutex::new(State {
-                queue,
-                fault_word,
-                may_have_faulted: false,
-                held_bytes: 0,
-                peak_bytes: 0,
-                prints: PrintBuffer::default(),
-            }),
-            programs: Mutex::default(),
+            state: Mutex::new(state),
+            reports: Mutex::default(),
+            reported: Condvar::new(),
+            returned: Mutex::default(),
             compiler: Box::new(Erased(compiler)),
-            faults: Mutex::default(),
-            printed: Mutex::default(),
-            timer: Mutex::default(),
+            is_timed: AtomicBool::new(false),
             tuner: Mutex::default(),
-        };
+        });
         let disabled = std::env::var_os("CUBECL_DISABLE").unwrap_or_default();
-        Self::restricted(Arc::new(device), capabilities, &disabled.to_string_lossy())
+        let target = Target::without(capabilities, &disabled.to_string_lossy())?;
+        let stream = Arc::new(OpenStream { device: device.clone(), index });
+        Ok(Self { device, target, stream, recorder: None })
     }
 
-    fn restricted(
-        device: Arc<Device>,
-        mut capabilities: Capabilities,
-        names: &str,
-    ) -> Result<Self, Error> {
-        for name in names.split(',').map(str::trim).filter(|name| !name.is_empty()) {
-            capabilities.remove(name).map_err(|error| Error::InvalidArgument(error.to_string()))?;
-        }
-        let target = Target { capabilities, cache: Default::default(), winners: Mutex::default() };
-        Ok(Self { device, target: Arc::new(target) })
+    /// A client of the same device, buffers and kernels, whose work may overlap this one's.
+    ///
+    /// Where two streams use one buffer, and one of them writes it, the later call still takes effect
+    /// later. A stream reports its own faults, and those of the work that it had to wait for.
+    pub fn new_stream(&self) -> Result<Self, Error> {
+        self.refuse_in_recording("make a stream")?;
+        let index = self.on_stream(|state| {
+            let closed = self.device.reports().reopen(state.now);
+            closed.map_or_else(|| state.add_stream(), Ok)
+        })?;
+        let stream = Arc::new(OpenStream { device: self.device.clone(), index });
+        Ok(Self { stream, ..self.clone() })
     }
 
     /// A client of the same device and buffers that compiles as if the device lacked some
     /// capabilities: a comma-separated list from [`Capabilities::OPTIONAL`], or `all`.
     pub fn without(&self, capabilities: &str) -> Result<Self, Error> {
-        Self::restricted(self.device.clone(), self.capabilities().clone(), capabilities)
+        let target = Target::without(self.capabilities().clone(), capabilities)?;
+        Ok(Self { target, ..self.clone() })
     }
 
     /// Which device this is.
@@ -141,114 +163,58 @@ impl Client {
         &self.target.capabilities
     }
 
-    /// The most bytes that the device's buffers have held at once.
-    #[doc(hidden)]
-    pub fn peak_bytes(&self) -> u64 {
-        self.device.state().peak_bytes
+    /// The memory of the device's buffers, of every stream.
+    pub fn memory_usage(&self) -> MemoryUsage {
+        self.device.state().pool.usage
     }
 
-    /// A new buffer that holds a copy of `data`.
-    pub fn upload<T: Storable>(&self, data: &[T]) -> Result<Buffer<T>, Error> {
-        let mut buffer = Buffer::allocate(&self.device, data.len())?;
-        self.write(&mut buffer, data)?;
-        Ok(buffer)
+    /// Waits for every stream, and gives the driver back the memory that dropped buffers left.
+    pub fn release_memory(&self) -> Result<(), Error> {
+        self.on_stream(|state| {
+            state.pool.usage.peak = state.pool.usage.in_use;
+            state.release()
+        })
     }
 
-    /// A new buffer of `len` zeros.
-    pub fn zeros<T: Storable>(&self, len: usize) -> Result<Buffer<T>, Error> {
-        let buffer = Buffer::allocate(&self.device, len)?;
-        let cleared = self.device.state().queue.clear(&buffer.allocation.memory);
-        cleared.map(|()| buffer)
-    }
-
-    /// A new buffer of `len` elements that are not initialised.
-    ///
-    /// # Safety
-    ///
-    /// No element may be read before it is written: it may hold another buffer's old contents.
-    pub unsafe fn uninit<T: Storable>(&self, len: usize) -> Result<Buffer<T>, Error> {
-        Buffer::allocate(&self.device, len)
-    }
-
-    /// Replaces a buffer's contents with `data`, which has the same length.
-    pub fn write<T: Storable>(&self, buffer: &mut Buffer<T>, data: &[T]) -> Result<(), Error> {
-        self.check_owner(&buffer.allocation)?;
-        if data.len() != buffer.len() {
-            return Err(Error::InvalidArgument(format!(
-                "cannot write {} elements to a buffer of {}",
-                data.len(),
-                buffer.len()
-            )));
-        }
-        let bytes = T::to_bytes(data);
-        let (words, rest) = bytes[..size_of_val(data)].as_chunks::<4>();
-        let (queue, memory) = (&mut self.device.state().queue, &buffer.allocation.memory);
-        if !words.is_empty() {
-            queue.write(memory, 0, words.as_flattened())?;
-        }
-        if !rest.is_empty() {
-            let mut last = [0; 4];
-            last[..rest.len()].copy_from_slice(rest);
-            queue.write(memory, words.len() as u64 * 4, &last)?;
-        }
-        Ok(())
-    }
-
-    /// Waits for the work queued so far, and returns the buffer's contents.
-    pub fn read<T: Storable>(&self, buffer: &Buffer<T>) -> Result<Vec<T>, Error> {
-        self.check_owner(&buffer.allocation)?;
-        Readback::start(&self.device, Some(buffer))?.wait()
-    }
-
-    /// [`read`](Self::read) without blocking. The contents are those at the time of the call.
-    pub fn read_async<T: Storable>(
-        &self,
-        buffer: &Buffer<T>,
-    ) -> impl Future<Output = Result<Vec<T>, Error>> + Send + use<T> {
-        let started = self
-            .check_owner(&buffer.allocation)
-            .and_then(|()| Readback::start(&self.device, Some(buffer)))
-            .map(Readback::spawn);
-        async { started?.await }
+    /// Starts the work queued so far, without waiting. A device may otherwise hold back the last few
+    /// launches until something waits.
+    pub fn flush(&self) -> Result<(), Error> {
+        self.on_stream(|state| state.queue.flush())
     }
 
     /// Waits for the work queued so far.
     pub fn sync(&self) -> Result<(), Error> {
-        Readback::start::<u8>(&self.device, None)?.wait::<u8>().map(drop)
+        Readback::start(self, None)?.wait(|_| ())
     }
 
     /// [`sync`](Self::sync) without blocking.
-    pub fn sync_async(&self) -> impl Future<Output = Result<(), Error>> + Send + use<> {
-        let started = Readback::start::<u8>(&self.device, None).map(Readback::spawn::<u8>);
-        async { started?.await.map(drop) }
+    pub fn sync_async(&self) -> Pending<()> {
+        Readback::spawn(Readback::start(self, None), |_| ())
     }
 
-    /// Runs `work`, waits for what it queued, and returns how long the device took over it: by the
-    /// device's clock if it has one, else by the host's. One measurement runs at a time.
-    pub fn time(&self, work: impl FnOnce() -> Result<(), Error>) -> Result<Duration, Error> {
-        let _only_timer = match self.device.timer.try_lock() {
-            Ok(guard) => guard,
-            Err(std::sync::TryLockError::Poisoned(guard)) => guard.into_inner(),
-            Err(_) => {
-                return Err(Error::InvalidArgument("the device is already being timed".into()));
-            }
-        };
-        self.sync()?;
-        let start = Instant::now();
-        self.device.state().queue.start_timer()?;
-        let worked = work();
-        let on_device = self.device.state().queue.stop_timer()?;
-        worked.and_then(|()| self.sync())?;
-        Ok(on_device.unwrap_or_else(|| start.elapsed()))
+    pub(crate) fn on_stream<T>(
+        &self,
+        work: impl FnOnce(&mut State) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        self.device.state().on(self.stream.index, work)
+    }
+
+    /// The bytes of `binding`, if it is of this device.
+    pub(crate) fn range<'a>(&self, binding: Binding<'a>) -> Result<Range<'a>, Error> {
+        self.check_owner(binding.allocation)?;
+        assert!(binding.is_within_allocation(), "a slice is made from its buffer");
+        let [offset, bytes] =
+            [binding.offset, binding.len].map(|n| (n * binding.elem.size()) as u64);
+        Ok(((binding.allocation, offset), bytes))
     }
 
     pub(crate) fn check_owner(&self, allocation: &Allocation) -> Result<(), Error> {
-        if Arc::ptr_eq(&self.device, &allocation.device) {
+        if Arc::ptr_eq(&self.device, allocation.device()) {
             return Ok(());
         }
         Err(Error::InvalidArgument(format!(
             "a buffer made by another client, of {}, was given to this client of {}",
-            allocation.device.info.id(),
+            allocation.device().info.id(),
             self.info().id()
         )))
     }

@@ -45,13 +45,33 @@ pub enum Error {
     },
 
     /// Memory ran out. The client still works.
-    #[error("out of memory while allocating {bytes} bytes")]
+    #[error("out of memory{}", allocating(*bytes))]
     OutOfMemory {
-        /// The size that was asked for.
+        /// The size that was asked for, or 0 if the driver ran out in its own work.
         bytes: u64,
     },
 
-    /// The driver reported a failure.
+    /// The device has failed for good, and every later call returns this. Open it again.
+    #[error("the device was lost{}: {reason}", running(kernels))]
+    DeviceLost {
+        /// The kernels that had been launched and were not known to have finished.
+        kernels: Vec<String>,
+        /// What the driver said.
+        reason: String,
+    },
+
+    /// The driver reported another failure.
     #[error("device error: {0}")]
     Device(String),
+}
+
+fn running(kernels: &[String]) -> String {
+    match kernels {
+        [] => String::new(),
+        _ => format!(" with `{}` unfinished", kernels.join("`, `")),
+    }
+}
+
+fn allocating(bytes: u64) -> String {
+    if bytes == 0 { " in the driver".into() } else { format!(" while allocating {bytes} bytes") }
 }

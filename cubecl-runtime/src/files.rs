@@ -1,8 +1,28 @@
 //! Files that other threads and processes may be using.
 
+use etcetera::BaseStrategy;
+use std::ffi::OsString;
 use std::hash::{BuildHasher, RandomState};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
+
+/// The cache's folder, given the value of `CUBECL_CACHE_DIR`.
+pub(crate) fn cache_folder(setting: Option<OsString>) -> Option<PathBuf> {
+    match setting {
+        Some(folder) => (!folder.is_empty()).then(|| folder.into()),
+        None => {
+            let platform = etcetera::base_strategy::choose_native_strategy();
+            let platform = platform.inspect_err(|error| tracing::warn!(%error, "no cache folder"));
+            Some(platform.ok()?.cache_dir().join("cubecl"))
+        }
+    }
+}
+
+/// 64-bit FNV-1a, in hexadecimal. The standard library's hash may change between Rust releases.
+pub(crate) fn hash(bytes: &[u8]) -> String {
+    let step = |hash: u64, &byte: &u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    format!("{:016x}", bytes.iter().fold(0xcbf2_9ce4_8422_2325, step))
+}
 
 /// Writes a file, and any folders that it needs. A reader sees all of it or none of it.
 pub(crate) fn write_whole(path: &Path, contents: &[u8]) -> io::Result<()> {

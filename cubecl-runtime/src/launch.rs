@@ -2,13 +2,16 @@
 
 use crate::backend::Opaque;
 use crate::client::lock;
+use crate::command::Command;
+use crate::state::State;
+use crate::stream::Use;
 use crate::{Allocation, Client, Error, dump};
 use cubecl_ir::{Elem, Kernel, LegalizeError, PrintSite, Space};
-use smallvec::SmallVec;
+use rustc_hash::FxHashMap;
 use std::any::{Any, TypeId};
-use std::collections::HashMap;
 use std::fmt;
 use std::hash::Hash;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 /// A range of a buffer, without its Rust type.
@@ -28,7 +31,7 @@ impl Binding<'_> {
     /// Whether the range exists, which one made by hand need not.
     pub fn is_within_allocation(&self) -> bool {
         (self.offset as u128 + self.len as u128) * self.elem.size() as u128
-            <= self.allocation.bytes.into()
+            <= self.allocation.bytes().into()
     }
 }
 
@@ -40,19 +43,36 @@ impl fmt::Debug for Binding<'_> {
 
 /// A kernel that one client can launch.
 pub struct CompiledKernel {
-    name: String,
-    program: Arc<Opaque>,
+    pub(crate) name: String,
+    pub(crate) program: Opaque,
     /// For each buffer that the caller binds.
-    writable: Vec<bool>,
+    pub(crate) writable: Vec<bool>,
+    pub(crate) prints: Option<Arc<[PrintSite]>>,
     param_words: usize,
     cluster: u32,
     fault_base: Option<u32>,
-    prints: Option<Arc<[PrintSite]>>,
+    /// A stream and a time, which change under the device's lock.
+    last_launch: (AtomicUsize, AtomicU64),
 }
 
-/// For each type of key and of value, a `HashMap` of them.
+impl CompiledKernel {
+    pub(crate) fn reports_faults(&self) -> bool {
+        self.fault_base.is_some()
+    }
+
+    pub(crate) fn last_launch(&self) -> Use {
+        Use { stream: self.last_launch.0.load(Relaxed), time: self.last_launch.1.load(Relaxed) }
+    }
+
+    pub(crate) fn set_last_launch(&self, Use { stream, time }: Use) {
+        self.last_launch.0.store(stream, Relaxed);
+        self.last_launch.1.store(time, Relaxed);
+    }
+}
+
+/// For each type of key and of value, a map of them.
 #[derive(Default)]
-pub(crate) struct Cache(Mutex<HashMap<TypeId, Box<dyn Any + Send>>>);
+pub(crate) struct Cache(Mutex<FxHashMap<TypeId, Box<dyn Any + Send>>>);
 
 impl Cache {
     /// The value for `key`, which is made without holding the lock. A table that has reached its
@@ -63,11 +83,11 @@ impl Cache {
         capacity: usize,
         make: impl FnOnce(&K) -> Result<V, Error>,
     ) -> Result<V, Error> {
-        if let Some(value) = self.with(|table: &mut HashMap<K, V>| table.get(&key).cloned()) {
+        if let Some(value) = self.with(|table: &mut FxHashMap<K, V>| table.get(&key).cloned()) {
             return Ok(value);
         }
         let value = make(&key)?;
-        Ok(self.with(|table: &mut HashMap<K, V>| {
+        Ok(self.with(|table: &mut FxHashMap<K, V>| {
             if table.len() >= capacity {
                 table.clear();
             }
@@ -90,7 +110,7 @@ impl Client {
         key: K,
         define: impl FnOnce(&K) -> Result<Kernel, Error>,
     ) -> Result<Arc<CompiledKernel>, Error> {
-        self.target.cache.get(key, usize::MAX, |key| Ok(Arc::new(self.compile(define(key)?)?)))
+        self.target.cache.get(key, usize::MAX, |key| self.compile(define(key)?))
     }
 
     /// What `decide` gives for `key`, which is remembered among a bounded number.
@@ -105,7 +125,7 @@ impl Client {
 
     /// Optimises, legalises and compiles a kernel.
     #[doc(hidden)]
-    pub fn compile(&self, kernel: Kernel) -> Result<CompiledKernel, Error> {
+    pub fn compile(&self, kernel: Kernel) -> Result<Arc<CompiledKernel>, Error> {
         let _span = tracing::debug_span!("compile", kernel = kernel.name).entered();
         let (name, param_words) = (kernel.name.clone(), kernel.param_words as usize);
         let mut writable = vec![false; kernel.bindings as usize];
@@ -124,12 +144,24 @@ impl Client {
         })?;
         dump::dump(&kernel, "traced.ir", || traced.unwrap_or_default())?;
         dump::dump(&kernel, "ir", || kernel.to_string())?;
-        let program = Arc::new(self.device.compiler.compile(&kernel)?);
-        lock(&self.device.programs).push(program.clone());
-        let fault_base = kernel.reports_faults.then(|| lock(&self.device.faults).register(&kernel));
-        let (cluster, prints) =
-            (kernel.cluster, (!kernel.prints.is_empty()).then(|| kernel.prints.into()));
-        Ok(CompiledKernel { name, program, writable, param_words, cluster, fault_base, prints })
+        let compile = || self.device.compiler.compile(&kernel);
+        let program = compile().or_else(|error| match error {
+            Error::OutOfMemory { .. } => self.on_stream(State::release).and_then(|()| compile()),
+            _ => Err(error),
+        });
+        let program = program.map_err(|error| self.device.state().explain(error))?;
+        let compiled = Arc::new(CompiledKernel {
+            name,
+            program,
+            writable,
+            param_words,
+            cluster: kernel.cluster,
+            fault_base: kernel.reports_faults.then(|| self.device.reports().register(&kernel)),
+            prints: (!kernel.prints.is_empty()).then(|| kernel.prints.into()),
+            last_launch: Default::default(),
+        });
+        self.device.state().kernels.push(compiled.clone());
+        Ok(compiled)
     }
 
     /// Queues a grid that is within the device's limits. This fills in the fault word of `params`.
@@ -140,7 +172,7 @@ impl Client {
     #[doc(hidden)]
     pub unsafe fn dispatch(
         &self,
-        kernel: &CompiledKernel,
+        kernel: &Arc<CompiledKernel>,
         cube_count: [u32; 3],
         buffers: &[&Allocation],
         params: &mut [u32],
@@ -156,35 +188,23 @@ impl Client {
                 kernel.name, kernel.cluster, cube_count[0]
             )));
         }
-        tracing::trace!(kernel = kernel.name, ?cube_count, "launch");
-        let state = &mut *self.device.state();
-        let mut memories: SmallVec<[_; 16]> = buffers.iter().map(|buffer| &buffer.memory).collect();
-        let mut numbered;
-        let mut params = params;
-        if let Some(sites) = &kernel.prints {
-            let (number, memory) = state.prints.admit(sites, &mut *state.queue)?;
-            numbered = [params, &[number][..]].concat();
-            params = &mut numbered;
-            memories.push(memory);
-        }
         if let Some(base) = kernel.fault_base {
             params[Kernel::FAULT_BASE_WORD as usize] = base;
-            memories.push(&state.fault_word);
-            state.may_have_faulted = true;
         }
-        state.queue.launch(&kernel.program, cube_count, &memories, params)
+        let (buffers, params) = (buffers.iter().copied().cloned().collect(), params[..].into());
+        self.submit(Command::Launch { kernel: kernel.clone(), cube_count, buffers, params })
     }
 
     fn check_buffers(&self, kernel: &CompiledKernel, buffers: &[&Allocation]) -> Result<(), Error> {
         let limit = self.capabilities().max_binding_bytes;
         for (position, &buffer) in buffers.iter().enumerate() {
             self.check_owner(buffer)?;
-            if buffer.bytes > limit {
+            if buffer.bytes() > limit && !self.capabilities().device_addresses {
                 return Err(Error::Unsupported {
                     kernel: kernel.name.clone(),
                     reason: format!(
                         "a buffer has {} bytes, and the device binds at most {limit}",
-                        buffer.bytes
+                        buffer.bytes()
                     ),
                 });
             }

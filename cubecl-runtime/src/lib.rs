@@ -6,15 +6,27 @@
 pub mod backend;
 mod buffer;
 mod client;
+mod command;
 mod device;
+mod disk;
 mod dump;
 mod element;
 mod error;
-mod faults;
+mod export;
 mod files;
+mod interop;
 mod launch;
+mod pool;
 mod prints;
 mod readback;
+mod recording;
+mod reports;
+mod state;
+mod stream;
+#[cfg(test)]
+mod tests;
+mod timing;
+mod transfer;
 mod tune;
 
 pub use buffer::{Buffer, BufferSlice, BufferSliceMut};
@@ -23,6 +35,11 @@ pub use cubecl_ir::{Capabilities, Elem, ElemSet, MatrixShape, PlaneWidths};
 pub use device::{DeviceClass, DeviceInfo, DeviceKind};
 pub use element::{Element, Storable};
 pub use error::Error;
+pub use export::{Export, ExportedBuffer, ExportedTensorMap};
+pub use pool::MemoryUsage;
+pub use readback::Pending;
+pub use recording::Recording;
+pub use timing::KernelTime;
 #[doc(hidden)]
 pub use {
     buffer::Allocation,

@@ -1,7 +1,7 @@
 //! The buffer that kernels print to, which exists once one of them does.
 
 use crate::Error;
-use crate::backend::{Opaque, Queue};
+use crate::backend::{AnyQueue, At, Opaque};
 use cubecl_ir::{PRINT_BYTES, PrintSite};
 use std::sync::Arc;
 
@@ -19,20 +19,20 @@ impl PrintBuffer {
     pub fn admit(
         &mut self,
         sites: &Arc<[PrintSite]>,
-        queue: &mut dyn Queue<Program = Opaque, Memory = Opaque>,
+        queue: &mut dyn AnyQueue,
     ) -> Result<(u32, &Opaque), Error> {
         let memory = self.memory.take().map_or_else(|| queue.allocate(PRINT_BYTES.into()), Ok)?;
         let memory = self.memory.insert(memory);
         if self.launches.is_empty() {
-            queue.clear(memory)?;
+            queue.clear(memory, PRINT_BYTES.into())?;
         }
         self.launches.push(sites.clone());
         Ok((self.launches.len() as u32, memory))
     }
 
     /// The part to download, if anything may have been printed.
-    pub fn part(&self) -> Option<(&Opaque, u64)> {
+    pub fn part(&self) -> Option<(At<'_, Opaque>, u64)> {
         let memory = self.memory.as_ref().filter(|_| !self.launches.is_empty())?;
-        Some((memory, PRINT_BYTES.into()))
+        Some(((memory, 0), PRINT_BYTES.into()))
     }
 }

@@ -6,6 +6,7 @@ mod record;
 mod tests;
 
 use crate::client::lock;
+use crate::files::cache_folder;
 use crate::{Client, DeviceClass, Error};
 use contest::Contest;
 use record::Record;
@@ -38,7 +39,7 @@ impl Client {
     /// - `check` says whether the output of one run is right.
     ///
     /// A candidate that fails its check, faults or returns an error is dropped, and if none is left
-    /// the error gives every reason. [`Error::Device`] and [`Error::OutOfMemory`] end the tuning.
+    /// the error gives every reason. A failure of the device or of memory ends the tuning.
     ///
     /// The winner is remembered, in memory and on disk, for this device, `name`, `key` and list of
     /// candidates, and is then returned **without calling any of the closures**. So problems that
@@ -62,7 +63,7 @@ impl Client {
             run: &mut |index, output| run(&candidates[index], output),
             check: &mut |index, output| check(&candidates[index], output),
         };
-        let folder = || record::folder(std::env::var_os("CUBECL_CACHE_DIR"));
+        let folder = || cache_folder(std::env::var_os("CUBECL_CACHE_DIR"));
         Ok(&candidates[answer(Question::new(name, key, candidates)?, contest, folder)?])
     }
 }

@@ -1,7 +1,8 @@
 //! Translates a kernel in legal form to SPIR-V 1.5. It needs no device.
 //!
 //! Buffer `n` is storage buffer `n` of descriptor set 0. The parameter words are push constants
-//! or, if they do not fit, one more storage buffer after the others.
+//! or, if they do not fit, one more storage buffer after the others. The address of each buffer that
+//! is reached by one takes two more words, low first.
 
 mod arithmetic;
 mod matrix;
@@ -18,6 +19,9 @@ use rspirv::dr::Operand;
 use rspirv::spirv::{self, Capability, ExecutionMode, Op as Spv, StorageClass, Word};
 use writer::{Writer, ids};
 
+/// How deep branches and loops may nest in any module.
+pub const SPIRV_MAX_NESTING: u32 = 1023;
+
 /// What the generated code depends on, beyond the capabilities that the legaliser sees.
 #[derive(Clone, Debug, Default)]
 pub struct Target {
@@ -31,6 +35,8 @@ pub struct Target {
     pub full_plane_width: Option<u32>,
     /// Whether a buffer may pass 2 GiB. The device then has 64-bit integers.
     pub huge_buffers: bool,
+    /// The bindings that are reached by address, which needs 64-bit integers.
+    pub addressed: Vec<u32>,
     /// The floats that can be made to keep signed zeros, infinities and NaNs.
     pub keeps_specials: ElemSet,
     /// The floats that can be made to keep denormals.
@@ -43,6 +49,8 @@ pub struct Target {
 pub struct Shader {
     /// The module.
     pub words: Vec<u32>,
+    /// How many parameter words it takes.
+    pub param_words: u32,
     /// Whether the parameter words come in a buffer, rather than in push constants.
     pub params_in_buffer: bool,
     /// Whether the result depends on the plane's width.
@@ -142,6 +150,7 @@ impl<'a> Generator<'a> {
             spirv::MemoryModel::GLSL450
         };
         Ok(Shader {
+            param_words: self.param_words(),
             params_in_buffer: self.params_in_buffer(),
             uses_planes: self.usage.planes,
             full_planes: matches!(self.numbering, position::Numbering::ByPlane(_)),

@@ -3,10 +3,12 @@
 //! The Vulkan loader is opened when first needed; nothing links to it at build time.
 
 mod codegen;
+mod export;
 mod vulkan;
 
-#[doc(hidden)]
-pub use codegen::{Target, generate};
+pub use ash;
+pub use export::export;
+pub use vulkan::{lend, open_on, wrap};
 
 use cubecl_runtime::{Client, DeviceInfo, Error};
 

@@ -1,10 +1,9 @@
 //! What a layout can know of its buffer at launch.
 
-use crate::tensor::axes::{self, Axes};
+use crate::tensor::axes::{self, Axes, PerAxis};
 use crate::{Coordinates, Layout, RawTensor};
 use cubecl_core::prelude::*;
 use cubecl_core::{Elem, Error};
-use smallvec::SmallVec;
 
 /// A layout whose launch argument also sees its buffer's shape, strides and element type.
 ///
@@ -19,8 +18,8 @@ pub trait ViewLayoutLaunchArg<Options = ()>: Layout + LaunchArg + Sized {
 /// A tensor's shape, strides and type of item, without its elements. A `Buffer` has one axis.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct BufferDescription {
-    shape: SmallVec<[usize; 6]>,
-    strides: SmallVec<[usize; 6]>,
+    shape: PerAxis,
+    strides: PerAxis,
     elem: Elem,
     vector_size: usize,
 }
@@ -95,10 +94,10 @@ impl BufferDescription {
     }
 
     /// Each axis's stride in items, where vectors run along the axis `along`.
-    pub(crate) fn item_strides(&self, along: usize) -> Result<Vec<usize>, Error> {
+    pub(crate) fn item_strides(&self, along: usize) -> Result<PerAxis, Error> {
         let mut axes = self.axes();
         if self.shape.contains(&0) {
-            return Ok(vec![1; axes.len()]);
+            return Ok(PerAxis::from_elem(1, axes.len()));
         }
         self.divide_into_vectors(&mut axes, along)?;
         Ok(axes.iter().map(|axis| axis.1).collect())
@@ -128,7 +127,10 @@ impl BufferDescription {
         if let Some(rank) = C::RANK.filter(|&rank| rank != self.shape.len()) {
             return Err(self.refusal(&format!("does not have the {rank} axes of a `{name}`")));
         }
-        match C::from_axes(self.shape.iter().copied().collect()).axes().iter().eq(&self.shape) {
+        // Asking the type allocates, and each holds an `i32`.
+        let is_held =
+            || C::from_axes(self.shape.iter().copied().collect()).axes().iter().eq(&self.shape);
+        match self.shape.iter().all(|&len| len <= i32::MAX as usize) || is_held() {
             true => Ok(()),
             false => Err(self.refusal(&format!("has an axis too long for a `{name}`"))),
         }

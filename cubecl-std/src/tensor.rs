@@ -116,12 +116,24 @@ impl<T: Element> TensorHandle<T> {
         self.raw().max_vector_size(16 / size_of::<T>())
     }
 
+    /// Replaces the elements of a contiguous tensor with `data`, in row-major order.
+    pub fn write(&mut self, client: &Client, data: &[T]) -> Result<(), Error> {
+        let Self { buffer, range, shape, strides } = &*self;
+        if !self.is_contiguous() {
+            return Err(Error::InvalidArgument(format!(
+                "cannot write a tensor of {shape:?} with the strides {strides:?}, which is not contiguous"
+            )));
+        }
+        let end = range.start + shape.iter().product::<usize>();
+        client.write(buffer.slice(range.start..end)?.writable(), data)
+    }
+
     /// Waits for the work queued so far, and returns the elements in row-major order.
     ///
-    /// It downloads the whole buffer, so call [`into_contiguous`](Self::into_contiguous) first for a
-    /// small part of a large one.
+    /// It downloads the gaps between elements too, so call [`into_contiguous`](Self::into_contiguous)
+    /// first if those are large.
     pub fn read(&self, client: &Client) -> Result<Vec<T>, Error> {
-        self.gather(client.read(&self.buffer)?)
+        self.gather(client.read(self.buffer.slice(self.range.clone())?)?)
     }
 
     /// [`read`](Self::read) without blocking.
@@ -129,21 +141,21 @@ impl<T: Element> TensorHandle<T> {
         &self,
         client: &Client,
     ) -> impl Future<Output = Result<Vec<T>, Error>> + Send + use<T> {
-        let (tensor, stored) = (self.clone(), client.read_async(&self.buffer));
-        async move { tensor.gather(stored.await?) }
+        let stored = self.buffer.slice(self.range.clone()).map(|part| client.read_async(part));
+        let tensor = self.clone();
+        async move { tensor.gather(stored?.await?) }
     }
 
     fn gather(&self, mut stored: Vec<T>) -> Result<Vec<T>, Error> {
         let (count, runs) = (self.shape.iter().product::<usize>(), axes::runs(&self.axes()));
         if self.is_contiguous() {
-            stored.truncate(self.offset() + count);
-            stored.drain(..self.offset());
+            stored.truncate(count);
             return Ok(stored);
         }
         let position = |index: usize| {
             let step =
                 |(rest, position), (len, stride)| (rest / len, position + rest % len * stride);
-            runs.iter().copied().fold((index, self.offset()), step).1
+            runs.iter().copied().fold((index, 0), step).1
         };
         collect((0..count).map(|index| stored[position(index)]))
     }

@@ -7,6 +7,7 @@ use wgpu::{Adapter, Features};
 /// The features that are requested where an adapter has them. Float atomics are not among them,
 /// since wgpu has none in shared memory.
 pub const USED_FEATURES: Features = Features::IMMEDIATES
+    .union(Features::PIPELINE_CACHE)
     .union(Features::TIMESTAMP_QUERY)
     .union(Features::SUBGROUP)
     .union(Features::SUBGROUP_BARRIER)
@@ -48,15 +49,14 @@ fn class(info: &wgpu::AdapterInfo) -> DeviceClass {
     }
 }
 
-pub fn describe(adapter: &Adapter, index: usize) -> DeviceInfo {
-    let info = adapter.get_info();
+pub fn describe(info: &wgpu::AdapterInfo, index: usize) -> DeviceInfo {
     let driver = format!("{} {} on {:?}", info.driver, info.driver_info, info.backend);
     let driver = driver.trim_start().trim_start_matches("on ").into();
-    DeviceInfo::new(DeviceKind::Wgpu, index, info.name.clone(), class(&info), driver)
+    DeviceInfo::new(DeviceKind::Wgpu, index, info.name.clone(), class(info), driver)
 }
 
-pub fn capabilities(adapter: &Adapter) -> Capabilities {
-    let (info, features, limits) = (adapter.get_info(), adapter.features(), adapter.limits());
+pub fn capabilities(device: &wgpu::Device) -> Capabilities {
+    let (info, features, limits) = (device.adapter_info(), device.features(), device.limits());
     let mut capabilities = Capabilities::default();
     for (elem, feature) in [
         (Elem::I16, Features::SHADER_I16),

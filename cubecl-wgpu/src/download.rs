@@ -2,20 +2,24 @@
 
 use crate::gpu::{Gpu, Submission};
 use cubecl_runtime::{Error, backend};
+use std::ops::Range;
 use std::sync::{Arc, mpsc};
+
+/// A staging buffer, and the bytes of it that were asked for.
+pub type Part = (wgpu::Buffer, Range<usize>);
 
 pub struct Download {
     gpu: Arc<Gpu>,
     submission: Submission,
-    parts: Vec<wgpu::Buffer>,
+    parts: Vec<Part>,
     mapped: mpsc::Receiver<Result<(), wgpu::BufferAsyncError>>,
 }
 
 impl Download {
     /// Maps the buffers once `submission` has filled them.
-    pub fn new(gpu: Arc<Gpu>, submission: Submission, parts: Vec<wgpu::Buffer>) -> Self {
+    pub fn new(gpu: Arc<Gpu>, submission: Submission, parts: Vec<Part>) -> Self {
         let (sender, mapped) = mpsc::channel();
-        for part in &parts {
+        for (part, _) in &parts {
             let sender = sender.clone();
             // Nobody listens if the download was dropped unfinished.
             part.map_async(wgpu::MapMode::Read, .., move |result| drop(sender.send(result)));
@@ -30,8 +34,8 @@ impl backend::Download for Download {
         gpu.wait(self.submission)?;
         // Another thread's wait may be the one that runs the callbacks.
         self.mapped.iter().try_for_each(|mapped| mapped.map_err(|error| gpu.fail(error)))?;
-        for part in &self.parts {
-            receive(&part.get_mapped_range(..).map_err(|error| gpu.fail(error))?);
+        for (part, wanted) in &self.parts {
+            receive(&part.get_mapped_range(..).map_err(|error| gpu.fail(error))?[wanted.clone()]);
         }
         Ok(())
     }

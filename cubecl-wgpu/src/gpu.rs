@@ -1,11 +1,13 @@
 //! An open wgpu device, whose every failure becomes an [`Error`].
 //!
-//! wgpu reports errors to callbacks. Where a failure harms nothing else, as when making a buffer or
-//! a pipeline, [`Gpu::catch`] takes it. Any other means that commands were dropped, so from then on
-//! every wait fails rather than show stale data.
+//! wgpu reports errors to a callback, which on a shared device is the program's own. So each call that
+//! can fail is in an error scope. Where a failure harms nothing else, as when making a buffer or a
+//! pipeline, [`Gpu::catch`] takes it. Any other means that commands were dropped, so [`Gpu::require`]
+//! gives the device up rather than show stale data.
 
 use crate::adapter::USED_FEATURES;
 use cubecl_runtime::Error;
+use cubecl_runtime::backend::lost;
 use std::sync::{Arc, OnceLock};
 use wgpu::{ErrorFilter, wgc};
 
@@ -24,36 +26,48 @@ pub struct Gpu {
 
 impl Gpu {
     pub fn open(adapter: &wgpu::Adapter) -> Result<Self, Error> {
-        let limits = adapter.limits();
         let descriptor = wgpu::DeviceDescriptor {
             required_features: adapter.features() & USED_FEATURES,
-            required_limits: limits.clone(),
+            required_limits: adapter.limits(),
             ..Default::default()
         };
         let (device, queue) = pollster::block_on(adapter.request_device(&descriptor))
             .map_err(|error| Error::Device(format!("wgpu cannot open the adapter: {error}")))?;
-        let failure = Arc::new(OnceLock::new());
-        let (on_error, on_loss) = (failure.clone(), failure.clone());
-        device.on_uncaptured_error(Arc::new(move |error: wgpu::Error| {
+        let gpu = Self::new(device, queue)?;
+        let (on_error, on_loss) = (gpu.failure.clone(), gpu.failure.clone());
+        gpu.device.on_uncaptured_error(Arc::new(move |error: wgpu::Error| {
             on_error.get_or_init(|| error.to_string());
         }));
-        device.set_device_lost_callback(move |reason, message| {
-            on_loss.get_or_init(|| format!("the device was lost ({reason:?}): {message}"));
+        gpu.device.set_device_lost_callback(move |reason, message| {
+            on_loss.get_or_init(|| format!("{message} ({reason:?})"));
         });
+        Ok(gpu)
+    }
+
+    pub fn new(device: wgpu::Device, queue: wgpu::Queue) -> Result<Self, Error> {
         let (core_device, core_queue) = device.as_core().zip(queue.as_core()).ok_or_else(|| {
             Error::NoDevice("the adapter is not one of wgpu's native ones".into())
         })?;
+        let (limits, failure) = (device.limits(), Arc::default());
         Ok(Self { device, queue, limits, core_device, core_queue, failure })
     }
 
     /// Fails if the device has been lost, or has dropped a command.
     pub fn check(&self) -> Result<(), Error> {
-        self.failure.get().map_or(Ok(()), |failure| Err(Error::Device(failure.clone())))
+        match self.failure.get().is_none() && self.core_device.is_valid() {
+            true => Ok(()),
+            false => Err(self.fail("wgpu has given it up, or it was destroyed")),
+        }
     }
 
     /// Marks the device as failed, and returns the first reason for that.
     pub fn fail(&self, reason: impl ToString) -> Error {
-        Error::Device(self.failure.get_or_init(|| reason.to_string()).clone())
+        lost(self.failure.get_or_init(|| reason.to_string()))
+    }
+
+    /// Runs a step that commands depend on.
+    pub fn require<T>(&self, step: impl FnOnce(&wgpu::Device) -> T) -> Result<T, Error> {
+        self.catch(step, |error| self.fail(error))
     }
 
     /// Runs `create`, and turns the error that it raises, if any, into one of ours.
@@ -72,6 +86,22 @@ impl Gpu {
         error.map_or(Ok(created), |error| Err(explain(error)))
     }
 
+    /// The pipeline of one of the backend's own shaders.
+    pub fn built_in(&self, source: &str) -> Result<wgpu::ComputePipeline, Error> {
+        let source = wgpu::ShaderSource::Wgsl(source.into());
+        self.require(|device| {
+            device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+                label: None,
+                layout: None,
+                module: &device
+                    .create_shader_module(wgpu::ShaderModuleDescriptor { label: None, source }),
+                entry_point: None,
+                compilation_options: Default::default(),
+                cache: None,
+            })
+        })
+    }
+
     pub fn buffer(&self, bytes: u64, usage: wgpu::BufferUsages) -> Result<wgpu::Buffer, Error> {
         if bytes > self.limits.max_buffer_size {
             return Err(Error::OutOfMemory { bytes });
@@ -88,10 +118,11 @@ impl Gpu {
     }
 
     /// Sends the queue's pending writes to the device, and then the commands.
-    pub fn submit(&self, commands: Option<wgpu::CommandBuffer>) -> Result<Submission, Error> {
-        let core_commands = commands.as_ref().and_then(wgpu::CommandBuffer::as_core);
-        let submission = self.core_queue.submit(core_commands.as_slice());
-        self.check()?;
+    pub fn submit(&self, encoder: Option<wgpu::CommandEncoder>) -> Result<Submission, Error> {
+        let submission = self.require(|_| {
+            let commands = encoder.map(wgpu::CommandEncoder::finish);
+            self.core_queue.submit(commands.as_ref().and_then(|one| one.as_core()).as_slice())
+        })?;
         submission.ok_or_else(|| self.fail("wgpu refused a submission"))
     }
 

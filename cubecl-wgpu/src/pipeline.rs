@@ -3,6 +3,7 @@
 use crate::gpu::Gpu;
 use crate::wgsl::{self, Interface, Shader, Target};
 use cubecl_ir::Kernel;
+use cubecl_runtime::backend::CacheEntry;
 use cubecl_runtime::{Error, backend};
 use std::cell::OnceCell;
 use std::num::NonZeroU64;
@@ -58,10 +59,13 @@ impl Compiler {
         }
         let (name, Shader { source, interface, .. }) = (&kernel.name, shader);
         let diagnostics = OnceCell::new();
+        let entry = self.cache_entry(&source);
         let create = |device: &wgpu::Device| {
             let module = create_module(device, name, source);
             diagnostics.get_or_init(|| pollster::block_on(module.get_compilation_info()).messages);
-            create_program(device, name, &module, interface)
+            with_cache(device, entry, |cache| {
+                create_program(device, name, &module, interface, cache)
+            })
         };
         self.gpu.check()?;
         let program = self.gpu.catch(create, |error| {
@@ -72,10 +76,38 @@ impl Compiler {
         });
         // wgpu gives the device up when a Vulkan driver rejects a shader.
         program.map_err(|error| match error {
-            Error::Device(reason) => Error::Device(format!("while compiling `{name}`, {reason}")),
+            Error::DeviceLost { reason, .. } => {
+                Error::DeviceLost { kernels: vec![name.clone()], reason }
+            }
             other => other,
         })
     }
+
+    fn cache_entry(&self, source: &str) -> Option<CacheEntry> {
+        let (device, info) = (&self.gpu.device, self.gpu.device.adapter_info());
+        let adapter = wgpu::util::pipeline_cache_key(&info)?;
+        let key = [&*adapter, &info.driver, &info.driver_info, source].map(str::as_bytes);
+        CacheEntry::new(&key).filter(|_| device.features().contains(wgpu::Features::PIPELINE_CACHE))
+    }
+}
+
+/// Runs `create` with what `entry` holds, and fills it if it was empty.
+fn with_cache<T>(
+    device: &wgpu::Device,
+    entry: Option<CacheEntry>,
+    create: impl FnOnce(Option<&wgpu::PipelineCache>) -> T,
+) -> T {
+    let Some(entry) = entry else { return create(None) };
+    let data = entry.read();
+    let descriptor =
+        wgpu::PipelineCacheDescriptor { label: None, data: data.as_deref(), fallback: true };
+    // SAFETY: the data is whole, and came from `get_data` on such an adapter.
+    let cache = unsafe { device.create_pipeline_cache(&descriptor) };
+    let created = create(Some(&cache));
+    if let (None, Some(fresh)) = (data, cache.get_data()) {
+        entry.write(&fresh);
+    }
+    created
 }
 
 impl backend::Compiler for Compiler {
@@ -109,6 +141,7 @@ fn create_program(
     name: &str,
     module: &wgpu::ShaderModule,
     interface: Interface,
+    cache: Option<&wgpu::PipelineCache>,
 ) -> Program {
     let label = Some(name);
     let entry = |binding, ty, min_binding_size| wgpu::BindGroupLayoutEntry {
@@ -146,7 +179,7 @@ fn create_program(
             constants: &[],
             zero_initialize_workgroup_memory: false,
         },
-        cache: None,
+        cache,
     });
     Program { pipeline, layout, interface }
 }

@@ -1,10 +1,13 @@
-//! Records commands in batches, and submits them.
+//! Records commands in batches, and submits them. Every stream shares wgpu's one queue.
 
+use crate::bytes::ByteCopier;
 use crate::download::Download;
 use crate::gpu::{Gpu, Submission};
 use crate::pipeline::{MAX_UNIFORM_BYTES, Program};
+use crate::timer::{self, Timer};
 use crate::wgsl::Param;
-use cubecl_runtime::{Error, backend};
+use cubecl_runtime::Error;
+use cubecl_runtime::backend::{self, At, Queue as _};
 use std::collections::VecDeque;
 use std::num::NonZeroU64;
 use std::sync::Arc;
@@ -20,14 +23,27 @@ const BATCHES_IN_FLIGHT: usize = 8;
 /// Room for the parameters of a batch's launches, where they are not immediates.
 const UNIFORM_BYTES: u64 = 4 * MAX_UNIFORM_BYTES;
 
+/// What every buffer of a client has.
+pub const USAGES: BufferUsages =
+    BufferUsages::STORAGE.union(BufferUsages::COPY_SRC).union(BufferUsages::COPY_DST);
+
+/// The first so many bytes of a buffer.
+#[derive(Clone, PartialEq)]
+pub struct Memory {
+    pub buffer: Buffer,
+    pub bytes: u64,
+}
+
 pub struct Queue {
-    gpu: Arc<Gpu>,
+    pub gpu: Arc<Gpu>,
     batch: Batch,
     in_flight: VecDeque<Submission>,
     uniforms: Buffer,
     last_bound: Option<Bound>,
-    /// A start and a stop, if the adapter has a clock.
-    timestamps: Option<wgpu::QuerySet>,
+    /// Where a launch's words are put in order.
+    immediates: Vec<u32>,
+    copier: Option<ByteCopier>,
+    timer: Option<Timer>,
 }
 
 /// The work since the last submission.
@@ -45,7 +61,7 @@ struct Batch {
 /// A bind group, and what it was made from.
 struct Bound {
     pipeline: wgpu::ComputePipeline,
-    buffers: Vec<Buffer>,
+    buffers: Vec<Memory>,
     group: wgpu::BindGroup,
 }
 
@@ -66,13 +82,8 @@ impl Batch {
 impl Queue {
     pub fn new(gpu: Arc<Gpu>) -> Result<Self, Error> {
         let uniforms = gpu.buffer(UNIFORM_BYTES, BufferUsages::UNIFORM | BufferUsages::COPY_DST)?;
-        let timestamps =
-            gpu.device.features().contains(wgpu::Features::TIMESTAMP_QUERY).then(|| {
-                let ty = wgpu::QueryType::Timestamp;
-                gpu.device.create_query_set(&wgpu::QuerySetDescriptor { label: None, ty, count: 2 })
-            });
-        let (batch, in_flight) = Default::default();
-        Ok(Self { gpu, batch, in_flight, uniforms, last_bound: None, timestamps })
+        let (batch, in_flight, last_bound, immediates, copier, timer) = Default::default();
+        Ok(Self { gpu, batch, in_flight, uniforms, last_bound, immediates, copier, timer })
     }
 
     fn submit(&mut self) -> Result<Submission, Error> {
@@ -81,18 +92,16 @@ impl Queue {
         drop(pass);
         if !uniforms.is_empty() {
             // This runs after the batches before, and ahead of this one.
-            self.gpu.queue.write_buffer(&self.uniforms, 0, bytemuck::cast_slice(&uniforms));
+            self.stage(&self.uniforms, 0, bytemuck::cast_slice(&uniforms))?;
         }
-        let submission = self.gpu.submit(encoder.map(wgpu::CommandEncoder::finish))?;
+        let submission = self.gpu.submit(encoder)?;
         self.in_flight.push_back(submission);
         Ok(submission)
     }
 
-    /// Submits the batch, without letting the host run too far ahead of the device.
-    fn flush(&mut self) -> Result<(), Error> {
-        self.submit()?;
-        let excess = self.in_flight.len().saturating_sub(BATCHES_IN_FLIGHT);
-        self.in_flight.drain(..excess).next_back().map_or(Ok(()), |old| self.gpu.wait(old))
+    /// Writes whole words, ahead of the commands that are submitted next.
+    fn stage(&self, buffer: &Buffer, offset: u64, data: &[u8]) -> Result<(), Error> {
+        self.gpu.require(|_| self.gpu.queue.write_buffer(buffer, offset, data))
     }
 
     /// Makes room in the batch for one more command.
@@ -108,113 +117,138 @@ impl Queue {
         self.gpu.check()
     }
 
-    fn finish(&mut self) -> Result<(), Error> {
-        let submission = self.submit()?;
-        self.in_flight.clear();
-        self.gpu.wait(submission)
-    }
-
-    fn buffer(&mut self, bytes: u64, usage: BufferUsages) -> Result<Buffer, Error> {
-        match self.gpu.buffer(bytes, usage) {
-            // Freed memory comes back only when the commands that use it have finished.
-            Err(Error::OutOfMemory { .. }) if bytes <= self.gpu.limits.max_buffer_size => {
-                self.finish()?;
-                self.gpu.buffer(bytes, usage)
-            }
-            result => result,
-        }
-    }
-
     /// The bind group for a launch, which is the previous launch's if that serves.
-    fn bind(&mut self, program: &Program, memories: &[&Buffer]) -> Bound {
+    fn bind(&mut self, program: &Program, memories: &[&Memory]) -> Result<Bound, Error> {
         let interface = &program.interface;
         let buffers = || interface.buffers.iter().map(|used| memories[used.binding as usize]);
-        let reusable = self.last_bound.take().filter(|bound| {
+        let serves = |bound: &Bound| {
             bound.pipeline == program.pipeline && bound.buffers.iter().eq(buffers())
-        });
-        reusable.unwrap_or_else(|| {
-            let storage = interface.buffers.iter().zip(buffers()).map(|(used, buffer)| {
-                wgpu::BindGroupEntry { binding: used.binding, resource: buffer.as_entire_binding() }
-            });
-            let uniform = interface.uniform_binding.map(|binding| {
-                let size = NonZeroU64::new(interface.param_bytes().into());
-                let part = wgpu::BufferBinding { buffer: &self.uniforms, offset: 0, size };
-                wgpu::BindGroupEntry { binding, resource: wgpu::BindingResource::Buffer(part) }
-            });
-            let group = self.gpu.device.create_bind_group(&wgpu::BindGroupDescriptor {
-                label: None,
-                layout: &program.layout,
-                entries: &storage.chain(uniform).collect::<Vec<_>>(),
-            });
-            let buffers = buffers().cloned().collect();
-            Bound { pipeline: program.pipeline.clone(), buffers, group }
+        };
+        if let Some(bound) = self.last_bound.take().filter(serves) {
+            return Ok(bound);
+        }
+        for (used, memory) in interface.buffers.iter().zip(buffers()) {
+            if used.writable && buffers().filter(|other| other.buffer == memory.buffer).count() > 1
+            {
+                return Err(wrapped_twice());
+            }
+        }
+        let storage = (interface.buffers.iter().zip(buffers()))
+            .map(|(used, memory)| (used.binding, &memory.buffer, memory.bytes));
+        let uniform = (interface.uniform_binding)
+            .map(|binding| (binding, &self.uniforms, interface.param_bytes().into()));
+        let entries = Vec::from_iter(storage.chain(uniform).map(|(binding, buffer, bytes)| {
+            let part = wgpu::BufferBinding { buffer, offset: 0, size: NonZeroU64::new(bytes) };
+            wgpu::BindGroupEntry { binding, resource: wgpu::BindingResource::Buffer(part) }
+        }));
+        let descriptor =
+            wgpu::BindGroupDescriptor { label: None, layout: &program.layout, entries: &entries };
+        let group = self.gpu.require(|device| device.create_bind_group(&descriptor))?;
+        Ok(Bound {
+            pipeline: program.pipeline.clone(),
+            buffers: buffers().cloned().collect(),
+            group,
         })
     }
 
-    /// Notes the clock by an empty pass, which is the one way that every adapter offers.
-    fn write_timestamp(&mut self, query_set: &wgpu::QuerySet, index: u32) {
-        let timestamp_writes = Some(wgpu::ComputePassTimestampWrites {
-            query_set,
-            beginning_of_pass_write_index: None,
-            end_of_pass_write_index: Some(index),
-        });
-        let descriptor = wgpu::ComputePassDescriptor { label: None, timestamp_writes };
-        self.batch.encoder(&self.gpu).begin_compute_pass(&descriptor);
+    fn has_clock(&self) -> bool {
+        self.gpu.device.features().contains(wgpu::Features::TIMESTAMP_QUERY)
     }
+
+    /// Writes up to three bytes of one word.
+    fn write_bytes(&mut self, to: At<Memory>, data: &[u8]) -> Result<(), Error> {
+        if data.is_empty() {
+            return Ok(());
+        }
+        let (mut word, staged) = ([0; 4], self.allocate(4)?);
+        word[..data.len()].copy_from_slice(data);
+        self.stage(&staged.buffer, 0, &word)?;
+        self.copy((&staged, 0), to, data.len() as u64)
+    }
+}
+
+fn wrapped_twice() -> Error {
+    Error::InvalidArgument(
+        "two of the buffers are one wgpu buffer, and one of them is written".into(),
+    )
 }
 
 impl backend::Queue for Queue {
     type Program = Program;
-    type Memory = Buffer;
+    type Memory = Memory;
+    type Graph = ();
 
-    fn allocate(&mut self, bytes: u64) -> Result<Buffer, Error> {
+    fn allocate(&mut self, bytes: u64) -> Result<Memory, Error> {
         if self.batch.held_bytes >= BATCH_BYTES {
             self.flush()?;
         }
-        self.buffer(bytes, BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST)
+        Ok(Memory { buffer: self.gpu.buffer(bytes, USAGES)?, bytes })
     }
 
-    fn free(&mut self, memory: Buffer) {
+    fn free(&mut self, memory: Memory) {
         // wgpu keeps a buffer for as long as a command or a bind group refers to it.
         self.last_bound.take_if(|bound| bound.buffers.contains(&memory));
-        self.batch.held_bytes += memory.size();
+        self.batch.held_bytes += memory.bytes;
     }
 
-    fn clear(&mut self, memory: &Buffer) -> Result<(), Error> {
+    fn clear(&mut self, memory: &Memory, bytes: u64) -> Result<(), Error> {
         self.begin_command()?;
-        self.batch.encoder(&self.gpu).clear_buffer(memory, 0, None);
+        self.batch.encoder(&self.gpu).clear_buffer(&memory.buffer, 0, Some(bytes));
         Ok(())
     }
 
-    fn write(&mut self, memory: &Buffer, offset: u64, data: &[u8]) -> Result<(), Error> {
+    fn write(&mut self, (memory, offset): At<Memory>, data: &[u8]) -> Result<(), Error> {
+        let (head, rest) = data.split_at(data.len().min((offset.wrapping_neg() % 4) as usize));
+        let (words, tail) = rest.split_at(rest.len() - rest.len() % 4);
         // wgpu runs a write ahead of the commands that it is submitted with.
-        if self.batch.encoder.is_some() {
+        if self.batch.encoder.is_some() && !words.is_empty() {
             self.flush()?;
         }
         // wgpu loses the device if it cannot stage a write, so a large one goes in pieces.
-        let offsets = (offset..).step_by(BATCH_BYTES as usize);
-        for (piece, offset) in data.chunks(BATCH_BYTES as usize).zip(offsets) {
+        let offsets = (offset + head.len() as u64..).step_by(BATCH_BYTES as usize);
+        for (piece, offset) in words.chunks(BATCH_BYTES as usize).zip(offsets) {
             self.begin_command()?;
-            self.gpu.queue.write_buffer(memory, offset, piece);
+            self.stage(&memory.buffer, offset, piece)?;
             self.batch.held_bytes += piece.len() as u64;
         }
-        self.gpu.check()
+        self.write_bytes((memory, offset), head)?;
+        self.write_bytes((memory, offset + (data.len() - tail.len()) as u64), tail)
+    }
+
+    fn copy(&mut self, from: At<Memory>, to: At<Memory>, bytes: u64) -> Result<(), Error> {
+        if from.0.buffer == to.0.buffer {
+            return Err(wrapped_twice());
+        }
+        self.begin_command()?;
+        let words = if (from.1 | to.1).is_multiple_of(4) { bytes - bytes % 4 } else { 0 };
+        if words > 0 {
+            let encoder = self.batch.encoder(&self.gpu);
+            encoder.copy_buffer_to_buffer(&from.0.buffer, from.1, &to.0.buffer, to.1, words);
+        }
+        if words < bytes {
+            let copier = self.copier.take().map_or_else(|| ByteCopier::new(&self.gpu), Ok)?;
+            let rest = [from, to].map(|(memory, offset)| (memory, offset + words));
+            let pass = self.batch.pass(&self.gpu);
+            self.copier.insert(copier).copy(&self.gpu, pass, rest, bytes - words)?;
+        }
+        Ok(())
     }
 
     fn launch(
         &mut self,
         program: &Program,
         [x, y, z]: [u32; 3],
-        memories: &[&Buffer],
+        memories: &[&Memory],
         params: &[u32],
     ) -> Result<(), Error> {
         self.begin_command()?;
-        let bound = self.bind(program, memories);
+        let bound = self.bind(program, memories)?;
         let words = program.interface.params.iter().map(|&param| match param {
             Param::Word(word) => params[word as usize],
             Param::Zero => 0,
         });
-        let (mut uniform_offset, mut immediates) = (None, Vec::new());
+        let mut uniform_offset = None;
+        self.immediates.clear();
         if program.interface.uniform_binding.is_some() {
             let uniforms = &mut self.batch.uniforms;
             let alignment = self.gpu.limits.min_uniform_buffer_offset_alignment as usize / 4;
@@ -222,24 +256,30 @@ impl backend::Queue for Queue {
             uniforms.extend(words);
             uniforms.resize(uniforms.len().next_multiple_of(alignment.max(1)), 0);
         } else {
-            immediates.extend(words);
+            self.immediates.extend(words);
         }
         let pass = self.batch.pass(&self.gpu);
         pass.set_pipeline(&program.pipeline);
         pass.set_bind_group(0, &bound.group, uniform_offset.as_slice());
-        if !immediates.is_empty() {
-            pass.set_immediates(0, bytemuck::cast_slice(&immediates));
+        if !self.immediates.is_empty() {
+            pass.set_immediates(0, bytemuck::cast_slice(&self.immediates));
         }
         pass.dispatch_workgroups(x, y, z);
         self.last_bound = Some(bound);
-        self.gpu.check()
+        Ok(())
     }
 
-    fn download(&mut self, parts: &[(&Buffer, u64)]) -> Result<Box<dyn backend::Download>, Error> {
-        let stage = |&(memory, bytes): &(&Buffer, u64)| {
-            let staging = self.buffer(bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST)?;
-            self.batch.encoder(&self.gpu).copy_buffer_to_buffer(memory, 0, &staging, 0, bytes);
-            Ok(staging)
+    fn download(
+        &mut self,
+        parts: &[(At<Memory>, u64)],
+    ) -> Result<Box<dyn backend::Download>, Error> {
+        let stage = |&((memory, offset), bytes): &(At<Memory>, u64)| {
+            let (skipped, usages) = (offset % 4, BufferUsages::MAP_READ | BufferUsages::COPY_DST);
+            let size = (skipped + bytes).next_multiple_of(4);
+            let (staging, encoder) =
+                (self.gpu.buffer(size, usages)?, self.batch.encoder(&self.gpu));
+            encoder.copy_buffer_to_buffer(&memory.buffer, offset - skipped, &staging, 0, size);
+            Ok((staging, skipped as usize..(skipped + bytes) as usize))
         };
         let parts = parts.iter().map(stage).collect::<Result<_, Error>>()?;
         let submission = self.submit()?;
@@ -248,35 +288,49 @@ impl backend::Queue for Queue {
         Ok(Box::new(Download::new(self.gpu.clone(), submission, parts)))
     }
 
-    fn start_timer(&mut self) -> Result<(), Error> {
-        if let Some(timestamps) = self.timestamps.clone() {
-            self.write_timestamp(&timestamps, 0);
+    /// It does not let the host run too far ahead of the device.
+    fn flush(&mut self) -> Result<(), Error> {
+        self.submit()?;
+        let excess = self.in_flight.len().saturating_sub(BATCHES_IN_FLIGHT);
+        self.in_flight.drain(..excess).next_back().map_or(Ok(()), |old| self.gpu.wait(old))
+    }
+
+    fn settle(&mut self) -> Result<(), Error> {
+        let submission = self.submit()?;
+        self.in_flight.clear();
+        self.gpu.wait(submission)
+    }
+
+    fn mark(&mut self) -> Result<(), Error> {
+        if self.timer.is_none() && self.has_clock() {
+            self.timer = Some(Timer::new(&self.gpu)?);
         }
+        self.timer.iter_mut().for_each(|timer| timer.mark(self.batch.encoder(&self.gpu)));
         self.gpu.check()
     }
 
-    fn stop_timer(&mut self) -> Result<Option<Duration>, Error> {
-        let Some(timestamps) = self.timestamps.clone() else { return Ok(None) };
-        self.write_timestamp(&timestamps, 1);
-        // Metal may resolve a timestamp before it is written, unless its submission has finished.
-        self.finish()?;
-        let bytes = size_of::<[u64; 2]>() as u64;
-        let resolved = self.buffer(bytes, BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC)?;
-        self.batch.encoder(&self.gpu).resolve_query_set(&timestamps, 0..2, &resolved, 0);
-        let mut ticks = [0u64; 2];
-        self.download(&[(&resolved, bytes)])?
-            .wait(&mut |part| ticks = bytemuck::pod_read_unaligned(part))?;
-        // Some devices skip an empty pass or restart their clock. The host's then serves.
-        let [start, stop] = ticks;
-        let period = f64::from(self.gpu.queue.get_timestamp_period());
-        let elapsed = || Duration::from_nanos(((stop - start) as f64 * period) as u64);
-        Ok((0 < start && start < stop).then(elapsed))
+    fn intervals(&mut self) -> Result<Option<Vec<Duration>>, Error> {
+        let Some(Timer { queries, marks, .. }) = &mut self.timer else {
+            return Ok(self.has_clock().then(Vec::new));
+        };
+        let (queries, marks, mut ticks) = (queries.clone(), std::mem::take(marks), Vec::new());
+        if marks > 0 {
+            // Metal may resolve a timestamp before it is written, unless its submission has finished.
+            self.settle()?;
+            let bytes = u64::from(marks * wgpu::QUERY_SIZE);
+            let buffer =
+                self.gpu.buffer(bytes, BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC)?;
+            self.batch.encoder(&self.gpu).resolve_query_set(&queries, 0..marks, &buffer, 0);
+            self.download(&[((&Memory { buffer, bytes }, 0), bytes)])?
+                .wait(&mut |part| ticks = bytemuck::pod_collect_to_vec(part))?;
+        }
+        Ok(timer::intervals(&self.gpu, &ticks))
     }
 }
 
 impl Drop for Queue {
     fn drop(&mut self) {
-        if let Err(error) = self.finish() {
+        if let Err(error) = self.settle() {
             tracing::debug!(%error, "the last commands failed, and nobody is left to read them");
         }
     }

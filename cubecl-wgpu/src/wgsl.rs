@@ -23,12 +23,14 @@ pub struct Target {
     pub plane_barrier: bool,
     /// How deep braces may nest, the function's own included.
     pub max_nesting: u32,
+    /// Whether the shader takes every parameter word in order, and not only those that it reads.
+    pub every_word: bool,
 }
 
 /// What standard WGSL guarantees.
 impl Default for Target {
     fn default() -> Self {
-        Self { immediate_bytes: 0, plane_barrier: false, max_nesting: 127 }
+        Self { immediate_bytes: 0, plane_barrier: false, max_nesting: 127, every_word: false }
     }
 }
 
@@ -85,6 +87,9 @@ pub struct StorageBinding {
 /// Generates and validates the shader for a kernel in legal form.
 pub fn generate(kernel: &Kernel, target: Target) -> Result<Shader, Error> {
     let mut emitter = Emitter::new(kernel, target);
+    if target.every_word {
+        emitter.interface.params.extend((0..kernel.param_words).map(Param::Word));
+    }
     let body = emitter.region(&kernel.body)?;
     emitter.lay_out_params()?;
     let uses_planes = emitter.uses_planes;

@@ -3,7 +3,7 @@
 //! `peer-bench spirv|wgsl FOLDER KIND SIZES..` uploads the files `0`, `1` and `output` in FOLDER,
 //! and replies `ok`. Each line of its input then gets one reply:
 //!
-//! - `time N` makes N calls and waits for them: `ok SECONDS`.
+//! - `time N` makes N calls and waits for them: `ok SECONDS`. For `queue`, the waits do not count.
 //! - `save` overwrites the file `output` with the result: `ok`.
 
 #[path = "../../../cubecl-bench/src/kernels.rs"]
@@ -22,7 +22,7 @@ use cubek_matmul::{launch::launch_ref, multi_level, strategy::Strategy};
 use cubek_std::InputBinding;
 use kernels::{UNITS, WIDTH};
 use std::path::Path;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
@@ -59,7 +59,7 @@ impl Peer {
         match (kind, sizes) {
             ("f32", &[m, n, k]) => self.matmul(f32::elem_type_native(), m, n, k)?,
             ("f16", &[m, n, k]) => self.matmul(half::f16::elem_type_native(), m, n, k)?,
-            ("copy", &[len, launches]) => (0..launches).for_each(|_| self.copy(len)),
+            ("copy" | "queue", &[len, launches]) => (0..launches).for_each(|_| self.copy(len)),
             ("round-trip", &[len]) => {
                 self.copy(len);
                 self.client.read_one(self.output.clone())?;
@@ -118,9 +118,19 @@ fn main() -> Outcome {
         let request = request?;
         if let Some(calls) = request.strip_prefix("time ") {
             let (calls, start): (u32, _) = (calls.parse()?, Instant::now());
-            (0..calls).try_for_each(|_| peer.call(kind, &sizes))?;
-            peer.sync()?;
-            println!("ok {}", start.elapsed().as_secs_f64());
+            let mut waited = Duration::ZERO;
+            for _ in 0..calls {
+                peer.call(kind, &sizes)?;
+                if kind == "queue" {
+                    let start = Instant::now();
+                    peer.sync()?;
+                    waited += start.elapsed();
+                }
+            }
+            if kind != "queue" {
+                peer.sync()?;
+            }
+            println!("ok {}", (start.elapsed() - waited).as_secs_f64());
         } else if request == "save" {
             let result = peer.client.read_one(peer.output.clone())?;
             std::fs::write(Path::new(folder).join("output"), &*result)?;

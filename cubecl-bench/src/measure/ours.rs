@@ -5,9 +5,9 @@ use super::trial::{Real, Trial};
 use crate::kernels::{self, WIDTH};
 use crate::workload::{Product, Workload};
 use anyhow::Result;
-use cubecl::Error;
 use cubecl::matmul::{Matmul, MatmulPlan, MatmulPrecision, Tiling};
 use cubecl::prelude::*;
+use cubecl::{DeviceKind, Error, Recording};
 use std::time::{Duration, Instant};
 
 pub struct Clock {
@@ -89,6 +89,47 @@ impl<P: MatmulPrecision<Input = E, Output = E>, E: Real> Contender<E> for Multip
     }
 }
 
+/// Generates the code of a product's plan. Its result is that of running the plan.
+pub struct Compilation<'a, P, E: Element>(pub Multiplication<'a, P, E>);
+
+impl<P: MatmulPrecision<Input = E, Output = E>, E: Real> Contender<E> for Compilation<'_, P, E> {
+    fn time(&mut self, calls: u32) -> Result<Duration> {
+        let Multiplication { clock, lhs, rhs, .. } = &self.0;
+        let matmul = Matmul::<P>::new().tiling(self.0.plans()?[0].tiling());
+        let work = |client: &Client| {
+            let [lhs, rhs] = [lhs, rhs].map(|real| {
+                let buffer = client.zeros(real.buffer().len())?;
+                TensorHandle::from_buffer(buffer, real.shape(), real.strides())
+            });
+            matmul.run(client, &lhs?, &rhs?).map(drop)
+        };
+        let (device, start) = (clock.client.capabilities(), Instant::now());
+        for _ in 0..calls {
+            match clock.client.info().kind {
+                DeviceKind::Cuda if device.warpgroups => cubecl::cuda::export(90, work),
+                DeviceKind::Cuda => {
+                    cubecl::cuda::export(if device.async_copies { 80 } else { 75 }, work)
+                }
+                DeviceKind::Wgpu => cubecl::wgpu::export(device, work),
+                _ => cubecl::vulkan::export(device, work),
+            }?;
+        }
+        Ok(start.elapsed())
+    }
+
+    fn output(&mut self) -> Result<Vec<E>> {
+        self.0.time(1).and_then(|_| self.0.output())
+    }
+}
+
+/// The compiler proves one of its indices to be in range, and must check the other.
+#[cube(launch, launch_unchecked)]
+fn elementwise(input: &[f32], output: &mut [f32]) {
+    if ABSOLUTE_POS < output.len() {
+        output[ABSOLUTE_POS] = input[ABSOLUTE_POS];
+    }
+}
+
 /// One of the benchmarks' own kernels.
 pub struct Kernel<'a> {
     clock: &'a Clock,
@@ -96,6 +137,8 @@ pub struct Kernel<'a> {
     units: u32,
     input: Buffer<f32>,
     output: Buffer<f32>,
+    recording: Option<Recording>,
+    pub is_checked: bool,
 }
 
 impl<'a> Kernel<'a> {
@@ -108,20 +151,40 @@ impl<'a> Kernel<'a> {
         let client = &clock.client;
         let (input, output) = (client.upload(&trial.inputs[0])?, client.upload(&trial.poison())?);
         client.sync()?;
-        Ok(Self { clock, workload, units, input, output })
+        let mut kernel =
+            Self { clock, workload, units, input, output, recording: None, is_checked: true };
+        if let Workload::Queue { replayed: true, .. } = workload {
+            kernel.recording = Some(client.record(|client| kernel.call(client))?.0);
+        }
+        Ok(kernel)
     }
 
-    fn call(&mut self) -> Result<(), Error> {
-        let (client, units) = (&self.clock.client, CubeDim::new_1d(self.units));
+    fn call(&mut self, client: &Client) -> Result<(), Error> {
+        if let Some(recording) = &self.recording {
+            return recording.replay();
+        }
+        let units = CubeDim::new_1d(self.units);
         let (input, output) = (&self.input, &mut self.output);
         let cubes = CubeCount::covering(input.len() / WIDTH, units);
         let mut copy = || kernels::copy::launch(client, cubes, units, WIDTH, input, &mut *output);
         match self.workload {
-            Workload::Launches { count } => (0..count).try_for_each(|_| copy()),
-            Workload::RoundTrip => copy().and_then(|()| client.read(output)).map(drop),
+            Workload::Launches { count } | Workload::Queue { count, .. } => {
+                (0..count).try_for_each(|_| copy())
+            }
+            Workload::RoundTrip => copy().and_then(|()| client.read(&*output)).map(drop),
             Workload::Softmax { rows, columns } => {
                 let cubes = CubeCount::covering(rows, units);
                 kernels::softmax::launch(client, cubes, units, input, output, columns)
+            }
+            Workload::Checks { .. } => {
+                let cubes = CubeCount::covering(input.len(), units);
+                match self.is_checked {
+                    true => elementwise::launch(client, cubes, units, input, output),
+                    // SAFETY: the buffers have one length.
+                    false => unsafe {
+                        elementwise::launch_unchecked(client, cubes, units, input, output)
+                    },
+                }
             }
             _ => copy(),
         }
@@ -130,7 +193,16 @@ impl<'a> Kernel<'a> {
 
 impl Contender<f32> for Kernel<'_> {
     fn time(&mut self, calls: u32) -> Result<Duration> {
-        self.clock.time(calls, || self.call())
+        let client = &self.clock.client;
+        if !matches!(self.workload, Workload::Queue { .. }) {
+            return self.clock.time(calls, || self.call(client));
+        }
+        let queue = |_| {
+            let start = Instant::now();
+            let queued = self.call(client).map(|()| start.elapsed());
+            client.sync().and(queued)
+        };
+        Ok((0..calls).map(queue).sum::<Result<_, _>>()?)
     }
 
     fn output(&mut self) -> Result<Vec<f32>> {

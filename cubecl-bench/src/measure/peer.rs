@@ -42,11 +42,14 @@ impl Peer {
                 (dtype.name(), size.to_vec())
             }
             Workload::Matmul(_) => bail!("the peer is driven only for one row-major product"),
-            Workload::Gelu(_) | Workload::Stream(_) => bail!("the peer is not driven for this"),
             Workload::Copy { .. } => ("copy", vec![trial.output_len(), 1]),
             Workload::Launches { count } => ("copy", vec![trial.output_len(), count]),
             Workload::RoundTrip => ("round-trip", vec![trial.output_len()]),
             Workload::Softmax { rows, columns } => ("softmax", vec![rows, columns]),
+            Workload::Queue { count, replayed: false } => {
+                ("queue", vec![trial.output_len(), count])
+            }
+            _ => bail!("the peer is not driven for this"),
         };
         let path = std::env::temp_dir().join(format!("cubecl-peer-{:x}", fastrand::u64(..)));
         let folder = fs::create_dir(&path).map(|()| Folder(path))?;

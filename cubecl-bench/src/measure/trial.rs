@@ -181,7 +181,7 @@ pub fn of_kernel(workload: Workload) -> Trial<f32> {
                 columns,
             });
         }
-        Workload::Copy { mebibytes } => (mebibytes << 8, 1 << 10),
+        Workload::Copy { mebibytes } | Workload::Checks { mebibytes } => (mebibytes << 8, 1 << 10),
         _ => (1, UNITS as usize * WIDTH),
     };
     let (input, weights) = (random::<f32>(rows * columns), weights(columns));

@@ -8,11 +8,12 @@ const STREAM_HEADER: &str =
     "Case | Time | Bandwidth | A copy's | Share of a copy's | Operands | Workspace | Spread";
 const GELU_HEADER: &str =
     "Case | Fused | Bare | Two launches | Cost over bare | Speed-up over two | Spread";
+const CHECKS_HEADER: &str = "Case | Checked | Unchecked | Cost of the checks | Spread";
 
 /// A table for each kind of such measurement that the device has.
 pub fn markdown(entry: &DeviceRecord) -> String {
     let mut text = String::new();
-    for header in [STREAM_HEADER, GELU_HEADER] {
+    for header in [STREAM_HEADER, GELU_HEADER, CHECKS_HEADER] {
         let rows = entry.measurements.iter().filter_map(|measurement| {
             let (_, cells) = cells(measurement).filter(|(own, _)| *own == header)?;
             Some(format!("| `{}` | {} |\n", measurement.workload, cells.join(" | ")))
@@ -39,6 +40,7 @@ fn cells(measurement: &Measurement) -> Option<(&'static str, Vec<String>)> {
     let other = |baseline| measurement.baselines.get(&baseline);
     let seconds = |outcome: Option<&Outcome>| Some(outcome?.timing()?.seconds);
     let ratio = |baseline| Some(seconds(other(baseline))? / seconds(ours)?);
+    let cost = |baseline| ratio(baseline).map(|x| format!("{:+.1}%", 100.0 / x - 100.0));
     let timings = measurement.baselines.values().chain(ours).filter_map(Outcome::timing);
     let spread = timings.map(|timing| timing.spread).reduce(f64::max);
     let (header, mut cells) = match workload {
@@ -57,9 +59,14 @@ fn cells(measurement: &Measurement) -> Option<(&'static str, Vec<String>)> {
         Workload::Gelu(_) => {
             let outcomes = [ours, other(Baseline::Bare), other(Baseline::TwoLaunches)];
             let mut cells = outcomes.map(|outcome| Some(score(workload, outcome))).to_vec();
-            cells.push(ratio(Baseline::Bare).map(|x| format!("{:+.1}%", 100.0 / x - 100.0)));
+            cells.push(cost(Baseline::Bare));
             cells.push(ratio(Baseline::TwoLaunches).map(|x| format!("{x:.2}×")));
             (GELU_HEADER, cells)
+        }
+        Workload::Checks { .. } => {
+            let [checked, unchecked] =
+                [ours, other(Baseline::Unchecked)].map(|one| Some(score(workload, one)));
+            (CHECKS_HEADER, vec![checked, unchecked, cost(Baseline::Unchecked)])
         }
         _ => return None,
     };

@@ -93,7 +93,9 @@ pub fn score(workload: Workload, outcome: Option<&Outcome>) -> String {
         (Workload::Matmul(Product { batch, size: [m, n, k], .. }), None) => {
             prefixed(2.0 * (batch * m * n) as f64 * k as f64 / seconds, "FLOP/s")
         }
-        (Workload::Launches { count }, _) => prefixed(seconds / count as f64, "s"),
+        (Workload::Launches { count } | Workload::Queue { count, .. }, _) => {
+            prefixed(seconds / count as f64, "s")
+        }
         _ => prefixed(seconds, "s"),
     }
 }

@@ -10,6 +10,7 @@ use cubecl_runtime::{Allocation, Binding, Client, CompiledKernel, Error};
 use smallvec::SmallVec;
 use std::hash::Hash;
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 /// One launch that is being put together.
 pub struct KernelLauncher<'a> {
@@ -183,7 +184,7 @@ impl<'a> KernelLauncher<'a> {
         Scope::trace(kernel, checked, plane_width, define)
     }
 
-    fn dispatch(&self, client: &Client, kernel: &CompiledKernel) -> Result<(), Error> {
+    fn dispatch(&self, client: &Client, kernel: &Arc<CompiledKernel>) -> Result<(), Error> {
         let mut words = SmallVec::<[u32; 64]>::from_elem(0, ARGUMENTS_WORD as usize);
         for &(bits, size) in &self.scalars {
             words.push(bits as u32);

@@ -141,3 +141,8 @@ pub extern "C" fn cuCtxGetCurrent(context: Out<Handle>) -> Status {
 pub extern "C" fn cuCtxSynchronize() -> Status {
     with_context(|_| Ok(()))
 }
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuCtxGetDevice(device: Out<i32>) -> Status {
+    with_context(|_| put(device, 0))
+}

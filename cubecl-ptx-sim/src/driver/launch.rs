@@ -34,11 +34,10 @@ impl LaunchAttribute {
 unsafe fn launch(
     driver: &mut Driver,
     config: &LaunchConfig,
-    function: Handle,
+    handle: Handle,
     arguments: *const *const u8,
 ) -> Result<()> {
-    driver.check_stream(config.stream)?;
-    let function = driver.functions.get(function)?;
+    let function = driver.functions.get(handle)?;
     let kernel = driver.modules.get(function.module)?.kernel(&function.name)?;
     let mut launch = Launch {
         dynamic_shared: config.dynamic_shared,
@@ -61,9 +60,14 @@ unsafe fn launch(
     let pointers = unsafe { array(arguments, kernel.parameters.len()) }?;
     let values = pointers.iter().zip(&kernel.parameters).map(|(&pointer, parameter)| {
         // SAFETY: each points at a value of its parameter's size.
-        unsafe { array(pointer, parameter.len()) }
+        unsafe { array(pointer, parameter.len()) }.map(<[u8]>::to_vec)
     });
-    driver.device.launch(kernel, &launch, &values.collect::<Result<Vec<_>>>()?)
+    let values = values.collect::<Result<Vec<_>>>()?;
+    driver.enqueue(config.stream, move |driver| {
+        let function = driver.functions.get(handle)?;
+        let kernel = driver.modules.get(function.module)?.kernel(&function.name)?;
+        driver.device.launch(kernel, &launch, &Vec::from_iter(values.iter().map(Vec::as_slice)))
+    })
 }
 
 #[unsafe(no_mangle)]

@@ -12,6 +12,7 @@
 
 mod device;
 mod error;
+mod graph;
 mod launch;
 mod memory;
 mod module;
@@ -20,6 +21,7 @@ mod stream;
 
 pub use device::*;
 pub use error::*;
+pub use graph::*;
 pub use launch::*;
 pub use memory::*;
 pub use module::*;

@@ -3,14 +3,14 @@
 use std::cell::Cell;
 use std::collections::HashMap;
 use std::io::Write;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
 use super::Status;
 use crate::fault::{FaultKind, Result, ensure, fault};
 use crate::{Chip, Device, Module};
 
-/// A context, stream, event, module or function. It has the size of a pointer.
+/// A context, stream, event, graph, module or function. It has the size of a pointer.
 pub type Handle = usize;
 
 /// Lower handles name the default streams.
@@ -69,10 +69,16 @@ pub struct HostBlock {
     pub _bytes: [u8; 256],
 }
 
+/// A launch, a fill or a copy on the device, which a graph can hold.
+pub type Node = Arc<dyn Fn(&mut Driver) -> Result<()> + Send + Sync>;
+
 pub struct Driver {
     pub device: Device,
     pub retains: usize,
-    pub streams: Handles<()>,
+    /// Each with its nodes so far, if it is being captured.
+    pub streams: Handles<Option<Vec<Node>>>,
+    pub graphs: Handles<Vec<Node>>,
+    pub executables: Handles<Vec<Node>>,
     pub events: Handles<Event>,
     pub modules: Handles<Module>,
     pub functions: Handles<Function>,
@@ -93,6 +99,8 @@ impl Driver {
             device: Device::new(chip, seed),
             retains: 0,
             streams: Handles(HashMap::new()),
+            graphs: Handles(HashMap::new()),
+            executables: Handles(HashMap::new()),
             events: Handles(HashMap::new()),
             modules: Handles(HashMap::new()),
             functions: Handles(HashMap::new()),
@@ -100,11 +108,25 @@ impl Driver {
         })
     }
 
-    pub fn check_stream(&mut self, stream: Handle) -> Result<()> {
+    fn capture(&mut self, stream: Handle) -> Result<Option<&mut Vec<Node>>> {
         const PER_THREAD_DEFAULT: Handle = 2;
-        if stream > PER_THREAD_DEFAULT {
-            self.streams.get(stream)?;
-        }
+        Ok(if stream > PER_THREAD_DEFAULT { self.streams.get(stream)?.as_mut() } else { None })
+    }
+
+    /// For what a graph cannot hold here.
+    pub fn check_stream(&mut self, stream: Handle) -> Result<()> {
+        ensure!(self.capture(stream)?.is_none(), Unsupported, "the stream is being captured");
+        Ok(())
+    }
+
+    /// Runs `node`, unless the stream is being captured.
+    pub fn enqueue(
+        &mut self,
+        stream: Handle,
+        node: impl Fn(&mut Driver) -> Result<()> + Send + Sync + 'static,
+    ) -> Result<()> {
+        let Some(nodes) = self.capture(stream)? else { return node(self) };
+        nodes.push(Arc::new(node));
         Ok(())
     }
 }

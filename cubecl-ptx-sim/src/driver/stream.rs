@@ -8,12 +8,12 @@ use crate::fault::fault;
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuStreamCreate(stream: Out<Handle>, _flags: u32) -> Status {
-    with_context(|driver| put(stream, driver.streams.insert(())))
+    with_context(|driver| put(stream, driver.streams.insert(None)))
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuStreamDestroy_v2(stream: Handle) -> Status {
-    with_driver(|driver| driver.streams.remove(stream))
+    with_driver(|driver| driver.streams.remove(stream).map(drop))
 }
 
 #[unsafe(no_mangle)]

@@ -118,7 +118,8 @@ impl<Output> Contest<'_, Output> {
     /// Tells a candidate's own failure from one that ends the contest.
     fn judge<T>(&self, outcome: Result<T, Error>) -> Result<Verdict<T>, Error> {
         let is_fatal = |error: &Error| {
-            matches!(error, Error::Device(_) | Error::NoDevice(_) | Error::OutOfMemory { .. })
+            use Error::{Device, DeviceLost, NoDevice, OutOfMemory};
+            matches!(error, Device(_) | DeviceLost { .. } | NoDevice(_) | OutOfMemory { .. })
         };
         let error = match outcome {
             Ok(value) => return Ok(Ok(value)),

@@ -5,24 +5,10 @@
 
 use super::Question;
 use crate::Client;
-use crate::files::write_whole;
-use etcetera::BaseStrategy;
-use std::ffi::OsString;
+use crate::files::{hash, write_whole};
 use std::path::{Path, PathBuf};
 
 const FORMAT_VERSION: &str = "1";
-
-/// The cache's folder, given the value of `CUBECL_CACHE_DIR`.
-pub(super) fn folder(setting: Option<OsString>) -> Option<PathBuf> {
-    match setting {
-        Some(folder) => (!folder.is_empty()).then(|| folder.into()),
-        None => {
-            let platform = etcetera::base_strategy::choose_native_strategy();
-            let platform = platform.inspect_err(|error| tracing::warn!(%error, "no cache folder"));
-            Some(platform.ok()?.cache_dir().join("cubecl"))
-        }
-    }
-}
 
 /// The file for one question on one device.
 pub(super) struct Record<'a> {
@@ -47,7 +33,7 @@ impl<'a> Record<'a> {
         ]
         .concat();
         heading.extend(question.candidates.iter().map(|text| line("candidate", text)));
-        let path = folder.join("autotune").join(hash(&heading) + ".txt");
+        let path = folder.join("autotune").join(hash(heading.as_bytes()) + ".txt");
         Self { path, heading, candidates: &question.candidates }
     }
 
@@ -65,17 +51,11 @@ impl<'a> Record<'a> {
     /// The checksum stops a damaged byte from naming another candidate, which may be a wrong one.
     fn contents(&self, winner: usize) -> String {
         let body = self.heading.clone() + &line("winner", &self.candidates[winner]);
-        let checksum = line("checksum", &hash(&body));
+        let checksum = line("checksum", &hash(body.as_bytes()));
         body + &checksum
     }
 }
 
 fn line(field: &str, value: &str) -> String {
     format!("{field} {}\n", value.escape_default())
-}
-
-/// 64-bit FNV-1a. The standard library's hash may change between Rust releases.
-pub(super) fn hash(text: &str) -> String {
-    let step = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-    format!("{:016x}", text.bytes().fold(0xcbf2_9ce4_8422_2325, step))
 }

@@ -1,6 +1,7 @@
 mod mock;
 
 use super::*;
+use crate::files::{cache_folder, hash};
 use crate::{DeviceInfo, DeviceKind};
 use mock::{Gpu, Plan, fault, gpu_info};
 use std::fs;
@@ -227,11 +228,11 @@ fn a_candidate_may_itself_tune() {
 
 #[test]
 fn the_setting_moves_the_cache_or_turns_it_off() {
-    assert_eq!(record::folder(Some("elsewhere".into())), Some("elsewhere".into()));
-    assert_eq!(record::folder(Some("".into())), None);
+    assert_eq!(cache_folder(Some("elsewhere".into())), Some("elsewhere".into()));
+    assert_eq!(cache_folder(Some("".into())), None);
 }
 
 #[test]
 fn the_hash_is_fnv_1a() {
-    assert_eq!(record::hash("foobar"), "85944171f73967e8");
+    assert_eq!(hash(b"foobar"), "85944171f73967e8");
 }

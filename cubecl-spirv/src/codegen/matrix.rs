@@ -104,7 +104,8 @@ impl Generator<'_> {
         let first = self.in_items(access.offset, width)?;
         let is_new = self.memories[access.memory.index()].is_none();
         let pointer = self.item_pointer(access.memory, first)?;
-        if is_new && matches!(self.kernel[access.memory].space, Space::Global { .. }) {
+        let is_buffer = matches!(self.kernel[access.memory].space, Space::Global { .. });
+        if is_new && is_buffer && self.address_word(access.memory).is_none() {
             self.mark_accessed(access.memory, pointer)?;
         }
         Ok([pointer, self.out.constant(layout as u32)?, self.in_items(access.stride, width)?])

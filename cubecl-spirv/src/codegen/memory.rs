@@ -21,8 +21,12 @@ fn storage_class(space: Space) -> StorageClass {
 }
 
 impl Generator<'_> {
+    pub(super) fn param_words(&self) -> u32 {
+        self.kernel.param_words + 2 * self.target.addressed.len() as u32
+    }
+
     pub(super) fn params_in_buffer(&self) -> bool {
-        self.kernel.param_words > self.target.push_words
+        self.param_words() > self.target.push_words
     }
 
     pub(super) fn param(&mut self, word: u32) -> Result<Word, Refusal> {
@@ -33,7 +37,7 @@ impl Generator<'_> {
         let params = match self.params {
             Some(params) => params,
             None => {
-                let len = self.out.constant(self.kernel.param_words)?;
+                let len = self.out.constant(self.param_words())?;
                 let block = self.out.host_block(ty, 4, Some(len));
                 let params = self.out.variable(class, block, "params");
                 if in_buffer {
@@ -53,26 +57,44 @@ impl Generator<'_> {
         self.out.decorate(variable, Decoration::Binding, Some(binding));
         let promise = if writable { Decoration::Restrict } else { Decoration::NonWritable };
         self.out.decorate(variable, promise, None);
-        if writable && self.usage.storage_barriers && !self.usage.matrices {
+        if self.is_coherent(writable) {
             self.out.decorate(variable, Decoration::Coherent, None);
         }
     }
 
-    /// The variable of a memory whose items have the type `item`.
+    fn is_coherent(&self, writable: bool) -> bool {
+        writable && self.usage.storage_barriers && !self.usage.matrices
+    }
+
+    /// The first of the two parameter words that hold a memory's address, if it is reached by that.
+    pub(super) fn address_word(&self, id: MemoryId) -> Option<u32> {
+        let Space::Global { binding, .. } = self.kernel[id].space else { return None };
+        let position = self.target.addressed.iter().position(|&other| other == binding)?;
+        Some(self.kernel.param_words + 2 * position as u32)
+    }
+
+    /// The variable of a memory whose items have the type `item`, or its type if it has an address.
     fn memory(&mut self, id: MemoryId, item: Word) -> Result<Word, Refusal> {
         if let Some(variable) = self.memories[id.index()] {
             return Ok(variable);
         }
         let memory = &self.kernel[id];
-        let item_bytes = memory.elem.size() as u32 * memory.width;
+        let item_bytes = self.item_bytes(id);
         let ty = match memory.space {
-            Space::Global { .. } => {
+            Space::Global { writable, .. } => {
                 match memory.elem.bits() {
                     8 => self.out.require(Capability::StorageBuffer8BitAccess),
                     16 => self.out.require(Capability::StorageBuffer16BitAccess),
                     _ => {}
                 }
-                self.out.host_block(item, item_bytes, None)
+                let block = self.out.host_block(item, item_bytes, None);
+                if self.address_word(id).is_some() {
+                    if self.is_coherent(writable) {
+                        self.out.decorate_member(block, Decoration::Coherent);
+                    }
+                    return Ok(*self.memories[id.index()].insert(block));
+                }
+                block
             }
             Space::Shared(scalars) | Space::Local(scalars) => {
                 let mut items = scalars / memory.width;
@@ -97,6 +119,9 @@ impl Generator<'_> {
         let memory = &self.kernel[id];
         let item = self.out.vector(memory.elem, memory.width)?;
         let mut path = vec![self.memory(id, item)?];
+        if let Some(word) = self.address_word(id) {
+            return self.addressed_item(id, [path[0], item], word, index);
+        }
         if let Space::Global { .. } = memory.space {
             path.push(self.out.constant(0u32)?);
             // SPIR-V reads an index as signed, and only single bytes can number 2^31 or more.
@@ -110,6 +135,38 @@ impl Generator<'_> {
         Ok(self.out.value(Spv::AccessChain, pointer, ids(path)))
     }
 
+    /// The offset is added as an integer, since a driver may compute an access chain's in 32 bits.
+    fn addressed_item(
+        &mut self,
+        id: MemoryId,
+        [block, item]: [Word; 2],
+        word: u32,
+        mut index: Word,
+    ) -> Result<Word, Refusal> {
+        self.out.require(Capability::PhysicalStorageBufferAddresses);
+        let (halves, pair) =
+            (ids([self.param(word)?, self.param(word + 1)?]), self.out.vector(Elem::U32, 2)?);
+        let halves = self.out.value(Spv::CompositeConstruct, pair, halves);
+        let start = self.scalar_op(Spv::Bitcast, Elem::U64, &[halves])?;
+        if self.kernel.index == Elem::U32 {
+            index = self.scalar_op(Spv::UConvert, Elem::U64, &[index])?;
+        }
+        let size = self.out.constant(u64::from(self.item_bytes(id)))?;
+        let offset = self.scalar_op(Spv::IMul, Elem::U64, &[index, size])?;
+        let address = self.scalar_op(Spv::IAdd, Elem::U64, &[start, offset])?;
+        let [to_block, to_item] =
+            [block, item].map(|ty| self.out.pointer(StorageClass::PhysicalStorageBuffer, ty));
+        let (rest, zero) = (
+            self.out.value(Spv::ConvertUToPtr, to_block, ids([address])),
+            self.out.constant(0u32)?,
+        );
+        Ok(self.out.value(Spv::AccessChain, to_item, ids([rest, zero, zero])))
+    }
+
+    fn item_bytes(&self, id: MemoryId) -> u32 {
+        self.kernel[id].elem.size() as u32 * self.kernel[id].width
+    }
+
     fn address(&mut self, access: Access, width: u32) -> Result<Word, Refusal> {
         if access.guard.is_some() {
             return Err(Refusal::of("a guarded access"));
@@ -121,14 +178,20 @@ impl Generator<'_> {
         self.item_pointer(access.memory, index)
     }
 
-    /// The last operand of a load or a store, if barriers must order it.
-    pub(super) fn sharing(&self, memory: MemoryId) -> Option<Operand> {
+    /// The last operands of a load or a store: whether barriers must order it, and its alignment.
+    pub(super) fn sharing(&self, memory: MemoryId) -> Vec<Operand> {
         let seen_by_others = match self.kernel[memory].space {
             Space::Global { writable, .. } => writable && self.usage.storage_barriers,
             Space::Shared(_) => true,
             Space::Local(_) => false,
         };
-        (seen_by_others && self.usage.matrices).then(|| MemoryAccess::NON_PRIVATE_POINTER.into())
+        let alignment =
+            self.address_word(memory).map(|_| 1 << self.item_bytes(memory).trailing_zeros().min(4));
+        let mut flags = MemoryAccess::empty();
+        flags.set(MemoryAccess::NON_PRIVATE_POINTER, seen_by_others && self.usage.matrices);
+        flags.set(MemoryAccess::ALIGNED, alignment.is_some());
+        let flags = (!flags.is_empty()).then(|| flags.into());
+        flags.into_iter().chain(alignment.map(Operand::LiteralBit32)).collect()
     }
 
     pub(super) fn load(&mut self, access: Access, width: u32) -> Result<Word, Refusal> {

@@ -56,6 +56,11 @@ impl Writer {
         let signature = self.declare(Spv::TypeFunction, None, ids([void]));
         self.name(self.entry, name);
         let Self { mut builder, entry, finished_blocks: mut blocks, .. } = self;
+        let addressing =
+            match self.capabilities.contains(&Capability::PhysicalStorageBufferAddresses) {
+                true => spirv::AddressingModel::PhysicalStorageBuffer64,
+                false => spirv::AddressingModel::Logical,
+            };
         for capability in self.capabilities {
             builder.capability(capability);
             match capability {
@@ -67,7 +72,7 @@ impl Writer {
                 _ => {}
             }
         }
-        builder.memory_model(spirv::AddressingModel::Logical, model);
+        builder.memory_model(addressing, model);
         builder.entry_point(spirv::ExecutionModel::GLCompute, entry, name, self.globals);
         blocks.push(self.block);
         blocks[0].instructions.splice(..0, self.locals);
@@ -101,6 +106,11 @@ impl Writer {
 
     pub fn decorate(&mut self, id: Word, decoration: Decoration, literal: Option<u32>) {
         self.builder.decorate(id, decoration, literal.map(Operand::LiteralBit32));
+    }
+
+    /// Decorates the one member of a [`Writer::host_block`].
+    pub fn decorate_member(&mut self, block: Word, decoration: Decoration) {
+        self.builder.member_decorate(block, 0, decoration, []);
     }
 
     /// The one type or constant with these operands.

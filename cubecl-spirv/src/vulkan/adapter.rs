@@ -14,6 +14,7 @@ pub struct Adapter {
     pub entry: ash::Entry,
     pub instance: ash::Instance,
     pub physical: vk::PhysicalDevice,
+    pub extensions: Vec<vk::ExtensionProperties>,
     pub queue_family: u32,
     /// The valid bits of the queue's timestamps: zero if it has none.
     pub timestamp_bits: u32,
@@ -39,7 +40,7 @@ fn discover() -> Result<Vec<Adapter>, String> {
     let physical = unsafe { instance.enumerate_physical_devices() }.map_err(no_driver)?;
     let (mut adapters, mut refusals) = (Vec::new(), Vec::new());
     for device in physical {
-        match describe(&entry, &instance, device) {
+        match describe(&entry, &instance, device, None) {
             Ok(adapter) => adapters.push(adapter),
             Err(refusal) => {
                 tracing::debug!("skipping a Vulkan device: {refusal}");
@@ -85,10 +86,12 @@ pub fn offers(extensions: &[vk::ExtensionProperties], name: &CStr) -> bool {
     extensions.iter().any(|extension| extension.extension_name_as_c_str() == Ok(name))
 }
 
-fn describe(
+/// The device with its first queue family that computes, or with the one that is `chosen`.
+pub fn describe(
     entry: &ash::Entry,
     instance: &ash::Instance,
     physical: vk::PhysicalDevice,
+    chosen: Option<u32>,
 ) -> Result<Adapter, String> {
     let text = |text: Result<&CStr, _>| text.unwrap_or_default().to_string_lossy().into_owned();
     // SAFETY: the device is one of this instance's.
@@ -103,8 +106,12 @@ fn describe(
     }
     let (queue_family, family) = (0..)
         .zip(families)
+        .filter(|(index, _)| chosen.is_none_or(|chosen| chosen == *index))
         .find(|(_, family)| family.queue_flags.contains(vk::QueueFlags::COMPUTE))
-        .ok_or_else(|| format!("{name} has no compute queue"))?;
+        .ok_or_else(|| format!("{name} has no such queue for compute"))?;
+    // SAFETY: the device is one of this instance's.
+    let extensions = unsafe { instance.enumerate_device_extension_properties(physical) }
+        .map_err(|code| format!("{name} cannot list its extensions ({code:?})"))?;
     let mut driver = vk::PhysicalDeviceDriverProperties::default();
     let mut chain = vk::PhysicalDeviceProperties2::default().push_next(&mut driver);
     // SAFETY: the device has Vulkan 1.2, which defines the chained structure.
@@ -120,6 +127,7 @@ fn describe(
         entry: entry.clone(),
         instance: instance.clone(),
         physical,
+        extensions,
         queue_family,
         timestamp_bits: family.timestamp_valid_bits,
     })

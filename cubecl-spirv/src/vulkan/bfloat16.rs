@@ -12,7 +12,7 @@ pub const COMPONENT: vk::ComponentTypeKHR = vk::ComponentTypeKHR::from_raw(1_000
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Features {
-    s_type: vk::StructureType,
+    pub s_type: vk::StructureType,
     p_next: *mut c_void,
     pub scalar_type: vk::Bool32,
     dot_product: vk::Bool32,

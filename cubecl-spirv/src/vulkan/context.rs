@@ -1,6 +1,5 @@
 //! An open device, its memory allocator, and the count of batches that it has finished.
 
-use super::features::Features;
 use super::profile::Profile;
 use super::{Adapter, failed};
 use ash::vk;
@@ -24,34 +23,39 @@ pub struct Context {
     pub device: Device,
 }
 
-/// A logical device, destroyed when dropped.
-pub struct Device(ash::Device);
+/// A logical device.
+pub struct Device {
+    pub raw: ash::Device,
+    /// Whether it is the program's own, with commands that are not ours. If not, dropping destroys it.
+    pub is_shared: bool,
+}
 
 impl Deref for Device {
     type Target = ash::Device;
 
     fn deref(&self) -> &ash::Device {
-        &self.0
+        &self.raw
     }
 }
 
 impl Drop for Device {
     fn drop(&mut self) {
-        // SAFETY: everything made on the device keeps its context alive, so nothing is left.
-        unsafe { self.0.destroy_device(None) };
+        if !self.is_shared {
+            // SAFETY: everything made on the device keeps its context alive, so nothing is left.
+            unsafe { self.raw.destroy_device(None) };
+        }
     }
 }
 
 impl Context {
-    pub fn new(adapter: &Adapter, profile: Profile, features: Features) -> Result<Self, Error> {
-        let device = Device(features.create_device(adapter)?);
+    pub fn new(adapter: &Adapter, profile: Profile, device: Device) -> Result<Self, Error> {
         let (first, largest) = BLOCK_BYTES;
         let allocator = Allocator::new(&AllocatorCreateDesc {
             instance: adapter.instance.clone(),
             device: device.clone(),
             physical_device: adapter.physical,
             debug_settings: Default::default(),
-            buffer_device_address: false,
+            buffer_device_address: profile.capabilities.device_addresses,
             allocation_sizes: AllocationSizes::new(first, first)
                 .with_max_device_memblock_size(largest),
         })

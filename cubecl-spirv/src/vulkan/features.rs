@@ -2,6 +2,7 @@
 
 use super::adapter::offers;
 use super::{Adapter, bfloat16, failed};
+use ash::vk::TaggedStructure;
 use ash::{ext, khr, vk};
 use cubecl_runtime::Error;
 use std::ffi::CStr;
@@ -27,29 +28,82 @@ macro_rules! keep {
     };
 }
 
+/// The extensions that kernels can use.
+const EXTENSIONS: [&CStr; 5] = [
+    ext::subgroup_size_control::NAME,
+    khr::cooperative_matrix::NAME,
+    bfloat16::NAME,
+    ext::shader_atomic_float::NAME,
+    // A device that has this one demands it.
+    khr::portability_subset::NAME,
+];
+
 impl Features {
-    pub fn query(adapter: &Adapter, offered: &[vk::ExtensionProperties]) -> Self {
-        let mut extensions = vec![
-            ext::subgroup_size_control::NAME,
-            khr::cooperative_matrix::NAME,
-            bfloat16::NAME,
-            ext::shader_atomic_float::NAME,
-            // A device that has this one demands it.
-            khr::portability_subset::NAME,
-        ];
-        extensions.retain(|name| offers(offered, name));
-        let mut kept = Self { extensions, ..Self::default() };
-        let mut all = kept.clone();
+    /// Those that a device offers.
+    pub fn query(adapter: &Adapter) -> Self {
+        let offered = EXTENSIONS.into_iter().filter(|name| offers(&adapter.extensions, name));
+        let mut all = Self { extensions: offered.collect(), ..Self::default() };
         let mut chain = all.chain();
         // SAFETY: the chain holds only structures that the device knows.
         unsafe { adapter.instance.get_physical_device_features2(adapter.physical, &mut chain) };
         all.v10 = chain.features;
+        all.used()
+    }
+
+    /// Those that a device was created with, if they will do.
+    ///
+    /// # Safety
+    ///
+    /// The pointers in `info` are valid, as for `vkCreateDevice`.
+    pub unsafe fn enabled_by(info: &vk::DeviceCreateInfo) -> Result<Self, Error> {
+        let mut all = Self::default();
+        // SAFETY: the caller vouches for the pointers, and each structure has the type that it says.
+        unsafe {
+            all.v10 = info.p_enabled_features.as_ref().copied().unwrap_or_default();
+            let mut next = info.p_next.cast::<vk::BaseInStructure>();
+            while let Some(link) = next.as_ref() {
+                match link.s_type {
+                    vk::PhysicalDeviceFeatures2::STRUCTURE_TYPE => {
+                        all.v10 = (*next.cast::<vk::PhysicalDeviceFeatures2>()).features;
+                    }
+                    vk::PhysicalDeviceVulkan13Features::STRUCTURE_TYPE => {
+                        let v13 = &*next.cast::<vk::PhysicalDeviceVulkan13Features>();
+                        all.size_control.subgroup_size_control = v13.subgroup_size_control;
+                        all.size_control.compute_full_subgroups = v13.compute_full_subgroups;
+                    }
+                    kind if kind == all.v11.s_type => all.v11 = *next.cast(),
+                    kind if kind == all.v12.s_type => all.v12 = *next.cast(),
+                    kind if kind == all.size_control.s_type => all.size_control = *next.cast(),
+                    kind if kind == all.matrix.s_type => all.matrix = *next.cast(),
+                    kind if kind == all.bfloat16.s_type => all.bfloat16 = *next.cast(),
+                    kind if kind == all.atomic_float.s_type => all.atomic_float = *next.cast(),
+                    _ => {}
+                }
+                next = link.p_next;
+            }
+        }
+        let lacking = match all.v12 {
+            v12 if v12.timeline_semaphore == vk::FALSE => "timeline_semaphore",
+            v12 if v12.vulkan_memory_model > v12.vulkan_memory_model_device_scope => {
+                "vulkan_memory_model_device_scope"
+            }
+            _ => return Ok(all.used()),
+        };
+        Err(Error::InvalidArgument(format!(
+            "the device needs `{lacking}`, in `vk::PhysicalDeviceVulkan12Features`"
+        )))
+    }
+
+    /// Only those that kernels use, unchained.
+    fn used(self) -> Self {
+        let mut kept = Self { extensions: self.extensions.clone(), ..Self::default() };
+        let all = self;
         keep! { all => kept;
             v10: shader_int16, shader_int64, shader_float64;
             v11: storage_buffer16_bit_access;
             v12: shader_int8, shader_float16, storage_buffer8_bit_access,
                 shader_buffer_int64_atomics, shader_shared_int64_atomics,
-                shader_subgroup_extended_types, timeline_semaphore;
+                shader_subgroup_extended_types, timeline_semaphore, buffer_device_address;
             size_control: subgroup_size_control, compute_full_subgroups;
             atomic_float: shader_buffer_float32_atomics, shader_buffer_float32_atomic_add,
                 shader_shared_float32_atomics, shader_shared_float32_atomic_add;

@@ -3,16 +3,13 @@
 use super::adapter::offers;
 use super::features::Features;
 use super::{Adapter, bfloat16, failed};
-use crate::codegen::Target;
+use crate::codegen::{SPIRV_MAX_NESTING, Target};
 use ash::{ext, khr, vk};
 use cubecl_ir::{Capabilities, Elem, ElemSet, MatrixShape, PlaneWidths};
 use cubecl_runtime::Error;
 
 /// The plane width of most hardware, which kernels are tuned for.
 const PREFERRED_PLANE_WIDTH: u32 = 32;
-
-/// How deep branches and loops may nest in any module.
-const SPIRV_MAX_NESTING: u32 = 1023;
 
 /// lavapipe ignores the conditions of branches that are 80 deep, and adds a few levels itself.
 const LAVAPIPE_MAX_NESTING: u32 = 72;
@@ -24,6 +21,8 @@ pub struct Profile {
     pub plane_control: PlaneControl,
     pub max_allocation_bytes: u64,
     pub nanoseconds_per_tick: f32,
+    /// Names the drivers and devices that can use one another's compiled code.
+    pub cache_id: [u8; vk::UUID_SIZE],
 }
 
 /// What a pipeline must ask for, so that its planes have a width in the capabilities' range.
@@ -41,6 +40,7 @@ pub enum PlaneControl {
 #[derive(Default)]
 struct Properties {
     limits: vk::PhysicalDeviceLimits,
+    cache_id: [u8; vk::UUID_SIZE],
     v11: vk::PhysicalDeviceVulkan11Properties<'static>,
     v12: vk::PhysicalDeviceVulkan12Properties<'static>,
     size_control: vk::PhysicalDeviceSubgroupSizeControlProperties<'static>,
@@ -49,23 +49,24 @@ struct Properties {
 }
 
 impl Properties {
-    fn query(adapter: &Adapter, offered: &[vk::ExtensionProperties]) -> Self {
+    fn query(adapter: &Adapter) -> Self {
         let mut all = Self::default();
         let mut chain = vk::PhysicalDeviceProperties2::default()
             .push_next(&mut all.v11)
             .push_next(&mut all.v12);
-        if offers(offered, ext::subgroup_size_control::NAME) {
+        if offers(&adapter.extensions, ext::subgroup_size_control::NAME) {
             chain = chain.push_next(&mut all.size_control);
         }
-        if offers(offered, khr::cooperative_matrix::NAME) {
+        if offers(&adapter.extensions, khr::cooperative_matrix::NAME) {
             chain = chain.push_next(&mut all.matrix);
         }
-        if offers(offered, khr::maintenance4::NAME) {
+        if offers(&adapter.extensions, khr::maintenance4::NAME) {
             chain = chain.push_next(&mut all.maintenance4);
         }
         // SAFETY: the chain holds only structures that the device knows.
         unsafe { adapter.instance.get_physical_device_properties2(adapter.physical, &mut chain) };
-        all.limits = chain.properties.limits;
+        (all.limits, all.cache_id) =
+            (chain.properties.limits, chain.properties.pipeline_cache_uuid);
         all
     }
 }
@@ -75,13 +76,9 @@ fn all(features: &[vk::Bool32]) -> bool {
 }
 
 impl Profile {
-    /// The device's profile, and the features that it relies on.
-    pub fn query(adapter: &Adapter) -> Result<(Self, Features), Error> {
+    /// What the device can do with these features.
+    pub fn query(adapter: &Adapter, features: &Features) -> Result<Self, Error> {
         let Adapter { entry, instance, physical, .. } = adapter;
-        // SAFETY: the device is one of this instance's.
-        let offered = unsafe { instance.enumerate_device_extension_properties(*physical) }
-            .map_err(failed("listing the device's extensions"))?;
-        let features = Features::query(adapter, &offered);
         let extension = khr::cooperative_matrix::Instance::new(entry, instance);
         let mut products = Vec::new();
         if features.matrix.cooperative_matrix == vk::TRUE {
@@ -90,7 +87,7 @@ impl Profile {
                 unsafe { extension.get_physical_device_cooperative_matrix_properties(*physical) }
                     .map_err(failed("listing matrix shapes"))?;
         }
-        Ok((Self::new(&features, &Properties::query(adapter, &offered), &products), features))
+        Ok(Self::new(features, &Properties::query(adapter), &products))
     }
 
     fn new(
@@ -143,6 +140,8 @@ impl Profile {
         // Without 64-bit integers, an index stops at 2^31.
         let reach = if capabilities.types.contains(Elem::U64) { u32::MAX } else { 1 << 31 };
         capabilities.max_binding_bytes = limits.max_storage_buffer_range.min(reach).into();
+        capabilities.device_addresses = features.v12.buffer_device_address == vk::TRUE
+            && capabilities.types.contains(Elem::U64);
 
         let target = Target {
             push_words: limits.max_push_constants_size / 4,
@@ -156,8 +155,15 @@ impl Profile {
             0 => properties.v11.max_memory_allocation_size,
             buffer => properties.v11.max_memory_allocation_size.min(buffer),
         };
-        let nanoseconds_per_tick = limits.timestamp_period;
-        Self { capabilities, target, plane_control, max_allocation_bytes, nanoseconds_per_tick }
+        let (nanoseconds_per_tick, cache_id) = (limits.timestamp_period, properties.cache_id);
+        Self {
+            capabilities,
+            target,
+            plane_control,
+            max_allocation_bytes,
+            nanoseconds_per_tick,
+            cache_id,
+        }
     }
 }
 

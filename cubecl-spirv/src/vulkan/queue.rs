@@ -1,16 +1,17 @@
 //! Gathers commands into batches, submits them, and recycles those that have finished.
 //!
-//! Batches are numbered from 1 and finish in order. A buffer that is freed waits in the batch that
-//! last used it.
+//! Batches are numbered from 1 and finish in order. A buffer that is freed waits in the newest. Every
+//! stream shares the one queue, in which commands overlap unless they conflict.
 
 use super::batch::{Batch, MAX_INLINE_BYTES};
 use super::buffer::{Buffer, Place};
 use super::context::Context;
-use super::pipeline::Pipeline;
+use super::pipeline::Program;
 use super::timer::Timer;
 use ash::vk;
 use cubecl_runtime::Error;
-use cubecl_runtime::backend::{Download, Queue};
+use cubecl_runtime::backend::{At, Download, Queue, lost};
+use smallvec::SmallVec;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,13 +20,18 @@ use std::time::Duration;
 const MAX_BATCHES_IN_FLIGHT: usize = 128;
 const MAX_RETIRED_BYTES: u64 = 128 << 20;
 
-/// An upload is staged in pieces of this size, so that the device copies one while the host fills
+/// Up to this, an upload of whole words travels in its command.
+const INLINE_BYTES: usize = 4096;
+
+/// A larger upload is staged in pieces of this size, so that the device copies one while the host fills
 /// the next.
 const STAGING_BYTES: usize = 4 << 20;
 
 pub struct CommandQueue {
-    context: Arc<Context>,
+    pub context: Arc<Context>,
     handle: vk::Queue,
+    /// The secondary batch that takes every command, while a graph is made.
+    graph: Option<Batch>,
     /// The batch that is recording. Its serial number follows `submitted`.
     open: Option<Batch>,
     in_flight: VecDeque<Batch>,
@@ -39,11 +45,11 @@ pub struct CommandQueue {
 }
 
 impl CommandQueue {
-    pub fn new(context: Arc<Context>) -> Self {
+    pub fn new(context: Arc<Context>, handle: vk::Queue) -> Self {
         Self {
-            // SAFETY: the device was made with one queue of this family.
-            handle: unsafe { context.device.get_device_queue(context.queue_family, 0) },
             context,
+            handle,
+            graph: None,
             open: None,
             in_flight: VecDeque::new(),
             spare: Vec::new(),
@@ -63,6 +69,7 @@ impl CommandQueue {
         self.wait_idle();
         self.open = None;
         self.in_flight.clear();
+        let error = if let Error::DeviceLost { .. } = error { error } else { lost(error) };
         self.failure.get_or_insert(error).clone()
     }
 
@@ -76,20 +83,18 @@ impl CommandQueue {
 
     /// The batch that takes the next command.
     fn batch(&mut self) -> Result<&mut Batch, Error> {
-        let batch = match self.open {
-            Some(ref mut batch) => return Ok(batch),
-            None => {
-                self.check()?;
-                self.recycle()?;
-                if self.in_flight.len() >= MAX_BATCHES_IN_FLIGHT {
-                    self.wait_for_oldest()?;
-                }
-                let mut batch = self.spare.pop().map_or_else(|| Batch::new(&self.context), Ok)?;
-                batch.start(self.submitted + 1)?;
-                batch
+        if self.graph.is_none() && self.open.is_none() {
+            self.check()?;
+            self.recycle()?;
+            if self.in_flight.len() >= MAX_BATCHES_IN_FLIGHT {
+                self.wait_for_oldest()?;
             }
-        };
-        Ok(self.open.insert(batch))
+            let fresh = || Batch::new(&self.context, vk::CommandBufferLevel::PRIMARY);
+            let mut batch = self.spare.pop().map_or_else(fresh, Ok)?;
+            batch.start(self.submitted + 1)?;
+            self.open = Some(batch);
+        }
+        Ok(self.graph.as_mut().or(self.open.as_mut()).expect("one was just opened"))
     }
 
     fn submit(&mut self) -> Result<(), Error> {
@@ -102,7 +107,10 @@ impl CommandQueue {
     }
 
     fn submit_if_full(&mut self) -> Result<(), Error> {
-        if self.open.as_ref().is_some_and(Batch::is_full) { self.submit() } else { Ok(()) }
+        // One timed launch, with its parameters, stays in a batch with the mark that ends it.
+        let is_timed = self.timer.as_ref().is_some_and(|timer| timer.marks % 2 == 1);
+        let is_due = |batch: &Batch| batch.is_full() && !(is_timed && batch.command_count <= 2);
+        if self.open.as_ref().is_some_and(is_due) { self.submit() } else { Ok(()) }
     }
 
     /// Takes back the batches that have finished, and releases their buffers.
@@ -139,13 +147,7 @@ impl CommandQueue {
         while self.in_flight.len() > 1 && self.retired_bytes() > MAX_RETIRED_BYTES {
             self.wait_for_oldest()?;
         }
-        match Buffer::new(&self.context, bytes, place) {
-            Err(Error::OutOfMemory { .. }) if self.retired_bytes() > 0 => {
-                self.drain()?;
-                Buffer::new(&self.context, bytes, place)
-            }
-            other => other,
-        }
+        Buffer::new(&self.context, bytes, place)
     }
 
     fn retired_bytes(&self) -> u64 {
@@ -162,83 +164,125 @@ impl CommandQueue {
 }
 
 impl Queue for CommandQueue {
-    type Program = Pipeline;
+    type Program = Program;
     type Memory = Buffer;
+    type Graph = Arc<Batch>;
 
     fn allocate(&mut self, bytes: u64) -> Result<Buffer, Error> {
         self.buffer(bytes, Place::Device)
     }
 
     fn free(&mut self, memory: Buffer) {
-        let mut unfinished = self.open.iter_mut().chain(self.in_flight.iter_mut().rev());
-        if let Some(batch) = unfinished.find(|batch| batch.serial == memory.last_use()) {
-            batch.retire(memory);
+        if let Some(newest) = self.open.as_mut().or(self.in_flight.back_mut()) {
+            newest.retire(memory);
             // The queue keeps a failure here, and the next call returns it.
             let _ = self.submit_if_full().and_then(|()| self.recycle());
         }
     }
 
-    fn clear(&mut self, memory: &Buffer) -> Result<(), Error> {
-        self.batch()?.clear(memory);
+    fn clear(&mut self, memory: &Buffer, bytes: u64) -> Result<(), Error> {
+        self.batch()?.clear(memory, bytes);
         self.submit_if_full()
     }
 
-    fn write(&mut self, memory: &Buffer, offset: u64, data: &[u8]) -> Result<(), Error> {
+    fn write(&mut self, (memory, offset): At<Buffer>, data: &[u8]) -> Result<(), Error> {
+        if data.len() <= INLINE_BYTES && (offset | data.len() as u64).is_multiple_of(4) {
+            self.batch()?.write_inline((memory, offset), data);
+            return self.submit_if_full();
+        }
         for (piece, offset) in data.chunks(STAGING_BYTES).zip((offset..).step_by(STAGING_BYTES)) {
             let mut staging = self.buffer(piece.len() as u64, Place::Staging)?;
             staging.mapped().copy_from_slice(piece);
-            self.batch()?.upload(staging, memory, offset);
+            let batch = self.batch()?;
+            batch.copy((&staging, 0), (memory, offset), staging.bytes);
+            batch.retire(staging);
             self.submit_if_full()?;
         }
         Ok(())
     }
 
+    fn copy(&mut self, from: At<Buffer>, to: At<Buffer>, bytes: u64) -> Result<(), Error> {
+        self.batch()?.copy(from, to, bytes);
+        self.submit_if_full()
+    }
+
     fn launch(
         &mut self,
-        program: &Pipeline,
+        program: &Program,
         cube_count: [u32; 3],
         memories: &[&Buffer],
         params: &[u32],
     ) -> Result<(), Error> {
+        let mut params = SmallVec::from_slice(params);
+        let pipeline = program.pipeline(memories, &mut params)?;
         let memories = memories.iter().copied();
-        if program.params_in_buffer {
+        if pipeline.params_in_buffer {
             let buffer = self.params_buffer()?;
             let batch = self.batch()?;
-            batch.write_inline(&buffer, bytemuck::cast_slice(params));
-            batch.launch(program, cube_count, memories.chain([&*buffer]), &[])?;
+            batch.write_inline((&buffer, 0), bytemuck::cast_slice(&params));
+            batch.launch(&pipeline, cube_count, memories.chain([&*buffer]), &[])?;
         } else {
-            self.batch()?.launch(program, cube_count, memories, params)?;
+            self.batch()?.launch(&pipeline, cube_count, memories, &params)?;
         }
         self.submit_if_full()
     }
 
-    fn download(&mut self, parts: &[(&Buffer, u64)]) -> Result<Box<dyn Download>, Error> {
+    fn download(&mut self, parts: &[(At<Buffer>, u64)]) -> Result<Box<dyn Download>, Error> {
         let staging = parts.iter().map(|&(_, bytes)| self.buffer(bytes, Place::Staging));
         let staging = staging.collect::<Result<Vec<_>, _>>()?;
         if !parts.is_empty() {
-            self.batch()?.download(parts.iter().map(|&(memory, _)| memory).zip(&staging));
+            self.batch()?.download(parts.iter().map(|&(from, _)| from).zip(&staging));
         }
         self.submit()?;
         let unfinished = Some(self.submitted);
         Ok(Box::new(StagedDownload { context: self.context.clone(), unfinished, staging }))
     }
 
-    fn start_timer(&mut self) -> Result<(), Error> {
+    fn flush(&mut self) -> Result<(), Error> {
+        self.submit()
+    }
+
+    fn settle(&mut self) -> Result<(), Error> {
+        self.drain().map(|()| self.spare.clear())
+    }
+
+    fn start_graph(&mut self) -> Result<bool, Error> {
+        let mut graph = Batch::new(&self.context, vk::CommandBufferLevel::SECONDARY)?;
+        graph.start(0)?;
+        self.graph = Some(graph);
+        Ok(true)
+    }
+
+    fn end_graph(&mut self) -> Result<Arc<Batch>, Error> {
+        let mut graph = self.graph.take().expect("a graph was started");
+        graph.end().map(|()| Arc::new(graph))
+    }
+
+    fn replay(&mut self, graph: &Arc<Batch>) -> Result<(), Error> {
+        self.batch()?.replay(graph);
+        self.submit_if_full()
+    }
+
+    fn mark(&mut self) -> Result<(), Error> {
         if self.timer.is_none() && self.context.timestamp_bits > 0 {
             self.timer = Some(Timer::new(&self.context)?);
         }
-        if let Some(Timer { pool, .. }) = self.timer {
-            self.batch()?.timestamp(pool, Timer::START);
+        self.batch()?;
+        if let Some((timer, batch)) = self.timer.as_mut().zip(self.open.as_mut()) {
+            batch.timestamp(timer.pool, timer.marks);
+            timer.marks += 1;
         }
         Ok(())
     }
 
-    fn stop_timer(&mut self) -> Result<Option<Duration>, Error> {
-        if let Some(Timer { pool, .. }) = self.timer {
-            self.batch()?.timestamp(pool, Timer::STOP);
+    fn intervals(&mut self) -> Result<Option<Vec<Duration>>, Error> {
+        if self.timer.as_ref().is_some_and(|timer| timer.marks > 0) {
+            self.drain()?;
         }
-        self.drain()?;
-        self.timer.as_ref().map(Timer::elapsed).transpose()
+        match &mut self.timer {
+            Some(timer) => timer.intervals().map(Some),
+            None => Ok((self.context.timestamp_bits > 0).then(Vec::new)),
+        }
     }
 }
 

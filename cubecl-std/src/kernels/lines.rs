@@ -1,6 +1,7 @@
 //! A tensor as a list of lines, and the checks of a kernel's arguments.
 
 use crate::RawTensor;
+use crate::tensor::axes::PerAxis;
 use crate::tensor::axes::{Axes, runs};
 use cubecl_core::prelude::__cube::Binding;
 use cubecl_core::prelude::*;
@@ -108,8 +109,8 @@ pub fn check_axis(kernel: &str, shape: &[usize], axis: usize) -> Result<(), Erro
 
 /// Fails unless a result of `shape` can be written to `out`.
 pub fn check_output(kernel: &str, out: &RawTensor<'_>, shape: &[usize]) -> Result<(), Error> {
-    let (found, strides): (Vec<_>, Vec<_>) = out.axes.iter().copied().unzip();
-    if found != shape {
+    let (found, strides): (PerAxis, PerAxis) = out.axes.iter().copied().unzip();
+    if found[..] != *shape {
         invalid(kernel, format_args!("the output has the shape {found:?}, and needs {shape:?}"))
     } else if out.may_overlap() {
         let layout = format_args!("shape {shape:?}, strides {strides:?}");

@@ -106,7 +106,8 @@ fn layer_norm<'a>(
         return invalid(NAME, format_args!("epsilon is {epsilon}, not a finite number from 0 up"));
     }
     for (table, role) in tables.iter().zip(["weight", "bias"]) {
-        if let Some(found) = table.as_ref().map(RawTensor::shape).filter(|found| found != &[len]) {
+        if let Some(found) = table.as_ref().map(RawTensor::shape).filter(|found| found[..] != [len])
+        {
             let needs = format_args!("an input of {shape:?} needs [{len}]");
             return invalid(NAME, format_args!("the {role} has the shape {found:?}, and {needs}"));
         }

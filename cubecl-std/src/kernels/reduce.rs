@@ -10,6 +10,7 @@ use super::lines::{
 };
 use super::plan::{Plan, Purpose};
 use crate::tensor::axes::Axes;
+use crate::tensor::axes::PerAxis;
 use crate::{RawTensor, TensorHandle};
 use cubecl_core::prelude::*;
 use cubecl_core::{Elem, Error};
@@ -60,10 +61,10 @@ reductions! {
     argmax, argmax_into<E> -> u32, u32 = MaxOrNan, Index;
 }
 
-fn result_shape(name: &str, shape: &[usize], axis: Option<usize>) -> Result<Vec<usize>, Error> {
-    let Some(axis) = axis else { return Ok(Vec::new()) };
+fn result_shape(name: &str, shape: &[usize], axis: Option<usize>) -> Result<PerAxis, Error> {
+    let Some(axis) = axis else { return Ok(PerAxis::new()) };
     check_axis(name, shape, axis)?;
-    Ok([&shape[..axis], &shape[axis + 1..]].concat())
+    Ok(shape[..axis].iter().chain(&shape[axis + 1..]).copied().collect())
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -51,7 +51,7 @@ impl ViewLayoutLaunchArg for LinearLayout {
         let wrap = |&[(len, stride), (_, next)]: &[(usize, usize); 2]| {
             (len, next.wrapping_sub(len.wrapping_mul(stride)) as isize)
         };
-        let wraps: Vec<_> = runs.array_windows().map(wrap).collect();
+        let wraps: smallvec::SmallVec<[_; 6]> = runs.array_windows().map(wrap).collect();
         let (len, stride) = (runs.iter().map(|run| run.0).product::<usize>(), runs[0].1);
         Ok(LinearLayoutLaunch::new(len, stride, stride == 1, wraps))
     }

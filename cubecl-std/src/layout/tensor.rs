@@ -2,6 +2,7 @@
 
 use crate::coordinates::is_within;
 use crate::refusal::{known_to_overlap, require_rank};
+use crate::tensor::axes::PerAxis;
 use crate::{BufferDescription, Coordinates, Coords1d, Layout, ViewLayoutLaunchArg};
 use cubecl_core::Error;
 use cubecl_core::prelude::*;
@@ -89,6 +90,12 @@ impl<C: Coordinates> ViewLayoutLaunchArg for TensorLayout<C> {
         buffer.check_coordinates::<C>()?;
         let strides = buffer.item_strides(buffer.shape().len().saturating_sub(1))?;
         let width = (strides.last() == Some(&1)).then_some(buffer.vector_size());
-        Ok(TensorLayoutLaunch::new(buffer.shape().to_vec(), strides, width, false, PhantomData))
+        Ok(TensorLayoutLaunch::new(
+            PerAxis::from(buffer.shape()),
+            strides,
+            width,
+            false,
+            PhantomData,
+        ))
     }
 }

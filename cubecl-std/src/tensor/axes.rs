@@ -6,6 +6,9 @@ use smallvec::{SmallVec, smallvec};
 /// Each axis's length and stride.
 pub type Axes = SmallVec<[(usize, usize); 6]>;
 
+/// A number for each axis.
+pub type PerAxis = SmallVec<[usize; 6]>;
+
 pub fn zip(shape: &[usize], strides: &[usize]) -> Axes {
     shape.iter().copied().zip(strides.iter().copied()).collect()
 }

@@ -1,7 +1,7 @@
 //! A tensor as the argument for a kernel's `Tensor` or slice.
 
 use super::TensorHandle;
-use super::axes::{self, Axes};
+use super::axes::{self, Axes, PerAxis};
 use crate::BufferDescription;
 use cubecl_core::prelude::__cube::{Binding, BufferKey, KernelLauncher, SliceItem, TensorKey};
 use cubecl_core::prelude::*;
@@ -27,7 +27,7 @@ impl RawTensor<'_> {
     }
 
     /// The length of each axis.
-    pub fn shape(&self) -> Vec<usize> {
+    pub fn shape(&self) -> PerAxis {
         self.axes.iter().map(|&(len, _)| len).collect()
     }
 

@@ -4,11 +4,13 @@ use crate::layout::VirtualLayoutExpand;
 use crate::{Coords1d, Layout, PlainLayout};
 use cubecl_core::prelude::__cube::{KernelLauncher, Runtime, Scope};
 use cubecl_core::prelude::*;
+use smallbox::space::S16;
+use smallbox::{SmallBox, smallbox};
 use std::any::Any;
 use std::hash::{Hash, Hasher};
 
 /// A layout's type and its key. Two are equal only if both of those are.
-pub struct LayoutKey<C>(Box<dyn AnyKey<C>>);
+pub struct LayoutKey<C>(SmallBox<dyn AnyKey<C>, S16>);
 
 impl<C: CubeType + 'static> LayoutKey<C> {
     /// Adds a layout's argument to a launch.
@@ -16,7 +18,7 @@ impl<C: CubeType + 'static> LayoutKey<C> {
     where
         L: Layout<Coordinates = C, SourceCoordinates = Coords1d> + LaunchArg + 'static,
     {
-        Self(Box::new(KeyOf::<L>(layout.register(launcher))))
+        Self(smallbox!(KeyOf::<L>(layout.register(launcher))))
     }
 
     /// Declares the layout of a slice of `len` items.
@@ -28,7 +30,7 @@ impl<C: CubeType + 'static> LayoutKey<C> {
 impl LayoutKey<Coords1d> {
     /// The layout of a whole slice. Its bound is the slice's own, so the two checks become one.
     pub fn whole() -> Self {
-        Self(Box::new(Whole))
+        Self(smallbox!(Whole))
     }
 }
 

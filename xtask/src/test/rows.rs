@@ -22,7 +22,9 @@ pub enum Work {
     Chromium,
     /// Programs that must not compile.
     Errors,
-    Example,
+    Examples,
+    /// Threads that share a client, in a process whose memory is measured.
+    Stress,
     Fuzz,
     Features,
 }
@@ -85,7 +87,8 @@ fn all() -> Vec<Row> {
         add(&format!("codegen-{group}"), &about, Work::Codegen(device, group));
     }
     add("errors", "what rustc says of code that a kernel cannot have", Work::Errors);
-    add("example", "the matmul example, on the interpreter", Work::Example);
+    add("examples", "each example, on a device that it suits", Work::Examples);
+    add("stress", "eight threads on one device, through each backend", Work::Stress);
     add("fuzz", "a few random kernels, against rustc and across passes", Work::Fuzz);
     add("spirv-val", "every SPIR-V module that the rows have dumped", Work::ValidateSpirv);
     add("chromium", "every WGSL shader that the rows have dumped, in a browser", Work::Chromium);

@@ -13,6 +13,8 @@ use std::fmt;
 use std::path::PathBuf;
 use std::process::Command;
 
+const HOPPER: Device = Device::Simulator { chip: "sm_90", seed: 0 };
+
 /// What a row needs and this machine lacks.
 #[derive(Debug)]
 pub struct Skip(String);
@@ -42,7 +44,7 @@ impl<'a> Runner<'a> {
         suite_arguments: &'a [String],
         rows: &[Row],
     ) -> Result<Self> {
-        let programs = ["--test", "suite", "--example", "matmul", "--bin", "cubecl-bench"];
+        let programs = ["--test", "suite", "--examples", "--bin", "cubecl-bench"];
         let needed = rows
             .iter()
             .any(|row| !matches!(row.work, Work::Unit | Work::Chromium | Work::Features));
@@ -67,7 +69,8 @@ impl<'a> Runner<'a> {
             }
             Work::Gpus => self.gpus(log),
             Work::Errors => errors::check(self.workspace, self.built()?.get("cubecl")?),
-            Work::Example => self.example(log),
+            Work::Examples => self.examples(log),
+            Work::Stress => self.stress(log),
             Work::Fuzz => self.fuzz(log),
             Work::ValidateSpirv => {
                 self.require("spirv-val")?;
@@ -119,19 +122,33 @@ impl<'a> Runner<'a> {
         Ok(format!("{}, and none", features.join(", ")))
     }
 
-    fn example(&self, log: &mut Log) -> Result<String> {
-        let types = ["f32", "tf32", "f16", "bf16"];
-        for dtype in types {
-            let mut example = Command::new(self.built()?.get("matmul")?);
-            example.args(["--shape", "33x40x24", "--dtype", dtype]).env("CUBECL_DEVICE", "cpu");
-            log.run(example)?;
+    fn examples(&self, log: &mut Log) -> Result<String> {
+        let mut run = |name, device, arguments: &[&str]| {
+            let mut example = self.environment(device)?.0.command(self.built()?.get(name)?);
+            example.args(arguments);
+            log.run(example).context(name)
+        };
+        for dtype in ["f32", "tf32", "f16", "bf16"] {
+            run("matmul", Device::Cpu, &["--shape", "33x40x24", "--dtype", dtype])?;
         }
-        Ok(types.join(", "))
+        let others = [("info", Device::Wgpu), ("with_wgpu", Device::Wgpu), ("with_cudarc", HOPPER)];
+        others.into_iter().try_for_each(|(name, device)| run(name, device, &[]))?;
+        Ok(format!("matmul, {}", others.map(|(name, _)| name).join(", ")))
+    }
+
+    fn stress(&self, log: &mut Log) -> Result<String> {
+        for device in [Device::Cpu, Device::Vulkan { plane_width: 8 }, Device::Wgpu, HOPPER] {
+            let (environment, name) = self.environment(device)?;
+            let mut suite = self.suite(&environment, "stress")?;
+            suite.args(["runtime::stress::", "--ignored", "--nocapture"]);
+            log.test(suite).context(name)?;
+        }
+        Ok("on cpu, vulkan, wgpu and cuda".into())
     }
 
     fn fuzz(&self, log: &mut Log) -> Result<String> {
         let (cases, ir_cases, devices) = ("40", "1000", "cpu,vulkan,wgpu,cuda");
-        for device in [Device::Wgpu, Device::Simulator { chip: "sm_90", seed: 0 }] {
+        for device in [Device::Wgpu, HOPPER] {
             self.environment(device)?;
         }
         let mut fuzzer = fuzz::on_stand_ins(self.workspace, &self.tools, self.built()?)?;

@@ -1,6 +1,6 @@
 //! A device whose clock moves only when a candidate says so.
 
-use crate::backend::{Compiler, Download, Queue};
+use crate::backend::{At, Compiler, Download, Queue};
 use crate::client::lock;
 use crate::tune::{Contest, Question, answer};
 use crate::{Client, DeviceClass, DeviceInfo, DeviceKind, Error};
@@ -95,6 +95,7 @@ pub struct Backend(Arc<Mutex<State>>);
 struct State {
     runs: Vec<&'static str>,
     clock: Duration,
+    marks: Vec<Duration>,
     failure: Option<Error>,
 }
 
@@ -109,6 +110,7 @@ impl Compiler for Backend {
 impl Queue for Backend {
     type Program = ();
     type Memory = ();
+    type Graph = ();
 
     fn allocate(&mut self, _: u64) -> Result<(), Error> {
         Ok(())
@@ -116,11 +118,15 @@ impl Queue for Backend {
 
     fn free(&mut self, (): ()) {}
 
-    fn clear(&mut self, (): &()) -> Result<(), Error> {
+    fn clear(&mut self, (): &(), _: u64) -> Result<(), Error> {
         Ok(())
     }
 
-    fn write(&mut self, (): &(), _: u64, _: &[u8]) -> Result<(), Error> {
+    fn copy(&mut self, _: At<()>, _: At<()>, _: u64) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn write(&mut self, _: At<()>, _: &[u8]) -> Result<(), Error> {
         Ok(())
     }
 
@@ -128,17 +134,19 @@ impl Queue for Backend {
         Ok(())
     }
 
-    fn download(&mut self, _: &[(&(), u64)]) -> Result<Box<dyn Download>, Error> {
+    fn download(&mut self, _: &[(At<()>, u64)]) -> Result<Box<dyn Download>, Error> {
         Ok(Box::new(self.clone()))
     }
 
-    fn start_timer(&mut self) -> Result<(), Error> {
-        lock(&self.0).clock = Duration::ZERO;
+    fn mark(&mut self) -> Result<(), Error> {
+        let state = &mut *lock(&self.0);
+        state.marks.push(state.clock);
         Ok(())
     }
 
-    fn stop_timer(&mut self) -> Result<Option<Duration>, Error> {
-        Ok(Some(lock(&self.0).clock))
+    fn intervals(&mut self) -> Result<Option<Vec<Duration>>, Error> {
+        let marks = std::mem::take(&mut lock(&self.0).marks);
+        Ok(Some(marks.as_chunks().0.iter().map(|&[start, end]| end - start).collect()))
     }
 }
 

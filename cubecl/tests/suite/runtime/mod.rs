@@ -1,14 +1,47 @@
 //! Devices, buffers, ordering and threads.
 
+mod cache;
+mod cuda;
+mod export;
+mod heap;
+mod streams;
+mod stress;
+mod transfers;
+mod vulkan;
+mod wgpu;
+
 use crate::support::*;
 use crate::{client, own_client};
-use cubecl::Error;
 use cubecl::prelude::*;
+use cubecl::{DeviceKind, Error};
 
 #[cube(launch)]
 fn accumulate(x: &[u32], total: &mut [u32]) {
     total[ABSOLUTE_POS] = total[ABSOLUTE_POS] * 3 + x[ABSOLUTE_POS];
 }
+
+fn is_on(kind: DeviceKind) -> bool {
+    client().info().kind == kind
+}
+
+/// Asserts that the device was lost with these kernels unfinished, and stays so.
+#[track_caller]
+fn assert_lost(outcome: Outcome, client: &Client, unfinished: &[&str]) {
+    let error = outcome.unwrap_err();
+    assert!(
+        matches!(&error, Error::DeviceLost { kernels, .. } if kernels == unfinished),
+        "{error:?}"
+    );
+    assert_eq!([client.sync(), client.zeros::<u8>(1).map(drop)], [Err(error.clone()), Err(error)]);
+}
+
+/// The launch that tests export, the buffers that they run it on, and what the second then holds.
+fn exported_work(client: &Client) -> Outcome {
+    let (count, dim) = (CubeCount::new_1d(2), CubeDim::new_1d(2));
+    accumulate::launch(client, count, dim, &client.zeros(4)?, &mut client.zeros(4)?)
+}
+const EXPORTED_INPUTS: [[u32; 4]; 3] = [[1, 2, 3, 4], [10, 20, 30, 40], [0; 4]];
+const EXPORTED_RESULT: [u32; 4] = [31, 62, 93, 124];
 
 #[test]
 fn a_missing_device_is_an_error_and_never_another() {

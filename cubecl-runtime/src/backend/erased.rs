@@ -1,0 +1,114 @@
+//! Hides a backend's types, so that `Client` is not generic.
+
+use super::{At, Compiler, Download, Queue};
+use crate::Error;
+use cubecl_ir::Kernel;
+use smallvec::SmallVec;
+use std::any::Any;
+use std::time::Duration;
+
+/// A backend's program, memory or graph, whose type only that backend knows.
+pub type Opaque = Box<dyn Any + Send + Sync>;
+
+/// An [`Erased`] queue.
+pub trait AnyQueue: Queue<Program = Opaque, Memory = Opaque, Graph = Opaque> + Any {}
+
+impl<Q: Queue> AnyQueue for Erased<Q> {}
+
+pub struct Erased<T>(pub T);
+
+fn reveal<T: 'static>(opaque: &Opaque) -> &T {
+    opaque.downcast_ref().expect("a client passes a backend only what that backend made")
+}
+
+fn reveal_at<T: 'static>((memory, offset): At<Opaque>) -> At<T> {
+    (reveal(memory), offset)
+}
+
+impl<C: Compiler> Compiler for Erased<C> {
+    type Program = Opaque;
+
+    fn compile(&self, kernel: &Kernel) -> Result<Opaque, Error> {
+        Ok(Box::new(self.0.compile(kernel)?))
+    }
+}
+
+impl<Q: Queue> Queue for Erased<Q> {
+    type Program = Opaque;
+    type Memory = Opaque;
+    type Graph = Opaque;
+
+    fn allocate(&mut self, bytes: u64) -> Result<Opaque, Error> {
+        Ok(Box::new(self.0.allocate(bytes)?))
+    }
+
+    fn free(&mut self, memory: Opaque) {
+        if let Ok(memory) = memory.downcast() {
+            self.0.free(*memory);
+        }
+    }
+
+    fn clear(&mut self, memory: &Opaque, bytes: u64) -> Result<(), Error> {
+        self.0.clear(reveal(memory), bytes)
+    }
+
+    fn write(&mut self, to: At<Opaque>, data: &[u8]) -> Result<(), Error> {
+        self.0.write(reveal_at(to), data)
+    }
+
+    fn copy(&mut self, from: At<Opaque>, to: At<Opaque>, bytes: u64) -> Result<(), Error> {
+        self.0.copy(reveal_at(from), reveal_at(to), bytes)
+    }
+
+    fn launch(
+        &mut self,
+        program: &Opaque,
+        cube_count: [u32; 3],
+        memories: &[&Opaque],
+        params: &[u32],
+    ) -> Result<(), Error> {
+        let memories: SmallVec<[_; 18]> = memories.iter().map(|memory| reveal(memory)).collect();
+        self.0.launch(reveal(program), cube_count, &memories, params)
+    }
+
+    fn download(&mut self, parts: &[(At<Opaque>, u64)]) -> Result<Box<dyn Download>, Error> {
+        let parts: Vec<_> = parts.iter().map(|&(from, bytes)| (reveal_at(from), bytes)).collect();
+        self.0.download(&parts)
+    }
+
+    fn flush(&mut self) -> Result<(), Error> {
+        self.0.flush()
+    }
+
+    fn settle(&mut self) -> Result<(), Error> {
+        self.0.settle()
+    }
+
+    fn select(&mut self, stream: usize) -> Result<(), Error> {
+        self.0.select(stream)
+    }
+
+    fn join(&mut self, other: usize) -> Result<(), Error> {
+        self.0.join(other)
+    }
+
+    fn start_graph(&mut self) -> Result<bool, Error> {
+        self.0.start_graph()
+    }
+
+    fn end_graph(&mut self) -> Result<Opaque, Error> {
+        Ok(Box::new(self.0.end_graph()?))
+    }
+
+    fn replay(&mut self, graph: &Opaque) -> Result<(), Error> {
+        self.0.replay(reveal(graph))
+    }
+
+    fn mark(&mut self) -> Result<(), Error> {
+        self.0.mark()
+    }
+
+    fn intervals(&mut self) -> Result<Option<Vec<Duration>>, Error> {
+        self.0.intervals()
+    }
+}

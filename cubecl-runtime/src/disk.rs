@@ -1,0 +1,84 @@
+//! Compiled kernels on disk, one file each. `docs/runtime.md` gives the format.
+//!
+//! A file holds its whole key and a checksum, so whatever else is found under its name costs one
+//! compilation, and never a wrong kernel.
+
+#[cfg(test)]
+mod tests;
+
+use crate::files::{cache_folder, hash, write_whole};
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+const FORMAT: &str = "cubecl-kernel 1\n";
+const CHECKSUM_BYTES: usize = 16;
+
+/// Past this, the files that were used longest ago are removed.
+const MAX_BYTES: u64 = 512 << 20;
+
+/// The place of what a compiler makes of one input.
+pub struct CacheEntry {
+    path: PathBuf,
+    /// All that comes before the payload.
+    heading: Vec<u8>,
+    max_bytes: u64,
+}
+
+impl CacheEntry {
+    /// The entry for `key`, which is all that the result depends on, unless the cache is off.
+    pub fn new(key: &[&[u8]]) -> Option<Self> {
+        Some(Self::within(&cache_folder(std::env::var_os("CUBECL_CACHE_DIR"))?, key, MAX_BYTES))
+    }
+
+    fn within(folder: &Path, key: &[&[u8]], max_bytes: u64) -> Self {
+        let lengths = Vec::from_iter(key.iter().map(|part| part.len().to_string())).join(" ");
+        let heading = [format!("{FORMAT}{lengths}\n").as_bytes(), &key.concat()].concat();
+        Self { path: folder.join("kernels").join(hash(&heading) + ".bin"), heading, max_bytes }
+    }
+
+    /// The payload, if it is there and whole.
+    pub fn read(&self) -> Option<Vec<u8>> {
+        let span = tracing::debug_span!("disk cache", path = %self.path.display(), hit = false);
+        let stored = span.in_scope(|| fs::read(&self.path)).ok()?;
+        let (body, checksum) = stored.split_last_chunk::<CHECKSUM_BYTES>()?;
+        let payload =
+            body.strip_prefix(&self.heading[..]).filter(|_| hash(body).as_bytes() == checksum)?;
+        span.record("hit", true);
+        // A cache that cannot be written still serves.
+        let file = File::options().write(true).open(&self.path);
+        let _ = file.and_then(|file| file.set_modified(SystemTime::now()));
+        Some(payload.to_vec())
+    }
+
+    /// Stores the payload, if it can.
+    pub fn write(&self, payload: &[u8]) {
+        let mut contents = [&self.heading, payload].concat();
+        contents.extend(hash(&contents).bytes());
+        if let Err(error) = write_whole(&self.path, &contents).and_then(|()| self.trim()) {
+            tracing::warn!(path = %self.path.display(), %error, "cannot cache a kernel");
+        }
+    }
+
+    /// Keeps the folder to its size. A file that a killed writer left counts too.
+    fn trim(&self) -> io::Result<()> {
+        let describe = |entry: io::Result<fs::DirEntry>| {
+            let (path, about) = entry.and_then(|one| Ok((one.path(), one.metadata()?))).ok()?;
+            let is_ours = path.extension().is_some_and(|end| end == "bin" || end == "partial");
+            is_ours.then_some((about.modified().ok()?, about.len(), path))
+        };
+        let mut files =
+            Vec::from_iter(fs::read_dir(self.path.with_file_name(""))?.filter_map(describe));
+        files.sort();
+        let mut total = 0;
+        for (_, bytes, path) in files.into_iter().rev() {
+            total += bytes;
+            if total > self.max_bytes {
+                // Another process may have removed it.
+                let _ = fs::remove_file(path);
+            }
+        }
+        Ok(())
+    }
+}

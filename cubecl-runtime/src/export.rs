@@ -1,0 +1,160 @@
+//! A client that generates code and runs nothing, for programs that launch kernels themselves.
+
+use crate::backend::{At, Compiler, Download, Queue};
+use crate::{Client, DeviceClass, DeviceInfo, DeviceKind, Error};
+use cubecl_ir::{Capabilities, Elem, Kernel, Space};
+
+/// A kernel's code, and all that one launch of it needs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Export {
+    /// The Rust function's name.
+    pub name: String,
+    /// The function's name in the code.
+    pub entry_point: String,
+    /// UTF-8 text, or SPIR-V's words in little-endian order.
+    pub code: Vec<u8>,
+    /// The cubes to dispatch.
+    pub cube_count: [u32; 3],
+    /// The block to launch on CUDA. A shader states its own.
+    pub cube_dim: [u32; 3],
+    /// The dynamic shared memory to ask for on CUDA.
+    pub shared_bytes: u32,
+    /// The subgroup size that a Vulkan pipeline must require, with full subgroups, if it must.
+    pub plane_width: Option<u32>,
+    /// On CUDA, the first arguments. In a shader, the storage buffers of set or group 0, from binding
+    /// 0. They are those of the Rust arguments in order, then `prints` and `faults` if it has them.
+    pub buffers: Vec<ExportedBuffer>,
+    /// On CUDA, the arguments after the buffers.
+    pub tensor_maps: Vec<ExportedTensorMap>,
+    /// This launch's parameter words. On CUDA they are the last argument, as one struct.
+    pub params: Vec<u32>,
+    /// The binding of the buffer that holds the words: a storage buffer in SPIR-V, and a uniform one
+    /// in WGSL. Without one, SPIR-V takes them as push constants.
+    pub params_binding: Option<u32>,
+}
+
+/// A buffer that an [`Export`] uses. Its start and its size are multiples of 16 bytes, and it is not empty.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ExportedBuffer {
+    /// The Rust parameter's name, if it has one.
+    pub name: Option<String>,
+    /// Whether the kernel may write to it. If so, it may not be bound twice.
+    pub writable: bool,
+}
+
+/// The arguments of `cuTensorMapEncodeTiled` for one map. Axes are innermost first.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ExportedTensorMap {
+    /// The position of its buffer.
+    pub buffer: usize,
+    /// The elements' type.
+    pub elem: Elem,
+    /// The box.
+    pub tile: Vec<u32>,
+    /// The swizzle's span in bytes, or 0.
+    pub swizzle: u32,
+    /// The position in the parameter words of 64-bit numbers: the offset in bytes, and then each
+    /// axis's length and its stride in bytes.
+    pub first_word: usize,
+}
+
+impl Export {
+    /// What is the same for every target, of a kernel in legal form.
+    #[doc(hidden)]
+    pub fn new(kernel: &Kernel, code: Vec<u8>) -> Self {
+        let mut buffers = Vec::from_iter(kernel.memories.iter().filter_map(|memory| {
+            let Space::Global { binding, writable } = memory.space else { return None };
+            Some((binding, ExportedBuffer { name: memory.name.map(Into::into), writable }))
+        }));
+        buffers.sort_by_key(|&(binding, _)| binding);
+        let tensor_maps = kernel.tensor_maps.iter().map(|map| ExportedTensorMap {
+            buffer: map.binding as usize,
+            elem: map.elem,
+            tile: map.tile.to_vec(),
+            swizzle: map.swizzle,
+            first_word: map.first_word as usize,
+        });
+        Self {
+            name: kernel.name.clone(),
+            entry_point: kernel.entry_point(),
+            code,
+            cube_count: [0; 3],
+            cube_dim: kernel.cube_dim,
+            shared_bytes: 0,
+            plane_width: None,
+            buffers: buffers.into_iter().map(|(_, buffer)| buffer).collect(),
+            tensor_maps: tensor_maps.collect(),
+            params: vec![0; kernel.param_words as usize],
+            params_binding: None,
+        }
+    }
+}
+
+/// What `generate` makes of each launch of `work`, on a GPU with these capabilities.
+pub fn export(
+    kind: DeviceKind,
+    capabilities: Capabilities,
+    generate: impl Fn(&Kernel) -> Result<Export, Error> + Send + Sync + 'static,
+    work: impl FnOnce(&Client) -> Result<(), Error>,
+) -> Result<Vec<Export>, Error> {
+    let info = DeviceInfo::new(kind, 0, "export".into(), DeviceClass::DiscreteGpu, String::new());
+    let client = Client::from_backend(info, capabilities, Generator(generate), Launches(vec![]))?;
+    work(&client)?;
+    client.with_queue(|launches: &mut Launches| Ok(std::mem::take(&mut launches.0)))
+}
+
+struct Generator<F>(F);
+
+impl<F: Fn(&Kernel) -> Result<Export, Error> + Send + Sync + 'static> Compiler for Generator<F> {
+    type Program = Export;
+
+    fn compile(&self, kernel: &Kernel) -> Result<Export, Error> {
+        self.0(kernel)
+    }
+}
+
+struct Launches(Vec<Export>);
+
+impl Queue for Launches {
+    type Program = Export;
+    type Memory = ();
+    type Graph = ();
+
+    fn allocate(&mut self, _: u64) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn free(&mut self, (): ()) {}
+
+    fn clear(&mut self, (): &(), _: u64) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn write(&mut self, _: At<()>, _: &[u8]) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn copy(&mut self, _: At<()>, _: At<()>, _: u64) -> Result<(), Error> {
+        Err(Error::InvalidArgument("a copy is not a kernel, and cannot be exported".into()))
+    }
+
+    fn launch(
+        &mut self,
+        program: &Export,
+        cube_count: [u32; 3],
+        _: &[&()],
+        params: &[u32],
+    ) -> Result<(), Error> {
+        let mut launch = Export { cube_count, ..program.clone() };
+        launch.params[..params.len()].copy_from_slice(params);
+        self.0.push(launch);
+        Ok(())
+    }
+
+    fn download(&mut self, _: &[(At<()>, u64)]) -> Result<Box<dyn Download>, Error> {
+        Err(Error::InvalidArgument("an export runs nothing, so it cannot read or wait".into()))
+    }
+}

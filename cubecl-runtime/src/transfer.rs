@@ -1,0 +1,134 @@
+//! Makes buffers, and moves their contents.
+
+use crate::command::Command;
+use crate::readback::{Pending, Readback};
+use crate::{Allocation, Buffer, BufferSlice, BufferSliceMut, Client, Error, Storable};
+
+/// A copy between devices passes through the host in pieces of this size.
+const PIECE_BYTES: u64 = 32 << 20;
+
+fn check_lengths(action: &str, given: usize, room: usize) -> Result<(), Error> {
+    match given == room {
+        true => Ok(()),
+        false => Err(Error::InvalidArgument(format!(
+            "cannot {action} {given} elements to a buffer or range of {room}"
+        ))),
+    }
+}
+
+impl Client {
+    /// A new buffer that holds a copy of `data`.
+    pub fn upload<T: Storable>(&self, data: &[T]) -> Result<Buffer<T>, Error> {
+        let buffer = Buffer::allocate(self, data.len())?;
+        let bytes = T::to_bytes(data);
+        // Whole words are quicker on some devices, and the buffer is padded.
+        let (words, rest) = bytes[..size_of_val(data)].as_chunks::<4>();
+        self.write_bytes(&buffer.allocation, 0, words.as_flattened())?;
+        if !rest.is_empty() {
+            let mut last = [0; 4];
+            last[..rest.len()].copy_from_slice(rest);
+            self.write_bytes(&buffer.allocation, words.len() as u64 * 4, &last)?;
+        }
+        Ok(buffer)
+    }
+
+    /// A new buffer of `len` zeros.
+    pub fn zeros<T: Storable>(&self, len: usize) -> Result<Buffer<T>, Error> {
+        let buffer = Buffer::allocate(self, len)?;
+        self.submit(Command::Clear(buffer.allocation.clone())).map(|()| buffer)
+    }
+
+    /// A new buffer of `len` elements that are not initialised.
+    ///
+    /// # Safety
+    ///
+    /// No element may be read before it is written: it may hold another buffer's old contents.
+    pub unsafe fn uninit<T: Storable>(&self, len: usize) -> Result<Buffer<T>, Error> {
+        Buffer::allocate(self, len)
+    }
+
+    /// Replaces the contents of a `&mut Buffer`, or of a range of one, with `data` of that length.
+    pub fn write<'a, T: Storable>(
+        &self,
+        to: impl Into<BufferSliceMut<'a, T>>,
+        data: &[T],
+    ) -> Result<(), Error> {
+        let BufferSliceMut { 0: to, 1: len, .. } = to.into();
+        let ((buffer, offset), _) = self.range(to)?;
+        check_lengths("write", data.len(), len)?;
+        self.write_bytes(buffer, offset, &T::to_bytes(data)[..size_of_val(data)])
+    }
+
+    pub(crate) fn write_bytes(
+        &self,
+        to: &Allocation,
+        offset: u64,
+        data: &[u8],
+    ) -> Result<(), Error> {
+        if data.is_empty() {
+            return Ok(());
+        }
+        let bytes = data.len() as u64;
+        let kept = self.recorder.as_ref().map(|_| Allocation::new(self, bytes)).transpose()?;
+        let (first, at) = kept.as_ref().map_or((to, offset), |kept| (kept, 0));
+        self.on_stream(|state| {
+            state.order([(first.block(), true)])?;
+            state.retrying(|state| state.queue.write((first.memory(), at), data))
+        })?;
+        // A recording keeps the data on the device, and copies it at each replay.
+        kept.map_or(Ok(()), |kept| {
+            self.submit(Command::Copy { from: (kept, 0), to: (to.clone(), offset), bytes })
+        })
+    }
+
+    /// Waits for the work queued so far, and returns the contents of a `&Buffer` or of a range of one.
+    pub fn read<'a, T: Storable>(
+        &self,
+        from: impl Into<BufferSlice<'a, T>>,
+    ) -> Result<Vec<T>, Error> {
+        let BufferSlice { 0: from, 1: len, .. } = from.into();
+        Readback::start(self, Some(self.range(from)?))?.wait(|data| T::from_bytes(data, len))
+    }
+
+    /// [`read`](Self::read) without blocking. The contents are those at the time of the call.
+    pub fn read_async<'a, T: Storable>(
+        &self,
+        from: impl Into<BufferSlice<'a, T>>,
+    ) -> Pending<Vec<T>> {
+        let BufferSlice { 0: from, 1: len, .. } = from.into();
+        let started = self.range(from).and_then(|range| Readback::start(self, Some(range)));
+        Readback::spawn(started, move |data| T::from_bytes(data, len))
+    }
+
+    /// Queues a copy between two buffers or ranges of this device, which have the same length.
+    pub fn copy<'a, T: Storable>(
+        &self,
+        from: impl Into<BufferSlice<'a, T>>,
+        to: impl Into<BufferSliceMut<'a, T>>,
+    ) -> Result<(), Error> {
+        self.copy_to(from, self, to)
+    }
+
+    /// Copies from this client's device to `other`'s. If they differ, the data passes through the
+    /// host, and this waits for the work queued so far on this client.
+    pub fn copy_to<'a, T: Storable>(
+        &self,
+        from: impl Into<BufferSlice<'a, T>>,
+        other: &Client,
+        to: impl Into<BufferSliceMut<'a, T>>,
+    ) -> Result<(), Error> {
+        let (from, to) = (from.into(), to.into());
+        let (((source, start), bytes), ((sink, offset), _)) =
+            (self.range(from.0)?, other.range(to.0)?);
+        check_lengths("copy", from.1, to.1)?;
+        if bytes > 0 && self.check_owner(sink).is_ok() {
+            let (from, to) = ((source.clone(), start), (sink.clone(), offset));
+            return other.submit(Command::Copy { from, to, bytes });
+        }
+        (0..bytes).step_by(PIECE_BYTES as usize).try_for_each(|done| {
+            let piece = ((source, start + done), PIECE_BYTES.min(bytes - done));
+            let data = Readback::start(self, Some(piece))?.wait(<[u8]>::to_vec)?;
+            other.write_bytes(sink, offset + done, &data)
+        })
+    }
+}

@@ -1,0 +1,54 @@
+//! Readings of the device's clock.
+
+use crate::gpu::Gpu;
+use cubecl_runtime::Error;
+use cubecl_runtime::backend::MAX_MARKS;
+use std::time::Duration;
+
+pub struct Timer {
+    pub queries: wgpu::QuerySet,
+    /// How many have been written.
+    pub marks: u32,
+    /// Metal gives an empty pass no time.
+    nothing: wgpu::ComputePipeline,
+}
+
+impl Timer {
+    pub fn new(gpu: &Gpu) -> Result<Self, Error> {
+        let descriptor = wgpu::QuerySetDescriptor {
+            label: None,
+            ty: wgpu::QueryType::Timestamp,
+            count: MAX_MARKS,
+        };
+        let queries = gpu.require(|device| device.create_query_set(&descriptor))?;
+        Ok(Self {
+            queries,
+            marks: 0,
+            nothing: gpu.built_in("@compute @workgroup_size(1) fn main() {}")?,
+        })
+    }
+
+    /// Notes the clock by a pass, which is the one way that every adapter offers.
+    pub fn mark(&mut self, encoder: &mut wgpu::CommandEncoder) {
+        let timestamp_writes = Some(wgpu::ComputePassTimestampWrites {
+            query_set: &self.queries,
+            beginning_of_pass_write_index: None,
+            end_of_pass_write_index: Some(self.marks),
+        });
+        let descriptor = wgpu::ComputePassDescriptor { label: None, timestamp_writes };
+        let mut pass = encoder.begin_compute_pass(&descriptor);
+        pass.set_pipeline(&self.nothing);
+        pass.dispatch_workgroups(1, 1, 1);
+        self.marks += 1;
+    }
+}
+
+/// The time within each pair of readings, unless the device skipped one or restarted its clock.
+pub fn intervals(gpu: &Gpu, ticks: &[u64]) -> Option<Vec<Duration>> {
+    let period = f64::from(gpu.queue.get_timestamp_period());
+    let interval = |&[start, end]: &[u64; 2]| {
+        let ticks = end.checked_sub(start).filter(|_| start > 0)?;
+        Some(Duration::from_nanos((ticks as f64 * period) as u64))
+    };
+    ticks.as_chunks().0.iter().map(interval).collect()
+}

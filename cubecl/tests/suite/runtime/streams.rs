@@ -1,0 +1,158 @@
+//! Streams, recordings and profiles.
+
+use super::accumulate;
+use crate::support::*;
+use crate::{client, own_client};
+use cubecl::Error;
+use cubecl::prelude::*;
+
+fn add(client: &Client, x: &Buffer<u32>, total: &mut Buffer<u32>) -> Outcome {
+    accumulate::launch(client, ONE_CUBE, ONE_UNIT, x, total)
+}
+
+/// A launch that faults, and writes to `total`.
+fn fault(client: &Client, total: &mut Buffer<u32>) -> Outcome {
+    add(client, &client.zeros(0)?, total)
+}
+
+#[track_caller]
+fn assert_faulted(result: Result<impl std::fmt::Debug, Error>) {
+    assert!(
+        matches!(&result, Err(Error::Fault { kernel, .. }) if kernel == "accumulate"),
+        "{result:?}"
+    );
+}
+
+#[test]
+fn a_stream_sees_what_another_wrote_and_dropped() -> Outcome {
+    let streams = [client().new_stream()?, client().new_stream()?, client().clone()];
+    let (mut total, mut expected) = (client().zeros(1)?, 0u32);
+    for turn in 0..60 {
+        let [maker, user] = [turn, turn / 3].map(|at| &streams[at as usize % 3]);
+        add(user, &maker.upload(&[turn])?, &mut total)?;
+        drop(maker.upload(&[99u32])?);
+        expected = expected * 3 + turn;
+    }
+    assert_eq!(streams[0].read(&total)?, [expected]);
+    Ok(())
+}
+
+#[test]
+fn a_fault_goes_to_its_stream_and_to_those_that_depend_on_it() -> Outcome {
+    let first = own_client();
+    let (second, third, mut total) = (first.new_stream()?, first.new_stream()?, first.zeros(1)?);
+    fault(&first, &mut total)?;
+    second.sync()?;
+    assert_faulted(second.read(&total));
+    assert_faulted(third.read(&total));
+    second.read(&total)?;
+    assert_faulted(first.sync());
+    first.sync().and(second.sync())?;
+
+    fault(&second, &mut total)?;
+    drop(second);
+    let heir = first.new_stream()?;
+    assert_faulted(first.sync());
+    heir.sync()?;
+
+    fault(&third, &mut total)?;
+    assert_faulted(first.read(&total));
+    drop(third);
+    first.sync()
+}
+
+#[test]
+fn a_read_does_not_overtake_the_fault_that_an_earlier_wait_fetches() -> Outcome {
+    let first = own_client();
+    let (second, mut total) = (first.new_stream()?, first.zeros(1)?);
+    for _ in 0..20 {
+        fault(&first, &mut total)?;
+        drop(first.sync_async());
+        assert_faulted(second.read(&total));
+        assert_faulted(first.read(&total));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_client_may_be_dropped_with_work_in_flight() -> Outcome {
+    let client = own_client();
+    let (x, mut total) = (client.upload(&[1])?, client.zeros(1)?);
+    (0..500).try_for_each(|_| add(&client, &x, &mut total))?;
+    let read = client.read_async(&total);
+    let (recording, ()) = client.record(|client| add(client, &x, &mut total))?;
+    recording.replay()?;
+    drop((client, x, recording, total));
+    assert_eq!(pollster::block_on(read)?, [(0..500).fold(0u32, |total, _| total * 3 + 1)]);
+    Ok(())
+}
+
+#[test]
+fn a_recording_repeats_its_work_on_new_inputs() -> Outcome {
+    let (mut x, mut total) = (client().upload(&[1])?, client().zeros(1)?);
+    let mut a = TensorHandle::zeros(client(), &[2, 2])?;
+    drop(client().upload(&[9.0f32; 4])?);
+    let (recording, square) = client().record(|client| {
+        let mut scratch = client.zeros(1)?;
+        add(client, &x, &mut scratch)?;
+        add(client, &client.upload(&[10])?, &mut scratch)?;
+        add(client, &scratch, &mut total)?;
+        client.write(&mut x, &[2])?;
+        cubecl::matmul::matmul::<f32>(client, &a, &a)
+    })?;
+    assert_eq!((client().read(&total)?, square.read(client())?), (vec![0], vec![0.0; 4]));
+    recording.replay().and(recording.replay())?;
+    let other = client().new_stream()?;
+    other.write(&mut x, &[5]).and(a.write(&other, &[1.0, 2.0, 3.0, 4.0]))?;
+    drop((x, a));
+    recording.replay()?;
+    drop(recording);
+    assert_eq!(other.read(&total)?, [(13 * 3 + 16) * 3 + 25]);
+    assert_eq!(square.read(client())?, [7.0, 10.0, 15.0, 22.0]);
+    Ok(())
+}
+
+#[test]
+fn a_recording_reports_faults_and_cannot_wait() -> Outcome {
+    let client = own_client();
+    let mut total = client.zeros(1)?;
+    let (recording, leaked) =
+        client.record(|client| fault(client, &mut total).map(|()| client.clone()))?;
+    client.sync()?;
+    for _ in 0..2 {
+        recording.replay()?;
+        assert_faulted(client.sync());
+    }
+    assert_invalid(fault(&leaked, &mut total), "recording has ended");
+    assert_invalid(client.record(|client| client.read(&total)), "a recording cannot read or wait");
+    assert_invalid(client.record(|client| client.time(|| Ok(()))), "a recording cannot be timed");
+    client.record(|_| Ok(()))?.0.replay().and(client.sync())
+}
+
+#[cube(launch)]
+fn churn(x: &mut [u32]) {
+    for turn in 0..1000 {
+        x[0] = x[0] * 5 + turn;
+    }
+}
+
+#[test]
+fn a_profile_counts_every_launch_by_name() -> Outcome {
+    let client = own_client();
+    let (x, mut total) = (client.upload(&[1])?, client.zeros(1)?);
+    let (recording, ()) =
+        client.record(|client| churn::launch(client, ONE_CUBE, ONE_UNIT, &mut total))?;
+    // More launches than the device keeps readings for at once.
+    let mut times = client.profile(|| {
+        (0..600).try_for_each(|_| add(&client, &x, &mut total))?;
+        assert_invalid(client.time(|| Ok(())), "already being timed");
+        recording.replay().and(recording.replay())
+    })?;
+    assert!(times.is_sorted_by(|a, b| a.total >= b.total) && !times[1].total.is_zero());
+    times.sort_by_key(|time| time.launches);
+    let counts = Vec::from_iter(times.iter().map(|time| (&*time.kernel, time.launches)));
+    assert_eq!(counts, [("churn", 2), ("accumulate", 600)]);
+    assert_faulted(client.profile(|| fault(&client, &mut total)));
+    assert_eq!(client.profile(|| Ok(()))?, []);
+    Ok(())
+}
