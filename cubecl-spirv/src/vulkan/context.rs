@@ -8,9 +8,15 @@ use gpu_allocator::AllocationSizes;
 use gpu_allocator::vulkan::{Allocator, AllocatorCreateDesc};
 use std::ops::Deref;
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 /// Buffers are carved from blocks of memory, which grow from the first size to the second.
 const BLOCK_BYTES: (u64, u64) = (64 << 20, 256 << 20);
+
+/// Waking a thread can take longer than a small kernel does, so a wait polls for each batch before it
+/// sleeps. One with more behind it is likely to be full of such kernels, and gets longer.
+const POLLING: Duration = Duration::from_millis(3);
+const POLLING_FOR_LAST: Duration = Duration::from_micros(200);
 
 pub struct Context {
     pub profile: Profile,
@@ -88,13 +94,26 @@ impl Context {
 
     /// Waits for a batch that was submitted. A lost device ends the wait.
     pub fn wait(&self, serial: u64) -> Result<(), Error> {
+        let mut finished = self.finished()?;
+        while finished < serial {
+            let start = Instant::now();
+            let polling = if finished + 1 == serial { POLLING_FOR_LAST } else { POLLING };
+            while self.finished()? == finished && start.elapsed() < polling {
+                std::thread::yield_now();
+            }
+            finished = self.sleep_until(finished + 1)?;
+        }
+        Ok(())
+    }
+
+    fn sleep_until(&self, serial: u64) -> Result<u64, Error> {
         let (semaphores, values) = ([self.progress], [serial]);
         let info = vk::SemaphoreWaitInfo::default().semaphores(&semaphores).values(&values);
         // SAFETY: the semaphore is a timeline of this device.
         unsafe { self.device.wait_semaphores(&info, u64::MAX) }
             .map_err(failed("waiting for the device"))?;
         // A wait on a lost device is allowed to succeed.
-        self.finished().map(drop)
+        self.finished()
     }
 }
 
