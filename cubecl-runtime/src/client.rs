@@ -96,7 +96,7 @@ impl Drop for Device {
 
 impl Target {
     /// `capabilities`, less a comma-separated list of them.
-    fn without(mut capabilities: Capabilities, names: &str) -> Result<Arc<Self>, Error> {
+    pub fn without(mut capabilities: Capabilities, names: &str) -> Result<Arc<Self>, Error> {
         for name in names.split(',').map(str::trim).filter(|name| !name.is_empty()) {
             capabilities.remove(name).map_err(|error| Error::InvalidArgument(error.to_string()))?;
         }

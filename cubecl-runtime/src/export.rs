@@ -1,6 +1,7 @@
 //! A client that generates code and runs nothing, for programs that launch kernels themselves.
 
 use crate::backend::{At, Compiler, Download, Queue};
+use crate::client::Target;
 use crate::{Client, DeviceClass, DeviceInfo, DeviceKind, Error};
 use cubecl_ir::{Capabilities, Elem, Kernel, Space};
 
@@ -101,7 +102,10 @@ pub fn export(
     work: impl FnOnce(&Client) -> Result<(), Error>,
 ) -> Result<Vec<Export>, Error> {
     let info = DeviceInfo::new(kind, 0, "export".into(), DeviceClass::DiscreteGpu, String::new());
-    let client = Client::from_backend(info, capabilities, Generator(generate), Launches(vec![]))?;
+    let (generator, launches) = (Generator(generate), Launches(Vec::new()));
+    let client = Client::from_backend(info, capabilities.clone(), generator, launches)?;
+    // `CUBECL_DISABLE` is for this machine's devices.
+    let client = Client { target: Target::without(capabilities, "")?, ..client };
     work(&client)?;
     client.with_queue(|launches: &mut Launches| Ok(std::mem::take(&mut launches.0)))
 }

@@ -87,7 +87,7 @@ fn bad_arguments_are_errors() -> Outcome {
     assert_invalid(with(1, foreign.slice(..)?), "another client");
     assert_invalid(client().read(&foreign), "another client");
     assert_invalid(x.slice(4..=8), "4..9 is not within");
-    assert_invalid(client().write(&mut out, &[1, 2]), "2 elements to a buffer of 1");
+    assert_invalid(client().write(&mut out, &[1, 2]), "2 elements to a buffer or range of 1");
     Ok(())
 }
 
