@@ -134,7 +134,7 @@ pub struct Context {
     pub handle: Handle<sys::CUctx_st>,
 }
 
-/// Gives the calling thread back the other context that it had, if it had one.
+/// Gives the calling thread back the context that it had.
 #[must_use]
 pub struct Entered(Option<sys::CUcontext>);
 
@@ -167,15 +167,18 @@ impl Context {
         if current == Some(self.handle.0) {
             return Ok(Entered(None));
         }
+        // The program may destroy its own context, so that one is never left on a thread that had
+        // none: a later call there would give the driver a dead handle to restore.
+        let before = current.or(self.retained.is_none().then(std::ptr::null_mut));
         // SAFETY: the context is alive.
-        unsafe { result::ctx::set_current(self.handle.0) }.map(|()| Entered(current))
+        unsafe { result::ctx::set_current(self.handle.0) }.map(|()| Entered(before))
     }
 }
 
 impl Drop for Entered {
     fn drop(&mut self) {
         if let Some(context) = self.0 {
-            // SAFETY: the context was this thread's a moment ago.
+            // SAFETY: the context was this thread's a moment ago, or is null for none.
             unsafe { result::ctx::set_current(context) }.or_warn("leaving the context");
         }
     }

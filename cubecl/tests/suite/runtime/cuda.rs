@@ -30,6 +30,11 @@ fn memory_is_shared_on_the_programs_stream() -> Anything {
         let (mut wrapped, ours) = (cuda::wrap(&client, address, 3)?, client.zeros::<u32>(3)?);
         result::memcpy_dtod_async(cuda::lend(&client, &ours)?, address, 12, raw)?;
         accumulate::launch(&client, ONE_CUBE, CubeDim::new_1d(3), &ours, &mut wrapped)?;
+        let elsewhere = std::thread::spawn(move || {
+            client.sync().unwrap();
+            result::ctx::get_current().unwrap().is_some()
+        });
+        assert!(!elsewhere.join().unwrap(), "the program's context was left on another thread");
     }
     assert_eq!(stream.clone_dtoh(&theirs)?, [20, 24, 28, 8]);
     Ok(())
