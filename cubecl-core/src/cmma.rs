@@ -7,6 +7,30 @@
 //! A matrix loads from and stores to a slice of a buffer or of shared memory, whose items may be
 //! vectors. The stride counts scalars. The slice's start and the stride must be multiples of 16
 //! bytes, or of one row or column of the matrix if that is shorter.
+//!
+//! ```
+//! # use cubecl_core as cubecl;
+//! use cubecl::cmma::{Matrix, MatrixIdent, MatrixLayout::RowMajor};
+//! use cubecl::prelude::*;
+//!
+//! #[cube(launch)]
+//! fn square(x: &[f16], out: &mut [f32]) {
+//!     let a = Matrix::<f16>::from_slice(MatrixIdent::A, 16, 16, 16, RowMajor, x, 16);
+//!     let b = Matrix::<f16>::from_slice(MatrixIdent::B, 16, 16, 16, RowMajor, x, 16);
+//!     let sums = Matrix::<f32>::from_value(MatrixIdent::Accumulator, 16, 16, 16, RowMajor, 0.0);
+//!     cmma::execute(&a, &b, &sums, &sums);
+//!     cmma::store(out, &sums, 16, RowMajor);
+//! }
+//!
+//! # fn main() -> Result<(), cubecl::Error> {
+//! # let client = cubecl_cpu::open(0)?;
+//! let (x, mut out) = (client.upload(&[f16::ONE; 256])?, client.zeros(256)?);
+//! let one_plane = CubeDim::new_1d(32);
+//! square::launch(&client, CubeCount::new_single(), one_plane, &x, &mut out)?;
+//! assert_eq!(client.read(&out)?, [16.0; 256]);
+//! # Ok(())
+//! # }
+//! ```
 
 use crate::intrinsic;
 use crate::prelude::*;

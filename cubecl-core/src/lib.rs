@@ -2,6 +2,23 @@
 //!
 //! Programs use this through the `cubecl` crate, or with one backend crate. Either way, a module
 //! that has `#[cube]` items starts with a glob import of [`prelude`].
+//!
+//! ```
+//! use cubecl_core::prelude::*;
+//!
+//! #[cube(launch)]
+//! fn count(out: &mut [u32]) {
+//!     out[ABSOLUTE_POS] = UNIT_POS;
+//! }
+//!
+//! fn main() -> Result<(), cubecl_core::Error> {
+//!     let client = cubecl_cpu::open(0)?; // or cubecl_cuda, cubecl_spirv or cubecl_wgpu
+//!     let mut out = client.zeros(3)?;
+//!     count::launch(&client, CubeCount::new_single(), CubeDim::new_1d(3), &mut out)?;
+//!     assert_eq!(client.read(&out)?, [0, 1, 2]);
+//!     Ok(())
+//! }
+//! ```
 
 mod array;
 mod atomic;
@@ -34,7 +51,7 @@ pub use cubecl_runtime::{
 pub mod prelude {
     pub use crate::array::Array;
     pub use crate::atomic::Atomic;
-    pub use crate::launch::{Argument, CubeCount, CubeDim, LaunchArg};
+    pub use crate::launch::{Argument, BufferItem, CubeCount, CubeDim, LaunchArg};
     pub use crate::math::{FloatMath, IntMath, NumberMath, fma, select};
     pub use crate::pipeline::Barrier;
     pub use crate::plane::*;
@@ -75,7 +92,7 @@ pub mod __cube {
     pub use crate::{__fast_math, intrinsic, lifts};
     pub use cubecl_ir::{BinaryOp, Elem, UnaryOp};
     pub use cubecl_macros::mark_this_function_with_cube;
-    pub use cubecl_runtime::{Binding, Client, Error, Storable};
+    pub use cubecl_runtime::{Binding, Client, Error, Storable, start_and_end};
 
     /// The traits that give twins to the methods of types defined elsewhere.
     pub mod methods {

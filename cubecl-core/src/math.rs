@@ -57,6 +57,7 @@ macro_rules! methods {
             }
         )*}
 
+        /// Their twins.
         #[cube(__twins_only)]
         pub trait $twins: CubePrimitive {$(
             fn $name(self $(, $arg: $ty)*) -> $output {

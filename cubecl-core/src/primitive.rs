@@ -118,6 +118,8 @@ pub trait Scalar:
 }
 
 /// An integer or a float.
+///
+/// It also has `a.min(b)`, `a.max(b)` and `a.clamp(min, max)`, which mean what Rust's do.
 #[cube]
 pub trait Numeric:
     Scalar

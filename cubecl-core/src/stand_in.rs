@@ -41,7 +41,7 @@ impl<const ID: usize> crate::vector::sealed::Width for LaunchSize<ID> {
 
 impl<const ID: usize> Size for LaunchSize<ID> {}
 
-/// A kernel's `ID`th type parameter that is named by a `#[define]`.
+/// A kernel's `ID`th type parameter that is named by a `#[__define]`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
 pub struct LaunchElem<const ID: usize>(f64);
 

@@ -31,7 +31,7 @@ impl Fault {
 
     pub fn of(self, program: &Program) -> Error {
         let Location { file, line } = self.location;
-        Error::Fault { kernel: program.name.clone(), cause: self.cause, file, line }
+        Error::fault(&program.name, self.cause, file, line)
     }
 }
 

@@ -18,7 +18,7 @@ pub fn decode(kernel: &Kernel, plane_width: u32) -> Result<Program, Error> {
     let units = kernel.cube_dim.into_iter().fold(1, u32::saturating_mul);
     if !(1..=MAX_UNITS).contains(&units) {
         let reason = format!("a cube has from 1 to {MAX_UNITS} units, not {:?}", kernel.cube_dim);
-        return Err(Error::Unsupported { kernel: kernel.name.clone(), reason });
+        return Err(Error::unsupported(&kernel.name, reason));
     }
     let mut allocator = Allocator::default();
     let mut slots = vec![None; kernel.slots.len()];
@@ -54,7 +54,7 @@ pub fn decode(kernel: &Kernel, plane_width: u32) -> Result<Program, Error> {
         tables: HashMap::new(),
         sites: HashMap::new(),
     };
-    let invalid = |reason| Error::Compile { kernel: kernel.name.clone(), reason };
+    let invalid = |reason| Error::compile(&kernel.name, reason);
     let body = decoder.region(&kernel.body).map_err(invalid)?.into();
     Ok(Program { body, rows: decoder.allocator.rows, ..decoder.program })
 }

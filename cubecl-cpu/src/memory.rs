@@ -15,7 +15,7 @@ pub fn poisoned(bytes: u64) -> Result<Vec<u8>, Error> {
     let mut data = Vec::new();
     let len = usize::try_from(bytes).ok().and_then(|len| len.checked_next_multiple_of(8));
     let len = len.filter(|&len| data.try_reserve_exact(len).is_ok());
-    data.resize(len.ok_or(Error::OutOfMemory { bytes })?, 0);
+    data.resize(len.ok_or(Error::out_of_memory(bytes))?, 0);
     poison(&mut data);
     Ok(data)
 }

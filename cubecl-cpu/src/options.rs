@@ -15,7 +15,7 @@ use cubecl_runtime::Error;
 pub struct Options {
     plane_width: u32,
     matrices: Vec<MatrixShape>,
-    shared_bytes: u32,
+    max_shared_bytes: u32,
 }
 
 impl Default for Options {
@@ -24,8 +24,8 @@ impl Default for Options {
         let products =
             [(F16, F16, 16), (F16, F32, 16), (BF16, F32, 16), (I8, I32, 16), (U8, I32, 16)];
         let matrices = (products.into_iter().chain([(TF32, F32, 8)]))
-            .map(|(input, accumulator, k)| MatrixShape { input, accumulator, shape: [16, 16, k] });
-        Self { plane_width: 32, matrices: matrices.collect(), shared_bytes: 48 << 10 }
+            .map(|(input, accumulator, k)| MatrixShape::new(input, accumulator, [16, 16, k]));
+        Self { plane_width: 32, matrices: matrices.collect(), max_shared_bytes: 48 << 10 }
     }
 }
 
@@ -46,8 +46,8 @@ impl Options {
     }
 
     /// Sets the bytes of shared memory that a cube may use.
-    pub fn shared_bytes(self, shared_bytes: u32) -> Self {
-        Self { shared_bytes, ..self }
+    pub fn max_shared_bytes(self, max_shared_bytes: u32) -> Self {
+        Self { max_shared_bytes, ..self }
     }
 
     pub(crate) fn checked_plane_width(&self) -> Result<u32, Error> {
@@ -68,16 +68,16 @@ impl Options {
         }
         let width = self.checked_plane_width()?;
         let mut capabilities = Capabilities::default();
-        capabilities.types = Elem::VALUES.into_iter().collect();
+        capabilities.types = Elem::VALUES.iter().copied().collect();
         capabilities.atomics = [Elem::I32, Elem::U32, Elem::I64, Elem::U64].into_iter().collect();
         capabilities.float_atomics = true;
         capabilities.math_library = true;
         capabilities.mixed_widths = true;
-        capabilities.planes = Some(PlaneWidths { min: width, max: width });
+        capabilities.planes = Some(PlaneWidths::new(width, width));
         capabilities.matrices = self.matrices.clone();
         capabilities.any_float_accumulator = true;
         capabilities.async_copies = true;
-        capabilities.max_shared_bytes = self.shared_bytes;
+        capabilities.max_shared_bytes = self.max_shared_bytes;
         capabilities.max_units = crate::program::MAX_UNITS;
         capabilities.max_cube_dim = [1024, 1024, 64];
         capabilities.max_cube_count = [65_535; 3];
@@ -88,7 +88,7 @@ impl Options {
 }
 
 /// Whether an `f64` can stand for each element and each sum.
-fn is_computable(&MatrixShape { input, accumulator, shape }: &MatrixShape) -> bool {
+fn is_computable(&MatrixShape { input, accumulator, shape, .. }: &MatrixShape) -> bool {
     let floats = input.is_float() && accumulator.is_float();
     let ints = input.is_int() && input.size() <= 2 && matches!(accumulator, Elem::I32 | Elem::U32);
     (floats || ints) && shape.iter().all(|side| (1..=256).contains(side))

@@ -106,7 +106,7 @@ impl Queue for HostQueue {
     fn download(&mut self, parts: &[(At<HostMemory>, u64)]) -> Result<Box<dyn Download>, Error> {
         let copy = |&((memory, offset), bytes): &(At<HostMemory>, u64)| {
             let mut copy = Vec::new();
-            copy.try_reserve_exact(bytes as usize).map_err(|_| Error::OutOfMemory { bytes })?;
+            copy.try_reserve_exact(bytes as usize).map_err(|_| Error::out_of_memory(bytes))?;
             copy.extend_from_slice(&memory.read()[offset as usize..][..bytes as usize]);
             Ok(copy)
         };

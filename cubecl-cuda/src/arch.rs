@@ -36,7 +36,7 @@ impl Arch {
         ];
         let offered = PRODUCTS.into_iter().filter(|&(since, ..)| self >= since);
         offered
-            .map(|(_, input, accumulator, shape)| MatrixShape { input, accumulator, shape })
+            .map(|(_, input, accumulator, shape)| MatrixShape::new(input, accumulator, shape))
             .collect()
     }
 
@@ -52,13 +52,13 @@ impl Arch {
     /// What every chip of this architecture does. The driver has the last word on limits.
     pub fn capabilities(self) -> Capabilities {
         let mut capabilities = Capabilities::default();
-        capabilities.types = Elem::VALUES.into_iter().collect();
+        capabilities.types = Elem::VALUES.iter().copied().collect();
         capabilities.types.set(Elem::BF16, self.has_bf16());
         capabilities.atomics = [Elem::I32, Elem::U32, Elem::I64, Elem::U64].into_iter().collect();
         capabilities.float_atomics = true;
         capabilities.math_library = true;
         capabilities.mixed_widths = true;
-        capabilities.planes = Some(PlaneWidths { min: PLANE_WIDTH, max: PLANE_WIDTH });
+        capabilities.planes = Some(PlaneWidths::new(PLANE_WIDTH, PLANE_WIDTH));
         capabilities.matrices = self.matrices();
         capabilities.any_float_accumulator = true;
         capabilities.async_copies = self >= Self::AMPERE;

@@ -89,7 +89,7 @@ impl CudaCompiler {
                 self.toolchain.nvrtc.path.display()
             );
         }
-        Err(Error::Compile { kernel: kernel.name.clone(), reason })
+        Err(Error::compile(&kernel.name, reason))
     }
 }
 
@@ -111,12 +111,10 @@ impl Compiler for CudaCompiler {
             // SAFETY: the function's module is loaded.
             let raised =
                 unsafe { result::function::set_function_attribute(function, limit, bytes) };
-            raised.map_err(|error| Error::Unsupported {
-                kernel: kernel.name.clone(),
-                reason: format!(
-                    "it needs {shared_bytes} bytes of shared memory: {}",
-                    driver::describe(error)
-                ),
+            raised.map_err(|error| {
+                let why = driver::describe(error);
+                let reason = format!("it needs {shared_bytes} bytes of shared memory: {why}");
+                Error::unsupported(&kernel.name, reason)
             })?;
         }
         let (name, cube_dim) = (kernel.name.clone(), kernel.cube_dim);

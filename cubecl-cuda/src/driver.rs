@@ -103,16 +103,14 @@ impl<T> Outcome<T> for Result<T, DriverError> {
     fn during(self, activity: &str) -> Result<T, Error> {
         self.map_err(|error| match is_fatal(error) {
             true => lost(describe(error) + ", after which CUDA needs a new process"),
-            false if error.0 == CUresult::CUDA_ERROR_OUT_OF_MEMORY => {
-                Error::OutOfMemory { bytes: 0 }
-            }
+            false if error.0 == CUresult::CUDA_ERROR_OUT_OF_MEMORY => Error::out_of_memory(0),
             false => Error::Device(format!("{activity}: {}", describe(error))),
         })
     }
 
     fn allocating(self, bytes: u64) -> Result<T, Error> {
         self.during("allocating memory").map_err(|error| match error {
-            Error::OutOfMemory { .. } => Error::OutOfMemory { bytes },
+            Error::OutOfMemory { .. } => Error::out_of_memory(bytes),
             other => other,
         })
     }

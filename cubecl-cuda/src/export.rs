@@ -9,20 +9,20 @@ use cubecl_runtime::{Client, DeviceKind, Error, Export, backend};
 /// CUDA C++ for each launch that `work` gives its client, for a compute capability such as 86.
 /// Nothing runs, and no device or library is needed. The first line has the compiler's options.
 pub fn export(
-    capability: u32,
+    compute_capability: u32,
     work: impl FnOnce(&Client) -> Result<(), Error>,
 ) -> Result<Vec<Export>, Error> {
-    let arch = supported(capability)?;
+    let arch = supported(compute_capability)?;
     let options = format!("// --gpu-architecture={arch} {}\n", OPTIONS.join(" "));
     export_as(arch, move |_, text| Ok([&options, text].concat().into()), work)
 }
 
 /// As [`export`], but compiled to PTX. It needs NVRTC, and no device or driver.
 pub fn export_ptx(
-    capability: u32,
+    compute_capability: u32,
     work: impl FnOnce(&Client) -> Result<(), Error>,
 ) -> Result<Vec<Export>, Error> {
-    let toolchain = Toolchain::new(supported(capability)?)?;
+    let toolchain = Toolchain::new(supported(compute_capability)?)?;
     export_as(
         toolchain.arch,
         move |kernel, text| Ok(toolchain.build(kernel, text)?.ptx.into()),
@@ -30,10 +30,10 @@ pub fn export_ptx(
     )
 }
 
-fn supported(capability: u32) -> Result<Arch, Error> {
-    Some(Arch(capability)).filter(|&arch| arch >= Arch::TURING).ok_or_else(|| {
+fn supported(compute_capability: u32) -> Result<Arch, Error> {
+    Some(Arch(compute_capability)).filter(|&arch| arch >= Arch::TURING).ok_or_else(|| {
         Error::InvalidArgument(format!(
-            "the compute capability must be 75 or more, not {capability}"
+            "the compute capability must be 75 or more, not {compute_capability}"
         ))
     })
 }

@@ -4,6 +4,14 @@
 //! Both libraries are loaded on first use, so building needs no toolkit. NVRTC is looked for in
 //! the folder that `CUBECL_CUDA_LIBS` names, on the loader's path, under `CUDA_PATH` and
 //! `CUDA_HOME`, in `/usr/local/cuda`, in the conda prefix, and in NVIDIA's pip wheels.
+//!
+//! Programs use this through `cubecl`, or beside `cubecl-core`:
+//!
+//! ```no_run
+//! let client = cubecl_cuda::open(0)?;
+//! println!("{}", client.info());
+//! # Ok::<(), cubecl_runtime::Error>(())
+//! ```
 
 mod arch;
 mod codegen;

@@ -116,15 +116,20 @@ fn installed(variable: Environment) -> Vec<PathBuf> {
         true => Some(path("APPDATA")?.join("Python")),
         false => Some(path("HOME")?.join(".local")),
     });
-    let wheels = [path("VIRTUAL_ENV"), conda, user].into_iter().flatten().flat_map(|prefix| {
-        let pythons = [entries(&prefix.join("lib"), "python3"), entries(&prefix, "Python3")];
-        let pythons = pythons.into_iter().flatten().chain([prefix.join("Lib")]);
-        pythons.flat_map(|python| entries(&python.join("site-packages/nvidia"), ""))
-    });
+    let system_pip = ["/usr/local", "/usr"].map(|prefix| cfg!(unix).then(|| prefix.into()));
+    let pythons = [path("VIRTUAL_ENV"), conda, user].into_iter().chain(system_pip).flatten();
     let inside: &[_] =
         if cfg!(windows) { &["bin", "bin/x64", "bin/x86_64"] } else { &["lib64", "lib"] };
-    let roots = toolkits.into_iter().flatten().chain(wheels);
+    let roots = toolkits.into_iter().flatten().chain(pythons.flat_map(wheels));
     roots.flat_map(|root| inside.iter().map(move |folder| root.join(folder))).collect()
+}
+
+/// NVIDIA's wheels in the Pythons under `prefix`. Debian's has `dist-packages`, and Fedora's `lib64`.
+fn wheels(prefix: PathBuf) -> Vec<PathBuf> {
+    let unix = ["lib", "lib64"].into_iter().flat_map(|lib| entries(&prefix.join(lib), "python3"));
+    let pythons = unix.chain(entries(&prefix, "Python3")).chain([prefix.join("Lib")]);
+    let sites = pythons.flat_map(|at| ["site-packages", "dist-packages"].map(|site| at.join(site)));
+    sites.flat_map(|site| entries(&site.join("nvidia"), "")).collect()
 }
 
 /// What is in `folder` whose name starts with `prefix`, in order. An unreadable folder is empty.
@@ -142,6 +147,17 @@ fn entries(folder: &Path, prefix: &str) -> Vec<PathBuf> {
 #[cfg(all(test, unix))]
 mod tests {
     use super::*;
+
+    #[test]
+    fn wheels_are_found_where_distributions_put_them() {
+        let usr = std::env::temp_dir().join(format!("cubecl-cuda-usr-{}", std::process::id()));
+        let sites = ["lib/python3/dist-packages", "lib64/python3.13/site-packages"];
+        let installed = sites.map(|site| usr.join(site).join("nvidia/cu13"));
+        installed.iter().try_for_each(std::fs::create_dir_all).unwrap();
+        let found = wheels(usr.clone());
+        std::fs::remove_dir_all(&usr).unwrap();
+        assert_eq!(found, installed);
+    }
 
     #[test]
     fn a_wheel_that_suits_the_driver_comes_before_a_newer_toolkit() {

@@ -86,7 +86,7 @@ impl Queue for CudaQueue {
         // The driver calls a size beyond any address space invalid, rather than too large.
         let size = usize::try_from(bytes).ok().filter(|_| bytes < 1 << 47);
         // SAFETY: the memory's contents are allowed to be undefined.
-        let address = unsafe { result::malloc_sync(size.ok_or(Error::OutOfMemory { bytes })?) };
+        let address = unsafe { result::malloc_sync(size.ok_or(Error::out_of_memory(bytes))?) };
         Ok(Memory { address: address.allocating(bytes)?, owned_bytes: bytes })
     }
 

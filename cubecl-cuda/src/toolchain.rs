@@ -61,8 +61,7 @@ impl Toolchain {
             OPTIONS.into_iter().chain([&*target]).chain(report).chain(afresh).collect();
         let compiled = self.compile(source, &options);
         dump(kernel, "log", || compiled.as_ref().map_or_else(|log| log, |compiled| &compiled.log))?;
-        let compiled =
-            compiled.map_err(|reason| Error::Compile { kernel: kernel.name.clone(), reason })?;
+        let compiled = compiled.map_err(|reason| Error::compile(&kernel.name, reason))?;
         dump(kernel, "ptx", || compiled.ptx.as_bytes())?;
         if !compiled.cubin.is_empty() {
             dump(kernel, "cubin", || &compiled.cubin)?;

@@ -55,9 +55,9 @@ impl Case {
 
     fn device(&self) -> Result<Capabilities> {
         let mut device = Capabilities::default();
-        device.types = Elem::VALUES.into_iter().collect();
+        device.types = Elem::VALUES.iter().copied().collect();
         device.atomics = [Elem::I32, Elem::U32, Elem::I64, Elem::U64].into_iter().collect();
-        device.planes = Some(PlaneWidths { min: UNITS, max: UNITS });
+        device.planes = Some(PlaneWidths::new(UNITS, UNITS));
         (device.float_atomics, device.math_library, device.mixed_widths) = (true, true, true);
         self.lacking.iter().try_for_each(|name| device.remove(name))?;
         Ok(device)

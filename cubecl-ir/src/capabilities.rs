@@ -55,6 +55,7 @@ pub struct Capabilities {
 
 /// The range of powers of two from which the device picks a kernel's plane width.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct PlaneWidths {
     /// The narrowest.
     pub min: u32,
@@ -63,6 +64,11 @@ pub struct PlaneWidths {
 }
 
 impl PlaneWidths {
+    /// The widths from `min` to `max`.
+    pub const fn new(min: u32, max: u32) -> Self {
+        Self { min, max }
+    }
+
     /// The width, if there is only one.
     pub fn fixed(self) -> Option<u32> {
         (self.min == self.max).then_some(self.min)
@@ -71,6 +77,7 @@ impl PlaneWidths {
 
 /// A product `m×k · k×n + m×n` that one plane computes on tensor cores.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct MatrixShape {
     /// The type of both operands.
     pub input: Elem,
@@ -78,6 +85,13 @@ pub struct MatrixShape {
     pub accumulator: Elem,
     /// `[m, n, k]`.
     pub shape: [u32; 3],
+}
+
+impl MatrixShape {
+    /// The product of `input`s, summed in `accumulator`, whose `shape` is `[m, n, k]`.
+    pub const fn new(input: Elem, accumulator: Elem, shape: [u32; 3]) -> Self {
+        Self { input, accumulator, shape }
+    }
 }
 
 impl fmt::Display for MatrixShape {
@@ -123,7 +137,7 @@ impl Default for Capabilities {
 }
 
 impl Capabilities {
-    /// The names that [`Capabilities::remove`] takes, besides `all`.
+    /// The names that `Client::without` and `CUBECL_DISABLE` take, besides `all`. `_` does for `-`.
     pub const OPTIONAL: &[&str] = &[
         "int8",
         "int16",
@@ -146,8 +160,9 @@ impl Capabilities {
     ];
 
     /// Takes a capability away, with those that depend on it.
+    #[doc(hidden)]
     pub fn remove(&mut self, name: &str) -> Result<(), UnknownCapability> {
-        match name {
+        match &*name.replace('_', "-") {
             "int8" => self.remove_types(&[Elem::I8, Elem::U8]),
             "int16" => {
                 // An emulated bf16 matrix lives in u16 memory.

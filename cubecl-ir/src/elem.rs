@@ -5,6 +5,7 @@ use std::fmt;
 /// A scalar type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[allow(missing_docs, reason = "each is the Rust type of its name")]
+#[non_exhaustive]
 pub enum Elem {
     Bool,
     I8,
@@ -27,8 +28,8 @@ use Elem::*;
 
 impl Elem {
     /// Every type that a value can have.
-    pub const VALUES: [Elem; 13] =
-        [Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64];
+    #[doc(hidden)]
+    pub const VALUES: &[Elem] = &[Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64];
 
     /// The width in bits: 1 for `bool`.
     #[inline]
@@ -67,6 +68,7 @@ impl Elem {
     }
 
     /// The unsigned integer of the same size.
+    #[doc(hidden)]
     pub const fn unsigned(self) -> Elem {
         match self.size() {
             1 => U8,
@@ -77,6 +79,7 @@ impl Elem {
     }
 
     /// The type that memory holds for a matrix of this type.
+    #[doc(hidden)]
     pub const fn storage(self) -> Elem {
         match self {
             TF32 => F32,
@@ -128,7 +131,7 @@ impl ElemSet {
 
     /// The set's members.
     pub fn iter(self) -> impl Iterator<Item = Elem> {
-        Elem::VALUES.into_iter().filter(move |&elem| self.contains(elem))
+        Elem::VALUES.iter().copied().chain([TF32]).filter(move |&elem| self.contains(elem))
     }
 }
 
@@ -142,4 +145,9 @@ impl fmt::Debug for ElemSet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_set().entries(self.iter()).finish()
     }
+}
+
+#[test]
+fn a_set_lists_all_that_it_contains() {
+    assert_eq!(format!("{:?}", ElemSet::from_iter([TF32, U8])), "{U8, TF32}");
 }

@@ -167,6 +167,7 @@ impl Matrix {
 
 /// A matrix's role in `A · B + Accumulator`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum MatrixIdent {
     /// The left operand, `m×k`.
     A,
@@ -178,6 +179,7 @@ pub enum MatrixIdent {
 
 /// How a matrix lies in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum MatrixLayout {
     /// Each row is contiguous.
     RowMajor,

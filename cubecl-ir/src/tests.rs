@@ -8,7 +8,7 @@ use crate::*;
 
 /// A device with every type, library function and width.
 fn rich() -> Capabilities {
-    let types = Elem::VALUES.into_iter().collect();
+    let types = Elem::VALUES.iter().copied().collect();
     let planes = Some(PlaneWidths { min: 32, max: 32 });
     Capabilities { types, planes, math_library: true, mixed_widths: true, ..Default::default() }
 }

@@ -24,6 +24,10 @@ use syn::{Error, Item, Result};
 ///
 /// On a function, `#[cube(launch)]` adds `name::launch`, and `#[cube(launch_unchecked)]` adds
 /// `name::launch_unchecked`, which is `unsafe` and has no bounds checks.
+/// Each takes a client, a `CubeCount` and a `CubeDim`, and then an argument for each parameter.
+///
+/// A parameter marked `#[comptime]` is plain Rust, and the kernel is compiled for each of its values.
+/// A loop marked `#[unroll]` is repeated in the code, and its index is comptime too.
 ///
 /// `#[cube(fast_math)]` lets float operations be fused and approximated, in the function and in
 /// those that it calls, unless they say `fast_math = false`. On a trait or an `impl` it covers each
@@ -56,7 +60,8 @@ pub fn derive_cube_type(item: TokenStream) -> TokenStream {
 
 /// Makes a `CubeType` struct `Name` usable as a kernel's parameter, by value or by reference.
 /// Its argument is `NameLaunch::new` of an argument for each field, or the struct itself if it holds
-/// only values. An enum of values is its own argument too.
+/// only values. `new` is as visible as the least visible field. An enum of values is its own
+/// argument too.
 #[proc_macro_derive(CubeLaunch, attributes(cube))]
 pub fn derive_cube_launch(item: TokenStream) -> TokenStream {
     let item = syn::parse_macro_input!(item);

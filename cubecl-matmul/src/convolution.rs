@@ -17,6 +17,7 @@ use cubecl_std::RawTensor;
 /// That is the order of the axes, whose strides may be anything. As in neural networks, the filters
 /// are not flipped, and `oh = (h + 2·padding - dilation·(kh - 1) - 1) / stride + 1`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[must_use]
 pub struct Conv2d {
     channel_axis: usize,
     stride: [usize; 2],

@@ -1,10 +1,24 @@
-//! Matrix multiplication and convolution for every device. Programs use this as `cubecl::matmul`.
+//! Matrix multiplication, convolution and attention. Programs use this as `cubecl::matmul`.
 //!
 //! [`matmul`] and [`conv2d`] pick a plan from the shapes and the device's capabilities. [`Matmul`]
 //! has the options: other types, an existing output, steps that are fused into the launch, and
-//! seeing or forcing the plan.
+//! seeing or forcing the plan. [`Attention`] fuses two products and a softmax.
+//!
+//! ```
+//! # mod cubecl { pub use {cubecl_core::Error, cubecl_matmul as matmul, cubecl_std as std}; }
+//! use cubecl::matmul::{Activation, Matmul, matmul};
+//! use cubecl::std::TensorHandle;
+//!
+//! # let client = cubecl_cpu::open(0)?;
+//! let x = TensorHandle::upload(&client, &[1.0f32, 2.0, -3.0, 0.0], &[2, 2])?;
+//! assert_eq!(matmul(&client, &x, &x)?.read(&client)?, [-5.0, 2.0, -3.0, -6.0]);
+//! let rectified = Matmul::<f32>::new().activation(Activation::Relu).run(&client, &x, &x)?;
+//! assert_eq!(rectified.read(&client)?, [0.0, 2.0, 0.0, 0.0]);
+//! # Ok::<(), cubecl::Error>(())
+//! ```
 
 mod activation;
+mod attention;
 mod convolution;
 mod epilogue;
 mod fusion;
@@ -18,6 +32,7 @@ mod tiling;
 mod tune;
 
 pub use activation::Activation;
+pub use attention::Attention;
 pub use convolution::Conv2d;
 pub use epilogue::Epilogue;
 pub use options::Matmul;

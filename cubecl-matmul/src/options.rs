@@ -19,6 +19,7 @@ use std::sync::Arc;
 /// are given, with no launch or memory of their own. They compute in `f32`, unless the sums are
 /// `f64`, or both they and the result are integers.
 #[derive(Debug)]
+#[must_use]
 pub struct Matmul<'a, P> {
     tile: Option<Tile>,
     tiling: Option<Tiling>,
@@ -28,6 +29,12 @@ pub struct Matmul<'a, P> {
     /// What was wrong with the epilogue's arguments.
     refusal: Option<Error>,
     precision: PhantomData<P>,
+}
+
+impl<P> Clone for Matmul<'_, P> {
+    fn clone(&self) -> Self {
+        Self { fusion: self.fusion.clone(), refusal: self.refusal.clone(), ..*self }
+    }
 }
 
 impl<P> Default for Matmul<'_, P> {
@@ -112,8 +119,8 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>> Matmul<'a, P> {
     /// Times the likeliest plans on the first run at each size, rounded up to powers of two, and
     /// keeps the fastest that is right. The trials leave out the fused steps, and do not touch the
     /// output. See [`Client::tune`].
-    pub fn autotune(self) -> Self {
-        Self { tuned: true, ..self }
+    pub fn autotune(self, tuned: bool) -> Self {
+        Self { tuned, ..self }
     }
 
     /// The plan that [`run`](Self::run) uses for these operands, unless it tunes.

@@ -7,9 +7,10 @@ use cubecl_core::prelude::*;
 /// The types that a product goes through.
 ///
 /// `f32`, `f16` and `bf16` keep their own type and sum in `f32`. `tf32` takes and gives `f32`, and
-/// lets tensor cores keep only the operands' first ten bits of mantissa, rounded or cut as the plan has it. `i8` sums in `i32` and gives that. A tuple of four types names each
-/// one in order: `(f16, f16, f32, f32)` multiplies `f16` into `f32`.
-pub trait MatmulPrecision: 'static {
+/// lets tensor cores keep only the operands' first ten bits of mantissa, rounded or cut as the plan
+/// has it. `i8` sums in `i32` and gives that. A tuple of four types names each one in order:
+/// `(f16, f16, f32, f32)` multiplies `f16` into `f32`. No other type can implement it.
+pub trait MatmulPrecision: sealed::Sealed + 'static {
     /// The operands' elements.
     type Input: Numeric;
     /// What they are converted to for multiplying.
@@ -20,8 +21,14 @@ pub trait MatmulPrecision: 'static {
     type Output: Numeric;
 }
 
+mod sealed {
+    pub trait Sealed {}
+}
+
 macro_rules! precisions {
     ($([$($generics:tt)*] $name:ty = $input:ty, $stage:ty, $accumulator:ty, $output:ty;)*) => {$(
+        impl<$($generics)*> sealed::Sealed for $name {}
+
         impl<$($generics)*> MatmulPrecision for $name {
             type Input = $input;
             type Stage = $stage;

@@ -40,16 +40,19 @@ pub fn output_shape(lhs: &[usize], rhs: &[usize]) -> Result<Shape, Error> {
     if k != rhs_k {
         return Err(mismatch(&format!("the first has {k} columns and the second {rhs_k} rows")));
     }
-    let from_end =
-        |batch: &[usize], back: usize| batch.iter().rev().nth(back).copied().unwrap_or(1);
-    let batch = (0..lhs_batch.len().max(rhs_batch.len())).rev().map(|back| {
-        match (from_end(lhs_batch, back), from_end(rhs_batch, back)) {
-            (len, 1) | (1, len) => Ok(len),
-            (len, other) if len == other => Ok(len),
-            _ => Err(mismatch("their batch axes do not broadcast")),
-        }
-    });
-    batch.chain([Ok(*m), Ok(*n)]).collect()
+    let batch = batch_shape(lhs_batch, rhs_batch);
+    let batch = batch.ok_or_else(|| mismatch("their batch axes do not broadcast"))?;
+    Ok(batch.into_iter().chain([*m, *n]).collect())
+}
+
+/// The shape that two others broadcast to, if they do.
+pub fn batch_shape(first: &[usize], second: &[usize]) -> Option<Shape> {
+    let from_end = |axes: &[usize], back: usize| axes.iter().rev().nth(back).copied().unwrap_or(1);
+    let both = |back| match (from_end(first, back), from_end(second, back)) {
+        (len, 1) | (1, len) => Some(len),
+        (len, other) => (len == other).then_some(len),
+    };
+    (0..first.len().max(second.len())).rev().map(both).collect()
 }
 
 /// Each axis's length and stride, in a row-major tensor.

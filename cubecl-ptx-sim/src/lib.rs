@@ -6,6 +6,8 @@
 //!
 //! The simulator checks the compiler, so it must not share any code with it.
 
+#![allow(missing_docs, reason = "it is not published, and its functions are the CUDA driver's")]
+
 mod chip;
 mod device;
 pub mod driver;

@@ -13,6 +13,7 @@ use std::sync::atomic::AtomicBool;
 
 /// Untyped device memory, released when the last clone is dropped.
 #[derive(Clone)]
+#[doc(hidden)]
 pub struct Allocation(Arc<Lease>);
 
 struct Lease {
@@ -26,6 +27,21 @@ struct Lease {
 /// The size of the memory for `bytes` of data.
 pub(crate) fn padded(bytes: u64) -> Result<u64, Error> {
     bytes.max(1).checked_next_multiple_of(ALLOCATION_GRAIN).ok_or(Error::OutOfMemory { bytes })
+}
+
+/// The ends of a range of `len` items, which may be reversed or past them.
+pub fn start_and_end(range: impl RangeBounds<usize>, len: usize) -> (usize, usize) {
+    let start = match range.start_bound() {
+        Bound::Included(&start) => start,
+        Bound::Excluded(&start) => start.saturating_add(1),
+        Bound::Unbounded => 0,
+    };
+    let end = match range.end_bound() {
+        Bound::Included(&end) => end.saturating_add(1),
+        Bound::Excluded(&end) => end,
+        Bound::Unbounded => len,
+    };
+    (start, end)
 }
 
 impl Allocation {
@@ -79,6 +95,9 @@ pub struct Buffer<T: Storable> {
 }
 
 impl<T: Storable> Buffer<T> {
+    /// What a binding counts for each element.
+    const UNITS: usize = size_of::<T>() / T::UNIT.size();
+
     pub(crate) fn allocate(client: &Client, len: usize) -> Result<Self, Error> {
         let allocation = Allocation::new(client, Self::bytes(len))?;
         if client.recorder.is_some() {
@@ -93,8 +112,10 @@ impl<T: Storable> Buffer<T> {
         Self { allocation, len, element: PhantomData }
     }
 
+    /// More than any device has, if a binding could not count so many in a `usize`.
     pub(crate) fn bytes(len: usize) -> u64 {
-        (len as u64).saturating_mul(size_of::<T>() as u64)
+        let units = len.checked_mul(Self::UNITS).map_or(u64::MAX, |units| units as u64);
+        units.saturating_mul(T::UNIT.size() as u64)
     }
 
     /// The number of elements.
@@ -128,21 +149,12 @@ impl<T: Storable> Buffer<T> {
     }
 
     fn items(&self, start: usize, len: usize) -> Binding<'_> {
-        let [offset, len] = [start, len].map(|items| items * (size_of::<T>() / T::UNIT.size()));
+        let [offset, len] = [start, len].map(|items| items * Self::UNITS);
         Binding { allocation: &self.allocation, elem: T::UNIT, offset, len }
     }
 
     fn part(&self, range: impl RangeBounds<usize>) -> Result<(Binding<'_>, usize), Error> {
-        let start = match range.start_bound() {
-            Bound::Included(&start) => start,
-            Bound::Excluded(&start) => start.saturating_add(1),
-            Bound::Unbounded => 0,
-        };
-        let end = match range.end_bound() {
-            Bound::Included(&end) => end.saturating_add(1),
-            Bound::Excluded(&end) => end,
-            Bound::Unbounded => self.len,
-        };
+        let (start, end) = start_and_end(range, self.len);
         if start > end || end > self.len {
             return Err(Error::InvalidArgument(format!(
                 "the range {start}..{end} is not within a buffer of {} elements",
@@ -177,10 +189,32 @@ pub struct BufferSliceMut<'a, T>(
 );
 
 impl<'a, T> BufferSlice<'a, T> {
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.1
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.1 == 0
+    }
+
     /// For an owner that shares its buffer, as a tensor does.
     #[doc(hidden)]
     pub fn writable(self) -> BufferSliceMut<'a, T> {
         BufferSliceMut(self.0, self.1, PhantomData)
+    }
+}
+
+impl<T> BufferSliceMut<'_, T> {
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.1
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.1 == 0
     }
 }
 

@@ -204,7 +204,7 @@ impl Client {
         self.check_owner(binding.allocation)?;
         assert!(binding.is_within_allocation(), "a slice is made from its buffer");
         let [offset, bytes] =
-            [binding.offset, binding.len].map(|n| (n * binding.elem.size()) as u64);
+            [binding.offset, binding.len].map(|n| n as u64 * binding.elem.size() as u64);
         Ok(((binding.allocation, offset), bytes))
     }
 

@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use std::fmt;
 
 /// What a [`Buffer`](crate::Buffer) can hold: an [`Element`], or an array or a `#[repr(C)]` struct
-/// of such types. Deriving `CubeType` implements it for a struct.
+/// of such types. A struct implements it only by deriving `CubeType`.
 #[diagnostic::on_unimplemented(
     message = "a buffer cannot hold a `{Self}`",
     note = "it holds numbers of a fixed size, and arrays and `#[repr(C)]` `CubeType` structs of them"

@@ -14,6 +14,7 @@ pub enum Error {
 
     /// A kernel needs something that the device lacks, or passes one of its limits.
     #[error("kernel `{kernel}` cannot run on this device: {reason}")]
+    #[non_exhaustive]
     Unsupported {
         /// The kernel's name.
         kernel: String,
@@ -23,6 +24,7 @@ pub enum Error {
 
     /// A kernel could not be compiled.
     #[error("kernel `{kernel}` did not compile: {reason}")]
+    #[non_exhaustive]
     Compile {
         /// The kernel's name.
         kernel: String,
@@ -33,6 +35,7 @@ pub enum Error {
     /// A kernel did something that makes Rust panic. Its results are unspecified, and the client
     /// still works.
     #[error("kernel `{kernel}` failed at {file}:{line}: {cause}")]
+    #[non_exhaustive]
     Fault {
         /// The kernel's name.
         kernel: String,
@@ -46,6 +49,7 @@ pub enum Error {
 
     /// Memory ran out. The client still works.
     #[error("out of memory{}", allocating(*bytes))]
+    #[non_exhaustive]
     OutOfMemory {
         /// The size that was asked for, or 0 if the driver ran out in its own work.
         bytes: u64,
@@ -53,6 +57,7 @@ pub enum Error {
 
     /// The device has failed for good, and every later call returns this. Open it again.
     #[error("the device was lost{}: {reason}", running(kernels))]
+    #[non_exhaustive]
     DeviceLost {
         /// The kernels that had been launched and were not known to have finished.
         kernels: Vec<String>,
@@ -63,6 +68,26 @@ pub enum Error {
     /// The driver reported another failure.
     #[error("device error: {0}")]
     Device(String),
+}
+
+/// For our other crates, which cannot write these variants' literals.
+#[doc(hidden)]
+impl Error {
+    pub fn unsupported(kernel: &str, reason: impl Into<String>) -> Self {
+        Self::Unsupported { kernel: kernel.into(), reason: reason.into() }
+    }
+
+    pub fn compile(kernel: &str, reason: impl Into<String>) -> Self {
+        Self::Compile { kernel: kernel.into(), reason: reason.into() }
+    }
+
+    pub fn fault(kernel: &str, cause: impl Into<String>, file: &'static str, line: u32) -> Self {
+        Self::Fault { kernel: kernel.into(), cause: cause.into(), file, line }
+    }
+
+    pub fn out_of_memory(bytes: u64) -> Self {
+        Self::OutOfMemory { bytes }
+    }
 }
 
 fn running(kernels: &[String]) -> String {

@@ -3,7 +3,7 @@
 use crate::backend::{At, Compiler, Download, Queue};
 use crate::client::Target;
 use crate::{Client, DeviceClass, DeviceInfo, DeviceKind, Error};
-use cubecl_ir::{Capabilities, Elem, Kernel, Space};
+use cubecl_ir::{Capabilities, Elem, Kernel, MatrixShape, PlaneWidths, Space};
 
 /// A kernel's code, and all that one launch of it needs.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -101,6 +101,7 @@ pub fn export(
     generate: impl Fn(&Kernel) -> Result<Export, Error> + Send + Sync + 'static,
     work: impl FnOnce(&Client) -> Result<(), Error>,
 ) -> Result<Vec<Export>, Error> {
+    check_limits(&capabilities)?;
     let info = DeviceInfo::new(kind, 0, "export".into(), DeviceClass::DiscreteGpu, String::new());
     let (generator, launches) = (Generator(generate), Launches(Vec::new()));
     let client = Client::from_backend(info, capabilities.clone(), generator, launches)?;
@@ -108,6 +109,31 @@ pub fn export(
     let client = Client { target: Target::without(capabilities, "")?, ..client };
     work(&client)?;
     client.with_queue(|launches: &mut Launches| Ok(std::mem::take(&mut launches.0)))
+}
+
+/// A program may have set them by hand, and launches and plans divide by them.
+fn check_limits(device: &Capabilities) -> Result<(), Error> {
+    let refuse = |what| Err(Error::InvalidArgument(format!("no device has {what}")));
+    let counts: [(_, &[u32]); _] = [
+        ("max_cube_count", &device.max_cube_count),
+        ("max_cube_dim", &device.max_cube_dim),
+        ("max_units", &[device.max_units]),
+        ("max_cluster", &[device.max_cluster]),
+        ("multiprocessors", device.multiprocessors.as_slice()),
+    ];
+    if let Some((name, _)) = counts.iter().find(|(_, counts)| counts.contains(&0)) {
+        return refuse(format!("a zero in `{name}`"));
+    }
+    if let Some(PlaneWidths { min, max, .. }) = device.planes
+        && !(min.is_power_of_two() && max.is_power_of_two() && min <= max && max <= 128)
+    {
+        return refuse(format!("planes of {min} to {max}: they are powers of two from 1 to 128"));
+    }
+    let is_sized = |matrix: &&MatrixShape| matrix.shape.iter().all(|side| (1..=256).contains(side));
+    match device.matrices.iter().find(|matrix| !is_sized(matrix)) {
+        Some(matrix) => refuse(format!("the matrix product {matrix}: each side is from 1 to 256")),
+        None => Ok(()),
+    }
 }
 
 struct Generator<F>(F);

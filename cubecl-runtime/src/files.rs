@@ -9,7 +9,8 @@ use std::{fs, io};
 /// The cache's folder, given the value of `CUBECL_CACHE_DIR`.
 pub(crate) fn cache_folder(setting: Option<OsString>) -> Option<PathBuf> {
     match setting {
-        Some(folder) => (!folder.is_empty()).then(|| folder.into()),
+        // Windows' `cmd` cannot set a variable to nothing.
+        Some(folder) => (!folder.is_empty() && folder != "off").then(|| folder.into()),
         None => {
             let platform = etcetera::base_strategy::choose_native_strategy();
             let platform = platform.inspect_err(|error| tracing::warn!(%error, "no cache folder"));

@@ -16,6 +16,7 @@ use std::sync::{Arc, Mutex};
 
 /// A range of a buffer, without its Rust type.
 #[derive(Clone, Copy)]
+#[doc(hidden)]
 pub struct Binding<'a> {
     /// The whole buffer.
     pub allocation: &'a Allocation,
@@ -42,6 +43,7 @@ impl fmt::Debug for Binding<'_> {
 }
 
 /// A kernel that one client can launch.
+#[doc(hidden)]
 pub struct CompiledKernel {
     pub(crate) name: String,
     pub(crate) program: Opaque,

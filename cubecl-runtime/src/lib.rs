@@ -1,6 +1,7 @@
 //! Clients, buffers, and the interface that backends implement.
 //!
-//! Programs use these through the `cubecl` crate. [`backend`] is the compiler's inside.
+//! Programs use these through `cubecl` or `cubecl-core`. The backends' interface is hidden, and is
+//! not stable.
 
 #[doc(hidden)]
 pub mod backend;
@@ -42,6 +43,6 @@ pub use recording::Recording;
 pub use timing::KernelTime;
 #[doc(hidden)]
 pub use {
-    buffer::Allocation,
+    buffer::{Allocation, start_and_end},
     launch::{Binding, CompiledKernel},
 };

@@ -44,7 +44,7 @@ impl Client {
     /// The winner is remembered, in memory and on disk, for this device, `name`, `key` and list of
     /// candidates, and is then returned **without calling any of the closures**. So problems that
     /// share a key and a list must be ones that the same candidates get right. `CUBECL_CACHE_DIR`
-    /// moves the files, or turns them off if it is empty.
+    /// moves the files, and there are none if it is `off` or empty.
     ///
     /// On a [`DeviceClass::Interpreter`], whose times mean nothing, the first candidate that passes
     /// wins and nothing is remembered.

@@ -33,6 +33,8 @@ pub struct Target {
     pub max_nesting: u32,
     /// The plane's width, if it is fixed and a pipeline can demand that every plane is full.
     pub full_plane_width: Option<u32>,
+    /// Whether a plane's units always run in step, so that its barrier need only order memory.
+    pub planes_in_step: bool,
     /// Whether a buffer may pass 2 GiB. The device then has 64-bit integers.
     pub huge_buffers: bool,
     /// The bindings that are reached by address, which needs 64-bit integers.
@@ -63,7 +65,7 @@ pub struct Shader {
 pub fn generate(kernel: &Kernel, target: &Target) -> Result<Shader, Error> {
     Generator::new(kernel, target)
         .and_then(Generator::run)
-        .map_err(|Refusal(reason)| Error::Unsupported { kernel: kernel.name.clone(), reason })
+        .map_err(|Refusal(reason)| Error::unsupported(&kernel.name, reason))
 }
 
 /// Why a kernel has no translation.

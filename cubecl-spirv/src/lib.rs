@@ -1,6 +1,14 @@
 //! SPIR-V code generator and Vulkan runtime, for Vulkan 1.2 devices and later.
 //!
 //! The Vulkan loader is opened when first needed; nothing links to it at build time.
+//!
+//! Programs use this through `cubecl`, or beside `cubecl-core`:
+//!
+//! ```no_run
+//! let client = cubecl_spirv::open(0)?;
+//! println!("{}", client.info());
+//! # Ok::<(), cubecl_runtime::Error>(())
+//! ```
 
 mod codegen;
 mod export;

@@ -56,7 +56,7 @@ fn failed(doing: &'static str) -> impl Fn(vk::Result) -> Error {
              its buffers",
         ),
         vk::Result::ERROR_OUT_OF_DEVICE_MEMORY | vk::Result::ERROR_OUT_OF_HOST_MEMORY => {
-            Error::OutOfMemory { bytes: 0 }
+            Error::out_of_memory(0)
         }
         _ => Error::Device(format!("Vulkan failed with {code:?} while {doing}")),
     }

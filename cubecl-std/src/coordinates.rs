@@ -1,6 +1,7 @@
 //! What layouts take and give.
 
 use crate::refusal::require_rank;
+use crate::sealed::Sealed;
 use cubecl_core::prelude::__cube::elem_of;
 use cubecl_core::prelude::*;
 
@@ -21,19 +22,23 @@ pub type CoordsDyn = Sequence<i32>;
 
 /// A number for each axis: a `u32`, an `i32` or a `usize`, or a tuple or a `Sequence` of those.
 ///
-/// A layout may take any type. One of these can also be sliced, permuted and broadcast.
+/// A layout may take any type. Only these can also be sliced, permuted and broadcast.
 #[cube]
-pub trait Coordinates: CubeType + Clone + 'static {
+pub trait Coordinates: CubeType + Clone + Sealed + 'static {
     /// The number of axes, if the type decides it.
+    #[doc(hidden)]
     const RANK: Option<usize>;
 
     /// Each number `as usize`, so that a negative one is past any bound.
+    #[doc(hidden)]
     fn axes(&self) -> Sequence<usize>;
 
     /// The inverse of [`axes`](Self::axes).
+    #[doc(hidden)]
     fn from_axes(axes: Sequence<usize>) -> Self;
 
     /// The [`axes`](Self::axes) of a shape, where a negative one is empty.
+    #[doc(hidden)]
     fn lengths(&self) -> Sequence<usize>;
 }
 

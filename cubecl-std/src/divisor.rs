@@ -4,6 +4,7 @@
 //! `2^(l-1) < d <= 2^l`, `n / d` is `(n * m >> N) >> l` where `m = 2^(N+l) / d + 1`. That `m` has
 //! `N + 1` bits, so its top bit is left out of the multiplication and `n` is added instead.
 
+use crate::sealed::Sealed;
 use cubecl_core::Error;
 use cubecl_core::prelude::__cube::KernelLauncher;
 use cubecl_core::prelude::*;
@@ -20,8 +21,8 @@ pub struct FastDivisor<T: Unsigned> {
     shifts: (u32, u32),
 }
 
-/// A type that a [`FastDivisor`] divides.
-pub trait Unsigned: Int {}
+/// A type that a [`FastDivisor`] divides: `u32`, `u64` or `usize`.
+pub trait Unsigned: Int + Sealed {}
 
 impl<T: Unsigned> FastDivisor<T> {
     /// A divisor for running a `#[cube]` function on the host.

@@ -1,6 +1,18 @@
-//! Tensors on the host's side, and layouts and views inside kernels.
+//! Tensors, layouts, views and common kernels. Programs use this as `cubecl::std`.
 //!
-//! Programs use this as `cubecl::std`.
+//! A [`TensorHandle`] is a tensor on the host's side. A kernel sees memory through a [`Layout`], as a
+//! [`View`] or a [`ViewMut`]. [`sum`], [`softmax`] and the other functions take any strides.
+//!
+//! ```
+//! # mod cubecl { pub use {cubecl_core::Error, cubecl_std as std}; }
+//! use cubecl::std::{TensorHandle, softmax};
+//!
+//! # let client = cubecl_cpu::open(0)?;
+//! let x = TensorHandle::upload(&client, &[1.0f32, 7.0, 1.0, 7.0], &[2, 2])?;
+//! let shares = softmax(&client, &x.transpose(0, 1)?, 1)?;
+//! assert_eq!(shares.read(&client)?, [0.5; 4]);
+//! # Ok::<(), cubecl::Error>(())
+//! ```
 
 mod coordinates;
 mod description;
@@ -8,17 +20,16 @@ mod divisor;
 mod kernels;
 mod layout;
 mod refusal;
+mod sealed;
 mod tensor;
 mod tiles;
 mod view;
 
 pub use coordinates::{Coordinates, Coords1d, Coords2d, Coords3d, Coords4d, CoordsDyn};
 pub use description::{BufferDescription, ViewLayoutLaunchArg};
-pub use divisor::FastDivisor;
+pub use divisor::{FastDivisor, Unsigned};
 pub use kernels::*;
 pub use layout::*;
-#[doc(hidden)]
-pub use tensor::RawTensor;
-pub use tensor::TensorHandle;
+pub use tensor::{RawTensor, TensorHandle};
 pub use tiles::Tiles;
 pub use view::{View, ViewLaunch, ViewMut};

@@ -176,8 +176,9 @@ impl<T: Element> TensorHandle<T> {
 
 /// `elements` in a `Vec`, which may not fit: broadcasting makes far more than any buffer holds.
 fn collect<T>(elements: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>, Error> {
-    let (mut all, bytes) = (Vec::new(), elements.len().saturating_mul(size_of::<T>()) as u64);
-    all.try_reserve_exact(elements.len()).map_err(|_| Error::OutOfMemory { bytes })?;
+    let (mut all, bytes) =
+        (Vec::new(), (elements.len() as u64).saturating_mul(size_of::<T>() as u64));
+    all.try_reserve_exact(elements.len()).map_err(|_| Error::out_of_memory(bytes))?;
     all.extend(elements);
     Ok(all)
 }

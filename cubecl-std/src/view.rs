@@ -126,12 +126,12 @@ impl<E: CubePrimitive, C: CubeType + 'static> ViewMut<'_, E, C> {
     /// Replaces the item at `pos`, unless that is out of bounds.
     #[track_caller]
     pub fn write_checked(&mut self, pos: C, value: E) {
-        self.write_masked(pos, value, true)
+        self.write_if(pos, value, true)
     }
 
     /// Replaces the item at `pos`, if that is `wanted` and in bounds.
     #[track_caller]
-    pub fn write_masked(&mut self, pos: C, value: E, wanted: bool) {
+    pub fn write_if(&mut self, pos: C, value: E, wanted: bool) {
         self.refuse_overlap();
         let (index, in_bounds) = self.1.to_source_pos_checked(pos);
         if in_bounds && wanted {

@@ -74,7 +74,7 @@ pub fn capabilities(device: &wgpu::Device) -> Capabilities {
     capabilities.atomics.set(Elem::U64, features.contains(wide_atomics));
     capabilities.planes = features
         .contains(Features::SUBGROUP)
-        .then_some(PlaneWidths { min: info.subgroup_min_size, max: info.subgroup_max_size });
+        .then_some(PlaneWidths::new(info.subgroup_min_size, info.subgroup_max_size));
     capabilities.max_shared_bytes = limits.max_compute_workgroup_storage_size;
     // A cube that uses planes is laid out along x.
     capabilities.max_units =

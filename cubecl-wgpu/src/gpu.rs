@@ -104,14 +104,14 @@ impl Gpu {
 
     pub fn buffer(&self, bytes: u64, usage: wgpu::BufferUsages) -> Result<wgpu::Buffer, Error> {
         if bytes > self.limits.max_buffer_size {
-            return Err(Error::OutOfMemory { bytes });
+            return Err(Error::out_of_memory(bytes));
         }
         let descriptor =
             wgpu::BufferDescriptor { label: None, size: bytes, usage, mapped_at_creation: false };
         self.catch(
             |device| device.create_buffer(&descriptor),
             |error| match error {
-                wgpu::Error::OutOfMemory { .. } => Error::OutOfMemory { bytes },
+                wgpu::Error::OutOfMemory { .. } => Error::out_of_memory(bytes),
                 other => Error::Device(other.to_string()),
             },
         )

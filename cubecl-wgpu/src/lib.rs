@@ -1,6 +1,14 @@
 //! WGSL code generator and wgpu runtime.
 //!
 //! wgpu's own environment variables apply, such as `WGPU_BACKEND` and `WGPU_VALIDATION`.
+//!
+//! Programs use this through `cubecl`, or beside `cubecl-core`:
+//!
+//! ```no_run
+//! let client = cubecl_wgpu::open(0)?;
+//! println!("{}", client.info());
+//! # Ok::<(), cubecl_runtime::Error>(())
+//! ```
 
 mod adapter;
 mod bytes;

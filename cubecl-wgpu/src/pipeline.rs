@@ -52,10 +52,9 @@ impl Compiler {
         backend::dump(kernel, "wgsl", || shader.for_browsers())?;
         let bytes = u64::from(shader.interface.param_bytes());
         if bytes > MAX_UNIFORM_BYTES {
-            return Err(Error::Unsupported {
-                kernel: kernel.name.clone(),
-                reason: format!("its arguments take {bytes} bytes, of at most {MAX_UNIFORM_BYTES}"),
-            });
+            let reason =
+                format!("its arguments take {bytes} bytes, of at most {MAX_UNIFORM_BYTES}");
+            return Err(Error::unsupported(&kernel.name, reason));
         }
         let (name, Shader { source, interface, .. }) = (&kernel.name, shader);
         let diagnostics = OnceCell::new();
@@ -72,14 +71,14 @@ impl Compiler {
             // wgpu's error says only that the text was rejected, and the module says why.
             let details = diagnostics.get().into_iter().flatten().map(|note| &note.message[..]);
             let reason = error.to_string() + &details.collect::<String>();
-            Error::Compile { kernel: name.clone(), reason }
+            Error::compile(name, reason)
         });
         // wgpu gives the device up when a Vulkan driver rejects a shader.
-        program.map_err(|error| match error {
-            Error::DeviceLost { reason, .. } => {
-                Error::DeviceLost { kernels: vec![name.clone()], reason }
+        program.map_err(|mut error| {
+            if let Error::DeviceLost { kernels, .. } = &mut error {
+                *kernels = vec![name.clone()];
             }
-            other => other,
+            error
         })
     }
 
@@ -121,7 +120,7 @@ impl backend::Compiler for Compiler {
                 .spawn_scoped(scope, || span.in_scope(|| self.build(kernel)))
                 .map_err(|error| format!("cannot start the compiler's thread: {error}"))
                 .and_then(|thread| thread.join().map_err(|_| "wgpu's compiler panicked".into()))
-                .map_err(|reason| Error::Compile { kernel: kernel.name.clone(), reason })?
+                .map_err(|reason| Error::compile(&kernel.name, reason))?
         })
     }
 }

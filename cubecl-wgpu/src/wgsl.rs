@@ -107,7 +107,7 @@ pub fn generate(kernel: &Kernel, target: Target) -> Result<Shader, Error> {
 fn invalid(kernel: &Kernel, error: &dyn std::error::Error) -> Error {
     let causes = std::iter::successors(Some(error), |error| error.source());
     let reason = causes.map(ToString::to_string).collect::<Vec<_>>().join(": ");
-    Error::Compile { kernel: kernel.name.clone(), reason }
+    Error::compile(&kernel.name, reason)
 }
 
 impl Emitter<'_> {

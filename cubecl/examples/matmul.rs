@@ -37,7 +37,7 @@ fn parse_shape(text: &str) -> Result<[usize; 3], String> {
     let sizes = sizes.and_then(|sizes| <[u32; 3]>::try_from(sizes).ok());
     sizes
         .map(|sizes| sizes.map(|size| size as usize))
-        .ok_or("expected MxNxK, as in 512x256x128".into())
+        .ok_or("expected MxNxK, each under 2³², as in 512x256x128".into())
 }
 
 fn main() -> ExitCode {

@@ -1,4 +1,5 @@
-#![doc = include_str!("../../README.md")]
+// Packaging moves the README, and says where to.
+#![doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]
 
 mod devices;
 
@@ -7,8 +8,11 @@ mod devices;
 #[doc = include_str!("../../docs/layouts.md")]
 #[doc = include_str!("../../docs/autotuning.md")]
 #[doc = include_str!("../../docs/matmul.md")]
+#[doc = include_str!("../../docs/attention.md")]
 #[doc = include_str!("../../docs/kernels.md")]
 #[doc = include_str!("../../docs/runtime.md")]
+#[doc = include_str!("../../docs/tutorial.md")]
+#[doc = include_str!("../../docs/porting.md")]
 struct Manual;
 
 pub use cubecl_core::{
@@ -25,29 +29,109 @@ pub use cubecl_matmul as matmul;
 pub use cubecl_std as std;
 
 /// The interpreter, which can pose as other GPUs.
+///
+/// It needs no driver. It stops a kernel at a data race, at a read of shared memory that nothing
+/// wrote, or at a barrier that only some units reach, and the error names the line.
+///
+/// ```
+/// let options = cubecl::cpu::Options::new().plane_width(64).max_shared_bytes(64 << 10);
+/// let like_amd = cubecl::cpu::open_with(options)?;
+/// assert_eq!(like_amd.capabilities().planes.and_then(|widths| widths.fixed()), Some(64));
+/// # Ok::<(), cubecl::Error>(())
+/// ```
 pub mod cpu {
     pub use cubecl_cpu::{Options, open_with};
 }
 
 /// Sharing a CUDA context, stream and memory, and exporting kernels as CUDA C++ or PTX.
+///
+/// The `with_cudarc` example shares a buffer. Exporting needs no device:
+///
+/// ```
+/// use cubecl::prelude::*;
+///
+/// #[cube(launch)]
+/// fn double(x: &mut [f32]) {
+///     x[ABSOLUTE_POS] *= 2.0;
+/// }
+///
+/// # fn main() -> Result<(), cubecl::Error> {
+/// let (count, dim) = (CubeCount::new_single(), CubeDim::new_1d(64));
+/// let work = |client: &Client| double::launch(client, count, dim, &mut client.zeros(64)?);
+/// let code = &cubecl::cuda::export(86, work)?[0].code;
+/// assert!(String::from_utf8_lossy(code).contains("__global__"));
+/// # Ok(())
+/// # }
+/// ```
 #[cfg(feature = "cuda")]
 pub mod cuda {
     pub use cubecl_cuda::{context, export, export_ptx, lend, open_on, stream, wrap};
 }
 
 /// Sharing a Vulkan device and buffers, and exporting kernels as SPIR-V.
+///
+/// Exporting needs no device:
+///
+/// ```
+/// use cubecl::prelude::*;
+///
+/// #[cube(launch)]
+/// fn double(x: &mut [f32]) {
+///     x[ABSOLUTE_POS] *= 2.0;
+/// }
+///
+/// # fn main() -> Result<(), cubecl::Error> {
+/// let (count, dim) = (CubeCount::new_single(), CubeDim::new_1d(64));
+/// let work = |client: &Client| double::launch(client, count, dim, &mut client.zeros(64)?);
+/// let code = &cubecl::vulkan::export(&Default::default(), work)?[0].code;
+/// assert!(code.starts_with(&0x0723_0203u32.to_le_bytes()));
+/// # Ok(())
+/// # }
+/// ```
 #[cfg(feature = "vulkan")]
 pub mod vulkan {
     pub use cubecl_spirv::{ash, export, lend, open_on, wrap};
 }
 
 /// Sharing a wgpu device and buffers, and exporting kernels as WGSL.
+///
+/// The `with_wgpu` example shares a buffer. Exporting needs no device:
+///
+/// ```
+/// use cubecl::prelude::*;
+///
+/// #[cube(launch)]
+/// fn double(x: &mut [f32]) {
+///     x[ABSOLUTE_POS] *= 2.0;
+/// }
+///
+/// # fn main() -> Result<(), cubecl::Error> {
+/// let (count, dim) = (CubeCount::new_single(), CubeDim::new_1d(64));
+/// let work = |client: &Client| double::launch(client, count, dim, &mut client.zeros(64)?);
+/// let code = &cubecl::wgpu::export(&Default::default(), work)?[0].code;
+/// assert!(String::from_utf8_lossy(code).contains("@compute"));
+/// # Ok(())
+/// # }
+/// ```
 #[cfg(feature = "wgpu")]
 pub mod wgpu {
     pub use cubecl_wgpu::{export, lend, open_on, wgpu, wrap};
 }
 
 /// Everything that kernels and their launches name.
+///
+/// A module that has `#[cube]` items imports all of it, since the code that they generate needs it.
+///
+/// ```
+/// use cubecl::prelude::*;
+///
+/// #[cube]
+/// fn lerp<F: Float>(from: F, to: F, share: F) -> F {
+///     fma(to - from, share, from)
+/// }
+///
+/// assert_eq!(lerp(2.0f32, 4.0, 0.5), 3.0); // it is still a Rust function
+/// ```
 pub mod prelude {
     pub use cubecl_core::prelude::*;
     pub use cubecl_std::TensorHandle;

@@ -13,7 +13,8 @@ use cubecl_runtime::Binding;
 use std::hash::Hash;
 use std::marker::PhantomData;
 
-/// A type that a launched kernel can have as a parameter. Derive `CubeLaunch` for a struct or an enum.
+/// A type that a launched kernel can have as a parameter. A struct or an enum implements it only
+/// by deriving `CubeLaunch`.
 #[diagnostic::on_unimplemented(
     message = "a launched kernel cannot take a `{Self}`",
     note = "it takes scalars, slices, tensors, types that derive `CubeLaunch`, and `#[comptime]` values"
@@ -28,7 +29,8 @@ pub trait LaunchArg: CubeType {
     fn define(key: &Self::Key, scope: &Scope) -> Self::ExpandType;
 }
 
-/// What a launch accepts for a parameter of type `P`.
+/// What a launch accepts for a parameter of type `P`. It is implemented only by deriving
+/// `CubeLaunch`.
 ///
 /// | `P` | Arguments |
 /// |---|---|
@@ -112,7 +114,8 @@ pub struct BufferKey {
     has_offset: bool,
 }
 
-/// What a launched kernel's slice can hold.
+/// What a launched kernel's slice can hold: a number, a vector, an atomic, or a [`Storable`] array
+/// or struct. A struct implements it only by deriving `CubeType`.
 #[diagnostic::on_unimplemented(
     message = "a launched kernel cannot take a slice of `{Self}`",
     note = "a struct in a buffer is `#[repr(C)]`, and holds only numbers of a fixed size, and arrays and such structs of them"
@@ -120,15 +123,21 @@ pub struct BufferKey {
 pub trait BufferItem: CubeType + Sized {
     /// What its buffer holds.
     type Stored;
+
+    /// Keeps an `impl` written by hand out of the stable interface.
+    #[doc(hidden)]
+    const __SEALED: ();
 }
 
 #[diagnostic::do_not_recommend]
 impl<T: SliceItem> BufferItem for T {
     type Stored = <T::Primitive as CubePrimitive>::Scalar;
+    const __SEALED: () = ();
 }
 
 impl<T: CubeType + Storable, const N: usize> BufferItem for [T; N] {
     type Stored = Self;
+    const __SEALED: () = ();
 }
 
 fn footprint<T: BufferItem>(index: Elem) -> Footprint {

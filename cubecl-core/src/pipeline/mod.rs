@@ -6,6 +6,31 @@
 //! Ranges and alignments are checked like any index. The order of steps is not: as with
 //! [`sync_cube`], a missing wait gives wrong results and a missing arrival hangs. The `cpu` device
 //! finds a missing [`wait_copies`].
+//!
+//! ```
+//! # use cubecl_core as cubecl;
+//! use cubecl::pipeline::{commit_copies, copy_async, wait_copies};
+//! use cubecl::prelude::*;
+//!
+//! #[cube(launch)]
+//! fn reverse(x: &[u32], out: &mut [u32]) {
+//!     let (mut stage, own) = (Shared::<[u32]>::new_slice(4), UNIT_POS as usize);
+//!     copy_async(&mut stage[own], x, own, own < x.len());
+//!     commit_copies();
+//!     // Work that does not need the stage goes here.
+//!     wait_copies(0);
+//!     sync_cube();
+//!     out[own] = stage[3 - own];
+//! }
+//!
+//! # fn main() -> Result<(), cubecl::Error> {
+//! # let client = cubecl_cpu::open(0)?;
+//! let (x, mut out) = (client.upload(&[1, 2, 3])?, client.zeros(4)?);
+//! reverse::launch(&client, CubeCount::new_single(), CubeDim::new_1d(4), &x, &mut out)?;
+//! assert_eq!(client.read(&out)?, [0, 3, 2, 1]);
+//! # Ok(())
+//! # }
+//! ```
 
 mod barrier;
 mod cluster;
@@ -16,9 +41,7 @@ mod warpgroup;
 pub use barrier::Barrier;
 pub use cluster::Cluster;
 pub use copy::{commit_copies, copy_async, wait_copies};
-#[doc(hidden)]
-pub use tensor_map::TensorMapKey;
-pub use tensor_map::{TensorMap, commit_stores, publish_shared, wait_stores};
+pub use tensor_map::{TensorMap, TensorMapKey, commit_stores, publish_shared, wait_stores};
 pub use warpgroup::{
     Lines, WarpgroupMatrix, acquire_registers, release_registers, sync_warpgroup, warpgroup_pos,
 };

@@ -158,6 +158,7 @@ pub fn wait_stores(#[comptime] unfinished: u32) {
 
 /// What a kernel is specialised on, of a tensor map.
 #[derive(Clone, PartialEq, Eq, Hash)]
+#[doc(hidden)]
 pub struct TensorMapKey {
     buffer: BufferKey,
     tile: SmallVec<[u32; 5]>,
@@ -173,16 +174,14 @@ impl TensorMapKey {
         swizzle: Swizzle,
         stored: bool,
     ) -> Option<&'static str> {
-        let size = binding.elem.size();
+        let size = binding.elem.size() as u64;
         let (Some((&(len, stride), outer)), Some(&line)) = (axes.split_last(), tile.last()) else {
             return Some("it has no axes");
         };
-        let line = line as usize * size;
+        let line = u64::from(line) * size;
+        let is_aligned = |items: usize| (items as u64).wrapping_mul(size).is_multiple_of(16);
         let fits = |&(len, stride): &(usize, usize)| {
-            len == 1
-                || stride > 0
-                    && (stride as u64) < (1 << 40) / size as u64
-                    && (stride * size).is_multiple_of(16)
+            len == 1 || stride > 0 && (stride as u64) < (1 << 40) / size && is_aligned(stride)
         };
         let reach = |last: usize, &(len, stride): &(usize, usize)| {
             last.saturating_add(len.saturating_sub(1).saturating_mul(stride))
@@ -200,21 +199,18 @@ impl TensorMapKey {
             (axes.iter().fold(0, reach) < binding.len, "it reaches past its buffer"),
             // The hardware stores 16 bytes at a time, past the end of a line too.
             (
-                !stored || (len * size).is_multiple_of(16),
+                !stored || is_aligned(len),
                 "it is stored to, and its last axis is not a multiple of 16 bytes",
             ),
             (outer.iter().all(fits), "its strides are not positive multiples of 16 bytes"),
-            (
-                (binding.offset * size).is_multiple_of(16),
-                "it does not start at a multiple of 16 bytes",
-            ),
+            (is_aligned(binding.offset), "it does not start at a multiple of 16 bytes"),
             (
                 tile.iter().all(|len| (1..=256).contains(len)),
                 "a tile is 1 to 256 long on each axis",
             ),
             (line.is_multiple_of(16), "a tile's last axis is not a multiple of 16 bytes"),
             (
-                [0, line].contains(&(swizzle.bytes() as usize)),
+                [0, line].contains(&swizzle.bytes().into()),
                 "a tile's last axis is not one swizzled line",
             ),
         ];

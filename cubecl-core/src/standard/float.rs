@@ -44,6 +44,7 @@ fn neighbour<F: Binary>(x: F, downward: bool) -> F {
     F::reinterpret(select(x.is_nan() || x.is_infinite() && outward, bits, next))
 }
 
+/// The methods that only scalar floats have.
 #[cube(__twins_only)]
 pub trait FloatScalarTwins: Binary {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {

@@ -90,6 +90,7 @@ fn divides<I: Int>(dividend: I, divisor: I) -> bool {
     divisor != I::from_int(0) && !safe_divisor(dividend, divisor).1
 }
 
+/// The methods that only scalar integers have.
 #[cube(__twins_only)]
 pub trait IntScalarTwins: Integer {
     fn cmp(&self, other: &Self) -> Ordering {

@@ -38,7 +38,7 @@ pub use walk::*;
 use cubecl_ir::Elem;
 use std::marker::PhantomData;
 
-/// A type that a kernel can hold at run time. Derive it for a struct or an enum.
+/// A type that a kernel can hold at run time. A struct or an enum implements it only by deriving it.
 #[diagnostic::on_unimplemented(
     message = "a kernel cannot hold a `{Self}` at run time",
     note = "derive `CubeType` for a struct or an enum, or mark the value `#[comptime]`",

@@ -109,7 +109,7 @@ impl Scope {
         scope.close_target();
         let kernel = scope.builder.into_inner().finish();
         match scope.error.into_inner() {
-            Some(reason) => Err(Error::Compile { kernel: kernel.name, reason }),
+            Some(reason) => Err(Error::compile(&kernel.name, reason)),
             None => Ok(kernel),
         }
     }

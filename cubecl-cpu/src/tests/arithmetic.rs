@@ -50,7 +50,7 @@ fn check(
 #[test]
 fn operations_agree_with_eval() {
     use {BinaryOp::*, CompareOp::*, UnaryOp::*};
-    for elem in Elem::VALUES {
+    for &elem in Elem::VALUES {
         let (unary, binary): (&[_], &[_]) = match elem {
             Elem::Bool => (&[Not], &[And, Or, Xor]),
             _ if elem.is_float() => (&[Neg, Abs, Sqrt, Erf], &[Add, Sub, Mul, Div, Rem, Pow]),
@@ -70,7 +70,7 @@ fn operations_agree_with_eval() {
         for op in [Eq, Ne, Lt, Le] {
             check(op, both, |k, a, b| k.compare(op, a, b), |a, b| eval::compare(op, a, b).into());
         }
-        for to in Elem::VALUES {
+        for &to in Elem::VALUES {
             check(to, both, |k, a, _| k.cast(a, to), |a, _| eval::cast(a, to));
         }
         if elem.is_float() {

@@ -42,10 +42,11 @@ impl Fragment {
         let (ident, elem, [m, n, k]) = (matrix.ident, matrix.elem, matrix.shape);
         let (run, valid) = match ident {
             MatrixIdent::Accumulator => (2, matches!(elem, F16 | BF16 | F32 | I32)),
-            _ => {
+            MatrixIdent::A | MatrixIdent::B => {
                 let run = 32 / elem.bits();
                 (run, matches!(elem, F16 | BF16 | TF32 | I8 | U8) && k == 2 * LINE_RUNS * run)
             }
+            _ => (0, false),
         };
         if !valid || m != 16 || !matches!(n, 8 | 16) {
             return unsupported(format_args!("a {m}x{n}x{k} {ident:?} matrix of {elem}"));

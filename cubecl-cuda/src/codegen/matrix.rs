@@ -168,15 +168,16 @@ impl Generator<'_> {
     }
 
     /// A matrix's type, as part of a function's name.
-    fn signature(&self, id: MatrixId) -> String {
+    fn signature(&self, id: MatrixId) -> Emitted<String> {
         let matrix = &self.kernel[id];
         let (rows, columns) = matrix.rows_and_columns();
         let role = match matrix.ident {
             MatrixIdent::A => 'a',
             MatrixIdent::B => 'b',
             MatrixIdent::Accumulator => 'c',
+            other => return unsupported(format_args!("a matrix in the role {other:?}")),
         };
-        format!("{role}{rows}x{columns}_{}", matrix.elem)
+        Ok(format!("{role}{rows}x{columns}_{}", matrix.elem))
     }
 
     pub(super) fn matrix(&mut self, op: MatrixOp) -> Emitted {
@@ -209,14 +210,14 @@ impl Generator<'_> {
         let fragment = Fragment::of(&self.kernel[id])?;
         let contiguous = at.col_major == fragment.lines_are_columns;
         let layout = if at.col_major { "col_major" } else { "row_major" };
-        Ok((Placed { fragment, contiguous }, format!("{}_{layout}", self.signature(id))))
+        Ok((Placed { fragment, contiguous }, format!("{}_{layout}", self.signature(id)?)))
     }
 
     // Each of the following defines a function that does one operation, and returns its name.
 
     fn fill(&mut self, id: MatrixId) -> Emitted<String> {
         let fragment = Fragment::of(&self.kernel[id])?;
-        let (elem, name) = (fragment.elem, format!("fill_{}", self.signature(id)));
+        let (elem, name) = (fragment.elem, format!("fill_{}", self.signature(id)?));
         let word = match fragment.per_register() {
             1 => self.cast(elem.storage(), elem, "value")?,
             _ => format!("{} * {:#x}u", deposit(elem, "value", 0), every_lane(elem)),
@@ -290,7 +291,7 @@ impl Generator<'_> {
             })?;
             body.push('\n');
         }
-        let name = format!("cast_{}_to_{}", self.signature(from), target.elem);
+        let name = format!("cast_{}_to_{}", self.signature(from)?, target.elem);
         let params = format!("{}* x, const {}* from", target.register(), source.register());
         self.prelude.function("void", &name, &params, &body);
         Ok(name)
@@ -298,7 +299,7 @@ impl Generator<'_> {
 
     fn mul_add(&mut self, a: MatrixId, d: MatrixId) -> Emitted<String> {
         let (input, shape @ [m, n, k]) = (self.kernel[a].elem, self.kernel[a].shape);
-        let product = MatrixShape { input, accumulator: self.kernel[d].elem, shape };
+        let product = MatrixShape::new(input, self.kernel[d].elem, shape);
         let name = format!("mma_{m}x{n}x{k}_{input}_{}", product.accumulator);
         if self.prelude.has(&name) {
             return Ok(name);

@@ -41,7 +41,7 @@ pub struct Source {
 pub fn generate(kernel: &Kernel, arch: Arch) -> Result<Source, Error> {
     Generator::new(kernel, arch)
         .translation_unit()
-        .map_err(|Unsupported(reason)| Error::Unsupported { kernel: kernel.name.clone(), reason })
+        .map_err(|Unsupported(reason)| Error::unsupported(&kernel.name, reason))
 }
 
 /// Names what cannot be expressed.

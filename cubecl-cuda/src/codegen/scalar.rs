@@ -31,6 +31,8 @@ pub fn literal(constant: Const) -> String {
         I64 => format!("{int}ll"),
         U64 => format!("{int}ull"),
         I8 | I16 | U8 | U16 => format!("{elem}({int})"),
+        // NVRTC refuses this name, and quotes it.
+        _ => format!("the_backend_has_no_{elem}_constants"),
     };
     if text.starts_with('-') { format!("({text})") } else { text }
 }

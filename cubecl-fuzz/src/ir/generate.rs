@@ -32,7 +32,7 @@ pub fn kernel(random: &mut Random) -> (Kernel, Vec<u32>) {
     let mut b = Builder::new(Kernel::new("random", [units, 1, 1], index));
     let position = if units == 1 { Builtin::CubePos } else { Builtin::UnitPos };
     let unit = b.builtin(position(Axis::X));
-    let types = vec![U32, Bool, random.pick(&Elem::VALUES), random.pick(&Elem::VALUES)];
+    let types = vec![U32, Bool, random.pick(Elem::VALUES), random.pick(Elem::VALUES)];
     let slots = types.iter().chain(&types[2..]).map(|&elem| b.kernel.new_slot(elem)).collect();
     let (values, may_fault) = (vec![unit, b.next_param()], random.one_in(3));
     let (lens, labels) = (Vec::new(), Vec::new());
@@ -206,9 +206,9 @@ impl Generator<'_> {
         let x = if elem == Bool { self.condition() } else { self.value(elem) };
         match self.random.below(12) {
             0..2 => self.b.unary(self.random.pick(unary), x),
-            2 => self.b.cast(x, self.random.pick(&Elem::VALUES)),
+            2 => self.b.cast(x, self.random.pick(Elem::VALUES)),
             3 if elem.is_int() => {
-                let sized = Elem::VALUES.into_iter().filter(|to| to.bits() == elem.bits());
+                let sized = Elem::VALUES.iter().copied().filter(|to| to.bits() == elem.bits());
                 self.b.bitcast(x, self.random.pick(&Vec::from_iter(sized)))
             }
             _ => {

@@ -94,7 +94,7 @@ fn check(types: &[Elem], ulps: u64, op: impl Fn(&mut Builder, &[Value]) -> Value
 }
 
 fn each_type(wanted: impl Fn(Elem) -> bool) -> impl Iterator<Item = Elem> {
-    Elem::VALUES.into_iter().filter(move |&elem| wanted(elem))
+    Elem::VALUES.iter().copied().filter(move |&elem| wanted(elem))
 }
 
 #[test]
@@ -114,8 +114,8 @@ fn integers_are_exact() {
 
 #[test]
 fn casts_and_comparisons_are_exact() {
-    for from in Elem::VALUES {
-        for to in Elem::VALUES {
+    for &from in Elem::VALUES {
+        for &to in Elem::VALUES {
             check(&[from], 0, |b, x| b.cast(x[0], to));
             if from.bits() == to.bits() {
                 check(&[from], 0, |b, x| b.bitcast(x[0], to));

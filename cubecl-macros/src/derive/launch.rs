@@ -6,7 +6,22 @@ use crate::tokens;
 use proc_macro2::TokenStream;
 use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::{Data, DeriveInput, Member, Result, Type, parse_quote};
+use syn::{Data, DeriveInput, Member, Result, Type, Visibility, parse_quote};
+
+/// Sorts the visibilities of one struct's fields, narrowest first. Each names a module around it.
+fn reach(visibility: &Visibility) -> usize {
+    match visibility {
+        Visibility::Public(_) => usize::MAX,
+        Visibility::Inherited => 0,
+        Visibility::Restricted(within) => {
+            let names = || within.path.segments.iter().map(|segment| &segment.ident);
+            match names().any(|name| name == "crate") {
+                true => usize::MAX - names().count(),
+                false => names().filter(|&name| name == "super").count(),
+            }
+        }
+    }
+}
 
 pub fn cube_launch(input: &DeriveInput) -> Result<TokenStream> {
     let generated = tokens::generated();
@@ -29,6 +44,9 @@ pub fn cube_launch(input: &DeriveInput) -> Result<TokenStream> {
         Member::Unnamed(_) => *variable,
     });
     let param_names: Vec<_> = param_names.collect();
+    // Whoever can call `new` can set every field.
+    let narrowest = fields.iter().map(|field| field.visibility).min_by_key(|&it| reach(it));
+    let new_visibility = narrowest.unwrap_or(visibility);
 
     let mut launchable = input.generics.clone();
     let is_param = |ty: &Type| matches!(ty, Type::Path(ty) if input.generics.type_params().any(|p| ty.path.is_ident(&p.ident)));
@@ -110,7 +128,7 @@ pub fn cube_launch(input: &DeriveInput) -> Result<TokenStream> {
         #[allow(dead_code, non_camel_case_types, clippy::all)]
         impl<#(#holders),*> #launch<#(#holders),*> {
             /// Takes an argument for each field, in order.
-            pub fn new(#(#param_names: #holders),*) -> Self { Self(#(#param_names),*) }
+            #new_visibility fn new(#(#param_names: #holders),*) -> Self { Self(#(#param_names),*) }
         }
 
         #generated

@@ -47,6 +47,7 @@ pub(super) fn implement(input: &DeriveInput, fields: &[Field], repr: &Repr) -> O
         }
         impl #params __cube::BufferItem for #name #arguments #bounds {
             type Stored = Self;
+            const __SEALED: () = ();
         }
     })
 }

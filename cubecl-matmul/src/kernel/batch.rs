@@ -12,10 +12,10 @@ const GROUP_ROWS: u32 = 2048;
 #[derive(CubeType, CubeLaunch)]
 pub struct Schedule {
     /// Rows and columns of tiles in each matrix.
-    tiles: Coords2d,
-    batches: u32,
+    pub tiles: Coords2d,
+    pub batches: u32,
     /// Steps along k in all.
-    steps: u32,
+    pub steps: u32,
 }
 
 /// One tile's sums, over some of the terms.

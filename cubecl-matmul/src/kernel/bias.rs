@@ -25,9 +25,9 @@ impl BiasForm {
 /// The launch argument.
 #[derive(CubeType, CubeLaunch)]
 pub struct Bias<B: Numeric> {
-    values: &'static Tensor<B>,
+    pub values: &'static Tensor<B>,
     #[cube(comptime)]
-    form: BiasForm,
+    pub form: BiasForm,
 }
 
 #[cube]

@@ -36,11 +36,11 @@ fn matmul<
     split_stride: usize,
     steps: Steps<F, O>,
     #[comptime] plan: KernelPlan,
-    #[define(F)] _value: Elem,
-    #[define(O)] _output: Elem,
-    #[define(I)] _input: Elem,
-    #[define(S)] _stage: Elem,
-    #[define(A)] _accumulator: Elem,
+    #[__define(F)] _value: Elem,
+    #[__define(O)] _output: Elem,
+    #[__define(I)] _input: Elem,
+    #[__define(S)] _stage: Elem,
+    #[__define(A)] _accumulator: Elem,
 ) {
     let work = schedule.work(CUBE_POS_X, CUBE_POS_Y, CUBE_POS_Z, plan);
     let [m_edge, n_edge, k_edge] = plan.ragged;
@@ -71,11 +71,11 @@ fn warpgroup_matmul<F: Numeric, O: Numeric, I: Numeric, S: Numeric, A: Numeric>(
     batched: (bool, bool),
     out: &mut TiledOutput<F, O>,
     #[comptime] plan: KernelPlan,
-    #[define(F)] _value: Elem,
-    #[define(O)] _output: Elem,
-    #[define(I)] _input: Elem,
-    #[define(S)] _stage: Elem,
-    #[define(A)] _accumulator: Elem,
+    #[__define(F)] _value: Elem,
+    #[__define(O)] _output: Elem,
+    #[__define(I)] _input: Elem,
+    #[__define(S)] _stage: Elem,
+    #[__define(A)] _accumulator: Elem,
 ) {
     ring::run::<(I, S, A, O), F>(lhs, rhs, out, &schedule, batched, plan);
 }

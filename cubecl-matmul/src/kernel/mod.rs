@@ -11,20 +11,21 @@
 //! The launch decides every type, so rustc compiles each layer once. Each entry point's first two
 //! are [`Value`](crate::epilogue::Value) and [`Stored`](crate::epilogue::Stored).
 
-mod batch;
+pub mod batch;
 mod bias;
 mod global;
 mod im2col;
 mod input;
 mod launch;
-mod loader;
+pub mod loader;
 mod output;
 mod ring;
 mod split;
-mod stage;
+pub mod stage;
 mod tile;
 mod tiling_layout;
 
 pub use launch::launch;
 pub use loader::AsyncFullLoadingStrategy;
+pub use tile::worker_and_lane;
 pub use tiling_layout::TilingLayout;

@@ -33,12 +33,12 @@ struct Ring<S: Numeric> {
 /// The result, which the copy engine stores.
 #[derive(CubeType, CubeLaunch)]
 pub struct TiledOutput<F: Numeric, O: Numeric> {
-    map: &'static mut TensorMap<O>,
+    pub map: &'static mut TensorMap<O>,
     /// Each matrix's, for the steps that read by position.
-    shape: Coords2d,
+    pub shape: Coords2d,
     /// From one matrix to the next, and from one row.
-    strides: (usize, usize),
-    steps: Steps<F, O>,
+    pub strides: (usize, usize),
+    pub steps: Steps<F, O>,
 }
 
 /// Where a producer or a consumer is in the ring.

@@ -19,9 +19,9 @@ fn sum_splits<F: Numeric, O: Numeric, A: Numeric>(
     out: &mut Tensor<Vector<O, Const<1>>>,
     steps: Steps<F, O>,
     #[comptime] splits: usize,
-    #[define(F)] _value: Elem,
-    #[define(O)] _output: Elem,
-    #[define(A)] _accumulator: Elem,
+    #[__define(F)] _value: Elem,
+    #[__define(O)] _output: Elem,
+    #[__define(A)] _accumulator: Elem,
 ) {
     let layout = batch::matrix(out, CUBE_POS_Y, 0);
     let (rows, columns) = layout.shape();

@@ -85,6 +85,11 @@ impl<'a, E: Numeric> SharedStage<'a, E> {
         &self.memory[(self.start + self.offset(pos)) as usize..]
     }
 
+    /// Elements from one line to the next.
+    pub fn stride(&self) -> u32 {
+        self.layout.stride
+    }
+
     /// How its lines run, if k is its `depth_axis`.
     pub fn lines(&self, #[comptime] depth_axis: usize) -> comptime_type!(Lines) {
         comptime!(match self.layout.col_major == (depth_axis == 0) {

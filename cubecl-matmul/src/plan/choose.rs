@@ -30,7 +30,7 @@ pub fn ranked(
     let mut plans: Vec<_> = tilings.iter().filter_map(|&tiling| fit(tiling).ok()).collect();
     if let ([], Some(&tiling)) = (&plans[..], tilings.first()) {
         let reason = format!("{tiling}: {}", fit(tiling).err().unwrap_or_default());
-        return Err(Error::Unsupported { kernel: "matmul".into(), reason });
+        return Err(Error::unsupported("matmul", reason));
     }
     if forced.is_none() && client.info().class != DeviceClass::Software {
         let splits = plans.iter().filter_map(|plan| split(plan, problem, client));

@@ -279,9 +279,11 @@ fn fit_steps(plan: &mut KernelPlan, needs: Needs, bias_axis: usize, client: &Cli
     if needs.bias_first && biased.room(device) >= plan.room(device).min(4) {
         *plan = biased;
     }
-    // A processor's compiler takes half a minute over a copy of the steps for each sum.
+    // A processor's compiler takes half a minute over a copy of the steps for each sum, and
+    // seconds over a `dot` tile's many narrow stores.
     let finishing = needs.finishing || needs.bias_first != plan.biased;
-    plan.rolled_store = finishing && client.info().class == DeviceClass::Software;
+    let long = finishing || plan.tiling.tile == Tile::Dot;
+    plan.rolled_store = long && client.info().class == DeviceClass::Software;
 }
 
 fn check_limits(plan: &KernelPlan, device: &Capabilities) -> Result<(), String> {

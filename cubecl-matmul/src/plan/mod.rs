@@ -67,7 +67,7 @@ pub struct KernelPlan {
     pub biased: bool,
     /// For `cmma`, the elements of that bias which wait in shared memory.
     pub bias_len: u32,
-    /// Whether a unit takes its sums through the fused steps in a loop.
+    /// Whether a unit finishes and stores its sums in a loop.
     pub rolled_store: bool,
 }
 

@@ -230,6 +230,7 @@ fn a_candidate_may_itself_tune() {
 fn the_setting_moves_the_cache_or_turns_it_off() {
     assert_eq!(cache_folder(Some("elsewhere".into())), Some("elsewhere".into()));
     assert_eq!(cache_folder(Some("".into())), None);
+    assert_eq!(cache_folder(Some("off".into())), None);
 }
 
 #[test]

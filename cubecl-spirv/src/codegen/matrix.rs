@@ -71,6 +71,7 @@ impl Generator<'_> {
             MatrixIdent::A => Use::MatrixAKHR,
             MatrixIdent::B => Use::MatrixBKHR,
             MatrixIdent::Accumulator => Use::MatrixAccumulatorKHR,
+            other => return Err(Refusal::of(format_args!("a matrix in the role {other:?}"))),
         };
         let mut operands = vec![self.out.component(matrix.elem)?];
         for literal in [Scope::Subgroup as u32, rows, columns, role as u32] {

@@ -291,8 +291,11 @@ impl Generator<'_> {
             Scope::Workgroup
         };
         let scope = self.out.constant(scope as u32)?;
-        let operands = ids([scope, scope, self.out.constant(semantics.bits())?]);
-        self.out.effect(Spv::ControlBarrier, operands);
+        let semantics = self.out.constant(semantics.bits())?;
+        match barrier == Barrier::Plane && self.target.planes_in_step {
+            true => self.out.effect(Spv::MemoryBarrier, ids([scope, semantics])),
+            false => self.out.effect(Spv::ControlBarrier, ids([scope, scope, semantics])),
+        }
         Ok(())
     }
 }

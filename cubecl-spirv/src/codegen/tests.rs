@@ -80,10 +80,10 @@ fn barriers_order_accesses_under_the_vulkan_memory_model() {
 #[test]
 fn bf16_matrices_are_native_and_their_memory_and_fill_are_bits() {
     use MatrixIdent::{A, Accumulator, B};
-    let product = MatrixShape { input: Elem::BF16, accumulator: Elem::F32, shape: [16; 3] };
+    let product = MatrixShape::new(Elem::BF16, Elem::F32, [16; 3]);
     let mut device = Capabilities::default();
     device.types.set(Elem::U16, true);
-    (device.planes, device.matrices) = (Some(PlaneWidths { min: 32, max: 32 }), vec![product]);
+    (device.planes, device.matrices) = (Some(PlaneWidths::new(32, 32)), vec![product]);
 
     let mut builder = Builder::new(Kernel::new("test", [32, 1, 1], Elem::U32));
     let [a, b, c] = [(A, Elem::BF16), (B, Elem::BF16), (Accumulator, Elem::F32)]

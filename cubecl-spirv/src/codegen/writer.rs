@@ -132,13 +132,13 @@ impl Writer {
             return Ok(id);
         }
         match elem {
-            Elem::BF16 | Elem::TF32 => return Err(Refusal::of(format_args!("the type {elem}"))),
             Elem::I8 | Elem::U8 => self.require(Capability::Int8),
             Elem::I16 | Elem::U16 => self.require(Capability::Int16),
             Elem::I64 | Elem::U64 => self.require(Capability::Int64),
             Elem::F16 => self.require(Capability::Float16),
             Elem::F64 => self.require(Capability::Float64),
             Elem::Bool | Elem::I32 | Elem::U32 | Elem::F32 => {}
+            _ => return Err(Refusal::of(format_args!("the type {elem}"))),
         }
         let id = match elem {
             Elem::Bool => self.builder.type_bool(),

@@ -7,6 +7,12 @@ use std::sync::LazyLock;
 
 const REMEDY: &str = "install the GPU's Vulkan driver, or Mesa's lavapipe to run without a GPU";
 
+const LOADER_REMEDY: &str = cfg_select! {
+    target_os = "linux" => "install it (libvulkan1 or vulkan-loader), and",
+    target_vendor = "apple" => "install the Vulkan SDK, which has it and MoltenVK, or",
+    _ => "it comes with a driver, so",
+};
+
 /// A physical device that has Vulkan 1.2 and a queue for compute.
 #[derive(Clone)]
 pub struct Adapter {
@@ -32,7 +38,7 @@ fn discover() -> Result<Vec<Adapter>, String> {
     // SAFETY: the library of this name is the system's Vulkan loader, and each adapter keeps it
     // loaded.
     let entry = unsafe { ash::Entry::load() }.map_err(|error| {
-        format!("the Vulkan loader is missing ({error}); install it (libvulkan1), and {REMEDY}")
+        format!("the Vulkan loader is missing ({error}); {LOADER_REMEDY} {REMEDY}")
     })?;
     let no_driver = |code| format!("no Vulkan driver could start ({code:?}); {REMEDY}");
     let instance = create_instance(&entry).map_err(no_driver)?;

@@ -32,7 +32,7 @@ pub struct Buffer {
 impl Buffer {
     pub fn new(context: &Arc<Context>, bytes: u64, place: Place) -> Result<Self, Error> {
         use vk::BufferUsageFlags as Usage;
-        let out_of_memory = Error::OutOfMemory { bytes };
+        let out_of_memory = Error::out_of_memory(bytes);
         let driver_error = |code| match failed("creating a buffer")(code) {
             Error::OutOfMemory { .. } => out_of_memory.clone(),
             other => other,

@@ -85,7 +85,7 @@ impl Pipeline {
         let (words, max_words) = (shader.param_words, MAX_INLINE_BYTES / 4);
         if words as usize > max_words {
             let reason = format!("it has {words} parameter words, and {max_words} fit");
-            return Err(Error::Unsupported { kernel: kernel.name.clone(), reason });
+            return Err(Error::unsupported(&kernel.name, reason));
         }
         let addressed: String = target.addressed.iter().map(|at| format!("at{at}.")).collect();
         dump(kernel, &(addressed + "spv"), || bytemuck::cast_slice::<u32, u8>(&shader.words))?;
@@ -109,7 +109,7 @@ impl Pipeline {
         let _span = tracing::debug_span!("create pipeline", words = shader.words.len()).entered();
         let created = pipeline.create_layouts(words).and_then(|()| pipeline.link(kernel, &shader));
         created.map(|()| Arc::new(pipeline)).map_err(|code| match failed("compiling it")(code) {
-            Error::Device(reason) => Error::Compile { kernel: kernel.name.clone(), reason },
+            Error::Device(reason) => Error::compile(&kernel.name, reason),
             other => other,
         })
     }

@@ -148,6 +148,8 @@ impl Profile {
             max_units_x: limits.max_compute_work_group_size[0],
             max_nesting: if lavapipe { LAVAPIPE_MAX_NESTING } else { SPIRV_MAX_NESTING },
             full_plane_width,
+            // It also takes a plane's barrier for the cube's, and so abandons planes that pass more.
+            planes_in_step: lavapipe,
             huge_buffers: capabilities.max_binding_bytes > 1 << 31,
             ..float_controls(&properties.v12)
         };
@@ -199,7 +201,7 @@ fn has_plane_operations(features: &Features, Properties { v11, .. }: &Properties
 }
 
 fn plane_widths(features: &Features, properties: &Properties) -> (PlaneWidths, PlaneControl) {
-    let only = |width| PlaneWidths { min: width, max: width };
+    let only = |width| PlaneWidths::new(width, width);
     let control = &properties.size_control;
     let (min, max) = (control.min_subgroup_size, control.max_subgroup_size);
     if features.size_control.subgroup_size_control == vk::FALSE || min >= max {
@@ -208,7 +210,7 @@ fn plane_widths(features: &Features, properties: &Properties) -> (PlaneWidths, P
         let width = PREFERRED_PLANE_WIDTH.clamp(min, max);
         (only(width), PlaneControl::Pin(width))
     } else {
-        (PlaneWidths { min, max }, PlaneControl::Varying)
+        (PlaneWidths::new(min, max), PlaneControl::Varying)
     }
 }
 
@@ -246,12 +248,10 @@ fn matrix_shape(
     let plain = listed.scope == vk::ScopeKHR::SUBGROUP
         && listed.saturating_accumulation == vk::FALSE
         && (listed.a_type, listed.c_type) == (listed.b_type, listed.result_type);
-    plain.then_some(MatrixShape {
-        input: elem(listed.a_type)?,
-        // A cast to a `bf16` accumulator would not be sure to round to nearest.
-        accumulator: elem(listed.c_type).filter(|&sum| sum != Elem::BF16)?,
-        shape: [listed.m_size, listed.n_size, listed.k_size],
-    })
+    // A cast to a `bf16` accumulator would not be sure to round to nearest.
+    let accumulator = elem(listed.c_type).filter(|&sum| sum != Elem::BF16)?;
+    let shape = [listed.m_size, listed.n_size, listed.k_size];
+    plain.then_some(MatrixShape::new(elem(listed.a_type)?, accumulator, shape))
 }
 
 /// A target with only its float fields set.
@@ -336,7 +336,7 @@ mod tests {
             half,
         ];
         let listed = Profile::new(&features, &properties, &products).capabilities.matrices;
-        let shape = MatrixShape { input: Elem::F16, accumulator: Elem::F32, shape: [16, 8, 32] };
+        let shape = MatrixShape::new(Elem::F16, Elem::F32, [16, 8, 32]);
         assert_eq!(listed, [shape]);
     }
 
@@ -352,7 +352,7 @@ mod tests {
             Profile::new(&features, &properties, &products).capabilities
         };
         let offered = capabilities([1, 1, 1]);
-        let shape = MatrixShape { input: Elem::BF16, accumulator: Elem::F32, shape: [16, 8, 32] };
+        let shape = MatrixShape::new(Elem::BF16, Elem::F32, [16, 8, 32]);
         assert_eq!(offered.matrices, [shape]);
         assert!(!offered.types.contains(Elem::BF16));
         for lacking in [[0, 1, 1], [1, 0, 1], [1, 1, 0]] {
@@ -370,7 +370,7 @@ mod tests {
 
         properties.size_control.required_subgroup_size_stages = vk::ShaderStageFlags::empty();
         let varying = Profile::new(&features, &properties, &products);
-        assert_eq!(varying.capabilities.planes, Some(PlaneWidths { min: 32, max: 64 }));
+        assert_eq!(varying.capabilities.planes, Some(PlaneWidths::new(32, 64)));
         assert_eq!(varying.capabilities.matrices, []);
     }
 

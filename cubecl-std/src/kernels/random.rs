@@ -53,14 +53,14 @@ impl Random {
     }
 
     /// Fills `out` with the generator's words, which are the same on every device.
-    pub fn bits(&self, client: &Client, out: &mut TensorHandle<u32>) -> Result<(), Error> {
+    pub fn bits_into(&self, client: &Client, out: &mut TensorHandle<u32>) -> Result<(), Error> {
         self.fill(client, out.raw(), Distribution::Bits, [0.0; 4])
     }
 
     /// Fills `out` evenly from `range`, with the same numbers on every device.
     ///
     /// Each is one of 2²⁴ steps, computed in `f32` and rounded to a number of `E` within the range.
-    pub fn uniform<E: Element + Float>(
+    pub fn uniform_into<E: Element + Float>(
         &self,
         client: &Client,
         range: Range<f32>,
@@ -81,7 +81,7 @@ impl Random {
     /// Fills `out` from a normal distribution, computed in `f32` by the Box-Muller transform.
     ///
     /// Devices agree as closely as their sines do. No number is over 5.8 deviations from the mean.
-    pub fn normal<E: Element + Float>(
+    pub fn normal_into<E: Element + Float>(
         &self,
         client: &Client,
         mean: f32,
@@ -164,7 +164,7 @@ fn random_fill<O: Numeric>(
     (key, stream): ((u32, u32), (u32, u32)),
     ((origin, scale), (least, most)): ((f32, f32), (f32, f32)),
     #[comptime] (distribution, vectors): (Distribution, bool),
-    #[define(O)] _output_type: Elem,
+    #[__define(O)] _output_type: Elem,
 ) {
     let block = ABSOLUTE_POS;
     if block >= count.div_ceil(4) {

@@ -53,9 +53,9 @@ fn scan<E: Numeric, A: Numeric, O: Numeric, N: Size, L: Size>(
     at: &Placement,
     #[comptime] inclusive: bool,
     #[comptime] tiling: Tiling,
-    #[define(E)] _input_type: Elem,
-    #[define(A)] _accumulator_type: Elem,
-    #[define(O)] _output_type: Elem,
+    #[__define(E)] _input_type: Elem,
+    #[__define(A)] _accumulator_type: Elem,
+    #[__define(O)] _output_type: Elem,
 ) {
     let worker = Worker::new(input, work, tiling);
     let starts = worker.starts::<O, L>(output, at);

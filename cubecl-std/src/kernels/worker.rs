@@ -11,11 +11,11 @@ use cubecl_core::prelude::*;
 /// Where a tensor's lines are, beside the tensor of their first elements.
 #[derive(CubeType, CubeLaunch)]
 pub struct Placement {
-    offset: usize,
-    stride: usize,
+    pub offset: usize,
+    pub stride: usize,
     /// Whether a vector of the input's lies in one piece here too.
     #[cube(comptime)]
-    vectors: bool,
+    pub vectors: bool,
 }
 
 /// The sizes of a launch.

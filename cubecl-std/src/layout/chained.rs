@@ -8,8 +8,11 @@ use cubecl_core::prelude::*;
 /// they are in both.
 #[derive(CubeType, CubeLaunch, Clone, Debug)]
 pub struct ChainedLayout<First: CubeType, Second: CubeType> {
-    first: First,
-    second: Second,
+    // Public, so that `ChainedLayoutLaunch::new` is.
+    #[doc(hidden)]
+    pub first: First,
+    #[doc(hidden)]
+    pub second: Second,
 }
 
 #[cube]

@@ -1,6 +1,7 @@
 //! From coordinates whose type has a rank to those whose type has none.
 
 use crate::coordinates::map_each;
+use crate::sealed::Sealed;
 use crate::{BufferDescription, CoordsDyn, Layout, ViewLayoutLaunchArg};
 use cubecl_core::Error;
 use cubecl_core::prelude::*;
@@ -8,7 +9,7 @@ use cubecl_core::prelude::*;
 /// Coordinates that can be flattened into a `Sequence<i32>`: a `u32`, an `i32` or a `usize`, a
 /// `Sequence` of integers, or a tuple of up to five of any of these.
 #[cube]
-pub trait IntoDyn: CubeType + Sized {
+pub trait IntoDyn: CubeType + Sealed + Sized {
     /// Each number `as i32`, in order.
     fn into_dyn(self) -> Sequence<i32>;
 }
@@ -66,14 +67,16 @@ fn append(list: &mut Sequence<i32>, more: Sequence<i32>) {
 /// The layout `L`, with its source coordinates flattened by [`IntoDyn`].
 #[derive(CubeType, CubeLaunch, Clone, Debug)]
 pub struct IntoDynLayout<L: Layout<SourceCoordinates: IntoDyn>> {
-    layout: L,
+    #[doc(hidden)]
+    pub layout: L,
 }
 
 /// The layout `L`, whose source is a pair of a position `P` and offsets `O`, with each of those
 /// flattened by [`IntoDyn`]. A convolution's window and the tap in it are such a pair.
 #[derive(CubeType, CubeLaunch, Clone, Debug)]
 pub struct IntoDyn2Layout<L: Layout<SourceCoordinates = (P, O)>, P: IntoDyn, O: IntoDyn> {
-    layout: L,
+    #[doc(hidden)]
+    pub layout: L,
 }
 
 #[cube]

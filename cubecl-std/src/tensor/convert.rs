@@ -37,8 +37,8 @@ fn copy(client: &Client, from: RawTensor<'_>, to: Binding<'_>) -> Result<(), Err
 fn convert<I: Numeric, O: Numeric, N: Size>(
     from: View<'_, Vector<I, N>, Coords1d>,
     to: &mut [Vector<O, N>],
-    #[define(I)] _input: Elem,
-    #[define(O)] _output: Elem,
+    #[__define(I)] _input: Elem,
+    #[__define(O)] _output: Elem,
 ) {
     if ABSOLUTE_POS < to.len() {
         to[ABSOLUTE_POS] = Vector::cast_from(from.read(ABSOLUTE_POS));

@@ -8,6 +8,7 @@ use cubecl_core::prelude::*;
 
 /// A tensor without its Rust type, for kernels whose types the launch decides.
 #[derive(Clone, Debug)]
+#[doc(hidden)]
 pub struct RawTensor<'a> {
     /// The buffer, from the tensor's first element, which need not be aligned for vectors.
     pub binding: Binding<'a>,

@@ -2,8 +2,9 @@
 
 use super::{TensorHandle, axes};
 use crate::layout::is_permutation;
+use cubecl_core::prelude::__cube::start_and_end;
 use cubecl_core::{Element, Error};
-use std::ops::{Bound, RangeBounds};
+use std::ops::RangeBounds;
 
 impl<T: Element> TensorHandle<T> {
     /// The same elements with two axes exchanged. Nothing is copied.
@@ -27,16 +28,7 @@ impl<T: Element> TensorHandle<T> {
     /// The elements whose position on `axis` is in `range`. Nothing is copied.
     pub fn slice(&self, axis: usize, range: impl RangeBounds<usize>) -> Result<Self, Error> {
         let len = self.len_of(axis)?;
-        let start = match range.start_bound() {
-            Bound::Included(&start) => start,
-            Bound::Excluded(&start) => start.saturating_add(1),
-            Bound::Unbounded => 0,
-        };
-        let end = match range.end_bound() {
-            Bound::Included(&end) => end.saturating_add(1),
-            Bound::Excluded(&end) => end,
-            Bound::Unbounded => len,
-        };
+        let (start, end) = start_and_end(range, len);
         if start > end || end > len {
             return Err(self.refusal(format!("has no range {start}..{end} on axis {axis}")));
         }

@@ -58,8 +58,8 @@ fn transpose<I: Numeric, O: Numeric>(
     firsts: (ConcreteLayout<LinearLayout>, ConcreteLayout<LinearLayout>),
     shape: Coords2d,
     strides: (usize, usize),
-    #[define(I)] _input: Elem,
-    #[define(O)] _output: Elem,
+    #[__define(I)] _input: Elem,
+    #[__define(O)] _output: Elem,
 ) {
     let (matrix, corner) = (CUBE_POS_Z as usize, (CUBE_POS_Y * SIDE, CUBE_POS_X * SIDE));
     let from =

@@ -23,7 +23,8 @@ pub struct ViewLaunch<B, L> {
 }
 
 impl<B> ViewLaunch<B, ()> {
-    /// Sees `buffer` through `layout`: an `L` that derives `CubeLaunch`, or its `LLaunch`.
+    /// Sees `buffer` through `layout`, which is any [`Argument`] for an `L`: the layout itself if it
+    /// holds only values, or a `NameLaunch` of your own layout or of one that wraps others.
     pub fn new<L>(
         buffer: B,
         layout: impl Argument<L>,

@@ -160,7 +160,7 @@ impl Emitter<'_> {
             return self.convert(x, to);
         }
         // naga's SPIR-V extends by the sign of the result's type, and Rust by the operand's.
-        let resized = Elem::VALUES.into_iter().find(|elem| {
+        let resized = Elem::VALUES.iter().copied().find(|elem| {
             elem.is_int() && elem.bits() == to.bits() && elem.is_signed() == from.is_signed()
         });
         let x = match resized {

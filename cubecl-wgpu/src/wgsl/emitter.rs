@@ -79,7 +79,7 @@ impl<'a> Emitter<'a> {
     }
 
     pub fn unsupported(&self, reason: String) -> Error {
-        Error::Unsupported { kernel: self.kernel.name.clone(), reason }
+        Error::unsupported(&self.kernel.name, reason)
     }
 
     pub fn lacks(&self, what: impl std::fmt::Display) -> Error {
@@ -103,7 +103,7 @@ impl<'a> Emitter<'a> {
             Elem::F16 => Scalar::F16,
             Elem::F32 => Scalar::F32,
             Elem::F64 => Scalar::F64,
-            Elem::I8 | Elem::U8 | Elem::BF16 | Elem::TF32 => return Err(self.lacks(elem)),
+            _ => return Err(self.lacks(elem)),
         };
         self.ty(TypeInner::Scalar(scalar));
         Ok(scalar)
@@ -216,9 +216,8 @@ impl<'a> Emitter<'a> {
     pub fn value(&mut self, value: Value) -> Result<Expr, Error> {
         match self.kernel[value].constant {
             Some(constant) => self.constant(constant),
-            None => self.values[value.index()].ok_or_else(|| Error::Compile {
-                kernel: self.kernel.name.clone(),
-                reason: format!("{value} is used before it is defined"),
+            None => self.values[value.index()].ok_or_else(|| {
+                Error::compile(&self.kernel.name, format!("{value} is used before it is defined"))
             }),
         }
     }

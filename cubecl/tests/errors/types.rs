@@ -50,3 +50,16 @@ struct Owner {
 #[cube(launch)]
 fn buffer(items: &[Unordered]) {} // error: cannot take a slice of `Unordered` | #[repr(C)]
 
+
+mod guarded {
+    use cubecl::prelude::*;
+    #[derive(CubeType, CubeLaunch)]
+    pub struct Span {
+        pub start: u32,
+        len: u32,
+    }
+}
+
+fn private_field() {
+    guarded::SpanLaunch::new(0, 1); // error: `new` is private
+}

@@ -110,7 +110,7 @@ fn a_float_that_is_narrowed_and_widened_has_been_rounded() -> Outcome {
     }
     let mut x = client().upload(&[0.1])?;
     if ran(kernel::launch(client(), ONE_CUBE, ONE_UNIT, &mut x), has::<f64>(), "f64") {
-        assert_eq!(client().read(&x)?, [0.1f32.into()]);
+        assert_eq!(client().read(&x)?, [f64::from(0.1f32)]);
     }
     Ok(())
 }

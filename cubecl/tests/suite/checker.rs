@@ -34,7 +34,7 @@ fn check(kernel: &str, launch: Launch, mistakes: &[&str]) -> Outcome {
     };
     run(NO_MISTAKE)?;
     for (mistake, words) in (0..).zip(mistakes) {
-        let Err(Error::Fault { kernel: name, cause, file, line }) = run(mistake) else {
+        let Err(Error::Fault { kernel: name, cause, file, line, .. }) = run(mistake) else {
             panic!("mistake {mistake} of `{kernel}` was not found");
         };
         let here = marked(format!("{mistake} here")).expect("the mistake is marked").1;

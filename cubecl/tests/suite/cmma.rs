@@ -37,8 +37,8 @@ fn product<I: Numeric, C: Numeric>(
     (a, b, c): (&[i32], &[i32], &[i32]),
     out: &mut [i32],
     #[comptime] shape: [usize; 3],
-    #[define(I)] _input: Elem,
-    #[define(C)] _sum: Elem,
+    #[__define(I)] _input: Elem,
+    #[__define(C)] _sum: Elem,
 ) {
     let [m, n, k] = shape;
     for (turn, layout) in comptime!([(0, MatrixLayout::RowMajor), (1, MatrixLayout::ColMajor)]) {
@@ -80,7 +80,7 @@ fn multiply(a: &[i32], b: &[i32], [m, n, k]: [usize; 3]) -> Vec<i32> {
     (0..m * n).map(|at| (0..k).map(|i| a[at / n * k + i] * b[i * n + at % n]).sum()).collect()
 }
 
-fn check(client: &Client, MatrixShape { input, accumulator, shape }: MatrixShape) -> Outcome {
+fn check(client: &Client, MatrixShape { input, accumulator, shape, .. }: MatrixShape) -> Outcome {
     let shape @ [m, n, k] = shape.map(|len| len as usize);
     let lowest = if input.is_float() || input.is_signed() { -2 } else { 126 };
     let (a, b, c) = (series(m * k, 3, lowest), series(k * n, 2, lowest), series(m * n, 1, 0));
@@ -96,7 +96,7 @@ fn check(client: &Client, MatrixShape { input, accumulator, shape }: MatrixShape
 fn every_shape_of_the_device() -> Outcome {
     let shapes = &client().capabilities().matrices;
     shapes.iter().try_for_each(|&shape| check(client(), shape))?;
-    let odd = MatrixShape { input: Elem::F16, accumulator: Elem::F32, shape: [24, 8, 8] };
+    let odd = MatrixShape::new(Elem::F16, Elem::F32, [24, 8, 8]);
     let offer = shapes.first().map_or("no matrix operations".into(), MatrixShape::to_string);
     assert_unsupported(check(client(), odd), &offer);
     Ok(())
@@ -111,7 +111,7 @@ fn the_shapes_of_amd_and_intel() -> Outcome {
         (8, Elem::U8, Elem::U32, [8, 8, 32]),
     ];
     for (width, input, accumulator, shape) in shapes {
-        let shape = MatrixShape { input, accumulator, shape };
+        let shape = MatrixShape::new(input, accumulator, shape);
         let options = cubecl::cpu::Options::new().plane_width(width).matrices([shape]);
         let cpu = cubecl::cpu::open_with(options)?;
         // `CUBECL_DISABLE` applies to this device too.

@@ -5,7 +5,7 @@ mod views;
 
 use crate::support::Outcome;
 use cubecl::Error;
-use cubecl::matmul::{Activation, Conv2d, Matmul, MatmulPrecision, Tile};
+use cubecl::matmul::{Activation, Attention, Conv2d, Matmul, MatmulPrecision, Tile};
 use cubecl::prelude::*;
 use std::path::PathBuf;
 use std::process::Command;
@@ -146,6 +146,21 @@ mod sm_80 {
         let kernel =
             Dumped::by(|| matmul.tiling(tiling).run(&client, &zeros(&[1, 3, 3, 128])?, &filters))?;
         kernel.assert_sass(&["HMMA.16816.F32", "LDGSTS.E.BYPASS.LTC128B.128", "STG.E.128"]);
+        Ok(())
+    }
+
+    #[test]
+    #[ignore = "needs an sm_80 device and nvdisasm"]
+    fn attention_stays_in_registers() -> Outcome {
+        let client = crate::own_client();
+        let prompt = ["HMMA.16816.F32", "LDGSTS", "MUFU.EX2", "STG.E.128"];
+        for (queries, depth, instructions) in
+            [(16, 64, &prompt[..]), (16, 128, &prompt), (1, 128, &["LDG.E.128", "SHFL"])]
+        {
+            let x = TensorHandle::<f16>::zeros(&client, &[queries, depth])?;
+            let attention = Attention::new().causal(true);
+            Dumped::by(|| attention.run(&client, &x, &x, &x))?.assert_sass(instructions);
+        }
         Ok(())
     }
 

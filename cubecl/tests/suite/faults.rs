@@ -12,8 +12,8 @@ fn marked(kernel: &str) -> Vec<Error> {
     let lines = include_str!("faults.rs").lines().zip(1..);
     let body = lines.skip_while(|(text, _)| !text.starts_with(&format!("fn {kernel}(")));
     let faults = body.take_while(|(text, _)| *text != "}").filter_map(|(text, line)| {
-        let cause = text.split_once(" // ")?.1.into();
-        Some(Error::Fault { kernel: kernel.into(), cause, file: file!(), line })
+        let cause = text.split_once(" // ")?.1;
+        Some(Error::fault(kernel, cause, file!(), line))
     });
     let faults: Vec<_> = faults.collect();
     assert!(!faults.is_empty(), "`{kernel}` has no marks");

@@ -20,6 +20,7 @@ mod enums;
 mod fast_math;
 mod faults;
 mod floats;
+mod gpt2;
 mod handles;
 mod integers;
 mod kernels;

@@ -191,3 +191,27 @@ fn sync_plane_shows_writes_within_a_plane() -> Outcome {
     }
     Ok(())
 }
+
+#[test]
+fn planes_may_pass_different_numbers_of_their_own_barriers() -> Outcome {
+    #[cube(launch)]
+    fn kernel(x: &mut [u32]) {
+        let (mut memory, own) = (Shared::<[u32]>::new_slice(128), UNIT_POS as usize);
+        memory[own] = 0;
+        for _ in 0..4 * PLANE_POS {
+            sync_plane();
+            memory[own] += 1;
+        }
+        memory[own] += x[own] - 4 * PLANE_POS;
+        sync_cube();
+        x[own] = memory[127 - own];
+    }
+    let mut x = counting(128)?;
+    let launch = kernel::launch(client(), ONE_CUBE, CubeDim::new_1d(128), &mut x);
+    let able = client().capabilities().planes.is_some()
+        && client().info().kind != cubecl::DeviceKind::Wgpu;
+    if launch.is_ok() || ran(launch, able, "no plane") {
+        assert_eq!(client().read(&x)?, Vec::from_iter((0..128).rev()));
+    }
+    Ok(())
+}

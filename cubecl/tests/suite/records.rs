@@ -132,6 +132,24 @@ stepped!(with_64_bits: Wide, has::<u64>(), |n| Wide { small: n, large: u64::MAX 
 stepped!(generic: Sample<f32>, true, |n| Sample(n.into(), f32::from(n) / 4.0));
 stepped!(of_arrays: [u16; 3], true, |n| [n.into(), 1000, u16::from(n) << 8]);
 
+#[test]
+fn a_launch_is_generic_over_items() -> Outcome {
+    #[cube(launch)]
+    fn reverse<T: BufferItem + Copy + 'static>(from: &[T], to: &mut [T]) {
+        to[ABSOLUTE_POS] = from[from.len() - 1 - ABSOLUTE_POS];
+    }
+    fn reversed<T: BufferItem<Stored = T> + Storable + Copy>(items: &[T]) -> Result<Vec<T>, Error> {
+        let (from, mut to) = (client().upload(items)?, client().zeros(3)?);
+        let (from, part) = (from.slice(1..)?, to.slice_mut(..2)?);
+        assert_eq!((from.len(), part.len(), from.is_empty() || part.is_empty()), (2, 2, false));
+        reverse::launch::<T>(client(), ONE_CUBE, CubeDim::new_1d(2), from, part)?;
+        client().read(to.slice(..2)?)
+    }
+    assert_eq!(reversed(&[1u32, 2, 3])?, [3, 2]);
+    assert_eq!(reversed(&[1, 2, 3].map(particle))?, [3, 2].map(particle));
+    Ok(())
+}
+
 #[derive(Clone, Copy, CubeType)]
 struct Cursor {
     at: usize,

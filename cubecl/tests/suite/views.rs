@@ -25,7 +25,7 @@ fn move_window(from: &View<'_, u32, Coords2d>, to: &mut ViewMut<'_, u32, Coords2
     let window = from.slice((1, 1), (9, 3)).slice((0, 1), (3, 9));
     let value =
         window.view(PermutedLayout::new((3, 9), comptime!(vec![1, 0]))).read_masked(pos, 99);
-    to.slice_mut((1, 2), (2, 4)).write_masked(pos, value, !value.is_multiple_of(5));
+    to.slice_mut((1, 2), (2, 4)).write_if(pos, value, !value.is_multiple_of(5));
     if pos.0 + pos.1 == 0 {
         let below = to.as_view().read((3, 0)) + to.slice((3, 1), (1, 1)).read(pos);
         to.view_mut(SlicedLayout::new((0, 1), (1, 1))).write(pos, below);
@@ -79,10 +79,7 @@ fn a_position_outside_the_layout_faults_at_the_callers_line() -> Outcome {
         x.write_checked((1, 1), x.read_checked((1, 1)));
     }
     let client = own_client();
-    let fault = |line| {
-        let (kernel, cause) = ("kernel".into(), "index out of range".into());
-        Err(Error::Fault { kernel, cause, file: file!(), line })
-    };
+    let fault = |line| Err(Error::fault("kernel", "index out of range", file!(), line));
     // Column 2 of row 0 is within the buffer, as row 1's first.
     let mut x = TensorHandle::upload(&client, &[1, 2, 3, 4], &[2, 2])?;
     kernel::launch(&client, ONE_CUBE, ONE_UNIT, &mut x, (0, 0), (0, 2))?;

@@ -46,7 +46,7 @@ fn fragments<E: Numeric>(
 impl<P: MatmulPrecision> TileMatmul<P> for CmmaTile<P::Stage, P::Accumulator> {
     fn start(initial: &impl Stage<P::Accumulator>, #[comptime] plan: KernelPlan) -> Self {
         let ([m, n, _], [rows, columns]) = comptime!((plan.fragment, grid(plan)));
-        let (plane, across) = (worker_and_lane(plan).0, plan.tiling.workers[1]);
+        let (plane, across) = (worker_and_lane(plan.team).0, plan.tiling.workers[1]);
         let origin = (plane / across * rows * m, plane % across * columns * n);
         let sums = fragments::<P::Accumulator>(MatrixIdent::Accumulator, rows * columns, plan);
         #[unroll]
@@ -106,7 +106,7 @@ impl<P: MatmulPrecision> TileMatmul<P> for CmmaTile<P::Stage, P::Accumulator> {
     ) {
         let ([m, n, _], [rows, columns], (span, stride)) =
             comptime!((plan.fragment, grid(plan), plan.scratch));
-        let (plane, lane) = worker_and_lane(plan);
+        let (plane, lane) = worker_and_lane(plan.team);
         let (vectors, width) = comptime!((m * span / plan.out_width, plan.out_width));
         let mut scratch =
             Shared::<[Vector<P::Accumulator, W>]>::new_slice((plan.scratch_len() / width) as usize);

@@ -45,14 +45,13 @@ pub trait TileMatmul<P: MatmulPrecision>: Sized {
     );
 }
 
-/// This unit's worker in the cube, and its position in that worker.
+/// This unit's worker in the cube, and its position in that worker, which is a `team` of units.
 #[cube]
-fn worker_and_lane(#[comptime] plan: KernelPlan) -> (u32, u32) {
-    if plan.team == 1 {
+pub fn worker_and_lane(#[comptime] team: u32) -> (u32, u32) {
+    if team == 1 {
         return (UNIT_POS, 0);
     }
-    let workers_in_plane = PLANE_DIM / plan.team;
-    (PLANE_POS * workers_in_plane + UNIT_POS_PLANE / plan.team, UNIT_POS_PLANE % plan.team)
+    (PLANE_POS * (PLANE_DIM / team) + UNIT_POS_PLANE / team, UNIT_POS_PLANE % team)
 }
 
 /// Where a unit's `index`th row or column is from its first, when `units` take turns at `run`

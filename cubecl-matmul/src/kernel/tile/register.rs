@@ -63,7 +63,7 @@ fn from_lane<A: Numeric>(value: A, #[comptime] lane: u32, #[comptime] team: u32)
 impl<P: MatmulPrecision> TileMatmul<P> for RegisterTile<P::Accumulator> {
     fn start(initial: &impl Stage<P::Accumulator>, #[comptime] plan: KernelPlan) -> Self {
         let [rows, columns, depth] = plan.fragment;
-        let ((worker, lane), across) = (worker_and_lane(plan), plan.tiling.workers[1]);
+        let ((worker, lane), across) = (worker_and_lane(plan.team), plan.tiling.workers[1]);
         let origin = (
             worker / across * rows,
             (worker % across * plan.team + lane) * plan.adjacent_columns(),
@@ -91,7 +91,7 @@ impl<P: MatmulPrecision> TileMatmul<P> for RegisterTile<P::Accumulator> {
         let lefts = self.lefts[(piece % 2 * share) as usize..].with_vector_size_mut::<L>();
         #[unroll]
         for round in 0..share / width {
-            let vector = (round * plan.team + worker_and_lane(plan).1) % vectors;
+            let vector = (round * plan.team + worker_and_lane(plan.team).1) % vectors;
             let (row, term) = match plan.lhs.col_major {
                 true => (vector * width % rows, vector * width / rows),
                 false => (vector % rows, vector / rows * width),

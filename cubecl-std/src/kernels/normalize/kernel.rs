@@ -18,8 +18,8 @@ fn summarize<E: Float, A: Float, N: Size, L: Size>(
     summaries: &mut [Vector<A, L>],
     #[comptime] norm: Norm,
     #[comptime] tiling: Tiling,
-    #[define(E)] _input_type: Elem,
-    #[define(A)] _accumulator_type: Elem,
+    #[__define(E)] _input_type: Elem,
+    #[__define(A)] _accumulator_type: Elem,
 ) {
     let worker = Worker::new(input, work, tiling);
     let summary = Summary::<A, L>::of_split::<E, N>(input, &worker, norm, tiling);
@@ -62,9 +62,9 @@ fn normalize<E: Float, A: Float, O: Numeric, N: Size, L: Size>(
     at: &Placement,
     #[comptime] norm: Norm,
     #[comptime] tiling: Tiling,
-    #[define(E)] _input_type: Elem,
-    #[define(A)] _accumulator_type: Elem,
-    #[define(O)] _output_type: Elem,
+    #[__define(E)] _input_type: Elem,
+    #[__define(A)] _accumulator_type: Elem,
+    #[__define(O)] _output_type: Elem,
 ) {
     let worker = Worker::new(input, work, tiling);
     let (len, mut tile) = (A::cast_from(worker.len), Array::new(tiling.items));

@@ -18,9 +18,9 @@ fn reduce<E: Numeric, A: Numeric, O: Numeric, N: Size, L: Size>(
     divisor: Option<usize>,
     #[comptime] fold: Fold,
     #[comptime] tiling: Tiling,
-    #[define(E)] _input_type: Elem,
-    #[define(A)] _accumulator_type: Elem,
-    #[define(O)] _output_type: Elem,
+    #[__define(E)] _input_type: Elem,
+    #[__define(A)] _accumulator_type: Elem,
+    #[__define(O)] _output_type: Elem,
 ) {
     let worker = Worker::new(input, work, tiling);
     let mut total = Vector::<A, L>::new(identity::<A>(fold));
@@ -96,8 +96,8 @@ fn arg_reduce<E: Numeric, A: Numeric, N: Size, L: Size>(
     at: &Placement,
     #[comptime] fold: Fold,
     #[comptime] tiling: Tiling,
-    #[define(E)] _input_type: Elem,
-    #[define(A)] _accumulator_type: Elem,
+    #[__define(E)] _input_type: Elem,
+    #[__define(A)] _accumulator_type: Elem,
 ) {
     let worker = Worker::new(input, work, tiling);
     // Position 0 is right if nothing displaces the filler, and otherwise it loses.

@@ -26,7 +26,7 @@ fn wide_planes_and_little_shared_memory_change_no_result() -> Outcome {
     for (shape, axis) in [([2, 5001], 1), ([300, 16], 0)] {
         let expected = results(client(), shape, axis)?;
         for options in
-            [Options::new().plane_width(64), Options::new().plane_width(1).shared_bytes(4096)]
+            [Options::new().plane_width(64), Options::new().plane_width(1).max_shared_bytes(4096)]
         {
             let name = format!("{shape:?} with {options:?}");
             assert_close(

@@ -33,7 +33,7 @@ fn bits_depend_on_the_position_and_not_on_the_strides() -> Outcome {
     for (shape, storage) in [([2, 10], DENSE), ([3, 7], TURNED), ([3, 7], PADDED), ([0, 3], DENSE)]
     {
         let mut out = Guarded::<u32>::output(&shape, storage)?;
-        random().bits(client(), &mut out.tensor)?;
+        random().bits_into(client(), &mut out.tensor)?;
         let expected = Vec::from_iter((0..shape[0] * shape[1]).map(|index| f64::from(word(index))));
         assert_eq!(out.read()?, expected, "{shape:?} {storage:?}");
     }
@@ -43,13 +43,13 @@ fn bits_depend_on_the_position_and_not_on_the_strides() -> Outcome {
 #[test]
 fn uniform_numbers_are_the_hosts_and_stay_in_their_range() -> Outcome {
     let mut out = TensorHandle::<f32>::zeros(client(), &[64])?;
-    random().uniform(client(), -0.3..0.8, &mut out)?;
+    random().uniform_into(client(), -0.3..0.8, &mut out)?;
     let number = |index| -0.3 + (word(index) >> 8) as f32 / 16_777_216.0 * (0.8f32 + 0.3);
     assert_eq!(out.read(client())?, Vec::from_iter((0..64).map(number)));
 
     // Rounding to the nearest would reach 1 and 1.0234375.
     let mut coarse = TensorHandle::<bf16>::zeros(client(), &[256])?;
-    random().uniform(client(), 1.001..1.023_437_5, &mut coarse)?;
+    random().uniform_into(client(), 1.001..1.023_437_5, &mut coarse)?;
     let mut found = Vec::from_iter(coarse.read(client())?.into_iter().map(bf16::to_f32));
     found.sort_by(f32::total_cmp);
     found.dedup();
@@ -61,7 +61,7 @@ fn uniform_numbers_are_the_hosts_and_stay_in_their_range() -> Outcome {
 fn normal_numbers_have_the_right_distribution() -> Outcome {
     const COUNT: usize = 20_000;
     let mut out = TensorHandle::<f32>::zeros(client(), &[COUNT])?;
-    random().normal(client(), 5.0, 2.0, &mut out)?;
+    random().normal_into(client(), 5.0, 2.0, &mut out)?;
     let found = Vec::from_iter(out.read(client())?.iter().map(|&x| (f64::from(x) - 5.0) / 2.0));
     let below = |limit: f64| found.iter().filter(|&&x| x < limit).count() as f64 / COUNT as f64;
     // Each tolerance is four standard errors.
@@ -77,8 +77,11 @@ fn normal_numbers_have_the_right_distribution() -> Outcome {
 #[test]
 fn a_distribution_that_does_not_exist_is_named() -> Outcome {
     let (client, mut out) = (client(), TensorHandle::<f16>::zeros(client(), &[4])?);
-    assert_invalid(random().uniform(client, 1.0..1.0, &mut out), "no f16 in the range 1.0..1.0");
-    assert_invalid(random().uniform(client, 0.0..1e9, &mut out), "is too wide for f16");
-    assert_invalid(random().normal(client, 0.0, -1.0, &mut out), "a deviation of -1");
+    assert_invalid(
+        random().uniform_into(client, 1.0..1.0, &mut out),
+        "no f16 in the range 1.0..1.0",
+    );
+    assert_invalid(random().uniform_into(client, 0.0..1e9, &mut out), "is too wide for f16");
+    assert_invalid(random().normal_into(client, 0.0, -1.0, &mut out), "a deviation of -1");
     Ok(())
 }

@@ -261,7 +261,7 @@ fn tuning_checks_a_convolution() -> Outcome {
     }
     for nchw in [false, true] {
         let case = Case::new(nchw, [2, 6, 5, 4], [3, 3, 2]).uneven();
-        run(Matmul::<f32>::new().autotune(), &BARE, &case)?;
+        run(Matmul::<f32>::new().autotune(true), &BARE, &case)?;
     }
     Ok(())
 }

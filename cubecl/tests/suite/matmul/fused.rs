@@ -322,7 +322,7 @@ fn a_bias_takes_shared_memory_only_if_there_is_room() -> Outcome {
         return Ok(());
     }
     for (limit, taken) in [(8192, "8192 shared"), (9000, "8320 shared")] {
-        let posing = cubecl::cpu::open_with(cubecl::cpu::Options::new().shared_bytes(limit))?;
+        let posing = cubecl::cpu::open_with(cubecl::cpu::Options::new().max_shared_bytes(limit))?;
         let Operands { tensors: [lhs, rhs], product } =
             operands(&posing, &Case::new([40, 24, 20], ROWS, ROWS))?;
         let bias = TensorHandle::upload(&posing, &[f16::ONE; 24], &[24])?;
@@ -337,7 +337,7 @@ fn a_bias_takes_shared_memory_only_if_there_is_room() -> Outcome {
 
 #[test]
 fn tuning_takes_the_steps_once() -> Outcome {
-    let tuned = Matmul::<f32>::new().tile(Tile::Dot).autotune();
+    let tuned = Matmul::<f32>::new().tile(Tile::Dot).autotune(true);
     // The sizes of `a_tuned_plan_is_never_used_where_it_does_not_fit`, whose trials then serve.
     let steps = Steps { activation: None, ..IN_PLACE };
     run_fused(tuned, &steps, &Case::new([1, 128, 32], ROWS, ROWS))

@@ -4,6 +4,7 @@
 //! NaNs, or large numbers, which spoil any sum that strays. `CUBECL_TEST_SEED` picks the random
 //! problems, and `CUBECL_TEST_EVERY_PLAN` runs each plan in place of one of each kind.
 
+mod attention;
 mod convolution;
 mod fused;
 mod products;

@@ -108,7 +108,7 @@ fn tuning_allows_for_what_the_types_lose() -> Outcome {
     let (client, row) = (client(), [0.3, 0.3, 1e5, 0.0]);
     let lhs = TensorHandle::upload(client, &row, &[2, 2])?;
     let rhs = TensorHandle::upload(client, &[3.0; 4], &[2, 2])?;
-    let tuned = Matmul::<(f32, f16, f32, i32)>::new().tile(Tile::Dot).autotune();
+    let tuned = Matmul::<(f32, f16, f32, i32)>::new().tile(Tile::Dot).autotune(true);
     assert_eq!(tuned.run(client, &lhs, &rhs)?.read(client)?, [1, 1, i32::MAX, i32::MAX]);
     Ok(())
 }
@@ -155,7 +155,7 @@ fn a_tall_ragged_product_of_long_lines_is_right() -> Outcome {
 
 #[test]
 fn a_tuned_plan_is_never_used_where_it_does_not_fit() -> Outcome {
-    let tuned = || Matmul::<f32>::new().tile(Tile::Dot).autotune();
+    let tuned = || Matmul::<f32>::new().tile(Tile::Dot).autotune(true);
     for size in [[1, 128, 32], [1, 126, 32], [1, 128, 48]] {
         run(client(), tuned(), &Case::new(size, ROWS, ROWS))?;
     }
@@ -175,11 +175,11 @@ fn other_vendors_tensor_cores_get_plans() -> Outcome {
         (8, [8, 8, 16], 32),
     ];
     for (width, shape, kibibytes) in vendors {
-        let matrices = [MatrixShape { input: Elem::BF16, accumulator: Elem::F32, shape }];
+        let matrices = [MatrixShape::new(Elem::BF16, Elem::F32, shape)];
         let options = cubecl::cpu::Options::new()
             .plane_width(width)
             .matrices(matrices)
-            .shared_bytes(kibibytes << 10);
+            .max_shared_bytes(kibibytes << 10);
         let posing = cubecl::cpu::open_with(options)?.without("async-copies")?;
         let big = TensorHandle::<bf16>::zeros(&posing, &[1024, 1024])?;
         let plan = Matmul::<bf16>::new().plan(&posing, &big, &big)?;

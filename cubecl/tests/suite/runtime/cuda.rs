@@ -89,7 +89,7 @@ fn a_simulated_device_can_run_out_of_memory_and_be_lost() -> Outcome {
         return Ok(());
     }
     let client = own_client();
-    assert_eq!(client.zeros::<u8>(3 << 30).unwrap_err(), Error::OutOfMemory { bytes: 3 << 30 });
+    assert_eq!(client.zeros::<u8>(3 << 30).unwrap_err(), Error::out_of_memory(3 << 30));
     let mut x = client.zeros(1)?;
     // SAFETY: the simulator stops the access.
     let launched = unsafe { stray::launch_unchecked(&client, ONE_CUBE, ONE_UNIT, &mut x, 64) };

@@ -2,8 +2,9 @@
 
 use super::exported_work;
 use crate::support::*;
+use cubecl::Elem::{F16, F32};
 use cubecl::prelude::*;
-use cubecl::{Capabilities, Error, Export};
+use cubecl::{Capabilities, Error, Export, MatrixShape, PlaneWidths};
 
 type Work<'a> = &'a dyn Fn(&Client) -> Outcome;
 
@@ -67,4 +68,56 @@ fn an_export_has_no_results() {
         assert_invalid(exported, "an export runs nothing");
     }
     assert_invalid(cubecl::cuda::export(61, exported_work), "75 or more");
+}
+
+#[test]
+fn impossible_capabilities_are_refused() {
+    let refuses = |change: fn(&mut Capabilities), words| {
+        let mut device = Capabilities::default();
+        change(&mut device);
+        assert_invalid(cubecl::vulkan::export(&device, exported_work), words);
+        assert_invalid(cubecl::wgpu::export(&device, exported_work), words);
+    };
+    refuses(|device| device.max_cube_count = [0; 3], "a zero in `max_cube_count`");
+    refuses(|device| device.max_cube_dim[2] = 0, "a zero in `max_cube_dim`");
+    refuses(|device| device.max_units = 0, "a zero in `max_units`");
+    refuses(|device| device.multiprocessors = Some(0), "a zero in `multiprocessors`");
+    refuses(|device| device.planes = Some(PlaneWidths::new(0, 32)), "planes of 0 to 32");
+    refuses(|device| device.planes = Some(PlaneWidths::new(64, 32)), "planes of 64 to 32");
+    refuses(|device| device.planes = Some(PlaneWidths::new(4, 24)), "planes of 4 to 24");
+    refuses(|device| device.matrices = vec![MatrixShape::new(F16, F32, [0; 3])], "0x0x0");
+}
+
+#[test]
+fn the_library_fits_or_refuses_the_smallest_limits() {
+    let changes: [fn(&mut Capabilities); _] = [
+        |device| device.max_units = 1,
+        |device| device.max_cube_dim = [1; 3],
+        |device| device.max_cube_count = [1; 3],
+        |device| device.max_shared_bytes = 0,
+        |device| device.max_bindings = 0,
+        |device| device.max_binding_bytes = 0,
+        |device| (device.planes, device.max_units) = (Some(PlaneWidths::new(128, 128)), 3),
+        |device| device.matrices = vec![MatrixShape::new(F32, F32, [16; 3])],
+    ];
+    for change in changes {
+        let mut device = Capabilities::default();
+        change(&mut device);
+        let exported = cubecl::vulkan::export(&device, |client| {
+            let x = TensorHandle::<f32>::zeros(client, &[64, 64])?;
+            let product = cubecl::matmul::matmul(client, &x, &x);
+            product.and(cubecl::std::softmax(client, &x, 1)).map(drop)
+        });
+        assert!(matches!(exported, Ok(_) | Err(Error::Unsupported { .. })), "{exported:?}");
+    }
+}
+
+#[test]
+fn an_export_can_drop_a_capability() -> Outcome {
+    let exported = cubecl::cuda::export(90, |client| {
+        let a = TensorHandle::<f16>::zeros(client, &[4096, 4096])?;
+        cubecl::matmul::matmul(&client.without("tensor_maps, warpgroups")?, &a, &a).map(drop)
+    })?;
+    assert!(exported[0].tensor_maps.is_empty());
+    Ok(())
 }

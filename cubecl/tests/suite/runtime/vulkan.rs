@@ -143,10 +143,7 @@ fn the_drivers_failures_are_typed_errors() -> Outcome {
         const LARGE: usize = 300 << 20;
         drop(shared.zeros::<u8>(1 << 20)?);
         FAILING.set(("allocate", u32::MAX));
-        assert_eq!(
-            shared.zeros::<u8>(LARGE).unwrap_err(),
-            Error::OutOfMemory { bytes: LARGE as u64 }
-        );
+        assert_eq!(shared.zeros::<u8>(LARGE).unwrap_err(), Error::out_of_memory(LARGE as u64));
         assert_eq!(shared.memory_usage().cached, 0);
         FAILING.set(("allocate", 1));
         // SAFETY: it is never read.

@@ -1,0 +1,220 @@
+//! Attention in units' own registers, for any type and device, and for few queries.
+
+use super::kernel::{HIDDEN, Head, weight};
+use super::plan::Teams;
+use crate::kernel::worker_and_lane;
+use cubecl_core::prelude::*;
+use cubecl_std::{Coords2d, ViewMut};
+
+/// A unit's part of one query's work. A team's units take turns at the vectors of each line.
+#[derive(CubeType)]
+struct Row<N: Size> {
+    /// Already scaled.
+    query: Array<Vector<f32, N>>,
+    sums: Array<Vector<f32, N>>,
+    /// The scores of this step's keys, and then their weights.
+    scores: Array<f32>,
+    peak: f32,
+    total: f32,
+    /// The keys that it sees.
+    seen: u32,
+}
+
+/// Where in a line the `index`th vector of the unit at `lane` is.
+#[cube]
+fn column<N: Size>(index: usize, lane: u32, #[comptime] teams: Teams) -> u32 {
+    (index as u32 * teams.size + lane) * N::value() as u32
+}
+
+#[cube]
+impl<N: Size> Row<N> {
+    fn new<E: Numeric>(
+        head: &Head<'_, E, N>,
+        row: u32,
+        lane: u32,
+        #[comptime] teams: Teams,
+    ) -> Self {
+        let [terms, columns] = comptime!(
+            [head.plan.depth, head.plan.width]
+                .map(|len| len.div_ceil(teams.size * head.plan.vector) as usize)
+        );
+        let (mut query, mut sums) = (Array::new(terms), Array::new(columns));
+        #[unroll]
+        for index in 0..terms {
+            let part = head.queries.read_checked((row, column::<N>(index, lane, teams)));
+            query[index] = Vector::<f32, N>::cast_from(part) * Vector::new(head.scale);
+        }
+        #[unroll]
+        for index in 0..columns {
+            sums[index] = Vector::new(0.0);
+        }
+        let scores = Array::new(teams.keys as usize);
+        Self { query, sums, scores, peak: HIDDEN, total: 0.0, seen: head.seen_by(row) }
+    }
+
+    /// Makes `peak` the score whose weight is 1.
+    fn rescale(&mut self, peak: f32) {
+        let fade = weight(self.peak, peak);
+        (self.peak, self.total) = (peak, self.total * fade);
+        #[unroll]
+        for index in 0..self.sums.len() {
+            self.sums[index] *= Vector::new(fade);
+        }
+    }
+
+    /// Adds up the team's parts of the scores of the keys from `first`, and makes them weights.
+    fn weigh(&mut self, first: u32, #[comptime] teams: Teams) {
+        let mut peak = self.peak;
+        #[unroll]
+        for key in 0..teams.keys {
+            let score = &mut self.scores[key as usize];
+            #[unroll]
+            for bit in 0..teams.size.ilog2() {
+                *score += plane_shuffle_xor(*score, 1 << bit);
+            }
+            peak = peak.max(select(first + key < self.seen, *score, HIDDEN));
+        }
+        // That is rare after the first few keys.
+        if peak > self.peak {
+            self.rescale(peak);
+        }
+        #[unroll]
+        for key in 0..teams.keys {
+            let score = &mut self.scores[key as usize];
+            *score = select(first + key < self.seen, weight(*score, peak), 0.0);
+            self.total += *score;
+        }
+    }
+}
+
+#[cube]
+pub fn attend<E: Numeric, O: Numeric, N: Size>(
+    head: &Head<'_, E, N>,
+    out: &mut ViewMut<'_, Vector<O, N>, Coords2d>,
+    #[comptime] teams: Teams,
+) {
+    let (team, lane) = worker_and_lane(teams.size);
+    let (top, start, stride) = match teams.split {
+        true => (head.first, team * teams.keys, teams.count * teams.keys),
+        false => (head.first + team * teams.rows, 0, teams.keys),
+    };
+    let mut rows = Sequence::new();
+    #[unroll]
+    for row in 0..teams.rows {
+        rows.push(Row::new(head, top + row, lane, teams));
+    }
+    // Every team takes as many steps, since a plane's units shuffle together.
+    for step in 0..head.seen_by(head.first + comptime!(head.plan.rows()) - 1).div_ceil(stride) {
+        let first = start + step * stride;
+        score(head, &mut rows, first, lane, teams);
+        #[unroll]
+        for row in 0..rows.len() {
+            rows[row].weigh(first, teams);
+        }
+        accumulate(head, &mut rows, first, lane, teams);
+    }
+    if teams.split {
+        return merge(head, &mut rows[0], out, teams);
+    }
+    #[unroll]
+    for row in 0..rows.len() {
+        let share = Vector::new(1.0 / rows[row].total);
+        #[unroll]
+        for index in 0..rows[row].sums.len() {
+            let pos = (top + row as u32, column::<N>(index, lane, teams));
+            out.write_checked(pos, Vector::cast_from(rows[row].sums[index] * share));
+        }
+    }
+}
+
+/// Multiplies this unit's parts of the queries and of the keys from `first`.
+#[cube]
+fn score<E: Numeric, N: Size>(
+    head: &Head<'_, E, N>,
+    rows: &mut Sequence<Row<N>>,
+    first: u32,
+    lane: u32,
+    #[comptime] teams: Teams,
+) {
+    #[unroll]
+    for key in 0..teams.keys {
+        #[unroll]
+        for index in 0..rows[0].query.len() {
+            let part = head.keys.read_checked((first + key, column::<N>(index, lane, teams)));
+            let part = Vector::<f32, N>::cast_from(part);
+            #[unroll]
+            for row in 0..rows.len() {
+                let query = rows[row].query[index];
+                let mut score = if index == 0 { 0.0 } else { rows[row].scores[key as usize] };
+                #[unroll]
+                for at in 0..N::value() {
+                    score = fma(query.extract(at), part.extract(at), score);
+                }
+                rows[row].scores[key as usize] = score;
+            }
+        }
+    }
+}
+
+/// Adds the weighted values from `first` to the sums.
+#[cube]
+fn accumulate<E: Numeric, N: Size>(
+    head: &Head<'_, E, N>,
+    rows: &mut Sequence<Row<N>>,
+    first: u32,
+    lane: u32,
+    #[comptime] teams: Teams,
+) {
+    #[unroll]
+    for key in 0..teams.keys {
+        #[unroll]
+        for index in 0..rows[0].sums.len() {
+            let part = head.values.read_checked((first + key, column::<N>(index, lane, teams)));
+            #[unroll]
+            for row in 0..rows.len() {
+                let weight = Vector::new(rows[row].scores[key as usize]);
+                let sum = &mut rows[row].sums[index];
+                *sum = fma(weight, Vector::cast_from(part), *sum);
+            }
+        }
+    }
+}
+
+/// Stores the one query whose keys the teams have divided. Their sums are added in order.
+#[cube]
+fn merge<E: Numeric, O: Numeric, N: Size>(
+    head: &Head<'_, E, N>,
+    row: &mut Row<N>,
+    out: &mut ViewMut<'_, Vector<O, N>, Coords2d>,
+    #[comptime] teams: Teams,
+) {
+    let ((team, lane), vector) = (worker_and_lane(teams.size), head.plan.vector);
+    let (team, count, line) = (team as usize, teams.count as usize, head.plan.width / vector);
+    let mut sums = Shared::<[Vector<f32, N>]>::new_slice(count * line as usize);
+    let mut peaks = Shared::<[f32]>::new_slice(count);
+    let mut totals = Shared::<[f32]>::new_slice(count);
+    if lane == 0 {
+        peaks[team] = row.peak;
+    }
+    sync_cube();
+    row.rescale(peaks.iter().copied().fold(HIDDEN, |peak, other| peak.max(other)));
+    if lane == 0 {
+        totals[team] = row.total;
+    }
+    #[unroll]
+    for index in 0..row.sums.len() {
+        let at = column::<N>(index, lane, teams) / vector;
+        if at < line {
+            sums[team * line as usize + at as usize] = row.sums[index];
+        }
+    }
+    sync_cube();
+    for at in (UNIT_POS..line).step_by(comptime!(head.plan.units() as usize)) {
+        let (mut sum, mut total) = (Vector::new(0.0), 0.0);
+        for team in 0..count {
+            sum += sums[team * line as usize + at as usize];
+            total += totals[team];
+        }
+        out.write((head.first, at * vector), Vector::cast_from(sum * Vector::new(1.0 / total)));
+    }
+}
