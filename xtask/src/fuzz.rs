@@ -2,7 +2,7 @@
 
 use crate::process;
 use crate::simulator;
-use crate::tools::Tools;
+use crate::tools::{NO_LLVM_OPTIMISER, Tools};
 use crate::workspace::{Artifacts, Workspace};
 use anyhow::Result;
 use std::ffi::OsString;
@@ -32,7 +32,8 @@ pub fn run(workspace: &Workspace, options: &Options) -> Result<ExitCode> {
 
 pub fn on_stand_ins(workspace: &Workspace, tools: &Tools, built: &Artifacts) -> Result<Command> {
     // Lavapipe compiles in a third of the time with narrow planes and without LLVM's optimiser.
-    let hasty = tools.lavapipe().set("GALLIVM_PERF", "nopt").set("LP_NATIVE_VECTOR_WIDTH", "128");
+    let (name, value) = NO_LLVM_OPTIMISER;
+    let hasty = tools.lavapipe().set(name, value).set("LP_NATIVE_VECTOR_WIDTH", "128");
     let both = simulator::added_to(hasty, workspace, built)?;
     Ok(tools.nvrtc().apply(both.apply(fuzzer(built)?)))
 }

@@ -3,6 +3,7 @@
 mod bench;
 mod bundle;
 mod fuzz;
+mod package;
 mod process;
 mod simulator;
 mod test;
@@ -34,6 +35,8 @@ enum Task {
     Bench(bench::Options),
     /// Builds a folder that runs the suite and the benchmarks where there is no Rust
     GpuBundle(bundle::Options),
+    /// Runs the README's program from git, from cargo's archives, and without the facade
+    PackageCheck,
     /// Writes the tables and charts of docs/benchmarks.md, from the records in bench/results
     Report {
         /// Records to add to those [default: the last run of `cargo xtask bench`]
@@ -50,11 +53,15 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::SimCheck { dir } => simulator::check(&workspace, &dir),
         Task::Bench(options) => bench::run(&workspace, &options),
         Task::GpuBundle(options) => bundle::build(&workspace, &options),
+        Task::PackageCheck => package::check(&workspace),
         Task::Report { records } => bench::report(&workspace, &records),
     }
 }
 
 fn main() -> ExitCode {
+    // Every task compiles and tunes afresh.
+    // SAFETY: there is no other thread yet.
+    unsafe { std::env::set_var("CUBECL_CACHE_DIR", "off") };
     run(Task::parse()).unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
         ExitCode::FAILURE

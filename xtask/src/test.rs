@@ -4,6 +4,7 @@ mod chromium;
 mod devices;
 mod dumps;
 mod errors;
+mod examples;
 mod log;
 mod rows;
 mod runner;

@@ -2,10 +2,13 @@
 
 use crate::process::{self, Environment};
 use crate::workspace::{Workspace, files};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
+
+/// The variable with which lavapipe compiles in about half the time.
+pub const NO_LLVM_OPTIMISER: (&str, &str) = ("GALLIVM_PERF", "nopt");
 
 const INSTALLERS: [&str; 3] = ["micromamba", "mamba", "conda"];
 
@@ -71,6 +74,7 @@ impl Tools {
 }
 
 fn install(workspace: &Workspace) -> Result<PathBuf> {
+    ensure!(cfg!(target_os = "linux"), "those of ci/tools.txt are for Linux");
     let (list, prefix) = (workspace.root.join("ci/tools.txt"), workspace.scratch.join("tools"));
     let pins = fs::read_to_string(&list).context("cannot read ci/tools.txt")?;
     // The installed files hold their own absolute paths, so a folder that has moved is stale too.

@@ -48,6 +48,12 @@ impl Workspace {
         targets.filter(|target| target["kind"][0] == "test").filter_map(|t| t["name"].as_str())
     }
 
+    /// The names of the product's crates.
+    pub fn published(&self) -> impl Iterator<Item = &str> {
+        let published = self.packages.iter().filter(|package| package["publish"].is_null());
+        published.filter_map(|package| package["name"].as_str())
+    }
+
     /// A package's features, other than `default`.
     pub fn features(&self, package: &str) -> impl Iterator<Item = &str> {
         let package = self.packages.iter().find(|candidate| candidate["name"] == package);

@@ -3,9 +3,9 @@
 use super::devices::{Survey, VALIDATION_LAYER};
 use super::log::Log;
 use super::rows::{Device, Row, Work};
-use super::{chromium, dumps, errors};
+use super::{chromium, dumps, errors, examples};
 use crate::process::{self, Environment};
-use crate::tools::Tools;
+use crate::tools::{NO_LLVM_OPTIMISER, Tools};
 use crate::workspace::{Artifacts, Workspace, fresh_folder};
 use crate::{fuzz, simulator};
 use anyhow::{Context, Result, ensure};
@@ -58,10 +58,14 @@ impl<'a> Runner<'a> {
     pub fn run(&self, row: &Row, log: &mut Log) -> Result<String> {
         match row.work {
             Work::Unit => self.unit(log),
-            Work::Suite(device) => self.on_device(row, device, log, |suite| suite),
-            Work::Bare(device) => {
-                self.on_device(row, device, log, |suite| suite.env("CUBECL_DISABLE", "all"))
+            // One row of each backend keeps lavapipe as users have it.
+            Work::Suite(device @ Device::Vulkan { plane_width }) if plane_width != 8 => {
+                self.on_device(row, device, log, |suite| suite.envs([NO_LLVM_OPTIMISER]))
             }
+            Work::Suite(device) => self.on_device(row, device, log, |suite| suite),
+            Work::Bare(device) => self.on_device(row, device, log, |suite| {
+                suite.envs([("CUBECL_DISABLE", "all"), NO_LLVM_OPTIMISER])
+            }),
             Work::Codegen(device, group) => {
                 self.require(if group == "vulkan" { "spirv-dis" } else { "nvdisasm" })?;
                 let arguments = [&format!("codegen::{group}::"), "--ignored", "--test-threads=1"];
@@ -123,17 +127,11 @@ impl<'a> Runner<'a> {
     }
 
     fn examples(&self, log: &mut Log) -> Result<String> {
-        let mut run = |name, device, arguments: &[&str]| {
-            let mut example = self.environment(device)?.0.command(self.built()?.get(name)?);
-            example.args(arguments);
-            log.run(example).context(name)
-        };
-        for dtype in ["f32", "tf32", "f16", "bf16"] {
-            run("matmul", Device::Cpu, &["--shape", "33x40x24", "--dtype", dtype])?;
-        }
-        let others = [("info", Device::Wgpu), ("with_wgpu", Device::Wgpu), ("with_cudarc", HOPPER)];
-        others.into_iter().try_for_each(|(name, device)| run(name, device, &[]))?;
-        Ok(format!("matmul, {}", others.map(|(name, _)| name).join(", ")))
+        let [cpu, vulkan, wgpu, cuda] =
+            [Device::Cpu, Device::Vulkan { plane_width: 8 }, Device::Wgpu, HOPPER].map(|device| {
+                self.environment(device).map(|(found, _)| found.set("CUBECL_DISABLE", ""))
+            });
+        examples::run(self.workspace, self.built()?, [&cpu?, &vulkan?, &wgpu?, &cuda?], log)
     }
 
     fn stress(&self, log: &mut Log) -> Result<String> {
