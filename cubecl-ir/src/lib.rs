@@ -35,7 +35,9 @@
 //!   `Rem` is never signed. A float cast to an integer is in range. `Abs` is only for floats.
 //! - Bit counts and `ReverseBits` take `u32`. `MulHi` takes `u32` or `u64`.
 //! - Without [`Capabilities::math_library`], the float functions left are `Abs`, `Floor`, `Ceil`,
-//!   `Sqrt`, `Min` and `Max`; and, on `f32` alone, `Trunc`, `RoundEven`, `Exp` and `Exp2`.
+//!   `Sqrt`, `Min` and `Max`; and, on `f32` alone, `Trunc`, `RoundEven`, `Exp` and `Exp2`. The
+//!   result is right even if those lose the sign of a zero, break ties either way, make a NaN's
+//!   exponential infinite, or give an `f64` quotient or root only an `f32`'s accuracy.
 //! - Fast math is on `f32` alone: `Add`, `Sub`, `Mul`, `Div`, `Sqrt`, `Exp2`, `Log2`, `Sin`, `Cos`.
 //! - A plane operation takes a 32- or 64-bit number; only `All`, `Any` and `Ballot` take `bool`.
 //! - An atomic is on a type in [`Capabilities::atomics`], or is an `f32` `Load`, `Store`, `Swap` or

@@ -118,7 +118,7 @@ impl<'a> Expr<'a> {
         self.emitter.value(Op::FastBinary(op, self.value, other.value), self.elem())
     }
 
-    fn fma(self, factor: Self, term: Self) -> Self {
+    pub(super) fn fma(self, factor: Self, term: Self) -> Self {
         self.emitter.value(Op::Fma(self.value, factor.value, term.value), self.elem())
     }
 }

@@ -4,6 +4,7 @@
 //! cases are found and made on the bits, and exact steps use integers. Targets also promise only
 //! an absolute error for `ln` near 1, and for `sin` and `cos` none beyond π, so those are built too.
 
+mod double;
 mod exponential;
 mod float;
 mod power;
@@ -32,7 +33,11 @@ pub(super) fn lower(kernel: Kernel, device: &Capabilities) -> Kernel {
                 let x = e.operand(x);
                 match op {
                     Trunc => rounding::trunc(x),
-                    RoundEven if x.elem() == Elem::F64 => rounding::round_ties_even(x),
+                    Floor | Ceil => rounding::directed(op, x),
+                    RoundEven => rounding::round_ties_even(x),
+                    Sqrt if x.elem() == Elem::F64 => double::sqrt(x),
+                    // SwiftShader clamps the argument first, which makes a NaN infinite.
+                    Exp | Exp2 => x.unary(op).unless_bits(x.is_nan(), x.bits()),
                     Round => rounding::round(x),
                     Cbrt => power::cbrt(x),
                     ExpM1 => exponential::exp_m1(x),
@@ -59,6 +64,7 @@ pub(super) fn lower(kernel: Kernel, device: &Capabilities) -> Kernel {
             Op::Binary(op, a, b) if e.elem(a).is_float() => {
                 let (a, b) = (e.operand(a), e.operand(b));
                 match op {
+                    Div if a.elem() == Elem::F64 => double::quotient(a, b),
                     Rem => rounding::remainder(a, b),
                     Pow => power::pow(a, b),
                     Hypot => power::hypot(a, b),

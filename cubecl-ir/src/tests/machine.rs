@@ -5,6 +5,7 @@ use crate::*;
 pub struct Machine<'a> {
     kernel: &'a Kernel,
     is_legal: bool,
+    is_careless: bool,
     values: Vec<Const>,
     slots: Vec<Const>,
     memories: Vec<Vec<u8>>,
@@ -17,6 +18,16 @@ pub const UNIT: u32 = 5;
 
 /// Runs a kernel on `buffers`, and returns the site of its first fault.
 pub fn run(kernel: &Kernel, is_legal: bool, buffers: &mut Vec<Vec<u8>>) -> Option<u32> {
+    run_as(kernel, is_legal, false, buffers)
+}
+
+/// [`run`]. A careless machine takes the liberties that drivers with no maths library take.
+pub fn run_as(
+    kernel: &Kernel,
+    is_legal: bool,
+    is_careless: bool,
+    buffers: &mut Vec<Vec<u8>>,
+) -> Option<u32> {
     let start = |v: &Variable| v.constant.unwrap_or(Const::zero(v.elem));
     let contents = |memory: &Memory| match memory.space {
         Space::Global { binding, .. } => {
@@ -27,6 +38,7 @@ pub fn run(kernel: &Kernel, is_legal: bool, buffers: &mut Vec<Vec<u8>>) -> Optio
     let mut machine = Machine {
         kernel,
         is_legal,
+        is_careless,
         values: kernel.values.iter().map(start).collect(),
         slots: kernel.slots.iter().map(start).collect(),
         memories: kernel.memories.iter().map(contents).collect(),
@@ -47,6 +59,28 @@ pub fn read(bytes: &[u8], elem: Elem, position: usize) -> Const {
 
 pub fn bytes(value: Const) -> Vec<u8> {
     value.bits().to_le_bytes()[..value.elem().size()].to_vec()
+}
+
+fn careless_unary(op: UnaryOp, x: Const) -> Const {
+    let float = |number| Const::from_float(x.elem(), number);
+    match op {
+        UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Trunc => {
+            float(eval::unary(op, x).to_float() + 0.0)
+        }
+        UnaryOp::RoundEven => eval::unary(UnaryOp::Round, x),
+        UnaryOp::Exp | UnaryOp::Exp2 if x.to_float().is_nan() => float(f64::INFINITY),
+        UnaryOp::Sqrt => roughened(eval::unary(op, x), x),
+        _ => eval::unary(op, x),
+    }
+}
+
+/// An `f64` with 22 bits of its mantissa, unless it or its operand is near the end of the range.
+fn roughened(result: Const, operand: Const) -> Const {
+    let is_moderate = |x: Const| (1e-280..1e280).contains(&x.to_float().abs());
+    match result.elem() == Elem::F64 && is_moderate(result) && is_moderate(operand) {
+        true => Const::from_bits(Elem::F64, result.bits() >> 30 << 30),
+        false => result,
+    }
 }
 
 impl Machine<'_> {
@@ -83,6 +117,10 @@ impl Machine<'_> {
         self.values[inst.results.first.index()] = match inst.op {
             Op::Builtin(_) => UNIT.into(),
             Op::Param(word) => (word + 1).into(),
+            Op::Unary(op, a) if self.is_careless => careless_unary(op, self.of(a)),
+            Op::Binary(BinaryOp::Div, a, b) if self.is_careless => {
+                roughened(eval::binary(BinaryOp::Div, self.of(a), self.of(b)), self.of(a))
+            }
             Op::Unary(op, a) | Op::FastUnary(op, a) => eval::unary(op, self.of(a)),
             Op::Binary(op, a, b) | Op::FastBinary(op, a, b) => {
                 eval::binary(op, self.of(a), self.of(b))

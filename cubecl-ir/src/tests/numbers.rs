@@ -1,6 +1,6 @@
 //! Each operation on each type, legalised for several devices, against [`eval`].
 
-use super::machine::{bytes, read, run};
+use super::machine::{bytes, read, run_as};
 use super::{Random, at, builder, rich, without};
 use crate::{BinaryOp::*, Elem::*, UnaryOp::*, *};
 
@@ -64,13 +64,16 @@ fn check(types: &[Elem], ulps: u64, op: impl Fn(&mut Builder, &[Value]) -> Value
     let mut random = Random(1);
     cases
         .extend((0..samples(100)).map(|_| types.iter().map(|&t| sample(&mut random, t)).collect()));
-    let outcome = |kernel: &Kernel, is_legal, case: &[Const]| {
+    let outcome = |kernel: &Kernel, is_legal, is_careless, case: &[Const]| {
         let padded = |&x| [bytes(x), vec![0; 16]].concat();
         let mut buffers = case.iter().map(padded).collect();
-        run(kernel, is_legal, &mut buffers);
+        run_as(kernel, is_legal, is_careless, &mut buffers);
         read(&buffers[case.len()], elem, 0)
     };
-    let expected: Vec<_> = cases.iter().map(|case| outcome(&kernel, false, case)).collect();
+    let expected: Vec<_> = cases.iter().map(|case| outcome(&kernel, false, false, case)).collect();
+    let is_refined = crate::walk::contains(&kernel.body, &|op| {
+        elem == F64 && matches!(op, Op::Unary(Sqrt, _) | Op::Binary(Div, ..))
+    });
 
     let mut devices = vec![without(&["math-library", "int8", "int16", "f16", "bf16"]), rich()];
     if types.iter().chain([&elem]).any(|elem| elem.bits() == 16) {
@@ -81,8 +84,13 @@ fn check(types: &[Elem], ulps: u64, op: impl Fn(&mut Builder, &[Value]) -> Value
             Err(LegalizeError::Unsupported(why)) if why.contains("`f64::") => continue,
             legal => legal.unwrap(),
         };
-        for (case, &expected) in cases.iter().zip(&expected) {
-            let found = outcome(&legal, true, case);
+        let machines =
+            [false, true].into_iter().filter(|&careless| !careless || !device.math_library);
+        let runs =
+            machines.flat_map(|careless| cases.iter().zip(&expected).map(move |r| (careless, r)));
+        for (is_careless, (case, &expected)) in runs {
+            let found = outcome(&legal, true, is_careless, case);
+            let ulps = if is_careless && is_refined { 8 } else { ulps };
             // A native half is bitcast through `f32` where there is no `u16`, which quiets a NaN.
             let quieted = case[0].to_float().is_nan() && case[0].elem().bits() == elem.bits();
             let close = distance(found, expected) <= ulps
@@ -135,7 +143,7 @@ fn casts_and_comparisons_are_exact() {
 #[test]
 fn float_arithmetic_is_exact() {
     for elem in each_type(Elem::is_float) {
-        for op in [Neg, Abs, Round, RoundEven, Trunc, Floor, Sqrt] {
+        for op in [Neg, Abs, Round, RoundEven, Trunc, Floor, Ceil, Sqrt] {
             check(&[elem], 0, |b, x| b.unary(op, x[0]));
         }
         check(&[elem, elem], 0, |b, x| {
@@ -154,7 +162,7 @@ fn float_functions_are_within_four_ulps() {
     for elem in [F32, F16, F64] {
         for op in [
             Cbrt, ExpM1, Ln, Log2, Log10, Ln1p, Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh,
-            Asinh, Acosh, Atanh, Erf,
+            Asinh, Acosh, Atanh, Erf, Exp, Exp2,
         ] {
             check(&[elem], 4, |b, x| b.unary(op, x[0]));
         }

@@ -15,6 +15,14 @@ impl Emitter<'_> {
             (&(Op::Binary(op, ..) | Op::FastBinary(op, ..)), &[x, y]) => {
                 self.binary(op, elem, x, y)
             }
+            (&Op::Compare(op, a, b), &[x, _]) if a == b && kernel[a].elem.is_float() => {
+                let is_nan = self.is_nan(kernel[a].elem, x)?;
+                Ok(match op {
+                    CompareOp::Ne => is_nan,
+                    CompareOp::Eq | CompareOp::Le => self.prefix(UnaryOperator::LogicalNot, is_nan),
+                    CompareOp::Lt => self.compare(op, kernel[a].elem, x, x),
+                })
+            }
             (&Op::Compare(op, a, _), &[x, y]) => Ok(self.compare(op, kernel[a].elem, x, y)),
             (Op::Fma(..), _) => Ok(self.math(MathFunction::Fma, &operands)),
             (Op::Select(..), &[condition, x, y]) => Ok(self.select(condition, x, y)),
@@ -97,8 +105,8 @@ impl Emitter<'_> {
             BinaryOp::MulHi if elem == elem.unsigned() => return self.mul_hi(elem, x, y),
             BinaryOp::Min if elem.is_int() => return Ok(self.math(MathFunction::Min, &[x, y])),
             BinaryOp::Max if elem.is_int() => return Ok(self.math(MathFunction::Max, &[x, y])),
-            BinaryOp::Min => return Ok(self.float_extreme(Operator::Less, elem, x, y)),
-            BinaryOp::Max => return Ok(self.float_extreme(Operator::Greater, elem, x, y)),
+            BinaryOp::Min => return self.float_extreme(Operator::Less, elem, x, y),
+            BinaryOp::Max => return self.float_extreme(Operator::Greater, elem, x, y),
             _ => return Err(self.lacks(format_args!("exact `{op:?}` of {elem}"))),
         };
         Ok(self.operator(operator, x, y))
@@ -119,12 +127,30 @@ impl Emitter<'_> {
         self.operator(operator, x, y)
     }
 
+    /// Tests the bits, since wgpu leaves Metal's fast math on, under which `x == x` always holds.
+    /// Metal has no `f64`.
+    fn is_nan(&mut self, elem: Elem, x: Expr) -> Result<Expr, Error> {
+        if elem == Elem::F64 {
+            return Ok(self.compare(CompareOp::Ne, elem, x, x));
+        }
+        let wide = if elem == Elem::F32 { x } else { self.convert(x, Elem::F32)? };
+        let (bits, mask) = (self.bitcast(wide, Elem::U32, 1)?, self.int(Elem::U32, 0x7fff_ffff)?);
+        let magnitude = self.operator(Operator::And, bits, mask);
+        let infinity = self.int(Elem::U32, f32::INFINITY.to_bits().into())?;
+        Ok(self.operator(Operator::Greater, magnitude, infinity))
+    }
+
     /// WGSL's `min` and `max` may return either operand when one is a NaN.
-    fn float_extreme(&mut self, beats: Operator, elem: Elem, x: Expr, y: Expr) -> Expr {
-        let y_wins = self.operator(beats, y, x);
-        let x_is_nan = self.compare(CompareOp::Ne, elem, x, x);
+    fn float_extreme(
+        &mut self,
+        beats: Operator,
+        elem: Elem,
+        x: Expr,
+        y: Expr,
+    ) -> Result<Expr, Error> {
+        let (y_wins, x_is_nan) = (self.operator(beats, y, x), self.is_nan(elem, x)?);
         let take_y = self.operator(Operator::InclusiveOr, y_wins, x_is_nan);
-        self.select(take_y, y, x)
+        Ok(self.select(take_y, y, x))
     }
 
     /// Long multiplication in half-words, where no partial sum overflows.

@@ -1,16 +1,33 @@
 //! Rounding and `%`, which are exact, for `f32` and `f64`.
 
+use super::float::SIGN;
 use crate::rewrite::Expr;
 use crate::{Elem, UnaryOp};
 
-/// Lavapipe's own `trunc` and `round_ties_even` of an `f64` are wrong, and its `floor` is right.
+/// `floor` or `ceil`. A driver that rounds by way of an integer loses the sign of a zero.
+pub(super) fn directed(op: UnaryOp, x: Expr) -> Expr {
+    with_sign_of(x.unary(op), x)
+}
+
+/// Lavapipe's own `trunc` of an `f64` is wrong, and its `floor` is right.
 pub(super) fn trunc(x: Expr) -> Expr {
-    match x.elem() {
+    let whole = match x.elem() {
         Elem::F64 => x.lt(0).select(x.unary(UnaryOp::Ceil), x.unary(UnaryOp::Floor)),
         _ => x.unary(UnaryOp::Trunc),
+    };
+    with_sign_of(whole, x)
+}
+
+/// `whole`, which is `x` rounded, with the sign of `x` even if it is zero.
+fn with_sign_of<'a>(whole: Expr<'a>, x: Expr<'a>) -> Expr<'a> {
+    match x.elem() {
+        // The device may have no `u64` for the bits.
+        Elem::F64 => whole.unless(whole.eq(0), x * 0),
+        _ => (whole.bits() | (x.bits() & SIGN)).bitcast(Elem::F32),
     }
 }
 
+/// A driver that adds a half and truncates breaks ties away from zero.
 pub(super) fn round_ties_even(x: Expr) -> Expr {
     let whole = trunc(x);
     let (rest, half) = ((x - whole).abs(), whole * 0.5);
