@@ -1,11 +1,12 @@
 //! Exchanges between the units of a plane. They take in the units that reach the call together,
 //! and work on each lane of a vector.
 
-use crate::intrinsic;
 use crate::prelude::{
-    __cube, Const, CubePrimitive, NumberMath, PLANE_DIM, UNIT_POS_PLANE, Vector, cube, select,
+    __cube, Const, CubePrimitive, NumberMath, PLANE_DIM, UNIT_POS, UNIT_POS_PLANE, Vector, cube,
+    select,
 };
 use crate::trace::{Expand, Scope};
+use crate::{comptime_type, intrinsic};
 use cubecl_ir::{Elem, Op, PlaneOp, Reduction, Value};
 
 fn exchange<T: CubePrimitive>(
@@ -43,6 +44,24 @@ combinations! {
     plane_inclusive_prod = InclusiveScan(Product);
     /// The product of `value` over the units before this one.
     plane_exclusive_prod = ExclusiveScan(Product);
+}
+
+/// Faults unless each plane holds consecutive units, from a multiple of its width. Call it before
+/// working out from `UNIT_POS` which units share a plane.
+///
+/// It costs nothing where [`Capabilities::full_planes`](crate::Capabilities::full_planes) promises
+/// that. wgpu has no way to ask for it, though drivers do it unasked.
+#[cube]
+pub fn assert_full_planes() {
+    if !are_planes_full() {
+        let in_order = UNIT_POS & (PLANE_DIM - 1) == UNIT_POS_PLANE;
+        assert!(in_order, "the driver's planes do not hold consecutive units");
+    }
+}
+
+#[cube]
+fn are_planes_full() -> comptime_type!(bool) {
+    intrinsic!(|scope| scope.full_planes)
 }
 
 /// Whether `condition` holds in every unit.

@@ -150,12 +150,13 @@ pub fn refuse_renamed_position<T>(item: &T, scope: &Scope) {
     }
 }
 
-/// The units in the cube, and those in each of its planes. That is 1 unless every plane is full and
-/// has a width that is known while compiling.
+/// The units in the cube, and how many in a row surely share a plane once
+/// [`assert_full_planes`](crate::prelude::assert_full_planes) holds.
 #[cube]
 pub fn cube_and_plane_units() -> comptime_type!((u32, u32)) {
     intrinsic!(|scope| {
         let units = scope.build(|b| b.kernel.units());
-        (units, scope.plane_width.filter(|&width| units.is_multiple_of(width)).unwrap_or(1))
+        let widths = scope.planes.filter(|widths| units.is_multiple_of(widths.max));
+        (units, widths.map_or(1, |widths| widths.min))
     })
 }

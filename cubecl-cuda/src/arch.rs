@@ -49,7 +49,8 @@ impl Arch {
         }
     }
 
-    /// What every chip of this architecture does. The driver has the last word on limits.
+    /// What every chip of this architecture does. The driver has the last word on limits, and on
+    /// the multiprocessors, which here are those of the best-known chip.
     pub fn capabilities(self) -> Capabilities {
         let mut capabilities = Capabilities::default();
         capabilities.types = Elem::VALUES.iter().copied().collect();
@@ -59,6 +60,7 @@ impl Arch {
         capabilities.math_library = true;
         capabilities.mixed_widths = true;
         capabilities.planes = Some(PlaneWidths::new(PLANE_WIDTH, PLANE_WIDTH));
+        capabilities.full_planes = true;
         capabilities.matrices = self.matrices();
         capabilities.any_float_accumulator = true;
         capabilities.async_copies = self >= Self::AMPERE;
@@ -69,6 +71,17 @@ impl Arch {
         capabilities.warpgroups = self == Self::HOPPER;
         // The most that every chip with clusters allows.
         capabilities.max_cluster = if self >= Self::HOPPER { 8 } else { 1 };
+        (capabilities.registers, capabilities.multiprocessor_registers) = (255, 64 << 10);
+        // Those of a T4, an A100, an RTX 3090, an RTX 4090, an H100, a B200 and an RTX 5090.
+        capabilities.multiprocessors = Some(match self.0 {
+            ..80 => 40,
+            80..86 => 108,
+            86..89 => 82,
+            89 => 128,
+            90..100 => 132,
+            100..120 => 148,
+            _ => 170,
+        });
         capabilities.max_shared_bytes = match self.0 {
             75 => 64 << 10,
             80 | 87 => 163 << 10,

@@ -1,5 +1,6 @@
 //! Compiles a kernel, and loads it into the driver.
 
+use crate::api::{self, Status, made};
 use crate::arch::Arch;
 use crate::codegen;
 use crate::driver::{self, Context, Handle, Outcome};
@@ -8,9 +9,7 @@ use crate::toolchain::Toolchain;
 use cubecl_ir::{Kernel, TensorMap};
 use cubecl_runtime::Error;
 use cubecl_runtime::backend::Compiler;
-use cudarc::driver::sys::{self, CUfunction_attribute, CUresult};
-use cudarc::driver::{DriverError, result};
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 use std::sync::Arc;
 
 /// The shared memory that a kernel gets without asking.
@@ -24,23 +23,50 @@ pub struct CudaCompiler {
 /// A loaded kernel, and what its every launch needs.
 pub struct Program {
     pub name: String,
-    pub function: Handle<sys::CUfunc_st>,
+    pub function: Handle,
     pub cube_dim: [u32; 3],
     pub shared_bytes: u32,
     pub tensor_maps: Vec<TensorMap>,
     _module: Module,
 }
 
-struct Module {
+pub struct Module {
     context: Arc<Context>,
-    handle: Handle<sys::CUmod_st>,
+    handle: Handle,
+}
+
+impl Module {
+    /// # Safety
+    ///
+    /// `image` is a whole cubin, or PTX that ends in NUL.
+    pub unsafe fn load(context: &Arc<Context>, image: &[u8]) -> Result<Self, Status> {
+        // SAFETY: it writes a handle, and the caller vouches for the image.
+        let handle = unsafe { made(|to| api::cuModuleLoadData(to, image.as_ptr())) }?;
+        Ok(Self { context: context.clone(), handle: Handle(handle) })
+    }
+
+    /// A function that lives as long as the module.
+    pub fn function(&self, name: &CStr) -> Result<Handle, Status> {
+        // SAFETY: it writes a handle, and the module is loaded.
+        unsafe { made(|to| api::cuModuleGetFunction(to, self.handle.0, name.as_ptr())) }.map(Handle)
+    }
+}
+
+/// Lets a function be launched with so much shared memory.
+pub fn allow_shared(function: &Handle, bytes: u32) -> Result<(), Status> {
+    if bytes <= DEFAULT_SHARED_BYTES {
+        return Ok(());
+    }
+    let bytes = bytes.try_into().unwrap_or(i32::MAX);
+    // SAFETY: the function's module is loaded.
+    unsafe { api::cuFuncSetAttribute(function.0, api::FUNCTION_MAX_DYNAMIC_SHARED_BYTES, bytes) }
 }
 
 impl Drop for Module {
     fn drop(&mut self) {
         // SAFETY: a program outlives the queue that launches it, which waits when it is dropped.
         self.context
-            .release("unloading a kernel", || unsafe { result::module::unload(self.handle.0) });
+            .release("unloading a kernel", || unsafe { api::cuModuleUnload(self.handle.0) });
     }
 }
 
@@ -56,11 +82,8 @@ impl CudaCompiler {
 
     /// Loads the cubin, or else has the driver compile the PTX.
     fn load(&self, kernel: &Kernel, compiled: &Compiled) -> Result<Module, Error> {
-        let load = |image: &[u8]| {
-            // SAFETY: the image is a whole cubin, or PTX that ends in NUL.
-            let handle = unsafe { result::module::load_data(image.as_ptr().cast()) }?;
-            Ok::<_, DriverError>(Module { context: self.context.clone(), handle: Handle(handle) })
-        };
+        // SAFETY: each image is a whole cubin, or PTX that ends in NUL.
+        let load = |image| unsafe { Module::load(&self.context, image) };
         if !compiled.cubin.is_empty() {
             match load(&compiled.cubin) {
                 Ok(module) => return Ok(module),
@@ -77,10 +100,7 @@ impl CudaCompiler {
         }
         let mut reason = format!("the driver declined it: {}", driver::describe(error));
         let (nvrtc, supported) = (self.toolchain.nvrtc.version, driver::version()?);
-        let may_be_too_new = matches!(
-            error.0,
-            CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION | CUresult::CUDA_ERROR_INVALID_PTX
-        );
+        let may_be_too_new = matches!(error, Status::UNSUPPORTED_PTX_VERSION | Status::INVALID_PTX);
         if may_be_too_new && nvrtc > supported {
             reason += &format!(
                 ". {} is NVRTC {nvrtc}, and the driver supports CUDA up to {supported}. Update \
@@ -102,23 +122,15 @@ impl Compiler for CudaCompiler {
         let _entered = self.context.enter()?;
         let module = self.load(kernel, &compiled)?;
         let entry = CString::new(kernel.entry_point()).expect("an identifier has no NUL");
-        // SAFETY: the module is loaded.
-        let function = unsafe { result::module::get_function(module.handle.0, entry) }
-            .during(&format!("loading kernel `{}`", kernel.name))?;
-        if shared_bytes > DEFAULT_SHARED_BYTES {
-            let limit = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-            let bytes = shared_bytes.try_into().unwrap_or(i32::MAX);
-            // SAFETY: the function's module is loaded.
-            let raised =
-                unsafe { result::function::set_function_attribute(function, limit, bytes) };
-            raised.map_err(|error| {
-                let why = driver::describe(error);
-                let reason = format!("it needs {shared_bytes} bytes of shared memory: {why}");
-                Error::unsupported(&kernel.name, reason)
-            })?;
-        }
+        let function =
+            module.function(&entry).during(&format!("loading kernel `{}`", kernel.name))?;
+        allow_shared(&function, shared_bytes).map_err(|error| {
+            let why = driver::describe(error);
+            let reason = format!("it needs {shared_bytes} bytes of shared memory: {why}");
+            Error::unsupported(&kernel.name, reason)
+        })?;
         let (name, cube_dim) = (kernel.name.clone(), kernel.cube_dim);
-        let (function, tensor_maps) = (Handle(function), kernel.tensor_maps.clone());
+        let tensor_maps = kernel.tensor_maps.clone();
         Ok(Program { name, function, cube_dim, shared_bytes, tensor_maps, _module: module })
     }
 }

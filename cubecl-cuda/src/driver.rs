@@ -3,10 +3,10 @@
 //! The driver may be called from any thread on which the context is current. So every entry to
 //! this crate holds a [`Context::enter`], and every destructor uses [`Context::release`].
 
+use crate::api::{self, Raw, Status, made};
 use cubecl_runtime::Error;
 use cubecl_runtime::backend::lost;
-use cudarc::driver::sys::{self, CUevent_flags, CUresult};
-use cudarc::driver::{DriverError, result};
+use std::ffi::CStr;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -24,63 +24,48 @@ impl fmt::Display for Version {
     }
 }
 
-/// Starts the driver, and gives the newest CUDA that it supports. Nothing else may call the driver
-/// until this has succeeded, because cudarc panics without the library.
+/// Starts the driver, and gives the newest CUDA that it supports.
 pub fn version() -> Result<Version, Error> {
-    static STARTED: OnceLock<Result<Version, Error>> = OnceLock::new();
-    STARTED.get_or_init(|| start().map_err(Error::NoDevice)).clone()
-}
-
-fn start() -> Result<Version, String> {
-    // SAFETY: the driver's library asks nothing of the code that loads it.
-    if !unsafe { sys::is_culib_present() } {
-        let library = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
-        return Err(format!("{library} was not found. Install NVIDIA's driver to use CUDA"));
+    if !api::is_installed() {
+        let why = format!("{} was not found. Install NVIDIA's driver to use CUDA", api::LIBRARY);
+        return Err(Error::NoDevice(why));
     }
-    let mut number = 0;
-    // SAFETY: the library is there, and the pointer is to an integer.
-    let started =
-        result::init().and_then(|()| unsafe { sys::cuDriverGetVersion(&mut number) }.result());
-    started.map_err(|error| {
-        format!(
+    start().map_err(|error| {
+        Error::NoDevice(format!(
             "NVIDIA's driver did not start: {}. Check that `nvidia-smi` lists a GPU, and that \
              CUDA_VISIBLE_DEVICES does not hide it",
             describe(error)
-        )
-    })?;
-    Ok(Version { major: number as u32 / 1000, minor: number as u32 % 1000 / 10 })
+        ))
+    })
+}
+
+/// [`version`], with the driver's own error.
+pub fn start() -> Result<Version, Status> {
+    static STARTED: OnceLock<Result<u32, Status>> = OnceLock::new();
+    // SAFETY: the second call writes an integer.
+    let start = || unsafe { api::cuInit(0).and_then(|()| made(|to| api::cuDriverGetVersion(to))) };
+    let number = (*STARTED.get_or_init(start))?;
+    Ok(Version { major: number / 1000, minor: number % 1000 / 10 })
 }
 
 /// The driver's words for an error, and its name.
-pub fn describe(error: DriverError) -> String {
-    match (error.error_string(), error.error_name()) {
-        (Ok(words), Ok(name)) => {
-            format!("{} ({})", words.to_string_lossy(), name.to_string_lossy())
-        }
-        _ => format!("error {}", error.0 as u32),
+pub fn describe(Status(code): Status) -> String {
+    // SAFETY: each call that succeeds writes the address of a static string.
+    let text = |get: unsafe fn(_, _) -> _| unsafe {
+        made(|to| get(code, to)).map(|text| CStr::from_ptr(text).to_string_lossy())
+    };
+    match (text(api::cuGetErrorString), text(api::cuGetErrorName)) {
+        (Ok(words), Ok(name)) => format!("{words} ({name})"),
+        _ => format!("error {code}"),
     }
 }
 
 /// Whether the driver's documentation says that the context can do nothing more after `error`.
-fn is_fatal(error: DriverError) -> bool {
-    use CUresult::*;
-    // CONTAINED, TENSOR_MEMORY_LEAK, MPS_CLIENT_TERMINATED and EXTERNAL_DEVICE.
-    [226, 721, 810, 911].contains(&(error.0 as u32))
-        || matches!(
-            error.0,
-            CUDA_ERROR_ILLEGAL_ADDRESS
-                | CUDA_ERROR_LAUNCH_TIMEOUT
-                | CUDA_ERROR_CONTEXT_IS_DESTROYED
-                | CUDA_ERROR_ASSERT
-                | CUDA_ERROR_HARDWARE_STACK_ERROR
-                | CUDA_ERROR_ILLEGAL_INSTRUCTION
-                | CUDA_ERROR_MISALIGNED_ADDRESS
-                | CUDA_ERROR_INVALID_ADDRESS_SPACE
-                | CUDA_ERROR_INVALID_PC
-                | CUDA_ERROR_LAUNCH_FAILED
-                | CUDA_ERROR_ECC_UNCORRECTABLE
-                | CUDA_ERROR_NVLINK_UNCORRECTABLE
-        )
+fn is_fatal(error: Status) -> bool {
+    // Uncorrectable ECC and NVLink errors, and a contained one; an illegal address, a timeout, a
+    // destroyed context and an assertion; a kernel's other exceptions; a tensor memory leak; a
+    // terminated MPS client; and an external device's error.
+    matches!(error.0, 214 | 220 | 226 | 700 | 702 | 709 | 710 | 714..=719 | 721 | 810 | 911)
 }
 
 /// Turns the driver's errors into ours.
@@ -99,11 +84,11 @@ pub trait Outcome<T>: Sized {
     }
 }
 
-impl<T> Outcome<T> for Result<T, DriverError> {
+impl<T> Outcome<T> for Result<T, Status> {
     fn during(self, activity: &str) -> Result<T, Error> {
         self.map_err(|error| match is_fatal(error) {
             true => lost(describe(error) + ", after which CUDA needs a new process"),
-            false if error.0 == CUresult::CUDA_ERROR_OUT_OF_MEMORY => Error::out_of_memory(0),
+            false if error == Status::OUT_OF_MEMORY => Error::out_of_memory(0),
             false => Error::Device(format!("{activity}: {}", describe(error))),
         })
     }
@@ -117,7 +102,7 @@ impl<T> Outcome<T> for Result<T, DriverError> {
 }
 
 /// One of the driver's opaque pointers.
-pub struct Handle<T>(pub *mut T);
+pub struct Handle<T = std::ffi::c_void>(pub *mut T);
 
 // SAFETY: the pointer is only ever given to the driver, which is thread-safe.
 unsafe impl<T> Send for Handle<T> {}
@@ -128,25 +113,26 @@ unsafe impl<T> Sync for Handle<T> {}
 /// context of the program's own.
 pub struct Context {
     /// The device whose primary context it is, if that was retained.
-    retained: Option<sys::CUdevice>,
-    pub handle: Handle<sys::CUctx_st>,
+    retained: Option<i32>,
+    pub handle: Handle,
 }
 
 /// Gives the calling thread back the context that it had.
 #[must_use]
-pub struct Entered(Option<sys::CUcontext>);
+pub struct Entered(Option<Raw>);
 
 impl Context {
-    pub fn retain(device: sys::CUdevice) -> Result<Arc<Self>, Error> {
+    pub fn retain(device: i32) -> Result<Arc<Self>, Error> {
         // SAFETY: the driver checks the device's number.
-        let handle = unsafe { result::primary_ctx::retain(device) }.during("opening the device")?;
+        let handle = unsafe { made(|to| api::cuDevicePrimaryCtxRetain(to, device)) };
+        let handle = handle.during("opening the device")?;
         Ok(Arc::new(Self { retained: Some(device), handle: Handle(handle) }))
     }
 
     /// # Safety
     ///
     /// `handle` is a context that outlives the result.
-    pub unsafe fn foreign(handle: sys::CUcontext) -> Arc<Self> {
+    pub unsafe fn foreign(handle: Raw) -> Arc<Self> {
         Arc::new(Self { retained: None, handle: Handle(handle) })
     }
 
@@ -156,12 +142,14 @@ impl Context {
     }
 
     /// Runs a destructor's call in this context.
-    pub fn release(&self, what: &str, call: impl FnOnce() -> Result<(), DriverError>) {
+    pub fn release(&self, what: &str, call: impl FnOnce() -> Result<(), Status>) {
         self.make_current().and_then(|_entered| call()).or_warn(what);
     }
 
-    fn make_current(&self) -> Result<Entered, DriverError> {
-        let current = result::ctx::get_current()?;
+    fn make_current(&self) -> Result<Entered, Status> {
+        // SAFETY: it writes a handle, which is null if the thread has no context.
+        let current = unsafe { made(|to| api::cuCtxGetCurrent(to)) }?;
+        let current = Some(current).filter(|context| !context.is_null());
         if current == Some(self.handle.0) {
             return Ok(Entered(None));
         }
@@ -169,7 +157,7 @@ impl Context {
         // none: a later call there would give the driver a dead handle to restore.
         let before = current.or(self.retained.is_none().then(std::ptr::null_mut));
         // SAFETY: the context is alive.
-        unsafe { result::ctx::set_current(self.handle.0) }.map(|()| Entered(before))
+        unsafe { api::cuCtxSetCurrent(self.handle.0) }.map(|()| Entered(before))
     }
 }
 
@@ -177,7 +165,7 @@ impl Drop for Entered {
     fn drop(&mut self) {
         if let Some(context) = self.0 {
             // SAFETY: the context was this thread's a moment ago, or is null for none.
-            unsafe { result::ctx::set_current(context) }.or_warn("leaving the context");
+            unsafe { api::cuCtxSetCurrent(context) }.or_warn("leaving the context");
         }
     }
 }
@@ -186,7 +174,7 @@ impl Drop for Context {
     fn drop(&mut self) {
         if let Some(device) = self.retained {
             // SAFETY: this matches one retain, and all that was made in the context holds `self`.
-            unsafe { result::primary_ctx::release(device) }.or_warn("closing the device");
+            unsafe { api::cuDevicePrimaryCtxRelease_v2(device) }.or_warn("closing the device");
         }
     }
 }
@@ -194,7 +182,7 @@ impl Drop for Context {
 /// Commands that run in order.
 pub struct Stream {
     pub context: Arc<Context>,
-    handle: Handle<sys::CUstream_st>,
+    handle: Handle,
     is_ours: bool,
 }
 
@@ -202,45 +190,45 @@ impl Stream {
     /// One that never waits for the default stream.
     pub fn new(context: Arc<Context>) -> Result<Self, Error> {
         let _entered = context.enter()?;
-        let handle = result::stream::create(result::stream::StreamKind::NonBlocking);
+        // SAFETY: it writes a handle.
+        let handle = unsafe { made(|to| api::cuStreamCreate(to, api::STREAM_NON_BLOCKING)) };
         Ok(Self { context, handle: Handle(handle.during("creating a stream")?), is_ours: true })
     }
 
     /// # Safety
     ///
     /// `handle` is a stream of `context` that outlives the result.
-    pub unsafe fn foreign(context: Arc<Context>, handle: sys::CUstream) -> Self {
+    pub unsafe fn foreign(context: Arc<Context>, handle: Raw) -> Self {
         Self { context, handle: Handle(handle), is_ours: false }
     }
 
     /// Makes the commands that follow wait for `event`, as it was last recorded.
     pub fn follow(&self, event: &Event) -> Result<(), Error> {
-        let flags = sys::CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT;
         // SAFETY: both are live.
-        unsafe { result::stream::wait_event(self.raw(), event.handle.0, flags) }
+        unsafe { api::cuStreamWaitEvent(self.raw(), event.handle.0, 0) }
             .during("ordering two streams")
     }
 
-    pub fn raw(&self) -> sys::CUstream {
+    pub fn raw(&self) -> Raw {
         self.handle.0
     }
 
     /// Whether every command has finished without error.
     pub fn is_idle(&self) -> bool {
         // SAFETY: the stream is live.
-        unsafe { sys::cuStreamQuery(self.raw()) }.result().is_ok()
+        unsafe { api::cuStreamQuery(self.raw()) }.is_ok()
     }
 
-    pub fn wait(&self) -> Result<(), DriverError> {
+    pub fn wait(&self) -> Result<(), Status> {
         // SAFETY: the stream is live.
-        unsafe { result::stream::synchronize(self.raw()) }
+        unsafe { api::cuStreamSynchronize(self.raw()) }
     }
 }
 
 impl Drop for Stream {
     fn drop(&mut self) {
         // SAFETY: the stream is live, and is not used again.
-        let destroy = || unsafe { result::stream::destroy(self.raw()) };
+        let destroy = || unsafe { api::cuStreamDestroy_v2(self.raw()) };
         if self.is_ours {
             self.context.release("destroying a stream", destroy);
         }
@@ -250,30 +238,33 @@ impl Drop for Stream {
 /// A point in a stream. Until it is recorded, it counts as reached.
 pub struct Event {
     context: Arc<Context>,
-    handle: Handle<sys::CUevent_st>,
+    handle: Handle,
 }
 
 impl Event {
-    pub fn new(context: &Arc<Context>, flags: CUevent_flags) -> Result<Self, Error> {
-        let handle = result::event::create(flags).during("creating an event")?;
+    pub fn new(context: &Arc<Context>, flags: u32) -> Result<Self, Error> {
+        // SAFETY: it writes a handle.
+        let handle =
+            unsafe { made(|to| api::cuEventCreate(to, flags)) }.during("creating an event")?;
         Ok(Self { context: context.clone(), handle: Handle(handle) })
     }
 
     /// Moves the event to the end of `stream`.
     pub fn record(&self, stream: &Stream) -> Result<(), Error> {
         // SAFETY: both are live.
-        unsafe { result::event::record(self.handle.0, stream.raw()) }.during("recording an event")
+        unsafe { api::cuEventRecord(self.handle.0, stream.raw()) }.during("recording an event")
     }
 
-    pub fn wait(&self) -> Result<(), DriverError> {
+    pub fn wait(&self) -> Result<(), Status> {
         // SAFETY: the event is live.
-        unsafe { result::event::synchronize(self.handle.0) }
+        unsafe { api::cuEventSynchronize(self.handle.0) }
     }
 
     /// Waits for this event, and gives the device's time since `start`.
     pub fn since(&self, start: &Self) -> Result<Duration, Error> {
         // SAFETY: both are live.
-        let elapsed = || unsafe { result::event::elapsed(start.handle.0, self.handle.0) };
+        let elapsed =
+            || unsafe { made(|to| api::cuEventElapsedTime(to, start.handle.0, self.handle.0)) };
         let milliseconds = self.wait().and_then(|()| elapsed()).during("timing the device")?;
         Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
     }
@@ -283,6 +274,6 @@ impl Drop for Event {
     fn drop(&mut self) {
         // SAFETY: the event is live, and is not used again.
         self.context
-            .release("destroying an event", || unsafe { result::event::destroy(self.handle.0) });
+            .release("destroying an event", || unsafe { api::cuEventDestroy_v2(self.handle.0) });
     }
 }

@@ -1,40 +1,87 @@
-//! CUDA graphs, which are made by capturing a stream's commands.
+//! CUDA graphs. They are built node by node, since capturing a stream would make any thread's wait
+//! for the whole context fail, and spoil the capture too.
 
+use crate::api::{self, Address, CopyEnd, CopyNode, FillNode, KernelNode, Raw, Status, made};
 use crate::driver::{Context, Handle, Outcome, Stream};
 use cubecl_runtime::Error;
-use cudarc::driver::{result, sys};
 use std::sync::Arc;
 
-/// A stream whose commands are kept, and not run. It is no client's, so the program's own work
-/// cannot land in it.
-pub struct Capture(pub Stream);
+/// A chain of commands that is being put together.
+pub struct Builder {
+    context: Arc<Context>,
+    handle: Handle,
+    last: Option<Handle>,
+}
 
 pub struct Graph {
     context: Arc<Context>,
-    handle: Handle<sys::CUgraphExec_st>,
+    handle: Handle,
 }
 
-impl Capture {
-    pub fn start(context: &Arc<Context>) -> Result<Self, Error> {
-        let stream = Stream::new(context.clone())?;
-        // Under the global mode, other threads could not allocate meanwhile.
-        let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
-        // SAFETY: the stream is live.
-        unsafe { result::stream::begin_capture(stream.raw(), mode) }.during("starting a graph")?;
-        Ok(Self(stream))
+impl Builder {
+    pub fn new(context: &Arc<Context>) -> Result<Self, Error> {
+        // SAFETY: it writes a handle.
+        let handle = unsafe { made(|to| api::cuGraphCreate(to, 0)) }.during("starting a graph")?;
+        Ok(Self { context: context.clone(), handle: Handle(handle), last: None })
     }
 
-    /// On the thread that started it.
-    pub fn end(self) -> Result<Graph, Error> {
-        let mut handle = std::ptr::null_mut();
-        // SAFETY: the stream is capturing, and an executable graph does not need its source.
-        unsafe {
-            let source = result::stream::end_capture(self.0.raw()).during("ending a graph")?;
-            let made = sys::cuGraphInstantiateWithFlags(&mut handle, source, 0).result();
-            result::graph::destroy(source).or_warn("destroying a graph");
-            made.during("preparing a graph")?;
-        }
-        Ok(Graph { context: self.0.context.clone(), handle: Handle(handle) })
+    /// `add` takes the place for the node, the graph, and the nodes that come before with their count.
+    fn push(
+        &mut self,
+        add: impl FnOnce(*mut Raw, Raw, *const Raw, usize) -> Result<(), Status>,
+    ) -> Result<(), Status> {
+        let (mut node, last) = (std::ptr::null_mut(), self.last.as_ref());
+        let before = last.map_or(std::ptr::null(), |last| &raw const last.0);
+        add(&mut node, self.handle.0, before, last.is_some().into())?;
+        self.last = Some(Handle(node));
+        Ok(())
+    }
+
+    /// Zeroes whole words.
+    pub fn clear(&mut self, to: Address, bytes: usize) -> Result<(), Status> {
+        let context = self.context.handle.0;
+        let fill =
+            FillNode { to, element_bytes: 4, width: bytes / 4, height: 1, ..Default::default() };
+        // SAFETY: the handles are live, and nothing runs yet.
+        self.push(|node, graph, before, count| unsafe {
+            api::cuGraphAddMemsetNode(node, graph, before, count, &fill, context)
+        })
+    }
+
+    pub fn copy(&mut self, from: Address, to: Address, bytes: usize) -> Result<(), Status> {
+        let end =
+            |device| CopyEnd { memory_type: api::MEMORY_ON_DEVICE, device, ..Default::default() };
+        let copy = CopyNode { from: end(from), to: end(to), extent: [bytes, 1, 1] };
+        let context = self.context.handle.0;
+        // SAFETY: the handles are live, and nothing runs yet.
+        self.push(|node, graph, before, count| unsafe {
+            api::cuGraphAddMemcpyNode(node, graph, before, count, &copy, context)
+        })
+    }
+
+    /// # Safety
+    ///
+    /// The node has its function's arguments, which the driver copies.
+    pub unsafe fn launch(&mut self, kernel: &KernelNode) -> Result<(), Status> {
+        // SAFETY: the handles are live, and the caller vouches for the rest.
+        self.push(|node, graph, before, count| unsafe {
+            api::cuGraphAddKernelNode_v2(node, graph, before, count, kernel)
+        })
+    }
+
+    pub fn finish(self) -> Result<Graph, Error> {
+        // SAFETY: it writes a handle, which does not need its source.
+        let handle = unsafe { made(|to| api::cuGraphInstantiateWithFlags(to, self.handle.0, 0)) };
+        let handle = Handle(handle.during("preparing a graph")?);
+        Ok(Graph { context: self.context.clone(), handle })
+    }
+}
+
+impl Drop for Builder {
+    fn drop(&mut self) {
+        // SAFETY: it is not used again.
+        self.context
+            .release("destroying a graph", || unsafe { api::cuGraphDestroy(self.handle.0) });
     }
 }
 
@@ -44,14 +91,14 @@ impl Graph {
     /// The memory and the kernels that it uses are still there.
     pub unsafe fn launch(&self, stream: &Stream) -> Result<(), Error> {
         // SAFETY: both are live, and the caller vouches for the rest.
-        unsafe { result::graph::launch(self.handle.0, stream.raw()) }.during("replaying a graph")
+        unsafe { api::cuGraphLaunch(self.handle.0, stream.raw()) }.during("replaying a graph")
     }
 }
 
 impl Drop for Graph {
     fn drop(&mut self) {
         // SAFETY: it is not used again. The driver lets a launch of it finish.
-        let destroy = || unsafe { result::graph::exec_destroy(self.handle.0) };
+        let destroy = || unsafe { api::cuGraphExecDestroy(self.handle.0) };
         self.context.release("destroying a graph", destroy);
     }
 }

@@ -2,12 +2,12 @@
 //!
 //! Handles are the driver's raw ones, so any binding of CUDA will do.
 
+use crate::api::{self, made};
 use crate::device::{self, Device};
 use crate::driver::{self, Context, Outcome, Stream};
 use crate::queue::{CudaQueue, Memory};
 use cubecl_runtime::backend::ALLOCATION_GRAIN;
 use cubecl_runtime::{Buffer, Client, Error, Storable};
-use cudarc::driver::sys;
 use std::ffi::c_void;
 
 /// Opens a client that queues its work on the program's own `CUstream`, of its own `CUcontext`.
@@ -25,22 +25,23 @@ pub unsafe fn open_on(context: *mut c_void, stream: *mut c_void) -> Result<Clien
     }
     driver::version()?;
     // SAFETY: the caller vouches for both handles.
-    let stream = unsafe { Stream::foreign(Context::foreign(context.cast()), stream.cast()) };
-    let (_entered, mut ordinal) = (stream.context.enter()?, 0);
-    // SAFETY: the pointer is to an integer.
-    unsafe { sys::cuCtxGetDevice(&mut ordinal) }.result().during("finding the context's device")?;
+    let stream = unsafe { Stream::foreign(Context::foreign(context), stream) };
+    let _entered = stream.context.enter()?;
+    // SAFETY: it writes an integer.
+    let ordinal =
+        unsafe { made(|to| api::cuCtxGetDevice(to)) }.during("finding the context's device")?;
     device::client(Device::describe(ordinal as usize)?, stream)
 }
 
 /// The client's `CUcontext`. Unless it came from [`open_on`], it is the device's primary context,
 /// which CUDA's runtime and libraries use.
 pub fn context(client: &Client) -> Result<*mut c_void, Error> {
-    client.with_queue(|queue: &mut CudaQueue| Ok(queue.context.handle.0.cast()))
+    client.with_queue(|queue: &mut CudaQueue| Ok(queue.context.handle.0))
 }
 
 /// The client's `CUstream`, which lives as long as the client.
 pub fn stream(client: &Client) -> Result<*mut c_void, Error> {
-    client.with_queue(|queue: &mut CudaQueue| Ok(queue.stream().raw().cast()))
+    client.with_queue(|queue: &mut CudaQueue| Ok(queue.stream().raw()))
 }
 
 /// Takes `len` elements at the program's own `CUdeviceptr` as a [`Buffer`], which does not free them.

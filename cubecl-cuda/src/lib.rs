@@ -13,7 +13,9 @@
 //! # Ok::<(), cubecl_runtime::Error>(())
 //! ```
 
+mod api;
 mod arch;
+mod cluster;
 mod codegen;
 mod compiler;
 mod device;
@@ -32,4 +34,7 @@ pub use device::{devices, open};
 pub use export::{export, export_ptx};
 pub use interop::{context, lend, open_on, stream, wrap};
 #[doc(hidden)]
-pub use library::{FoundLibrary, find_library};
+pub use {
+    device::has_gpu,
+    library::{FoundLibrary, find_library},
+};

@@ -1,4 +1,4 @@
-//! NVRTC, which is loaded here because cudarc looks for it on the loader's path alone.
+//! The part of NVRTC's C interface that the backend calls.
 
 use crate::arch::Arch;
 use crate::driver::Version;

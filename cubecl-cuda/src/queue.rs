@@ -1,15 +1,15 @@
 //! Runs a device's commands, with a CUDA stream for each of the client's.
 
+use crate::api::{self, Address, KernelNode, made};
 use crate::compiler::Program;
 use crate::driver::{Context, Entered, Event, Outcome, Stream};
-use crate::graph::{Capture, Graph};
+use crate::graph::{Builder, Graph};
 use crate::staging::{Downloads, Uploads};
-use crate::tensor_map;
+use crate::{cluster, tensor_map};
 use cubecl_runtime::Error;
 use cubecl_runtime::backend::{At, Download, Queue};
-use cudarc::driver::result;
-use cudarc::driver::sys::{CUdeviceptr, CUevent_flags};
 use smallvec::SmallVec;
+use std::collections::HashMap;
 use std::ffi::c_void;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,7 +18,7 @@ use std::time::Duration;
 const MAX_RETIRED_BYTES: u64 = 1 << 30;
 
 pub struct Memory {
-    pub address: CUdeviceptr,
+    pub address: Address,
     /// What its queue frees: nothing, if it is the program's own.
     pub owned_bytes: u64,
 }
@@ -27,7 +27,8 @@ pub struct CudaQueue {
     pub context: Arc<Context>,
     streams: Vec<(Stream, Uploads)>,
     current: usize,
-    capture: Option<Capture>,
+    /// Takes the clears, copies and launches, while a graph is made.
+    graph: Option<Builder>,
     downloads: Downloads,
     /// Freed memory that queued commands may use. The driver's free waits for the device, so it is
     /// put off until every stream is idle.
@@ -36,21 +37,36 @@ pub struct CudaQueue {
     /// The first `marks` of them are recorded.
     clocks: Vec<Event>,
     marks: usize,
+    max_shared_bytes: u32,
+    /// The driver's answers so far, by the cubes in a cluster.
+    active_clusters: HashMap<u32, u32>,
 }
 
 impl CudaQueue {
-    pub fn new(first: Stream) -> Result<Self, Error> {
+    pub fn new(first: Stream, max_shared_bytes: u32) -> Result<Self, Error> {
         let context = first.context.clone();
         let _entered = context.enter()?;
-        let junction = Event::new(&context, CUevent_flags::CU_EVENT_DISABLE_TIMING)?;
+        let junction = Event::new(&context, api::EVENT_WITHOUT_TIMING)?;
         let (streams, downloads) = (vec![(first, Uploads::default())], Downloads::new());
-        let (current, capture, retired, clocks, marks) = Default::default();
-        Ok(Self { context, streams, current, capture, downloads, retired, junction, clocks, marks })
+        let (current, graph, retired, clocks, marks, active_clusters) = Default::default();
+        Ok(Self {
+            context,
+            streams,
+            current,
+            graph,
+            downloads,
+            retired,
+            junction,
+            clocks,
+            marks,
+            max_shared_bytes,
+            active_clusters,
+        })
     }
 
     /// The stream that takes the next command.
     pub fn stream(&self) -> &Stream {
-        self.capture.as_ref().map_or(&self.streams[self.current].0, |capture| &capture.0)
+        &self.streams[self.current].0
     }
 
     fn enter(&self) -> Result<Entered, Error> {
@@ -67,7 +83,7 @@ impl CudaQueue {
     fn release(&mut self) {
         for memory in self.retired.drain(..) {
             // SAFETY: no command is left to use the memory, and nothing else owns it.
-            unsafe { result::free_sync(memory.address) }.or_warn("freeing memory");
+            unsafe { api::cuMemFree_v2(memory.address) }.or_warn("freeing memory");
         }
     }
 }
@@ -85,8 +101,9 @@ impl Queue for CudaQueue {
         }
         // The driver calls a size beyond any address space invalid, rather than too large.
         let size = usize::try_from(bytes).ok().filter(|_| bytes < 1 << 47);
-        // SAFETY: the memory's contents are allowed to be undefined.
-        let address = unsafe { result::malloc_sync(size.ok_or(Error::out_of_memory(bytes))?) };
+        let size = size.ok_or(Error::out_of_memory(bytes))?;
+        // SAFETY: it writes an address.
+        let address = unsafe { made(|to| api::cuMemAlloc_v2(to, size)) };
         Ok(Memory { address: address.allocating(bytes)?, owned_bytes: bytes })
     }
 
@@ -99,9 +116,12 @@ impl Queue for CudaQueue {
 
     fn clear(&mut self, memory: &Memory, bytes: u64) -> Result<(), Error> {
         let (_entered, stream) = (self.enter()?, self.stream().raw());
-        // SAFETY: the range is within the allocation, which is released only after this command.
-        unsafe { result::memset_d8_async(memory.address, 0, bytes as usize, stream) }
-            .during("clearing memory")
+        match &mut self.graph {
+            Some(graph) => graph.clear(memory.address, bytes as usize),
+            // SAFETY: the range is within the allocation, which is released only after this command.
+            None => unsafe { api::cuMemsetD8Async(memory.address, 0, bytes as usize, stream) },
+        }
+        .during("clearing memory")
     }
 
     fn write(&mut self, (memory, offset): At<Memory>, data: &[u8]) -> Result<(), Error> {
@@ -113,9 +133,12 @@ impl Queue for CudaQueue {
     fn copy(&mut self, from: At<Memory>, to: At<Memory>, bytes: u64) -> Result<(), Error> {
         let (_entered, stream) = (self.enter()?, self.stream().raw());
         let [from, to] = [from, to].map(|(memory, offset)| memory.address + offset);
-        // SAFETY: both ranges are within allocations, which are released only after the copy.
-        unsafe { result::memcpy_dtod_async(to, from, bytes as usize, stream) }
-            .during("copying on the device")
+        match &mut self.graph {
+            Some(graph) => graph.copy(from, to, bytes as usize),
+            // SAFETY: both ranges are within allocations, which are released only after the copy.
+            None => unsafe { api::cuMemcpyDtoDAsync_v2(to, from, bytes as usize, stream) },
+        }
+        .during("copying on the device")
     }
 
     fn launch(
@@ -136,17 +159,29 @@ impl Queue for CudaQueue {
             .chain([params.as_ptr().cast()])
             .map(<*const c_void>::cast_mut)
             .collect();
+        let (function, arguments) = (program.function.0, arguments.as_mut_ptr());
+        let (grid @ [x, y, z], block @ [width, height, depth]) = (cube_count, program.cube_dim);
+        let (shared_bytes, stream) = (program.shared_bytes, self.stream().raw());
+        let node = KernelNode { function, grid, block, shared_bytes, arguments, unused: [0; 3] };
         // SAFETY: these are the entry point's arguments, which the driver copies and does not
         // change. Whoever dispatched the kernel vouches for what it does with them.
         let launched = unsafe {
-            result::launch_kernel(
-                program.function.0,
-                cube_count.into(),
-                program.cube_dim.into(),
-                program.shared_bytes,
-                self.stream().raw(),
-                &mut arguments,
-            )
+            match &mut self.graph {
+                Some(graph) => graph.launch(&node),
+                None => api::cuLaunchKernel(
+                    function,
+                    x,
+                    y,
+                    z,
+                    width,
+                    height,
+                    depth,
+                    shared_bytes,
+                    stream,
+                    arguments,
+                    std::ptr::null_mut(),
+                ),
+            }
         };
         launched.or_else(|_| launched.during(&format!("launching kernel `{}`", program.name)))
     }
@@ -184,13 +219,13 @@ impl Queue for CudaQueue {
 
     fn start_graph(&mut self) -> Result<bool, Error> {
         let _entered = self.enter()?;
-        self.capture = Some(Capture::start(&self.context)?);
+        self.graph = Some(Builder::new(&self.context)?);
         Ok(true)
     }
 
     fn end_graph(&mut self) -> Result<Graph, Error> {
-        let capture = self.capture.take().expect("a graph was started");
-        self.enter().and_then(|_entered| capture.end())
+        let graph = self.graph.take().expect("a graph was started");
+        self.enter().and_then(|_entered| graph.finish())
     }
 
     fn replay(&mut self, graph: &Graph) -> Result<(), Error> {
@@ -199,10 +234,20 @@ impl Queue for CudaQueue {
         unsafe { graph.launch(self.stream()) }
     }
 
+    fn max_active_clusters(&mut self, cubes: u32) -> Result<Option<u32>, Error> {
+        // Multiprocessors come in pairs.
+        if cubes > 2 && !self.active_clusters.contains_key(&cubes) {
+            let _entered = self.enter()?;
+            let count = cluster::max_active(&self.context, cubes, self.max_shared_bytes);
+            self.active_clusters.insert(cubes, count.during("counting clusters")?);
+        }
+        Ok(self.active_clusters.get(&cubes).copied())
+    }
+
     fn mark(&mut self) -> Result<(), Error> {
         let _entered = self.enter()?;
         if self.marks == self.clocks.len() {
-            self.clocks.push(Event::new(&self.context, CUevent_flags::CU_EVENT_DEFAULT)?);
+            self.clocks.push(Event::new(&self.context, api::EVENT_WITH_TIMING)?);
         }
         self.clocks[self.marks].record(self.stream()).map(|()| self.marks += 1)
     }

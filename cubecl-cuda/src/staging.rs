@@ -1,10 +1,9 @@
 //! Transfers, through pinned host memory so that they do not make the host wait.
 
+use crate::api::{self, Address, made};
 use crate::driver::{Context, Event, Handle, Outcome, Stream};
 use cubecl_runtime::Error;
 use cubecl_runtime::backend::Download;
-use cudarc::driver::result;
-use cudarc::driver::sys::{self, CUdeviceptr, CUevent_flags};
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
@@ -29,10 +28,11 @@ struct Pinned {
 
 impl Pinned {
     fn new(context: &Arc<Context>, bytes: usize) -> Result<Self, Error> {
-        let copied = Event::new(context, CUevent_flags::CU_EVENT_DISABLE_TIMING)?;
-        // SAFETY: no part of the memory is read before it is written.
-        let start = unsafe { result::malloc_host(bytes, 0) }.allocating(bytes as u64)?;
-        Ok(Self { context: context.clone(), start: Handle(start.cast()), bytes, copied })
+        let copied = Event::new(context, api::EVENT_WITHOUT_TIMING)?;
+        // SAFETY: it writes a pointer.
+        let start =
+            unsafe { made(|to| api::cuMemHostAlloc(to, bytes, 0)) }.allocating(bytes as u64)?;
+        Ok(Self { context: context.clone(), start: Handle(start), bytes, copied })
     }
 
     fn wait(&self) -> Result<(), Error> {
@@ -45,7 +45,7 @@ impl Drop for Pinned {
         self.context.release("freeing pinned memory", || {
             self.copied.wait()?;
             // SAFETY: the device has finished with the memory.
-            unsafe { result::free_host(self.start.0.cast()) }
+            unsafe { api::cuMemFreeHost(self.start.0) }
         });
     }
 }
@@ -68,7 +68,7 @@ impl Uploads {
     pub unsafe fn write(
         &mut self,
         stream: &Stream,
-        mut target: CUdeviceptr,
+        mut target: Address,
         data: &[u8],
     ) -> Result<(), Error> {
         for piece in data.chunks(SEGMENT_BYTES) {
@@ -80,9 +80,9 @@ impl Uploads {
             let queued = unsafe {
                 let staged = segment.start.0.add(SEGMENT_BYTES - self.room);
                 staged.copy_from_nonoverlapping(piece.as_ptr(), piece.len());
-                sys::cuMemcpyHtoDAsync_v2(target, staged.cast(), piece.len(), stream.raw())
+                api::cuMemcpyHtoDAsync_v2(target, staged, piece.len(), stream.raw())
             };
-            queued.result().during("copying to the device")?;
+            queued.during("copying to the device")?;
             self.room -= piece.len();
             target += piece.len() as u64;
         }
@@ -126,17 +126,16 @@ impl Downloads {
     pub unsafe fn start(
         &self,
         stream: &Stream,
-        parts: &[(CUdeviceptr, usize)],
+        parts: &[(Address, usize)],
     ) -> Result<Box<dyn Download>, Error> {
         let lengths: Vec<_> = parts.iter().map(|&(_, bytes)| bytes).collect();
         let buffer = self.buffer(&stream.context, lengths.iter().map(|&len| padded(len)).sum())?;
         let mut target = buffer.start.0;
         let queued = parts.iter().try_for_each(|&(source, bytes)| {
             // SAFETY: the buffer has room for every part, and waits for `copied` before it goes.
-            let queued =
-                unsafe { sys::cuMemcpyDtoHAsync_v2(target.cast(), source, bytes, stream.raw()) };
+            let queued = unsafe { api::cuMemcpyDtoHAsync_v2(target, source, bytes, stream.raw()) };
             target = target.wrapping_add(padded(bytes));
-            queued.result()
+            queued
         });
         let recorded = buffer.copied.record(stream);
         queued.during("copying from the device").and(recorded)?;

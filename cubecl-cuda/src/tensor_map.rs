@@ -1,21 +1,33 @@
 //! Describes a launch's tensors to the copy engine.
 
+use crate::api::{self, Address};
 use crate::driver::Outcome;
 use cubecl_ir::TensorMap;
 use cubecl_runtime::Error;
-use cudarc::driver::sys::{
-    self, CUdeviceptr, CUtensorMapDataType as Type, CUtensorMapSwizzle as Swizzle,
-};
 
 /// The most axes that the hardware takes.
 const MAX_RANK: usize = 5;
+
+// Values of the driver's enums.
+const NO_INTERLEAVE: u32 = 0;
+const PROMOTE_128_BYTES: u32 = 2;
+const FILL_WITH_ZEROS: u32 = 0;
+
+/// Tiles are only moved, so the unsigned type of an element's size does for it.
+fn data_type(bytes: usize) -> u32 {
+    if bytes == 8 { 4 } else { bytes.ilog2() }
+}
+
+fn swizzle(bytes: u32) -> u32 {
+    (bytes / 16).max(1).ilog2()
+}
 
 /// The driver's opaque description, which a kernel takes by value.
 #[repr(C, align(128))]
 pub struct Encoded([u8; 128]);
 
 /// Describes the buffer at `address` as `map` and the launch's `params` say.
-pub fn encode(map: &TensorMap, address: CUdeviceptr, params: &[u32]) -> Result<Encoded, Error> {
+pub fn encode(map: &TensorMap, address: Address, params: &[u32]) -> Result<Encoded, Error> {
     let number = |position: usize| {
         let words = &params[map.first_word as usize + 2 * position..];
         u64::from(words[0]) | u64::from(words[1]) << 32
@@ -24,37 +36,54 @@ pub fn encode(map: &TensorMap, address: CUdeviceptr, params: &[u32]) -> Result<E
     for axis in 0..map.tile.len() {
         (lens[axis], strides[axis]) = (number(1 + 2 * axis), number(2 + 2 * axis));
     }
-    // Tiles are only moved, so an element's size is all that matters of its type.
-    let element = match map.elem.size() {
-        1 => Type::CU_TENSOR_MAP_DATA_TYPE_UINT8,
-        2 => Type::CU_TENSOR_MAP_DATA_TYPE_UINT16,
-        4 => Type::CU_TENSOR_MAP_DATA_TYPE_UINT32,
-        _ => Type::CU_TENSOR_MAP_DATA_TYPE_UINT64,
-    };
-    let swizzle = match map.swizzle {
-        32 => Swizzle::CU_TENSOR_MAP_SWIZZLE_32B,
-        64 => Swizzle::CU_TENSOR_MAP_SWIZZLE_64B,
-        128 => Swizzle::CU_TENSOR_MAP_SWIZZLE_128B,
-        _ => Swizzle::CU_TENSOR_MAP_SWIZZLE_NONE,
-    };
     let mut encoded = Encoded([0; 128]);
     // SAFETY: the result has the driver's size and alignment, and each array has an entry for every
     // axis that the driver reads. It takes no stride for the innermost.
     let outcome = unsafe {
-        sys::cuTensorMapEncodeTiled(
+        api::cuTensorMapEncodeTiled(
             (&raw mut encoded).cast(),
-            element,
+            data_type(map.elem.size()),
             map.tile.len() as u32,
-            (address + number(0)) as *mut _,
+            address + number(0),
             lens.as_ptr(),
             strides[1..].as_ptr(),
             map.tile.as_ptr(),
             [1; MAX_RANK].as_ptr(),
-            sys::CUtensorMapInterleave::CU_TENSOR_MAP_INTERLEAVE_NONE,
-            swizzle,
-            sys::CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-            sys::CUtensorMapFloatOOBfill::CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+            NO_INTERLEAVE,
+            swizzle(map.swizzle),
+            PROMOTE_128_BYTES,
+            FILL_WITH_ZEROS,
         )
     };
-    outcome.result().during("describing a tensor map").map(|()| encoded)
+    outcome.during("describing a tensor map").map(|()| encoded)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use cudarc::driver::sys::{self, CUtensorMapDataType::*, CUtensorMapSwizzle::*};
+
+    #[test]
+    fn constants_are_those_of_the_header() {
+        let types = [
+            CU_TENSOR_MAP_DATA_TYPE_UINT8,
+            CU_TENSOR_MAP_DATA_TYPE_UINT16,
+            CU_TENSOR_MAP_DATA_TYPE_UINT32,
+            CU_TENSOR_MAP_DATA_TYPE_UINT64,
+        ];
+        assert_eq!([1, 2, 4, 8].map(data_type), types.map(|value| value as u32));
+        let swizzles = [
+            CU_TENSOR_MAP_SWIZZLE_NONE,
+            CU_TENSOR_MAP_SWIZZLE_32B,
+            CU_TENSOR_MAP_SWIZZLE_64B,
+            CU_TENSOR_MAP_SWIZZLE_128B,
+        ];
+        assert_eq!([0, 32, 64, 128].map(swizzle), swizzles.map(|value| value as u32));
+        let theirs = [
+            sys::CUtensorMapInterleave::CU_TENSOR_MAP_INTERLEAVE_NONE as u32,
+            sys::CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_128B as u32,
+            sys::CUtensorMapFloatOOBfill::CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE as u32,
+        ];
+        assert_eq!([NO_INTERLEAVE, PROMOTE_128_BYTES, FILL_WITH_ZEROS], theirs);
+    }
 }

@@ -19,6 +19,9 @@ pub struct Capabilities {
     pub mixed_widths: bool,
     /// The widths that a plane may have, if there are plane operations.
     pub planes: Option<PlaneWidths>,
+    /// Whether every plane is full, and holds consecutive units, in a cube whose units are a
+    /// multiple of the widest.
+    pub full_planes: bool,
     /// The matrix products that the device's tensor cores compute.
     pub matrices: Vec<MatrixShape>,
     /// Whether an accumulator may hold `f16`, `bf16` or `f32` even if no product sums in it.
@@ -35,8 +38,13 @@ pub struct Capabilities {
     pub warpgroups: bool,
     /// Cubes in one cluster: 1 if there are no clusters.
     pub max_cluster: u32,
-    /// How many multiprocessors the cubes are spread over, if the driver says.
+    /// How many multiprocessors a GPU spreads cubes over: NVIDIA's SMs, AMD's compute units,
+    /// Intel's Xe-cores or Apple's cores. If the driver does not say, it is typical of the maker.
     pub multiprocessors: Option<u32>,
+    /// The 32-bit registers that one unit can have before it spills.
+    pub registers: u32,
+    /// The 32-bit registers that the units on one multiprocessor share.
+    pub multiprocessor_registers: u32,
     /// Bytes of shared memory for one cube.
     pub max_shared_bytes: u32,
     /// Units in one cube.
@@ -47,6 +55,8 @@ pub struct Capabilities {
     pub max_cube_count: [u32; 3],
     /// Buffers in one launch.
     pub max_bindings: u32,
+    /// Bytes in a buffer, however much memory is free.
+    pub max_buffer_bytes: u64,
     /// Bytes in a buffer that a kernel uses, unless there are device addresses.
     pub max_binding_bytes: u64,
     /// Whether a kernel reaches a buffer past that limit by its address.
@@ -116,6 +126,7 @@ impl Default for Capabilities {
             math_library: false,
             mixed_widths: false,
             planes: None,
+            full_planes: false,
             matrices: Vec::new(),
             any_float_accumulator: false,
             async_copies: false,
@@ -125,11 +136,14 @@ impl Default for Capabilities {
             warpgroups: false,
             max_cluster: 1,
             multiprocessors: None,
+            registers: 64,
+            multiprocessor_registers: 32 << 10,
             max_shared_bytes: 16 << 10,
             max_units: 256,
             max_cube_dim: [256, 256, 64],
             max_cube_count: [65_535; 3],
             max_bindings: 8,
+            max_buffer_bytes: u64::MAX,
             max_binding_bytes: 128 << 20,
             device_addresses: false,
         }
@@ -193,6 +207,12 @@ impl Capabilities {
             _ => return Err(UnknownCapability(name.into())),
         }
         Ok(())
+    }
+
+    /// The registers that each unit can have in a cube of `units`, which must fit on one
+    /// multiprocessor.
+    pub fn registers_in_cube(&self, units: u32) -> u32 {
+        self.registers.min(self.multiprocessor_registers / units.max(1))
     }
 
     /// Whether legal form may use `elem`.

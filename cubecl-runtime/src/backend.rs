@@ -6,15 +6,17 @@
 //!
 //! [`Client::from_backend`]: crate::Client::from_backend
 
+mod chip;
 mod erased;
 
 pub use crate::disk::CacheEntry;
-pub use crate::dump::dump;
+pub use crate::dump::{dump, is_dumping};
 pub use crate::export::export;
+pub use chip::Chip;
 pub(crate) use erased::{AnyQueue, Erased, Opaque};
 
 use crate::Error;
-use cubecl_ir::Kernel;
+use cubecl_ir::{Inst, Kernel, Op};
 use std::time::Duration;
 
 /// Every allocation's size is a positive multiple of this.
@@ -22,6 +24,31 @@ pub const ALLOCATION_GRAIN: u64 = 16;
 
 /// The most marks between two calls of [`Queue::intervals`].
 pub const MAX_MARKS: u32 = 1024;
+
+/// A submission takes no more launches once their [`cube_work`] adds up to this, which is some
+/// tens of milliseconds on a small GPU. Watchdogs time whole submissions.
+pub const MAX_SUBMITTED_WORK: u64 = 1 << 31;
+
+/// A guess at the instructions that one cube's units run, in which each loop turns 16 times.
+pub fn cube_work(kernel: &Kernel) -> u64 {
+    /// Even the shortest kernel waits for memory.
+    const LEAST: u64 = 512;
+    fn count(region: &[Inst]) -> u64 {
+        let each = region.iter().map(|inst| match &inst.op {
+            Op::Loop(_, body) => count(body).saturating_mul(16),
+            Op::If(_, then, otherwise) => count(then).max(count(otherwise)),
+            Op::Matrix(_) => 16,
+            _ => 1,
+        });
+        each.fold(0, u64::saturating_add)
+    }
+    count(&kernel.body).max(LEAST).saturating_mul(kernel.units().into())
+}
+
+/// The work of a grid whose cubes each do `cube_work`.
+pub fn grid_work(cube_work: u64, cube_count: [u32; 3]) -> u64 {
+    cube_count.into_iter().map(u64::from).fold(cube_work, u64::saturating_mul)
+}
 
 /// The error after which a queue runs nothing more. The client adds the kernels' names.
 pub fn lost(reason: impl ToString) -> Error {
@@ -120,6 +147,12 @@ pub trait Queue: Send + 'static {
     /// Runs a graph, whose memories have not been freed.
     fn replay(&mut self, _graph: &Self::Graph) -> Result<(), Error> {
         unreachable!("no graph was made")
+    }
+
+    /// The clusters of so many cubes that run at once, a multiprocessor to each cube, if that is
+    /// not just a quotient.
+    fn max_active_clusters(&mut self, _cubes: u32) -> Result<Option<u32>, Error> {
+        Ok(None)
     }
 
     /// Notes the device's clock when the commands so far have finished, if it has one.

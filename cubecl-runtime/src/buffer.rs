@@ -26,7 +26,7 @@ struct Lease {
 
 /// The size of the memory for `bytes` of data.
 pub(crate) fn padded(bytes: u64) -> Result<u64, Error> {
-    bytes.max(1).checked_next_multiple_of(ALLOCATION_GRAIN).ok_or(Error::OutOfMemory { bytes })
+    bytes.max(1).checked_next_multiple_of(ALLOCATION_GRAIN).ok_or(Error::out_of_memory(bytes))
 }
 
 /// The ends of a range of `len` items, which may be reversed or past them.

@@ -114,7 +114,7 @@ impl Client {
         queue: impl Queue<Program = C::Program>,
     ) -> Result<Self, Error> {
         let pools = info.class != DeviceClass::Interpreter;
-        let mut state = State::new(Box::new(Erased(queue)), pools, capabilities.max_binding_bytes);
+        let mut state = State::new(Box::new(Erased(queue)), pools, &capabilities);
         let index = state.add_stream()?;
         let device = Arc::new(Device {
             info,
@@ -161,6 +161,18 @@ impl Client {
     /// What the device can do.
     pub fn capabilities(&self) -> &Capabilities {
         &self.target.capabilities
+    }
+
+    /// How many clusters of so many `cubes` run at once, if each cube takes a whole multiprocessor.
+    /// A persistent kernel launches no more. Large clusters leave some multiprocessors unused.
+    pub fn max_active_clusters(&self, cubes: u32) -> Result<u32, Error> {
+        let Capabilities { max_cluster, multiprocessors, .. } = *self.capabilities();
+        if !(1..=max_cluster).contains(&cubes) {
+            let why = format!("a cluster on this device has 1 to {max_cluster} cubes, not {cubes}");
+            return Err(Error::InvalidArgument(why));
+        }
+        let counted = self.on_stream(|state| state.queue.max_active_clusters(cubes))?;
+        Ok(counted.or(multiprocessors.map(|count| count / cubes)).unwrap_or(0).max(1))
     }
 
     /// The memory of the device's buffers, of every stream.

@@ -23,6 +23,11 @@ pub fn dump<C: AsRef<[u8]>>(
     })
 }
 
+/// Whether [`dump`] writes anything.
+pub fn is_dumping() -> bool {
+    folder().is_some()
+}
+
 pub(crate) fn folder() -> Option<PathBuf> {
     std::env::var_os("CUBECL_DUMP").filter(|folder| !folder.is_empty()).map(PathBuf::from)
 }

@@ -47,12 +47,14 @@ pub enum Error {
         line: u32,
     },
 
-    /// Memory ran out. The client still works.
-    #[error("out of memory{}", allocating(*bytes))]
+    /// Memory ran out, or a buffer would be larger than the device allows. The client still works.
+    #[error("{}", shortage(*bytes, *limit))]
     #[non_exhaustive]
     OutOfMemory {
         /// The size that was asked for, or 0 if the driver ran out in its own work.
         bytes: u64,
+        /// The device's largest buffer, if that is what stood in the way.
+        limit: Option<u64>,
     },
 
     /// The device has failed for good, and every later call returns this. Open it again.
@@ -86,7 +88,7 @@ impl Error {
     }
 
     pub fn out_of_memory(bytes: u64) -> Self {
-        Self::OutOfMemory { bytes }
+        Self::OutOfMemory { bytes, limit: None }
     }
 }
 
@@ -97,6 +99,13 @@ fn running(kernels: &[String]) -> String {
     }
 }
 
-fn allocating(bytes: u64) -> String {
-    if bytes == 0 { " in the driver".into() } else { format!(" while allocating {bytes} bytes") }
+fn shortage(bytes: u64, limit: Option<u64>) -> String {
+    match (bytes, limit) {
+        (0, _) => "out of memory in the driver".into(),
+        (_, None) => format!("out of memory while allocating {bytes} bytes"),
+        (_, Some(limit)) => format!(
+            "cannot allocate {bytes} bytes: the device allows at most {limit} in one buffer, \
+             however much memory is free"
+        ),
+    }
 }

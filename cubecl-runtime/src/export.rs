@@ -39,8 +39,13 @@ pub struct Export {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ExportedBuffer {
-    /// The Rust parameter's name, if it has one.
+    /// The Rust parameter's name, with the field's if it is a struct's, as in `lhs.tensor`.
     pub name: Option<String>,
+    /// The same in every launch that uses this buffer. Buffers are numbered as they are made:
+    /// `faults` is 0, and the first that `work` makes is 1. The library makes its own workspaces.
+    pub id: usize,
+    /// Its size.
+    pub bytes: u64,
     /// Whether the kernel may write to it. If so, it may not be bound twice.
     pub writable: bool,
 }
@@ -68,7 +73,9 @@ impl Export {
     pub fn new(kernel: &Kernel, code: Vec<u8>) -> Self {
         let mut buffers = Vec::from_iter(kernel.memories.iter().filter_map(|memory| {
             let Space::Global { binding, writable } = memory.space else { return None };
-            Some((binding, ExportedBuffer { name: memory.name.map(Into::into), writable }))
+            let owner = memory.owner.map(|owner| format!("{owner}.")).unwrap_or_default();
+            let name = memory.name.map(|name| owner + name);
+            Some((binding, ExportedBuffer { name, id: 0, bytes: 0, writable }))
         }));
         buffers.sort_by_key(|&(binding, _)| binding);
         let tensor_maps = kernel.tensor_maps.iter().map(|map| ExportedTensorMap {
@@ -103,12 +110,14 @@ pub fn export(
 ) -> Result<Vec<Export>, Error> {
     check_limits(&capabilities)?;
     let info = DeviceInfo::new(kind, 0, "export".into(), DeviceClass::DiscreteGpu, String::new());
-    let (generator, launches) = (Generator(generate), Launches(Vec::new()));
+    let (generator, launches) = (Generator(generate), Launches::default());
     let client = Client::from_backend(info, capabilities.clone(), generator, launches)?;
     // `CUBECL_DISABLE` is for this machine's devices.
     let client = Client { target: Target::without(capabilities, "")?, ..client };
+    // Reused memory would give two buffers one number.
+    client.device.state().pools = false;
     work(&client)?;
-    client.with_queue(|launches: &mut Launches| Ok(std::mem::take(&mut launches.0)))
+    client.with_queue(|launches: &mut Launches| Ok(std::mem::take(&mut launches.exports)))
 }
 
 /// A program may have set them by hand, and launches and plans divide by them.
@@ -119,6 +128,8 @@ fn check_limits(device: &Capabilities) -> Result<(), Error> {
         ("max_cube_dim", &device.max_cube_dim),
         ("max_units", &[device.max_units]),
         ("max_cluster", &[device.max_cluster]),
+        ("registers", &[device.registers]),
+        ("multiprocessor_registers", &[device.multiprocessor_registers]),
         ("multiprocessors", device.multiprocessors.as_slice()),
     ];
     if let Some((name, _)) = counts.iter().find(|(_, counts)| counts.contains(&0)) {
@@ -146,28 +157,38 @@ impl<F: Fn(&Kernel) -> Result<Export, Error> + Send + Sync + 'static> Compiler f
     }
 }
 
-struct Launches(Vec<Export>);
+#[derive(Default)]
+struct Launches {
+    exports: Vec<Export>,
+    buffers: usize,
+}
+
+struct Memory {
+    id: usize,
+    bytes: u64,
+}
 
 impl Queue for Launches {
     type Program = Export;
-    type Memory = ();
+    type Memory = Memory;
     type Graph = ();
 
-    fn allocate(&mut self, _: u64) -> Result<(), Error> {
+    fn allocate(&mut self, bytes: u64) -> Result<Memory, Error> {
+        self.buffers += 1;
+        Ok(Memory { id: self.buffers - 1, bytes })
+    }
+
+    fn free(&mut self, _: Memory) {}
+
+    fn clear(&mut self, _: &Memory, _: u64) -> Result<(), Error> {
         Ok(())
     }
 
-    fn free(&mut self, (): ()) {}
-
-    fn clear(&mut self, (): &(), _: u64) -> Result<(), Error> {
+    fn write(&mut self, _: At<Memory>, _: &[u8]) -> Result<(), Error> {
         Ok(())
     }
 
-    fn write(&mut self, _: At<()>, _: &[u8]) -> Result<(), Error> {
-        Ok(())
-    }
-
-    fn copy(&mut self, _: At<()>, _: At<()>, _: u64) -> Result<(), Error> {
+    fn copy(&mut self, _: At<Memory>, _: At<Memory>, _: u64) -> Result<(), Error> {
         Err(Error::InvalidArgument("a copy is not a kernel, and cannot be exported".into()))
     }
 
@@ -175,16 +196,19 @@ impl Queue for Launches {
         &mut self,
         program: &Export,
         cube_count: [u32; 3],
-        _: &[&()],
+        memories: &[&Memory],
         params: &[u32],
     ) -> Result<(), Error> {
         let mut launch = Export { cube_count, ..program.clone() };
         launch.params[..params.len()].copy_from_slice(params);
-        self.0.push(launch);
+        for (buffer, memory) in launch.buffers.iter_mut().zip(memories) {
+            (buffer.id, buffer.bytes) = (memory.id, memory.bytes);
+        }
+        self.exports.push(launch);
         Ok(())
     }
 
-    fn download(&mut self, _: &[(At<()>, u64)]) -> Result<Box<dyn Download>, Error> {
+    fn download(&mut self, _: &[(At<Memory>, u64)]) -> Result<Box<dyn Download>, Error> {
         Err(Error::InvalidArgument("an export runs nothing, so it cannot read or wait".into()))
     }
 }

@@ -5,7 +5,7 @@ use crate::client::lock;
 use crate::pool::{self, Block, Pool};
 use crate::stream::{self, Stream, Use};
 use crate::timing::Profile;
-use crate::{CompiledKernel, Error};
+use crate::{Capabilities, CompiledKernel, Error};
 use std::sync::Arc;
 
 pub(crate) struct State {
@@ -19,14 +19,16 @@ pub(crate) struct State {
     pub now: u64,
     pub pool: Pool,
     /// Whether freed memory is kept. An interpreter checks more in fresh memory of the exact size.
-    pools: bool,
+    pub pools: bool,
     max_binding_bytes: u64,
+    max_buffer_bytes: u64,
     pub profile: Option<Profile>,
     lost: Option<Error>,
 }
 
 impl State {
-    pub fn new(queue: Box<dyn AnyQueue>, pools: bool, max_binding_bytes: u64) -> Self {
+    pub fn new(queue: Box<dyn AnyQueue>, pools: bool, device: &Capabilities) -> Self {
+        let Capabilities { max_binding_bytes, max_buffer_bytes, .. } = *device;
         let (kernels, streams, current, now, pool, profile, lost) = Default::default();
         Self {
             queue,
@@ -37,6 +39,7 @@ impl State {
             pool,
             pools,
             max_binding_bytes,
+            max_buffer_bytes,
             profile,
             lost,
         }
@@ -107,9 +110,13 @@ impl State {
 
     /// A block of at least `bytes`, with anything in it.
     pub fn allocate(&mut self, bytes: u64) -> Result<Block, Error> {
+        if bytes > self.max_buffer_bytes {
+            return Err(Error::OutOfMemory { bytes, limit: Some(self.max_buffer_bytes) });
+        }
         // A buffer that a kernel can bind must not get a block that it cannot.
         let limit = Some(self.max_binding_bytes).filter(|&limit| bytes <= limit);
-        let limit = limit.map_or(u64::MAX, |limit| limit - limit % ALLOCATION_GRAIN);
+        let limit = limit.unwrap_or(u64::MAX).min(self.max_buffer_bytes);
+        let limit = limit - limit % ALLOCATION_GRAIN;
         let size = if self.pools { pool::rounded(bytes).min(limit) } else { bytes };
         let (streams, current) = (&self.streams, self.current);
         let is_ready = |block: &Block| {
@@ -160,7 +167,7 @@ impl State {
         mut attempt: impl FnMut(&mut Self) -> Result<T, Error>,
     ) -> Result<T, Error> {
         match attempt(self) {
-            Err(Error::OutOfMemory { bytes }) => {
+            Err(Error::OutOfMemory { bytes, .. }) => {
                 tracing::debug!(bytes, "out of memory, so releasing the cache");
                 self.release().and_then(|()| attempt(self))
             }

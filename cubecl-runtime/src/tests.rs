@@ -102,7 +102,7 @@ fn running_out_releases_the_cache_and_then_is_an_error() -> Outcome {
     // It fits only in the cached blocks' room, and only if it is not rounded up.
     let large = bytes(&client, 10 * MIB - 1024)?;
     assert_eq!(client.memory_usage().cached, 0);
-    assert_eq!(bytes(&client, MIB).unwrap_err(), Error::OutOfMemory { bytes: MIB });
+    assert_eq!(bytes(&client, MIB).unwrap_err(), Error::out_of_memory(MIB));
     drop(large);
     assert_eq!((client.read(&bytes(&client, 2)?)?, client.read(&kept)?), (vec![0, 0], vec![7]));
     Ok(())

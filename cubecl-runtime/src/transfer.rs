@@ -4,8 +4,11 @@ use crate::command::Command;
 use crate::readback::{Pending, Readback};
 use crate::{Allocation, Buffer, BufferSlice, BufferSliceMut, Client, Error, Storable};
 
-/// A copy between devices passes through the host in pieces of this size.
+/// A long read, or a copy between devices, passes through the host in pieces of this size.
 const PIECE_BYTES: u64 = 32 << 20;
+
+/// Past this, staging memory for the whole is dearer to get than pieces are to join.
+const LONG_READ_BYTES: u64 = 128 << 20;
 
 fn check_lengths(action: &str, given: usize, room: usize) -> Result<(), Error> {
     match given == room {
@@ -87,7 +90,20 @@ impl Client {
         from: impl Into<BufferSlice<'a, T>>,
     ) -> Result<Vec<T>, Error> {
         let BufferSlice { 0: from, 1: len, .. } = from.into();
-        Readback::start(self, Some(self.range(from)?))?.wait(|data| T::from_bytes(data, len))
+        let range @ ((buffer, start), bytes) = self.range(from)?;
+        if bytes <= LONG_READ_BYTES {
+            return Readback::start(self, Some(range))?.wait(|data| T::from_bytes(data, len));
+        }
+        let (mut all, size) = (Vec::new(), size_of::<T>() as u64);
+        all.try_reserve_exact(len).map_err(|_| Error::out_of_memory(bytes))?;
+        while all.len() < len {
+            let count = (len - all.len()).min(PIECE_BYTES.div_ceil(size) as usize);
+            let piece = ((buffer, start + all.len() as u64 * size), count as u64 * size);
+            all.append(
+                &mut Readback::start(self, Some(piece))?.wait(|data| T::from_bytes(data, count))?,
+            );
+        }
+        Ok(all)
     }
 
     /// [`read`](Self::read) without blocking. The contents are those at the time of the call.

@@ -13,7 +13,9 @@ mod position;
 mod tests;
 mod writer;
 
-use cubecl_ir::{Barrier, Builtin, Elem, ElemSet, Inst, Kernel, Label, Op, Slot, Value};
+use cubecl_ir::{
+    Barrier, Builtin, Elem, ElemSet, Inst, Kernel, Label, Op, PlaneWidths, Slot, Value,
+};
 use cubecl_runtime::Error;
 use rspirv::dr::Operand;
 use rspirv::spirv::{self, Capability, ExecutionMode, Op as Spv, StorageClass, Word};
@@ -31,8 +33,10 @@ pub struct Target {
     pub max_units_x: u32,
     /// How deep branches and loops may nest.
     pub max_nesting: u32,
-    /// The plane's width, if it is fixed and a pipeline can demand that every plane is full.
-    pub full_plane_width: Option<u32>,
+    /// The planes' widths, if a pipeline can demand that every plane is full.
+    pub full_planes: Option<PlaneWidths>,
+    /// The best promise that a plane's units meet again after a branch.
+    pub reconvergence: Option<Reconvergence>,
     /// Whether a plane's units always run in step, so that its barrier need only order memory.
     pub planes_in_step: bool,
     /// Whether a buffer may pass 2 GiB. The device then has 64-bit integers.
@@ -45,6 +49,15 @@ pub struct Target {
     pub keeps_denormals: ElemSet,
     /// The floats that can be made to round to nearest, ties to even.
     pub rounds_to_even: ElemSet,
+}
+
+/// Without one of these, a plane that has diverged need not meet again before the whole cube does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reconvergence {
+    /// Units that enter a branch or a loop together leave it together.
+    Maximal,
+    /// The same, if they are the whole plane.
+    UniformControlFlow,
 }
 
 /// A module, and what its pipeline must provide.
@@ -145,6 +158,17 @@ impl<'a> Generator<'a> {
         self.out.effect(Spv::Return, vec![]);
         self.out.mode(ExecutionMode::LocalSize, &self.numbering.local_size(self.kernel));
         self.float_controls();
+        match self.target.reconvergence.filter(|_| self.usage.planes) {
+            Some(Reconvergence::Maximal) => self.out.extended_mode(
+                "SPV_KHR_maximal_reconvergence",
+                ExecutionMode::MaximallyReconvergesKHR,
+            ),
+            Some(Reconvergence::UniformControlFlow) => self.out.extended_mode(
+                "SPV_KHR_subgroup_uniform_control_flow",
+                ExecutionMode::SubgroupUniformControlFlowKHR,
+            ),
+            None => {}
+        }
         let model = if self.usage.matrices {
             self.out.require(Capability::VulkanMemoryModel);
             spirv::MemoryModel::Vulkan

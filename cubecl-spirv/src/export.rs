@@ -9,7 +9,8 @@ const PUSH_WORDS: u32 = 32;
 /// SPIR-V 1.5 for each launch that `work` gives its client. No device is needed, and nothing runs.
 ///
 /// The default capabilities suit every Vulkan 1.2 device. The code sets no float controls, so a
-/// driver may flush denormals, and assume that there are no NaNs or infinities.
+/// driver may flush denormals, and assume that there are no NaNs or infinities. Nor does it ask
+/// for a reconvergence mode, since each needs an extension.
 pub fn export(
     capabilities: &Capabilities,
     work: impl FnOnce(&Client) -> Result<(), Error>,
@@ -19,7 +20,7 @@ pub fn export(
         push_words: PUSH_WORDS,
         max_units_x: capabilities.max_cube_dim[0],
         max_nesting: SPIRV_MAX_NESTING,
-        full_plane_width: plane_width,
+        full_planes: capabilities.planes.filter(|_| plane_width.is_some()),
         huge_buffers: capabilities.max_binding_bytes > 1 << 31,
         ..Target::default()
     };
@@ -32,6 +33,6 @@ pub fn export(
         Ok(export)
     };
     let mut capabilities = capabilities.clone();
-    capabilities.device_addresses = false;
+    (capabilities.device_addresses, capabilities.full_planes) = (false, plane_width.is_some());
     backend::export(DeviceKind::Vulkan, capabilities, generate, work)
 }

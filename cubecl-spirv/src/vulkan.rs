@@ -7,6 +7,7 @@ mod bfloat16;
 mod buffer;
 mod context;
 mod descriptors;
+mod executable;
 mod features;
 mod interop;
 mod pipeline;

@@ -1,5 +1,6 @@
 //! Finds adapters, and says what they can do.
 
+use cubecl_runtime::backend::Chip;
 use cubecl_runtime::{Capabilities, DeviceClass, DeviceInfo, DeviceKind, Elem, Error, PlaneWidths};
 use std::sync::LazyLock;
 use wgpu::{Adapter, Features};
@@ -72,9 +73,15 @@ pub fn capabilities(device: &wgpu::Device) -> Capabilities {
     let wide_atomics = Features::SHADER_INT64 | Features::SHADER_INT64_ATOMIC_ALL_OPS;
     capabilities.atomics.set(Elem::I64, features.contains(wide_atomics));
     capabilities.atomics.set(Elem::U64, features.contains(wide_atomics));
-    capabilities.planes = features
-        .contains(Features::SUBGROUP)
-        .then_some(PlaneWidths::new(info.subgroup_min_size, info.subgroup_max_size));
+    let chip = Chip::identify(info.vendor, &info.name, class(&info));
+    let widths = match chip {
+        // wgpu gives Metal's range for every maker's chips, and all of Apple's have one width.
+        Chip::Apple(_) => PlaneWidths::new(32, 32),
+        _ => PlaneWidths::new(info.subgroup_min_size, info.subgroup_max_size),
+    };
+    capabilities.planes = features.contains(Features::SUBGROUP).then_some(widths);
+    chip.describe(class(&info), widths, &mut capabilities);
+    capabilities.max_buffer_bytes = limits.max_buffer_size;
     capabilities.max_shared_bytes = limits.max_compute_workgroup_storage_size;
     // A cube that uses planes is laid out along x.
     capabilities.max_units =

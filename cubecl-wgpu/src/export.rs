@@ -20,6 +20,6 @@ pub fn export(
         Ok(export)
     };
     let mut capabilities = capabilities.clone();
-    capabilities.device_addresses = false;
+    (capabilities.device_addresses, capabilities.full_planes) = (false, false);
     backend::export(DeviceKind::Wgpu, capabilities, generate, work)
 }

@@ -28,6 +28,7 @@ pub struct Program {
     pub pipeline: wgpu::ComputePipeline,
     pub layout: wgpu::BindGroupLayout,
     pub interface: Interface,
+    pub cube_work: u64,
 }
 
 impl Compiler {
@@ -63,7 +64,7 @@ impl Compiler {
             let module = create_module(device, name, source);
             diagnostics.get_or_init(|| pollster::block_on(module.get_compilation_info()).messages);
             with_cache(device, entry, |cache| {
-                create_program(device, name, &module, interface, cache)
+                create_program(device, kernel, &module, interface, cache)
             })
         };
         self.gpu.check()?;
@@ -137,12 +138,12 @@ fn create_module(device: &wgpu::Device, name: &str, source: String) -> wgpu::Sha
 
 fn create_program(
     device: &wgpu::Device,
-    name: &str,
+    kernel: &Kernel,
     module: &wgpu::ShaderModule,
     interface: Interface,
     cache: Option<&wgpu::PipelineCache>,
 ) -> Program {
-    let label = Some(name);
+    let label = Some(&*kernel.name);
     let entry = |binding, ty, min_binding_size| wgpu::BindGroupLayoutEntry {
         binding,
         visibility: wgpu::ShaderStages::COMPUTE,
@@ -180,5 +181,5 @@ fn create_program(
         },
         cache,
     });
-    Program { pipeline, layout, interface }
+    Program { pipeline, layout, interface, cube_work: backend::cube_work(kernel) }
 }

@@ -55,6 +55,7 @@ struct Batch {
     /// What the uniform buffer holds while the batch runs.
     uniforms: Vec<u32>,
     commands: u32,
+    work: u64,
     held_bytes: u64,
 }
 
@@ -109,6 +110,7 @@ impl Queue {
         let batch = &self.batch;
         if batch.commands >= BATCH_COMMANDS
             || batch.held_bytes >= BATCH_BYTES
+            || batch.work >= backend::MAX_SUBMITTED_WORK
             || size_of_val(&batch.uniforms[..]) as u64 > UNIFORM_BYTES - MAX_UNIFORM_BYTES
         {
             self.flush()?;
@@ -266,6 +268,8 @@ impl backend::Queue for Queue {
         }
         pass.dispatch_workgroups(x, y, z);
         self.last_bound = Some(bound);
+        let work = backend::grid_work(program.cube_work, [x, y, z]);
+        self.batch.work = self.batch.work.saturating_add(work);
         Ok(())
     }
 

@@ -1,22 +1,45 @@
 //! Finds devices and opens them.
 
 use cubecl_core::{Client, DeviceClass, DeviceInfo, Error};
+use std::sync::{Mutex, PoisonError};
 
 struct Backend {
     kind: &'static str,
     devices: fn() -> Result<Vec<DeviceInfo>, Error>,
     open: fn(usize) -> Result<Client, Error>,
+    /// Whether the machine has a GPU for it, so that having no device is worth a notice.
+    is_installed: fn() -> bool,
 }
 
 /// In order of preference, among devices of one class.
 const BACKENDS: &[Backend] = &[
     #[cfg(feature = "cuda")]
-    Backend { kind: "cuda", devices: cubecl_cuda::devices, open: cubecl_cuda::open },
+    Backend {
+        kind: "cuda",
+        devices: cubecl_cuda::devices,
+        open: cubecl_cuda::open,
+        is_installed: cubecl_cuda::has_gpu,
+    },
     #[cfg(feature = "vulkan")]
-    Backend { kind: "vulkan", devices: cubecl_spirv::devices, open: cubecl_spirv::open },
+    Backend {
+        kind: "vulkan",
+        devices: cubecl_spirv::devices,
+        open: cubecl_spirv::open,
+        is_installed: || false,
+    },
     #[cfg(feature = "wgpu")]
-    Backend { kind: "wgpu", devices: cubecl_wgpu::devices, open: cubecl_wgpu::open },
-    Backend { kind: "cpu", devices: cubecl_cpu::devices, open: cubecl_cpu::open },
+    Backend {
+        kind: "wgpu",
+        devices: cubecl_wgpu::devices,
+        open: cubecl_wgpu::open,
+        is_installed: || false,
+    },
+    Backend {
+        kind: "cpu",
+        devices: cubecl_cpu::devices,
+        open: cubecl_cpu::open,
+        is_installed: || false,
+    },
 ];
 
 impl Backend {
@@ -53,31 +76,113 @@ pub fn open(name: &str) -> Result<Client, Error> {
     (backend.open)(index.parse().map_err(not_a_number)?)
 }
 
-/// Opens the device that `CUBECL_DEVICE` names, or else the first of [`devices`].
+/// Opens the device that `CUBECL_DEVICE` names, or else the first of [`devices`] that opens.
 ///
-/// If that is the interpreter, a line on standard error says so, once.
+/// Standard error is told, once, of each better device that failed and why, and if all that is left
+/// is the interpreter. A device that is named is never replaced.
 pub fn client() -> Result<Client, Error> {
+    static TOLD: Mutex<Vec<String>> = Mutex::new(Vec::new());
     if let Some(name) = std::env::var_os("CUBECL_DEVICE").filter(|name| !name.is_empty()) {
         return open(&name.to_string_lossy());
     }
-    // Loading a driver is slow, and none can beat a discrete GPU that is already found.
+    best(BACKENDS, &mut |notice| {
+        let mut told = TOLD.lock().unwrap_or_else(PoisonError::into_inner);
+        if !told.contains(&notice) {
+            eprintln!("cubecl: {notice}");
+            told.push(notice);
+        }
+    })
+}
+
+fn best(backends: &[Backend], tell: &mut dyn FnMut(String)) -> Result<Client, Error> {
     let mut found = Vec::new();
-    for backend in BACKENDS {
-        found.extend(backend.present());
-        if found.iter().any(|device| device.class == DeviceClass::DiscreteGpu) {
-            break;
+    for (position, backend) in backends.iter().enumerate() {
+        match (backend.devices)() {
+            Ok(devices) => found.extend(devices.into_iter().map(|device| (backend, device))),
+            Err(error) if (backend.is_installed)() => {
+                tell(format!("passed over {}: {error}", backend.kind));
+            }
+            Err(error) => tracing::info!(backend = backend.kind, %error, "not available"),
+        }
+        found.sort_by_key(|(_, device)| device.class);
+        // Loading a driver is slow, and none can beat a discrete GPU that is already found.
+        let is_last = position + 1 == backends.len();
+        let unbeaten =
+            |(_, device): &mut (_, DeviceInfo)| is_last || device.class == DeviceClass::DiscreteGpu;
+        for (backend, device) in found.extract_if(.., unbeaten) {
+            match (backend.open)(device.index) {
+                Ok(client) => {
+                    if backend.kind == "cpu" {
+                        tell(INTERPRETER_NOTICE.into());
+                    }
+                    return Ok(client);
+                }
+                // A mistaken setting would fail on every device.
+                Err(error @ Error::InvalidArgument(_)) => return Err(error),
+                Err(error) => tell(format!("passed over {device}: {error}")),
+            }
         }
     }
-    let best =
-        found.iter().min_by_key(|device| device.class).map_or("cpu:0".into(), DeviceInfo::id);
-    if best.starts_with("cpu") {
-        static NOTICE: std::sync::Once = std::sync::Once::new();
-        NOTICE.call_once(|| {
-            eprintln!(
-                "cubecl: no GPU driver was found, so kernels run on a slow interpreter. \
-                 Set CUBECL_DEVICE to cuda, vulkan or wgpu to see why, or to cpu to hide this."
-            );
-        });
+    Err(Error::NoDevice("none of them opened".into()))
+}
+
+const INTERPRETER_NOTICE: &str = "no GPU driver was found that works, so kernels run on a slow \
+    interpreter. Set CUBECL_DEVICE to cuda, vulkan or wgpu to see why, or to cpu to hide this.";
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use cubecl_core::DeviceKind;
+
+    const CPU: Backend = Backend {
+        kind: "cpu",
+        devices: cubecl_cpu::devices,
+        open: cubecl_cpu::open,
+        is_installed: || false,
+    };
+
+    fn card(class: DeviceClass) -> Result<Vec<DeviceInfo>, Error> {
+        Ok(vec![DeviceInfo::new(DeviceKind::Cuda, 0, "Card".into(), class, String::new())])
     }
-    open(&best)
+
+    const BROKEN: Backend = Backend {
+        kind: "cuda",
+        devices: || card(DeviceClass::DiscreteGpu),
+        open: |_| Err(Error::Device("it is in use".into())),
+        ..CPU
+    };
+
+    /// The plane width tells which backend opened the interpreter.
+    fn outcome(backends: &[Backend]) -> (Result<Option<u32>, Error>, Vec<String>) {
+        let mut told = Vec::new();
+        let client = best(backends, &mut |notice| told.push(notice));
+        (client.map(|client| client.capabilities().planes.map(|planes| planes.min)), told)
+    }
+
+    #[test]
+    fn a_device_that_fails_gives_way_to_the_next_best() {
+        let working = Backend {
+            kind: "vulkan",
+            devices: || card(DeviceClass::IntegratedGpu),
+            open: |_| cubecl_cpu::open_with(cubecl_cpu::Options::new().plane_width(4)),
+            ..CPU
+        };
+        let notice = "passed over cuda:0 (Card): device error: it is in use";
+        assert_eq!(outcome(&[BROKEN, working, CPU]), (Ok(Some(4)), vec![notice.into()]));
+        assert_eq!(outcome(&[BROKEN, CPU]).1, [notice, INTERPRETER_NOTICE]);
+    }
+
+    #[test]
+    fn a_backend_with_no_device_is_mentioned_only_if_its_driver_is_installed() {
+        let absent = Backend { devices: || Err(Error::NoDevice("too old".into())), ..BROKEN };
+        let installed = Backend { is_installed: || true, ..absent };
+        assert_eq!(outcome(&[absent, CPU]).1, [INTERPRETER_NOTICE]);
+        assert_eq!(outcome(&[installed, CPU]).1[0], "passed over cuda: no device: too old");
+    }
+
+    #[test]
+    fn a_mistaken_setting_is_an_error_at_once() {
+        let mistaken = Backend { open: |_| Err(Error::InvalidArgument("bad".into())), ..BROKEN };
+        assert_eq!(outcome(&[mistaken, CPU]), (Err(Error::InvalidArgument("bad".into())), vec![]));
+    }
 }

@@ -51,12 +51,14 @@ pub fn added_to(
     ensure!(cfg!(target_os = "linux"), "the simulator stands in for the driver only on Linux");
     let (library, folder) = (built.get("cubecl_ptx_sim")?, workspace.scratch.join("sim"));
     fs::create_dir_all(&folder)?;
-    for name in ["libcuda.so", "libcuda.so.1"] {
-        // Another task may have the old file loaded, so it is replaced and not overwritten.
-        let partial = folder.join(std::process::id().to_string());
-        fs::copy(library, &partial)
-            .and_then(|_| fs::rename(&partial, folder.join(name)))
-            .with_context(|| format!("cannot copy the simulator to {}", folder.display()))?;
-    }
+    // Another task may have the old file loaded, so it is replaced and not overwritten. Other
+    // bindings look for the shorter name, and must find the same library there.
+    let partial = folder.join(std::process::id().to_string());
+    let (driver, alias) = (folder.join("libcuda.so.1"), folder.join("libcuda.so"));
+    fs::copy(library, &partial)
+        .and_then(|_| fs::rename(&partial, &driver))
+        .and_then(|()| fs::hard_link(&driver, &partial))
+        .and_then(|()| fs::rename(&partial, alias))
+        .with_context(|| format!("cannot copy the simulator to {}", folder.display()))?;
     Ok(base.prepend("LD_LIBRARY_PATH", &folder).set("CUBECL_DEVICE", "cuda"))
 }

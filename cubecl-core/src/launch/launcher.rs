@@ -180,8 +180,7 @@ impl<'a> KernelLauncher<'a> {
         let mut kernel =
             Kernel::new(self.name, cube_dim.0, if wide { Elem::U64 } else { Elem::U32 });
         kernel.param_words = ARGUMENTS_WORD;
-        let plane_width = client.capabilities().planes.and_then(|widths| widths.fixed());
-        Scope::trace(kernel, checked, plane_width, define)
+        Scope::trace(kernel, checked, client.capabilities(), define)
     }
 
     fn dispatch(&self, client: &Client, kernel: &Arc<CompiledKernel>) -> Result<(), Error> {

@@ -3,7 +3,10 @@
 use super::{Expand, Lanes};
 use crate::prelude::CubePrimitive;
 use crate::primitive::sealed::Typed;
-use cubecl_ir::{Builder, Const, Elem, Inst, Kernel, Label, Location, Op, Region, Value};
+use cubecl_ir::{
+    Builder, Capabilities, Const, Elem, Inst, Kernel, Label, Location, Op, PlaneWidths, Region,
+    Value,
+};
 use cubecl_runtime::Error;
 use std::cell::{Cell, RefCell};
 use std::fmt::Display;
@@ -41,8 +44,9 @@ pub struct Scope {
     guest: Cell<Option<&'static str>>,
     /// The type of `usize`.
     pub(crate) index: Elem,
-    /// The width of the device's planes, if it has planes and they have only one.
-    pub(crate) plane_width: Option<u32>,
+    /// As in the device's capabilities.
+    pub(crate) planes: Option<PlaneWidths>,
+    pub(crate) full_planes: bool,
 }
 
 /// An open region.
@@ -87,7 +91,7 @@ impl Scope {
     pub(crate) fn trace(
         kernel: Kernel,
         checked: bool,
-        plane_width: Option<u32>,
+        device: &Capabilities,
         define: &dyn Fn(&Scope),
     ) -> Result<Kernel, Error> {
         let scope = Scope {
@@ -102,7 +106,8 @@ impl Scope {
             error: RefCell::default(),
             checked: Cell::new(checked),
             guest: Cell::new(None),
-            plane_width,
+            planes: device.planes,
+            full_planes: device.full_planes,
         };
         scope.open(FrameKind::Block);
         define(&scope);

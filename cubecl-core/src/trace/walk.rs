@@ -40,6 +40,8 @@ pub(crate) enum Action {
 pub struct Walk<'a> {
     pub(crate) scope: &'a Scope,
     action: Action,
+    /// The name that the whole value is being given.
+    owner: Option<&'static str>,
     /// References between the whole value and this part. A value owns its parts at 0, and where
     /// its references point at 1.
     references: u32,
@@ -50,7 +52,8 @@ pub struct Walk<'a> {
 
 impl Action {
     pub fn on<T: Traced>(self, value: &T, other: &T, scope: &Scope) -> T {
-        value.walk(other, &mut Walk { scope, action: self, references: 0, fork: None })
+        let owner = if let Self::Name(name) = self { Some(name) } else { None };
+        value.walk(other, &mut Walk { scope, action: self, owner, references: 0, fork: None })
     }
 
     pub fn of<T: Traced>(self, value: &T, scope: &Scope) -> T {
@@ -72,12 +75,13 @@ impl Fork {
     /// Moves the first way's `value` into new slots.
     pub fn allocate<R: Traced>(self, value: &R, scope: &Scope) -> R {
         let action = Action::Allocate;
-        value.walk(value, &mut Walk { scope, action, references: 0, fork: Some(self) })
+        value.walk(value, &mut Walk { scope, action, owner: None, references: 0, fork: Some(self) })
     }
 
     /// Puts one way's `value` into the slots of the common result.
     pub fn merge<R: Traced>(self, result: &mut Option<R>, value: R, scope: &Scope) {
-        let mut walk = Walk { scope, action: Action::Assign, references: 0, fork: Some(self) };
+        let mut walk =
+            Walk { scope, action: Action::Assign, owner: None, references: 0, fork: Some(self) };
         *result = Some(match result {
             Some(slots) => slots.walk(&value, &mut walk),
             None => self.allocate(&value, scope),
@@ -132,7 +136,13 @@ impl Walk<'_> {
     }
 
     pub(crate) fn memory(&mut self, memory: MemoryId, other: MemoryId) -> MemoryId {
-        self.scope.build(|b| b.kernel[memory].name = b.kernel[memory].name.or(self.name()));
+        self.scope.build(|b| {
+            let memory = &mut b.kernel[memory];
+            if memory.name.is_none() {
+                memory.name = self.name();
+                memory.owner = self.owner.filter(|&owner| Some(owner) != memory.name);
+            }
+        });
         self.fixed("buffers or arrays", &memory, &other)
     }
 

@@ -57,6 +57,9 @@ fn attention<E: Numeric, O: Numeric, N: Size>(
     #[__define(E)] _elem: Elem,
     #[__define(O)] _output: Elem,
 ) {
+    if comptime!(plan.uses_planes()) {
+        assert_full_planes();
+    }
     // The last queries see the most keys, so they start first.
     let first = (CUBE_COUNT_X - 1 - CUBE_POS_X) * plan.rows();
     let head =

@@ -69,6 +69,10 @@ impl Plan {
         }
     }
 
+    pub fn uses_planes(&self) -> bool {
+        !matches!(self.method, Method::Units(Teams { size: 1, .. }))
+    }
+
     /// Queries for each cube.
     pub fn rows(&self) -> u32 {
         match self.method {

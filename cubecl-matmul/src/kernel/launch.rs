@@ -42,6 +42,9 @@ fn matmul<
     #[__define(S)] _stage: Elem,
     #[__define(A)] _accumulator: Elem,
 ) {
+    if plan.team > 1 {
+        assert_full_planes();
+    }
     let work = schedule.work(CUBE_POS_X, CUBE_POS_Y, CUBE_POS_Z, plan);
     let [m_edge, n_edge, k_edge] = plan.ragged;
     let lhs = lhs.view(work.batch, plan.lhs.axis(), comptime!((m_edge, k_edge)));
@@ -141,7 +144,7 @@ fn multiply(client: &Client, problem: &Problem<'_>, plan: KernelPlan) -> Result<
         i32::try_from(u128::from(tiles) * u128::from(problem.batches) * u128::from(tiling.splits));
     let items = items.map_err(|_| too_many())? as u32;
     // The fewest clusters that take no more rounds than all would, which leaves each more cache.
-    let room = (client.capabilities().multiprocessors.unwrap_or(1) / tiling.cluster).max(1);
+    let room = client.max_active_clusters(tiling.cluster)?;
     let clusters = items.div_ceil(items.div_ceil(room));
     let layouts = [TilingLayout::of(lhs), TilingLayout::of(rhs), plan.out_slab()];
     let [left, right, mut out] =

@@ -1,25 +1,135 @@
-//! Graphs, as far as capturing one stream makes them.
+//! Graphs, as far as a chain of launches, fills and copies.
 
-use super::state::with_context;
-use super::{Handle, Out, Status, put};
-use crate::fault::fault;
+use std::sync::Arc;
 
-#[unsafe(no_mangle)]
-pub extern "C" fn cuStreamBeginCapture_v2(stream: Handle, _mode: u32) -> Status {
+use super::launch::{LaunchConfig, prepare};
+use super::memory::{copy, fill_words};
+use super::state::{CONTEXT, Driver, Node, with_context};
+use super::{Handle, Out, Status, array, put};
+use crate::fault::{Result, ensure, fault};
+
+/// A `CUDA_KERNEL_NODE_PARAMS_v2`.
+#[repr(C)]
+pub struct KernelNode {
+    pub function: Handle,
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub dynamic_shared: u32,
+    pub arguments: *const *const u8,
+    pub extra_kernel_and_context: [usize; 3],
+}
+
+/// A `CUDA_MEMSET_NODE_PARAMS`.
+#[repr(C)]
+pub struct FillNode {
+    pub to: u64,
+    pub pitch: usize,
+    pub value: u32,
+    pub element_bytes: u32,
+    pub width: usize,
+    pub height: usize,
+}
+
+/// A `CUDA_MEMCPY3D`.
+#[repr(C)]
+pub struct CopyNode {
+    pub ends: [CopyEnd; 2],
+    pub extent: [usize; 3],
+}
+
+/// Its source, or its destination.
+#[repr(C)]
+pub struct CopyEnd {
+    pub origin: [usize; 4],
+    pub memory_type: u32,
+    pub host: usize,
+    pub device: u64,
+    pub array_and_pitches: [usize; 4],
+}
+
+/// # Safety
+/// `before` holds `count` handles.
+unsafe fn add<T>(
+    (node, graph): (Out<Handle>, Handle),
+    (before, count): (*const Handle, usize),
+    description: Option<&T>,
+    make: impl FnOnce(&mut Driver, &T) -> Result<Node>,
+) -> Status {
     with_context(|driver| {
-        driver.check_stream(stream)?;
-        driver.streams.get(stream).map(|capture| *capture = Some(Vec::new()))
+        let description = description.ok_or_else(|| fault!(InvalidValue, "the node is null"))?;
+        let work = make(driver, description)?;
+        // A node's handle is its place in the chain, from 1.
+        let nodes = driver.graphs.get(graph)?;
+        let last = Some(nodes.len()).filter(|&len| len > 0);
+        // SAFETY: the caller vouches for the array.
+        let is_chain = unsafe { array(before, count) }? == last.as_slice();
+        ensure!(is_chain, Unsupported, "only a chain of nodes is simulated");
+        nodes.push(work);
+        put(node, nodes.len())
     })
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn cuStreamEndCapture(stream: Handle, graph: Out<Handle>) -> Status {
-    with_context(|driver| {
-        let nodes = driver.streams.get(stream)?.take();
-        let nodes =
-            nodes.ok_or_else(|| fault!(InvalidValue, "the stream is not being captured"))?;
-        put(graph, driver.graphs.insert(nodes))
-    })
+pub extern "C" fn cuGraphCreate(graph: Out<Handle>, _flags: u32) -> Status {
+    with_context(|driver| put(graph, driver.graphs.insert(Vec::new())))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cuGraphAddKernelNode_v2(
+    node: Out<Handle>,
+    graph: Handle,
+    before: *const Handle,
+    count: usize,
+    kernel: Option<&KernelNode>,
+) -> Status {
+    let make = |driver: &mut Driver, kernel: &KernelNode| {
+        ensure!(kernel.extra_kernel_and_context == [0; 3], Unsupported, "only `func` is simulated");
+        let config = LaunchConfig::plain(kernel.grid, kernel.block, kernel.dynamic_shared, 0);
+        // SAFETY: the driver API asks the same of its caller.
+        unsafe { prepare(driver, &config, kernel.function, kernel.arguments) }
+    };
+    // SAFETY: the driver API asks the same of its caller.
+    unsafe { add((node, graph), (before, count), kernel, make) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cuGraphAddMemsetNode(
+    node: Out<Handle>,
+    graph: Handle,
+    before: *const Handle,
+    count: usize,
+    fill: Option<&FillNode>,
+    context: Handle,
+) -> Status {
+    let make = |_: &mut Driver, &FillNode { to, value, element_bytes, width, height, .. }: &_| {
+        ensure!(context == CONTEXT, InvalidContext, "{context:#x} is not a context");
+        ensure!((element_bytes, height) == (4, 1), Unsupported, "only a row of words is simulated");
+        Ok(Arc::new(move |driver: &mut Driver| fill_words(driver, to, value, width)) as Node)
+    };
+    // SAFETY: the driver API asks the same of its caller.
+    unsafe { add((node, graph), (before, count), fill, make) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cuGraphAddMemcpyNode(
+    node: Out<Handle>,
+    graph: Handle,
+    before: *const Handle,
+    count: usize,
+    description: Option<&CopyNode>,
+    context: Handle,
+) -> Status {
+    const DEVICE: u32 = 2;
+    let make = |_: &mut Driver, CopyNode { ends, extent }: &_| {
+        ensure!(context == CONTEXT, InvalidContext, "{context:#x} is not a context");
+        let is_plain = |end: &CopyEnd| end.memory_type == DEVICE && end.origin == [0; 4];
+        let is_row = ends.iter().all(is_plain) && extent[1..] == [1, 1];
+        ensure!(is_row, Unsupported, "only a row of device memory is simulated");
+        let (from, to, bytes) = (ends[0].device, ends[1].device, extent[0]);
+        Ok(Arc::new(move |driver: &mut Driver| copy(driver, from, to, bytes)) as Node)
+    };
+    // SAFETY: the driver API asks the same of its caller.
+    unsafe { add((node, graph), (before, count), description, make) }
 }
 
 #[unsafe(no_mangle)]

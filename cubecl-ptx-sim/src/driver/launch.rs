@@ -1,7 +1,9 @@
 //! Launches, and the tensor maps that they take.
 
-use super::state::{Driver, with_context};
-use super::{Handle, Status, array};
+use std::sync::Arc;
+
+use super::state::{Driver, Node, with_context};
+use super::{Handle, Out, Status, array, put};
 use crate::fault::{Result, bail, ensure, fault};
 use crate::{Launch, TensorMap};
 
@@ -14,6 +16,43 @@ pub struct LaunchConfig {
     pub stream: Handle,
     pub attributes: *const LaunchAttribute,
     pub attribute_count: u32,
+}
+
+impl LaunchConfig {
+    pub(super) fn plain(
+        grid: [u32; 3],
+        block: [u32; 3],
+        dynamic_shared: u32,
+        stream: Handle,
+    ) -> Self {
+        Self {
+            grid,
+            block,
+            dynamic_shared,
+            stream,
+            attributes: std::ptr::null(),
+            attribute_count: 0,
+        }
+    }
+
+    /// # Safety
+    /// There are as many attributes as it says.
+    unsafe fn cluster(&self) -> Result<Option<[u32; 3]>> {
+        let mut cluster = None;
+        // SAFETY: the caller vouches for the array.
+        for attribute in unsafe { array(self.attributes, self.attribute_count as usize) }? {
+            match attribute.id {
+                LaunchAttribute::IGNORE => {}
+                LaunchAttribute::CLUSTER_DIMENSION => {
+                    // SAFETY: this attribute's value is three integers.
+                    let size = |axis: usize| unsafe { attribute.value[axis].assume_init() };
+                    cluster = Some([0, 1, 2].map(size));
+                }
+                other => bail!(Unsupported, "launch attribute {other} is not simulated"),
+            }
+        }
+        Ok(cluster)
+    }
 }
 
 /// A `CUlaunchAttribute`. Only the part of the value that `id` calls for is initialised.
@@ -31,31 +70,21 @@ impl LaunchAttribute {
 
 /// # Safety
 /// The attributes are as `config` says, and `arguments` has a pointer to each parameter's value.
-unsafe fn launch(
+pub(super) unsafe fn prepare(
     driver: &mut Driver,
     config: &LaunchConfig,
     handle: Handle,
     arguments: *const *const u8,
-) -> Result<()> {
+) -> Result<Node> {
     let function = driver.functions.get(handle)?;
     let kernel = driver.modules.get(function.module)?.kernel(&function.name)?;
-    let mut launch = Launch {
+    let launch = Launch {
         dynamic_shared: config.dynamic_shared,
         max_dynamic_shared: function.max_dynamic_shared,
+        // SAFETY: the caller vouches for the attributes.
+        cluster: unsafe { config.cluster() }?,
         ..Launch::new(config.grid, config.block)
     };
-    // SAFETY: the caller vouches for the array.
-    for attribute in unsafe { array(config.attributes, config.attribute_count as usize) }? {
-        match attribute.id {
-            LaunchAttribute::IGNORE => {}
-            LaunchAttribute::CLUSTER_DIMENSION => {
-                // SAFETY: this attribute's value is three integers.
-                launch.cluster =
-                    Some([0, 1, 2].map(|axis| unsafe { attribute.value[axis].assume_init() }));
-            }
-            other => bail!(Unsupported, "launch attribute {other} is not simulated"),
-        }
-    }
     // SAFETY: there is a pointer for each parameter.
     let pointers = unsafe { array(arguments, kernel.parameters.len()) }?;
     let values = pointers.iter().zip(&kernel.parameters).map(|(&pointer, parameter)| {
@@ -63,10 +92,30 @@ unsafe fn launch(
         unsafe { array(pointer, parameter.len()) }.map(<[u8]>::to_vec)
     });
     let values = values.collect::<Result<Vec<_>>>()?;
-    driver.enqueue(config.stream, move |driver| {
+    Ok(Arc::new(move |driver| {
         let function = driver.functions.get(handle)?;
         let kernel = driver.modules.get(function.module)?.kernel(&function.name)?;
         driver.device.launch(kernel, &launch, &Vec::from_iter(values.iter().map(Vec::as_slice)))
+    }))
+}
+
+/// It takes each block to fill a multiprocessor.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cuOccupancyMaxActiveClusters(
+    clusters: Out<u32>,
+    function: Handle,
+    config: Option<&LaunchConfig>,
+) -> Status {
+    /// The multiprocessors in each of an H100's GPCs. They differ from card to card.
+    const GPCS: [u32; 8] = [18, 18, 16, 16, 16, 16, 16, 16];
+    with_context(|driver| {
+        ensure!(driver.device.chip().sm >= 90, Unsupported, "clusters need sm_90");
+        driver.functions.get(function)?;
+        // SAFETY: the driver API asks the same of its caller.
+        let cluster = config.map(|config| unsafe { config.cluster() }).transpose()?.flatten();
+        let blocks = cluster.map_or(0, |size| size.iter().product());
+        ensure!(blocks > 0, InvalidValue, "the cluster has no size");
+        put(clusters, GPCS.iter().map(|multiprocessors| multiprocessors / blocks).sum())
     })
 }
 
@@ -82,7 +131,8 @@ pub unsafe extern "C" fn cuLaunchKernelEx(
         let config =
             config.ok_or_else(|| fault!(InvalidValue, "the launch configuration is null"))?;
         // SAFETY: the driver API asks the same of its caller.
-        unsafe { launch(driver, config, function, arguments) }
+        let launch = unsafe { prepare(driver, config, function, arguments) }?;
+        driver.check_stream(config.stream).and_then(|()| launch(driver))
     })
 }
 
@@ -100,14 +150,8 @@ pub unsafe extern "C" fn cuLaunchKernel(
     arguments: *const *const u8,
     extra: *const *const u8,
 ) -> Status {
-    let config = LaunchConfig {
-        grid: [grid_x, grid_y, grid_z],
-        block: [block_x, block_y, block_z],
-        dynamic_shared,
-        stream,
-        attributes: std::ptr::null(),
-        attribute_count: 0,
-    };
+    let (grid, block) = ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]);
+    let config = LaunchConfig::plain(grid, block, dynamic_shared, stream);
     // SAFETY: the contract is the same, and there are no attributes.
     unsafe { cuLaunchKernelEx(Some(&config), function, arguments, extra) }
 }

@@ -49,22 +49,12 @@ pub extern "C" fn cuMemFreeHost(pointer: *mut u8) -> Status {
     })
 }
 
-/// Runs a copy to or from the host of `length` items, unless there are none.
+/// Runs a copy or a fill of `length` items, unless there are none.
 fn transfer(stream: Handle, length: usize, call: impl FnOnce(&mut Driver) -> Result<()>) -> Status {
     with_context(|driver| {
         driver.check_stream(stream)?;
         if length == 0 { Ok(()) } else { call(driver) }
     })
-}
-
-/// The same, for a copy or a fill that a graph can hold.
-fn on_device(
-    stream: Handle,
-    length: usize,
-    call: impl Fn(&mut Driver) -> Result<()> + Send + Sync + 'static,
-) -> Status {
-    let node = move |driver: &mut Driver| if length == 0 { Ok(()) } else { call(driver) };
-    with_context(|driver| driver.enqueue(stream, node))
 }
 
 /// A bad range is a bad argument here, not a kernel's fault.
@@ -117,10 +107,12 @@ pub unsafe extern "C" fn cuMemcpyDtoH_v2(to: *mut u8, from: u64, bytes: usize) -
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuMemcpyDtoDAsync_v2(to: u64, from: u64, bytes: usize, stream: Handle) -> Status {
-    on_device(stream, bytes, move |driver| {
-        let source = range(driver, from, bytes)?.to_vec();
-        range(driver, to, bytes).map(|target| target.copy_from_slice(&source))
-    })
+    transfer(stream, bytes, |driver| copy(driver, from, to, bytes))
+}
+
+pub(super) fn copy(driver: &mut Driver, from: u64, to: u64, bytes: usize) -> Result<()> {
+    let source = range(driver, from, bytes)?.to_vec();
+    range(driver, to, bytes).map(|target| target.copy_from_slice(&source))
 }
 
 #[unsafe(no_mangle)]
@@ -130,9 +122,7 @@ pub extern "C" fn cuMemcpyDtoD_v2(to: u64, from: u64, bytes: usize) -> Status {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuMemsetD8Async(to: u64, value: u8, count: usize, stream: Handle) -> Status {
-    on_device(stream, count, move |driver| {
-        range(driver, to, count).map(|target| target.fill(value))
-    })
+    transfer(stream, count, |driver| range(driver, to, count).map(|target| target.fill(value)))
 }
 
 #[unsafe(no_mangle)]
@@ -142,11 +132,13 @@ pub extern "C" fn cuMemsetD8_v2(to: u64, value: u8, count: usize) -> Status {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuMemsetD32Async(to: u64, value: u32, count: usize, stream: Handle) -> Status {
-    on_device(stream, count, move |driver| {
-        ensure!(to.is_multiple_of(4), InvalidValue, "{to:#x} is not a multiple of 4");
-        range(driver, to, count.saturating_mul(4))?.as_chunks_mut().0.fill(value.to_le_bytes());
-        Ok(())
-    })
+    transfer(stream, count, |driver| fill_words(driver, to, value, count))
+}
+
+pub(super) fn fill_words(driver: &mut Driver, to: u64, value: u32, count: usize) -> Result<()> {
+    ensure!(to.is_multiple_of(4), InvalidValue, "{to:#x} is not a multiple of 4");
+    range(driver, to, count.saturating_mul(4))?.as_chunks_mut().0.fill(value.to_le_bytes());
+    Ok(())
 }
 
 #[unsafe(no_mangle)]

@@ -75,8 +75,7 @@ pub type Node = Arc<dyn Fn(&mut Driver) -> Result<()> + Send + Sync>;
 pub struct Driver {
     pub device: Device,
     pub retains: usize,
-    /// Each with its nodes so far, if it is being captured.
-    pub streams: Handles<Option<Vec<Node>>>,
+    pub streams: Handles<()>,
     pub graphs: Handles<Vec<Node>>,
     pub executables: Handles<Vec<Node>>,
     pub events: Handles<Event>,
@@ -108,26 +107,9 @@ impl Driver {
         })
     }
 
-    fn capture(&mut self, stream: Handle) -> Result<Option<&mut Vec<Node>>> {
-        const PER_THREAD_DEFAULT: Handle = 2;
-        Ok(if stream > PER_THREAD_DEFAULT { self.streams.get(stream)?.as_mut() } else { None })
-    }
-
-    /// For what a graph cannot hold here.
     pub fn check_stream(&mut self, stream: Handle) -> Result<()> {
-        ensure!(self.capture(stream)?.is_none(), Unsupported, "the stream is being captured");
-        Ok(())
-    }
-
-    /// Runs `node`, unless the stream is being captured.
-    pub fn enqueue(
-        &mut self,
-        stream: Handle,
-        node: impl Fn(&mut Driver) -> Result<()> + Send + Sync + 'static,
-    ) -> Result<()> {
-        let Some(nodes) = self.capture(stream)? else { return node(self) };
-        nodes.push(Arc::new(node));
-        Ok(())
+        const PER_THREAD_DEFAULT: Handle = 2;
+        if stream > PER_THREAD_DEFAULT { self.streams.get(stream).map(drop) } else { Ok(()) }
     }
 }
 

@@ -8,7 +8,7 @@ use crate::fault::fault;
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuStreamCreate(stream: Out<Handle>, _flags: u32) -> Status {
-    with_context(|driver| put(stream, driver.streams.insert(None)))
+    with_context(|driver| put(stream, driver.streams.insert(())))
 }
 
 #[unsafe(no_mangle)]

@@ -104,6 +104,10 @@ impl<Q: Queue> Queue for Erased<Q> {
         self.0.replay(reveal(graph))
     }
 
+    fn max_active_clusters(&mut self, cubes: u32) -> Result<Option<u32>, Error> {
+        self.0.max_active_clusters(cubes)
+    }
+
     fn mark(&mut self) -> Result<(), Error> {
         self.0.mark()
     }

@@ -88,7 +88,7 @@ impl Queue for Lazy {
 
     fn allocate(&mut self, bytes: u64) -> Result<Memory, Error> {
         let mut machine = lock(&self.0);
-        machine.room = machine.room.checked_sub(bytes).ok_or(Error::OutOfMemory { bytes })?;
+        machine.room = machine.room.checked_sub(bytes).ok_or(Error::out_of_memory(bytes))?;
         machine.allocations += 1;
         Ok(Arc::new(Mutex::new(vec![0xee; bytes as usize])))
     }

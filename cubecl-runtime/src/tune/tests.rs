@@ -99,11 +99,11 @@ fn a_lost_device_or_full_memory_ends_the_tuning() {
         gpu.fail_later(Error::Device("lost".into()));
         Ok(())
     };
-    let exhaust = |_: &Gpu, _: &mut bool| Err(Error::OutOfMemory { bytes: 8 });
+    let exhaust = |_: &Gpu, _: &mut bool| Err(Error::out_of_memory(8));
     let gpu = Gpu::new(None);
     let outcome = |work| gpu.tune("", &[Plan { work, ..SLOW }, FAST]);
     assert_eq!(outcome(lose), Err(Error::Device("lost".into())));
-    assert_eq!(outcome(exhaust), Err(Error::OutOfMemory { bytes: 8 }));
+    assert_eq!(outcome(exhaust), Err(Error::out_of_memory(8)));
     assert_eq!(gpu.take_runs(), ["slow", "slow"]);
 }
 

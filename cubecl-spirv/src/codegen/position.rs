@@ -1,7 +1,7 @@
 //! Where a unit is, in its cube and in its plane.
 
 use super::{Generator, Refusal, Target, Usage};
-use cubecl_ir::{Axis, Builtin, Elem, Kernel};
+use cubecl_ir::{Axis, Builtin, Elem, Kernel, PlaneWidths};
 use rspirv::spirv::{BuiltIn, Capability, Op as Spv, Word};
 
 /// How a cube's units get their positions.
@@ -14,20 +14,19 @@ pub enum Numbering {
     Native,
     /// One row, in the device's order.
     Row,
-    /// One row of full planes of this width, each of which holds consecutive units.
-    ByPlane(u32),
+    /// One row of full planes, each of which holds consecutive units.
+    ByPlane(PlaneWidths),
 }
 
 impl Numbering {
     pub fn choose(kernel: &Kernel, target: &Target, usage: &Usage) -> Result<Self, Refusal> {
         let units = kernel.units();
         let as_row = usage.planes && units <= target.max_units_x;
-        match target.full_plane_width {
-            Some(width) if as_row && units.is_multiple_of(width) => Ok(Self::ByPlane(width)),
-            Some(width) if usage.matrices => Err(Refusal(format!(
-                "matrices need a cube of whole planes: a multiple of {width} units up to {}, not \
-                 {units}",
-                target.max_units_x
+        match target.full_planes {
+            Some(widths) if as_row && units.is_multiple_of(widths.max) => Ok(Self::ByPlane(widths)),
+            Some(widths) if usage.matrices => Err(Refusal(format!(
+                "matrices need a cube of whole planes: a multiple of {} units up to {}, not {units}",
+                widths.max, target.max_units_x
             ))),
             None if usage.matrices => Err(Refusal("matrices need planes of a fixed width".into())),
             _ if as_row => Ok(Self::Row),
@@ -65,9 +64,13 @@ impl Generator<'_> {
         let mut position = match self.numbering {
             Numbering::Native => return self.along(BuiltIn::LocalInvocationId, axis),
             Numbering::Row => self.out.builtin(BuiltIn::LocalInvocationIndex, 1)?,
-            Numbering::ByPlane(width) => {
+            Numbering::ByPlane(widths) => {
+                let width = match widths.fixed() {
+                    Some(width) => self.out.constant(width)?,
+                    None => self.builtin(Builtin::PlaneDim)?,
+                };
                 let plane = self.builtin(Builtin::PlanePos)?;
-                let first = self.with_constant(Spv::IMul, plane, width)?;
+                let first = self.scalar_op(Spv::IMul, Elem::U32, &[plane, width])?;
                 let lane = self.builtin(Builtin::UnitPosPlane)?;
                 self.scalar_op(Spv::IAdd, Elem::U32, &[first, lane])?
             }

@@ -18,7 +18,8 @@ fn disassemble(kernel: &Kernel) -> Result<String, Error> {
         push_words: 32,
         max_units_x: 1024,
         max_nesting: 200,
-        full_plane_width: Some(32),
+        full_planes: Some(PlaneWidths::new(32, 32)),
+        reconvergence: Some(Reconvergence::Maximal),
         keeps_specials: ElemSet::from_iter([Elem::F32]),
         ..Target::default()
     };
@@ -120,6 +121,15 @@ fn bf16_matrices_are_native_and_their_memory_and_fill_are_bits() {
         assert!(text.contains(expected), "no {expected} in\n{text}");
     }
     assert!(!text.contains("OpCapability Float16"), "{text}");
+}
+
+#[test]
+fn only_a_kernel_with_planes_asks_them_to_reconverge() {
+    let asks = |body: fn(&mut Builder)| {
+        let text = translate([32, 1, 1], body).unwrap();
+        ["SPV_KHR_maximal_reconvergence", "MaximallyReconvergesKHR"].map(|name| text.contains(name))
+    };
+    assert_eq!([asks(fill_matrix), asks(exchange)], [[true; 2], [false; 2]]);
 }
 
 #[test]

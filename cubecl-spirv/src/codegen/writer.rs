@@ -96,6 +96,11 @@ impl Writer {
         }
     }
 
+    pub fn extended_mode(&mut self, extension: &str, mode: spirv::ExecutionMode) {
+        self.builder.extension(extension);
+        self.mode(mode, &[]);
+    }
+
     pub fn mode(&mut self, mode: spirv::ExecutionMode, literals: &[u32]) {
         self.builder.execution_mode(self.entry, mode, literals);
     }

@@ -92,7 +92,20 @@ pub fn offers(extensions: &[vk::ExtensionProperties], name: &CStr) -> bool {
     extensions.iter().any(|extension| extension.extension_name_as_c_str() == Ok(name))
 }
 
-/// The device with its first queue family that computes, or with the one that is `chosen`.
+/// The family that is `chosen`, or else the best that computes. One without graphics shares no
+/// queue with the desktop, and drivers give its work longer before they reset the device.
+fn queue_family(families: &[vk::QueueFamilyProperties], chosen: Option<u32>) -> Option<u32> {
+    let usable = (0..).zip(families).filter(|(index, family)| {
+        chosen.is_none_or(|chosen| chosen == *index)
+            && family.queue_flags.contains(vk::QueueFlags::COMPUTE)
+    });
+    let drawbacks = |family: &vk::QueueFamilyProperties| {
+        (family.timestamp_valid_bits == 0, family.queue_flags.contains(vk::QueueFlags::GRAPHICS))
+    };
+    usable.min_by_key(|(_, family)| drawbacks(family)).map(|(index, _)| index)
+}
+
+/// The device with its best queue family, or with the one that is `chosen`.
 pub fn describe(
     entry: &ash::Entry,
     instance: &ash::Instance,
@@ -110,10 +123,7 @@ pub fn describe(
         let minor = vk::api_version_minor(properties.api_version);
         return Err(format!("{name} has Vulkan 1.{minor}, and 1.2 is needed"));
     }
-    let (queue_family, family) = (0..)
-        .zip(families)
-        .filter(|(index, _)| chosen.is_none_or(|chosen| chosen == *index))
-        .find(|(_, family)| family.queue_flags.contains(vk::QueueFlags::COMPUTE))
+    let queue_family = queue_family(&families, chosen)
         .ok_or_else(|| format!("{name} has no such queue for compute"))?;
     // SAFETY: the device is one of this instance's.
     let extensions = unsafe { instance.enumerate_device_extension_properties(physical) }
@@ -135,6 +145,27 @@ pub fn describe(
         physical,
         extensions,
         queue_family,
-        timestamp_bits: family.timestamp_valid_bits,
+        timestamp_bits: families[queue_family as usize].timestamp_valid_bits,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_queue_without_graphics_is_preferred_if_it_has_a_clock() {
+        use vk::QueueFlags as Can;
+        let family = |(queue_flags, timestamp_valid_bits)| vk::QueueFamilyProperties {
+            queue_flags,
+            timestamp_valid_bits,
+            ..Default::default()
+        };
+        let all = Can::GRAPHICS | Can::COMPUTE;
+        let families =
+            [(all, 64), (Can::TRANSFER, 64), (Can::COMPUTE, 0), (Can::COMPUTE, 64)].map(family);
+        assert_eq!(queue_family(&families, None), Some(3));
+        assert_eq!(queue_family(&families[..3], None), Some(0));
+        assert_eq!([0, 1].map(|chosen| queue_family(&families, Some(chosen))), [Some(0), None]);
+    }
 }

@@ -7,17 +7,15 @@ use super::failed;
 use super::pipeline::Pipeline;
 use ash::vk;
 use cubecl_runtime::Error;
-use cubecl_runtime::backend::At;
+use cubecl_runtime::backend::{At, MAX_SUBMITTED_WORK, grid_work};
 use std::sync::Arc;
 
 /// The most data that one command can carry with it.
 pub const MAX_INLINE_BYTES: usize = 65_536;
 
-/// A batch is full at any one of these. The units keep heavy launches from waiting for light ones
-/// to fill it, and from adding up to a driver's time limit.
+/// A batch is full at any one of these, or at [`MAX_SUBMITTED_WORK`].
 const MAX_COMMANDS: u32 = 128;
 const MAX_SETS: usize = 32;
-const MAX_UNITS: u64 = 1 << 22;
 const MAX_RETIRED_BYTES: u64 = 16 << 20;
 
 /// A barrier comes after this many uses even if none conflict, which keeps their list short.
@@ -43,7 +41,7 @@ pub struct Batch {
     pub retired_bytes: u64,
     pub serial: u64,
     pub command_count: u32,
-    unit_count: u64,
+    work: u64,
 }
 
 /// A stage and its accesses.
@@ -81,7 +79,7 @@ impl Batch {
             retired_bytes: 0,
             serial: 0,
             command_count: 0,
-            unit_count: 0,
+            work: 0,
         };
         let info = vk::CommandBufferAllocateInfo::default()
             .command_pool(batch.pool)
@@ -95,7 +93,7 @@ impl Batch {
 
     /// Forgets the old commands and starts recording.
     pub fn start(&mut self, serial: u64) -> Result<(), Error> {
-        (self.serial, self.command_count, self.unit_count) = (serial, 0, 0);
+        (self.serial, self.command_count, self.work) = (serial, 0, 0);
         self.pipeline = vk::Pipeline::null();
         self.descriptors.restart();
         let (device, nothing) = (&self.context.device, Default::default());
@@ -144,8 +142,13 @@ impl Batch {
     pub fn is_full(&self) -> bool {
         self.command_count >= MAX_COMMANDS
             || self.descriptors.used >= MAX_SETS
-            || self.unit_count >= MAX_UNITS
+            || self.is_heavy()
             || self.retired_bytes >= MAX_RETIRED_BYTES
+    }
+
+    /// Whether more launches might add up to a driver's time limit.
+    pub fn is_heavy(&self) -> bool {
+        self.work >= MAX_SUBMITTED_WORK
     }
 
     /// Keeps a buffer until [`Batch::release`].
@@ -253,7 +256,7 @@ impl Batch {
         self.replayed.push(recorded.clone());
         self.pipeline = vk::Pipeline::null();
         self.command_count = self.command_count.saturating_add(recorded.command_count);
-        self.unit_count = self.unit_count.saturating_add(recorded.unit_count);
+        self.work = self.work.saturating_add(recorded.work);
         self.barrier(OURS, OURS);
     }
 
@@ -273,9 +276,7 @@ impl Batch {
             self.bind(pipeline, ranges)?;
         }
         self.before(buffers.zip(pipeline.writes.iter().copied()));
-        let units =
-            [x, y, z, pipeline.units].into_iter().map(u64::from).fold(1, u64::saturating_mul);
-        self.unit_count = self.unit_count.saturating_add(units);
+        self.work = self.work.saturating_add(grid_work(pipeline.cube_work, [x, y, z]));
         let (device, stage) = (&self.context.device, vk::ShaderStageFlags::COMPUTE);
         // SAFETY: the batch is recording, the pipeline and its buffers are bound, and the client
         // keeps the words to the kernel's count and the grid to the device's limits.

@@ -11,7 +11,7 @@ use std::sync::Arc;
 /// Where a buffer lives.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Place {
-    /// Device-local memory, which kernels use and the host never touches.
+    /// Memory that kernels use and the host never touches: device-local, while there is any.
     Device,
     /// Mapped memory, through which transfers go in both directions. The allocator takes only a
     /// coherent type for it, which every device has, so nothing needs flushing or invalidating.
@@ -37,7 +37,7 @@ impl Buffer {
             Error::OutOfMemory { .. } => out_of_memory.clone(),
             other => other,
         };
-        if bytes > context.profile.max_allocation_bytes {
+        if bytes > context.profile.capabilities.max_buffer_bytes {
             return Err(out_of_memory);
         }
         let has_address = place == Place::Device && needs_address(context, bytes);
@@ -56,7 +56,7 @@ impl Buffer {
         let allocation = Some(Allocation::default());
         let mut buffer =
             Self { context: context.clone(), handle, allocation, bytes, address: None };
-        let request = AllocationCreateDesc {
+        let mut request = AllocationCreateDesc {
             name: "",
             // SAFETY: the buffer was just made on this device.
             requirements: unsafe { device.get_buffer_memory_requirements(handle) },
@@ -64,7 +64,13 @@ impl Buffer {
             linear: true,
             allocation_scheme: AllocationScheme::GpuAllocatorManaged,
         };
-        let allocated = context.allocator().allocate(&request);
+        let mut allocated = context.allocator().allocate(&request);
+        request.requirements.memory_type_bits &= context.fallback_types;
+        let may_fall_back = place == Place::Device && request.requirements.memory_type_bits != 0;
+        if may_fall_back && matches!(allocated, Err(AllocationError::OutOfMemory)) {
+            request.location = MemoryLocation::Unknown;
+            allocated = context.allocator().allocate(&request);
+        }
         let allocation = allocated.map_err(|error| match error {
             AllocationError::OutOfMemory | AllocationError::FailedToMap(_) => out_of_memory.clone(),
             // The allocator passes on the driver's other codes only as text.

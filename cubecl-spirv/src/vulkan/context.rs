@@ -2,8 +2,9 @@
 
 use super::profile::Profile;
 use super::{Adapter, failed};
+use ash::khr::pipeline_executable_properties as executables;
 use ash::vk;
-use cubecl_runtime::Error;
+use cubecl_runtime::{DeviceClass, Error};
 use gpu_allocator::AllocationSizes;
 use gpu_allocator::vulkan::{Allocator, AllocatorCreateDesc};
 use std::ops::Deref;
@@ -24,6 +25,10 @@ pub struct Context {
     pub timestamp_bits: u32,
     /// A timeline semaphore: the serial number of the last batch that has finished.
     pub progress: vk::Semaphore,
+    /// Present if pipelines are to be described.
+    pub executables: Option<executables::Device>,
+    /// A bit for each memory type that a device buffer may fall back to.
+    pub fallback_types: u32,
     allocator: Mutex<Allocator>,
     /// Last, because fields drop in order.
     pub device: Device,
@@ -74,7 +79,22 @@ impl Context {
             .map_err(failed("creating a semaphore"))?;
         let Adapter { queue_family, timestamp_bits, .. } = *adapter;
         let allocator = Mutex::new(allocator);
-        Ok(Self { profile, queue_family, timestamp_bits, progress, allocator, device })
+        let executables = (profile.describes_pipelines)
+            .then(|| executables::Device::new(&adapter.instance, &device));
+        // SAFETY: the device is one of this instance's.
+        let memory =
+            unsafe { adapter.instance.get_physical_device_memory_properties(adapter.physical) };
+        let fallback_types = fallback_types(adapter.info.class, memory.memory_types_as_slice());
+        Ok(Self {
+            profile,
+            queue_family,
+            timestamp_bits,
+            progress,
+            executables,
+            fallback_types,
+            allocator,
+            device,
+        })
     }
 
     pub fn allocator(&self) -> MutexGuard<'_, Allocator> {
@@ -117,9 +137,36 @@ impl Context {
     }
 }
 
+/// An integrated GPU may call only a small part of the system's memory its own, and the rest is as
+/// fast. A card would read it over the bus, many times slower, so it runs out instead.
+fn fallback_types(class: DeviceClass, types: &[vk::MemoryType]) -> u32 {
+    use vk::MemoryPropertyFlags as Flags;
+    let plain = Flags::HOST_VISIBLE | Flags::HOST_COHERENT | Flags::HOST_CACHED;
+    let serves = |kind: &vk::MemoryType| {
+        class == DeviceClass::IntegratedGpu && plain.contains(kind.property_flags)
+    };
+    (0..).zip(types).filter(|(_, kind)| serves(kind)).map(|(index, _)| 1 << index).sum()
+}
+
 impl Drop for Context {
     fn drop(&mut self) {
         // SAFETY: the queue waited for its batches before it let go of the context.
         unsafe { self.device.destroy_semaphore(self.progress, None) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_integrated_gpu_falls_back_to_system_memory() {
+        use vk::MemoryPropertyFlags as Flags;
+        let host = Flags::HOST_VISIBLE | Flags::HOST_COHERENT;
+        let flags =
+            [Flags::DEVICE_LOCAL, host, host | Flags::DEVICE_LOCAL, host | Flags::HOST_CACHED];
+        let types = flags.map(|flags| vk::MemoryType::default().property_flags(flags));
+        assert_eq!(fallback_types(DeviceClass::IntegratedGpu, &types), 0b1010);
+        assert_eq!(fallback_types(DeviceClass::DiscreteGpu, &types), 0);
     }
 }

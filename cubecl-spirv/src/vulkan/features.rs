@@ -19,6 +19,10 @@ pub struct Features {
     pub matrix: vk::PhysicalDeviceCooperativeMatrixFeaturesKHR<'static>,
     pub bfloat16: bfloat16::Features,
     pub atomic_float: vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT<'static>,
+    pub maximal_reconvergence: vk::PhysicalDeviceShaderMaximalReconvergenceFeaturesKHR<'static>,
+    pub uniform_control_flow:
+        vk::PhysicalDeviceShaderSubgroupUniformControlFlowFeaturesKHR<'static>,
+    pub executables: vk::PhysicalDevicePipelineExecutablePropertiesFeaturesKHR<'static>,
 }
 
 /// Copies the named fields of one of the structures, and leaves out the rest.
@@ -29,11 +33,14 @@ macro_rules! keep {
 }
 
 /// The extensions that kernels can use.
-const EXTENSIONS: [&CStr; 5] = [
+const EXTENSIONS: [&CStr; 8] = [
     ext::subgroup_size_control::NAME,
     khr::cooperative_matrix::NAME,
     bfloat16::NAME,
     ext::shader_atomic_float::NAME,
+    khr::shader_maximal_reconvergence::NAME,
+    khr::shader_subgroup_uniform_control_flow::NAME,
+    khr::pipeline_executable_properties::NAME,
     // A device that has this one demands it.
     khr::portability_subset::NAME,
 ];
@@ -77,6 +84,12 @@ impl Features {
                     kind if kind == all.matrix.s_type => all.matrix = *next.cast(),
                     kind if kind == all.bfloat16.s_type => all.bfloat16 = *next.cast(),
                     kind if kind == all.atomic_float.s_type => all.atomic_float = *next.cast(),
+                    kind if kind == all.maximal_reconvergence.s_type => {
+                        all.maximal_reconvergence = *next.cast();
+                    }
+                    kind if kind == all.uniform_control_flow.s_type => {
+                        all.uniform_control_flow = *next.cast();
+                    }
                     _ => {}
                 }
                 next = link.p_next;
@@ -107,6 +120,11 @@ impl Features {
             size_control: subgroup_size_control, compute_full_subgroups;
             atomic_float: shader_buffer_float32_atomics, shader_buffer_float32_atomic_add,
                 shader_shared_float32_atomics, shader_shared_float32_atomic_add;
+            maximal_reconvergence: shader_maximal_reconvergence;
+            uniform_control_flow: shader_subgroup_uniform_control_flow;
+        }
+        if cubecl_runtime::backend::is_dumping() {
+            keep! { all => kept; executables: pipeline_executable_info; }
         }
         // Once the memory model is on, even a kernel that does not use it needs the second
         // feature for its atomics.
@@ -138,6 +156,15 @@ impl Features {
         }
         if has(ext::shader_atomic_float::NAME) {
             chain = chain.push_next(&mut self.atomic_float);
+        }
+        if has(khr::shader_maximal_reconvergence::NAME) {
+            chain = chain.push_next(&mut self.maximal_reconvergence);
+        }
+        if has(khr::shader_subgroup_uniform_control_flow::NAME) {
+            chain = chain.push_next(&mut self.uniform_control_flow);
+        }
+        if has(khr::pipeline_executable_properties::NAME) {
+            chain = chain.push_next(&mut self.executables);
         }
         chain
     }

@@ -3,13 +3,13 @@
 use super::batch::MAX_INLINE_BYTES;
 use super::buffer::Buffer;
 use super::context::Context;
-use super::failed;
 use super::profile::PlaneControl;
+use super::{executable, failed};
 use crate::codegen::{self, Shader, Target};
 use ash::vk;
 use cubecl_ir::{Kernel, Space};
 use cubecl_runtime::Error;
-use cubecl_runtime::backend::{CacheEntry, Compiler, dump};
+use cubecl_runtime::backend::{CacheEntry, Compiler, cube_work, dump};
 use smallvec::SmallVec;
 use std::ffi::CString;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -35,7 +35,7 @@ pub struct Pipeline {
     /// since they use it atomically.
     pub writes: Vec<bool>,
     pub params_in_buffer: bool,
-    pub units: u32,
+    pub cube_work: u64,
 }
 
 impl Compiler for Pipelines {
@@ -88,7 +88,9 @@ impl Pipeline {
             return Err(Error::unsupported(&kernel.name, reason));
         }
         let addressed: String = target.addressed.iter().map(|at| format!("at{at}.")).collect();
-        dump(kernel, &(addressed + "spv"), || bytemuck::cast_slice::<u32, u8>(&shader.words))?;
+        dump(kernel, &format!("{addressed}spv"), || {
+            bytemuck::cast_slice::<u32, u8>(&shader.words)
+        })?;
         let mut writes =
             vec![false; (kernel.bindings + u32::from(shader.params_in_buffer)) as usize];
         for memory in &kernel.memories {
@@ -104,14 +106,21 @@ impl Pipeline {
             set_layout: vk::DescriptorSetLayout::null(),
             writes,
             params_in_buffer: shader.params_in_buffer,
-            units: kernel.units(),
+            cube_work: cube_work(kernel),
         };
         let _span = tracing::debug_span!("create pipeline", words = shader.words.len()).entered();
         let created = pipeline.create_layouts(words).and_then(|()| pipeline.link(kernel, &shader));
-        created.map(|()| Arc::new(pipeline)).map_err(|code| match failed("compiling it")(code) {
+        created.map_err(|code| match failed("compiling it")(code) {
             Error::Device(reason) => Error::compile(&kernel.name, reason),
             other => other,
-        })
+        })?;
+        if let Some(extension) = &context.executables {
+            let report = executable::describe(extension, pipeline.handle)
+                .map_err(failed("describing a pipeline"))?;
+            dump(kernel, &format!("{addressed}log"), || report.statistics)?;
+            dump(kernel, &format!("{addressed}asm"), || report.assembly)?;
+        }
+        Ok(Arc::new(pipeline))
     }
 
     fn create_layouts(&mut self, param_words: u32) -> Result<(), vk::Result> {
@@ -163,6 +172,10 @@ impl Pipeline {
         let cached = entry.as_ref().and_then(CacheEntry::read);
         let cache = vk::PipelineCacheCreateInfo::default();
         let cache = cached.as_ref().map_or(cache, |data| cache.initial_data(data));
+        let flags = match self.context.executables {
+            Some(_) => executable::CAPTURE,
+            None => vk::PipelineCreateFlags::empty(),
+        };
         let code = vk::ShaderModuleCreateInfo::default().code(&shader.words);
         // SAFETY: the module was generated for this device, from a kernel within its limits, and
         // matches the layout. The cache's data is whole, and came from such a driver. A pipeline
@@ -171,6 +184,7 @@ impl Pipeline {
             let cache = device.create_pipeline_cache(&cache, None)?;
             let created = device.create_shader_module(&code, None).and_then(|module| {
                 let info = vk::ComputePipelineCreateInfo::default()
+                    .flags(flags)
                     .stage(stage.module(module))
                     .layout(self.layout);
                 let created = device.create_compute_pipelines(cache, &[info], None);

@@ -3,13 +3,11 @@
 use super::adapter::offers;
 use super::features::Features;
 use super::{Adapter, bfloat16, failed};
-use crate::codegen::{SPIRV_MAX_NESTING, Target};
-use ash::{ext, khr, vk};
+use crate::codegen::{Reconvergence, SPIRV_MAX_NESTING, Target};
+use ash::{amd, ext, khr, nv, vk};
 use cubecl_ir::{Capabilities, Elem, ElemSet, MatrixShape, PlaneWidths};
-use cubecl_runtime::Error;
-
-/// The plane width of most hardware, which kernels are tuned for.
-const PREFERRED_PLANE_WIDTH: u32 = 32;
+use cubecl_runtime::backend::Chip;
+use cubecl_runtime::{DeviceClass, Error};
 
 /// lavapipe ignores the conditions of branches that are 80 deep, and adds a few levels itself.
 const LAVAPIPE_MAX_NESTING: u32 = 72;
@@ -19,7 +17,8 @@ pub struct Profile {
     pub capabilities: Capabilities,
     pub target: Target,
     pub plane_control: PlaneControl,
-    pub max_allocation_bytes: u64,
+    /// Whether pipelines can be asked for their statistics and their machine code.
+    pub describes_pipelines: bool,
     pub nanoseconds_per_tick: f32,
     /// Names the drivers and devices that can use one another's compiled code.
     pub cache_id: [u8; vk::UUID_SIZE],
@@ -41,6 +40,11 @@ pub enum PlaneControl {
 struct Properties {
     limits: vk::PhysicalDeviceLimits,
     cache_id: [u8; vk::UUID_SIZE],
+    vendor: u32,
+    name: String,
+    class: Option<DeviceClass>,
+    nvidia: vk::PhysicalDeviceShaderSMBuiltinsPropertiesNV<'static>,
+    amd: vk::PhysicalDeviceShaderCoreProperties2AMD<'static>,
     v11: vk::PhysicalDeviceVulkan11Properties<'static>,
     v12: vk::PhysicalDeviceVulkan12Properties<'static>,
     size_control: vk::PhysicalDeviceSubgroupSizeControlProperties<'static>,
@@ -63,10 +67,18 @@ impl Properties {
         if offers(&adapter.extensions, khr::maintenance4::NAME) {
             chain = chain.push_next(&mut all.maintenance4);
         }
+        if offers(&adapter.extensions, nv::shader_sm_builtins::NAME) {
+            chain = chain.push_next(&mut all.nvidia);
+        }
+        if offers(&adapter.extensions, amd::shader_core_properties2::NAME) {
+            chain = chain.push_next(&mut all.amd);
+        }
         // SAFETY: the chain holds only structures that the device knows.
         unsafe { adapter.instance.get_physical_device_properties2(adapter.physical, &mut chain) };
-        (all.limits, all.cache_id) =
-            (chain.properties.limits, chain.properties.pipeline_cache_uuid);
+        let basic = chain.properties;
+        (all.limits, all.cache_id) = (basic.limits, basic.pipeline_cache_uuid);
+        (all.vendor, all.name) = (basic.vendor_id, adapter.info.name.clone());
+        all.class = Some(adapter.info.class);
         all
     }
 }
@@ -97,12 +109,19 @@ impl Profile {
     ) -> Self {
         let limits = &properties.limits;
         let mut capabilities = types_and_atomics(features);
-        let (widths, plane_control) = plane_widths(features, properties);
+        let class = properties.class.unwrap_or(DeviceClass::DiscreteGpu);
+        let chip = Chip::identify(properties.vendor, &properties.name, class);
+        let offered = offered_widths(features, properties);
+        chip.describe(class, offered, &mut capabilities);
+        let counts = [properties.nvidia.shader_sm_count, properties.amd.active_compute_unit_count];
+        let counted = counts.into_iter().find(|&count| count > 0);
+        capabilities.multiprocessors = counted.or(capabilities.multiprocessors);
+
+        let (widths, plane_control) = plane_widths(offered, chip, properties);
         capabilities.planes = has_plane_operations(features, properties).then_some(widths);
-        let full_plane_width = capabilities
-            .planes
-            .and_then(PlaneWidths::fixed)
-            .filter(|_| features.size_control.compute_full_subgroups == vk::TRUE);
+        capabilities.full_planes = features.size_control.compute_full_subgroups == vk::TRUE;
+        let full_planes = capabilities.planes.filter(|_| capabilities.full_planes);
+        let full_plane_width = full_planes.and_then(PlaneWidths::fixed);
         let stages = properties.matrix.cooperative_matrix_supported_stages;
         let lavapipe = properties.v12.driver_id == vk::DriverId::MESA_LLVMPIPE;
         if lavapipe && widths.max > 8 {
@@ -147,26 +166,34 @@ impl Profile {
             push_words: limits.max_push_constants_size / 4,
             max_units_x: limits.max_compute_work_group_size[0],
             max_nesting: if lavapipe { LAVAPIPE_MAX_NESTING } else { SPIRV_MAX_NESTING },
-            full_plane_width,
+            full_planes,
+            reconvergence: reconvergence(features),
             // It also takes a plane's barrier for the cube's, and so abandons planes that pass more.
             planes_in_step: lavapipe,
             huge_buffers: capabilities.max_binding_bytes > 1 << 31,
             ..float_controls(&properties.v12)
         };
-        let max_allocation_bytes = match properties.maintenance4.max_buffer_size {
+        capabilities.max_buffer_bytes = match properties.maintenance4.max_buffer_size {
             0 => properties.v11.max_memory_allocation_size,
             buffer => properties.v11.max_memory_allocation_size.min(buffer),
         };
-        let (nanoseconds_per_tick, cache_id) = (limits.timestamp_period, properties.cache_id);
         Self {
             capabilities,
             target,
             plane_control,
-            max_allocation_bytes,
-            nanoseconds_per_tick,
-            cache_id,
+            describes_pipelines: features.executables.pipeline_executable_info == vk::TRUE,
+            nanoseconds_per_tick: limits.timestamp_period,
+            cache_id: properties.cache_id,
         }
     }
+}
+
+fn reconvergence(features: &Features) -> Option<Reconvergence> {
+    if features.maximal_reconvergence.shader_maximal_reconvergence == vk::TRUE {
+        return Some(Reconvergence::Maximal);
+    }
+    let offered = features.uniform_control_flow.shader_subgroup_uniform_control_flow == vk::TRUE;
+    offered.then_some(Reconvergence::UniformControlFlow)
 }
 
 fn types_and_atomics(Features { v10, v11, v12, atomic_float, .. }: &Features) -> Capabilities {
@@ -200,17 +227,28 @@ fn has_plane_operations(features: &Features, Properties { v11, .. }: &Properties
         && features.v12.shader_subgroup_extended_types == vk::TRUE
 }
 
-fn plane_widths(features: &Features, properties: &Properties) -> (PlaneWidths, PlaneControl) {
-    let only = |width| PlaneWidths::new(width, width);
-    let control = &properties.size_control;
+fn offered_widths(features: &Features, properties: &Properties) -> PlaneWidths {
+    let (control, usual) = (&properties.size_control, properties.v11.subgroup_size);
     let (min, max) = (control.min_subgroup_size, control.max_subgroup_size);
-    if features.size_control.subgroup_size_control == vk::FALSE || min >= max {
-        (only(properties.v11.subgroup_size), PlaneControl::Fixed)
-    } else if control.required_subgroup_size_stages.contains(vk::ShaderStageFlags::COMPUTE) {
-        let width = PREFERRED_PLANE_WIDTH.clamp(min, max);
-        (only(width), PlaneControl::Pin(width))
+    match features.size_control.subgroup_size_control == vk::TRUE && min < max {
+        true => PlaneWidths::new(min, max),
+        false => PlaneWidths::new(usual, usual),
+    }
+}
+
+fn plane_widths(
+    offered: PlaneWidths,
+    chip: Chip,
+    properties: &Properties,
+) -> (PlaneWidths, PlaneControl) {
+    let stages = properties.size_control.required_subgroup_size_stages;
+    if offered.fixed().is_some() {
+        (offered, PlaneControl::Fixed)
+    } else if stages.contains(vk::ShaderStageFlags::COMPUTE) {
+        let width = chip.plane_width(offered);
+        (PlaneWidths::new(width, width), PlaneControl::Pin(width))
     } else {
-        (PlaneWidths::new(min, max), PlaneControl::Varying)
+        (offered, PlaneControl::Varying)
     }
 }
 
@@ -372,6 +410,17 @@ mod tests {
         let varying = Profile::new(&features, &properties, &products);
         assert_eq!(varying.capabilities.planes, Some(PlaneWidths::new(32, 64)));
         assert_eq!(varying.capabilities.matrices, []);
+        assert_eq!(varying.target.full_planes, varying.capabilities.planes);
+    }
+
+    #[test]
+    fn a_count_of_multiprocessors_beats_a_guess() {
+        let (features, mut properties) = card();
+        properties.vendor = 0x1002;
+        let count = |of: &_| Profile::new(&features, of, &[]).capabilities.multiprocessors;
+        assert_eq!(count(&properties), Some(40));
+        properties.amd.active_compute_unit_count = 96;
+        assert_eq!(count(&properties), Some(96));
     }
 
     #[test]

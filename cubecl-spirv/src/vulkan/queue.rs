@@ -30,8 +30,8 @@ const STAGING_BYTES: usize = 4 << 20;
 pub struct CommandQueue {
     pub context: Arc<Context>,
     handle: vk::Queue,
-    /// The secondary batch that takes every command, while a graph is made.
-    graph: Option<Batch>,
+    /// The secondary batches of the graph that is being made, of which the last takes every command.
+    graph: Vec<Batch>,
     /// The batch that is recording. Its serial number follows `submitted`.
     open: Option<Batch>,
     in_flight: VecDeque<Batch>,
@@ -49,7 +49,7 @@ impl CommandQueue {
         Self {
             context,
             handle,
-            graph: None,
+            graph: Vec::new(),
             open: None,
             in_flight: VecDeque::new(),
             spare: Vec::new(),
@@ -83,7 +83,10 @@ impl CommandQueue {
 
     /// The batch that takes the next command.
     fn batch(&mut self) -> Result<&mut Batch, Error> {
-        if self.graph.is_none() && self.open.is_none() {
+        if self.graph.last().is_some_and(Batch::is_heavy) {
+            self.extend_graph()?;
+        }
+        if self.graph.is_empty() && self.open.is_none() {
             self.check()?;
             self.recycle()?;
             if self.in_flight.len() >= MAX_BATCHES_IN_FLIGHT {
@@ -94,7 +97,12 @@ impl CommandQueue {
             batch.start(self.submitted + 1)?;
             self.open = Some(batch);
         }
-        Ok(self.graph.as_mut().or(self.open.as_mut()).expect("one was just opened"))
+        Ok(self.graph.last_mut().or(self.open.as_mut()).expect("one was just opened"))
+    }
+
+    fn extend_graph(&mut self) -> Result<(), Error> {
+        let mut part = Batch::new(&self.context, vk::CommandBufferLevel::SECONDARY)?;
+        part.start(0).map(|()| self.graph.push(part))
     }
 
     fn submit(&mut self) -> Result<(), Error> {
@@ -166,7 +174,7 @@ impl CommandQueue {
 impl Queue for CommandQueue {
     type Program = Program;
     type Memory = Buffer;
-    type Graph = Arc<Batch>;
+    type Graph = Vec<Arc<Batch>>;
 
     fn allocate(&mut self, bytes: u64) -> Result<Buffer, Error> {
         self.buffer(bytes, Place::Device)
@@ -247,20 +255,19 @@ impl Queue for CommandQueue {
     }
 
     fn start_graph(&mut self) -> Result<bool, Error> {
-        let mut graph = Batch::new(&self.context, vk::CommandBufferLevel::SECONDARY)?;
-        graph.start(0)?;
-        self.graph = Some(graph);
-        Ok(true)
+        self.extend_graph().map(|()| true)
     }
 
-    fn end_graph(&mut self) -> Result<Arc<Batch>, Error> {
-        let mut graph = self.graph.take().expect("a graph was started");
-        graph.end().map(|()| Arc::new(graph))
+    fn end_graph(&mut self) -> Result<Self::Graph, Error> {
+        let parts = std::mem::take(&mut self.graph).into_iter();
+        parts.map(|mut part| part.end().map(|()| Arc::new(part))).collect()
     }
 
-    fn replay(&mut self, graph: &Arc<Batch>) -> Result<(), Error> {
-        self.batch()?.replay(graph);
-        self.submit_if_full()
+    fn replay(&mut self, graph: &Self::Graph) -> Result<(), Error> {
+        graph.iter().try_for_each(|part| {
+            self.batch()?.replay(part);
+            self.submit_if_full()
+        })
     }
 
     fn mark(&mut self) -> Result<(), Error> {

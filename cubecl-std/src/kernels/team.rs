@@ -43,6 +43,9 @@ pub fn exchange<A: Numeric, L: Size>(
 ) -> (Vector<A, L>, Vector<A, L>) {
     let (units, plane) = cube_and_plane_units();
     let (rounds, stride) = comptime!((team.rounds(plane), team.stride));
+    if comptime!(rounds.iter().any(|&(gap, _)| gap < plane)) {
+        assert_full_planes();
+    }
     let (mut before, mut total) = (Vector::<A, L>::default(), value);
     #[unroll]
     for round in 0..comptime!(rounds.len()) {

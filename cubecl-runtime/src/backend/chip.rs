@@ -1,0 +1,93 @@
+//! What a GPU's maker says about it, where Vulkan and wgpu do not.
+//!
+//! Register files are from each maker's architecture guides, and Apple's and Adreno's from Mesa's
+//! compilers. A count of multiprocessors is that of a mid-range part.
+
+use crate::DeviceClass;
+use cubecl_ir::{Capabilities, PlaneWidths};
+
+/// A family of GPUs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Chip {
+    /// Since Turing.
+    Nvidia,
+    /// GCN and RDNA.
+    Amd,
+    /// Gen9 to Xe2.
+    Intel,
+    /// The M and A series, with so many cores.
+    Apple(u32),
+    /// Qualcomm's.
+    Adreno,
+    /// Any other GPU, which is taken to be a small one.
+    Other,
+    /// A processor.
+    Software,
+}
+
+impl Chip {
+    /// The family of a device with this PCI vendor number. Metal gives none.
+    pub fn identify(vendor: u32, name: &str, class: DeviceClass) -> Self {
+        let tiers = [("Ultra", 64), ("Max", 32), ("Pro", 16)];
+        match vendor {
+            _ if class > DeviceClass::IntegratedGpu => Self::Software,
+            0x10de => Self::Nvidia,
+            0x1002 => Self::Amd,
+            0x8086 => Self::Intel,
+            0x5143 => Self::Adreno,
+            _ if name.starts_with("Apple") => Self::Apple(
+                tiers.iter().find(|tier| name.contains(tier.0)).map_or(8, |tier| tier.1),
+            ),
+            _ => Self::Other,
+        }
+    }
+
+    /// The plane width to ask for, among those that the device `offers`.
+    pub fn plane_width(self, offers: PlaneWidths) -> u32 {
+        // Intel's planes all have the same registers, so a narrower one leaves more to each unit.
+        if self == Self::Intel { 16 } else { 32 }.clamp(offers.min, offers.max)
+    }
+
+    /// Sets the registers and the multiprocessors of a device that `offers` these plane widths.
+    pub fn describe(self, class: DeviceClass, offers: PlaneWidths, device: &mut Capabilities) {
+        let by_class = |discrete, integrated| match class {
+            DeviceClass::DiscreteGpu => discrete,
+            _ => integrated,
+        };
+        let (registers, file, multiprocessors) = match self {
+            Self::Nvidia => (255, 64 << 10, by_class(48, 8)),
+            Self::Amd => (256, 64 << 10, by_class(40, 8)),
+            // A plane has 128 registers, each as wide as the narrowest plane.
+            Self::Intel => {
+                (128 * offers.min / self.plane_width(offers), 112 << 10, by_class(32, 6))
+            }
+            Self::Apple(cores) => (128, 52 << 10, cores),
+            Self::Adreno => (128, 48 << 10, 6),
+            Self::Other => (device.registers, device.multiprocessor_registers, by_class(32, 8)),
+            Self::Software => return,
+        };
+        (device.registers, device.multiprocessor_registers) = (registers, file);
+        device.multiprocessors = Some(multiprocessors);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn described(vendor: u32, name: &str, class: DeviceClass, narrowest: u32) -> Capabilities {
+        let mut device = Capabilities::default();
+        let chip = Chip::identify(vendor, name, class);
+        chip.describe(class, PlaneWidths::new(narrowest, 32), &mut device);
+        device
+    }
+
+    #[test]
+    fn a_chip_is_known_by_its_vendor_or_its_name() {
+        use DeviceClass::*;
+        assert_eq!(described(0x8086, "Iris Xe", IntegratedGpu, 8).registers, 64);
+        assert_eq!(described(0x8086, "Lunar Lake", IntegratedGpu, 16).registers, 128);
+        assert_eq!(described(0, "Apple M2 Max", IntegratedGpu, 4).multiprocessors, Some(32));
+        assert_eq!(described(0x1_0005, "llvmpipe", Software, 8), Capabilities::default());
+    }
+}
