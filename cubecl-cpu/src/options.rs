@@ -75,7 +75,8 @@ impl Options {
         capabilities.mixed_widths = true;
         capabilities.planes = Some(PlaneWidths::new(width, width));
         capabilities.full_planes = true;
-        (capabilities.registers, capabilities.multiprocessor_registers) = (255, 64 << 10);
+        (capabilities.registers, capabilities.registers_with_planes) = (255, 255);
+        capabilities.multiprocessor_registers = 64 << 10;
         capabilities.matrices = self.matrices.clone();
         capabilities.any_float_accumulator = true;
         capabilities.async_copies = true;

@@ -71,7 +71,8 @@ impl Arch {
         capabilities.warpgroups = self == Self::HOPPER;
         // The most that every chip with clusters allows.
         capabilities.max_cluster = if self >= Self::HOPPER { 8 } else { 1 };
-        (capabilities.registers, capabilities.multiprocessor_registers) = (255, 64 << 10);
+        (capabilities.registers, capabilities.registers_with_planes) = (255, 255);
+        capabilities.multiprocessor_registers = 64 << 10;
         // Those of a T4, an A100, an RTX 3090, an RTX 4090, an H100, a B200 and an RTX 5090.
         capabilities.multiprocessors = Some(match self.0 {
             ..80 => 40,

@@ -43,6 +43,8 @@ pub struct Capabilities {
     pub multiprocessors: Option<u32>,
     /// The 32-bit registers that one unit can have before it spills.
     pub registers: u32,
+    /// The same, in a kernel that uses planes. Intel's run others on narrower planes, with more.
+    pub registers_with_planes: u32,
     /// The 32-bit registers that the units on one multiprocessor share.
     pub multiprocessor_registers: u32,
     /// Bytes of shared memory for one cube.
@@ -136,7 +138,8 @@ impl Default for Capabilities {
             warpgroups: false,
             max_cluster: 1,
             multiprocessors: None,
-            registers: 64,
+            registers: 128,
+            registers_with_planes: 128,
             multiprocessor_registers: 32 << 10,
             max_shared_bytes: 16 << 10,
             max_units: 256,
@@ -211,8 +214,9 @@ impl Capabilities {
 
     /// The registers that each unit can have in a cube of `units`, which must fit on one
     /// multiprocessor.
-    pub fn registers_in_cube(&self, units: u32) -> u32 {
-        self.registers.min(self.multiprocessor_registers / units.max(1))
+    pub fn registers_in_cube(&self, units: u32, uses_planes: bool) -> u32 {
+        let most = if uses_planes { self.registers_with_planes } else { self.registers };
+        most.min(self.multiprocessor_registers / units.max(1))
     }
 
     /// Whether legal form may use `elem`.

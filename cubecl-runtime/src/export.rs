@@ -19,7 +19,7 @@ pub struct Export {
     pub cube_count: [u32; 3],
     /// The block to launch on CUDA. A shader states its own.
     pub cube_dim: [u32; 3],
-    /// The dynamic shared memory to ask for on CUDA.
+    /// The dynamic shared memory to ask for on CUDA. A shader declares its own.
     pub shared_bytes: u32,
     /// The subgroup size that a Vulkan pipeline must require, with full subgroups, if it must.
     pub plane_width: Option<u32>,
@@ -128,7 +128,7 @@ fn check_limits(device: &Capabilities) -> Result<(), Error> {
         ("max_cube_dim", &device.max_cube_dim),
         ("max_units", &[device.max_units]),
         ("max_cluster", &[device.max_cluster]),
-        ("registers", &[device.registers]),
+        ("registers", &[device.registers, device.registers_with_planes]),
         ("multiprocessor_registers", &[device.multiprocessor_registers]),
         ("multiprocessors", device.multiprocessors.as_slice()),
     ];

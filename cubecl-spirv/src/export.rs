@@ -29,6 +29,7 @@ pub fn export(
         let mut export =
             Export::new(kernel, shader.words.iter().flat_map(|w| w.to_le_bytes()).collect());
         export.plane_width = plane_width.filter(|_| shader.full_planes);
+        export.shared_bytes = kernel.shared_layout().1 as u32;
         export.params_binding = shader.params_in_buffer.then_some(kernel.bindings);
         Ok(export)
     };

@@ -16,6 +16,7 @@ pub fn export(
         let shader = wgsl::generate(kernel, Target { every_word: true, ..Target::default() })?;
         let mut export = Export::new(kernel, shader.for_browsers().into());
         export.params.resize(shader.interface.params.len(), 0);
+        export.shared_bytes = kernel.shared_layout().1 as u32;
         export.params_binding = Some(kernel.bindings);
         Ok(export)
     };

@@ -3,6 +3,7 @@
 mod bench;
 mod bundle;
 mod fuzz;
+mod machine_code;
 mod package;
 mod process;
 mod simulator;
@@ -31,6 +32,8 @@ enum Task {
         /// Holds NAME.ptx and NAME.json for each kernel
         dir: PathBuf,
     },
+    /// Compiles the default kernels for real GPUs, and compares them with bench/machine-code.txt
+    MachineCode(machine_code::Options),
     /// Runs the benchmarks on this machine's GPU, or else on lavapipe
     Bench(bench::Options),
     /// Builds a folder that runs the suite and the benchmarks where there is no Rust
@@ -51,6 +54,7 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Fuzz(options) => fuzz::run(&workspace, &options),
         Task::Sim(options) => simulator::run(&workspace, &options),
         Task::SimCheck { dir } => simulator::check(&workspace, &dir),
+        Task::MachineCode(options) => machine_code::run(&workspace, &options),
         Task::Bench(options) => bench::run(&workspace, &options),
         Task::GpuBundle(options) => bundle::build(&workspace, &options),
         Task::PackageCheck => package::check(&workspace),

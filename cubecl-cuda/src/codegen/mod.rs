@@ -19,7 +19,7 @@ mod uniformity;
 mod warpgroup;
 
 use crate::arch::Arch;
-use cubecl_ir::{Barrier, Elem, Inst, Kernel, MatrixId, MemoryId, Op, Slot, Space, Step, Value};
+use cubecl_ir::{Barrier, Elem, Inst, Kernel, MatrixId, Memory, MemoryId, Op, Slot, Space, Step, Value};
 use cubecl_runtime::Error;
 use packing::Packing;
 use std::collections::BTreeSet;
@@ -53,6 +53,30 @@ fn unsupported<T>(what: impl std::fmt::Display) -> Emitted<T> {
     Err(Unsupported(format!("the CUDA backend cannot express {what}")))
 }
 
+/// Whether a loop loads so much that ptxas, left to aim at 32 registers, would make each load wait
+/// for the one before. Told that one cube to a multiprocessor will do, it issues them together.
+fn streams(kernel: &Kernel) -> bool {
+    const BYTES: usize = 96;
+    let mut most = 0;
+    Inst::visit(&kernel.body, &mut |inst| {
+        let Op::Loop(_, body) = &inst.op else { return };
+        // That is how a block is left early.
+        if body.last().is_some_and(|last| matches!(last.op, Op::Break(_))) {
+            return;
+        }
+        let mut bytes = 0;
+        Inst::visit(body, &mut |inst| {
+            if let Op::Load(access) = inst.op
+                && let Memory { space: Space::Global { .. }, elem, .. } = kernel[access.memory]
+            {
+                bytes += inst.results.count as usize * elem.size();
+            }
+        });
+        most = bytes.max(most);
+    });
+    most >= BYTES
+}
+
 fn attributes(kernel: &Kernel) -> String {
     // Trading registers needs a known number to start from, which one cube to a multiprocessor fixes.
     let mut trades = false;
@@ -60,8 +84,8 @@ fn attributes(kernel: &Kernel) -> String {
         trades |= matches!(&inst.op, Op::Pipeline(op)
             if matches!(op.step, Step::ReleaseRegisters(_) | Step::AcquireRegisters(_)));
     });
-    let bounds =
-        format!("__launch_bounds__({}{})", kernel.units(), if trades { ", 1" } else { "" });
+    let cubes = if trades || streams(kernel) { ", 1" } else { "" };
+    let bounds = format!("__launch_bounds__({}{cubes})", kernel.units());
     match kernel.cluster {
         1 => bounds,
         cubes => format!("{bounds} __cluster_dims__({cubes}, 1, 1)"),

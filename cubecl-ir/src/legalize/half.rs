@@ -1,8 +1,7 @@
 //! Converts between `f32` and the bits of a 16-bit float, held in a `u32`.
 
-use crate::Elem::{self, F32, U32};
-use crate::UnaryOp;
-use crate::rewrite::Expr;
+use crate::Elem::{self, F32};
+use crate::rewrite::{Expr, Operand};
 
 const F32_INFINITY: i64 = 0x7f80_0000;
 const F16_INFINITY: i64 = 0x7c00;
@@ -31,9 +30,9 @@ pub(super) fn encode(x: Expr, half: Elem) -> Expr {
     if half == Elem::BF16 {
         return drop_bits(bits, 16).unless(is_nan, (bits >> 16) | 0x40);
     }
-    // Adding 2²³ to a small whole number puts it in the mantissa's low bits.
-    let steps = (x.abs() * SUBNORMAL_SCALE).unary(UnaryOp::RoundEven);
-    let subnormal = (steps + (1_i64 << 23)).bitcast(U32) & 0x7ff;
+    // A subnormal loses one more bit for each halving. Drivers' own rounding breaks ties wrongly.
+    let lost = (magnitude.like(126) - (magnitude >> 23).min(125)).min(31);
+    let subnormal = drop_bits((magnitude & 0x7f_ffff) | 0x80_0000, lost);
     let narrow = drop_bits(magnitude - REBIAS, 13)
         .min(F16_INFINITY)
         .unless(magnitude.lt(REBIAS + (1 << 23)), subnormal)
@@ -42,6 +41,7 @@ pub(super) fn encode(x: Expr, half: Elem) -> Expr {
 }
 
 /// Shifts right, rounding to nearest with ties to even.
-fn drop_bits(bits: Expr, count: i64) -> Expr {
-    (bits + ((bits >> count) & 1) + ((1_i64 << (count - 1)) - 1)) >> count
+fn drop_bits<'a>(bits: Expr<'a>, count: impl Operand<'a>) -> Expr<'a> {
+    let count = bits.like(count);
+    (bits + ((bits >> count) & 1) + ((bits.like(1) << (count - 1)) - 1)) >> count
 }

@@ -12,6 +12,10 @@ use cubecl_std::RawTensor;
 /// Fewer queries than this leave most of a tile empty, so units divide the keys instead.
 const MANY_QUERIES: u32 = 16;
 
+/// Registers for positions, strides and counters. The estimates that use it are fitted to what
+/// `cargo xtask machine-code` reports.
+const BOOKKEEPING: u32 = 12;
+
 /// What the kernel is specialised on. The numbers of queries and of keys are not.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Plan {
@@ -111,6 +115,13 @@ impl Planes {
         self.keys * self.rows / self.size
     }
 
+    /// Whether a unit lacks the registers for its queries, its sums, and a step's scores in each of
+    /// their forms.
+    fn spills(&self, plan: Plan, device: &Capabilities) -> bool {
+        let held = self.rows * (plan.depth / 2 + plan.width) / self.size;
+        held + 3 * (self.share() + BOOKKEEPING) > device.registers_in_cube(self.size * self.count, true)
+    }
+
     fn fit(&self, plan: Plan, device: &Capabilities) -> bool {
         let [m, n, k] = self.fragment;
         let operands = [plan.depth, plan.width].map(|len| self.operand(len, plan));
@@ -143,6 +154,7 @@ pub fn choose(client: &Client, problem: &Problem<'_>, options: &Attention) -> Re
         return Ok(plan);
     }
     match planes(plan, device) {
+        Ok(planes) if options.tensor_cores.is_none() && planes.spills(plan, device) => Ok(plan),
         Ok(planes) => Ok(Plan { method: Method::TensorCores(planes), ..plan }),
         Err(_) if options.tensor_cores.is_none() => Ok(plan),
         Err(reason) => Err(Error::unsupported("attention", reason)),
@@ -150,14 +162,15 @@ pub fn choose(client: &Client, problem: &Problem<'_>, options: &Attention) -> Re
 }
 
 fn teams(problem: &Problem<'_>, vector: u32, device: &Capabilities, software: bool) -> Teams {
-    /// Elements of its queries that a unit holds, and as many of their sums.
+    /// Queries and keys for each step, best first. More queries load each key less often.
+    const SHAPES: [(u32, u32); 7] = [(4, 4), (4, 2), (2, 4), (2, 2), (1, 4), (1, 2), (1, 1)];
+    /// The most elements of its queries, or of a step's keys, that a unit holds.
     const HELD: u32 = 32;
     let (len, split) = (problem.depth.max(problem.width), problem.queries < MANY_QUERIES);
     let (narrowest, widest) = device.planes.map_or((1, 1), |planes| (planes.min, planes.max));
     // A software driver takes seconds to compile a unit that holds more than 64.
     let size = len.div_ceil(if software { 64 } else { 8 }).next_power_of_two().min(narrowest);
     let held = len.div_ceil(size * vector) * vector;
-    let rows = if split || software { 1 } else { 1 << (HELD / held).clamp(1, 4).ilog2() };
     let units = match (software, split) {
         (true, _) => widest.max(8),
         (false, true) => 256,
@@ -167,7 +180,14 @@ fn teams(problem: &Problem<'_>, vector: u32, device: &Capabilities, software: bo
     // Teams that share a query leave its sums, greatest score and total weight in shared memory.
     let room = device.max_shared_bytes / 4 / (problem.width + 8);
     let count = if split { count.min(1 << room.max(1).ilog2()) } else { count };
-    let keys = (HELD / held).clamp(1, 4);
+    let registers = device.registers_in_cube(size * count, size > 1);
+    let fits = |&(rows, keys): &(u32, u32)| {
+        let needed = rows * (2 * held + keys + BOOKKEEPING / 2) + keys * held * 3 / 2 + BOOKKEEPING;
+        rows.max(keys) * held <= HELD
+            && (rows == 1 || !split && !software)
+            && (software || needed <= registers)
+    };
+    let (rows, keys) = SHAPES.into_iter().find(fits).unwrap_or((1, 1));
     match size * count >= widest {
         true => Teams { size, count, rows, keys, split },
         // Shuffles need full planes.
@@ -186,14 +206,16 @@ fn planes(plan: Plan, device: &Capabilities) -> Result<Planes, String> {
     else {
         return Err(format!("the device has no tensor cores that take {elem} and sum in f32"));
     };
-    // More rows read each staged key less often. A unit's registers hold 64 sums, and 32 scores.
+    // More rows read each staged key less often. A unit holds at most 64 sums, and 32 scores.
     let rows = 1 << (64 * size / depth.max(width)).min(size).max(fragment[0]).ilog2();
-    let keys = (32 * size / rows).max(1);
     let swizzled = device.swizzles && device.has_type(elem);
-    let options = [(4, keys), (4, keys / 2), (2, keys / 2), (2, keys / 4), (1, keys / 4)];
-    let options =
-        options.map(|(count, keys)| Planes { size, count, rows, keys, fragment, swizzled });
-    options.into_iter().find(|planes| planes.fit(plan, device)).ok_or_else(|| {
+    let options = [rows, rows / 2].into_iter().flat_map(|rows| {
+        let keys = (32 * size / rows.max(1)).max(1);
+        let options = [(4, keys), (4, keys / 2), (4, keys / 4), (2, keys / 2), (2, keys / 4), (1, keys / 4)];
+        options.map(|(count, keys)| Planes { size, count, rows, keys, fragment, swizzled })
+    });
+    let usable = options.filter(|planes| planes.fit(plan, device));
+    usable.min_by_key(|planes| planes.spills(plan, device)).ok_or_else(|| {
         let [m, n, k] = fragment;
         format!(
             "keys of {depth} and values of {width} do not fit {m}x{n}x{k} products, planes of \

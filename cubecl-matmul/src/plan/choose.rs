@@ -47,11 +47,13 @@ pub fn ranked(
 
 fn is_last_resort(tile: Tile, client: &Client) -> bool {
     let fixed_planes = client.capabilities().planes.is_some_and(|planes| planes.fixed().is_some());
+    let is_software = client.info().class == DeviceClass::Software;
     match tile {
         // A processor's tensor cores are ordinary arithmetic, and slower than asking for that.
-        Tile::Cmma => client.info().class == DeviceClass::Software,
+        Tile::Cmma => is_software,
         Tile::Plane => !fixed_planes,
-        Tile::Unit => fixed_planes,
+        // Its shuffles are cheaper than its loads, and a GPU's are not.
+        Tile::Unit => fixed_planes && is_software,
         Tile::Warpgroup | Tile::Dot => false,
     }
 }
@@ -99,9 +101,17 @@ fn candidates(tile: Tile, client: &Client, precision: Precision) -> Vec<Tiling> 
         }
         (Tile::Cmma, DeviceClass::Software) => staged(&[([32, 32, 16], [1, 1])]),
         // A narrow plane has fewer registers between its units, and takes a smaller part.
-        (Tile::Cmma, _) if team < 32 => {
-            staged(&[([128, 128, k], [4, 4]), ([64, 64, k], [2, 2]), ([16, 64, k], [1, 4])])
-        }
+        (Tile::Cmma, _) if team < 32 => staged(&[
+            ([128, 128, k], [4, 4]),
+            ([128, 64, k], [4, 4]),
+            ([128, 64, k / 2], [4, 4]),
+            ([64, 64, k], [2, 2]),
+            ([64, 64, k], [4, 4]),
+            ([64, 64, k / 2], [4, 4]),
+            ([32, 32, k / 2], [4, 4]),
+            ([16, 64, k], [1, 4]),
+            ([16, 64, k / 2], [2, 4]),
+        ]),
         (Tile::Cmma, _) => {
             // A part of 64 by 64 leaves no registers to load through.
             let wide = [([128, 256, k], [2, 4]), ([128, 128, k], [2, 2])];
@@ -124,9 +134,19 @@ fn candidates(tile: Tile, client: &Client, precision: Precision) -> Vec<Tiling> 
             ([16, team, 16], [4, 1]),
             ([32, team, 8], [32, 1]),
         ]),
-        (Tile::Unit, _) => {
-            staged(&[([128, 128, 16], [16, 16]), ([64, 64, 8], [16, 16]), ([16, 32, 16], [4, 16])])
-        }
+        // From 8 by 16 sums for each unit down to 4 by 2.
+        (Tile::Unit, _) => staged(&[
+            ([128, 256, 8], [16, 16]),
+            ([128, 128, 32], [16, 16]),
+            ([128, 128, 16], [16, 16]),
+            ([128, 128, 8], [16, 16]),
+            ([64, 128, 16], [16, 16]),
+            ([64, 64, 16], [16, 16]),
+            ([64, 64, 8], [16, 16]),
+            ([32, 64, 16], [8, 16]),
+            ([32, 32, 16], [8, 16]),
+            ([16, 32, 16], [4, 16]),
+        ]),
         // Eight vectors in flight for each unit, with units first along k and then along n.
         (Tile::Dot, _) => vec![
             direct([1, 16, 4 * lanes * 32], [32, 8]),

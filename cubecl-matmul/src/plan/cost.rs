@@ -1,4 +1,8 @@
-//! Estimates a plan's time, to rank it among others. A GPU's rates are estimates for an H100.
+//! Estimates a plan's time, to rank it among others.
+//!
+//! A GPU's rates are for one multiprocessor of an H100, and other chips differ through their
+//! capabilities. Each constant says whether it is *published*, by NVIDIA or in microbenchmarks;
+//! *fitted* to compilers' machine code; or a *guess* that waits for a sweep on hardware.
 
 use super::KernelPlan;
 use crate::Tile;
@@ -6,26 +10,33 @@ use crate::problem::Problem;
 use crate::tiling::Loading;
 use cubecl_core::{Client, DeviceClass};
 
-/// Bytes that a multiprocessor loads from the cache in a cycle, when all are loading.
+/// Published: the multiply-adds that a multiprocessor starts in a cycle, one for each unit.
+const LANES: f64 = 128.0;
+/// Published: bytes that a multiprocessor loads from the cache in a cycle, when all are loading.
 const LOAD_BYTES: f64 = 48.0;
-/// Its share of the bytes that memory gives in a cycle.
+/// Published: its share of the bytes that memory gives in a cycle.
 const MEMORY_BYTES: f64 = 14.0;
-/// Cycles from asking for bytes to having them.
+/// Published: cycles from asking for bytes to having them.
 const LATENCY: f64 = 700.0;
-/// Cycles for a cube to start, fill its pipeline and drain it.
+/// Published: the multiply-adds that a unit could do in the time that shared memory takes over its
+/// shuffle. A vector takes twice that, when a plane's units read only a few different ones.
+const SHUFFLE: f64 = 4.0;
+/// Fitted: the instructions that a step of the loop adds, and that each load for a stage does.
+const STEP_INSTRUCTIONS: f64 = 24.0;
+const LOAD_INSTRUCTIONS: f64 = 6.0;
+/// Fitted: how much each spilled register lengthens the loop, in instructions and in waiting.
+const SPILL: f64 = 0.5;
+/// A guess: cycles for a cube to start, fill its pipeline and drain it.
 const CUBE_CYCLES: f64 = 1000.0;
-/// Cycles for a split's second launch and its workspace.
+/// A guess: cycles for a split's second launch and its workspace.
 const SPLIT_CYCLES: f64 = 10_000.0;
-/// On a processor, a load's price in multiplications.
+/// Measured on lavapipe: a load's price in multiplications.
 const SOFTWARE_LOAD: f64 = 8.0;
 
 /// How many cubes the device works on at full speed.
 pub fn parallelism(client: &Client) -> u32 {
-    client.capabilities().multiprocessors.unwrap_or(match client.info().class {
-        DeviceClass::DiscreteGpu => 64,
-        DeviceClass::Software => 4,
-        _ => 16,
-    })
+    let is_software = client.info().class == DeviceClass::Software;
+    client.capabilities().multiprocessors.unwrap_or(if is_software { 4 } else { 16 })
 }
 
 /// The cubes' tiles in all.
@@ -49,11 +60,14 @@ pub fn estimate(plan: &KernelPlan, problem: &Problem<'_>, client: &Client) -> f6
         return rounds * depth * (m * n + SOFTWARE_LOAD * loads);
     }
     // Cubes that share a multiprocessor hide each other's waits.
-    let by_memory = plan.room(client.capabilities()) as f64;
-    let resident = rounds.min(by_memory).min(f64::from(512 / plan.units())).max(1.0);
-    // Loading through registers takes instructions that copies do not.
-    let detour = if tiling.loading == Loading::Sync { 1.2 } else { 1.0 };
-    let (multiplying, loading) = (detour * m * n / rate(plan), load_cycles(plan, resident));
+    let (device, units) = (client.capabilities(), f64::from(plan.units()));
+    let by_registers = device.multiprocessor_registers / (plan.registers(device) * plan.units());
+    let resident = rounds.min(plan.room(device) as f64).min(by_registers.into()).max(1.0);
+    // Too few units leave some of its lanes idle.
+    let busy = (resident * units / LANES).min(1.0);
+    let spilling = 1.0 + SPILL * f64::from(plan.spills(device));
+    let multiplying = spilling * m * n / (busy * rate(plan));
+    let loading = spilling * load_cycles(plan, resident);
     let storing = m * n * plan.precision.output.size() as f64 / LOAD_BYTES;
     let working =
         rounds * (CUBE_CYCLES / resident + depth * overlapped(multiplying, loading) + storing);
@@ -78,12 +92,29 @@ fn rate(plan: &KernelPlan) -> f64 {
     let share = |[m, n]: [u32; 2], reads: f64| {
         f64::from(m * n) / (f64::from(m * n) + reads * f64::from(m + n))
     };
+    // Loading through registers takes instructions that copies do not.
+    let detour = if plan.tiling.loading == Loading::Sync { 1.2 } else { 1.0 };
+    // The peaks are published, and the shares are guesses.
     match plan.tiling.tile {
         Tile::Warpgroup => 4096.0 / size * share(plan.worker_tile(), 6.0),
-        Tile::Cmma => 3072.0 / size * share(plan.worker_tile(), 12.0),
-        Tile::Plane | Tile::Unit => 128.0 * share([plan.fragment[0], plan.fragment[1]], 1.0),
-        Tile::Dot => 64.0,
+        Tile::Cmma => 3072.0 / size * share(plan.worker_tile(), 12.0) / detour,
+        Tile::Plane | Tile::Unit => LANES * share_of_multiplications(plan),
+        Tile::Dot => LANES / 2.0,
     }
+}
+
+/// The share of a step's time in which a unit multiplies its own registers.
+fn share_of_multiplications(plan: &KernelPlan) -> f64 {
+    let ([rows, columns, _], k) = (plan.fragment.map(f64::from), f64::from(plan.tiling.cube[2]));
+    let (lefts, rights) = (k * rows / f64::from(plan.team), k * columns);
+    let reads = lefts / f64::from(plan.lhs.read_width) + rights / f64::from(plan.rhs.read_width);
+    let shuffles = if plan.team > 1 { k * rows } else { 0.0 };
+    let converts = plan.precision.stage.storage() != plan.precision.accumulator;
+    let conversions = if converts { lefts + rights } else { 0.0 };
+    let filling = LOAD_INSTRUCTIONS * f64::from(plan.lhs.loads() + plan.rhs.loads());
+    let products = rows * columns * k;
+    let issuing = products + reads + shuffles + conversions + filling + STEP_INSTRUCTIONS;
+    products / overlapped(issuing, SHUFFLE * (shuffles + 2.0 * reads))
 }
 
 /// Cycles to load one term's row and column, which few bytes in flight make longer.

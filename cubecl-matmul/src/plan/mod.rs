@@ -3,6 +3,7 @@
 mod choose;
 mod cost;
 mod fit;
+mod registers;
 
 pub use choose::ranked;
 

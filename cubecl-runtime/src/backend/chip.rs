@@ -57,16 +57,19 @@ impl Chip {
         let (registers, file, multiprocessors) = match self {
             Self::Nvidia => (255, 64 << 10, by_class(48, 8)),
             Self::Amd => (256, 64 << 10, by_class(40, 8)),
-            // A plane has 128 registers, each as wide as the narrowest plane.
-            Self::Intel => {
-                (128 * offers.min / self.plane_width(offers), 112 << 10, by_class(32, 6))
-            }
+            // A cube has at most 64 planes. Each has 128 registers as wide as the narrowest plane,
+            // of which a few hold its arguments.
+            Self::Intel => (120, 64 * 128 * offers.min, by_class(32, 6)),
             Self::Apple(cores) => (128, 52 << 10, cores),
             Self::Adreno => (128, 48 << 10, 6),
             Self::Other => (device.registers, device.multiprocessor_registers, by_class(32, 8)),
             Self::Software => return,
         };
         (device.registers, device.multiprocessor_registers) = (registers, file);
+        device.registers_with_planes = match self {
+            Self::Intel => registers * offers.min / self.plane_width(offers),
+            _ => registers,
+        };
         device.multiprocessors = Some(multiprocessors);
     }
 }
@@ -85,8 +88,8 @@ mod tests {
     #[test]
     fn a_chip_is_known_by_its_vendor_or_its_name() {
         use DeviceClass::*;
-        assert_eq!(described(0x8086, "Iris Xe", IntegratedGpu, 8).registers, 64);
-        assert_eq!(described(0x8086, "Lunar Lake", IntegratedGpu, 16).registers, 128);
+        assert_eq!(described(0x8086, "Iris Xe", IntegratedGpu, 8).registers_with_planes, 60);
+        assert_eq!(described(0x8086, "Lunar Lake", IntegratedGpu, 16).registers_with_planes, 120);
         assert_eq!(described(0, "Apple M2 Max", IntegratedGpu, 4).multiprocessors, Some(32));
         assert_eq!(described(0x1_0005, "llvmpipe", Software, 8), Capabilities::default());
     }

@@ -97,14 +97,20 @@ struct Habits {
 
 impl Habits {
     fn of(client: &Client) -> Self {
-        let (plane, multiprocessors) = (plane_width(client), client.capabilities().multiprocessors);
-        let gpu = |guess| Self {
-            units: 256,
-            holding_units: 1024,
+        /// A normalising unit's registers, for each that its tile fills, as compilers report them.
+        const REGISTERS_PER_WORD: usize = 2;
+        let (plane, device) = (plane_width(client), client.capabilities());
+        let words = power_below(device.registers_with_planes as usize / REGISTERS_PER_WORD).min(32);
+        let room = device.multiprocessor_registers as usize / (REGISTERS_PER_WORD * words);
+        let largest = power_below(room).min(1024);
+        let gpu = Self {
+            units: largest.min(256),
+            holding_units: largest,
             // Large cubes keep few lines in flight, so the second read is likelier to hit the cache.
-            rereading_units: 1024,
-            tile_bytes: 128,
-            busy_units: 2048 * multiprocessors.unwrap_or(guess) as usize,
+            // Its loops need more registers than one step does.
+            rereading_units: (largest / 2).max(1),
+            tile_bytes: 4 * words,
+            busy_units: 2048 * device.multiprocessors.unwrap_or(16) as usize,
         };
         match client.info().class {
             // A plane is one of the processor's vectors, and a barrier switches between them.
@@ -115,8 +121,7 @@ impl Habits {
                 tile_bytes: 64,
                 busy_units: 1024,
             },
-            DeviceClass::DiscreteGpu => gpu(128),
-            _ => gpu(16),
+            _ => gpu,
         }
     }
 }

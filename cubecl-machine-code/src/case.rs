@@ -1,0 +1,193 @@
+//! The calls of the library that are compiled, as text.
+
+use anyhow::{Context, Result};
+use cubecl::matmul::{Activation, Attention, Conv2d, Matmul, MatmulPrecision, Tiling};
+use cubecl::prelude::*;
+use cubecl::std::{LayerNorm, softmax, sum};
+use cubecl::Error;
+use std::fmt;
+use std::str::FromStr;
+
+/// What the table holds for each chip.
+pub const STANDARD: &str = "\
+    f32:4096x4096x4096 f32:512x512x512 f32:1x8192x4096 f32:4095x4097x4093 f32:4096x4096x4096:col \
+    tf32:4096x4096x4096:col tf32:512x512x512 tf32:16x8192x4096:col tf32:4095x4097x4093 \
+    f16:4096x4096x4096 f16:512x512x512 f16:1x8192x8192:col f16:4095x4097x4093 \
+    f16:4096x4096x4096:gelu \
+    bf16:4096x4096x4096:col bf16:512x512x512 bf16:1x8192x8192 bf16:16x8192x8192 bf16:4095x4097x4093 \
+    i8:4096x4096x4096:col i8:512x512x512 i8:1x8192x8192:col i8:4095x4097x4093 \
+    conv:f16:32x56x128x256 conv:f32:32x56x128x256 \
+    attention:f16:32x2048x2048x64 attention:f16:32x2048x2048x128 attention:bf16:32x2048x2048x256 \
+    attention:f32:32x2048x2048x64 attention:f16:32x1x2048x128 \
+    softmax:f32:8192x4096 softmax:bf16:2048x32768 softmax:f32:512x50257 \
+    layer-norm:f32:8192x4096 layer-norm:bf16:8192x4096 sum:f32:8192x4096";
+
+/// A product with no more rows than this waits for memory, and not for arithmetic.
+const SKINNY_ROWS: usize = 16;
+
+#[derive(Clone, Debug)]
+pub struct Case {
+    pub name: String,
+    dtype: Dtype,
+    work: Work,
+    /// Forced on a product.
+    tiling: Option<Tiling>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Dtype {
+    F32,
+    Tf32,
+    F16,
+    Bf16,
+    I8,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Work {
+    Product { size: [usize; 3], rhs_col_major: bool, gelu: bool },
+    /// Images, their side, their channels, and filters of 3×3.
+    Convolution([usize; 4]),
+    /// Heads, queries, keys and depth. It is causal.
+    Attention([usize; 4]),
+    Softmax([usize; 2]),
+    LayerNorm([usize; 2]),
+    Sum([usize; 2]),
+}
+
+impl FromStr for Case {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (name, tiling) = text.split_once('@').map_or((text, None), |(a, b)| (a, Some(b)));
+        let (dtype, work) = parse(name).with_context(|| {
+            format!(
+                "`{name}` is not TYPE:MxNxK[:col][:gelu][@TILING], \
+                 conv:TYPE:IMAGESxSIDExCHANNELSxFILTERS, attention:TYPE:HEADSxQUERIESxKEYSxDEPTH or \
+                 softmax|layer-norm|sum:TYPE:ROWSxCOLUMNS, where TYPE is f32, f16 or bf16, or for \
+                 a product tf32 or i8"
+            )
+        })?;
+        Ok(Self { name: name.into(), dtype, work, tiling: tiling.map(str::parse).transpose()? })
+    }
+}
+
+fn parse(text: &str) -> Option<(Dtype, Work)> {
+    use Dtype::*;
+    fn sizes<const N: usize>(text: &str) -> Option<[usize; N]> {
+        let size = |text: &str| text.parse().ok().filter(|&size| size > 0);
+        text.split('x').map(size).collect::<Option<Vec<_>>>()?.try_into().ok()
+    }
+    let dtype = |name| {
+        let all = [("f32", F32), ("tf32", Tf32), ("f16", F16), ("bf16", Bf16), ("i8", I8)];
+        all.into_iter().find(|one| one.0 == name).map(|one| one.1)
+    };
+    let float = |name| dtype(name).filter(|dtype| !matches!(dtype, Tf32 | I8));
+    Some(match text.split(':').collect::<Vec<_>>()[..] {
+        ["conv", name, size] => (dtype(name)?, Work::Convolution(sizes(size)?)),
+        ["attention", name, size] => (float(name)?, Work::Attention(sizes(size)?)),
+        ["softmax", name, size] => (float(name)?, Work::Softmax(sizes(size)?)),
+        ["layer-norm", name, size] => (float(name)?, Work::LayerNorm(sizes(size)?)),
+        ["sum", name, size] => (float(name)?, Work::Sum(sizes(size)?)),
+        [name, size, ref options @ ..] if options.iter().all(|o| ["col", "gelu"].contains(o)) => {
+            let [rhs_col_major, gelu] = ["col", "gelu"].map(|option| options.contains(&option));
+            (dtype(name)?, Work::Product { size: sizes(size)?, rhs_col_major, gelu })
+        }
+        _ => return None,
+    })
+}
+
+fn tensor<E: Element>(client: &Client, shape: &[usize]) -> Result<TensorHandle<E>, Error> {
+    // SAFETY: no kernel runs, and nothing is read.
+    TensorHandle::row_major(shape, |count| unsafe { client.uninit(count) })
+}
+
+impl fmt::Display for Case {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)?;
+        self.tiling.map_or(Ok(()), |tiling| write!(f, "@{tiling}"))
+    }
+}
+
+impl Case {
+    pub fn with(self, tiling: Tiling) -> Self {
+        Self { tiling: Some(tiling), ..self }
+    }
+
+    /// Whether memory's bandwidth should bound it, rather than arithmetic.
+    pub fn is_bound_by_memory(&self) -> bool {
+        match self.work {
+            Work::Product { size: [rows, ..], .. } | Work::Attention([_, rows, ..]) => {
+                rows <= SKINNY_ROWS
+            }
+            Work::Convolution(_) => false,
+            _ => true,
+        }
+    }
+
+    /// Makes the call. Of a product, it gives the tilings that were weighed, the one that ran first.
+    pub fn run(&self, client: &Client) -> Result<Vec<Tiling>, Error> {
+        let is_product = matches!(self.work, Work::Product { .. } | Work::Convolution(_));
+        match (self.dtype, is_product) {
+            (Dtype::F32, true) => self.multiply::<f32>(client),
+            (Dtype::F16, true) => self.multiply::<f16>(client),
+            (Dtype::Bf16, true) => self.multiply::<bf16>(client),
+            (Dtype::Tf32, _) => self.multiply::<tf32>(client),
+            (Dtype::I8, _) => self.multiply::<i8>(client),
+            (Dtype::F32, false) => self.call::<f32>(client).map(|()| Vec::new()),
+            (Dtype::F16, false) => self.call::<f16>(client).map(|()| Vec::new()),
+            (Dtype::Bf16, false) => self.call::<bf16>(client).map(|()| Vec::new()),
+        }
+    }
+
+    fn multiply<P>(&self, client: &Client) -> Result<Vec<Tiling>, Error>
+    where
+        P: MatmulPrecision<Input: Element, Output: Element>,
+    {
+        let (mut matmul, bias) = (Matmul::<P>::new(), tensor(client, &[self.columns()])?);
+        let (lhs, rhs) = match self.work {
+            Work::Product { size: [m, n, k], rhs_col_major, gelu } => {
+                if gelu {
+                    matmul = matmul.bias(&bias).activation(Activation::Gelu);
+                }
+                let rhs = match rhs_col_major {
+                    true => tensor(client, &[n, k])?.transpose(0, 1)?,
+                    false => tensor(client, &[k, n])?,
+                };
+                (tensor(client, &[m, k])?, rhs)
+            }
+            Work::Convolution([images, side, channels, filters]) => {
+                matmul = matmul.convolution(Conv2d::nhwc().padding([1, 1]));
+                let images = tensor(client, &[images, side, side, channels])?;
+                (images, tensor(client, &[filters, 3, 3, channels])?)
+            }
+            _ => unreachable!("only a product has a precision"),
+        };
+        if let Some(tiling) = self.tiling {
+            matmul = matmul.tiling(tiling);
+        }
+        matmul.run(client, &lhs, &rhs)?;
+        Ok(matmul.plans(client, &lhs, &rhs)?.iter().map(|plan| plan.tiling()).collect())
+    }
+
+    fn columns(&self) -> usize {
+        if let Work::Product { size: [_, columns, _], .. } = self.work { columns } else { 1 }
+    }
+
+    fn call<E: Element + Float>(&self, client: &Client) -> Result<(), Error> {
+        let tensor = |shape: &[usize]| tensor::<E>(client, shape);
+        match self.work {
+            Work::Attention([heads, queries, keys, depth]) => {
+                let [q, k, v] = [queries, keys, keys].map(|len| tensor(&[heads, len, depth]));
+                Attention::new().causal(true).run(client, &q?, &k?, &v?).map(drop)
+            }
+            Work::Softmax(shape) => softmax(client, &tensor(&shape)?, 1).map(drop),
+            Work::LayerNorm(shape) => {
+                let norm = LayerNorm::new().weight(&tensor(&shape[1..])?).bias(&tensor(&shape[1..])?);
+                norm.run(client, &tensor(&shape)?).map(drop)
+            }
+            Work::Sum(shape) => sum(client, &tensor(&shape)?, None).map(drop),
+            Work::Product { .. } | Work::Convolution(_) => unreachable!("a product has a precision"),
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! Machine code in terms that every instruction set shares, and what can be read from it.
+
+mod adreno;
+mod amd;
+mod intel;
+mod nvidia;
+
+use crate::chip::{Chip, Compiler};
+use std::cmp::Reverse;
+use std::collections::HashMap;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Instruction {
+    pub kind: Kind,
+    /// Whether it goes through a port of its own, and so takes no cycle from arithmetic.
+    pub is_free: bool,
+    /// The loads that must have arrived before it issues.
+    pub waits: Wait,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Kind {
+    Label(String),
+    Jump(String),
+    Fma,
+    IntegerMultiply,
+    /// A product on tensor cores, which takes as long as so many multiply-adds of `f16`.
+    Matrix(u32),
+    /// An access to shared memory, or a shuffle.
+    Shared,
+    /// So many bytes for each unit from global memory, whose arrival signals a token.
+    Load { bytes: u32, token: u32 },
+    /// So many bytes for each unit, straight to shared memory.
+    Copy(u32),
+    /// A copy by the copy engine.
+    BulkCopy,
+    #[default]
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Wait {
+    #[default]
+    Nothing,
+    /// For those with a token in this mask.
+    Tokens(u32),
+    /// For all but the latest so many.
+    AllBut(usize),
+    /// For all but the latest so many groups of copies.
+    CopiesBut(u32),
+}
+
+pub fn parse(compiler: Compiler, text: &str) -> Vec<Instruction> {
+    match compiler {
+        Compiler::Nvrtc(_) => nvidia::parse(text),
+        Compiler::Radv(_) => amd::parse(text),
+        Compiler::Anv(_) => intel::parse(text),
+        Compiler::Turnip(_) => adreno::parse(text),
+        // It shows no code.
+        Compiler::Honeykrisp => Vec::new(),
+    }
+}
+
+/// The number that follows `before` in `text`.
+pub fn number_after(text: &str, before: &str) -> Option<u32> {
+    let rest = text.split_once(before)?.1;
+    let (digits, radix) = rest.strip_prefix("0x").map_or((rest, 10), |digits| (digits, 16));
+    u32::from_str_radix(digits.split(|c: char| !c.is_digit(radix)).next()?, radix).ok()
+}
+
+/// Each span from a label to a jump back to it. One that returns from a slow path at the kernel's
+/// end is no loop, and is longer than the loop that it returns to.
+fn loops(code: &[Instruction]) -> Vec<&[Instruction]> {
+    let (mut starts, mut spans) = (HashMap::new(), Vec::new());
+    for (at, instruction) in code.iter().enumerate() {
+        match &instruction.kind {
+            Kind::Label(name) => drop(starts.insert(name, at)),
+            Kind::Jump(name) => spans.extend(starts.get(name).map(|&start| &code[start..=at])),
+            _ => {}
+        }
+    }
+    spans
+}
+
+/// The stretch of a kernel in which it spends its time.
+pub struct Hot<'a> {
+    code: &'a [Instruction],
+    is_math: fn(&Kind) -> bool,
+}
+
+impl<'a> Hot<'a> {
+    /// The innermost loop with the most loads, or else the most multiplications. A kernel that has
+    /// no such loop is hot all through.
+    pub fn of(code: &'a [Instruction], by_loads: bool) -> Self {
+        let has = |test: fn(&Kind) -> bool| loops(code).iter().any(|span| count(span, test) > 0);
+        let kinds: [fn(&Kind) -> bool; 2] =
+            [|kind| matches!(kind, Kind::Matrix(_)), |kind| *kind == Kind::Fma];
+        let integers: fn(&Kind) -> bool = |kind| *kind == Kind::IntegerMultiply;
+        let is_math = kinds.into_iter().find(|&test| has(test));
+        let is_math = is_math.unwrap_or(if has(integers) { integers } else { kinds[1] });
+        let counted = if by_loads && has(is_load) { is_load } else { is_math };
+        let is_innermost = |span: &&[Instruction]| {
+            loops(&span[1..]).iter().all(|inner| count(inner, counted) == 0)
+        };
+        let candidates = loops(code).into_iter().filter(is_innermost);
+        let hottest = candidates.max_by_key(|span| (count(span, counted), Reverse(span.len())));
+        let is_hot = |span: &&[Instruction]| match by_loads {
+            true => count(span, is_load) > 0 || count(code, |kind| *kind == Kind::BulkCopy) > 0,
+            false => count(span, counted) > 0,
+        };
+        Self { code: hottest.filter(is_hot).unwrap_or(code), is_math }
+    }
+
+    /// Its instructions: all of them, the multiplications, and those on shared and global memory.
+    pub fn mix(&self) -> [u32; 4] {
+        let all: fn(&Kind) -> bool = |kind| !matches!(kind, Kind::Label(_));
+        [all, self.is_math, |kind| *kind == Kind::Shared, is_load].map(|test| count(self.code, test))
+    }
+
+    /// The share of its cycles in which it could multiply, if one instruction issues in each.
+    pub fn busy(&self, chip: &Chip) -> f64 {
+        let cycles = |kind: &Kind| match kind {
+            Kind::Matrix(products) => products / chip.matrix_rate,
+            _ => chip.fma_cycles,
+        };
+        let kinds = self.code.iter().map(|instruction| &instruction.kind);
+        let math: u32 = kinds.filter(|kind| (self.is_math)(kind)).map(cycles).sum();
+        let issued = self.code.iter().filter(|one| !one.is_free && !matches!(one.kind, Kind::Label(_)));
+        f64::from(math) / f64::from(math.max(issued.count() as u32).max(1))
+    }
+
+    /// The bytes that a unit has asked for and not got: those of a pass, over the round trips that
+    /// the pass takes because loads wait for one another.
+    pub fn bytes_in_flight(&self) -> u32 {
+        let (mut loaded, mut copied, mut groups, mut trips) = (0, 0, 1, 0);
+        // The token of each load that is on its way, and the trip on which it arrives.
+        let mut pending: Vec<(u32, u32)> = Vec::new();
+        for Instruction { kind, waits, .. } in self.code {
+            let arrived: Vec<_> = match *waits {
+                Wait::Tokens(mask) => pending.extract_if(.., |load| mask >> load.0 & 1 == 1).collect(),
+                Wait::AllBut(left) => pending.drain(..pending.len().saturating_sub(left)).collect(),
+                _ => Vec::new(),
+            };
+            trips = arrived.iter().map(|load| load.1).fold(trips, u32::max);
+            if let Wait::CopiesBut(left) = waits {
+                groups = left + 1;
+            }
+            match *kind {
+                Kind::Load { bytes, token } => {
+                    loaded += bytes;
+                    pending.push((token, trips + 1));
+                }
+                Kind::Copy(bytes) => copied += bytes,
+                _ => {}
+            }
+        }
+        loaded / pending.iter().map(|load| load.1).fold(trips.max(1), u32::max) + copied * groups
+    }
+}
+
+fn is_load(kind: &Kind) -> bool {
+    matches!(kind, Kind::Load { .. } | Kind::Copy(_))
+}
+
+fn count(code: &[Instruction], test: fn(&Kind) -> bool) -> u32 {
+    code.iter().filter(|instruction| test(&instruction.kind)).count() as u32
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn amd(text: &str) -> Vec<Instruction> {
+        parse(Compiler::Radv(""), &text.replace(", ", "\n"))
+    }
+
+    #[test]
+    fn the_hot_loop_is_the_innermost_that_multiplies() {
+        let code = amd("BB1:, v_fmac_f32, v_fmac_f32, v_fmac_f32, \
+            BB2:, ds_load_b128, v_fmac_f32, v_fmac_f32, v_mov_b32, BB3:, s_cbranch_scc0 BB3, \
+            s_cbranch_scc0 BB2, s_branch BB1");
+        let hot = Hot::of(&code, false);
+        assert_eq!(hot.mix(), [6, 2, 1, 0]);
+        assert_eq!(hot.busy(&crate::chip::CHIPS[6]), 2.0 / 3.0);
+    }
+
+    #[test]
+    fn loads_that_wait_for_one_another_are_not_in_flight_together() {
+        let in_flight = |text| Hot::of(&amd(text), true).bytes_in_flight();
+        assert_eq!(in_flight("buffer_load_b128, buffer_load_b128, s_waitcnt vmcnt(0)"), 32);
+        assert_eq!(in_flight("buffer_load_b128, s_waitcnt vmcnt(0), buffer_load_b128"), 16);
+        assert_eq!(in_flight("buffer_load_b128, s_waitcnt vmcnt(1), buffer_load_b128"), 32);
+    }
+}

@@ -1,0 +1,63 @@
+//! Estimates the registers that a plan's unit needs.
+//!
+//! The constants are fitted to what `cargo xtask machine-code --plans` reports: a plan that these
+//! say fits has no spills under any of those compilers.
+
+use super::{KernelPlan, Operand};
+use crate::Tile;
+use crate::tiling::Loading;
+use cubecl_core::{Capabilities, Elem};
+
+/// Positions, strides and the loop's counters.
+const BOOKKEEPING: u32 = 12;
+
+fn words(count: u32, elem: Elem) -> u32 {
+    (count * elem.size() as u32).div_ceil(4)
+}
+
+impl Operand {
+    /// The loads with which one unit does its part of filling a stage.
+    pub fn loads(&self) -> u32 {
+        (self.tile[0] * self.tile[1] / self.load_width).div_ceil(self.units)
+    }
+}
+
+impl KernelPlan {
+    pub fn registers(&self, device: &Capabilities) -> u32 {
+        let ([rows, columns], [m, n, k]) = (self.worker_tile(), self.fragment);
+        let (types, team) = (self.precision, self.team);
+        let (sums, operands) = match self.tiling.tile {
+            Tile::Warpgroup => (rows * columns / team, 0),
+            Tile::Cmma => (rows * columns / team, words((rows + columns) * k / team, types.stage)),
+            Tile::Plane | Tile::Unit => (m * n, words((m * k).div_ceil(team) + n * k, types.accumulator)),
+            // What it loads is converted as it is used.
+            Tile::Dot => (n, words(k + k * n, types.input)),
+        };
+        // Shader compilers keep bytes apart.
+        let held = if device.mixed_widths || types.input.size() > 1 { types.input } else { Elem::U32 };
+        // Each load has an address, and at an edge a condition.
+        let place = 1 + u32::from(self.ragged.contains(&true));
+        let loading = |side: Operand| match self.tiling.loading {
+            Loading::Sync => side.loads() * (words(side.load_width, held) + place),
+            Loading::Async(_) => side.loads(),
+            Loading::Direct | Loading::Tma => 0,
+        };
+        // Compilers start on the next piece's reads.
+        let ahead = match (self.tiling.tile, self.tiling.loading) {
+            _ if self.pieces() == 1 => 0,
+            (Tile::Cmma, Loading::Sync) => operands * 7 / 4,
+            _ => operands / 2,
+        };
+        let loads = loading(self.lhs) + loading(self.rhs);
+        words(sums, types.accumulator) + operands + ahead + loads + BOOKKEEPING
+    }
+
+    /// The registers that it needs and cannot have.
+    pub fn spills(&self, device: &Capabilities) -> u32 {
+        // Warpgroups trade registers, and their tiles are sized to what they get.
+        if self.tiling.tile == Tile::Warpgroup {
+            return 0;
+        }
+        self.registers(device).saturating_sub(device.registers_in_cube(self.units(), self.team > 1))
+    }
+}
