@@ -11,4 +11,10 @@ if [ -n "$wheels" ]; then
     export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$wheels"
 fi
 
-exec "$here/cubecl-bench" run --suite "$here/suite" "$@"
+programs=$(mktemp -d) || exit
+trap 'rm -r "$programs"' EXIT
+trap 'exit 130' INT TERM
+for name in cubecl-bench suite; do
+    gzip -dc "$here/$name.gz" >"$programs/$name" && chmod +x "$programs/$name" || exit
+done
+"$programs/cubecl-bench" run --suite "$programs/suite" "$@"

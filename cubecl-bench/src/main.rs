@@ -3,6 +3,7 @@
 //! `run` supervises: kernels run only in its child processes, so that it outlives a crash or a
 //! hang. It writes a [`record::Record`], which `report` turns into documentation.
 
+mod adopt;
 mod child;
 mod devices;
 mod kernels;
@@ -27,6 +28,8 @@ enum Task {
     Run(run::Options),
     /// Turns records into tables and charts
     Report(report::Options),
+    /// Makes a sweep's winners the library's defaults
+    Adopt(adopt::Options),
     #[command(hide = true)]
     Worker,
 }
@@ -37,6 +40,7 @@ fn perform(task: Task) -> Result<bool> {
         Task::Devices => println!("{}", serde_json::to_string(&devices::Survey::take())?),
         Task::Run(options) => return run::run(&options),
         Task::Report(options) => report::run(&options)?,
+        Task::Adopt(options) => adopt::run(&options)?,
         Task::Worker => worker::serve()?,
     }
     Ok(true)

@@ -1,6 +1,7 @@
 //! Measures one case: ours takes turns with a rival or with baselines, and all are checked.
 
 mod cublas;
+mod cublas_lt;
 mod gemm;
 mod library;
 mod ours;
@@ -11,7 +12,7 @@ pub use peer::PEER;
 
 use crate::kernels::UNITS;
 use crate::record::{Baseline, Measurement, Memory, Outcome, Timing};
-use crate::workload::{Dtype, Product, Stream, Workload};
+use crate::workload::{Dtype, Heads, Product, Stream, Workload};
 use anyhow::Result;
 use cubecl::DeviceClass;
 use cubecl::matmul::MatmulPrecision;
@@ -27,6 +28,9 @@ use trial::{Real, Trial};
 
 /// A sample repeats its call for about this long, so that starting and waiting count for little.
 const SAMPLE: Duration = Duration::from_millis(10);
+/// The calls of a short product in one graph, which both sides replay so that neither's time is that
+/// of launching.
+const CALLS_IN_GRAPH: u32 = 32;
 const MIN_SAMPLES: usize = 7;
 const MAX_SAMPLES: usize = 21;
 
@@ -110,6 +114,11 @@ impl Session {
                 Dtype::F16 => against_copy::<f16>(stream, &clock)?,
                 Dtype::Tf32 | Dtype::F32 => against_copy::<f32>(stream, &clock)?,
             })),
+            Workload::Attention(heads) => Ok(alone(match heads.dtype {
+                Dtype::Bf16 => self.attention::<bf16>(case, heads, &clock)?,
+                Dtype::F16 => self.attention::<f16>(case, heads, &clock)?,
+                Dtype::Tf32 | Dtype::F32 => self.attention::<f32>(case, heads, &clock)?,
+            })),
             Workload::Checks { .. } => Ok(alone(against_unchecked(case.workload, &clock))),
             workload => {
                 let trial = trial::of_kernel(workload);
@@ -117,6 +126,11 @@ impl Session {
                 Ok(alone(self.against_rival(case, &clock, &trial, ours)))
             }
         }
+    }
+
+    fn attention<E: Real>(&mut self, case: &Case, heads: Heads, clock: &Clock) -> Result<Measurement> {
+        let trial = trial::of_attention::<E>(heads);
+        Ok(self.against_rival(case, clock, &trial, Filling::attention(clock, heads, &trial)?))
     }
 
     fn product<P, E>(&mut self, case: &Case, product: Product, clock: &Clock) -> Result<Measured>
@@ -159,7 +173,8 @@ impl Session {
                 lanes.push(Lane::start(peer::Peer::start(program, case, trial), trial));
             }
             (Some(Rival::Cublas { ordinal }), Workload::Matmul(product)) => {
-                let prepared = self.cublas(*ordinal).and_then(|one| one.prepare(product, trial));
+                let graph = clock.calls_in_graph(product);
+                let prepared = self.cublas(*ordinal).and_then(|one| one.prepare(product, graph, trial));
                 lanes.push(Lane::start(prepared, trial));
             }
             _ => {}

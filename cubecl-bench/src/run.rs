@@ -21,8 +21,8 @@ pub struct Options {
     #[arg(long = "device", value_name = "DEVICE")]
     devices: Vec<String>,
     /// A benchmark, such as bf16:4096x4096x4096, f16:64x512x512x512:col (a batch, with a
-    /// column-major right operand), gelu:bf16:4096x4096x4096, softmax:f32:8192x4096, copy:256,
-    /// launches:10000 or round-trip [default: the device's]
+    /// column-major right operand), gelu:bf16:4096x4096x4096, softmax:f32:8192x4096,
+    /// attention:bf16:32x4096x4096x128, copy:256, launches:10000 or round-trip [default: the device's]
     #[arg(long = "case", value_name = "CASE")]
     cases: Vec<Workload>,
     /// Runs no suite, and times every plan that the library weighs for each matmul

@@ -15,6 +15,7 @@ pub enum Workload {
     /// Our compiler's own work on a product's kernel, from tracing to the target's code.
     Compile(Product),
     Stream(Stream),
+    Attention(Heads),
     /// A copy of single elements, against the same without bounds checks.
     Checks {
         mebibytes: usize,
@@ -46,6 +47,32 @@ pub struct Product {
     pub batch: usize,
     pub size: [usize; 3],
     pub rhs_col_major: bool,
+}
+
+impl Product {
+    /// Whether a GPU may finish it before the host has launched the next.
+    pub fn is_short(self) -> bool {
+        self.size.into_iter().fold(self.batch, usize::saturating_mul) <= 2048 * 2048 * 2048
+    }
+}
+
+/// Causal attention in each of `count` heads, whose values are as long as its keys.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Heads {
+    pub dtype: Dtype,
+    pub count: usize,
+    pub queries: usize,
+    pub keys: usize,
+    pub depth: usize,
+}
+
+impl Heads {
+    /// Those of both products, for the keys that each query sees.
+    pub fn operations(self) -> f64 {
+        let Self { count, queries, keys, depth, .. } = self;
+        let seen = queries as f64 * (keys as f64 - (queries - 1) as f64 / 2.0);
+        4.0 * (count * depth) as f64 * seen
+    }
 }
 
 /// One of the library's kernels, which memory's bandwidth should bound, on a row-major matrix.
@@ -132,6 +159,9 @@ impl Workload {
             Self::Matmul(Product { dtype, batch, size: [1, n, k], .. }) => {
                 batch * (n * k + n + k) * dtype.bytes()
             }
+            Self::Attention(Heads { dtype, count, queries: 1, keys, depth }) => {
+                2 * count * (keys + 1) * depth * dtype.bytes()
+            }
             Self::Copy { mebibytes } => mebibytes << 21,
             Self::Stream(stream) if stream.operation == Operation::Sum => stream.input_bytes(),
             Self::Stream(stream) => 2 * stream.input_bytes(),
@@ -177,6 +207,11 @@ impl Workload {
                 let stream = Stream { operation, dtype, rows, columns };
                 return fits(&sizes).then_some(Self::Stream(stream));
             }
+            (_, &[count, queries, keys, depth], false) if kind.starts_with("attention:") => {
+                let dtype = Dtype::named(kind.split_once(':')?.1).filter(|&one| one != Dtype::Tf32)?;
+                let heads = Heads { dtype, count, queries, keys, depth };
+                return (queries <= keys && fits(&[count, keys, depth])).then_some(Self::Attention(heads));
+            }
             (_, &[m, n, k], _) => (1, [m, n, k]),
             (_, &[batch, m, n, k], _) => (batch, [m, n, k]),
             _ => return None,
@@ -194,7 +229,8 @@ impl FromStr for Workload {
         Self::parse(text).with_context(|| {
             format!(
                 "`{text}` is not bf16|f16|tf32|f32:[BATCHx]MxNxK[:col], gelu|compile:TYPE:MxNxK[:col], \
-                 sum|softmax|layer-norm:bf16|f16|f32:ROWSxCOLUMNS, copy|checks:MIB, \
+                 sum|softmax|layer-norm:bf16|f16|f32:ROWSxCOLUMNS, \
+                 attention:bf16|f16|f32:HEADSxQUERIESxKEYSxDEPTH (no more queries than keys), copy|checks:MIB, \
                  launches|queue|replay:COUNT, round-trip or softmax:ROWSxCOLUMNS, with 1 to 2^31 elements in each buffer"
             )
         })
@@ -212,6 +248,9 @@ impl fmt::Display for Workload {
             Self::Gelu(product) => write!(f, "gelu:{}", Self::Matmul(product)),
             Self::Stream(Stream { operation, dtype, rows, columns }) => {
                 write!(f, "{}:{}:{rows}x{columns}", operation.name(), dtype.name())
+            }
+            Self::Attention(Heads { dtype, count, queries, keys, depth }) => {
+                write!(f, "attention:{}:{count}x{queries}x{keys}x{depth}", dtype.name())
             }
             Self::Compile(product) => write!(f, "compile:{}", Self::Matmul(product)),
             Self::Checks { mebibytes } => write!(f, "checks:{mebibytes}"),
@@ -246,22 +285,24 @@ const CUDA_SHAPES: &str = "4096x4096x4096 8192x8192x8192 2048x2048x2048 1024x102
 const GPU_OVERHEADS: &str = "copy:256 checks:256 launches:10000 queue:1000 replay:1000 round-trip \
     compile:f16:4096x4096x4096";
 const CUDA_LIBRARY: &str = "gelu:bf16:4096x4096x4096 gelu:bf16:8192x3072x768 \
+    attention:bf16:32x4096x4096x128 attention:bf16:32x4096x4096x64 attention:bf16:256x1x4096x128 \
     sum:f32:8192x4096 softmax:f32:8192x4096 layer-norm:f32:8192x4096 \
     sum:bf16:16384x4096 softmax:bf16:16384x4096 layer-norm:bf16:16384x4096 \
     sum:f32:81920x4096 softmax:f32:81920x4096 layer-norm:f32:81920x4096";
 const PORTABLE_GPU: &str = "f16:4096x4096x4096 f16:4096x4096x4096:col f16:1024x1024x1024 \
     f16:1x8192x8192 f32:4096x4096x4096 gelu:f16:4096x4096x4096 \
+    attention:f16:32x2048x2048x128 attention:f16:256x1x4096x128 \
     sum:f32:8192x4096 softmax:f32:8192x4096 layer-norm:f32:8192x4096";
 const AGAINST_PEER: &str = "f32:512x512x512 f32:1024x1024x1024 f32:500x300x700 f32:1x4096x4096 \
     f16:512x512x512 softmax:1024x1000 copy:16 launches:10000 queue:1000 round-trip";
 /// What the peer is not compared on. The larger matrices nearly fill the 128 MiB that lavapipe can bind.
 const SOFTWARE: &str = "queue:1000 replay:1000 compile:f32:1024x1024x1024 checks:16 \
-    gelu:f32:512x512x512 gelu:f32:2048x1024x64 \
+    gelu:f32:512x512x512 gelu:f32:2048x1024x64 attention:f32:4x512x512x64 attention:f32:12x1x1024x64 \
     sum:f32:3072x1024 sum:f32:30720x1024 softmax:f32:3072x1024 softmax:f32:30720x1024 \
     layer-norm:f32:3072x1024 layer-norm:f32:30720x1024";
 const SIMULATED: &str = "bf16:128x128x128 f16:128x128x128:col tf32:63x65x61 f32:2x32x32x32:col \
     f16:1x256x256 copy:1 checks:1 launches:10 replay:10 round-trip \
-    gelu:bf16:128x128x64 \
+    gelu:bf16:128x128x64 attention:f16:2x16x32x64 \
     sum:f32:64x1024 softmax:bf16:4x4096 layer-norm:f32:4x4096";
 
 fn listed(text: &str) -> Result<Vec<Workload>> {
@@ -296,8 +337,11 @@ pub fn standard(device: &Device, against_peer: bool) -> Result<Vec<Workload>> {
 /// What a sweep of plans runs unless told otherwise.
 pub fn swept(device: &Device) -> Result<Vec<Workload>> {
     listed(match (device.is_gpu, device.is_simulated) {
-        (true, _) if backend(&device.id) == "cuda" => "bf16:4096x4096x4096 bf16:8192x8192x8192",
-        (true, _) => "f16:4096x4096x4096",
+        (true, _) if backend(&device.id) == "cuda" => {
+            "bf16:4096x4096x4096 bf16:8192x8192x8192 bf16:1024x1024x1024 bf16:1x8192x8192 \
+             bf16:16x8192x8192 f32:4096x4096x4096"
+        }
+        (true, _) => "f16:4096x4096x4096 f32:4096x4096x4096",
         (_, false) => "f32:1024x1024x1024",
         (_, true) => "f16:128x128x128",
     })

@@ -133,6 +133,19 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>> Matmul<'a, P> {
         Ok(self.plans(client, lhs, rhs)?[0])
     }
 
+    /// The plan that [`run`](Self::run) uses for these operands if it tunes, which this does now
+    /// unless the winner is known.
+    pub fn tuned_plan(
+        &self,
+        client: &Client,
+        lhs: &TensorHandle<P::Input>,
+        rhs: &TensorHandle<P::Input>,
+    ) -> Result<MatmulPlan, Error> {
+        let out = TensorHandle::<P::Output>::zeros(client, &self.output_shape(lhs.shape(), rhs.shape())?)?;
+        let problem = self.product(lhs, rhs, out.raw())?;
+        self.chosen(client, &problem, [lhs.buffer(), rhs.buffer()], true)
+    }
+
     /// Every plan that the library weighs for these operands, its choice first. Each one's
     /// [`tiling`](MatmulPlan::tiling) can be forced.
     pub fn plans(
@@ -166,7 +179,10 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>> Matmul<'a, P> {
         rhs: &TensorHandle<P::Input>,
         out: &mut TensorHandle<P::Output>,
     ) -> Result<(), Error> {
-        self.queue(client, &self.product(lhs, rhs, out.raw())?, [lhs.buffer(), rhs.buffer()])
+        let problem = self.product(lhs, rhs, out.raw())?;
+        let plan = self.chosen(client, &problem, [lhs.buffer(), rhs.buffer()], self.tuned)?;
+        tracing::trace!(%plan, "matmul");
+        kernel::launch(client, &problem, plan)
     }
 
     fn product<'t>(
@@ -205,13 +221,14 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>> Matmul<'a, P> {
         plan::ranked(client, problem, Precision::of::<P>(), self.tile, self.tiling)
     }
 
-    /// Queues `problem`, whose operands are in `buffers`.
-    fn queue(
+    /// The plan for `problem`, whose operands are in `buffers`.
+    fn chosen(
         &self,
         client: &Client,
         problem: &Problem<'_>,
         buffers: [&Buffer<P::Input>; 2],
-    ) -> Result<(), Error> {
+        tuned: bool,
+    ) -> Result<MatmulPlan, Error> {
         let precision = Precision::of::<P>();
         // No vector is wider than 16 elements.
         let form = |tensor: &RawTensor<'_>| (tensor.axes.clone(), tensor.binding.offset % 16);
@@ -219,15 +236,13 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>> Matmul<'a, P> {
         let axes = (operands, form(&problem.out));
         let fused = (problem.fusion.needs(precision), problem.transposed);
         // Weighing the plans takes longer than a small product does.
-        let key = (axes, fused, precision, self.tile, self.tiling, self.tuned);
-        let plan = client.remembered(key, |_| {
+        let key = (axes, fused, precision, self.tile, self.tiling, tuned);
+        client.remembered(key, |_| {
             let plans = self.ranked(client, problem)?;
-            match self.tuned && plans.len() > 1 && problem.outputs() > 0 {
+            match tuned && plans.len() > 1 && problem.outputs() > 0 {
                 true => tune::fastest::<P>(client, problem, buffers, &plans),
                 false => Ok(plans[0]),
             }
-        })?;
-        tracing::trace!(%plan, "matmul");
-        kernel::launch(client, problem, plan)
+        })
     }
 }

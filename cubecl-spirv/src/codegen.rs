@@ -43,6 +43,9 @@ pub struct Target {
     pub huge_buffers: bool,
     /// The bindings that are reached by address, which needs 64-bit integers.
     pub addressed: Vec<u32>,
+    /// The floats with a multiply-add that is sure to be fused. Mesa splits GLSL's on AMD's older
+    /// chips, which halves their speed.
+    pub fuses: ElemSet,
     /// The floats that can be made to keep signed zeros, infinities and NaNs.
     pub keeps_specials: ElemSet,
     /// The floats that can be made to keep denormals.

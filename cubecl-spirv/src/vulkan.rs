@@ -9,6 +9,7 @@ mod context;
 mod descriptors;
 mod executable;
 mod features;
+mod fma;
 mod interop;
 mod pipeline;
 mod profile;

@@ -1,4 +1,5 @@
-//! Multiplies two random matrices on the best device, times it, and checks the result.
+//! Multiplies two random matrices on the best device by its fastest plan, times that, and checks
+//! the result.
 
 use clap::{Parser, ValueEnum};
 use cubecl::matmul::{Matmul, MatmulPrecision, Tile, Tiling};
@@ -22,6 +23,9 @@ struct Options {
     /// An exact division of the work, as a plan prints it
     #[arg(long, conflicts_with = "tile")]
     tiling: Option<Tiling>,
+    /// Takes the library's first choice, and times no other plan
+    #[arg(long)]
+    untuned: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -87,7 +91,14 @@ where
         (_, Some(tiling)) => Matmul::new().tiling(tiling),
         _ => Matmul::new(),
     };
-    println!("plan        {}", matmul.plan(&client, &lhs, &rhs)?);
+    let (matmul, start) = (matmul.autotune(!options.untuned), Instant::now());
+    let mut plan = matmul.plan(&client, &lhs, &rhs)?;
+    if !options.untuned && options.tiling.is_none() {
+        let first_choice = plan.tiling();
+        plan = matmul.tuned_plan(&client, &lhs, &rhs)?;
+        println!("tuning      {:.1?}, from a first choice of {first_choice}", start.elapsed());
+    }
+    println!("plan        {plan}");
 
     let mut timed = || {
         let start = Instant::now();
@@ -95,7 +106,7 @@ where
         client.sync().map(|()| start.elapsed())
     };
     client.sync()?;
-    println!("first call  {:.1?}, compiling included", timed()?);
+    println!("first call  {:.1?}, with any compiling that was left", timed()?);
     let mut times = vec![timed()?];
     while times.len() < 21 && times.iter().sum::<Duration>() < Duration::from_secs(2) {
         times.push(timed()?);

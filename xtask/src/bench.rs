@@ -47,6 +47,12 @@ pub fn report(workspace: &Workspace, records: &[PathBuf]) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+pub fn adopt(workspace: &Workspace, records: &[PathBuf]) -> Result<ExitCode> {
+    let mut command = Command::new(build(workspace)?);
+    command.args(["adopt", "--table"]).arg(workspace.root.join("cubecl-matmul/src/plan/winners.txt"));
+    process::exit_code(command.args(records).args(records.is_empty().then(|| latest(workspace))))
+}
+
 fn build(workspace: &Workspace) -> Result<PathBuf> {
     Ok(workspace.build(&["--release", "--bin", "cubecl-bench"])?.get("cubecl-bench")?.into())
 }

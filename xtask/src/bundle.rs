@@ -26,7 +26,8 @@ pub fn build(workspace: &Workspace, options: &Options) -> Result<ExitCode> {
     for program in ["cubecl-bench", "suite"] {
         let copy = folder.join(program);
         process::stdout(Command::new("strip").arg("-o").arg(&copy).arg(built.get(program)?))?;
-        bytes += fs::metadata(copy)?.len();
+        process::stdout(Command::new("gzip").args(["--force", "--best"]).arg(&copy))?;
+        bytes += fs::metadata(copy.with_extension("gz"))?.len();
     }
     let mebibytes = bytes as f64 / f64::from(1 << 20);
     ensure!(bytes < MAX_BYTES, "the bundle is {mebibytes:.1} MiB, over {}", MAX_BYTES >> 20);

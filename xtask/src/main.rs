@@ -36,6 +36,11 @@ enum Task {
     MachineCode(machine_code::Options),
     /// Runs the benchmarks on this machine's GPU, or else on lavapipe
     Bench(bench::Options),
+    /// Makes the winners of `bench --sweep` the library's defaults on their device
+    Adopt {
+        /// Its records [default: the last run of `cargo xtask bench`]
+        records: Vec<PathBuf>,
+    },
     /// Builds a folder that runs the suite and the benchmarks where there is no Rust
     GpuBundle(bundle::Options),
     /// Runs the README's program from git, from cargo's archives, and without the facade
@@ -56,6 +61,7 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::SimCheck { dir } => simulator::check(&workspace, &dir),
         Task::MachineCode(options) => machine_code::run(&workspace, &options),
         Task::Bench(options) => bench::run(&workspace, &options),
+        Task::Adopt { records } => bench::adopt(&workspace, &records),
         Task::GpuBundle(options) => bundle::build(&workspace, &options),
         Task::PackageCheck => package::check(&workspace),
         Task::Report { records } => bench::report(&workspace, &records),

@@ -29,6 +29,12 @@ impl Gemm {
             batch: product.batch as i32,
         }
     }
+
+    /// The rows and columns of `A`, `B` and `C`, as they lie in memory.
+    pub fn stored(&self) -> [[i32; 2]; 3] {
+        let [m, n, k] = self.size;
+        [if self.transpose_a { [k, m] } else { [m, k] }, [k, n], [m, n]]
+    }
 }
 
 #[cfg(test)]
@@ -44,6 +50,8 @@ mod tests {
         assert!(lda >= if gemm.transpose_a { k } else { m } && ldb >= k && ldc >= m);
         for batch in 0..i64::from(gemm.batch) {
             let at = |matrix: usize, row: i32, column: i32| {
+                let [rows, columns] = gemm.stored()[matrix];
+                assert!(row < rows && column < columns && rows == gemm.leading[matrix]);
                 let within = row + column * gemm.leading[matrix];
                 (batch * gemm.strides[matrix] + i64::from(within)) as usize
             };

@@ -1,13 +1,13 @@
-//! The common kernels and the fused product, and what each is compared with.
+//! The common kernels, attention and the fused product, and what each is compared with.
 
 use super::Contender;
 use super::ours::{Clock, operands};
 use super::trial::{Real, Trial};
 use crate::record::Baseline;
-use crate::workload::{Operation, Product, Stream};
+use crate::workload::{Heads, Operation, Product, Stream};
 use anyhow::Result;
 use cubecl::Error;
-use cubecl::matmul::{Activation, Matmul, MatmulPrecision};
+use cubecl::matmul::{Activation, Attention, Matmul, MatmulPrecision};
 use cubecl::prelude::*;
 use cubecl::std::{LayerNorm, softmax_into, sum_into};
 use std::f32::consts::FRAC_1_SQRT_2;
@@ -54,6 +54,15 @@ impl<'a, E: Real> Filling<'a, E> {
                 Self::new(clock, trial, &shape, move |client, out| norm.run_into(client, &x, out))
             }
         }
+    }
+
+    pub fn attention(clock: &'a Clock, heads: Heads, trial: &Trial<E>) -> Result<Self> {
+        let shapes = [heads.queries, heads.keys, heads.keys].map(|len| [heads.count, len, heads.depth]);
+        let upload = |at: usize| TensorHandle::upload(&clock.client, &trial.inputs[at], &shapes[at]);
+        let (queries, keys, values) = (upload(0)?, upload(1)?, upload(2)?);
+        Self::new(clock, trial, &shapes[0], move |client, out| {
+            Attention::new().causal(true).run_into(client, &queries, &keys, &values, out)
+        })
     }
 
     /// `gelu(product + bias)` in one launch, or else the `baseline`.

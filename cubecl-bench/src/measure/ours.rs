@@ -1,13 +1,13 @@
 //! The workloads on this library, through its public interface.
 
-use super::Contender;
+use super::{CALLS_IN_GRAPH, Contender};
 use super::trial::{Real, Trial};
 use crate::kernels::{self, WIDTH};
 use crate::workload::{Product, Workload};
 use anyhow::Result;
 use cubecl::matmul::{Matmul, MatmulPlan, MatmulPrecision, Tiling};
 use cubecl::prelude::*;
-use cubecl::{DeviceKind, Error, Recording};
+use cubecl::{DeviceClass, DeviceKind, Error, Recording};
 use std::time::{Duration, Instant};
 
 pub struct Clock {
@@ -17,6 +17,15 @@ pub struct Clock {
 }
 
 impl Clock {
+    /// How many calls of `product` make a graph, if it is to be replayed.
+    pub fn calls_in_graph(&self, product: Product) -> Option<u32> {
+        match self.client.info().class {
+            // That is enough to check the path.
+            DeviceClass::Interpreter => Some(2),
+            _ => (!self.by_host && product.is_short()).then_some(CALLS_IN_GRAPH),
+        }
+    }
+
     pub fn time(
         &self,
         calls: u32,
@@ -56,6 +65,9 @@ pub struct Multiplication<'a, P, E: Element> {
     lhs: TensorHandle<E>,
     rhs: TensorHandle<E>,
     out: TensorHandle<E>,
+    calls_in_graph: Option<u32>,
+    /// Made by the first call.
+    graph: Option<Recording>,
 }
 
 impl<'a, P: MatmulPrecision<Input = E, Output = E>, E: Real> Multiplication<'a, P, E> {
@@ -69,7 +81,7 @@ impl<'a, P: MatmulPrecision<Input = E, Output = E>, E: Real> Multiplication<'a, 
         let out = matrices(&clock.client, &trial.poison(), [product.batch, m, n])?;
         let matmul = tiling.map_or_else(Matmul::new, |tiling| Matmul::new().tiling(tiling));
         clock.client.sync()?;
-        Ok(Self { clock, matmul, lhs, rhs, out })
+        Ok(Self { clock, matmul, lhs, rhs, out, calls_in_graph: clock.calls_in_graph(product), graph: None })
     }
 
     /// The plan that runs, then the others that were weighed.
@@ -80,8 +92,15 @@ impl<'a, P: MatmulPrecision<Input = E, Output = E>, E: Real> Multiplication<'a, 
 
 impl<P: MatmulPrecision<Input = E, Output = E>, E: Real> Contender<E> for Multiplication<'_, P, E> {
     fn time(&mut self, calls: u32) -> Result<Duration> {
-        let Self { clock, matmul, lhs, rhs, out } = self;
-        clock.time(calls, || matmul.run_into(&clock.client, lhs, rhs, out))
+        let Self { clock, matmul, lhs, rhs, out, calls_in_graph, graph } = self;
+        let mut call = |client: &Client| matmul.run_into(client, lhs, rhs, out);
+        let Some(each) = *calls_in_graph else { return clock.time(calls, || call(&clock.client)) };
+        let graph = match graph {
+            Some(graph) => graph,
+            None => graph.insert(clock.client.record(|to| (0..each).try_for_each(|_| call(to)))?.0),
+        };
+        let replays = calls.div_ceil(each);
+        Ok(clock.time(replays, || graph.replay())? * calls / (replays * each))
     }
 
     fn output(&mut self) -> Result<Vec<E>> {

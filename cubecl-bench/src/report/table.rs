@@ -9,8 +9,8 @@ pub fn line(measurement: &Measurement) -> String {
     let [ours, rival] = scores(measurement);
     let (workload, speedup) = (measurement.workload.to_string(), speedup(measurement));
     let mut line = match baselines::line(measurement) {
-        Some(cells) => format!("{workload:<28}{cells}"),
-        None => format!("{workload:<26}{ours:>14}{rival:>14}{speedup:>8}  {}", tiling(measurement)),
+        Some(cells) => format!("{workload:<34}{cells}"),
+        None => format!("{workload:<32}{ours:>14}{rival:>14}{speedup:>8}  {}", tiling(measurement)),
     };
     line.extend(failures(measurement).map(|failure| format!("  {failure}")));
     line.trim_end().into()
@@ -87,12 +87,13 @@ pub fn score(workload: Workload, outcome: Option<&Outcome>) -> String {
         None => return String::new(),
     };
     match (workload, workload.bytes_moved()) {
-        (Workload::Matmul(_) | Workload::Copy { .. }, Some(bytes)) => {
+        (Workload::Matmul(_) | Workload::Attention(_) | Workload::Copy { .. }, Some(bytes)) => {
             prefixed(bytes / seconds, "B/s")
         }
         (Workload::Matmul(Product { batch, size: [m, n, k], .. }), None) => {
             prefixed(2.0 * (batch * m * n) as f64 * k as f64 / seconds, "FLOP/s")
         }
+        (Workload::Attention(heads), None) => prefixed(heads.operations() / seconds, "FLOP/s"),
         (Workload::Launches { count } | Workload::Queue { count, .. }, _) => {
             prefixed(seconds / count as f64, "s")
         }

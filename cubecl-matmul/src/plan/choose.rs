@@ -1,7 +1,7 @@
 //! Picks a plan from the problem and the device's properties, without running anything.
 
 use super::fit::{fit, team};
-use super::{MatmulPlan, cost, lanes};
+use super::{MatmulPlan, cost, lanes, winners};
 use crate::precision::Precision;
 use crate::problem::{FEW_ROWS, Problem};
 use crate::tiling::{Loading, Strategy, TILES};
@@ -42,6 +42,12 @@ pub fn ranked(
             cost::estimate(&plan.kernel, problem, client) as u128,
         )
     });
+    let winner = winners::measured(client.info(), problem, precision);
+    let winner = winner.filter(|winner| forced.is_none() && tile.is_none_or(|tile| tile == winner.tile));
+    if let Some(Ok(winner)) = winner.map(fit) {
+        plans.retain(|plan| *plan != winner);
+        plans.insert(0, winner);
+    }
     Ok(plans)
 }
 

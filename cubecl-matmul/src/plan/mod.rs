@@ -4,6 +4,7 @@ mod choose;
 mod cost;
 mod fit;
 mod registers;
+mod winners;
 
 pub use choose::ranked;
 

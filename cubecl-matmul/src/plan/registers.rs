@@ -39,6 +39,8 @@ impl KernelPlan {
         let place = 1 + u32::from(self.ragged.contains(&true));
         let loading = |side: Operand| match self.tiling.loading {
             Loading::Sync => side.loads() * (words(side.load_width, held) + place),
+            // A copy of under a word passes through a register.
+            Loading::Async(_) if side.load_width * (types.input.size() as u32) < 4 => side.loads() * (1 + place),
             Loading::Async(_) => side.loads(),
             Loading::Direct | Loading::Tma => 0,
         };

@@ -3,7 +3,7 @@
 use super::writer::ids;
 use super::{Generator, Refusal};
 use cubecl_ir::{BinaryOp, CompareOp, Elem, UnaryOp, Value};
-use rspirv::spirv::{Decoration, GlslStd450Op as Glsl, Op as Spv, Word};
+use rspirv::spirv::{Capability, Decoration, GlslStd450Op as Glsl, Op as Spv, Word};
 
 /// The one of three instructions that suits a number type.
 pub fn by_kind<T>(elem: Elem, float: T, signed: T, unsigned: T) -> T {
@@ -125,6 +125,10 @@ impl Generator<'_> {
     }
 
     pub(super) fn fma(&mut self, operands: [Value; 3], elem: Elem) -> Result<Word, Refusal> {
+        if self.target.fuses.contains(elem) {
+            self.out.require(Capability::FMAKHR);
+            return self.float_op(Spv::FmaKHR, elem, &operands);
+        }
         let id = self.call(Glsl::Fma, elem, &operands)?;
         self.out.decorate(id, Decoration::NoContraction, None);
         Ok(id)

@@ -65,6 +65,7 @@ impl Writer {
             builder.capability(capability);
             match capability {
                 Capability::CooperativeMatrixKHR => builder.extension("SPV_KHR_cooperative_matrix"),
+                Capability::FMAKHR => builder.extension("SPV_KHR_fma"),
                 Capability::BFloat16TypeKHR => builder.extension("SPV_KHR_bfloat16"),
                 Capability::AtomicFloat32AddEXT => {
                     builder.extension("SPV_EXT_shader_atomic_float_add");

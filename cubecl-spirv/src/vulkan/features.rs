@@ -1,7 +1,7 @@
 //! The features and extensions that kernels can use: asked of a device, then enabled on it.
 
 use super::adapter::offers;
-use super::{Adapter, bfloat16, failed};
+use super::{Adapter, bfloat16, failed, fma};
 use ash::vk::TaggedStructure;
 use ash::{ext, khr, vk};
 use cubecl_runtime::Error;
@@ -18,6 +18,7 @@ pub struct Features {
     pub size_control: vk::PhysicalDeviceSubgroupSizeControlFeatures<'static>,
     pub matrix: vk::PhysicalDeviceCooperativeMatrixFeaturesKHR<'static>,
     pub bfloat16: bfloat16::Features,
+    pub fma: fma::Features,
     pub atomic_float: vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT<'static>,
     pub maximal_reconvergence: vk::PhysicalDeviceShaderMaximalReconvergenceFeaturesKHR<'static>,
     pub uniform_control_flow:
@@ -33,10 +34,11 @@ macro_rules! keep {
 }
 
 /// The extensions that kernels can use.
-const EXTENSIONS: [&CStr; 8] = [
+const EXTENSIONS: [&CStr; 9] = [
     ext::subgroup_size_control::NAME,
     khr::cooperative_matrix::NAME,
     bfloat16::NAME,
+    fma::NAME,
     ext::shader_atomic_float::NAME,
     khr::shader_maximal_reconvergence::NAME,
     khr::shader_subgroup_uniform_control_flow::NAME,
@@ -83,6 +85,7 @@ impl Features {
                     kind if kind == all.size_control.s_type => all.size_control = *next.cast(),
                     kind if kind == all.matrix.s_type => all.matrix = *next.cast(),
                     kind if kind == all.bfloat16.s_type => all.bfloat16 = *next.cast(),
+                    kind if kind == all.fma.s_type => all.fma = *next.cast(),
                     kind if kind == all.atomic_float.s_type => all.atomic_float = *next.cast(),
                     kind if kind == all.maximal_reconvergence.s_type => {
                         all.maximal_reconvergence = *next.cast();
@@ -120,6 +123,7 @@ impl Features {
             size_control: subgroup_size_control, compute_full_subgroups;
             atomic_float: shader_buffer_float32_atomics, shader_buffer_float32_atomic_add,
                 shader_shared_float32_atomics, shader_shared_float32_atomic_add;
+            fma: floats;
             maximal_reconvergence: shader_maximal_reconvergence;
             uniform_control_flow: shader_subgroup_uniform_control_flow;
         }
@@ -153,6 +157,9 @@ impl Features {
         }
         if has(bfloat16::NAME) {
             chain = chain.push_next(&mut self.bfloat16);
+        }
+        if has(fma::NAME) {
+            chain = chain.push_next(&mut self.fma);
         }
         if has(ext::shader_atomic_float::NAME) {
             chain = chain.push_next(&mut self.atomic_float);

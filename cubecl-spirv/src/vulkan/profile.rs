@@ -168,6 +168,7 @@ impl Profile {
             max_nesting: if lavapipe { LAVAPIPE_MAX_NESTING } else { SPIRV_MAX_NESTING },
             full_planes,
             reconvergence: reconvergence(features),
+            fuses: floats(features.fma.floats),
             // It also takes a plane's barrier for the cube's, and so abandons planes that pass more.
             planes_in_step: lavapipe,
             huge_buffers: capabilities.max_binding_bytes > 1 << 31,
@@ -292,18 +293,23 @@ fn matrix_shape(
     plain.then_some(MatrixShape::new(elem(listed.a_type)?, accumulator, shape))
 }
 
+/// Those of `f16`, `f32` and `f64` that are `offered`.
+fn floats(offered: [vk::Bool32; 3]) -> ElemSet {
+    let floats = [Elem::F16, Elem::F32, Elem::F64].into_iter().zip(offered);
+    floats.filter(|&(_, offered)| offered == vk::TRUE).map(|(float, _)| float).collect()
+}
+
 /// A target with only its float fields set.
 fn float_controls(v12: &vk::PhysicalDeviceVulkan12Properties) -> Target {
     use vk::ShaderFloatControlsIndependence as Independence;
     // Widths that are not independent get a control together, or not at all.
-    let floats = |independence, [half, single, double]: [vk::Bool32; 3]| {
+    let tied = |independence, [half, single, double]: [vk::Bool32; 3]| {
         let offered = match independence {
             Independence::ALL => [half, single, double],
             Independence::TYPE_32_ONLY => [half & double, single, half & double],
             _ => [half & single & double; 3],
         };
-        let floats = [Elem::F16, Elem::F32, Elem::F64].into_iter().zip(offered);
-        floats.filter(|&(_, offered)| offered == vk::TRUE).map(|(float, _)| float).collect()
+        floats(offered)
     };
     let specials = [
         v12.shader_signed_zero_inf_nan_preserve_float16,
@@ -321,9 +327,9 @@ fn float_controls(v12: &vk::PhysicalDeviceVulkan12Properties) -> Target {
         v12.shader_rounding_mode_rte_float64,
     ];
     Target {
-        keeps_specials: floats(Independence::ALL, specials),
-        keeps_denormals: floats(v12.denorm_behavior_independence, denormals),
-        rounds_to_even: floats(v12.rounding_mode_independence, to_even),
+        keeps_specials: tied(Independence::ALL, specials),
+        keeps_denormals: tied(v12.denorm_behavior_independence, denormals),
+        rounds_to_even: tied(v12.rounding_mode_independence, to_even),
         ..Target::default()
     }
 }
