@@ -19,7 +19,7 @@ mod uniformity;
 mod warpgroup;
 
 use crate::arch::Arch;
-use cubecl_ir::{Barrier, Elem, Inst, Kernel, MatrixId, Memory, MemoryId, Op, Slot, Space, Step, Value};
+use cubecl_ir::{Access, Barrier, Elem, Inst, Kernel, MatrixId, MemoryId, Op, Slot, Space, Step, Value};
 use cubecl_runtime::Error;
 use packing::Packing;
 use std::collections::BTreeSet;
@@ -53,28 +53,27 @@ fn unsupported<T>(what: impl std::fmt::Display) -> Emitted<T> {
     Err(Unsupported(format!("the CUDA backend cannot express {what}")))
 }
 
-/// Whether a loop loads so much that ptxas, left to aim at 32 registers, would make each load wait
-/// for the one before. Told that one cube to a multiprocessor will do, it issues them together.
+/// Whether a loop only reads global memory, and so much that ptxas, left to aim at 32 registers,
+/// would make each load wait for the one before. Told that one cube to a multiprocessor will do, it
+/// issues them together.
 fn streams(kernel: &Kernel) -> bool {
     const BYTES: usize = 96;
-    let mut most = 0;
+    let is_global = |access: Access| matches!(kernel[access.memory].space, Space::Global { .. });
+    let mut found = false;
     Inst::visit(&kernel.body, &mut |inst| {
         let Op::Loop(_, body) = &inst.op else { return };
-        // That is how a block is left early.
-        if body.last().is_some_and(|last| matches!(last.op, Op::Break(_))) {
-            return;
-        }
-        let mut bytes = 0;
-        Inst::visit(body, &mut |inst| {
-            if let Op::Load(access) = inst.op
-                && let Memory { space: Space::Global { .. }, elem, .. } = kernel[access.memory]
-            {
-                bytes += inst.results.count as usize * elem.size();
+        // A loop that ends in a break is how a block is left early.
+        let (mut bytes, mut qualifies) = (0, !body.last().is_some_and(|last| matches!(last.op, Op::Break(_))));
+        Inst::visit(body, &mut |inst| match inst.op {
+            Op::Load(from) if is_global(from) => {
+                bytes += inst.results.count as usize * kernel[from.memory].elem.size();
             }
+            Op::Store(to, _) if is_global(to) => qualifies = false,
+            _ => {}
         });
-        most = bytes.max(most);
+        found |= qualifies && bytes >= BYTES;
     });
-    most >= BYTES
+    found
 }
 
 fn attributes(kernel: &Kernel) -> String {

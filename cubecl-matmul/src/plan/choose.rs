@@ -111,9 +111,11 @@ fn candidates(tile: Tile, client: &Client, precision: Precision) -> Vec<Tiling> 
             ([128, 128, k], [4, 4]),
             ([128, 64, k], [4, 4]),
             ([128, 64, k / 2], [4, 4]),
+            ([128, 64, k / 2], [8, 4]),
             ([64, 64, k], [2, 2]),
             ([64, 64, k], [4, 4]),
             ([64, 64, k / 2], [4, 4]),
+            ([64, 32, k / 2], [4, 4]),
             ([32, 32, k / 2], [4, 4]),
             ([16, 64, k], [1, 4]),
             ([16, 64, k / 2], [2, 4]),
@@ -140,7 +142,8 @@ fn candidates(tile: Tile, client: &Client, precision: Precision) -> Vec<Tiling> 
             ([16, team, 16], [4, 1]),
             ([32, team, 8], [32, 1]),
         ]),
-        // From 8 by 16 sums for each unit down to 4 by 2.
+        // From 8 by 16 sums for each unit down to 4 by 2. Loading ahead through registers leaves
+        // none for the first two.
         (Tile::Unit, _) => staged(&[
             ([128, 256, 8], [16, 16]),
             ([128, 128, 32], [16, 16]),
@@ -152,7 +155,7 @@ fn candidates(tile: Tile, client: &Client, precision: Precision) -> Vec<Tiling> 
             ([32, 64, 16], [8, 16]),
             ([32, 32, 16], [8, 16]),
             ([16, 32, 16], [4, 16]),
-        ]),
+        ][if device.async_copies { 0 } else { 2 }..]),
         // Eight vectors in flight for each unit, with units first along k and then along n.
         (Tile::Dot, _) => vec![
             direct([1, 16, 4 * lanes * 32], [32, 8]),

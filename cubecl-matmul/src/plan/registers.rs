@@ -33,8 +33,10 @@ impl KernelPlan {
             // What it loads is converted as it is used.
             Tile::Dot => (n, words(k + k * n, types.input)),
         };
-        // Shader compilers keep bytes apart.
-        let held = if device.mixed_widths || types.input.size() > 1 { types.input } else { Elem::U32 };
+        // Shader compilers keep bytes apart, as emulation does any type.
+        let is_bytes = types.input.size() == 1;
+        let is_packed = device.has_type(types.input) && (device.mixed_widths || !is_bytes);
+        let held = if is_packed { types.input } else { Elem::U32 };
         // Each load has an address, and at an edge a condition.
         let place = 1 + u32::from(self.ragged.contains(&true));
         let loading = |side: Operand| match self.tiling.loading {
@@ -48,6 +50,7 @@ impl KernelPlan {
         let ahead = match (self.tiling.tile, self.tiling.loading) {
             _ if self.pieces() == 1 => 0,
             (Tile::Cmma, Loading::Sync) => operands * 7 / 4,
+            (Tile::Plane | Tile::Unit, _) if is_bytes => operands,
             _ => operands / 2,
         };
         let loads = loading(self.lhs) + loading(self.rhs);
