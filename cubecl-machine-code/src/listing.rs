@@ -23,7 +23,8 @@ pub enum Kind {
     Label(String),
     Jump(String),
     Fma,
-    IntegerMultiply,
+    /// Of integers, or of floats by a compiler that does not fuse.
+    Multiply,
     /// A product on tensor cores, which takes as long as so many multiply-adds of `f16`.
     Matrix(u32),
     /// An access to shared memory, or a shuffle.
@@ -95,9 +96,9 @@ impl<'a> Hot<'a> {
         let has = |test: fn(&Kind) -> bool| loops(code).iter().any(|span| count(span, test) > 0);
         let kinds: [fn(&Kind) -> bool; 2] =
             [|kind| matches!(kind, Kind::Matrix(_)), |kind| *kind == Kind::Fma];
-        let integers: fn(&Kind) -> bool = |kind| *kind == Kind::IntegerMultiply;
+        let unfused: fn(&Kind) -> bool = |kind| *kind == Kind::Multiply;
         let is_math = kinds.into_iter().find(|&test| has(test));
-        let is_math = is_math.unwrap_or(if has(integers) { integers } else { kinds[1] });
+        let is_math = is_math.unwrap_or(if has(unfused) { unfused } else { kinds[1] });
         let counted = if by_loads && has(is_load) { is_load } else { is_math };
         let is_innermost = |span: &&[Instruction]| {
             loops(&span[1..]).iter().all(|inner| count(inner, counted) == 0)

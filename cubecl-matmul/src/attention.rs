@@ -56,8 +56,8 @@ impl Attention {
     }
 
     /// Multiplies on tensor cores, or fails if the device cannot; or never does. Unless told, it
-    /// uses a GPU's for 16 or more queries of `f16` or `bf16`, if their rows fit in shared memory.
-    /// They round each weight to that type.
+    /// uses a GPU's for 16 or more queries of `f16` or `bf16`, if their rows fit in shared memory
+    /// and registers. They round each weight to that type.
     pub fn tensor_cores(self, tensor_cores: bool) -> Self {
         Self { tensor_cores: Some(tensor_cores), ..self }
     }

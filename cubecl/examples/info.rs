@@ -44,12 +44,12 @@ fn describe(device: &cubecl::Capabilities) {
         device.max_units,
         device.max_shared_bytes >> 10
     );
-    match device.device_addresses || device.max_binding_bytes == u64::MAX {
-        true => println!("  a launch: {} buffers of any size", device.max_bindings),
-        false => println!(
-            "  a launch: {} buffers of {} MiB",
-            device.max_bindings,
-            device.max_binding_bytes >> 20
-        ),
+    if let Some(count) = device.multiprocessors {
+        println!("  {count} multiprocessors, and up to {} registers for a unit", device.registers);
+    }
+    let reach = if device.device_addresses { u64::MAX } else { device.max_binding_bytes };
+    match reach.min(device.max_buffer_bytes) {
+        u64::MAX => println!("  a launch: {} buffers of any size", device.max_bindings),
+        bytes => println!("  a launch: {} buffers of {} MiB", device.max_bindings, bytes >> 20),
     }
 }

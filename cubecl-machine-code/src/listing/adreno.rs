@@ -17,7 +17,7 @@ fn instructions(line: &str) -> Vec<Instruction> {
         label if label.ends_with(':') => Kind::Label(label.trim_end_matches(':').into()),
         "jump" | "br" => Kind::Jump(rest.rsplit('#').next().unwrap_or("").into()),
         "mad" if rest.starts_with("mad.f") => Kind::Fma,
-        "mad" | "mull" => Kind::IntegerMultiply,
+        "mad" | "mull" => Kind::Multiply,
         "ldl" | "stl" | "shfl" => Kind::Shared,
         "isam" | "ldib" => Kind::Load { bytes: bytes(rest), token: 0 },
         _ => Kind::Other,

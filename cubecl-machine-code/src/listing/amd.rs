@@ -16,7 +16,7 @@ fn instruction(line: &str) -> Instruction {
         () if is(&["v_wmma_i32"]) => Kind::Matrix(2048),
         () if is(&["v_wmma"]) => Kind::Matrix(4096),
         () if is(&["v_fma", "v_dual_fma", "v_mac_f", "v_mad_f", "v_mad_mix"]) => Kind::Fma,
-        () if is(&["v_mul_lo", "v_mul_i", "v_mad_i", "v_mad_u", "v_mad_co"]) => Kind::IntegerMultiply,
+        () if is(&["v_mul_f", "v_mul_lo", "v_mul_i", "v_mad_i", "v_mad_u", "v_mad_co"]) => Kind::Multiply,
         () if is(&["ds_"]) => Kind::Shared,
         () if is(&["buffer_load", "global_load"]) => Kind::Load { bytes: bytes(opcode), token: 0 },
         () => Kind::Other,

@@ -17,7 +17,7 @@ pub fn parse(text: &str) -> Vec<Instruction> {
         let kind = match opcode {
             "while" => Kind::Jump(line.split_whitespace().find(|word| word.starts_with("LABEL")).unwrap_or("").into()),
             "mad" if is_float => Kind::Fma,
-            "mad" | "mul" if !is_float => Kind::IntegerMultiply,
+            "mad" | "mul" if !is_float => Kind::Multiply,
             "dpas" => Kind::Matrix(128 * number_after(line, "(").unwrap_or(8)),
             "send" => message(last, token),
             _ => Kind::Other,

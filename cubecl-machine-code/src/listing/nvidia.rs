@@ -36,7 +36,7 @@ fn kind(opcode: &str, text: &str, token: u32) -> Kind {
     let bytes = widths.iter().find(|width| parts.contains(&width.0)).map_or(4, |width| width.1);
     match parts[..] {
         ["FFMA", ..] => Kind::Fma,
-        ["IMAD"] | ["IDP", ..] => Kind::IntegerMultiply,
+        ["IMAD"] | ["IDP", ..] => Kind::Multiply,
         ["HMMA", "1688", ..] if !parts.contains(&"TF32") => Kind::Matrix(1024),
         ["IMMA", "8816", ..] => Kind::Matrix(512),
         ["HMMA" | "IMMA", ..] => Kind::Matrix(2048),

@@ -127,6 +127,8 @@ fn candidates(tile: Tile, client: &Client, precision: Precision) -> Vec<Tiling> 
             tilings.retain(|tiling| tiling.loading != Loading::Sync);
             tilings.extend(staged(&[
                 ([128, 128, k], [2, 4]),
+                // Operands that load an element at a time need a register for each.
+                ([128, 128, k / 2], [2, 4]),
                 ([128, 64, k], [2, 2]),
                 ([64, 64, k], [2, 2]),
                 ([32, 64, 2 * k], [1, 4]),
