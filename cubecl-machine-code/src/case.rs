@@ -13,7 +13,7 @@ pub const STANDARD: &str = "\
     f32:4096x4096x4096 f32:512x512x512 f32:1x8192x4096 f32:4095x4097x4093 f32:4096x4096x4096:col \
     tf32:4096x4096x4096:col tf32:512x512x512 tf32:16x8192x4096:col tf32:4095x4097x4093 \
     f16:4096x4096x4096 f16:512x512x512 f16:1x8192x8192:col f16:4095x4097x4093 \
-    f16:4096x4096x4096:gelu \
+    f16:4096x4096x4096:gelu f16:4096x4096x4096:lhs-col \
     bf16:4096x4096x4096:col bf16:512x512x512 bf16:1x8192x8192 bf16:16x8192x8192 bf16:4095x4097x4093 \
     i8:4096x4096x4096:col i8:512x512x512 i8:1x8192x8192:col i8:4095x4097x4093 \
     conv:f16:32x56x128x256 conv:f32:32x56x128x256 \
@@ -45,7 +45,7 @@ enum Dtype {
 
 #[derive(Clone, Copy, Debug)]
 enum Work {
-    Product { size: [usize; 3], rhs_col_major: bool, gelu: bool },
+    Product { size: [usize; 3], col_major: [bool; 2], gelu: bool },
     /// Images, their side, their channels, and filters of 3×3.
     Convolution([usize; 4]),
     /// Heads, queries, keys and depth. It is causal.
@@ -62,7 +62,7 @@ impl FromStr for Case {
         let (name, tiling) = text.split_once('@').map_or((text, None), |(a, b)| (a, Some(b)));
         let (dtype, work) = parse(name).with_context(|| {
             format!(
-                "`{name}` is not TYPE:MxNxK[:col][:gelu][@TILING], \
+                "`{name}` is not TYPE:MxNxK[:lhs-col][:col][:gelu][@TILING], \
                  conv:TYPE:IMAGESxSIDExCHANNELSxFILTERS, attention:TYPE:HEADSxQUERIESxKEYSxDEPTH or \
                  softmax|layer-norm|sum:TYPE:ROWSxCOLUMNS, where TYPE is f32, f16 or bf16, or for \
                  a product tf32 or i8"
@@ -74,6 +74,7 @@ impl FromStr for Case {
 
 fn parse(text: &str) -> Option<(Dtype, Work)> {
     use Dtype::*;
+    const OPTIONS: [&str; 3] = ["lhs-col", "col", "gelu"];
     fn sizes<const N: usize>(text: &str) -> Option<[usize; N]> {
         let size = |text: &str| text.parse().ok().filter(|&size| size > 0);
         text.split('x').map(size).collect::<Option<Vec<_>>>()?.try_into().ok()
@@ -89,9 +90,9 @@ fn parse(text: &str) -> Option<(Dtype, Work)> {
         ["softmax", name, size] => (float(name)?, Work::Softmax(sizes(size)?)),
         ["layer-norm", name, size] => (float(name)?, Work::LayerNorm(sizes(size)?)),
         ["sum", name, size] => (float(name)?, Work::Sum(sizes(size)?)),
-        [name, size, ref options @ ..] if options.iter().all(|o| ["col", "gelu"].contains(o)) => {
-            let [rhs_col_major, gelu] = ["col", "gelu"].map(|option| options.contains(&option));
-            (dtype(name)?, Work::Product { size: sizes(size)?, rhs_col_major, gelu })
+        [name, size, ref options @ ..] if options.iter().all(|o| OPTIONS.contains(o)) => {
+            let [col_major @ .., gelu] = OPTIONS.map(|option| options.contains(&option));
+            (dtype(name)?, Work::Product { size: sizes(size)?, col_major, gelu })
         }
         _ => return None,
     })
@@ -146,15 +147,15 @@ impl Case {
     {
         let (mut matmul, bias) = (Matmul::<P>::new(), tensor(client, &[self.columns()])?);
         let (lhs, rhs) = match self.work {
-            Work::Product { size: [m, n, k], rhs_col_major, gelu } => {
+            Work::Product { size: [m, n, k], col_major: [left, right], gelu } => {
                 if gelu {
                     matmul = matmul.bias(&bias).activation(Activation::Gelu);
                 }
-                let rhs = match rhs_col_major {
-                    true => tensor(client, &[n, k])?.transpose(0, 1)?,
-                    false => tensor(client, &[k, n])?,
+                let matrix = |rows, columns, col_major| match col_major {
+                    true => tensor(client, &[columns, rows])?.transpose(0, 1),
+                    false => tensor(client, &[rows, columns]),
                 };
-                (tensor(client, &[m, k])?, rhs)
+                (matrix(m, k, left)?, matrix(k, n, right)?)
             }
             Work::Convolution([images, side, channels, filters]) => {
                 matmul = matmul.convolution(Conv2d::nhwc().padding([1, 1]));

@@ -7,10 +7,17 @@ use crate::workspace::{entries, files, fresh_folder};
 use anyhow::{Result, bail, ensure};
 use std::collections::{BTreeMap, HashSet};
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 pub const PROGRAM: &str = "chromium";
+
+/// The manifest of the Vulkan driver that Chromium brings, where distributions put it.
+pub fn swiftshader() -> Option<PathBuf> {
+    let folders = ["/usr/lib/chromium", "/usr/lib64/chromium-browser", "/opt/google/chrome"];
+    let manifests = folders.map(|folder| Path::new(folder).join("vk_swiftshader_icd.json"));
+    manifests.into_iter().find(|manifest| manifest.exists())
+}
 
 /// naga accepts this, and a browser must not. It shows in every run that a shader can fail.
 const CONTROL: (&str, &str) = (

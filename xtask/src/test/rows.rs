@@ -17,6 +17,9 @@ pub enum Work {
     Bare(Device),
     /// The suite's ignored tests under `codegen::GROUP::`, which read the generated code.
     Codegen(Device, &'static str),
+    /// The part of the suite that SwiftShader compiles in good time.
+    SwiftShader,
+    MachineCode,
     Gpus,
     ValidateSpirv,
     Chromium,
@@ -36,6 +39,8 @@ pub enum Device {
     Vulkan {
         plane_width: u32,
     },
+    /// Chromium's Vulkan driver, which has planes of 4 and only 32-bit types.
+    SwiftShader,
     /// Lavapipe, through wgpu.
     Wgpu,
     Simulator {
@@ -49,7 +54,7 @@ impl Row {
     pub fn may_skip(&self, pinned: bool, in_ci: bool) -> bool {
         match self.work {
             Work::Gpus => true,
-            Work::Chromium => !in_ci,
+            Work::Chromium | Work::SwiftShader => !in_ci,
             _ => !in_ci && !pinned,
         }
     }
@@ -71,6 +76,7 @@ fn all() -> Vec<Row> {
         let about = format!("the suite on lavapipe, validated, with planes of {plane_width}");
         add(&format!("vulkan-{plane_width}"), &about, Work::Suite(Device::Vulkan { plane_width }));
     }
+    add("swiftshader", "part of the suite on Chromium's Vulkan driver", Work::SwiftShader);
     add("wgpu", "the suite on lavapipe, through wgpu", Work::Suite(Device::Wgpu));
     for (chip, seed) in CHIPS.into_iter().zip(1..) {
         let about = format!("the suite on CUDA, simulating {chip} with seed {seed}");
@@ -86,6 +92,7 @@ fn all() -> Vec<Row> {
         let about = format!("the code generated for {group}");
         add(&format!("codegen-{group}"), &about, Work::Codegen(device, group));
     }
+    add("machine-code", "the default kernels for NVIDIA's chips, against the table", Work::MachineCode);
     add("errors", "what rustc says of code that a kernel cannot have", Work::Errors);
     add("examples", "each example, on a device that it suits", Work::Examples);
     add("stress", "eight threads on one device, through each backend", Work::Stress);

@@ -7,13 +7,16 @@ use super::{chromium, dumps, errors, examples};
 use crate::process::{self, Environment};
 use crate::tools::{NO_LLVM_OPTIMISER, Tools};
 use crate::workspace::{Artifacts, Workspace, fresh_folder};
-use crate::{fuzz, simulator};
+use crate::{fuzz, machine_code, simulator};
 use anyhow::{Context, Result, ensure};
 use std::fmt;
 use std::path::PathBuf;
 use std::process::Command;
 
 const HOPPER: Device = Device::Simulator { chip: "sm_90", seed: 0 };
+
+/// Parts of tests' names. Its compiler takes minutes over those kernels.
+const TOO_SLOW_FOR_SWIFTSHADER: [&str; 0] = [];
 
 /// What a row needs and this machine lacks.
 #[derive(Debug)]
@@ -48,7 +51,7 @@ impl<'a> Runner<'a> {
         let needed = rows
             .iter()
             .any(|row| !matches!(row.work, Work::Unit | Work::Chromium | Work::Features));
-        let targets = [&programs[..], &simulator::TARGET, &fuzz::TARGET].concat();
+        let targets = [&programs[..], &simulator::TARGET, &fuzz::TARGET, &machine_code::TARGET].concat();
         let built = needed.then(|| workspace.build(&targets));
         let dumps = workspace.scratch.join("dumps");
         Ok(Self { workspace, tools, suite_arguments, built: built.transpose()?, dumps })
@@ -70,6 +73,15 @@ impl<'a> Runner<'a> {
                 self.require(if group == "vulkan" { "spirv-dis" } else { "nvdisasm" })?;
                 let arguments = [&format!("codegen::{group}::"), "--ignored", "--test-threads=1"];
                 self.on_device(row, device, log, |suite| suite.args(arguments))
+            }
+            Work::SwiftShader => self.on_device(row, Device::SwiftShader, log, |suite| {
+                suite.args(TOO_SLOW_FOR_SWIFTSHADER.iter().flat_map(|name| ["--skip", name]))
+            }),
+            Work::MachineCode => {
+                self.require("nvdisasm")?;
+                let mut last = String::new();
+                let command = machine_code::command(self.workspace, &self.tools, self.built()?)?;
+                log.run_reading(command, |line| last = line.into()).map(|()| last)
             }
             Work::Gpus => self.gpus(log),
             Work::Errors => errors::check(self.workspace, self.built()?.get("cubecl")?),
@@ -201,6 +213,11 @@ impl<'a> Runner<'a> {
     fn environment(&self, device: Device) -> Result<(Environment, String)> {
         let (backend, environment) = match device {
             Device::Cpu => ("cpu", self.tools.programs()),
+            Device::SwiftShader => {
+                let missing = || Skip("Chromium's SwiftShader is not installed".into());
+                let driver = chromium::swiftshader().ok_or_else(missing)?;
+                ("vulkan", self.tools.lavapipe().set("VK_DRIVER_FILES", driver))
+            }
             Device::Wgpu => ("wgpu", self.tools.lavapipe()),
             Device::Vulkan { plane_width } => {
                 let bits = (32 * plane_width).to_string();

@@ -3,6 +3,7 @@
 use super::exported_work;
 use crate::support::*;
 use cubecl::Elem::{F16, F32};
+use cubecl::matmul::Matmul;
 use cubecl::prelude::*;
 use cubecl::{Capabilities, Error, Export, MatrixShape, PlaneWidths};
 
@@ -46,6 +47,7 @@ fn the_matmul_is_exported_for_its_target() -> Outcome {
         String::from_utf8_lossy(&hopper.code).contains("wgmma") && hopper.shared_bytes > 48 << 10
     );
     assert_eq!(Vec::from_iter(hopper.tensor_maps.iter().map(|map| map.buffer))[..2], [0, 1]);
+    assert_eq!(hopper.cube_count, [128, 1, 1], "an H100 takes the 512 tiles in four rounds");
     assert_eq!((spirv?.len(), wgsl?.len()), (1, 1));
 
     let mut capabilities = Capabilities::default();
@@ -59,6 +61,39 @@ fn the_matmul_is_exported_for_its_target() -> Outcome {
     ] {
         assert!(matches!(misfit, Err(Error::Unsupported { .. })), "{misfit:?}");
     }
+    Ok(())
+}
+
+#[test]
+fn launches_that_share_a_workspace_say_so() -> Outcome {
+    let launches = cubecl::cuda::export(80, |client| {
+        let [a, b] = [[16, 64], [64, 32]].map(|shape| TensorHandle::<f32>::zeros(client, &shape));
+        let split = Matmul::<f32>::new().tiling("unit:16x16x8:4x4:shared:split2".parse()?);
+        split.run(client, &a?, &b?).map(drop)
+    })?;
+    let buffers = |launch: usize| {
+        let buffers = launches[launch].buffers.iter();
+        Vec::from_iter(buffers.map(|one| (one.name.as_deref().unwrap(), one.id, one.bytes)))
+    };
+    assert_eq!(buffers(0), [("lhs.tensor", 1, 4096), ("rhs.tensor", 2, 8192), ("out", 4, 4096)]);
+    let second = Vec::from_iter(buffers(1).into_iter().map(|(_, id, bytes)| (id, bytes)));
+    assert_eq!(second, [(4, 4096), (3, 2048)]);
+    Ok(())
+}
+
+#[test]
+fn fewer_registers_get_fewer_sums_for_each_unit() -> Outcome {
+    let sums = |registers| {
+        let mut device = Capabilities::default();
+        (device.registers, device.multiprocessor_registers) = (registers, 64 << 10);
+        device.max_shared_bytes = 64 << 10;
+        let launches = cubecl::wgpu::export(&device, |client| {
+            let a = TensorHandle::<f32>::zeros(client, &[4096, 4096])?;
+            cubecl::matmul::matmul(client, &a, &a).map(drop)
+        })?;
+        Ok::<_, Error>(4096 * 4096 / (launches[0].cube_count[0] * launches[0].cube_dim[0]))
+    };
+    assert_eq!([sums(255)?, sums(120)?, sums(72)?], [64, 16, 8]);
     Ok(())
 }
 
@@ -95,6 +130,8 @@ fn the_library_fits_or_refuses_the_smallest_limits() {
         |device| device.max_cube_dim = [1; 3],
         |device| device.max_cube_count = [1; 3],
         |device| device.max_shared_bytes = 0,
+        |device| (device.registers, device.registers_with_planes) = (1, 1),
+        |device| device.multiprocessor_registers = 1,
         |device| device.max_bindings = 0,
         |device| device.max_binding_bytes = 0,
         |device| (device.planes, device.max_units) = (Some(PlaneWidths::new(128, 128)), 3),

@@ -129,3 +129,43 @@ fn the_client_works_after_running_out_of_memory() -> Outcome {
     assert_eq!(client.read(&total)?, [4]);
     Ok(())
 }
+
+#[test]
+fn a_buffer_past_the_devices_limit_is_told_the_limit() {
+    let limit = client().capabilities().max_buffer_bytes;
+    if matches!(client().info().kind, DeviceKind::Vulkan | DeviceKind::Wgpu) {
+        let error = client().zeros::<u8>(limit as usize + 1).unwrap_err();
+        assert!(matches!(error, Error::OutOfMemory { limit: Some(told), .. } if told == limit));
+        assert!(error.to_string().contains(&format!("at most {limit} in one buffer")), "{error}");
+    }
+}
+
+#[test]
+fn large_clusters_may_leave_multiprocessors_unused() -> Outcome {
+    let device = client().capabilities();
+    assert_invalid(client().max_active_clusters(device.max_cluster + 1), "a cluster on this device");
+    assert_eq!(client().max_active_clusters(1)?, device.multiprocessors.unwrap_or(1));
+    if device.max_cluster >= 4 && !client().info().is_gpu() {
+        assert_eq!([client().max_active_clusters(2)?, client().max_active_clusters(4)?], [66, 32]);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_recording_too_heavy_for_one_submission_keeps_its_order() -> Outcome {
+    #[cube(launch)]
+    fn append(digit: u32, number: &mut [u32]) {
+        if ABSOLUTE_POS == 0 {
+            number[0] = number[0] * 10 + digit;
+        }
+    }
+    if client().info().class == cubecl::DeviceClass::Interpreter {
+        return Ok(());
+    }
+    let (count, dim, mut number) = (CubeCount::new_1d(1 << 15), CubeDim::new_1d(128), client().zeros(1)?);
+    let (recording, ()) = client()
+        .record(|client| (1..4).try_for_each(|digit| append::launch(client, count, dim, digit, &mut number)))?;
+    recording.replay().and(recording.replay())?;
+    assert_eq!(client().read(&number)?, [123_123]);
+    Ok(())
+}
