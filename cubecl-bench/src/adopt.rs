@@ -20,7 +20,8 @@ pub struct Options {
 }
 
 pub fn run(Options { records, table }: &Options) -> Result<()> {
-    let text = fs::read_to_string(table).with_context(|| format!("cannot read {}", table.display()))?;
+    let text =
+        fs::read_to_string(table).with_context(|| format!("cannot read {}", table.display()))?;
     let mut lines: Vec<String> = text.lines().map(Into::into).collect();
     let mut adopted = 0;
     for path in records {
@@ -58,7 +59,8 @@ fn adopt(entry: &DeviceRecord, lines: &mut Vec<String>) -> usize {
 fn gain(forced: &Measurement, default: &Measurement) -> Option<f64> {
     let (ours, theirs) = (forced.ours.timing()?, default.ours.timing()?);
     let plain = theirs.seconds / ours.seconds;
-    let gain = forced.speedup().zip(default.speedup()).map_or(plain, |(new, old)| plain.min(new / old));
+    let gain =
+        forced.speedup().zip(default.speedup()).map_or(plain, |(new, old)| plain.min(new / old));
     (gain > 1.0 + MARGIN.max(ours.spread).max(theirs.spread)).then_some(gain)
 }
 
@@ -70,7 +72,9 @@ mod tests {
 
     #[test]
     fn only_a_clear_and_right_winner_replaces_a_default() {
-        let timed = |seconds| Outcome::Timed(Timing { seconds, spread: 0.05, samples: 7, first_call_seconds: 1.0 });
+        let timed = |seconds| {
+            Outcome::Timed(Timing { seconds, spread: 0.05, samples: 7, first_call_seconds: 1.0 })
+        };
         let measurement = |(case, forced, ours): (&str, &str, _)| Measurement {
             forced: Some(forced.into()).filter(|_| !forced.is_empty()),
             ..Measurement::of(case.parse().unwrap(), ours)
@@ -83,7 +87,8 @@ mod tests {
             ("f32:8x8x8", "", timed(1.0)),
             ("f32:8x8x8", "noise", timed(0.97)),
         ];
-        let (device, measurements) = (Device::example("cuda:0"), measurements.map(measurement).into());
+        let (device, measurements) =
+            (Device::example("cuda:0"), measurements.map(measurement).into());
         let entry = DeviceRecord { device, rival: None, suite: None, measurements };
         let kept = ["cuda f16:8x8x8 other Card 99", "cuda f32:8x8x8 old Card 9"];
         let mut lines = ["cuda f16:8x8x8 old Card 9", kept[0], kept[1]].map(String::from).into();

@@ -128,7 +128,12 @@ impl Session {
         }
     }
 
-    fn attention<E: Real>(&mut self, case: &Case, heads: Heads, clock: &Clock) -> Result<Measurement> {
+    fn attention<E: Real>(
+        &mut self,
+        case: &Case,
+        heads: Heads,
+        clock: &Clock,
+    ) -> Result<Measurement> {
         let trial = trial::of_attention::<E>(heads);
         Ok(self.against_rival(case, clock, &trial, Filling::attention(clock, heads, &trial)?))
     }
@@ -174,7 +179,8 @@ impl Session {
             }
             (Some(Rival::Cublas { ordinal }), Workload::Matmul(product)) => {
                 let graph = clock.calls_in_graph(product);
-                let prepared = self.cublas(*ordinal).and_then(|one| one.prepare(product, graph, trial));
+                let prepared =
+                    self.cublas(*ordinal).and_then(|one| one.prepare(product, graph, trial));
                 lanes.push(Lane::start(prepared, trial));
             }
             _ => {}

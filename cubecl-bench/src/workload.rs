@@ -208,9 +208,11 @@ impl Workload {
                 return fits(&sizes).then_some(Self::Stream(stream));
             }
             (_, &[count, queries, keys, depth], false) if kind.starts_with("attention:") => {
-                let dtype = Dtype::named(kind.split_once(':')?.1).filter(|&one| one != Dtype::Tf32)?;
+                let dtype =
+                    Dtype::named(kind.split_once(':')?.1).filter(|&one| one != Dtype::Tf32)?;
                 let heads = Heads { dtype, count, queries, keys, depth };
-                return (queries <= keys && fits(&[count, keys, depth])).then_some(Self::Attention(heads));
+                return (queries <= keys && fits(&[count, keys, depth]))
+                    .then_some(Self::Attention(heads));
             }
             (_, &[m, n, k], _) => (1, [m, n, k]),
             (_, &[batch, m, n, k], _) => (batch, [m, n, k]),

@@ -84,7 +84,8 @@ pub extern "C" fn drmFreeDevices(_: *mut c_void, _: c_int) {}
 /// Answers the node's requests, and passes on all others.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ioctl(descriptor: c_int, request: c_ulong, argument: *mut u8) -> c_int {
-    let inode = |descriptor| Some(std::fs::metadata(format!("/proc/self/fd/{descriptor}")).ok()?.ino());
+    let inode =
+        |descriptor| Some(std::fs::metadata(format!("/proc/self/fd/{descriptor}")).ok()?.ino());
     let [number, kind, ..] = request.to_le_bytes();
     if kind != b'd' || inode(descriptor) != inode(NODE.as_raw_fd()) {
         // SAFETY: it is the caller's own request.

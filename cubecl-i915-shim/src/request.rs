@@ -76,7 +76,8 @@ pub unsafe fn answer(request: u8, argument: *mut u8) {
             VM_CREATE => *word(3) = 1,
             // Every timeline has passed any point that is waited for.
             SYNCOBJ_QUERY => {
-                std::slice::from_raw_parts_mut(*long(1) as *mut u64, *word(4) as usize).fill(1 << 30);
+                std::slice::from_raw_parts_mut(*long(1) as *mut u64, *word(4) as usize)
+                    .fill(1 << 30);
             }
             QUERY => {
                 let items = std::slice::from_raw_parts_mut(*long(1) as *mut _, *word(0) as usize);

@@ -1,10 +1,10 @@
 //! The calls of the library that are compiled, as text.
 
 use anyhow::{Context, Result};
+use cubecl::Error;
 use cubecl::matmul::{Activation, Attention, Conv2d, Matmul, MatmulPrecision, Tiling};
 use cubecl::prelude::*;
 use cubecl::std::{LayerNorm, softmax, sum};
-use cubecl::Error;
 use std::fmt;
 use std::str::FromStr;
 
@@ -45,7 +45,11 @@ enum Dtype {
 
 #[derive(Clone, Copy, Debug)]
 enum Work {
-    Product { size: [usize; 3], col_major: [bool; 2], gelu: bool },
+    Product {
+        size: [usize; 3],
+        col_major: [bool; 2],
+        gelu: bool,
+    },
     /// Images, their side, their channels, and filters of 3×3.
     Convolution([usize; 4]),
     /// Heads, queries, keys and depth. It is causal.
@@ -184,11 +188,14 @@ impl Case {
             }
             Work::Softmax(shape) => softmax(client, &tensor(&shape)?, 1).map(drop),
             Work::LayerNorm(shape) => {
-                let norm = LayerNorm::new().weight(&tensor(&shape[1..])?).bias(&tensor(&shape[1..])?);
+                let norm =
+                    LayerNorm::new().weight(&tensor(&shape[1..])?).bias(&tensor(&shape[1..])?);
                 norm.run(client, &tensor(&shape)?).map(drop)
             }
             Work::Sum(shape) => sum(client, &tensor(&shape)?, None).map(drop),
-            Work::Product { .. } | Work::Convolution(_) => unreachable!("a product has a precision"),
+            Work::Product { .. } | Work::Convolution(_) => {
+                unreachable!("a product has a precision")
+            }
         }
     }
 }

@@ -30,7 +30,10 @@ pub enum Kind {
     /// An access to shared memory, or a shuffle.
     Shared,
     /// So many bytes for each unit from global memory, whose arrival signals a token.
-    Load { bytes: u32, token: u32 },
+    Load {
+        bytes: u32,
+        token: u32,
+    },
     /// So many bytes for each unit, straight to shared memory.
     Copy(u32),
     /// A copy by the copy engine.
@@ -115,7 +118,8 @@ impl<'a> Hot<'a> {
     /// Its instructions: all of them, the multiplications, and those on shared and global memory.
     pub fn mix(&self) -> [u32; 4] {
         let all: fn(&Kind) -> bool = |kind| !matches!(kind, Kind::Label(_));
-        [all, self.is_math, |kind| *kind == Kind::Shared, is_load].map(|test| count(self.code, test))
+        [all, self.is_math, |kind| *kind == Kind::Shared, is_load]
+            .map(|test| count(self.code, test))
     }
 
     /// The share of its cycles in which it could multiply, if one instruction issues in each.
@@ -126,7 +130,8 @@ impl<'a> Hot<'a> {
         };
         let kinds = self.code.iter().map(|instruction| &instruction.kind);
         let math: u32 = kinds.filter(|kind| (self.is_math)(kind)).map(cycles).sum();
-        let issued = self.code.iter().filter(|one| !one.is_free && !matches!(one.kind, Kind::Label(_)));
+        let issued =
+            self.code.iter().filter(|one| !one.is_free && !matches!(one.kind, Kind::Label(_)));
         f64::from(math) / f64::from(math.max(issued.count() as u32).max(1))
     }
 
@@ -138,7 +143,9 @@ impl<'a> Hot<'a> {
         let mut pending: Vec<(u32, u32)> = Vec::new();
         for Instruction { kind, waits, .. } in self.code {
             let arrived: Vec<_> = match *waits {
-                Wait::Tokens(mask) => pending.extract_if(.., |load| mask >> load.0 & 1 == 1).collect(),
+                Wait::Tokens(mask) => {
+                    pending.extract_if(.., |load| mask >> load.0 & 1 == 1).collect()
+                }
                 Wait::AllBut(left) => pending.drain(..pending.len().saturating_sub(left)).collect(),
                 _ => Vec::new(),
             };

@@ -62,7 +62,8 @@ fn measure(chips: &[&Chip], options: &Options) -> Result<Vec<Row>> {
     println!("{} seconds", table::heading());
     let waiting = Mutex::new(chips.iter());
     let next = || waiting.lock().unwrap_or_else(PoisonError::into_inner).next();
-    let work = || Vec::from_iter(std::iter::from_fn(next).map(|chip| worker::measure(chip, options)));
+    let work =
+        || Vec::from_iter(std::iter::from_fn(next).map(|chip| worker::measure(chip, options)));
     let outcomes: Vec<_> = std::thread::scope(|scope| {
         let count = std::thread::available_parallelism().map_or(1, usize::from);
         let threads: Vec<_> = (0..count).map(|_| scope.spawn(work)).collect();
@@ -94,7 +95,8 @@ fn run(options: &Options) -> Result<()> {
         return Ok(());
     }
     let path = &options.table;
-    let kept = std::fs::read_to_string(path).map_err(Into::into).and_then(|text| table::read(&text));
+    let kept =
+        std::fs::read_to_string(path).map_err(Into::into).and_then(|text| table::read(&text));
     let mut kept = kept.with_context(|| format!("cannot read {}", path.display()))?;
     let rows = measure(&chips, options)?;
     println!("\nEach kernel's code is under {}", options.dumps.display());
@@ -108,12 +110,15 @@ fn run(options: &Options) -> Result<()> {
         kept.sort_by_key(|row| CHIPS.iter().position(|chip| chip.name == row.chip));
         std::fs::write(path, table::write(&kept))?;
     }
-    let remedy = "If a worse figure buys more than it costs, keep it with --write. A spill never does";
+    let remedy =
+        "If a worse figure buys more than it costs, keep it with --write. A spill never does";
     ensure!(faults.is_empty(), "\n{}\n{remedy}", faults.join("\n"));
     let is_kept = |row: &&Row| kept.iter().any(|old| old.to_string() == row.to_string());
     match rows.len() - rows.iter().filter(is_kept).count() {
         0 => println!("All {} rows are as in the table", rows.len()),
-        changed => println!("No figure is worse, and {changed} rows have changed: keep them with --write"),
+        changed => {
+            println!("No figure is worse, and {changed} rows have changed: keep them with --write")
+        }
     }
     Ok(())
 }

@@ -108,7 +108,9 @@ impl Bench {
             return Ok(fs::read_to_string(log.with_extension("asm"))?);
         }
         let mut nvdisasm = Command::new("nvdisasm");
-        nvdisasm.args(["--print-code", "--print-instruction-encoding"]).arg(log.with_extension("cubin"));
+        nvdisasm
+            .args(["--print-code", "--print-instruction-encoding"])
+            .arg(log.with_extension("cubin"));
         let output = nvdisasm.output().context("cannot run nvdisasm")?;
         ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         fs::write(log.with_extension("asm"), &output.stdout)?;
@@ -122,13 +124,23 @@ impl Bench {
             Compiler::Nvrtc(_) => {
                 // These say that ptxas has made tensor cores wait, or has not traded registers.
                 ensure!(!log.contains("Performance Loss") && !log.contains("ignored"), "{log}");
-                let frame = log.split(" bytes stack frame").next().and_then(|text| text.rsplit(' ').next());
-                let frame: u32 = frame.and_then(|bytes| bytes.parse().ok()).context("no stack frame")?;
-                [figure("Used ")?, figure("stack frame, ")?.max(frame).div_ceil(4), launch.shared_bytes]
+                let frame =
+                    log.split(" bytes stack frame").next().and_then(|text| text.rsplit(' ').next());
+                let frame: u32 =
+                    frame.and_then(|bytes| bytes.parse().ok()).context("no stack frame")?;
+                [
+                    figure("Used ")?,
+                    figure("stack frame, ")?.max(frame).div_ceil(4),
+                    launch.shared_bytes,
+                ]
             }
             Compiler::Radv(_) => {
                 let scratch = figure("Scratch size: ")?.div_ceil(4 * plane_width);
-                [figure("\nVGPRs: ")?, figure("Spilled VGPRs: ")?.max(scratch), figure("LDS size: ")?]
+                [
+                    figure("\nVGPRs: ")?,
+                    figure("Spilled VGPRs: ")?.max(scratch),
+                    figure("LDS size: ")?,
+                ]
             }
             // It counts in registers of 32 bytes, for the whole plane.
             Compiler::Anv(_) => [
@@ -136,7 +148,9 @@ impl Bench {
                 figure("Spills: ")?.max(figure("Scratch Memory Size: ")?.min(1)),
                 figure("Workgroup Memory Size: ")?,
             ],
-            Compiler::Turnip(_) => [4 * figure("Registers used: ")?, figure("STP Count: ")?, launch.shared_bytes],
+            Compiler::Turnip(_) => {
+                [4 * figure("Registers used: ")?, figure("STP Count: ")?, launch.shared_bytes]
+            }
             // It counts in halves.
             Compiler::Honeykrisp => [
                 figure("GPRs: ")?.div_ceil(2),
@@ -170,7 +184,8 @@ impl Bench {
         ];
         let multiprocessors = f64::from(device.multiprocessors.unwrap_or(1));
         let cubes = launch.cube_count.iter().map(|&count| f64::from(count)).product::<f64>();
-        let resident = cubes.min(multiprocessors * f64::from(limits.into_iter().fold(32, u32::min).max(1)));
+        let resident =
+            cubes.min(multiprocessors * f64::from(limits.into_iter().fold(32, u32::min).max(1)));
         // The copy engine keeps a cube's whole ring filling.
         let in_flight = resident
             * f64::from(match code.iter().any(|one| one.kind == Kind::BulkCopy) {
@@ -179,7 +194,9 @@ impl Bench {
             });
         let ceiling = match case.is_bound_by_memory() {
             true => (in_flight / (f64::from(self.chip.bandwidth) * LATENCY_NANOSECONDS)).min(1.0),
-            false => hot.busy(self.chip) * cubes / ((cubes / multiprocessors).ceil() * multiprocessors),
+            false => {
+                hot.busy(self.chip) * cubes / ((cubes / multiprocessors).ceil() * multiprocessors)
+            }
         };
         let [instructions, math, on_shared, loads] = hot.mix();
         let share = |part: u32| Some((1000 * part + instructions / 2) / instructions);

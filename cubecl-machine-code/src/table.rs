@@ -135,7 +135,9 @@ impl Row {
 
     /// Each figure that is worse than in `kept`, in words.
     pub fn regressions(&self, kept: &Self) -> Vec<String> {
-        let is_worse = |column: &&Column| match [kept, self].map(|row| column.of(row.figures).map(f64::from)) {
+        let is_worse = |column: &&Column| match [kept, self]
+            .map(|row| column.of(row.figures).map(f64::from))
+        {
             [Some(old), Some(new)] if column.more_is_better => new < old * (1.0 - TOLERANCE),
             [Some(old), Some(new)] => new > old * (1.0 + TOLERANCE),
             [old, _] => old.is_some(),

@@ -51,10 +51,14 @@ fn command(chip: &Chip, options: &Options) -> Result<Command> {
         Compiler::Turnip(id) => ("freedreno", Some("freedreno"), Some(("FD_GPU_ID", id))),
         Compiler::Honeykrisp => ("asahi", Some("asahi"), None),
     };
-    let (root, ours): (&Path, &Path) =
-        options.mesa.as_deref().zip(options.i915_shim.as_deref()).context("Mesa is not installed")?;
+    let (root, ours): (&Path, &Path) = options
+        .mesa
+        .as_deref()
+        .zip(options.i915_shim.as_deref())
+        .context("Mesa is not installed")?;
     let libraries = root.join("usr/lib/x86_64-linux-gnu");
-    let shim = shim.map_or(ours.into(), |name| libraries.join(format!("lib{name}_noop_drm_shim.so")));
+    let shim =
+        shim.map_or(ours.into(), |name| libraries.join(format!("lib{name}_noop_drm_shim.so")));
     // The drivers need a newer C library than the system may have, and so its loader.
     let mut command = Command::new(libraries.join("ld-linux-x86-64.so.2"));
     command.arg("--library-path").arg(&libraries).arg("--preload").arg(shim);

@@ -141,7 +141,10 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>> Matmul<'a, P> {
         lhs: &TensorHandle<P::Input>,
         rhs: &TensorHandle<P::Input>,
     ) -> Result<MatmulPlan, Error> {
-        let out = TensorHandle::<P::Output>::zeros(client, &self.output_shape(lhs.shape(), rhs.shape())?)?;
+        let out = TensorHandle::<P::Output>::zeros(
+            client,
+            &self.output_shape(lhs.shape(), rhs.shape())?,
+        )?;
         let problem = self.product(lhs, rhs, out.raw())?;
         self.chosen(client, &problem, [lhs.buffer(), rhs.buffer()], true)
     }

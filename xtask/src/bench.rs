@@ -49,7 +49,9 @@ pub fn report(workspace: &Workspace, records: &[PathBuf]) -> Result<ExitCode> {
 
 pub fn adopt(workspace: &Workspace, records: &[PathBuf]) -> Result<ExitCode> {
     let mut command = Command::new(build(workspace)?);
-    command.args(["adopt", "--table"]).arg(workspace.root.join("cubecl-matmul/src/plan/winners.txt"));
+    command
+        .args(["adopt", "--table"])
+        .arg(workspace.root.join("cubecl-matmul/src/plan/winners.txt"));
     process::exit_code(command.args(records).args(records.is_empty().then(|| latest(workspace))))
 }
 

@@ -25,9 +25,11 @@ pub struct Options {
 }
 
 pub fn run(workspace: &Workspace, options: &Options) -> Result<ExitCode> {
-    let (built, tools) = (workspace.build(&[TARGET[0], TARGET[1], "--lib"])?, Tools::provide(workspace));
+    let (built, tools) =
+        (workspace.build(&[TARGET[0], TARGET[1], "--lib"])?, Tools::provide(workspace));
     let mut question = command(workspace, &tools, &built)?;
-    let needs_mesa = question.arg("--needs-mesa").args(&options.options).output()?.stdout == b"true\n";
+    let needs_mesa =
+        question.arg("--needs-mesa").args(&options.options).output()?.stdout == b"true\n";
     let mut command = command(workspace, &tools, &built)?;
     if needs_mesa {
         command.arg("--mesa").arg(mesa(workspace).context("cannot install Mesa's drivers")?);
@@ -53,7 +55,10 @@ fn mesa(workspace: &Workspace) -> Result<PathBuf> {
         return Ok(root);
     }
     let is_debian = cfg!(target_arch = "x86_64") && Path::new(KEYRING).exists();
-    ensure!(is_debian, "they are Debian's, for x86-64, and need apt-get and debian-archive-keyring");
+    ensure!(
+        is_debian,
+        "they are Debian's, for x86-64, and need apt-get and debian-archive-keyring"
+    );
     let mirror = debian_mirror()?;
     eprintln!("unpacking Mesa's drivers into {}", root.display());
     fresh_folder(&folder)?;

@@ -122,7 +122,12 @@ impl Cublas {
     }
 
     /// Finds the fastest way to do `product`, in graphs of so many calls if it is to be replayed.
-    pub fn prepare<E: Real>(&self, product: Product, calls_in_graph: Option<u32>, trial: &Trial<E>) -> Result<Prepared<'_>> {
+    pub fn prepare<E: Real>(
+        &self,
+        product: Product,
+        calls_in_graph: Option<u32>,
+        trial: &Trial<E>,
+    ) -> Result<Prepared<'_>> {
         self.enter()?;
         let [lhs, rhs] = [0, 1].map(|index| Memory::holding(&trial.inputs[index]));
         let matrices = [rhs?, lhs?, Memory::holding(&trial.poison())?];
@@ -130,7 +135,8 @@ impl Cublas {
         driver::ctx::synchronize()?;
         let (gemm, dtype) = (Gemm::of(product), product.dtype);
         let matmul = self.lt.matmul(&gemm, dtype)?;
-        let mut prepared = Prepared { cublas: self, gemm, dtype, matrices, matmul, way: Way::default() };
+        let mut prepared =
+            Prepared { cublas: self, gemm, dtype, matrices, matmul, way: Way::default() };
         prepared.search(calls_in_graph)?;
         // The winner must not pass its check on another's result.
         // SAFETY: the copy fills the allocation exactly, and the search has waited for its writers.
@@ -218,10 +224,14 @@ impl Prepared<'_> {
         let (stream, mut graph) = (self.cublas.stream, std::ptr::null_mut());
         // SAFETY: the stream is live, and an executable graph does not need its source.
         unsafe {
-            driver::stream::begin_capture(stream, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED)?;
+            driver::stream::begin_capture(
+                stream,
+                CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED,
+            )?;
             let called = (0..calls).try_for_each(|_| self.call(algorithm));
             let source = driver::stream::end_capture(stream)?;
-            let made = called.and_then(|()| Ok(cuGraphInstantiateWithFlags(&mut graph, source, 0).result()?));
+            let made = called
+                .and_then(|()| Ok(cuGraphInstantiateWithFlags(&mut graph, source, 0).result()?));
             driver::graph::destroy(source)?;
             made.map(|()| (graph, calls))
         }

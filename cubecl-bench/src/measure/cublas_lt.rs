@@ -10,9 +10,9 @@ use cudarc::cublaslt::sys::{
     cublasLtMatmulAlgo_t as Algorithm, cublasLtMatmulDesc_t as Description,
     cublasLtMatmulDescAttributes_t as Attribute, cublasLtMatmulHeuristicResult_t as Offer,
     cublasLtMatmulPreference_t as Preference,
-    cublasLtMatmulPreferenceAttributes_t as PreferenceAttribute,
-    cublasLtMatrixLayout_t as Layout, cublasLtMatrixLayoutAttribute_t as LayoutAttribute,
-    cublasStatus_t as Status, cudaDataType as Type, cudaStream_t as Stream,
+    cublasLtMatmulPreferenceAttributes_t as PreferenceAttribute, cublasLtMatrixLayout_t as Layout,
+    cublasLtMatrixLayoutAttribute_t as LayoutAttribute, cublasStatus_t as Status,
+    cudaDataType as Type, cudaStream_t as Stream,
 };
 use std::ptr::{from_ref, null_mut};
 
@@ -63,7 +63,8 @@ impl Lt {
     /// In the thread's context.
     pub fn start() -> Result<Self> {
         let (functions, mut handle, mut preference) = (Functions::load()?, null_mut(), null_mut());
-        let (limit, bytes) = (PreferenceAttribute::CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, WORKSPACE_BYTES as u64);
+        let (limit, bytes) =
+            (PreferenceAttribute::CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, WORKSPACE_BYTES as u64);
         // SAFETY: each call takes only what an earlier one made, and that attribute has 8 bytes.
         unsafe {
             succeeded((functions.create)(&mut handle))?;
@@ -82,7 +83,12 @@ impl Lt {
             Dtype::F32 => (Type::CUDA_R_32F, Compute::CUBLAS_COMPUTE_32F),
         };
         let (Self { functions, .. }, mut count) = (self, 0);
-        let mut made = Matmul { lt: self, description: null_mut(), layouts: [null_mut(); 3], algorithms: vec![] };
+        let mut made = Matmul {
+            lt: self,
+            description: null_mut(),
+            layouts: [null_mut(); 3],
+            algorithms: vec![],
+        };
         let op = if gemm.transpose_a { Operation::CUBLAS_OP_T } else { Operation::CUBLAS_OP_N };
         let mut offers = Vec::<Offer>::with_capacity(OFFERS);
         // SAFETY: each call takes only what an earlier one made, each attribute has the size that
@@ -94,15 +100,32 @@ impl Lt {
             for (at, layout) in made.layouts.iter_mut().enumerate() {
                 let [rows, columns] = gemm.stored()[at].map(|len| len as u64);
                 succeeded((functions.lay_out)(layout, ty, rows, columns, gemm.leading[at].into()))?;
-                let set = |attribute, value, bytes| succeeded((functions.set_layout)(*layout, attribute, value, bytes));
+                let set = |attribute, value, bytes| {
+                    succeeded((functions.set_layout)(*layout, attribute, value, bytes))
+                };
                 if gemm.batch > 1 {
                     set(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, from_ref(&gemm.batch).cast(), 4)?;
-                    set(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, from_ref(&gemm.strides[at]).cast(), 8)?;
+                    set(
+                        CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
+                        from_ref(&gemm.strides[at]).cast(),
+                        8,
+                    )?;
                 }
             }
             let ([a, b, c], room) = (made.layouts, offers.as_mut_ptr());
             let Self { handle, preference, .. } = *self;
-            succeeded((functions.heuristic)(handle, made.description, a, b, c, c, preference, OFFERS as i32, room, &mut count))?;
+            succeeded((functions.heuristic)(
+                handle,
+                made.description,
+                a,
+                b,
+                c,
+                c,
+                preference,
+                OFFERS as i32,
+                room,
+                &mut count,
+            ))?;
             offers.set_len(count as usize);
         }
         offers.retain(|offer| offer.state == Status::CUBLAS_STATUS_SUCCESS);
@@ -119,7 +142,13 @@ impl Matmul<'_> {
     /// # Safety
     ///
     /// The matrices are as they were described, and the workspace has [`WORKSPACE_BYTES`].
-    pub unsafe fn call(&self, algorithm: usize, [a, b, c]: [Written; 3], workspace: Written, stream: Stream) -> Result<()> {
+    pub unsafe fn call(
+        &self,
+        algorithm: usize,
+        [a, b, c]: [Written; 3],
+        workspace: Written,
+        stream: Stream,
+    ) -> Result<()> {
         let (Lt { functions, handle, .. }, [of_a, of_b, of_c]) = (self.lt, self.layouts);
         // SAFETY: the descriptions are live, and the caller vouches for the rest.
         #[rustfmt::skip]

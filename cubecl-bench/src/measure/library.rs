@@ -57,8 +57,10 @@ impl<'a, E: Real> Filling<'a, E> {
     }
 
     pub fn attention(clock: &'a Clock, heads: Heads, trial: &Trial<E>) -> Result<Self> {
-        let shapes = [heads.queries, heads.keys, heads.keys].map(|len| [heads.count, len, heads.depth]);
-        let upload = |at: usize| TensorHandle::upload(&clock.client, &trial.inputs[at], &shapes[at]);
+        let shapes =
+            [heads.queries, heads.keys, heads.keys].map(|len| [heads.count, len, heads.depth]);
+        let upload =
+            |at: usize| TensorHandle::upload(&clock.client, &trial.inputs[at], &shapes[at]);
         let (queries, keys, values) = (upload(0)?, upload(1)?, upload(2)?);
         Self::new(clock, trial, &shapes[0], move |client, out| {
             Attention::new().causal(true).run_into(client, &queries, &keys, &values, out)

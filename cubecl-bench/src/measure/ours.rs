@@ -1,7 +1,7 @@
 //! The workloads on this library, through its public interface.
 
-use super::{CALLS_IN_GRAPH, Contender};
 use super::trial::{Real, Trial};
+use super::{CALLS_IN_GRAPH, Contender};
 use crate::kernels::{self, WIDTH};
 use crate::workload::{Product, Workload};
 use anyhow::Result;
@@ -81,7 +81,15 @@ impl<'a, P: MatmulPrecision<Input = E, Output = E>, E: Real> Multiplication<'a, 
         let out = matrices(&clock.client, &trial.poison(), [product.batch, m, n])?;
         let matmul = tiling.map_or_else(Matmul::new, |tiling| Matmul::new().tiling(tiling));
         clock.client.sync()?;
-        Ok(Self { clock, matmul, lhs, rhs, out, calls_in_graph: clock.calls_in_graph(product), graph: None })
+        Ok(Self {
+            clock,
+            matmul,
+            lhs,
+            rhs,
+            out,
+            calls_in_graph: clock.calls_in_graph(product),
+            graph: None,
+        })
     }
 
     /// The plan that runs, then the others that were weighed.

@@ -136,10 +136,12 @@ pub fn of_attention<E: Real>(heads: Heads) -> Trial<E> {
     let Heads { dtype, count, queries, keys, depth } = heads;
     // Larger queries spread the weights, so that a plain mean of the values fails.
     let sharpened = random(count * queries * depth).into_iter().map(|x: f32| E::nearest(4.0 * x));
-    let inputs = vec![sharpened.collect(), random(count * keys * depth), random(count * keys * depth)];
+    let inputs =
+        vec![sharpened.collect(), random(count * keys * depth), random(count * keys * depth)];
     let (weights, mut sums) = (weights(depth), vec![None; count * queries]);
     for row in (0..CHECKED_ROWS).map(|_| fastrand::usize(..count * queries)) {
-        let (query, seen) = (widened(&inputs[0][row * depth..][..depth]), keys - queries + row % queries + 1);
+        let (query, seen) =
+            (widened(&inputs[0][row * depth..][..depth]), keys - queries + row % queries + 1);
         let lines = |at: usize| inputs[at][row / queries * keys * depth..].chunks(depth).take(seen);
         let powers = lines(1).map(|key| (dot(key, &query) / (depth as f64).sqrt()).exp());
         let (powers, values) = (Vec::from_iter(powers), lines(2).map(|value| dot(value, &weights)));

@@ -19,7 +19,9 @@ mod uniformity;
 mod warpgroup;
 
 use crate::arch::Arch;
-use cubecl_ir::{Access, Barrier, Elem, Inst, Kernel, MatrixId, MemoryId, Op, Slot, Space, Step, Value};
+use cubecl_ir::{
+    Access, Barrier, Elem, Inst, Kernel, MatrixId, MemoryId, Op, Slot, Space, Step, Value,
+};
 use cubecl_runtime::Error;
 use packing::Packing;
 use std::collections::BTreeSet;
@@ -63,7 +65,8 @@ fn streams(kernel: &Kernel) -> bool {
     Inst::visit(&kernel.body, &mut |inst| {
         let Op::Loop(_, body) = &inst.op else { return };
         // A loop that ends in a break is how a block is left early.
-        let (mut bytes, mut qualifies) = (0, !body.last().is_some_and(|last| matches!(last.op, Op::Break(_))));
+        let (mut bytes, mut qualifies) =
+            (0, !body.last().is_some_and(|last| matches!(last.op, Op::Break(_))));
         Inst::visit(body, &mut |inst| match inst.op {
             Op::Load(from) if is_global(from) => {
                 bytes += inst.results.count as usize * kernel[from.memory].elem.size();

@@ -3,7 +3,10 @@
 use super::{Instruction, Kind, Wait, number_after};
 
 pub fn parse(text: &str) -> Vec<Instruction> {
-    let lines = text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with([';', '@']));
+    let lines = text
+        .lines()
+        .map(str::trim)
+        .filter(|line| !line.is_empty() && !line.starts_with([';', '@']));
     lines.flat_map(instructions).collect()
 }
 
@@ -23,7 +26,8 @@ fn instructions(line: &str) -> Vec<Instruction> {
         _ => Kind::Other,
     };
     let waits = if line.contains("(sy)") { Wait::AllBut(0) } else { Wait::Nothing };
-    let [repeats, empty] = ["(rpt", "(nop"].map(|flag| number_after(line, flag).unwrap_or(0) as usize);
+    let [repeats, empty] =
+        ["(rpt", "(nop"].map(|flag| number_after(line, flag).unwrap_or(0) as usize);
     let mut issued = vec![Instruction { kind, is_free: false, waits }; 1 + repeats];
     issued.resize(1 + repeats + empty, Instruction::default());
     issued
@@ -42,7 +46,8 @@ mod tests {
 
     #[test]
     fn repeats_and_empty_cycles_are_counted() {
-        let code = parse("isam.v (u32)(xyzw)r6.w, r4.y\n(sy)(rpt1)mad.f32 r1.x, r2.x\n(nop2) add.u r0.x");
+        let code =
+            parse("isam.v (u32)(xyzw)r6.w, r4.y\n(sy)(rpt1)mad.f32 r1.x, r2.x\n(nop2) add.u r0.x");
         assert_eq!(code[0].kind, Kind::Load { bytes: 16, token: 0 });
         assert_eq!((&code[2].kind, code[1].waits, code.len()), (&Kind::Fma, Wait::AllBut(0), 6));
     }

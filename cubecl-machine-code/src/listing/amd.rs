@@ -16,7 +16,9 @@ fn instruction(line: &str) -> Instruction {
         () if is(&["v_wmma_i32"]) => Kind::Matrix(2048),
         () if is(&["v_wmma"]) => Kind::Matrix(4096),
         () if is(&["v_fma", "v_dual_fma", "v_mac_f", "v_mad_f", "v_mad_mix"]) => Kind::Fma,
-        () if is(&["v_mul_f", "v_mul_lo", "v_mul_i", "v_mad_i", "v_mad_u", "v_mad_co"]) => Kind::Multiply,
+        () if is(&["v_mul_f", "v_mul_lo", "v_mul_i", "v_mad_i", "v_mad_u", "v_mad_co"]) => {
+            Kind::Multiply
+        }
         () if is(&["ds_"]) => Kind::Shared,
         () if is(&["buffer_load", "global_load"]) => Kind::Load { bytes: bytes(opcode), token: 0 },
         () => Kind::Other,
@@ -28,7 +30,17 @@ fn instruction(line: &str) -> Instruction {
 }
 
 fn bytes(opcode: &str) -> u32 {
-    let widths =
-        [("128", 16), ("x4", 16), ("96", 12), ("x3", 12), ("64", 8), ("x2", 8), ("8", 1), ("byte", 1), ("16", 2), ("short", 2)];
+    let widths = [
+        ("128", 16),
+        ("x4", 16),
+        ("96", 12),
+        ("x3", 12),
+        ("64", 8),
+        ("x2", 8),
+        ("8", 1),
+        ("byte", 1),
+        ("16", 2),
+        ("short", 2),
+    ];
     widths.iter().find(|width| opcode.contains(width.0)).map_or(4, |width| width.1)
 }

@@ -10,12 +10,16 @@ pub fn parse(text: &str) -> Vec<Instruction> {
             continue;
         }
         let mut words = line.split_whitespace().filter(|word| !word.starts_with('('));
-        let Some(opcode) = words.next().and_then(|word| word.split(['(', '.']).next()) else { continue };
+        let Some(opcode) = words.next().and_then(|word| word.split(['(', '.']).next()) else {
+            continue;
+        };
         let is_float = words.next().is_some_and(|result| result.ends_with('F'));
         let last = if opcode.starts_with("send") { lines.next().unwrap_or("") } else { line };
         let token = number_after(last, "$").unwrap_or(0);
         let kind = match opcode {
-            "while" => Kind::Jump(line.split_whitespace().find(|word| word.starts_with("LABEL")).unwrap_or("").into()),
+            "while" => Kind::Jump(
+                line.split_whitespace().find(|word| word.starts_with("LABEL")).unwrap_or("").into(),
+            ),
             "mad" if is_float => Kind::Fma,
             "mad" | "mul" if !is_float => Kind::Multiply,
             "dpas" => Kind::Matrix(128 * number_after(line, "(").unwrap_or(8)),

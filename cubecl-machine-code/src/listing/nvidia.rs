@@ -12,7 +12,8 @@ pub fn parse(text: &str) -> Vec<Instruction> {
         if let Some(label) = line.strip_suffix(':') {
             code.push(Instruction { kind: Kind::Label(label.into()), ..Default::default() });
         }
-        let Some((text, _)) = line.split_once("*/").and_then(|(_, rest)| rest.split_once(';')) else {
+        let Some((text, _)) = line.split_once("*/").and_then(|(_, rest)| rest.split_once(';'))
+        else {
             continue;
         };
         let word = lines.next().and_then(|line| line.split_once("0x")?.1.get(..16));
@@ -47,7 +48,9 @@ fn kind(opcode: &str, text: &str, token: u32) -> Kind {
         ["LDG", ..] if !parts.contains(&"STRONG") => Kind::Load { bytes, token },
         ["LDGSTS", ..] => Kind::Copy(bytes),
         ["UTMALDG", ..] => Kind::BulkCopy,
-        ["BRA", ..] => Kind::Jump(text.rsplit('(').next().unwrap_or("").trim_end_matches([')', ' ']).into()),
+        ["BRA", ..] => {
+            Kind::Jump(text.rsplit('(').next().unwrap_or("").trim_end_matches([')', ' ']).into())
+        }
         _ => Kind::Other,
     }
 }

@@ -119,7 +119,8 @@ impl Planes {
     /// their forms.
     fn spills(&self, plan: Plan, device: &Capabilities) -> bool {
         let held = self.rows * (plan.depth / 2 + plan.width) / self.size;
-        held + 3 * (self.share() + BOOKKEEPING) > device.registers_in_cube(self.size * self.count, true)
+        held + 3 * (self.share() + BOOKKEEPING)
+            > device.registers_in_cube(self.size * self.count, true)
     }
 
     fn fit(&self, plan: Plan, device: &Capabilities) -> bool {
@@ -211,7 +212,15 @@ fn planes(plan: Plan, device: &Capabilities) -> Result<Planes, String> {
     let swizzled = device.swizzles && device.has_type(elem);
     let options = [rows, rows / 2].into_iter().flat_map(|rows| {
         let keys = (32 * size / rows.max(1)).max(1);
-        let options = [(4, keys), (4, keys / 2), (8, keys / 4), (4, keys / 4), (2, keys / 2), (2, keys / 4), (1, keys / 4)];
+        let options = [
+            (4, keys),
+            (4, keys / 2),
+            (8, keys / 4),
+            (4, keys / 4),
+            (2, keys / 2),
+            (2, keys / 4),
+            (1, keys / 4),
+        ];
         options.map(|(count, keys)| Planes { size, count, rows, keys, fragment, swizzled })
     });
     let usable = options.filter(|planes| planes.fit(plan, device));

@@ -43,7 +43,8 @@ pub fn ranked(
         )
     });
     let winner = winners::measured(client.info(), problem, precision);
-    let winner = winner.filter(|winner| forced.is_none() && tile.is_none_or(|tile| tile == winner.tile));
+    let winner =
+        winner.filter(|winner| forced.is_none() && tile.is_none_or(|tile| tile == winner.tile));
     if let Some(Ok(winner)) = winner.map(fit) {
         plans.retain(|plan| *plan != winner);
         plans.insert(0, winner);
@@ -101,9 +102,10 @@ fn candidates(tile: Tile, client: &Client, precision: Precision) -> Vec<Tiling> 
             };
             shapes.map(|[m, n, k]| direct([m, n * units, k], workers)).into()
         }
-        // Long runs of a line, whichever way the lines go.
+        // Runs of a line, whichever way the lines go. Compiling takes 5 ms for each element that a
+        // unit loads in a step, and more of them are no faster.
         (Tile::Dot, DeviceClass::Software) => {
-            [[1, 1024, 4], [1, 256, 4], [1, 32, 16]].map(|cube| direct(cube, [1, 8])).into()
+            [[1, 128, 1], [1, 16, 16]].map(|cube| direct(cube, [1, 8])).into()
         }
         (Tile::Cmma, DeviceClass::Software) => staged(&[([32, 32, 16], [1, 1])]),
         // A narrow plane has fewer registers between its units, and takes a smaller part.
@@ -146,18 +148,20 @@ fn candidates(tile: Tile, client: &Client, precision: Precision) -> Vec<Tiling> 
         ]),
         // From 8 by 16 sums for each unit down to 4 by 2. Loading ahead through registers leaves
         // none for the first two.
-        (Tile::Unit, _) => staged(&[
-            ([128, 256, 8], [16, 16]),
-            ([128, 128, 32], [16, 16]),
-            ([128, 128, 16], [16, 16]),
-            ([128, 128, 8], [16, 16]),
-            ([64, 128, 16], [16, 16]),
-            ([64, 64, 16], [16, 16]),
-            ([64, 64, 8], [16, 16]),
-            ([32, 64, 16], [8, 16]),
-            ([32, 32, 16], [8, 16]),
-            ([16, 32, 16], [4, 16]),
-        ][if device.async_copies { 0 } else { 2 }..]),
+        (Tile::Unit, _) => staged(
+            &[
+                ([128, 256, 8], [16, 16]),
+                ([128, 128, 32], [16, 16]),
+                ([128, 128, 16], [16, 16]),
+                ([128, 128, 8], [16, 16]),
+                ([64, 128, 16], [16, 16]),
+                ([64, 64, 16], [16, 16]),
+                ([64, 64, 8], [16, 16]),
+                ([32, 64, 16], [8, 16]),
+                ([32, 32, 16], [8, 16]),
+                ([16, 32, 16], [4, 16]),
+            ][if device.async_copies { 0 } else { 2 }..],
+        ),
         // Eight vectors in flight for each unit, with units first along k and then along n.
         (Tile::Dot, _) => vec![
             direct([1, 16, 4 * lanes * 32], [32, 8]),

@@ -54,8 +54,12 @@ pub fn estimate(plan: &KernelPlan, problem: &Problem<'_>, client: &Client) -> f6
     let depth = f64::from(problem.size[2].div_ceil(tiling.cube[2]).div_ceil(tiling.splits)) * k;
     let rounds = (tiles(plan, problem) / at_once).ceil();
     if client.info().class == DeviceClass::Software {
-        // A load across the lines brings a cache line, of which a short step uses little.
-        let waste = if plan.rhs.col_major { (16.0 / k).max(1.0) } else { 1.0 };
+        // A load brings a cache line or two, of which a short run along a line uses little.
+        let waste = match (plan.rhs.col_major, tiling.tile) {
+            (true, _) => (16.0 / k).max(1.0),
+            (false, Tile::Dot) => (32.0 / n).max(1.0),
+            (false, _) => 1.0,
+        };
         let loads = m * f64::from(tiling.workers[1] * plan.team) / 8.0 + n * waste;
         return rounds * depth * (m * n + SOFTWARE_LOAD * loads);
     }

@@ -29,7 +29,9 @@ impl KernelPlan {
         let (sums, operands) = match self.tiling.tile {
             Tile::Warpgroup => (rows * columns / team, 0),
             Tile::Cmma => (rows * columns / team, words((rows + columns) * k / team, types.stage)),
-            Tile::Plane | Tile::Unit => (m * n, words((m * k).div_ceil(team) + n * k, types.accumulator)),
+            Tile::Plane | Tile::Unit => {
+                (m * n, words((m * k).div_ceil(team) + n * k, types.accumulator))
+            }
             // What it loads is converted as it is used.
             Tile::Dot => (n, words(k + k * n, types.input)),
         };
@@ -42,7 +44,9 @@ impl KernelPlan {
         let loading = |side: Operand| match self.tiling.loading {
             Loading::Sync => side.loads() * (words(side.load_width, held) + place),
             // A copy of under a word passes through a register.
-            Loading::Async(_) if side.load_width * (types.input.size() as u32) < 4 => side.loads() * (1 + place),
+            Loading::Async(_) if side.load_width * (types.input.size() as u32) < 4 => {
+                side.loads() * (1 + place)
+            }
             Loading::Async(_) => side.loads(),
             Loading::Direct | Loading::Tma => 0,
         };

@@ -65,7 +65,8 @@ fn find(table: &str, device: &DeviceInfo, stage: Elem, class: &Class) -> Option<
     let lines = table.lines().filter(|line| line.ends_with(&device.name));
     let (backend, stage) = (device.kind.to_string(), stage.to_string());
     let suits = |one: &Winner| {
-        (one.backend, one.device, one.stage) == (&backend, &device.name, &stage) && one.class == *class
+        (one.backend, one.device, one.stage) == (&backend, &device.name, &stage)
+            && one.class == *class
     };
     // A later sweep is nearer to today's kernels.
     lines.filter_map(parse).rfind(suits).map(|winner| winner.tiling)
@@ -88,7 +89,13 @@ mod tests {
         const TILING: &str = "cmma:64x64x32:2x2:cyclic3";
         let table = format!("cubecl-winners 1\ncuda bf16:4096x4096x4096:col {TILING} Card 9");
         let found = |name: &str, stage, m, col| {
-            let device = DeviceInfo::new(DeviceKind::Cuda, 0, name.into(), DeviceClass::DiscreteGpu, "".into());
+            let device = DeviceInfo::new(
+                DeviceKind::Cuda,
+                0,
+                name.into(),
+                DeviceClass::DiscreteGpu,
+                "".into(),
+            );
             find(&table, &device, stage, &Class::new([1, m, 4096, 4096], col))
         };
         assert_eq!(found("Card 9", Elem::BF16, 3072, true), TILING.parse().ok());

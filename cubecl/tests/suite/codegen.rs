@@ -24,7 +24,8 @@ impl Dumped {
         let (large, small, bias) = (zeros(&[4096; 2])?, zeros(&[256; 2])?, zeros(&[256])?);
         let matmul = Matmul::<f16>::new();
         let matmul = matmul.clone().tiling(matmul.plan(&client, &large, &large)?.tiling());
-        let matmul = if is_fused { matmul.bias(&bias).activation(Activation::Gelu) } else { matmul };
+        let matmul =
+            if is_fused { matmul.bias(&bias).activation(Activation::Gelu) } else { matmul };
         Self::by(|| matmul.run(&client, &small, &small))
     }
 

@@ -92,7 +92,11 @@ fn all() -> Vec<Row> {
         let about = format!("the code generated for {group}");
         add(&format!("codegen-{group}"), &about, Work::Codegen(device, group));
     }
-    add("machine-code", "the default kernels for NVIDIA's chips, against the table", Work::MachineCode);
+    add(
+        "machine-code",
+        "the default kernels for NVIDIA's chips, against the table",
+        Work::MachineCode,
+    );
     add("errors", "what rustc says of code that a kernel cannot have", Work::Errors);
     add("examples", "each example, on a device that it suits", Work::Examples);
     add("stress", "eight threads on one device, through each backend", Work::Stress);

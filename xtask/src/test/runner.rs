@@ -51,7 +51,8 @@ impl<'a> Runner<'a> {
         let needed = rows
             .iter()
             .any(|row| !matches!(row.work, Work::Unit | Work::Chromium | Work::Features));
-        let targets = [&programs[..], &simulator::TARGET, &fuzz::TARGET, &machine_code::TARGET].concat();
+        let targets =
+            [&programs[..], &simulator::TARGET, &fuzz::TARGET, &machine_code::TARGET].concat();
         let built = needed.then(|| workspace.build(&targets));
         let dumps = workspace.scratch.join("dumps");
         Ok(Self { workspace, tools, suite_arguments, built: built.transpose()?, dumps })

@@ -143,7 +143,10 @@ fn a_buffer_past_the_devices_limit_is_told_the_limit() {
 #[test]
 fn large_clusters_may_leave_multiprocessors_unused() -> Outcome {
     let device = client().capabilities();
-    assert_invalid(client().max_active_clusters(device.max_cluster + 1), "a cluster on this device");
+    assert_invalid(
+        client().max_active_clusters(device.max_cluster + 1),
+        "a cluster on this device",
+    );
     assert_eq!(client().max_active_clusters(1)?, device.multiprocessors.unwrap_or(1));
     if device.max_cluster >= 4 && !client().info().is_gpu() {
         assert_eq!([client().max_active_clusters(2)?, client().max_active_clusters(4)?], [66, 32]);
@@ -162,9 +165,11 @@ fn a_recording_too_heavy_for_one_submission_keeps_its_order() -> Outcome {
     if client().info().class == cubecl::DeviceClass::Interpreter {
         return Ok(());
     }
-    let (count, dim, mut number) = (CubeCount::new_1d(1 << 15), CubeDim::new_1d(128), client().zeros(1)?);
-    let (recording, ()) = client()
-        .record(|client| (1..4).try_for_each(|digit| append::launch(client, count, dim, digit, &mut number)))?;
+    let (count, dim, mut number) =
+        (CubeCount::new_1d(1 << 15), CubeDim::new_1d(128), client().zeros(1)?);
+    let (recording, ()) = client().record(|client| {
+        (1..4).try_for_each(|digit| append::launch(client, count, dim, digit, &mut number))
+    })?;
     recording.replay().and(recording.replay())?;
     assert_eq!(client().read(&number)?, [123_123]);
     Ok(())
