@@ -59,6 +59,7 @@ impl Case {
         device.atomics = [Elem::I32, Elem::U32, Elem::I64, Elem::U64].into_iter().collect();
         device.planes = Some(PlaneWidths::new(UNITS, UNITS));
         (device.float_atomics, device.math_library, device.mixed_widths) = (true, true, true);
+        device.fragile_loops = self.lacking.len() > VARIED.len() / 2;
         self.lacking.iter().try_for_each(|name| device.remove(name))?;
         Ok(device)
     }

@@ -63,6 +63,9 @@ pub struct Capabilities {
     pub max_binding_bytes: u64,
     /// Whether a kernel reaches a buffer past that limit by its address.
     pub device_addresses: bool,
+    /// Whether the driver is SwiftShader, whose loops need care.
+    #[doc(hidden)]
+    pub fragile_loops: bool,
 }
 
 /// The range of powers of two from which the device picks a kernel's plane width.
@@ -149,6 +152,7 @@ impl Default for Capabilities {
             max_buffer_bytes: u64::MAX,
             max_binding_bytes: 128 << 20,
             device_addresses: false,
+            fragile_loops: false,
         }
     }
 }

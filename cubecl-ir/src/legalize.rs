@@ -8,6 +8,7 @@ mod copies;
 mod emulate;
 mod fast;
 mod faults;
+mod fragile;
 mod guards;
 mod half;
 mod integers;
@@ -55,7 +56,11 @@ const LOWER: &[Pass] = &[
     ("control", |kernel, _| control::lower(kernel)),
 ];
 
-const FINISH: &[Pass] = &[("slots", |kernel, _| control::initialize_slots(kernel)), COMPACT];
+const FINISH: &[Pass] = &[
+    ("fragile loops", fragile::lower),
+    ("slots", |kernel, _| control::initialize_slots(kernel)),
+    COMPACT,
+];
 
 /// Optimises `kernel` and rewrites it into the legal form that the crate's documentation defines.
 pub fn legalize(kernel: Kernel, capabilities: &Capabilities) -> Result<Kernel, LegalizeError> {

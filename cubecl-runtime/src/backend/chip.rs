@@ -21,7 +21,9 @@ pub enum Chip {
     Adreno,
     /// Any other GPU, which is taken to be a small one.
     Other,
-    /// A processor.
+    /// A processor, through Chromium's driver.
+    SwiftShader,
+    /// A processor, through any other.
     Software,
 }
 
@@ -30,6 +32,7 @@ impl Chip {
     pub fn identify(vendor: u32, name: &str, class: DeviceClass) -> Self {
         let tiers = [("Ultra", 64), ("Max", 32), ("Pro", 16)];
         match vendor {
+            _ if name.starts_with("SwiftShader") => Self::SwiftShader,
             _ if class > DeviceClass::IntegratedGpu => Self::Software,
             0x10de => Self::Nvidia,
             0x1002 => Self::Amd,
@@ -48,7 +51,7 @@ impl Chip {
         if self == Self::Intel { 16 } else { 32 }.clamp(offers.min, offers.max)
     }
 
-    /// Sets the registers and the multiprocessors of a device that `offers` these plane widths.
+    /// Sets the registers, the multiprocessors and the faults of a device that `offers` these plane widths.
     pub fn describe(self, class: DeviceClass, offers: PlaneWidths, device: &mut Capabilities) {
         let by_class = |discrete, integrated| match class {
             DeviceClass::DiscreteGpu => discrete,
@@ -63,6 +66,7 @@ impl Chip {
             Self::Apple(cores) => (128, 52 << 10, cores),
             Self::Adreno => (128, 48 << 10, 6),
             Self::Other => (device.registers, device.multiprocessor_registers, by_class(32, 8)),
+            Self::SwiftShader => return device.fragile_loops = true,
             Self::Software => return,
         };
         (device.registers, device.multiprocessor_registers) = (registers, file);

@@ -211,3 +211,60 @@ fn shrinking_slice(a: u32, b: u32) -> u32 {
 }
 
 agree!(iterators: range_adapters, ranges_at_the_ends_of_types, slices_and_arrays, shrinking_slice);
+
+#[test]
+fn a_unit_keeps_what_it_read_as_it_left_a_loop() -> crate::support::Outcome {
+    #[cube(launch_unchecked)]
+    #[allow(unused_assignments)]
+    fn kernel(data: &[u32], tickets: &[Atomic<u32>], found: &mut [u32]) {
+        let (mut at, mut read, mut ticket) = (UNIT_POS as usize, 0, 0);
+        while {
+            read = data[at];
+            ticket = tickets[UNIT_POS as usize].fetch_add(10);
+            read == 0
+        } {
+            at += 1;
+        }
+        found[UNIT_POS as usize] = read + ticket;
+    }
+    let client = crate::client();
+    let (data, tickets, mut found) =
+        (client.upload(&[0, 0, 0, 7])?, client.zeros(4)?, client.zeros(4)?);
+    // SAFETY: each unit stops at the last element. Checks would give the loop a second way out.
+    unsafe {
+        kernel::launch_unchecked(
+            client,
+            crate::support::ONE_CUBE,
+            CubeDim::new_1d(4),
+            &data,
+            &tickets,
+            &mut found,
+        )
+    }?;
+    assert_eq!(client.read(&found)?, [37, 27, 17, 7]);
+    Ok(())
+}
+
+#[test]
+fn a_loop_with_many_branches_compiles() -> crate::support::Outcome {
+    #[cube(launch)]
+    fn kernel(turns: u32, counts: &mut [u32]) {
+        for turn in 0..turns {
+            #[unroll]
+            for at in 0..40 {
+                if turn < at as u32 {
+                    counts[at] += 1;
+                } else {
+                    counts[40] += 1;
+                }
+            }
+        }
+    }
+    let (client, cube, unit) =
+        (crate::client(), crate::support::ONE_CUBE, crate::support::ONE_UNIT);
+    let mut counts = client.zeros(41)?;
+    kernel::launch(client, cube, unit, 3, &mut counts)?;
+    let counts = client.read(&counts)?;
+    assert_eq!((&counts[..5], counts[40]), (&[0, 1, 2, 3, 3][..], 6));
+    Ok(())
+}

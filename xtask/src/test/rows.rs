@@ -17,8 +17,6 @@ pub enum Work {
     Bare(Device),
     /// The suite's ignored tests under `codegen::GROUP::`, which read the generated code.
     Codegen(Device, &'static str),
-    /// The part of the suite that SwiftShader compiles in good time.
-    SwiftShader,
     MachineCode,
     Gpus,
     ValidateSpirv,
@@ -54,7 +52,7 @@ impl Row {
     pub fn may_skip(&self, pinned: bool, in_ci: bool) -> bool {
         match self.work {
             Work::Gpus => true,
-            Work::Chromium | Work::SwiftShader => !in_ci,
+            Work::Chromium | Work::Suite(Device::SwiftShader) => !in_ci,
             _ => !in_ci && !pinned,
         }
     }
@@ -76,7 +74,7 @@ fn all() -> Vec<Row> {
         let about = format!("the suite on lavapipe, validated, with planes of {plane_width}");
         add(&format!("vulkan-{plane_width}"), &about, Work::Suite(Device::Vulkan { plane_width }));
     }
-    add("swiftshader", "part of the suite on Chromium's Vulkan driver", Work::SwiftShader);
+    add("swiftshader", "the suite on Chromium's Vulkan driver", Work::Suite(Device::SwiftShader));
     add("wgpu", "the suite on lavapipe, through wgpu", Work::Suite(Device::Wgpu));
     for (chip, seed) in CHIPS.into_iter().zip(1..) {
         let about = format!("the suite on CUDA, simulating {chip} with seed {seed}");

@@ -15,9 +15,6 @@ use std::process::Command;
 
 const HOPPER: Device = Device::Simulator { chip: "sm_90", seed: 0 };
 
-/// Parts of tests' names. Its compiler takes minutes over those kernels.
-const TOO_SLOW_FOR_SWIFTSHADER: [&str; 0] = [];
-
 /// What a row needs and this machine lacks.
 #[derive(Debug)]
 pub struct Skip(String);
@@ -75,9 +72,6 @@ impl<'a> Runner<'a> {
                 let arguments = [&format!("codegen::{group}::"), "--ignored", "--test-threads=1"];
                 self.on_device(row, device, log, |suite| suite.args(arguments))
             }
-            Work::SwiftShader => self.on_device(row, Device::SwiftShader, log, |suite| {
-                suite.args(TOO_SLOW_FOR_SWIFTSHADER.iter().flat_map(|name| ["--skip", name]))
-            }),
             Work::MachineCode => {
                 self.require("nvdisasm")?;
                 let mut last = String::new();

@@ -72,7 +72,7 @@ fn launches_that_share_a_workspace_say_so() -> Outcome {
         split.run(client, &a?, &b?).map(drop)
     })?;
     let buffers = |launch: usize| {
-        let buffers = launches[launch].buffers.iter();
+        let buffers = launches[launch].buffers.iter().filter(|buffer| buffer.id != 0);
         Vec::from_iter(buffers.map(|one| (one.name.as_deref().unwrap(), one.id, one.bytes)))
     };
     assert_eq!(buffers(0), [("lhs.tensor", 1, 4096), ("rhs.tensor", 2, 8192), ("out", 4, 4096)]);
