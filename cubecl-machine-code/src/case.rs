@@ -17,7 +17,7 @@ pub const STANDARD: &str = "\
     bf16:4096x4096x4096:col bf16:512x512x512 bf16:1x8192x8192 bf16:16x8192x8192 bf16:4095x4097x4093 \
     i8:4096x4096x4096:col i8:512x512x512 i8:1x8192x8192:col i8:4095x4097x4093 \
     conv:f16:32x56x128x256 conv:f32:32x56x128x256 \
-    attention:f16:32x2048x2048x64 attention:f16:32x2048x2048x128 attention:bf16:32x2048x2048x256 \
+    attention:f16:32x2048x2048x64 attention:bf16:32x2048x2048x128 attention:f16:32x2048x2048x256 \
     attention:f32:32x2048x2048x64 attention:f16:32x1x2048x128 \
     softmax:f32:8192x4096 softmax:bf16:2048x32768 softmax:f32:512x50257 \
     layer-norm:f32:8192x4096 layer-norm:bf16:8192x4096 sum:f32:8192x4096";

@@ -63,6 +63,8 @@ pub struct Planes {
     /// The `[m, n, k]` of one tensor-core product.
     pub fragment: [u32; 3],
     pub swizzled: bool,
+    /// Whether the queries stay in registers, rather than in shared memory.
+    pub holds_queries: bool,
 }
 
 impl Plan {
@@ -115,22 +117,36 @@ impl Planes {
         self.keys * self.rows / self.size
     }
 
+    /// The columns of its queries that a plane keeps in registers.
+    pub fn held_depth(&self, plan: Plan) -> u32 {
+        if self.holds_queries { plan.depth } else { 0 }
+    }
+
+    /// A plane's pieces of shared memory, each of `keys` columns, for its weights and other queries.
+    pub fn slabs(&self, plan: Plan) -> u32 {
+        1 + (plan.depth - self.held_depth(plan)).div_ceil(self.keys)
+    }
+
     /// Whether a unit lacks the registers for its queries, its sums, and a step's scores in each of
     /// their forms.
     fn spills(&self, plan: Plan, device: &Capabilities) -> bool {
-        let held = self.rows * (plan.depth / 2 + plan.width) / self.size;
-        held + 3 * (self.share() + BOOKKEEPING)
-            > device.registers_in_cube(self.size * self.count, true)
+        let held = self.rows * (self.held_depth(plan) / 2 + plan.width) / self.size;
+        let needed = held + 3 * self.share() + 4 * BOOKKEEPING;
+        // Shader compilers copy fragments between layouts.
+        let needed = if device.mixed_widths { needed } else { needed * 9 / 8 };
+        needed > device.registers_in_cube(self.size * self.count, true)
     }
 
     fn fit(&self, plan: Plan, device: &Capabilities) -> bool {
         let [m, n, k] = self.fragment;
+        if self.keys < n.max(k) {
+            return false;
+        }
         let operands = [plan.depth, plan.width].map(|len| self.operand(len, plan));
         let staged = operands.map(|side| side.stages * TilingLayout::of(side).len());
         let passing = |elem| self.count * self.rows * self.stride(elem);
-        let halves = staged[0] + staged[1] + passing(plan.elem);
+        let halves = staged[0] + staged[1] + self.slabs(plan) * passing(plan.elem);
         (m..=self.size).contains(&self.rows)
-            && self.keys >= n.max(k)
             && self.share() >= lanes(plan.elem)
             && self.size * self.count <= device.max_units.min(device.max_cube_dim[0])
             && 2 * halves + 4 * passing(Elem::F32) <= device.max_shared_bytes
@@ -210,18 +226,19 @@ fn planes(plan: Plan, device: &Capabilities) -> Result<Planes, String> {
     // More rows read each staged key less often. A unit holds at most 64 sums, and 32 scores.
     let rows = 1 << (64 * size / depth.max(width)).min(size).max(fragment[0]).ilog2();
     let swizzled = device.swizzles && device.has_type(elem);
-    let options = [rows, rows / 2].into_iter().flat_map(|rows| {
+    let forms = [(rows, true), (rows / 2, true), (rows, false), (rows / 2, false)];
+    let options = forms.into_iter().flat_map(|(rows, holds_queries)| {
         let keys = (32 * size / rows.max(1)).max(1);
-        let options = [
-            (4, keys),
-            (4, keys / 2),
-            (8, keys / 4),
-            (4, keys / 4),
-            (2, keys / 2),
-            (2, keys / 4),
-            (1, keys / 4),
-        ];
-        options.map(|(count, keys)| Planes { size, count, rows, keys, fragment, swizzled })
+        let options = [(4, 1), (4, 2), (8, 4), (4, 4), (2, 2), (2, 4), (1, 4)];
+        options.map(|(count, parts)| Planes {
+            size,
+            count,
+            rows,
+            keys: keys / parts,
+            fragment,
+            swizzled,
+            holds_queries,
+        })
     });
     let usable = options.filter(|planes| planes.fit(plan, device));
     usable.min_by_key(|planes| planes.spills(plan, device)).ok_or_else(|| {

@@ -94,11 +94,13 @@ fn zeros<E: Numeric>(
     Matrix::from_value(ident, m, n, k, layout, E::from_int(0))
 }
 
-/// `sums += left · right`, where `right` is the stage, or if that is `ColMajor` its transpose.
+/// `sums += left · right`, where `right` is the stage, or if that is `ColMajor` its transpose, from
+/// its row `first`.
 #[cube]
 fn multiply<E: Numeric>(
     left: &Band<E>,
     stage: &SharedStage<'_, E>,
+    #[comptime] first: u32,
     #[comptime] layout: MatrixLayout,
     sums: &Band<f32>,
     #[comptime] planes: Planes,
@@ -108,7 +110,7 @@ fn multiply<E: Numeric>(
     for term in 0..left.wide {
         #[unroll]
         for column in 0..sums.wide {
-            let (down, across) = (term as u32 * k, column as u32 * n);
+            let (down, across) = (first + term as u32 * k, column as u32 * n);
             let pos = comptime!(if layout == MatrixLayout::ColMajor {
                 (across, down)
             } else {
@@ -158,16 +160,33 @@ impl<E: Numeric> Exchange<'_, E> {
         run
     }
 
-    /// Makes the units' runs the `band`'s columns from `first`.
-    fn give(&mut self, run: &[E], band: &Band<E>, #[comptime] first: u32) {
-        let start = self.start(comptime!(elem_of::<E>()));
+    /// Leaves the units' runs in a `slab`. The first is for passing through, and the rest hold any
+    /// queries that stay in shared memory.
+    fn put(&mut self, run: &[E], #[comptime] slab: u32) {
+        let start = self.slab(slab) + self.start(comptime!(elem_of::<E>()));
         #[unroll]
         for index in 0..comptime!(self.planes.share() as usize / 8) {
             self.halves[start + index] = run.with_vector_size::<Const<8>>()[index];
         }
         sync_plane();
+    }
+
+    fn slab(&self, #[comptime] slab: u32) -> usize {
+        comptime!((slab * self.planes.rows * self.planes.stride(elem_of::<E>()) / 8) as usize)
+    }
+
+    /// Makes the units' runs the `band`'s columns from `first`.
+    fn give(&mut self, run: &[E], band: &Band<E>, #[comptime] first: u32) {
+        self.put(run, 0);
         band.pass(self.halves, first, false, self.planes);
         sync_plane();
+    }
+
+    /// The first `columns` of a `slab`.
+    fn fetch(&mut self, #[comptime] slab: u32, #[comptime] columns: u32) -> Band<E> {
+        let (band, start) = (Band::<E>::new(MatrixIdent::A, columns, self.planes), self.slab(slab));
+        band.pass(&mut self.halves[start..], 0, false, self.planes);
+        band
     }
 
     /// Multiplies each row of `band` by its units' `factor`.
@@ -216,7 +235,7 @@ pub fn attend<E: Numeric, O: Numeric, N: Size>(
     let (plane, lane) = worker_and_lane(planes.size);
     let (floats, halves) = comptime!((
         planes.rows * planes.stride(Elem::F32) / 4,
-        planes.rows * planes.stride(plan.elem) / 8
+        planes.slabs(plan) * planes.rows * planes.stride(plan.elem) / 8
     ));
     let mut all_floats = Shared::new_slice((planes.count * floats) as usize);
     let mut all_halves = Shared::new_slice((planes.count * halves) as usize);
@@ -229,7 +248,7 @@ pub fn attend<E: Numeric, O: Numeric, N: Size>(
     };
     let top = head.first + plane * planes.rows;
     let (row, column) = (top + exchange.row, exchange.column);
-    let queries = Band::<E>::new(MatrixIdent::A, plan.depth, planes);
+    let queries = Band::<E>::new(MatrixIdent::A, comptime!(planes.held_depth(plan)), planes);
     let mut run = Array::<E>::new(share);
     #[unroll]
     for first in (0..plan.depth).step_by(planes.keys as usize) {
@@ -238,7 +257,11 @@ pub fn attend<E: Numeric, O: Numeric, N: Size>(
             let pos = (row, first + column + index as u32 * plan.vector);
             run.with_vector_size_mut::<N>()[index] = head.queries.read_checked(pos);
         }
-        exchange.give(&run, &queries, first);
+        if planes.holds_queries {
+            exchange.give(&run, &queries, first);
+        } else {
+            exchange.put(&run, 1 + first / planes.keys);
+        }
     }
 
     let sums = Band::<f32>::new(MatrixIdent::Accumulator, plan.width, planes);
@@ -262,7 +285,14 @@ pub fn attend<E: Numeric, O: Numeric, N: Size>(
         }
 
         let products = Band::<f32>::new(MatrixIdent::Accumulator, planes.keys, planes);
-        multiply(&queries, &keys.stage(step % 2), MatrixLayout::ColMajor, &products, planes);
+        let stage = keys.stage(step % 2);
+        multiply(&queries, &stage, 0, MatrixLayout::ColMajor, &products, planes);
+        #[unroll]
+        for slab in 1..comptime!(planes.slabs(plan)) {
+            let first = comptime!((slab - 1) * planes.keys);
+            let part = exchange.fetch(slab, comptime!(planes.keys.min(plan.depth - first)));
+            multiply(&part, &stage, first, MatrixLayout::ColMajor, &products, planes);
+        }
         let mut scores = exchange.take(&products, 0);
         #[unroll]
         for index in 0..share {
@@ -296,7 +326,7 @@ pub fn attend<E: Numeric, O: Numeric, N: Size>(
         }
         let weights = Band::<E>::new(MatrixIdent::A, planes.keys, planes);
         exchange.give(&run, &weights, 0);
-        multiply(&weights, &values.stage(step % 2), MatrixLayout::RowMajor, &sums, planes);
+        multiply(&weights, &values.stage(step % 2), 0, MatrixLayout::RowMajor, &sums, planes);
     }
 
     if top < head.queries.shape().0 {

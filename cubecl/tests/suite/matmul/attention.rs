@@ -173,6 +173,17 @@ fn other_vendors_shapes_give_the_same_results() -> Outcome {
 }
 
 #[test]
+fn queries_too_long_for_registers_stay_in_shared_memory() -> Outcome {
+    let roomy = match client().info().kind {
+        _ if !has_tensor_cores(Elem::F16) => return Ok(()),
+        DeviceKind::Cpu => open_with(Options::new().max_shared_bytes(96 << 10))?,
+        DeviceKind::Cuda => client().clone(),
+        _ => return Ok(()),
+    };
+    check::<f16>(&roomy, Attention::new().tensor_cores(true), &case([20, 40, 232, 256], true, None))
+}
+
+#[test]
 fn random_problems_match() -> Outcome {
     let mut random = random();
     for _ in 0..samples(2) {
