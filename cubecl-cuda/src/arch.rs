@@ -15,6 +15,7 @@ impl Arch {
     pub const TURING: Self = Self(75);
     pub const AMPERE: Self = Self(80);
     pub const HOPPER: Self = Self(90);
+    pub const BLACKWELL: Self = Self(100);
 
     pub fn has_bf16(self) -> bool {
         self >= Self::AMPERE

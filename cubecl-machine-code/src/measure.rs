@@ -109,7 +109,7 @@ impl Bench {
         }
         let mut nvdisasm = Command::new("nvdisasm");
         nvdisasm
-            .args(["--print-code", "--print-instruction-encoding"])
+            .args(["--print-code", "--no-dataflow", "--print-instruction-encoding"])
             .arg(log.with_extension("cubin"));
         let output = nvdisasm.output().context("cannot run nvdisasm")?;
         ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));

@@ -58,7 +58,7 @@ fn unsupported<T>(what: impl std::fmt::Display) -> Emitted<T> {
 /// Whether a loop only reads global memory, and so much that ptxas, left to aim at 32 registers,
 /// would make each load wait for the one before. Told that one cube to a multiprocessor will do, it
 /// issues them together.
-fn streams(kernel: &Kernel) -> bool {
+fn streams(kernel: &Kernel, arch: Arch) -> bool {
     const BYTES: usize = 96;
     let is_global = |access: Access| matches!(kernel[access.memory].space, Space::Global { .. });
     let mut found = false;
@@ -71,7 +71,8 @@ fn streams(kernel: &Kernel) -> bool {
             Op::Load(from) if is_global(from) => {
                 bytes += inst.results.count as usize * kernel[from.memory].elem.size();
             }
-            Op::Store(to, _) if is_global(to) => qualifies = false,
+            // For Blackwell it would spill from a loop that also writes, to keep more cubes resident.
+            Op::Store(to, _) if is_global(to) && arch < Arch::BLACKWELL => qualifies = false,
             _ => {}
         });
         found |= qualifies && bytes >= BYTES;
@@ -79,14 +80,18 @@ fn streams(kernel: &Kernel) -> bool {
     found
 }
 
-fn attributes(kernel: &Kernel) -> String {
+fn attributes(kernel: &Kernel, arch: Arch, shared_bytes: u32) -> String {
     // Trading registers needs a known number to start from, which one cube to a multiprocessor fixes.
     let mut trades = false;
     Inst::visit(&kernel.body, &mut |inst| {
         trades |= matches!(&inst.op, Op::Pipeline(op)
             if matches!(op.step, Step::ReleaseRegisters(_) | Step::AcquireRegisters(_)));
     });
-    let cubes = if trades || streams(kernel) { ", 1" } else { "" };
+    // Nor does ptxas know when shared memory leaves room for so few units that each can have every
+    // register.
+    let resident = arch.capabilities().max_shared_bytes / shared_bytes.max(1);
+    let is_sparse = resident.saturating_mul(kernel.units()) <= 256;
+    let cubes = if trades || is_sparse || streams(kernel, arch) { ", 1" } else { "" };
     let bounds = format!("__launch_bounds__({}{cubes})", kernel.units());
     match kernel.cluster {
         1 => bounds,
@@ -136,7 +141,8 @@ impl<'k> Generator<'k> {
         self.declare_matrices(&mut declarations)?;
         self.declare_slots(&mut declarations);
         let Self { prelude, body, .. } = self;
-        let (attributes, name) = (attributes(kernel), kernel.entry_point());
+        let (attributes, name) =
+            (attributes(kernel, self.arch, shared_bytes), kernel.entry_point());
         let code = format!(
             "{prelude}extern \"C\" __global__ void {attributes} {name}(\n    \
              {arguments}\n) {{\n{declarations}{body}}}\n"

@@ -41,13 +41,15 @@ impl KernelPlan {
         let held = if is_packed { types.input } else { Elem::U32 };
         // Each load has an address, and at an edge a condition.
         let place = 1 + u32::from(self.ragged.contains(&true));
+        let copies_words = |side: Operand| side.load_width as usize * types.input.size() >= 4;
         let loading = |side: Operand| match self.tiling.loading {
             Loading::Sync => side.loads() * (words(side.load_width, held) + place),
-            // A copy of under a word passes through a register.
-            Loading::Async(_) if side.load_width * (types.input.size() as u32) < 4 => {
-                side.loads() * (1 + place)
+            // A copy of under a word passes through a register. Between fragments, ptxas finds
+            // the time to work an address out afresh.
+            Loading::Async(_) if self.tiling.tile == Tile::Cmma && copies_words(side) => {
+                side.loads()
             }
-            Loading::Async(_) => side.loads(),
+            Loading::Async(_) => side.loads() * (1 + place),
             Loading::Direct | Loading::Tma => 0,
         };
         // Compilers start on the next piece's reads.

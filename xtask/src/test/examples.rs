@@ -42,6 +42,8 @@ pub fn run(
     for dtype in ["f32", "tf32", "f16", "bf16"] {
         run("matmul", &[cpu], &["--shape", "33x40x24", "--dtype", dtype])?;
     }
+    let output = run("matmul", &[vulkan, cuda], &["--shape", "1x200x72", "--tile", "dot"])?;
+    ensure!(output.matches("tuning").count() == 2, "matmul did not tune");
     for (name, device) in [("info", wgpu), ("with_wgpu", wgpu), ("with_cudarc", cuda)] {
         run(name, &[device], &[])?;
     }
