@@ -22,7 +22,7 @@ pub(super) fn trunc(x: Expr) -> Expr {
 fn with_sign_of<'a>(whole: Expr<'a>, x: Expr<'a>) -> Expr<'a> {
     match x.elem() {
         // The device may have no `u64` for the bits.
-        Elem::F64 => whole.unless(whole.eq(0), x * 0),
+        Elem::F64 => whole.unless(whole.eq(0), x * 0.0),
         _ => (whole.bits() | (x.bits() & SIGN)).bitcast(Elem::F32),
     }
 }
