@@ -6,6 +6,8 @@ use anyhow::{Context, Result, ensure};
 use std::fs;
 use std::path::PathBuf;
 
+const FORMAT: &str = "cubecl-winners 1";
+
 /// A winner beats the default by more than this share, and by more than either's spread.
 const MARGIN: f64 = 0.02;
 
@@ -23,6 +25,8 @@ pub fn run(Options { records, table }: &Options) -> Result<()> {
     let text =
         fs::read_to_string(table).with_context(|| format!("cannot read {}", table.display()))?;
     let mut lines: Vec<String> = text.lines().map(Into::into).collect();
+    let is_table = text.lines().next() == Some(FORMAT);
+    ensure!(is_table, "{} does not start with `{FORMAT}`", table.display());
     let mut adopted = 0;
     for path in records {
         let record = Record::load(path)?;

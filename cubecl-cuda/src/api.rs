@@ -114,11 +114,12 @@ pub struct LaunchAttribute {
     pub value: [u32; 16],
 }
 
-// SAFETY: the driver's library asks nothing of the code that loads it, and is never unloaded.
-static DRIVER: LazyLock<Option<Library>> = LazyLock::new(|| unsafe { Library::new(LIBRARY) }.ok());
+static DRIVER: LazyLock<Result<Library, String>> =
+    LazyLock::new(|| crate::library::open(LIBRARY.as_ref()));
 
-pub fn is_installed() -> bool {
-    DRIVER.is_some()
+/// Why the driver's library did not load, if it did not.
+pub fn absence() -> Option<&'static str> {
+    DRIVER.as_ref().err().map(String::as_str)
 }
 
 /// What `call` writes through its pointer.
@@ -138,7 +139,7 @@ macro_rules! functions {
             type Function = unsafe extern "system" fn($($ty),*) -> u32;
             static FUNCTION: LazyLock<Option<Function>> = LazyLock::new(|| {
                 // SAFETY: that is its type in `cuda.h`.
-                unsafe { DRIVER.as_ref()?.get(stringify!($name)) }.ok().map(|symbol| *symbol)
+                unsafe { DRIVER.as_ref().ok()?.get(stringify!($name)) }.ok().map(|symbol| *symbol)
             });
             // SAFETY: the caller keeps the driver's contract.
             match unsafe { FUNCTION.ok_or(Status::NOT_FOUND)?($($argument),*) } {

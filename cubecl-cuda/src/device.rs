@@ -49,7 +49,7 @@ pub fn client(Device { handle, chip, info }: Device, stream: Stream) -> Result<C
 
 /// Whether the machine has NVIDIA's driver, and it does not say that there is no GPU.
 pub fn has_gpu() -> bool {
-    api::is_installed() && driver::start() != Err(Status::NO_DEVICE) && count() != Ok(0)
+    api::absence().is_none() && driver::start() != Err(Status::NO_DEVICE) && count() != Ok(0)
 }
 
 fn check_nvrtc() -> Result<(), Error> {

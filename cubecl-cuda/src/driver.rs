@@ -26,8 +26,11 @@ impl fmt::Display for Version {
 
 /// Starts the driver, and gives the newest CUDA that it supports.
 pub fn version() -> Result<Version, Error> {
-    if !api::is_installed() {
-        let why = format!("{} was not found. Install NVIDIA's driver to use CUDA", api::LIBRARY);
+    if let Some(reason) = api::absence() {
+        let why = format!(
+            "{} did not load ({reason}). Install NVIDIA's driver to use CUDA",
+            api::LIBRARY
+        );
         return Err(Error::NoDevice(why));
     }
     start().map_err(|error| {

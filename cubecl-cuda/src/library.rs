@@ -71,12 +71,15 @@ pub fn remedy(name: &str, supported: u32) -> String {
     )
 }
 
-fn load(path: &Path) -> Result<&'static Library, String> {
+/// The caller must keep the library until the process ends.
+pub fn open(path: &Path) -> Result<Library, String> {
     // SAFETY: NVIDIA's libraries ask nothing of the code that loads them, and are never unloaded.
-    match unsafe { Library::new(path) } {
-        Ok(library) => Ok(Box::leak(Box::new(library))),
-        Err(error) => Err(std::error::Error::source(&error).unwrap_or(&error).to_string()),
-    }
+    unsafe { Library::new(path) }
+        .map_err(|error| std::error::Error::source(&error).unwrap_or(&error).to_string())
+}
+
+fn load(path: &Path) -> Result<&'static Library, String> {
+    Ok(Box::leak(Box::new(open(path)?)))
 }
 
 /// How the names of a library's files start.

@@ -122,8 +122,8 @@ pub struct Memory {
     pub swizzle: u32,
     /// The Rust name.
     pub name: Option<&'static str>,
-    /// The variable's, if that is a field's.
-    pub owner: Option<&'static str>,
+    /// If that is a field's, the names of what holds it, outermost first.
+    pub owners: Vec<&'static str>,
 }
 
 /// Where a memory lives. Shared and global memory start at a multiple of 16 bytes.
@@ -272,7 +272,14 @@ impl Kernel {
 
     /// Declares shared or local memory.
     pub fn new_memory(&mut self, space: Space, elem: Elem) -> MemoryId {
-        self.memories.push(Memory { space, elem, width: 1, swizzle: 0, name: None, owner: None });
+        self.memories.push(Memory {
+            space,
+            elem,
+            width: 1,
+            swizzle: 0,
+            name: None,
+            owners: Vec::new(),
+        });
         MemoryId(self.memories.len() as u32 - 1)
     }
 

@@ -1,6 +1,6 @@
 //! The calls of the library that are compiled, as text.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use cubecl::Error;
 use cubecl::matmul::{Activation, Attention, Conv2d, Matmul, MatmulPrecision, Tiling};
 use cubecl::prelude::*;
@@ -69,9 +69,11 @@ impl FromStr for Case {
                 "`{name}` is not TYPE:MxNxK[:lhs-col][:col][:gelu][@TILING], \
                  conv:TYPE:IMAGESxSIDExCHANNELSxFILTERS, attention:TYPE:HEADSxQUERIESxKEYSxDEPTH or \
                  softmax|layer-norm|sum:TYPE:ROWSxCOLUMNS, where TYPE is f32, f16 or bf16, or for \
-                 a product tf32 or i8"
+                 a product tf32 or i8, and no size is 0"
             )
         })?;
+        let is_product = matches!(work, Work::Product { .. } | Work::Convolution(_));
+        ensure!(is_product || tiling.is_none(), "`{name}` is not a product, so it takes no tiling");
         Ok(Self { name: name.into(), dtype, work, tiling: tiling.map(str::parse).transpose()? })
     }
 }

@@ -19,7 +19,10 @@ use table::Row;
 
 /// Compiles the library's default kernels for real GPUs, and compares them with the table.
 #[derive(Parser)]
-#[command(bin_name = "cargo xtask machine-code")]
+#[command(
+    bin_name = "cargo xtask machine-code",
+    override_usage = "cargo xtask machine-code [OPTIONS] [CHIPS]..."
+)]
 struct Options {
     /// Chips such as sm_90 and iris-xe, or the groups nvidia, mesa and all
     #[arg(default_value = "nvidia")]
@@ -95,9 +98,11 @@ fn run(options: &Options) -> Result<()> {
         return Ok(());
     }
     let path = &options.table;
-    let kept =
-        std::fs::read_to_string(path).map_err(Into::into).and_then(|text| table::read(&text));
-    let mut kept = kept.with_context(|| format!("cannot read {}", path.display()))?;
+    let mut kept = Vec::new();
+    if options.cases.is_empty() && (path.exists() || !options.write) {
+        let read = || table::read(&std::fs::read_to_string(path)?);
+        kept = read().with_context(|| format!("cannot read {}", path.display()))?;
+    }
     let rows = measure(&chips, options)?;
     println!("\nEach kernel's code is under {}", options.dumps.display());
     if !options.cases.is_empty() {

@@ -39,7 +39,14 @@ pub fn measure(chip: &Chip, options: &Options) -> Result<Vec<Row>> {
     let lines = BufReader::new(child.stdout.take().context("it has no output")?).lines();
     let rows = lines.map(|line| line.inspect(|line| println!("{line}"))?.parse()).collect();
     let status = child.wait()?;
-    ensure!(status.success(), "{}: {status}\n{}", chip.name, std::fs::read_to_string(&complaints)?);
+    let complaints = std::fs::read_to_string(&complaints)?;
+    let reason = complaints.rsplit_once("error: ").map(|(_, reason)| reason.trim_end().into());
+    ensure!(
+        status.success(),
+        "{}: {}",
+        chip.name,
+        reason.unwrap_or(format!("{status}\n{complaints}"))
+    );
     rows
 }
 

@@ -134,7 +134,7 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>> Matmul<'a, P> {
     }
 
     /// The plan that [`run`](Self::run) uses for these operands if it tunes, which this does now
-    /// unless the winner is known.
+    /// unless the winner is known. A recording or an export cannot tune.
     pub fn tuned_plan(
         &self,
         client: &Client,

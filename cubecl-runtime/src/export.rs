@@ -39,12 +39,12 @@ pub struct Export {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ExportedBuffer {
-    /// The Rust parameter's name, with the field's if it is a struct's, as in `lhs.tensor`.
+    /// The Rust parameter's name, with the fields' if it is in a struct, as in `lhs.tensor`.
     pub name: Option<String>,
     /// The same in every launch that uses this buffer. Buffers are numbered as they are made:
     /// `faults` is 0, and the first that `work` makes is 1. The library makes its own workspaces.
     pub id: usize,
-    /// Its size.
+    /// Its size, rounded up to a positive multiple of 16.
     pub bytes: u64,
     /// Whether the kernel may write to it. If so, it may not be bound twice.
     pub writable: bool,
@@ -73,8 +73,7 @@ impl Export {
     pub fn new(kernel: &Kernel, code: Vec<u8>) -> Self {
         let mut buffers = Vec::from_iter(kernel.memories.iter().filter_map(|memory| {
             let Space::Global { binding, writable } = memory.space else { return None };
-            let owner = memory.owner.map(|owner| format!("{owner}.")).unwrap_or_default();
-            let name = memory.name.map(|name| owner + name);
+            let name = memory.name.map(|name| [&memory.owners[..], &[name]].concat().join("."));
             Some((binding, ExportedBuffer { name, id: 0, bytes: 0, writable }))
         }));
         buffers.sort_by_key(|&(binding, _)| binding);

@@ -1,4 +1,5 @@
-//! Products on cuBLAS or cuBLASLt, whichever way is fastest, in the device's primary context, which our CUDA runtime uses too.
+//! Products on cuBLAS or cuBLASLt, whichever way is fastest. They run in the device's primary
+//! context, which our CUDA runtime uses too.
 //!
 //! The types are cudarc's. The functions come from the library that `find_library` loads, since
 //! cudarc looks only on the loader's path, and for only some versions.
@@ -137,11 +138,17 @@ impl Cublas {
         let matmul = self.lt.matmul(&gemm, dtype)?;
         let mut prepared =
             Prepared { cublas: self, gemm, dtype, matrices, matmul, way: Way::default() };
-        prepared.search(calls_in_graph)?;
-        // The winner must not pass its check on another's result.
-        // SAFETY: the copy fills the allocation exactly, and the search has waited for its writers.
-        unsafe { driver::memcpy_htod_sync(prepared.matrices[2].address, &trial.poison()) }?;
-        driver::ctx::synchronize()?;
+        // The fastest that is as accurate as ours must be. If none is, the case reports the last.
+        for way in prepared.search(calls_in_graph)? {
+            prepared.way = way;
+            // SAFETY: the copy fills the allocation exactly, and its writers have been waited for.
+            unsafe { driver::memcpy_htod_sync(prepared.matrices[2].address, &trial.poison()) }?;
+            driver::ctx::synchronize()?;
+            Contender::<E>::time(&mut prepared, 1)?;
+            if trial.check(&prepared.output()?).is_ok() {
+                break;
+            }
+        }
         Ok(prepared)
     }
 
@@ -200,8 +207,8 @@ impl Drop for Way {
 }
 
 impl Prepared<'_> {
-    /// Times every way in turns, just as the winner will be timed. An algorithm may refuse to run.
-    fn search(&mut self, calls_in_graph: Option<u32>) -> Result<()> {
+    /// The ways that run, fastest first. They are timed in turns, just as the winner will be.
+    fn search(&self, calls_in_graph: Option<u32>) -> Result<Vec<Way>> {
         let start = |algorithm| -> Result<_> {
             self.call(algorithm)?;
             let graph = calls_in_graph.map(|calls| self.capture(algorithm, calls)).transpose()?;
@@ -216,8 +223,8 @@ impl Prepared<'_> {
                 *best = (self.time_by(way, *calls)? / *calls).min(*best);
             }
         }
-        self.way = ways.into_iter().min_by_key(|way| way.2).context("there is no way")?.0;
-        Ok(())
+        ways.sort_by_key(|way| way.2);
+        Ok(ways.into_iter().map(|way| way.0).collect())
     }
 
     fn capture(&self, algorithm: Option<usize>, calls: u32) -> Result<(CUgraphExec, u32)> {

@@ -114,7 +114,7 @@ impl Lt {
             }
             let ([a, b, c], room) = (made.layouts, offers.as_mut_ptr());
             let Self { handle, preference, .. } = *self;
-            succeeded((functions.heuristic)(
+            let status = (functions.heuristic)(
                 handle,
                 made.description,
                 a,
@@ -125,8 +125,11 @@ impl Lt {
                 OFFERS as i32,
                 room,
                 &mut count,
-            ))?;
-            offers.set_len(count as usize);
+            );
+            if status != Status::CUBLAS_STATUS_NOT_SUPPORTED {
+                succeeded(status)?;
+                offers.set_len(count as usize);
+            }
         }
         offers.retain(|offer| offer.state == Status::CUBLAS_STATUS_SUCCESS);
         made.algorithms = offers.iter().map(|offer| offer.algo).collect();

@@ -29,6 +29,9 @@ crate::expands_to!([T: Numeric] TensorMap<T> => TensorMapExpand<T>);
 
 impl<T> Traced for TensorMapExpand<T> {
     fn walk(&self, other: &Self, walk: &mut Walk<'_>) -> Self {
+        if walk.name().is_some() {
+            self.1.walk(&other.1, walk);
+        }
         Self(walk.fixed("tensor maps", &self.0, &other.0), SliceExpand::from_raw(self.1.raw()))
     }
 }

@@ -40,8 +40,8 @@ pub(crate) enum Action {
 pub struct Walk<'a> {
     pub(crate) scope: &'a Scope,
     action: Action,
-    /// The name that the whole value is being given.
-    owner: Option<&'static str>,
+    /// While naming, the names of what this part is a field of, outermost first.
+    owners: &'a [&'static str],
     /// References between the whole value and this part. A value owns its parts at 0, and where
     /// its references point at 1.
     references: u32,
@@ -52,8 +52,7 @@ pub struct Walk<'a> {
 
 impl Action {
     pub fn on<T: Traced>(self, value: &T, other: &T, scope: &Scope) -> T {
-        let owner = if let Self::Name(name) = self { Some(name) } else { None };
-        value.walk(other, &mut Walk { scope, action: self, owner, references: 0, fork: None })
+        value.walk(other, &mut Walk { scope, action: self, owners: &[], references: 0, fork: None })
     }
 
     pub fn of<T: Traced>(self, value: &T, scope: &Scope) -> T {
@@ -75,13 +74,13 @@ impl Fork {
     /// Moves the first way's `value` into new slots.
     pub fn allocate<R: Traced>(self, value: &R, scope: &Scope) -> R {
         let action = Action::Allocate;
-        value.walk(value, &mut Walk { scope, action, owner: None, references: 0, fork: Some(self) })
+        value.walk(value, &mut Walk { scope, action, owners: &[], references: 0, fork: Some(self) })
     }
 
     /// Puts one way's `value` into the slots of the common result.
     pub fn merge<R: Traced>(self, result: &mut Option<R>, value: R, scope: &Scope) {
         let mut walk =
-            Walk { scope, action: Action::Assign, owner: None, references: 0, fork: Some(self) };
+            Walk { scope, action: Action::Assign, owners: &[], references: 0, fork: Some(self) };
         *result = Some(match result {
             Some(slots) => slots.walk(&value, &mut walk),
             None => self.allocate(&value, scope),
@@ -92,11 +91,13 @@ impl Fork {
 impl Walk<'_> {
     /// A struct's runtime field.
     pub fn field<T: Traced>(&mut self, name: &'static str, value: &T, other: &T) -> T {
-        let action = match self.action {
-            Action::Name(_) if !name.is_empty() => Action::Name(name),
-            action => action,
-        };
-        value.walk(other, &mut Walk { action, ..*self })
+        match self.action {
+            Action::Name(owner) if !name.is_empty() => {
+                let owners = &[self.owners, &[owner]].concat();
+                value.walk(other, &mut Walk { action: Action::Name(name), owners, ..*self })
+            }
+            _ => value.walk(other, &mut Walk { ..*self }),
+        }
     }
 
     /// A part that is known while compiling.
@@ -140,7 +141,7 @@ impl Walk<'_> {
             let memory = &mut b.kernel[memory];
             if memory.name.is_none() {
                 memory.name = self.name();
-                memory.owner = self.owner.filter(|&owner| Some(owner) != memory.name);
+                memory.owners = self.owners.into();
             }
         });
         self.fixed("buffers or arrays", &memory, &other)

@@ -5,13 +5,13 @@
 
 use crate::Tiling;
 use crate::precision::Precision;
-use crate::problem::Problem;
+use crate::problem::{FEW_ROWS, Problem};
 use cubecl_core::{DeviceInfo, Elem};
 
 const TABLE: &str = include_str!("winners.txt");
 
 /// The products that one sweep speaks for: those of about its size, whose edges are as ragged.
-#[derive(PartialEq)]
+#[derive(Debug, PartialEq)]
 struct Class {
     /// The batch, m, n and k, each rounded up to a power of two, and whether 16 divides it.
     sizes: [(u32, bool); 4],
@@ -21,7 +21,8 @@ struct Class {
 impl Class {
     fn new(sizes: [u32; 4], rhs_col_major: bool) -> Self {
         let class = |size: u32| (size.min(1 << 31).next_power_of_two(), size.is_multiple_of(16));
-        Self { sizes: sizes.map(class), rhs_col_major }
+        // A single row or column lies both ways.
+        Self { sizes: sizes.map(class), rhs_col_major: rhs_col_major && !sizes[2..].contains(&1) }
     }
 }
 
@@ -50,15 +51,23 @@ fn parse(line: &str) -> Option<Winner<'_>> {
 
 /// The tiling that was fastest for a product like this one on this device, if any was measured.
 pub fn measured(device: &DeviceInfo, problem: &Problem<'_>, types: Precision) -> Option<Tiling> {
-    // Sweeps multiply plain matrices, the left one row-major, and keep their type.
+    find(TABLE, device, types.stage, &class_of(problem, types)?)
+}
+
+/// Sweeps multiply plain matrices into a row-major result of their type, the left one row-major.
+fn class_of(problem: &Problem<'_>, types: Precision) -> Option<Class> {
     let [left, right] = [&problem.lhs, &problem.rhs].map(|side| side.contiguity(1).0);
-    let storage = types.stage.storage();
+    let ([m, n, k], storage) = (problem.size, types.stage.storage());
+    // A case names the product as its caller does.
+    let (m, n, left, right) = match problem.transposed {
+        true if m > FEW_ROWS => return None,
+        true => (n, m, !right, !left),
+        false => (m, n, left, right),
+    };
     let is_swept = (types.input, types.accumulator, types.output) == (storage, Elem::F32, storage)
         && problem.pixels.is_none()
-        && !left;
-    let [m, n, k] = problem.size;
-    let class = Class::new([problem.batches, m, n, k], right);
-    find(TABLE, device, types.stage, &class).filter(|_| is_swept)
+        && (!left || m == 1 || k == 1);
+    is_swept.then(|| Class::new([problem.batches, m, n, k], right))
 }
 
 fn find(table: &str, device: &DeviceInfo, stage: Elem, class: &Class) -> Option<Tiling> {
@@ -82,6 +91,22 @@ mod tests {
         let mut lines = TABLE.lines();
         assert_eq!(lines.next(), Some("cubecl-winners 1"));
         assert_eq!(lines.find(|line| parse(line).is_none()), None);
+    }
+
+    #[test]
+    fn a_product_is_of_the_class_of_its_own_case() -> Result<(), cubecl_core::Error> {
+        let (client, types, fusion) =
+            (cubecl_cpu::open(0)?, Precision::of::<f32>(), Default::default());
+        let zeros = |shape: [usize; 2]| cubecl_std::TensorHandle::<f32>::zeros(&client, &shape);
+        for [m, n, k] in [[8, 5, 6], [1, 8, 6], [8, 1, 6], [8, 2, 6], [8, 8, 1], [1, 1, 6]] {
+            for (layout, rhs) in [("", zeros([k, n])?), (":col", zeros([n, k])?.transpose(0, 1)?)] {
+                let (lhs, out) = (zeros([m, k])?, zeros([m, n])?);
+                let problem = Problem::product(lhs.raw(), rhs.raw(), out.raw(), &fusion, types)?;
+                let line = format!("cpu f32:{m}x{n}x{k}{layout} unit:8x8x8:1x1:direct Card");
+                assert_eq!(class_of(&problem, types), parse(&line).map(|one| one.class), "{line}");
+            }
+        }
+        Ok(())
     }
 
     #[test]
