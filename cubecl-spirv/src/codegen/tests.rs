@@ -20,6 +20,7 @@ fn disassemble(kernel: &Kernel) -> Result<String, Error> {
         max_nesting: 200,
         full_planes: Some(PlaneWidths::new(32, 32)),
         reconvergence: Some(Reconvergence::Maximal),
+        fuses: ElemSet::from_iter([Elem::F32]),
         keeps_specials: ElemSet::from_iter([Elem::F32]),
         ..Target::default()
     };
@@ -130,6 +131,22 @@ fn only_a_kernel_with_planes_asks_them_to_reconverge() {
         ["SPV_KHR_maximal_reconvergence", "MaximallyReconvergesKHR"].map(|name| text.contains(name))
     };
     assert_eq!([asks(fill_matrix), asks(exchange)], [[true; 2], [false; 2]]);
+}
+
+#[test]
+fn a_multiply_add_is_fused_in_the_types_that_offer_it() {
+    let mentions = |elem| {
+        let text = translate([1; 3], |builder| {
+            let (memory, index) = (builder.kernel.new_binding(elem, true), builder.constant(0u32));
+            let access = Access { memory, index, guard: None };
+            let x = builder.load(access, 1).first;
+            let result = builder.fma(x, x, x);
+            builder.push(Op::Store(access, vec![result]));
+        });
+        let text = text.unwrap();
+        ["OpFmaKHR", "OpCapability FMAKHR", "SPV_KHR_fma"].map(|name| text.contains(name))
+    };
+    assert_eq!([mentions(Elem::F32), mentions(Elem::F64)], [[true; 3], [false; 3]]);
 }
 
 #[test]
