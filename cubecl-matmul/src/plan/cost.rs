@@ -61,6 +61,8 @@ pub fn estimate(plan: &KernelPlan, problem: &Problem<'_>, client: &Client) -> f6
             (false, _) => 1.0,
         };
         let loads = m * f64::from(tiling.workers[1] * plan.team) / 8.0 + n * waste;
+        // The count of its threads is a guess, so whole rounds mean nothing.
+        let rounds = (tiles(plan, problem) / at_once).max(1.0);
         return rounds * depth * (m * n + SOFTWARE_LOAD * loads);
     }
     // Cubes that share a multiprocessor hide each other's waits.
