@@ -6,7 +6,7 @@ use crate::library::remedy;
 use crate::nvrtc::{Compiled, Nvrtc};
 use cubecl_ir::Kernel;
 use cubecl_runtime::Error;
-use cubecl_runtime::backend::{CacheEntry, dump};
+use cubecl_runtime::backend::{CacheEntry, dump, is_dumping};
 use std::ffi::CString;
 
 /// From this version NVRTC has a cache, which is turned off. It drops ptxas's report, and goes
@@ -46,16 +46,12 @@ impl Toolchain {
 
     /// Makes PTX, and a cubin if NVRTC knows the chip.
     pub fn build(&self, kernel: &Kernel, source: &str) -> Result<Compiled, Error> {
-        let mut dumping = false;
-        dump(kernel, "cu", || {
-            dumping = true;
-            source
-        })?;
+        dump(kernel, "cu", || source)?;
         let target = match self.arch == self.chip {
             true => format!("--gpu-architecture={}", self.arch),
             false => format!("--gpu-architecture=compute_{}", self.arch.0),
         };
-        let report = dumping.then_some("--ptxas-options=-v");
+        let report = is_dumping().then_some("--ptxas-options=-v");
         let afresh = (self.nvrtc.version >= FIRST_CACHING_NVRTC).then_some("--no-cache");
         let options: Vec<_> =
             OPTIONS.into_iter().chain([&*target]).chain(report).chain(afresh).collect();

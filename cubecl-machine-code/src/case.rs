@@ -59,6 +59,12 @@ enum Work {
     Sum([usize; 2]),
 }
 
+impl Work {
+    fn is_product(&self) -> bool {
+        matches!(self, Self::Product { .. } | Self::Convolution(_))
+    }
+}
+
 impl FromStr for Case {
     type Err = anyhow::Error;
 
@@ -72,8 +78,10 @@ impl FromStr for Case {
                  a product tf32 or i8, and no size is 0"
             )
         })?;
-        let is_product = matches!(work, Work::Product { .. } | Work::Convolution(_));
-        ensure!(is_product || tiling.is_none(), "`{name}` is not a product, so it takes no tiling");
+        ensure!(
+            work.is_product() || tiling.is_none(),
+            "`{name}` is not a product, so it takes no tiling"
+        );
         Ok(Self { name: name.into(), dtype, work, tiling: tiling.map(str::parse).transpose()? })
     }
 }
@@ -134,8 +142,7 @@ impl Case {
 
     /// Makes the call. Of a product, it gives the tilings that were weighed, the one that ran first.
     pub fn run(&self, client: &Client) -> Result<Vec<Tiling>, Error> {
-        let is_product = matches!(self.work, Work::Product { .. } | Work::Convolution(_));
-        match (self.dtype, is_product) {
+        match (self.dtype, self.work.is_product()) {
             (Dtype::F32, true) => self.multiply::<f32>(client),
             (Dtype::F16, true) => self.multiply::<f16>(client),
             (Dtype::Bf16, true) => self.multiply::<bf16>(client),

@@ -170,13 +170,17 @@ impl Bench {
         device: &Capabilities,
     ) -> Figures {
         let &Resources { registers, shared_bytes, plane_width, .. } = resources;
-        let (registers_used, shared) = (Some(registers), Some(shared_bytes));
-        let known = Figures { registers: registers_used, shared, ..Figures::default() };
+        let known = Figures {
+            registers: Some(registers),
+            shared: Some(shared_bytes),
+            ..Figures::default()
+        };
         let code = listing::parse(self.chip.compiler, listing);
         if code.is_empty() {
             return known;
         }
-        let (hot, units) = (Hot::of(&code, case.is_bound_by_memory()), units(launch));
+        let by_memory = case.is_bound_by_memory();
+        let (hot, units) = (Hot::of(&code, by_memory), units(launch));
         let limits = [
             device.multiprocessor_registers / (registers.next_multiple_of(8) * units),
             self.chip.planes * plane_width / units,
@@ -192,7 +196,7 @@ impl Bench {
                 true => shared_bytes,
                 false => units * hot.bytes_in_flight(),
             });
-        let ceiling = match case.is_bound_by_memory() {
+        let ceiling = match by_memory {
             true => (in_flight / (f64::from(self.chip.bandwidth) * LATENCY_NANOSECONDS)).min(1.0),
             false => {
                 hot.busy(self.chip) * cubes / ((cubes / multiprocessors).ceil() * multiprocessors)
@@ -200,7 +204,6 @@ impl Bench {
         };
         let [instructions, math, on_shared, loads] = hot.mix();
         let share = |part: u32| Some((1000 * part + instructions / 2) / instructions);
-        let by_memory = case.is_bound_by_memory();
         Figures {
             instructions: Some(instructions),
             math: share(math).filter(|_| !by_memory),

@@ -8,7 +8,7 @@ struct Backend {
     devices: fn() -> Result<Vec<DeviceInfo>, Error>,
     open: fn(usize) -> Result<Client, Error>,
     /// Whether the machine has a GPU for it, so that having no device is worth a notice.
-    is_installed: fn() -> bool,
+    has_gpu: fn() -> bool,
 }
 
 /// In order of preference, among devices of one class.
@@ -18,27 +18,27 @@ const BACKENDS: &[Backend] = &[
         kind: "cuda",
         devices: cubecl_cuda::devices,
         open: cubecl_cuda::open,
-        is_installed: cubecl_cuda::has_gpu,
+        has_gpu: cubecl_cuda::has_gpu,
     },
     #[cfg(feature = "vulkan")]
     Backend {
         kind: "vulkan",
         devices: cubecl_spirv::devices,
         open: cubecl_spirv::open,
-        is_installed: || false,
+        has_gpu: || false,
     },
     #[cfg(feature = "wgpu")]
     Backend {
         kind: "wgpu",
         devices: cubecl_wgpu::devices,
         open: cubecl_wgpu::open,
-        is_installed: || false,
+        has_gpu: || false,
     },
     Backend {
         kind: "cpu",
         devices: cubecl_cpu::devices,
         open: cubecl_cpu::open,
-        is_installed: || false,
+        has_gpu: || false,
     },
 ];
 
@@ -99,7 +99,7 @@ fn best(backends: &[Backend], tell: &mut dyn FnMut(String)) -> Result<Client, Er
     for (position, backend) in backends.iter().enumerate() {
         match (backend.devices)() {
             Ok(devices) => found.extend(devices.into_iter().map(|device| (backend, device))),
-            Err(error) if (backend.is_installed)() => {
+            Err(error) if (backend.has_gpu)() => {
                 tell(format!("passed over {}: {error}", backend.kind));
             }
             Err(error) => tracing::info!(backend = backend.kind, %error, "not available"),
@@ -138,7 +138,7 @@ mod tests {
         kind: "cpu",
         devices: cubecl_cpu::devices,
         open: cubecl_cpu::open,
-        is_installed: || false,
+        has_gpu: || false,
     };
 
     fn card(class: DeviceClass) -> Result<Vec<DeviceInfo>, Error> {
@@ -173,11 +173,11 @@ mod tests {
     }
 
     #[test]
-    fn a_backend_with_no_device_is_mentioned_only_if_its_driver_is_installed() {
+    fn a_backend_with_no_device_is_mentioned_only_if_the_machine_has_its_gpu() {
         let absent = Backend { devices: || Err(Error::NoDevice("too old".into())), ..BROKEN };
-        let installed = Backend { is_installed: || true, ..absent };
+        let with_gpu = Backend { has_gpu: || true, ..absent };
         assert_eq!(outcome(&[absent, CPU]).1, [INTERPRETER_NOTICE]);
-        assert_eq!(outcome(&[installed, CPU]).1[0], "passed over cuda: no device: too old");
+        assert_eq!(outcome(&[with_gpu, CPU]).1[0], "passed over cuda: no device: too old");
     }
 
     #[test]

@@ -58,7 +58,7 @@ fn unsupported<T>(what: impl std::fmt::Display) -> Emitted<T> {
 /// Whether a loop only reads global memory, and so much that ptxas, left to aim at 32 registers,
 /// would make each load wait for the one before. Told that one cube to a multiprocessor will do, it
 /// issues them together.
-fn streams(kernel: &Kernel, arch: Arch) -> bool {
+fn has_load_heavy_loop(kernel: &Kernel, arch: Arch) -> bool {
     const BYTES: usize = 96;
     let is_global = |access: Access| matches!(kernel[access.memory].space, Space::Global { .. });
     let mut found = false;
@@ -90,8 +90,9 @@ fn attributes(kernel: &Kernel, arch: Arch, shared_bytes: u32) -> String {
     // Nor does ptxas know when shared memory leaves room for so few units that each can have every
     // register.
     let resident = arch.capabilities().max_shared_bytes / shared_bytes.max(1);
-    let is_sparse = resident.saturating_mul(kernel.units()) <= 256;
-    let cubes = if trades || is_sparse || streams(kernel, arch) { ", 1" } else { "" };
+    let has_few_units = resident.saturating_mul(kernel.units()) <= 256;
+    let cubes =
+        if trades || has_few_units || has_load_heavy_loop(kernel, arch) { ", 1" } else { "" };
     let bounds = format!("__launch_bounds__({}{cubes})", kernel.units());
     match kernel.cluster {
         1 => bounds,

@@ -3,7 +3,7 @@
 use super::Attention;
 use super::problem::Problem;
 use crate::kernel::{AsyncFullLoadingStrategy, TilingLayout};
-use crate::plan::{Operand, lanes};
+use crate::plan::{BOOKKEEPING, Operand, lanes};
 use crate::problem::contiguity;
 use crate::tiling::Strategy;
 use cubecl_core::{Capabilities, Client, DeviceClass, Elem, Error};
@@ -11,10 +11,6 @@ use cubecl_std::RawTensor;
 
 /// Fewer queries than this leave most of a tile empty, so units divide the keys instead.
 const MANY_QUERIES: u32 = 16;
-
-/// Registers for positions, strides and counters. The estimates that use it are fitted to what
-/// `cargo xtask machine-code` reports.
-const BOOKKEEPING: u32 = 12;
 
 /// What the kernel is specialised on. The numbers of queries and of keys are not.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -7,6 +7,7 @@ mod registers;
 mod winners;
 
 pub use choose::ranked;
+pub use registers::BOOKKEEPING;
 
 use crate::kernel::TilingLayout;
 use crate::precision::Precision;

@@ -9,7 +9,7 @@ use crate::tiling::Loading;
 use cubecl_core::{Capabilities, Elem};
 
 /// Positions, strides and the loop's counters.
-const BOOKKEEPING: u32 = 12;
+pub const BOOKKEEPING: u32 = 12;
 
 fn words(count: u32, elem: Elem) -> u32 {
     (count * elem.size() as u32).div_ceil(4)
