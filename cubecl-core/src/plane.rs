@@ -50,7 +50,7 @@ combinations! {
 /// working out from `UNIT_POS` which units share a plane.
 ///
 /// It costs nothing where [`Capabilities::full_planes`](crate::Capabilities::full_planes) promises
-/// that. wgpu has no way to ask for it, though drivers do it unasked.
+/// that. wgpu has no way to ask for it, so there the kernel checks.
 #[cube]
 pub fn assert_full_planes() {
     if !are_planes_full() {

@@ -25,8 +25,8 @@ pub const ALLOCATION_GRAIN: u64 = 16;
 /// The most marks between two calls of [`Queue::intervals`].
 pub const MAX_MARKS: u32 = 1024;
 
-/// A submission takes no more launches once their [`cube_work`] adds up to this, which is some
-/// tens of milliseconds on a small GPU. Watchdogs time whole submissions.
+/// A submission takes no more launches once their [`cube_work`] adds up to this, since watchdogs
+/// time whole submissions. It is a guess at some tens of milliseconds on a small GPU.
 pub const MAX_SUBMITTED_WORK: u64 = 1 << 31;
 
 /// A guess at the instructions that one cube's units run, in which each loop turns 16 times.

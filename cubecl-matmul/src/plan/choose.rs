@@ -59,7 +59,7 @@ fn is_last_resort(tile: Tile, client: &Client) -> bool {
         // A processor's tensor cores are ordinary arithmetic, and slower than asking for that.
         Tile::Cmma => is_software,
         Tile::Plane => !fixed_planes,
-        // Its shuffles are cheaper than its loads, and a GPU's are not.
+        // A processor's shuffles are cheaper than its loads, so `Plane` serves it better.
         Tile::Unit => fixed_planes && is_software,
         Tile::Warpgroup | Tile::Dot => false,
     }

@@ -1,8 +1,8 @@
 //! Estimates a plan's time, to rank it among others.
 //!
 //! A GPU's rates are for one multiprocessor of an H100, and other chips differ through their
-//! capabilities. Each constant says whether it is *published*, by NVIDIA or in microbenchmarks;
-//! *fitted* to compilers' machine code; or a *guess* that waits for a sweep on hardware.
+//! capabilities. Each constant says whether it is *published* by NVIDIA, *fitted* to compilers'
+//! machine code, or a *guess* that waits for a sweep on hardware.
 
 use super::KernelPlan;
 use crate::Tile;
@@ -12,25 +12,25 @@ use cubecl_core::{Client, DeviceClass};
 
 /// Published: the multiply-adds that a multiprocessor starts in a cycle, one for each unit.
 const LANES: f64 = 128.0;
-/// Published: bytes that a multiprocessor loads from the cache in a cycle, when all are loading.
+/// A guess: bytes that a multiprocessor loads from the cache in a cycle, when all are loading.
 const LOAD_BYTES: f64 = 48.0;
-/// Published: its share of the bytes that memory gives in a cycle.
+/// A guess: its share of the bytes that memory gives in a cycle.
 const MEMORY_BYTES: f64 = 14.0;
-/// Published: cycles from asking for bytes to having them.
+/// A guess: cycles from asking for bytes to having them.
 const LATENCY: f64 = 700.0;
-/// Published: the multiply-adds that a unit could do in the time that shared memory takes over its
+/// A guess: the multiply-adds that a unit could do in the time that shared memory takes over its
 /// shuffle. A vector takes twice that, when a plane's units read only a few different ones.
 const SHUFFLE: f64 = 4.0;
 /// Fitted: the instructions that a step of the loop adds, and that each load for a stage does.
 const STEP_INSTRUCTIONS: f64 = 24.0;
 const LOAD_INSTRUCTIONS: f64 = 6.0;
-/// Fitted: how much each spilled register lengthens the loop, in instructions and in waiting.
+/// A guess: how much each spilled register lengthens the loop, in instructions and in waiting.
 const SPILL: f64 = 0.5;
 /// A guess: cycles for a cube to start, fill its pipeline and drain it.
 const CUBE_CYCLES: f64 = 1000.0;
 /// A guess: cycles for a split's second launch and its workspace.
 const SPLIT_CYCLES: f64 = 10_000.0;
-/// Measured on lavapipe: a load's price in multiplications.
+/// A guess: on a processor, a load's price in multiplications.
 const SOFTWARE_LOAD: f64 = 8.0;
 
 /// How many cubes the device works on at full speed.

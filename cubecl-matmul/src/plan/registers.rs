@@ -1,14 +1,14 @@
 //! Estimates the registers that a plan's unit needs.
 //!
-//! The constants are fitted to what `cargo xtask machine-code --plans` reports: a plan that these
-//! say fits has no spills under any of those compilers.
+//! The constants are fitted to what `cargo xtask machine-code --plans` reports for its cases.
+//! Other shapes and other compilers may spill where these say that a plan fits.
 
 use super::{KernelPlan, Operand};
 use crate::Tile;
 use crate::tiling::Loading;
 use cubecl_core::{Capabilities, Elem};
 
-/// Positions, strides and the loop's counters.
+/// Registers for positions, strides and the loop's counters.
 pub const BOOKKEEPING: u32 = 12;
 
 fn words(count: u32, elem: Elem) -> u32 {

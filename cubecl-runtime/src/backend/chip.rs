@@ -1,7 +1,6 @@
-//! What a GPU's maker says about it, where Vulkan and wgpu do not.
+//! What is known of a family of GPUs, where Vulkan and wgpu do not say.
 //!
-//! Register files are from each maker's architecture guides, and Apple's and Adreno's from Mesa's
-//! compilers. A count of multiprocessors is that of a mid-range part.
+//! A count of multiprocessors is a guess at a mid-range part's.
 
 use crate::DeviceClass;
 use cubecl_ir::{Capabilities, PlaneWidths};
@@ -51,7 +50,7 @@ impl Chip {
         if self == Self::Intel { 16 } else { 32 }.clamp(offers.min, offers.max)
     }
 
-    /// Sets the registers, the multiprocessors and the faults of a device that `offers` these plane widths.
+    /// Sets the registers, multiprocessors and quirks of a device that `offers` these plane widths.
     pub fn describe(self, class: DeviceClass, offers: PlaneWidths, device: &mut Capabilities) {
         let by_class = |discrete, integrated| match class {
             DeviceClass::DiscreteGpu => discrete,

@@ -1,7 +1,7 @@
 //! What views, fused steps and reductions cost in machine code, beyond `cargo xtask machine-code`.
 //!
-//! Each module needs its own device, a `CUBECL_DUMP` folder
-//! to itself, one thread, and the disassemblers on the path, as `cargo xtask test` arranges.
+//! Each module needs its own device, a `CUBECL_DUMP` folder to itself, one thread, and the
+//! disassemblers on the path, as `cargo xtask test` arranges.
 
 mod views;
 
