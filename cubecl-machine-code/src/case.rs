@@ -1,5 +1,6 @@
 //! The calls of the library that are compiled, as text.
 
+use crate::plain::Plain;
 use anyhow::{Context, Result, ensure};
 use cubecl::Error;
 use cubecl::matmul::{Activation, Attention, Conv2d, Matmul, MatmulPrecision, Tiling};
@@ -20,7 +21,8 @@ pub const STANDARD: &str = "\
     attention:f16:32x2048x2048x64 attention:bf16:32x2048x2048x128 attention:f16:32x2048x2048x256 \
     attention:f32:32x2048x2048x64 attention:f16:32x1x2048x128 \
     softmax:f32:8192x4096 softmax:bf16:2048x32768 softmax:f32:512x50257 \
-    layer-norm:f32:8192x4096 layer-norm:bf16:8192x4096 sum:f32:8192x4096";
+    layer-norm:f32:8192x4096 layer-norm:bf16:8192x4096 sum:f32:8192x4096 \
+    axpy:f32:2048x2048 stencil:f32:2048x2048 matvec:f32:8192x2048";
 
 /// A product with no more rows than this waits for memory, and not for arithmetic.
 const SKINNY_ROWS: usize = 16;
@@ -57,6 +59,7 @@ enum Work {
     Softmax([usize; 2]),
     LayerNorm([usize; 2]),
     Sum([usize; 2]),
+    Plain(Plain, [usize; 2]),
 }
 
 impl Work {
@@ -74,8 +77,8 @@ impl FromStr for Case {
             format!(
                 "`{name}` is not TYPE:MxNxK[:lhs-col][:col][:gelu][@TILING], \
                  conv:TYPE:IMAGESxSIDExCHANNELSxFILTERS, attention:TYPE:HEADSxQUERIESxKEYSxDEPTH or \
-                 softmax|layer-norm|sum:TYPE:ROWSxCOLUMNS, where TYPE is f32, f16 or bf16, or for \
-                 a product tf32 or i8, and no size is 0"
+                 softmax|layer-norm|sum|axpy|stencil|matvec:TYPE:ROWSxCOLUMNS, where TYPE is f32, f16 \
+                 or bf16, or for a product tf32 or i8, and no size is 0"
             )
         })?;
         ensure!(
@@ -104,6 +107,9 @@ fn parse(text: &str) -> Option<(Dtype, Work)> {
         ["softmax", name, size] => (float(name)?, Work::Softmax(sizes(size)?)),
         ["layer-norm", name, size] => (float(name)?, Work::LayerNorm(sizes(size)?)),
         ["sum", name, size] => (float(name)?, Work::Sum(sizes(size)?)),
+        ["axpy", name, size] => (float(name)?, Work::Plain(Plain::Axpy, sizes(size)?)),
+        ["stencil", name, size] => (float(name)?, Work::Plain(Plain::Stencil, sizes(size)?)),
+        ["matvec", name, size] => (float(name)?, Work::Plain(Plain::Matvec, sizes(size)?)),
         [name, size, ref options @ ..] if options.iter().all(|o| OPTIONS.contains(o)) => {
             let [col_major @ .., gelu] = OPTIONS.map(|option| options.contains(&option));
             (dtype(name)?, Work::Product { size: sizes(size)?, col_major, gelu })
@@ -202,6 +208,7 @@ impl Case {
                 norm.run(client, &tensor(&shape)?).map(drop)
             }
             Work::Sum(shape) => sum(client, &tensor(&shape)?, None).map(drop),
+            Work::Plain(kernel, shape) => kernel.launch::<E>(client, shape),
             Work::Product { .. } | Work::Convolution(_) => {
                 unreachable!("a product has a precision")
             }

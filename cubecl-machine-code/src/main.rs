@@ -5,6 +5,7 @@ mod case;
 mod chip;
 mod listing;
 mod measure;
+mod plain;
 mod table;
 mod worker;
 
