@@ -8,7 +8,7 @@ use crate::trace::{
     Known, Listed, Operand, Parts, Pass, Ref, Rolled, Runtime, Scope, Traced, Walk, all, assert,
     read,
 };
-use cubecl_ir::{Elem, Space, Value};
+use cubecl_ir::{Space, Value};
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
@@ -79,8 +79,8 @@ crate::expands_to!([T: CubeType, const N: usize] [T; N] => ArrayExpand<T, [T; N]
         ArrayExpand::of(self[..].lift(scope), N)
     }
 }, Expanded {
-    fn footprint(index: Elem) -> Option<Footprint> {
-        T::ExpandType::footprint(index)?.repeated(N)
+    fn footprint() -> Option<Footprint> {
+        T::ExpandType::footprint()?.repeated(N)
     }
 
     fn assemble(parts: &mut Parts<'_>) -> Option<Self> {
@@ -88,7 +88,7 @@ crate::expands_to!([T: CubeType, const N: usize] [T; N] => ArrayExpand<T, [T; N]
         let Some(address) = parts.address() else {
             return Some(Self::filled(&Parts::blank(scope)?, N, scope));
         };
-        let item = T::ExpandType::footprint(scope.index)?;
+        let item = T::ExpandType::footprint()?;
         Some(Self::of(SliceExpand::from_raw(RawSlice::in_record(address, item, N, scope)), N))
     }
 });

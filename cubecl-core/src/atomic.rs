@@ -4,7 +4,7 @@ use crate::prelude::*;
 use crate::slice::SliceItem;
 use crate::trace::{Address, Expand, Footprint, Parts, Scope, Traced, Walk};
 use crate::{intrinsic, recipes};
-use cubecl_ir::{AtomicOp, BinaryOp, Elem, Op, UnaryOp};
+use cubecl_ir::{AtomicOp, BinaryOp, Op, UnaryOp};
 use std::marker::PhantomData;
 
 /// A number in a buffer or in shared memory that units may change at once.
@@ -18,8 +18,8 @@ pub struct Atomic<T>(PhantomData<T>);
 pub struct AtomicExpand<T>(Address, PhantomData<T>);
 
 crate::expands_to!([T: Numeric] Atomic<T> => AtomicExpand<T>, Expanded {
-    fn footprint(index: Elem) -> Option<Footprint> {
-        Some(Footprint::of_atomic::<T>(index))
+    fn footprint() -> Option<Footprint> {
+        Some(Footprint::of_atomic::<T>())
     }
 
     fn assemble(parts: &mut Parts<'_>) -> Option<Self> {

@@ -63,7 +63,7 @@ impl<C> Traced for MatrixExpand<C> {
 impl<C: Numeric> MatrixExpand<C> {
     fn declare(ident: MatrixIdent, shape: [usize; 3], layout: MatrixLayout, scope: &Scope) -> Self {
         let shape = shape.map(|len| len.try_into().unwrap_or(u32::MAX));
-        let id = scope.build(|b| b.kernel.new_matrix(ident, C::elem(scope.index), shape));
+        let id = scope.build(|b| b.kernel.new_matrix(ident, C::elem(), shape));
         Self { id, layout, element: PhantomData }
     }
 }

@@ -24,8 +24,10 @@ pub(crate) mod sealed {
     }
 
     pub trait Typed {
-        /// The type, given that of `usize`.
-        fn elem(index: Elem) -> Elem;
+        /// Whether it is `usize` or `isize`.
+        const IS_SIZE: bool = false;
+
+        fn elem() -> Elem;
     }
 }
 
@@ -86,7 +88,7 @@ pub trait CubePrimitive:
 
 /// The type of a `T`'s lanes, as a value.
 pub fn elem_of<T: CubePrimitive>() -> Elem {
-    <T::Scalar as sealed::Typed>::elem(Elem::U64)
+    <T::Scalar as sealed::Typed>::elem()
 }
 
 /// The type in which the host holds a `T`'s lanes.
@@ -220,7 +222,7 @@ macro_rules! primitive {
 pub(crate) use primitive;
 
 macro_rules! scalars {
-    ($($ty:ty, $bits:ty, |$index:pat_param| $elem:expr, $to_const:expr, $from_const:expr;)*) => {$(
+    ($($ty:ty, $bits:ty, $elem:expr, $is_size:literal, $to_const:expr, $from_const:expr;)*) => {$(
         primitive!([] $ty: Self, bool, u32);
 
         impl Scalar for $ty {
@@ -228,7 +230,9 @@ macro_rules! scalars {
         }
 
         impl sealed::Typed for $ty {
-            fn elem($index: Elem) -> Elem {
+            const IS_SIZE: bool = $is_size;
+
+            fn elem() -> Elem {
                 $elem
             }
         }
@@ -256,22 +260,21 @@ macro_rules! scalars {
 }
 
 scalars! {
-    bool, bool, |_| Elem::Bool, Const::from, |bits| bits != 0;
-    i8, u8, |_| Elem::I8, Const::from, |bits| bits as i8;
-    i16, u16, |_| Elem::I16, Const::from, |bits| bits as i16;
-    i32, u32, |_| Elem::I32, Const::from, |bits| bits as i32;
-    i64, u64, |_| Elem::I64, Const::from, |bits| bits as i64;
-    u8, u8, |_| Elem::U8, Const::from, |bits| bits as u8;
-    u16, u16, |_| Elem::U16, Const::from, |bits| bits as u16;
-    u32, u32, |_| Elem::U32, Const::from, |bits| bits as u32;
-    u64, u64, |_| Elem::U64, Const::from, |bits| bits;
-    usize, usize, |index| index, |x| Const::from(x as u64), |bits| bits as usize;
-    isize, usize, |index| if index == Elem::U64 { Elem::I64 } else { Elem::I32 },
-        |x| Const::from(x as i64), |bits| bits as isize;
-    f16, u16, |_| Elem::F16, Const::from, |bits| f16::from_bits(bits as u16);
-    bf16, u16, |_| Elem::BF16, Const::from, |bits| bf16::from_bits(bits as u16);
-    f32, u32, |_| Elem::F32, Const::from, |bits| f32::from_bits(bits as u32);
-    f64, u64, |_| Elem::F64, Const::from, f64::from_bits;
+    bool, bool, Elem::Bool, false, Const::from, |bits| bits != 0;
+    i8, u8, Elem::I8, false, Const::from, |bits| bits as i8;
+    i16, u16, Elem::I16, false, Const::from, |bits| bits as i16;
+    i32, u32, Elem::I32, false, Const::from, |bits| bits as i32;
+    i64, u64, Elem::I64, false, Const::from, |bits| bits as i64;
+    u8, u8, Elem::U8, false, Const::from, |bits| bits as u8;
+    u16, u16, Elem::U16, false, Const::from, |bits| bits as u16;
+    u32, u32, Elem::U32, false, Const::from, |bits| bits as u32;
+    u64, u64, Elem::U64, false, Const::from, |bits| bits;
+    usize, usize, Elem::U64, true, |x| Const::from(x as u64), |bits| bits as usize;
+    isize, usize, Elem::I64, true, |x| Const::from(x as i64), |bits| bits as isize;
+    f16, u16, Elem::F16, false, Const::from, |bits| f16::from_bits(bits as u16);
+    bf16, u16, Elem::BF16, false, Const::from, |bits| bf16::from_bits(bits as u16);
+    f32, u32, Elem::F32, false, Const::from, |bits| f32::from_bits(bits as u32);
+    f64, u64, Elem::F64, false, Const::from, f64::from_bits;
 }
 
 macro_rules! numbers {

@@ -71,8 +71,14 @@ pub(crate) fn check(valid: Value, cause: &'static str, scope: &Scope) -> Value {
     })
 }
 
+/// Whether the `usize` `index` is below `len`.
+pub(crate) fn is_below(index: Value, len: Value, scope: &Scope) -> Value {
+    let len = scope.usize_of(len);
+    scope.build(|b| b.compare(CompareOp::Lt, index, len))
+}
+
 pub(crate) fn check_index(index: Value, len: Value, scope: &Scope) -> Value {
-    check(scope.build(|b| b.compare(CompareOp::Lt, index, len)), "index out of range", scope)
+    check(is_below(index, len, scope), "index out of range", scope)
 }
 
 impl RawSlice {
@@ -105,10 +111,11 @@ impl RawSlice {
         scope.build(|b| (self.offset.get(b), self.len.get(b)))
     }
 
-    /// Where the item at `index` starts.
-    fn position(self, index: Value, scope: &Scope) -> Value {
+    /// Where the item at `index` starts, if that is in range.
+    pub fn position(self, index: Value, scope: &Scope) -> Value {
         let stride = self.stride.map(|stride| scope.index_constant(stride as usize));
         scope.build(|b| {
+            let index = b.cast(index, scope.index);
             let distance = stride.map_or(index, |stride| b.binary(BinaryOp::Mul, index, stride));
             let offset = self.offset.get(b);
             b.binary(BinaryOp::Add, offset, distance)
@@ -129,7 +136,7 @@ impl RawSlice {
 
     /// An item that is known to exist. It is `None` only if declaring the memory was an error.
     pub fn valid_item<T: CubeType>(self, index: Value, scope: &Scope) -> Option<T::ExpandType> {
-        let (index, valid) = scope.build(|b| (b.cast(index, scope.index), b.constant(true)));
+        let valid = scope.build(|b| b.constant(true));
         Expanded::assemble(&mut self.parts(index, valid, scope))
     }
 
@@ -147,16 +154,17 @@ impl RawSlice {
         inclusive: bool,
         scope: &Scope,
     ) -> Self {
-        let len = self.bounds(scope).1;
-        let (start, end) = (start.unwrap_or(scope.index_constant(0)), end.unwrap_or(len));
+        let len = scope.usize_of(self.bounds(scope).1);
+        let (start, end) = (start.unwrap_or(scope.usize_constant(0)), end.unwrap_or(len));
         let offset = self.position(start, scope);
         let (len, valid) = scope.build(|b| {
             let within = b.compare(if inclusive { CompareOp::Lt } else { CompareOp::Le }, end, len);
-            let past = b.int(scope.index, inclusive);
+            let past = b.constant(u64::from(inclusive));
             let end = b.binary(BinaryOp::Add, end, past);
             let ordered = b.compare(CompareOp::Le, start, end);
             let valid = b.binary(BinaryOp::And, within, ordered);
-            (b.binary(BinaryOp::Sub, end, start), valid)
+            let len = b.binary(BinaryOp::Sub, end, start);
+            (b.cast(len, scope.index), valid)
         });
         let valid = check(valid, "range out of bounds", scope);
         self.part(offset, len, valid, scope)
@@ -198,10 +206,10 @@ impl<T: CubeType> SliceExpand<T> {
     /// Declares memory for `len` items, in the space that `space` makes of a number of scalars.
     pub(crate) fn declare(space: fn(u32) -> Space, len: usize, scope: &Scope) -> Self {
         const MAX_SCALARS: usize = 1 << 24;
-        let item = T::ExpandType::footprint(scope.index).unwrap_or_else(|| {
+        let item = T::ExpandType::footprint().unwrap_or_else(|| {
             let name = std::any::type_name::<T>();
             scope.error(format_args!("an array cannot hold a `{name}`: use a `Sequence`"));
-            Footprint::of::<u32>(scope.index)
+            Footprint::of::<u32>()
         });
         let (elem, width) = item.storage();
         let scalars = len.saturating_mul(width).max(width).max(1);
@@ -239,7 +247,7 @@ impl<T: CubeType> SliceExpand<T> {
 
     /// `self.len()`.
     pub fn __len(&self, scope: &Scope) -> Expand<usize> {
-        Expand::new([self.0.bounds(scope).1])
+        Expand::new([scope.usize_of(self.0.bounds(scope).1)])
     }
 
     /// `self[start..end]`.
@@ -278,10 +286,8 @@ impl<T: CubePrimitive> SliceExpand<T> {
     /// `self[index]`, which is also out of range unless `valid`.
     pub fn index_if(&self, index: Expand<usize>, valid: Expand<bool>, scope: &Scope) -> Expand<T> {
         let (index, valid, len) = (index.value(scope), valid.value(scope), self.0.bounds(scope).1);
-        let valid = scope.build(|b| {
-            let within = b.compare(CompareOp::Lt, index, len);
-            b.binary(BinaryOp::And, valid, within)
-        });
+        let within = is_below(index, len, scope);
+        let valid = scope.build(|b| b.binary(BinaryOp::And, valid, within));
         self.0.parts(index, check(valid, "index out of range", scope), scope).primitive()
     }
 }

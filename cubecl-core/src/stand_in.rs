@@ -56,7 +56,7 @@ macro_rules! floats {
         primitive!([$($generics)*] $ty: Self, bool, u32);
 
         impl<$($generics)*> sealed::Typed for $ty {
-            fn elem(_: Elem) -> Elem {
+            fn elem() -> Elem {
                 $elem
             }
         }

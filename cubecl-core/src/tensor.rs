@@ -34,7 +34,7 @@ impl<T: SliceItem> Tensor<T> {
 }
 
 fn of_axis(values: &[Value], axis: Expand<usize>, scope: &Scope) -> Expand<usize> {
-    let (axis, zero) = (axis.value(scope), [scope.index_constant(0)]);
+    let (axis, zero) = (axis.value(scope), [scope.usize_constant(0)]);
     check_index(axis, scope.index_constant(values.len()), scope);
     let values = if values.is_empty() { &zero } else { values };
     Expand::new([scope.build(|b| recipes::pick(b, values, axis))])

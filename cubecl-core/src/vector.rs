@@ -102,7 +102,7 @@ impl<T: Scalar, N: Size> Vector<T, N> {
         intrinsic!(self.0[..N::get()][lane] = value, |scope| {
             let (lane, value) = (checked_lane(lane, N::get(), scope), value.value(scope));
             let replace = |(at, old)| {
-                let at = scope.index_constant(at);
+                let at = scope.usize_constant(at);
                 scope.build(|b| {
                     let here = b.compare(CompareOp::Eq, lane, at);
                     b.select(here, value, old)

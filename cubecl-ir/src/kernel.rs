@@ -1,6 +1,6 @@
 //! A kernel and the things that it declares.
 
-use crate::{Const, Elem, PrintSite, Region, TensorMap};
+use crate::{Assumptions, Const, Elem, PrintSite, Region, TensorMap};
 use rustc_hash::FxHashMap;
 use std::fmt;
 use std::ops::{Index, IndexMut};
@@ -68,7 +68,7 @@ pub struct Kernel {
     pub cube_dim: [u32; 3],
     /// Cubes in a cluster, which are consecutive along X.
     pub cluster: u32,
-    /// The type of an index: `u32` or `u64`.
+    /// The type of a position in memory: `u32`, or `u64` if a buffer needs that.
     pub index: Elem,
     /// How many 32-bit words a launch passes, [`Kernel::FAULT_BASE_WORD`] included.
     pub param_words: u32,
@@ -91,6 +91,8 @@ pub struct Kernel {
     /// Every place that prints. If there is one, legalising adds a binding for the prints, before
     /// the one for faults, and a last parameter word for the launch's number.
     pub prints: Vec<PrintSite>,
+    /// What the optimiser may take for granted of a launch, and what it has.
+    pub assumptions: Assumptions,
     /// The instructions.
     pub body: Region,
     pub(crate) labels: u32,
@@ -237,6 +239,7 @@ impl Kernel {
             tensor_maps: Vec::new(),
             faults: Vec::new(),
             prints: Vec::new(),
+            assumptions: Assumptions::default(),
             body: Region::new(),
             labels: 0,
             constants: FxHashMap::default(),

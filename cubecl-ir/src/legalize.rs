@@ -15,6 +15,7 @@ mod integers;
 mod limits;
 mod maths;
 mod narrow;
+mod pairs;
 mod prints;
 mod widths;
 
@@ -49,6 +50,7 @@ const LOWER: &[Pass] = &[
     ("narrow", narrow::lower),
     ("atomics", atomics::lower),
     ("maths", maths::lower),
+    ("pairs", pairs::lower),
     ("emulate", emulate::lower),
     ("integers", |kernel, _| integers::lower(kernel)),
     ("widths", widths::lower),

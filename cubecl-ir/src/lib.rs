@@ -59,6 +59,7 @@ mod op;
 mod optimize;
 mod pipeline;
 mod print;
+mod ranges;
 mod rewrite;
 mod text;
 mod verify;
@@ -80,6 +81,7 @@ pub use op::{
 };
 pub use pipeline::{PipelineOp, Step, TensorMap, WARPGROUP_ROWS, WARPGROUP_UNITS};
 pub use print::{PRINT_BYTES, Piece, Print, PrintSite, Printed};
+pub use ranges::Assumptions;
 pub use verify::MAX_DEPTH;
 
 #[cfg(test)]

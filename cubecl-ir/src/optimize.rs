@@ -8,9 +8,12 @@ mod blocks;
 mod bounds;
 mod compact;
 mod dead;
+mod demote;
 mod facts;
 mod identities;
 mod simplify;
+
+pub(crate) use demote::is_long;
 
 use crate::{Capabilities, Kernel};
 
@@ -20,12 +23,13 @@ pub(crate) type Pass = (&'static str, fn(Kernel, &Capabilities) -> Kernel);
 const BLOCKS: Pass = ("blocks", |kernel, _| blocks::flatten(kernel));
 const SIMPLIFY: Pass = ("simplify", simplify::simplify);
 const DEAD: Pass = ("dead", |kernel, _| dead::remove(kernel));
+const DEMOTE: Pass = ("demote", |kernel, _| demote::demote(kernel));
 const ARRAYS: Pass = ("arrays", |kernel, _| arrays::replace_with_slots(kernel));
 pub(crate) const COMPACT: Pass = ("compact", |kernel, _| compact::compact(kernel));
 
 /// Folding reveals constant indices and blocks that nothing leaves, which reveal more to fold.
 pub(crate) const OPTIMIZE: &[Pass] =
-    &[BLOCKS, SIMPLIFY, DEAD, ARRAYS, BLOCKS, SIMPLIFY, DEAD, COMPACT];
+    &[BLOCKS, SIMPLIFY, DEAD, ARRAYS, BLOCKS, SIMPLIFY, DEAD, DEMOTE, SIMPLIFY, DEAD, COMPACT];
 
 /// Simplifies each instruction, then removes those that nothing needs.
 pub(crate) const CLEAN: &[Pass] = &[SIMPLIFY, DEAD];

@@ -6,7 +6,7 @@ use crate::command::Command;
 use crate::state::State;
 use crate::stream::Use;
 use crate::{Allocation, Client, Error, dump};
-use cubecl_ir::{Elem, Kernel, LegalizeError, PrintSite, Space};
+use cubecl_ir::{Assumptions, Elem, Kernel, LegalizeError, PrintSite, Space};
 use rustc_hash::FxHashMap;
 use std::any::{Any, TypeId};
 use std::fmt;
@@ -52,6 +52,7 @@ pub struct CompiledKernel {
     pub(crate) prints: Option<Arc<[PrintSite]>>,
     param_words: usize,
     cluster: u32,
+    assumptions: Assumptions,
     fault_base: Option<u32>,
     /// A stream and a time, which change under the device's lock.
     last_launch: (AtomicUsize, AtomicU64),
@@ -105,14 +106,30 @@ impl Cache {
 }
 
 impl Client {
-    /// The kernel for `key`, which is compiled from `define` the first time.
+    /// A kernel for `key` whose assumptions hold of a launch. If there is none, one is compiled from
+    /// `define`, which is told how many others there are.
     #[doc(hidden)]
     pub fn cached_kernel<K: Hash + Eq + Send + 'static>(
         &self,
         key: K,
-        define: impl FnOnce(&K) -> Result<Kernel, Error>,
+        params: &[u32],
+        cube_count: [u32; 3],
+        define: impl FnOnce(&K, usize) -> Result<Kernel, Error>,
     ) -> Result<Arc<CompiledKernel>, Error> {
-        self.target.cache.get(key, usize::MAX, |key| self.compile(define(key)?))
+        type Table<K> = FxHashMap<K, Vec<Arc<CompiledKernel>>>;
+        let cache = &self.target.cache;
+        let found = cache.with(|table: &mut Table<K>| {
+            let all = table.get(&key).map_or(&[][..], Vec::as_slice);
+            all.iter()
+                .find(|one| one.assumptions.hold(params, cube_count))
+                .cloned()
+                .ok_or(all.len())
+        });
+        found.or_else(|others| {
+            let kernel = self.compile(define(&key, others)?)?;
+            cache.with(|table: &mut Table<K>| table.entry(key).or_default().push(kernel.clone()));
+            Ok(kernel)
+        })
     }
 
     /// What `decide` gives for `key`, which is remembered among a bounded number.
@@ -160,6 +177,7 @@ impl Client {
             cluster: kernel.cluster,
             fault_base: kernel.reports_faults.then(|| self.device.reports().register(&kernel)),
             prints: (!kernel.prints.is_empty()).then(|| kernel.prints.into()),
+            assumptions: kernel.assumptions,
             last_launch: Default::default(),
         });
         self.device.state().kernels.push(compiled.clone());

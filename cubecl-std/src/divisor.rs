@@ -15,7 +15,7 @@ use cubecl_core::prelude::*;
 #[derive(CubeType, CubeLaunch, Clone, Copy, Debug)]
 pub struct FastDivisor<T: Unsigned> {
     divisor: T,
-    /// The multiplier for 32 bits, and the bits after it for 64: the launch may yet widen `usize`.
+    /// The multiplier for 32 bits, and the bits after it for 64.
     multiplier: (u32, u32),
     /// `l`, split so that adding `n` cannot overflow.
     shifts: (u32, u32),
@@ -39,6 +39,12 @@ impl<T: Unsigned> FastDivisor<T> {
 }
 
 #[cube]
+fn divide<T: Int>(dividend: T, multiplier: T, shifts: (u32, u32)) -> T {
+    let product = dividend.mul_hi(multiplier);
+    (product + ((dividend - product) >> shifts.0)) >> shifts.1
+}
+
+#[cube]
 impl<T: Unsigned> FastDivisor<T> {
     /// The number itself.
     pub fn get(&self) -> T {
@@ -48,13 +54,16 @@ impl<T: Unsigned> FastDivisor<T> {
     /// `dividend / self`.
     pub fn quotient(&self, dividend: T) -> T {
         let (high, low) = self.multiplier;
-        let multiplier = if T::from_int(-1).count_ones() == 32 {
-            T::cast_from(high)
+        let (wide_dividend, wide_divisor) =
+            (u64::cast_from(dividend), u64::cast_from(self.divisor));
+        // The compiler settles this for a `u32`, and for a `usize` that it knows to be small.
+        if wide_dividend <= u32::MAX as u64 && wide_divisor <= u32::MAX as u64 {
+            T::cast_from(divide::<u32>(u32::cast_from(dividend), high, self.shifts))
         } else {
-            ((T::cast_from(high.wrapping_sub(1)) << 32) | T::cast_from(low)) + T::from_int(1)
-        };
-        let product = dividend.mul_hi(multiplier);
-        (product + ((dividend - product) >> self.shifts.0)) >> self.shifts.1
+            let multiplier = ((high.wrapping_sub(1) as u64) << 32 | low as u64) + 1;
+            // The minimum changes nothing, but tells range analysis that a quotient is small too.
+            T::cast_from(divide::<u64>(wide_dividend, multiplier, self.shifts).min(wide_dividend))
+        }
     }
 
     /// `dividend % self`.

@@ -5,6 +5,7 @@
 
 use super::KernelLauncher;
 use crate::prelude::*;
+use crate::primitive::sealed::Typed;
 use crate::slice::{RawSlice, SliceExpand, SliceItem};
 use crate::trace::{Expand, Expanded, Footprint, Ref, Scope, Tuple2, Tuple3, Tuple4, Tuple5};
 use crate::{BufferSlice, BufferSliceMut, Storable, recipes};
@@ -82,13 +83,23 @@ fn scalar(elem: Elem, scope: &Scope) -> cubecl_ir::Value {
     })
 }
 
+/// Reads the launch's next `usize` or `isize`, as an `elem`.
+fn size(elem: Elem, scope: &Scope) -> cubecl_ir::Value {
+    let value = match (scope.long_sizes, elem.is_signed()) {
+        (true, _) => scalar(Elem::U64, scope),
+        (false, signed) => scalar(if signed { Elem::I32 } else { Elem::U32 }, scope),
+    };
+    scope.build(|b| b.cast(value, elem))
+}
+
 macro_rules! scalars {
     ($([$($generics:tt)*] $ty:ty),*) => {$(
         impl<$($generics)*> LaunchArg for $ty {
             type Key = ();
 
             fn define(_: &(), scope: &Scope) -> Expand<Self> {
-                Expand::new([scalar(scope.elem::<Self>(), scope)])
+                let elem = scope.elem::<Self>();
+                Expand::new([if Self::IS_SIZE { size(elem, scope) } else { scalar(elem, scope) }])
             }
         }
     )*};
@@ -140,8 +151,8 @@ impl<T: CubeType + Storable, const N: usize> BufferItem for [T; N] {
     const __SEALED: () = ();
 }
 
-fn footprint<T: BufferItem>(index: Elem) -> Footprint {
-    T::ExpandType::footprint(index).expect("what a buffer holds has a footprint")
+fn footprint<T: BufferItem>() -> Footprint {
+    T::ExpandType::footprint().expect("what a buffer holds has a footprint")
 }
 
 impl BufferKey {
@@ -150,7 +161,7 @@ impl BufferKey {
         mut binding: Binding<'a>,
         launcher: &mut KernelLauncher<'a>,
     ) -> Self {
-        let item = footprint::<T>(Elem::U64);
+        let item = footprint::<T>();
         let (elem, width) = item.storage();
         if item.lanes.is_none() {
             if item.size != size_of::<T>() || item.size == 0 {
@@ -167,12 +178,12 @@ impl BufferKey {
     }
 
     pub(crate) fn define<T: BufferItem>(&self, mutable: bool, scope: &Scope) -> SliceExpand<T> {
-        let item = footprint::<T>(scope.index);
+        let item = footprint::<T>();
         let memory =
             scope.build(|b| b.kernel.new_binding(item.storage().0, mutable || item.atomic));
-        let len = scalar(scope.index, scope);
+        let len = size(scope.index, scope);
         let offset =
-            if self.has_offset { scalar(scope.index, scope) } else { scope.index_constant(0) };
+            if self.has_offset { size(scope.index, scope) } else { scope.index_constant(0) };
         SliceExpand::from_raw(RawSlice::new(memory, item, offset, len, scope))
     }
 }

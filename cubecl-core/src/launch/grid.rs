@@ -31,10 +31,6 @@ macro_rules! extents {
             pub const fn to_array(self) -> [u32; 3] {
                 self.0
             }
-
-            pub(crate) fn volume(self) -> u128 {
-                self.0.into_iter().map(u128::from).product()
-            }
         }
     )*};
 }
@@ -44,6 +40,12 @@ extents! {
     CubeCount;
     /// The units of each cube. A kernel is compiled once for each.
     CubeDim;
+}
+
+impl CubeDim {
+    pub(crate) fn volume(self) -> u128 {
+        self.0.into_iter().map(u128::from).product()
+    }
 }
 
 impl CubeCount {

@@ -5,7 +5,7 @@ use crate::prelude::Scalar;
 use crate::stand_in::{LAUNCH_TYPES, LaunchTypes, MAX_DECIDED};
 use crate::trace::Scope;
 use crate::vector::MAX_WIDTH;
-use cubecl_ir::{Elem, Kernel};
+use cubecl_ir::{Assumptions, Elem, Kernel, eval};
 use cubecl_runtime::{Allocation, Binding, Client, CompiledKernel, Error};
 use smallvec::SmallVec;
 use std::hash::Hash;
@@ -28,7 +28,7 @@ pub struct KernelLauncher<'a> {
 pub struct Recording<'a> {
     buffers: Vec<&'a Allocation>,
     scalars: Vec<(u64, Words)>,
-    wide: bool,
+    long: Long,
 }
 
 /// What every kernel is specialised on.
@@ -36,17 +36,29 @@ pub struct Recording<'a> {
 struct Settings {
     cube_dim: CubeDim,
     types: LaunchTypes,
-    /// Whether `usize` needs 64 bits.
-    wide: bool,
+    long: Long,
     checked: bool,
 }
+
+/// What does not fit in 32 bits.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+struct Long {
+    /// A position in one of the buffers.
+    positions: bool,
+    /// A `usize` or an `isize` among the arguments.
+    sizes: bool,
+}
+
+/// How many times a kernel is compiled for the ranges of a launch's arguments, before it is compiled
+/// for any.
+const MAX_SPECIALIZATIONS: usize = 3;
 
 /// How many parameter words a scalar takes.
 #[derive(Clone, Copy, PartialEq)]
 enum Words {
     One,
     Two,
-    AsIndex,
+    AsSize,
 }
 
 impl<'a> KernelLauncher<'a> {
@@ -71,11 +83,10 @@ impl<'a> KernelLauncher<'a> {
         let mut types = LaunchTypes::UNSET;
         types.widths.iter_mut().zip(widths).for_each(|(slot, &width)| *slot = width as u8);
         types.elems[..elems.len()].copy_from_slice(elems);
-        let wide = cube_count.volume() * cube_dim.volume() > u32::MAX.into();
         Ok(Self {
             name,
             cube_count,
-            settings: Settings { cube_dim, types, wide, checked: true },
+            settings: Settings { cube_dim, types, long: Long::default(), checked: true },
             outer_types: LAUNCH_TYPES.replace(types),
             buffers: SmallVec::new(),
             scalars: SmallVec::new(),
@@ -93,14 +104,15 @@ impl<'a> KernelLauncher<'a> {
         let key = register(&mut launcher);
         launcher.error.take().map_or(Ok(()), Err)?;
         let (buffers, scalars) = (launcher.buffers.to_vec(), launcher.scalars.to_vec());
-        Ok((key, Recording { buffers, scalars, wide: launcher.settings.wide }))
+        Ok((key, Recording { buffers, scalars, long: launcher.settings.long }))
     }
 
     /// Adds a recorded argument's data.
     pub fn replay(&mut self, recording: &Recording<'a>) {
         self.buffers.extend_from_slice(&recording.buffers);
         self.scalars.extend_from_slice(&recording.scalars);
-        self.settings.wide |= recording.wide;
+        self.settings.long.positions |= recording.long.positions;
+        self.settings.long.sizes |= recording.long.sizes;
     }
 
     /// Fails the launch.
@@ -110,14 +122,15 @@ impl<'a> KernelLauncher<'a> {
     }
 
     pub(crate) fn push_scalar<T: Scalar>(&mut self, value: T) {
-        let (value, narrow) = (value.lane(0), T::elem(Elem::U32));
-        let words = match (narrow.bits(), value.elem().bits()) {
-            (64, _) => Words::Two,
-            (_, 64) => Words::AsIndex,
+        let value = value.lane(0);
+        let words = match value.elem().bits() {
+            _ if T::IS_SIZE => Words::AsSize,
+            64 => Words::Two,
             _ => Words::One,
         };
-        if words == Words::AsIndex {
-            self.settings.wide |= cubecl_ir::eval::cast(value, narrow).to_int() != value.to_int();
+        if T::IS_SIZE {
+            let word = if value.elem().is_signed() { Elem::I32 } else { Elem::U32 };
+            self.settings.long.sizes |= eval::cast(value, word).to_int() != value.to_int();
         }
         self.scalars.push((value.bits(), words));
     }
@@ -135,7 +148,7 @@ impl<'a> KernelLauncher<'a> {
             ));
         }
         // The kernel may regroup the items as scalars.
-        self.settings.wide |= u32::try_from(offset + len).is_err();
+        self.settings.long.positions |= u32::try_from(offset + len).is_err();
         self.buffers.push(binding.allocation);
         self.push_scalar(len / width);
         if offset != 0 {
@@ -150,10 +163,17 @@ impl<'a> KernelLauncher<'a> {
         D: Fn(&K, &Scope) + 'static,
     {
         self.error.take().map_or(Ok(()), Err)?;
+        // The grid is taken whole here. A kernel only ever adds a piece's start to `CubePos`.
+        let (mut words, count) = (self.words(), self.cube_count.0);
         let key = (key, self.settings, PhantomData::<fn(D)>);
-        let kernel = client
-            .cached_kernel(key, |(key, ..)| self.trace(client, &|scope| define(key, scope)))?;
-        self.dispatch(client, &kernel)
+        let kernel = client.cached_kernel(key, &words, count, |(key, ..), earlier| {
+            let mut kernel = self.trace(client, &|scope| define(key, scope))?;
+            if earlier < MAX_SPECIALIZATIONS {
+                kernel.assumptions = Assumptions::like(&words, count);
+            }
+            Ok(kernel)
+        })?;
+        self.dispatch(client, &kernel, &mut words)
     }
 
     /// [`launch`](Self::launch), without bounds checks.
@@ -176,23 +196,32 @@ impl<'a> KernelLauncher<'a> {
     }
 
     fn trace(&self, client: &Client, define: &dyn Fn(&Scope)) -> Result<Kernel, Error> {
-        let Settings { cube_dim, wide, checked, .. } = self.settings;
+        let Settings { cube_dim, long, checked, .. } = self.settings;
         let mut kernel =
-            Kernel::new(self.name, cube_dim.0, if wide { Elem::U64 } else { Elem::U32 });
+            Kernel::new(self.name, cube_dim.0, if long.positions { Elem::U64 } else { Elem::U32 });
         kernel.param_words = ARGUMENTS_WORD;
-        Scope::trace(kernel, checked, client.capabilities(), define)
+        Scope::trace(kernel, checked, long.sizes, client.capabilities(), define)
     }
 
-    fn dispatch(&self, client: &Client, kernel: &Arc<CompiledKernel>) -> Result<(), Error> {
-        let mut words = SmallVec::<[u32; 64]>::from_elem(0, ARGUMENTS_WORD as usize);
+    fn words(&self) -> SmallVec<[u32; 64]> {
+        let mut words = SmallVec::from_elem(0, ARGUMENTS_WORD as usize);
+        words[CUBE_COUNT_WORD as usize..][..3].copy_from_slice(&self.cube_count.0);
         for &(bits, size) in &self.scalars {
             words.push(bits as u32);
-            if size == Words::Two || size == Words::AsIndex && self.settings.wide {
+            if size == Words::Two || size == Words::AsSize && self.settings.long.sizes {
                 words.push((bits >> 32) as u32);
             }
         }
+        words
+    }
+
+    fn dispatch(
+        &self,
+        client: &Client,
+        kernel: &Arc<CompiledKernel>,
+        words: &mut [u32],
+    ) -> Result<(), Error> {
         let (count, limit) = (self.cube_count.0, client.capabilities().max_cube_count);
-        words[CUBE_COUNT_WORD as usize..][..3].copy_from_slice(&count);
         // An empty grid is still dispatched once, so that its arguments are checked.
         let ends = if count.contains(&0) { [1; 3] } else { count };
         let starts = |axis: usize| (0..ends[axis]).step_by(limit[axis] as usize);
@@ -203,8 +232,9 @@ impl<'a> KernelLauncher<'a> {
                     words[CUBE_OFFSET_WORD as usize..][..3].copy_from_slice(&start);
                     let piece = [0, 1, 2].map(|axis| (count[axis] - start[axis]).min(limit[axis]));
                     // SAFETY: the kernel checks each index against the lengths in `words`, which
-                    // are the buffers' own, or the caller of `launch_unchecked` vouched for it.
-                    unsafe { client.dispatch(kernel, piece, &self.buffers, &mut words)? };
+                    // are the buffers' own and meet its assumptions, or the caller of
+                    // `launch_unchecked` vouched for it.
+                    unsafe { client.dispatch(kernel, piece, &self.buffers, words)? };
                 }
             }
         }

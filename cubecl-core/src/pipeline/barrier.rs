@@ -20,8 +20,8 @@ pub struct Barrier(());
 pub struct BarrierExpand(Address);
 
 crate::expands_to!([] Barrier => BarrierExpand, Expanded {
-    fn footprint(index: cubecl_ir::Elem) -> Option<Footprint> {
-        Some(Footprint::of_atomic::<u64>(index))
+    fn footprint() -> Option<Footprint> {
+        Some(Footprint::of_atomic::<u64>())
     }
 
     fn assemble(parts: &mut Parts<'_>) -> Option<Self> {

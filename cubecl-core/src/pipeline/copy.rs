@@ -3,9 +3,9 @@
 use super::{Spot, emit};
 use crate::intrinsic;
 use crate::prelude::*;
-use crate::slice::check;
+use crate::slice::{check, is_below};
 use crate::trace::Place;
-use cubecl_ir::{BinaryOp, CompareOp, Space, Step, UnaryOp};
+use cubecl_ir::{BinaryOp, Space, Step, UnaryOp};
 
 /// Starts to copy `source[index]`, in a buffer, to `destination`, in shared memory. Unless it is
 /// `wanted`, zeros are written and `index` is ignored. The two types must be the same.
@@ -34,11 +34,11 @@ pub fn copy_async<D: CubePrimitive, S: CubePrimitive>(
             return None;
         }
         let to = Spot::item(*address, "a copy's destination", scope)?;
-        let (offset, len) = source.bounds(scope);
-        let (position, harmless) = scope.build(|b| {
-            let (inside, unwanted) =
-                (b.compare(CompareOp::Lt, index, len), b.unary(UnaryOp::Not, wanted));
-            (b.binary(BinaryOp::Add, offset, index), b.binary(BinaryOp::Or, inside, unwanted))
+        let position = source.position(index, scope);
+        let inside = is_below(index, source.bounds(scope).1, scope);
+        let harmless = scope.build(|b| {
+            let unwanted = b.unary(UnaryOp::Not, wanted);
+            b.binary(BinaryOp::Or, inside, unwanted)
         });
         let harmless = check(harmless, "index out of range", scope);
         let wanted = scope.build(|b| b.binary(BinaryOp::And, wanted, harmless));

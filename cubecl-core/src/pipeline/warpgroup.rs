@@ -224,7 +224,7 @@ impl<C: Numeric> WarpgroupMatrix<C> {
         #[comptime] rhs_lines: Lines,
     ) {
         intrinsic!(|scope| {
-            let (input, sum) = (I::elem(scope.index), scope.elem::<C>());
+            let (input, sum) = (I::elem(), scope.elem::<C>());
             if !matches!(
                 (input, sum),
                 (Elem::F16 | Elem::BF16 | Elem::TF32, Elem::F32) | (Elem::I8 | Elem::U8, Elem::I32)

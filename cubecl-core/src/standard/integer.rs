@@ -61,7 +61,6 @@ integers! {
     isize, usize;
 }
 
-/// The width of `I`, which for `usize` is the launch's.
 #[cube]
 fn bits<I: Int>() -> u32 {
     I::from_int(0).leading_zeros()

@@ -74,7 +74,7 @@ pub fn rev<I: Iterate>(items: I) -> Picked<I> {
 
 /// `items.step_by(step)`.
 pub fn step_by<I: Iterate>(items: I, step: Runtime<usize>, scope: &Scope) -> Picked<I> {
-    let (step, zero) = (step.0.value(scope), scope.index_constant(0));
+    let (step, zero) = (step.0.value(scope), scope.usize_constant(0));
     scope.build(|b| {
         let moves = b.compare(CompareOp::Ne, step, zero);
         b.assert(moves, "a loop's step is zero");
@@ -117,8 +117,7 @@ pub fn enumerate<I: Iterate, M: Mode>(
     _: M,
 ) -> Mapped<I, Tuple2<M::Number<usize>, I::Item>> {
     Mapped(items, |item, position, scope| {
-        let position = scope.build(|b| b.cast(position, scope.index));
-        Some(Tuple2(M::number(position, scope)?, item))
+        Some(Tuple2(M::number(scope.usize_of(position), scope)?, item))
     })
 }
 

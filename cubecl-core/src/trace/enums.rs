@@ -6,7 +6,7 @@ use super::{
 };
 use crate::prelude::Scalar;
 use crate::recipes;
-use cubecl_ir::{Elem, eval};
+use cubecl_ir::eval;
 use std::marker::PhantomData;
 
 /// The expanded form of the enum `E`, whose fields are the list `P`.
@@ -89,8 +89,8 @@ fn payload<X: Expanded>(this: Option<&X>, other: Option<&X>, walk: &mut Walk<'_>
 impl<E, P: Expanded> Expanded for EnumExpand<E, P> {
     type Source = E;
 
-    fn footprint(index: Elem) -> Option<Footprint> {
-        Footprint::of_record(&[Some(Footprint::of::<u32>(index)), P::footprint(index)], 1)
+    fn footprint() -> Option<Footprint> {
+        Footprint::of_record(&[Some(Footprint::of::<u32>()), P::footprint()], 1)
     }
 
     fn assemble(parts: &mut Parts<'_>) -> Option<Self> {
@@ -101,8 +101,8 @@ impl<E, P: Expanded> Expanded for EnumExpand<E, P> {
 impl<X: Expanded, Rest: Expanded> Expanded for Payloads<X, Rest> {
     type Source = ();
 
-    fn footprint(index: Elem) -> Option<Footprint> {
-        Footprint::of_record(&[X::footprint(index), Rest::footprint(index)], 1)
+    fn footprint() -> Option<Footprint> {
+        Footprint::of_record(&[X::footprint(), Rest::footprint()], 1)
     }
 
     fn assemble(parts: &mut Parts<'_>) -> Option<Self> {

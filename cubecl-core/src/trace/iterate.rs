@@ -68,7 +68,7 @@ impl Mode for Unrolled {
 
     fn number<T: Int>(value: Value, scope: &Scope) -> Option<T> {
         let known = scope.known(value, "an unrolled loop's range")?;
-        Some(T::from_lanes(|_| eval::cast(known, T::elem(Elem::U64))))
+        Some(T::from_lanes(|_| eval::cast(known, T::elem())))
     }
 }
 

@@ -35,7 +35,6 @@ pub use scope::Scope;
 pub use tuple::*;
 pub use walk::*;
 
-use cubecl_ir::Elem;
 use std::marker::PhantomData;
 
 /// A type that a kernel can hold at run time. A struct or an enum implements it only by deriving it.
@@ -62,7 +61,7 @@ pub trait Expanded: Traced + IntoExpand<Expand = Self> {
     type Source: ?Sized;
 
     /// What it takes up in a slice, given the type of `usize`, if a slice can hold it.
-    fn footprint(_index: Elem) -> Option<Footprint> {
+    fn footprint() -> Option<Footprint> {
         None
     }
 
@@ -166,7 +165,7 @@ macro_rules! empty_types {
                 *self
             }
         }, Expanded {
-            fn footprint(_: Elem) -> Option<Footprint> {
+            fn footprint() -> Option<Footprint> {
                 Footprint::of_record(&[], 1)
             }
 

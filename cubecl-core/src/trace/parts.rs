@@ -27,15 +27,15 @@ pub(super) fn in_record(elem: Elem) -> Elem {
 }
 
 impl Footprint {
-    pub(crate) fn of<T: CubePrimitive>(index: Elem) -> Self {
-        let elem = T::Scalar::elem(index).storage();
+    pub(crate) fn of<T: CubePrimitive>() -> Self {
+        let elem = T::Scalar::elem().storage();
         let (grain, lanes) = (in_record(elem), Some((elem, T::width())));
         let (size, align) = (grain.size() * T::width(), grain.size());
         Self { size, align, grain: Some(grain), lanes, atomic: false }
     }
 
-    pub(crate) fn of_atomic<T: CubePrimitive>(index: Elem) -> Self {
-        Self { atomic: true, ..Self::of::<T>(index) }
+    pub(crate) fn of_atomic<T: CubePrimitive>() -> Self {
+        Self { atomic: true, ..Self::of::<T>() }
     }
 
     /// That of `fields` in order, aligned to at least `align`.
@@ -87,7 +87,7 @@ impl<'a> Parts<'a> {
 
     /// A record's next field.
     pub fn field<E: Expanded>(&mut self) -> Option<E> {
-        let footprint = E::footprint(self.scope.index)?;
+        let footprint = E::footprint()?;
         let offset = self.offset.unwrap_or(0).next_multiple_of(footprint.align);
         self.offset = Some(offset + footprint.size);
         E::assemble(&mut Self { offset: Some(offset), ..*self })

@@ -141,8 +141,8 @@ impl<T> Traced for Expand<T> {
 }
 
 crate::expands_to!(@from [T: CubePrimitive] T => Expand<T>, {
-    fn footprint(index: Elem) -> Option<Footprint> {
-        Some(Footprint::of::<T>(index))
+    fn footprint() -> Option<Footprint> {
+        Some(Footprint::of::<T>())
     }
 
     fn assemble(parts: &mut Parts<'_>) -> Option<Self> {

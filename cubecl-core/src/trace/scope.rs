@@ -42,8 +42,10 @@ pub struct Scope {
     pub(crate) checked: Cell<bool>,
     /// The name of the caller's code that is being traced in a library's kernel.
     guest: Cell<Option<&'static str>>,
-    /// The type of `usize`.
+    /// The type of a slice's offset and length, and of a position in memory.
     pub(crate) index: Elem,
+    /// Whether each `usize` or `isize` argument takes two words.
+    pub(crate) long_sizes: bool,
     /// As in the device's capabilities.
     pub(crate) planes: Option<PlaneWidths>,
     pub(crate) full_planes: bool,
@@ -91,11 +93,13 @@ impl Scope {
     pub(crate) fn trace(
         kernel: Kernel,
         checked: bool,
+        long_sizes: bool,
         device: &Capabilities,
         define: &dyn Fn(&Scope),
     ) -> Result<Kernel, Error> {
         let scope = Scope {
             index: kernel.index,
+            long_sizes,
             builder: RefCell::new(Builder::new(kernel)),
             frames: RefCell::default(),
             reachable: Cell::new(true),
@@ -217,23 +221,27 @@ impl Scope {
 
     /// The IR's type for each lane of a `T`.
     pub(crate) fn elem<T: CubePrimitive>(&self) -> Elem {
-        T::Scalar::elem(self.index).storage()
+        T::Scalar::elem().storage()
     }
 
     /// The value for a comptime scalar.
     pub(crate) fn constant(&self, constant: Const, elem: Elem) -> Value {
-        // Those near `usize::MAX` keep their meaning in 32 bits.
-        let fits = |int: i64| i32::try_from(int).is_ok() || u32::try_from(int).is_ok();
-        if elem.is_int() && elem.bits() < constant.elem().bits() && !fits(constant.bits() as i64) {
-            let int = constant.to_int();
-            self.error(format_args!("{int} does not fit this launch's 32-bit `usize`: use `u64`"));
-        }
         self.build(|b| b.constant(cubecl_ir::eval::cast(constant, elem)))
     }
 
-    /// The `usize` constant `value`.
+    /// `value` as a position in memory.
     pub(crate) fn index_constant(&self, value: usize) -> Value {
         self.constant((value as u64).into(), self.index)
+    }
+
+    /// The `usize` constant `value`.
+    pub(crate) fn usize_constant(&self, value: usize) -> Value {
+        self.build(|b| b.constant(value as u64))
+    }
+
+    /// A position or a count, as a `usize`.
+    pub(crate) fn usize_of(&self, value: Value) -> Value {
+        self.build(|b| b.cast(value, Elem::U64))
     }
 
     /// The constant that `value` is, or an error about `what` if it is not one.

@@ -4,7 +4,6 @@ use super::{
     Compound, CubeType, Equal, Equatable, Expand, Expanded, Footprint, IntoExpand, Operand, Parts,
     Pass, Scope, Traced, Walk, all,
 };
-use cubecl_ir::Elem;
 
 macro_rules! tuples {
     ($($tuple:ident($($at:tt $V:ident $T:ident),*);)*) => {$(
@@ -30,8 +29,8 @@ macro_rules! tuples {
         impl<$($V: Expanded<Source: Sized>),*> Expanded for $tuple<$($V),*> {
             type Source = ($($V::Source,)*);
 
-            fn footprint(index: Elem) -> Option<Footprint> {
-                Footprint::of_record(&[$($V::footprint(index)),*], 1)
+            fn footprint() -> Option<Footprint> {
+                Footprint::of_record(&[$($V::footprint()),*], 1)
             }
 
             fn assemble(parts: &mut Parts<'_>) -> Option<Self> {

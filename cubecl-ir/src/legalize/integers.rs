@@ -5,11 +5,16 @@ use crate::rewrite::{Expr, rewrite};
 use crate::*;
 
 pub(super) fn lower(kernel: Kernel) -> Kernel {
+    lower_if(kernel, Elem::is_int)
+}
+
+/// Does so for the integer types that are `chosen`.
+pub(super) fn lower_if(kernel: Kernel, chosen: fn(Elem) -> bool) -> Kernel {
     rewrite(kernel, |e, inst| {
         let result = match inst.op {
-            Op::Unary(op, a) if e.elem(a).is_int() => unary(op, e.operand(a))?,
-            Op::Binary(op, a, b) if e.elem(a).is_int() => binary(op, e.operand(a), e.operand(b))?,
-            Op::Cast(a) if e.elem(a).is_float() && e.elem(inst.results.first).is_int() => {
+            Op::Unary(op, a) if chosen(e.elem(a)) => unary(op, e.operand(a))?,
+            Op::Binary(op, a, b) if chosen(e.elem(a)) => binary(op, e.operand(a), e.operand(b))?,
+            Op::Cast(a) if e.elem(a).is_float() && chosen(e.elem(inst.results.first)) => {
                 saturate(e.operand(a), e.elem(inst.results.first))
             }
             _ => return None,

@@ -53,10 +53,13 @@ pub(super) fn check_operations(kernel: &Kernel, device: &Capabilities) -> Verdic
         need!(device.swizzles, "the device has no swizzled shared memory");
         need!(device.has_type(memory.elem), "the device has no `{}` to swizzle", memory.elem);
     }
-    for Variable { elem, .. } in &kernel.values {
-        let note = if *elem == kernel.index { ", which this launch's indices need" } else { "" };
-        need!(elem.bits() < 64 || device.has_type(*elem), "the device has no `{elem}`{note}");
-    }
+    let has_f64 = device.has_type(Elem::F64);
+    need!(has_f64 || kernel.values.iter().all(|v| v.elem != Elem::F64), "the device has no `f64`");
+    let has_u64 = device.has_type(Elem::U64);
+    need!(
+        has_u64 || kernel.index == Elem::U32,
+        "the device has no `u64`, which positions in this launch's buffers need"
+    );
     let mut needs_plain_bits = vec![false; kernel.memories.len()];
     let mut insts = Vec::new();
     Inst::visit(&kernel.body, &mut |inst| {
@@ -88,8 +91,13 @@ pub(super) fn check_operations(kernel: &Kernel, device: &Capabilities) -> Verdic
             Op::Binary(op, a, _) if kernel[a].elem == Elem::F64 && !device.math_library => {
                 let exists = !matches!(op, BinaryOp::Pow | BinaryOp::Atan2 | BinaryOp::Hypot);
                 need!(exists, "the device has no `f64::{}` (used at {at})", method_name(op));
-                let exists = op != BinaryOp::Rem || device.has_type(Elem::U64);
+                let exists = op != BinaryOp::Rem || has_u64;
                 need!(exists, "the device has no `u64`, which `%` on `f64` needs (used at {at})");
+            }
+            Op::Bitcast(a)
+                if [a, inst.results.first].map(|v| kernel[v].elem).contains(&Elem::F64) =>
+            {
+                need!(has_u64, "the device has no `u64` for an `f64`'s bits (used at {at})");
             }
             Op::Pipeline(ref op) => {
                 if let Some(name) = op.step.missing(device) {

@@ -42,7 +42,9 @@ impl Simplifier<'_> {
                 let Op::Cast(x) = *self.definition(a)? else { return None };
                 let through = self.builder.elem(a);
                 let lossless = elem.is_int() && through.is_int() && through.bits() >= elem.bits();
-                (lossless && self.builder.elem(x) == elem).then_some(x)
+                let from = self.builder.elem(x);
+                let is_direct = from == elem || !from.is_float() && through.bits() == 64;
+                (lossless && is_direct).then(|| self.compute(Op::Cast(x), elem))
             }
             Op::Bitcast(a) => {
                 let Op::Bitcast(x) = *self.definition(a)? else { return None };
