@@ -20,7 +20,7 @@ fn on_host<R: CubePrimitive, const N: usize>(
         let operands = operands(lane).map(|constant| b.constant(constant));
         let result = recipe(&mut b, operands);
         let kernel = b.finish();
-        if let Some(Op::Assert(_, site)) = kernel.body.first().map(|inst| &inst.op) {
+        if let Some(Op::Assert(_, site, _)) = kernel.body.first().map(|inst| &inst.op) {
             panic!("{}", kernel[*site].cause);
         }
         kernel[result].constant.expect("a recipe folds on constants")

@@ -62,9 +62,19 @@ impl<T> Traced for SliceExpand<T> {
 
 /// Faults unless `valid`, in a checked kernel, and returns what to guard accesses by.
 pub(crate) fn check(valid: Value, cause: &'static str, scope: &Scope) -> Value {
+    check_naming(valid, cause, None, scope)
+}
+
+/// [`check`], whose fault names an index and a length where the device can.
+fn check_naming(
+    valid: Value,
+    cause: &'static str,
+    bounds: Option<[Value; 2]>,
+    scope: &Scope,
+) -> Value {
     scope.build(|b| match scope.checked.get() {
         true => {
-            b.assert(valid, cause);
+            b.assert_naming(valid, cause, bounds.filter(|_| scope.traps));
             valid
         }
         false => b.constant(true),
@@ -78,7 +88,12 @@ pub(crate) fn is_below(index: Value, len: Value, scope: &Scope) -> Value {
 }
 
 pub(crate) fn check_index(index: Value, len: Value, scope: &Scope) -> Value {
-    check(is_below(index, len, scope), "index out of range", scope)
+    check_index_by(is_below(index, len, scope), index, len, scope)
+}
+
+/// [`check_index`], where the caller has worked out whether the index is `valid`.
+pub(crate) fn check_index_by(valid: Value, index: Value, len: Value, scope: &Scope) -> Value {
+    check_naming(valid, "index out of range", Some([index, len]), scope)
 }
 
 impl RawSlice {
@@ -157,17 +172,19 @@ impl RawSlice {
         let len = scope.usize_of(self.bounds(scope).1);
         let (start, end) = (start.unwrap_or(scope.usize_constant(0)), end.unwrap_or(len));
         let offset = self.position(start, scope);
-        let (len, valid) = scope.build(|b| {
+        let (count, within, valid) = scope.build(|b| {
             let within = b.compare(if inclusive { CompareOp::Lt } else { CompareOp::Le }, end, len);
             let past = b.constant(u64::from(inclusive));
             let end = b.binary(BinaryOp::Add, end, past);
             let ordered = b.compare(CompareOp::Le, start, end);
             let valid = b.binary(BinaryOp::And, within, ordered);
-            let len = b.binary(BinaryOp::Sub, end, start);
-            (b.cast(len, scope.index), valid)
+            let count = b.binary(BinaryOp::Sub, end, start);
+            (b.cast(count, scope.index), within, valid)
         });
-        let valid = check(valid, "range out of bounds", scope);
-        self.part(offset, len, valid, scope)
+        // The end is at fault if it is past the length, and otherwise the start is.
+        let culprit = scope.build(|b| b.select(within, start, end));
+        let valid = check_naming(valid, "range out of bounds", Some([culprit, len]), scope);
+        self.part(offset, count, valid, scope)
     }
 
     /// The same scalars, in items of `width`.
@@ -286,9 +303,9 @@ impl<T: CubePrimitive> SliceExpand<T> {
     /// `self[index]`, which is also out of range unless `valid`.
     pub fn index_if(&self, index: Expand<usize>, valid: Expand<bool>, scope: &Scope) -> Expand<T> {
         let (index, valid, len) = (index.value(scope), valid.value(scope), self.0.bounds(scope).1);
-        let within = is_below(index, len, scope);
-        let valid = scope.build(|b| b.binary(BinaryOp::And, valid, within));
-        self.0.parts(index, check(valid, "index out of range", scope), scope).primitive()
+        let checks = [check(valid, "index out of range", scope), check_index(index, len, scope)];
+        let valid = scope.build(|b| b.binary(BinaryOp::And, checks[0], checks[1]));
+        self.0.parts(index, valid, scope).primitive()
     }
 }
 

@@ -14,7 +14,7 @@ pub use relevance::Relevance;
 
 use crate::program::{Array, Program};
 use crate::registers::{Reg, Registers};
-use cubecl_ir::{Elem, Location};
+use cubecl_ir::{Elem, FaultSite, Location};
 use cubecl_runtime::Error;
 
 /// What stops a launch.
@@ -63,6 +63,17 @@ impl Touch {
             Self::Copy => "copies to",
         }
     }
+}
+
+/// The fault of an `Assert`, which may name an index and a length.
+#[cold]
+pub fn failed(site: FaultSite, unit: u32, bounds: Option<[u64; 2]>) -> Fault {
+    let FaultSite { cause, location } = site;
+    let detail = match bounds {
+        Some([index, len]) => format!("unit {unit} has index {index} and length {len}"),
+        None => format!("unit {unit}"),
+    };
+    Fault::new(location, format!("{cause}: {detail}"))
 }
 
 #[cold]

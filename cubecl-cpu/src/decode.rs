@@ -226,7 +226,13 @@ impl Decoder<'_> {
             Op::Plane(op) => Step::Plane(self.exchange(op)?, results.into()),
             Op::Barrier(barrier) => Step::Barrier(barrier, location),
             Op::Matrix(op) => Step::Matrix(Box::new(self.matrix(op, location)?), location),
-            Op::Assert(holds, site) => Step::Assert(self.operand(holds)?, self.kernel[site]),
+            Op::Assert(holds, site, bounds) => {
+                let bounds = match bounds {
+                    Some([index, len]) => Some([self.operand(index)?, self.operand(len)?].into()),
+                    None => None,
+                };
+                Step::Assert(self.operand(holds)?, self.kernel[site], bounds)
+            }
             Op::Break(label) => match self.scopes.iter().rposition(|&scope| scope == label) {
                 Some(depth) => Step::Break(depth),
                 None => return Err(format!("a break is outside {label}")),

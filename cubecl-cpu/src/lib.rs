@@ -7,6 +7,7 @@
 //!
 //! These stop the launch, and the next `read` or `sync` returns an [`Error::Fault`] with the line:
 //!
+//! - whatever would panic in Rust, with the unit, and any index and length;
 //! - an access outside its memory;
 //! - a data race in shared or global memory, between units or between cubes;
 //! - a read of shared memory that nothing wrote, unless the value is discarded;
@@ -92,10 +93,12 @@ pub fn interpret(
     params[Kernel::FAULT_BASE_WORD as usize] = 1;
     let mut fault_word = [0; 16];
     let buffers = buffers.iter_mut().map(Vec::as_mut_slice).chain([&mut fault_word[..]]);
-    let failed = machine::run(&program, cube_count, buffers.map(Bytes::Writable), &params)?;
+    if let Err(stop) = machine::run(&program, cube_count, buffers.map(Bytes::Writable), &params) {
+        return stop.site.map(Some).ok_or(stop.error);
+    }
     let code: u32 = bytemuck::pod_read_unaligned(&fault_word[..4]);
     match code.checked_sub(1).map(|site| kernel.faults.get(site as usize)) {
-        None => Ok(failed),
+        None => Ok(None),
         Some(Some(&site)) => Ok(Some(site)),
         Some(None) => Err(Error::Device(format!("the fault code {code} names no site"))),
     }

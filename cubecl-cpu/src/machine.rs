@@ -11,19 +11,26 @@ use cubecl_ir::{Barrier, FaultSite, eval};
 use cubecl_runtime::Error;
 use std::ops::Range;
 
-/// Runs a grid, and returns the site of the first `Assert` that failed.
+/// Why a launch stopped.
+pub struct Stop {
+    pub error: Error,
+    /// The `Assert` that failed, unless it was the checker that stopped it.
+    pub site: Option<FaultSite>,
+}
+
+/// Runs a grid, up to its first fault.
 pub fn run<'a>(
     program: &'a Program,
     [count_x, count_y, count_z]: [u32; 3],
     bindings: impl Iterator<Item = Bytes<'a>>,
     params: &'a [u32],
-) -> Result<Option<FaultSite>, Error> {
+) -> Result<(), Stop> {
     let mut machine = Machine {
         program,
         params,
         cube_pos: [0; 3],
         registers: Registers::new(program.rows, program.units),
-        memories: memory::bind(program, bindings)?,
+        memories: memory::bind(program, bindings).map_err(|error| Stop { error, site: None })?,
         matrices: Matrices::new(program),
         checker: Checker::new(program),
         targets: Vec::new(),
@@ -39,12 +46,12 @@ pub fn run<'a>(
                 active.extend(0..program.units);
                 machine.cube([x, y, z], &mut active).map_err(|mut fault| {
                     fault.cause += &format!(" (in cube {x}, {y}, {z})");
-                    fault.of(program)
+                    Stop { error: fault.of(program), site: machine.failed }
                 })?;
             }
         }
     }
-    Ok(machine.failed)
+    Ok(())
 }
 
 /// The state of a launch. A list of `active` units is ascending, and is not empty when a step runs.
@@ -79,7 +86,7 @@ impl Machine<'_> {
         self.checker.start_cube()?;
         let outcome = self.region(&self.program.body, active);
         self.finish_copies();
-        self.checker.end_cube().and(outcome)
+        if self.failed.is_some() { outcome } else { self.checker.end_cube().and(outcome) }
     }
 
     /// Runs `steps`, and leaves in `active` the units that reach their end.
@@ -174,10 +181,16 @@ impl Machine<'_> {
                 self.checker.cube_barrier(barrier == Barrier::Storage)?;
             }
             Step::Matrix(ref op, location) => self.matrix(op, location, active)?,
-            Step::Assert(holds, site) => {
+            Step::Assert(holds, site, ref bounds) => {
                 let holds = self.registers.row(holds);
-                if active.iter().any(|&unit| holds[unit as usize] == 0) {
-                    self.failed.get_or_insert(site);
+                if let Some(&unit) = active.iter().find(|&&unit| holds[unit as usize] == 0) {
+                    self.failed = Some(site);
+                    let number = |reg| self.registers.get(reg, unit).to_int() as u64;
+                    return Err(check::failed(
+                        site,
+                        unit,
+                        bounds.as_deref().map(|b| b.map(number)),
+                    ));
                 }
             }
             Step::Lanewise(..) | Step::If(..) | Step::Scope { .. } | Step::Break(_) => {

@@ -80,6 +80,7 @@ impl Options {
         capabilities.matrices = self.matrices.clone();
         capabilities.any_float_accumulator = true;
         capabilities.async_copies = true;
+        capabilities.traps = true;
         capabilities.max_shared_bytes = self.max_shared_bytes;
         capabilities.max_units = crate::program::MAX_UNITS;
         capabilities.max_cube_dim = [1024, 1024, 64];

@@ -57,7 +57,8 @@ pub enum Step {
     Plane(Exchange, Box<[Reg]>),
     Barrier(Barrier, Location),
     Matrix(Box<MatrixStep>, Location),
-    Assert(Reg, FaultSite),
+    /// It may name an index and a length.
+    Assert(Reg, FaultSite, Option<Box<[Reg; 2]>>),
     If(Reg, Box<[Step]>, Box<[Step]>),
     /// A block or a loop, with how many others enclose it.
     Scope {

@@ -1,6 +1,5 @@
 //! The interpreter behind the runtime's traits. Each command runs as it is queued.
 
-use crate::check::Fault;
 use crate::memory::{Bytes, poisoned};
 use crate::program::Program;
 use crate::{decode, machine};
@@ -87,14 +86,14 @@ impl Queue for HostQueue {
                 Borrowed::ReadOnly(data) => Bytes::ReadOnly(data),
                 Borrowed::Writable(data) => Bytes::Writable(data),
             });
-            machine::run(program, cube_count, bindings, params)
+            machine::run(program, cube_count, bindings, params).map_err(|stop| stop.error)
         };
-        // A unit carries on with zero after a failed assertion. What the checker finds then is only
-        // a symptom, and must not hide the fault word.
+        // Without traps, a unit carries on with zero after a failed assertion. What the checker finds
+        // then is only a symptom, and must not hide the fault word.
         let fault_word = memories.last().filter(|_| program.reports_faults);
         let asserted = fault_word.is_some_and(|word| word.read()[..4] != [0; 4]);
         let fault = match outcome {
-            Ok(site) => site.map(|site| Fault::new(site.location, site.cause).of(program)),
+            Ok(()) => None,
             Err(fault @ Error::Fault { .. }) => (!asserted).then_some(fault),
             Err(error) => return Err(error),
         };

@@ -186,6 +186,16 @@ impl Builder {
 
     /// Records a fault with `cause` at the current line unless `condition` holds.
     pub fn assert(&mut self, condition: Value, cause: &'static str) {
+        self.assert_naming(condition, cause, None);
+    }
+
+    /// [`Builder::assert`], with the index and the length that the fault is to name.
+    pub fn assert_naming(
+        &mut self,
+        condition: Value,
+        cause: &'static str,
+        bounds: Option<[Value; 2]>,
+    ) {
         if self.kernel[condition].constant == Some(true.into()) {
             return;
         }
@@ -196,7 +206,7 @@ impl Builder {
             faults.push(site);
             faults.len() - 1
         });
-        self.push(Op::Assert(condition, FaultId(id as u32)));
+        self.push(Op::Assert(condition, FaultId(id as u32), bounds));
     }
 
     /// Appends an `If` with no second branch.

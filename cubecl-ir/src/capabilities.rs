@@ -49,6 +49,8 @@ pub struct Capabilities {
     pub multiprocessor_registers: u32,
     /// Bytes of shared memory for one cube.
     pub max_shared_bytes: u32,
+    /// Bytes in all of one unit's own arrays, but for those that are indexed by constants alone.
+    pub max_local_bytes: u32,
     /// Units in one cube.
     pub max_units: u32,
     /// Units in one cube, along each axis.
@@ -63,9 +65,17 @@ pub struct Capabilities {
     pub max_binding_bytes: u64,
     /// Whether a kernel reaches a buffer past that limit by its address.
     pub device_addresses: bool,
+    /// Whether the device stops a launch at its first fault, and says which unit that was.
+    pub traps: bool,
     /// Whether the driver is SwiftShader, whose loops need care.
     #[doc(hidden)]
     pub fragile_loops: bool,
+    /// Whether the driver is a lavapipe that ends loops early.
+    #[doc(hidden)]
+    pub capped_loops: bool,
+    /// How deep branches and loops may nest in legal form.
+    #[doc(hidden)]
+    pub max_nesting: usize,
 }
 
 /// The range of powers of two from which the device picks a kernel's plane width.
@@ -145,6 +155,7 @@ impl Default for Capabilities {
             registers_with_planes: 128,
             multiprocessor_registers: 32 << 10,
             max_shared_bytes: 16 << 10,
+            max_local_bytes: 512 << 10,
             max_units: 256,
             max_cube_dim: [256, 256, 64],
             max_cube_count: [65_535; 3],
@@ -152,7 +163,10 @@ impl Default for Capabilities {
             max_buffer_bytes: u64::MAX,
             max_binding_bytes: 128 << 20,
             device_addresses: false,
+            traps: false,
             fragile_loops: false,
+            capped_loops: false,
+            max_nesting: crate::MAX_DEPTH,
         }
     }
 }
@@ -178,6 +192,7 @@ impl Capabilities {
         "warpgroups",
         "clusters",
         "device-addresses",
+        "traps",
     ];
 
     /// Takes a capability away, with those that depend on it.
@@ -210,6 +225,7 @@ impl Capabilities {
             "warpgroups" => self.warpgroups = false,
             "clusters" => self.max_cluster = 1,
             "device-addresses" => self.device_addresses = false,
+            "traps" => self.traps = false,
             "all" => Self::OPTIONAL.iter().try_for_each(|name| self.remove(name))?,
             _ => return Err(UnknownCapability(name.into())),
         }

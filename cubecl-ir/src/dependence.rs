@@ -102,26 +102,12 @@ impl<'a> Dependence<'a> {
 
     /// For each instruction in order, whether it is a root or a root depends on it.
     pub fn needed_by(&self, is_root: impl Fn(&Inst) -> bool) -> Vec<bool> {
-        self.reach(is_root, self.edges.iter().copied())
-    }
-
-    /// For each instruction in order, whether it is a source or depends on one.
-    pub fn affected_by(&self, is_source: impl Fn(&Inst) -> bool) -> Vec<bool> {
-        self.reach(is_source, self.edges.iter().map(|&(from, to)| (to, from)))
-    }
-
-    fn reach(
-        &self,
-        is_start: impl Fn(&Inst) -> bool,
-        edges: impl Iterator<Item = (u32, u32)>,
-    ) -> Vec<bool> {
         // Each node's edges form a linked list.
         let mut heads = vec![None; self.first_inst as usize + self.insts.len()];
-        let links: Vec<(u32, Option<u32>)> = edges
-            .zip(0..)
-            .map(|((from, to), link)| (to, heads[from as usize].replace(link)))
+        let links: Vec<(u32, Option<u32>)> = (self.edges.iter().zip(0..))
+            .map(|(&(from, to), link)| (to, heads[from as usize].replace(link)))
             .collect();
-        let starts = self.insts.iter().zip(self.first_inst..).filter(|(inst, _)| is_start(inst));
+        let starts = self.insts.iter().zip(self.first_inst..).filter(|(inst, _)| is_root(inst));
         let mut pending: Vec<u32> = starts.map(|(_, node)| node).collect();
         let mut reached = vec![false; heads.len()];
         while let Some(node) = pending.pop() {

@@ -13,8 +13,10 @@ mod guards;
 mod half;
 mod integers;
 mod limits;
+mod loop_cap;
 mod maths;
 mod narrow;
+mod nesting;
 mod pairs;
 mod prints;
 mod widths;
@@ -46,7 +48,8 @@ const BEFORE_CHECKING: &[Pass] =
     &[("fast", fast::lower), ("narrow atomics", |kernel, _| atomics::widen(kernel)), COMPACT];
 
 const LOWER: &[Pass] = &[
-    ("faults", |kernel, _| faults::lower(kernel)),
+    ("loop cap", loop_cap::detect),
+    ("faults", faults::lower),
     ("narrow", narrow::lower),
     ("atomics", atomics::lower),
     ("maths", maths::lower),
@@ -59,6 +62,7 @@ const LOWER: &[Pass] = &[
 ];
 
 const FINISH: &[Pass] = &[
+    ("nesting", nesting::limit),
     ("fragile loops", fragile::lower),
     ("slots", |kernel, _| control::initialize_slots(kernel)),
     COMPACT,
@@ -88,7 +92,7 @@ pub fn legalize_observed(
     kernel = run(kernel, &[BEFORE_OPTIMIZING, OPTIMIZE, BEFORE_CHECKING]);
     limits::check_operations(&kernel, capabilities)?;
     kernel = run(kernel, &[LOWER, CLEAN, FINISH]);
-    check_depth(&kernel.body)?;
+    check_depth(&kernel.body, capabilities.max_nesting)?;
     limits::check_memory(&kernel, capabilities)?;
     if cfg!(debug_assertions) {
         verify_legal(&kernel, capabilities)?;

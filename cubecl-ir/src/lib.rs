@@ -62,6 +62,7 @@ mod print;
 mod ranges;
 mod rewrite;
 mod text;
+mod uniformity;
 mod verify;
 mod walk;
 
@@ -82,6 +83,7 @@ pub use op::{
 pub use pipeline::{PipelineOp, Step, TensorMap, WARPGROUP_ROWS, WARPGROUP_UNITS};
 pub use print::{PRINT_BYTES, Piece, Print, PrintSite, Printed};
 pub use ranges::Assumptions;
+pub use uniformity::Uniformity;
 pub use verify::MAX_DEPTH;
 
 #[cfg(test)]

@@ -78,8 +78,9 @@ pub enum Op {
     Matrix(MatrixOp),
     /// Starts or awaits work that runs beside the unit.
     Pipeline(Box<PipelineOp>),
-    /// Records a fault unless the `bool` is true, and carries on. No result.
-    Assert(Value, FaultId),
+    /// Records a fault unless the `bool` is true, and carries on. No result. For a device that traps,
+    /// it may name an index and a length, as integers whose sign is extended to make a `usize`.
+    Assert(Value, FaultId, Option<[Value; 2]>),
     /// Sends the scalars to the host, which prints them. No result.
     Print(PrintId, Vec<Value>),
     /// Runs the first region if the `bool` is true, else the second. No result.
@@ -337,7 +338,7 @@ macro_rules! each_operand {
             | Op::Cast(a)
             | Op::Bitcast(a)
             | Op::Set(_, a)
-            | Op::Assert(a, _)
+            | Op::Assert(a, _, None)
             | Op::If(a, ..)
             | Op::Matrix(MatrixOp::Fill(_, a))
             | Op::Atomic(AtomicOp::Store(a) | AtomicOp::Swap(a) | AtomicOp::Update(_, a), _)
@@ -358,7 +359,9 @@ macro_rules! each_operand {
                 MatrixOp::Load(_, MatrixAccess { offset: a, stride: b, .. })
                 | MatrixOp::Store(_, MatrixAccess { offset: a, stride: b, .. }),
             ) => [a, b].into_iter().for_each($f),
-            Op::Fma(a, b, c) | Op::Select(a, b, c) => [a, b, c].into_iter().for_each($f),
+            Op::Fma(a, b, c) | Op::Select(a, b, c) | Op::Assert(a, _, Some([b, c])) => {
+                [a, b, c].into_iter().for_each($f)
+            }
             Op::Store(_, values) | Op::Print(_, values) => values.$iter().for_each($f),
             Op::Pipeline(op) => {
                 op.places.$iter().for_each(|(_, position)| $f(position));

@@ -126,7 +126,7 @@ impl Kernel {
             Op::Atomic(op, _) => format!("{place}.atomic_{}", method_name(op)),
             Op::Matrix(op) => return self.matrix_operation(op, &operands),
             Op::Pipeline(ref op) => return self.pipeline_operation(op),
-            Op::Assert(_, id) => {
+            Op::Assert(_, id, _) => {
                 let Some(site) = self.faults.get(id.index()) else { return format!("assert {id}") };
                 return format!("assert({operands}, {:?}) at {}", site.cause, site.location);
             }

@@ -28,20 +28,25 @@ fn invalid(kernel: &Kernel, inst: &Inst, rule: &str) -> LegalizeError {
     LegalizeError::Invalid(format!("{rule}, in `{}` from {}", kernel.line(inst), inst.location))
 }
 
-/// Refuses a region that nests more than [`MAX_DEPTH`] levels, without going deeper itself.
-pub(crate) fn check_depth(body: &[Inst]) -> Result<(), LegalizeError> {
-    fn fits(region: &[Inst], room: usize) -> bool {
-        region.iter().all(|inst| inst.op.regions().all(|r| room > 0 && fits(r, room - 1)))
+/// Refuses a region that nests more than `limit` levels, without going deeper itself.
+pub(crate) fn check_depth(body: &[Inst], limit: usize) -> Result<(), LegalizeError> {
+    fn too_deep(region: &[Inst], room: usize) -> Option<Location> {
+        region.iter().find_map(|inst| {
+            let within = |nested: &Region| match room {
+                0 => Some(inst.location),
+                _ => too_deep(nested, room - 1),
+            };
+            inst.op.regions().find_map(within)
+        })
     }
-    if fits(body, MAX_DEPTH) {
-        return Ok(());
-    }
-    let reason = format!("branches, loops and calls nest more than the limit of {MAX_DEPTH} deep");
-    Err(LegalizeError::Unsupported(reason))
+    too_deep(body, limit).map_or(Ok(()), |at| {
+        let reason = format!("branches and loops nest deeper than the limit of {limit}, at {at}");
+        Err(LegalizeError::Unsupported(reason))
+    })
 }
 
 pub(crate) fn verify(kernel: &Kernel) -> Result<(), LegalizeError> {
-    check_depth(&kernel.body)?;
+    check_depth(&kernel.body, MAX_DEPTH)?;
     declarations(kernel).map_err(|rule| LegalizeError::Invalid(rule.into()))?;
     let state = |value: &Variable| if value.constant.is_some() { State::Open } else { State::New };
     let values = kernel.values.iter().map(state).collect();

@@ -21,9 +21,6 @@ use rspirv::dr::Operand;
 use rspirv::spirv::{self, Capability, ExecutionMode, Op as Spv, StorageClass, Word};
 use writer::{Writer, ids};
 
-/// How deep branches and loops may nest in any module.
-pub const SPIRV_MAX_NESTING: u32 = 1023;
-
 /// What the generated code depends on, beyond the capabilities that the legaliser sees.
 #[derive(Clone, Debug, Default)]
 pub struct Target {
@@ -31,8 +28,6 @@ pub struct Target {
     pub push_words: u32,
     /// Units in a cube along X.
     pub max_units_x: u32,
-    /// How deep branches and loops may nest.
-    pub max_nesting: u32,
     /// The planes' widths, if a pipeline can demand that every plane is full.
     pub full_planes: Option<PlaneWidths>,
     /// The best promise that a plane's units meet again after a branch.
@@ -134,7 +129,6 @@ struct Generator<'a> {
     params: Option<Word>,
     /// The innermost loop, and the block after it.
     exit: Option<(Label, Word)>,
-    nesting: u32,
 }
 
 impl<'a> Generator<'a> {
@@ -152,7 +146,6 @@ impl<'a> Generator<'a> {
             matrices: vec![None; kernel.matrices.len()],
             params: None,
             exit: None,
-            nesting: 0,
         })
     }
 
@@ -226,15 +219,10 @@ impl<'a> Generator<'a> {
 
     /// Translates a region as the blocks from `start`, and goes on to `next`.
     fn blocks(&mut self, start: Word, region: &[Inst], next: Word) -> Result<(), Refusal> {
-        if self.nesting == self.target.max_nesting {
-            return Err(Refusal(format!("branches and loops nest over {} deep", self.nesting)));
-        }
-        self.nesting += 1;
         self.out.block(start);
         if self.region(region)? {
             self.out.jump(next);
         }
-        self.nesting -= 1;
         Ok(())
     }
 

@@ -1,6 +1,6 @@
 //! SPIR-V for a program that runs it itself.
 
-use crate::codegen::{self, SPIRV_MAX_NESTING, Target};
+use crate::codegen::{self, Target};
 use cubecl_runtime::{Capabilities, Client, DeviceKind, Error, Export, PlaneWidths, backend};
 
 /// What every Vulkan device can push.
@@ -19,7 +19,6 @@ pub fn export(
     let target = Target {
         push_words: PUSH_WORDS,
         max_units_x: capabilities.max_cube_dim[0],
-        max_nesting: SPIRV_MAX_NESTING,
         full_planes: capabilities.planes.filter(|_| plane_width.is_some()),
         huge_buffers: capabilities.max_binding_bytes > 1 << 31,
         ..Target::default()
@@ -35,5 +34,6 @@ pub fn export(
     };
     let mut capabilities = capabilities.clone();
     (capabilities.device_addresses, capabilities.full_planes) = (false, plane_width.is_some());
+    capabilities.traps = false;
     backend::export(DeviceKind::Vulkan, capabilities, generate, work)
 }

@@ -59,6 +59,7 @@ pub fn describe(info: &wgpu::AdapterInfo, index: usize) -> DeviceInfo {
 pub fn capabilities(device: &wgpu::Device) -> Capabilities {
     let (info, features, limits) = (device.adapter_info(), device.features(), device.limits());
     let mut capabilities = Capabilities::default();
+    capabilities.max_nesting = crate::wgsl::MAX_NESTING;
     for (elem, feature) in [
         (Elem::I16, Features::SHADER_I16),
         (Elem::U16, Features::SHADER_I16),
@@ -73,7 +74,7 @@ pub fn capabilities(device: &wgpu::Device) -> Capabilities {
     let wide_atomics = Features::SHADER_INT64 | Features::SHADER_INT64_ATOMIC_ALL_OPS;
     capabilities.atomics.set(Elem::I64, features.contains(wide_atomics));
     capabilities.atomics.set(Elem::U64, features.contains(wide_atomics));
-    let chip = Chip::identify(info.vendor, &info.name, class(&info));
+    let chip = Chip::identify(info.vendor, &info.name, &info.driver_info, class(&info));
     let widths = match chip {
         // wgpu gives Metal's range for every maker's chips, and all of Apple's have one width.
         Chip::Apple(_) => PlaneWidths::new(32, 32),
@@ -81,6 +82,10 @@ pub fn capabilities(device: &wgpu::Device) -> Capabilities {
     };
     capabilities.planes = features.contains(Features::SUBGROUP).then_some(widths);
     chip.describe(class(&info), widths, &mut capabilities);
+    if matches!(chip, Chip::Lavapipe(..)) {
+        // naga zeroes each array, which lavapipe compiles as a store to each scalar.
+        capabilities.max_local_bytes /= 4;
+    }
     capabilities.max_buffer_bytes = limits.max_buffer_size;
     capabilities.max_shared_bytes = limits.max_compute_workgroup_storage_size;
     // A cube that uses planes is laid out along x.

@@ -13,9 +13,6 @@ use wgpu::BufferBindingType;
 /// naga and drivers recurse into nested blocks, in frames too large for a caller's stack.
 const COMPILER_STACK_BYTES: usize = 64 << 20;
 
-/// Past 80 levels, some of which may be its own, lavapipe silently ignores a branch's condition.
-const LAVAPIPE_MAX_NESTING: u32 = 72;
-
 /// The most that one launch's parameters may take in a uniform buffer.
 pub const MAX_UNIFORM_BYTES: u64 = 16 << 10;
 
@@ -35,16 +32,13 @@ impl Compiler {
     pub fn new(gpu: Arc<Gpu>) -> Self {
         let (features, info) = (gpu.device.features(), gpu.device.adapter_info());
         let has_immediates = features.contains(wgpu::Features::IMMEDIATES);
-        let mut target = Target {
+        let target = Target {
             immediate_bytes: if has_immediates { gpu.limits.max_immediate_size } else { 0 },
             // naga's SPIR-V for it names no memory to order, which Vulkan forbids.
             plane_barrier: features.contains(wgpu::Features::SUBGROUP_BARRIER)
                 && info.backend != wgpu::Backend::Vulkan,
             ..Target::default()
         };
-        if info.driver == "llvmpipe" {
-            target.max_nesting = LAVAPIPE_MAX_NESTING;
-        }
         Self { gpu, target }
     }
 

@@ -4,9 +4,9 @@ mod arithmetic;
 mod emitter;
 mod memory;
 mod plane;
+mod rounding;
 #[cfg(test)]
 mod tests;
-mod uniformity;
 
 use cubecl_ir::{Axis, Barrier, Builtin, Elem, Inst, Kernel, Op};
 use cubecl_runtime::Error;
@@ -14,24 +14,20 @@ use emitter::{Emitter, Expr};
 use naga::valid::{ValidationFlags, Validator};
 use naga::{BinaryOperator, Block, BuiltIn, Statement};
 
-/// What the generator must know about a device, beyond what legal form already reflects.
-#[derive(Clone, Copy, Debug)]
+/// How deep branches and loops may nest. WGSL allows 127 braces, of which the function takes one
+/// and a compare-exchange two.
+pub const MAX_NESTING: usize = 124;
+
+/// What the generator must know about a device, beyond what legal form already reflects. The
+/// default is what standard WGSL guarantees.
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Target {
     /// Bytes of parameters that fit in immediates.
     pub immediate_bytes: u32,
     /// Whether `subgroupBarrier` exists, and orders shared memory.
     pub plane_barrier: bool,
-    /// How deep braces may nest, the function's own included.
-    pub max_nesting: u32,
     /// Whether the shader takes every parameter word in order, and not only those that it reads.
     pub every_word: bool,
-}
-
-/// What standard WGSL guarantees.
-impl Default for Target {
-    fn default() -> Self {
-        Self { immediate_bytes: 0, plane_barrier: false, max_nesting: 127, every_word: false }
-    }
 }
 
 /// A compute shader with one entry point.

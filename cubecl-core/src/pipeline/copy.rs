@@ -3,7 +3,7 @@
 use super::{Spot, emit};
 use crate::intrinsic;
 use crate::prelude::*;
-use crate::slice::{check, is_below};
+use crate::slice::{check_index_by, is_below};
 use crate::trace::Place;
 use cubecl_ir::{BinaryOp, Space, Step, UnaryOp};
 
@@ -34,13 +34,13 @@ pub fn copy_async<D: CubePrimitive, S: CubePrimitive>(
             return None;
         }
         let to = Spot::item(*address, "a copy's destination", scope)?;
-        let position = source.position(index, scope);
-        let inside = is_below(index, source.bounds(scope).1, scope);
+        let (position, len) = (source.position(index, scope), source.bounds(scope).1);
+        let inside = is_below(index, len, scope);
         let harmless = scope.build(|b| {
             let unwanted = b.unary(UnaryOp::Not, wanted);
             b.binary(BinaryOp::Or, inside, unwanted)
         });
-        let harmless = check(harmless, "index out of range", scope);
+        let harmless = check_index_by(harmless, index, len, scope);
         let wanted = scope.build(|b| b.binary(BinaryOp::And, wanted, harmless));
         let from = Spot { memory: source.memory, position, ..to };
         emit(Step::Copy(source.width), &[to, from], &[wanted], scope)

@@ -49,6 +49,7 @@ pub struct Scope {
     /// As in the device's capabilities.
     pub(crate) planes: Option<PlaneWidths>,
     pub(crate) full_planes: bool,
+    pub(crate) traps: bool,
 }
 
 /// An open region.
@@ -112,6 +113,7 @@ impl Scope {
             guest: Cell::new(None),
             planes: device.planes,
             full_planes: device.full_planes,
+            traps: device.traps,
         };
         scope.open(FrameKind::Block);
         define(&scope);

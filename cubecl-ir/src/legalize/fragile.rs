@@ -13,10 +13,15 @@ pub(super) fn lower(mut kernel: Kernel, device: &Capabilities) -> Kernel {
     }
     let body = std::mem::take(&mut kernel.body);
     let mut b = Builder::new(kernel);
-    let (position, last) = (b.builtin(Builtin::CubePos(Axis::X)), b.constant(u32::MAX));
-    let never = b.compare(CompareOp::Eq, position, last);
+    let never = never(&mut b);
     append(&mut b, body, never);
     b.finish()
+}
+
+/// A `bool` that is false, though a driver cannot tell.
+pub(super) fn never(b: &mut Builder) -> Value {
+    let (position, last) = (b.builtin(Builtin::CubePos(Axis::X)), b.constant(u32::MAX));
+    b.compare(CompareOp::Eq, position, last)
 }
 
 fn append(b: &mut Builder, region: Region, never: Value) {

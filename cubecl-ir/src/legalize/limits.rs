@@ -36,6 +36,18 @@ pub(super) fn check_memory(kernel: &Kernel, device: &Capabilities) -> Verdict {
         bytes <= most.into(),
         "a cube needs {bytes} bytes of shared memory, and the device has {most}"
     );
+    let local = kernel.memories.iter().filter_map(|memory| match memory.space {
+        Space::Local(len) => Some((u64::from(len) * memory.elem.size() as u64, memory.name)),
+        _ => None,
+    });
+    let (bytes, most) =
+        (local.clone().map(|(bytes, _)| bytes).sum::<u64>(), device.max_local_bytes);
+    let largest = local.max().and_then(|(_, name)| name);
+    need!(
+        bytes <= most.into(),
+        "a unit's own arrays take {bytes} bytes, and the device's limit is {most}: keep {} in a buffer",
+        largest.map_or("the largest".into(), |name| format!("`{name}`"))
+    );
     let (count, most) = (kernel.bindings, device.max_bindings);
     let note = match (kernel.reports_faults, kernel.prints.is_empty()) {
         (true, true) => ", one of them to report faults",

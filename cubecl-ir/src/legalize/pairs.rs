@@ -69,6 +69,10 @@ impl Emulator {
                 self.pair(e, value).set(self.slot(e, slot));
                 Vec::new()
             }
+            Op::Assert(holds, site, Some(bounds)) if bounds.into_iter().any(long) => {
+                e.push(Op::Assert(e.operand(holds).value, site, None));
+                Vec::new()
+            }
             Op::Compare(op, a, b) if long(a) => {
                 return Some(vec![self.pair(e, a).compare(op, self.pair(e, b))]);
             }

@@ -11,8 +11,9 @@ use crate::rewrite::{Emitter, Expr, rewrite};
 use crate::*;
 
 const UNSIGNED: Interval = Interval::of(U32);
-/// Without the least, whose quotient by -1 needs 33 bits.
-const SIGNED: Interval = Interval::new(-i32::MAX as i64, i32::MAX as i64);
+const SIGNED: Interval = Interval::of(I32);
+/// The quotient of the least `i32` by -1 needs 33 bits.
+const DIVISIBLE: Interval = Interval::new(SIGNED.min + 1, i64::MAX);
 const SHORT_SHIFT: Interval = Interval::new(0, 31);
 
 pub(crate) fn is_long(elem: Elem) -> bool {
@@ -161,6 +162,7 @@ impl<'a> Plan<'a> {
             Op::Binary(Shr, ..) if self.ranges.assume(b, &[SHORT_SHIFT]) => {
                 self.type_for(a, elem.is_signed())
             }
+            Op::Binary(Div, ..) if elem.is_signed() && !self.ranges.assume(a, &[DIVISIBLE]) => None,
             Op::Binary(Div | Rem | Min | Max, ..) | Op::Compare(..) | Op::Cast(_) => {
                 self.type_for(both, elem.is_signed())
             }

@@ -226,7 +226,15 @@ impl Simplifier<'_> {
                 self.replace(result, value);
             }
             Op::Set(slot, value) => self.set(slot, value),
-            Op::Assert(condition, _) => {
+            Op::Assert(condition, _, ref mut bounds) => {
+                for bound in bounds.iter_mut().flatten() {
+                    if let Some(&Op::Cast(short)) = self.definition(*bound)
+                        && matches!(self.builder.elem(short), Elem::U32 | Elem::I32)
+                        && self.builder.elem(*bound).bits() == 64
+                    {
+                        *bound = short;
+                    }
+                }
                 if self.bits(condition) != Some(1) && !self.facts.of(condition).asserted {
                     self.facts.learn(condition).asserted = true;
                     self.builder.extend([inst]);

@@ -133,7 +133,7 @@ impl Machine<'_> {
             Op::Get(slot) => self.slots[slot.index()],
             Op::Plane(PlaneOp::Reduce(_, value) | PlaneOp::Shuffle { value, .. }) => self.of(value),
             Op::Set(slot, value) => return self.slots[slot.index()] = self.of(value),
-            Op::Assert(c, site) => {
+            Op::Assert(c, site, _) => {
                 return self.fault = self.fault.or((self.of(c).bits() == 0).then_some(site.0));
             }
             _ => panic!("one unit cannot run {}", self.kernel.line(inst)),

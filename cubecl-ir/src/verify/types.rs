@@ -95,7 +95,8 @@ impl Typer<'_> {
             Op::Plane(op) => self.plane(op)?,
             Op::Matrix(op) => return self.matrix(op).and(Ok(None)),
             Op::Pipeline(ref op) => return self.pipeline(op),
-            Op::Assert(condition, site) => {
+            Op::Assert(condition, site, bounds) => {
+                require(bounds.iter().flatten().all(|&v| elem(v).is_int()), WRONG_OPERAND)?;
                 require(site.index() < self.0.faults.len(), "the fault site is not declared")?;
                 return self.all(&[condition], Bool).map(nothing);
             }

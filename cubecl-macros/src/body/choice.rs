@@ -13,6 +13,10 @@ use syn::{
     parse_quote, parse_quote_spanned,
 };
 
+/// A `match` or an `else if` chain with more arms than this is a block that each arm leaves, so that
+/// its arms do not nest.
+const MAX_NESTED_ARMS: usize = 4;
+
 /// The operands of a chain of `&&`.
 fn conjuncts(condition: &Expr) -> Vec<&Expr> {
     match condition {
@@ -55,6 +59,20 @@ fn leave_if(condition: &Expr, label: &Lifetime, value: &Block) -> Block {
 }
 
 impl Expander {
+    /// A long `else if` chain, with its arms side by side.
+    pub(super) fn chain(&mut self, first: &ExprIf) -> Option<Result<TokenStream>> {
+        let (mut links, mut last) = (vec![first], first.else_branch.as_ref());
+        while let Some(Expr::If(next)) = last.map(|(_, expr)| &**expr) {
+            last = next.else_branch.as_ref();
+            links.push(next);
+        }
+        (links.len() >= MAX_NESTED_ARMS).then(|| {
+            let (label, last) = (self.fresh_label("chain"), last.iter().map(|(_, expr)| expr));
+            let arms = links.iter().map(|link| leave_if(&link.cond, &label, &link.then_branch));
+            self.value(&parse_quote!(#label: { #(#arms;)* (#(#last)*) }))
+        })
+    }
+
     /// An `if` whose condition has a `let`.
     pub(super) fn branch_on_let(
         &mut self,
@@ -90,6 +108,9 @@ impl Expander {
 
     fn arms(&mut self, arms: &[Arm], subject: &Ident) -> Result<TokenStream> {
         let [Arm { pat, guard, body, .. }, rest @ ..] = arms else { return Ok(self.leave()) };
+        if arms.len() > MAX_NESTED_ARMS {
+            return self.flat_arms(arms, subject);
+        }
         let (guard, span) = (guard.as_ref().map(|(_, guard)| &**guard), pat.span());
         if let Some(both) = guard.and(pattern::overlapping_alternatives(pat)) {
             let what = "a guard on alternatives that bind variables and may both match";
@@ -122,6 +143,23 @@ impl Expander {
         let then = Way::new(body.span(), diverges(body), under_pattern(body));
         let (next, ends) = (rest[0].body.span(), rest.iter().all(|arm| diverges(&arm.body)));
         self.fork(condition, span, then, Way::new(next, ends, |this| this.arms(rest, subject)))
+    }
+
+    fn flat_arms(&mut self, arms: &[Arm], subject: &Ident) -> Result<TokenStream> {
+        let label = self.fresh_label("arms");
+        let is_last = |arm: &Arm| arm.guard.is_none() && always_matches(&arm.pat);
+        let last = arms.iter().position(is_last).unwrap_or(arms.len() - 1);
+        let earlier = arms[..last].iter().map(|arm| {
+            let (mut arm, body) = (arm.clone(), &arm.body);
+            if !diverges(body) {
+                let leave = parse_quote_spanned!(body.span()=> { break #label (#body); });
+                arm.body = Box::new(leave);
+            }
+            arm.comma = Some(Default::default());
+            quote!(match #subject { #arm _ => {} };)
+        });
+        let last = &arms[last];
+        self.value(&parse_quote!(#label: { #(#earlier)* (match #subject { #last }) }))
     }
 
     fn comptime_choice(&mut self, choice: &ExprMatch, native: bool) -> Result<TokenStream> {

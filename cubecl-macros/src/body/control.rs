@@ -82,6 +82,9 @@ impl Expander {
         let ExprIf { cond, then_branch, else_branch, .. } = branch;
         let nothing = parse_quote!(());
         let otherwise = else_branch.as_ref().map_or(&nothing, |(_, expr)| &**expr);
+        if !native && let Some(flat) = self.chain(branch) {
+            return flat;
+        }
         if has_let(cond) {
             return self.branch_on_let(branch, otherwise);
         }

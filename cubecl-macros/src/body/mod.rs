@@ -142,7 +142,7 @@ impl Expander {
         let label = self.fresh_label("region");
         if self.regions.len() == MAX_NESTING {
             let what = format!("branches and loops nested over {MAX_NESTING} deep");
-            let remedy = "return early, or index a table, since each arm of a `match` is a level";
+            let remedy = "return early";
             return Err(unsupported(quote!(cube), &what, remedy));
         }
         self.regions.push(label.clone());

@@ -22,16 +22,23 @@ pub enum Chip {
     Other,
     /// A processor, through Chromium's driver.
     SwiftShader,
+    /// A processor, through Mesa's, of this major and minor version.
+    Lavapipe(u32, u32),
     /// A processor, through any other.
     Software,
 }
 
 impl Chip {
     /// The family of a device with this PCI vendor number. Metal gives none.
-    pub fn identify(vendor: u32, name: &str, class: DeviceClass) -> Self {
+    pub fn identify(vendor: u32, name: &str, driver: &str, class: DeviceClass) -> Self {
         let tiers = [("Ultra", 64), ("Max", 32), ("Pro", 16)];
         match vendor {
             _ if name.starts_with("SwiftShader") => Self::SwiftShader,
+            _ if name.starts_with("llvmpipe") => {
+                let version = driver.rsplit("Mesa ").next().unwrap_or_default();
+                let mut numbers = version.split('.').map(|number| number.parse().unwrap_or(0));
+                Self::Lavapipe(numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
+            }
             _ if class > DeviceClass::IntegratedGpu => Self::Software,
             0x10de => Self::Nvidia,
             0x1002 => Self::Amd,
@@ -65,7 +72,19 @@ impl Chip {
             Self::Apple(cores) => (128, 52 << 10, cores),
             Self::Adreno => (128, 48 << 10, 6),
             Self::Other => (device.registers, device.multiprocessor_registers, by_class(32, 8)),
-            Self::SwiftShader => return device.fragile_loops = true,
+            Self::SwiftShader => {
+                // Its compiler ends the process over an array of 128 KiB.
+                device.max_local_bytes = 64 << 10;
+                return device.fragile_loops = true;
+            }
+            Self::Lavapipe(major, minor) => {
+                // Past 80 levels, some of which may be its own, it ignores a branch's condition.
+                device.max_nesting = 72;
+                // Its compiler takes time and memory for each scalar of an array.
+                device.max_local_bytes = 128 << 10;
+                // 22.3 has the cap, and 26.1 is the oldest that has been seen without.
+                return device.capped_loops = (major, minor) < (26, 1);
+            }
             Self::Software => return,
         };
         (device.registers, device.multiprocessor_registers) = (registers, file);
@@ -83,7 +102,7 @@ mod tests {
 
     fn described(vendor: u32, name: &str, class: DeviceClass, narrowest: u32) -> Capabilities {
         let mut device = Capabilities::default();
-        let chip = Chip::identify(vendor, name, class);
+        let chip = Chip::identify(vendor, name, "", class);
         chip.describe(class, PlaneWidths::new(narrowest, 32), &mut device);
         device
     }
@@ -94,6 +113,14 @@ mod tests {
         assert_eq!(described(0x8086, "Iris Xe", IntegratedGpu, 8).registers_with_planes, 60);
         assert_eq!(described(0x8086, "Lunar Lake", IntegratedGpu, 16).registers_with_planes, 120);
         assert_eq!(described(0, "Apple M2 Max", IntegratedGpu, 4).multiprocessors, Some(32));
-        assert_eq!(described(0x1_0005, "llvmpipe", Software, 8), Capabilities::default());
+        assert_eq!(described(0, "some processor", Software, 8), Capabilities::default());
+    }
+
+    #[test]
+    fn lavapipe_is_known_by_its_version() {
+        let chip = |driver| Chip::identify(0, "llvmpipe (LLVM 15)", driver, DeviceClass::Software);
+        assert_eq!(chip("Mesa 22.3.6 (LLVM 15.0.6)"), Chip::Lavapipe(22, 3));
+        assert_eq!(chip("Mesa 26.2.0-devel (git-1a2b)"), Chip::Lavapipe(26, 2));
+        assert!(described(0, "llvmpipe", DeviceClass::Software, 8).capped_loops);
     }
 }

@@ -17,7 +17,6 @@ fn disassemble(kernel: &Kernel) -> Result<String, Error> {
     let target = Target {
         push_words: 32,
         max_units_x: 1024,
-        max_nesting: 200,
         full_planes: Some(PlaneWidths::new(32, 32)),
         reconvergence: Some(Reconvergence::Maximal),
         fuses: ElemSet::from_iter([Elem::F32]),
@@ -153,20 +152,4 @@ fn a_multiply_add_is_fused_in_the_types_that_offer_it() {
 fn matrices_in_a_partial_plane_are_refused() {
     let error = translate([48, 1, 1], fill_matrix).unwrap_err().to_string();
     assert!(error.contains("a multiple of 32 units"), "{error}");
-}
-
-#[test]
-fn nesting_is_refused_only_past_the_limit() {
-    let nested = |depth| {
-        translate([1; 3], |builder| {
-            let condition = builder.constant(true);
-            (0..depth).for_each(|_| builder.open());
-            for _ in 0..depth {
-                let then = builder.close();
-                builder.push(Op::If(condition, then, Vec::new()));
-            }
-        })
-    };
-    assert_eq!(nested(200).unwrap().matches("OpSelectionMerge").count(), 200);
-    assert!(nested(201).unwrap_err().to_string().contains("over 200 deep"));
 }

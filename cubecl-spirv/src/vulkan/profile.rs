@@ -3,14 +3,11 @@
 use super::adapter::offers;
 use super::features::Features;
 use super::{Adapter, bfloat16, failed};
-use crate::codegen::{Reconvergence, SPIRV_MAX_NESTING, Target};
+use crate::codegen::{Reconvergence, Target};
 use ash::{amd, ext, khr, nv, vk};
 use cubecl_ir::{Capabilities, Elem, ElemSet, MatrixShape, PlaneWidths};
 use cubecl_runtime::backend::Chip;
 use cubecl_runtime::{DeviceClass, Error};
-
-/// lavapipe ignores the conditions of branches that are 80 deep, and adds a few levels itself.
-const LAVAPIPE_MAX_NESTING: u32 = 72;
 
 /// What a device can do.
 pub struct Profile {
@@ -110,7 +107,8 @@ impl Profile {
         let limits = &properties.limits;
         let mut capabilities = types_and_atomics(features);
         let class = properties.class.unwrap_or(DeviceClass::DiscreteGpu);
-        let chip = Chip::identify(properties.vendor, &properties.name, class);
+        let driver = properties.v12.driver_info_as_c_str().unwrap_or_default().to_string_lossy();
+        let chip = Chip::identify(properties.vendor, &properties.name, &driver, class);
         let offered = offered_widths(features, properties);
         chip.describe(class, offered, &mut capabilities);
         let counts = [properties.nvidia.shader_sm_count, properties.amd.active_compute_unit_count];
@@ -165,7 +163,6 @@ impl Profile {
         let target = Target {
             push_words: limits.max_push_constants_size / 4,
             max_units_x: limits.max_compute_work_group_size[0],
-            max_nesting: if lavapipe { LAVAPIPE_MAX_NESTING } else { SPIRV_MAX_NESTING },
             full_planes,
             reconvergence: reconvergence(features),
             fuses: floats(features.fma.floats),

@@ -8,9 +8,14 @@ use naga::{BinaryOperator as Operator, Expression, MathFunction, UnaryOperator};
 impl Emitter<'_> {
     /// Evaluates `op`, whose result has type `elem`.
     pub fn arithmetic(&mut self, op: &Op, elem: Elem) -> Result<Expr, Error> {
-        let operands = self.operands(op)?;
+        let operands = self.operands(op, elem)?;
+        let result = self.apply(op, elem, &operands)?;
+        self.strict_result(op, elem, result)
+    }
+
+    fn apply(&mut self, op: &Op, elem: Elem, operands: &[Expr]) -> Result<Expr, Error> {
         let kernel = self.kernel;
-        match (op, &operands[..]) {
+        match (op, operands) {
             (&(Op::Unary(op, a) | Op::FastUnary(op, a)), &[x]) => self.unary(op, kernel[a].elem, x),
             (&(Op::Binary(op, ..) | Op::FastBinary(op, ..)), &[x, y]) => {
                 self.binary(op, elem, x, y)
@@ -24,7 +29,7 @@ impl Emitter<'_> {
                 })
             }
             (&Op::Compare(op, a, _), &[x, y]) => Ok(self.compare(op, kernel[a].elem, x, y)),
-            (Op::Fma(..), _) => Ok(self.math(MathFunction::Fma, &operands)),
+            (Op::Fma(..), _) => Ok(self.math(MathFunction::Fma, operands)),
             (Op::Select(..), &[condition, x, y]) => Ok(self.select(condition, x, y)),
             (&Op::Cast(a), &[x]) => self.cast(x, kernel[a].elem, elem),
             (Op::Bitcast(_), &[x]) => self.bitcast(x, elem, 1),
@@ -32,24 +37,26 @@ impl Emitter<'_> {
         }
     }
 
-    /// The operands, which never make a constant expression between them. Nor is a float zero
-    /// left in sight, since a driver would simplify the arithmetic around it.
-    fn operands(&mut self, op: &Op) -> Result<Vec<Expr>, Error> {
+    /// The operands, which never make a constant expression between them. Nor is a float left in
+    /// sight that a driver would simplify around: a zero, a divisor, or a one that an `fma` has.
+    fn operands(&mut self, op: &Op, elem: Elem) -> Result<Vec<Expr>, Error> {
+        use BinaryOp::{Add, Div, Mul, Sub};
         let mut values = Vec::new();
         op.for_each_operand(|value| values.push(value));
         let kernel = self.kernel;
         let all_constant = values.iter().all(|&value| kernel[value].constant.is_some());
-        let has_identities = matches!(
-            op,
-            Op::Binary(BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul | BinaryOp::Div, ..)
-        );
-        let invites_folding =
-            |constant: Const| has_identities && constant.elem().is_float() && constant.bits() == 0;
-        let operand = |value: Value| match kernel[value].constant {
-            Some(constant) if all_constant || invites_folding(constant) => self.opaque(constant),
-            _ => self.value(value),
+        let invites_folding = |constant: Const| match op {
+            _ if !constant.elem().is_float() => false,
+            Op::Binary(Div, ..) => true,
+            Op::Binary(Add | Sub | Mul, ..) => constant.bits() == 0,
+            Op::Fma(..) => [0.0, 1.0].contains(&constant.to_float().abs()),
+            _ => false,
         };
-        values.into_iter().map(operand).collect()
+        let operand = |(position, value): (usize, Value)| match kernel[value].constant {
+            Some(constant) if all_constant || invites_folding(constant) => self.opaque(constant),
+            _ => self.strict_operand(op, elem, position, value),
+        };
+        values.into_iter().enumerate().map(operand).collect()
     }
 
     fn math(&mut self, fun: MathFunction, args: &[Expr]) -> Expr {
@@ -176,11 +183,6 @@ impl Emitter<'_> {
     }
 
     fn cast(&mut self, x: Expr, from: Elem, to: Elem) -> Result<Expr, Error> {
-        if from.is_float() && to.is_float() && to.bits() < from.bits() {
-            // A driver would otherwise drop the rounding of a float that is widened again.
-            let (rounded, one) = (self.convert(x, to)?, self.opaque(Const::from_float(to, 1.0))?);
-            return Ok(self.operator(Operator::Multiply, rounded, one));
-        }
         let changes_sign = from.is_int() && to.is_int() && from.is_signed() != to.is_signed();
         if !changes_sign {
             return self.convert(x, to);

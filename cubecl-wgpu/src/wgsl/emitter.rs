@@ -1,8 +1,8 @@
 //! The naga module under construction, and its types, constants, names and blocks.
 
-use super::uniformity::Uniformity;
+use super::rounding::Exposed;
 use super::{Interface, Param, Target};
-use cubecl_ir::{Builtin, Const, Elem, Inst, Kernel, MemoryId, Op, Slot, Value};
+use cubecl_ir::{Builtin, Const, Elem, Inst, Kernel, MemoryId, Op, Slot, Uniformity, Value};
 use cubecl_runtime::Error;
 use naga::{
     BinaryOperator, Block, BuiltIn, Expression, GlobalVariable, Handle, Literal, LocalVariable,
@@ -19,6 +19,7 @@ pub struct Emitter<'a> {
     pub module: naga::Module,
     pub interface: Interface,
     pub uniformity: Uniformity,
+    pub exposed: Exposed,
     pub uses_planes: bool,
     /// One row if the kernel uses planes: naga has them only there.
     pub workgroup_size: [u32; 3],
@@ -28,7 +29,6 @@ pub struct Emitter<'a> {
     pub params: Option<Handle<GlobalVariable>>,
     function: naga::Function,
     current: Block,
-    nesting: u32,
     values: Vec<Option<Expr>>,
     slots: Vec<Option<Expr>>,
 }
@@ -49,7 +49,8 @@ impl<'a> Emitter<'a> {
             target,
             module: naga::Module::default(),
             interface: Interface::default(),
-            uniformity: Uniformity::of(kernel, &atomic_memories),
+            uniformity: Uniformity::of(kernel),
+            exposed: Exposed::of(kernel),
             uses_planes,
             workgroup_size: if uses_planes { [kernel.units(), 1, 1] } else { kernel.cube_dim },
             atomic_memories,
@@ -57,7 +58,6 @@ impl<'a> Emitter<'a> {
             params: None,
             function: naga::Function::default(),
             current: Block::new(),
-            nesting: 0,
             values: vec![None; kernel.values.len()],
             slots: vec![None; kernel.slots.len()],
         }
@@ -144,16 +144,8 @@ impl<'a> Emitter<'a> {
         &mut self,
         fill: impl FnOnce(&mut Self) -> Result<(), Error>,
     ) -> Result<Block, Error> {
-        let limit = self.target.max_nesting;
-        if self.nesting == limit {
-            return Err(self.unsupported(format!(
-                "its branches and loops nest deeper than the limit of {limit} braces in WGSL"
-            )));
-        }
         let outer = std::mem::take(&mut self.current);
-        self.nesting += 1;
         fill(self)?;
-        self.nesting -= 1;
         Ok(std::mem::replace(&mut self.current, outer))
     }
 

@@ -111,23 +111,3 @@ fn a_plane_barrier_that_units_leave_apart_is_not_the_cubes() {
     let refusal = generated(Target::default(), body).unwrap_err();
     assert!(refusal.to_string().contains("no plane barrier"), "{refusal}");
 }
-
-#[test]
-fn nesting_is_refused_exactly_past_the_limit() {
-    let nested = |depth| {
-        let generate = move || {
-            generated(Target::default(), |b| {
-                let always = b.constant(true);
-                (1..depth).for_each(|_| b.open());
-                for _ in 1..depth {
-                    let then = b.close();
-                    b.push(Op::If(always, then, Vec::new()));
-                }
-            })
-        };
-        std::thread::Builder::new().stack_size(64 << 20).spawn(generate).unwrap().join().unwrap()
-    };
-    let limit = Target::default().max_nesting;
-    nested(limit).unwrap();
-    assert!(matches!(nested(limit + 1), Err(Error::Unsupported { .. })));
-}

@@ -1,0 +1,123 @@
+//! Keeps each rounding that Rust makes.
+//!
+//! WGSL lets a compiler reorder and fuse float arithmetic, and has no way to forbid that. But none
+//! can look through an exclusive or with a zero that the launch gives, so each rounded result goes
+//! through one. Fast math does without, and so does a chain of `fma`s, where a product's time goes.
+
+use super::Param;
+use super::emitter::{Emitter, Expr};
+use cubecl_ir::{
+    BinaryOp, Const, Elem, Inst, Kernel, MemoryId, Op, Slot, UnaryOp, Value, reachable,
+};
+use cubecl_runtime::Error;
+use naga::{BinaryOperator, Expression};
+use std::collections::HashSet;
+
+/// Where a float can be.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Place {
+    Value(Value),
+    Slot(Slot),
+    Memory(MemoryId),
+}
+
+/// The places in which a compiler may still see the `fma` or the fast operation that made a float.
+pub struct Exposed(HashSet<Place>);
+
+fn is_loose(op: &Op) -> bool {
+    matches!(op, Op::Fma(..) | Op::FastUnary(..) | Op::FastBinary(..))
+}
+
+/// Whether `op` gives an operand as it is, or with another sign or a wider type.
+fn passes_on(op: &Op, kernel: &Kernel, result: Elem) -> bool {
+    match *op {
+        Op::Cast(a) => kernel[a].elem.is_float() && result.is_float() && kernel[a].elem < result,
+        _ => matches!(
+            op,
+            Op::Select(..) | Op::Bitcast(_) | Op::Unary(UnaryOp::Neg | UnaryOp::Abs, _)
+        ),
+    }
+}
+
+impl Exposed {
+    pub fn of(kernel: &Kernel) -> Self {
+        let (mut sources, mut edges) = (Vec::new(), Vec::new());
+        Inst::visit(&kernel.body, &mut |Inst { op, results, .. }| {
+            let values = results.iter().map(Place::Value);
+            match *op {
+                Op::Set(slot, value) => edges.push((Place::Value(value), Place::Slot(slot))),
+                Op::Get(slot) => edges.extend(values.map(|value| (Place::Slot(slot), value))),
+                Op::Load(at) => edges.extend(values.map(|value| (Place::Memory(at.memory), value))),
+                Op::Store(at, ref stored) => {
+                    edges.extend(
+                        stored.iter().map(|&v| (Place::Value(v), Place::Memory(at.memory))),
+                    );
+                }
+                _ if is_loose(op) => sources.extend(values),
+                _ if op.is_pure() && passes_on(op, kernel, kernel[results.first].elem) => {
+                    op.for_each_operand(|v| {
+                        edges.push((Place::Value(v), Place::Value(results.first)))
+                    });
+                }
+                _ => {}
+            }
+        });
+        Self(reachable(sources, edges.into_iter()))
+    }
+}
+
+impl Emitter<'_> {
+    /// Operand number `position` of `op`, hidden unless `op` may be combined with what made it.
+    pub fn strict_operand(
+        &mut self,
+        op: &Op,
+        result: Elem,
+        position: usize,
+        value: Value,
+    ) -> Result<Expr, Error> {
+        let (expr, elem) = (self.value(value)?, self.kernel[value].elem);
+        // A compiler takes `x - x` for zero and `x / x` for one, even of an infinity.
+        let repeats = position == 1
+            && matches!(*op, Op::Binary(BinaryOp::Sub | BinaryOp::Div, a, b) if a == b);
+        let is_strict = !is_loose(op) && !passes_on(op, self.kernel, result);
+        let is_exposed = self.exposed.0.contains(&Place::Value(value));
+        match elem.is_float() && (is_strict && is_exposed) != repeats {
+            true => self.hide(expr, elem),
+            false => Ok(expr),
+        }
+    }
+
+    /// The result of `op`, hidden if it has been rounded.
+    pub fn strict_result(&mut self, op: &Op, elem: Elem, expr: Expr) -> Result<Expr, Error> {
+        use BinaryOp::{Add, Div, Mul, Sub};
+        let rounds = match op {
+            Op::Binary(op, ..) => matches!(op, Add | Sub | Mul | Div),
+            Op::Unary(op, _) => matches!(op, UnaryOp::Sqrt | UnaryOp::Exp | UnaryOp::Exp2),
+            Op::Cast(_) => !passes_on(op, self.kernel, elem),
+            _ => false,
+        };
+        if rounds && elem.is_float() { self.hide(expr, elem) } else { Ok(expr) }
+    }
+
+    fn hide(&mut self, float: Expr, elem: Elem) -> Result<Expr, Error> {
+        let mut zero = self.param(Param::Zero)?;
+        let bits = match elem {
+            // WGSL has no 16-bit integer, but makes a word of two halves.
+            Elem::F16 => {
+                let components = vec![float, self.constant(Const::zero(elem))?];
+                let ty = self.item_type(elem, 2)?;
+                let pair = self.emit(Expression::Compose { ty, components });
+                self.bitcast(pair, Elem::U32, 1)?
+            }
+            _ => self.bitcast(float, elem.unsigned(), 1)?,
+        };
+        if elem == Elem::F64 {
+            zero = self.convert(zero, Elem::U64)?;
+        }
+        let bits = self.operator(BinaryOperator::ExclusiveOr, bits, zero);
+        match elem {
+            Elem::F16 => self.bitcast(bits, elem, 2).map(|pair| self.member(pair, 0)),
+            _ => self.bitcast(bits, elem, 1),
+        }
+    }
+}
