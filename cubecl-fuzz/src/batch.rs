@@ -19,10 +19,45 @@ const GROUP: usize = 8;
 
 type Words = [u32; WORDS + 1];
 
-/// A batch's `kernel::launch`. After the words come how many units work, the function that they
-/// run, and the functions that the kernel holds.
-pub type Launch =
-    fn(&Client, CubeDim, &mut Buffer<u32>, usize, usize, Range<usize>) -> Result<(), Error>;
+/// A batch's `kernel::launch`.
+pub type Launch = fn(&Client, CubeDim, &mut Buffer<u32>, Work) -> Result<(), Error>;
+
+/// What one launch does.
+pub struct Work {
+    /// How many units run a function.
+    pub units: usize,
+    /// Which that is.
+    pub chosen: usize,
+    /// How often, if the kernel has a loop. One that panics is given turns without end.
+    pub rounds: u64,
+    /// The functions that the kernel holds.
+    pub group: Range<usize>,
+    /// The loop that they are in.
+    pub repeat: Repeat,
+}
+
+/// A loop around a function, which a fault must end.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Repeat {
+    /// There is none.
+    Never,
+    /// Each unit goes at its own pace.
+    Alone,
+    /// It holds a plane's operation.
+    ByPlane,
+    /// It holds a barrier.
+    ByCube,
+}
+
+/// What the units do together at the end of each turn.
+#[cube]
+pub fn meet(all: &[u32], #[comptime] repeat: Repeat) {
+    if repeat == Repeat::ByCube {
+        sync_cube();
+    } else if repeat == Repeat::ByPlane {
+        assert!(plane_max(UNIT_POS) as usize + all.len() >= UNIT_POS as usize);
+    }
+}
 
 /// A random function.
 pub struct Case {
@@ -62,15 +97,19 @@ impl Oracle {
     }
 
     /// How a device that `run`s the function on some inputs differs, if it does.
-    fn check(&self, run: impl Fn(&[Words]) -> Result<Vec<u32>, Error>) -> Result<(), Difference> {
+    fn check(
+        &self,
+        run: impl Fn(&[Words], u64) -> Result<Vec<u32>, Error>,
+    ) -> Result<(), Difference> {
         let inputs: Vec<_> = self.results.iter().map(|&(before, _)| before).collect();
-        for ((before, after), found) in self.results.iter().zip(run(&inputs)?.chunks(WORDS + 1)) {
+        for ((before, after), found) in self.results.iter().zip(run(&inputs, 1)?.chunks(WORDS + 1))
+        {
             if found != after {
                 return Err(Difference::Wrong(format!("{before:?} gave {found:?}, not {after:?}")));
             }
         }
         for &(input, panicked) in &self.panics {
-            match run(&[input]) {
+            match run(&[input], u64::MAX) {
                 Err(Error::Fault { line, .. }) if panicked.is_none_or(|host| host == line) => {}
                 other => {
                     let line = panicked.map(|line| format!(" at line {line}")).unwrap_or_default();
@@ -85,7 +124,7 @@ impl Oracle {
 }
 
 enum Difference {
-    /// The device lacks a 64-bit type.
+    /// The device lacks `f64`.
     Refused(String),
     Wrong(String),
 }
@@ -93,13 +132,20 @@ enum Difference {
 impl From<Error> for Difference {
     fn from(error: Error) -> Self {
         match error {
-            Error::Unsupported { reason, .. } if reason.contains("64`") => Self::Refused(reason),
+            Error::Unsupported { reason, .. } if reason.contains("f64`") => Self::Refused(reason),
             error => Self::Wrong(error.to_string()),
         }
     }
 }
 
-/// A batch's `main`. Its arguments name devices; with none, it uses all that there are.
+/// Unrelated work, which must neither get a fault nor take it away.
+fn on_another_thread(client: &Client) -> Result<Vec<u32>, Error> {
+    let work = || client.read(&client.upload(&[7])?);
+    std::thread::scope(|scope| scope.spawn(work).join().expect("it does not panic"))
+}
+
+/// A batch's `main`. Its arguments name devices, where `bare-cpu` is `cpu` with no optional
+/// capability. With none, it uses all that there are.
 pub fn run(cases: &[Case], host: fn(&mut [u32], usize), launch: Launch) -> ExitCode {
     panic::set_hook(Box::new(|panic| {
         PANICKED_AT.set(panic.location().map(|at| (at.file().into(), at.line())));
@@ -112,18 +158,28 @@ pub fn run(cases: &[Case], host: fn(&mut [u32], usize), launch: Launch) -> ExitC
     let mut devices: Vec<_> = std::env::args().skip(1).collect();
     if devices.is_empty() {
         devices = cubecl::devices().iter().map(|device| device.id()).collect();
+        devices.push("bare-cpu".into());
     }
     let mut failed = false;
     for device in &devices {
-        let client = cubecl::open(device).unwrap_or_else(|error| panic!("{error}"));
+        let client = match device.strip_prefix("bare-") {
+            Some(device) => cubecl::open(device).and_then(|client| client.without("all")),
+            None => cubecl::open(device),
+        };
+        let client = client.unwrap_or_else(|error| panic!("{error}"));
+        let by_plane = client.capabilities().planes.map_or(Repeat::ByCube, |_| Repeat::ByPlane);
         for (number, (case, oracle)) in cases.iter().zip(&oracles).enumerate() {
             let work = format!("source seed {} on {device}", case.seed);
             announce(Some(work.clone()));
+            let repeats = [Repeat::Never, Repeat::ByCube, by_plane, Repeat::Alone, Repeat::Never];
+            let repeat = repeats[number / GROUP % repeats.len()];
             let check = |group: Range<usize>| {
-                oracle.check(|inputs| {
+                oracle.check(|inputs, rounds| {
                     let mut words = client.upload(inputs.as_flattened())?;
-                    let dim = CubeDim::new_1d(INPUTS as u32);
-                    launch(&client, dim, &mut words, inputs.len(), number, group.clone())?;
+                    let (units, chosen, group) = (inputs.len(), number, group.clone());
+                    let work = Work { units, chosen, rounds, group, repeat };
+                    launch(&client, CubeDim::new_1d(INPUTS as u32), &mut words, work)?;
+                    assert_eq!(on_another_thread(&client), Ok(vec![7]), "in seed {}", case.seed);
                     client.read(&words)
                 })
             };

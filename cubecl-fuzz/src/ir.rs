@@ -3,14 +3,15 @@
 mod generate;
 mod undefined;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use cubecl::Error;
 use cubecl_fuzz::{Random, announce};
-use cubecl_ir::{Capabilities, Const, Elem, FaultSite, Kernel, PlaneWidths, Space};
+use cubecl_ir::{Assumptions, Capabilities, Const, Elem, FaultSite, Kernel, PlaneWidths, Space};
 use std::ops::Range;
 
 /// Units in a launch: those of one cube, or one in each of several cubes.
 const UNITS: u32 = 4;
+const LAUNCHES: u32 = 4;
 /// The capabilities that change what the passes do to these kernels.
 const VARIED: [&str; 7] =
     ["int8", "int16", "f16", "bf16", "float-atomics", "math-library", "mixed-widths"];
@@ -21,7 +22,12 @@ pub struct Case {
     lacking: Vec<&'static str>,
     /// For each binding.
     buffers: Vec<(Elem, Vec<u8>)>,
-    params: Vec<u32>,
+    /// For each launch. The kernel is compiled for the first.
+    params: Vec<Vec<u32>>,
+}
+
+fn cubes(kernel: &Kernel) -> [u32; 3] {
+    [UNITS / kernel.units(), 1, 1]
 }
 
 /// What a launch did. What it writes after a fault is unspecified.
@@ -35,8 +41,10 @@ enum Outcome {
 impl Case {
     pub fn new(seed: u64) -> Self {
         let mut random = Random::new(seed);
-        let (kernel, lens) = generate::kernel(&mut random);
-        let lacking = VARIED.into_iter().filter(|_| random.one_in(2)).collect();
+        let mut lacking: Vec<_> = VARIED.into_iter().filter(|_| random.one_in(2)).collect();
+        let emulates_long = random.one_in(3);
+        lacking.extend(emulates_long.then_some("int64"));
+        let (mut kernel, lens) = generate::kernel(&mut random, emulates_long);
         let mut buffers = Vec::new();
         for (memory, len) in kernel.memories.iter().zip(lens) {
             if let Space::Global { .. } = memory.space {
@@ -49,8 +57,11 @@ impl Case {
                 buffers.push((memory.elem, bytes));
             }
         }
-        let params = (0..kernel.param_words).map(|_| random.scalar(Elem::U32).bits() as u32);
-        Self { params: params.collect(), kernel, lacking, buffers }
+        let word = |_| random.scalar(Elem::U32).bits() as u32;
+        let launches: Vec<_> = (0..LAUNCHES * kernel.param_words).map(word).collect();
+        let params: Vec<_> = launches.chunks(kernel.param_words as usize).map(Vec::from).collect();
+        kernel.assumptions = Assumptions::like(&params[0], cubes(&kernel));
+        Self { params, kernel, lacking, buffers }
     }
 
     fn device(&self) -> Result<Capabilities> {
@@ -60,16 +71,17 @@ impl Case {
         device.planes = Some(PlaneWidths::new(UNITS, UNITS));
         (device.float_atomics, device.math_library, device.mixed_widths) = (true, true, true);
         device.fragile_loops = self.lacking.len() > VARIED.len() / 2;
+        device.capped_loops = self.lacking.len() == 2;
+        device.max_nesting = 72;
         self.lacking.iter().try_for_each(|name| device.remove(name))?;
         Ok(device)
     }
 
-    fn run(&self, kernel: &Kernel) -> Result<Outcome, Error> {
+    fn run(&self, kernel: &Kernel, params: &[u32]) -> Result<Outcome, Error> {
         let options = cubecl_cpu::Options::new().plane_width(UNITS);
         let mut buffers: Vec<_> = self.buffers.iter().map(|(_, bytes)| bytes.clone()).collect();
-        let cubes = [UNITS / kernel.units(), 1, 1];
         if let Some(site) =
-            cubecl_cpu::interpret(kernel, &options, cubes, &mut buffers, &self.params)?
+            cubecl_cpu::interpret(kernel, &options, cubes(kernel), &mut buffers, params)?
         {
             return Ok(Outcome::Faulted((kernel.units() == 1).then_some(site)));
         }
@@ -83,13 +95,13 @@ impl Case {
 
     /// Whether the kernel faults, or else how a pass changed its meaning.
     fn check(&self) -> Result<bool> {
-        let expected = self.run(&self.kernel)?;
+        let expected = self.run(&self.kernel, &self.params[0])?;
         let (mut before, mut failure) = (self.kernel.clone(), None);
         let mut observe = |pass: &str, after: &Kernel| {
             if failure.is_some() || after.body == before.body {
                 return;
             }
-            let found = self.run(after);
+            let found = self.run(after, &self.params[0]);
             if found.as_ref() != Ok(&expected) {
                 failure = Some(format!(
                     "`{pass}` turned\n{before}which gives {expected:?}, into\n{after}which gives {found:?}"
@@ -102,11 +114,22 @@ impl Case {
         if let Ok(legal) = &legal {
             observe("the check for undefined operations", &undefined::trap(legal.clone()));
         }
-        match (failure, legal) {
+        let legal = match (failure, legal) {
             (Some(failure), _) => bail!(failure),
             (None, Err(error)) => bail!("{error}, in\n{}", self.kernel),
-            (None, Ok(_)) => Ok(matches!(expected, Outcome::Faulted(_))),
+            (None, Ok(legal)) => legal,
+        };
+        let suits = |params: &Vec<u32>| legal.assumptions.hold(params, cubes(&legal));
+        ensure!(suits(&self.params[0]), "its assumptions fail for their own sample");
+        for params in self.params[1..].iter().filter(|params| suits(params)) {
+            let (expected, found) = (self.run(&self.kernel, params), self.run(&legal, params));
+            ensure!(
+                expected == found,
+                "with {params:?},\n{}gives {expected:?}, and\n{legal}gives {found:?}",
+                self.kernel
+            );
         }
+        Ok(matches!(expected, Outcome::Faulted(_)))
     }
 }
 

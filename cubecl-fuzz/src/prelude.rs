@@ -76,7 +76,7 @@ fn both<A: Noted, B: Noted>(first: A, second: B) -> u32 {
 
 noted! {
     |x: bool, u8, i8, u16, i16, u32, i32| { x as u32 }
-    |x: u64, i64| { both(x as u32, (x >> 32) as u32) }
+    |x: u64, i64, usize, isize| { both(x as u32, (x >> 32) as u32) }
     |x: f32, f64| { (x * 4.0) as i32 as u32 }
     |x: Pair| { both(x.low, x.high) }
     |x: Nest| { both(both(x.pair, x.items), x.flag) }

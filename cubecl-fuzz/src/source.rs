@@ -7,6 +7,8 @@ mod function;
 mod number;
 mod option;
 mod pattern;
+mod rounding;
+mod runs;
 mod statement;
 mod types;
 mod variables;
@@ -82,10 +84,10 @@ fn program(seeds: Range<u64>) -> Result<String> {
         )?;
     }
     Ok(format!(
-        "use cubecl_fuzz::{{batch::Case, prelude::*}};
+        "use cubecl_fuzz::{{batch::*, prelude::*}};
         {modules}
         #[cube]
-        fn run(all: &mut [u32], #[comptime] number: usize) {{
+        fn one(all: &mut [u32], #[comptime] number: usize) {{
             let (mut kept, mut result) = (0u32, 0u32);
             let (words, record) = (&mut all[..WORDS], &mut kept);
             {calls}
@@ -95,21 +97,26 @@ fn program(seeds: Range<u64>) -> Result<String> {
 
         #[cube(launch)]
         fn kernel(
-            all: &mut [u32], units: usize, chosen: usize,
-            #[comptime] first: usize, #[comptime] end: usize,
+            all: &mut [u32], units: usize, chosen: usize, rounds: u64,
+            #[comptime] first: usize, #[comptime] end: usize, #[comptime] repeat: Repeat,
         ) {{
-            #[unroll]
-            for number in first..end {{
-                if ABSOLUTE_POS < units && chosen == number {{
-                    run(&mut all[ABSOLUTE_POS * (WORDS + 1)..], number);
+            #[unroll(repeat == Repeat::Never)]
+            for _ in 0..if repeat == Repeat::Never {{ 1 }} else {{ rounds }} {{
+                #[unroll]
+                for number in first..end {{
+                    if ABSOLUTE_POS < units && chosen == number {{
+                        one(&mut all[ABSOLUTE_POS * (WORDS + 1)..], number);
+                    }}
                 }}
+                meet(all, repeat);
             }}
         }}
 
         fn main() -> std::process::ExitCode {{
-            cubecl_fuzz::batch::run(&[{cases}], run, |client, dim, all, units, chosen, group| {{
-                let count = CubeCount::new_single();
-                kernel::launch(client, count, dim, all, units, chosen, group.start, group.end)
+            run(&[{cases}], one, |client, dim, all, work| {{
+                let Work {{ units, chosen, rounds, group, repeat }} = work;
+                let (count, first, end) = (CubeCount::new_single(), group.start, group.end);
+                kernel::launch(client, count, dim, all, units, chosen, rounds, first, end, repeat)
             }})
         }}"
     ))

@@ -1,8 +1,17 @@
 //! Makes a random kernel that ends, and has no race: each unit has its own part of every memory.
 
+mod control;
+
 use super::UNITS;
 use cubecl_fuzz::Random;
-use cubecl_ir::{BinaryOp::*, Elem::*, UnaryOp::*, *};
+use cubecl_ir::{
+    BinaryOp::*,
+    Elem::*,
+    PlaneOp::*,
+    Reduction::{Product, Sum},
+    UnaryOp::*,
+    *,
+};
 
 /// Instructions in a region at each depth, at most.
 const STATEMENTS: [usize; 6] = [24, 9, 6, 4, 3, 2];
@@ -24,20 +33,25 @@ struct Generator<'a> {
     values: Vec<Value>,
     labels: Vec<Label>,
     may_fault: bool,
+    /// Whether the device lacks 64-bit integers, and so their atomics and the bits of an `f64`.
+    emulates_long: bool,
 }
 
 /// A kernel, and the scalars that one unit has of each of its memories.
-pub fn kernel(random: &mut Random) -> (Kernel, Vec<u32>) {
+pub fn kernel(random: &mut Random, emulates_long: bool) -> (Kernel, Vec<u32>) {
     let (units, index) = (random.pick(&[1, UNITS, UNITS]), random.pick(&[U32, U32, U64]));
+    let index = if emulates_long { U32 } else { index };
     let mut b = Builder::new(Kernel::new("random", [units, 1, 1], index));
     let position = if units == 1 { Builtin::CubePos } else { Builtin::UnitPos };
     let unit = b.builtin(position(Axis::X));
-    let types = vec![U32, Bool, random.pick(Elem::VALUES), random.pick(Elem::VALUES)];
+    let all = Vec::from_iter(Elem::VALUES.iter().copied().filter(|&e| e != F64 || !emulates_long));
+    let last = random.pick(&all);
+    let types = vec![U32, Bool, random.pick(&all), random.pick(&[U64, I64, last, last])];
     let slots = types.iter().chain(&types[2..]).map(|&elem| b.kernel.new_slot(elem)).collect();
-    let (values, may_fault) = (vec![unit, b.next_param()], random.one_in(3));
-    let (lens, labels) = (Vec::new(), Vec::new());
+    let values = vec![unit, b.next_param(), b.next_param(), b.next_param()];
+    let (lens, labels, may_fault) = (Vec::new(), Vec::new(), random.one_in(3));
     let mut generator =
-        Generator { b, random, types, lens, unit, slots, values, labels, may_fault };
+        Generator { b, random, types, lens, unit, slots, values, labels, may_fault, emulates_long };
     generator.body();
     (generator.b.finish(), generator.lens)
 }
@@ -47,22 +61,26 @@ impl Generator<'_> {
         let record = self.b.kernel.new_binding(U64, true);
         self.lens.push(self.slots.len() as u32);
         let elem = self.random.pick(&self.types[2..]);
-        self.b.kernel.new_binding(if elem == Bool { U8 } else { elem }, true);
+        self.b.kernel.new_binding(if self.has_atomics(elem) { elem } else { U8 }, true);
         self.lens.push(3);
         for kind in [0, 1, 2, 3] {
             self.memory(kind);
         }
         let statements = self.region();
         self.b.extend(statements);
+        if self.may_fault && self.random.one_in(4) {
+            self.endless_after_a_fault();
+        }
         for slot in self.slots.clone() {
             let mut value = self.b.get(slot);
             if self.b.elem(value).is_float() {
                 // One NaN is as good as another.
-                let wide = self.b.cast(value, F64);
+                let elem = self.b.elem(value).max(F32);
+                let wide = self.b.cast(value, elem);
                 let (is_nan, nan) =
-                    (self.b.compare(CompareOp::Ne, wide, wide), self.b.int(F64, 99));
+                    (self.b.compare(CompareOp::Ne, wide, wide), self.b.int(elem, 99));
                 let number = self.b.select(is_nan, nan, wide);
-                value = self.b.bitcast(number, U64);
+                value = self.b.bitcast(number, elem.unsigned());
             }
             let (value, position) = (self.b.cast(value, U64), self.index(slot.0));
             let access = self.own(record, position, 1);
@@ -89,6 +107,10 @@ impl Generator<'_> {
             let access = self.own(memory, first, len);
             self.b.push(Op::Store(access, values.into_iter().cycle().take(len as usize).collect()));
         }
+    }
+
+    fn has_atomics(&self, elem: Elem) -> bool {
+        elem != Bool && (elem.bits() < 64 || !self.emulates_long)
     }
 
     fn index(&mut self, number: u32) -> Value {
@@ -164,10 +186,19 @@ impl Generator<'_> {
                 return self.assert(either);
             }
             18 => {
-                let (how, value) =
-                    (self.random.pick(&[Reduction::Sum, Reduction::Max]), self.value(U32));
-                self.b.value(Op::Plane(PlaneOp::Reduce(how, value)), U32)
+                let (how, elem) =
+                    (self.random.pick(&[Sum, Product]), self.random.pick(&[U32, U64, I64]));
+                let (value, extreme) =
+                    (self.value(elem), self.random.pick(&[Reduction::Min, Reduction::Max]));
+                let ops = [
+                    Reduce(how, value),
+                    Reduce(extreme, value),
+                    InclusiveScan(how, value),
+                    ExclusiveScan(how, value),
+                ];
+                self.b.value(Op::Plane(self.random.pick(&ops)), elem)
             }
+            22 if self.random.one_in(30) => return self.long_run(),
             19..22 => {
                 let op = Op::If(self.condition(), self.region(), self.region());
                 return self.b.push(op);
@@ -209,6 +240,7 @@ impl Generator<'_> {
             2 => self.b.cast(x, self.random.pick(Elem::VALUES)),
             3 if elem.is_int() => {
                 let sized = Elem::VALUES.iter().copied().filter(|to| to.bits() == elem.bits());
+                let sized = sized.filter(|&to| to != F64 || !self.emulates_long);
                 self.b.bitcast(x, self.random.pick(&Vec::from_iter(sized)))
             }
             _ => {
@@ -219,36 +251,6 @@ impl Generator<'_> {
         }
     }
 
-    fn labelled(&mut self, repeats: bool) {
-        let label = self.b.kernel.new_label();
-        self.labels.push(label);
-        let op = match repeats {
-            true => Op::Loop(label, self.counted(label)),
-            false => Op::Block(label, self.region()),
-        };
-        self.b.push(op);
-        self.labels.pop();
-    }
-
-    /// The body of a loop of up to three turns.
-    fn counted(&mut self, label: Label) -> Region {
-        let (counter, turns) = (self.b.kernel.new_slot(U32), self.value(U32));
-        let [zero, one, three] = [0_u32, 1, 3].map(|n| self.b.constant(n));
-        let turns = self.b.binary(self.random.pick(&[And, Min]), turns, three);
-        self.b.set(counter, zero);
-        self.b.open();
-        let turn = self.b.get(counter);
-        let (done, next) =
-            (self.b.compare(CompareOp::Le, turns, turn), self.b.binary(Add, turn, one));
-        self.b.when(done, |b| b.push(Op::Break(label)));
-        self.b.set(counter, next);
-        let mut body = self.b.close();
-        self.values.push(turn);
-        body.extend(self.region());
-        self.values.pop();
-        body
-    }
-
     fn access(&mut self) {
         let memory = MemoryId(1 + self.random.below(self.lens.len() - 1) as u32);
         let (Memory { elem, space, .. }, len) = (&self.b.kernel[memory], self.lens[memory.index()]);
@@ -256,7 +258,8 @@ impl Generator<'_> {
         let writes =
             !matches!(space, Space::Global { writable: false, .. }) && self.random.one_in(2);
         let is_mixed = writes && elem.bits() >= 32 && !matches!(space, Space::Local(_));
-        let atomic = memory == ONLY_ATOMIC || is_mixed && self.random.one_in(4);
+        let atomic =
+            memory == ONLY_ATOMIC || is_mixed && self.has_atomics(elem) && self.random.one_in(4);
         let widths = [1, 1, 1, 2, 3, 4, 6, 8, 16].into_iter().filter(|width| len % width == 0);
         let width = if atomic { 1 } else { self.random.pick(&Vec::from_iter(widths)) };
 

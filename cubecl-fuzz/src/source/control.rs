@@ -103,7 +103,7 @@ impl Generator {
     }
 
     /// Code in a loop that does not jump to that loop, which could keep it from ending.
-    fn heading(&mut self, write: impl FnOnce(&mut Self) -> String) -> String {
+    pub fn heading(&mut self, write: impl FnOnce(&mut Self) -> String) -> String {
         let outer = std::mem::take(&mut self.targets.label_is_optional);
         let written = write(self);
         self.targets.label_is_optional = outer;

@@ -67,10 +67,14 @@ pub fn generate(seed: u64) -> String {
     };
     let body = generator.entry();
     let helpers: String = generator.helpers.iter().map(|helper| &*helper.source).collect();
-    format!(
+    let source = format!(
         "// Seed {seed}.\nuse cubecl_fuzz::prelude::*;\n\n{helpers}\
          #[cube]\npub fn case(words: &mut [u32], record: &mut u32) -> u32 {body}\n"
-    )
+    );
+    match generator.random.one_in(2) {
+        true => source.replace("u64", "usize").replace("i64", "isize"),
+        false => source,
+    }
 }
 
 impl Generator {

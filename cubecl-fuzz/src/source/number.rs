@@ -1,7 +1,7 @@
 //! Operations on scalars.
 //!
-//! Every float that a variable holds is a multiple of a quarter, and at most 256 in size. So no
-//! operation rounds, and devices whose floats are looser than IEEE's must still agree.
+//! Every float that a variable holds is a multiple of a quarter, and at most 256 in size. So none
+//! of these operations rounds, not even those that a device may approximate.
 
 use super::function::Generator;
 use super::types::{BOOL, INTEGERS, Type, WORD};

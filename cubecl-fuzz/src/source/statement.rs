@@ -50,6 +50,8 @@ impl Generator {
             18 if self.random.one_in(4) => {
                 format!("assert!({} || {});", self.expression(BOOL), self.expression(BOOL))
             }
+            23 if self.random.one_in(2) => self.rounded_sums(),
+            24 if self.random.one_in(3) => self.long_run(),
             19 => {
                 let ty = self.any_type();
                 format!("note({}, record);", self.call(ty))

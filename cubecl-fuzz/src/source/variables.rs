@@ -94,8 +94,11 @@ impl Generator {
         }
         self.is_indexing = self.is_spent() || !self.random.one_in(4);
         let (position, count) = (self.expression(WORD), len + usize::from(self.random.one_in(12)));
+        // An index may be out of range by its high word alone.
+        let far = self.random.one_in(12).then(|| self.expression(WORD));
+        let far = far.map(|word| format!(" + (({word} as usize & 4) << 30)")).unwrap_or_default();
         self.is_indexing = false;
-        format!("({position} % {count}) as usize")
+        format!("(({position} % {count}) as usize{far})")
     }
 
     /// Runs `write` while a variable allows no more than `access`.
