@@ -64,9 +64,10 @@ pub fn run(workspace: &Workspace, options: &Options) -> Result<ExitCode> {
                 ("FAILED", format!("{error:#}"))
             }
         };
-        let (name, tests, seconds) = (&row.name, log.passed(), start.elapsed().as_secs());
-        table += &format!("{name:<16}{verdict:<8}{tests:>6}{seconds:>6} s  {note}\n");
+        let (name, seconds) = (&row.name, start.elapsed().as_secs());
+        let (passed, skipped) = (log.passed(), log.skipped());
+        table += &format!("{name:<16}{verdict:<8}{passed:>6}{skipped:>8}{seconds:>6} s  {note}\n");
     }
-    print!("\n{:<16}{:<8}{:>6}{:>8}\n{table}", "row", "result", "tests", "time");
+    print!("\n{:<16}{:<8}{:>6}{:>8}{:>8}\n{table}", "row", "result", "passed", "skipped", "time");
     Ok(if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }

@@ -16,7 +16,7 @@ type Launch = fn(&Client, CubeCount, CubeDim, &mut Buffer<u32>, u32) -> Outcome;
 /// Makes each mistake in turn, which must be reported in the given words.
 fn check(kernel: &str, launch: Launch, mistakes: &[&str]) -> Outcome {
     if client().info().kind != DeviceKind::Cpu {
-        return Ok(());
+        return skip("the interpreter");
     }
     let cpu = own_client();
     let run = |mistake| {
@@ -178,7 +178,7 @@ fn matrices(x: &mut [u32], mistake: u32) {
 #[test]
 fn a_matrix_operation_that_some_units_miss_names_its_line() -> Outcome {
     if client().capabilities().matrices.is_empty() {
-        return Ok(());
+        return skip("matrices");
     }
     let mistakes = [
         "only 16 of the 32 units of plane 1 reach this matrix operation",
@@ -226,7 +226,7 @@ fn staged(x: &mut [u32], mistake: u32) {
 #[test]
 fn a_stage_that_is_touched_before_its_copy_is_awaited_names_both_lines() -> Outcome {
     if !client().capabilities().async_copies {
-        return Ok(());
+        return skip("asynchronous copies");
     }
     let mistakes = [
         "unawaited copy: unit 0 reads element 63 of shared memory `stages`, which unit 63 copies to",

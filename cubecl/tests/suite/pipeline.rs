@@ -159,7 +159,7 @@ fn tiles_are_shared_zero_filled_and_clipped() -> Outcome {
     };
     assert_invalid(launch(2, &[8, 16], 0), "not one swizzled line");
     if !ran(launch(2, &[8, 32], 4), client.capabilities().tensor_maps, "the device") {
-        return Ok(());
+        return crate::support::skip("tensor maps");
     }
     client.sync()?;
     launch(2, &[8, 32], 1)?;
@@ -211,7 +211,7 @@ fn a_warpgroup_multiplies_and_checks_its_operands() -> Outcome {
         group_product::launch(&client, ONE_CUBE, CubeDim::new_1d(128), &lhs, &rhs, &mut out, start)
     };
     if !ran(launch(16), client.capabilities().warpgroups, "the device has no") {
-        return Ok(());
+        return crate::support::skip("warpgroups");
     }
     let error = client.sync().expect_err("the right operand is a line short");
     assert!(error.to_string().contains("a tile reaches past the end of its slice"), "{error}");

@@ -111,7 +111,7 @@ fn check<T: Numeric>(client: &Client, dim: CubeDim, able: bool) -> Outcome {
             every_operation::launch::<T>(client, ONE_CUBE, dim, &values, &mut places, &mut results);
         let Some(widths) = client.capabilities().planes.filter(|_| able) else {
             assert_unsupported(launch, if able { "no plane operations" } else { "64`" });
-            return Ok(());
+            return if client.capabilities().planes.is_none() { skip("planes") } else { Ok(()) };
         };
         launch?;
         let (places, results) = (client.read(&places)?, client.read(&results)?);

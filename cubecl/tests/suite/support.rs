@@ -3,6 +3,7 @@
 use cubecl::Error;
 use cubecl::prelude::*;
 use std::fmt::Debug;
+use std::io::Write;
 
 pub type Outcome = Result<(), Error>;
 
@@ -87,6 +88,14 @@ pub fn ran(launch: Outcome, able: bool, words: &str) -> bool {
         false => assert_unsupported(launch, words),
     }
     able
+}
+
+/// Ends a test that `needs` what the device lacks. libtest can only call that a pass, so this tells
+/// `cargo xtask test`, past the capture of `eprintln!`.
+pub fn skip<E>(needs: &str) -> Result<(), E> {
+    let line = format!("SKIPPED {}: needs {needs}\n", std::thread::current().name().unwrap_or("?"));
+    std::io::stderr().write_all(line.as_bytes()).expect("standard error is open");
+    Ok(())
 }
 
 /// Whether the device has `T`, or emulates it as it does every type below 64 bits.

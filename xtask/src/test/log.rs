@@ -2,6 +2,7 @@
 
 use crate::process;
 use anyhow::{Result, ensure};
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::PathBuf;
@@ -29,6 +30,10 @@ impl Log {
         self.tally.passed
     }
 
+    pub fn skipped(&self) -> u32 {
+        self.tally.skipped
+    }
+
     /// Runs a program that must succeed, with no complaint from Vulkan's validation layer.
     pub fn run(&mut self, command: Command) -> Result<()> {
         self.run_reading(command, |_| {})
@@ -51,11 +56,11 @@ impl Log {
         Ok(())
     }
 
-    /// Like [`run`](Self::run), for a program that must also pass at least one test.
+    /// Like [`run`](Self::run), for a program that must also pass or skip at least one test.
     pub fn test(&mut self, command: Command) -> Result<()> {
-        let earlier = self.tally.passed;
+        let earlier = self.passed() + self.skipped();
         self.run(command)?;
-        ensure!(self.tally.passed > earlier, "no test ran");
+        ensure!(self.passed() + self.skipped() > earlier, "no test ran");
         Ok(())
     }
 
@@ -75,19 +80,28 @@ impl Log {
 #[derive(Default)]
 struct Tally {
     passed: u32,
+    skipped: u32,
+    /// The tests that have said so since the last result, which counts them as passed.
+    skipping: BTreeSet<String>,
     complaints: u32,
 }
 
 impl Tally {
     const RESULT: &str = "test result: ";
 
-    /// Counts what a line reports. If that is libtest's result, it is returned.
-    fn read<'a>(&mut self, line: &'a str) -> Option<&'a str> {
+    /// Counts what a line reports. If that is libtest's result, it is returned with the skipped
+    /// tests set apart.
+    fn read(&mut self, line: &str) -> Option<String> {
         self.complaints += u32::from(is_complaint(line));
-        let result = &line[line.find(Self::RESULT)?..];
-        let (before, _) = result.split_once(" passed;")?;
-        self.passed += before.rsplit(' ').next()?.parse::<u32>().ok()?;
-        Some(result)
+        let skipping =
+            line.split_once("SKIPPED ").and_then(|(_, rest)| rest.split_once(": needs "));
+        self.skipping.extend(skipping.map(|(test, _)| test.into()));
+        let (before, rest) = line[line.find(Self::RESULT)?..].split_once(" passed;")?;
+        let (verdict, count) = before.rsplit_once(' ')?;
+        let skipped = std::mem::take(&mut self.skipping).len() as u32;
+        let passed = count.parse::<u32>().ok()?.saturating_sub(skipped);
+        (self.passed, self.skipped) = (self.passed + passed, self.skipped + skipped);
+        Some(format!("{verdict} {passed} passed; {skipped} skipped;{rest}"))
     }
 }
 
@@ -104,10 +118,23 @@ mod tests {
     fn results_and_complaints_are_found_anywhere_in_a_line() {
         let mut tally = Tally::default();
         let result = "test result: FAILED. 12 passed; 1 failed; 0 ignored";
-        assert_eq!(tally.read(&format!("noise{result}")), Some(result));
+        let shown = result.replace("passed;", "passed; 0 skipped;");
+        assert_eq!(tally.read(&format!("noise{result}")), Some(shown));
         assert_eq!(tally.read("test copies ... Validation Error: [ SYNC-HAZARD ]"), None);
         assert_eq!(tally.read("Validation Warning: [ Undefined-Value ]"), None);
         assert_eq!((tally.passed, tally.complaints), (12, 2));
+    }
+
+    #[test]
+    fn a_skipped_test_counts_once_and_not_as_passed() {
+        let mut tally = Tally::default();
+        tally.read("SKIPPED planes::sums: needs planes");
+        tally.read("test planes::sums ... SKIPPED planes::sums: needs planes");
+        tally.read("SKIPPED cmma::tiles: needs matrices");
+        let shown = tally.read("test result: ok. 5 passed; 0 failed");
+        assert_eq!(shown.unwrap(), "test result: ok. 3 passed; 2 skipped; 0 failed");
+        tally.read("test result: ok. 1 passed; 0 failed");
+        assert_eq!((tally.passed, tally.skipped), (4, 2));
     }
 
     #[test]

@@ -21,7 +21,7 @@ fn results(client: &Client, shape: [usize; 2], axis: usize) -> Result<Vec<f64>, 
 #[test]
 fn wide_planes_and_little_shared_memory_change_no_result() -> Outcome {
     if client().info().kind != DeviceKind::Cpu {
-        return Ok(());
+        return crate::support::skip("the interpreter");
     }
     for (shape, axis) in [([2, 5001], 1), ([300, 16], 0)] {
         let expected = results(client(), shape, axis)?;

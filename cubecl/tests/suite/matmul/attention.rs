@@ -112,7 +112,7 @@ fn tensor_cores_take_ragged_tiles_and_rescale_their_sums() -> Outcome {
     if !has_tensor_cores(Elem::F16) {
         let outcome = check::<f16>(client(), forced, &case([16, 16, 16, 16], false, None));
         assert_unsupported(outcome, "attention");
-        return Ok(());
+        return crate::support::skip("tensor cores");
     }
     // One kernel runs both.
     for size in [[140, 150, 24, 40], [3, 3, 24, 40]] {
@@ -127,7 +127,7 @@ fn tensor_cores_take_ragged_tiles_and_rescale_their_sums() -> Outcome {
 #[test]
 fn extreme_scores_neither_show_hidden_values_nor_overflow_weights() -> Outcome {
     if !has_tensor_cores(Elem::F16) {
-        return Ok(());
+        return crate::support::skip("tensor cores");
     }
     // Both have the depth and the width of a kernel that another test compiles.
     let rows = |width: usize, rows: &[[f32; 2]]| {
@@ -156,7 +156,7 @@ fn extreme_scores_neither_show_hidden_values_nor_overflow_weights() -> Outcome {
 #[test]
 fn other_vendors_shapes_give_the_same_results() -> Outcome {
     if client().info().kind != DeviceKind::Cpu || !has_tensor_cores(Elem::F16) {
-        return Ok(());
+        return crate::support::skip("the interpreter, with tensor cores");
     }
     for (plane, shape, shared) in [(64, [16; 3], 64), (16, [8, 16, 16], 32), (8, [8, 8, 16], 16)] {
         let product = MatrixShape::new(Elem::F16, Elem::F32, shape);
@@ -175,10 +175,10 @@ fn other_vendors_shapes_give_the_same_results() -> Outcome {
 #[test]
 fn queries_too_long_for_registers_stay_in_shared_memory() -> Outcome {
     let roomy = match client().info().kind {
-        _ if !has_tensor_cores(Elem::F16) => return Ok(()),
+        _ if !has_tensor_cores(Elem::F16) => return crate::support::skip("tensor cores"),
         DeviceKind::Cpu => open_with(Options::new().max_shared_bytes(96 << 10))?,
         DeviceKind::Cuda => client().clone(),
-        _ => return Ok(()),
+        _ => return crate::support::skip("96 KiB of shared memory"),
     };
     check::<f16>(&roomy, Attention::new().tensor_cores(true), &case([20, 40, 232, 256], true, None))
 }

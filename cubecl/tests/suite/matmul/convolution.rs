@@ -241,7 +241,7 @@ fn empty_axes_and_windows_of_only_padding_are_right() -> Outcome {
 #[test]
 fn padding_is_found_with_64_bit_indices() -> Outcome {
     if !has::<u64>() {
-        return Ok(());
+        return crate::support::skip("u64");
     }
     let pixels = client().upload(&[1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 9.0])?;
     // The stride that is never taken widens `usize`.
@@ -257,7 +257,7 @@ fn padding_is_found_with_64_bit_indices() -> Outcome {
 fn tuning_checks_a_convolution() -> Outcome {
     // The other plans take lavapipe seconds to compile.
     if client().info().kind != cubecl::DeviceKind::Cpu {
-        return Ok(());
+        return crate::support::skip("the interpreter");
     }
     for nchw in [false, true] {
         let case = Case::new(nchw, [2, 6, 5, 4], [3, 3, 2]).uneven();

@@ -166,7 +166,7 @@ fn activations_meet_their_bounds() -> Outcome {
 fn double_sums_keep_their_precision() -> Outcome {
     // The others refuse `f64` functions.
     if !has::<f64>() || !matches!(client().info().kind, DeviceKind::Cpu | DeviceKind::Cuda) {
-        return Ok(());
+        return crate::support::skip("f64, on the interpreter or CUDA");
     }
     let x = TensorHandle::upload(client(), &[0.7], &[1, 1])?;
     for activation in [Activation::Gelu, Activation::Silu] {
@@ -319,7 +319,7 @@ fn an_epilogue_cannot_hold_up_other_units() -> Outcome {
 #[test]
 fn a_bias_takes_shared_memory_only_if_there_is_room() -> Outcome {
     if client().info().kind != DeviceKind::Cpu || small_cmma().is_none() {
-        return Ok(());
+        return crate::support::skip("the interpreter, with tensor cores");
     }
     for (limit, taken) in [(8192, "8192 shared"), (9000, "8320 shared")] {
         let posing = cubecl::cpu::open_with(cubecl::cpu::Options::new().max_shared_bytes(limit))?;

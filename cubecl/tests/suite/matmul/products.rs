@@ -78,7 +78,7 @@ fn warpgroups_take_every_layout_many_tiles_and_batches() -> Outcome {
     let pair = forced::<bf16>("warpgroup:128x256x64:2x1:tma3:cluster2");
     if !client().capabilities().warpgroups {
         assert_unsupported(run(client(), pair, &Case::new([64; 3], ROWS, ROWS)), "no warpgroups");
-        return Ok(());
+        return crate::support::skip("warpgroups");
     }
     for case in four_layouts([264, 136, 264]) {
         check(client(), &pair, &case, &operands(client(), &case)?)?;
@@ -165,7 +165,7 @@ fn a_tuned_plan_is_never_used_where_it_does_not_fit() -> Outcome {
 #[test]
 fn other_vendors_tensor_cores_get_plans() -> Outcome {
     if client().info().kind != DeviceKind::Cpu || client().capabilities().planes.is_none() {
-        return Ok(());
+        return crate::support::skip("the interpreter, with planes");
     }
     let vendors = [
         (32, [16, 8, 8], 48),

@@ -13,7 +13,7 @@ type Anything = Result<(), Box<dyn std::error::Error>>;
 fn memory_is_shared_on_the_programs_stream() -> Anything {
     if !is_on(DeviceKind::Cuda) {
         assert_invalid(cuda::stream(client()), "another backend");
-        return Ok(());
+        return skip("CUDA");
     }
     let context = CudaContext::new(client().info().index)?;
     let stream = context.new_stream()?;
@@ -43,7 +43,7 @@ fn memory_is_shared_on_the_programs_stream() -> Anything {
 #[test]
 fn exported_ptx_runs_by_its_layout() -> Anything {
     if !is_on(DeviceKind::Cuda) {
-        return Ok(());
+        return skip("CUDA");
     }
     let device = client().capabilities();
     let capability = if device.warpgroups {
@@ -86,7 +86,7 @@ fn stray(x: &mut [u32], at: usize) {
 #[test]
 fn a_simulated_device_can_run_out_of_memory_and_be_lost() -> Outcome {
     if !is_on(DeviceKind::Cuda) || client().info().class != DeviceClass::Interpreter {
-        return Ok(());
+        return skip("the simulator");
     }
     let client = own_client();
     assert_eq!(client.zeros::<u8>(3 << 30).unwrap_err(), Error::out_of_memory(3 << 30));

@@ -118,7 +118,7 @@ fn a_buffer_past_the_binding_limit_is_used_or_names_the_limit() -> Outcome {
 fn a_long_read_is_whole_across_its_pieces() -> Outcome {
     const PIECE: usize = 8 << 20;
     if client().info().kind == cubecl::DeviceKind::Cpu {
-        return Ok(());
+        return skip("a driver");
     }
     let (client, marked) = (own_client(), [0, PIECE - 1, PIECE, 3 * PIECE + 1, 4 * PIECE + 2]);
     let (mut buffer, mut expected) = (client.zeros(4 * PIECE + 4)?, vec![0; 4 * PIECE + 3]);

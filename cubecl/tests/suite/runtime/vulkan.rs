@@ -67,7 +67,7 @@ struct Own {
 fn on_own_device(test: fn(&Client, &Own) -> Outcome) -> Outcome {
     if !is_on(DeviceKind::Vulkan) {
         assert_invalid(lend(client(), &counting(1)?), "another backend");
-        return Ok(());
+        return skip("Vulkan");
     }
     // SAFETY: each handle comes from the one before, and is destroyed after all that uses it.
     unsafe {

@@ -33,7 +33,7 @@ fn buffer(device: &wgpu::Device, words: &[u32], usage: BufferUsages) -> wgpu::Bu
 fn buffers_are_shared_and_show_nothing_old() -> Outcome {
     let Some((device, queue)) = device() else {
         assert_invalid(lend(client(), &counting(1)?), "another backend");
-        return Ok(());
+        return skip("wgpu");
     };
     let (shared, theirs) = (open_on(&device, &queue)?, buffer(&device, &[5, 6, 7, 8], USAGES));
     drop(shared.upload(&[9u32; 64])?);
@@ -89,7 +89,7 @@ fn a_destroyed_device_or_buffer_is_an_error_that_lasts() -> Outcome {
 fn exported_wgsl_runs_by_its_layout() -> Outcome {
     let export = export(&Capabilities::default(), super::exported_work)?.remove(0);
     assert_eq!(export.params_binding, Some(3));
-    let Some((device, queue)) = device() else { return Ok(()) };
+    let Some((device, queue)) = device() else { return skip("wgpu") };
     let source = wgpu::ShaderSource::Wgsl(String::from_utf8(export.code).unwrap().into());
     let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
         label: None,
