@@ -73,10 +73,18 @@ crate::expands_to!([T: CubeType] Array<T> => ArrayExpand<T, Array<T>>, CubeType 
     fn lift(&self, scope: &Scope) -> Self::ExpandType {
         ArrayExpand::of(self.0.lift(scope), self.len())
     }
+
+    fn hand_cloned(seen: &mut crate::trace::SeenTypes) -> Option<&'static str> {
+        T::hand_cloned(seen)
+    }
 });
 crate::expands_to!([T: CubeType, const N: usize] [T; N] => ArrayExpand<T, [T; N]>, CubeType {
     fn lift(&self, scope: &Scope) -> Self::ExpandType {
         ArrayExpand::of(self[..].lift(scope), N)
+    }
+
+    fn hand_cloned(seen: &mut crate::trace::SeenTypes) -> Option<&'static str> {
+        T::hand_cloned(seen)
     }
 }, Expanded {
     fn footprint(index: Elem) -> Option<Footprint> {

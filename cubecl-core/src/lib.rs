@@ -103,7 +103,8 @@ pub mod __cube {
         pub use crate::trace::adapt::Items as _;
         pub use crate::trace::{
             CloneTwin as _, ComptimeValue as _, DefaultTwin as _, HeldAtRunTime as _,
-            InComptime as _, NotUnit as _, Part as _, Returned as _, RuntimeValue as _,
+            InComptime as _, NotUnit as _, Part as _, PlaceFirst as _, Returned as _,
+            RuntimeValue as _,
         };
     }
 }

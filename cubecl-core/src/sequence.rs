@@ -120,6 +120,10 @@ crate::expands_to!([T: CubeType] Sequence<T> => SequenceExpand<T>, CubeType {
         let items = self.0.iter().map(|item| Action::Allocate.of(&item.lift(scope), scope));
         SequenceExpand::new(items.collect(), scope)
     }
+
+    fn hand_cloned(seen: &mut crate::trace::SeenTypes) -> Option<&'static str> {
+        seen.insert(std::any::type_name::<T>()).then(|| T::hand_cloned(seen))?
+    }
 });
 
 impl<T: CubeType> SequenceExpand<T> {

@@ -18,6 +18,7 @@ use cubecl_core::prelude::*;
 /// As a kernel's parameter, by value or by reference, it takes a `&TensorHandle`, a `&Buffer`, a
 /// `BufferSlice`, or a [`ViewLaunch`] that names a layout.
 #[derive(CubeType)]
+#[cube(__clones_fields)]
 pub struct View<'a, E: CubePrimitive, C: CubeType + 'static>(&'a [E], VirtualLayout<C, Coords1d>);
 
 /// A slice of `E` that is read and written by coordinates `C`.

@@ -1,5 +1,6 @@
 //! `Option`, `Result` and `Ordering`.
 
+use crate::intrinsic;
 use crate::prelude::*;
 use std::cmp::Ordering;
 
@@ -162,6 +163,11 @@ impl<T: CubeType> OptionTwins for Option<T> {
     }
 }
 
+#[cube]
+fn before_clone<T: CubeType>() {
+    intrinsic!(|scope| __cube::before_clone::<T>(scope))
+}
+
 #[cube(__twins_only)]
 impl<'a, T: CubeType> BorrowedOptionTwins for Option<&'a T> {
     fn copied(self) -> Option<T> {
@@ -169,6 +175,7 @@ impl<'a, T: CubeType> BorrowedOptionTwins for Option<&'a T> {
     }
 
     fn cloned(self) -> Option<T> {
+        before_clone::<T>();
         self.copied()
     }
 }

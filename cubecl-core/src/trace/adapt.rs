@@ -131,6 +131,11 @@ impl<'a, T: CubePrimitive, I: Iterate<Item = Ref<'a, T, false>>> Walked<I> {
     pub fn __copied(self) -> Mapped<I, Expand<T>> {
         Items::__copied(self)
     }
+
+    /// `items.cloned()`.
+    pub fn __cloned(self, _: &Scope) -> Mapped<I, Expand<T>> {
+        Items::__copied(self)
+    }
 }
 
 impl<T: CubePrimitive, const N: usize> Walked<ArrayExpand<T, [T; N]>> {
@@ -144,6 +149,15 @@ impl<T: CubePrimitive, const N: usize> Walked<ArrayExpand<T, [T; N]>> {
 pub trait Items<I: Sized>: Sized {
     /// `items.into_iter()`.
     fn __items(self) -> I;
+
+    /// `items.cloned()`.
+    fn __cloned<'a, T: CubeType>(self, scope: &Scope) -> Mapped<I, T::ExpandType>
+    where
+        I: Iterate<Item = Ref<'a, T, false>>,
+    {
+        super::before_clone::<T>(scope);
+        self.__copied()
+    }
 
     /// `items.copied()`.
     fn __copied<'a, T: CubeType>(self) -> Mapped<I, T::ExpandType>

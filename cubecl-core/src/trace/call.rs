@@ -143,11 +143,24 @@ receivers! {
     ByMut &'a mut T = Ref::to;
 }
 
+/// Fails the launch unless cloning a `T` is copying its parts.
+pub fn before_clone<T: CubeType>(scope: &Scope) {
+    if let Some(name) = T::hand_cloned(&mut Default::default()) {
+        scope.error(format_args!(
+            "a kernel cannot run the hand-written `Clone` of `{name}`: write `#[derive(Clone)]` \
+             on the type, or call a `#[cube]` method of another name"
+        ));
+    }
+}
+
 /// The twin of `Clone`, which copies every part.
 #[cube(__twins_only)]
 pub trait CloneTwin: Sized {
     fn clone(&self) -> Self {
-        intrinsic!(|scope| read(&*self, scope))
+        intrinsic!(|scope| {
+            before_clone::<Self>(scope);
+            read(&*self, scope)
+        })
     }
 }
 

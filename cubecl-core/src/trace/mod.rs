@@ -3,6 +3,7 @@
 pub mod adapt;
 mod call;
 mod closure;
+mod compound;
 mod control;
 mod enums;
 mod equality;
@@ -19,6 +20,7 @@ mod walk;
 
 pub use call::*;
 pub use closure::{Captured, result};
+pub use compound::{BuiltIn, PlaceFirst, Sides};
 pub use control::{Branch, Exit, Late, assert};
 pub use enums::*;
 pub use equality::*;
@@ -54,7 +56,16 @@ pub trait CubeType {
     fn lift(&self, _: &Scope) -> Self::ExpandType {
         kernel_only()
     }
+
+    /// The name of a type that this one is or owns, and whose `Clone` is not derived.
+    #[doc(hidden)]
+    fn hand_cloned(_: &mut SeenTypes) -> Option<&'static str> {
+        None
+    }
 }
+
+/// The item types of the sequences that have been looked into, since a type may hold itself in one.
+pub type SeenTypes = std::collections::HashSet<&'static str>;
 
 /// What stands for a runtime value in a twin. It is never `Clone`: that marks a comptime value.
 pub trait Expanded: Traced + IntoExpand<Expand = Self> {

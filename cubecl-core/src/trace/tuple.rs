@@ -14,6 +14,10 @@ macro_rules! tuples {
         impl<$($T: CubeType),*> CubeType for ($($T,)*) {
             type ExpandType = $tuple<$($T::ExpandType),*>;
 
+            fn hand_cloned(seen: &mut super::SeenTypes) -> Option<&'static str> {
+                None$(.or_else(|| $T::hand_cloned(seen)))*
+            }
+
             fn lift(&self, scope: &Scope) -> Self::ExpandType {
                 $tuple($(self.$at.lift(scope)),*)
             }

@@ -129,6 +129,37 @@ pub fn is_harmless(expr: &Expr) -> bool {
     }
 }
 
+/// Whether it may matter which side of `place op= value` is evaluated first: one may have an effect,
+/// and the other computes something.
+pub fn may_depend_on_order(place: &Expr, value: &Expr) -> bool {
+    struct Effects(bool);
+    impl Visit<'_> for Effects {
+        fn visit_expr(&mut self, expr: &Expr) {
+            self.0 |= match expr {
+                Expr::Binary(binary) => super::expr::compound(&binary.op).is_some(),
+                Expr::Call(_) | Expr::MethodCall(_) | Expr::Assign(_) | Expr::Try(_) => true,
+                Expr::Return(_) | Expr::Break(_) | Expr::Continue(_) => true,
+                _ => false,
+            };
+            visit::visit_expr(self, expr);
+        }
+
+        fn visit_macro(&mut self, _: &syn::Macro) {
+            self.0 = true;
+        }
+    }
+    fn is_fixed(place: &Expr) -> bool {
+        match super::closure::bare(place) {
+            Expr::Field(field) => is_fixed(&field.base),
+            Expr::Unary(unary) => is_fixed(&unary.expr),
+            other => matches!(other, Expr::Path(_)),
+        }
+    }
+    let mut effects = Effects(false);
+    [place, value].into_iter().for_each(|side| effects.visit_expr(side));
+    effects.0 && !is_fixed(place) && !matches!(value, Expr::Lit(_))
+}
+
 impl Expander {
     /// Whether `expr` is surely plain Rust in the twin. A method of such a value is then an
     /// ordinary one, which types alone could not tell from a `#[cube]` method.

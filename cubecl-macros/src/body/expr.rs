@@ -212,6 +212,20 @@ impl Expander {
             let function = quote::format_ident!("{function}_assign", span = span);
             let (value, place, name) =
                 (self.value(right)?, self.place(left)?, self.fresh("operand"));
+            if analysis::may_depend_on_order(left, right) {
+                let [sides, target] = ["sides", "target"].map(|name| self.fresh(name));
+                return Ok(quote_spanned!(span=> {
+                    let mut #sides = __cube::Sides::NONE;
+                    loop {
+                        if #sides.wants_value() { #sides.set_value(#value) }
+                        if #sides.wants_place() { #sides.set_place(&#place, #here) }
+                        if let ::core::option::Option::Some((#target, #name)) = #sides.take() {
+                            break __cube::#function(#op, &#target, #name, #here);
+                        }
+                        #sides.__order();
+                    }
+                }));
+            }
             return Ok(quote_spanned!(span=> {
                 let #name = #value;
                 __cube::#function(#op, &#place, #name, #here);

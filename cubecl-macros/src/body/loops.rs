@@ -133,7 +133,10 @@ impl Expander {
             }
             (Some(inner), "copied" | "cloned", []) => {
                 let inner = self.iterable(inner, known)?;
-                Ok(quote_spanned!(span=> __cube::adapt::Walked(#inner).__copied()))
+                let here = super::located(span);
+                let adapter =
+                    if name == "copied" { quote!(__copied()) } else { quote!(__cloned(#here)) };
+                Ok(quote_spanned!(span=> __cube::adapt::Walked(#inner).#adapter))
             }
             (Some(inner), "rev" | "enumerate", []) => {
                 let (inner, mode) =

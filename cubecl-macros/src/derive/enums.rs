@@ -1,6 +1,6 @@
 //! The derives on an enum, whose expanded form is a tag and one list of every variant's fields.
 
-use super::{Field, fields, literal_parameter, member_name};
+use super::{Field, clone, fields, literal_parameter, member_name};
 use crate::launch::list;
 use crate::tokens;
 use proc_macro2::TokenStream;
@@ -77,6 +77,7 @@ pub fn cube_type(input: &DeriveInput, data: &DataEnum) -> Result<TokenStream> {
             #(impl #params __cube::HasField<#hash, #hashes> for #this { type Position = #positions; })*
         }
     });
+    let hand_cloned = clone::hand_cloned(input);
     let units = data.variants.iter().all(|variant| matches!(variant.fields, syn::Fields::Unit));
     let fieldless = (units && input.generics.params.is_empty()).then(|| {
         let names = variants.iter().map(|variant| variant.name);
@@ -97,6 +98,7 @@ pub fn cube_type(input: &DeriveInput, data: &DataEnum) -> Result<TokenStream> {
     Ok(quote! {
         impl #params __cube::CubeType for #this {
             type ExpandType = __cube::EnumExpand<Self, #payloads>;
+            #hand_cloned
             fn lift(&self, #scope: &__cube::Scope) -> <Self as __cube::CubeType>::ExpandType {
                 match self { #(#patterns => #lifted,)* _ => ::core::unreachable!() }
             }

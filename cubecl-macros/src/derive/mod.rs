@@ -1,5 +1,6 @@
 //! `#[derive(CubeType)]` and `#[derive(CubeLaunch)]`.
 
+mod clone;
 mod enums;
 mod launch;
 mod storable;

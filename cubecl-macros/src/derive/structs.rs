@@ -1,6 +1,6 @@
 //! `#[derive(CubeType)]` on a struct, whose expanded form is a struct of the same fields.
 
-use super::{Field, fields, literal_parameter, member_name, storable, with_param};
+use super::{Field, clone, fields, literal_parameter, member_name, storable, with_param};
 use crate::tokens;
 use proc_macro2::TokenStream;
 use quote::{ToTokens, format_ident, quote, quote_spanned};
@@ -136,6 +136,7 @@ pub fn cube_type(input: &DeriveInput, shape: &Fields) -> Result<TokenStream> {
     let any_name = with_param(&input.generics, parse_quote!(const __NAME: u64));
     let hashes = members.iter().map(|member| tokens::hash(&member_name(member)));
     let storable = storable::implement(input, &fields, &repr);
+    let hand_cloned = clone::hand_cloned(input);
 
     Ok(quote! {
         #visibility struct #expand #params #definition
@@ -143,6 +144,7 @@ pub fn cube_type(input: &DeriveInput, shape: &Fields) -> Result<TokenStream> {
         impl #params __cube::CubeType for #this #bounds {
             type ExpandType = #expanded;
             fn lift(&self, #scope: &__cube::Scope) -> #expanded { #lifted }
+            #hand_cloned
         }
         impl #params __cube::Expanded for #expanded #bounds {
             type Source = #this;

@@ -17,6 +17,7 @@ mod containers;
 mod control;
 mod design;
 mod enums;
+mod evaluation;
 mod fast_math;
 mod faults;
 mod floats;
@@ -48,7 +49,7 @@ mod views;
 use cubecl::Client;
 use std::sync::LazyLock;
 
-/// The client that tests share. A fault goes to whichever of them reads next, so none may cause one.
+/// The client that tests share. One that faults, times or counts memory opens its own.
 fn client() -> &'static Client {
     static CLIENT: LazyLock<Client> = LazyLock::new(own_client);
     &CLIENT

@@ -1,0 +1,70 @@
+//! Whether a type's `Clone` is the derived one, which is the only one that a kernel can run.
+//!
+//! A derive is not shown the others beside it, and no trait tells a derived `Clone` from one that is
+//! written by hand. So this reads the type's attributes from its file.
+
+use crate::tokens;
+use proc_macro2::{Delimiter, TokenStream, TokenTree};
+use quote::quote;
+use syn::{Data, DeriveInput, Ident};
+
+/// Put in front of `CubeType`, to find the place again among the file's tokens.
+const MARKER: &str = "__this_derive";
+
+/// The type's `CubeType::hand_cloned`.
+pub fn hand_cloned(input: &DeriveInput) -> TokenStream {
+    let fields: Vec<_> = match &input.data {
+        Data::Struct(data) => data.fields.iter().collect(),
+        Data::Enum(data) => data.variants.iter().flat_map(|variant| &variant.fields).collect(),
+        Data::Union(_) => Vec::new(),
+    };
+    // The host clones a comptime field, by its own `Clone`.
+    let fields = fields.iter().filter(|field| tokens::find(&field.attrs, "cube").is_none());
+    let (types, name) = (fields.map(|field| &field.ty), input.ident.to_string());
+    let is_vouched = tokens::find(&input.attrs, "cube")
+        .is_some_and(|ours| ours.parse_args().is_ok_and(|word: Ident| word == "__clones_fields"));
+    let found = match tokens::in_language() || is_vouched || is_derived().unwrap_or(true) {
+        true => quote! {
+            ::core::option::Option::None #(.or_else(|| <#types as __cube::CubeType>::hand_cloned(__seen)))*
+        },
+        false => quote!(::core::option::Option::Some(#name)),
+    };
+    quote! {
+        fn hand_cloned(__seen: &mut __cube::SeenTypes) -> ::core::option::Option<&'static str> { #found }
+    }
+}
+
+/// There is no answer for code that is in no file, such as a doctest.
+fn is_derived() -> Option<bool> {
+    let derive = proc_macro::Span::call_site();
+    let file =
+        derive.local_file().filter(|path| path.extension().is_some_and(|end| end == "rs"))?;
+    let mut text = std::fs::read_to_string(file).ok()?;
+    text = text.trim_start_matches('\u{feff}').into();
+    let line: usize =
+        text.split_inclusive('\n').take(derive.line().checked_sub(1)?).map(str::len).sum();
+    let start = line + text[line..].char_indices().nth(derive.column().checked_sub(1)?)?.0;
+    text[start..].strip_prefix(&derive.source_text()?)?;
+    text.insert_str(start, &format!("{MARKER} "));
+    beside_marker(text.parse().ok()?)
+}
+
+/// Whether the attributes around the marker name `Clone`, or the macro's arguments that hold it do.
+fn beside_marker(code: TokenStream) -> Option<bool> {
+    let trees = Vec::from_iter(code);
+    let holds_marker = |tree: &TokenTree| tokens::mentions(tree.clone().into(), MARKER);
+    let at = trees.iter().position(holds_marker)?;
+    let is_attribute = |tree: &&TokenTree| match tree {
+        TokenTree::Group(group) => group.delimiter() == Delimiter::Bracket,
+        other => other.to_string() == "#",
+    };
+    let beside = match &trees[at] {
+        TokenTree::Group(_) if trees[..at].last().is_some_and(|tree| tree.to_string() == "#") => {
+            let before = trees[..at].iter().rev().take_while(is_attribute);
+            before.chain(trees[at..].iter().take_while(is_attribute)).cloned().collect()
+        }
+        TokenTree::Group(group) => return beside_marker(group.stream()),
+        _ => trees.into_iter().filter(|tree| !matches!(tree, TokenTree::Group(_))).collect(),
+    };
+    Some(tokens::mentions(beside, "Clone"))
+}
