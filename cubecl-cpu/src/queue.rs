@@ -42,9 +42,6 @@ impl HostMemory {
 
 #[derive(Default)]
 pub struct HostQueue {
-    /// Each stream's first fault since its last download.
-    faults: Vec<Option<Error>>,
-    stream: usize,
     marks: Vec<Instant>,
 }
 
@@ -98,9 +95,7 @@ impl Queue for HostQueue {
             Err(fault @ Error::Fault { .. }) => (!asserted).then_some(fault),
             Err(error) => return Err(error),
         };
-        let first = &mut self.faults[self.stream];
-        *first = first.take().or(fault);
-        Ok(())
+        fault.map_or(Ok(()), Err)
     }
 
     fn download(&mut self, parts: &[(At<HostMemory>, u64)]) -> Result<Box<dyn Download>, Error> {
@@ -111,13 +106,7 @@ impl Queue for HostQueue {
             Ok(copy)
         };
         let parts = parts.iter().map(copy).collect::<Result<_, Error>>()?;
-        Ok(Box::new(Finished { parts, fault: self.faults[self.stream].take() }))
-    }
-
-    fn select(&mut self, stream: usize) -> Result<(), Error> {
-        self.faults.resize(self.faults.len().max(stream + 1), None);
-        self.stream = stream;
-        Ok(())
+        Ok(Box::new(Finished(parts)))
     }
 
     fn mark(&mut self) -> Result<(), Error> {
@@ -142,15 +131,11 @@ fn borrow<'a>(program: &Program, memories: &[&'a HostMemory]) -> Vec<Borrowed<'a
     memories.iter().zip(0..).map(borrow).collect()
 }
 
-/// The parts arrive even with a fault, since they hold what was printed before it.
-struct Finished {
-    parts: Vec<Vec<u8>>,
-    fault: Option<Error>,
-}
+struct Finished(Vec<Vec<u8>>);
 
 impl Download for Finished {
     fn wait(self: Box<Self>, receive: &mut dyn FnMut(&[u8])) -> Result<(), Error> {
-        self.parts.iter().for_each(|part| receive(part));
-        self.fault.map_or(Ok(()), Err)
+        self.0.iter().for_each(|part| receive(part));
+        Ok(())
     }
 }

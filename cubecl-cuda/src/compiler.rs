@@ -64,7 +64,7 @@ pub fn allow_shared(function: &Handle, bytes: u32) -> Result<(), Status> {
 
 impl Drop for Module {
     fn drop(&mut self) {
-        // SAFETY: a program outlives the queue that launches it, which waits when it is dropped.
+        // SAFETY: a program is dropped only once its launches have finished.
         self.context
             .release("unloading a kernel", || unsafe { api::cuModuleUnload(self.handle.0) });
     }

@@ -61,7 +61,8 @@ pub unsafe fn wrap<T: Storable>(
         let why = format!("cannot wrap {address:#x}: an address is a positive multiple of 16");
         return Err(Error::InvalidArgument(why));
     }
-    client.wrap(len, |_: &mut CudaQueue, _| Ok(Memory { address, owned_bytes: 0 }))
+    // SAFETY: the caller vouches for the memory.
+    unsafe { client.wrap(len, |_: &mut CudaQueue, _| Ok(Memory { address, owned_bytes: 0 })) }
 }
 
 /// The `CUdeviceptr` of `buffer`, for the work that the program queues next on the client's

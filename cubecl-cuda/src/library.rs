@@ -2,6 +2,7 @@
 
 use crate::driver;
 use cubecl_runtime::Error;
+use cubecl_runtime::backend::setting;
 use libloading::Library;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -28,7 +29,7 @@ pub struct FoundLibrary {
 /// The loader would not look beside the first for it, so it is loaded from there beforehand.
 /// Outside `CUBECL_CUDA_LIBS`, a version that the driver supports is preferred to a newer one.
 pub fn find_library(name: &str, companion: &str) -> Result<FoundLibrary, Error> {
-    let variable = |name: &str| std::env::var_os(name).filter(|value| !value.is_empty());
+    let variable = |name: &str| setting(name).filter(|value| !value.is_empty());
     let supported = driver::version().map_or(u32::MAX, |version| version.major);
     let mut failures = String::new();
     for (folder, major) in candidates(&variable, supported) {

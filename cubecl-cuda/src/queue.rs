@@ -230,7 +230,7 @@ impl Queue for CudaQueue {
 
     fn replay(&mut self, graph: &Graph) -> Result<(), Error> {
         let _entered = self.enter()?;
-        // SAFETY: its memories have not been freed, and a program outlives the queue.
+        // SAFETY: its memories have not been freed, and its recording keeps its programs.
         unsafe { graph.launch(self.stream()) }
     }
 

@@ -12,6 +12,7 @@ mod erased;
 pub use crate::disk::CacheEntry;
 pub use crate::dump::{dump, is_dumping};
 pub use crate::export::export;
+pub use crate::settings::setting;
 pub use chip::Chip;
 pub(crate) use erased::{AnyQueue, Erased, Opaque};
 
@@ -57,7 +58,8 @@ pub fn lost(reason: impl ToString) -> Error {
 
 /// Turns kernels into programs. Several threads may call it at once.
 pub trait Compiler: Send + Sync + 'static {
-    /// A kernel that is ready to launch. It lives as long as the queue, and is dropped after it.
+    /// A kernel that is ready to launch. It is dropped only after the queue, or after a
+    /// [`Queue::settle`] that follows its last launch, and never before a graph that has it.
     type Program: Send + Sync + 'static;
 
     /// Compiles a kernel in legal form, and passes the generated code to [`dump`].
@@ -101,6 +103,9 @@ pub trait Queue: Send + 'static {
 
     /// Runs a grid that is not empty and is within the device's limits. There is one memory for
     /// each of the kernel's bindings and one word for each of its parameter words.
+    ///
+    /// An interpreter, which runs it at once, may return an [`Error::Fault`]. The client keeps that
+    /// for a wait.
     fn launch(
         &mut self,
         program: &Self::Program,

@@ -1,15 +1,16 @@
 //! Typed device memory.
 
 use crate::backend::{ALLOCATION_GRAIN, Opaque};
-use crate::client::Device;
+use crate::client::{Device, lock};
 use crate::command::Command;
 use crate::pool::Block;
+use crate::span::{BufferId, Spans};
 use crate::{Binding, Client, Error, Storable};
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Bound, RangeBounds};
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 /// Untyped device memory, released when the last clone is dropped.
 #[derive(Clone)]
@@ -19,8 +20,11 @@ pub struct Allocation(Arc<Lease>);
 struct Lease {
     device: Arc<Device>,
     block: Block,
-    /// What was asked for, padded. The block may have more.
-    bytes: u64,
+    /// What was asked for, before padding.
+    data_bytes: u64,
+    id: BufferId,
+    /// The launches that its contents depend on.
+    spans: Mutex<Spans>,
     was_lent: AtomicBool,
 }
 
@@ -46,13 +50,32 @@ pub fn start_and_end(range: impl RangeBounds<usize>, len: usize) -> (usize, usiz
 
 impl Allocation {
     pub(crate) fn new(client: &Client, bytes: u64) -> Result<Self, Error> {
-        let bytes = padded(bytes)?;
-        Ok(Self::of(client, client.on_stream(|state| state.allocate(bytes))?, bytes))
+        let room = padded(bytes)?;
+        Ok(Self::of(client, client.on_stream(|state| state.allocate(room))?, bytes))
     }
 
-    pub(crate) fn of(client: &Client, block: Block, bytes: u64) -> Self {
-        let (device, was_lent) = (client.device.clone(), AtomicBool::new(false));
-        Self(Arc::new(Lease { device, block, bytes, was_lent }))
+    pub(crate) fn of(client: &Client, block: Block, data_bytes: u64) -> Self {
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        let (device, id) = (client.device.clone(), MADE.fetch_add(1, Ordering::Relaxed));
+        let (spans, was_lent) = Default::default();
+        Self(Arc::new(Lease { device, block, data_bytes, id, spans, was_lent }))
+    }
+
+    pub(crate) fn id(&self) -> BufferId {
+        self.0.id
+    }
+
+    pub(crate) fn spans(&self) -> MutexGuard<'_, Spans> {
+        let mut spans = lock(&self.0.spans);
+        spans.prune_buffer(self.0.id);
+        spans
+    }
+
+    /// Notes that a range is replaced. If that is everything, no earlier fault spoils it.
+    pub(crate) fn overwrite(&self, offset: u64, bytes: u64) {
+        if offset == 0 && bytes >= self.0.data_bytes {
+            lock(&self.0.spans).0.clear();
+        }
     }
 
     pub(crate) fn device(&self) -> &Arc<Device> {
@@ -67,8 +90,9 @@ impl Allocation {
         &self.0.block.memory
     }
 
+    /// Its padded size. The block may have more.
     pub(crate) fn bytes(&self) -> u64 {
-        self.0.bytes
+        self.0.data_bytes.max(1).next_multiple_of(ALLOCATION_GRAIN)
     }
 
     /// Whether the program's own code has had the memory.
@@ -96,14 +120,21 @@ pub struct Buffer<T: Storable> {
 
 impl<T: Storable> Buffer<T> {
     /// What a binding counts for each element.
-    const UNITS: usize = size_of::<T>() / T::UNIT.size();
+    const UNITS: usize = {
+        // A hand-written `Storable` could otherwise get less memory than it writes.
+        assert!(
+            size_of::<T>().is_multiple_of(T::UNIT.size()),
+            "derive `CubeType` to be `Storable`"
+        );
+        size_of::<T>() / T::UNIT.size()
+    };
 
     pub(crate) fn allocate(client: &Client, len: usize) -> Result<Self, Error> {
         let allocation = Allocation::new(client, Self::bytes(len))?;
-        if client.recorder.is_some() {
+        if client.recorder().is_some() {
             // What fills it runs only at a replay, and it can be read before that.
             let clear = Command::Clear(allocation.clone());
-            client.on_stream(|state| state.run(&clear))?;
+            client.on_stream(|state| state.run(&client.caller(), &clear))?;
         }
         Ok(Self::of(allocation, len))
     }
@@ -174,16 +205,12 @@ impl<T: Storable> fmt::Debug for Buffer<T> {
 
 /// A range of a [`Buffer`] that may be read.
 #[derive(Debug)]
-pub struct BufferSlice<'a, T>(
-    #[doc(hidden)] pub Binding<'a>,
-    pub(crate) usize,
-    PhantomData<&'a [T]>,
-);
+pub struct BufferSlice<'a, T>(pub(crate) Binding<'a>, pub(crate) usize, PhantomData<&'a [T]>);
 
 /// A range of a [`Buffer`] that may be written.
 #[derive(Debug)]
 pub struct BufferSliceMut<'a, T>(
-    #[doc(hidden)] pub Binding<'a>,
+    pub(crate) Binding<'a>,
     pub(crate) usize,
     PhantomData<&'a mut [T]>,
 );
@@ -199,14 +226,29 @@ impl<'a, T> BufferSlice<'a, T> {
         self.1 == 0
     }
 
-    /// For an owner that shares its buffer, as a tensor does.
     #[doc(hidden)]
-    pub fn writable(self) -> BufferSliceMut<'a, T> {
+    pub fn binding(self) -> Binding<'a> {
+        self.0
+    }
+
+    /// For an owner that shares its buffer, as a tensor does.
+    ///
+    /// # Safety
+    ///
+    /// Whoever else has the buffer expects it to change. An unchecked launch may trust the contents
+    /// of one that is only borrowed.
+    #[doc(hidden)]
+    pub unsafe fn writable(self) -> BufferSliceMut<'a, T> {
         BufferSliceMut(self.0, self.1, PhantomData)
     }
 }
 
-impl<T> BufferSliceMut<'_, T> {
+impl<'a, T> BufferSliceMut<'a, T> {
+    #[doc(hidden)]
+    pub fn binding(self) -> Binding<'a> {
+        self.0
+    }
+
     /// The number of elements.
     pub fn len(&self) -> usize {
         self.1

@@ -3,21 +3,25 @@
 use crate::backend::{Compiler, Erased, Opaque, Queue};
 use crate::launch::Cache;
 use crate::pool::Block;
+use crate::prints::Printed;
 use crate::readback::{Pending, Range, Readback};
 use crate::recording::Recorder;
-use crate::reports::Reports;
+use crate::settings::{is_off, setting};
+use crate::span::Caller;
 use crate::state::State;
+use crate::stream::OpenStream;
 use crate::tune::Winners;
 use crate::{Allocation, Binding, DeviceClass, DeviceInfo, Error, MemoryUsage};
 use cubecl_ir::Capabilities;
 use std::fmt;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// An open device, and a stream of work on it. It is cheap to clone, and threads may share it.
 ///
 /// Launches and writes are queued, and take effect in the order of the calls. [`read`](Self::read)
-/// and [`sync`](Self::sync) wait for them, show what they printed and report a kernel's fault.
+/// and [`sync`](Self::sync) wait for them, show what they printed and report a kernel's fault: one of
+/// this thread's launches, or one that spoilt what is read.
 #[derive(Clone)]
 pub struct Client {
     pub(crate) device: Arc<Device>,
@@ -30,27 +34,12 @@ pub struct Client {
 pub(crate) struct Device {
     pub info: DeviceInfo,
     state: Mutex<State>,
-    /// Locked alone, or after `state`.
-    reports: Mutex<Reports>,
-    /// Told when a span is no longer awaited.
-    pub reported: Condvar,
+    pub printed: Printed,
     /// The blocks of dropped buffers, each with whether it was lent, until `state` is next locked.
     returned: Mutex<Vec<(Block, bool)>>,
     pub compiler: Box<dyn Compiler<Program = Opaque>>,
     pub is_timed: AtomicBool,
     pub tuner: Mutex<()>,
-}
-
-/// A stream that has clients.
-pub(crate) struct OpenStream {
-    device: Arc<Device>,
-    pub index: usize,
-}
-
-impl Drop for OpenStream {
-    fn drop(&mut self) {
-        self.device.reports().close(self.index);
-    }
 }
 
 /// The capabilities that a client compiles for, and the kernels that it has compiled and tuned.
@@ -82,10 +71,6 @@ impl Device {
         std::iter::from_fn(next).for_each(|(block, was_lent)| state.free(block, was_lent));
         state
     }
-
-    pub fn reports(&self) -> MutexGuard<'_, Reports> {
-        lock(&self.reports)
-    }
 }
 
 impl Drop for Device {
@@ -95,9 +80,9 @@ impl Drop for Device {
 }
 
 impl Target {
-    /// `capabilities`, less a comma-separated list of them.
+    /// `capabilities`, less a list of them.
     pub fn without(mut capabilities: Capabilities, names: &str) -> Result<Arc<Self>, Error> {
-        for name in names.split(',').map(str::trim).filter(|name| !name.is_empty()) {
+        for name in names.to_lowercase().split(',').flat_map(str::split_whitespace) {
             capabilities.remove(name).map_err(|error| Error::InvalidArgument(error.to_string()))?;
         }
         Ok(Arc::new(Self { capabilities, cache: Cache::default(), winners: Mutex::default() }))
@@ -115,20 +100,19 @@ impl Client {
     ) -> Result<Self, Error> {
         let pools = info.class != DeviceClass::Interpreter;
         let mut state = State::new(Box::new(Erased(queue)), pools, &capabilities);
-        let index = state.add_stream()?;
+        let stream = state.open_stream()?;
         let device = Arc::new(Device {
             info,
+            printed: state.printed.clone(),
             state: Mutex::new(state),
-            reports: Mutex::default(),
-            reported: Condvar::new(),
             returned: Mutex::default(),
             compiler: Box::new(Erased(compiler)),
             is_timed: AtomicBool::new(false),
             tuner: Mutex::default(),
         });
-        let disabled = std::env::var_os("CUBECL_DISABLE").unwrap_or_default();
-        let target = Target::without(capabilities, &disabled.to_string_lossy())?;
-        let stream = Arc::new(OpenStream { device: device.clone(), index });
+        let disabled = setting("CUBECL_DISABLE").filter(|value| !is_off(value)).unwrap_or_default();
+        let target = Target::without(capabilities, &disabled.to_string_lossy())
+            .map_err(|error| Error::InvalidArgument(format!("CUBECL_DISABLE: {error}")))?;
         Ok(Self { device, target, stream, recorder: None })
     }
 
@@ -138,11 +122,7 @@ impl Client {
     /// later. A stream reports its own faults, and those of the work that it had to wait for.
     pub fn new_stream(&self) -> Result<Self, Error> {
         self.refuse_in_recording("make a stream")?;
-        let index = self.on_stream(|state| {
-            let closed = self.device.reports().reopen(state.now);
-            closed.map_or_else(|| state.add_stream(), Ok)
-        })?;
-        let stream = Arc::new(OpenStream { device: self.device.clone(), index });
+        let stream = self.device.state().open_stream()?;
         Ok(Self { stream, ..self.clone() })
     }
 
@@ -180,11 +160,13 @@ impl Client {
         self.device.state().pool.usage
     }
 
-    /// Waits for every stream, and gives the driver back the memory that dropped buffers left.
+    /// Waits for every stream, and gives the driver back the memory that dropped buffers left, and
+    /// the compiled kernels that no recording has.
     pub fn release_memory(&self) -> Result<(), Error> {
         self.on_stream(|state| {
             state.pool.usage.peak = state.pool.usage.in_use;
-            state.release()
+            state.release()?;
+            state.evict_kernels(0)
         })
     }
 
@@ -202,6 +184,10 @@ impl Client {
     /// [`sync`](Self::sync) without blocking.
     pub fn sync_async(&self) -> Pending<()> {
         Readback::spawn(Readback::start(self, None), |_| ())
+    }
+
+    pub(crate) fn caller(&self) -> Caller {
+        Caller::on(&self.stream)
     }
 
     pub(crate) fn on_stream<T>(

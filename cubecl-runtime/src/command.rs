@@ -1,12 +1,13 @@
 //! The commands that need nothing of the host once they are queued, and so can be recorded.
 
 use crate::backend::Opaque;
-use crate::reports::Span;
+use crate::span::Caller;
 use crate::state::State;
-use crate::{Allocation, Client, CompiledKernel, Error};
+use crate::{Allocation, Client, CompiledKernel, Error, tune};
 use smallvec::SmallVec;
 use std::sync::Arc;
 
+#[derive(Clone)]
 #[expect(clippy::large_enum_variant, reason = "a launch must not allocate")]
 pub(crate) enum Command {
     Clear(Allocation),
@@ -24,19 +25,19 @@ pub(crate) enum Command {
 }
 
 impl Client {
-    /// Queues a command, or adds it to the recording that this client makes.
+    /// Queues a command, or adds it to the recording that is being made.
     pub(crate) fn submit(&self, command: Command) -> Result<(), Error> {
-        match &self.recorder {
+        match self.recorder() {
             Some(recorder) => recorder.push(command),
-            None => self.on_stream(|state| state.run(&command)),
+            None => self.on_stream(|state| state.run(&self.caller(), &command)),
         }
     }
 }
 
 impl State {
-    pub fn run(&mut self, command: &Command) -> Result<(), Error> {
-        self.admit(command)?;
-        let issue = |state: &mut Self| state.retrying(|state| state.issue(command));
+    pub fn run(&mut self, caller: &Caller, command: &Command) -> Result<(), Error> {
+        let word = self.admit(caller, command)?;
+        let issue = |state: &mut Self| state.retrying(|state| state.issue(command, word));
         match command {
             Command::Launch { kernel, .. } if self.profile.is_some() => {
                 self.profiled(kernel, issue)
@@ -45,28 +46,37 @@ impl State {
         }
     }
 
-    /// Prepares the stream for a command that is about to be queued.
-    pub fn admit(&mut self, command: &Command) -> Result<(), Error> {
+    /// Prepares the stream for a command that is about to be queued. It returns the position of the
+    /// fault word, which only a launch uses.
+    pub fn admit(&mut self, caller: &Caller, command: &Command) -> Result<usize, Error> {
         match command {
-            Command::Clear(buffer) => self.order([(buffer.block(), true)]).map(drop),
-            Command::Copy { from, to, .. } => {
-                self.order([(from.0.block(), false), (to.0.block(), true)]).map(drop)
+            Command::Clear(buffer) => {
+                self.order([(buffer.block(), true)])?;
+                buffer.overwrite(0, buffer.bytes());
+                Ok(0)
+            }
+            Command::Copy { from: (from, _), to: (to, offset), bytes } => {
+                self.order([(from.block(), false), (to.block(), true)])?;
+                to.overwrite(*offset, *bytes);
+                self.spread(caller, None, [from], [to]);
+                Ok(0)
             }
             Command::Launch { kernel, buffers, .. } => {
-                let blocks = buffers.iter().map(Allocation::block);
-                let launch = self.order(blocks.zip(kernel.writable.iter().copied()))?;
+                let word = self.fault_word(caller)?;
+                let uses = || buffers.iter().zip(kernel.writable.iter().copied());
+                let launch = self.order(uses().map(|(buffer, writes)| (buffer.block(), writes)))?;
+                let written = uses().filter_map(|(buffer, writes)| writes.then_some(buffer));
+                self.spread(caller, Some(word), buffers, written);
+                self.streams[self.current].fault_words[word].may_be_set |= kernel.reports_faults();
                 kernel.set_last_launch(launch);
-                let stream = &mut self.streams[self.current];
-                let first = stream.uncollected.map_or(launch.time, |span| span.first);
-                stream.uncollected = Some(Span { stream: launch.stream, first, last: launch.time });
-                stream.may_have_faulted |= kernel.reports_faults();
-                Ok(())
+                tune::note_launch(kernel);
+                Ok(word)
             }
         }
     }
 
     /// Gives the queue a command.
-    pub fn issue(&mut self, command: &Command) -> Result<(), Error> {
+    pub fn issue(&mut self, command: &Command, word: usize) -> Result<(), Error> {
         match command {
             Command::Clear(buffer) => self.queue.clear(buffer.memory(), buffer.bytes()),
             Command::Copy { from, to, bytes } => {
@@ -84,8 +94,15 @@ impl State {
                     params.push(number);
                     memories.push(memory);
                 }
-                memories.extend(kernel.reports_faults().then_some(&stream.fault_word));
-                self.queue.launch(&kernel.program, *cube_count, &memories, &params)
+                let word = &mut stream.fault_words[word];
+                memories.extend(kernel.reports_faults().then_some(&word.memory));
+                match self.queue.launch(&kernel.program, *cube_count, &memories, &params) {
+                    Err(fault @ Error::Fault { .. }) => {
+                        word.found.get_or_insert(fault);
+                        Ok(())
+                    }
+                    launched => launched,
+                }
             }
         }
     }

@@ -29,7 +29,7 @@ pub struct CacheEntry {
 impl CacheEntry {
     /// The entry for `key`, which is all that the result depends on, unless the cache is off.
     pub fn new(key: &[&[u8]]) -> Option<Self> {
-        Some(Self::within(&cache_folder(std::env::var_os("CUBECL_CACHE_DIR"))?, key, MAX_BYTES))
+        Some(Self::within(&cache_folder()?, key, MAX_BYTES))
     }
 
     fn within(folder: &Path, key: &[&[u8]], max_bytes: u64) -> Self {

@@ -1,7 +1,7 @@
 //! `CUBECL_DUMP`: each kernel's IR and generated code, as files.
 
-use crate::Error;
 use crate::files::write_whole;
+use crate::{Error, settings};
 use cubecl_ir::Kernel;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
@@ -29,5 +29,5 @@ pub fn is_dumping() -> bool {
 }
 
 pub(crate) fn folder() -> Option<PathBuf> {
-    std::env::var_os("CUBECL_DUMP").filter(|folder| !folder.is_empty()).map(PathBuf::from)
+    settings::folder(settings::setting("CUBECL_DUMP")?)
 }

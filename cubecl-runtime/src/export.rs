@@ -115,6 +115,7 @@ pub fn export(
     let client = Client { target: Target::without(capabilities, "")?, ..client };
     // Reused memory would give two buffers one number.
     client.device.state().pools = false;
+    client.device.state().runs = false;
     work(&client)?;
     client.with_queue(|launches: &mut Launches| Ok(std::mem::take(&mut launches.exports)))
 }

@@ -1,16 +1,15 @@
 //! Files that other threads and processes may be using.
 
+use crate::settings;
 use etcetera::BaseStrategy;
-use std::ffi::OsString;
 use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-/// The cache's folder, given the value of `CUBECL_CACHE_DIR`.
-pub(crate) fn cache_folder(setting: Option<OsString>) -> Option<PathBuf> {
-    match setting {
-        // Windows' `cmd` cannot set a variable to nothing.
-        Some(folder) => (!folder.is_empty() && folder != "off").then(|| folder.into()),
+/// Where kernels and tunings are kept.
+pub(crate) fn cache_folder() -> Option<PathBuf> {
+    match settings::setting("CUBECL_CACHE_DIR") {
+        Some(value) => settings::folder(value),
         None => {
             let platform = etcetera::base_strategy::choose_native_strategy();
             let platform = platform.inspect_err(|error| tracing::warn!(%error, "no cache folder"));

@@ -28,18 +28,23 @@ impl Client {
     }
 
     /// A buffer of `len` elements, in the memory that `adopt` gives for its padded size.
+    ///
+    /// # Safety
+    ///
+    /// That memory is of this device, and has so many bytes.
     #[doc(hidden)]
-    pub fn wrap<Q: Queue, T: Storable>(
+    pub unsafe fn wrap<Q: Queue, T: Storable>(
         &self,
         len: usize,
         adopt: impl FnOnce(&mut Q, u64) -> Result<Q::Memory, Error>,
     ) -> Result<Buffer<T>, Error> {
-        let bytes = padded(Buffer::<T>::bytes(len))?;
+        let data_bytes = Buffer::<T>::bytes(len);
+        let bytes = padded(data_bytes)?;
         // It is not the pool's, so it counts for no bytes there.
         let block = Block::new(Box::new(self.with_queue(|queue| adopt(queue, bytes))?), 0);
         // The program's own work on it is on this stream, which others must then wait for.
         self.on_stream(|state| state.order([(&block, true)]))?;
-        let allocation = Allocation::of(self, block, bytes);
+        let allocation = Allocation::of(self, block, data_bytes);
         allocation.was_lent().store(true, Ordering::Release);
         Ok(Buffer::of(allocation, len))
     }

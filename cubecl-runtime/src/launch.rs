@@ -3,6 +3,7 @@
 use crate::backend::Opaque;
 use crate::client::lock;
 use crate::command::Command;
+use crate::files::hash;
 use crate::state::State;
 use crate::stream::Use;
 use crate::{Allocation, Client, Error, dump};
@@ -12,7 +13,7 @@ use std::any::{Any, TypeId};
 use std::fmt;
 use std::hash::Hash;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 /// A range of a buffer, without its Rust type.
 #[derive(Clone, Copy)]
@@ -52,7 +53,9 @@ pub struct CompiledKernel {
     pub(crate) prints: Option<Arc<[PrintSite]>>,
     param_words: usize,
     cluster: u32,
-    fault_base: Option<u32>,
+    pub(crate) fault_base: Option<u32>,
+    /// A hash of its IR, which is the same in every process.
+    pub(crate) code: String,
     /// A stream and a time, which change under the device's lock.
     last_launch: (AtomicUsize, AtomicU64),
 }
@@ -77,26 +80,6 @@ impl CompiledKernel {
 pub(crate) struct Cache(Mutex<FxHashMap<TypeId, Box<dyn Any + Send>>>);
 
 impl Cache {
-    /// The value for `key`, which is made without holding the lock. A table that has reached its
-    /// `capacity` starts again.
-    fn get<K: Hash + Eq + Send + 'static, V: Clone + Send + 'static>(
-        &self,
-        key: K,
-        capacity: usize,
-        make: impl FnOnce(&K) -> Result<V, Error>,
-    ) -> Result<V, Error> {
-        if let Some(value) = self.with(|table: &mut FxHashMap<K, V>| table.get(&key).cloned()) {
-            return Ok(value);
-        }
-        let value = make(&key)?;
-        Ok(self.with(|table: &mut FxHashMap<K, V>| {
-            if table.len() >= capacity {
-                table.clear();
-            }
-            table.entry(key).or_insert(value).clone()
-        }))
-    }
-
     fn with<T: Default + Send + 'static, R>(&self, f: impl FnOnce(&mut T) -> R) -> R {
         let mut tables = lock(&self.0);
         let table = tables.entry(TypeId::of::<T>()).or_insert_with(|| Box::new(T::default()));
@@ -105,14 +88,24 @@ impl Cache {
 }
 
 impl Client {
-    /// The kernel for `key`, which is compiled from `define` the first time.
+    /// The kernel for `key`, which is compiled from `define` unless the device still has it.
     #[doc(hidden)]
     pub fn cached_kernel<K: Hash + Eq + Send + 'static>(
         &self,
         key: K,
         define: impl FnOnce(&K) -> Result<Kernel, Error>,
     ) -> Result<Arc<CompiledKernel>, Error> {
-        self.target.cache.get(key, usize::MAX, |key| self.compile(define(key)?))
+        type Table<K> = FxHashMap<K, Weak<CompiledKernel>>;
+        let cache = &self.target.cache;
+        if let Some(kernel) = cache.with(|table: &mut Table<K>| table.get(&key)?.upgrade()) {
+            return Ok(kernel);
+        }
+        let kernel = self.compile(define(&key)?)?;
+        cache.with(|table: &mut Table<K>| {
+            table.retain(|_, kernel| kernel.strong_count() > 0);
+            table.insert(key, Arc::downgrade(&kernel))
+        });
+        Ok(kernel)
     }
 
     /// What `decide` gives for `key`, which is remembered among a bounded number.
@@ -122,7 +115,18 @@ impl Client {
         key: K,
         decide: impl FnOnce(&K) -> Result<V, Error>,
     ) -> Result<V, Error> {
-        self.target.cache.get(key, 1024, decide)
+        const CAPACITY: usize = 1024;
+        let cache = &self.target.cache;
+        if let Some(value) = cache.with(|table: &mut FxHashMap<K, V>| table.get(&key).cloned()) {
+            return Ok(value);
+        }
+        let value = decide(&key)?;
+        Ok(cache.with(|table: &mut FxHashMap<K, V>| {
+            if table.len() >= CAPACITY {
+                table.clear();
+            }
+            table.entry(key).or_insert(value).clone()
+        }))
     }
 
     /// Optimises, legalises and compiles a kernel.
@@ -145,25 +149,31 @@ impl Client {
             }
         })?;
         dump::dump(&kernel, "traced.ir", || traced.unwrap_or_default())?;
-        dump::dump(&kernel, "ir", || kernel.to_string())?;
+        let text = kernel.to_string();
+        dump::dump(&kernel, "ir", || &text)?;
         let compile = || self.device.compiler.compile(&kernel);
         let program = compile().or_else(|error| match error {
             Error::OutOfMemory { .. } => self.on_stream(State::release).and_then(|()| compile()),
             _ => Err(error),
         });
         let program = program.map_err(|error| self.device.state().explain(error))?;
-        let compiled = Arc::new(CompiledKernel {
-            name,
-            program,
-            writable,
-            param_words,
-            cluster: kernel.cluster,
-            fault_base: kernel.reports_faults.then(|| self.device.reports().register(&kernel)),
-            prints: (!kernel.prints.is_empty()).then(|| kernel.prints.into()),
-            last_launch: Default::default(),
-        });
-        self.device.state().kernels.push(compiled.clone());
-        Ok(compiled)
+        let code = hash(text.as_bytes());
+        self.on_stream(|state| {
+            state.bound_kernels()?;
+            let compiled = Arc::new(CompiledKernel {
+                name,
+                program,
+                writable,
+                param_words,
+                cluster: kernel.cluster,
+                fault_base: kernel.reports_faults.then(|| state.sites.register(&kernel)),
+                code,
+                prints: (!kernel.prints.is_empty()).then(|| kernel.prints.into()),
+                last_launch: Default::default(),
+            });
+            state.kernels.push(compiled.clone());
+            Ok(compiled)
+        })
     }
 
     /// Queues a grid that is within the device's limits. This fills in the fault word of `params`.

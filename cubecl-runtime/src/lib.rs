@@ -7,6 +7,7 @@
 pub mod backend;
 mod buffer;
 mod client;
+mod collection;
 mod command;
 mod device;
 mod disk;
@@ -14,14 +15,17 @@ mod dump;
 mod element;
 mod error;
 mod export;
+mod faults;
 mod files;
 mod interop;
+mod kernels;
 mod launch;
 mod pool;
 mod prints;
 mod readback;
 mod recording;
-mod reports;
+mod settings;
+mod span;
 mod state;
 mod stream;
 #[cfg(test)]

@@ -2,8 +2,19 @@
 
 use crate::Error;
 use crate::backend::{AnyQueue, At, Opaque};
-use cubecl_ir::{PRINT_BYTES, PrintSite};
-use std::sync::Arc;
+use crate::client::lock;
+use cubecl_ir::{PRINT_BYTES, Print, PrintSite};
+use std::sync::{Arc, Mutex};
+
+/// What has reached the host, and has yet to be shown.
+pub(crate) type Printed = Arc<Mutex<Vec<Print>>>;
+
+/// It runs on a caller's thread and uses `print!`, so that a test's output is captured as usual.
+pub(crate) fn show(printed: &Printed) {
+    for Print { to_stderr, text } in lock(printed).drain(..) {
+        if to_stderr { eprint!("{text}") } else { print!("{text}") }
+    }
+}
 
 /// The sites of each launch that has been able to print since the last download.
 pub(crate) type Launches = Vec<Arc<[PrintSite]>>;

@@ -1,10 +1,11 @@
 //! Sequences of launches that are recorded once and run many times.
 
 use crate::backend::Opaque;
-use crate::client::lock;
+use crate::client::{Device, lock};
 use crate::command::Command;
 use crate::state::State;
 use crate::{Client, Error};
+use std::cell::RefCell;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
@@ -26,9 +27,33 @@ impl Recorder {
     }
 }
 
+thread_local! {
+    /// The recordings that this thread is within, each of another device.
+    static ACTIVE: RefCell<Vec<(Arc<Device>, Arc<Recorder>)>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Until it is dropped, this thread's work on a device goes to a recorder.
+struct Capture;
+
+impl Capture {
+    fn start(device: &Arc<Device>, recorder: &Arc<Recorder>) -> Self {
+        ACTIVE.with_borrow_mut(|active| active.push((device.clone(), recorder.clone())));
+        Self
+    }
+}
+
+impl Drop for Capture {
+    fn drop(&mut self) {
+        ACTIVE.with_borrow_mut(Vec::pop);
+    }
+}
+
 impl Client {
-    /// Keeps the launches, writes and copies that `work` gives its client, instead of running them.
+    /// Keeps the launches, writes, copies and replays that `work` queues, instead of running them.
     /// It returns them with `work`'s own result, such as the buffers that it made.
+    ///
+    /// On this thread, that is whatever goes to any client or stream of the device. Another thread's
+    /// work is recorded only if it goes to the client that `work` is given, or to a clone of that.
     ///
     /// Each [`Recording::replay`] repeats them on the same buffers with the same scalars, for much
     /// less of the host's time. Write new inputs to those buffers between replays. A buffer that
@@ -39,15 +64,26 @@ impl Client {
     ) -> Result<(Recording, T), Error> {
         self.refuse_in_recording("record")?;
         let recorder = Arc::new(Recorder(Mutex::new(Some(Vec::new()))));
+        let capture = Capture::start(&self.device, &recorder);
         let result = work(&Self { recorder: Some(recorder.clone()), ..self.clone() });
+        drop(capture);
         let commands = lock(&recorder.0).take().unwrap_or_default();
         let result = result?;
         let graph = self.on_stream(|state| state.retrying(|state| state.graph(&commands)))?;
         Ok((Recording { graph, commands, client: self.clone() }, result))
     }
 
+    /// What takes this client's commands on this thread, if they are being recorded.
+    pub(crate) fn recorder(&self) -> Option<Arc<Recorder>> {
+        let of_device = |active: &RefCell<Vec<(Arc<Device>, Arc<Recorder>)>>| {
+            let active = active.borrow();
+            Some(active.iter().find(|(device, _)| Arc::ptr_eq(device, &self.device))?.1.clone())
+        };
+        self.recorder.clone().or_else(|| ACTIVE.try_with(of_device).ok()?)
+    }
+
     pub(crate) fn refuse_in_recording(&self, action: &str) -> Result<(), Error> {
-        match self.recorder {
+        match self.recorder() {
             Some(_) => Err(Error::InvalidArgument(format!("a recording cannot {action}"))),
             None => Ok(()),
         }
@@ -62,7 +98,7 @@ impl State {
         if commands.is_empty() || commands.iter().any(prints) || !self.queue.start_graph()? {
             return Ok(None);
         }
-        let issued = commands.iter().try_for_each(|command| self.issue(command));
+        let issued = commands.iter().try_for_each(|command| self.issue(command, 0));
         issued.and(self.queue.end_graph()).map(Some)
     }
 }
@@ -71,12 +107,17 @@ impl Recording {
     /// Queues the work, on the client that recorded it.
     pub fn replay(&self) -> Result<(), Error> {
         let _span = tracing::trace_span!("replay", commands = self.commands.len()).entered();
+        if let Some(recorder) = self.client.recorder() {
+            return self.commands.iter().try_for_each(|command| recorder.push(command.clone()));
+        }
+        let caller = &self.client.caller();
         self.client.on_stream(|state| match &self.graph {
-            Some(graph) if state.profile.is_none() => {
-                self.commands.iter().try_for_each(|command| state.admit(command))?;
+            // A graph has the stream's first fault word, which another thread may be using.
+            Some(graph) if state.profile.is_none() && state.fault_word(caller)? == 0 => {
+                self.commands.iter().try_for_each(|one| state.admit(caller, one).map(drop))?;
                 state.queue.replay(graph)
             }
-            _ => self.commands.iter().try_for_each(|command| state.run(command)),
+            _ => self.commands.iter().try_for_each(|command| state.run(caller, command)),
         })
     }
 }

@@ -2,17 +2,28 @@
 
 use crate::backend::{ALLOCATION_GRAIN, AnyQueue};
 use crate::client::lock;
+use crate::kernels::Sites;
 use crate::pool::{self, Block, Pool};
-use crate::stream::{self, Stream, Use};
+use crate::prints::{self, Printed};
+use crate::span::{Caller, Spans, print_uncollected};
+use crate::stream::{self, OpenStream, Stream, Use};
 use crate::timing::Profile;
 use crate::{Capabilities, CompiledKernel, Error};
 use std::sync::Arc;
 
 pub(crate) struct State {
     pub queue: Box<dyn AnyQueue>,
-    /// Every kernel, kept until the queue has drained: fields drop in order.
+    /// Whether the queue runs its commands, which an export's does not.
+    pub runs: bool,
+    /// They outlive the queue's work: fields drop in order.
     pub kernels: Vec<Arc<CompiledKernel>>,
+    pub sites: Sites,
     pub streams: Vec<Stream>,
+    /// The spans that each caller's commands depend on.
+    pub callers: Vec<(Caller, Spans)>,
+    /// Room for those of one command, which must not allocate.
+    pub inputs: Spans,
+    pub printed: Printed,
     /// The stream that the queue has selected.
     pub current: usize,
     /// The time of the last command.
@@ -30,10 +41,16 @@ impl State {
     pub fn new(queue: Box<dyn AnyQueue>, pools: bool, device: &Capabilities) -> Self {
         let Capabilities { max_binding_bytes, max_buffer_bytes, .. } = *device;
         let (kernels, streams, current, now, pool, profile, lost) = Default::default();
+        let (sites, callers, inputs, printed) = Default::default();
         Self {
             queue,
+            runs: true,
             kernels,
+            sites,
             streams,
+            callers,
+            inputs,
+            printed,
             current,
             now,
             pool,
@@ -71,15 +88,17 @@ impl State {
         self.lost.get_or_insert(Error::DeviceLost { kernels, reason }).clone()
     }
 
-    pub fn add_stream(&mut self) -> Result<usize, Error> {
-        self.on(self.streams.len(), |state| {
-            let fault_word = state.retrying(|state| state.queue.allocate(ALLOCATION_GRAIN))?;
-            if let Err(error) = state.queue.clear(&fault_word, ALLOCATION_GRAIN) {
-                state.queue.free(fault_word);
-                return Err(error);
+    /// A stream that has lost its clients, or else a new one.
+    pub fn open_stream(&mut self) -> Result<Arc<OpenStream>, Error> {
+        let closed = self.streams.iter().position(|stream| stream.clients.strong_count() == 0);
+        self.on(closed.unwrap_or(self.streams.len()), |state| {
+            if closed.is_none() {
+                let fault_words = vec![state.add_fault_word()?];
+                state.streams.push(Stream { fault_words, ..Stream::default() });
             }
-            state.streams.push(Stream::new(fault_word));
-            Ok(state.current)
+            let open = Arc::new(OpenStream { index: state.current });
+            state.streams[open.index].clients = Arc::downgrade(&open);
+            Ok(open)
         })
     }
 
@@ -178,9 +197,18 @@ impl State {
 
 impl Drop for State {
     fn drop(&mut self) {
+        let is_collected = self.runs
+            && self.lost.is_none()
+            && self.collect_all().inspect_err(print_uncollected).is_ok();
+        let spans = || self.callers.iter().flat_map(|(_, spans)| &spans.0);
+        // A wait that was dropped may still be fetching them.
+        spans().filter(|_| is_collected).for_each(|span| _ = span.outcome.wait());
+        prints::show(&self.printed);
+        spans().for_each(|span| span.abandon());
         while self.evict() {}
-        for Stream { fault_word, prints, .. } in self.streams.drain(..) {
-            [fault_word].into_iter().chain(prints.memory).for_each(|one| self.queue.free(one));
+        for Stream { fault_words, prints, .. } in self.streams.drain(..) {
+            let words = fault_words.into_iter().map(|word| word.memory);
+            words.chain(prints.memory).for_each(|memory| self.queue.free(memory));
         }
     }
 }

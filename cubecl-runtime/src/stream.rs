@@ -4,12 +4,13 @@
 //! last uses, and each stream how far along the others it has waited. So a stream waits for another
 //! only where they use the same memory, and one of them writes it.
 
-use crate::backend::Opaque;
+use crate::faults::FaultWord;
 use crate::prints::PrintBuffer;
-use crate::reports::Span;
+use crate::span::Span;
 use smallvec::SmallVec;
+use std::sync::{Arc, Weak};
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Use {
     pub stream: usize,
     pub time: u64,
@@ -48,8 +49,8 @@ impl Uses {
 pub(crate) struct Seen(SmallVec<[u64; 4]>);
 
 impl Seen {
-    pub fn until(&self, stream: usize) -> u64 {
-        self.0.get(stream).copied().unwrap_or(0)
+    pub fn includes(&self, Use { stream, time }: Use) -> bool {
+        self.0.get(stream).is_some_and(|&until| time <= until)
     }
 
     pub fn add(&mut self, Use { stream, time }: Use) {
@@ -62,27 +63,33 @@ impl Seen {
     }
 }
 
+/// What the clients of a stream share.
+pub(crate) struct OpenStream {
+    pub index: usize,
+}
+
 /// One stream. When its last client is dropped it waits to be given to a new one.
+#[derive(Default)]
 pub(crate) struct Stream {
+    pub clients: Weak<OpenStream>,
     pub seen: Seen,
     /// The time up to which the host has seen this one finish.
     pub finished: u64,
-    /// The launches whose faults and prints no download has been asked for.
-    pub uncollected: Option<Span>,
-    pub may_have_faulted: bool,
-    pub fault_word: Opaque,
+    /// One for each caller between two downloads. Graphs use the first.
+    pub fault_words: Vec<FaultWord>,
     pub prints: PrintBuffer,
 }
 
 impl Stream {
-    pub fn new(fault_word: Opaque) -> Self {
-        let (seen, finished, uncollected, may_have_faulted, prints) = Default::default();
-        Self { seen, finished, uncollected, may_have_faulted, fault_word, prints }
+    /// The launches whose faults and prints no download has been asked for.
+    pub fn open_spans(&self) -> impl Iterator<Item = &Arc<Span>> {
+        self.fault_words.iter().filter(|word| word.is_open).map(|word| &word.span)
     }
 }
 
 /// Whether the next command of `stream` is sure to run after `earlier`.
 pub(crate) fn follows(streams: &[Stream], stream: usize, earlier: Use) -> bool {
-    let until = streams[stream].seen.until(earlier.stream).max(streams[earlier.stream].finished);
-    earlier.stream == stream || earlier.time <= until
+    earlier.stream == stream
+        || earlier.time <= streams[earlier.stream].finished
+        || streams[stream].seen.includes(earlier)
 }

@@ -1,11 +1,13 @@
-//! Streams, the pool and failures, on a device that the tests control.
+//! Streams, the pool, kernels and failures, on a device that the tests control.
 
 mod lazy;
 
 use crate::client::lock;
+use crate::kernels::MAX_KERNELS;
 use crate::{Buffer, Client, Error};
-use cubecl_ir::{Elem, Kernel};
+use cubecl_ir::{Builder, Elem, Kernel};
 use lazy::Lazy;
+use std::sync::Arc;
 
 type Outcome = Result<(), Error>;
 
@@ -126,5 +128,69 @@ fn a_lost_device_names_what_was_unfinished_in_every_later_call() -> Outcome {
     assert_eq!(error.to_string(), said);
     let later = [other.sync(), launch(&other, "late"), client.write(&mut buffer, &[1])];
     assert_eq!(later, [(); 3].map(|()| Err(error.clone())));
+    Ok(())
+}
+
+/// Launches a kernel that is named by its `number`, and faults. It says whether that was compiled.
+fn launch_faulty(client: &Client, number: usize) -> Result<bool, Error> {
+    let mut is_new = false;
+    let kernel = client.cached_kernel(number, |_| {
+        is_new = true;
+        let mut builder = Builder::new(Kernel::new(&number.to_string(), [1; 3], Elem::U32));
+        let never = builder.constant(false);
+        for cause in &["first", "second", "third"][..=number % 3] {
+            builder.assert(never, cause);
+        }
+        Ok(builder.finish())
+    })?;
+    // SAFETY: the kernel has no buffers.
+    unsafe { client.dispatch(&kernel, [1; 3], &[], &mut [0]) }.map(|()| is_new)
+}
+
+fn faulted(waited: Outcome) -> usize {
+    match waited {
+        Err(Error::Fault { kernel, cause, .. }) if cause == "first" => kernel.parse().unwrap(),
+        other => panic!("{other:?}"),
+    }
+}
+
+#[test]
+fn kernels_and_their_sites_are_bounded() -> Outcome {
+    let (client, lazy) = Lazy::open(MIB);
+    let programs = || Arc::strong_count(&lock(&lazy.0).programs) - 1;
+    let (recording, _) = client.record(|client| launch_faulty(client, 0))?;
+    let late = client.new_stream()?;
+    launch_faulty(&late, 1)?;
+    for number in 3..3 * MAX_KERNELS {
+        assert!(launch_faulty(&client, number)?);
+        assert_eq!(faulted(client.sync()), number);
+        assert_eq!(launch_faulty(&client, 2)?, number == 3, "one that is in use stays");
+        assert_eq!(faulted(client.sync()), 2);
+        assert!(programs() <= MAX_KERNELS + 1);
+    }
+    let sites = client.device.state().sites.0.clone();
+    assert_eq!(sites.len(), programs());
+    assert!(sites.keys().all(|&code| code as usize <= 4 * MAX_KERNELS), "codes are reused");
+    assert_eq!(faulted(late.sync()), 1, "a fault outlives its kernel");
+
+    assert!(launch_faulty(&client, 1)?);
+    client.release_memory()?;
+    assert_eq!((programs(), faulted(client.sync())), (1, 1));
+    assert_eq!(faulted(recording.replay().and(client.sync())), 0);
+    drop(recording);
+    client.release_memory()?;
+    assert_eq!((programs(), client.device.state().sites.0.len()), (0, 0));
+    Ok(())
+}
+
+#[test]
+fn threads_that_have_exited_leave_nothing_behind() -> Outcome {
+    let (client, _) = Lazy::open(MIB);
+    for _ in 0..1000 {
+        std::thread::scope(|scope| scope.spawn(|| launch(&client, "brief")).join().unwrap())?;
+    }
+    assert!(client.device.state().callers.len() <= 512);
+    client.sync().and(client.sync())?;
+    assert_eq!(client.device.state().callers.len(), 0);
     Ok(())
 }

@@ -72,11 +72,13 @@ impl Client {
             return Ok(());
         }
         let bytes = data.len() as u64;
-        let kept = self.recorder.as_ref().map(|_| Allocation::new(self, bytes)).transpose()?;
+        let kept = self.recorder().map(|_| Allocation::new(self, bytes)).transpose()?;
         let (first, at) = kept.as_ref().map_or((to, offset), |kept| (kept, 0));
         self.on_stream(|state| {
             state.order([(first.block(), true)])?;
-            state.retrying(|state| state.queue.write((first.memory(), at), data))
+            state.retrying(|state| state.queue.write((first.memory(), at), data))?;
+            first.overwrite(at, bytes);
+            Ok(())
         })?;
         // A recording keeps the data on the device, and copies it at each replay.
         kept.map_or(Ok(()), |kept| {

@@ -1,5 +1,6 @@
 //! Autotuning: finds which of a caller's candidates is fastest on a device, and remembers it.
 
+mod code;
 mod contest;
 mod record;
 #[cfg(test)]
@@ -8,8 +9,9 @@ mod tests;
 use crate::client::lock;
 use crate::files::cache_folder;
 use crate::{Client, DeviceClass, Error};
+pub(crate) use code::note_launch;
 use contest::Contest;
-use record::Record;
+use record::{Entry, Record};
 use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
@@ -39,12 +41,15 @@ impl Client {
     /// - `check` says whether the output of one run is right.
     ///
     /// A candidate that fails its check, faults or returns an error is dropped, and if none is left
-    /// the error gives every reason. A failure of the device or of memory ends the tuning.
+    /// the error gives every reason. A failure of the device or of memory ends the tuning, and so
+    /// does a fault of this thread's earlier work, or one that spoilt an input.
     ///
-    /// The winner is remembered, in memory and on disk, for this device, `name`, `key` and list of
-    /// candidates, and is then returned **without calling any of the closures**. So problems that
-    /// share a key and a list must be ones that the same candidates get right. `CUBECL_CACHE_DIR`
-    /// moves the files, and there are none if it is `off` or empty.
+    /// The winner is remembered for this device, `name`, `key` and list of candidates, and this client
+    /// then returns it **without calling any of the closures**. So problems that share a key and a
+    /// list must be ones that the same candidates get right.
+    ///
+    /// It is kept on disk too. A later process runs it once, and takes it if it passes `check` with
+    /// the kernels that were timed. `CUBECL_CACHE_DIR` moves the files, or turns them `off`.
     ///
     /// On a [`DeviceClass::Interpreter`], whose times mean nothing, the first candidate that passes
     /// wins and nothing is remembered.
@@ -63,8 +68,7 @@ impl Client {
             run: &mut |index, output| run(&candidates[index], output),
             check: &mut |index, output| check(&candidates[index], output),
         };
-        let folder = || cache_folder(std::env::var_os("CUBECL_CACHE_DIR"));
-        Ok(&candidates[answer(Question::new(name, key, candidates)?, contest, folder)?])
+        Ok(&candidates[answer(Question::new(name, key, candidates)?, contest, cache_folder)?])
     }
 }
 
@@ -88,19 +92,42 @@ fn answer<Output>(
     if let Some(winner) = remembered() {
         return Ok(winner);
     }
-    let record = folder().map(|folder| Record::new(&folder, client, &question));
-    let winner = match record.as_ref().and_then(Record::read) {
-        Some(winner) => winner,
-        None => {
-            let winner = contest.fastest(&question)?;
-            if let Some(record) = record {
-                record.write(winner);
-            }
-            winner
-        }
+    let winner = match folder() {
+        Some(folder) => stored_or_fastest(&Record::new(&folder, client, &question), contest)?,
+        None => contest.fastest(&question)?.winner,
     };
     tracing::debug!(winner = question.candidates[winner], "tuned");
     lock(&client.target.winners).insert(question, winner);
+    Ok(winner)
+}
+
+/// A winner on disk that is still right, and runs the code that was timed. Otherwise a new one.
+fn stored_or_fastest<Output>(
+    record: &Record<'_>,
+    mut contest: Contest<'_, Output>,
+) -> Result<usize, Error> {
+    let (stored, mut tried) = (record.read(), Vec::<Entry>::new());
+    let first_format = stored.is_none().then(|| record.read_first_format()).flatten();
+    let stored = stored.unwrap_or_default();
+    let mut winners = Vec::from_iter(stored.iter().map(|entry| entry.winner).chain(first_format));
+    winners.sort();
+    winners.dedup();
+    for winner in winners {
+        let Ok(entry) = contest.verify(winner)? else { continue };
+        if first_format.is_some() {
+            // That format says nothing of the code, so from now on it is taken to be this.
+            record.write([entry]);
+            return Ok(winner);
+        } else if stored.contains(&entry) {
+            return Ok(winner);
+        }
+        tried.push(entry);
+    }
+    let fastest = contest.fastest(record.question)?;
+    let winner = fastest.winner;
+    // A first run may launch more than later ones, and it is what the next process will see.
+    tried.retain(|entry| entry.winner == winner && *entry != fastest);
+    record.write([fastest].into_iter().chain(tried).chain(stored));
     Ok(winner)
 }
 
@@ -124,7 +151,7 @@ thread_local! {
     static HAS_TURN: Cell<bool> = const { Cell::new(false) };
 }
 
-/// The right to tune on a device. Two contests at once would see each other's times and faults.
+/// The right to tune on a device. Two contests at once would see each other's times.
 struct Turn<'a> {
     _held: MutexGuard<'a, ()>,
 }

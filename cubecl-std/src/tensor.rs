@@ -125,7 +125,8 @@ impl<T: Element> TensorHandle<T> {
             )));
         }
         let end = range.start + shape.iter().product::<usize>();
-        client.write(buffer.slice(range.start..end)?.writable(), data)
+        // SAFETY: whoever has this buffer got it from a tensor, and tensors share their writes.
+        client.write(unsafe { buffer.slice(range.start..end)?.writable() }, data)
     }
 
     /// Waits for the work queued so far, and returns the elements in row-major order.

@@ -24,7 +24,7 @@ pub fn wrap<T: Storable>(
     len: usize,
 ) -> Result<Buffer<T>, Error> {
     let refusal = |why: String| Error::InvalidArgument(format!("cannot wrap a wgpu buffer: {why}"));
-    client.wrap(len, |queue: &mut Queue, bytes| {
+    let adopt = |queue: &mut Queue, bytes| {
         if !buffer.usage().contains(USAGES) {
             return Err(refusal(format!("it lacks the usages {:?}", USAGES - buffer.usage())));
         } else if buffer.size() < bytes {
@@ -35,7 +35,9 @@ pub fn wrap<T: Storable>(
         let gpu = &queue.gpu;
         gpu.catch(|_| gpu.queue.write_buffer(buffer, 0, &[]), |error| refusal(error.to_string()))?;
         Ok(Memory { buffer: buffer.clone(), bytes })
-    })
+    };
+    // SAFETY: `adopt` checks the device and the size.
+    unsafe { client.wrap(len, adopt) }
 }
 
 /// Flushes the client, and gives `buffer` to the commands that the program submits next to the queue

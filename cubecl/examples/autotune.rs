@@ -72,10 +72,10 @@ fn run() -> Result<(), Box<dyn Error>> {
     )?;
     println!("{side}x{side} on {}: {winner}", client.info());
     match (trials, client.info().class) {
-        (0, _) => println!("It was remembered, so nothing was tried."),
         (_, DeviceClass::Interpreter) => {
             println!("Times mean nothing here, so the first to work won.")
         }
+        (1, _) => println!("It was remembered, so it was only checked."),
         _ => println!("It was the fastest in {trials} trials."),
     }
 

@@ -1,6 +1,7 @@
 //! Finds devices and opens them.
 
 use cubecl_core::{Client, DeviceClass, DeviceInfo, Error};
+use cubecl_runtime::backend::setting;
 use std::sync::{Mutex, PoisonError};
 
 struct Backend {
@@ -64,6 +65,7 @@ pub fn devices() -> Vec<DeviceInfo> {
 /// Each call gives a separate client, which does not accept another's buffers.
 pub fn open(name: &str) -> Result<Client, Error> {
     let (kind, index) = name.split_once(':').unwrap_or((name, "0"));
+    let (kind, index) = (&*kind.trim().to_lowercase(), index.trim());
     let Some(backend) = BACKENDS.iter().find(|backend| backend.kind == kind) else {
         return Err(match kind {
             "cuda" | "vulkan" | "wgpu" => {
@@ -82,8 +84,13 @@ pub fn open(name: &str) -> Result<Client, Error> {
 /// is the interpreter. A device that is named is never replaced.
 pub fn client() -> Result<Client, Error> {
     static TOLD: Mutex<Vec<String>> = Mutex::new(Vec::new());
-    if let Some(name) = std::env::var_os("CUBECL_DEVICE").filter(|name| !name.is_empty()) {
-        return open(&name.to_string_lossy());
+    if let Some(name) = setting("CUBECL_DEVICE").filter(|name| !name.is_empty()) {
+        let named = |why| format!("{why} (CUBECL_DEVICE is `{}`)", name.display());
+        return open(&name.to_string_lossy()).map_err(|error| match error {
+            Error::NoDevice(why) => Error::NoDevice(named(why)),
+            Error::InvalidArgument(why) => Error::InvalidArgument(named(why)),
+            other => other,
+        });
     }
     best(BACKENDS, &mut |notice| {
         let mut told = TOLD.lock().unwrap_or_else(PoisonError::into_inner);

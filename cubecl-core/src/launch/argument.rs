@@ -216,10 +216,10 @@ slices! {
     &[T], false:
         &Buffer<T::Stored> => |buffer| buffer.binding(),
         &mut Buffer<T::Stored> => |buffer| buffer.binding(),
-        BufferSlice<'_, T::Stored> => |slice| slice.0;
+        BufferSlice<'_, T::Stored> => |slice| slice.binding();
     &mut [T], true:
         &mut Buffer<T::Stored> => |buffer| buffer.binding(),
-        BufferSliceMut<'_, T::Stored> => |slice| slice.0;
+        BufferSliceMut<'_, T::Stored> => |slice| slice.binding();
 }
 
 macro_rules! tuples {

@@ -78,7 +78,7 @@ fn a_race_does_not_hide_the_assertion_that_led_to_it() {
     let program = crate::decode::decode(&recording_a_fault(2), 32).unwrap();
     let mut queue = crate::queue::HostQueue::default();
     let [out, word] = [(); 2].map(|()| queue.allocate(16).unwrap());
-    queue.select(0).and(queue.clear(&word, 16)).unwrap();
+    queue.clear(&word, 16).unwrap();
     queue.launch(&program, [1; 3], &[&out, &word], &[9]).unwrap();
     let mut code = Vec::new();
     queue.download(&[((&word, 0), 4)]).unwrap().wait(&mut |part| code = part.to_vec()).unwrap();

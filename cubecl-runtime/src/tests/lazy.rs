@@ -25,6 +25,8 @@ pub struct Machine {
     pub allocations: usize,
     pub joins: usize,
     pub is_lost: bool,
+    /// It has one more reference for each program.
+    pub programs: Arc<()>,
 }
 
 impl Machine {
@@ -73,16 +75,19 @@ fn put(memory: &Memory, offset: u64, data: &[u8]) {
     lock(memory)[offset as usize..][..data.len()].copy_from_slice(data);
 }
 
-impl Compiler for Lazy {
-    type Program = ();
+/// A launch with a fault word always faults, at its first site.
+pub struct Program(Arc<Arc<()>>);
 
-    fn compile(&self, _: &cubecl_ir::Kernel) -> Result<(), Error> {
-        Ok(())
+impl Compiler for Lazy {
+    type Program = Program;
+
+    fn compile(&self, _: &cubecl_ir::Kernel) -> Result<Program, Error> {
+        Ok(Program(Arc::new(lock(&self.0).programs.clone())))
     }
 }
 
 impl Queue for Lazy {
-    type Program = ();
+    type Program = Program;
     type Memory = Memory;
     type Graph = ();
 
@@ -111,8 +116,19 @@ impl Queue for Lazy {
         self.push(move || put(&memory, offset, &data()))
     }
 
-    fn launch(&mut self, (): &(), _: [u32; 3], _: &[&Memory], _: &[u32]) -> Result<(), Error> {
-        Ok(())
+    fn launch(
+        &mut self,
+        program: &Program,
+        _: [u32; 3],
+        memories: &[&Memory],
+        params: &[u32],
+    ) -> Result<(), Error> {
+        let (program, word) = (Arc::downgrade(&program.0), memories.last().copied().cloned());
+        let code = params[0].to_ne_bytes();
+        self.push(move || {
+            assert!(program.upgrade().is_some(), "a program was dropped before it ran");
+            word.iter().for_each(|word| put(word, 0, &code));
+        })
     }
 
     fn download(&mut self, parts: &[(At<Memory>, u64)]) -> Result<Box<dyn Download>, Error> {

@@ -1,6 +1,7 @@
 //! Checks candidates, and times those that pass.
 
-use super::Question;
+use super::{Entry, Question, code};
+use crate::span::LAST_TOLD;
 use crate::{Client, Error};
 use std::time::{Duration, Instant};
 
@@ -28,14 +29,16 @@ type Verdict<T> = Result<T, String>;
 struct Standings<'a> {
     question: &'a Question,
     times: Vec<Verdict<Duration>>,
+    /// Those that passed their checks.
+    passed: Vec<Entry>,
 }
 
 impl<Output> Contest<'_, Output> {
     pub fn first_to_pass(mut self, question: &Question) -> Result<usize, Error> {
-        self.qualify(question, 1)?.winner()
+        Ok(self.qualify(question, 1)?.winner()?.winner)
     }
 
-    pub fn fastest(mut self, question: &Question) -> Result<usize, Error> {
+    pub fn fastest(mut self, question: &Question) -> Result<Entry, Error> {
         let mut standings = self.qualify(question, usize::MAX)?;
         if standings.remaining().count() > 1 {
             self.race(&mut standings)?;
@@ -49,28 +52,31 @@ impl<Output> Contest<'_, Output> {
         question: &'q Question,
         wanted: usize,
     ) -> Result<Standings<'q>, Error> {
-        let mut standings = Standings { question, times: Vec::new() };
+        let mut standings = Standings { question, times: Vec::new(), passed: Vec::new() };
         for index in 0..question.candidates.len() {
             if standings.remaining().count() == wanted {
                 break;
             }
             standings.times.push(Ok(Duration::MAX));
-            if let Err(reason) = self.verify(index)? {
-                standings.disqualify(index, reason);
+            match self.verify(index)? {
+                Ok(entry) => standings.passed.push(entry),
+                Err(reason) => standings.disqualify(index, reason),
             }
         }
         Ok(standings)
     }
 
-    fn verify(&mut self, index: usize) -> Result<Verdict<()>, Error> {
+    /// Runs a candidate once, and checks it.
+    pub fn verify(&mut self, index: usize) -> Result<Verdict<Entry>, Error> {
         let mut output = (self.prepare)()?;
         // A fault in earlier work is the caller's to see, and not this candidate's.
         self.client.sync()?;
-        let right = (self.run)(index, &mut output)
-            .and_then(|()| self.client.sync())
-            .and_then(|()| (self.check)(index, &output));
-        let verdict = self.judge(right)?;
-        Ok(verdict.and_then(|right| right.then_some(()).ok_or("its result is wrong".into())))
+        let start = self.client.device.state().now;
+        let (ran, code) = code::watch(|| (self.run)(index, &mut output));
+        let right =
+            ran.and_then(|()| self.client.sync()).and_then(|()| (self.check)(index, &output));
+        let (verdict, entry) = (self.judge(right, start)?, Entry { winner: index, code });
+        Ok(verdict.and_then(|right| right.then_some(entry).ok_or("its result is wrong".into())))
     }
 
     /// Times the candidates in turn, so that a change of clock speed reaches all of them. Noise
@@ -107,30 +113,41 @@ impl<Output> Contest<'_, Output> {
         repeats: u32,
         output: &mut Output,
     ) -> Result<Verdict<Duration>, Error> {
-        let mut started = false;
+        let mut start = None;
         let time = self.client.time(|| {
-            started = true;
+            start = Some(self.client.device.state().now);
             (0..repeats).try_for_each(|_| (self.run)(index, output))
         });
-        if started { self.judge(time) } else { time.map(Ok) }
+        match start {
+            Some(start) => self.judge(time, start),
+            None => time.map(Ok),
+        }
     }
 
-    /// Tells a candidate's own failure from one that ends the contest.
-    fn judge<T>(&self, outcome: Result<T, Error>) -> Result<Verdict<T>, Error> {
-        let is_fatal = |error: &Error| {
-            use Error::{Device, DeviceLost, NoDevice, OutOfMemory};
-            matches!(error, Device(_) | DeviceLost { .. } | NoDevice(_) | OutOfMemory { .. })
+    /// Tells the failure of a candidate that began at `start` from one that ends the contest.
+    fn judge<T>(&self, outcome: Result<T, Error>, start: u64) -> Result<Verdict<T>, Error> {
+        let fatal = |error: Error| {
+            use Error::{Device, DeviceLost, Fault, NoDevice, OutOfMemory};
+            match error {
+                Device(_) | DeviceLost { .. } | NoDevice(_) | OutOfMemory { .. } => Err(error),
+                // It spoilt an input, and is of another thread's work or of earlier work.
+                Fault { .. } if LAST_TOLD.get() <= start => Err(error),
+                _ => Ok(error),
+            }
         };
-        let error = match outcome {
+        let mut verdict = match outcome {
             Ok(value) => return Ok(Ok(value)),
-            Err(error) => error,
+            Err(error) => fatal(error),
         };
         // What it queued before failing may fault too, which must not fall on whatever runs next.
-        match self.client.sync() {
-            _ if is_fatal(&error) => Err(error),
-            Err(later) if is_fatal(&later) => Err(later),
-            _ => Ok(Err(error.to_string())),
+        while let Err(later) = self.client.sync() {
+            let may_be_more = matches!(later, Error::Fault { .. });
+            verdict = verdict.and_then(|first| fatal(later).map(|_| first));
+            if !may_be_more {
+                break;
+            }
         }
+        verdict.map(|error| Err(error.to_string()))
     }
 }
 
@@ -152,8 +169,9 @@ impl Standings<'_> {
         self.times[index] = Err(reason);
     }
 
-    fn winner(self) -> Result<usize, Error> {
-        if let Some((winner, _)) = self.leader() {
+    fn winner(self) -> Result<Entry, Error> {
+        let leader = self.leader().map(|(index, _)| index);
+        if let Some(winner) = self.passed.into_iter().find(|entry| Some(entry.winner) == leader) {
             return Ok(winner);
         }
         let reasons = self.times.into_iter().filter_map(Result::err);

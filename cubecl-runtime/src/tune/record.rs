@@ -1,28 +1,38 @@
 //! Winners on disk, one file each. `docs/autotuning.md` gives the format.
 //!
-//! Nothing is parsed: a file counts only if it is exactly what would be written for one of the
-//! candidates. So whatever else it holds costs one more tuning, and never a wrong answer.
+//! A file counts only if it is exactly what would be written for some of the candidates. So whatever
+//! else it holds costs one more tuning, and never a wrong answer.
 
 use super::Question;
 use crate::files::{hash, write_whole};
 use crate::{Capabilities, Client, DeviceKind};
+use std::fs;
 use std::path::{Path, PathBuf};
 
-const FORMAT_VERSION: &str = "1";
+const FORMAT_VERSION: u32 = 2;
+
+/// Problems that share a key may compile to different code, and a file keeps a winner for so many.
+const MAX_ENTRIES: usize = 16;
+
+/// A candidate's position, and the hash of the kernels that it ran.
+#[derive(Clone, PartialEq)]
+pub(super) struct Entry {
+    pub winner: usize,
+    pub code: String,
+}
 
 /// The file for one question on one device.
 pub(super) struct Record<'a> {
-    path: PathBuf,
-    /// Every line before the winner's.
-    heading: String,
-    candidates: &'a [String],
+    folder: PathBuf,
+    /// The lines between the version's and the winners'.
+    subject: String,
+    pub question: &'a Question,
 }
 
 impl<'a> Record<'a> {
     pub fn new(folder: &Path, client: &Client, question: &'a Question) -> Self {
         let device = client.info();
-        let mut heading = [
-            line("cubecl-autotune", FORMAT_VERSION),
+        let mut subject = [
             line("compiler", env!("CARGO_PKG_VERSION")),
             line("backend", &device.kind.to_string()),
             line("device", &device.name),
@@ -32,32 +42,66 @@ impl<'a> Record<'a> {
             line("key", &question.key),
         ]
         .concat();
-        heading.extend(question.candidates.iter().map(|text| line("candidate", text)));
-        let path = folder.join("autotune").join(hash(heading.as_bytes()) + ".txt");
-        Self { path, heading, candidates: &question.candidates }
+        subject.extend(question.candidates.iter().map(|text| line("candidate", text)));
+        Self { folder: folder.join("autotune"), subject, question }
     }
 
-    pub fn read(&self) -> Option<usize> {
-        let stored = std::fs::read(&self.path).ok()?;
-        (0..self.candidates.len()).find(|&winner| self.contents(winner).as_bytes() == stored)
+    /// The entries, newest first.
+    pub fn read(&self) -> Option<Vec<Entry>> {
+        let stored = fs::read_to_string(self.path(FORMAT_VERSION)).ok()?;
+        let lines = Vec::from_iter(stored.strip_prefix(&self.heading(FORMAT_VERSION))?.lines());
+        let entries = lines.as_chunks().0.iter().map(|[winner, code]| {
+            let winner = self.positions().find(|&at| self.winner(at) == format!("{winner}\n"))?;
+            Some(Entry { winner, code: code.strip_prefix("code ")?.into() })
+        });
+        entries.collect::<Option<Vec<_>>>().filter(|entries| self.contents(entries) == stored)
     }
 
-    pub fn write(&self, winner: usize) {
-        if let Err(error) = write_whole(&self.path, self.contents(winner).as_bytes()) {
-            tracing::warn!(path = %self.path.display(), %error, "cannot save a tuning");
+    /// The winner in a file of format 1.
+    pub fn read_first_format(&self) -> Option<usize> {
+        let stored = fs::read_to_string(self.path(1)).ok()?;
+        self.positions().find(|&at| with_checksum(self.heading(1) + &self.winner(at)) == stored)
+    }
+
+    pub fn write(&self, entries: impl IntoIterator<Item = Entry>) {
+        let contents = self.contents(&Vec::from_iter(entries.into_iter().take(MAX_ENTRIES)));
+        let path = self.path(FORMAT_VERSION);
+        if let Err(error) = write_whole(&path, contents.as_bytes()) {
+            tracing::warn!(path = %path.display(), %error, "cannot save a tuning");
         }
     }
 
-    /// The checksum stops a damaged byte from naming another candidate, which may be a wrong one.
-    fn contents(&self, winner: usize) -> String {
-        let body = self.heading.clone() + &line("winner", &self.candidates[winner]);
-        let checksum = line("checksum", &hash(body.as_bytes()));
-        body + &checksum
+    fn positions(&self) -> impl Iterator<Item = usize> {
+        0..self.question.candidates.len()
+    }
+
+    fn heading(&self, version: u32) -> String {
+        format!("cubecl-autotune {version}\n{}", self.subject)
+    }
+
+    fn path(&self, version: u32) -> PathBuf {
+        self.folder.join(hash(self.heading(version).as_bytes()) + ".txt")
+    }
+
+    fn winner(&self, position: usize) -> String {
+        line("winner", &self.question.candidates[position])
+    }
+
+    fn contents(&self, entries: &[Entry]) -> String {
+        let mut body = self.heading(FORMAT_VERSION);
+        body.extend(entries.iter().map(|one| self.winner(one.winner) + &line("code", &one.code)));
+        with_checksum(body)
     }
 }
 
+/// The checksum stops a damaged byte from naming another candidate.
+fn with_checksum(body: String) -> String {
+    let checksum = line("checksum", &hash(body.as_bytes()));
+    body + &checksum
+}
+
 /// The fields that the format has. The others follow from the device's name.
-fn capabilities(device: &Capabilities, kind: DeviceKind) -> String {
+pub(super) fn capabilities(device: &Capabilities, kind: DeviceKind) -> String {
     let mut device = device.clone();
     device.multiprocessors.take_if(|_| kind != DeviceKind::Cuda);
     macro_rules! fields {

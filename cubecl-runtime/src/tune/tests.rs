@@ -1,7 +1,7 @@
 mod mock;
 
 use super::*;
-use crate::files::{cache_folder, hash};
+use crate::files::hash;
 use crate::{DeviceInfo, DeviceKind};
 use mock::{Gpu, Plan, fault, gpu_info};
 use std::fs;
@@ -146,7 +146,7 @@ fn a_winner_at_width_128_is_not_applied_at_width_126() {
     for gpu in [&first, &restarted] {
         assert_eq!([128, 126, 127, 128].map(|width| tune(gpu, width)), ["x4", "x2", "x1", "x4"]);
     }
-    assert!(restarted.take_runs().is_empty());
+    assert_eq!(restarted.take_runs(), ["x4", "x2", "x1"]);
 }
 
 #[test]
@@ -158,7 +158,7 @@ fn a_winner_is_kept_for_one_device_question_and_list() {
     assert!(!open(DeviceInfo { index: 1, ..gpu_info() }).tunes_anew("a", &[SLOW, FAST]));
     assert!(gpu.tunes_anew("b", &[SLOW, FAST]));
     assert!(gpu.tunes_anew("a", &[SLOW, FAST, WRONG]));
-    assert!(gpu.tunes_anew("a\ncandidate slow", &[FAST]));
+    assert!(gpu.tunes_anew("a\ncandidate slow", &[FAST, WRONG]));
     for other in [
         open(DeviceInfo { name: "other".into(), ..gpu_info() }),
         open(DeviceInfo { driver: "2.0".into(), ..gpu_info() }),
@@ -176,7 +176,7 @@ fn a_damaged_or_newer_file_is_tuned_again_and_replaced() {
     assert!(tunes_anew());
     let path = files(folder.path()).remove(0);
     let good = fs::read_to_string(&path).unwrap();
-    let edits = [("winner fast", "winner slow"), ("cubecl-autotune 1\n", "cubecl-autotune 2\n")];
+    let edits = [("winner fast", "winner slow"), ("cubecl-autotune 2\n", "cubecl-autotune 3\n")];
     let edited = edits.map(|(from, to)| good.replace(from, to).into_bytes());
     let truncated = [0, good.len() / 2, good.len() - 1].map(|len| good.as_bytes()[..len].to_vec());
     for bad in edited.into_iter().chain(truncated).chain([vec![0xff; 64]]) {
@@ -184,6 +184,54 @@ fn a_damaged_or_newer_file_is_tuned_again_and_replaced() {
         assert!(tunes_anew());
         assert_eq!(fs::read_to_string(&path).unwrap(), good);
     }
+}
+
+#[test]
+fn a_stored_winner_is_of_the_code_that_was_timed() {
+    let folder = tempdir().unwrap();
+    let tune = |plan| {
+        let gpu = Gpu::new(Some(folder.path()));
+        (gpu.tune("", &[SLOW, plan]).unwrap(), gpu.take_runs().len() > 2)
+    };
+    assert_eq!([tune(FAST), tune(FAST)], [("fast", true), ("fast", false)]);
+    let edited = Plan { code: "edited", ..FAST };
+    assert_eq!([tune(edited), tune(edited)], [("fast", true), ("fast", false)]);
+    assert_eq!(tune(FAST), ("fast", false), "problems that share a key may differ in code");
+    assert_eq!(tune(Plan { code: "slowed", micros: 99, ..FAST }), ("slow", true));
+}
+
+#[test]
+fn a_stored_winner_that_has_gone_wrong_is_not_returned() {
+    for work in [WRONG.work, FAULTY.work, REFUSED.work] {
+        let folder = tempdir().unwrap();
+        let tune = |plan| Gpu::new(Some(folder.path())).tune("", &[SLOW, plan]);
+        assert_eq!([tune(FAST), tune(Plan { work, ..FAST })], [Ok("fast"), Ok("slow")]);
+    }
+}
+
+#[test]
+fn a_file_of_format_1_is_taken_if_its_winner_is_right() {
+    let gpu = Gpu::new(None);
+    let heading = format!(
+        "cubecl-autotune 1\ncompiler {}\nbackend vulkan\ndevice mock\ndriver 1.0\ncapabilities {}\n\
+         name test\nkey n=3\ncandidate slow\ncandidate fast\n",
+        env!("CARGO_PKG_VERSION"),
+        record::capabilities(gpu.client.capabilities(), DeviceKind::Vulkan),
+    );
+    let body = format!("{heading}winner slow\n");
+    let old_cache = || {
+        let folder = tempdir().unwrap();
+        let path = folder.path().join(format!("autotune/{}.txt", hash(heading.as_bytes())));
+        let contents = format!("{body}checksum {}\n", hash(body.as_bytes()));
+        crate::files::write_whole(&path, contents.as_bytes()).map(|()| folder).unwrap()
+    };
+    let tune = |folder: &Path, plan| Gpu::new(Some(folder)).tune("n=3", &[plan, FAST]).unwrap();
+    let (folder, edited) = (old_cache(), Plan { code: "edited", ..SLOW });
+    assert_eq!(
+        [SLOW, SLOW, edited].map(|plan| tune(folder.path(), plan)),
+        ["slow", "slow", "fast"]
+    );
+    assert_eq!(tune(old_cache().path(), Plan { work: WRONG.work, ..SLOW }), "fast");
 }
 
 #[test]
@@ -224,13 +272,6 @@ fn a_candidate_may_itself_tune() {
     };
     let outer = Plan { work, ..Plan::new("outer", 10) };
     assert_eq!(Gpu::new(None).tune("", &[SLOW, outer]), Ok("outer"));
-}
-
-#[test]
-fn the_setting_moves_the_cache_or_turns_it_off() {
-    assert_eq!(cache_folder(Some("elsewhere".into())), Some("elsewhere".into()));
-    assert_eq!(cache_folder(Some("".into())), None);
-    assert_eq!(cache_folder(Some("off".into())), None);
 }
 
 #[test]

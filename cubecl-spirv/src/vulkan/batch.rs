@@ -312,7 +312,7 @@ impl Batch {
                 device.cmd_bind_descriptor_sets(self.commands, point, layout, 0, &[set], &[])
             };
         }
-        // SAFETY: the batch is recording, and a program outlives the queue.
+        // SAFETY: the batch is recording, and a program outlives its launches.
         unsafe { device.cmd_bind_pipeline(self.commands, point, pipeline.handle) };
         self.pipeline = pipeline.handle;
         Ok(())

@@ -53,7 +53,8 @@ impl Descriptors {
             let info = vk::DescriptorSetAllocateInfo::default()
                 .descriptor_pool(pool)
                 .set_layouts(&layouts);
-            // SAFETY: nothing else uses the pool, and the layout's program outlives the queue.
+            // SAFETY: nothing else uses the pool. The layout outlives the sets, since a program is
+            // dropped only after `settle` has dropped the batches, or after its graphs.
             let fresh = unsafe { device.allocate_descriptor_sets(&info) };
             sets.extend(fresh.map_err(failed("allocating descriptor sets"))?);
         }

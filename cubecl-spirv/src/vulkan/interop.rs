@@ -52,10 +52,12 @@ pub unsafe fn wrap<T: Storable>(
     buffer: vk::Buffer,
     len: usize,
 ) -> Result<Buffer<T>, Error> {
-    client.wrap(len, |queue: &mut CommandQueue, bytes| {
-        // SAFETY: the contract is the same.
-        Ok(unsafe { Memory::foreign(&queue.context, buffer, bytes) })
-    })
+    // SAFETY: the caller vouches for the buffer.
+    unsafe {
+        client.wrap(len, |queue: &mut CommandQueue, bytes| {
+            Ok(Memory::foreign(&queue.context, buffer, bytes))
+        })
+    }
 }
 
 /// Flushes the client, and gives the handle of `buffer` for the commands that the program submits

@@ -253,11 +253,11 @@ macro_rules! buffers {
 
 buffers! {
     false [Element] &Buffer<T> => |buffer| line(buffer.binding());
-    false [Element] BufferSlice<'_, T> => |slice| line(slice.0);
+    false [Element] BufferSlice<'_, T> => |slice| line(slice.binding());
     false [Element] &TensorHandle<T> => |tensor| tensor.raw();
     false [Sized] RawTensor<'_> => |tensor| tensor;
     true [Element] &mut Buffer<T> => |buffer| line(buffer.binding());
-    true [Element] BufferSliceMut<'_, T> => |slice| line(slice.0);
+    true [Element] BufferSliceMut<'_, T> => |slice| line(slice.binding());
     true [Element] &mut TensorHandle<T> => |tensor| tensor.raw();
     true [Sized] RawTensor<'_> => |tensor| tensor;
 }

@@ -4,6 +4,7 @@ use crate::backend::{At, Compiler, Download, Queue};
 use crate::client::lock;
 use crate::tune::{Contest, Question, answer};
 use crate::{Client, DeviceClass, DeviceInfo, DeviceKind, Error};
+use cubecl_ir::{Elem, Kernel};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -12,6 +13,8 @@ use std::time::Duration;
 #[derive(Clone, Copy)]
 pub struct Plan {
     pub name: &'static str,
+    /// The name of the kernel that it launches.
+    pub code: &'static str,
     pub micros: u64,
     pub work: fn(&Gpu, &mut bool) -> Result<(), Error>,
 }
@@ -22,7 +25,7 @@ impl Plan {
             *right = true;
             Ok(())
         };
-        Self { name, micros, work }
+        Self { name, code: name, micros, work }
     }
 }
 
@@ -65,6 +68,7 @@ impl Gpu {
             run: &mut |index, right| {
                 lock(&self.backend.0).runs.push(names[index]);
                 lock(&self.backend.0).clock += Duration::from_micros(plans[index].micros);
+                self.launch(plans[index].code);
                 (plans[index].work)(self, right)
             },
             check: &mut |_, &right| Ok(right),
@@ -72,10 +76,10 @@ impl Gpu {
         Ok(names[answer(Question::new("test", key, &names)?, contest, || self.folder.clone())?])
     }
 
-    /// Tunes a list that `fast` must win, and says whether anything ran.
+    /// Tunes a list that `fast` must win, and says whether it was timed.
     pub fn tunes_anew(&self, key: &str, plans: &[Plan]) -> bool {
         assert_eq!(self.tune(key, plans), Ok("fast"));
-        !self.take_runs().is_empty()
+        self.take_runs().iter().any(|&run| run != "fast")
     }
 
     pub fn take_runs(&self) -> Vec<&'static str> {
@@ -85,6 +89,13 @@ impl Gpu {
     /// Makes the next wait for the device fail.
     pub fn fail_later(&self, error: Error) {
         lock(&self.backend.0).failure = Some(error);
+        self.launch("failing");
+    }
+
+    pub fn launch(&self, name: &'static str) {
+        let kernel = self.client.cached_kernel(name, |_| Ok(Kernel::new(name, [1; 3], Elem::U32)));
+        // SAFETY: the kernel is empty.
+        unsafe { self.client.dispatch(&kernel.unwrap(), [1; 3], &[], &mut [0]) }.unwrap();
     }
 }
 
@@ -102,7 +113,7 @@ struct State {
 impl Compiler for Backend {
     type Program = ();
 
-    fn compile(&self, _: &cubecl_ir::Kernel) -> Result<(), Error> {
+    fn compile(&self, _: &Kernel) -> Result<(), Error> {
         Ok(())
     }
 }
@@ -131,7 +142,8 @@ impl Queue for Backend {
     }
 
     fn launch(&mut self, (): &(), _: [u32; 3], _: &[&()], _: &[u32]) -> Result<(), Error> {
-        Ok(())
+        let is_fault = |error: &mut Error| matches!(error, Error::Fault { .. });
+        lock(&self.0).failure.take_if(is_fault).map_or(Ok(()), Err)
     }
 
     fn download(&mut self, _: &[(At<()>, u64)]) -> Result<Box<dyn Download>, Error> {

@@ -4,8 +4,10 @@ mod cache;
 mod cuda;
 mod export;
 mod heap;
+mod process;
 mod streams;
 mod stress;
+mod threads;
 mod transfers;
 mod vulkan;
 mod wgpu;
@@ -131,13 +133,15 @@ fn the_client_works_after_running_out_of_memory() -> Outcome {
 }
 
 #[test]
-fn a_buffer_past_the_devices_limit_is_told_the_limit() {
-    let limit = client().capabilities().max_buffer_bytes;
-    if matches!(client().info().kind, DeviceKind::Vulkan | DeviceKind::Wgpu) {
-        let error = client().zeros::<u8>(limit as usize + 1).unwrap_err();
-        assert!(matches!(error, Error::OutOfMemory { limit: Some(told), .. } if told == limit));
-        assert!(error.to_string().contains(&format!("at most {limit} in one buffer")), "{error}");
+fn a_buffer_past_the_devices_limit_is_told_the_limit() -> Outcome {
+    if !matches!(client().info().kind, DeviceKind::Vulkan | DeviceKind::Wgpu) {
+        return skip("a limit on buffers");
     }
+    let limit = client().capabilities().max_buffer_bytes;
+    let error = client().zeros::<u8>(limit as usize + 1).unwrap_err();
+    assert!(matches!(error, Error::OutOfMemory { limit: Some(told), .. } if told == limit));
+    assert!(error.to_string().contains(&format!("at most {limit} in one buffer")), "{error}");
+    Ok(())
 }
 
 #[test]
@@ -163,7 +167,7 @@ fn a_recording_too_heavy_for_one_submission_keeps_its_order() -> Outcome {
         }
     }
     if client().info().class == cubecl::DeviceClass::Interpreter {
-        return Ok(());
+        return skip("a device that is not interpreted");
     }
     let (count, dim, mut number) =
         (CubeCount::new_1d(1 << 15), CubeDim::new_1d(128), client().zeros(1)?);

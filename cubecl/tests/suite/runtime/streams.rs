@@ -1,6 +1,7 @@
 //! Streams, recordings and profiles.
 
 use super::accumulate;
+use super::threads::{elsewhere, spoilt};
 use crate::support::*;
 use crate::{client, own_client};
 use cubecl::Error;
@@ -127,6 +128,59 @@ fn a_recording_reports_faults_and_cannot_wait() -> Outcome {
     assert_invalid(client.record(|client| client.read(&total)), "a recording cannot read or wait");
     assert_invalid(client.record(|client| client.time(|| Ok(()))), "a recording cannot be timed");
     client.record(|_| Ok(()))?.0.replay().and(client.sync())
+}
+
+#[test]
+fn a_recording_takes_this_threads_work_on_any_client_and_no_others() -> Outcome {
+    let outer = own_client();
+    let (stream, bare, x) = (outer.new_stream()?, outer.without("all")?, outer.upload(&[1])?);
+    let (mut total, mut unrelated) = (outer.zeros(1)?, outer.zeros(1)?);
+    let (inner, ()) = outer.record(|client| add(client, &x, &mut total))?;
+    let (recording, copy) = outer.record(|given| {
+        for client in [&outer, &outer.clone(), &stream, &bare] {
+            add(client, &x, &mut total)?;
+        }
+        inner.replay()?;
+        elsewhere(|| add(given, &x, &mut total))?;
+        elsewhere(|| add(&outer, &x, &mut unrelated).and(outer.sync()))?;
+        assert_invalid(stream.read(&x), "a recording cannot read or wait");
+        assert_invalid(outer.record(|_| Ok(())), "a recording cannot record");
+        let mut copy = outer.upload(&[7, 7])?;
+        stream.copy(&total, copy.slice_mut(1..)?).map(|()| copy)
+    })?;
+    assert_eq!([outer.read(&total)?, outer.read(&copy)?], [vec![0], vec![0, 0]]);
+    recording.replay().and(recording.replay())?;
+    let expected = (0..12).fold(0, |total, _| total * 3 + 1);
+    assert_eq!([outer.read(&copy)?, outer.read(&unrelated)?], [vec![7, expected], vec![1]]);
+    Ok(())
+}
+
+#[test]
+fn a_recording_that_panics_captures_no_more() -> Outcome {
+    let client = own_client();
+    let record = || client.record::<()>(|_| std::panic::resume_unwind(Box::new(())));
+    assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(record)).is_err());
+    assert_eq!(client.read(&client.upload(&[3])?)?, [3]);
+    Ok(())
+}
+
+#[test]
+fn kernels_may_be_released_under_launches_recordings_and_faults() -> Outcome {
+    let client = own_client();
+    let (x, mut total, mut churned) = (client.upload(&[1])?, client.zeros(1)?, client.zeros(1)?);
+    let (recording, ()) =
+        client.record(|client| churn::launch(client, ONE_CUBE, ONE_UNIT, &mut churned))?;
+    for _ in 0..3 {
+        (0..3).try_for_each(|_| add(&client, &x, &mut total))?;
+        fault(&client, &mut client.zeros(1)?)?;
+        client.release_memory()?;
+        // This kernel takes the fault codes of the one that was released.
+        spoilt(&client, 0).and(recording.replay())?;
+        assert_faulted(client.sync());
+    }
+    assert_eq!(client.read(&total)?, [(0..9).fold(0, |total, _| total * 3 + 1)]);
+    assert_eq!(client.read(&churned)?, [(0..3000).fold(0, |x, turn| x * 5 + turn % 1000)]);
+    Ok(())
 }
 
 #[cube(launch)]

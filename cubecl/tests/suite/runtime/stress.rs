@@ -1,5 +1,6 @@
-//! Threads that allocate, launch, copy, read and drop at random, against a model on the host.
+//! Threads that allocate, launch, copy, read, drop and fault at random, against a model on the host.
 
+use super::threads::{cause, elsewhere, next, spoilt};
 use crate::support::*;
 use crate::{client, own_client};
 use cubecl::Error;
@@ -86,4 +87,60 @@ fn results_are_right_and_memory_is_flat() -> Outcome {
     // No thread holds more than four buffers of a length.
     assert!(device <= THREADS * 4 * 44 && host <= warm_host + 32, "{memory:?}");
     Ok(())
+}
+
+/// The faults of this thread have the cause `own`, and those of the threads that it starts have 9.
+fn fault_at_random(client: &Client, own: u32, steps: usize, seed: u64) -> Outcome {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let (mut x, mut model, mut untold) = (client.zeros(1)?, 0, 0);
+    let (recording, _) = client.record(|client| spoilt(client, own))?;
+    for step in 0..steps {
+        let place = format!("at step {step} of seed {seed}");
+        let action = random.u8(..32);
+        match action {
+            0..10 => (x, model) = (next(client, &x, 0)?, model + 1),
+            10..13 => spoilt(client, own).map(|_| untold += 1)?,
+            13 => recording.replay().map(|()| untold += 1)?,
+            14..16 => drop(client.read_async(&x)),
+            16 if random.u8(..16) == 0 => client.release_memory()?,
+            _ => {}
+        }
+        if action < 24 && step + 1 < steps {
+            continue;
+        }
+        let mut wait = || match random.u8(..3) {
+            0 => cause(client.sync()),
+            1 => cause(pollster::block_on(client.sync_async())),
+            _ => cause(client.read(&x).map(|found| assert_eq!(found, [model], "{place}"))),
+        };
+        // Faults that no download came between are told as one.
+        let told = Vec::from_iter(std::iter::repeat_with(&mut wait).take_while(|&one| one != 0));
+        assert!(told.iter().all(|&one| one == own), "{told:?} {place}");
+        assert!((untold.min(1)..=untold).contains(&told.len()), "{told:?} of {untold} {place}");
+        untold = 0;
+        if action >= 29 {
+            let (theirs, mut copy) = (9 * random.u32(..2), client.zeros(1)?);
+            let mut out = elsewhere(|| next(client, &x, theirs))?;
+            client.sync()?;
+            for _ in 0..random.u8(..3) {
+                out = elsewhere(|| next(&client.new_stream()?, &out, 0))?;
+            }
+            client.copy(&out, &mut copy)?;
+            assert_eq!([cause(client.read(&copy)), cause(client.sync())], [theirs, 0], "{place}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn each_fault_reaches_its_own_thread_or_its_reader() -> Outcome {
+    let (shared, steps) = (&own_client(), samples(1600) / THREADS as usize);
+    let thread = |at: u64| {
+        let client = if at.is_multiple_of(4) { shared.new_stream()? } else { shared.clone() };
+        fault_at_random(&client, at as u32 + 1, steps, seed() * THREADS + at)
+    };
+    std::thread::scope(|scope| {
+        let threads = Vec::from_iter((0..THREADS).map(|at| scope.spawn(move || thread(at))));
+        threads.into_iter().try_for_each(|thread| thread.join().unwrap())
+    })
 }

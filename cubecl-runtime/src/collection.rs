@@ -1,0 +1,119 @@
+//! One download from a stream: its fault words, its prints, and a range of a buffer.
+
+use crate::Error;
+use crate::backend::{ALLOCATION_GRAIN, Download};
+use crate::client::lock;
+use crate::kernels::Sites;
+use crate::prints::{Launches, Printed};
+use crate::readback::Range;
+use crate::span::Span;
+use crate::state::State;
+use crate::stream::Use;
+use cubecl_ir::Print;
+use std::mem::take;
+use std::sync::Arc;
+
+/// It holds nothing that keeps the device open, and takes none of its locks, so any thread may wait
+/// for the spans that it ends.
+pub(crate) struct Collection {
+    pub end: Use,
+    download: Box<dyn Download>,
+    spans: Vec<Closed>,
+    sites: Sites,
+    printing: Launches,
+    printed: Printed,
+}
+
+/// A span that takes no more launches.
+struct Closed {
+    span: Arc<Span>,
+    has_word: bool,
+    found: Option<Error>,
+}
+
+impl Drop for Closed {
+    fn drop(&mut self) {
+        let unknown = || Err(Error::Device("a wait failed before it saw any faults".into()));
+        self.span.outcome.get_or_init(unknown);
+    }
+}
+
+impl State {
+    /// Queues the download, which closes all the stream's spans.
+    pub fn collect(&mut self, range: Option<Range>) -> Result<Collection, Error> {
+        let download = self.retrying(|state| {
+            let stream = &state.streams[state.current];
+            let words = stream.fault_words.iter().filter(|word| word.may_be_set);
+            let data = range.map(|((buffer, offset), bytes)| ((buffer.memory(), offset), bytes));
+            let parts = words.map(|word| ((&word.memory, 0), 4)).chain(stream.prints.part());
+            state.queue.download(&Vec::from_iter(parts.chain(data)))
+        })?;
+        let stream = &mut self.streams[self.current];
+        for word in stream.fault_words.iter().filter(|word| word.may_be_set) {
+            // Cleared in the stream's order, so that a later launch's fault cannot be wiped unseen.
+            self.queue.clear(&word.memory, ALLOCATION_GRAIN)?;
+        }
+        let spans = stream.fault_words.iter_mut().filter_map(|word| {
+            take(&mut word.is_open).then(|| Closed {
+                span: take(&mut word.span),
+                has_word: take(&mut word.may_be_set),
+                found: word.found.take(),
+            })
+        });
+        Ok(Collection {
+            end: Use { stream: self.current, time: self.now },
+            download,
+            spans: spans.collect(),
+            sites: self.sites.clone(),
+            printing: take(&mut stream.prints.launches),
+            printed: self.printed.clone(),
+        })
+    }
+
+    /// Waits for the stream, and leaves its faults and prints for the waits that they concern.
+    pub fn collect_now(&mut self) -> Result<(), Error> {
+        self.prune_callers();
+        let collection = self.collect(None)?;
+        self.waited(collection.end, collection.wait(&mut |_| ()))
+    }
+
+    /// Does so for every stream that has launched anything since its last download.
+    pub fn collect_all(&mut self) -> Result<(), Error> {
+        for stream in 0..self.streams.len() {
+            if self.runs && self.streams[stream].open_spans().next().is_some() {
+                self.on(stream, Self::collect_now)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes note of how the wait for a collection ended.
+    pub fn waited(&mut self, end: Use, outcome: Result<(), Error>) -> Result<(), Error> {
+        outcome.map_err(|error| self.explain(error))?;
+        let finished = &mut self.streams[end.stream].finished;
+        *finished = end.time.max(*finished);
+        Ok(())
+    }
+}
+
+impl Collection {
+    /// Gives each span its outcome, and shows `receive` the range if there is one.
+    pub fn wait(self, receive: &mut dyn FnMut(&[u8])) -> Result<(), Error> {
+        let Self { download, mut spans, sites, mut printing, printed, .. } = self;
+        let mut with_words = spans.iter_mut().filter(|closed| closed.has_word);
+        let waited = download.wait(&mut |bytes| {
+            if let Some(Closed { found, .. }) = with_words.next() {
+                *found = found.take().or_else(|| sites.decode(bytemuck::pod_read_unaligned(bytes)));
+            } else if let launches @ [_, ..] = &take(&mut printing)[..] {
+                let words = bytemuck::pod_collect_to_vec(bytes);
+                lock(&printed).extend(Print::all_in(&words, launches));
+            } else {
+                receive(bytes);
+            }
+        });
+        for Closed { span, found, .. } in &mut spans {
+            span.outcome.get_or_init(|| waited.clone().and(found.take().map_or(Ok(()), Err)));
+        }
+        waited
+    }
+}
