@@ -2,47 +2,31 @@
 //!
 //! Rust evaluates the value first if both are of its own number types, as written. Otherwise, as for a
 //! type parameter, an `f16` or a vector, the operator is a method and the place comes first. A twin
-//! has one copy of each side, so it visits them in a loop.
+//! has both orders, and chooses after it has named the two sides, since rustc infers in that order.
 
 use super::{Action, Expand, Scope};
 use crate::prelude::CubePrimitive;
+use std::marker::PhantomData;
 
-/// The sides that have been evaluated.
+/// The types of the two sides.
 pub struct Sides<T, B> {
-    place: Option<Expand<T>>,
-    value: Option<B>,
-    /// It is known only once the twin has named both sides' types.
-    value_first: Option<bool>,
+    /// Their order, once it has been chosen.
+    pub value_first: Option<bool>,
+    types: PhantomData<(T, B)>,
 }
 
 impl<T: CubePrimitive, B> Sides<T, B> {
-    /// Neither.
-    pub const NONE: Self = Self { place: None, value: None, value_first: None };
+    /// With no order yet.
+    pub const UNORDERED: Self = Self { value_first: None, types: PhantomData };
 
-    /// Whether the value is to be evaluated now.
-    pub fn wants_value(&self) -> bool {
-        self.value.is_none() && (self.value_first == Some(true) || self.place.is_some())
+    /// The value, whose type this names.
+    pub fn value(&self, value: B) -> B {
+        value
     }
 
-    /// Whether the place is.
-    pub fn wants_place(&self) -> bool {
-        self.place.is_none() && (self.value_first == Some(false) || self.value.is_some())
-    }
-
-    /// Keeps the value.
-    pub fn set_value(&mut self, value: B) {
-        self.value = Some(value);
-    }
-
-    /// Keeps the place.
-    pub fn set_place(&mut self, place: &Expand<T>, scope: &Scope) {
-        self.place = Some(Action::Alias.of(place, scope));
-    }
-
-    /// Both, once there are both.
-    pub fn take(&mut self) -> Option<(Expand<T>, B)> {
-        let value = self.value.take_if(|_| self.place.is_some())?;
-        Some((self.place.take()?, value))
+    /// A handle to the place, whose type this names.
+    pub fn place(&self, place: &Expand<T>, scope: &Scope) -> Expand<T> {
+        Action::Alias.of(place, scope)
     }
 }
 

@@ -214,15 +214,18 @@ impl Expander {
                 (self.value(right)?, self.place(left)?, self.fresh("operand"));
             if analysis::may_depend_on_order(left, right) {
                 let [sides, target] = ["sides", "target"].map(|name| self.fresh(name));
+                let value = quote_spanned!(span=> let #name = #sides.value(#value););
+                let place = quote_spanned!(span=> let #target = #sides.place(&#place, #here););
+                let end =
+                    quote_spanned!(span=> break __cube::#function(#op, &#target, #name, #here));
                 return Ok(quote_spanned!(span=> {
-                    let mut #sides = __cube::Sides::NONE;
+                    let mut #sides = __cube::Sides::UNORDERED;
                     loop {
-                        if #sides.wants_value() { #sides.set_value(#value) }
-                        if #sides.wants_place() { #sides.set_place(&#place, #here) }
-                        if let ::core::option::Option::Some((#target, #name)) = #sides.take() {
-                            break __cube::#function(#op, &#target, #name, #here);
+                        match #sides.value_first {
+                            ::core::option::Option::Some(true) => { #value #place #end }
+                            ::core::option::Option::Some(false) => { #place #value #end }
+                            ::core::option::Option::None => #sides.__order(),
                         }
-                        #sides.__order();
                     }
                 }));
             }

@@ -21,9 +21,13 @@ pub fn hand_cloned(input: &DeriveInput) -> TokenStream {
     // The host clones a comptime field, by its own `Clone`.
     let fields = fields.iter().filter(|field| tokens::find(&field.attrs, "cube").is_none());
     let (types, name) = (fields.map(|field| &field.ty), input.ident.to_string());
+    // A library type's own `Clone` may be a derived one in all but its bounds.
     let is_vouched = tokens::find(&input.attrs, "cube")
         .is_some_and(|ours| ours.parse_args().is_ok_and(|word: Ident| word == "__clones_fields"));
-    let found = match tokens::in_language() || is_vouched || is_derived().unwrap_or(true) {
+    // Those that follow are shown, even where a macro put them there.
+    let follows = input.attrs.iter().any(|later| tokens::mentions(quote!(#later), "Clone"));
+    let found = match tokens::in_language() || is_vouched || follows || is_derived().unwrap_or(true)
+    {
         true => quote! {
             ::core::option::Option::None #(.or_else(|| <#types as __cube::CubeType>::hand_cloned(__seen)))*
         },
@@ -34,7 +38,7 @@ pub fn hand_cloned(input: &DeriveInput) -> TokenStream {
     }
 }
 
-/// There is no answer for code that is in no file, such as a doctest.
+/// There is no answer for code that is in no file: a doctest, or a procedural macro's output.
 fn is_derived() -> Option<bool> {
     let derive = proc_macro::Span::call_site();
     let file =
@@ -44,7 +48,7 @@ fn is_derived() -> Option<bool> {
     let line: usize =
         text.split_inclusive('\n').take(derive.line().checked_sub(1)?).map(str::len).sum();
     let start = line + text[line..].char_indices().nth(derive.column().checked_sub(1)?)?.0;
-    text[start..].strip_prefix(&derive.source_text()?)?;
+    text[start..].strip_prefix(&derive.source_text().filter(|own| own.ends_with("CubeType"))?)?;
     text.insert_str(start, &format!("{MARKER} "));
     beside_marker(text.parse().ok()?)
 }

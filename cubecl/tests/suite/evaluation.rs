@@ -69,8 +69,27 @@ fn the_value_may_jump(a: u32, b: u32) -> u32 {
     leaving::<u32>(a, b)
 }
 
+#[derive(Clone)]
+struct Weights(Vec<u32>);
+
+impl Weights {
+    fn into_count(self) -> usize {
+        self.0.len()
+    }
+}
+
+#[cube]
+fn either_side_may_move_a_comptime_value(a: u32, b: u32) -> u32 {
+    let one = comptime!(Weights(vec![0]));
+    let two = comptime!(Weights(vec![0; 2]));
+    let mut items = [a, b, a];
+    items[one.into_count()] += two.into_count() as u32;
+    digits::<u32>(items)
+}
+
 agree!(compound_assignments: parameters_take_the_place_first, own_numbers_take_the_value_first,
-    halves_and_vectors_take_the_place_first, the_value_may_jump);
+    halves_and_vectors_take_the_place_first, the_value_may_jump,
+    either_side_may_move_a_comptime_value);
 
 #[derive(Clone, CubeType)]
 struct Together(u32);
