@@ -6,11 +6,9 @@
 #[cfg(test)]
 mod tests;
 
-use crate::files::{cache_folder, hash, write_whole};
-use std::fs::{self, File};
-use std::io;
+use crate::files::{cache_folder, hash, touch, write_within};
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 const FORMAT: &str = "cubecl-kernel 1\n";
 const CHECKSUM_BYTES: usize = 16;
@@ -46,9 +44,7 @@ impl CacheEntry {
         let payload =
             body.strip_prefix(&self.heading[..]).filter(|_| hash(body).as_bytes() == checksum)?;
         span.record("hit", true);
-        // A cache that cannot be written still serves.
-        let file = File::options().write(true).open(&self.path);
-        let _ = file.and_then(|file| file.set_modified(SystemTime::now()));
+        touch(&self.path);
         Some(payload.to_vec())
     }
 
@@ -56,29 +52,8 @@ impl CacheEntry {
     pub fn write(&self, payload: &[u8]) {
         let mut contents = [&self.heading, payload].concat();
         contents.extend(hash(&contents).bytes());
-        if let Err(error) = write_whole(&self.path, &contents).and_then(|()| self.trim()) {
+        if let Err(error) = write_within(&self.path, &contents, self.max_bytes) {
             tracing::warn!(path = %self.path.display(), %error, "cannot cache a kernel");
         }
-    }
-
-    /// Keeps the folder to its size. A file that a killed writer left counts too.
-    fn trim(&self) -> io::Result<()> {
-        let describe = |entry: io::Result<fs::DirEntry>| {
-            let (path, about) = entry.and_then(|one| Ok((one.path(), one.metadata()?))).ok()?;
-            let is_ours = path.extension().is_some_and(|end| end == "bin" || end == "partial");
-            is_ours.then_some((about.modified().ok()?, about.len(), path))
-        };
-        let mut files =
-            Vec::from_iter(fs::read_dir(self.path.with_file_name(""))?.filter_map(describe));
-        files.sort();
-        let mut total = 0;
-        for (_, bytes, path) in files.into_iter().rev() {
-            total += bytes;
-            if total > self.max_bytes {
-                // Another process may have removed it.
-                let _ = fs::remove_file(path);
-            }
-        }
-        Ok(())
     }
 }

@@ -4,6 +4,7 @@ use crate::settings;
 use etcetera::BaseStrategy;
 use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 use std::{fs, io};
 
 /// Where kernels and tunings are kept.
@@ -32,4 +33,32 @@ pub(crate) fn write_whole(path: &Path, contents: &[u8]) -> io::Result<()> {
     let partial = path.with_added_extension(format!("{writer:016x}.partial"));
     let written = fs::write(&partial, contents).and_then(|()| fs::rename(&partial, path));
     written.inspect_err(|_| drop(fs::remove_file(&partial)))
+}
+
+/// Writes a file of a cache, and keeps those of its kind in its folder to `max_bytes`, by removing
+/// the ones that were used longest ago. A file that a killed writer left counts too.
+pub(crate) fn write_within(path: &Path, contents: &[u8], max_bytes: u64) -> io::Result<()> {
+    write_whole(path, contents)?;
+    let describe = |entry: io::Result<fs::DirEntry>| {
+        let (other, about) = entry.and_then(|one| Ok((one.path(), one.metadata()?))).ok()?;
+        let is_ours = [path.extension(), Some("partial".as_ref())].contains(&other.extension());
+        is_ours.then_some((about.modified().ok()?, about.len(), other))
+    };
+    let mut files = Vec::from_iter(fs::read_dir(path.with_file_name(""))?.filter_map(describe));
+    files.sort();
+    let mut total = 0;
+    for (_, bytes, path) in files.into_iter().rev() {
+        total += bytes;
+        if total > max_bytes {
+            // Another process may have removed it.
+            let _ = fs::remove_file(path);
+        }
+    }
+    Ok(())
+}
+
+/// Marks a file of a cache as used. One that cannot be written still serves.
+pub(crate) fn touch(path: &Path) {
+    let file = fs::File::options().write(true).open(path);
+    let _ = file.and_then(|file| file.set_modified(SystemTime::now()));
 }

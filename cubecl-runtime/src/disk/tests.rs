@@ -1,7 +1,8 @@
 use super::*;
+use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 use tempfile::tempdir;
 
 fn entry(folder: &Path, key: &str) -> CacheEntry {

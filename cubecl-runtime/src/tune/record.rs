@@ -4,7 +4,7 @@
 //! else it holds costs one more tuning, and never a wrong answer.
 
 use super::Question;
-use crate::files::{hash, write_whole};
+use crate::files::{hash, touch, write_within};
 use crate::{Capabilities, Client, DeviceKind};
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -13,6 +13,9 @@ const FORMAT_VERSION: u32 = 2;
 
 /// Problems that share a key may compile to different code, and a file keeps a winner for so many.
 const MAX_ENTRIES: usize = 16;
+
+/// Past this, the files that were used longest ago are removed.
+pub(super) const MAX_BYTES: u64 = 16 << 20;
 
 /// A candidate's position, and the hash of the kernels that it ran.
 #[derive(Clone, PartialEq)]
@@ -48,7 +51,8 @@ impl<'a> Record<'a> {
 
     /// The entries, newest first.
     pub fn read(&self) -> Option<Vec<Entry>> {
-        let stored = fs::read_to_string(self.path(FORMAT_VERSION)).ok()?;
+        let path = self.path(FORMAT_VERSION);
+        let stored = fs::read_to_string(&path).inspect(|_| touch(&path)).ok()?;
         let lines = Vec::from_iter(stored.strip_prefix(&self.heading(FORMAT_VERSION))?.lines());
         let entries = lines.as_chunks().0.iter().map(|[winner, code]| {
             let winner = self.positions().find(|&at| self.winner(at) == format!("{winner}\n"))?;
@@ -66,7 +70,7 @@ impl<'a> Record<'a> {
     pub fn write(&self, entries: impl IntoIterator<Item = Entry>) {
         let contents = self.contents(&Vec::from_iter(entries.into_iter().take(MAX_ENTRIES)));
         let path = self.path(FORMAT_VERSION);
-        if let Err(error) = write_whole(&path, contents.as_bytes()) {
+        if let Err(error) = write_within(&path, contents.as_bytes(), MAX_BYTES) {
             tracing::warn!(path = %path.display(), %error, "cannot save a tuning");
         }
     }

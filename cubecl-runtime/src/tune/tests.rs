@@ -235,6 +235,17 @@ fn a_file_of_format_1_is_taken_if_its_winner_is_right() {
 }
 
 #[test]
+fn the_cache_is_bounded() {
+    let folder = tempdir().unwrap();
+    let old = folder.path().join("autotune/old.txt");
+    crate::files::write_whole(&old, &[]).unwrap();
+    let file = fs::File::options().write(true).open(&old).unwrap();
+    file.set_len(record::MAX_BYTES).and(file.set_modified(std::time::UNIX_EPOCH)).unwrap();
+    let tunes_anew = || Gpu::new(Some(folder.path())).tunes_anew("", &[SLOW, FAST]);
+    assert_eq!([tunes_anew(), tunes_anew(), old.exists()], [true, false, false]);
+}
+
+#[test]
 fn a_cache_that_cannot_be_written_leaves_the_memory() {
     let folder = tempdir().unwrap();
     let open = || Gpu::new(Some(folder.path()));
