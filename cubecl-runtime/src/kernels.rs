@@ -15,10 +15,13 @@ pub(crate) const MAX_KERNELS: usize = 1024;
 /// Eviction waits for the device, so it makes room for many.
 const KEPT_KERNELS: usize = MAX_KERNELS / 4 * 3;
 
-/// Each kernel's name and fault sites, by the code of the first. A download keeps the table that it
-/// began with, so codes may be reused while it is on its way.
+/// A kernel's name and fault sites.
+type Named = (String, Vec<FaultSite>);
+
+/// Each kernel's sites, by the code of the first. A download keeps the table that it began with, so
+/// codes may be reused while it is on its way.
 #[derive(Clone, Default)]
-pub(crate) struct Sites(pub Arc<BTreeMap<u32, Arc<(String, Vec<FaultSite>)>>>);
+pub(crate) struct Sites(pub Arc<BTreeMap<u32, Arc<Named>>>);
 
 impl Sites {
     /// Gives the lowest free codes to a kernel's sites, and returns the first.

@@ -136,7 +136,7 @@ fn launch_faulty(client: &Client, number: usize) -> Result<bool, Error> {
     let mut is_new = false;
     let kernel = client.cached_kernel(number, |_| {
         is_new = true;
-        let mut builder = Builder::new(Kernel::new(&number.to_string(), [1; 3], Elem::U32));
+        let mut builder = Builder::new(Kernel::new(number.to_string(), [1; 3], Elem::U32));
         let never = builder.constant(false);
         for cause in &["first", "second", "third"][..=number % 3] {
             builder.assert(never, cause);

@@ -164,6 +164,7 @@ impl<T: CubeType> OptionTwins for Option<T> {
 }
 
 #[cube]
+#[allow(clippy::extra_unused_type_parameters, reason = "its twin uses `T`")]
 fn before_clone<T: CubeType>() {
     intrinsic!(|scope| __cube::before_clone::<T>(scope))
 }

@@ -76,13 +76,16 @@ fn put(memory: &Memory, offset: u64, data: &[u8]) {
 }
 
 /// A launch with a fault word always faults, at its first site.
-pub struct Program(Arc<Arc<()>>);
+pub struct Program {
+    alive: Arc<()>,
+    _counted: Arc<()>,
+}
 
 impl Compiler for Lazy {
     type Program = Program;
 
     fn compile(&self, _: &cubecl_ir::Kernel) -> Result<Program, Error> {
-        Ok(Program(Arc::new(lock(&self.0).programs.clone())))
+        Ok(Program { alive: Arc::default(), _counted: lock(&self.0).programs.clone() })
     }
 }
 
@@ -123,7 +126,7 @@ impl Queue for Lazy {
         memories: &[&Memory],
         params: &[u32],
     ) -> Result<(), Error> {
-        let (program, word) = (Arc::downgrade(&program.0), memories.last().copied().cloned());
+        let (program, word) = (Arc::downgrade(&program.alive), memories.last().copied().cloned());
         let code = params[0].to_ne_bytes();
         self.push(move || {
             assert!(program.upgrade().is_some(), "a program was dropped before it ran");
