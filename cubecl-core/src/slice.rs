@@ -303,9 +303,13 @@ impl<T: CubePrimitive> SliceExpand<T> {
     /// `self[index]`, which is also out of range unless `valid`.
     pub fn index_if(&self, index: Expand<usize>, valid: Expand<bool>, scope: &Scope) -> Expand<T> {
         let (index, valid, len) = (index.value(scope), valid.value(scope), self.0.bounds(scope).1);
-        let checks = [check(valid, "index out of range", scope), check_index(index, len, scope)];
-        let valid = scope.build(|b| b.binary(BinaryOp::And, checks[0], checks[1]));
-        self.0.parts(index, valid, scope).primitive()
+        if scope.traps {
+            // The index and the length say nothing of this fault.
+            check(valid, "index out of range", scope);
+        }
+        let within = is_below(index, len, scope);
+        let valid = scope.build(|b| b.binary(BinaryOp::And, valid, within));
+        self.0.parts(index, check_index_by(valid, index, len, scope), scope).primitive()
     }
 }
 

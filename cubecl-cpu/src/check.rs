@@ -65,15 +65,17 @@ impl Touch {
     }
 }
 
-/// The fault of an `Assert`, which may name an index and a length.
+/// The fault of an `Assert`, which may name an index and a length. A program's own message stays as
+/// it is on other devices.
 #[cold]
-pub fn failed(site: FaultSite, unit: u32, bounds: Option<[u64; 2]>) -> Fault {
-    let FaultSite { cause, location } = site;
-    let detail = match bounds {
-        Some([index, len]) => format!("unit {unit} has index {index} and length {len}"),
-        None => format!("unit {unit}"),
+pub fn failed(site: FaultSite, unit: u32, [x, y, z]: [u32; 3], bounds: Option<[u64; 2]>) -> Fault {
+    let (FaultSite { cause, location }, who) = (site, format!("unit {unit} of cube {x}, {y}, {z}"));
+    let cause = match bounds {
+        Some([index, len]) => format!("{cause}: the index is {index} and the length is {len}, in {who}"),
+        None if cause == "index out of range" => format!("{cause}, in {who}"),
+        None => cause.into(),
     };
-    Fault::new(location, format!("{cause}: {detail}"))
+    Fault::new(location, cause)
 }
 
 #[cold]

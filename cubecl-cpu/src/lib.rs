@@ -68,8 +68,8 @@ pub fn open_with(options: Options) -> Result<Client, Error> {
 /// Runs a kernel, in legal form or not, and returns the site of the first assertion that failed.
 /// What the checker finds is an error, and leaves the run unfinished.
 ///
-/// The fault word is this function's business: `buffers` leaves out the binding that legalising
-/// adds, and the value of `params[Kernel::FAULT_BASE_WORD]` is ignored.
+/// The fault word is this function's business: `buffers` and `params` leave out what legalising adds
+/// for it, and the value of `params[Kernel::FAULT_BASE_WORD]` is ignored.
 #[doc(hidden)]
 pub fn interpret(
     kernel: &Kernel,
@@ -80,17 +80,18 @@ pub fn interpret(
 ) -> Result<Option<FaultSite>, Error> {
     let program = decode::decode(kernel, options.checked_plane_width()?)?;
     let bindings = (kernel.bindings - u32::from(kernel.reports_faults)) as usize;
-    if (buffers.len(), params.len()) != (bindings, kernel.param_words as usize) {
+    let words = (kernel.param_words - u32::from(kernel.polls_faults)) as usize;
+    if (buffers.len(), params.len()) != (bindings, words) {
         return Err(Error::InvalidArgument(format!(
-            "kernel `{}` takes {bindings} buffers and {} parameter words, not {} and {}",
+            "kernel `{}` takes {bindings} buffers and {words} parameter words, not {} and {}",
             kernel.name,
-            kernel.param_words,
             buffers.len(),
             params.len()
         )));
     }
     let mut params = params.to_vec();
     params[Kernel::FAULT_BASE_WORD as usize] = 1;
+    params.extend(kernel.polls_faults.then_some(1));
     let mut fault_word = [0; 16];
     let buffers = buffers.iter_mut().map(Vec::as_mut_slice).chain([&mut fault_word[..]]);
     if let Err(stop) = machine::run(&program, cube_count, buffers.map(Bytes::Writable), &params) {

@@ -45,7 +45,9 @@ pub fn run<'a>(
                 active.clear();
                 active.extend(0..program.units);
                 machine.cube([x, y, z], &mut active).map_err(|mut fault| {
-                    fault.cause += &format!(" (in cube {x}, {y}, {z})");
+                    if machine.failed.is_none() {
+                        fault.cause += &format!(" (in cube {x}, {y}, {z})");
+                    }
                     Stop { error: fault.of(program), site: machine.failed }
                 })?;
             }

@@ -175,6 +175,9 @@ pub fn run(cases: &[Case], host: fn(&mut [u32], usize), launch: Launch) -> ExitC
             let repeat = repeats[number / GROUP % repeats.len()];
             let check = |group: Range<usize>| {
                 oracle.check(|inputs, rounds| {
+                    // A unit that waits for no other is not stopped by another's fault.
+                    let all_fault = rounds > 1 && matches!(repeat, Repeat::Alone | Repeat::ByPlane);
+                    let inputs = inputs.repeat(if all_fault { INPUTS } else { 1 });
                     let mut words = client.upload(inputs.as_flattened())?;
                     let (units, chosen, group) = (inputs.len(), number, group.clone());
                     let work = Work { units, chosen, rounds, group, repeat };

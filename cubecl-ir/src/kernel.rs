@@ -76,6 +76,10 @@ pub struct Kernel {
     pub bindings: u32,
     /// Whether the last binding is the word where faults are recorded. Legalising adds it.
     pub reports_faults: bool,
+    /// Whether units that wait on an atomic look for another's fault. Legalising then adds a last
+    /// parameter word: a number that is not zero, and that no recent launch has had. A unit that
+    /// faults stores it after the fault word.
+    pub polls_faults: bool,
     /// Every value.
     pub values: Vec<Variable>,
     /// Every slot.
@@ -89,7 +93,7 @@ pub struct Kernel {
     /// Every place that can fault.
     pub faults: Vec<FaultSite>,
     /// Every place that prints. If there is one, legalising adds a binding for the prints, before
-    /// the one for faults, and a last parameter word for the launch's number.
+    /// the one for faults, and a parameter word for the launch's number.
     pub prints: Vec<PrintSite>,
     /// What the optimiser may take for granted of a launch, and what it has.
     pub assumptions: Assumptions,
@@ -232,6 +236,7 @@ impl Kernel {
             param_words: Self::FAULT_BASE_WORD + 1,
             bindings: 0,
             reports_faults: false,
+            polls_faults: false,
             values: Vec::new(),
             slots: Vec::new(),
             memories: Vec::new(),

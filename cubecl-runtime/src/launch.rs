@@ -3,6 +3,7 @@
 use crate::backend::Opaque;
 use crate::client::lock;
 use crate::command::Command;
+use crate::files::hash;
 use crate::state::State;
 use crate::stream::Use;
 use crate::{Allocation, Client, Error, dump};
@@ -12,7 +13,7 @@ use std::any::{Any, TypeId};
 use std::fmt;
 use std::hash::Hash;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 /// A range of a buffer, without its Rust type.
 #[derive(Clone, Copy)]
@@ -53,7 +54,10 @@ pub struct CompiledKernel {
     param_words: usize,
     cluster: u32,
     assumptions: Assumptions,
-    fault_base: Option<u32>,
+    pub(crate) polls_faults: bool,
+    pub(crate) fault_base: Option<u32>,
+    /// A hash of its IR, which is the same in every process.
+    pub(crate) code: String,
     /// A stream and a time, which change under the device's lock.
     last_launch: (AtomicUsize, AtomicU64),
 }
@@ -78,26 +82,6 @@ impl CompiledKernel {
 pub(crate) struct Cache(Mutex<FxHashMap<TypeId, Box<dyn Any + Send>>>);
 
 impl Cache {
-    /// The value for `key`, which is made without holding the lock. A table that has reached its
-    /// `capacity` starts again.
-    fn get<K: Hash + Eq + Send + 'static, V: Clone + Send + 'static>(
-        &self,
-        key: K,
-        capacity: usize,
-        make: impl FnOnce(&K) -> Result<V, Error>,
-    ) -> Result<V, Error> {
-        if let Some(value) = self.with(|table: &mut FxHashMap<K, V>| table.get(&key).cloned()) {
-            return Ok(value);
-        }
-        let value = make(&key)?;
-        Ok(self.with(|table: &mut FxHashMap<K, V>| {
-            if table.len() >= capacity {
-                table.clear();
-            }
-            table.entry(key).or_insert(value).clone()
-        }))
-    }
-
     fn with<T: Default + Send + 'static, R>(&self, f: impl FnOnce(&mut T) -> R) -> R {
         let mut tables = lock(&self.0);
         let table = tables.entry(TypeId::of::<T>()).or_insert_with(|| Box::new(T::default()));
@@ -106,8 +90,8 @@ impl Cache {
 }
 
 impl Client {
-    /// A kernel for `key` whose assumptions hold of a launch. If there is none, one is compiled from
-    /// `define`, which is told how many others there are.
+    /// A kernel for `key` whose assumptions hold of a launch. If the device has none, one is compiled
+    /// from `define`, which is told how many others there are.
     #[doc(hidden)]
     pub fn cached_kernel<K: Hash + Eq + Send + 'static>(
         &self,
@@ -116,18 +100,21 @@ impl Client {
         cube_count: [u32; 3],
         define: impl FnOnce(&K, usize) -> Result<Kernel, Error>,
     ) -> Result<Arc<CompiledKernel>, Error> {
-        type Table<K> = FxHashMap<K, Vec<Arc<CompiledKernel>>>;
+        type Table<K> = FxHashMap<K, Vec<Weak<CompiledKernel>>>;
         let cache = &self.target.cache;
         let found = cache.with(|table: &mut Table<K>| {
-            let all = table.get(&key).map_or(&[][..], Vec::as_slice);
-            all.iter()
-                .find(|one| one.assumptions.hold(params, cube_count))
-                .cloned()
-                .ok_or(all.len())
+            let kept = || table.get(&key).into_iter().flatten().filter_map(Weak::upgrade);
+            kept().find(|one| one.assumptions.hold(params, cube_count)).ok_or_else(|| kept().count())
         });
         found.or_else(|others| {
             let kernel = self.compile(define(&key, others)?)?;
-            cache.with(|table: &mut Table<K>| table.entry(key).or_default().push(kernel.clone()));
+            cache.with(|table: &mut Table<K>| {
+                table.retain(|_, kernels| {
+                    kernels.retain(|kernel| kernel.strong_count() > 0);
+                    !kernels.is_empty()
+                });
+                table.entry(key).or_default().push(Arc::downgrade(&kernel));
+            });
             Ok(kernel)
         })
     }
@@ -139,7 +126,18 @@ impl Client {
         key: K,
         decide: impl FnOnce(&K) -> Result<V, Error>,
     ) -> Result<V, Error> {
-        self.target.cache.get(key, 1024, decide)
+        const CAPACITY: usize = 1024;
+        let cache = &self.target.cache;
+        if let Some(value) = cache.with(|table: &mut FxHashMap<K, V>| table.get(&key).cloned()) {
+            return Ok(value);
+        }
+        let value = decide(&key)?;
+        Ok(cache.with(|table: &mut FxHashMap<K, V>| {
+            if table.len() >= CAPACITY {
+                table.clear();
+            }
+            table.entry(key).or_insert(value).clone()
+        }))
     }
 
     /// Optimises, legalises and compiles a kernel.
@@ -162,26 +160,33 @@ impl Client {
             }
         })?;
         dump::dump(&kernel, "traced.ir", || traced.unwrap_or_default())?;
-        dump::dump(&kernel, "ir", || kernel.to_string())?;
+        let text = kernel.to_string();
+        dump::dump(&kernel, "ir", || &text)?;
         let compile = || self.device.compiler.compile(&kernel);
         let program = compile().or_else(|error| match error {
             Error::OutOfMemory { .. } => self.on_stream(State::release).and_then(|()| compile()),
             _ => Err(error),
         });
         let program = program.map_err(|error| self.device.state().explain(error))?;
-        let compiled = Arc::new(CompiledKernel {
-            name,
-            program,
-            writable,
-            param_words,
-            cluster: kernel.cluster,
-            fault_base: kernel.reports_faults.then(|| self.device.reports().register(&kernel)),
-            prints: (!kernel.prints.is_empty()).then(|| kernel.prints.into()),
-            assumptions: kernel.assumptions,
-            last_launch: Default::default(),
-        });
-        self.device.state().kernels.push(compiled.clone());
-        Ok(compiled)
+        let code = hash(text.as_bytes());
+        self.on_stream(|state| {
+            state.bound_kernels()?;
+            let compiled = Arc::new(CompiledKernel {
+                name,
+                program,
+                writable,
+                param_words,
+                cluster: kernel.cluster,
+                fault_base: kernel.reports_faults.then(|| state.sites.register(&kernel)),
+                code,
+                prints: (!kernel.prints.is_empty()).then(|| kernel.prints.into()),
+                polls_faults: kernel.polls_faults,
+                assumptions: kernel.assumptions,
+                last_launch: Default::default(),
+            });
+            state.kernels.push(compiled.clone());
+            Ok(compiled)
+        })
     }
 
     /// Queues a grid that is within the device's limits. This fills in the fault word of `params`.

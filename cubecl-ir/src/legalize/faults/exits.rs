@@ -1,7 +1,7 @@
 //! Adds the exits by which a fault ends a launch.
 
+use super::Faults;
 use super::counted::Counted;
-use super::has_faulted;
 use super::plan::{self, Exit, Plan};
 use crate::*;
 
@@ -15,14 +15,14 @@ const STRIP: u64 = 1024;
 struct Exits {
     b: Builder,
     plans: std::vec::IntoIter<Plan>,
-    fault: Slot,
+    faults: Faults,
     /// Counts towards the next vote. It is the same in each of a cube's units.
     ticks: Slot,
     /// The shared word in which a cube votes, unless the kernel leaves no room.
     ballot: Option<MemoryId>,
 }
 
-pub fn add(mut kernel: Kernel, fault: Slot, device: &Capabilities) -> Kernel {
+pub fn add(mut kernel: Kernel, faults: Faults, device: &Capabilities) -> Kernel {
     if !crate::walk::contains(&kernel.body, &|op| matches!(op, Op::Loop(..) | Op::Barrier(_))) {
         return kernel;
     }
@@ -32,7 +32,7 @@ pub fn add(mut kernel: Kernel, fault: Slot, device: &Capabilities) -> Kernel {
     (kernel[ticks].name, kernel[ballot].name) = (Some("ticks"), Some("faulted"));
     let ballot =
         Some(ballot).filter(|_| kernel.shared_layout().1 <= device.max_shared_bytes.into());
-    let mut exits = Exits { b: Builder::new(kernel), plans, fault, ticks, ballot };
+    let mut exits = Exits { b: Builder::new(kernel), plans, faults, ticks, ballot };
     exits.append(body, None);
     exits.b.finish()
 }
@@ -57,20 +57,25 @@ impl Exits {
     fn append(&mut self, region: Region, voting: Option<Label>) {
         for inst in region {
             self.b.location = inst.location;
-            let Plan { vote_first, exit } = self.plans.next().unwrap_or_default();
-            if vote_first {
+            let plan = self.plans.next().unwrap_or_default();
+            if plan.vote_first {
                 let faulted = self.vote();
                 let sound = self.b.unary(UnaryOp::Not, faulted);
-                self.when(sound, |this| this.inst(inst, exit, voting));
+                self.when(sound, |this| this.inst(inst, plan, voting));
             } else {
-                self.inst(inst, exit, voting);
+                self.inst(inst, plan, voting);
             }
         }
     }
 
-    fn inst(&mut self, mut inst: Inst, exit: Option<Exit>, voting: Option<Label>) {
-        if let (Op::Loop(label, body), Some(exit)) = (&mut inst.op, exit) {
-            *body = self.region(|this| this.turn(*label, std::mem::take(body), exit, voting));
+    fn inst(&mut self, mut inst: Inst, plan: Plan, voting: Option<Label>) {
+        if let (Op::Loop(label, body), Some(exit)) = (&mut inst.op, plan.exit) {
+            *body = self.region(|this| {
+                if plan.polls {
+                    this.faults.poll(&mut this.b);
+                }
+                this.turn(*label, std::mem::take(body), exit, voting);
+            });
         } else {
             for nested in inst.op.regions_mut() {
                 *nested = self.region(|this| this.append(std::mem::take(nested), voting));
@@ -85,7 +90,7 @@ impl Exits {
 
     /// Appends a loop's body, with its exit.
     fn turn(&mut self, label: Label, body: Region, exit: Exit, mut voting: Option<Label>) {
-        let faulted = has_faulted(&mut self.b, self.fault);
+        let faulted = self.faults.has_faulted(&mut self.b);
         match exit {
             Exit::Alone => self.leave_if(faulted, label),
             Exit::BetweenStrips(counted) => return self.strip(label, body, counted),
@@ -130,7 +135,7 @@ impl Exits {
         });
         let done = has_reached(b, end);
         b.push(Op::If(done, leave, Region::new()));
-        let faulted = has_faulted(b, self.fault);
+        let faulted = self.faults.has_faulted(b);
         self.leave_if(faulted, label);
     }
 
@@ -154,8 +159,8 @@ impl Exits {
 
     /// Whether any of the cube's units has faulted. All of them must get here together.
     fn vote(&mut self) -> Value {
-        let (b, fault) = (&mut self.b, self.fault);
-        let faulted = has_faulted(b, fault);
+        let b = &mut self.b;
+        let faulted = self.faults.has_faulted(b);
         let Some(memory) = self.ballot else { return faulted };
         let word = Access { memory, index: b.int(b.kernel.index, 0), guard: None };
         let [no, yes] = [0_u32, 1].map(|n| b.constant(n));

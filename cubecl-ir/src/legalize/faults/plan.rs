@@ -34,6 +34,8 @@ pub struct Plan {
     /// Whether the cube first votes, and skips it after a fault.
     pub vote_first: bool,
     pub exit: Option<Exit>,
+    /// Whether each turn looks for another unit's fault, since it may be waiting for that unit.
+    pub polls: bool,
 }
 
 struct Planner<'a> {
@@ -43,6 +45,8 @@ struct Planner<'a> {
     /// For each instruction, whether it decides if units reach a barrier, or a plane's operation.
     steers_barrier: Vec<bool>,
     steers_plane: Vec<bool>,
+    /// For each instruction, whether it depends on what an atomic gives.
+    follows_atomic: Vec<bool>,
     may_have_faulted: bool,
     plans: Vec<Plan>,
 }
@@ -72,6 +76,7 @@ pub fn of(kernel: &mut Kernel) -> Vec<Plan> {
         uniformity: Uniformity::of(kernel),
         steers_barrier: dependence.needed_by(|inst| holds(inst, waits)),
         steers_plane: dependence.needed_by(|inst| holds(inst, uses_plane)),
+        follows_atomic: dependence.affected_by(|inst| matches!(inst.op, Op::Atomic(..))),
         may_have_faulted: false,
         plans: Vec::new(),
     };
@@ -93,8 +98,12 @@ impl Planner<'_> {
             self.may_have_faulted |= is_assert(&inst.op);
             if let Op::Loop(_, body) = &inst.op {
                 let before = self.may_have_faulted;
-                self.may_have_faulted |= contains(body, &is_assert);
-                let counted = Counted::of(self.kernel, body).filter(|_| self.may_have_faulted);
+                let counted = Counted::of(self.kernel, body);
+                plan.polls = counted.is_none()
+                    && self.follows_atomic[self.plans.len()]
+                    && holds(inst, |op| matches!(op, Op::Atomic(..)));
+                self.may_have_faulted |= plan.polls || contains(body, &is_assert);
+                let counted = counted.filter(|_| self.may_have_faulted);
                 turns = counted.and_then(|counted| self.short_turns(counted, turns));
                 if turns.is_none() && holds(inst, is_handshake) {
                     // Leaving would strand a copy in flight, or another unit that waits for this.
