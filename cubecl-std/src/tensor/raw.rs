@@ -27,6 +27,19 @@ impl RawTensor<'_> {
         }
     }
 
+    /// Fails a launch that would take this tensor as `what`, which knows no strides, if it has gaps
+    /// or another order.
+    pub(crate) fn refuse_strides(&self, what: &str, launcher: &mut KernelLauncher<'_>) {
+        if !matches!(axes::runs(&self.axes)[..], [(_, 1)]) {
+            let (shape, strides): (Vec<_>, Vec<_>) = self.axes.iter().copied().unzip();
+            launcher.error(format_args!(
+                "the tensor of shape {shape:?} and strides {strides:?} is not contiguous, and {what} \
+                 ignores strides: take it as a `View` or a `Tensor`, copy it with `into_contiguous`, \
+                 or pass its `storage()` for the memory as it lies"
+            ));
+        }
+    }
+
     /// The length of each axis.
     pub fn shape(&self) -> PerAxis {
         self.axes.iter().map(|&(len, _)| len).collect()
@@ -82,7 +95,10 @@ macro_rules! arguments {
             where
                 Self: 'a,
             {
-                BufferKey::register::<T>(self.binding(), launcher)
+                let tensor = TensorHandle::raw(self);
+                tensor.refuse_strides("a slice", launcher);
+                let len = axes::extent(&tensor.axes);
+                BufferKey::register::<T>(Binding { len, ..tensor.binding }, launcher)
             }
         }
     )*};

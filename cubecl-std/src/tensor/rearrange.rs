@@ -86,6 +86,12 @@ impl<T: Element> TensorHandle<T> {
         Ok(self.with(shape.into(), strides))
     }
 
+    /// The memory from the first element to the last, gaps included, as a tensor of one axis.
+    /// Nothing is copied. It is contiguous, so a kernel can take it as a slice.
+    pub fn storage(&self) -> Self {
+        self.with(vec![axes::extent(&self.axes())], vec![1])
+    }
+
     pub(super) fn with(&self, shape: Vec<usize>, strides: Vec<usize>) -> Self {
         Self { buffer: self.buffer.clone(), range: self.range.clone(), shape, strides }
     }

@@ -25,6 +25,8 @@ pub struct ViewLaunch<B, L> {
 impl<B> ViewLaunch<B, ()> {
     /// Sees `buffer` through `layout`, which is any [`Argument`] for an `L`: the layout itself if it
     /// holds only values, or a `NameLaunch` of your own layout or of one that wraps others.
+    ///
+    /// Such a layout knows nothing of a tensor's strides, so a tensor must be contiguous.
     pub fn new<L>(
         buffer: B,
         layout: impl Argument<L>,
@@ -78,6 +80,9 @@ where
 
 /// The part of a view's argument that makes its layout.
 pub trait LayoutArgument<C> {
+    /// Whether the layout is made from the buffer's shape and strides.
+    const IS_FITTED: bool = true;
+
     /// Adds the layout to the launch, or fails the launch.
     fn register_layout<'a>(
         self,
@@ -94,6 +99,8 @@ impl<A: Argument<L>, L> LayoutArgument<L::Coordinates> for Given<A, L>
 where
     L: Layout<SourceCoordinates = Coords1d> + LaunchArg + 'static,
 {
+    const IS_FITTED: bool = false;
+
     fn register_layout<'a>(
         self,
         _: BufferDescription,
@@ -163,14 +170,17 @@ fn line(binding: Binding<'_>) -> RawTensor<'_> {
 /// A buffer's key, and its layout's unless the launch has failed.
 type ViewKey<C> = (BufferKey, Option<LayoutKey<C>>);
 
-fn register<'a, E: CubePrimitive, C>(
+fn register<'a, E: CubePrimitive, C, L: LayoutArgument<C> + 'a>(
     mut tensor: RawTensor<'a>,
     mutable: bool,
-    layout: impl LayoutArgument<C> + 'a,
+    layout: L,
     launcher: &mut KernelLauncher<'a>,
 ) -> ViewKey<C> {
     if mutable {
         tensor.refuse_overlap(launcher);
+    }
+    if !L::IS_FITTED {
+        tensor.refuse_strides("the layout of `ViewLaunch::new`", launcher);
     }
     let description = BufferDescription::of(&tensor, E::width());
     tensor.binding.len = tensor.binding.len.min(description.extent());
@@ -203,7 +213,7 @@ macro_rules! parameters {
             where
                 Self: 'a,
             {
-                register::<E, C>(self.buffer.into_raw(), $mutable, self.layout, launcher)
+                register::<E, C, _>(self.buffer.into_raw(), $mutable, self.layout, launcher)
             }
         }
     )*)*};
@@ -245,7 +255,7 @@ macro_rules! buffers {
             where
                 Self: 'a,
             {
-                register::<E, C>(ViewBuffer::<T, $mutable>::into_raw(self), $mutable, Natural, launcher)
+                register::<E, C, _>(ViewBuffer::<T, $mutable>::into_raw(self), $mutable, Natural, launcher)
             }
         }
     };

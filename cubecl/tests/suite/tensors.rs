@@ -3,7 +3,9 @@
 use crate::client;
 use crate::support::*;
 use cubecl::prelude::*;
-use cubecl::std::{Coords1d, Coords2d, Layout, StridedLayout, View, ViewMut};
+use cubecl::std::{
+    Coords1d, Coords2d, Layout, PlainLayout, StridedLayout, View, ViewLaunch, ViewMut,
+};
 
 fn counting_tensor(shape: &[usize]) -> Result<TensorHandle<u32>, cubecl::Error> {
     TensorHandle::upload(
@@ -64,6 +66,51 @@ fn impossible_tensors_are_refused() -> Outcome {
     assert_invalid(copy::launch(client(), ONE_CUBE, ONE_UNIT, &tensor, &mut repeating), "overlap");
     let alias = tensor.transpose(0, 1)?;
     assert_invalid(copy::launch(client(), ONE_CUBE, ONE_UNIT, &alias, &mut tensor), "also another");
+    Ok(())
+}
+
+#[cube(launch)]
+fn add(from: &[u32], to: &mut [u32]) {
+    for index in 0..to.len() {
+        to[index] += from[index % from.len()];
+    }
+}
+
+#[test]
+fn a_slice_is_exactly_a_contiguous_tensor() -> Outcome {
+    let (square, tens) = (counting_tensor(&[3, 3])?, TensorHandle::upload(client(), &[10], &[1])?);
+    let add = |from: &TensorHandle<u32>, to: &mut TensorHandle<u32>| {
+        add::launch(client(), ONE_CUBE, ONE_UNIT, from, to)
+    };
+    let remedies = "take it as a `View` or a `Tensor`, copy it with `into_contiguous`, or pass its";
+    for mut strided in [square.slice(1, 1..2)?, square.transpose(0, 1)?, tens.broadcast(&[2])?] {
+        assert_invalid(add(&strided, &mut counting_tensor(&[1])?), remedies);
+        assert_invalid(add(&counting_tensor(&[1])?, &mut strided), "is not contiguous");
+    }
+    add(&tens, &mut square.slice(0, 2..)?)?;
+    add(&tens, &mut square.slice(0, ..2)?.slice(1, 1..2)?.storage())?;
+    assert_eq!(square.read(client())?, [0, 11, 12, 13, 14, 5, 16, 17, 18]);
+
+    let mut front = TensorHandle::from_buffer(counting(4)?, &[2], &[1])?;
+    add(&tens, &mut front)?;
+    assert_eq!(client().read(front.buffer())?, [10, 11, 2, 3]);
+    Ok(())
+}
+
+#[test]
+fn a_given_layout_takes_no_strided_tensor() -> Outcome {
+    #[cube(launch)]
+    fn second(x: View<'_, u32, Coords1d>, out: &mut [u32]) {
+        out[0] = x.read(1);
+    }
+    let (column, mut out) = (counting_tensor(&[3, 3])?.slice(1, 1..2)?, counting(1)?);
+    let mut run = |tensor: &TensorHandle<u32>| {
+        let view = ViewLaunch::new(tensor, PlainLayout::new(3));
+        second::launch(client(), ONE_CUBE, ONE_UNIT, view, &mut out)
+    };
+    assert_invalid(run(&column), "the layout of `ViewLaunch::new` ignores strides");
+    run(&column.storage())?;
+    assert_eq!(client().read(&out)?, [2]);
     Ok(())
 }
 
