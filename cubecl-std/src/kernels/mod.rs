@@ -7,6 +7,7 @@
 mod fold;
 mod lines;
 mod normalize;
+mod overflow;
 mod plan;
 mod random;
 mod reduce;

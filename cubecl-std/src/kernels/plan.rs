@@ -181,8 +181,8 @@ impl Tiling {
             Purpose::Scan if !self.across => (32 / vector_bytes).min(8),
             _ => (habits.tile_bytes / (self.width * accumulator.size())).clamp(1, MAX_ITEMS),
         };
-        // Up to three exchanges keep a total in shared memory for each team's part of each plane.
-        let sharing = device.max_shared_bytes as usize / (4 * accumulator.size() * self.lines());
+        // Up to five exchanges keep a total in shared memory for each team's part of each plane.
+        let sharing = device.max_shared_bytes as usize / (6 * accumulator.size() * self.lines());
         let limit = device.max_units.min(device.max_cube_dim[0]) as usize;
         let limit = power_below(limit.min(sharing * (plane_width(client) / side_by_side).max(1)));
 

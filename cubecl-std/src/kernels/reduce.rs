@@ -8,10 +8,12 @@ use super::fold::{Fold, accumulator, widened};
 use super::lines::{
     Lines, Workspace, check_apart, check_axis, check_output, distance, invalid, merged,
 };
+use super::overflow::may_overflow;
 use super::plan::{Plan, Purpose};
 use crate::tensor::axes::Axes;
 use crate::tensor::axes::PerAxis;
 use crate::{RawTensor, TensorHandle};
+use cubecl_core::prelude::__cube::Binding;
 use cubecl_core::prelude::*;
 use cubecl_core::{Elem, Error};
 use kernel::{Earlier, search_splits};
@@ -104,15 +106,16 @@ impl Reduction<'_> {
             return Ok(());
         }
         out.axes.insert(axis.unwrap_or(0), (1, 0));
-        self.pass(input, axis, None, &out, count)
+        self.pass(input, axis, (None, None), &out, count)
     }
 
-    /// Reduces `input`, which stands for `count` elements a line, and then what is left of it.
+    /// Reduces `input`, which stands for `count` elements a line, and then what is left of it. A
+    /// pass before this may have left indices, or scaled sums.
     fn pass(
         &self,
         mut input: RawTensor<'_>,
         wanted: Option<usize>,
-        earlier: Option<Earlier<'_>>,
+        (earlier, scaled): (Option<Earlier<'_>>, Option<Binding<'_>>),
         out: &RawTensor<'_>,
         count: usize,
     ) -> Result<(), Error> {
@@ -131,7 +134,14 @@ impl Reduction<'_> {
             return unsafe {
                 match self.gives {
                     Gives::Index => search_splits(client, &plan, lines, self.fold, earlier, None),
-                    _ => fold_splits(client, &plan, lines, (self.fold, kept), divisor),
+                    _ => fold_splits(
+                        client,
+                        &plan,
+                        lines,
+                        [scaled, None],
+                        (self.fold, kept),
+                        divisor,
+                    ),
                 }
             };
         }
@@ -147,9 +157,13 @@ impl Reduction<'_> {
         let partial = RawTensor { binding: values.binding(), axes };
         let results = Lines::of(&partial, axis, &input);
         if self.gives != Gives::Index {
-            // SAFETY: `partial` has the shape of `input`, but for the splits along `axis`.
-            unsafe { fold_splits(client, &plan, [&lines, &results], (self.fold, kept), None)? };
-            return self.pass(partial, wanted, None, out, count);
+            let scales = self.fold == Fold::Sum && may_overflow(elem, kept);
+            let later = scales.then(|| workspace(kept)).transpose()?;
+            let (lines, later) = ([&lines, &results], later.as_ref().map(Workspace::binding));
+            // SAFETY: `partial` has the shape of `input`, but for the splits along `axis`, and each
+            // pass's scaled sums lie as its results do.
+            unsafe { fold_splits(client, &plan, lines, [scaled, later], (self.fold, kept), None)? };
+            return self.pass(partial, wanted, (None, later), out, count);
         }
         let indices = workspace(Elem::U32)?;
         let (indices, values) = (indices.binding(), values.binding());
@@ -160,7 +174,7 @@ impl Reduction<'_> {
         };
         let line_len = if wanted.is_none() && input.axes.len() > 1 { lines.len } else { 0 };
         let earlier = Earlier { indices, splits: plan.splits, line_len };
-        self.pass(partial, wanted, Some(earlier), out, count)
+        self.pass(partial, wanted, (Some(earlier), None), out, count)
     }
 
     /// Merges axes for a reduction of them all, and returns the one to start with.

@@ -149,11 +149,12 @@ impl Worker {
         &self,
         mut value: Vector<E, N>,
         vector: usize,
-        filler: E,
+        filler: Vector<E, N>,
     ) -> Vector<E, N> {
         #[unroll]
         for lane in 0..N::value() {
-            value.insert(lane, select(self.holds(vector, lane), value.extract(lane), filler));
+            let within = self.holds(vector, lane);
+            value.insert(lane, select(within, value.extract(lane), filler.extract(lane)));
         }
         value
     }
@@ -180,7 +181,7 @@ impl Worker {
         &self,
         input: &[E],
         step: usize,
-        filler: E,
+        filler: Vector<E, N>,
     ) -> Array<Vector<A, N>> {
         let (vectors, mut tile) = (input.with_vector_size::<N>(), Array::new(self.tiling.items));
         #[unroll]
@@ -190,6 +191,16 @@ impl Worker {
             tile[item] = Vector::cast_from(self.masked::<E, N>(vectors[index], vector, filler));
         }
         tile
+    }
+
+    /// The first element of each of the team's lines, which are not empty.
+    pub fn firsts<E: Numeric, N: Size, L: Size>(&self, input: &[E]) -> Vector<E, L> {
+        if self.tiling.ragged {
+            return Vector::new(input[self.start]);
+        }
+        // On some devices, one load of a scalar would narrow them all.
+        let vector = input.with_vector_size::<N>()[self.start / N::value()];
+        if self.tiling.across { Vector::cast_from(vector) } else { Vector::new(vector.extract(0)) }
     }
 
     /// What `table`, a single line, has at the positions of `vector`.

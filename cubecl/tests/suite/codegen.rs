@@ -94,14 +94,15 @@ mod sm_90 {
         let zeros = |shape: &[usize]| TensorHandle::<E>::zeros(&client, shape);
         let (x, long, row) = (zeros(&[2, 4096])?, zeros(&[16_384])?, zeros(&[4096])?);
         let norm = LayerNorm::new().weight(&row).bias(&row);
-        for (kernel, loads, stores) in [
-            (Dumped::by(|| sum(&client, &long, None))?, tile, 0),
-            (Dumped::by(|| softmax(&client, &x, 1))?, tile, tile),
-            (Dumped::by(|| norm.run(&client, &x))?, 3 * tile, tile),
+        // Layer norm also loads the line's first element.
+        for (kernel, loads, narrow, stores) in [
+            (Dumped::by(|| sum(&client, &long, None))?, tile, 0, 0),
+            (Dumped::by(|| softmax(&client, &x, 1))?, tile, 0, tile),
+            (Dumped::by(|| norm.run(&client, &x))?, 3 * tile, 1, tile),
         ] {
             let sass = kernel.disassembly("nvdisasm", "cubin");
             let found = ["LDG.", "LDG.E.128", "STG.E.128"].map(|name| sass.matches(name).count());
-            assert_eq!(found, [loads, loads, stores], "{}", kernel.0.display());
+            assert_eq!(found, [loads + narrow, loads, stores], "{}", kernel.0.display());
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Softmax and layer norm: summarise each line, and then scale it.
 
-use super::summary::{Norm, Summary, centred, filler};
+use super::summary::{Norm, Origin, Summary};
 use crate::kernels::fold::widened;
 use crate::kernels::lines::{Lines, Workspace, from_start};
 use crate::kernels::plan::{Pace, Plan, Purpose, Tiling};
@@ -9,45 +9,52 @@ use cubecl_core::prelude::*;
 use cubecl_core::{Elem, Error};
 
 /// The rows of a workspace that each split's summaries fill.
-const ROWS: usize = 3;
+const ROWS: usize = 5;
 
 #[cube(launch_unchecked)]
 fn summarize<E: Float, A: Float, N: Size, L: Size>(
     input: &Tensor<E>,
     work: Work,
     summaries: &mut [Vector<A, L>],
+    least_size: f32,
     #[comptime] norm: Norm,
     #[comptime] tiling: Tiling,
     #[__define(E)] _input_type: Elem,
     #[__define(A)] _accumulator_type: Elem,
 ) {
     let worker = Worker::new(input, work, tiling);
-    let summary = Summary::<A, L>::of_split::<E, N>(input, &worker, norm, tiling);
+    let origin = Origin::<E, L>::new::<N>(input, &worker, least_size, norm);
+    let summary = Summary::<A, L>::of_split::<E, N>(input, (&origin, &worker), norm, tiling);
     if worker.leads() {
         let row = CUBE_POS_Y as usize * ROWS;
         summaries[worker.slot(row)] = summary.count;
-        summaries[worker.slot(row + 1)] = summary.centre;
-        summaries[worker.slot(row + 2)] = summary.spread;
+        summaries[worker.slot(row + 1)] = summary.scale;
+        summaries[worker.slot(row + 2)] = summary.centre;
+        summaries[worker.slot(row + 3)] = summary.residual;
+        summaries[worker.slot(row + 4)] = summary.spread;
     }
 }
 
 #[cube]
-fn join_splits<A: Float, L: Size>(
+fn join_splits<E: Float, A: Float, L: Size>(
     summaries: &[Vector<A, L>],
-    worker: &Worker,
+    (origin, worker): (&Origin<E, L>, &Worker),
     #[comptime] norm: Norm,
     #[comptime] tiling: Tiling,
 ) -> Summary<A, L> {
-    let mut own = Summary::<A, L>::empty(norm);
+    let mut own = Summary::<A, L>::empty::<E>(origin, norm);
     for split in (worker.member..CUBE_COUNT_Y as usize).step_by(tiling.team.size as usize) {
         let more = Summary::<A, L> {
             count: summaries[worker.slot(split * ROWS)],
-            centre: summaries[worker.slot(split * ROWS + 1)],
-            spread: summaries[worker.slot(split * ROWS + 2)],
+            scale: summaries[worker.slot(split * ROWS + 1)],
+            centre: summaries[worker.slot(split * ROWS + 2)],
+            residual: summaries[worker.slot(split * ROWS + 3)],
+            spread: summaries[worker.slot(split * ROWS + 4)],
         };
-        own.absorb(&more, norm);
+        own.absorb(more, norm);
     }
-    own.joined(norm, tiling.team)
+    own.join::<E>(origin, comptime!((norm, tiling.team)));
+    own
 }
 
 #[cube(launch_unchecked)]
@@ -57,7 +64,7 @@ fn normalize<E: Float, A: Float, O: Numeric, N: Size, L: Size>(
     summaries: Option<&[Vector<A, L>]>,
     weight: Option<(&[E], &Placement)>,
     bias: Option<(&[E], &Placement)>,
-    epsilon: f32,
+    (epsilon, least_size): (f32, f32),
     output: &mut Tensor<O>,
     at: &Placement,
     #[comptime] norm: Norm,
@@ -67,34 +74,36 @@ fn normalize<E: Float, A: Float, O: Numeric, N: Size, L: Size>(
     #[__define(O)] _output_type: Elem,
 ) {
     let worker = Worker::new(input, work, tiling);
-    let (len, mut tile) = (A::cast_from(worker.len), Array::new(tiling.items));
+    let origin = Origin::<E, L>::new::<N>(input, &worker, least_size, norm);
+    let mut tile = Array::new(tiling.items);
     let summary = match tiling.pace {
         Pace::OneStep => {
-            tile = worker.read::<E, A, N>(input, 0, filler::<E>(norm));
-            let together = comptime!((norm, tiling.team));
-            Summary::<A, L>::of_tiles::<N>(&mut tile, len, (&worker, 0), together, tiling)
+            tile = origin.read::<A, N>(input, &worker, 0);
+            let (start, team) =
+                ((&origin, A::cast_from(worker.len)), comptime!((norm, tiling.team)));
+            Summary::<A, L>::of_tiles::<E, N>(&mut tile, start, (&worker, 0), team, tiling)
         }
-        Pace::Loop => Summary::<A, L>::of_split::<E, N>(input, &worker, norm, tiling),
-        Pace::Split => join_splits::<A, L>(summaries.unwrap(), &worker, norm, tiling),
+        Pace::Loop => Summary::<A, L>::of_split::<E, N>(input, (&origin, &worker), norm, tiling),
+        Pace::Split => join_splits::<E, A, L>(summaries.unwrap(), (&origin, &worker), norm, tiling),
     };
-    let divisor = match norm {
-        Norm::Softmax => summary.spread,
-        Norm::Layer => (summary.spread / len + A::cast_from(epsilon)).sqrt(),
+    let (factor, term) = match norm {
+        Norm::Softmax => (summary.spread.recip(), Vector::default()),
+        Norm::Layer => summary.standardizing(epsilon, least_size),
     };
-    let factor = Vector::<A, N>::cast_from(divisor.recip());
+    let (factor, term) = (Vector::<A, N>::cast_from(factor), Vector::<A, N>::cast_from(term));
     let starts = worker.starts::<O, L>(output, at);
     // Backwards, since what was read last is likeliest to be in the cache.
     for step in (worker.first_step..worker.end_step).rev() {
         if tiling.pace != Pace::OneStep {
-            tile = worker.read::<E, A, N>(input, step, filler::<E>(norm));
+            tile = origin.read::<A, N>(input, &worker, step);
         }
         #[unroll]
         for item in 0..tiling.items {
             let (vector, mut value) = (worker.vector(step, item), tile[item]);
             if tiling.pace != Pace::OneStep {
-                value = centred::<A, N, L>(value, summary.centre, norm);
+                value = summary.centred::<N>(value, norm);
             }
-            value *= factor;
+            value = if norm == Norm::Layer { fma(value, factor, term) } else { value * factor };
             if let Some((table, at)) = weight {
                 value *= Vector::<A, N>::cast_from(worker.look_up::<E, N>(table, at, vector));
             }
@@ -138,6 +147,7 @@ pub unsafe fn launch(
                 input.firsts(),
                 plan.work(input),
                 workspace.binding(),
+                epsilon.sqrt(),
                 norm,
                 tiling,
                 elem,
@@ -164,7 +174,7 @@ pub unsafe fn launch(
             summaries,
             weight,
             bias,
-            epsilon,
+            (epsilon, epsilon.sqrt()),
             out.firsts(),
             plan.place(out, input),
             norm,

@@ -1,9 +1,11 @@
 //! What softmax and layer norm need to know of a line, and how its parts' add up.
 
-use crate::kernels::fold::{Fold, fold_tile};
+use crate::kernels::fold::{Fold, fold_into, fold_tile};
 use crate::kernels::plan::Tiling;
 use crate::kernels::team::{Team, team_fold};
 use crate::kernels::worker::Worker;
+use cubecl_core::Elem;
+use cubecl_core::prelude::__cube::elem_of;
 use cubecl_core::prelude::*;
 use std::f64::consts::LOG2_E;
 
@@ -13,13 +15,17 @@ pub enum Norm {
     Layer,
 }
 
-/// Some elements of each of `L` lines.
+/// Some elements of each of `L` lines. Softmax uses only the centre and the spread.
 #[derive(CubeType)]
 pub struct Summary<A: Float, L: Size> {
-    /// Their number. Softmax does not use it.
     pub count: Vector<A, L>,
-    /// The greatest of them but at least the least finite number, or their mean.
+    /// A power of two that brings the largest near 1, so that no square overflows or vanishes. The
+    /// other fields are of the elements times this.
+    pub scale: Vector<A, L>,
+    /// The greatest of them but at least the least finite number, or their mean as it rounds.
     pub centre: Vector<A, L>,
+    /// The sum of `x - centre`, which holds what that rounding lost.
+    pub residual: Vector<A, L>,
     /// The sum of `exp(x - centre)`, or of `(x - centre)²`.
     pub spread: Vector<A, L>,
 }
@@ -30,116 +36,256 @@ fn exp<A: Float, N: Size>(x: Vector<A, N>) -> Vector<A, N> {
     (x * A::cast_from(LOG2_E)).exp2()
 }
 
-/// What is read past a line's ends.
+/// The normal power of two that brings each `size` nearest to the range from 1 to 2. It is the exact
+/// reciprocal of a power of two, which a device's division need not be.
 #[cube]
-pub fn filler<E: Float>(#[comptime] norm: Norm) -> E {
-    E::new(if norm == Norm::Softmax { f32::NEG_INFINITY } else { 0.0 })
+fn inverse_power<A: Float, L: Size>(mut size: Vector<A, L>) -> Vector<A, L> {
+    #[unroll]
+    for line in 0..L::value() {
+        let power = if comptime!(elem_of::<A>() == Elem::F64) {
+            let exponent = (f64::cast_from(size.extract(line)).to_bits() >> 52) as u32;
+            A::cast_from(f64::from_bits(((2046 - exponent.min(2045).max(1)) as u64) << 52))
+        } else {
+            let exponent = f32::cast_from(size.extract(line)).to_bits() >> 23;
+            A::cast_from(f32::from_bits((254 - exponent.min(253).max(1)) << 23))
+        };
+        size.insert(line, power);
+    }
+    size
 }
 
-/// `exp(x - centre)` or `x - centre`, which leaves only a factor to apply.
+/// What a summary of a team's lines starts from.
+#[derive(CubeType)]
+pub struct Origin<E: Float, L: Size> {
+    /// What is read past a line's ends: -∞, or for layer norm its first element. Means are measured
+    /// from that, so that a constant line's is exact.
+    filler: Vector<E, L>,
+    /// The root of epsilon, which is scaled with the elements and must not overflow either.
+    least_size: f32,
+}
+
 #[cube]
-pub fn centred<A: Float, N: Size, L: Size>(
-    x: Vector<A, N>,
-    centre: Vector<A, L>,
-    #[comptime] norm: Norm,
-) -> Vector<A, N> {
-    let difference = x - Vector::<A, N>::cast_from(centre);
-    if norm == Norm::Softmax { exp::<A, N>(difference) } else { difference }
+impl<E: Float, L: Size> Origin<E, L> {
+    pub fn new<N: Size>(
+        input: &[E],
+        worker: &Worker,
+        least_size: f32,
+        #[comptime] norm: Norm,
+    ) -> Self {
+        let mut filler = Vector::new(E::new(f32::NEG_INFINITY));
+        if norm == Norm::Layer {
+            filler = worker.firsts::<E, N, L>(input);
+        }
+        Self { filler, least_size }
+    }
+
+    /// The unit's tile for `step`.
+    pub fn read<A: Float, N: Size>(
+        &self,
+        input: &[E],
+        worker: &Worker,
+        step: usize,
+    ) -> Array<Vector<A, N>> {
+        worker.read::<E, A, N>(input, step, Vector::cast_from(self.filler))
+    }
+
+    fn first<A: Float>(&self) -> Vector<A, L> {
+        Vector::cast_from(self.filler)
+    }
+
+    /// The scale for elements of up to `size`.
+    fn scale<A: Float>(&self, size: Vector<A, L>) -> Vector<A, L> {
+        inverse_power::<A, L>(size.max(Vector::new(A::cast_from(self.least_size))).abs())
+    }
 }
 
 #[cube]
 impl<A: Float, L: Size> Summary<A, L> {
-    pub fn empty(#[comptime] norm: Norm) -> Self {
-        let centre = if norm == Norm::Softmax { A::min_value() } else { A::new(0.0) };
-        Self { count: Vector::default(), centre: Vector::new(centre), spread: Vector::default() }
+    fn about(scale: Vector<A, L>, centre: Vector<A, L>) -> Self {
+        let zero = Vector::default();
+        Self { count: zero, scale, centre, residual: zero, spread: zero }
     }
 
-    /// Of the `count` elements in the tiles that `team` has for `step`. It leaves them [`centred`].
-    pub fn of_tiles<N: Size>(
+    pub fn empty<E: Float>(origin: &Origin<E, L>, #[comptime] norm: Norm) -> Self {
+        if norm == Norm::Softmax {
+            Self::about(Vector::new(A::new(1.0)), Vector::new(A::min_value()))
+        } else {
+            let scale = origin.scale::<A>(origin.first::<A>().abs());
+            Self::about(scale, origin.first::<A>() * scale)
+        }
+    }
+
+    /// `exp(x - centre)` or `x * scale - centre`.
+    pub fn centred<N: Size>(&self, x: Vector<A, N>, #[comptime] norm: Norm) -> Vector<A, N> {
+        let centre = Vector::<A, N>::cast_from(self.centre);
+        match norm {
+            Norm::Softmax => exp::<A, N>(x - centre),
+            Norm::Layer => fma(x, Vector::cast_from(self.scale), -centre),
+        }
+    }
+
+    /// Of the `count` elements in the tiles that `team` has for `step`. It leaves them
+    /// [`centred`](Self::centred).
+    pub fn of_tiles<E: Float, N: Size>(
         tile: &mut [Vector<A, N>],
-        count: A,
+        (origin, count): (&Origin<E, L>, A),
         (worker, step): (&Worker, usize),
         #[comptime] (norm, team): (Norm, Team),
         #[comptime] tiling: Tiling,
     ) -> Self {
-        let centre = if norm == Norm::Softmax {
+        let mut summary = Self::empty::<E>(origin, norm);
+        summary.count = Vector::new(count);
+        if norm == Norm::Softmax {
             let own = fold_tile::<A, L, N>(tile, tiling.items, Fold::Max);
-            team_fold::<A, L>(own, Fold::Max, team).max(Vector::new(A::min_value()))
+            summary.centre = team_fold::<A, L>(own, Fold::Max, team).max(summary.centre);
         } else {
-            let own = fold_tile::<A, L, N>(tile, tiling.items, Fold::Sum);
-            team_fold::<A, L>(own, Fold::Sum, team) / count.max(A::new(1.0))
-        };
-        let mut lanes = Array::<Vector<A, N>>::new(1);
+            let (mut sizes, mut offsets) = (Vector::<A, N>::default(), Vector::<A, N>::default());
+            #[unroll]
+            for item in 0..tiling.items {
+                sizes = sizes.max(tile[item].abs());
+            }
+            let size = gathered::<A, L, N>(sizes, Fold::Max, team);
+            summary.scale = origin.scale::<A>(size.max(origin.first::<A>().abs()));
+            summary.centre = origin.first::<A>() * summary.scale;
+            #[unroll]
+            for item in 0..tiling.items {
+                offsets += summary.centred::<N>(tile[item], norm);
+            }
+            summary.centre += gathered::<A, L, N>(offsets, Fold::Sum, team) * summary.share();
+        }
+        let (mut sums, mut squares) = (Vector::<A, N>::default(), Vector::<A, N>::default());
         #[unroll]
         for item in 0..tiling.items {
-            let value = centred::<A, N, L>(tile[item], centre, norm);
-            if norm == Norm::Softmax {
-                tile[item] = value;
-                lanes[0] += value;
-            } else {
-                tile[item] = worker.masked::<A, N>(value, worker.vector(step, item), A::new(0.0));
-                lanes[0] = fma(tile[item], tile[item], lanes[0]);
+            let mut value = summary.centred::<N>(tile[item], norm);
+            if norm == Norm::Layer {
+                value = worker.masked::<A, N>(value, worker.vector(step, item), Vector::default());
+                squares = fma(value, value, squares);
             }
+            tile[item] = value;
+            sums += value;
         }
-        let spread = team_fold::<A, L>(fold_tile::<A, L, N>(&lanes, 1, Fold::Sum), Fold::Sum, team);
-        Self { count: Vector::new(count), centre, spread }
+        if norm == Norm::Softmax {
+            summary.spread = gathered::<A, L, N>(sums, Fold::Sum, team);
+        } else {
+            summary.residual = gathered::<A, L, N>(sums, Fold::Sum, team);
+            summary.spread = gathered::<A, L, N>(squares, Fold::Sum, team);
+        }
+        summary
     }
 
-    /// The spread that these elements have about another `centre`.
-    fn spread_about(&self, centre: Vector<A, L>, #[comptime] norm: Norm) -> Vector<A, L> {
-        let shift = self.centre - centre;
-        match norm {
+    /// Each element's weight in a mean.
+    fn share(&self) -> Vector<A, L> {
+        self.count.max(Vector::new(A::new(1.0))).recip()
+    }
+
+    /// Changes to a `scale` that is no larger.
+    fn rescale(&mut self, scale: Vector<A, L>) {
+        let ratio = scale * inverse_power::<A, L>(self.scale);
+        (self.scale, self.centre) = (scale, self.centre * ratio);
+        (self.residual, self.spread) = (self.residual * ratio, self.spread * ratio * ratio);
+    }
+
+    fn residual_about(&self, centre: Vector<A, L>) -> Vector<A, L> {
+        fma(self.count, self.centre - centre, self.residual)
+    }
+
+    fn recentre(&mut self, centre: Vector<A, L>, #[comptime] norm: Norm) {
+        let (shift, residual) = (self.centre - centre, self.residual_about(centre));
+        self.spread = match norm {
             Norm::Softmax => self.spread * exp::<A, L>(shift),
-            Norm::Layer => fma(self.count * shift, shift, self.spread),
-        }
+            Norm::Layer => fma(self.residual + residual, shift, self.spread),
+        };
+        (self.centre, self.residual) = (centre, residual);
     }
 
     /// Takes in more elements.
-    pub fn absorb(&mut self, more: &Self, #[comptime] norm: Norm) {
+    pub fn absorb(&mut self, mut more: Self, #[comptime] norm: Norm) {
         let count = self.count + more.count;
         let centre = if norm == Norm::Softmax {
             self.centre.max(more.centre)
         } else {
-            let share = more.count / count.max(Vector::new(A::new(1.0)));
-            fma(more.centre - self.centre, share, self.centre)
+            let scale = self.scale.min(more.scale);
+            self.rescale(scale);
+            more.rescale(scale);
+            let residual = self.residual + more.residual_about(self.centre);
+            self.centre + residual / count.max(Vector::new(A::new(1.0)))
         };
-        self.spread = self.spread_about(centre, norm) + more.spread_about(centre, norm);
-        self.centre = centre;
+        self.recentre(centre, norm);
+        more.recentre(centre, norm);
         self.count = count;
+        self.residual += more.residual;
+        self.spread += more.spread;
     }
 
-    /// Of the elements that all of the team's units have summarised.
-    pub fn joined(&self, #[comptime] norm: Norm, #[comptime] team: Team) -> Self {
-        let (count, centre) = if norm == Norm::Softmax {
-            (Vector::default(), team_fold::<A, L>(self.centre, Fold::Max, team))
+    /// Takes in the elements that the team's other units have summarised.
+    pub fn join<E: Float>(
+        &mut self,
+        origin: &Origin<E, L>,
+        #[comptime] (norm, team): (Norm, Team),
+    ) {
+        if norm == Norm::Softmax {
+            self.recentre(team_fold::<A, L>(self.centre, Fold::Max, team), norm);
         } else {
+            self.rescale(team_fold::<A, L>(self.scale, Fold::Min, team));
+            let first = origin.first::<A>() * self.scale;
             let count = team_fold::<A, L>(self.count, Fold::Sum, team);
-            let sum = team_fold::<A, L>(self.centre * self.count, Fold::Sum, team);
-            (count, sum / count.max(Vector::new(A::new(1.0))))
-        };
-        let spread = team_fold::<A, L>(self.spread_about(centre, norm), Fold::Sum, team);
-        Self { count, centre, spread }
+            let offset = team_fold::<A, L>(self.residual_about(first), Fold::Sum, team);
+            self.recentre(first + offset / count.max(Vector::new(A::new(1.0))), norm);
+            self.count = count;
+            self.residual = team_fold::<A, L>(self.residual, Fold::Sum, team);
+        }
+        self.spread = team_fold::<A, L>(self.spread, Fold::Sum, team);
     }
 
     /// Of the worker's split, in one pass over it.
     pub fn of_split<E: Float, N: Size>(
         input: &[E],
-        worker: &Worker,
+        (origin, worker): (&Origin<E, L>, &Worker),
         #[comptime] norm: Norm,
         #[comptime] tiling: Tiling,
     ) -> Self {
-        let mut own = Self::empty(norm);
+        let mut own = Self::empty::<E>(origin, norm);
         for step in worker.first_step..worker.end_step {
-            let mut tile = worker.read::<E, A, N>(input, step, filler::<E>(norm));
+            let mut tile = origin.read::<A, N>(input, worker, step);
             let mut count = 0;
             #[unroll]
             for index in 0..tiling.items * tiling.run() {
                 let vector = worker.vector(step, index / tiling.run());
                 count += worker.holds(vector, index % tiling.run()) as u32;
             }
-            let (count, alone) = (A::cast_from(count), comptime!((norm, Team::SOLO)));
-            own.absorb(&Self::of_tiles::<N>(&mut tile, count, (worker, step), alone, tiling), norm);
+            let (start, alone) = ((origin, A::cast_from(count)), comptime!((norm, Team::SOLO)));
+            own.absorb(
+                Self::of_tiles::<E, N>(&mut tile, start, (worker, step), alone, tiling),
+                norm,
+            );
         }
-        own.joined(norm, tiling.team)
+        own.join::<E>(origin, comptime!((norm, tiling.team)));
+        own
     }
+
+    /// The factor and then the term that make a [`centred`](Self::centred) element of a whole line
+    /// its layer norm.
+    pub fn standardizing(&self, epsilon: f32, least_size: f32) -> (Vector<A, L>, Vector<A, L>) {
+        let (mean, scale) = (self.residual * self.share(), self.scale);
+        let mut square = self.spread * self.share() - mean * mean;
+        square += scale * A::cast_from(epsilon) * scale;
+        #[unroll]
+        for line in 0..L::value() {
+            // Epsilon may vanish at a huge constant line's scale, and must still make that zeros.
+            let vanished = (square.extract(line) == A::new(0.0)) & (least_size > 0.0);
+            square.insert(line, select(vanished, A::new(1.0), square.extract(line)));
+        }
+        let factor = square.sqrt().recip();
+        (factor, -mean * factor)
+    }
+}
+
+/// The `fold` of each line's lanes, over the team. The identity is 0.
+#[cube]
+fn gathered<A: Float, L: Size, N: Size>(
+    lanes: Vector<A, N>,
+    #[comptime] fold: Fold,
+    #[comptime] team: Team,
+) -> Vector<A, L> {
+    team_fold::<A, L>(fold_into::<A, L, N>(Vector::default(), lanes, fold), fold, team)
 }

@@ -2,6 +2,7 @@
 
 use crate::kernels::fold::{Fold, displaces, fold_into, fold_tile, identity, is_nan, widened};
 use crate::kernels::lines::Lines;
+use crate::kernels::overflow::{may_overflow, recovered, scaled_sum};
 use crate::kernels::plan::{Plan, Tiling};
 use crate::kernels::team::team_fold;
 use crate::kernels::worker::{Placement, Work, Worker};
@@ -9,50 +10,89 @@ use cubecl_core::prelude::__cube::Binding;
 use cubecl_core::prelude::*;
 use cubecl_core::{Elem, Error};
 
+/// The `fold` of a unit's share of its split, and the scaled sum of that.
+#[cube]
+fn fold_share<E: Numeric, A: Numeric, N: Size, L: Size>(
+    input: &[E],
+    worker: &Worker,
+    #[comptime] (fold, scales): (Fold, bool),
+    #[comptime] tiling: Tiling,
+) -> (Vector<A, L>, Vector<A, L>) {
+    let (mut total, mut scaled) = (Vector::<A, L>::new(identity::<A>(fold)), Vector::default());
+    if worker.len > 0 {
+        for step in worker.first_step..worker.end_step {
+            let tile = worker.read::<E, A, N>(input, step, Vector::new(identity::<E>(fold)));
+            let more = fold_tile::<A, L, N>(&tile, tiling.items, fold);
+            total = fold_into::<A, L, L>(total, more, fold);
+            if scales {
+                scaled += scaled_sum::<A, L, N>(&tile, tiling.items);
+            }
+        }
+    }
+    (total, scaled)
+}
+
+/// The scaled sums of an earlier pass lie as `input` does, and those for a later one as `output`.
 #[cube(launch_unchecked)]
 fn reduce<E: Numeric, A: Numeric, O: Numeric, N: Size, L: Size>(
     input: &Tensor<E>,
     work: Work,
+    earlier: Option<&[E]>,
+    later: Option<&mut [A]>,
     output: &mut Tensor<O>,
     at: &Placement,
     divisor: Option<usize>,
-    #[comptime] fold: Fold,
+    #[comptime] (fold, scales): (Fold, bool),
     #[comptime] tiling: Tiling,
     #[__define(E)] _input_type: Elem,
     #[__define(A)] _accumulator_type: Elem,
     #[__define(O)] _output_type: Elem,
 ) {
     let worker = Worker::new(input, work, tiling);
-    let mut total = Vector::<A, L>::new(identity::<A>(fold));
-    if worker.len > 0 {
-        for step in worker.first_step..worker.end_step {
-            let tile = worker.read::<E, A, N>(input, step, identity::<E>(fold));
-            let more = fold_tile::<A, L, N>(&tile, tiling.items, fold);
-            total = fold_into::<A, L, L>(total, more, fold);
-        }
+    let (own, mut scaled) =
+        fold_share::<E, A, N, L>(input, &worker, comptime!((fold, scales)), tiling);
+    if let Some(earlier) = earlier {
+        scaled = fold_share::<E, A, N, L>(earlier, &worker, comptime!((fold, false)), tiling).0;
     }
-    total = team_fold::<A, L>(total, fold, tiling.team);
+    let mut total = team_fold::<A, L>(own, fold, tiling.team);
+    if scales {
+        scaled = team_fold::<A, L>(scaled, fold, tiling.team);
+    }
     if worker.leads() {
         if let Some(divisor) = divisor {
             total /= A::cast_from(divisor);
+            scaled /= A::cast_from(divisor);
         }
         let starts = worker.starts::<O, L>(output, at);
+        if let Some(later) = later {
+            worker.write_result::<A, L>(later, at, starts, scaled);
+        } else if scales {
+            #[unroll]
+            for line in 0..L::value() {
+                let (plain, scaled) = (total.extract(line), scaled.extract(line));
+                total.insert(line, recovered(plain, scaled, divisor.is_some()));
+            }
+        }
         worker.write_result::<O, L>(output, at, starts, Vector::cast_from(total));
     }
 }
 
-/// Queues the `fold` of each split of `input`, over the `divisor` if there is one.
+/// Queues the `fold` of each split of `input`, over the `divisor` if there is one. A sum that may
+/// overflow takes any scaled sums from an `earlier` pass, and leaves them for a `later` one.
 ///
 /// # Safety
 ///
 /// `plan` is for `input`, and `output` has as many lines, each with an element for every split.
+/// `earlier` is as long as the buffer of `input`, and `later` as that of `output`.
 pub unsafe fn fold_splits(
     client: &Client,
     plan: &Plan,
     [input, output]: [&Lines<'_>; 2],
+    [earlier, later]: [Option<Binding<'_>>; 2],
     (fold, accumulator): (Fold, Elem),
     divisor: Option<usize>,
 ) -> Result<(), Error> {
+    let scales = fold == Fold::Sum && may_overflow(input.binding.elem, accumulator);
     // SAFETY: a worker keeps to its lines, and the caller vouches for those.
     unsafe {
         reduce::launch_unchecked(
@@ -63,10 +103,12 @@ pub unsafe fn fold_splits(
             plan.tiling.lines(),
             input.firsts(),
             plan.work(input),
+            earlier,
+            later,
             output.firsts(),
             plan.place(output, input),
             divisor,
-            fold,
+            (fold, scales),
             plan.tiling,
             input.binding.elem,
             accumulator,
@@ -105,7 +147,7 @@ fn arg_reduce<E: Numeric, A: Numeric, N: Size, L: Size>(
     let mut best = Vector::<A, L>::new(A::cast_from(filler));
     let mut found = Vector::<u32, L>::default();
     for step in worker.first_step..worker.end_step {
-        let tile = worker.read::<E, A, N>(input, step, filler);
+        let tile = worker.read::<E, A, N>(input, step, Vector::new(filler));
         #[unroll]
         for index in 0..tiling.items * N::value() {
             let (item, lane) = (index / N::value(), index % N::value());

@@ -8,5 +8,6 @@ mod normalize;
 mod posing;
 mod problem;
 mod random;
+mod range;
 mod reduce;
 mod scan;

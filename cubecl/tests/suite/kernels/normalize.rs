@@ -5,16 +5,18 @@ use cubecl::prelude::*;
 use cubecl::std::{LayerNorm, softmax, softmax_into};
 use fastrand::Rng;
 
-fn host_softmax(line: &[f64]) -> Vec<f64> {
+pub fn host_softmax(line: &[f64]) -> Vec<f64> {
     let largest = line.iter().copied().fold(f64::NEG_INFINITY, f64::max);
     let sum: f64 = line.iter().map(|x| (x - largest).exp()).sum();
     line.iter().map(|x| (x - largest).exp() / sum).collect()
 }
 
-fn host_layer_norm(line: &[f64], epsilon: f64) -> Vec<f64> {
-    let mean = line.iter().sum::<f64>() / line.len() as f64;
-    let variance = line.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / line.len() as f64;
-    line.iter().map(|x| (x - mean) / (variance + epsilon).sqrt()).collect()
+/// It measures from the first element, so that a constant line's mean is exact.
+pub fn host_layer_norm(line: &[f64], epsilon: f64) -> Vec<f64> {
+    let offsets = Vec::from_iter(line.iter().map(|x| x - line[0]));
+    let mean = offsets.iter().sum::<f64>() / line.len() as f64;
+    let variance = offsets.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / line.len() as f64;
+    offsets.iter().map(|x| (x - mean) / (variance + epsilon).sqrt()).collect()
 }
 
 /// The elements are where `exp` overflows, and they rise, so that a line's parts differ.
