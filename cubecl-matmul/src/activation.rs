@@ -6,6 +6,7 @@ use cubecl_core::prelude::*;
 use std::f64::consts::FRAC_1_SQRT_2;
 
 /// A function of each result. It is computed in `f32`, or in `f64` for such sums, and keeps a NaN.
+/// Each gives 0 at -∞, and +∞ at +∞.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Activation {
@@ -18,29 +19,41 @@ pub enum Activation {
     Silu,
 }
 
+/// Past this size, every tail is 0.
+const FAR: f32 = 1024.0;
+
 /// `activation` of `x`, for a result that will be an `O`.
+///
+/// GELU and SiLU are both `relu(x) - a · tail(a)`, where `a` is the size of `x`. With a limit on `a`,
+/// nothing in that overflows, and an infinity never meets a zero.
 #[cube]
 pub fn activate<F: Numeric, O: Numeric>(x: F, #[comptime] activation: Activation) -> F {
     let (double, short) = comptime!((elem_of::<F>() == Elem::F64, elem_of::<O>().size() <= 2));
-    match activation {
-        Activation::Relu => select(x < F::from_int(0), F::from_int(0), x),
-        Activation::Gelu if double => {
-            let x = f64::cast_from(x);
-            F::cast_from(0.5 * x * (1.0 + (x * FRAC_1_SQRT_2).erf()))
-        }
-        Activation::Gelu => F::cast_from(gelu(f32::cast_from(x), short)),
-        Activation::Silu if double => F::cast_from(silu(f64::cast_from(x))),
-        Activation::Silu => F::cast_from(silu(f32::cast_from(x))),
+    let relu = select(x < F::from_int(0), F::from_int(0), x);
+    if activation == Activation::Relu {
+        relu
+    } else {
+        let size = x.abs().min(F::cast_from(FAR));
+        let tail = match activation {
+            Activation::Gelu if double => {
+                F::cast_from(0.5 - 0.5 * (f64::cast_from(size) * FRAC_1_SQRT_2).erf())
+            }
+            Activation::Gelu => F::cast_from(normal_tail(f32::cast_from(size), short)),
+            _ if double => F::cast_from(logistic_tail(f64::cast_from(size))),
+            _ => F::cast_from(logistic_tail(f32::cast_from(size))),
+        };
+        fma(size * F::from_int(-1), tail, relu)
     }
 }
 
 #[cube(fast_math)]
-fn silu<F: Float>(x: F) -> F {
-    x / (F::new(1.0) + (-x).exp())
+fn logistic_tail<F: Float>(size: F) -> F {
+    let odds = (-size).exp();
+    odds / (F::new(1.0) + odds)
 }
 
 /// `log₂ Φ(-a)`, from the highest power of `a`. Each is the minimax fit for the error in `a · Φ(-a)`,
-/// and falls without end, so that `a` needs no limit.
+/// and falls without end.
 const SHORT_TAIL: [f32; 6] =
     [-4.957_319e-4, 7.253_099e-3, -5.228_135e-2, -0.459_459_87, -1.151_047, -1.0];
 const LONG_TAIL: [f32; 9] = [
@@ -58,15 +71,14 @@ const LONG_TAIL: [f32; 9] = [
 /// Tensor cores wait while this runs. It takes under half of `erf`'s instructions, and does not
 /// lose the negative side to cancellation.
 #[cube]
-fn gelu(x: f32, #[comptime] short: bool) -> f32 {
+fn normal_tail(size: f32, #[comptime] short: bool) -> f32 {
     let fit = comptime!(if short { &SHORT_TAIL[..] } else { &LONG_TAIL[..] });
-    let mut log = fma(comptime!(fit[0]), x.abs(), comptime!(fit[1]));
+    let mut log = fma(comptime!(fit[0]), size, comptime!(fit[1]));
     #[unroll]
     for power in 2..fit.len() {
-        log = fma(log, x.abs(), comptime!(fit[power]));
+        log = fma(log, size, comptime!(fit[power]));
     }
-    let tail = flushed_exp2(log);
-    x * select(x < 0.0, tail, 1.0 - tail)
+    flushed_exp2(log)
 }
 
 /// Keeping subnormal results would take three more instructions.

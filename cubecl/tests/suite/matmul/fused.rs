@@ -32,7 +32,7 @@ fn run_fused<P: MatmulPrecision<Input: Element, Output: Element>>(
     steps: &Steps,
     case: &Case,
 ) -> Outcome {
-    check_fused(matmul, steps, case, &operands(client(), case)?)
+    check_fused(matmul, steps, case, &operands_from(SMALL, client(), case)?)
 }
 
 /// The case with its output stored down the columns, which transposes the problem.
@@ -70,7 +70,7 @@ fn every_plan_takes_the_steps() -> Outcome {
         case: &Case,
         steps: &Steps,
     ) -> Outcome {
-        let operands = operands(client(), case)?;
+        let operands = operands_from(SMALL, client(), case)?;
         let [lhs, rhs] = &operands.tensors;
         let plans = Matmul::<P>::new().plans(client(), lhs, rhs)?;
         for plan in &plans[..if every_plan() { plans.len() } else { 1 }] {
@@ -159,6 +159,30 @@ fn activations_meet_their_bounds() -> Outcome {
     let short = tiny::<(f32, f32, f32, f16)>().activation(Activation::Gelu);
     let found = short.run(client(), &one, &row)?.read(client())?;
     compare(Activation::Gelu, found.into_iter().map(f64::from).collect(), (6.3e-7, 5e-4));
+    Ok(())
+}
+
+#[test]
+fn activations_have_their_limits() -> Outcome {
+    fn check<F: Element + Float, O: Element + Float>(huge: F) -> Outcome {
+        let infinity = F::cast_from(f32::INFINITY);
+        let sizes = [infinity, huge, F::cast_from(1e19f32), F::cast_from(120.0f32)];
+        let row = TensorHandle::upload(client(), &sizes, &[1, 4])?;
+        let signs = TensorHandle::upload(client(), &[1.0, -1.0].map(F::new), &[2, 1])?;
+        for activation in [Activation::Relu, Activation::Gelu, Activation::Silu] {
+            let matmul = tiny::<(F, F, F, O)>().activation(activation);
+            let found = matmul.run(client(), &signs, &row)?.read(client())?;
+            assert_eq!(found[..4], sizes.map(O::cast_from), "{activation:?}");
+            let vanish = found[4..].iter().all(|&x| f64::cast_from(x).abs() < 1e-48);
+            assert!(vanish, "{activation:?} gives {found:?}");
+        }
+        Ok(())
+    }
+    check::<f32, f32>(f32::MAX)?;
+    if matches!(client().info().kind, DeviceKind::Cpu | DeviceKind::Cuda) && has::<f64>() {
+        check::<f32, bf16>(3e38)?;
+        check::<f64, f64>(f64::MAX)?;
+    }
     Ok(())
 }
 
@@ -324,7 +348,7 @@ fn a_bias_takes_shared_memory_only_if_there_is_room() -> Outcome {
     for (limit, taken) in [(8192, "8192 shared"), (9000, "8320 shared")] {
         let posing = cubecl::cpu::open_with(cubecl::cpu::Options::new().max_shared_bytes(limit))?;
         let Operands { tensors: [lhs, rhs], product } =
-            operands(&posing, &Case::new([40, 24, 20], ROWS, ROWS))?;
+            operands_from(SMALL, &posing, &Case::new([40, 24, 20], ROWS, ROWS))?;
         let bias = TensorHandle::upload(&posing, &[f16::ONE; 24], &[24])?;
         let matmul = forced::<f16>("cmma:32x32x16:1x1:shared").bias(&bias);
         let plan = matmul.plan(&posing, &lhs, &rhs)?;

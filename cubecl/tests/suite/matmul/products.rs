@@ -54,6 +54,20 @@ fn every_precision_is_right() -> Outcome {
 }
 
 #[test]
+fn the_operands_would_expose_a_narrow_accumulator() -> Outcome {
+    fn rounds<E: Element + Numeric, Narrow: Element + Numeric>() -> Result<bool, cubecl::Error> {
+        let Operands { tensors: [lhs, rhs], product } =
+            operands::<E>(client(), &Case::new([8, 8, 80], ROWS, ROWS))?;
+        let narrow = forced::<(E, E, Narrow, f32)>("unit:8x8x1:8x8:direct");
+        let found = narrow.run(client(), &lhs, &rhs)?.read(client())?;
+        let differs = |(&found, &sum)| f16::from_f32(found) != f16::from_f64(sum);
+        Ok(found.iter().zip(&product).filter(|&pair| differs(pair)).count() > 8)
+    }
+    assert!(rounds::<f16, f16>()? && rounds::<i8, i16>()? && !rounds::<f16, f32>()?);
+    Ok(())
+}
+
+#[test]
 fn every_loader_is_right() -> Outcome {
     let cases = four_layouts([20, 24, 44]);
     for (loading, case) in ["shared", "cyclic2", "cooperative3", "slices3", "segments4"]

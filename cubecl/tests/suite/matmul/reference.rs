@@ -107,14 +107,34 @@ pub fn guard<E: Numeric>() -> E {
     }
 }
 
+/// The numbers that a tensor's elements are drawn from.
+pub type Palette = [i32; 7];
+
+pub const SMALL: Palette = [-3, -2, -1, 0, 1, 2, 3];
+
+/// Every type holds these, and an `f32` their sums, but no type of 16 bits holds those exactly.
+pub fn large<E: Element>() -> Palette {
+    if E::ELEM.is_float() { [-53, -27, -1, 0, 7, 23, 51] } else { [-128, -91, -1, 0, 53, 113, 127] }
+}
+
 /// A tensor of small integers with these strides, among guards, and its buffer as the host sees it.
 pub fn filled<E: Element + Numeric>(
+    client: &Client,
+    shape: &[usize],
+    strides: (Vec<usize>, usize),
+    random: &mut Rng,
+) -> Result<(Vec<f64>, TensorHandle<E>), Error> {
+    filled_from(SMALL, client, shape, strides, random)
+}
+
+pub fn filled_from<E: Element + Numeric>(
+    palette: Palette,
     client: &Client,
     shape: &[usize],
     (strides, len): (Vec<usize>, usize),
     random: &mut Rng,
 ) -> Result<(Vec<f64>, TensorHandle<E>), Error> {
-    let palette = [-3, -2, -1, 0, 1, 2, 3].map(|value| (f64::from(value), E::cast_from(value)));
+    let palette = palette.map(|value| (f64::from(value), E::cast_from(value)));
     let (mut exact, mut stored) = (vec![f64::NAN; len], vec![guard::<E>(); len]);
     for offset in offsets(shape, shape, &strides) {
         (exact[offset], stored[offset]) = palette[random.usize(..7)];
@@ -128,9 +148,23 @@ pub struct Operands<I: Element> {
 }
 
 pub fn operands<I: Element + Numeric>(client: &Client, case: &Case) -> Result<Operands<I>, Error> {
+    operands_from(large::<I>(), client, case)
+}
+
+pub fn operands_from<I: Element + Numeric>(
+    palette: Palette,
+    client: &Client,
+    case: &Case,
+) -> Result<Operands<I>, Error> {
     let (shapes, mut random) = (case.shapes(), random());
     let mut make = |side: usize| {
-        filled(client, &shapes[side], case.storage[side].strides(&shapes[side]), &mut random)
+        filled_from(
+            palette,
+            client,
+            &shapes[side],
+            case.storage[side].strides(&shapes[side]),
+            &mut random,
+        )
     };
     let ((a, lhs), (b, rhs)) = (make(0)?, make(1)?);
     let ([m, n, k], batch) = (case.size, &shapes[2][..shapes[2].len() - 2]);
