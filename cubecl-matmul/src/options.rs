@@ -8,7 +8,7 @@ use crate::{
     Activation, Conv2d, Epilogue, MatmulPlan, MatmulPrecision, Tile, Tiling, kernel, plan, tune,
 };
 use cubecl_core::prelude::Argument;
-use cubecl_core::{Buffer, Client, Element, Error};
+use cubecl_core::{Client, Element, Error};
 use cubecl_std::{RawTensor, TensorHandle};
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -146,7 +146,7 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>> Matmul<'a, P> {
             &self.output_shape(lhs.shape(), rhs.shape())?,
         )?;
         let problem = self.product(lhs, rhs, out.raw())?;
-        self.chosen(client, &problem, [lhs.buffer(), rhs.buffer()], true)
+        self.chosen(client, &problem, true)
     }
 
     /// Every plan that the library weighs for these operands, its choice first. Each one's
@@ -183,7 +183,7 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>> Matmul<'a, P> {
         out: &mut TensorHandle<P::Output>,
     ) -> Result<(), Error> {
         let problem = self.product(lhs, rhs, out.raw())?;
-        let plan = self.chosen(client, &problem, [lhs.buffer(), rhs.buffer()], self.tuned)?;
+        let plan = self.chosen(client, &problem, self.tuned)?;
         tracing::trace!(%plan, "matmul");
         kernel::launch(client, &problem, plan)
     }
@@ -224,12 +224,10 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>> Matmul<'a, P> {
         plan::ranked(client, problem, Precision::of::<P>(), self.tile, self.tiling)
     }
 
-    /// The plan for `problem`, whose operands are in `buffers`.
     fn chosen(
         &self,
         client: &Client,
         problem: &Problem<'_>,
-        buffers: [&Buffer<P::Input>; 2],
         tuned: bool,
     ) -> Result<MatmulPlan, Error> {
         let precision = Precision::of::<P>();
@@ -243,7 +241,7 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>> Matmul<'a, P> {
         client.remembered(key, |_| {
             let plans = self.ranked(client, problem)?;
             match tuned && plans.len() > 1 && problem.outputs() > 0 {
-                true => tune::fastest::<P>(client, problem, buffers, &plans),
+                true => tune::fastest::<P>(client, problem, &plans),
                 false => Ok(plans[0]),
             }
         })
