@@ -3,11 +3,13 @@
 //! A query's row of the result is a weighted mean of the values. It is built a few keys at a time,
 //! beside the greatest score so far and the sum of the weights, and is rescaled as that score grows.
 
+mod blocks;
 mod kernel;
 mod plan;
 mod problem;
 mod tensor_cores;
 mod units;
+mod unstaged;
 
 use cubecl_core::prelude::Float;
 use cubecl_core::{Client, Element, Error};

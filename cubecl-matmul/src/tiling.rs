@@ -38,6 +38,9 @@ pub enum Strategy {
     MostUnits,
 }
 
+/// Enough for the longest k to have short sums.
+pub const MAX_SPLITS: u32 = 1 << 15;
+
 pub const TILES: [(Tile, &str); 5] = [
     (Tile::Warpgroup, "warpgroup"),
     (Tile::Cmma, "cmma"),
@@ -133,21 +136,26 @@ impl Tiling {
             "shared" => (Loading::Sync, 0),
             _ => RINGS.iter().find_map(ring)?,
         };
-        let mut tiling =
-            Self::new(tile.parse().ok()?, sizes(cube)?, sizes(workers)?, loading, stages);
+        let mut tiling = Self::new(
+            tile.parse().ok()?,
+            sizes(cube, 4096)?,
+            sizes(workers, 4096)?,
+            loading,
+            stages,
+        );
         for option in options {
             match option.strip_prefix("cluster") {
-                Some(cubes) => [tiling.cluster] = sizes(cubes)?,
-                None => [tiling.splits] = sizes(option.strip_prefix("split")?)?,
+                Some(cubes) => [tiling.cluster] = sizes(cubes, 4096)?,
+                None => [tiling.splits] = sizes(option.strip_prefix("split")?, MAX_SPLITS)?,
             }
         }
         Some(tiling)
     }
 }
 
-fn sizes<const N: usize>(text: &str) -> Option<[u32; N]> {
+fn sizes<const N: usize>(text: &str, most: u32) -> Option<[u32; N]> {
     let size =
-        |text: &str| text.parse().ok().filter(|size: &u32| size.is_power_of_two() && *size <= 4096);
+        |text: &str| text.parse().ok().filter(|size: &u32| size.is_power_of_two() && *size <= most);
     text.split('x').map(size).collect::<Option<Vec<_>>>()?.try_into().ok()
 }
 
@@ -172,7 +180,7 @@ impl FromStr for Tiling {
     fn from_str(text: &str) -> Result<Self, Error> {
         Self::parse(text).ok_or_else(|| {
             Error::InvalidArgument(format!(
-                "`{text}` is not a tiling such as cmma:128x128x32:2x2:cyclic3, in powers of two up to 4096"
+                "`{text}` is not a tiling such as cmma:128x128x32:2x2:cyclic3, in powers of two up to 4096, or {MAX_SPLITS} splits"
             ))
         })
     }

@@ -68,7 +68,7 @@ fn attention<E: Numeric, O: Numeric, N: Size>(
     let mut out = ViewMut::new(out, layout);
     match plan.method {
         Method::Units(teams) => units::attend(&head, &mut out, teams),
-        Method::TensorCores(planes) => tensor_cores::attend(&head, &mut out, planes),
+        Method::TensorCores(planes) => tensor_cores::attend(&head, values, &mut out, planes),
     }
 }
 

@@ -3,7 +3,7 @@
 use super::Attention;
 use super::problem::Problem;
 use crate::kernel::{AsyncFullLoadingStrategy, TilingLayout};
-use crate::plan::{BOOKKEEPING, Operand, lanes};
+use crate::plan::{BOOKKEEPING, LONGEST_SUM, Operand, lanes};
 use crate::problem::contiguity;
 use crate::tiling::Strategy;
 use cubecl_core::{Capabilities, Client, DeviceClass, Elem, Error};
@@ -21,6 +21,8 @@ pub struct Plan {
     pub depth: u32,
     pub width: u32,
     pub causal: bool,
+    /// Whether keys are so many that they are summed in blocks.
+    pub blocked: bool,
     pub method: Method,
 }
 
@@ -161,8 +163,8 @@ pub fn choose(client: &Client, problem: &Problem<'_>, options: &Attention) -> Re
     // A processor's tensor cores are ordinary arithmetic, and its shuffles cost more than they save.
     let software = client.info().class == DeviceClass::Software;
     let teams = teams(problem, vector, device, software);
-    let method = Method::Units(teams);
-    let plan = Plan { elem, vector, depth, width, causal: options.causal, method };
+    let (method, blocked) = (Method::Units(teams), problem.keys > LONGEST_SUM);
+    let plan = Plan { elem, vector, depth, width, causal: options.causal, blocked, method };
     if !options.tensor_cores.unwrap_or(queries >= MANY_QUERIES && !software) {
         return Ok(plan);
     }
@@ -195,7 +197,9 @@ fn teams(problem: &Problem<'_>, vector: u32, device: &Capabilities, software: bo
     let count = if split { count.min(1 << room.max(1).ilog2()) } else { count };
     let registers = device.registers_in_cube(size * count, size > 1);
     let fits = |&(rows, keys): &(u32, u32)| {
-        let needed = rows * (2 * held + keys + BOOKKEEPING / 2) + keys * held * 3 / 2 + BOOKKEEPING;
+        let lines = if problem.keys > LONGEST_SUM { 3 } else { 2 };
+        let needed =
+            rows * (lines * held + keys + BOOKKEEPING / 2) + keys * held * 3 / 2 + BOOKKEEPING;
         rows.max(keys) * held <= HELD
             && (rows == 1 || !split && !software)
             && (software || needed <= registers)

@@ -14,6 +14,7 @@ pub struct Problem<'a> {
     pub tensors: [RawTensor<'a>; 4],
     pub batches: u32,
     pub queries: u32,
+    pub keys: u32,
     /// Elements in a query and a key.
     pub depth: u32,
     /// Elements in a value and a row of the result.
@@ -74,9 +75,9 @@ impl<'a> Problem<'a> {
             }
             _ => {
                 inputs.iter_mut().for_each(|input| broadcast(input, shape.len(), batch));
-                let ([q, k, v], [batches, queries, _]) = (inputs, counts.map(|n| n as u32));
+                let ([q, k, v], [batches, queries, keys]) = (inputs, counts.map(|n| n as u32));
                 let (tensors, depth, width) = ([q, k, v, out], depth as u32, own[1] as u32);
-                return Ok(Some(Self { tensors, batches, queries, depth, width, scale }));
+                return Ok(Some(Self { tensors, batches, queries, keys, depth, width, scale }));
             }
         };
         Err(invalid(&why_not))

@@ -4,12 +4,14 @@
 //! the plane's shared memory, where each unit takes a run of one row and leaves its weights. The
 //! sums would have to make that trip to be rescaled, so a row keeps its peak until that is far behind.
 
+use super::blocks::Earlier;
 use super::kernel::{HIDDEN, Head, weight};
 use super::plan::Planes;
+use super::unstaged::{add_unstaged, staged};
 use crate::kernel::loader::{AsyncLoader, Asynchronous, CopyMechanism};
 use crate::kernel::stage::SharedStage;
 use crate::kernel::worker_and_lane;
-use crate::plan::{Operand, lanes};
+use crate::plan::{BLOCK_TERMS, Operand, lanes};
 use crate::tiling::Strategy;
 use cubecl_core::Elem;
 use cubecl_core::cmma::{Matrix, MatrixIdent, MatrixLayout};
@@ -17,8 +19,14 @@ use cubecl_core::prelude::__cube::elem_of;
 use cubecl_core::prelude::*;
 use cubecl_std::{Coords2d, ViewMut};
 
-/// How far a score may pass its row's peak. A weight is then at most 2⁸, which any half float holds.
+/// How far a row's greatest score may rise before its peak moves.
 const SLACK: f32 = 8.0;
+
+/// How far below the greatest score a peak is put. The weights of `f16` then reach 2¹⁵, so that the
+/// small ones, which add up over many keys, are not rounded away.
+fn headroom(elem: Elem) -> f32 {
+    if elem == Elem::F16 { 15.0 - SLACK } else { 0.0 }
+}
 
 type Loader<'a, 'v, E, N> = AsyncLoader<'a, 'v, (E, E, f32, E), N, Asynchronous, Operand, Strategy>;
 
@@ -220,6 +228,7 @@ impl<E: Numeric> Exchange<'_, E> {
 #[cube]
 pub fn attend<E: Numeric, O: Numeric, N: Size>(
     head: &Head<'_, E, N>,
+    values: &Tensor<Vector<E, N>>,
     out: &mut ViewMut<'_, Vector<O, N>, Coords2d>,
     #[comptime] planes: Planes,
 ) {
@@ -227,11 +236,7 @@ pub fn attend<E: Numeric, O: Numeric, N: Size>(
     let [key_stages, value_stages] =
         comptime!([plan.depth, plan.width].map(|len| planes.operand(len, plan)));
     let mut keys = Loader::<E, N>::new(&head.keys, (0, 0), key_stages, Strategy::Cyclic);
-    let mut values = Loader::<E, N>::new(&head.values, (0, 0), value_stages, Strategy::Cyclic);
     keys.fill_stage(0, true);
-    values.fill_stage(0, true);
-    Asynchronous::commit();
-
     let (plane, lane) = worker_and_lane(planes.size);
     let (floats, halves) = comptime!((
         planes.rows * planes.stride(Elem::F32) / 4,
@@ -239,6 +244,11 @@ pub fn attend<E: Numeric, O: Numeric, N: Size>(
     ));
     let mut all_floats = Shared::new_slice((planes.count * floats) as usize);
     let mut all_halves = Shared::new_slice((planes.count * halves) as usize);
+    let staged = staged(head, values, &mut all_floats, planes);
+    let mut values = Loader::<E, N>::new(&staged, (0, 0), value_stages, Strategy::Cyclic);
+    values.fill_stage(0, true);
+    Asynchronous::commit();
+
     let mut exchange = Exchange::<E> {
         floats: &mut all_floats[(plane * floats) as usize..],
         halves: &mut all_halves[(plane * halves) as usize..],
@@ -267,6 +277,11 @@ pub fn attend<E: Numeric, O: Numeric, N: Size>(
     let sums = Band::<f32>::new(MatrixIdent::Accumulator, plan.width, planes);
     // The peak starts so far above a hidden score that such a key never has any weight.
     let (mut peak, mut total) = (HIDDEN / 2.0, 0.0);
+    let headroom = comptime!(headroom(plan.elem));
+    let mut earlier = Earlier::new(
+        head.values.shape().1.div_ceil(planes.keys) as usize * share,
+        comptime!(plan.width.div_ceil(planes.keys) as usize * share),
+    );
     let steps = head.seen_by(head.first + plan.rows() - 1).div_ceil(planes.keys);
     for step in 0..steps {
         // After this barrier the step's stage is full, and no plane still reads the other.
@@ -311,13 +326,16 @@ pub fn attend<E: Numeric, O: Numeric, N: Size>(
             greatest = greatest.max(scores[index]);
         }
         let greatest = exchange.across(greatest, true);
-        if plane_any(greatest - peak > SLACK) {
+        let is_behind = greatest - peak > SLACK + headroom;
+        if plane_any(is_behind) {
+            // The other rows keep theirs, or keys that they do not see would change their rounding.
+            let raised = select(is_behind, greatest - headroom, peak);
             if step > 0 {
-                let fade = weight(peak, greatest);
+                let fade = weight(peak, raised);
                 exchange.scale(&sums, fade);
                 total *= fade;
             }
-            peak = greatest;
+            peak = raised;
         }
         #[unroll]
         for index in 0..share {
@@ -327,18 +345,44 @@ pub fn attend<E: Numeric, O: Numeric, N: Size>(
         let weights = Band::<E>::new(MatrixIdent::A, planes.keys, planes);
         exchange.give(&run, &weights, 0);
         multiply(&weights, &values.stage(step % 2), 0, MatrixLayout::RowMajor, &sums, planes);
+        if plan.blocked && (step + 1).is_multiple_of(BLOCK_TERMS / planes.keys) {
+            earlier.add_total(total, peak);
+            total = 0.0;
+            #[unroll]
+            for first in (0..plan.width).step_by(planes.keys as usize) {
+                let mut run = exchange.take(&sums, first);
+                earlier.add_sums((first / planes.keys) as usize * share, &mut run);
+            }
+            #[unroll]
+            for index in 0..sums.fragments.len() {
+                cmma::fill(&sums.fragments[index], 0.0);
+            }
+        }
     }
 
     if top < head.queries.shape().0 {
-        let scale = Vector::new(1.0 / exchange.across(total, false));
+        if plan.blocked {
+            total = earlier.add_total(total, peak);
+        }
+        let scale = Vector::<f32, N>::new(1.0 / exchange.across(total, false));
         #[unroll]
         for first in (0..plan.width).step_by(planes.keys as usize) {
-            let run = exchange.take(&sums, first);
+            let mut run = exchange.take(&sums, first);
+            if plan.blocked {
+                earlier.add_sums((first / planes.keys) as usize * share, &mut run);
+            }
             #[unroll]
             for index in 0..share / N::value() {
                 let mean = run.with_vector_size::<N>()[index] * scale;
                 let pos = (row, first + column + index as u32 * plan.vector);
                 out.write_checked(pos, Vector::cast_from(mean));
+            }
+        }
+        if plan.causal && staged.shape().0 < head.seen_by(row) && row < head.queries.shape().0 {
+            for at in (0..head.values.shape().1).step_by(N::value()) {
+                if at % planes.keys / planes.share() == column / planes.share() {
+                    add_unstaged(head, out, (row, at), staged.shape().0, (peak, scale.extract(0)));
+                }
             }
         }
     }

@@ -1,8 +1,10 @@
 //! Attention in units' own registers, for any type and device, and for few queries.
 
+use super::blocks::Earlier;
 use super::kernel::{HIDDEN, Head, weight};
 use super::plan::Teams;
 use crate::kernel::worker_and_lane;
+use crate::plan::BLOCK_TERMS;
 use cubecl_core::prelude::*;
 use cubecl_std::{Coords2d, ViewMut};
 
@@ -18,6 +20,7 @@ struct Row<N: Size> {
     total: f32,
     /// The keys that it sees.
     seen: u32,
+    earlier: Earlier,
 }
 
 /// Where in a line the `index`th vector of the unit at `lane` is.
@@ -49,7 +52,22 @@ impl<N: Size> Row<N> {
             sums[index] = Vector::new(0.0);
         }
         let scores = Array::new(teams.keys as usize);
-        Self { query, sums, scores, peak: HIDDEN, total: 0.0, seen: head.seen_by(row) }
+        let len = columns * N::value();
+        let (seen, earlier) = (head.seen_by(row), Earlier::new(len, len));
+        Self { query, sums, scores, peak: HIDDEN, total: 0.0, seen, earlier }
+    }
+
+    /// Adds a block's sums to the earlier ones. After the `last` it holds them all, and else zeros.
+    fn end_block(&mut self, #[comptime] last: bool) {
+        let total = self.earlier.add_total(self.total, self.peak);
+        self.earlier.add_sums(0, self.sums.as_scalars_mut());
+        self.total = if last { total } else { 0.0 };
+        if !last {
+            #[unroll]
+            for index in 0..self.sums.len() {
+                self.sums[index] = Vector::new(0.0);
+            }
+        }
     }
 
     /// Makes `peak` the score whose weight is 1.
@@ -63,7 +81,7 @@ impl<N: Size> Row<N> {
     }
 
     /// Adds up the team's parts of the scores of the keys from `first`, and makes them weights.
-    fn weigh(&mut self, first: u32, #[comptime] teams: Teams) {
+    fn weigh(&mut self, first: u32, #[comptime] masked: bool, #[comptime] teams: Teams) {
         let mut peak = self.peak;
         #[unroll]
         for key in 0..teams.keys {
@@ -72,7 +90,7 @@ impl<N: Size> Row<N> {
             for bit in 0..teams.size.ilog2() {
                 *score += plane_shuffle_xor(*score, 1 << bit);
             }
-            peak = peak.max(select(first + key < self.seen, *score, HIDDEN));
+            peak = peak.max(select(!masked || first + key < self.seen, *score, HIDDEN));
         }
         // That is rare after the first few keys.
         if peak > self.peak {
@@ -81,7 +99,7 @@ impl<N: Size> Row<N> {
         #[unroll]
         for key in 0..teams.keys {
             let score = &mut self.scores[key as usize];
-            *score = select(first + key < self.seen, weight(*score, peak), 0.0);
+            *score = select(!masked || first + key < self.seen, weight(*score, peak), 0.0);
             self.total += *score;
         }
     }
@@ -104,14 +122,23 @@ pub fn attend<E: Numeric, O: Numeric, N: Size>(
         rows.push(Row::new(head, top + row, lane, teams));
     }
     // Every team takes as many steps, since a plane's units shuffle together.
-    for step in 0..head.seen_by(head.first + comptime!(head.plan.rows()) - 1).div_ceil(stride) {
-        let first = start + step * stride;
-        score(head, &mut rows, first, lane, teams);
+    let steps = head.seen_by(head.first + comptime!(head.plan.rows()) - 1).div_ceil(stride);
+    // Masks cost several rows enough that keys which they all see get a loop without.
+    let mut unmasked = 0;
+    if head.plan.causal && teams.rows > 1 {
+        unmasked = head.seen_by(head.first) / stride;
+        for step in 0..unmasked {
+            take_step(head, &mut rows, (step, start + step * stride), false, teams);
+        }
+    }
+    for step in unmasked..steps {
+        take_step(head, &mut rows, (step, start + step * stride), true, teams);
+    }
+    if head.plan.blocked {
         #[unroll]
         for row in 0..rows.len() {
-            rows[row].weigh(first, teams);
+            rows[row].end_block(true);
         }
-        accumulate(head, &mut rows, first, lane, teams);
     }
     if teams.split {
         return merge(head, &mut rows[0], out, teams);
@@ -123,6 +150,30 @@ pub fn attend<E: Numeric, O: Numeric, N: Size>(
         for index in 0..rows[row].sums.len() {
             let pos = (top + row as u32, column::<N>(index, lane, teams));
             out.write_checked(pos, Vector::cast_from(rows[row].sums[index] * share));
+        }
+    }
+}
+
+/// Takes in the keys from `first`. Unless they are `masked`, every row sees them all.
+#[cube]
+fn take_step<E: Numeric, N: Size>(
+    head: &Head<'_, E, N>,
+    rows: &mut Sequence<Row<N>>,
+    (step, first): (u32, u32),
+    #[comptime] masked: bool,
+    #[comptime] teams: Teams,
+) {
+    let (_, lane) = worker_and_lane(teams.size);
+    score(head, rows, first, lane, teams);
+    #[unroll]
+    for row in 0..rows.len() {
+        rows[row].weigh(first, masked, teams);
+    }
+    accumulate(head, rows, first, lane, masked && head.plan.causal, teams);
+    if head.plan.blocked && (step + 1).is_multiple_of(BLOCK_TERMS / teams.keys) {
+        #[unroll]
+        for row in 0..rows.len() {
+            rows[row].end_block(false);
         }
     }
 }
@@ -163,6 +214,7 @@ fn accumulate<E: Numeric, N: Size>(
     rows: &mut Sequence<Row<N>>,
     first: u32,
     lane: u32,
+    #[comptime] masked: bool,
     #[comptime] teams: Teams,
 ) {
     #[unroll]
@@ -173,8 +225,10 @@ fn accumulate<E: Numeric, N: Size>(
             #[unroll]
             for row in 0..rows.len() {
                 let weight = Vector::new(rows[row].scores[key as usize]);
+                // A weight of 0 would not hide an infinity.
+                let is_seen = !masked || first + key < rows[row].seen;
                 let sum = &mut rows[row].sums[index];
-                *sum = fma(weight, Vector::cast_from(part), *sum);
+                *sum = select(is_seen, fma(weight, Vector::cast_from(part), *sum), *sum);
             }
         }
     }

@@ -44,14 +44,10 @@ impl Schedule {
         if plan.tiling.splits == 1 {
             return Work { batch, split: 0, origin, start: 0, steps: self.steps };
         }
-        let share = self.steps.div_ceil(plan.tiling.splits);
-        Work {
-            batch,
-            split,
-            origin,
-            start: split * share * k,
-            steps: share.min(self.steps - split * share),
-        }
+        // The first splits take the steps that are left over.
+        let (share, extra) = (self.steps / plan.tiling.splits, self.steps % plan.tiling.splits);
+        let start = (split * share + split.min(extra)) * k;
+        Work { batch, split, origin, start, steps: share + (split < extra) as u32 }
     }
 
     /// How many works there are, for cubes that each take many.

@@ -30,7 +30,7 @@ fn sum_splits<F: Numeric, O: Numeric, A: Numeric>(
     if ABSOLUTE_POS_X < rows * columns {
         let first = (CUBE_POS_Y * rows * columns + ABSOLUTE_POS_X) as usize;
         let mut sum = partials[first];
-        #[unroll]
+        #[unroll(splits <= 64)]
         for split in 1..splits {
             sum += partials[first + split * (partials.len() / splits)];
         }

@@ -1,12 +1,12 @@
 //! Picks a plan from the problem and the device's properties, without running anything.
 
 use super::fit::{fit, team};
-use super::{MatmulPlan, cost, lanes, winners};
+use super::{BLOCK_TERMS, LONGEST_SUM, MatmulPlan, cost, lanes, winners};
 use crate::precision::Precision;
 use crate::problem::{FEW_ROWS, Problem};
-use crate::tiling::{Loading, Strategy, TILES};
+use crate::tiling::{Loading, MAX_SPLITS, Strategy, TILES};
 use crate::{Tile, Tiling};
-use cubecl_core::{Client, DeviceClass, Error};
+use cubecl_core::{Client, DeviceClass, Elem, Error};
 
 const CYCLIC: Loading = Loading::Async(Strategy::Cyclic);
 
@@ -22,8 +22,9 @@ pub fn ranked(
     let tiles = tiles.filter(|&one| {
         tile.map_or(one != Tile::Dot || problem.size[0] <= FEW_ROWS, |tile| tile == one)
     });
+    let blocked = |tiling| blocked(tiling, problem, precision, client);
     let tilings = forced.map_or_else(
-        || tiles.flat_map(|tile| candidates(tile, client, precision)).collect(),
+        || tiles.flat_map(|tile| candidates(tile, client, precision)).map(blocked).collect(),
         |t| vec![t],
     );
     let fit = |tiling| fit(tiling, problem, precision, client);
@@ -45,7 +46,7 @@ pub fn ranked(
     let winner = winners::measured(client.info(), problem, precision);
     let winner =
         winner.filter(|winner| forced.is_none() && tile.is_none_or(|tile| tile == winner.tile));
-    if let Some(Ok(winner)) = winner.map(fit) {
+    if let Some(Ok(winner)) = winner.map(blocked).map(fit) {
         plans.retain(|plan| *plan != winner);
         plans.insert(0, winner);
     }
@@ -65,13 +66,33 @@ fn is_last_resort(tile: Tile, client: &Client) -> bool {
     }
 }
 
+/// The tiling with enough splits that a long k does not make its sums drift.
+fn blocked(tiling: Tiling, problem: &Problem<'_>, precision: Precision, client: &Client) -> Tiling {
+    /// A workspace passes this only where sums would otherwise pass [`LONGEST_SUM`].
+    const MODEST_BYTES: u64 = 1 << 28;
+    let sharers = if tiling.tile == Tile::Dot { tiling.workers[0] } else { 1 };
+    let terms = problem.size[2].div_ceil(sharers);
+    if precision.accumulator != Elem::F32 || terms <= LONGEST_SUM {
+        return tiling;
+    }
+    let parts = |len: u32| terms.div_ceil(len).next_power_of_two().min(MAX_SPLITS);
+    let fitting = |bytes: u64| {
+        let splits = (bytes / 4).min(i32::MAX as u64) / problem.outputs().max(1);
+        1 << splits.max(1).ilog2()
+    };
+    let splits = fitting(MODEST_BYTES).clamp(parts(LONGEST_SUM), parts(BLOCK_TERMS));
+    let splits = splits.min(fitting(client.capabilities().max_buffer_bytes));
+    Tiling { splits: splits.max(tiling.splits), ..tiling }
+}
+
 /// The tiling with as many splits as fill the device, if it is half empty without.
 fn split(plan: &MatmulPlan, problem: &Problem<'_>, client: &Client) -> Option<Tiling> {
     /// Fewer steps than this do not fill a pipeline.
     const MIN_STEPS: u32 = 4;
     let room = f64::from(cost::parallelism(client)) / cost::tiles(&plan.kernel, problem);
-    let most = (room as u32).min(problem.size[2] / plan.tiling().cube[2] / MIN_STEPS).min(64);
-    (most > 1).then(|| Tiling { splits: 1 << most.ilog2(), ..plan.tiling() })
+    let Tiling { cube: [.., k], splits, .. } = plan.tiling();
+    let most = (room as u32).min((problem.size[2] / k / MIN_STEPS).min(64) / splits);
+    (most > 1).then(|| Tiling { splits: splits << most.ilog2(), ..plan.tiling() })
 }
 
 /// Tilings of which a device may run only some. There is at least one.

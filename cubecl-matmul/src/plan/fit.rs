@@ -43,10 +43,7 @@ pub fn fit(
     if splits > 1 {
         let (steps, sums) =
             (problem.size[2].div_ceil(k), problem.outputs().saturating_mul(splits.into()));
-        require!(
-            (splits - 1) * steps.div_ceil(splits) < steps,
-            "k has too few steps for {splits} splits"
-        );
+        require!(splits <= steps, "k has too few steps for {splits} splits");
         require!(sums <= i32::MAX as u64, "its {sums} partial sums are too many");
         (types.output, workspace_bytes) =
             (types.accumulator, sums * types.accumulator.size() as u64);

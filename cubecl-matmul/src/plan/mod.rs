@@ -22,6 +22,13 @@ const VECTOR_BYTES: u32 = 16;
 /// Rows in a warpgroup's tile.
 pub const WARPGROUP_ROWS: u32 = 64;
 
+/// The most terms that an `f32` sum adds one after another. So many equal terms lose under 0.1%, and
+/// a million lose 1%.
+pub const LONGEST_SUM: u32 = 1 << 16;
+
+/// The terms in each block of a longer sum, whose blocks are then added.
+pub const BLOCK_TERMS: u32 = 1 << 13;
+
 /// How many of `elem` fill a vector.
 pub fn lanes(elem: Elem) -> u32 {
     VECTOR_BYTES / elem.size() as u32

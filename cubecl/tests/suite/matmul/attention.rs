@@ -89,7 +89,7 @@ where
     Ok(())
 }
 
-fn has_tensor_cores(elem: Elem) -> bool {
+pub fn has_tensor_cores(elem: Elem) -> bool {
     let device = client().capabilities();
     let sums = |one: &MatrixShape| (one.input, one.accumulator) == (elem, Elem::F32);
     device.matrices.iter().any(sums) && device.planes.is_some_and(|planes| planes.min >= 8)
@@ -125,7 +125,7 @@ fn tensor_cores_take_ragged_tiles_and_rescale_their_sums() -> Outcome {
 }
 
 #[test]
-fn extreme_scores_neither_show_hidden_values_nor_overflow_weights() -> Outcome {
+fn extreme_scores_neither_show_hidden_values_nor_lose_weights() -> Outcome {
     if !has_tensor_cores(Elem::F16) {
         return Ok(());
     }
@@ -150,6 +150,12 @@ fn extreme_scores_neither_show_hidden_values_nor_overflow_weights() -> Outcome {
     (keys[299][1], values[299]) = (32.0, one);
     let mean = first(std::f32::consts::LN_2, &[[8192.0, 1.0]], &keys, &values)?.to_f32();
     assert!((mean - 65536.0 / (65536.0 + 299.0)).abs() < 1e-3, "{mean}");
+
+    // Each key after the first has 2⁻²⁶ of its weight, which an `f16` rounds to 0.
+    let (mut keys, mut values) = (vec![[-26.0, 0.0]; 300], vec![[65504.0, 0.0]; 300]);
+    (keys[0], values[0]) = ([0.0; 2], [0.0; 2]);
+    let mean = first(std::f32::consts::LN_2, &[one], &keys, &values)?.to_f32();
+    assert!((mean - 299.0 * 65504.0 / 2f32.powi(26)).abs() < 1e-3, "{mean}");
     Ok(())
 }
 
