@@ -71,10 +71,21 @@ impl Touch {
 pub fn failed(site: FaultSite, unit: u32, [x, y, z]: [u32; 3], bounds: Option<[u64; 2]>) -> Fault {
     let (FaultSite { cause, location }, who) = (site, format!("unit {unit} of cube {x}, {y}, {z}"));
     let cause = match bounds {
-        Some([index, len]) => format!("{cause}: the index is {index} and the length is {len}, in {who}"),
+        Some([index, len]) => {
+            format!("{cause}: the index is {index} and the length is {len}, in {who}")
+        }
         None if cause == "index out of range" => format!("{cause}, in {who}"),
         None => cause.into(),
     };
+    Fault::new(location, cause)
+}
+
+#[cold]
+pub fn endless(unit: u32, location: Location) -> Fault {
+    let cause = format!(
+        "unit {unit} never leaves this loop, whose turns change nothing. It cannot wait for another \
+         unit, since a device may run that one only afterwards: use a barrier or a second launch"
+    );
     Fault::new(location, cause)
 }
 

@@ -38,7 +38,8 @@ impl Machine<'_> {
             for lane in 0..width {
                 let data = self.memories[from].get();
                 let bits = source.map_or(0, |source| read(data, size, source.first + lane));
-                write(self.memories[to].get_mut(), size, first + lane, bits);
+                self.changes +=
+                    u64::from(write(self.memories[to].get_mut(), size, first + lane, bits));
             }
         }
         Ok(())

@@ -121,7 +121,8 @@ impl Decoder<'_> {
                     steps.push(Step::If(condition, self.region(then)?, self.region(otherwise)?));
                 }
                 Op::Loop(label, body) | Op::Block(label, body) => {
-                    let (depth, repeats) = (self.scopes.len(), matches!(inst.op, Op::Loop(..)));
+                    let depth = self.scopes.len();
+                    let repeats = matches!(inst.op, Op::Loop(..)).then_some(inst.location);
                     self.program.depth = self.program.depth.max(depth + 1);
                     self.scopes.push(*label);
                     steps.push(Step::Scope { depth, repeats, body: self.region(body)? });

@@ -7,9 +7,12 @@ use crate::memory::{self, Bytes, Target};
 use crate::plane;
 use crate::program::{Program, Scalar, Step, Uniform};
 use crate::registers::{Reg, Registers};
-use cubecl_ir::{Barrier, FaultSite, eval};
+use cubecl_ir::{Barrier, FaultSite, Location, eval};
 use cubecl_runtime::Error;
 use std::ops::Range;
+
+/// Turns from one look for an endless loop to the next.
+const STALL_PERIOD: u64 = 1024;
 
 /// Why a launch stopped.
 pub struct Stop {
@@ -36,6 +39,7 @@ pub fn run<'a>(
         targets: Vec::new(),
         flights: vec![Flights::default(); program.units as usize],
         departed: vec![Vec::new(); program.depth],
+        changes: 0,
         failed: None,
     };
     let mut active = Vec::new();
@@ -71,6 +75,8 @@ pub struct Machine<'a> {
     pub flights: Vec<Flights>,
     /// For each enclosing scope, the units that wait at its end.
     departed: Vec<Vec<u32>>,
+    /// How many writes have changed memory.
+    pub changes: u64,
     failed: Option<FaultSite>,
 }
 
@@ -107,15 +113,32 @@ impl Machine<'_> {
                 }
                 Step::Scope { depth, repeats, ref body } => {
                     self.region(body, active)?;
-                    while repeats && !active.is_empty() {
-                        self.checker.repeat_loop()?;
-                        self.region(body, active)?;
+                    if let Some(location) = repeats {
+                        self.repeat(body, location, active)?;
                     }
                     active.append(&mut self.departed[depth]);
                     active.sort();
                 }
                 Step::Break(depth) => self.departed[depth].append(active),
                 _ => self.step(step, active)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs a loop's later turns. One that changes nothing would be followed by the same for ever.
+    fn repeat(&mut self, body: &[Step], at: Location, active: &mut Vec<u32>) -> Result<(), Fault> {
+        let state = |this: &Self, active: &[u32]| {
+            (this.changes, active.len(), this.registers.first(this.program.slot_rows).to_vec())
+        };
+        let mut turns = 0_u64;
+        while !active.is_empty() {
+            self.checker.repeat_loop()?;
+            turns += 1;
+            let before = turns.is_multiple_of(STALL_PERIOD).then(|| state(self, active));
+            self.region(body, active)?;
+            if before.is_some_and(|before| before == state(self, active)) {
+                return Err(check::endless(active[0], at));
             }
         }
         Ok(())
@@ -191,6 +214,7 @@ impl Machine<'_> {
                     return Err(check::failed(
                         site,
                         unit,
+                        self.cube_pos,
                         bounds.as_deref().map(|b| b.map(number)),
                     ));
                 }

@@ -195,6 +195,8 @@ impl Machine<'_> {
         placement.positions().enumerate().for_each(|(index, at)| {
             memory::write(data, size, at, Const::from_float(elem, elements[index]).bits());
         });
+        // The matrix may differ next time, even if it does not now.
+        self.changes += 1;
         Ok(())
     }
 }

@@ -89,14 +89,17 @@ pub fn read(data: &[u8], size: usize, at: usize) -> u64 {
     }
 }
 
+/// Gives whether that changed the memory.
 #[inline]
-pub fn write(data: &mut [u8], size: usize, at: usize, bits: u64) {
+pub fn write(data: &mut [u8], size: usize, at: usize, bits: u64) -> bool {
+    let before = read(data, size, at);
     match size {
         1 => data[at] = bits as u8,
         2 => data.as_chunks_mut().0[at] = (bits as u16).to_ne_bytes(),
         4 => data.as_chunks_mut().0[at] = (bits as u32).to_ne_bytes(),
         _ => data.as_chunks_mut().0[at] = bits.to_ne_bytes(),
     }
+    before != bits
 }
 
 /// A unit that makes an access, and the position of the first scalar that it touches.
@@ -193,7 +196,8 @@ impl Machine<'_> {
         let data = self.memories[access.memory].get_mut();
         for (offset, &value) in values.iter().enumerate() {
             for &Target { unit, first } in &self.targets {
-                write(data, value.size(), first + offset, self.registers.bits(value, unit));
+                let bits = self.registers.bits(value, unit);
+                self.changes += u64::from(write(data, value.size(), first + offset, bits));
             }
         }
         Ok(())
@@ -226,7 +230,7 @@ impl Machine<'_> {
                 Change::CompareSwap { expected, new } => (held == get(expected)).then(|| get(new)),
             };
             if let Some(new) = new {
-                write(memory.get_mut(), size, first, new.bits());
+                self.changes += u64::from(write(memory.get_mut(), size, first, new.bits()));
             }
             if let Some(old) = old {
                 self.registers.set(old.result, unit, held.bits());

@@ -63,7 +63,8 @@ pub enum Step {
     /// A block or a loop, with how many others enclose it.
     Scope {
         depth: usize,
-        repeats: bool,
+        /// A loop's line.
+        repeats: Option<Location>,
         body: Box<[Step]>,
     },
     /// Leaves the scope at this depth.

@@ -66,6 +66,10 @@ impl Registers {
         Self { words: vec![0; rows as usize * units as usize], units: units as usize }
     }
 
+    pub fn first(&self, rows: u32) -> &[u32] {
+        &self.words[..rows as usize * self.units]
+    }
+
     pub fn zero_first(&mut self, rows: u32) {
         self.words[..rows as usize * self.units].fill(0);
     }

@@ -46,3 +46,29 @@ impl Random {
         choices[self.below(choices.len())]
     }
 }
+
+#[test]
+fn loops_that_a_driver_cuts_short_are_a_fault() {
+    let mut b = builder();
+    let (memory, turns) = (b.kernel.new_binding(Elem::U32, true), b.kernel.new_slot(Elem::U32));
+    let [zero, one] = [0_u32, 1].map(|n| b.constant(n));
+    let wanted = b.load(at(memory, zero), 1).first;
+    b.repeat(|b, label| {
+        let turn = b.get(turns);
+        let (next, done) =
+            (b.binary(BinaryOp::Add, turn, one), b.compare(CompareOp::Le, wanted, turn));
+        b.when(done, |b| b.push(Op::Break(label)));
+        b.set(turns, next);
+    });
+    let taken = b.get(turns);
+    b.push(Op::Store(at(memory, zero), [taken].into_iter().collect()));
+    let kernel = legalize(b.finish(), &Capabilities { capped_loops: true, ..rich() }).unwrap();
+    let run = |wanted: u32| {
+        let mut buffers = vec![machine::bytes(wanted.into())];
+        let site = machine::run_as(&kernel, true, true, &mut buffers);
+        let taken = machine::read(&buffers[0], Elem::U32, 0).bits() as u32;
+        site.map_or(Ok(taken), |site| Err(kernel.faults[site as usize].cause))
+    };
+    assert_eq!(run(machine::LOOP_CAP - 10), Ok(machine::LOOP_CAP - 10));
+    assert!(run(machine::LOOP_CAP + 1).unwrap_err().contains("lavapipe"));
+}

@@ -104,7 +104,9 @@ impl Client {
         let cache = &self.target.cache;
         let found = cache.with(|table: &mut Table<K>| {
             let kept = || table.get(&key).into_iter().flatten().filter_map(Weak::upgrade);
-            kept().find(|one| one.assumptions.hold(params, cube_count)).ok_or_else(|| kept().count())
+            kept()
+                .find(|one| one.assumptions.hold(params, cube_count))
+                .ok_or_else(|| kept().count())
         });
         found.or_else(|others| {
             let kernel = self.compile(define(&key, others)?)?;

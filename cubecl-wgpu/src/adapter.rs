@@ -57,7 +57,11 @@ pub fn describe(info: &wgpu::AdapterInfo, index: usize) -> DeviceInfo {
 }
 
 pub fn capabilities(device: &wgpu::Device) -> Capabilities {
-    let (info, features, limits) = (device.adapter_info(), device.features(), device.limits());
+    let (info, mut features, limits) = (device.adapter_info(), device.features(), device.limits());
+    let chip = Chip::identify(info.vendor, &info.name, &info.driver_info, class(&info));
+    if !chip.compiles_int64(info.subgroup_max_size) {
+        features.remove(Features::SHADER_INT64);
+    }
     let mut capabilities = Capabilities::default();
     capabilities.max_nesting = crate::wgsl::MAX_NESTING;
     for (elem, feature) in [
@@ -74,7 +78,6 @@ pub fn capabilities(device: &wgpu::Device) -> Capabilities {
     let wide_atomics = Features::SHADER_INT64 | Features::SHADER_INT64_ATOMIC_ALL_OPS;
     capabilities.atomics.set(Elem::I64, features.contains(wide_atomics));
     capabilities.atomics.set(Elem::U64, features.contains(wide_atomics));
-    let chip = Chip::identify(info.vendor, &info.name, &info.driver_info, class(&info));
     let widths = match chip {
         // wgpu gives Metal's range for every maker's chips, and all of Apple's have one width.
         Chip::Apple(_) => PlaneWidths::new(32, 32),

@@ -58,7 +58,7 @@ integers! {
     i16, u16, 2;
     i32, u32, 4;
     i64, u64, 8;
-    isize, usize;
+    isize, usize, 8;
 }
 
 #[cube]

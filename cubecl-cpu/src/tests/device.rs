@@ -24,7 +24,7 @@ fn a_fault_is_returned_once_and_the_client_goes_on() {
 }
 
 #[test]
-fn a_failed_assertion_is_reported_and_the_unit_carries_on() {
+fn a_failed_assertion_stops_the_launch() {
     let mut k = Sketch::new(2);
     let (first, unit) = (k.unit_below(1), k.unit);
     k.line(5).assert(first, "only one");
@@ -32,7 +32,7 @@ fn a_failed_assertion_is_reported_and_the_unit_carries_on() {
     let (kernel, mut buffers) = (k.builder.finish(), [vec![0; 8]]);
     let failed = interpret(&kernel, &Options::new(), [1; 3], &mut buffers, &[0]);
     assert_eq!(failed, Ok(Some(kernel.faults[0])));
-    assert_eq!(buffers[0][4..], 1u32.to_ne_bytes());
+    assert_eq!(buffers[0], [0; 8]);
 }
 
 #[test]

@@ -12,7 +12,8 @@ pub(super) fn lower(mut kernel: Kernel, device: &Capabilities) -> Kernel {
     if device.traps || !contains(&kernel.body, &|op| matches!(op, Op::Assert(..))) {
         return kernel;
     }
-    let faults = Faults { slot: kernel.new_slot(Elem::U32), memory: kernel.new_binding(Elem::U32, true) };
+    let faults =
+        Faults { slot: kernel.new_slot(Elem::U32), memory: kernel.new_binding(Elem::U32, true) };
     (kernel[faults.slot].name, kernel[faults.memory].name) = (Some("fault"), Some("faults"));
     kernel.reports_faults = true;
     let kernel = rewrite(exits::add(kernel, faults, device), |e, inst| {

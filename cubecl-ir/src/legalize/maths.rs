@@ -72,6 +72,15 @@ pub(super) fn lower(kernel: Kernel, device: &Capabilities) -> Kernel {
                     _ => return None,
                 }
             }
+            // Of nothing but NaNs, a target's minimum or maximum is undefined.
+            Op::Plane(PlaneOp::Reduce(op @ (Reduction::Min | Reduction::Max), x))
+                if e.elem(x).is_float() =>
+            {
+                let x = e.operand(x);
+                let is_nan = if x.elem() == Elem::F32 { x.is_nan() } else { x.ne(x) };
+                let all = e.value(Op::Plane(PlaneOp::All(is_nan.value)), Elem::Bool);
+                e.value(Op::Plane(PlaneOp::Reduce(op, x.value)), x.elem()).unless(all, x)
+            }
             _ => return None,
         };
         Some(vec![result])

@@ -11,10 +11,14 @@ pub struct Machine<'a> {
     memories: Vec<Vec<u8>>,
     fault: Option<u32>,
     fuel: u32,
+    /// The turns that are left before every loop ends in its first, as on an old lavapipe.
+    allowance: u32,
 }
 
 /// The unit's position along x.
 pub const UNIT: u32 = 5;
+/// The turns that a careless machine gives all loops together.
+pub const LOOP_CAP: u32 = 65_535;
 
 /// Runs a kernel on `buffers`, and returns the site of its first fault.
 pub fn run(kernel: &Kernel, is_legal: bool, buffers: &mut Vec<Vec<u8>>) -> Option<u32> {
@@ -44,6 +48,7 @@ pub fn run_as(
         memories: kernel.memories.iter().map(contents).collect(),
         fault: None,
         fuel: 100_000,
+        allowance: if is_careless { LOOP_CAP } else { u32::MAX },
     };
     machine.region(&kernel.body);
     let global = |(memory, _): &(&Memory, _)| matches!(memory.space, Space::Global { .. });
@@ -98,6 +103,10 @@ impl Machine<'_> {
                 self.fuel = self.fuel.checked_sub(1).expect("the kernel hangs");
                 if let Some(target) = self.region(body) {
                     break (target != *label).then_some(target);
+                }
+                self.allowance = self.allowance.saturating_sub(1);
+                if self.allowance == 0 {
+                    break None;
                 }
             },
             Op::Break(label) => Some(*label),

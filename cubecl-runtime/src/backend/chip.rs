@@ -57,6 +57,12 @@ impl Chip {
         if self == Self::Intel { 16 } else { 32 }.clamp(offers.min, offers.max)
     }
 
+    /// Whether the driver can be trusted with the 64-bit integers that it offers.
+    pub fn compiles_int64(self, plane_width: u32) -> bool {
+        // With wider planes it overruns its stack while compiling `x & 0xffff_ffff`.
+        !matches!(self, Self::Lavapipe(..)) || plane_width <= 8
+    }
+
     /// Sets the registers, multiprocessors and quirks of a device that `offers` these plane widths.
     pub fn describe(self, class: DeviceClass, offers: PlaneWidths, device: &mut Capabilities) {
         let by_class = |discrete, integrated| match class {

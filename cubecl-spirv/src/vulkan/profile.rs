@@ -122,8 +122,7 @@ impl Profile {
         let full_plane_width = full_planes.and_then(PlaneWidths::fixed);
         let stages = properties.matrix.cooperative_matrix_supported_stages;
         let lavapipe = properties.v12.driver_id == vk::DriverId::MESA_LLVMPIPE;
-        if lavapipe && widths.max > 8 {
-            // With such planes it overruns its stack while compiling `x & 0xffff_ffff` in 64 bits.
+        if !chip.compiles_int64(widths.max) {
             for elem in [Elem::I64, Elem::U64] {
                 capabilities.types.set(elem, false);
                 capabilities.atomics.set(elem, false);

@@ -20,13 +20,12 @@ fn to_every_type<S: Numeric>(sources: &[S], results: &mut [u32], #[comptime] wid
     out[7] = bits(f32::cast_from(x));
     out[8] = bits(f16::cast_from(x).to_f32());
     out[9] = bits(bf16::cast_from(x).to_f32());
+    let pairs = out[10..].with_vector_size_mut::<Const<2>>();
+    pairs[0] = Vector::reinterpret(i64::cast_from(x));
+    pairs[1] = Vector::reinterpret(u64::cast_from(x));
     if wide {
         let float = f64::cast_from(x);
-        let float = select(float.is_nan(), 1, float.to_bits());
-        let pairs = out[10..].with_vector_size_mut::<Const<2>>();
-        pairs[0] = Vector::reinterpret(i64::cast_from(x));
-        pairs[1] = Vector::reinterpret(u64::cast_from(x));
-        pairs[2] = Vector::reinterpret(float);
+        pairs[2] = Vector::reinterpret(select(float.is_nan(), 1, float.to_bits()));
     }
 }
 
@@ -69,7 +68,7 @@ fn check<S: Numeric + Element>() -> Outcome {
         true => floats.map(S::cast_from).to_vec(),
         false => ints.map(S::cast_from).to_vec(),
     };
-    let (wide, dim) = (has::<u64>() && has::<f64>(), CubeDim::new_1d(sources.len() as u32));
+    let (wide, dim) = (has_f64_bits(), CubeDim::new_1d(sources.len() as u32));
     let (operands, mut results) =
         (client().upload(&sources)?, client().zeros(sources.len() * WORDS)?);
     let launch = to_every_type::launch::<S>(client(), ONE_CUBE, dim, &operands, &mut results, wide);
@@ -80,7 +79,7 @@ fn check<S: Numeric + Element>() -> Outcome {
                 (_, true) => by_rust!(i64::cast_from(x), 0, x),
                 _ => by_rust!(u64::cast_from(x), 0, x),
             };
-            let len = if wide { WORDS } else { 10 };
+            let len = if wide { WORDS } else { 14 };
             assert_eq!(found[..len], expected[..len], "casting the {} {x:?}", S::ELEM);
         }
     }

@@ -240,3 +240,34 @@ fn a_stage_that_is_touched_before_its_copy_is_awaited_names_both_lines() -> Outc
     ];
     check("staged", |c, n, d, x, m| staged::launch(c, n, d, x, m), &mistakes)
 }
+
+#[cube(launch)]
+fn waits(x: &mut [u32], mistake: u32) {
+    let flag = Shared::<Atomic<u32>>::new();
+    if UNIT_POS == 0 {
+        flag.store(0);
+    }
+    sync_cube();
+    if mistake == 0 {
+        while flag.load() == 0 {} // 0 here
+    } else if mistake == 1 {
+        while flag.exchange(1) != 0 {} // 1 here
+        flag.store(0);
+    } else if UNIT_POS == 0 {
+        // Only memory changes in one, and only a variable in the other.
+        while x[ABSOLUTE_POS] < 3000 {
+            x[ABSOLUTE_POS] += 1;
+        }
+        let mut turns = 0;
+        while turns < x[ABSOLUTE_POS] + flag.load() {
+            turns += 1;
+        }
+        x[ABSOLUTE_POS] = turns;
+    }
+}
+
+#[test]
+fn a_wait_that_nothing_can_end_is_a_fault() -> Outcome {
+    let launch: Launch = |cpu, count, dim, x, mistake| waits::launch(cpu, count, dim, x, mistake);
+    check("waits", launch, &["unit 0 never leaves this loop", "unit 1 never leaves this loop"])
+}

@@ -202,9 +202,8 @@ fn mistake(x: &mut [u32], y: &[u32], #[comptime] which: usize) {
             }
         }
         8 => x[0] = (if x[1] > 0 { &*x } else { y })[0],
-        9 => x[0] = y[1 << 40],
-        10 => x[0] = u32::reinterpret(x[0] as u16),
-        11 => x[0] = Array::<u32>::new(1 << 30)[0],
+        9 => x[0] = u32::reinterpret(x[0] as u16),
+        10 => x[0] = Array::<u32>::new(1 << 30)[0],
         _ => {}
     }
     x[1] = count;
@@ -223,7 +222,6 @@ fn what_cannot_be_traced_is_an_error_with_its_line() -> Outcome {
         "an unrolled loop's length must be known while compiling",
         "iterations",
         "cannot hold different buffers",
-        "does not fit this launch's 32-bit `usize`",
         "cannot reinterpret 16 bits of u16 as 32 bits of u32",
         "an array of 1073741824 items",
     ];

@@ -69,7 +69,8 @@ fn each_kind(x: &mut [u32], tensor: &Tensor<u32>, cells: &[Atomic<u32>], which: 
             let odd = &x[1..];
             odd.with_vector_size::<W>(); // a slice does not start at a multiple of its vector width
         }
-        _ => x[3] = 7,
+        99 => x[3] = 7,
+        _ => {}
     }
     x[2] = shared[zero as usize] + local[3] + vector.extract(3) - 2;
 }
@@ -85,7 +86,7 @@ fn each_kind_is_named_and_touches_nothing() -> Outcome {
     };
     for (fault, which) in marked("each_kind").into_iter().zip(0..) {
         launch(&mut x, which)?;
-        assert_eq!(client.sync(), Err(fault));
+        assert_eq!(briefly(client.sync()), Err(fault));
         assert_eq!(client.read(&x)?, around, "after fault {which}");
     }
     assert_eq!(client.read(&cells)?, [5; 8]);
@@ -147,8 +148,137 @@ fn a_fault_ends_a_loop_that_nothing_else_would() -> Outcome {
     let client = own_client();
     for (which, fault) in marked("endless").into_iter().enumerate() {
         endless::launch(&client, ONE_CUBE, ONE_UNIT, &mut client.upload(&[0, 1, 2, 3])?, which)?;
-        assert_eq!(client.sync(), Err(fault));
+        assert_eq!(briefly(client.sync()), Err(fault));
     }
+    Ok(())
+}
+
+/// `x` has 64 ones, and then a zero. No loop here would end, but one unit faults. In 5, the endless
+/// loop has no barrier but decides how many follow. In 6, the faulted unit would have raised the flag.
+#[cube(launch)]
+fn together(x: &[u32], out: &mut [u32], #[comptime] which: usize) {
+    let (own, zero, mut done) = (UNIT_POS as usize, x[64], 0u32);
+    if which == 0 {
+        let step = 100 / zero; // division by zero
+        while done < 100 {
+            done += step;
+            sync_cube();
+        }
+    } else if which == 1 {
+        let step = 1 / x[own + 1]; // division by zero
+        while done < 4 {
+            done += step;
+            sync_cube();
+        }
+    } else if which == 2 {
+        while plane_max(done) < 1 {
+            done = zero;
+            out[own] += 1;
+            assert!(out[own] < 3 || UNIT_POS_PLANE != 1, "does not converge"); // does not converge
+        }
+    } else if which == 3 {
+        for at in 0..(zero as usize).wrapping_sub(1) {
+            done += x[at]; // index out of range
+        }
+    } else if which == 4 {
+        assert!(zero > 0 || own != 63, "no turns"); // no turns
+        for _ in 0..(zero as u64).wrapping_sub(1) {
+            for _ in 0..(zero as u64).wrapping_sub(1) {
+                sync_cube();
+                done += 1;
+            }
+        }
+    } else if which == 5 {
+        assert!(zero > 0 || own != 9, "no step"); // no step
+        let mut turns = 0u32;
+        while done < 10 {
+            (done, turns) = (done + zero, turns + 1);
+        }
+        for _ in 0..turns {
+            sync_cube();
+        }
+    } else {
+        let mut flag = Shared::<u32>::new();
+        if own == 0 {
+            *flag = 0;
+        }
+        loop {
+            sync_cube();
+            if *flag != 0 {
+                break;
+            }
+            sync_cube();
+            if own == 40 {
+                *flag = x[own + 100]; // index out of range
+            }
+        }
+    }
+    out[own] = done;
+}
+
+#[test]
+fn a_fault_ends_loops_in_which_units_wait_for_each_other() -> Outcome {
+    let (client, dim) = (own_client(), CubeDim::new_1d(64));
+    let x = client.upload(&Vec::from_iter((0..65).map(|at| u32::from(at < 64))))?;
+    for (which, fault) in marked("together").into_iter().enumerate() {
+        if which != 2 || client.capabilities().planes.is_some() {
+            together::launch(&client, ONE_CUBE, dim, &x, &mut client.zeros(64)?, which)?;
+            assert_eq!(briefly(client.sync()), Err(fault));
+        }
+    }
+    Ok(())
+}
+
+/// The first cube raises a flag to 5, for which the others wait.
+#[cube(launch)]
+fn relay(flag: &[Atomic<u32>], fives: &[u32], out: &mut [u32]) {
+    if CUBE_POS == 0 {
+        flag[0].store(fives[0]); // index out of range
+    } else {
+        let mut seen = 0;
+        while seen < 5 {
+            seen = flag[0].load();
+        }
+        for _ in 0..seen {
+            out[CUBE_POS] += flag[0].load();
+        }
+    }
+}
+
+#[test]
+fn a_fault_ends_a_wait_in_another_cube_and_in_no_other_launch() -> Outcome {
+    let (client, count) = (own_client(), CubeCount::new_1d(3));
+    let run = |fives: &[u32]| {
+        let (flag, mut out) = (client.zeros(1)?, client.zeros(3)?);
+        relay::launch(&client, count, ONE_UNIT, &flag, &client.upload(fives)?, &mut out)
+            .map(|()| out)
+    };
+    let (_, unharmed) = (run(&[])?, run(&[5])?);
+    assert_eq!(briefly(client.sync()), Err(marked("relay").remove(0)));
+    assert_eq!(client.read(&unharmed)?, [0, 25, 25]);
+    Ok(())
+}
+
+#[test]
+fn the_interpreter_names_the_index_the_length_and_the_unit() -> Outcome {
+    #[cube(launch)]
+    fn kernel(x: &[u32], out: &mut [u32], end: usize) {
+        out[0] = x[..end][CUBE_POS * 2 - (UNIT_POS / 3) as usize];
+    }
+    let client = own_client();
+    if !client.capabilities().traps {
+        return skip("traps");
+    }
+    let cause = |end| {
+        let (x, mut out, dim) = (client.zeros(4)?, client.zeros(1)?, CubeDim::new_1d(4));
+        kernel::launch(&client, ONE_CUBE, dim, &x, &mut out, end).and_then(|()| client.sync())
+    };
+    let wrapped =
+        format!("the index is {} and the length is 2, in unit 3 of cube 0, 0, 0", usize::MAX);
+    assert!(cause(2).unwrap_err().to_string().ends_with(&wrapped));
+    let range =
+        "range out of bounds: the index is 9 and the length is 4, in unit 0 of cube 0, 0, 0";
+    assert!(cause(9).unwrap_err().to_string().ends_with(range));
     Ok(())
 }
 
@@ -177,17 +307,18 @@ fn a_faulted_unit_reaches_barriers_and_its_fault_is_delivered_once() -> Outcome 
     let (x, mut out) = (client.upload(&[8; 63])?, client.zeros(64)?);
     let fault = marked("rotate").remove(0);
     rotate::launch(&client, ONE_CUBE, dim, &x, &mut out)?;
-    assert_eq!(client.read(&x), Err(fault.clone()));
-    assert_eq!(client.read(&out)?[59..], [8, 8, 0, 8, 8]);
+    assert_eq!(briefly(client.read(&x)), Err(fault.clone()));
+    let expected = if client.capabilities().traps { [0; 5] } else { [8, 8, 0, 8, 8] };
+    assert_eq!(client.read(&out)?[59..], expected);
 
     rotate::launch(&client, ONE_CUBE, dim, &x, &mut out)?;
     // Of two launches that fault, the first is reported.
     endless::launch(&client, ONE_CUBE, ONE_UNIT, &mut client.zeros(0)?, 0)?;
-    assert_eq!(pollster::block_on(client.read_async(&out)), Err(fault.clone()));
+    assert_eq!(briefly(pollster::block_on(client.read_async(&out))), Err(fault.clone()));
     client.sync()?;
 
     rotate::launch(&client, ONE_CUBE, dim, &x, &mut out)?;
-    assert_eq!(pollster::block_on(client.sync_async()), Err(fault));
+    assert_eq!(briefly(pollster::block_on(client.sync_async())), Err(fault));
     client.sync()
 }
 
@@ -216,6 +347,6 @@ fn an_unchecked_launch_drops_only_the_bounds_checks() -> Outcome {
     assert_eq!(run([3, 1]).unwrap_err().to_string(), message);
     assert!(run([2, 0]).unwrap_err().to_string().ends_with("division by zero"));
     kernel::launch(&client, ONE_CUBE, ONE_UNIT, &mut client.zeros(0)?)?;
-    assert!(client.sync().unwrap_err().to_string().ends_with("index out of range"));
+    assert!(client.sync().unwrap_err().to_string().contains("index out of range"));
     Ok(())
 }

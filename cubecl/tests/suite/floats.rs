@@ -229,7 +229,7 @@ fn check<F: Float + Element>() -> Outcome {
         let (launch, able) = match is_function {
             false => (
                 arithmetic::launch::<F>(client(), count, dim, &operands, &mut results),
-                has::<u64>(),
+                has_f64_bits(),
             ),
             true => (
                 functions::launch::<F>(client(), count, dim, &operands, &mut results),

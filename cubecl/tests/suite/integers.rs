@@ -39,14 +39,13 @@ macro_rules! table {
             let (len, operands) = (edges.len(), client().upload(&edges)?);
             let (count, dim) = (CubeCount::new_1d(len as u32), CubeDim::new_1d(len as u32));
             let mut results = client().zeros(len * len * COUNT)?;
-            if ran(kernel::launch(client(), count, dim, &operands, &mut results), has::<$T>(), "64`") {
-                for (at, found) in client().read(&results)?.chunks(COUNT).enumerate() {
-                    let (a, b) = (edges[at / len], edges[at % len]);
-                    let mut expected = all(a, b);
-                    expected[0] = ((a as i128).wrapping_mul(b as i128) >> $T::BITS) as $T;
-                    for i in 0..COUNT {
-                        assert_eq!(found[i], expected[i], "{} of {a} and {b}", NAMES[i]);
-                    }
+            kernel::launch(client(), count, dim, &operands, &mut results)?;
+            for (at, found) in client().read(&results)?.chunks(COUNT).enumerate() {
+                let (a, b) = (edges[at / len], edges[at % len]);
+                let mut expected = all(a, b);
+                expected[0] = ((a as i128).wrapping_mul(b as i128) >> $T::BITS) as $T;
+                for i in 0..COUNT {
+                    assert_eq!(found[i], expected[i], "{} of {a} and {b}", NAMES[i]);
                 }
             }
             Ok(())

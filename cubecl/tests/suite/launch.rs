@@ -138,7 +138,11 @@ fn check_structs<W: Numeric + Element>(wide: W) -> Outcome {
         let scalars = ScalarsLaunch::new(200, wide, true, -300, halves, -4);
         let job =
             JobLaunch::new(scalars, &source, OutputLaunch::new(&mut out, step), 0.5, PhantomData);
-        if ran(unpack::launch::<W>(client(), ONE_CUBE, ONE_UNIT, job), has::<W>(), "64`") {
+        if ran(
+            unpack::launch::<W>(client(), ONE_CUBE, ONE_UNIT, job),
+            W::ELEM != f64::ELEM || has_f64_bits(),
+            "64`",
+        ) {
             let mut expected = [200, 0, 1, -304, 4, 3].map(W::from_int);
             expected[1] = wide;
             assert_eq!(Vec::from_iter(client().read(&out)?.into_iter().step_by(step)), expected);
@@ -169,31 +173,6 @@ fn a_struct_is_a_parameter_by_value_or_by_reference() -> Outcome {
     let (mut out, steps) = (counting(2)?, (StepLaunch::new(10), StepLaunch::new(5)));
     kernel::launch(client(), ONE_CUBE, ONE_UNIT, OutputLaunch::new(&mut out, 1), steps.0, steps.1)?;
     assert_eq!(client().read(&out)?, [15, 25]);
-    Ok(())
-}
-
-#[test]
-fn usize_widens_when_a_launch_needs_it() -> Outcome {
-    #[cube(launch)]
-    fn kernel(x: &Tensor<u32>, out: &mut [u32], start: usize) {
-        let (mut shared, own) = (Shared::<[usize]>::new_slice(2), ABSOLUTE_POS);
-        shared[own] = (start + own) * 2;
-        sync_cube();
-        out[own] = (shared[1 - own] >> 16 >> 16) as u32 + x[x.shape(0) % 3 + own];
-    }
-    let run = |rows, start| {
-        let x = TensorHandle::from_buffer(counting(4)?, &[rows, 4], &[0, 1])?;
-        let mut out = client().zeros(2)?;
-        kernel::launch(client(), ONE_CUBE, CubeDim::new_1d(2), &x, &mut out, start)?;
-        client().read(&out)
-    };
-    assert_eq!(run(3, 1 << 31)?, [0, 1]);
-    for (rows, start, expected) in [(3, 5 << 32, [10, 11]), (1 << 33, 1 << 31, [3, 4])] {
-        match has::<u64>() {
-            true => assert_eq!(run(rows, start)?, expected),
-            false => assert_unsupported(run(rows, start), "which this launch's indices need"),
-        }
-    }
     Ok(())
 }
 

@@ -383,12 +383,9 @@ fn a_fast_divisor_is_exact() -> Outcome {
         // A divisor past 32 bits widens `usize`.
         let (index, mut out) = (by | 1 << 32, client().zeros(64)?);
         let input = client().upload(&x)?;
-        let launch =
-            divide_wide::launch(client(), ONE_CUBE, dim, &input, &mut out, by, index as usize);
-        if ran(launch, has::<u64>(), "64") {
-            let expected = x.iter().flat_map(|x| [x / by, x % by, x / index, x % index]);
-            assert_eq!(client().read(&out)?, Vec::from_iter(expected), "{x:?} by {by}");
-        }
+        divide_wide::launch(client(), ONE_CUBE, dim, &input, &mut out, by, index as usize)?;
+        let expected = x.iter().flat_map(|x| [x / by, x % by, x / index, x % index]);
+        assert_eq!(client().read(&out)?, Vec::from_iter(expected), "{x:?} by {by}");
     }
     let (x, mut out) = (counting(1)?, counting(4)?);
     let by_zero = divide::launch(client(), ONE_CUBE, ONE_UNIT, &x, &mut out, 1, 0);

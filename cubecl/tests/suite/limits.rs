@@ -3,7 +3,7 @@
 use crate::client;
 use crate::support::*;
 use cubecl::prelude::*;
-use cubecl::{DeviceKind, Error};
+use cubecl::{DeviceClass, DeviceKind, Error};
 
 /// Runs `test` with the stack that Rust gives a thread by default.
 fn on_small_stack(test: fn() -> Outcome) -> Outcome {
@@ -40,7 +40,7 @@ fn branches_nest_as_deep_as_the_device_allows_and_no_deeper() -> Outcome {
         run(6)?;
         // The deepest that tracing allows, which a driver's own limit may refuse.
         match run(31) {
-            refusal @ Err(Error::Unsupported { .. }) => assert_unsupported(refusal, "nest"),
+            refusal @ Err(Error::Unsupported { .. }) => assert_unsupported(refusal, file!()),
             outcome => outcome?,
         }
         assert_miswritten(run(50), "branches and loops nest over 128 deep");
@@ -143,4 +143,49 @@ fn a_runaway_recursion_or_unrolling_is_stopped() -> Outcome {
         }
         Ok(())
     })
+}
+
+#[cube(launch)]
+fn scratch(x: &mut [u32], #[comptime] len: usize) {
+    let mut table = Array::<u32>::new(len);
+    table[x[0] as usize] = 5;
+    x[0] = table[x[1] as usize];
+}
+
+#[test]
+fn a_huge_array_is_refused_by_name() -> Outcome {
+    let (mut x, limit) = (client().upload(&[1, 1])?, client().capabilities().max_local_bytes);
+    let refusal = scratch::launch(client(), ONE_CUBE, ONE_UNIT, &mut x, limit as usize / 4 + 1);
+    assert_unsupported(
+        refusal,
+        &format!("the device's limit is {limit}: keep `table` in a buffer"),
+    );
+    scratch::launch(client(), ONE_CUBE, ONE_UNIT, &mut x, 100)?;
+    assert_eq!(client().read(&x)?, [5, 1]);
+    Ok(())
+}
+
+#[test]
+fn a_long_loop_takes_every_turn_or_names_the_driver() -> Outcome {
+    #[cube(launch)]
+    fn total(x: &[u32], out: &mut [u32], len: usize) {
+        for at in 0..len {
+            out[0] += x[at % x.len()];
+        }
+    }
+    let client = crate::own_client();
+    let (x, mut out) = (client.upload(&[1; 4])?, client.zeros(1)?);
+    // The second is too long to go unchecked, and ends within a strip.
+    let lens = if client.info().class == DeviceClass::Interpreter { 1 } else { 2 };
+    for len in [70_000, (1 << 20) + 5].into_iter().take(lens) {
+        client.write(&mut out, &[0])?;
+        total::launch(&client, ONE_CUBE, ONE_UNIT, &x, &mut out, len)?;
+        match client.read(&out) {
+            Err(error) if client.capabilities().capped_loops => {
+                assert!(error.to_string().contains("lavapipe"), "{error}");
+            }
+            sum => assert_eq!(sum?, [len as u32]),
+        }
+    }
+    Ok(())
 }

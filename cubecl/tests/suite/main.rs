@@ -8,6 +8,7 @@ mod support;
 
 mod atomics;
 mod casts;
+mod chains;
 mod checker;
 mod closures;
 mod cmma;
@@ -37,8 +38,10 @@ mod pitfalls;
 mod planes;
 mod prints;
 mod records;
+mod rounding;
 mod runtime;
 mod shared;
+mod sizes;
 mod standard;
 mod structs;
 mod tensors;

@@ -70,7 +70,7 @@ fn copies_land_everywhere_and_swizzles_change_nothing() -> Outcome {
 fn a_wanted_copy_out_of_range_faults() {
     let error = run_mirror(&own_client(), 4, 51, Swizzle::None).expect_err("the source has 50");
     assert!(
-        matches!(&error, Error::Fault { cause, file, .. } if cause == "index out of range" && *file == file!()),
+        matches!(&error, Error::Fault { cause, file, .. } if cause.starts_with("index out of range") && *file == file!()),
         "{error}"
     );
 }

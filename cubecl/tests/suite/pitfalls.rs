@@ -71,7 +71,7 @@ fn of_f64() -> Outcome {
         let launch = kernel::launch(client(), ONE_CUBE, ONE_UNIT, &mut operands, which);
         let (able, words) = match which {
             _ if !has::<f64>() => (false, "`f64`"),
-            0 => (has::<i64>(), "`i64`"),
+            0 => (true, ""),
             _ => (has_library, name),
         };
         if ran(launch, able, words) {

@@ -154,13 +154,13 @@ fn in_partial_planes() -> Outcome {
     check::<f32>(client(), CubeDim::new_3d(5, 3, 2), true)?;
     check::<i8>(client(), dim, true)?;
     check::<f16>(client(), dim, true)?;
-    check::<i64>(client(), dim, has::<i64>())?;
+    check::<i64>(client(), dim, true)?;
     if client().info().kind == cubecl::DeviceKind::Cpu || samples(0) > 0 {
         check::<u8>(client(), dim, true)?;
         check::<i16>(client(), dim, true)?;
         check::<u16>(client(), dim, true)?;
         check::<bf16>(client(), dim, true)?;
-        check::<u64>(client(), dim, has::<u64>())?;
+        check::<u64>(client(), dim, true)?;
         check::<f64>(client(), dim, has::<f64>())?;
     }
     Ok(())
@@ -172,6 +172,34 @@ fn at_the_widths_of_other_devices() -> Outcome {
         let cpu = cubecl::cpu::open_with(cubecl::cpu::Options::new().plane_width(width))?;
         check::<i32>(&cpu, CubeDim::new_1d(100), true)
     })
+}
+
+#[test]
+fn a_minimum_or_maximum_passes_over_nans_unless_there_is_nothing_else() -> Outcome {
+    #[cube(launch)]
+    fn kernel(x: &[f32], out: &mut [[f32; 2]]) {
+        let own = x[ABSOLUTE_POS];
+        out[ABSOLUTE_POS] = [plane_min(own), plane_max(own)];
+    }
+    if client().capabilities().planes.is_none() {
+        return skip("planes");
+    }
+    let x = client().upload(&[
+        f32::NAN,
+        2.0,
+        f32::NAN,
+        -3.0,
+        f32::NAN,
+        f32::NAN,
+        f32::NAN,
+        f32::NAN,
+    ])?;
+    let mut out = client().zeros(8)?;
+    kernel::launch(client(), CubeCount::new_1d(2), CubeDim::new_1d(4), &x, &mut out)?;
+    let out = client().read(&out)?;
+    assert_eq!(out[..4], [[-3.0, 2.0]; 4]);
+    assert!(out[4..].as_flattened().iter().all(|x| x.is_nan()), "{out:?}");
+    Ok(())
 }
 
 #[test]

@@ -81,7 +81,7 @@ fn child() -> Outcome {
     cut();
 
     let launch = wide::launch(&client, ONE_CUBE, ONE_UNIT, -5 << 40, 0.1);
-    if !ran(launch, has::<u64>() && has::<f64>(), "64`") {
+    if !ran(launch, has_f64_bits(), "64`") {
         wide(-5 << 40, 0.1);
     }
     flood::launch(&client, ONE_CUBE, ONE_UNIT, 2)?;

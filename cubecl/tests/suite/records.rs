@@ -83,7 +83,7 @@ impl Step for [u16; 3] {
 
 /// Steps each item by its mirror image among the others, through shared memory.
 macro_rules! stepped {
-    ($test:ident: $ty:ty, $able:expr, $item:expr) => {
+    ($test:ident: $ty:ty, $item:expr) => {
         #[test]
         fn $test() -> Outcome {
             #[cube(launch)]
@@ -94,7 +94,7 @@ macro_rules! stepped {
                 items[ABSOLUTE_POS].step(&shared[items.len() - 1 - ABSOLUTE_POS], UNIT_POS);
             }
 
-            check_steps($item, $able, |items, others| {
+            check_steps($item, |items, others| {
                 let (items, others) = (items.slice_mut(1..6)?, others.slice(2..)?);
                 kernel::launch(client(), ONE_CUBE, CubeDim::new_1d(5), items, others)
             })
@@ -104,15 +104,13 @@ macro_rules! stepped {
 
 fn check_steps<T: Step + Storable + PartialEq + Debug>(
     item: fn(u8) -> T,
-    able: bool,
     launch: fn(&mut Buffer<T>, &Buffer<T>) -> Outcome,
 ) -> Outcome {
     let [mut items, others] = [1..8, 20..27].map(|seeds| Vec::from_iter(seeds.map(item)));
     let mut buffer = client().upload(&items)?;
-    if ran(launch(&mut buffer, &client().upload(&others)?), able, "u64") {
-        (0..5).for_each(|n| items[1 + n].step(&others[6 - n], n as u32));
-        assert_eq!(client().read(&buffer)?, items);
-    }
+    launch(&mut buffer, &client().upload(&others)?)?;
+    (0..5).for_each(|n| items[1 + n].step(&others[6 - n], n as u32));
+    assert_eq!(client().read(&buffer)?, items);
     Ok(())
 }
 
@@ -120,17 +118,17 @@ fn particle(n: u8) -> Particle {
     Particle { position: [1.5, -2.0, 0.25].map(|x| x * f32::from(n)), mass: n.into() }
 }
 
-stepped!(of_one_type: Particle, true, particle);
-stepped!(of_many_types: Body, true, |n| Body {
+stepped!(of_one_type: Particle, particle);
+stepped!(of_many_types: Body, |n| Body {
     flags: n,
     weight: n.into(),
     id: i16::from(n) * 300,
     particle: particle(n),
     tags: [[n, 1, 2], [3, 4, n + 9]],
 });
-stepped!(with_64_bits: Wide, has::<u64>(), |n| Wide { small: n, large: u64::MAX / u64::from(n) });
-stepped!(generic: Sample<f32>, true, |n| Sample(n.into(), f32::from(n) / 4.0));
-stepped!(of_arrays: [u16; 3], true, |n| [n.into(), 1000, u16::from(n) << 8]);
+stepped!(with_64_bits: Wide, |n| Wide { small: n, large: u64::MAX / u64::from(n) });
+stepped!(generic: Sample<f32>, |n| Sample(n.into(), f32::from(n) / 4.0));
+stepped!(of_arrays: [u16; 3], |n| [n.into(), 1000, u16::from(n) << 8]);
 
 #[test]
 fn a_launch_is_generic_over_items() -> Outcome {
@@ -188,9 +186,8 @@ fn by_value(wide: Wide, out: &mut [u64]) {
 #[test]
 fn a_struct_of_values_is_its_own_argument() -> Outcome {
     let (wide, mut out) = (Wide { small: 200, large: 0x0123_4567_89AB_CDEF }, client().zeros(2)?);
-    if ran(by_value::launch(client(), ONE_CUBE, ONE_UNIT, wide, &mut out), has::<u64>(), "u64") {
-        assert_eq!(client().read(&out)?, [200, wide.large]);
-    }
+    by_value::launch(client(), ONE_CUBE, ONE_UNIT, wide, &mut out)?;
+    assert_eq!(client().read(&out)?, [200, wide.large]);
     Ok(())
 }
 

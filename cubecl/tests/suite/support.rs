@@ -1,7 +1,7 @@
 //! What the tests share.
 
-use cubecl::Error;
 use cubecl::prelude::*;
+use cubecl::{Elem, Error};
 use std::fmt::Debug;
 use std::io::Write;
 
@@ -98,9 +98,26 @@ pub fn skip<E>(needs: &str) -> Result<(), E> {
     Ok(())
 }
 
-/// Whether the device has `T`, or emulates it as it does every type below 64 bits.
+/// Whether the device has `T`, or emulates it as it does every type but `f64`.
 pub fn has<T: Element>() -> bool {
-    size_of::<T>() < 8 || crate::client().capabilities().types.contains(T::ELEM)
+    T::ELEM != Elem::F64 || crate::client().capabilities().types.contains(Elem::F64)
+}
+
+/// Whether the device has `f64`, and a `u64` of its own for the bits of one.
+pub fn has_f64_bits() -> bool {
+    has::<f64>() && crate::client().capabilities().types.contains(Elem::U64)
+}
+
+/// A result, without what the `cpu` device adds to the cause of a fault.
+pub fn briefly<T>(result: Result<T, Error>) -> Result<T, Error> {
+    result.map_err(|error| match error {
+        Error::Fault { kernel, cause, file, line, .. } => {
+            let end =
+                [": the index is ", ", in unit "].iter().find_map(|detail| cause.find(detail));
+            Error::fault(&kernel, &cause[..end.unwrap_or(cause.len())], file, line)
+        }
+        other => other,
+    })
 }
 
 /// `0, 1, 2, ..` in a buffer.

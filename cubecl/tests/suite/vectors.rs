@@ -38,7 +38,7 @@ fn check<T: Numeric + Element>(widths: &[usize]) -> Outcome {
         let (x, mut y) = (client().upload(&typed(&x))?, client().upload(&typed(&y))?);
         let (from, to) = (x.slice(middle.clone())?, y.slice_mut(middle)?);
         let (dim, scale) = (CubeDim::new_1d(3), T::from_int(3));
-        let able = has::<T>() && (size_of::<T>() < 8 || has::<u64>());
+        let able = T::ELEM != f64::ELEM || has_f64_bits();
         if ran(blend::launch(client(), ONE_CUBE, dim, width, from, to, scale), able, "64`") {
             assert_eq!(client().read(&y)?, typed(&expected), "{width} lanes of {}", T::ELEM);
         }

@@ -83,16 +83,16 @@ fn a_position_outside_the_layout_faults_at_the_callers_line() -> Outcome {
     // Column 2 of row 0 is within the buffer, as row 1's first.
     let mut x = TensorHandle::upload(&client, &[1, 2, 3, 4], &[2, 2])?;
     kernel::launch(&client, ONE_CUBE, ONE_UNIT, &mut x, (0, 0), (0, 2))?;
-    assert_eq!(client.sync(), fault(READS + 1));
+    assert_eq!(briefly(client.sync()), fault(READS + 1));
     assert_eq!(x.read(&client)?, [1, 2, 3, 4]);
     kernel::launch(&client, ONE_CUBE, ONE_UNIT, &mut x, (0, 2), (0, 0))?;
-    assert_eq!(client.sync(), fault(READS));
+    assert_eq!(briefly(client.sync()), fault(READS));
 
     // A layout's bounds do not excuse it from its buffer's.
     let (mut short, layout) = (client.zeros::<u32>(3)?, TiledLayout::new((2, 2), (2, 2)));
     let view = ViewLaunch::new(&mut short, layout);
     kernel::launch(&client, ONE_CUBE, ONE_UNIT, view, (0, 0), (0, 0))?;
-    assert_eq!(client.sync(), fault(READS + 2));
+    assert_eq!(briefly(client.sync()), fault(READS + 2));
 
     let (x, mut y) = (client.zeros::<u32>(16)?, client.zeros::<u32>(1)?);
     let ragged = ViewLaunch::new(&x, SwizzledLayout::new(6, 2, 0, 2));
@@ -264,8 +264,8 @@ fn a_layout_is_fitted_to_a_buffer_or_to_a_description() -> Outcome {
     assert_invalid(launch(2, 32), "kernel `kernel`: no axis 2");
     launch(0, 32)?;
     // The stride and the jump fit in 32 bits, and the position does not.
-    let wide = ran(launch(0, (1 << 31) + 1), has::<u64>(), "64");
-    assert_eq!(client().read(&out)?, [242, 324, 324, 32, if wide { 1 << 28 } else { 4 }, 38]);
+    launch(0, (1 << 31) + 1)?;
+    assert_eq!(client().read(&out)?, [242, 324, 324, 32, 1 << 28, 38]);
     Ok(())
 }
 

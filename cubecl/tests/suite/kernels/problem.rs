@@ -56,8 +56,7 @@ impl Storage {
             return DENSE;
         }
         let (step, gap) = (1 + random.usize(..6) / 5, [0, 0, 1, 8][random.usize(..4)]);
-        let (start, far) =
-            ([0, 0, 1, 2, 8][random.usize(..5)], random.bool() && support::has::<u64>());
+        let (start, far) = ([0, 0, 1, 2, 8][random.usize(..5)], random.bool());
         Self { turn: random.usize(..4), step, gap, start, far, ..DENSE }
     }
 

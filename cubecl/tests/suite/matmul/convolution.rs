@@ -3,7 +3,7 @@
 use super::reference::{ROWS, every_plan, filled, forced, random, small_cmma};
 use super::steps::{BARE, BIAS_FIRST, Expected, IN_PLACE, Steps, check_steps};
 use crate::client;
-use crate::support::{Outcome, assert_invalid, assert_unsupported, has};
+use crate::support::{Outcome, assert_invalid, assert_unsupported};
 use cubecl::matmul::{Conv2d, Matmul, MatmulPrecision, Tile, conv2d};
 use cubecl::prelude::*;
 use fastrand::Rng;
@@ -240,11 +240,8 @@ fn empty_axes_and_windows_of_only_padding_are_right() -> Outcome {
 
 #[test]
 fn padding_is_found_with_64_bit_indices() -> Outcome {
-    if !has::<u64>() {
-        return crate::support::skip("u64");
-    }
     let pixels = client().upload(&[1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 9.0])?;
-    // The stride that is never taken widens `usize`.
+    // The stride that is never taken makes each `usize` argument two words.
     let image = TensorHandle::from_buffer(pixels, &[1, 3, 3, 1], &[1 << 33, 3, 1, 1])?;
     let filter = TensorHandle::upload(client(), &[1.0; 4], &[1, 2, 2, 1])?;
     let matmul = forced::<f32>("dot:1x32x1:1x32:direct")
