@@ -47,7 +47,7 @@ impl Ranges {
                 kernel,
                 ranges: &mut ranges,
                 definitions: vec![None; kernel.values.len()],
-                known: vec![None; kernel.values.len()],
+                known: vec![Known::default(); kernel.values.len()],
                 refined: Vec::new(),
                 written: initial.clone(),
                 carried: &carried,
@@ -110,14 +110,21 @@ impl Ranges {
     }
 }
 
+/// What holds of an integer at a point of the walk.
+#[derive(Clone, Copy, Default)]
+struct Known {
+    range: Option<TermId>,
+    /// The last value that a condition has put below it, and by at least how much.
+    exceeds: Option<(Value, u8)>,
+}
+
 struct Walk<'a> {
     kernel: &'a Kernel,
     ranges: &'a mut Ranges,
     definitions: Vec<Option<&'a Op>>,
-    /// Each integer's range here.
-    known: Vec<Option<TermId>>,
+    known: Vec<Known>,
     /// What conditions have replaced in `known`, to be put back where their region ends.
-    refined: Vec<(Value, Option<TermId>)>,
+    refined: Vec<(Value, Known)>,
     /// For each slot, all that it has been set to so far, and all that the last walk found.
     written: Vec<TermId>,
     carried: &'a [TermId],
@@ -133,7 +140,7 @@ impl<'a> Walk<'a> {
     fn range(&mut self, value: Value) -> TermId {
         let Variable { elem, constant, .. } = self.kernel[value];
         let interval = constant.map_or(Interval::of(elem), |c| Interval::point(c.to_int() as i64));
-        self.known[value.index()].unwrap_or_else(|| self.ranges.constant(interval))
+        self.known[value.index()].range.unwrap_or_else(|| self.ranges.constant(interval))
     }
 
     fn region(&mut self, region: &'a [Inst], assumption: Option<(Value, bool)>) {
@@ -163,9 +170,26 @@ impl<'a> Walk<'a> {
                 _ => {}
             }
         }
-        for (value, range) in self.refined.drain(mark..).rev() {
-            self.known[value.index()] = range;
+        self.forget(mark);
+    }
+
+    /// Undoes the refinements from `mark` on.
+    fn forget(&mut self, mark: usize) {
+        for (value, known) in self.refined.drain(mark..).rev() {
+            self.known[value.index()] = known;
         }
+    }
+
+    /// The range of a `Select`'s operand. A difference is often chosen only if it does not wrap.
+    fn chosen(&mut self, value: Value, condition: Value, truth: bool) -> TermId {
+        let Some(op @ Op::Binary(BinaryOp::Sub, ..)) = self.definitions[value.index()] else {
+            return self.range(value);
+        };
+        let mark = self.refined.len();
+        self.refine(condition, truth);
+        let range = self.compute(op, self.kernel[value].elem);
+        self.forget(mark);
+        range.unwrap_or_else(|| self.range(value))
     }
 
     fn count_writes(&mut self, body: &[Inst], change: i64) {
@@ -186,7 +210,8 @@ impl<'a> Walk<'a> {
         }
         if self.is_int(result) {
             let range = self.compute(op, self.kernel[result].elem);
-            (self.known[result.index()], self.ranges.results[result.index()]) = (range, range);
+            self.known[result.index()] = Known { range, exceeds: None };
+            self.ranges.results[result.index()] = range;
         }
     }
 
@@ -206,8 +231,13 @@ impl<'a> Walk<'a> {
                 let zero = self.ranges.constant(Interval::point(0));
                 Term::Binary(BinaryOp::Sub, elem, zero, self.range(a))
             }
-            Op::Binary(op, a, b) => Term::Binary(op, elem, self.range(a), self.range(b)),
-            Op::Select(_, a, b) => Term::Union(self.range(a), self.range(b)),
+            Op::Binary(op, a, b) => match self.known[a.index()].exceeds {
+                Some((low, gap)) if op == BinaryOp::Sub && low == b => {
+                    Term::Excess(self.range(a), self.range(b), gap, elem)
+                }
+                _ => Term::Binary(op, elem, self.range(a), self.range(b)),
+            },
+            Op::Select(c, a, b) => Term::Union(self.chosen(a, c, true), self.chosen(b, c, false)),
             Op::Cast(a) | Op::Bitcast(a) if !self.kernel[a].elem.is_float() => match elem.bits() {
                 64 => return Some(self.range(a)),
                 _ => Term::Cast(elem, self.range(a)),
@@ -252,12 +282,13 @@ impl<'a> Walk<'a> {
     /// Notes that `low` is at least `gap` below `high`.
     fn order(&mut self, low: Value, high: Value, gap: u8) {
         let (elem, a, b) = (self.kernel[low].elem, self.range(low), self.range(high));
-        for (value, term) in
-            [(low, Term::Below(a, b, gap, elem)), (high, Term::Above(b, a, gap, elem))]
-        {
+        let (below, above) = (Term::Below(a, b, gap, elem), Term::Above(b, a, gap, elem));
+        let unchanged = self.known[low.index()].exceeds;
+        for (value, term, exceeds) in [(low, below, unchanged), (high, above, Some((low, gap)))] {
             if self.kernel[value].constant.is_none() {
-                let range = self.ranges.term(term);
-                self.refined.push((value, self.known[value.index()].replace(range)));
+                let known = Known { range: Some(self.ranges.term(term)), exceeds };
+                self.refined
+                    .push((value, std::mem::replace(&mut self.known[value.index()], known)));
             }
         }
     }

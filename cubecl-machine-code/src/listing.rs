@@ -14,6 +14,8 @@ pub struct Instruction {
     pub kind: Kind,
     /// Whether it goes through a port of its own, and so takes no cycle from arithmetic.
     pub is_free: bool,
+    /// The multiply-adds that are dual-issued as its second half.
+    pub paired_fmas: u32,
     /// The loads that must have arrived before it issues.
     pub waits: Wait,
 }
@@ -107,7 +109,11 @@ impl<'a> Hot<'a> {
             loops(&span[1..]).iter().all(|inner| count(inner, counted) == 0)
         };
         let candidates = loops(code).into_iter().filter(is_innermost);
-        let hottest = candidates.max_by_key(|span| (count(span, counted), Reverse(span.len())));
+        let work = |span: &[Instruction]| {
+            let paired = span.iter().map(|one| one.paired_fmas).sum::<u32>();
+            count(span, counted) + if counted(&Kind::Fma) { paired } else { 0 }
+        };
+        let hottest = candidates.max_by_key(|span| (work(span), Reverse(span.len())));
         let is_hot = |span: &&[Instruction]| match by_loads {
             true => count(span, is_load) > 0 || count(code, |kind| *kind == Kind::BulkCopy) > 0,
             false => count(span, counted) > 0,

@@ -134,7 +134,7 @@ fn a_lost_device_names_what_was_unfinished_in_every_later_call() -> Outcome {
 /// Launches a kernel that is named by its `number`, and faults. It says whether that was compiled.
 fn launch_faulty(client: &Client, number: usize) -> Result<bool, Error> {
     let mut is_new = false;
-    let kernel = client.cached_kernel(number, |_| {
+    let kernel = client.cached_kernel(number, &[], [1; 3], |_, _| {
         is_new = true;
         let mut builder = Builder::new(Kernel::new(number.to_string(), [1; 3], Elem::U32));
         let never = builder.constant(false);

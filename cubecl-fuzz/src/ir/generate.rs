@@ -169,6 +169,17 @@ impl Generator<'_> {
         let kinds = if self.b.depth() + 1 < STATEMENTS.len() { 24 } else { 19 };
         let value = match self.random.below(kinds) {
             0..6 => self.arithmetic(elem),
+            6 if elem.is_int() && self.random.one_in(2) => {
+                // Range analysis knows that such a difference does not wrap, if it is `x - y`.
+                let (x, y, other) = (self.value(elem), self.value(elem), self.value(elem));
+                let (op, [a, b]) = (
+                    self.random.pick(&[CompareOp::Lt, CompareOp::Le]),
+                    self.random.pick(&[[x, y], [y, x]]),
+                );
+                let (condition, difference) = (self.b.compare(op, a, b), self.b.binary(Sub, x, y));
+                let [a, b] = self.random.pick(&[[difference, other], [other, difference]]);
+                self.b.select(condition, a, b)
+            }
             6 => {
                 let (condition, x, y) = (self.condition(), self.value(elem), self.value(elem));
                 self.b.select(condition, x, y)

@@ -20,6 +20,8 @@ pub(crate) enum Term {
     Below(TermId, TermId, u8, Elem),
     /// The part of the first that is at least so far above the second.
     Above(TermId, TermId, u8, Elem),
+    /// The first less the second, where it is at least so far above that.
+    Excess(TermId, TermId, u8, Elem),
 }
 
 impl Term {
@@ -37,6 +39,7 @@ impl Term {
             (Self::Union(a, b), _) => earlier[a].union(earlier[b]),
             (Self::Below(a, b, gap, elem), _) => earlier[a].below(earlier[b], gap.into(), elem),
             (Self::Above(a, b, gap, elem), _) => earlier[a].above(earlier[b], gap.into(), elem),
+            (Self::Excess(a, b, gap, elem), _) => earlier[a].excess(earlier[b], gap.into(), elem),
         }
     }
 
@@ -47,7 +50,8 @@ impl Term {
             Self::Binary(.., a, b)
             | Self::Union(a, b)
             | Self::Below(a, b, ..)
-            | Self::Above(a, b, ..) => [Some(a), Some(b)],
+            | Self::Above(a, b, ..)
+            | Self::Excess(a, b, ..) => [Some(a), Some(b)],
         }
     }
 }

@@ -68,6 +68,14 @@ impl Interval {
         }
     }
 
+    /// The differences from those values of `low` that are at least `gap` below.
+    pub fn excess(self, low: Self, gap: i64, elem: Elem) -> Self {
+        if self.is_empty() || low.is_empty() || self.min < 0 || low.min < 0 {
+            return Self::binary(BinaryOp::Sub, elem, self, low);
+        }
+        Self::new((self.min - low.max).max(gap), self.max - low.min)
+    }
+
     /// The results of `op` on two `elem`s.
     pub fn binary(op: BinaryOp, elem: Elem, a: Self, b: Self) -> Self {
         if a.is_empty() || b.is_empty() {
@@ -148,6 +156,9 @@ fn every_result_is_within_its_interval() {
                         (Const::from_int(elem, x.into()), Const::from_int(right, y.into()));
                     let result = Interval::point(crate::eval::binary(op, x, y).to_int() as i64);
                     assert!(result.is_within(results), "{op:?}({x}, {y}) of {a:?} and {b:?}");
+                    for gap in (0..2).filter(|&gap| op == Sub && x.to_int() - y.to_int() >= gap) {
+                        assert!(result.is_within(a.excess(b, gap as i64, elem)), "{x} over {y}");
+                    }
                 }
             }
         }

@@ -26,7 +26,8 @@ fn instruction(line: &str) -> Instruction {
     let counters = ["vmcnt(", "s_wait_loadcnt "];
     let left = counters.iter().find_map(|counter| number_after(line, counter));
     let waits = left.map_or(Wait::Nothing, |left| Wait::AllBut(left as usize));
-    Instruction { kind, is_free: !is(&["v_"]), waits }
+    let paired_fmas = line.contains(":: v_dual_fma").into();
+    Instruction { kind, is_free: !is(&["v_"]), paired_fmas, waits }
 }
 
 fn bytes(opcode: &str) -> u32 {

@@ -25,7 +25,7 @@ pub fn parse(text: &str) -> Vec<Instruction> {
         };
         if opcode != "NOP" {
             let kind = kind(opcode, text, (word >> SETS & 7) as u32);
-            code.push(Instruction { kind, is_free: false, waits });
+            code.push(Instruction { kind, is_free: false, waits, paired_fmas: 0 });
         }
     }
     code

@@ -164,7 +164,9 @@ pub fn choose(client: &Client, problem: &Problem<'_>, options: &Attention) -> Re
     let software = client.info().class == DeviceClass::Software;
     let teams = teams(problem, vector, device, software);
     let (method, blocked) = (Method::Units(teams), problem.keys > LONGEST_SUM);
-    let plan = Plan { elem, vector, depth, width, causal: options.causal, blocked, method };
+    // The last query sees every key, so one alone needs no mask.
+    let causal = options.causal && queries > 1;
+    let plan = Plan { elem, vector, depth, width, causal, blocked, method };
     if !options.tensor_cores.unwrap_or(queries >= MANY_QUERIES && !software) {
         return Ok(plan);
     }

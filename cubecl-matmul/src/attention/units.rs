@@ -123,9 +123,9 @@ pub fn attend<E: Numeric, O: Numeric, N: Size>(
     }
     // Every team takes as many steps, since a plane's units shuffle together.
     let steps = head.seen_by(head.first + comptime!(head.plan.rows()) - 1).div_ceil(stride);
-    // Masks cost several rows enough that keys which they all see get a loop without.
+    // Masks cost enough that the keys which every row sees get a loop without.
     let mut unmasked = 0;
-    if head.plan.causal && teams.rows > 1 {
+    if head.plan.causal && !teams.split {
         unmasked = head.seen_by(head.first) / stride;
         for step in 0..unmasked {
             take_step(head, &mut rows, (step, start + step * stride), false, teams);

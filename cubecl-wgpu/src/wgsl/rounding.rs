@@ -87,16 +87,17 @@ impl Emitter<'_> {
         }
     }
 
-    /// The result of `op`, hidden if it has been rounded.
+    /// The result of `op`, hidden if it has been rounded, or negated: `x + -x` is not always zero.
     pub fn strict_result(&mut self, op: &Op, elem: Elem, expr: Expr) -> Result<Expr, Error> {
         use BinaryOp::{Add, Div, Mul, Sub};
-        let rounds = match op {
+        use UnaryOp::{Exp, Exp2, Neg, Sqrt};
+        let hides = match op {
             Op::Binary(op, ..) => matches!(op, Add | Sub | Mul | Div),
-            Op::Unary(op, _) => matches!(op, UnaryOp::Sqrt | UnaryOp::Exp | UnaryOp::Exp2),
+            Op::Unary(op, _) => matches!(op, Sqrt | Exp | Exp2 | Neg),
             Op::Cast(_) => !passes_on(op, self.kernel, elem),
             _ => false,
         };
-        if rounds && elem.is_float() { self.hide(expr, elem) } else { Ok(expr) }
+        if hides && elem.is_float() { self.hide(expr, elem) } else { Ok(expr) }
     }
 
     fn hide(&mut self, float: Expr, elem: Elem) -> Result<Expr, Error> {

@@ -153,8 +153,8 @@ fn a_fault_ends_a_loop_that_nothing_else_would() -> Outcome {
     Ok(())
 }
 
-/// `x` has 64 ones, and then a zero. No loop here would end, but one unit faults. In 5, the endless
-/// loop has no barrier but decides how many follow. In 6, the faulted unit would have raised the flag.
+/// `x` has 64 ones, and then a zero. No loop here would end, but one unit faults. In 4, the endless
+/// loop has no barrier but decides how many follow. In 5, the faulted unit would have raised the flag.
 #[cube(launch)]
 fn together(x: &[u32], out: &mut [u32], #[comptime] which: usize) {
     let (own, zero, mut done) = (UNIT_POS as usize, x[64], 0u32);
@@ -165,22 +165,16 @@ fn together(x: &[u32], out: &mut [u32], #[comptime] which: usize) {
             sync_cube();
         }
     } else if which == 1 {
-        let step = 1 / x[own + 1]; // division by zero
-        while done < 4 {
-            done += step;
-            sync_cube();
-        }
-    } else if which == 2 {
         while plane_max(done) < 1 {
             done = zero;
             out[own] += 1;
             assert!(out[own] < 3 || UNIT_POS_PLANE != 1, "does not converge"); // does not converge
         }
-    } else if which == 3 {
+    } else if which == 2 {
         for at in 0..(zero as usize).wrapping_sub(1) {
             done += x[at]; // index out of range
         }
-    } else if which == 4 {
+    } else if which == 3 {
         assert!(zero > 0 || own != 63, "no turns"); // no turns
         for _ in 0..(zero as u64).wrapping_sub(1) {
             for _ in 0..(zero as u64).wrapping_sub(1) {
@@ -188,7 +182,7 @@ fn together(x: &[u32], out: &mut [u32], #[comptime] which: usize) {
                 done += 1;
             }
         }
-    } else if which == 5 {
+    } else if which == 4 {
         assert!(zero > 0 || own != 9, "no step"); // no step
         let mut turns = 0u32;
         while done < 10 {
@@ -221,7 +215,7 @@ fn a_fault_ends_loops_in_which_units_wait_for_each_other() -> Outcome {
     let (client, dim) = (own_client(), CubeDim::new_1d(64));
     let x = client.upload(&Vec::from_iter((0..65).map(|at| u32::from(at < 64))))?;
     for (which, fault) in marked("together").into_iter().enumerate() {
-        if which != 2 || client.capabilities().planes.is_some() {
+        if which != 1 || client.capabilities().planes.is_some() {
             together::launch(&client, ONE_CUBE, dim, &x, &mut client.zeros(64)?, which)?;
             assert_eq!(briefly(client.sync()), Err(fault));
         }
@@ -229,10 +223,31 @@ fn a_fault_ends_loops_in_which_units_wait_for_each_other() -> Outcome {
     Ok(())
 }
 
-/// The first cube raises a flag to 5, for which the others wait.
+/// Its units agree on the loop's condition, until the last faults. A browser demands proof of that.
+#[cube(launch)]
+fn unprovable(x: &[u32], out: &mut [u32]) {
+    let (step, mut done) = (1 / x[ABSOLUTE_POS + 1], 0); // division by zero
+    while done < 4 {
+        done += step;
+        sync_cube();
+    }
+    out[ABSOLUTE_POS] = done;
+}
+
+#[test]
+fn a_fault_ends_a_loop_on_which_it_makes_units_disagree() -> Outcome {
+    let (client, dim) = (own_client(), CubeDim::new_1d(64));
+    let x = client.upload(&Vec::from_iter((0..65).map(|at| u32::from(at < 64))))?;
+    unprovable::launch(&client, ONE_CUBE, dim, &x, &mut client.zeros(64)?)?;
+    assert_eq!(client.sync(), Err(marked("unprovable").remove(0)));
+    Ok(())
+}
+
+/// The first cube to start raises a flag to 5, for which the others wait.
 #[cube(launch)]
 fn relay(flag: &[Atomic<u32>], fives: &[u32], out: &mut [u32]) {
-    if CUBE_POS == 0 {
+    let ticket = flag[1].fetch_add(1) as usize;
+    if ticket == 0 {
         flag[0].store(fives[0]); // index out of range
     } else {
         let mut seen = 0;
@@ -240,7 +255,7 @@ fn relay(flag: &[Atomic<u32>], fives: &[u32], out: &mut [u32]) {
             seen = flag[0].load();
         }
         for _ in 0..seen {
-            out[CUBE_POS] += flag[0].load();
+            out[ticket] += flag[0].load();
         }
     }
 }
@@ -249,7 +264,7 @@ fn relay(flag: &[Atomic<u32>], fives: &[u32], out: &mut [u32]) {
 fn a_fault_ends_a_wait_in_another_cube_and_in_no_other_launch() -> Outcome {
     let (client, count) = (own_client(), CubeCount::new_1d(3));
     let run = |fives: &[u32]| {
-        let (flag, mut out) = (client.zeros(1)?, client.zeros(3)?);
+        let (flag, mut out) = (client.zeros(2)?, client.zeros(3)?);
         relay::launch(&client, count, ONE_UNIT, &flag, &client.upload(fives)?, &mut out)
             .map(|()| out)
     };

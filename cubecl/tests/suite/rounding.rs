@@ -60,7 +60,7 @@ fn in_f64() -> Outcome {
 /// What a compiler would simplify, if there were no NaN, infinity or negative zero.
 #[cube]
 #[allow(clippy::eq_op, clippy::neg_cmp_op_on_partial_ord, reason = "they are what is tested")]
-fn identities(a: f32, b: f32) -> [f32; 20] {
+fn identities(a: f32, b: f32) -> [f32; 26] {
     let number = |holds: bool| f32::from(u8::from(holds));
     [
         a * 0.0,
@@ -83,13 +83,19 @@ fn identities(a: f32, b: f32) -> [f32; 20] {
         number(a - b >= 0.0),
         number(a.abs() >= 0.0),
         number(a <= f32::INFINITY),
+        -0.0 / a,
+        a * -0.0 + b,
+        (a * 2.0) / a,
+        a.abs() - a.abs(),
+        number(a * a >= 0.0),
+        number(a.min(b) <= a),
     ]
 }
 
 #[test]
 fn with_nans_infinities_and_signed_zeros() -> Outcome {
     #[cube(launch)]
-    fn kernel(x: &[f32], out: &mut [[f32; 20]]) {
+    fn kernel(x: &[f32], out: &mut [[f32; 26]]) {
         out[ABSOLUTE_POS] = identities(x[ABSOLUTE_POS / x.len()], x[ABSOLUTE_POS % x.len()]);
     }
     let x = [0.0, -0.0, 2.0, -2.0, f32::INFINITY, f32::NEG_INFINITY, f32::NAN];

@@ -117,6 +117,9 @@ fn blur(x: &[f32], y: &mut [f32], width: usize) {
         for near in row.max(1) - 1..row + 2 {
             y[at] += x.get(near * width + column - 1).copied().unwrap_or(0.0);
         }
+        for back in (column..row).rev() {
+            y[at] += (back % width) as f32;
+        }
         at += CUBE_COUNT * CUBE_DIM as usize;
     }
 }

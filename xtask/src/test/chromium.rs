@@ -30,6 +30,9 @@ const CONTROL: (&str, &str) = (
 /// WGSL has only `f16` of these, and Chromium's software adapter does not offer it.
 const ABSENT_TYPES: [&str; 6] = ["i16", "u16", "i64", "u64", "f16", "f64"];
 
+/// The entry point of a test whose barrier only wgpu accepts.
+const UNPROVABLE: &str = "fn unprovable_kernel(";
+
 /// Each shader's text, by its path.
 type Shaders = BTreeMap<String, String>;
 
@@ -41,7 +44,7 @@ pub fn compile(dumps: &Path, folder: &Path, log: &mut Log) -> Result<String> {
     let (mut shaders, mut seen) = (Shaders::new(), HashSet::new());
     for path in entries(dumps).iter().flat_map(|row| files(row, "wgsl")) {
         let text = fs::read_to_string(&path)?;
-        if seen.insert(text.clone()) && !has_absent_type(&text) {
+        if !text.contains(UNPROVABLE) && seen.insert(text.clone()) && !has_absent_type(&text) {
             shaders.insert(path.display().to_string(), text);
         }
     }

@@ -93,7 +93,9 @@ impl Gpu {
     }
 
     pub fn launch(&self, name: &'static str) {
-        let kernel = self.client.cached_kernel(name, |_| Ok(Kernel::new(name, [1; 3], Elem::U32)));
+        let kernel = self
+            .client
+            .cached_kernel(name, &[], [1; 3], |_, _| Ok(Kernel::new(name, [1; 3], Elem::U32)));
         // SAFETY: the kernel is empty.
         unsafe { self.client.dispatch(&kernel.unwrap(), [1; 3], &[], &mut [0]) }.unwrap();
     }

@@ -36,15 +36,20 @@ fn exp<A: Float, N: Size>(x: Vector<A, N>) -> Vector<A, N> {
     (x * A::cast_from(LOG2_E)).exp2()
 }
 
-/// The normal power of two that brings each `size` nearest to the range from 1 to 2. It is the exact
-/// reciprocal of a power of two, which a device's division need not be.
+/// Three scales are enough for `f64`, whose bits a device may not show: 1, and 2⁶⁰⁰ either way for
+/// sizes past 2⁴⁰⁰ either way.
+const FAR: f64 = f64::from_bits((1023 + 400) << 52);
+const LEAP: f64 = f64::from_bits((1023 + 600) << 52);
+
+/// A normal power of two that brings each `size` near enough to 1. Of a scale, it is the exact
+/// reciprocal, which a device's division need not be.
 #[cube]
 fn inverse_power<A: Float, L: Size>(mut size: Vector<A, L>) -> Vector<A, L> {
     #[unroll]
     for line in 0..L::value() {
         let power = if comptime!(elem_of::<A>() == Elem::F64) {
-            let exponent = (f64::cast_from(size.extract(line)).to_bits() >> 52) as u32;
-            A::cast_from(f64::from_bits(((2046 - exponent.min(2045).max(1)) as u64) << 52))
+            let size = f64::cast_from(size.extract(line));
+            A::cast_from(select(size > FAR, 1.0 / LEAP, select(size < 1.0 / FAR, LEAP, 1.0)))
         } else {
             let exponent = f32::cast_from(size.extract(line)).to_bits() >> 23;
             A::cast_from(f32::from_bits((254 - exponent.min(253).max(1)) << 23))

@@ -3,7 +3,7 @@
 use super::normalize::{host_layer_norm, host_softmax};
 use super::problem::*;
 use crate::client;
-use crate::support::{Outcome, has};
+use crate::support::{Outcome, has, skip};
 use cubecl::prelude::*;
 use cubecl::std::{LayerNorm, mean, prefix_sum, softmax, sum};
 
@@ -74,7 +74,7 @@ fn layer_norm_takes_any_mean_and_scale() -> Outcome {
 #[test]
 fn doubles_take_their_whole_range() -> Outcome {
     if !has::<f64>() {
-        return Ok(());
+        return skip("f64");
     }
     let lines = [[f64::MAX, f64::MIN], [1e-300, 3e-300], [1e300, 1e300f64.next_up()]];
     let x = TensorHandle::upload(client(), lines.as_flattened(), &[3, 2])?;
@@ -131,7 +131,7 @@ fn prefix_sums_survive_an_overflow_on_the_way() -> Outcome {
 #[test]
 fn a_million_terms_do_not_drift() -> Outcome {
     if !is_thorough() {
-        return Ok(());
+        return skip("a row with many samples");
     }
     let x = TensorHandle::upload(client(), &[0.1f32], &[1])?.broadcast(&[1_000_000])?;
     let last = prefix_sum(client(), &x, 0)?.slice(0, 999_999..)?;

@@ -3,7 +3,7 @@
 use super::attention::has_tensor_cores;
 use super::reference::{Case, ROWS, every_plan, forced, run};
 use crate::client;
-use crate::support::Outcome;
+use crate::support::{Outcome, skip};
 use cubecl::matmul::{Attention, Matmul, Tile};
 use cubecl::prelude::*;
 use cubecl::{DeviceClass, DeviceKind, Elem, Error};
@@ -59,7 +59,7 @@ fn a_long_product_does_not_drift() -> Outcome {
         Ok(())
     }
     if is_slow() {
-        return Ok(());
+        return skip("a faster device");
     }
     check::<f32>()?;
     if is_thorough() { check::<f16>() } else { Ok(()) }
@@ -75,7 +75,7 @@ fn splits_share_steps_that_do_not_divide() -> Outcome {
 fn tuning_accepts_sums_that_round() -> Outcome {
     // The others would compile and time every plan.
     if client().info().kind != DeviceKind::Cpu {
-        return Ok(());
+        return skip("the interpreter");
     }
     let (lhs, rhs) = (repeated::<f32>(0.1, &[1, 8192])?, repeated(1.0, &[8192, 1])?);
     let tuned = Matmul::<f32>::new().tile(Tile::Unit).autotune(true);
@@ -114,7 +114,7 @@ fn units_do_not_drift_over_many_keys() -> Outcome {
 fn tensor_cores_do_not_drift_over_many_keys() -> Outcome {
     let compiles_slowly = client().info().class == DeviceClass::Software && !is_thorough();
     if !has_tensor_cores(Elem::F16) || compiles_slowly {
-        return Ok(());
+        return skip("tensor cores that compile quickly");
     }
     check_attention::<f16>(Attention::new().tensor_cores(true), 1)
 }
