@@ -17,6 +17,9 @@ const PANICS_TRIED: usize = 3;
 /// Functions in one kernel, which share a driver's fixed cost of compiling.
 const GROUP: usize = 8;
 
+/// The file, beside a batch's program, that names its latest case.
+pub const PROGRESS: &str = "progress.txt";
+
 type Words = [u32; WORDS + 1];
 
 /// A batch's `kernel::launch`.
@@ -125,14 +128,14 @@ impl Oracle {
 
 enum Difference {
     /// The device lacks `f64`.
-    Refused(String),
+    Refused,
     Wrong(String),
 }
 
 impl From<Error> for Difference {
     fn from(error: Error) -> Self {
         match error {
-            Error::Unsupported { reason, .. } if reason.contains("f64`") => Self::Refused(reason),
+            Error::Unsupported { reason, .. } if reason.contains("f64`") => Self::Refused,
             error => Self::Wrong(error.to_string()),
         }
     }
@@ -160,7 +163,8 @@ pub fn run(cases: &[Case], host: fn(&mut [u32], usize), launch: Launch) -> ExitC
         devices = cubecl::devices().iter().map(|device| device.id()).collect();
         devices.push("bare-cpu".into());
     }
-    let mut failed = false;
+    let (mut failed, mut refused) = (false, 0);
+    let progress = std::env::current_exe().expect("it has a path").with_file_name(PROGRESS);
     for device in &devices {
         let client = match device.strip_prefix("bare-") {
             Some(device) => cubecl::open(device).and_then(|client| client.without("all")),
@@ -171,6 +175,8 @@ pub fn run(cases: &[Case], host: fn(&mut [u32], usize), launch: Launch) -> ExitC
         for (number, (case, oracle)) in cases.iter().zip(&oracles).enumerate() {
             let work = format!("source seed {} on {device}", case.seed);
             announce(Some(work.clone()));
+            // A driver that crashes leaves no other word of what it was given.
+            std::fs::write(&progress, &work).expect("the batch's folder is writable");
             let repeats = [Repeat::Never, Repeat::ByCube, by_plane, Repeat::Alone, Repeat::Never];
             let repeat = repeats[number / GROUP % repeats.len()];
             let check = |group: Range<usize>| {
@@ -191,11 +197,11 @@ pub fn run(cases: &[Case], host: fn(&mut [u32], usize), launch: Launch) -> ExitC
             // A neighbour may be what keeps the group from compiling.
             let (difference, company) = match (check(number..number + 1), together) {
                 (Err(alone), _) => (alone, String::new()),
-                (_, Difference::Refused(_)) => continue,
+                (_, Difference::Refused) => continue,
                 (_, wrong) => (wrong, format!(", only in the group from {}", cases[first].seed)),
             };
             match difference {
-                Difference::Refused(reason) => println!("{work} was refused: {reason}"),
+                Difference::Refused => refused += 1,
                 Difference::Wrong(how) => {
                     println!("MISMATCH: {work}{company}: {how}\n{}", case.source);
                     failed = true;
@@ -207,5 +213,8 @@ pub fn run(cases: &[Case], host: fn(&mut [u32], usize), launch: Launch) -> ExitC
     let panics: usize = oracles.iter().map(|oracle| oracle.panics.len()).sum();
     let (count, devices) = (cases.len(), devices.join(", "));
     println!("{count} functions, {results} results and {panics} panics compared on {devices}");
+    if refused > 0 {
+        println!("{refused} times a device lacked the `f64` that a function needs");
+    }
     if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }

@@ -16,6 +16,7 @@ mod variables;
 pub use function::generate;
 
 use anyhow::{Context, Result, ensure};
+use cubecl_fuzz::batch::PROGRESS;
 use std::fmt::Write;
 use std::fs;
 use std::ops::Range;
@@ -42,7 +43,8 @@ pub fn fuzz(seeds: Range<u64>, library: &Path, devices: &[String]) -> Result<()>
         let folder = tempfile::tempdir()?;
         compile(batch.clone(), &library, folder.path())?;
         let status = Command::new(folder.path().join("batch")).args(devices).status()?;
-        ensure!(status.success(), "source seeds {batch:?} failed: {status}");
+        let last = fs::read_to_string(folder.path().join(PROGRESS)).unwrap_or_default();
+        ensure!(status.success(), "source seeds {batch:?} failed: {status}; the last was {last}");
         println!("source seeds {:?} agree with rustc", seeds.start..batch.end);
     }
     Ok(())

@@ -10,6 +10,7 @@ mod memory;
 mod packing;
 mod pipeline;
 mod plane;
+mod recurrences;
 mod scalar;
 mod swizzle;
 #[cfg(test)]
@@ -24,7 +25,7 @@ use cubecl_ir::{
 };
 use cubecl_runtime::Error;
 use packing::Packing;
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use text::{Code, Prelude, emit};
 use uniformity::Uniformity;
 
@@ -106,6 +107,7 @@ struct Generator<'k> {
     uniformity: Uniformity,
     packing: Packing,
     arithmetic: swizzle::Arithmetic,
+    recurrences: HashSet<Value>,
     prelude: Prelude,
     body: Code,
     /// Numbers the variables that stand for nothing in the IR.
@@ -124,6 +126,7 @@ impl<'k> Generator<'k> {
             uniformity: Uniformity::of(kernel),
             packing: Packing::of(kernel),
             arithmetic: swizzle::Arithmetic::of(kernel),
+            recurrences: recurrences::of(kernel),
             prelude: Prelude::default(),
             body: Code::indented(),
             temporaries: 0,
@@ -195,6 +198,9 @@ impl<'k> Generator<'k> {
             Op::Builtin(builtin) => self.builtin(builtin),
             Op::Param(word) => format!("params.word[{word}]"),
             Op::Unary(op, a) => self.unary(op, self.elem(a), &self.operand(a))?,
+            Op::Binary(op, a, b) if self.recurrences.contains(&result) => {
+                self.opaque_sum(op, self.elem(a), &self.operand(a), &self.operand(b))
+            }
             Op::Binary(op, a, b) => {
                 self.binary(op, self.elem(a), &self.operand(a), &self.operand(b))?
             }

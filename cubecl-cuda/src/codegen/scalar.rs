@@ -224,6 +224,13 @@ impl Generator<'_> {
         })
     }
 
+    /// A sum or a difference of integers that only ptxas can see into.
+    pub(super) fn opaque_sum(&mut self, op: BinaryOp, elem: Elem, a: &str, b: &str) -> String {
+        let name = if op == BinaryOp::Add { "add" } else { "sub" };
+        let sign = if elem.is_signed() { 's' } else { 'u' };
+        self.ptx(&format!("{name}.{sign}{}", elem.bits()), elem, elem, &[a, b])
+    }
+
     /// A call to a function that is one pure PTX instruction, and is named after it.
     fn ptx(&mut self, instruction: &str, result: Elem, input: Elem, operands: &[&str]) -> String {
         let name = instruction.replace('.', "_");

@@ -24,6 +24,23 @@ fn of_integers() -> Outcome {
 }
 
 #[test]
+fn of_a_loop_that_tests_the_parity_of_a_running_sum() -> Outcome {
+    #[cube(launch)]
+    fn kernel(x: &mut [u32]) {
+        let (mut turns, mut sum) = (0u32, x[0] * 2 + 1);
+        while sum & 1 != 0 {
+            turns += 1;
+            sum += turns + 1;
+        }
+        (x[0], x[1]) = (sum, turns);
+    }
+    let mut x = client().upload(&[5, 0])?;
+    kernel::launch(client(), ONE_CUBE, ONE_UNIT, &mut x)?;
+    assert_eq!(client().read(&x)?, [16, 2]);
+    Ok(())
+}
+
+#[test]
 fn of_floats() -> Outcome {
     #[cube(launch)]
     fn kernel(x: &[f32], halves: &[f16], out: &mut [f32]) {
