@@ -22,8 +22,9 @@
 //!
 //! - Values, slots and memories have only `bool`, `i32`, `u32`, `f32` and the types in
 //!   [`Capabilities::types`]. No memory holds `bool`.
-//! - There is no [`Op::Block`], [`Op::Assert`] or [`Op::Print`]. A `Break` leaves the innermost loop
-//!   and is the last instruction of its region. Every slot is set before it is read.
+//! - There is no [`Op::Block`] or [`Op::Print`], and no [`Op::Assert`] without
+//!   [`Capabilities::traps`]. A `Break` leaves the innermost loop and is the last instruction of
+//!   its region. Every slot is set before it is read.
 //! - No access has a guard: a load whose guard is false reads its memory's first item, and ignores
 //!   it. An access's width is a power of two of at most 16 bytes. Without
 //!   [`Capabilities::mixed_widths`] it is at most 4 and equals the [`Memory::width`].

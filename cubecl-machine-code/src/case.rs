@@ -148,6 +148,7 @@ impl Case {
 
     /// Makes the call. Of a product, it gives the tilings that were weighed, the one that ran first.
     pub fn run(&self, client: &Client) -> Result<Vec<Tiling>, Error> {
+        client.export_as_launched();
         match (self.dtype, self.work.is_product()) {
             (Dtype::F32, true) => self.multiply::<f32>(client),
             (Dtype::F16, true) => self.multiply::<f16>(client),

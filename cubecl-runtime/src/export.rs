@@ -100,6 +100,20 @@ impl Export {
     }
 }
 
+impl Client {
+    /// Whether a kernel may rely on the ranges of its arguments. Exported code may be given others.
+    #[doc(hidden)]
+    pub fn guards_assumptions(&self) -> bool {
+        self.device.state().guards_assumptions
+    }
+
+    /// Makes an export's code what a launch would compile, so that it can be measured.
+    #[doc(hidden)]
+    pub fn export_as_launched(&self) {
+        self.device.state().guards_assumptions = true;
+    }
+}
+
 /// What `generate` makes of each launch of `work`, on a GPU with these capabilities.
 pub fn export(
     kind: DeviceKind,
@@ -116,6 +130,7 @@ pub fn export(
     // Reused memory would give two buffers one number.
     client.device.state().pools = false;
     client.device.state().runs = false;
+    client.device.state().guards_assumptions = false;
     work(&client)?;
     client.with_queue(|launches: &mut Launches| Ok(std::mem::take(&mut launches.exports)))
 }

@@ -15,6 +15,8 @@ pub(crate) struct State {
     pub queue: Box<dyn AnyQueue>,
     /// Whether the queue runs its commands, which an export's does not.
     pub runs: bool,
+    /// Whether code gets only parameters that were checked against its assumptions.
+    pub guards_assumptions: bool,
     /// They outlive the queue's work: fields drop in order.
     pub kernels: Vec<Arc<CompiledKernel>>,
     pub sites: Sites,
@@ -47,6 +49,7 @@ impl State {
         Self {
             queue,
             runs: true,
+            guards_assumptions: true,
             kernels,
             sites,
             streams,

@@ -168,7 +168,9 @@ impl<'a> KernelLauncher<'a> {
         let key = (key, self.settings, PhantomData::<fn(D)>);
         let kernel = client.cached_kernel(key, &words, count, |(key, ..), earlier| {
             let mut kernel = self.trace(client, &|scope| define(key, scope))?;
-            if earlier < MAX_SPECIALIZATIONS {
+            // An unchecked launch vouches only for its own arguments anyway.
+            let may_assume = !self.settings.checked || client.guards_assumptions();
+            if may_assume && earlier < MAX_SPECIALIZATIONS {
                 kernel.assumptions = Assumptions::like(&words, count);
             }
             Ok(kernel)

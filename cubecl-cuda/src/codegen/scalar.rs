@@ -56,6 +56,7 @@ pub fn constraint(elem: Elem) -> char {
     match elem {
         F32 => 'f',
         F16 | BF16 => 'h',
+        I64 | U64 => 'l',
         _ => 'r',
     }
 }

@@ -32,11 +32,15 @@ fn of_a_loop_that_tests_the_parity_of_a_running_sum() -> Outcome {
             turns += 1;
             sum += turns + 1;
         }
-        (x[0], x[1]) = (sum, turns);
+        let mut long = i64::MAX;
+        for turn in 0..turns as i64 {
+            long -= turn << 32;
+        }
+        (x[0], x[1]) = (sum, (long >> 32) as u32);
     }
     let mut x = client().upload(&[5, 0])?;
     kernel::launch(client(), ONE_CUBE, ONE_UNIT, &mut x)?;
-    assert_eq!(client().read(&x)?, [16, 2]);
+    assert_eq!(client().read(&x)?, [16, i32::MAX as u32 - 1]);
     Ok(())
 }
 

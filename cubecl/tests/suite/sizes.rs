@@ -124,17 +124,29 @@ fn blur(x: &[f32], y: &mut [f32], width: usize) {
     }
 }
 
-#[test]
-fn indices_are_computed_in_32_bits_while_they_fit() -> Outcome {
+/// For each width in turn, whether `blur`'s code has a 64-bit integer.
+fn is_long(widths: &[usize], prepare: fn(&Client)) -> Result<Vec<bool>, cubecl::Error> {
     let mut device = cubecl::Capabilities::default();
     device.types = device.types.iter().chain([u64::ELEM, i64::ELEM]).collect();
     let launches = cubecl::wgpu::export(&device, |client| {
+        prepare(client);
         let (x, dim) = (client.zeros(4000)?, CubeDim::new_1d(64));
-        [50, 70, 3 << 30].into_iter().try_for_each(|width| {
+        widths.iter().try_for_each(|&width| {
             blur::launch(client, CubeCount::new_1d(9), dim, &x, &mut client.zeros(4000)?, width)
         })
     })?;
     let is_long = |launch: &Export| String::from_utf8_lossy(&launch.code).contains("u64(");
-    assert_eq!(Vec::from_iter(launches.iter().map(is_long)), [false, false, true]);
+    Ok(launches.iter().map(is_long).collect())
+}
+
+#[test]
+fn indices_are_computed_in_32_bits_while_they_fit() -> Outcome {
+    assert_eq!(is_long(&[50, 70, 3 << 30], Client::export_as_launched)?, [false, false, true]);
+    Ok(())
+}
+
+#[test]
+fn exported_code_is_for_any_words() -> Outcome {
+    assert_eq!(is_long(&[50], |_| {})?, [true]);
     Ok(())
 }
