@@ -1,11 +1,11 @@
 //! Keeps a driver from nesting branches deeper than it can run them.
 //!
-//! When Mesa unrolls a loop, what follows each exit becomes an `else`, and so exits in a row nest.
-//! It does that to a loop of one turn, which is how a block is lowered, and to a short loop with
-//! two exits. Where there is no room for that, an exit that is never taken prevents it.
+//! Mesa makes an `else` of what follows an exit, and so nests exits in a row, in a region that
+//! always ends by leaving its loop, which is how a block is lowered. It does the same as it unrolls
+//! a short loop with two exits. Where there is no room for that, a condition that it cannot see
+//! through prevents it.
 
 use super::fragile::never;
-use crate::walk::final_break;
 use crate::*;
 
 /// The most turns that Mesa unrolls.
@@ -16,7 +16,7 @@ pub(super) fn limit(mut kernel: Kernel, device: &Capabilities) -> Kernel {
     let mut body = std::mem::take(&mut kernel.body);
     let (mut b, mut condition) = (Builder::new(kernel), None);
     let room = device.max_nesting.saturating_sub(depth(&body));
-    keep_rolled(&mut body, room, &mut b, &mut condition);
+    keep_flat(&mut body, room, &mut b, &mut condition);
     b.extend(body);
     b.finish()
 }
@@ -26,30 +26,62 @@ fn depth(region: &[Inst]) -> usize {
     nested.map(|region| 1 + depth(region)).max().unwrap_or(0)
 }
 
-/// Lets unrolling add `room` levels. The `condition` that never holds is appended to `b`.
-fn keep_rolled(region: &mut Region, room: usize, b: &mut Builder, condition: &mut Option<Value>) {
+/// Lets the driver add `room` levels. The `condition` that never holds is appended to `b`.
+fn keep_flat(region: &mut Region, room: usize, b: &mut Builder, condition: &mut Option<Value>) {
     for inst in region {
         let mut room = room;
         if let Op::Loop(label, ref mut body) = inst.op {
-            let mut exits = 0;
-            Inst::visit(body, &mut |inst| exits += usize::from(inst.op == Op::Break(label)));
-            let turns_once = final_break(body).is_some();
-            let added = match exits {
-                _ if turns_once => exits - 1,
-                2 => MAX_UNROLLED,
-                _ => 0,
-            };
+            let (exits, mut chains) = (exits(body), false);
+            for_each_chain(body, &mut |_| chains = true);
+            let unrolls = exits == 2 && !always_leaves(body);
+            let added = if unrolls { MAX_UNROLLED } else { 0 } + if chains { exits - 1 } else { 0 };
             if added <= room {
                 room -= added;
             } else {
                 let never = *condition.get_or_insert_with(|| never(b));
-                body.truncate(body.len() - usize::from(turns_once));
-                body.extend(b.region(|b| {
-                    let leaves = if turns_once { b.unary(UnaryOp::Not, never) } else { never };
-                    b.when(leaves, |b| b.push(Op::Break(label)));
-                }));
+                for_each_chain(body, &mut |chain| hide_last_exit(chain, never, b));
+                if unrolls {
+                    body.extend(b.region(|b| b.when(never, |b| b.push(Op::Break(label)))));
+                }
             }
         }
-        inst.op.regions_mut().for_each(|nested| keep_rolled(nested, room, b, condition));
+        inst.op.regions_mut().for_each(|nested| keep_flat(nested, room, b, condition));
     }
+}
+
+/// The ways out of the loop that `region` is in.
+fn exits(region: &[Inst]) -> usize {
+    let of = |inst: &Inst| match &inst.op {
+        Op::If(_, then, otherwise) => exits(then) + exits(otherwise),
+        op => matches!(op, Op::Break(_)).into(),
+    };
+    region.iter().map(of).sum()
+}
+
+fn always_leaves(region: &[Inst]) -> bool {
+    region.last().is_some_and(|last| match &last.op {
+        Op::If(_, then, otherwise) => always_leaves(then) && always_leaves(otherwise),
+        op => matches!(op, Op::Break(_)),
+    })
+}
+
+/// Visits each region of a loop's body that always leaves it, and may do so before its end.
+fn for_each_chain(region: &mut Region, visit: &mut dyn FnMut(&mut Region)) {
+    for inst in region.iter_mut().filter(|inst| matches!(inst.op, Op::If(..))) {
+        inst.op.regions_mut().for_each(|nested| for_each_chain(nested, visit));
+    }
+    if always_leaves(region) && exits(&region[..region.len() - 1]) > 0 {
+        visit(region);
+    }
+}
+
+fn hide_last_exit(region: &mut Region, never: Value, b: &mut Builder) {
+    if let Some(Inst { op: Op::If(_, then, _), .. }) = region.last_mut() {
+        return hide_last_exit(then, never, b);
+    }
+    let exit = region.pop();
+    region.extend(b.region(|b| {
+        let always = b.unary(UnaryOp::Not, never);
+        b.when(always, |b| b.extend(exit));
+    }));
 }

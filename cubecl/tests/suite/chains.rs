@@ -17,6 +17,23 @@ fn returns(key: u32) -> u32 {
     u32::MAX
 }
 
+/// The exits are in a branch that always returns, in one way or in two.
+#[cube]
+fn returns_in_a_branch(key: u32, #[comptime] forks: bool) -> u32 {
+    let mut passed = 0;
+    if key != 7 {
+        #[unroll]
+        for at in 0..LEN {
+            passed += key;
+            if key == at {
+                return passed;
+            }
+        }
+        if forks && key % 2 == 0 { return passed / key } else { return passed + 1 }
+    }
+    key + 3
+}
+
 #[cube]
 fn continues(key: u32) -> u32 {
     let mut passed = 0;
@@ -72,13 +89,14 @@ fn one(key: u32, #[comptime] which: usize) -> u32 {
         0 => returns(key),
         1 => continues(key),
         2 => arms(key),
-        _ => else_ifs(key),
+        3 => else_ifs(key),
+        _ => returns_in_a_branch(key, which == 5),
     }
 }
 
 #[test]
 fn each_is_reached_by_its_own_key() -> Outcome {
-    for which in 0..4 {
+    for which in 0..6 {
         let mut out = client().zeros(160)?;
         each::launch(client(), ONE_CUBE, CubeDim::new_1d(160), &mut out, which)?;
         let expected = Vec::from_iter((0..160).map(|key| one(key, which)));
