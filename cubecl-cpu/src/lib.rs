@@ -80,7 +80,7 @@ pub fn interpret(
 ) -> Result<Option<FaultSite>, Error> {
     let program = decode::decode(kernel, options.checked_plane_width()?)?;
     let bindings = (kernel.bindings - u32::from(kernel.reports_faults)) as usize;
-    let words = (kernel.param_words - u32::from(kernel.polls_faults)) as usize;
+    let words = kernel.param_words as usize;
     if (buffers.len(), params.len()) != (bindings, words) {
         return Err(Error::InvalidArgument(format!(
             "kernel `{}` takes {bindings} buffers and {words} parameter words, not {} and {}",
@@ -91,7 +91,6 @@ pub fn interpret(
     }
     let mut params = params.to_vec();
     params[Kernel::FAULT_BASE_WORD as usize] = 1;
-    params.extend(kernel.polls_faults.then_some(1));
     let mut fault_word = [0; 16];
     let buffers = buffers.iter_mut().map(Vec::as_mut_slice).chain([&mut fault_word[..]]);
     if let Err(stop) = machine::run(&program, cube_count, buffers.map(Bytes::Writable), &params) {

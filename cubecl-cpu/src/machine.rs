@@ -126,20 +126,21 @@ impl Machine<'_> {
         Ok(())
     }
 
-    /// Runs a loop's later turns. One that changes nothing would be followed by the same for ever.
+    /// Runs a loop's later turns. If it comes back to a state, it will do so for ever.
     fn repeat(&mut self, body: &[Step], at: Location, active: &mut Vec<u32>) -> Result<(), Fault> {
-        let state = |this: &Self, active: &[u32]| {
-            (this.changes, active.len(), this.registers.first(this.program.slot_rows).to_vec())
-        };
-        let mut turns = 0_u64;
+        let (mut turns, mut earlier) = (0_u64, None);
         while !active.is_empty() {
             self.checker.repeat_loop()?;
             turns += 1;
-            let before = turns.is_multiple_of(STALL_PERIOD).then(|| state(self, active));
-            self.region(body, active)?;
-            if before.is_some_and(|before| before == state(self, active)) {
-                return Err(check::endless(active[0], at));
+            if turns.is_multiple_of(STALL_PERIOD) {
+                let slots = self.registers.first(self.program.slot_rows).to_vec();
+                let state = Some((self.changes, active.len(), slots));
+                if state == earlier {
+                    return Err(check::endless(active[0], at));
+                }
+                earlier = state;
             }
+            self.region(body, active)?;
         }
         Ok(())
     }

@@ -72,6 +72,9 @@ impl Case {
         (device.float_atomics, device.math_library, device.mixed_widths) = (true, true, true);
         device.fragile_loops = self.lacking.len() > VARIED.len() / 2;
         device.capped_loops = self.lacking.len() == 2;
+        if device.capped_loops {
+            device.folds_zeros = &[cubecl_ir::BinaryOp::Div, cubecl_ir::BinaryOp::Mul];
+        }
         device.max_nesting = 72;
         self.lacking.iter().try_for_each(|name| device.remove(name))?;
         Ok(device)

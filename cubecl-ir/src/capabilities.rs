@@ -73,6 +73,9 @@ pub struct Capabilities {
     /// Whether the driver is a lavapipe that ends loops early.
     #[doc(hidden)]
     pub capped_loops: bool,
+    /// The float operations that the driver gets wrong if it knows an operand to be zero.
+    #[doc(hidden)]
+    pub folds_zeros: &'static [crate::BinaryOp],
     /// How deep branches and loops may nest in legal form.
     #[doc(hidden)]
     pub max_nesting: usize,
@@ -166,6 +169,7 @@ impl Default for Capabilities {
             traps: false,
             fragile_loops: false,
             capped_loops: false,
+            folds_zeros: &[],
             max_nesting: crate::MAX_DEPTH,
         }
     }

@@ -76,9 +76,8 @@ pub struct Kernel {
     pub bindings: u32,
     /// Whether the last binding is the word where faults are recorded. Legalising adds it.
     pub reports_faults: bool,
-    /// Whether units that wait on an atomic look for another's fault. Legalising then adds a last
-    /// parameter word: a number that is not zero, and that no recent launch has had. A unit that
-    /// faults stores it after the fault word.
+    /// Whether it has a loop that the results of a faulted unit or launch could make endless. That
+    /// looks at the fault word now and then, unless the device traps.
     pub polls_faults: bool,
     /// Every value.
     pub values: Vec<Variable>,

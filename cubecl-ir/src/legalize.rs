@@ -20,6 +20,7 @@ mod nesting;
 mod pairs;
 mod prints;
 mod widths;
+mod zeros;
 
 pub(crate) use atomics::is_native_atomic;
 pub(crate) use fast::is_fast_instruction;
@@ -62,6 +63,7 @@ const LOWER: &[Pass] = &[
 ];
 
 const FINISH: &[Pass] = &[
+    ("zeros", zeros::hide),
     ("nesting", nesting::limit),
     ("fragile loops", fragile::lower),
     ("slots", |kernel, _| control::initialize_slots(kernel)),

@@ -12,7 +12,7 @@ mod erased;
 pub use crate::disk::CacheEntry;
 pub use crate::dump::{dump, is_dumping};
 pub use crate::export::export;
-pub use crate::settings::setting;
+pub use crate::settings::{is_off, setting};
 pub use chip::Chip;
 pub(crate) use erased::{AnyQueue, Erased, Opaque};
 

@@ -94,11 +94,11 @@ impl State {
                     params.push(number);
                     memories.push(memory);
                 }
-                if kernel.polls_faults {
-                    self.polling_launches = self.polling_launches % u32::MAX + 1;
-                    params.push(self.polling_launches);
-                }
                 let word = &mut stream.fault_words[word];
+                if kernel.polls_faults && word.found.is_some() {
+                    // An interpreter has no fault word by which to end its loops.
+                    return Ok(());
+                }
                 memories.extend(kernel.reports_faults().then_some(&word.memory));
                 match self.queue.launch(&kernel.program, *cube_count, &memories, &params) {
                     Err(fault @ Error::Fault { .. }) => {

@@ -14,6 +14,12 @@ pub fn dump<C: AsRef<[u8]>>(
     contents: impl FnOnce() -> C,
 ) -> Result<(), Error> {
     let Some(folder) = folder() else { return Ok(()) };
+    if ["1", "on", "true", "yes"].iter().any(|word| folder.as_os_str().eq_ignore_ascii_case(word)) {
+        let typed = folder.display();
+        return Err(Error::InvalidArgument(format!(
+            "CUBECL_DUMP is `{typed}`, and must name a folder, such as `dumps` or `./{typed}`"
+        )));
+    }
     let mut hasher = DefaultHasher::new();
     kernel.to_string().hash(&mut hasher);
     let name = Kernel::identifier(Some(&kernel.name), format_args!("{:016x}", hasher.finish()));

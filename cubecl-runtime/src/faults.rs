@@ -93,6 +93,21 @@ impl State {
         concerns
     }
 
+    /// Waits for every stream, so that later launches share no span with earlier. It gives the time.
+    pub fn close_spans(&mut self) -> Result<u64, Error> {
+        self.collect_all().map(|()| self.now)
+    }
+
+    /// A fault of what the thread of `caller` has launched on any stream since the spans were closed
+    /// at `start`.
+    pub fn take_fault_since(&mut self, caller: &Caller, start: u64) -> Result<(), Error> {
+        self.close_spans()?;
+        let spans = self.callers.iter().flat_map(|(_, spans)| &spans.0);
+        let mut own =
+            spans.filter(|span| span.owner.shares_thread(caller) && span.start.time > start);
+        own.try_for_each(|span| span.tell(&span.owner, None))
+    }
+
     /// Forgets the callers that have nothing more to be told.
     pub fn prune_callers(&mut self) {
         self.callers.retain_mut(|(caller, spans)| {

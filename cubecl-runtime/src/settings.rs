@@ -15,7 +15,7 @@ fn trimmed(value: OsString) -> OsString {
 }
 
 /// Windows' `cmd` cannot set a variable to nothing, so there are words for that too.
-pub(crate) fn is_off(value: &OsString) -> bool {
+pub fn is_off(value: &OsString) -> bool {
     ["", "off", "0", "false", "no", "none"].iter().any(|word| value.eq_ignore_ascii_case(word))
 }
 

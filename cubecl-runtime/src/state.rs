@@ -30,8 +30,6 @@ pub(crate) struct State {
     pub current: usize,
     /// The time of the last command.
     pub now: u64,
-    /// Numbers the launches whose units look for each other's faults.
-    pub polling_launches: u32,
     pub pool: Pool,
     /// Whether freed memory is kept. An interpreter checks more in fresh memory of the exact size.
     pub pools: bool,
@@ -58,7 +56,6 @@ impl State {
             printed,
             current,
             now,
-            polling_launches: 0,
             pool,
             pools,
             max_binding_bytes,

@@ -1,7 +1,7 @@
 //! Finds devices and opens them.
 
 use cubecl_core::{Client, DeviceClass, DeviceInfo, Error};
-use cubecl_runtime::backend::setting;
+use cubecl_runtime::backend::{is_off, setting};
 use std::sync::{Mutex, PoisonError};
 
 struct Backend {
@@ -84,7 +84,7 @@ pub fn open(name: &str) -> Result<Client, Error> {
 /// is the interpreter. A device that is named is never replaced.
 pub fn client() -> Result<Client, Error> {
     static TOLD: Mutex<Vec<String>> = Mutex::new(Vec::new());
-    if let Some(name) = setting("CUBECL_DEVICE").filter(|name| !name.is_empty()) {
+    if let Some(name) = setting("CUBECL_DEVICE").filter(|name| !is_off(name)) {
         let named = |why| format!("{why} (CUBECL_DEVICE is `{}`)", name.display());
         return open(&name.to_string_lossy()).map_err(|error| match error {
             Error::NoDevice(why) => Error::NoDevice(named(why)),

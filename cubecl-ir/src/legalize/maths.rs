@@ -63,10 +63,7 @@ pub(super) fn lower(kernel: Kernel, device: &Capabilities) -> Kernel {
             }
             Op::Binary(op, a, b) if e.elem(a).is_float() => {
                 let (a, b) = (e.operand(a), e.operand(b));
-                let is_zero = e.kernel()[a.value].constant.is_some_and(|a| a.to_float() == 0.0);
                 match op {
-                    // lavapipe takes a constant zero over anything for zero.
-                    Div if is_zero => a.unless(b.lt(0), -a).unless(!b.abs().gt(0), f64::NAN),
                     Div if a.elem() == Elem::F64 => double::quotient(a, b),
                     Rem => rounding::remainder(a, b),
                     Pow => power::pow(a, b),

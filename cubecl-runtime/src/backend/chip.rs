@@ -3,6 +3,7 @@
 //! A count of multiprocessors is a guess at a mid-range part's.
 
 use crate::DeviceClass;
+use cubecl_ir::BinaryOp::{Add, Div, Mul, Sub};
 use cubecl_ir::{Capabilities, PlaneWidths};
 
 /// A family of GPUs.
@@ -88,8 +89,10 @@ impl Chip {
                 device.max_nesting = 72;
                 // Its compiler takes time and memory for each scalar of an array.
                 device.max_local_bytes = 128 << 10;
-                // 22.3 has the cap, and 26.1 is the oldest that has been seen without.
-                return device.capped_loops = (major, minor) < (26, 1);
+                // 22.3 has these faults, and 26.1 is the oldest that has been seen without.
+                let is_old = (major, minor) < (26, 1);
+                device.folds_zeros = if is_old { &[Div, Mul, Add, Sub] } else { &[Div] };
+                return device.capped_loops = is_old;
             }
             Self::Software => return,
         };

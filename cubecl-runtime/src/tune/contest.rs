@@ -71,10 +71,9 @@ impl<Output> Contest<'_, Output> {
         let mut output = (self.prepare)()?;
         // A fault in earlier work is the caller's to see, and not this candidate's.
         self.client.sync()?;
-        let start = self.client.device.state().now;
+        let start = self.client.device.state().close_spans()?;
         let (ran, code) = code::watch(|| (self.run)(index, &mut output));
-        let right =
-            ran.and_then(|()| self.client.sync()).and_then(|()| (self.check)(index, &output));
+        let right = ran.and_then(|()| self.sync(start)).and_then(|()| (self.check)(index, &output));
         let (verdict, entry) = (self.judge(right, start)?, Entry { winner: index, code });
         Ok(verdict.and_then(|right| right.then_some(entry).ok_or("its result is wrong".into())))
     }
@@ -119,9 +118,15 @@ impl<Output> Contest<'_, Output> {
             (0..repeats).try_for_each(|_| (self.run)(index, output))
         });
         match start {
-            Some(start) => self.judge(time, start),
+            Some(start) => self.judge(time.and_then(|time| self.sync(start).map(|()| time)), start),
             None => time.map(Ok),
         }
+    }
+
+    /// Waits for what this thread has launched since `start`, on whatever stream.
+    fn sync(&self, start: u64) -> Result<(), Error> {
+        self.client.sync()?;
+        self.client.device.state().take_fault_since(&self.client.caller(), start)
     }
 
     /// Tells the failure of a candidate that began at `start` from one that ends the contest.
@@ -140,7 +145,7 @@ impl<Output> Contest<'_, Output> {
             Err(error) => fatal(error),
         };
         // What it queued before failing may fault too, which must not fall on whatever runs next.
-        while let Err(later) = self.client.sync() {
+        while let Err(later) = self.sync(start) {
             let may_be_more = matches!(later, Error::Fault { .. });
             verdict = verdict.and_then(|first| fatal(later).map(|_| first));
             if !may_be_more {

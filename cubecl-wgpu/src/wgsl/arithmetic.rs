@@ -48,7 +48,7 @@ impl Emitter<'_> {
         let invites_folding = |constant: Const| match op {
             _ if !constant.elem().is_float() => false,
             Op::Binary(Div, ..) => true,
-            Op::Binary(Add | Sub | Mul, ..) => constant.bits() == 0,
+            Op::Binary(Add | Sub | Mul, ..) | Op::Select(..) => constant.to_float() == 0.0,
             Op::Fma(..) => [0.0, 1.0].contains(&constant.to_float().abs()),
             _ => false,
         };

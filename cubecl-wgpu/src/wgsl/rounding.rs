@@ -81,9 +81,19 @@ impl Emitter<'_> {
             && matches!(*op, Op::Binary(BinaryOp::Sub | BinaryOp::Div, a, b) if a == b);
         let is_strict = !is_loose(op) && !passes_on(op, self.kernel, result);
         let is_exposed = self.exposed.0.contains(&Place::Value(value));
-        match elem.is_float() && (is_strict && is_exposed) != repeats {
-            true => self.hide(expr, elem),
-            false => Ok(expr),
+        match elem.is_float() {
+            // A second exclusive or would cancel the first.
+            true if repeats => self.hide(BinaryOperator::InclusiveOr, expr, elem),
+            true if is_strict && is_exposed => self.hide(BinaryOperator::ExclusiveOr, expr, elem),
+            _ => Ok(expr),
+        }
+    }
+
+    /// A value for a variable. A float zero is hidden, or unrolling would show it to a sum.
+    pub fn kept(&mut self, value: Value) -> Result<Expr, Error> {
+        match self.kernel[value].constant {
+            Some(zero) if zero.elem().is_float() && zero.to_float() == 0.0 => self.opaque(zero),
+            _ => self.value(value),
         }
     }
 
@@ -97,10 +107,14 @@ impl Emitter<'_> {
             Op::Cast(_) => !passes_on(op, self.kernel, elem),
             _ => false,
         };
-        if hides && elem.is_float() { self.hide(expr, elem) } else { Ok(expr) }
+        if hides && elem.is_float() {
+            self.hide(BinaryOperator::ExclusiveOr, expr, elem)
+        } else {
+            Ok(expr)
+        }
     }
 
-    fn hide(&mut self, float: Expr, elem: Elem) -> Result<Expr, Error> {
+    fn hide(&mut self, by: BinaryOperator, float: Expr, elem: Elem) -> Result<Expr, Error> {
         let mut zero = self.param(Param::Zero)?;
         let bits = match elem {
             // WGSL has no 16-bit integer, but makes a word of two halves.
@@ -115,7 +129,7 @@ impl Emitter<'_> {
         if elem == Elem::F64 {
             zero = self.convert(zero, Elem::U64)?;
         }
-        let bits = self.operator(BinaryOperator::ExclusiveOr, bits, zero);
+        let bits = self.operator(by, bits, zero);
         match elem {
             Elem::F16 => self.bitcast(bits, elem, 2).map(|pair| self.member(pair, 0)),
             _ => self.bitcast(bits, elem, 1),

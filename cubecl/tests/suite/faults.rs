@@ -154,7 +154,7 @@ fn a_fault_ends_a_loop_that_nothing_else_would() -> Outcome {
 }
 
 /// `x` has 64 ones, and then a zero. No loop here would end, but one unit faults. In 4, the endless
-/// loop has no barrier but decides how many follow. In 5, the faulted unit would have raised the flag.
+/// loop has no barrier but decides how many follow. In the last, the faulted unit would have raised the flag.
 #[cube(launch)]
 fn together(x: &[u32], out: &mut [u32], #[comptime] which: usize) {
     let (own, zero, mut done) = (UNIT_POS as usize, x[64], 0u32);
@@ -190,6 +190,28 @@ fn together(x: &[u32], out: &mut [u32], #[comptime] which: usize) {
         }
         for _ in 0..turns {
             sync_cube();
+        }
+    } else if which == 5 {
+        let mut step = Shared::<u32>::new();
+        if own == 63 {
+            *step = x[100]; // index out of range
+        }
+        sync_cube();
+        while done < 100 {
+            done += *step;
+        }
+    } else if which == 6 {
+        let flag = Shared::<Atomic<u32>>::new();
+        if own == 0 {
+            flag.store(x[100]); // index out of range
+        }
+        sync_cube();
+        while flag.load() == 0 {}
+    } else if which == 7 {
+        for _ in 0..1_000_000u32 {
+            for _ in 0..1_000_000u32 {
+                done += x[done as usize + own + 100]; // index out of range
+            }
         }
     } else {
         let mut flag = Shared::<u32>::new();
@@ -261,17 +283,55 @@ fn relay(flag: &[Atomic<u32>], fives: &[u32], out: &mut [u32]) {
 }
 
 #[test]
-fn a_fault_ends_a_wait_in_another_cube_and_in_no_other_launch() -> Outcome {
+fn a_fault_ends_a_wait_in_another_cube_and_in_no_launch_after_it_is_returned() -> Outcome {
     let (client, count) = (own_client(), CubeCount::new_1d(3));
     let run = |fives: &[u32]| {
         let (flag, mut out) = (client.zeros(2)?, client.zeros(3)?);
-        relay::launch(&client, count, ONE_UNIT, &flag, &client.upload(fives)?, &mut out)
-            .map(|()| out)
+        relay::launch(&client, count, ONE_UNIT, &flag, &client.upload(fives)?, &mut out)?;
+        client.read(&out)
     };
-    let (_, unharmed) = (run(&[])?, run(&[5])?);
-    assert_eq!(briefly(client.sync()), Err(marked("relay").remove(0)));
-    assert_eq!(client.read(&unharmed)?, [0, 25, 25]);
+    assert_eq!(briefly(run(&[])), Err(marked("relay").remove(0)));
+    assert_eq!(run(&[5])?, [0, 25, 25]);
     Ok(())
+}
+
+#[cube(launch)]
+fn first_step(x: &[u32], steps: &mut [u32], at: usize) {
+    steps[0] = x[at]; // index out of range
+}
+
+#[test]
+fn a_fault_ends_a_later_launch_that_loops_on_its_results() -> Outcome {
+    #[cube(launch)]
+    fn walk(steps: &[u32], turns: &mut [u32]) {
+        let mut place = 0;
+        while place < 3000 {
+            place += steps[0];
+            turns[0] += 1;
+        }
+    }
+    let client = own_client();
+    let run = |at| {
+        let (mut steps, mut turns) = (client.zeros(1)?, client.zeros(1)?);
+        first_step::launch(&client, ONE_CUBE, ONE_UNIT, &client.upload(&[1])?, &mut steps, at)?;
+        walk::launch(&client, ONE_CUBE, ONE_UNIT, &steps, &mut turns)?;
+        client.read(&turns)
+    };
+    assert_eq!(briefly(run(9)), Err(marked("first_step").remove(0)));
+    assert_eq!(run(0)?, [3000]);
+    Ok(())
+}
+
+#[test]
+fn a_candidate_that_faults_on_another_stream_is_dropped() -> Outcome {
+    let client = own_client();
+    let (stream, x) = (client.new_stream()?, client.upload(&[1])?);
+    let run = |&at: &usize, steps: &mut Buffer<u32>| {
+        first_step::launch(&stream, ONE_CUBE, ONE_UNIT, &x, steps, at)
+    };
+    let winner = client.tune("elsewhere", "", &[9, 0], || client.zeros(1), run, |_, _| Ok(true));
+    assert_eq!(winner, Ok(&0));
+    stream.sync()
 }
 
 #[test]

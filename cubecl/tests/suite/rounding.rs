@@ -60,7 +60,19 @@ fn in_f64() -> Outcome {
 /// What a compiler would simplify, if there were no NaN, infinity or negative zero.
 #[cube]
 #[allow(clippy::eq_op, clippy::neg_cmp_op_on_partial_ord, reason = "they are what is tested")]
-fn identities(a: f32, b: f32) -> [f32; 26] {
+fn identities(a: f32, b: f32) -> [f32; 32] {
+    // A driver unrolls this, and then sees zeros.
+    let mut sums = [0.0, b, b, b, b];
+    for turn in 0..2u32 {
+        let term = turn as f32;
+        sums = [
+            sums[0] + a,
+            sums[1] + a / term,
+            sums[2] + a * term,
+            sums[3] + term / term,
+            sums[4] + term / a,
+        ];
+    }
     let number = |holds: bool| f32::from(u8::from(holds));
     [
         a * 0.0,
@@ -89,13 +101,19 @@ fn identities(a: f32, b: f32) -> [f32; 26] {
         a.abs() - a.abs(),
         number(a * a >= 0.0),
         number(a.min(b) <= a),
+        a / 0.0,
+        sums[0],
+        sums[1],
+        sums[2],
+        sums[3],
+        sums[4],
     ]
 }
 
 #[test]
 fn with_nans_infinities_and_signed_zeros() -> Outcome {
     #[cube(launch)]
-    fn kernel(x: &[f32], out: &mut [[f32; 26]]) {
+    fn kernel(x: &[f32], out: &mut [[f32; 32]]) {
         out[ABSOLUTE_POS] = identities(x[ABSOLUTE_POS / x.len()], x[ABSOLUTE_POS % x.len()]);
     }
     let x = [0.0, -0.0, 2.0, -2.0, f32::INFINITY, f32::NEG_INFINITY, f32::NAN];

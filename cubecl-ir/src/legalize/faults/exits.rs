@@ -2,15 +2,15 @@
 
 use super::Faults;
 use super::counted::Counted;
-use super::plan::{self, Exit, Plan};
+use super::plan::{Exit, Plan};
 use crate::*;
 
 /// Turns or barriers from one vote to the next: a power of two.
 const VOTE_PERIOD: u32 = 256;
 /// The turns after which a faulted unit that has met no vote leaves by itself.
 const PATIENCE: u32 = 4 * VOTE_PERIOD;
-/// Turns in a strip.
-const STRIP: u64 = 1024;
+/// Turns in a strip, or from one of a unit's polls to the next: a power of two.
+const STRIP: u32 = 1024;
 
 struct Exits {
     b: Builder,
@@ -18,21 +18,32 @@ struct Exits {
     faults: Faults,
     /// Counts towards the next vote. It is the same in each of a cube's units.
     ticks: Slot,
+    /// Counts towards the unit's next poll.
+    turns: Slot,
     /// The shared word in which a cube votes, unless the kernel leaves no room.
     ballot: Option<MemoryId>,
 }
 
-pub fn add(mut kernel: Kernel, faults: Faults, device: &Capabilities) -> Kernel {
-    if !crate::walk::contains(&kernel.body, &|op| matches!(op, Op::Loop(..) | Op::Barrier(_))) {
+/// A loop that is given an exit, and whether it polls.
+#[derive(Clone, Copy)]
+struct Leaving {
+    label: Label,
+    polls: bool,
+}
+
+pub fn add(mut kernel: Kernel, plans: Vec<Plan>, faults: Faults, device: &Capabilities) -> Kernel {
+    if plans.is_empty() {
         return kernel;
     }
-    let (plans, body) = (plan::of(&mut kernel).into_iter(), std::mem::take(&mut kernel.body));
+    let (plans, body) = (plans.into_iter(), std::mem::take(&mut kernel.body));
+    let turns = kernel.new_slot(Elem::U32);
+    kernel[turns].name = Some("turns");
     let (ticks, ballot) =
         (kernel.new_slot(Elem::U32), kernel.new_memory(Space::Shared(1), Elem::U32));
     (kernel[ticks].name, kernel[ballot].name) = (Some("ticks"), Some("faulted"));
     let ballot =
         Some(ballot).filter(|_| kernel.shared_layout().1 <= device.max_shared_bytes.into());
-    let mut exits = Exits { b: Builder::new(kernel), plans, faults, ticks, ballot };
+    let mut exits = Exits { b: Builder::new(kernel), plans, faults, ticks, turns, ballot };
     exits.append(body, None);
     exits.b.finish()
 }
@@ -54,10 +65,13 @@ impl Exits {
     }
 
     /// Appends `region`, whose barriers are followed by votes on whether to leave `voting`.
-    fn append(&mut self, region: Region, voting: Option<Label>) {
+    fn append(&mut self, region: Region, voting: Option<Leaving>) {
         for inst in region {
             self.b.location = inst.location;
             let plan = self.plans.next().unwrap_or_default();
+            if plan.reports_first {
+                self.faults.report(&mut self.b);
+            }
             if plan.vote_first {
                 let faulted = self.vote();
                 let sound = self.b.unary(UnaryOp::Not, faulted);
@@ -68,14 +82,11 @@ impl Exits {
         }
     }
 
-    fn inst(&mut self, mut inst: Inst, plan: Plan, voting: Option<Label>) {
+    fn inst(&mut self, mut inst: Inst, plan: Plan, voting: Option<Leaving>) {
         if let (Op::Loop(label, body), Some(exit)) = (&mut inst.op, plan.exit) {
-            *body = self.region(|this| {
-                if plan.polls {
-                    this.faults.poll(&mut this.b);
-                }
-                this.turn(*label, std::mem::take(body), exit, voting);
-            });
+            let (own, body_before) =
+                (Leaving { label: *label, polls: plan.polls }, std::mem::take(body));
+            *body = self.region(|this| this.turn(own, body_before, exit, voting));
         } else {
             for nested in inst.op.regions_mut() {
                 *nested = self.region(|this| this.append(std::mem::take(nested), voting));
@@ -83,24 +94,38 @@ impl Exits {
         }
         let is_barrier = matches!(inst.op, Op::Barrier(Barrier::Cube | Barrier::Storage));
         self.b.extend([inst]);
-        if let Some(label) = voting.filter(|_| is_barrier) {
-            self.tick(label);
+        if let Some(voting) = voting.filter(|_| is_barrier) {
+            self.tick(voting);
         }
     }
 
     /// Appends a loop's body, with its exit.
-    fn turn(&mut self, label: Label, body: Region, exit: Exit, mut voting: Option<Label>) {
+    fn turn(&mut self, own: Leaving, body: Region, exit: Exit, mut voting: Option<Leaving>) {
+        let (Leaving { label, polls }, turns) = (own, self.turns);
+        if polls && matches!(exit, Exit::Alone | Exit::ByPlane) {
+            self.every(STRIP, turns, |this| {
+                this.poll();
+                if matches!(exit, Exit::Alone) {
+                    let faulted = this.faults.has_faulted(&mut this.b);
+                    this.leave_all_if(faulted, label, STRIP, turns);
+                }
+            });
+        }
         let faulted = self.faults.has_faulted(&mut self.b);
         match exit {
+            Exit::Alone if polls => {}
             Exit::Alone => self.leave_if(faulted, label),
-            Exit::BetweenStrips(counted) => return self.strip(label, body, counted),
+            Exit::BetweenStrips(counted) => {
+                self.leave_if(faulted, label);
+                return self.strip(body, counted, polls);
+            }
             Exit::ByPlane => {
                 let any = self.b.value(Op::Plane(PlaneOp::Any(faulted)), Elem::Bool);
                 self.leave_if(any, label);
             }
-            Exit::ByCube => self.tick(label),
+            Exit::ByCube => self.tick(own),
             Exit::AtBarriers => {
-                voting = Some(label);
+                voting = Some(own);
                 let (waited, b) = (self.b.kernel.new_slot(Elem::U32), &mut self.b);
                 let (before, step) = (b.get(waited), b.cast(faulted, Elem::U32));
                 let (after, patience) =
@@ -113,11 +138,11 @@ impl Exits {
         self.append(body, voting);
     }
 
-    /// Appends a loop of up to [`STRIP`] of a counted loop's turns, and then that loop's exits.
-    fn strip(&mut self, label: Label, body: Region, Counted { counter, end, test, .. }: Counted) {
+    /// Appends a loop of up to [`STRIP`] of a counted loop's turns, and then that loop's own exit.
+    fn strip(&mut self, body: Region, Counted { counter, end, test, .. }: Counted, polls: bool) {
         let mut body = self.region(|this| this.append(body, None));
         let b = &mut self.b;
-        let length = Const::max_value(b.elem(end)).bits().min(STRIP);
+        let length = Const::max_value(b.elem(end)).bits().min(STRIP.into());
         let (start, length) = (b.get(counter), b.int(b.elem(end), length));
         let next = b.binary(BinaryOp::Add, start, length);
         let (wraps, nearer) =
@@ -135,25 +160,45 @@ impl Exits {
         });
         let done = has_reached(b, end);
         b.push(Op::If(done, leave, Region::new()));
-        let faulted = self.faults.has_faulted(b);
-        self.leave_if(faulted, label);
+        if polls {
+            self.poll();
+        }
     }
 
-    /// Counts towards a vote, by which the cube leaves `label` after a fault.
-    fn tick(&mut self, label: Label) {
-        let [zero, one, mask] = [0, 1, VOTE_PERIOD - 1].map(|n| self.b.constant(n));
-        let before = self.b.get(self.ticks);
-        let after = self.b.binary(BinaryOp::Add, before, one);
-        self.b.set(self.ticks, after);
-        let phase = self.b.binary(BinaryOp::And, after, mask);
-        let is_due = self.b.compare(CompareOp::Eq, phase, zero);
-        self.when(is_due, |this| {
+    /// A unit that leaves a loop may have to wait there for its neighbours, so it tells them first.
+    fn poll(&mut self) {
+        self.faults.report(&mut self.b);
+        self.faults.poll(&mut self.b);
+    }
+
+    /// Counts towards a vote, by which the cube leaves a loop after a fault.
+    fn tick(&mut self, Leaving { label, polls }: Leaving) {
+        self.every(VOTE_PERIOD, self.ticks, |this| {
+            if polls {
+                this.poll();
+            }
             let faulted = this.vote();
-            this.when(faulted, |this| {
-                // Every later loop then votes in its first turn.
-                this.b.set(this.ticks, mask);
-                this.b.push(Op::Break(label));
-            });
+            this.leave_all_if(faulted, label, VOTE_PERIOD, this.ticks);
+        });
+    }
+
+    /// Raises `counter`, and appends what is done once in a `period`.
+    fn every(&mut self, period: u32, counter: Slot, then: impl FnOnce(&mut Self)) {
+        let [zero, one, mask] = [0, 1, period - 1].map(|n| self.b.constant(n));
+        let before = self.b.get(counter);
+        let after = self.b.binary(BinaryOp::Add, before, one);
+        let phase = self.b.binary(BinaryOp::And, after, mask);
+        self.b.set(counter, phase);
+        let is_due = self.b.compare(CompareOp::Eq, phase, zero);
+        self.when(is_due, then);
+    }
+
+    /// Leaves `label`, with `counter` such that every later loop looks again in its first turn.
+    fn leave_all_if(&mut self, condition: Value, label: Label, period: u32, counter: Slot) {
+        self.b.when(condition, |b| {
+            let last = b.constant(period - 1);
+            b.set(counter, last);
+            b.push(Op::Break(label));
         });
     }
 

@@ -1,7 +1,8 @@
 //! Decides how units leave each loop after a fault.
 //!
 //! A unit that has faulted carries on with values that Rust would never have reached, so any loop
-//! may be endless. But units that wait for each other must leave together.
+//! may be endless, and so may one that reads what such a unit wrote, in this launch or an earlier
+//! one. But units that wait for each other must leave together.
 
 use super::counted::Counted;
 use crate::dependence::Dependence;
@@ -16,7 +17,7 @@ const NATURAL: Interval = Interval::new(0, i64::MAX);
 /// How a loop is left.
 #[derive(Clone, Copy)]
 pub enum Exit {
-    /// By a faulted unit, at its next turn.
+    /// By a faulted unit, at its next turn or its next poll.
     Alone,
     /// The same, between strips of turns, so that a driver still sees a loop that it can unroll.
     BetweenStrips(Counted),
@@ -28,14 +29,16 @@ pub enum Exit {
     AtBarriers,
 }
 
-/// What is added to a branch, a block or a loop.
+/// What is added to an instruction.
 #[derive(Clone, Copy, Default)]
 pub struct Plan {
     /// Whether the cube first votes, and skips it after a fault.
     pub vote_first: bool,
     pub exit: Option<Exit>,
-    /// Whether each turn looks for another unit's fault, since it may be waiting for that unit.
+    /// Whether the loop now and then looks for another unit's fault, which may have spoilt its data.
     pub polls: bool,
+    /// Whether a unit first reports its fault, since it may not reach the end while others loop.
+    pub reports_first: bool,
 }
 
 struct Planner<'a> {
@@ -45,10 +48,20 @@ struct Planner<'a> {
     /// For each instruction, whether it decides if units reach a barrier, or a plane's operation.
     steers_barrier: Vec<bool>,
     steers_plane: Vec<bool>,
-    /// For each instruction, whether it depends on what an atomic gives.
-    follows_atomic: Vec<bool>,
+    /// For each instruction, whether it depends on a buffer, on memory that other units of this
+    /// launch may write, or on a plane's operation.
+    follows_buffer: Vec<bool>,
+    follows_others: Vec<bool>,
+    follows_plane: Vec<bool>,
     may_have_faulted: bool,
+    may_be_unreported: bool,
+    /// Whether a loop can learn of a fault in this launch only by polling.
+    needs_early_reports: bool,
     plans: Vec<Plan>,
+}
+
+fn is_assert(op: &Op) -> bool {
+    matches!(op, Op::Assert(..))
 }
 
 fn is_cube_barrier(op: &Op) -> bool {
@@ -65,10 +78,21 @@ fn holds(inst: &Inst, test: impl Fn(&Op) -> bool) -> bool {
     inst.op.regions().any(|region| contains(region, &test))
 }
 
-/// A plan for each instruction, in the order of [`Inst::visit`].
+/// A plan for each instruction, in the order of [`Inst::visit`], or none if none needs one.
 pub fn of(kernel: &mut Kernel) -> Vec<Plan> {
     let waits = |op: &Op| matches!(op, Op::Barrier(_)) || is_handshake(op);
     let uses_plane = |op: &Op| matches!(op, Op::Plane(_) | Op::Matrix(_));
+    if !contains(&kernel.body, &|op| matches!(op, Op::Loop(..) | Op::Barrier(_))) {
+        return Vec::new();
+    }
+    let shares_buffers = contains(&kernel.body, &|op| *op == Op::Barrier(Barrier::Storage));
+    let space = |inst: &Inst| inst.op.access().map(|access| kernel[access.memory].space);
+    let is_shared = |inst: &Inst| match space(inst) {
+        Some(Space::Global { writable, .. }) => {
+            writable && shares_buffers || matches!(inst.op, Op::Atomic(..))
+        }
+        space => matches!(space, Some(Space::Shared(_))),
+    };
     let dependence = Dependence::new(kernel);
     let mut planner = Planner {
         kernel,
@@ -76,12 +100,18 @@ pub fn of(kernel: &mut Kernel) -> Vec<Plan> {
         uniformity: Uniformity::of(kernel),
         steers_barrier: dependence.needed_by(|inst| holds(inst, waits)),
         steers_plane: dependence.needed_by(|inst| holds(inst, uses_plane)),
-        follows_atomic: dependence.affected_by(|inst| matches!(inst.op, Op::Atomic(..))),
+        follows_buffer: dependence
+            .affected_by(|inst| matches!(space(inst), Some(Space::Global { .. }))),
+        follows_others: dependence.affected_by(is_shared),
+        follows_plane: dependence.affected_by(|inst| matches!(inst.op, Op::Plane(_))),
         may_have_faulted: false,
+        may_be_unreported: false,
+        needs_early_reports: false,
         plans: Vec::new(),
     };
     planner.region(&kernel.body, None);
-    let Planner { ranges, plans, .. } = planner;
+    let Planner { ranges, mut plans, needs_early_reports, .. } = planner;
+    plans.iter_mut().for_each(|plan| plan.reports_first &= needs_early_reports);
     ranges.commit(kernel);
     plans
 }
@@ -89,33 +119,59 @@ pub fn of(kernel: &mut Kernel) -> Vec<Plan> {
 impl Planner<'_> {
     /// Plans a region, which runs at most `turns` times between checks.
     fn region(&mut self, region: &[Inst], turns: Option<TermId>) {
-        let is_assert = |op: &Op| matches!(op, Op::Assert(..));
         for inst in region {
             let (mut plan, mut turns) = (Plan::default(), turns);
             // After a fault, units may disagree on a condition that they otherwise share.
             let may_split = self.may_have_faulted && !self.uniformity.is_uniform_inside(inst);
             plan.vote_first = may_split && holds(inst, is_cube_barrier);
-            self.may_have_faulted |= is_assert(&inst.op);
             if let Op::Loop(_, body) = &inst.op {
-                let before = self.may_have_faulted;
-                let counted = Counted::of(self.kernel, body);
-                plan.polls = counted.is_none()
-                    && self.follows_atomic[self.plans.len()]
-                    && holds(inst, |op| matches!(op, Op::Atomic(..)));
-                self.may_have_faulted |= plan.polls || contains(body, &is_assert);
-                let counted = counted.filter(|_| self.may_have_faulted);
-                turns = counted.and_then(|counted| self.short_turns(counted, turns));
-                if turns.is_none() && holds(inst, is_handshake) {
-                    // Leaving would strand a copy in flight, or another unit that waits for this.
-                    plan.vote_first = before && self.kernel.cluster == 1;
-                } else if turns.is_none() && self.may_have_faulted {
-                    plan.exit = Some(self.exit(inst, counted));
-                }
+                turns = self.plan_loop(inst, body, turns, &mut plan);
             }
             plan.vote_first &= self.uniformity.is_uniform_before(inst);
+            let is_seen =
+                plan.polls || matches!(inst.op, Op::Barrier(_) | Op::Plane(_) | Op::Atomic(..));
+            plan.reports_first = is_seen && std::mem::take(&mut self.may_be_unreported);
             self.plans.push(plan);
-            inst.op.regions().for_each(|nested| self.region(nested, turns));
+            let asserts = is_assert(&inst.op) || holds(inst, is_assert);
+            let before = self.may_be_unreported;
+            for nested in inst.op.regions() {
+                self.may_be_unreported = before || asserts && matches!(inst.op, Op::Loop(..));
+                self.region(nested, turns);
+            }
+            self.may_be_unreported = before || asserts;
+            self.may_have_faulted |= asserts;
         }
+    }
+
+    /// Plans a loop that starts `outer` times, and gives its turns if they need no exit.
+    fn plan_loop(
+        &mut self,
+        inst: &Inst,
+        body: &[Inst],
+        outer: Option<TermId>,
+        plan: &mut Plan,
+    ) -> Option<TermId> {
+        let (at, before) = (self.plans.len(), self.may_have_faulted);
+        let follows = self.follows_buffer[at] || self.follows_others[at] || self.follows_plane[at];
+        self.may_have_faulted |= contains(body, &is_assert);
+        if !self.may_have_faulted && !follows {
+            return None;
+        }
+        let counted = Counted::of(self.kernel, body);
+        let turns = counted.and_then(|counted| self.short_turns(counted, outer));
+        if turns.is_none() && holds(inst, is_handshake) {
+            // Leaving would strand a copy in flight, or another unit that waits for this.
+            plan.vote_first = before && self.kernel.cluster == 1;
+        } else if turns.is_none() {
+            let exit = self.exit(inst, counted);
+            (plan.exit, plan.polls, self.may_have_faulted) = (Some(exit), follows, true);
+            self.needs_early_reports |= match exit {
+                Exit::ByCube | Exit::AtBarriers => false,
+                Exit::ByPlane => self.follows_others[at],
+                _ => self.follows_others[at] || self.follows_plane[at],
+            };
+        }
+        turns
     }
 
     /// The turns of a loop that starts `outer` times, if they are few.

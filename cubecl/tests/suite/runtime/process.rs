@@ -53,6 +53,7 @@ fn a_bad_value_names_its_variable() -> std::io::Result<()> {
         ("CUBECL_DEVICE", "cpu:7"),
         ("CUBECL_DISABLE", "wings"),
         ("CUBECL_DUMP", "file"),
+        ("CUBECL_DUMP", "True"),
     ] {
         let (passed, said) = run("launcher", &[("CUBECL_DEVICE", "cpu"), bad], folder.path());
         assert!(!passed && said.contains(name), "{bad:?}: {said}");
