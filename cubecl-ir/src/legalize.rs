@@ -63,6 +63,7 @@ const LOWER: &[Pass] = &[
 ];
 
 const FINISH: &[Pass] = &[
+    ("idle lanes", loop_cap::dismiss_idle_lanes),
     ("zeros", zeros::hide),
     ("nesting", nesting::limit),
     ("fragile loops", fragile::lower),

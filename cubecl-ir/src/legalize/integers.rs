@@ -29,6 +29,8 @@ fn unary(op: UnaryOp, x: Expr) -> Option<Expr> {
     Some(match op {
         Neg if !elem.is_signed() => x.like(0) - x,
         Abs if !elem.is_signed() => x,
+        // An old lavapipe mistakes the sign of a widened integer in a comparison.
+        Abs if elem == I64 => (x ^ (x >> 63)) - (x >> 63),
         Abs => x.unless(x.lt(0), -x),
         CountOnes | LeadingZeros | TrailingZeros if elem == I32 => x.bits().unary(op),
         ReverseBits if elem == I32 => x.bits().unary(op).bitcast(I32),

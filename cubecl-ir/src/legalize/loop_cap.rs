@@ -3,6 +3,8 @@
 //! An old lavapipe gives each plane 65,535 turns of all its loops together, and after those ends
 //! every loop in its first turn. So a last loop, of two turns, shows whether they ran out.
 
+use super::fragile::never;
+use crate::walk::contains;
 use crate::*;
 
 const CAUSE: &str = "the kernel's loops took over 65,535 turns in all, where this version of the \
@@ -32,4 +34,35 @@ pub(super) fn detect(kernel: Kernel, device: &Capabilities) -> Kernel {
     let is_whole = b.compare(CompareOp::Lt, one, taken);
     b.assert(is_whole, CAUSE);
     b.finish()
+}
+
+/// Makes the idle lanes of a partial plane leave each loop. Their loads give zero, so they could
+/// use up the turns. It comes after the optimiser, which would undo it.
+pub(super) fn dismiss_idle_lanes(mut kernel: Kernel, device: &Capabilities) -> Kernel {
+    let (units, widest) = (kernel.cube_dim[0], device.planes.map_or(16, |planes| planes.max));
+    if !device.capped_loops || units.is_multiple_of(widest) || kernel.units() != units {
+        return kernel;
+    }
+    let mut body = std::mem::take(&mut kernel.body);
+    let mut b = Builder::new(kernel);
+    // The driver takes the position in a cube of one unit for zero.
+    let is_lone = units == 1 && device.planes.is_some();
+    let position = if is_lone { Builtin::UnitPosPlane } else { Builtin::UnitPos(Axis::X) };
+    let (never, [none, units]) = (never(&mut b), [0, units].map(|n| b.constant(n)));
+    let (end, lane) = (b.select(never, none, units), b.builtin(position));
+    let is_idle = b.compare(CompareOp::Le, end, lane);
+    leave_loops_if(is_idle, &mut body, &mut b);
+    b.extend(body);
+    b.finish()
+}
+
+fn leave_loops_if(condition: Value, region: &mut Region, b: &mut Builder) {
+    for inst in region {
+        inst.op.regions_mut().for_each(|nested| leave_loops_if(condition, nested, b));
+        if let Op::Loop(label, ref mut body) = inst.op
+            && !contains(body, &|op| matches!(op, Op::Barrier(_)))
+        {
+            body.splice(..0, b.region(|b| b.when(condition, |b| b.push(Op::Break(label)))));
+        }
+    }
 }

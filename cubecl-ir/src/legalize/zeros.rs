@@ -5,6 +5,7 @@
 
 use super::fragile::never;
 use crate::*;
+use rustc_hash::FxHashMap;
 
 /// It comes after the optimiser, which would undo it.
 pub(super) fn hide(mut kernel: Kernel, device: &Capabilities) -> Kernel {
@@ -30,12 +31,15 @@ fn append(b: &mut Builder, region: Region, never: Value, folded: &[BinaryOp]) {
             Op::Fma(..) => (folded.contains(&BinaryOp::Mul), false),
             _ => (false, false),
         };
+        let mut hidden = FxHashMap::default();
         inst.op.for_each_operand_mut(|operand| {
             let Variable { constant, elem, .. } = b.kernel[*operand];
             if is_folded && constant.map_or(hides_variables, |constant| constant.to_float() == 0.0)
             {
                 let other = b.constant(Const::from_float(elem, 3.0));
-                *operand = b.select(never, other, *operand);
+                // A generator must still see that `x - x` repeats its operand.
+                *operand =
+                    *hidden.entry(*operand).or_insert_with(|| b.select(never, other, *operand));
             }
         });
         b.extend([inst]);

@@ -24,6 +24,22 @@ fn of_integers() -> Outcome {
 }
 
 #[test]
+fn of_the_size_of_a_widened_integer() -> Outcome {
+    #[cube(launch)]
+    fn kernel(x: &[i32], out: &mut [i64]) {
+        let [a, b, c] = [x[0] as i64, x[1] as i64, x[2] as i64];
+        out[0] = a.abs();
+        out[1] = if b < 0 { -b } else { b };
+        out[2] = c.max(-c);
+        out[3] = (ABSOLUTE_POS as i64 - 2).abs();
+    }
+    let (x, mut out) = (client().upload(&[-1, i32::MIN, -7])?, client().zeros(4)?);
+    kernel::launch(client(), ONE_CUBE, ONE_UNIT, &x, &mut out)?;
+    assert_eq!(client().read(&out)?, [1, 1 << 31, 7, 2]);
+    Ok(())
+}
+
+#[test]
 fn of_a_loop_that_tests_the_parity_of_a_running_sum() -> Outcome {
     #[cube(launch)]
     fn kernel(x: &mut [u32]) {
