@@ -153,7 +153,7 @@ impl Expander {
             let (mut arm, body) = (arm.clone(), &arm.body);
             if !diverges(body) {
                 let leave = parse_quote_spanned!(body.span()=> { break #label (#body); });
-                arm.body = Box::new(leave);
+                *arm.body = leave;
             }
             arm.comma = Some(Default::default());
             quote!(match #subject { #arm _ => {} };)

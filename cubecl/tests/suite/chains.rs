@@ -29,7 +29,7 @@ fn returns_in_a_branch(key: u32, #[comptime] forks: bool) -> u32 {
                 return passed;
             }
         }
-        if forks && key % 2 == 0 { return passed / key } else { return passed + 1 }
+        if forks && key.is_multiple_of(2) { return passed / key } else { return passed + 1 }
     }
     key + 3
 }

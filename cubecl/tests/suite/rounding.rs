@@ -19,6 +19,7 @@ fn compensated_sum<F: Float>(term: F, count: u32) -> F {
 
 /// `x` has a large number, two small ones and an infinity.
 #[cube]
+#[allow(clippy::eq_op, reason = "it is what is tested")]
 fn all<F: Float>(x: &[F], out: &mut [F]) {
     let (large, a, b) = (x[0], x[1], x[2]);
     out[0] = (a + F::new(12288.0)) - F::new(12288.0);

@@ -20,7 +20,7 @@ fn bucket(a: u32, b: u32) -> u32 {
 #[cube]
 fn below_zero(a: u32, b: u32) -> u32 {
     let (distance, signed) = ((a as usize).wrapping_sub(b as usize), a as isize - b as isize);
-    (distance / 3 >> 40) as u32 + distance.leading_zeros() + (signed << 33 >> 32) as u32
+    ((distance / 3) >> 40) as u32 + distance.leading_zeros() + (signed << 33 >> 32) as u32
 }
 
 #[cube]

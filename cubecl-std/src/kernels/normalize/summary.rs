@@ -52,7 +52,7 @@ fn inverse_power<A: Float, L: Size>(mut size: Vector<A, L>) -> Vector<A, L> {
             A::cast_from(select(size > FAR, 1.0 / LEAP, select(size < 1.0 / FAR, LEAP, 1.0)))
         } else {
             let exponent = f32::cast_from(size.extract(line)).to_bits() >> 23;
-            A::cast_from(f32::from_bits((254 - exponent.min(253).max(1)) << 23))
+            A::cast_from(f32::from_bits((254 - exponent.clamp(1, 253)) << 23))
         };
         size.insert(line, power);
     }
