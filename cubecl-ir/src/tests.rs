@@ -69,6 +69,7 @@ fn loops_that_a_driver_cuts_short_are_a_fault() {
         let taken = machine::read(&buffers[0], Elem::U32, 0).bits() as u32;
         site.map_or(Ok(taken), |site| Err(kernel.faults[site as usize].cause))
     };
-    assert_eq!(run(machine::LOOP_CAP - 10), Ok(machine::LOOP_CAP - 10));
+    // Each strip of the loop takes a turn too.
+    assert_eq!(run(65_000), Ok(65_000));
     assert!(run(machine::LOOP_CAP + 1).unwrap_err().contains("lavapipe"));
 }

@@ -140,7 +140,9 @@ impl Machine<'_> {
             Op::Cast(a) => eval::cast(self.of(a), elem()),
             Op::Bitcast(a) => Const::from_bits(elem(), self.of(a).bits()),
             Op::Get(slot) => self.slots[slot.index()],
-            Op::Plane(PlaneOp::Reduce(_, value) | PlaneOp::Shuffle { value, .. }) => self.of(value),
+            Op::Plane(
+                PlaneOp::Reduce(_, value) | PlaneOp::All(value) | PlaneOp::Shuffle { value, .. },
+            ) => self.of(value),
             Op::Set(slot, value) => return self.slots[slot.index()] = self.of(value),
             Op::Assert(c, site, _) => {
                 return self.fault = self.fault.or((self.of(c).bits() == 0).then_some(site.0));
