@@ -41,8 +41,8 @@ fn the_librarys_kernels_are_checked_with_their_baselines() {
     assert_eq!(outcomes(&device), [&json!("right"); 4]);
     let (sum, gelu) = (&device["measurements"][0], &device["measurements"][3]);
     assert_eq!(sum["baselines"], json!({"copy": "right"}));
-    // The input and a padded result, and then a sum for each of eight splits.
-    assert_eq!(sum["memory"], json!({"operands": 4 * 64 * 1024 + 16, "workspace": 32}));
+    // The input and a padded result, and then a plain and a scaled sum for each of eight splits.
+    assert_eq!(sum["memory"], json!({"operands": 4 * 64 * 1024 + 16, "workspace": 64}));
     assert_eq!(gelu["baselines"], json!({"bare": "right", "two_launches": "right"}));
     assert!(succeeded);
 }
