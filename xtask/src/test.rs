@@ -23,6 +23,9 @@ use std::time::{Duration, Instant};
 pub struct Options {
     /// The rows to run, or groups of them such as `vulkan` and `sim` [default: all]
     rows: Vec<String>,
+    /// Runs the long rows whole, as naming them does
+    #[arg(long)]
+    full: bool,
     /// Lists the rows, and runs nothing
     #[arg(long)]
     list: bool,
@@ -35,7 +38,8 @@ pub struct Options {
 }
 
 pub fn run(workspace: &Workspace, options: &Options) -> Result<ExitCode> {
-    let rows = rows::chosen(&options.rows)?;
+    // The suite runs whatever matches any filter, so a short row's would widen the user's.
+    let rows = rows::chosen(&options.rows, options.full || !options.suite_arguments.is_empty())?;
     if options.list {
         rows.iter().for_each(|row| println!("{:<16}{}", row.name, row.about));
         return Ok(ExitCode::SUCCESS);
@@ -53,7 +57,8 @@ pub fn run(workspace: &Workspace, options: &Options) -> Result<ExitCode> {
         let mut log = Log::new(path, Duration::from_secs(options.timeout))?;
         let start = Instant::now();
         let (verdict, note) = match runner.run(row, &mut log) {
-            Ok(note) => ("ok", note),
+            Ok(note) if row.only.is_empty() => ("ok", note),
+            Ok(note) => ("ok", format!("{note} (in part; --full runs the rest)")),
             Err(error) if error.is::<Skip>() && row.may_skip(pinned, in_ci) => {
                 ("skipped", error.to_string())
             }

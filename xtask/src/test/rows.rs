@@ -3,10 +3,26 @@
 use crate::simulator::CHIPS;
 use anyhow::{Result, bail};
 
+/// The tests that a plane's width or an older chip changes most.
+const SHORT_SUITE: [&str; 7] = [
+    "planes::",
+    "cmma::",
+    "pipeline::",
+    "kernels::cube::",
+    "kernels::reduce::",
+    "matmul::attention::",
+    "matmul::products::plans_",
+];
+
+/// One chip for `mma.sync` and one for `wgmma`.
+const SHORT_CHIPS: [&str; 2] = ["sm_80", "sm_90"];
+
 pub struct Row {
     pub name: String,
     pub about: String,
     pub work: Work,
+    /// Filters for the row's program. With none, the row runs whole.
+    pub only: &'static [&'static str],
 }
 
 pub enum Work {
@@ -57,6 +73,16 @@ impl Row {
         }
     }
 
+    /// Narrows the rows that mostly repeat another.
+    fn shorten(&mut self) {
+        self.only = match self.work {
+            Work::Suite(Device::Vulkan { plane_width: 4 | 16 })
+            | Work::Suite(Device::Simulator { chip: "sm_75", .. }) => &SHORT_SUITE,
+            Work::MachineCode => &SHORT_CHIPS,
+            _ => &[],
+        };
+    }
+
     fn answers_to(&self, name: &str) -> bool {
         self.name.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('-'))
     }
@@ -65,7 +91,7 @@ impl Row {
 fn all() -> Vec<Row> {
     let mut rows = Vec::new();
     let mut add = |name: &str, about: &str, work| {
-        rows.push(Row { name: name.into(), about: about.into(), work });
+        rows.push(Row { name: name.into(), about: about.into(), work, only: &[] });
     };
     let vulkan = Device::Vulkan { plane_width: 8 };
     add("unit", "unit tests and doctests, with no driver visible", Work::Unit);
@@ -105,9 +131,13 @@ fn all() -> Vec<Row> {
     rows
 }
 
-/// The rows with these names or in these groups, or all of them if there is no name.
-pub fn chosen(names: &[String]) -> Result<Vec<Row>> {
+/// The rows with these names or in these groups, or all of them if there is no name. Unless they
+/// are named or `whole`, the long ones are shortened.
+pub fn chosen(names: &[String], whole: bool) -> Result<Vec<Row>> {
     let mut rows = all();
+    if names.is_empty() && !whole {
+        rows.iter_mut().for_each(Row::shorten);
+    }
     if let Some(name) = names.iter().find(|name| !rows.iter().any(|row| row.answers_to(name))) {
         let known: Vec<_> = rows.iter().map(|row| &*row.name).collect();
         bail!("there is no row `{name}`; choose from {}", known.join(", "));
@@ -122,10 +152,20 @@ mod tests {
 
     #[test]
     fn rows_are_chosen_by_name_or_group() {
-        let rows = chosen(&["vulkan".into(), "cpu".into()]).unwrap();
+        let rows = chosen(&["vulkan".into(), "cpu".into()], false).unwrap();
         let names: Vec<_> = rows.iter().map(|row| &*row.name).collect();
         assert_eq!(names, ["cpu", "vulkan-4", "vulkan-8", "vulkan-16"]);
-        let refusal = chosen(&["vulkan-1".into()]).err().unwrap().to_string();
+        let refusal = chosen(&["vulkan-1".into()], false).err().unwrap().to_string();
         assert!(refusal.starts_with("there is no row `vulkan-1`; choose from unit, cpu"));
+    }
+
+    #[test]
+    fn only_a_plain_run_shortens_rows() {
+        let short = |names: &[String], whole| -> Vec<_> {
+            let rows = chosen(names, whole).unwrap().into_iter();
+            rows.filter(|row| !row.only.is_empty()).map(|row| row.name).collect()
+        };
+        assert_eq!(short(&[], false), ["vulkan-4", "vulkan-16", "sim-sm_75", "machine-code"]);
+        assert!(short(&[], true).is_empty() && short(&["vulkan".into()], false).is_empty());
     }
 }

@@ -75,7 +75,9 @@ impl<'a> Runner<'a> {
             Work::MachineCode => {
                 self.require("nvdisasm")?;
                 let mut last = String::new();
-                let command = machine_code::command(self.workspace, &self.tools, self.built()?)?;
+                let mut command =
+                    machine_code::command(self.workspace, &self.tools, self.built()?)?;
+                command.args(row.only);
                 log.run_reading(command, |line| last = line.into()).map(|()| last)
             }
             Work::Gpus => self.gpus(log),
@@ -186,7 +188,7 @@ impl<'a> Runner<'a> {
     ) -> Result<String> {
         let (environment, name) = self.environment(device)?;
         let mut suite = self.suite(&environment, &row.name)?;
-        adjust(&mut suite);
+        adjust(suite.args(row.only));
         log.test(suite)?;
         match device {
             Device::Simulator { chip, .. } => dumps::cubins(&self.dumps.join(&row.name), chip),
