@@ -89,6 +89,38 @@ impl Cache {
     }
 }
 
+/// One of the kernels that were compiled for a key, under different assumptions.
+struct Variant {
+    kernel: Weak<CompiledKernel>,
+    /// The last launch that the assumptions were checked against. Most launches repeat it, and the
+    /// check is a large part of a launch's cost.
+    params: Vec<u32>,
+    cube_count: [u32; 3],
+    holds: bool,
+}
+
+impl Variant {
+    fn new(kernel: &Arc<CompiledKernel>, params: &[u32], cube_count: [u32; 3]) -> Self {
+        let holds = kernel.assumptions.hold(params, cube_count);
+        Self { kernel: Arc::downgrade(kernel), params: params.into(), cube_count, holds }
+    }
+
+    fn is_kept(&self) -> bool {
+        self.kernel.strong_count() > 0
+    }
+
+    /// The kernel, if it is still kept and its assumptions hold of this launch.
+    fn serving(&mut self, params: &[u32], cube_count: [u32; 3]) -> Option<Arc<CompiledKernel>> {
+        let kernel = self.kernel.upgrade()?;
+        if self.params != params || self.cube_count != cube_count {
+            self.holds = kernel.assumptions.hold(params, cube_count);
+            self.cube_count = cube_count;
+            params.clone_into(&mut self.params);
+        }
+        self.holds.then_some(kernel)
+    }
+}
+
 impl Client {
     /// A kernel for `key` whose assumptions hold of a launch. If the device has none, one is compiled
     /// from `define`, which is told how many others there are.
@@ -100,22 +132,21 @@ impl Client {
         cube_count: [u32; 3],
         define: impl FnOnce(&K, usize) -> Result<Kernel, Error>,
     ) -> Result<Arc<CompiledKernel>, Error> {
-        type Table<K> = FxHashMap<K, Vec<Weak<CompiledKernel>>>;
+        type Table<K> = FxHashMap<K, Vec<Variant>>;
         let cache = &self.target.cache;
         let found = cache.with(|table: &mut Table<K>| {
-            let kept = || table.get(&key).into_iter().flatten().filter_map(Weak::upgrade);
-            kept()
-                .find(|one| one.assumptions.hold(params, cube_count))
-                .ok_or_else(|| kept().count())
+            let variants = table.get_mut(&key).map_or(&mut [][..], Vec::as_mut_slice);
+            let found = variants.iter_mut().find_map(|one| one.serving(params, cube_count));
+            found.ok_or_else(|| variants.iter().filter(|one| one.is_kept()).count())
         });
         found.or_else(|others| {
             let kernel = self.compile(define(&key, others)?)?;
             cache.with(|table: &mut Table<K>| {
-                table.retain(|_, kernels| {
-                    kernels.retain(|kernel| kernel.strong_count() > 0);
-                    !kernels.is_empty()
+                table.retain(|_, variants| {
+                    variants.retain(Variant::is_kept);
+                    !variants.is_empty()
                 });
-                table.entry(key).or_default().push(Arc::downgrade(&kernel));
+                table.entry(key).or_default().push(Variant::new(&kernel, params, cube_count));
             });
             Ok(kernel)
         })

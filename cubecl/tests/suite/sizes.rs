@@ -72,6 +72,22 @@ fn no_argument_and_no_earlier_launch_changes_a_result() -> Outcome {
 }
 
 #[test]
+fn a_launch_that_changes_only_its_grid_is_checked_again() -> Outcome {
+    #[cube(launch)]
+    fn kernel(out: &mut [u32], stride: usize) {
+        out[ABSOLUTE_POS] = (ABSOLUTE_POS * stride / 1000) as u32;
+    }
+    let (client, stride) = (own_client(), 1 << 29);
+    for cubes in [1, 1, 16, 16, 1] {
+        let mut out = client.zeros(16)?;
+        kernel::launch(&client, CubeCount::new_1d(cubes), ONE_UNIT, &mut out, stride)?;
+        let expected = Vec::from_iter((0..cubes as usize).map(|i| (i * stride / 1000) as u32));
+        assert_eq!(client.read(&out)?[..cubes as usize], expected);
+    }
+    Ok(())
+}
+
+#[test]
 fn an_index_is_not_cut_to_its_low_word() -> Outcome {
     #[cube(launch)]
     fn gather(ids: &[i64], x: &[u32], out: &mut [u32], stride: usize) {
