@@ -92,17 +92,16 @@ impl Cache {
 /// One of the kernels that were compiled for a key, under different assumptions.
 struct Variant {
     kernel: Weak<CompiledKernel>,
-    /// The last launch that the assumptions were checked against. Most launches repeat it, and the
-    /// check is a large part of a launch's cost.
+    /// The words, which include the grid, that the assumptions were last checked against. Launches
+    /// often repeat, and the check is a large part of their cost.
     params: Vec<u32>,
-    cube_count: [u32; 3],
     holds: bool,
 }
 
 impl Variant {
     fn new(kernel: &Arc<CompiledKernel>, params: &[u32], cube_count: [u32; 3]) -> Self {
         let holds = kernel.assumptions.hold(params, cube_count);
-        Self { kernel: Arc::downgrade(kernel), params: params.into(), cube_count, holds }
+        Self { kernel: Arc::downgrade(kernel), params: params.into(), holds }
     }
 
     fn is_kept(&self) -> bool {
@@ -112,9 +111,8 @@ impl Variant {
     /// The kernel, if it is still kept and its assumptions hold of this launch.
     fn serving(&mut self, params: &[u32], cube_count: [u32; 3]) -> Option<Arc<CompiledKernel>> {
         let kernel = self.kernel.upgrade()?;
-        if self.params != params || self.cube_count != cube_count {
+        if self.params != params {
             self.holds = kernel.assumptions.hold(params, cube_count);
-            self.cube_count = cube_count;
             params.clone_into(&mut self.params);
         }
         self.holds.then_some(kernel)
