@@ -24,6 +24,21 @@ pub(crate) enum Command {
     },
 }
 
+impl Command {
+    /// The buffers that it may read.
+    pub fn inputs(&self) -> &[Allocation] {
+        match self {
+            Self::Clear(_) => &[],
+            Self::Copy { from, .. } => std::slice::from_ref(&from.0),
+            Self::Launch { buffers, .. } => buffers,
+        }
+    }
+
+    pub fn polls_faults(&self) -> bool {
+        matches!(self, Self::Launch { kernel, .. } if kernel.polls_faults)
+    }
+}
+
 impl Client {
     /// Queues a command, or adds it to the recording that is being made.
     pub(crate) fn submit(&self, command: Command) -> Result<(), Error> {
@@ -36,7 +51,14 @@ impl Client {
 
 impl State {
     pub fn run(&mut self, caller: &Caller, command: &Command) -> Result<(), Error> {
+        // A loop polls only its own fault word, so it could spin for ever on another's results.
+        let is_skipped = command.polls_faults()
+            && self.depends_on_other_spans(caller, command.inputs())
+            && self.wait_for_fault_in(command.inputs())?;
         let word = self.admit(caller, command)?;
+        if is_skipped {
+            return Ok(());
+        }
         let issue = |state: &mut Self| state.retrying(|state| state.issue(command, word));
         match command {
             Command::Launch { kernel, .. } if self.profile.is_some() => {

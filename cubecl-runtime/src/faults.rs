@@ -80,6 +80,24 @@ impl State {
         inputs.0.clear();
     }
 
+    /// Whether `buffers` may be spoilt by a fault that the open fault word of `caller` will not show.
+    pub fn depends_on_other_spans(&self, caller: &Caller, buffers: &[Allocation]) -> bool {
+        let own = self.streams[self.current].open_spans().find(|span| span.owner == *caller);
+        let is_own = |span| own.is_some_and(|own| Arc::ptr_eq(own, span));
+        self.runs && !Spans::of(buffers).0.iter().all(is_own)
+    }
+
+    /// Waits for the launches that `buffers` depend on, and says whether any of them faulted.
+    pub fn wait_for_fault_in(&mut self, buffers: &[Allocation]) -> Result<bool, Error> {
+        let (spans, current) = (Spans::of(buffers), self.current);
+        for stream in 0..self.streams.len() {
+            if self.streams[stream].open_spans().any(|span| spans.contains(span)) {
+                self.on(stream, Self::collect_now)?;
+            }
+        }
+        self.on(current, |_| Ok(spans.0.iter().any(|span| span.outcome.wait().is_err())))
+    }
+
     /// The spans that any wait of `waiter` reports on: those that its commands depend on, and those
     /// of its thread on streams that it has `seen`, or that are closed.
     pub fn concerns(&self, waiter: &Caller, seen: &Seen) -> Spans {

@@ -111,9 +111,20 @@ impl Recording {
             return self.commands.iter().try_for_each(|command| recorder.push(command.clone()));
         }
         let caller = &self.client.caller();
+        let may_skip_a_launch = |state: &State| {
+            self.commands.iter().any(Command::polls_faults)
+                && self
+                    .commands
+                    .iter()
+                    .any(|one| state.depends_on_other_spans(caller, one.inputs()))
+        };
         self.client.on_stream(|state| match &self.graph {
             // A graph has the stream's first fault word, which another thread may be using.
-            Some(graph) if state.profile.is_none() && state.fault_word(caller)? == 0 => {
+            Some(graph)
+                if state.profile.is_none()
+                    && state.fault_word(caller)? == 0
+                    && !may_skip_a_launch(state) =>
+            {
                 self.commands.iter().try_for_each(|one| state.admit(caller, one).map(drop))?;
                 state.queue.replay(graph)
             }

@@ -4,9 +4,9 @@
 //! *span*. A buffer keeps the spans that its contents depend on, and a caller those that its commands
 //! did. A wait reports on those, and on no others.
 
-use crate::Error;
 use crate::client::lock;
 use crate::stream::{OpenStream, Use};
+use crate::{Allocation, Error};
 use smallvec::SmallVec;
 use std::cell::Cell;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
@@ -132,6 +132,13 @@ pub(crate) fn print_uncollected(error: &Error) {
 pub(crate) struct Spans(pub SmallVec<[Arc<Span>; 4]>);
 
 impl Spans {
+    /// Those that a command inherits by reading `buffers`.
+    pub fn of(buffers: &[Allocation]) -> Self {
+        let mut spans = Self::default();
+        buffers.iter().for_each(|buffer| spans.inherit(&buffer.spans()));
+        spans
+    }
+
     pub fn contains(&self, span: &Arc<Span>) -> bool {
         self.0.iter().any(|known| Arc::ptr_eq(known, span))
     }

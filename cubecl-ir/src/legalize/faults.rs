@@ -9,12 +9,10 @@ use crate::walk::contains;
 use crate::*;
 
 pub(super) fn lower(mut kernel: Kernel, device: &Capabilities) -> Kernel {
-    if !contains(&kernel.body, &|op| matches!(op, Op::Assert(..))) {
-        return kernel;
-    }
     let plans = plan::of(&mut kernel);
     kernel.polls_faults = plans.iter().any(|plan| plan.polls);
-    if device.traps {
+    // A kernel that cannot fault may still loop on the results of one that has.
+    if device.traps || !kernel.polls_faults && !contains(&kernel.body, &plan::is_assert) {
         return kernel;
     }
     let faults =

@@ -322,6 +322,50 @@ fn a_fault_ends_a_later_launch_that_loops_on_its_results() -> Outcome {
     Ok(())
 }
 
+/// It has no assertion of its own.
+#[cube(launch)]
+fn count_steps(steps: &[u32], turns: &mut [u32]) {
+    let (mut place, mut count) = (0u32, 0u32);
+    while place < 3000 {
+        place += steps.first().copied().unwrap_or(1);
+        count += 1;
+    }
+    if let Some(turns) = turns.first_mut() {
+        *turns = count;
+    }
+}
+
+#[test]
+fn a_fault_ends_a_loop_on_its_results_whoever_launches_that() -> Outcome {
+    let client = own_client();
+    let (stream, x) = (client.new_stream()?, client.upload(&[1])?);
+    for way in ["stream", "replay", "thread", "after a pending wait", "plain"] {
+        let run = |at| {
+            let (mut steps, mut turns) = (client.zeros(1)?, client.zeros(1)?);
+            let mut count = |on: &Client, steps: &Buffer<u32>| {
+                count_steps::launch(on, ONE_CUBE, ONE_UNIT, steps, &mut turns)
+            };
+            first_step::launch(&client, ONE_CUBE, ONE_UNIT, &x, &mut steps, at)?;
+            match way {
+                "stream" => count(&stream, &steps)?,
+                "replay" => stream.record(|on| count(on, &steps))?.0.replay()?,
+                "thread" => {
+                    std::thread::scope(|s| s.spawn(|| count(&client, &steps)).join().unwrap())?
+                }
+                "after a pending wait" => {
+                    let _pending = client.read_async(&x);
+                    count(&client, &steps)?;
+                }
+                _ => count(&client, &steps)?,
+            }
+            client.read(&turns)
+        };
+        assert_eq!(briefly(run(9)), Err(marked("first_step").remove(0)), "{way}");
+        assert_eq!(run(0)?, [3000], "{way}");
+    }
+    Ok(())
+}
+
 #[test]
 fn a_candidate_that_faults_on_another_stream_is_dropped() -> Outcome {
     let client = own_client();

@@ -60,7 +60,7 @@ struct Planner<'a> {
     plans: Vec<Plan>,
 }
 
-fn is_assert(op: &Op) -> bool {
+pub fn is_assert(op: &Op) -> bool {
     matches!(op, Op::Assert(..))
 }
 
