@@ -114,7 +114,7 @@ impl Emitter<'_> {
     fn instruction(&mut self, inst: &Inst) -> Result<(), Error> {
         match &inst.op {
             Op::Set(slot, value) => {
-                let (pointer, value) = (self.slot(*slot)?, self.kept(*value)?);
+                let (pointer, value) = (self.slot(*slot)?, self.stored_value(*value)?);
                 self.push(Statement::Store { pointer, value });
             }
             Op::Store(access, values) => self.store(access, values)?,

@@ -90,7 +90,7 @@ impl Emitter<'_> {
     }
 
     /// A value for a variable. A float zero is hidden, or unrolling would show it to a sum.
-    pub fn kept(&mut self, value: Value) -> Result<Expr, Error> {
+    pub fn stored_value(&mut self, value: Value) -> Result<Expr, Error> {
         match self.kernel[value].constant {
             Some(zero) if zero.elem().is_float() && zero.to_float() == 0.0 => self.opaque(zero),
             _ => self.value(value),
