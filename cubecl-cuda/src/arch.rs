@@ -66,6 +66,7 @@ impl Arch {
         capabilities.any_float_accumulator = true;
         capabilities.async_copies = self >= Self::AMPERE;
         capabilities.swizzles = true;
+        capabilities.barrier_votes = true;
         capabilities.barriers = self >= Self::HOPPER;
         // Later chips' drivers are reported to encode small tensors' maps wrongly.
         capabilities.tensor_maps = self == Self::HOPPER;

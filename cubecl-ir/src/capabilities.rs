@@ -67,6 +67,9 @@ pub struct Capabilities {
     pub device_addresses: bool,
     /// Whether the device stops a launch at its first fault, and says which unit that was.
     pub traps: bool,
+    /// Whether a barrier can take a vote as it waits, so that a cube can [stop](crate::Step::Stop).
+    #[doc(hidden)]
+    pub barrier_votes: bool,
     /// Whether the driver is SwiftShader, whose loops need care.
     #[doc(hidden)]
     pub fragile_loops: bool,
@@ -167,6 +170,7 @@ impl Default for Capabilities {
             max_binding_bytes: 128 << 20,
             device_addresses: false,
             traps: false,
+            barrier_votes: false,
             fragile_loops: false,
             capped_loops: false,
             folds_zeros: &[],

@@ -25,7 +25,7 @@ pub struct PipelineOp {
     pub sums: Option<MatrixId>,
 }
 
-/// What a [`PipelineOp`] does. Only `GetSum` has a result.
+/// What a [`PipelineOp`] does. Only `GetSum` and `TryPhase` have a result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Step {
     /// Starts to fill the first place from the second, which is global, or with zeros if the `bool`
@@ -46,6 +46,8 @@ pub enum Step {
     ArriveInCube,
     /// Waits until the barrier's current phase has a parity other than the `u32`.
     WaitPhase,
+    /// The same, for about as many nanoseconds as a second `u32` says. Gives whether it has.
+    TryPhase,
 
     /// Starts to fill the first place from a [`TensorMap`]'s tile at `i32` coordinates, innermost
     /// first. The bytes count towards the barrier at the second place.
@@ -72,6 +74,9 @@ pub enum Step {
     ReleaseRegisters(u32),
     /// Raises each of the warpgroup's units to this many registers.
     AcquireRegisters(u32),
+    /// Stops the plane if all of it is here, and the `bool` is true in any unit. The cube's other
+    /// planes stop at their next cube or warpgroup barrier. It ends when nothing is in flight.
+    Stop,
 
     /// This one of the unit's sums.
     GetSum(u32),
@@ -98,7 +103,10 @@ impl Step {
         use Step::*;
         let (name, present) = match self {
             Copy(_) | CommitCopies | WaitCopies(_) => return None,
-            InitBarrier | Arrive | ArriveExpecting | WaitPhase => ("barriers", device.barriers),
+            InitBarrier | Arrive | ArriveExpecting | WaitPhase | TryPhase => {
+                ("barriers", device.barriers)
+            }
+            Stop => ("barriers that vote", device.barrier_votes),
             ArriveInCube | SyncCluster => ("clusters", device.max_cluster > 1),
             LoadTile { .. } | StoreTile(_) | CommitStores | WaitStores(_) | Publish => {
                 ("tensor maps", device.tensor_maps)

@@ -20,6 +20,8 @@ pub(crate) enum Flow {
     Next,
     /// As `Next`, but the instruction looked for a change made by someone else.
     Poll,
+    /// As `Next`, but the lanes have slept, so their turn is over.
+    Woken,
     /// These lanes jump; any others run the instruction again.
     Jump(Mask, Label),
     /// These lanes try again later; any others go on.

@@ -7,7 +7,8 @@ use crate::prelude::*;
 use crate::slice::RawSlice;
 use crate::trace::{Expand, Scope, Traced, Walk};
 use cubecl_ir::{
-    Elem, MatrixId, MatrixIdent, Op, PipelineOp, Step, Value, WARPGROUP_ROWS, WARPGROUP_UNITS,
+    Elem, MatrixId, MatrixIdent, Op, PipelineOp, Space, Step, Value, WARPGROUP_ROWS,
+    WARPGROUP_UNITS,
 };
 use std::marker::PhantomData;
 
@@ -148,7 +149,14 @@ fn operand(
             )
         }
     };
-    Some((Spot::tile(slice, len, (8 * line - 1) & !free, "a warpgroup's operand", scope)?, slab))
+    let mut spot = Spot::tile(slice, len, (8 * line - 1) & !free, "a warpgroup's operand", scope)?;
+    // After a failed check it is the array's start, since ptxas serialises products that may be skipped.
+    if matches!(memory.space, Space::Shared(scalars) if len <= scalars as usize) {
+        let start = scope.index_constant(0);
+        (spot.position, spot.valid) =
+            scope.build(|b| (b.select(spot.valid, spot.position, start), b.constant(true)));
+    }
+    Some((spot, slab))
 }
 
 #[cube]

@@ -147,8 +147,8 @@ receivers! {
 pub fn before_clone<T: CubeType>(scope: &Scope) {
     if let Some(name) = T::hand_cloned(&mut Default::default()) {
         scope.error(format_args!(
-            "a kernel cannot run the hand-written `Clone` of `{name}`: write `#[derive(Clone)]` \
-             on the type, or call a `#[cube]` method of another name"
+            "a kernel cannot run a hand-written `Clone` of `{name}`: write `#[derive(Clone)]` on the \
+             line after its `#[derive(CubeType)]`, or call a `#[cube]` method of another name"
         ));
     }
 }

@@ -9,7 +9,7 @@ use super::plane::FULL_MASK;
 use super::text::emit;
 use super::{Emitted, Generator};
 use crate::arch::PLANE_WIDTH;
-use cubecl_ir::{Barrier, Inst, Label, Op, Value};
+use cubecl_ir::{Barrier, Inst, Label, Op, Step, Value};
 
 /// What an instruction needs to know of the control flow around it.
 #[derive(Clone, Copy)]
@@ -24,6 +24,7 @@ struct Flow<'a> {
 /// Whether `op` is, or holds, an operation that takes the mask.
 fn needs_mask(op: &Op) -> bool {
     matches!(op, Op::Plane(_) | Op::Barrier(Barrier::Plane))
+        || matches!(op, Op::Pipeline(op) if op.step == Step::Stop)
         || op.regions().flatten().any(|inst| needs_mask(&inst.op))
 }
 

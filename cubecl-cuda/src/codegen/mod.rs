@@ -12,6 +12,7 @@ mod pipeline;
 mod plane;
 mod recurrences;
 mod scalar;
+mod stop;
 mod swizzle;
 #[cfg(test)]
 mod tests;
@@ -108,6 +109,7 @@ struct Generator<'k> {
     packing: Packing,
     arithmetic: swizzle::Arithmetic,
     recurrences: HashSet<Value>,
+    stopping: Option<stop::Stopping>,
     prelude: Prelude,
     body: Code,
     /// Numbers the variables that stand for nothing in the IR.
@@ -127,6 +129,7 @@ impl<'k> Generator<'k> {
             packing: Packing::of(kernel),
             arithmetic: swizzle::Arithmetic::of(kernel),
             recurrences: recurrences::of(kernel),
+            stopping: stop::Stopping::of(kernel),
             prelude: Prelude::default(),
             body: Code::indented(),
             temporaries: 0,
@@ -139,7 +142,7 @@ impl<'k> Generator<'k> {
     fn translation_unit(mut self) -> Emitted<Source> {
         let kernel = self.kernel;
         let arguments = self.arguments()?;
-        self.kernel_body()?;
+        self.stoppable_body()?;
         let mut declarations = Code::indented();
         let shared_bytes = self.declare_memories(&mut declarations)?;
         self.declare_matrices(&mut declarations)?;
@@ -223,10 +226,10 @@ impl<'k> Generator<'k> {
             Op::Atomic(op, access) => return self.atomic(op, access, inst.results),
             Op::Plane(op) => return self.plane(op, inst.results, active),
             Op::Matrix(op) => return self.matrix(op),
-            Op::Pipeline(ref op) => return self.pipeline(op, inst.results),
+            Op::Pipeline(ref op) => return self.pipeline(op, inst.results, active),
             Op::Barrier(barrier) => {
                 match barrier {
-                    Barrier::Cube | Barrier::Storage => emit!(self.body, "__syncthreads();"),
+                    Barrier::Cube | Barrier::Storage => self.sync_cube(),
                     Barrier::Plane => emit!(self.body, "__syncwarp({active});"),
                 }
                 return Ok(());

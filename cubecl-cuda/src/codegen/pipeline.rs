@@ -13,7 +13,10 @@ pub fn map_name(map: u32) -> String {
 type Input = (char, &'static str, String);
 
 impl Generator<'_> {
-    pub(super) fn pipeline(&mut self, op: &PipelineOp, results: Results) -> Emitted {
+    pub(super) fn pipeline(&mut self, op: &PipelineOp, results: Results, active: &str) -> Emitted {
+        if self.stop_step(op, active) {
+            return Ok(());
+        }
         if let Some(sums) = op.sums {
             return self.warpgroup(op, sums, results);
         }
@@ -73,6 +76,18 @@ impl Generator<'_> {
                            mbarrier.try_wait.parity.shared::cta.b64 over, [%0], %1; @!over bra again; }";
                 ("wait_phase".into(), ptx.into())
             }
+            (Step::TryPhase, _) => {
+                let body = "u32 over;
+                    asm volatile(\"{ .reg .pred over; \
+                    mbarrier.try_wait.parity.shared::cta.b64 over, [%1], %2, %3; \
+                    selp.u32 %0, 1, 0, over; }\"
+                    : \"=r\"(over) : \"r\"(a), \"r\"(b), \"r\"(c) : \"memory\");
+                    return over;";
+                self.prelude.function("bool", "try_phase", "u32 a, u32 b, u32 c", body);
+                let arguments = list(inputs.into_iter().map(|(.., value)| value));
+                self.define(results.first, &format!("try_phase({arguments})"));
+                return Ok(());
+            }
             (Step::LoadTile { map, multicast }, _) => {
                 let (rank, coordinates) = coordinates(2);
                 inputs.push(map_input(map));
@@ -109,12 +124,9 @@ impl Generator<'_> {
                 (format!("wait_stores_{n}"), format!("cp.async.bulk.wait_group.read {n};"))
             }
             (Step::Publish, _) => ("publish".into(), PUBLISH.into()),
-            (Step::SyncCluster, _) => {
-                ("sync_cluster".into(), "barrier.cluster.arrive; barrier.cluster.wait;".into())
-            }
+            (Step::SyncCluster, _) => ("sync_cluster".into(), SYNC_CLUSTER.into()),
             (Step::SyncWarpgroup, _) => {
-                // Barrier 0 is the cube's.
-                inputs.push(('r', "u32", format!("1 + {} / {WARPGROUP_UNITS}", self.unit_pos())));
+                inputs.push(('r', "u32", self.warpgroup_barrier()));
                 ("sync_warpgroup".into(), format!("bar.sync %0, {WARPGROUP_UNITS};"))
             }
             (Step::ReleaseRegisters(n), _) => {
@@ -127,6 +139,11 @@ impl Generator<'_> {
         };
         self.call_asm(&name, &ptx, &inputs);
         Ok(())
+    }
+
+    /// The number of the warpgroup's named barrier. Barrier 0 is the cube's.
+    pub(super) fn warpgroup_barrier(&mut self) -> String {
+        format!("1 + {} / {WARPGROUP_UNITS}", self.unit_pos())
     }
 
     /// Calls a function that is `ptx` alone.
@@ -153,4 +170,5 @@ impl Generator<'_> {
     }
 }
 
+pub const SYNC_CLUSTER: &str = "barrier.cluster.arrive; barrier.cluster.wait;";
 const PUBLISH: &str = "fence.proxy.async.shared::cta;";

@@ -1,16 +1,21 @@
-//! Lowers `Assert`. A unit keeps its first fault in a slot, and reports it as the kernel ends.
+//! Lowers `Assert`. A unit keeps its first fault in a slot, and reports it as the kernel ends, or at
+//! once in a kernel that [stops].
 
 mod counted;
 mod exits;
 mod plan;
+mod stops;
+mod vote;
 
 use crate::rewrite::rewrite;
 use crate::walk::contains;
 use crate::*;
+use vote::Ballot;
 
 pub(super) fn lower(mut kernel: Kernel, device: &Capabilities) -> Kernel {
-    let plans = plan::of(&mut kernel);
-    kernel.polls_faults = plans.iter().any(|plan| plan.polls);
+    let starts_by_polling = stops::follows_buffer(&kernel);
+    let mut plans = plan::of(&mut kernel, starts_by_polling);
+    kernel.polls_faults = starts_by_polling || plans.iter().any(|plan| plan.polls);
     // A kernel that cannot fault may still loop on the results of one that has.
     if device.traps || !kernel.polls_faults && !contains(&kernel.body, &plan::is_assert) {
         return kernel;
@@ -19,7 +24,18 @@ pub(super) fn lower(mut kernel: Kernel, device: &Capabilities) -> Kernel {
         Faults { slot: kernel.new_slot(Elem::U32), memory: kernel.new_binding(Elem::U32, true) };
     (kernel[faults.slot].name, kernel[faults.memory].name) = (Some("fault"), Some("faults"));
     kernel.reports_faults = true;
-    let kernel = rewrite(exits::add(kernel, plans, faults, device), |e, inst| {
+    let ballot = Ballot::new(&mut kernel, device);
+    // A word cannot be borrowed from a device that may be copying to it.
+    let stops = contains(&kernel.body, &plan::is_handshake)
+        || device.barrier_votes && ballot.is_borrowed && plans.iter().any(plan::Plan::votes);
+    if stops {
+        plans.iter_mut().for_each(|plan| plan.leave_to_stops(device));
+    }
+    kernel = exits::add(kernel, plans, faults, ballot);
+    if stops {
+        kernel = stops::add(kernel, faults, starts_by_polling);
+    }
+    let kernel = rewrite(kernel, |e, inst| {
         let Op::Assert(holds, site, _) = inst.op else { return None };
         let first = e.get(faults.slot);
         let keep = e.operand(holds) | first.ne(0);
@@ -27,7 +43,9 @@ pub(super) fn lower(mut kernel: Kernel, device: &Capabilities) -> Kernel {
         Some(Vec::new())
     });
     let mut builder = Builder::new(kernel);
-    faults.report(&mut builder);
+    if !stops {
+        faults.report(&mut builder);
+    }
     builder.finish()
 }
 

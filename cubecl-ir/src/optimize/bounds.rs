@@ -87,7 +87,10 @@ impl Simplifier<'_> {
         if !is_unsigned(self.builder.elem(a)) {
             return None;
         }
-        let least = |value| self.bits(value).unwrap_or(0);
+        let least = |value| match self.definition(value) {
+            Some(&Op::Binary(BinaryOp::Max, a, b)) => self.bits(a).max(self.bits(b)).unwrap_or(0),
+            _ => self.bits(value).unwrap_or(0),
+        };
         let below = |a, b| self.bound(a) < least(b);
         let at_most = |a, b| self.bound(a) <= least(b);
         match op {

@@ -152,6 +152,8 @@ impl Typer<'_> {
             Copy(_) => (2, 1, Bool),
             InitBarrier | ArriveExpecting | ArriveInCube | WaitPhase => (1, 1, U32),
             Arrive => (1, 0, U32),
+            TryPhase => (1, 2, U32),
+            Stop => (0, 1, Bool),
             LoadTile { map, .. } => (2, rank(map)?, Elem::I32),
             StoreTile(map) => (1, rank(map)?, Elem::I32),
             SetSum(_) => (0, 1, sums?),
@@ -164,7 +166,11 @@ impl Typer<'_> {
         for &(memory, position) in &op.places {
             self.memory(memory, false, false).and(self.all(&[position], self.0.index))?;
         }
-        self.all(&op.operands, elem).map(|elem| matches!(op.step, GetSum(_)).then_some(elem))
+        self.all(&op.operands, elem).map(|elem| match op.step {
+            GetSum(_) => Some(elem),
+            TryPhase => Some(Bool),
+            _ => None,
+        })
     }
 
     fn matrix(&self, op: MatrixOp) -> Check {

@@ -1,7 +1,8 @@
 //! Whether a type's `Clone` is the derived one, which is the only one that a kernel can run.
 //!
 //! A derive is not shown the others beside it, and no trait tells a derived `Clone` from one that is
-//! written by hand. So this reads the type's attributes from its file.
+//! written by hand. So this reads the type's attributes from its file, and where it cannot, takes
+//! the `Clone` for a hand-written one.
 
 use crate::tokens;
 use proc_macro2::{Delimiter, TokenStream, TokenTree};
@@ -26,8 +27,7 @@ pub fn hand_cloned(input: &DeriveInput) -> TokenStream {
         .is_some_and(|ours| ours.parse_args().is_ok_and(|word: Ident| word == "__clones_fields"));
     // Those that follow are shown, even where a macro put them there.
     let follows = input.attrs.iter().any(|later| tokens::mentions(quote!(#later), "Clone"));
-    let found = match tokens::in_language() || is_vouched || follows || is_derived().unwrap_or(true)
-    {
+    let found = match tokens::in_language() || is_vouched || follows || is_derived() == Some(true) {
         true => quote! {
             ::core::option::Option::None #(.or_else(|| <#types as __cube::CubeType>::hand_cloned(__seen)))*
         },

@@ -30,6 +30,13 @@ pub struct Work {
     pub steps: u32,
 }
 
+/// A count that is never zero, in a form that needs no check. A kernel with no check needs no way to
+/// end early.
+#[cube]
+fn divisor(count: u32) -> u32 {
+    count.max(1)
+}
+
 #[cube]
 impl Schedule {
     pub fn work(&self, tile: u32, batch: u32, split: u32, #[comptime] plan: KernelPlan) -> Work {
@@ -37,9 +44,9 @@ impl Schedule {
             comptime!((plan.tiling.cube, plan.tiling.cube[0] * plan.tiling.cluster));
         let group = (GROUP_ROWS / m).clamp(1, 16);
         let (rows, columns) = self.tiles;
-        let group_len = rows.min(group) * columns;
+        let group_len = divisor(rows.min(group) * columns);
         let (first_row, in_group) = (tile / group_len * group, tile % group_len);
-        let group_rows = (rows - first_row).min(group);
+        let group_rows = divisor((rows - first_row).min(group));
         let origin = ((first_row + in_group % group_rows) * m, in_group / group_rows * n);
         if plan.tiling.splits == 1 {
             return Work { batch, split: 0, origin, start: 0, steps: self.steps };
@@ -57,9 +64,9 @@ impl Schedule {
 
     /// One of those works.
     pub fn item(&self, item: u32, #[comptime] plan: KernelPlan) -> Work {
-        let tiles = self.tiles.0 * self.tiles.1;
+        let (tiles, batches) = (divisor(self.tiles.0 * self.tiles.1), divisor(self.batches));
         let matrix = item / tiles;
-        self.work(item % tiles, matrix % self.batches, matrix / self.batches, plan)
+        self.work(item % tiles, matrix % batches, matrix / batches, plan)
     }
 
     /// Which of the output's matrices `work` goes to, where each split has its own.
@@ -72,16 +79,16 @@ impl Schedule {
 #[cube]
 pub fn matrix<T: CubePrimitive>(
     tensor: &Tensor<T>,
-    batch: u32,
+    mut batch: u32,
     mut offset: usize,
 ) -> StridedLayout {
     let (rows, columns) = (tensor.rank() - 2, tensor.rank() - 1);
-    let mut batch = batch as usize;
     #[unroll]
     for outer in (0..rows).rev() {
-        let position = if outer == 0 { batch } else { batch % tensor.shape(outer) };
-        offset += position * tensor.stride(outer);
-        batch /= tensor.shape(outer);
+        let len = divisor(tensor.shape(outer) as u32);
+        let position = if outer == 0 { batch } else { batch % len };
+        offset += position as usize * tensor.stride(outer);
+        batch /= len;
     }
     let shape = (tensor.shape(rows) as u32, tensor.shape(columns) as u32);
     StridedLayout::new(offset, shape, (tensor.stride(rows), tensor.stride(columns)))

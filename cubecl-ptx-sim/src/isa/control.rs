@@ -46,8 +46,17 @@ pub fn leave(d: &mut Decoder) -> Result<Action> {
     }
 }
 
+/// `nanosleep`, which alone advances a thread's `%globaltimer`.
 pub fn sleep(d: &mut Decoder) -> Result<Action> {
     d.one_of(&["u32"])?;
-    d.source(Type::U32)?;
-    action(|_, _| Ok(Flow::Poll))
+    let (duration, (timer, _)) = (d.source(Type::U32)?, d.builder.value("%globaltimer")?);
+    action(move |cx, lanes| {
+        if !cx.cluster.time_passes {
+            return Ok(Flow::Wait(lanes));
+        }
+        for lane in lanes_of(lanes) {
+            cx.warp[timer][lane] += u64::from(cx.warp[duration][lane] as u32);
+        }
+        Ok(Flow::Woken)
+    })
 }

@@ -4,7 +4,7 @@ use super::decoder::Address;
 use super::{Decoder, action};
 use crate::fault::Result;
 use crate::kernel::{Action, Flow};
-use crate::machine::{Context, Space, each_lane};
+use crate::machine::{Context, Space, each_lane, lanes_of};
 use crate::number::Type;
 
 pub fn barrier_space(d: &mut Decoder) -> Result<Space> {
@@ -83,7 +83,7 @@ pub fn wait(d: &mut Decoder) -> Result<Action> {
     // A token is a phase, so its low bit is a parity too.
     d.ignore(&["parity"]);
     let (done, address, parity) = (d.target()?, d.address(space)?, d.source(Type::U64)?);
-    let blocks = d.name == "mbarrier.try_wait" && d.optional_source(Type::U32)?.is_none();
+    let (tries, limit) = (d.name == "mbarrier.try_wait", d.optional_source(Type::U32)?);
     action(move |cx, lanes| {
         let mut early = 0;
         each_lane(lanes, |lane| {
@@ -98,6 +98,12 @@ pub fn wait(d: &mut Decoder) -> Result<Action> {
         if early != lanes {
             cx.note_sync();
         }
-        Ok(if blocks || early == 0 { Flow::Wait(early) } else { Flow::Poll })
+        let has_no_time = |limit| lanes_of(early).all(|lane| cx.warp[limit][lane] as u32 == 0);
+        Ok(match limit {
+            _ if early == 0 => Flow::Next,
+            _ if !tries || limit.is_some_and(has_no_time) => Flow::Poll,
+            Some(_) if cx.cluster.time_passes => Flow::Woken,
+            _ => Flow::Wait(early),
+        })
     })
 }

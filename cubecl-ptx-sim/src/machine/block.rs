@@ -147,6 +147,8 @@ pub struct Cluster {
     pub blocks: Vec<Block>,
     /// Polls since anything was written that could end them.
     pub idle_polls: u32,
+    /// Whether sleeps and time limits end in this round.
+    pub time_passes: bool,
 }
 
 impl Cluster {
@@ -162,12 +164,13 @@ impl Cluster {
         }
     }
 
-    /// Lands one piece of work that a thread waits for, if there is one.
+    /// Lands one piece of work that a thread waits for, or any while time passes, if there is one.
     pub fn land_awaited(&mut self, random: &mut Random) -> Result<bool> {
         let mut awaited = Vec::new();
         for (rank, block) in self.blocks.iter().enumerate() {
             for (index, arrival) in block.arrivals.iter().enumerate() {
-                if block.mbarriers.get(&arrival.barrier).is_some_and(|barrier| barrier.awaited) {
+                let barrier = block.mbarriers.get(&arrival.barrier);
+                if self.time_passes || barrier.is_some_and(|barrier| barrier.awaited) {
                     awaited.push((rank, index));
                 }
             }

@@ -13,6 +13,8 @@ const TURN_LENGTHS: [u32; 4] = [3, 40, 1000, 100_000];
 /// After this many fruitless polls, the lanes that poll let the rest of their warp run.
 const POLLS_PER_PAUSE: u32 = 1 << 10;
 const POLLS_PER_DEADLOCK: u32 = 1 << 20;
+/// What a round of sleeps and time-outs counts as. They stop at half of a deadlock's polls.
+const POLLS_PER_SLEEP: u32 = 1 << 14;
 
 pub fn run(
     kernel: &Kernel,
@@ -43,7 +45,7 @@ pub fn run(
             let id = [0, 1, 2].map(|axis| cluster[axis] * shape[axis] + within[axis]);
             Block::new(id, threads, shared_bytes)
         });
-        let mut cluster = Cluster { blocks: blocks.collect(), idle_polls: 0 };
+        let mut cluster = Cluster { blocks: blocks.collect(), idle_polls: 0, time_passes: false };
         for warp in &mut warps {
             scheduler.start(warp, &cluster.blocks[warp.rank]);
         }
@@ -101,11 +103,17 @@ impl Scheduler<'_> {
                 self.turn(&mut Context { warp, cluster, global, parameters }, &mut round)?;
             }
             running.retain(|warp| !warp.paths.is_empty());
-            // Asynchronous loads land only when the warps can do nothing else.
+            let time_passed = std::mem::take(&mut cluster.time_passes);
+            // Loads land only when the warps can do nothing else, and time passes only after that.
             if round.polled || !round.advanced {
                 let landed = cluster.land_awaited(&mut self.random)?;
                 if !landed && !round.advanced {
-                    return Err(self.deadlock(cluster, &mut running));
+                    if time_passed || cluster.idle_polls >= POLLS_PER_DEADLOCK / 2 {
+                        return Err(self.deadlock(cluster, &mut running));
+                    }
+                    cluster.idle_polls += POLLS_PER_SLEEP;
+                    cluster.time_passes = true;
+                    while cluster.land_awaited(&mut self.random)? {}
                 }
             }
         }
@@ -152,6 +160,7 @@ impl Scheduler<'_> {
         round.advanced |= !matches!(flow, Flow::Wait(waiting) if waiting == lanes);
         match flow {
             Flow::Next => cx.warp.place(pc + 1, lanes, false),
+            Flow::Woken => cx.warp.place(pc + 1, lanes, true),
             Flow::Poll => {
                 cx.cluster.idle_polls += 1;
                 let polls = cx.cluster.idle_polls;

@@ -45,6 +45,7 @@ const REGISTERS: &[(&str, bool, u32, Read)] = &[
     ("%lanemask_le", false, 0, |p, _| !(!1 << p.lane())),
     ("%lanemask_ge", false, 0, |p, _| !0 << p.lane()),
     ("%lanemask_gt", false, 0, |p, _| !1 << p.lane()),
+    ("%globaltimer", false, 0, |_, _| 0),
     ("%dynamic_smem_size", false, 0, |p, _| p.dynamic_shared),
     ("%clusterid", true, 90, |p, axis| p.block[axis] / p.cluster_shape[axis]),
     ("%nclusterid", true, 90, |p, axis| p.grid[axis] / p.cluster_shape[axis]),

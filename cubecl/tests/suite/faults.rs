@@ -7,17 +7,8 @@ use crate::support::*;
 use cubecl::Error;
 use cubecl::prelude::*;
 
-/// The faults that `kernel` has marked, in order.
 fn marked(kernel: &str) -> Vec<Error> {
-    let lines = include_str!("faults.rs").lines().zip(1..);
-    let body = lines.skip_while(|(text, _)| !text.starts_with(&format!("fn {kernel}(")));
-    let faults = body.take_while(|(text, _)| *text != "}").filter_map(|(text, line)| {
-        let cause = text.split_once(" // ")?.1;
-        Some(Error::fault(kernel, cause, file!(), line))
-    });
-    let faults: Vec<_> = faults.collect();
-    assert!(!faults.is_empty(), "`{kernel}` has no marks");
-    faults
+    marked_in(file!(), include_str!("faults.rs"), kernel)
 }
 
 type W = Const<2>;

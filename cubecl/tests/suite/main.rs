@@ -43,6 +43,7 @@ mod runtime;
 mod shared;
 mod sizes;
 mod standard;
+mod stops;
 mod structs;
 mod tensors;
 mod variables;

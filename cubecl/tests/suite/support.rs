@@ -120,6 +120,20 @@ pub fn briefly<T>(result: Result<T, Error>) -> Result<T, Error> {
     })
 }
 
+/// The faults that `kernel` has marked in `file`, in order, each by a comment with its cause.
+pub fn marked_in(file: &'static str, text: &str, kernel: &str) -> Vec<Error> {
+    let lines = text.lines().zip(1..);
+    let head = format!("fn {kernel}");
+    let body = lines.skip_while(|(text, _)| text.split(['(', '<']).next() != Some(&head));
+    let faults = body.take_while(|(text, _)| *text != "}").filter_map(|(text, line)| {
+        let cause = text.split_once(" // ")?.1;
+        Some(Error::fault(kernel, cause, file, line))
+    });
+    let faults: Vec<_> = faults.collect();
+    assert!(!faults.is_empty(), "`{kernel}` has no marks");
+    faults
+}
+
 /// `0, 1, 2, ..` in a buffer.
 pub fn counting(len: u32) -> Result<Buffer<u32>, Error> {
     crate::client().upload(&Vec::from_iter(0..len))

@@ -3,6 +3,7 @@
 use super::Faults;
 use super::counted::Counted;
 use super::plan::{Exit, Plan};
+use super::vote::Ballot;
 use crate::*;
 
 /// Turns or barriers from one vote to the next: a power of two.
@@ -20,8 +21,7 @@ struct Exits {
     ticks: Slot,
     /// Counts towards the unit's next poll.
     turns: Slot,
-    /// The shared word in which a cube votes, unless the kernel leaves no room.
-    ballot: Option<MemoryId>,
+    ballot: Ballot,
 }
 
 /// A loop that is given an exit, and whether it polls.
@@ -31,18 +31,13 @@ struct Leaving {
     polls: bool,
 }
 
-pub fn add(mut kernel: Kernel, plans: Vec<Plan>, faults: Faults, device: &Capabilities) -> Kernel {
+pub fn add(mut kernel: Kernel, plans: Vec<Plan>, faults: Faults, ballot: Ballot) -> Kernel {
     if plans.is_empty() {
         return kernel;
     }
     let (plans, body) = (plans.into_iter(), std::mem::take(&mut kernel.body));
-    let turns = kernel.new_slot(Elem::U32);
-    kernel[turns].name = Some("turns");
-    let (ticks, ballot) =
-        (kernel.new_slot(Elem::U32), kernel.new_memory(Space::Shared(1), Elem::U32));
-    (kernel[ticks].name, kernel[ballot].name) = (Some("ticks"), Some("faulted"));
-    let ballot =
-        Some(ballot).filter(|_| kernel.shared_layout().1 <= device.max_shared_bytes.into());
+    let (turns, ticks) = (kernel.new_slot(Elem::U32), kernel.new_slot(Elem::U32));
+    (kernel[turns].name, kernel[ticks].name) = (Some("turns"), Some("ticks"));
     let mut exits = Exits { b: Builder::new(kernel), plans, faults, ticks, turns, ballot };
     exits.append(body, None);
     exits.b.finish()
@@ -204,17 +199,7 @@ impl Exits {
 
     /// Whether any of the cube's units has faulted. All of them must get here together.
     fn vote(&mut self) -> Value {
-        let b = &mut self.b;
-        let faulted = self.faults.has_faulted(b);
-        let Some(memory) = self.ballot else { return faulted };
-        let word = Access { memory, index: b.int(b.kernel.index, 0), guard: None };
-        let [no, yes] = [0_u32, 1].map(|n| b.constant(n));
-        b.push(Op::Atomic(AtomicOp::Store(no), word));
-        b.push(Op::Barrier(Barrier::Cube));
-        b.when(faulted, |b| b.push(Op::Atomic(AtomicOp::Store(yes), word)));
-        b.push(Op::Barrier(Barrier::Cube));
-        let outcome = b.load(word, 1).first;
-        b.push(Op::Barrier(Barrier::Cube));
-        b.compare(CompareOp::Ne, outcome, no)
+        let faulted = self.faults.has_faulted(&mut self.b);
+        self.ballot.any(&mut self.b, faulted)
     }
 }

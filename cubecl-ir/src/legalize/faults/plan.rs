@@ -41,6 +41,20 @@ pub struct Plan {
     pub reports_first: bool,
 }
 
+impl Plan {
+    pub fn votes(&self) -> bool {
+        self.vote_first || matches!(self.exit, Some(Exit::ByCube | Exit::AtBarriers))
+    }
+
+    /// Drops what a kernel that [stops](super::stops) does anyway: votes and reports.
+    pub fn leave_to_stops(&mut self, device: &Capabilities) {
+        (self.vote_first, self.reports_first) = (false, false);
+        if let Some(exit @ (Exit::ByPlane | Exit::ByCube | Exit::AtBarriers)) = &mut self.exit {
+            *exit = if device.planes.is_some() { Exit::ByPlane } else { Exit::Alone };
+        }
+    }
+}
+
 struct Planner<'a> {
     kernel: &'a Kernel,
     ranges: Ranges,
@@ -53,6 +67,8 @@ struct Planner<'a> {
     follows_buffer: Vec<bool>,
     follows_others: Vec<bool>,
     follows_plane: Vec<bool>,
+    /// Whether any unit may fault, which also ends the others' waits at mbarriers.
+    any_may_fault: bool,
     may_have_faulted: bool,
     may_be_unreported: bool,
     /// Whether a loop can learn of a fault in this launch only by polling.
@@ -64,24 +80,30 @@ pub fn is_assert(op: &Op) -> bool {
     matches!(op, Op::Assert(..))
 }
 
-fn is_cube_barrier(op: &Op) -> bool {
+pub fn is_cube_barrier(op: &Op) -> bool {
     matches!(op, Op::Barrier(Barrier::Cube | Barrier::Storage))
 }
 
-/// Whether other units or the hardware count on `op`, which is not a barrier.
-fn is_handshake(op: &Op) -> bool {
-    use Step::{CommitCopies, Copy, WaitCopies};
-    matches!(op, Op::Pipeline(op) if !matches!(op.step, Copy(_) | CommitCopies | WaitCopies(_)))
+pub fn is_wait(op: &Op) -> bool {
+    matches!(op, Op::Pipeline(op) if op.step == Step::WaitPhase)
 }
 
-fn holds(inst: &Inst, test: impl Fn(&Op) -> bool) -> bool {
+/// Whether other units or the hardware count on `op`, which is not a barrier.
+pub fn is_handshake(op: &Op) -> bool {
+    use Step::{CommitCopies, Copy, GetSum, SetSum, WaitCopies};
+    matches!(op, Op::Pipeline(op)
+        if !matches!(op.step, Copy(_) | CommitCopies | WaitCopies(_) | GetSum(_) | SetSum(_)))
+}
+
+pub fn holds(inst: &Inst, test: impl Fn(&Op) -> bool) -> bool {
     inst.op.regions().any(|region| contains(region, &test))
 }
 
 /// A plan for each instruction, in the order of [`Inst::visit`], or none if none needs one.
-pub fn of(kernel: &mut Kernel) -> Vec<Plan> {
-    let waits = |op: &Op| matches!(op, Op::Barrier(_)) || is_handshake(op);
-    let uses_plane = |op: &Op| matches!(op, Op::Plane(_) | Op::Matrix(_));
+/// The kernel `may_be_spoilt` from its start, by an earlier launch's fault.
+pub fn of(kernel: &mut Kernel, may_be_spoilt: bool) -> Vec<Plan> {
+    let waits = |op: &Op| matches!(op, Op::Barrier(_));
+    let uses_plane = |op: &Op| matches!(op, Op::Plane(_) | Op::Matrix(_)) || is_handshake(op);
     if !contains(&kernel.body, &|op| matches!(op, Op::Loop(..) | Op::Barrier(_))) {
         return Vec::new();
     }
@@ -104,7 +126,8 @@ pub fn of(kernel: &mut Kernel) -> Vec<Plan> {
             .affected_by(|inst| matches!(space(inst), Some(Space::Global { .. }))),
         follows_others: dependence.affected_by(is_shared),
         follows_plane: dependence.affected_by(|inst| matches!(inst.op, Op::Plane(_))),
-        may_have_faulted: false,
+        any_may_fault: may_be_spoilt || contains(&kernel.body, &is_assert),
+        may_have_faulted: may_be_spoilt,
         may_be_unreported: false,
         needs_early_reports: false,
         plans: Vec::new(),
@@ -139,7 +162,7 @@ impl Planner<'_> {
                 self.region(nested, turns);
             }
             self.may_be_unreported = before || asserts;
-            self.may_have_faulted |= asserts;
+            self.may_have_faulted |= asserts || is_wait(&inst.op) && self.any_may_fault;
         }
     }
 
@@ -151,18 +174,17 @@ impl Planner<'_> {
         outer: Option<TermId>,
         plan: &mut Plan,
     ) -> Option<TermId> {
-        let (at, before) = (self.plans.len(), self.may_have_faulted);
-        let follows = self.follows_buffer[at] || self.follows_others[at] || self.follows_plane[at];
+        let at = self.plans.len();
+        let follows_unit = self.follows_others[at] || self.follows_plane[at];
+        let follows = self.follows_buffer[at] || self.any_may_fault && follows_unit;
         self.may_have_faulted |= contains(body, &is_assert);
+        self.may_have_faulted |= self.any_may_fault && contains(body, &is_wait);
         if !self.may_have_faulted && !follows {
             return None;
         }
         let counted = Counted::of(self.kernel, body);
         let turns = counted.and_then(|counted| self.short_turns(counted, outer));
-        if turns.is_none() && holds(inst, is_handshake) {
-            // Leaving would strand a copy in flight, or another unit that waits for this.
-            plan.vote_first = before && self.kernel.cluster == 1;
-        } else if turns.is_none() {
+        if turns.is_none() {
             let exit = self.exit(inst, counted);
             (plan.exit, plan.polls, self.may_have_faulted) = (Some(exit), follows, true);
             self.needs_early_reports |= match exit {

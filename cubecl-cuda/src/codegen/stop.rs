@@ -1,0 +1,174 @@
+//! Ends a cube early, with nothing left in flight.
+//!
+//! In a kernel that has a [`Step::Stop`], each cube or warpgroup barrier also takes a vote, and the
+//! kernel ends with both. A plane that stops jumps past that end, and votes there. Barriers match by
+//! number wherever they stand, so the others see its vote at their next one, and follow.
+
+use super::pipeline::SYNC_CLUSTER;
+use super::text::emit;
+use super::{Emitted, Generator};
+use crate::arch::PLANE_WIDTH;
+use cubecl_ir::{Inst, Kernel, Op, PipelineOp, Step, WARPGROUP_UNITS};
+
+/// Nanoseconds that a stopped cube stays for tile loads, which take microseconds. Only an mbarrier
+/// can tell when one has landed, and after a fault its counts are unknown.
+const LINGER: u32 = 1_000_000;
+
+/// What a kernel may have started when it stops.
+#[derive(Clone, Copy, Default)]
+pub struct Stopping {
+    warpgroups: bool,
+    products: bool,
+    /// Whether the code being emitted is between the start of a group of products and its commit.
+    has_open_products: bool,
+    loads: bool,
+    stores: bool,
+    /// The fewest registers that any warpgroup keeps.
+    registers: Option<u32>,
+}
+
+impl Stopping {
+    /// None, if the kernel never stops.
+    pub fn of(kernel: &Kernel) -> Option<Self> {
+        let (mut uses, mut stops) = (Self::default(), false);
+        Inst::visit(&kernel.body, &mut |inst| {
+            let Op::Pipeline(op) = &inst.op else { return };
+            match op.step {
+                Step::Stop => stops = true,
+                Step::LoadTile { .. } => uses.loads = true,
+                Step::StoreTile(_) => uses.stores = true,
+                Step::Multiply { .. } => uses.products = true,
+                Step::ReleaseRegisters(n) => {
+                    uses.registers = Some(uses.registers.unwrap_or(n).min(n))
+                }
+                Step::SyncWarpgroup => uses.warpgroups = true,
+                _ => {}
+            }
+        });
+        uses.warpgroups |= uses.products || uses.registers.is_some();
+        stops.then_some(uses)
+    }
+}
+
+impl Generator<'_> {
+    pub(super) fn stoppable_body(&mut self) -> Emitted {
+        let Some(uses) = self.stopping else { return self.kernel_body() };
+        // A jump cannot pass a declaration in its own scope.
+        self.body.line("{");
+        self.kernel_body()?;
+        self.sync_cube();
+        self.body.line("return;");
+        self.body.line("}");
+
+        self.body.line("plane_stopped:");
+        if uses.warpgroups {
+            let vote = self.vote_in_warpgroup(true);
+            emit!(self.body, "{vote};");
+            self.body.line("warpgroup_stopped:");
+            // Another warpgroup may be waiting for these.
+            if let Some(count) = uses.registers {
+                self.asm(&format!("setmaxnreg.dec.sync.aligned.u32 {count};"));
+            }
+        }
+        let vote = self.vote_in_cube(true);
+        emit!(self.body, "{vote};");
+        self.body.line("cube_stopped:");
+        if uses.stores {
+            self.asm("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;");
+        }
+        // Past this, the other cubes have ended or know of the fault, so they send nothing more.
+        if self.kernel.cluster > 1 {
+            self.asm(SYNC_CLUSTER);
+        }
+        if uses.loads {
+            // The clock is read because `nanosleep` may return at once.
+            let body = "u64 time;
+                asm volatile(\"mov.u64 %0, %%globaltimer;\" : \"=l\"(time));
+                return time;";
+            self.prelude.function("u64", "now", "", body);
+            emit!(self.body, "for (const u64 start = now(); now() - start < {LINGER};) {{");
+            self.asm(&format!("nanosleep.u32 {};", LINGER / 4));
+            self.body.line("}");
+        }
+        self.body.line("return;");
+        Ok(())
+    }
+
+    pub(super) fn sync_cube(&mut self) {
+        let Some(uses) = self.stopping else { return self.body.line("__syncthreads();") };
+        if uses.warpgroups {
+            self.sync_warpgroup_or_stop();
+        }
+        let vote = self.vote_in_cube(false);
+        self.jump_if(&vote, "cube_stopped");
+    }
+
+    /// Emits `op` if it is one that stopping changes, and says whether it was.
+    pub(super) fn stop_step(&mut self, op: &PipelineOp, active: &str) -> bool {
+        match (op.step, &op.operands[..]) {
+            (Step::SyncWarpgroup, _) if self.stopping.is_some() => self.sync_warpgroup_or_stop(),
+            (Step::Stop, &[condition]) => {
+                let whole = match self.kernel.units() % PLANE_WIDTH {
+                    0 => super::plane::FULL_MASK,
+                    _ => "active",
+                };
+                let mut test = format!("__any_sync({active}, {})", self.operand(condition));
+                if active != whole {
+                    test = format!("{active} == {whole} && {test}");
+                }
+                self.jump_if(&test, "plane_stopped");
+            }
+            (Step::BeginProducts | Step::CommitProducts, _) => {
+                if let Some(uses) = &mut self.stopping {
+                    uses.has_open_products = op.step == Step::BeginProducts;
+                }
+                return false;
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    fn sync_warpgroup_or_stop(&mut self) {
+        let vote = self.vote_in_warpgroup(false);
+        self.jump_if(&vote, "warpgroup_stopped");
+    }
+
+    fn vote_in_warpgroup(&mut self, stops: bool) -> String {
+        self.declare_vote("any_in_warpgroup", &format!(", {WARPGROUP_UNITS}"));
+        format!("any_in_warpgroup({}, {stops})", self.warpgroup_barrier())
+    }
+
+    fn vote_in_cube(&mut self, stops: bool) -> String {
+        self.declare_vote("any_in_cube", "");
+        format!("any_in_cube(0, {stops})")
+    }
+
+    fn declare_vote(&mut self, name: &str, count: &str) {
+        let body = format!(
+            "asm volatile(\"{{ .reg .pred own, any; setp.ne.u32 own, %0, 0; \
+             barrier.red.or.pred any, %1{count}, own; selp.u32 %0, 1, 0, any; }}\"
+             : \"+r\"(vote) : \"r\"(barrier) : \"memory\");
+             return vote;"
+        );
+        self.prelude.function("bool", name, "u32 barrier, u32 vote", &body);
+    }
+
+    /// Products are awaited before the jump, since ptxas serialises any that cross one.
+    fn jump_if(&mut self, test: &str, label: &str) {
+        let uses = self.stopping.unwrap_or_default();
+        emit!(self.body, "if ({test}) {{");
+        if uses.has_open_products {
+            self.asm("wgmma.fence.sync.aligned; wgmma.commit_group.sync.aligned;");
+        }
+        if uses.products {
+            self.asm("wgmma.wait_group.sync.aligned 0;");
+        }
+        emit!(self.body, "goto {label};");
+        self.body.line("}");
+    }
+
+    fn asm(&mut self, ptx: &str) {
+        emit!(self.body, "asm volatile(\"{ptx}\" ::: \"memory\");");
+    }
+}
