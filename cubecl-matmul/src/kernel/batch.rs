@@ -1,6 +1,7 @@
 //! Which cube computes which tile of which matrix.
 
 use crate::plan::KernelPlan;
+use crate::tiling::Loading;
 use cubecl_core::prelude::*;
 use cubecl_std::{Coords2d, StridedLayout};
 
@@ -30,11 +31,11 @@ pub struct Work {
     pub steps: u32,
 }
 
-/// A count that is never zero, in a form that needs no check. A kernel with no check needs no way to
-/// end early.
+/// A count that is never zero. If `unchecked`, the compiler is shown that, since one check anywhere in
+/// a TMA kernel adds votes to its main loop.
 #[cube]
-fn divisor(count: u32) -> u32 {
-    count.max(1)
+fn divisor<N: Int>(count: N, #[comptime] unchecked: bool) -> N {
+    if unchecked { count.max(N::from_int(1)) } else { count }
 }
 
 #[cube]
@@ -44,9 +45,10 @@ impl Schedule {
             comptime!((plan.tiling.cube, plan.tiling.cube[0] * plan.tiling.cluster));
         let group = (GROUP_ROWS / m).clamp(1, 16);
         let (rows, columns) = self.tiles;
-        let group_len = divisor(rows.min(group) * columns);
+        let uses_tma = comptime!(plan.tiling.loading == Loading::Tma);
+        let group_len = divisor(rows.min(group) * columns, uses_tma);
         let (first_row, in_group) = (tile / group_len * group, tile % group_len);
-        let group_rows = divisor((rows - first_row).min(group));
+        let group_rows = divisor((rows - first_row).min(group), uses_tma);
         let origin = ((first_row + in_group % group_rows) * m, in_group / group_rows * n);
         if plan.tiling.splits == 1 {
             return Work { batch, split: 0, origin, start: 0, steps: self.steps };
@@ -64,7 +66,8 @@ impl Schedule {
 
     /// One of those works.
     pub fn item(&self, item: u32, #[comptime] plan: KernelPlan) -> Work {
-        let (tiles, batches) = (divisor(self.tiles.0 * self.tiles.1), divisor(self.batches));
+        let (tiles, batches) =
+            (divisor(self.tiles.0 * self.tiles.1, true), divisor(self.batches, true));
         let matrix = item / tiles;
         self.work(item % tiles, matrix % batches, matrix / batches, plan)
     }
@@ -77,17 +80,25 @@ impl Schedule {
 
 /// The layout of one `batch` of `tensor`, moved by `offset`, in scalars.
 #[cube]
-pub fn matrix<T: CubePrimitive>(
+pub fn matrix<T: CubePrimitive>(tensor: &Tensor<T>, batch: u32, offset: usize) -> StridedLayout {
+    matrix_with(tensor, batch, offset, false)
+}
+
+/// [`matrix`], with each [`divisor`] `unchecked` or not.
+#[cube]
+pub fn matrix_with<T: CubePrimitive>(
     tensor: &Tensor<T>,
-    mut batch: u32,
+    batch: u32,
     mut offset: usize,
+    #[comptime] unchecked: bool,
 ) -> StridedLayout {
     let (rows, columns) = (tensor.rank() - 2, tensor.rank() - 1);
+    let mut batch = batch as usize;
     #[unroll]
     for outer in (0..rows).rev() {
-        let len = divisor(tensor.shape(outer) as u32);
+        let len = divisor(tensor.shape(outer), unchecked);
         let position = if outer == 0 { batch } else { batch % len };
-        offset += position as usize * tensor.stride(outer);
+        offset += position * tensor.stride(outer);
         batch /= len;
     }
     let shape = (tensor.shape(rows) as u32, tensor.shape(columns) as u32);

@@ -71,7 +71,7 @@ pub fn steps<'a>(problem: &'a Problem<'_>, width: u32) -> impl Argument<Steps<Va
 #[cube]
 impl<O: Numeric> Addend<O> {
     fn read<W: Size>(&self, batch: u32, (row, column): Coords2d) -> Vector<O, W> {
-        let layout = batch::matrix(self.tensor, batch, 0);
+        let layout = batch::matrix_with(self.tensor, batch, 0, true);
         if self.wide {
             let vectors = self.tensor.with_vector_size::<W>();
             return View::new(vectors, layout.vectorized(1, W::value())).read((row, column));

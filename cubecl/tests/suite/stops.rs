@@ -233,8 +233,8 @@ fn a_fault_in_any_role_ends_a_cluster_with_nothing_in_flight() -> Outcome {
     Ok(())
 }
 
-/// It fills shared memory, and counts in the first scalar for long enough to vote. Each unit takes
-/// `turns` barriers, unless the last finds its step out of range.
+/// It fills shared memory, and counts in the first scalar for long enough to vote. The loop is
+/// endless if `far` is odd, and then one unit faults.
 #[cube(launch)]
 fn crowded<N: Numeric>(x: &[u32], out: &mut [N], far: usize, #[comptime] len: usize) {
     let (mut shared, own) = (Shared::<[N]>::new_slice(len), UNIT_POS as usize);
@@ -242,12 +242,12 @@ fn crowded<N: Numeric>(x: &[u32], out: &mut [N], far: usize, #[comptime] len: us
         (shared[0], shared[len - 1]) = (N::from_int(5), N::from_int(2));
     }
     let mut done = 0;
-    while done < x[1] {
+    while done != x[1] + far as u32 {
         sync_cube();
-        if own == 63 && done % 8 == 0 {
-            shared[0] += N::from_int(1);
+        if own == 63 && done % 16 == 0 {
+            shared[0] += N::cast_from(x[far]); // index out of range
         }
-        done += x[if own == 63 { far } else { 0 }]; // index out of range
+        done += 2;
     }
     sync_cube();
     out[own] = shared[0] + shared[(len - 1) * x[0] as usize];
@@ -258,7 +258,7 @@ fn a_cube_with_no_shared_memory_to_spare_votes_and_keeps_its_data() -> Outcome {
     fn check<N: Numeric + Element>(client: &Client, expected: N) -> Outcome {
         let len = client.capabilities().max_shared_bytes as usize / size_of::<N>();
         let run = |far| {
-            let (x, mut out) = (client.upload(&[1, 600])?, client.zeros::<N>(64)?);
+            let (x, mut out) = (client.upload(&[1, 1200])?, client.zeros::<N>(64)?);
             crowded::launch::<N>(client, ONE_CUBE, CubeDim::new_1d(64), &x, &mut out, far, len)?;
             client.read(&out)
         };
