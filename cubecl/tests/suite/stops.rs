@@ -97,12 +97,15 @@ fn raise(x: &[u32], flag: &mut [u32], at: usize) {
     flag[0] = x[at]; // index out of range
 }
 
-/// It has no assertion, and no loop.
+/// It has no assertion and no loop. Without the flag it arrives too often, and waits for ever.
 #[cube(launch)]
 fn await_flag(flag: &[u32], out: &mut [u32]) {
     let barrier = Shared::<Barrier>::new();
     barrier.init(1);
     if flag.first().copied().unwrap_or(1) == 1 {
+        barrier.arrive();
+    } else {
+        barrier.arrive_expecting(16);
         barrier.arrive();
     }
     barrier.wait(0);
@@ -230,6 +233,74 @@ fn a_fault_in_any_role_ends_a_cluster_with_nothing_in_flight() -> Outcome {
         }
     }
     assert_eq!(run((2, 0, 0))?, [16.0 * TURNS as f32; 2 * TILE]);
+    Ok(())
+}
+
+/// One unit's check fails just as something is under way: a load, a product, another warpgroup's wait
+/// for registers, or another cube's arrivals.
+#[cube(launch)]
+fn interrupted(source: &TensorMap<f16>, x: &[u32], far: usize, #[comptime] what: usize) {
+    let (barrier, mut tile) = (Shared::<Barrier>::new(), Shared::new_swizzled(TILE, Swizzle::B32));
+    let is_well = || x[if ABSOLUTE_POS == 0 { far } else { 0 }] == 1; // index out of range
+    if UNIT_POS == 0 {
+        barrier.init(1);
+    }
+    sync_cube();
+    if what == 0 {
+        if UNIT_POS == 0 {
+            barrier.arrive_expecting(TILE as u32);
+            source.load::<f16, 2>(&mut tile, [0, 0], &barrier);
+        }
+        if is_well() {
+            sync_cube();
+            barrier.wait(0);
+        }
+    } else if what == 1 {
+        let mut sums = WarpgroupMatrix::<f32>::new(16, 0.0);
+        sums.begin();
+        sums.multiply(&tile, Lines::AlongK, &tile, Lines::AlongK);
+        sums.commit();
+        if is_well() {
+            sync_warpgroup();
+        }
+        sums.wait(0);
+        assert!(sums.get(0) != 0.5);
+    } else if what == 2 {
+        if is_well() && warpgroup_pos() == 0 {
+            release_registers(40);
+        } else if warpgroup_pos() > 0 {
+            acquire_registers(232);
+        }
+    } else {
+        let cluster = Cluster::new(2);
+        cluster.sync();
+        if ABSOLUTE_POS == 0 {
+            barrier.wait(0);
+            is_well();
+        } else if ABSOLUTE_POS == CUBE_DIM as usize {
+            for _ in 0..100_001u32 {
+                barrier.arrive_in(&cluster, 0);
+            }
+        }
+        cluster.sync();
+    }
+}
+
+#[test]
+fn a_cube_that_stops_outlasts_what_is_under_way() -> Outcome {
+    let client = own_client();
+    if !client.capabilities().warpgroups {
+        return skip("warpgroups");
+    }
+    let source = TensorHandle::upload(&client, &[f16::ONE; TILE / 2], &[32, 16])?;
+    let (x, count, dim) = (client.upload(&[1])?, CubeCount::new_1d(2), CubeDim::new_1d(384));
+    for what in 0..4 {
+        let run = |far| {
+            let tiles = source.tiles(&[32, 16], Swizzle::B32);
+            interrupted::launch(&client, count, dim, tiles, &x, far, what).and(client.sync())
+        };
+        assert_eq!((run(9), run(0)), (Err(marked("interrupted").remove(0)), Ok(())), "{what}");
+    }
     Ok(())
 }
 
