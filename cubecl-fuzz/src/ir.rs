@@ -76,6 +76,10 @@ impl Case {
             device.folds_zeros = &[cubecl_ir::BinaryOp::Div, cubecl_ir::BinaryOp::Mul];
         }
         device.max_nesting = 72;
+        // With no room for a word of its own, a cube's vote borrows one of the kernel's.
+        if self.kernel.units() > 1 && self.lacking.len() % 2 == 1 {
+            device.max_shared_bytes = self.kernel.shared_layout().1 as u32;
+        }
         self.lacking.iter().try_for_each(|name| device.remove(name))?;
         Ok(device)
     }

@@ -199,7 +199,6 @@ impl Exits {
 
     /// Whether any of the cube's units has faulted. All of them must get here together.
     fn vote(&mut self) -> Value {
-        let faulted = self.faults.has_faulted(&mut self.b);
-        self.ballot.any(&mut self.b, faulted)
+        self.ballot.vote(&mut self.b, self.faults)
     }
 }

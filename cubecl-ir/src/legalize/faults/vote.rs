@@ -1,5 +1,6 @@
 //! A cube's vote, in a word of shared memory.
 
+use super::Faults;
 use crate::*;
 
 /// The memory in whose first scalar a cube votes.
@@ -22,43 +23,51 @@ impl Ballot {
         }
     }
 
-    /// Whether `aye` holds in any of the cube's units. All of them must get here together.
-    pub fn any(self, b: &mut Builder, aye: Value) -> Value {
-        let word = Access { memory: self.memory, index: b.int(b.kernel.index, 0), guard: None };
-        let elem = b.kernel[self.memory].elem;
-        let [no, yes] = [false, true].map(|answer| b.constant(answer));
-        let [no, yes] = [no, yes].map(|answer| b.cast(answer, elem));
-        let sync = |b: &mut Builder| b.push(Op::Barrier(Barrier::Cube));
-        let count = |b: &mut Builder, cast_aye| {
-            sync(b);
-            b.when(aye, |b| b.push(cast_aye));
-            sync(b);
-            let outcome = b.load(word, 1).first;
-            sync(b);
-            b.compare(CompareOp::Ne, outcome, no)
-        };
-        if !self.is_borrowed {
-            b.push(Op::Atomic(AtomicOp::Store(no), word));
-            return count(b, Op::Atomic(AtomicOp::Store(yes), word));
+    /// Whether any of the cube's units has faulted. All of them must get here together.
+    pub fn vote(self, b: &mut Builder, faults: Faults) -> Value {
+        let scalar = Access { memory: self.memory, index: b.int(b.kernel.index, 0), guard: None };
+        if self.is_borrowed {
+            return broadcast_fault_word(b, faults, scalar);
         }
-        // The first unit keeps the kernel's scalar meanwhile. Its type may have no atomics, but units
-        // race to store it only after a fault, and then store the same.
-        let [x, y, z] = Axis::ALL.map(|axis| b.builtin(Builtin::UnitPos(axis)));
-        let position = [y, z].into_iter().fold(x, |all, one| b.binary(BinaryOp::Or, all, one));
-        let (zero, kept) = (b.constant(0_u32), b.kernel.new_slot(elem));
-        let is_first = b.compare(CompareOp::Eq, position, zero);
-        sync(b);
-        b.when(is_first, |b| {
-            let scalar = b.load(word, 1).first;
-            b.set(kept, scalar);
-            b.push(Op::Store(word, vec![no]));
-        });
-        let outcome = count(b, Op::Store(word, vec![yes]));
-        b.when(is_first, |b| {
-            let scalar = b.get(kept);
-            b.push(Op::Store(word, vec![scalar]));
-        });
-        sync(b);
-        outcome
+        let (faulted, [no, yes]) = (faults.has_faulted(b), [0_u32, 1].map(|n| b.constant(n)));
+        b.push(Op::Atomic(AtomicOp::Store(no), scalar));
+        b.push(Op::Barrier(Barrier::Cube));
+        b.when(faulted, |b| b.push(Op::Atomic(AtomicOp::Store(yes), scalar)));
+        b.push(Op::Barrier(Barrier::Cube));
+        read(b, scalar)
     }
+}
+
+/// The kernel's own scalar may be of a type with no atomics. So units vote in the fault word, and the
+/// first passes the outcome on through the scalar, which it then puts back.
+fn broadcast_fault_word(b: &mut Builder, faults: Faults, scalar: Access) -> Value {
+    let [x, y, z] = Axis::ALL.map(|axis| b.builtin(Builtin::UnitPos(axis)));
+    let position = [y, z].into_iter().fold(x, |all, one| b.binary(BinaryOp::Or, all, one));
+    let (zero, elem) = (b.constant(0_u32), b.kernel[scalar.memory].elem);
+    let (is_first, kept) = (b.compare(CompareOp::Eq, position, zero), b.kernel.new_slot(elem));
+    faults.report(b);
+    b.push(Op::Barrier(Barrier::Storage));
+    b.when(is_first, |b| {
+        let (own, all_well) = (b.load(scalar, 1).first, faults.is_unreported(b));
+        b.set(kept, own);
+        let faulted = b.unary(UnaryOp::Not, all_well);
+        let outcome = b.cast(faulted, elem);
+        b.push(Op::Store(scalar, vec![outcome]));
+    });
+    b.push(Op::Barrier(Barrier::Cube));
+    let outcome = read(b, scalar);
+    b.when(is_first, |b| {
+        let own = b.get(kept);
+        b.push(Op::Store(scalar, vec![own]));
+    });
+    b.push(Op::Barrier(Barrier::Cube));
+    outcome
+}
+
+/// Whether the scalar is not zero. Every unit has read it before any goes on.
+fn read(b: &mut Builder, scalar: Access) -> Value {
+    let outcome = b.load(scalar, 1).first;
+    b.push(Op::Barrier(Barrier::Cube));
+    let no = b.constant(Const::zero(b.elem(outcome)));
+    b.compare(CompareOp::Ne, outcome, no)
 }
