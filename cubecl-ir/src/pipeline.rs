@@ -76,6 +76,7 @@ pub enum Step {
     AcquireRegisters(u32),
     /// Stops the plane if all of it is here, and the `bool` is true in any unit. The cube's other
     /// planes stop at their next cube or warpgroup barrier. It ends when nothing is in flight.
+    /// No product is uncommitted here, or at those barriers.
     Stop,
 
     /// This one of the unit's sums.

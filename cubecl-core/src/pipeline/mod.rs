@@ -4,8 +4,8 @@
 //! a launch on a device without it is refused by name.
 //!
 //! Ranges and alignments are checked like any index. The order of steps is not: as with
-//! [`sync_cube`], a missing wait gives wrong results and a missing arrival hangs, unless a fault caused it. The `cpu` device
-//! finds a missing [`wait_copies`].
+//! [`sync_cube`], a missing wait gives wrong results and a missing arrival hangs, unless a fault
+//! caused it. The `cpu` device finds a missing [`wait_copies`].
 //!
 //! ```
 //! # use cubecl_core as cubecl;

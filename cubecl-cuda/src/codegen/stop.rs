@@ -19,8 +19,6 @@ const LINGER: u32 = 1_000_000;
 pub struct Stopping {
     warpgroups: bool,
     products: bool,
-    /// Whether the code being emitted is between the start of a group of products and its commit.
-    has_open_products: bool,
     loads: bool,
     stores: bool,
     /// The fewest registers that any warpgroup keeps.
@@ -118,12 +116,6 @@ impl Generator<'_> {
                 }
                 self.jump_if(&test, "plane_stopped");
             }
-            (Step::BeginProducts | Step::CommitProducts, _) => {
-                if let Some(uses) = &mut self.stopping {
-                    uses.has_open_products = op.step == Step::BeginProducts;
-                }
-                return false;
-            }
             _ => return false,
         }
         true
@@ -156,12 +148,8 @@ impl Generator<'_> {
 
     /// Products are awaited before the jump, since ptxas serialises any that cross one.
     fn jump_if(&mut self, test: &str, label: &str) {
-        let uses = self.stopping.unwrap_or_default();
         emit!(self.body, "if ({test}) {{");
-        if uses.has_open_products {
-            self.asm("wgmma.fence.sync.aligned; wgmma.commit_group.sync.aligned;");
-        }
-        if uses.products {
+        if self.stopping.is_some_and(|uses| uses.products) {
             self.asm("wgmma.wait_group.sync.aligned 0;");
         }
         emit!(self.body, "goto {label};");

@@ -236,13 +236,15 @@ fn a_fault_ends_loops_in_which_units_wait_for_each_other() -> Outcome {
     Ok(())
 }
 
-/// Its units agree on the loop's condition, until the last faults. A browser demands proof of that.
+/// Its units agree on the loop's condition, until the last faults: before the loop, or in the last turn,
+/// so that it alone comes to one more barrier. A browser demands proof that they agree.
 #[cube(launch)]
-fn unprovable(x: &[u32], out: &mut [u32]) {
-    let (step, mut done) = (1 / x[ABSOLUTE_POS + 1], 0); // division by zero
+fn unprovable(x: &[u32], out: &mut [u32], #[comptime] is_late: bool) {
+    let (own, mut done) = (ABSOLUTE_POS + 1, 0);
+    let step = if is_late { 1 } else { 1 / x[own] }; // division by zero
     while done < 4 {
-        done += step;
         sync_cube();
+        done += if is_late && done == 3 { x[own + own / 64] } else { step }; // index out of range
     }
     out[ABSOLUTE_POS] = done;
 }
@@ -251,8 +253,10 @@ fn unprovable(x: &[u32], out: &mut [u32]) {
 fn a_fault_ends_a_loop_on_which_it_makes_units_disagree() -> Outcome {
     let (client, dim) = (own_client(), CubeDim::new_1d(64));
     let x = client.upload(&Vec::from_iter((0..65).map(|at| u32::from(at < 64))))?;
-    unprovable::launch(&client, ONE_CUBE, dim, &x, &mut client.zeros(64)?)?;
-    assert_eq!(client.sync(), Err(marked("unprovable").remove(0)));
+    for (is_late, fault) in [false, true].into_iter().zip(marked("unprovable")) {
+        unprovable::launch(&client, ONE_CUBE, dim, &x, &mut client.zeros(64)?, is_late)?;
+        assert_eq!(briefly(client.sync()), Err(fault));
+    }
     Ok(())
 }
 

@@ -304,6 +304,61 @@ fn a_cube_that_stops_outlasts_what_is_under_way() -> Outcome {
     Ok(())
 }
 
+/// Each unit reads `x`, which has 16s, for an operand's start, for a phase, or within a group of products.
+#[cube(launch)]
+fn spoilt_products(source: &TensorMap<f16>, x: &[u32], out: &mut [f32], #[comptime] what: usize) {
+    let (full, mut tile) =
+        (Shared::<Barrier>::new(), Shared::new_swizzled(4 * TILE, Swizzle::B128));
+    let sixteen = |when: usize| if what == when { x[UNIT_POS as usize] } else { 16u32 }; // index out of range
+    if UNIT_POS == 0 {
+        full.init(1);
+        full.arrive_expecting(8 * TILE as u32);
+        source.load::<f16, 2>(&mut tile, [0, 0], &full);
+    }
+    sync_cube();
+    full.wait(1 - sixteen(0) / 16);
+    let (mut sums, start) = (WarpgroupMatrix::<f32>::new(16, 0.0), sixteen(1) as usize);
+    sums.begin();
+    sums.multiply(&tile[start..], Lines::AlongK, &tile, Lines::AlongK);
+    for step in 0..out.len() / 32 {
+        sums.multiply(&tile[step * 16..], Lines::AlongK, &tile, Lines::AlongK);
+    }
+    if what == 3 {
+        sums.multiply(&tile[sixteen(3) as usize..], Lines::AlongK, &tile, Lines::AlongK);
+    } else if what == 2 {
+        let mut depth = 0;
+        while depth < 32 {
+            sums.multiply(&tile, Lines::AlongK, &tile, Lines::AlongK);
+            depth += sixteen(2);
+        }
+    }
+    sums.commit();
+    sums.wait(0);
+    out[UNIT_POS as usize] = sums.get(0);
+}
+
+#[test]
+fn a_fault_stops_a_warpgroup_before_and_among_its_products() -> Outcome {
+    let client = own_client();
+    if !client.capabilities().warpgroups {
+        return skip("warpgroups");
+    }
+    let source = TensorHandle::upload(&client, &[f16::ONE; 4 * TILE], &[64, 64])?;
+    for (what, sum) in [80.0, 80.0, 112.0, 96.0].into_iter().enumerate() {
+        let run = |len| {
+            let (x, mut out) = (client.upload(&vec![16; len])?, client.zeros(128)?);
+            let (tiles, dim) = (source.tiles(&[64, 64], Swizzle::B128), CubeDim::new_1d(128));
+            spoilt_products::launch(&client, ONE_CUBE, dim, tiles, &x, &mut out, what)?;
+            client.read(&out)
+        };
+        for len in [0, 127] {
+            assert_eq!(run(len), Err(marked("spoilt_products").remove(0)), "{what} with {len}");
+        }
+        assert_eq!(run(128)?, [sum; 128]);
+    }
+    Ok(())
+}
+
 /// It fills shared memory, and counts in the first scalar for long enough to vote. The loop is
 /// endless if `far` is odd, and then one unit faults.
 #[cube(launch)]

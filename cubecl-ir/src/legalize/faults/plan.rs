@@ -71,7 +71,7 @@ struct Planner<'a> {
     any_may_fault: bool,
     may_have_faulted: bool,
     may_be_unreported: bool,
-    /// Whether a loop can learn of a fault in this launch only by polling.
+    /// Whether a loop can learn of a fault in this launch only by polling, or a unit may not end.
     needs_early_reports: bool,
     plans: Vec<Plan>,
 }
@@ -151,6 +151,10 @@ impl Planner<'_> {
                 turns = self.plan_loop(inst, body, turns, &mut plan);
             }
             plan.vote_first &= self.uniformity.is_uniform_before(inst);
+            // Lavapipe drops a unit that a fault has sent to more barriers than the others reach.
+            self.needs_early_reports |= self.may_have_faulted
+                && is_cube_barrier(&inst.op)
+                && !self.uniformity.is_uniform(inst);
             let is_seen =
                 plan.polls || matches!(inst.op, Op::Barrier(_) | Op::Plane(_) | Op::Atomic(..));
             plan.reports_first = is_seen && std::mem::take(&mut self.may_be_unreported);

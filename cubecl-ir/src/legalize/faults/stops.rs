@@ -6,6 +6,7 @@
 //! with the others, and takes its cube with it.
 
 use super::Faults;
+use super::counted::Counted;
 use super::plan::{holds, is_assert, is_cube_barrier, is_handshake, is_wait};
 use crate::dependence::Dependence;
 use crate::walk::contains;
@@ -41,6 +42,8 @@ pub fn follows_buffer(kernel: &Kernel) -> bool {
 struct Doubts {
     /// A unit of the plane has faulted.
     fault: bool,
+    /// A load has failed its check, so that units may disagree on an operand's place.
+    load: bool,
     /// A plane of the warpgroup has stopped.
     stop: bool,
 }
@@ -53,6 +56,10 @@ struct Stops {
     /// Whether the unit has given up a wait, after which it does not wait again.
     has_given_up: Slot,
     doubts: Doubts,
+    /// The accumulator, while a group of products is begun and not committed.
+    open: Option<MatrixId>,
+    /// Whether that is so, and only some of the warpgroup may be here.
+    is_aside: bool,
 }
 
 pub fn add(mut kernel: Kernel, faults: Faults, starts_by_polling: bool) -> Kernel {
@@ -60,50 +67,93 @@ pub fn add(mut kernel: Kernel, faults: Faults, starts_by_polling: bool) -> Kerne
     let steers = Dependence::new(&kernel).needed_by(|inst| holds(inst, meets)).into_iter();
     let (body, has_given_up) = (std::mem::take(&mut kernel.body), kernel.new_slot(Elem::Bool));
     kernel[has_given_up].name = Some("gave_up");
-    let mut stops =
-        Stops { b: Builder::new(kernel), faults, steers, has_given_up, doubts: Doubts::default() };
+    let mut stops = Stops {
+        b: Builder::new(kernel),
+        faults,
+        steers,
+        has_given_up,
+        doubts: Doubts::default(),
+        open: None,
+        is_aside: false,
+    };
     if starts_by_polling {
         stops.poll();
     }
-    stops.append(body);
+    stops.append(body, None);
+    if stops.open.is_some() {
+        stops.commit(stops.open);
+    }
     // Unconditional, since it is also what tells a backend that the kernel stops.
     stops.stop();
     stops.b.finish()
 }
 
+fn is_guarded_load(op: &Op) -> bool {
+    matches!(op, Op::Load(Access { guard: Some(_), .. }))
+}
+
 impl Stops {
-    fn append(&mut self, region: Region) {
-        for mut inst in region {
+    /// `bound_test` is where a `for` loop's body compares its counter, which no fault in it can spoil.
+    fn append(&mut self, region: Region, bound_test: Option<usize>) {
+        for (position, inst) in region.into_iter().enumerate() {
             self.b.location = inst.location;
-            let steers = self.steers.next() == Some(true);
-            match &inst.op {
-                &Op::Assert(holds, site, _) => self.report_unless(holds, site),
-                Op::Pipeline(_) => {
-                    self.pipeline(inst);
-                    continue;
+            let steers = self.steers.next() == Some(true) && bound_test != Some(position);
+            match inst.op {
+                Op::Pipeline(_) => self.pipeline(inst),
+                Op::If(..) | Op::Loop(..) | Op::Block(..) => self.nested(inst, steers),
+                ref op if is_cube_barrier(op) => self.meet(|this| this.b.extend([inst])),
+                ref op => {
+                    if let &Op::Assert(holds, site, _) = op {
+                        // A branch among products can make ptxas serialise them, so their commit reports.
+                        if self.open.is_none() || self.is_aside {
+                            self.report_unless(holds, site);
+                        }
+                    } else if matches!(op, Op::Barrier(_)) || steers && matches!(op, Op::Plane(_)) {
+                        self.check_plane();
+                    }
+                    self.doubts.fault |= self.may_fault(op);
+                    self.doubts.load |= is_guarded_load(op);
+                    self.b.extend([inst]);
                 }
-                Op::Barrier(_) => self.check_plane(),
-                Op::If(..) | Op::Loop(..) | Op::Block(..) | Op::Plane(_) if steers => {
-                    self.check_plane()
-                }
-                _ => {}
             }
-            let faults_inside = holds(&inst, |op| self.may_fault(op));
-            // A check in a region counts only there, since part of a plane may have passed it by.
-            let after = Doubts {
-                fault: self.doubts.fault || faults_inside || self.may_fault(&inst.op),
-                stop: self.doubts.stop && !is_cube_barrier(&inst.op) || faults_inside && steers,
-            };
-            let before = if matches!(inst.op, Op::Loop(..)) { after } else { self.doubts };
-            for nested in inst.op.regions_mut() {
-                self.doubts = before;
-                self.b.open();
-                self.append(std::mem::take(nested));
-                *nested = self.b.close();
-            }
-            self.doubts = after;
-            self.b.extend([inst]);
         }
+    }
+
+    fn nested(&mut self, mut inst: Inst, steers: bool) {
+        if steers {
+            self.check_plane();
+        }
+        let has = |test: fn(Step) -> bool| {
+            holds(&inst, |op| matches!(op, Op::Pipeline(op) if test(op.step)))
+        };
+        let (commits, multiplies) = (
+            has(|step| step == Step::CommitProducts),
+            has(|step| matches!(step, Step::Multiply { .. })),
+        );
+        let (faults_inside, was_open) =
+            (holds(&inst, |op| self.may_fault(op)), self.open.is_some());
+        // A check in a region counts only there, since part of a plane may have passed it by.
+        let after = Doubts {
+            fault: self.doubts.fault || faults_inside,
+            load: self.doubts.load || holds(&inst, is_guarded_load),
+            stop: self.doubts.stop || faults_inside && steers && (commits || !was_open),
+        };
+        let (before, bound_test) = match &inst.op {
+            Op::Loop(_, body) => (after, Counted::of(&self.b.kernel, body).map(|it| it.test)),
+            _ => (self.doubts, None),
+        };
+        let (open, was_aside) = (self.open, self.is_aside);
+        self.is_aside |= was_open && !commits && !multiplies;
+        let mut left_open = None;
+        for nested in inst.op.regions_mut() {
+            (self.doubts, self.open) = (before, open);
+            self.b.open();
+            self.append(std::mem::take(nested), bound_test);
+            *nested = self.b.close();
+            left_open = left_open.or(self.open);
+        }
+        (self.doubts, self.open, self.is_aside) = (after, left_open, was_aside);
+        self.b.extend([inst]);
     }
 
     /// Whether a unit may fault at `op`, or learn of another's fault.
@@ -118,56 +168,95 @@ impl Stops {
         use Step::*;
         let Op::Pipeline(op) = &inst.op else { unreachable!("the caller has matched it") };
         match op.step {
-            WaitPhase => return self.wait(op),
+            WaitPhase => {
+                self.check_plane();
+                self.wait(op);
+            }
             Arrive | ArriveExpecting | ArriveInCube | LoadTile { .. } | StoreTile(_) => {
                 self.check_plane();
                 let faulted = self.faults.has_faulted(&mut self.b);
                 let is_sound = self.b.unary(UnaryOp::Not, faulted);
-                return self.b.when(is_sound, |b| b.extend([inst]));
+                self.b.when(is_sound, |b| b.extend([inst]));
             }
+            // A cube that has stopped also comes to this barrier.
             SyncCluster => {
-                // A cube that has stopped also comes to this barrier.
-                self.check_plane();
-                self.b.push(Op::Barrier(Barrier::Cube));
-                self.doubts.stop = false;
+                self.meet(|this| this.b.push(Op::Barrier(Barrier::Cube)));
                 self.b.extend([inst]);
-                return self.poll();
+                self.poll();
             }
-            SyncWarpgroup => {
-                self.check_plane();
-                self.doubts.stop = false;
-            }
-            // These need the whole warpgroup, which may include a faulted unit.
+            SyncWarpgroup => self.meet(|this| this.b.extend([inst])),
             BeginProducts
             | Multiply { .. }
             | CommitProducts
             | WaitProducts(_)
             | ReleaseRegisters(_)
-            | AcquireRegisters(_)
-                if self.doubts.stop =>
-            {
-                self.push(SyncWarpgroup, Vec::new());
-                self.doubts.stop = false;
+            | AcquireRegisters(_) => {
+                let begins = matches!(op.step, BeginProducts | Multiply { .. });
+                if begins && (self.open.is_none() || self.doubts.load) {
+                    self.check_plane();
+                }
+                // These need the whole warpgroup.
+                if std::mem::take(&mut self.doubts.stop) {
+                    self.push(SyncWarpgroup, Vec::new(), None);
+                }
+                if op.step == CommitProducts {
+                    self.commit(op.sums);
+                    self.open = None;
+                } else {
+                    self.open = op.sums.filter(|_| begins).or(self.open);
+                    self.b.extend([inst]);
+                }
             }
-            _ => {}
+            _ => self.b.extend([inst]),
         }
-        self.b.extend([inst]);
     }
 
-    fn push(&mut self, step: Step, operands: Vec<Value>) {
-        let op = PipelineOp { step, places: Vec::new(), operands, sums: None };
-        self.b.push(Op::Pipeline(Box::new(op)));
+    fn push(&mut self, step: Step, operands: Vec<Value>, sums: Option<MatrixId>) {
+        self.b.push(Op::Pipeline(Box::new(PipelineOp {
+            step,
+            places: Vec::new(),
+            operands,
+            sums,
+        })));
+    }
+
+    fn commit(&mut self, sums: Option<MatrixId>) {
+        self.push(Step::CommitProducts, Vec::new(), sums);
+        if self.doubts.fault {
+            self.faults.report(&mut self.b);
+        }
     }
 
     fn stop(&mut self) {
         let faulted = self.faults.has_faulted(&mut self.b);
-        self.push(Step::Stop, vec![faulted]);
+        self.push(Step::Stop, vec![faulted], None);
     }
 
+    /// Stops a plane that has a faulted unit.
     fn check_plane(&mut self) {
+        match self.open {
+            _ if !self.doubts.fault || self.is_aside => {}
+            Some(_) => self.meet(|this| this.push(Step::SyncWarpgroup, Vec::new(), None)),
+            None => {
+                self.stop();
+                self.doubts = Doubts { stop: true, ..Doubts::default() };
+            }
+        }
+    }
+
+    /// Appends a `barrier` of the cube or the warpgroup, at which all of them may stop. They can then
+    /// wait only for products that are committed. Another commit only makes later waits stricter.
+    fn meet(&mut self, barrier: impl FnOnce(&mut Self)) {
+        if self.open.is_some() {
+            self.commit(self.open);
+        }
         if self.doubts.fault {
             self.stop();
-            self.doubts = Doubts { fault: false, stop: true };
+        }
+        barrier(self);
+        self.doubts = Doubts::default();
+        if self.open.is_some() {
+            self.push(Step::BeginProducts, Vec::new(), self.open);
         }
     }
 
