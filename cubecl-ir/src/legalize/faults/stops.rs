@@ -194,6 +194,7 @@ impl Stops {
                 let begins = matches!(op.step, BeginProducts | Multiply { .. });
                 if begins && (self.open.is_none() || self.doubts.load) {
                     self.check_plane();
+                    self.doubts.load = false;
                 }
                 // These need the whole warpgroup.
                 if std::mem::take(&mut self.doubts.stop) {
