@@ -5,6 +5,7 @@
 //! number wherever they stand, so the others see its vote at their next one, and follow.
 
 use super::pipeline::SYNC_CLUSTER;
+use super::plane::FULL_MASK;
 use super::text::emit;
 use super::{Emitted, Generator};
 use crate::arch::PLANE_WIDTH;
@@ -98,7 +99,7 @@ impl Generator<'_> {
             self.sync_warpgroup_or_stop();
         }
         let vote = self.vote_in_cube(false);
-        self.jump_if(&vote, "cube_stopped");
+        self.jump_if_any(self.whole_plane(), &vote, "cube_stopped");
     }
 
     /// Emits `op` if it is one that stopping changes, and says whether it was.
@@ -106,15 +107,7 @@ impl Generator<'_> {
         match (op.step, &op.operands[..]) {
             (Step::SyncWarpgroup, _) if self.stopping.is_some() => self.sync_warpgroup_or_stop(),
             (Step::Stop, &[condition]) => {
-                let whole = match self.kernel.units() % PLANE_WIDTH {
-                    0 => super::plane::FULL_MASK,
-                    _ => "active",
-                };
-                let mut test = format!("__any_sync({active}, {})", self.operand(condition));
-                if active != whole {
-                    test = format!("{active} == {whole} && {test}");
-                }
-                self.jump_if(&test, "plane_stopped");
+                self.jump_if_any(active, &self.operand(condition), "plane_stopped");
             }
             _ => return false,
         }
@@ -123,7 +116,7 @@ impl Generator<'_> {
 
     fn sync_warpgroup_or_stop(&mut self) {
         let vote = self.vote_in_warpgroup(false);
-        self.jump_if(&vote, "warpgroup_stopped");
+        self.jump_if_any(self.whole_plane(), &vote, "warpgroup_stopped");
     }
 
     fn vote_in_warpgroup(&mut self, stops: bool) -> String {
@@ -146,8 +139,18 @@ impl Generator<'_> {
         self.prelude.function("bool", name, "u32 barrier, u32 vote", &body);
     }
 
-    /// Products are awaited before the jump, since ptxas serialises any that cross one.
-    fn jump_if(&mut self, test: &str, label: &str) {
+    fn whole_plane(&self) -> &'static str {
+        if self.kernel.units().is_multiple_of(PLANE_WIDTH) { FULL_MASK } else { "active" }
+    }
+
+    /// Jumps if the whole plane is `active`, and `condition` holds in any unit. Even a barrier's
+    /// result goes through the plane's vote, since ptxas otherwise gives up its uniform registers.
+    /// Products are awaited first, since it serialises any that cross a jump.
+    fn jump_if_any(&mut self, active: &str, condition: &str, label: &str) {
+        let (whole, mut test) = (self.whole_plane(), format!("__any_sync({active}, {condition})"));
+        if active != whole {
+            test = format!("{active} == {whole} && {test}");
+        }
         emit!(self.body, "if ({test}) {{");
         if self.stopping.is_some_and(|uses| uses.products) {
             self.asm("wgmma.wait_group.sync.aligned 0;");
