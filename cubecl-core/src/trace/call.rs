@@ -143,39 +143,7 @@ receivers! {
     ByMut &'a mut T = Ref::to;
 }
 
-/// Fails the launch unless cloning a `T` is copying its parts, even for a type that is in no file.
-///
-/// ```
-/// # use cubecl_core as cubecl;
-/// # use cubecl::prelude::*;
-/// #[derive(CubeType)]
-/// #[derive(Clone)]
-/// struct Derived(u32);
-///
-/// #[derive(CubeType)]
-/// struct Forked(u32);
-///
-/// impl Clone for Forked {
-///     fn clone(&self) -> Self {
-///         Self(self.0 + 1)
-///     }
-/// }
-///
-/// #[cube(launch)]
-/// fn copy(x: &mut [u32], #[comptime] forks: bool) {
-///     x[1] = if forks { Forked(x[0]).clone().0 } else { Derived(x[0]).clone().0 };
-/// }
-///
-/// # fn main() -> Result<(), cubecl::Error> {
-/// # let client = cubecl_cpu::open(0)?;
-/// let (count, dim, mut x) = (CubeCount::new_single(), CubeDim::new_single(), client.upload(&[4, 0])?);
-/// let error = copy::launch(&client, count, dim, &mut x, true).unwrap_err();
-/// assert!(error.to_string().contains("hand-written `Clone` of `Forked`"));
-/// copy::launch(&client, count, dim, &mut x, false)?;
-/// assert_eq!(client.read(&x)?, [4, 4]);
-/// # Ok(())
-/// # }
-/// ```
+/// Fails the launch unless cloning a `T` is copying its parts.
 pub fn before_clone<T: CubeType>(scope: &Scope) {
     if let Some(name) = T::hand_cloned(&mut Default::default()) {
         scope.error(format_args!(

@@ -69,7 +69,12 @@ impl Schedule {
         let (tiles, batches) =
             (divisor(self.tiles.0 * self.tiles.1, true), divisor(self.batches, true));
         let matrix = item / tiles;
-        self.work(item % tiles, matrix % batches, matrix / batches, plan)
+        let (batch, split) = if plan.tiling.splits == 1 {
+            (matrix, 0u32)
+        } else {
+            (matrix % batches, matrix / batches)
+        };
+        self.work(item % tiles, batch, split, plan)
     }
 
     /// Which of the output's matrices `work` goes to, where each split has its own.

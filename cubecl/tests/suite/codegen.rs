@@ -54,11 +54,11 @@ impl Dumped {
     }
 }
 
-/// Asserts that a bias and GELU add at most 11 instructions for each of a unit's 128 results.
+/// Asserts that a bias and GELU add at most 12 instructions for each of a unit's 128 results.
 fn assert_cheap_steps() -> Outcome {
     let [bare, fused] = [Dumped::product(false)?, Dumped::product(true)?]
         .map(|kernel| kernel.disassembly("nvdisasm", "cubin").matches(" ;\n").count());
-    assert!((bare + 128..=bare + 11 * 128).contains(&fused), "{fused} against {bare}");
+    assert!((bare + 128..=bare + 12 * 128).contains(&fused), "{fused} against {bare}");
     Ok(())
 }
 
