@@ -137,6 +137,12 @@ impl Spot {
         Some(spot)
     }
 
+    /// Moves the place to its array's start if it has failed a check so far.
+    fn clamp_to_start(&mut self, scope: &Scope) {
+        let start = scope.index_constant(0);
+        self.position = scope.build(|b| b.select(self.valid, self.position, start));
+    }
+
     /// Adds a check, which faults with `cause`.
     fn require(&mut self, holds: Value, cause: &'static str, scope: &Scope) {
         let holds = check(holds, cause, scope);

@@ -77,8 +77,7 @@ impl<T> TensorMapExpand<T> {
             |axis| Some(at.valid_item::<i32>(scope.index_constant(axis), scope)?.value(scope));
         let mut spot = Spot::tile(slice, len, alignment - 1, "a tile", scope)?;
         // The array's start has room for the tile, if this place has none.
-        let start = scope.index_constant(0);
-        spot.position = scope.build(|b| b.select(spot.valid, spot.position, start));
+        spot.clamp_to_start(scope);
         let coordinates: Vec<_> = (0..rank).rev().map(coordinate).collect::<Option<_>>()?;
         let aligned = scope.build(|b| {
             let (mask, zero) = (b.constant(16 / map.elem.size() as i32 - 1), b.constant(0_i32));

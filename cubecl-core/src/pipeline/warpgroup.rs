@@ -150,11 +150,10 @@ fn operand(
         }
     };
     let mut spot = Spot::tile(slice, len, (8 * line - 1) & !free, "a warpgroup's operand", scope)?;
-    // After a failed check it is the array's start, since ptxas serialises products that may be skipped.
+    // A bad operand is clamped and not skipped, since ptxas serialises a conditional `wgmma`.
     if matches!(memory.space, Space::Shared(scalars) if len <= scalars as usize) {
-        let start = scope.index_constant(0);
-        (spot.position, spot.valid) =
-            scope.build(|b| (b.select(spot.valid, spot.position, start), b.constant(true)));
+        spot.clamp_to_start(scope);
+        spot.valid = scope.build(|b| b.constant(true));
     }
     Some((spot, slab))
 }

@@ -25,11 +25,11 @@ pub(super) fn lower(mut kernel: Kernel, device: &Capabilities) -> Kernel {
     (kernel[faults.slot].name, kernel[faults.memory].name) = (Some("fault"), Some("faults"));
     kernel.reports_faults = true;
     let ballot = Ballot::new(&mut kernel, device);
-    // A word cannot be borrowed from a device that may be copying to it.
+    // On CUDA a `cp.async` may be writing to the borrowed scalar, so the cube votes in its barriers.
     let stops = contains(&kernel.body, &plan::is_handshake)
         || device.barrier_votes && ballot.is_borrowed && plans.iter().any(plan::Plan::votes);
     if stops {
-        plans.iter_mut().for_each(|plan| plan.leave_to_stops(device));
+        plans.iter_mut().for_each(|plan| plan.drop_votes_and_reports(device));
     }
     kernel = exits::add(kernel, plans, faults, ballot);
     if stops {

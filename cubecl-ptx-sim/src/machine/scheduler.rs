@@ -13,7 +13,7 @@ const TURN_LENGTHS: [u32; 4] = [3, 40, 1000, 100_000];
 /// After this many fruitless polls, the lanes that poll let the rest of their warp run.
 const POLLS_PER_PAUSE: u32 = 1 << 10;
 const POLLS_PER_DEADLOCK: u32 = 1 << 20;
-/// What a round of sleeps and time-outs counts as. They stop at half of a deadlock's polls.
+/// The polls that one round of time-outs counts as, so that endless time-outs are a deadlock too.
 const POLLS_PER_SLEEP: u32 = 1 << 14;
 
 pub fn run(

@@ -68,7 +68,7 @@ impl Exits {
                 self.faults.report(&mut self.b);
             }
             if plan.vote_first {
-                let faulted = self.vote();
+                let faulted = self.ballot.vote(&mut self.b, self.faults);
                 let sound = self.b.unary(UnaryOp::Not, faulted);
                 self.when(sound, |this| this.inst(inst, plan, voting));
             } else {
@@ -172,7 +172,7 @@ impl Exits {
             if polls {
                 this.poll();
             }
-            let faulted = this.vote();
+            let faulted = this.ballot.vote(&mut this.b, this.faults);
             this.leave_all_if(faulted, label, VOTE_PERIOD, this.ticks);
         });
     }
@@ -195,10 +195,5 @@ impl Exits {
             b.set(counter, last);
             b.push(Op::Break(label));
         });
-    }
-
-    /// Whether any of the cube's units has faulted. All of them must get here together.
-    fn vote(&mut self) -> Value {
-        self.ballot.vote(&mut self.b, self.faults)
     }
 }

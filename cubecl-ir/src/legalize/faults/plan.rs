@@ -47,7 +47,7 @@ impl Plan {
     }
 
     /// Drops what a kernel that [stops](super::stops) does anyway: votes and reports.
-    pub fn leave_to_stops(&mut self, device: &Capabilities) {
+    pub fn drop_votes_and_reports(&mut self, device: &Capabilities) {
         (self.vote_first, self.reports_first) = (false, false);
         if let Some(exit @ (Exit::ByPlane | Exit::ByCube | Exit::AtBarriers)) = &mut self.exit {
             *exit = if device.planes.is_some() { Exit::ByPlane } else { Exit::Alone };
@@ -71,7 +71,7 @@ struct Planner<'a> {
     any_may_fault: bool,
     may_have_faulted: bool,
     may_be_unreported: bool,
-    /// Whether a loop can learn of a fault in this launch only by polling, or a unit may not end.
+    /// Whether a report at the kernel's end may come too late for a loop that polls, or never.
     needs_early_reports: bool,
     plans: Vec<Plan>,
 }

@@ -37,9 +37,9 @@ pub fn follows_buffer(kernel: &Kernel) -> bool {
     found
 }
 
-/// What may have happened since it was last looked for.
+/// What may have happened since the last vote that would have found it.
 #[derive(Clone, Copy, Default)]
-struct Doubts {
+struct Hazards {
     /// A unit of the plane has faulted.
     fault: bool,
     /// A load has failed its check, so that units may disagree on an operand's place.
@@ -55,16 +55,16 @@ struct Stops {
     steers: std::vec::IntoIter<bool>,
     /// Whether the unit has given up a wait, after which it does not wait again.
     has_given_up: Slot,
-    doubts: Doubts,
+    hazards: Hazards,
     /// The accumulator, while a group of products is begun and not committed.
     open: Option<MatrixId>,
-    /// Whether that is so, and only some of the warpgroup may be here.
-    is_aside: bool,
+    /// Whether this is a branch within such a group that only part of the warpgroup may take.
+    is_divergent: bool,
 }
 
 pub fn add(mut kernel: Kernel, faults: Faults, starts_by_polling: bool) -> Kernel {
-    let meets = |op: &Op| matches!(op, Op::Barrier(_)) || is_handshake(op);
-    let steers = Dependence::new(&kernel).needed_by(|inst| holds(inst, meets)).into_iter();
+    let synchronises = |op: &Op| matches!(op, Op::Barrier(_)) || is_handshake(op);
+    let steers = Dependence::new(&kernel).needed_by(|inst| holds(inst, synchronises)).into_iter();
     let (body, has_given_up) = (std::mem::take(&mut kernel.body), kernel.new_slot(Elem::Bool));
     kernel[has_given_up].name = Some("gave_up");
     let mut stops = Stops {
@@ -72,9 +72,9 @@ pub fn add(mut kernel: Kernel, faults: Faults, starts_by_polling: bool) -> Kerne
         faults,
         steers,
         has_given_up,
-        doubts: Doubts::default(),
+        hazards: Hazards::default(),
         open: None,
-        is_aside: false,
+        is_divergent: false,
     };
     if starts_by_polling {
         stops.poll();
@@ -101,18 +101,18 @@ impl Stops {
             match inst.op {
                 Op::Pipeline(_) => self.pipeline(inst),
                 Op::If(..) | Op::Loop(..) | Op::Block(..) => self.nested(inst, steers),
-                ref op if is_cube_barrier(op) => self.meet(|this| this.b.extend([inst])),
+                ref op if is_cube_barrier(op) => self.voting_barrier(|this| this.b.extend([inst])),
                 ref op => {
                     if let &Op::Assert(holds, site, _) = op {
                         // A branch among products can make ptxas serialise them, so their commit reports.
-                        if self.open.is_none() || self.is_aside {
+                        if self.open.is_none() || self.is_divergent {
                             self.report_unless(holds, site);
                         }
                     } else if matches!(op, Op::Barrier(_)) || steers && matches!(op, Op::Plane(_)) {
                         self.check_plane();
                     }
-                    self.doubts.fault |= self.may_fault(op);
-                    self.doubts.load |= is_guarded_load(op);
+                    self.hazards.fault |= self.may_fault(op);
+                    self.hazards.load |= is_guarded_load(op);
                     self.b.extend([inst]);
                 }
             }
@@ -133,26 +133,26 @@ impl Stops {
         let (faults_inside, was_open) =
             (holds(&inst, |op| self.may_fault(op)), self.open.is_some());
         // A check in a region counts only there, since part of a plane may have passed it by.
-        let after = Doubts {
-            fault: self.doubts.fault || faults_inside,
-            load: self.doubts.load || holds(&inst, is_guarded_load),
-            stop: self.doubts.stop || faults_inside && steers && (commits || !was_open),
+        let after = Hazards {
+            fault: self.hazards.fault || faults_inside,
+            load: self.hazards.load || holds(&inst, is_guarded_load),
+            stop: self.hazards.stop || faults_inside && steers && (commits || !was_open),
         };
         let (before, bound_test) = match &inst.op {
             Op::Loop(_, body) => (after, Counted::of(&self.b.kernel, body).map(|it| it.test)),
-            _ => (self.doubts, None),
+            _ => (self.hazards, None),
         };
-        let (open, was_aside) = (self.open, self.is_aside);
-        self.is_aside |= was_open && !commits && !multiplies;
+        let (open, was_divergent) = (self.open, self.is_divergent);
+        self.is_divergent |= was_open && !commits && !multiplies;
         let mut left_open = None;
         for nested in inst.op.regions_mut() {
-            (self.doubts, self.open) = (before, open);
+            (self.hazards, self.open) = (before, open);
             self.b.open();
             self.append(std::mem::take(nested), bound_test);
             *nested = self.b.close();
             left_open = left_open.or(self.open);
         }
-        (self.doubts, self.open, self.is_aside) = (after, left_open, was_aside);
+        (self.hazards, self.open, self.is_divergent) = (after, left_open, was_divergent);
         self.b.extend([inst]);
     }
 
@@ -180,11 +180,11 @@ impl Stops {
             }
             // A cube that has stopped also comes to this barrier.
             SyncCluster => {
-                self.meet(|this| this.b.push(Op::Barrier(Barrier::Cube)));
+                self.voting_barrier(|this| this.b.push(Op::Barrier(Barrier::Cube)));
                 self.b.extend([inst]);
                 self.poll();
             }
-            SyncWarpgroup => self.meet(|this| this.b.extend([inst])),
+            SyncWarpgroup => self.voting_barrier(|this| this.b.extend([inst])),
             BeginProducts
             | Multiply { .. }
             | CommitProducts
@@ -192,12 +192,12 @@ impl Stops {
             | ReleaseRegisters(_)
             | AcquireRegisters(_) => {
                 let begins = matches!(op.step, BeginProducts | Multiply { .. });
-                if begins && (self.open.is_none() || self.doubts.load) {
+                if begins && (self.open.is_none() || self.hazards.load) {
                     self.check_plane();
-                    self.doubts.load = false;
+                    self.hazards.load = false;
                 }
                 // These need the whole warpgroup.
-                if std::mem::take(&mut self.doubts.stop) {
+                if std::mem::take(&mut self.hazards.stop) {
                     self.push(SyncWarpgroup, Vec::new(), None);
                 }
                 if op.step == CommitProducts {
@@ -223,7 +223,7 @@ impl Stops {
 
     fn commit(&mut self, sums: Option<MatrixId>) {
         self.push(Step::CommitProducts, Vec::new(), sums);
-        if self.doubts.fault {
+        if self.hazards.fault {
             self.faults.report(&mut self.b);
         }
     }
@@ -236,26 +236,26 @@ impl Stops {
     /// Stops a plane that has a faulted unit.
     fn check_plane(&mut self) {
         match self.open {
-            _ if !self.doubts.fault || self.is_aside => {}
-            Some(_) => self.meet(|this| this.push(Step::SyncWarpgroup, Vec::new(), None)),
+            _ if !self.hazards.fault || self.is_divergent => {}
+            Some(_) => self.voting_barrier(|this| this.push(Step::SyncWarpgroup, Vec::new(), None)),
             None => {
                 self.stop();
-                self.doubts = Doubts { stop: true, ..Doubts::default() };
+                self.hazards = Hazards { stop: true, ..Hazards::default() };
             }
         }
     }
 
     /// Appends a `barrier` of the cube or the warpgroup, at which all of them may stop. They can then
     /// wait only for products that are committed. Another commit only makes later waits stricter.
-    fn meet(&mut self, barrier: impl FnOnce(&mut Self)) {
+    fn voting_barrier(&mut self, barrier: impl FnOnce(&mut Self)) {
         if self.open.is_some() {
             self.commit(self.open);
         }
-        if self.doubts.fault {
+        if self.hazards.fault {
             self.stop();
         }
         barrier(self);
-        self.doubts = Doubts::default();
+        self.hazards = Hazards::default();
         if self.open.is_some() {
             self.push(Step::BeginProducts, Vec::new(), self.open);
         }
@@ -263,7 +263,7 @@ impl Stops {
 
     fn poll(&mut self) {
         self.faults.poll(&mut self.b);
-        self.doubts.fault = true;
+        self.hazards.fault = true;
     }
 
     fn report_unless(&mut self, holds: Value, site: FaultId) {
@@ -281,10 +281,10 @@ impl Stops {
     fn wait(&mut self, wait: &PipelineOp) {
         let (faults, has_given_up) = (self.faults, self.has_given_up);
         self.b.repeat(|b, label| {
-            let (is_hasty, [none, limit]) =
+            let (gave_up, [none, limit]) =
                 (b.get(has_given_up), [0, WAIT_LIMIT].map(|n| b.constant(n)));
             let mut op = PipelineOp { step: Step::TryPhase, ..wait.clone() };
-            op.operands.push(b.select(is_hasty, none, limit));
+            op.operands.push(b.select(gave_up, none, limit));
             let is_over = b.value(Op::Pipeline(Box::new(op)), Elem::Bool);
             b.when(is_over, |b| b.push(Op::Break(label)));
             faults.poll(b);
@@ -292,6 +292,6 @@ impl Stops {
             b.set(has_given_up, faulted);
             b.when(faulted, |b| b.push(Op::Break(label)));
         });
-        self.doubts.fault = true;
+        self.hazards.fault = true;
     }
 }
