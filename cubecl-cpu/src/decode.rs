@@ -226,7 +226,7 @@ impl Decoder<'_> {
             Op::Pipeline(ref op) => self.pipeline(op, location)?,
             Op::Plane(op) => Step::Plane(self.exchange(op)?, results.into()),
             Op::Barrier(barrier) => Step::Barrier(barrier, location),
-            Op::Matrix(op) => Step::Matrix(Box::new(self.matrix(op, location)?), location),
+            Op::Matrix(op) => Step::Matrix(Box::new(self.matrix(op, results, location)?), location),
             Op::Assert(holds, site, bounds) => {
                 let bounds = match bounds {
                     Some([index, len]) => Some([self.operand(index)?, self.operand(len)?].into()),
@@ -289,8 +289,19 @@ impl Decoder<'_> {
         })
     }
 
-    fn matrix(&mut self, op: MatrixOp, location: Location) -> Decoded<MatrixStep> {
+    fn matrix(&mut self, op: MatrixOp, results: &[Reg], location: Location) -> Decoded<MatrixStep> {
+        let result = || results.first().copied().ok_or(format!("{op:?} has no result"));
         Ok(match op {
+            MatrixOp::Copy { from, to } => MatrixStep::Own(to, ElementStep::CopyFrom(from)),
+            MatrixOp::Len(matrix) => MatrixStep::Own(matrix, ElementStep::Len(result()?)),
+            MatrixOp::Get(matrix, index) => {
+                let (index, result) = (self.operand(index)?, result()?);
+                MatrixStep::Own(matrix, ElementStep::Get { index, result })
+            }
+            MatrixOp::Set(matrix, index, value) => {
+                let (index, value) = (self.operand(index)?, self.operand(value)?);
+                MatrixStep::Own(matrix, ElementStep::Set { index, value })
+            }
             MatrixOp::Fill(matrix, value) => MatrixStep::Fill(matrix, self.operand(value)?),
             MatrixOp::Load(matrix, access) => {
                 MatrixStep::Load(matrix, self.tile(access, Touch::Load, location)?)

@@ -21,6 +21,7 @@
 mod check;
 mod copies;
 mod decode;
+mod fragment;
 mod lanewise;
 mod liveness;
 mod machine;

@@ -1,10 +1,12 @@
 //! Matrices that a plane holds, and their products.
 
 use crate::check::{self, Actor, Fault};
+use crate::fragment::Fragment;
 use crate::machine::Machine;
 use crate::memory::{self, POISON};
 use crate::plane::planes;
-use crate::program::{MatrixStep, Program, Tile};
+use crate::program::{ElementStep, MatrixStep, Program, Tile};
+use crate::registers::Reg;
 use cubecl_ir::{Const, Elem, Location, MatrixId};
 use half::{bf16, f16};
 use std::ops::Range;
@@ -115,8 +117,11 @@ impl Machine<'_> {
         let width = self.program.plane_width;
         for units in planes(active, width) {
             let plane = units[0] / width;
-            check::whole_plane(units, width, line)?;
+            if !matches!(op, MatrixStep::Own(..)) {
+                check::whole_plane(units, width, line)?;
+            }
             match *op {
+                MatrixStep::Own(id, step) => self.own_elements(id, step, units, line)?,
                 MatrixStep::Fill(id, value) => {
                     let bits = check::uniform(&self.registers, value, units, "value", line)?;
                     let value = element(self.matrices.elem(id), bits);
@@ -132,6 +137,48 @@ impl Machine<'_> {
                     self.matrices.copy_to_scratch(c, plane);
                     self.matrices.add_product_to_scratch(a, b, plane);
                     self.matrices.assign_scratch(d, plane);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn own_elements(
+        &mut self,
+        id: MatrixId,
+        step: ElementStep,
+        units: &[u32],
+        line: Location,
+    ) -> Result<(), Fault> {
+        let (width, elem) = (self.program.plane_width, self.matrices.elem(id));
+        let fragment = Fragment::of(&self.program.matrices[id.index()], width);
+        for &unit in units {
+            let (plane, lane) = (unit / width, unit % width);
+            let locate = |index: Reg| match self.registers.bits(index, unit) {
+                index if index < fragment.len.into() => Ok(fragment.position(lane, index as u32)),
+                index => Err(Fault::new(
+                    line,
+                    format!(
+                        "unit {unit} holds {} elements of the matrix, and has no element {index}",
+                        fragment.len
+                    ),
+                )),
+            };
+            match step {
+                ElementStep::Len(result) => self.registers.set(result, unit, fragment.len.into()),
+                ElementStep::Get { index, result } => {
+                    let value = self.matrices.get(id, plane)[locate(index)?];
+                    let bits = Const::from_float(elem.storage(), value).bits();
+                    self.registers.set(result, unit, bits);
+                }
+                ElementStep::Set { index, value } => {
+                    let value = element(elem, self.registers.bits(value, unit));
+                    self.matrices.get(id, plane)[locate(index)?] = value;
+                }
+                ElementStep::CopyFrom(from) => {
+                    for at in (0..fragment.len).map(|index| fragment.position(lane, index)) {
+                        self.matrices.get(id, plane)[at] = self.matrices.get(from, plane)[at];
+                    }
                 }
             }
         }

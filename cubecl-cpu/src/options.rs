@@ -1,5 +1,6 @@
 //! The shapes of the GPU that the interpreter poses as.
 
+use crate::fragment::is_documented;
 use cubecl_ir::{Capabilities, Elem, MatrixShape, PlaneWidths};
 use cubecl_runtime::Error;
 
@@ -79,7 +80,10 @@ impl Options {
         capabilities.multiprocessor_registers = 64 << 10;
         capabilities.matrices = self.matrices.clone();
         capabilities.any_float_accumulator = true;
+        capabilities.fragment_layouts =
+            self.matrices.iter().all(|product| is_documented(product.shape, width));
         capabilities.async_copies = true;
+        capabilities.swizzles = true;
         capabilities.traps = true;
         capabilities.max_shared_bytes = self.max_shared_bytes;
         capabilities.max_units = crate::program::MAX_UNITS;

@@ -148,6 +148,16 @@ pub enum MatrixStep {
     Store(MatrixId, Tile),
     Cast { from: MatrixId, to: MatrixId },
     MulAdd { a: MatrixId, b: MatrixId, c: MatrixId, d: MatrixId },
+    Own(MatrixId, ElementStep),
+}
+
+/// What a unit does to its own elements of a matrix.
+#[derive(Clone, Copy)]
+pub enum ElementStep {
+    CopyFrom(MatrixId),
+    Len(Reg),
+    Get { index: Reg, result: Reg },
+    Set { index: Reg, value: Reg },
 }
 
 /// Where a matrix lies in memory.

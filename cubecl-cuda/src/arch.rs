@@ -64,6 +64,7 @@ impl Arch {
         capabilities.full_planes = true;
         capabilities.matrices = self.matrices();
         capabilities.any_float_accumulator = true;
+        capabilities.fragment_layouts = true;
         capabilities.async_copies = self >= Self::AMPERE;
         capabilities.swizzles = true;
         capabilities.barrier_votes = true;

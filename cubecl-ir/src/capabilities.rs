@@ -26,15 +26,18 @@ pub struct Capabilities {
     pub matrices: Vec<MatrixShape>,
     /// Whether an accumulator may hold `f16`, `bf16` or `f32` even if no product sums in it.
     pub any_float_accumulator: bool,
+    /// Whether each unit holds the elements of a matrix that `mma.sync` gives it. Elsewhere a kernel
+    /// learns which it has as it runs.
+    pub fragment_layouts: bool,
     /// Whether a copy to shared memory runs beside its unit. Elsewhere it is emulated.
     pub async_copies: bool,
-    /// Whether shared memory can be swizzled.
+    /// Whether shared memory can be swizzled. Elsewhere a swizzle is ignored.
     pub swizzles: bool,
-    /// Whether there are barriers in shared memory, with separate arrival and waiting.
+    /// Whether there are mbarriers: barriers in shared memory, with separate arrival and waiting.
     pub barriers: bool,
-    /// Whether a copy engine moves tiles through tensor maps.
+    /// Whether TMA moves tiles through tensor maps.
     pub tensor_maps: bool,
-    /// Whether warpgroups multiply from shared memory and trade registers.
+    /// Whether warpgroups multiply from shared memory, with `wgmma`, and trade registers.
     pub warpgroups: bool,
     /// Cubes in one cluster: 1 if there are no clusters.
     pub max_cluster: u32,
@@ -150,6 +153,7 @@ impl Default for Capabilities {
             full_planes: false,
             matrices: Vec::new(),
             any_float_accumulator: false,
+            fragment_layouts: false,
             async_copies: false,
             swizzles: false,
             barriers: false,
@@ -193,6 +197,7 @@ impl Capabilities {
         "mixed-widths",
         "planes",
         "matrices",
+        "fragment-layouts",
         "async-copies",
         "swizzles",
         "barriers",
@@ -226,6 +231,7 @@ impl Capabilities {
             "mixed-widths" => self.mixed_widths = false,
             "planes" => (self.planes, self.matrices, self.warpgroups) = (None, Vec::new(), false),
             "matrices" => (self.matrices, self.warpgroups) = (Vec::new(), false),
+            "fragment-layouts" => (self.fragment_layouts, self.warpgroups) = (false, false),
             "async-copies" => self.async_copies = false,
             "swizzles" => (self.swizzles, self.warpgroups) = (false, false),
             "barriers" => (self.barriers, self.tensor_maps) = (false, false),
@@ -233,7 +239,14 @@ impl Capabilities {
             "warpgroups" => self.warpgroups = false,
             "clusters" => self.max_cluster = 1,
             "device-addresses" => self.device_addresses = false,
-            "traps" => self.traps = false,
+            "traps" => {
+                // After a fault, only a trap or a vote ends the waits at an mbarrier.
+                if !self.barrier_votes {
+                    self.remove("barriers")?;
+                    self.warpgroups = false;
+                }
+                self.traps = false;
+            }
             "all" => Self::OPTIONAL.iter().try_for_each(|name| self.remove(name))?,
             _ => return Err(UnknownCapability(name.into())),
         }
@@ -247,8 +260,7 @@ impl Capabilities {
         most.min(self.multiprocessor_registers / units.max(1))
     }
 
-    /// Whether legal form may use `elem`.
-    #[doc(hidden)]
+    /// Whether the device has `elem` itself, without emulation.
     pub fn has_type(&self, elem: Elem) -> bool {
         matches!(elem, Elem::Bool | Elem::I32 | Elem::U32 | Elem::F32) || self.types.contains(elem)
     }

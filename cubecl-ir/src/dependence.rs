@@ -75,14 +75,17 @@ impl<'a> Dependence<'a> {
             Op::Atomic(_, at) => {
                 edges.extend([reads(memory(at.memory)), writes(memory(at.memory))])
             }
-            Op::Matrix(MatrixOp::Fill(id, _)) => edges.push(writes(matrix(id))),
+            Op::Matrix(MatrixOp::Fill(id, _) | MatrixOp::Set(id, ..)) => {
+                edges.push(writes(matrix(id)));
+            }
+            Op::Matrix(MatrixOp::Get(id, _)) => edges.push(reads(matrix(id))),
             Op::Matrix(MatrixOp::Load(id, at)) => {
                 edges.extend([reads(memory(at.memory)), writes(matrix(id))]);
             }
             Op::Matrix(MatrixOp::Store(id, at)) => {
                 edges.extend([reads(matrix(id)), writes(memory(at.memory))]);
             }
-            Op::Matrix(MatrixOp::Cast { from, to }) => {
+            Op::Matrix(MatrixOp::Cast { from, to } | MatrixOp::Copy { from, to }) => {
                 edges.extend([reads(matrix(from)), writes(matrix(to))]);
             }
             Op::Matrix(MatrixOp::MulAdd { a, b, c, d }) => {
@@ -91,7 +94,7 @@ impl<'a> Dependence<'a> {
             }
             Op::Pipeline(ref op) => {
                 let named =
-                    op.places.iter().map(|place| memory(place.0)).chain(op.sums.map(matrix));
+                    op.places.iter().map(|place| memory(place.0)).chain(op.accumulator.map(matrix));
                 edges.extend(named.flat_map(|place| [reads(place), writes(place)]));
             }
             Op::Loop(label, _) | Op::Block(label, _) => self.targets[label.index()] = node,

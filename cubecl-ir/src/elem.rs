@@ -79,7 +79,6 @@ impl Elem {
     }
 
     /// The type that memory holds for a matrix of this type.
-    #[doc(hidden)]
     pub const fn storage(self) -> Elem {
         match self {
             TF32 => F32,

@@ -74,7 +74,7 @@ pub enum Op {
     Plane(PlaneOp),
     /// Waits for other units. No result.
     Barrier(Barrier),
-    /// An operation that every unit of a full plane runs with the same operands. No result.
+    /// An operation on matrices. Only `Len` and `Get` have a result.
     Matrix(MatrixOp),
     /// Starts or awaits work that runs beside the unit.
     Pipeline(Box<PipelineOp>),
@@ -297,7 +297,8 @@ pub struct MatrixAccess {
     pub col_major: bool,
 }
 
-/// An operation on matrices.
+/// An operation on matrices. `Copy`, `Len`, `Get` and `Set` work on one unit's elements, and every
+/// unit of a full plane runs the others together, with the same operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum MatrixOp {
     /// Sets every element to a value of the storage type: for an emulated `bf16`, its bits.
@@ -313,6 +314,19 @@ pub enum MatrixOp {
         /// The destination.
         to: MatrixId,
     },
+    /// Copies between matrices of one role, type and shape.
+    Copy {
+        /// The source.
+        from: MatrixId,
+        /// The destination.
+        to: MatrixId,
+    },
+    /// A `u32`: how many of the elements this unit holds. Several units may hold the same one.
+    Len(MatrixId),
+    /// The unit's element at a `u32` index, as `Fill` takes it.
+    Get(MatrixId, Value),
+    /// Replaces the unit's element at a `u32` index with the last operand.
+    Set(MatrixId, Value, Value),
     /// `d = a · b + c`, where `c` and `d` have one type and may be one matrix.
     #[allow(missing_docs)]
     MulAdd { a: MatrixId, b: MatrixId, c: MatrixId, d: MatrixId },
@@ -340,7 +354,7 @@ macro_rules! each_operand {
             | Op::Set(_, a)
             | Op::Assert(a, _, None)
             | Op::If(a, ..)
-            | Op::Matrix(MatrixOp::Fill(_, a))
+            | Op::Matrix(MatrixOp::Fill(_, a) | MatrixOp::Get(_, a))
             | Op::Atomic(AtomicOp::Store(a) | AtomicOp::Swap(a) | AtomicOp::Update(_, a), _)
             | Op::Plane(
                 PlaneOp::Reduce(_, a)
@@ -357,7 +371,8 @@ macro_rules! each_operand {
             | Op::Plane(PlaneOp::Shuffle { value: a, lane: b })
             | Op::Matrix(
                 MatrixOp::Load(_, MatrixAccess { offset: a, stride: b, .. })
-                | MatrixOp::Store(_, MatrixAccess { offset: a, stride: b, .. }),
+                | MatrixOp::Store(_, MatrixAccess { offset: a, stride: b, .. })
+                | MatrixOp::Set(_, a, b),
             ) => [a, b].into_iter().for_each($f),
             Op::Fma(a, b, c) | Op::Select(a, b, c) | Op::Assert(a, _, Some([b, c])) => {
                 [a, b, c].into_iter().for_each($f)
@@ -375,6 +390,7 @@ macro_rules! each_operand {
             | Op::Plane(PlaneOp::Elect)
             | Op::Barrier(_)
             | Op::Matrix(MatrixOp::Cast { .. } | MatrixOp::MulAdd { .. })
+            | Op::Matrix(MatrixOp::Copy { .. } | MatrixOp::Len(_))
             | Op::Loop(..)
             | Op::Block(..)
             | Op::Break(_) => {}

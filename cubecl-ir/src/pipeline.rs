@@ -22,10 +22,10 @@ pub struct PipelineOp {
     /// Scalars.
     pub operands: Vec<Value>,
     /// A warpgroup's sums: an accumulator of shape `[64, n, 0]`.
-    pub sums: Option<MatrixId>,
+    pub accumulator: Option<MatrixId>,
 }
 
-/// What a [`PipelineOp`] does. Only `GetSum` and `TryPhase` have a result.
+/// What a [`PipelineOp`] does. Only `GetAccumulator` and `TryPhase` have a result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Step {
     /// Starts to fill the first place from the second, which is global, or with zeros if the `bool`
@@ -51,20 +51,20 @@ pub enum Step {
 
     /// Starts to fill the first place from a [`TensorMap`]'s tile at `i32` coordinates, innermost
     /// first. The bytes count towards the barrier at the second place.
-    LoadTile {
+    TmaLoad {
         /// The position in [`Kernel::tensor_maps`](crate::Kernel::tensor_maps).
         map: u32,
         /// Whether that happens in every cube of the cluster.
         multicast: bool,
     },
     /// Starts to write the place to this tensor map's tile at `i32` coordinates.
-    StoreTile(u32),
+    TmaStore(u32),
     /// Closes the unit's group of tile stores.
     CommitStores,
     /// Waits until at most this many of the unit's newest groups still read shared memory.
     WaitStores(u32),
     /// Lets later tile stores and warpgroup products see the unit's writes to shared memory.
-    Publish,
+    ProxyFence,
 
     /// Waits for every unit of the cluster.
     SyncCluster,
@@ -80,22 +80,22 @@ pub enum Step {
     Stop,
 
     /// This one of the unit's sums.
-    GetSum(u32),
+    GetAccumulator(u32),
     /// Replaces this one of the unit's sums with the operand.
-    SetSum(u32),
+    SetAccumulator(u32),
     /// Hands the sums to the products that follow.
-    BeginProducts,
+    WgmmaFence,
     /// Starts to add the product of two swizzled places, 32 bytes deep, to the sums.
-    Multiply {
+    Wgmma {
         /// The operands' type.
         input: Elem,
         /// For an operand whose lines run across k, the bytes from one slab of them to the next.
         slabs: [Option<u32>; 2],
     },
     /// Closes the warpgroup's group of products.
-    CommitProducts,
+    WgmmaCommit,
     /// Waits until at most this many of the newest groups are unfinished.
-    WaitProducts(u32),
+    WgmmaWait(u32),
 }
 
 impl Step {
@@ -109,7 +109,7 @@ impl Step {
             }
             Stop => ("barriers that vote", device.barrier_votes),
             ArriveInCube | SyncCluster => ("clusters", device.max_cluster > 1),
-            LoadTile { .. } | StoreTile(_) | CommitStores | WaitStores(_) | Publish => {
+            TmaLoad { .. } | TmaStore(_) | CommitStores | WaitStores(_) | ProxyFence => {
                 ("tensor maps", device.tensor_maps)
             }
             _ => ("warpgroups", device.warpgroups),

@@ -155,8 +155,11 @@ impl Kernel {
     fn pipeline_operation(&self, op: &PipelineOp) -> String {
         let place =
             |&(memory, at)| format!("{}[{}..]", self.memory_name(memory), self.value_name(at));
-        let named =
-            op.sums.iter().map(|&id| self.matrix_name(id)).chain(op.places.iter().map(place));
+        let named = op
+            .accumulator
+            .iter()
+            .map(|&id| self.matrix_name(id))
+            .chain(op.places.iter().map(place));
         let operands = named.chain(op.operands.iter().map(|&value| self.value_name(value)));
         format!("{:?} [{}]", op.step, operands.collect::<Vec<_>>().join(", "))
     }
@@ -173,6 +176,10 @@ impl Kernel {
             MatrixOp::Load(matrix, at) => format!("{} = {}", name(matrix), place(at)),
             MatrixOp::Store(matrix, at) => format!("{} = {}", place(at), name(matrix)),
             MatrixOp::Cast { from, to } => format!("{} = cast({})", name(to), name(from)),
+            MatrixOp::Copy { from, to } => format!("{} = copy({})", name(to), name(from)),
+            MatrixOp::Len(matrix) => format!("{}.len()", name(matrix)),
+            MatrixOp::Get(matrix, _) => format!("{}.get({operands})", name(matrix)),
+            MatrixOp::Set(matrix, ..) => format!("{}.set({operands})", name(matrix)),
             MatrixOp::MulAdd { a, b, c, d } => {
                 format!("{} = {} * {} + {}", name(d), name(a), name(b), name(c))
             }

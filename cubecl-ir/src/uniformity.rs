@@ -121,7 +121,9 @@ impl<'a> Graph<'a> {
     fn source(&mut self, inst: &'a Inst, control: Node) -> Option<Node> {
         match inst.op {
             Op::Builtin(Builtin::CubePos(_) | Builtin::PlaneDim) => None,
-            Op::Builtin(_) | Op::Atomic(..) | Op::Plane(_) | Op::Pipeline(_) => Some(Node::Varying),
+            Op::Builtin(_) | Op::Atomic(..) | Op::Plane(_) | Op::Matrix(_) | Op::Pipeline(_) => {
+                Some(Node::Varying)
+            }
             Op::Get(slot) => Some(Node::Slot(slot)),
             Op::Load(access) => match self.kernel[access.memory].space {
                 Space::Global { writable: false, .. } => None,

@@ -39,7 +39,8 @@ impl MatrixOp {
     pub(crate) fn matrices_mut(&mut self) -> Vec<&mut MatrixId> {
         match self {
             Self::Fill(matrix, _) | Self::Load(matrix, _) | Self::Store(matrix, _) => vec![matrix],
-            Self::Cast { from, to } => vec![from, to],
+            Self::Len(matrix) | Self::Get(matrix, _) | Self::Set(matrix, ..) => vec![matrix],
+            Self::Cast { from, to } | Self::Copy { from, to } => vec![from, to],
             Self::MulAdd { a, b, c, d } => vec![a, b, c, d],
         }
     }

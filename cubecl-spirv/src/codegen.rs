@@ -244,7 +244,7 @@ impl<'a> Generator<'a> {
         self.out.jump(header);
         self.out.block(header);
         let mut merge = ids([after, again]);
-        merge.push(spirv::LoopControl::NONE.into());
+        merge.push(self.loop_control(body).into());
         self.out.effect(Spv::LoopMerge, merge);
         self.out.jump(start);
         let outer = self.exit.replace((label, after));
@@ -277,6 +277,7 @@ impl<'a> Generator<'a> {
             Op::Load(access) => self.load(access, inst.results.count)?,
             Op::Atomic(op, access) => self.atomic(op, access)?,
             Op::Plane(op) => self.plane(op, elem)?,
+            Op::Matrix(op) => self.matrix_query(op, elem)?,
             _ => return Err(Refusal::of(format_args!("a result of {:?}", inst.op))),
         };
         for (lane, value) in (0..).zip(inst.results.iter()) {

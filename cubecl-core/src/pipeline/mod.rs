@@ -76,7 +76,7 @@ impl Swizzle {
 
 #[cube]
 impl<T: CubePrimitive> Shared<[T]> {
-    /// A swizzled slice of `len` items. Needs `swizzles`.
+    /// A swizzled slice of `len` items. A device without `swizzles` makes a plain one.
     pub fn new_swizzled(#[comptime] len: usize, #[comptime] swizzle: Swizzle) -> Self {
         intrinsic!(|scope| {
             // The permutation stays within a line, so the last must be whole.
@@ -153,7 +153,11 @@ impl Spot {
 /// Emits `step`, to be skipped if one of its places failed a check.
 fn emit(step: Step, spots: &[Spot], operands: &[Value], scope: &Scope) {
     let places = spots.iter().map(|spot| (spot.memory, spot.position)).collect();
-    emit_op(PipelineOp { step, places, operands: operands.into(), sums: None }, spots, scope);
+    emit_op(
+        PipelineOp { step, places, operands: operands.into(), accumulator: None },
+        spots,
+        scope,
+    );
 }
 
 fn emit_op(op: PipelineOp, spots: &[Spot], scope: &Scope) {

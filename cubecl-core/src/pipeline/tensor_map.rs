@@ -45,7 +45,7 @@ impl<T> TensorMapExpand<T> {
             at.iter().map(|&coordinate| b.select(tile.valid, coordinate, outside)).collect()
         });
         let tile = Spot { valid: barrier.valid, ..tile };
-        emit(Step::LoadTile { map: self.0, multicast }, &[tile, barrier], &at, scope);
+        emit(Step::TmaLoad { map: self.0, multicast }, &[tile, barrier], &at, scope);
     }
 
     /// The tile's place in `slice`, and its coordinates from the innermost.
@@ -134,7 +134,7 @@ impl<T: Numeric> TensorMap<T> {
                 b.compare(CompareOp::Le, zero, signs)
             });
             tile.require(signless, "a tile is stored at a negative coordinate", scope);
-            emit(Step::StoreTile(self.0), &[tile], &at, scope)
+            emit(Step::TmaStore(self.0), &[tile], &at, scope)
         })
     }
 }
@@ -142,7 +142,7 @@ impl<T: Numeric> TensorMap<T> {
 /// Lets tile stores and warpgroup products see this unit's earlier writes to shared memory.
 #[cube]
 pub fn publish_shared() {
-    intrinsic!(|scope| emit(Step::Publish, &[], &[], scope))
+    intrinsic!(|scope| emit(Step::ProxyFence, &[], &[], scope))
 }
 
 /// Closes this unit's group of tile stores.

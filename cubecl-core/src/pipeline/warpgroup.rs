@@ -95,7 +95,7 @@ impl<C> Traced for WarpgroupMatrixExpand<C> {
 impl<C> WarpgroupMatrixExpand<C> {
     fn op(&self, step: Step, spots: &[Spot], operands: &[Value]) -> PipelineOp {
         let places = spots.iter().map(|spot| (spot.memory, spot.position)).collect();
-        PipelineOp { step, places, operands: operands.into(), sums: Some(self.id) }
+        PipelineOp { step, places, operands: operands.into(), accumulator: Some(self.id) }
     }
 
     fn emit(&self, step: Step, scope: &Scope) {
@@ -180,8 +180,9 @@ impl<C: Numeric> WarpgroupMatrix<C> {
                 WarpgroupMatrixExpand::<C> { id, columns, element: PhantomData },
                 value.value(scope),
             );
-            (0..columns / 2)
-                .for_each(|index| emit_op(sums.op(Step::SetSum(index), &[], &[value]), &[], scope));
+            (0..columns / 2).for_each(|index| {
+                emit_op(sums.op(Step::SetAccumulator(index), &[], &[value]), &[], scope)
+            });
             sums
         })
     }
@@ -196,8 +197,11 @@ impl<C: Numeric> WarpgroupMatrix<C> {
     /// One of this unit's sums.
     pub fn get(&self, #[comptime] index: u32) -> C {
         intrinsic!(|scope| {
-            let op =
-                Op::Pipeline(Box::new(self.op(Step::GetSum(self.check(index, scope)?), &[], &[])));
+            let op = Op::Pipeline(Box::new(self.op(
+                Step::GetAccumulator(self.check(index, scope)?),
+                &[],
+                &[],
+            )));
             Expand::<C>::new([scope.build(|b| b.value(op, scope.elem::<C>()))])
         })
     }
@@ -206,7 +210,11 @@ impl<C: Numeric> WarpgroupMatrix<C> {
     pub fn set(&mut self, #[comptime] index: u32, value: C) {
         intrinsic!(|scope| {
             emit_op(
-                self.op(Step::SetSum(self.check(index, scope)?), &[], &[value.value(scope)]),
+                self.op(
+                    Step::SetAccumulator(self.check(index, scope)?),
+                    &[],
+                    &[value.value(scope)],
+                ),
                 &[],
                 scope,
             )
@@ -215,7 +223,7 @@ impl<C: Numeric> WarpgroupMatrix<C> {
 
     /// Hands the sums to the products that follow.
     pub fn begin(&mut self) {
-        intrinsic!(|scope| self.emit(Step::BeginProducts, scope))
+        intrinsic!(|scope| self.emit(Step::WgmmaFence, scope))
     }
 
     /// Starts to add the product of two operands in swizzled shared memory, 32 bytes deep along k.
@@ -241,18 +249,18 @@ impl<C: Numeric> WarpgroupMatrix<C> {
             }
             let (lhs, lhs_slab) = operand(lhs.raw(), lhs_lines, WARPGROUP_ROWS, input, scope)?;
             let (rhs, rhs_slab) = operand(rhs.raw(), rhs_lines, self.columns, input, scope)?;
-            let step = Step::Multiply { input, slabs: [lhs_slab, rhs_slab] };
+            let step = Step::Wgmma { input, slabs: [lhs_slab, rhs_slab] };
             emit_op(self.op(step, &[lhs, rhs], &[]), &[lhs, rhs], scope)
         })
     }
 
     /// Closes the group of products.
     pub fn commit(&mut self) {
-        intrinsic!(|scope| self.emit(Step::CommitProducts, scope))
+        intrinsic!(|scope| self.emit(Step::WgmmaCommit, scope))
     }
 
     /// Waits until at most `unfinished` of the newest groups are not done.
     pub fn wait(&mut self, #[comptime] unfinished: u32) {
-        intrinsic!(|scope| self.emit(Step::WaitProducts(unfinished), scope))
+        intrinsic!(|scope| self.emit(Step::WgmmaWait(unfinished), scope))
     }
 }

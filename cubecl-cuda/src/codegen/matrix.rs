@@ -8,7 +8,8 @@ use super::swizzle::Split;
 use super::text::{Code, emit, list};
 use super::{Emitted, Generator, unsupported};
 use cubecl_ir::{
-    Elem, Kernel, MatrixAccess, MatrixId, MatrixIdent, MatrixOp, MatrixShape, Space, WARPGROUP_ROWS,
+    Elem, Kernel, MatrixAccess, MatrixId, MatrixIdent, MatrixOp, MatrixShape, Results, Space,
+    Value, WARPGROUP_ROWS,
 };
 use std::ops::Range;
 
@@ -17,6 +18,8 @@ struct Placed {
     fragment: Fragment,
     /// Whether the fragment's lines are the memory's, so that each run is contiguous.
     contiguous: bool,
+    /// The mask of the memory's swizzle, in elements, or 0.
+    swizzle: usize,
 }
 
 impl Placed {
@@ -25,20 +28,27 @@ impl Placed {
         if self.contiguous { (across, along) } else { (along, across) }
     }
 
-    /// The statement that moves `p` to the unit's first element.
+    /// The statement that finds the unit's first element.
     fn seek(&self, lane: &str) -> String {
         let (across, along) =
             (format!("{lane} / 4"), format!("{lane} % 4 * {}", self.fragment.run));
         let (line, position) = if self.contiguous { (across, along) } else { (along, across) };
-        format!("p += {line} * stride + {position};")
+        match self.swizzle {
+            0 => format!("p += {line} * stride + {position};"),
+            _ => format!("start += {line} * stride + {position}; p += skip / sizeof(*p);"),
+        }
     }
 
     /// One of the unit's elements in memory, after [`Placed::seek`].
     fn element(&self, element: u32) -> String {
-        match self.in_memory(self.fragment.offset(element)) {
-            (0, position) => format!("p[{position}]"),
-            (line, 0) => format!("p[{line} * stride]"),
-            (line, position) => format!("p[{line} * stride + {position}]"),
+        let offset = match self.in_memory(self.fragment.offset(element)) {
+            (0, position) => position.to_string(),
+            (line, 0) => format!("{line} * stride"),
+            (line, position) => format!("{line} * stride + {position}"),
+        };
+        match self.swizzle {
+            0 => format!("p[{offset}]"),
+            mask => format!("p[swizzle(start + {offset}, {mask})]"),
         }
     }
 
@@ -180,8 +190,18 @@ impl Generator<'_> {
         Ok(format!("{role}{rows}x{columns}_{}", matrix.elem))
     }
 
-    pub(super) fn matrix(&mut self, op: MatrixOp) -> Emitted {
+    pub(super) fn matrix(&mut self, op: MatrixOp, results: Results) -> Emitted {
         let (function, matrices, scalars) = match op {
+            MatrixOp::Len(x) => {
+                let len = Fragment::of(&self.kernel[x])?.elements();
+                self.define(results.first, &format!("{len}u"));
+                return Ok(());
+            }
+            MatrixOp::Get(x, index) => return self.get_element(x, index, results.first),
+            MatrixOp::Set(x, index, value) => {
+                (self.set_element(x)?, vec![x], vec![self.operand(index), self.operand(value)])
+            }
+            MatrixOp::Copy { from, to } => (self.copy_matrix(to)?, vec![to, from], vec![]),
             MatrixOp::Fill(x, value) => (self.fill(x)?, vec![x], vec![self.operand(value)]),
             MatrixOp::Load(x, at) => (self.load_matrix(x, at)?, vec![x], self.location(at)),
             MatrixOp::Store(x, at) => (self.store_matrix(x, at)?, vec![x], self.location(at)),
@@ -190,6 +210,20 @@ impl Generator<'_> {
         };
         let arguments = list(matrices.into_iter().map(|id| self.registers(id)).chain(scalars));
         emit!(self.body, "{function}({arguments});");
+        Ok(())
+    }
+
+    fn get_element(&mut self, id: MatrixId, index: Value, result: Value) -> Emitted {
+        let (fragment, x) = (Fragment::of(&self.kernel[id])?, self.registers(id));
+        let (elem, index) = (fragment.elem, self.operand(index));
+        let value = match fragment.per_register() {
+            1 if elem == Elem::TF32 => format!("__uint_as_float({x}[{index}])"),
+            1 => format!("{x}[{index}]"),
+            lanes => {
+                format!("{elem}({x}[{index} / {lanes}] >> {index} % {lanes} * {})", elem.bits())
+            }
+        };
+        self.define(result, &value);
         Ok(())
     }
 
@@ -206,11 +240,16 @@ impl Generator<'_> {
     }
 
     /// A matrix as it lies at `at`, and that as part of a function's name.
-    fn placed(&self, id: MatrixId, at: MatrixAccess) -> Emitted<(Placed, String)> {
+    fn placed(&mut self, id: MatrixId, at: MatrixAccess) -> Emitted<(Placed, String)> {
         let fragment = Fragment::of(&self.kernel[id])?;
         let contiguous = at.col_major == fragment.lines_are_columns;
         let layout = if at.col_major { "col_major" } else { "row_major" };
-        Ok((Placed { fragment, contiguous }, format!("{}_{layout}", self.signature(id)?)))
+        let (swizzle, suffix) = match self.kernel[at.memory].swizzle {
+            0 => (0, String::new()),
+            bytes => (self.swizzle_mask(at.memory, 1), format!("_swizzle{bytes}")),
+        };
+        let name = format!("{}_{layout}{suffix}", self.signature(id)?);
+        Ok((Placed { fragment, contiguous, swizzle }, name))
     }
 
     // Each of the following defines a function that does one operation, and returns its name.
@@ -228,6 +267,34 @@ impl Generator<'_> {
         Ok(name)
     }
 
+    fn set_element(&mut self, id: MatrixId) -> Emitted<String> {
+        let fragment = Fragment::of(&self.kernel[id])?;
+        let (elem, name) = (fragment.elem, format!("set_{}", self.signature(id)?));
+        let body = match fragment.per_register() {
+            1 => format!("x[i] = {};", self.cast(elem.storage(), elem, "value")?),
+            lanes => format!(
+                "const u32 shift = i % {lanes} * {};
+                x[i / {lanes}] = x[i / {lanes}] & ~({:#x}u << shift) | {} << shift;",
+                elem.bits(),
+                (1_u32 << elem.bits()) - 1,
+                deposit(elem, "value", 0)
+            ),
+        };
+        let params = format!("{}* x, u32 i, {} value", fragment.register(), elem.storage());
+        self.prelude.function("void", &name, &params, &body);
+        Ok(name)
+    }
+
+    fn copy_matrix(&mut self, id: MatrixId) -> Emitted<String> {
+        let fragment = Fragment::of(&self.kernel[id])?;
+        let (register, name) = (fragment.register(), format!("copy_{}", self.signature(id)?));
+        let body: String =
+            (0..fragment.registers()).map(|r| format!("x[{r}] = from[{r}];\n")).collect();
+        let params = format!("{register}* x, const {register}* from");
+        self.prelude.function("void", &name, &params, &body);
+        Ok(name)
+    }
+
     fn load_matrix(&mut self, id: MatrixId, at: MatrixAccess) -> Emitted<String> {
         let ((placed, suffix), lane) = (self.placed(id, at)?, self.lane());
         let shared = matches!(self.kernel[at.memory].space, Space::Shared(_));
@@ -237,17 +304,14 @@ impl Generator<'_> {
                 let locate = |offset: &str| self.shared_address(&format!("p + {offset}"));
                 (format!("ldmatrix_{suffix}"), placed.ldmatrix(lane, locate))
             }
-            (false, 0) => (format!("load_{suffix}"), placed.plain_loads(lane)?),
+            (false, _) => (format!("load_{suffix}"), placed.plain_loads(lane)?),
             (true, _) => {
                 let (memory, size) = (self.shared_address("p"), placed.fragment.elem.size());
                 let locate = |offset: &str| {
                     let swizzled = self.swizzle(at.memory, &format!("start + {offset}"), 1);
                     format!("{memory} + {swizzled} * {size} + skip")
                 };
-                (format!("ldmatrix_{suffix}_swizzle{swizzle}"), placed.ldmatrix(lane, locate))
-            }
-            (false, _) => {
-                return unsupported(format_args!("the matrix {suffix} in swizzled memory"));
+                (format!("ldmatrix_{suffix}"), placed.ldmatrix(lane, locate))
             }
         };
         let fragment = placed.fragment;
@@ -269,12 +333,10 @@ impl Generator<'_> {
         if self.kernel[id].ident != MatrixIdent::Accumulator {
             return unsupported("a store of a matrix that is not an accumulator");
         }
-        if self.kernel[at.memory].swizzle != 0 {
-            return unsupported("a store of a matrix to swizzled memory");
-        }
         let ((placed, suffix), lane) = (self.placed(id, at)?, self.lane());
         let (register, elem) = (placed.fragment.register(), placed.fragment.elem);
-        let params = format!("const {register}* x, {elem}* p, {} stride", self.kernel.index);
+        let start = if placed.swizzle == 0 { "" } else { ", u32 start, u32 skip" };
+        let params = format!("const {register}* x, {elem}* p, {} stride{start}", self.kernel.index);
         let name = format!("store_{suffix}");
         self.prelude.function("void", &name, &params, &placed.plain_stores(lane)?);
         Ok(name)

@@ -225,7 +225,7 @@ impl<'k> Generator<'k> {
             Op::Store(access, ref values) => return self.store(access, values),
             Op::Atomic(op, access) => return self.atomic(op, access, inst.results),
             Op::Plane(op) => return self.plane(op, inst.results, active),
-            Op::Matrix(op) => return self.matrix(op),
+            Op::Matrix(op) => return self.matrix(op, inst.results),
             Op::Pipeline(ref op) => return self.pipeline(op, inst.results, active),
             Op::Barrier(barrier) => {
                 match barrier {

@@ -17,7 +17,7 @@ impl Generator<'_> {
         if self.stop_step(op, active) {
             return Ok(());
         }
-        if let Some(sums) = op.sums {
+        if let Some(sums) = op.accumulator {
             return self.warpgroup(op, sums, results);
         }
         let width = if let Step::Copy(width) = op.step { width as usize } else { 1 };
@@ -55,7 +55,7 @@ impl Generator<'_> {
             (Step::InitBarrier, _) => {
                 let cluster = self.kernel.cluster > 1;
                 let fence = if cluster { " fence.mbarrier_init.release.cluster;" } else { "" };
-                let ptx = format!("mbarrier.init.shared::cta.b64 [%0], %1;{fence} {PUBLISH}");
+                let ptx = format!("mbarrier.init.shared::cta.b64 [%0], %1;{fence} {PROXY_FENCE}");
                 ("init_barrier".into(), ptx)
             }
             (Step::Arrive, _) => {
@@ -88,7 +88,7 @@ impl Generator<'_> {
                 self.define(results.first, &format!("try_phase({arguments})"));
                 return Ok(());
             }
-            (Step::LoadTile { map, multicast }, _) => {
+            (Step::TmaLoad { map, multicast }, _) => {
                 let (rank, coordinates) = coordinates(2);
                 inputs.push(map_input(map));
                 let mut parts = ["", "", ""].map(String::from);
@@ -108,7 +108,7 @@ impl Generator<'_> {
                 );
                 (format!("load_tile_{rank}d{suffix}"), ptx)
             }
-            (Step::StoreTile(map), _) => {
+            (Step::TmaStore(map), _) => {
                 let (rank, coordinates) = coordinates(1);
                 inputs.push(map_input(map));
                 let ptx = format!(
@@ -123,7 +123,7 @@ impl Generator<'_> {
             (Step::WaitStores(n), _) => {
                 (format!("wait_stores_{n}"), format!("cp.async.bulk.wait_group.read {n};"))
             }
-            (Step::Publish, _) => ("publish".into(), PUBLISH.into()),
+            (Step::ProxyFence, _) => ("publish".into(), PROXY_FENCE.into()),
             (Step::SyncCluster, _) => ("sync_cluster".into(), SYNC_CLUSTER.into()),
             (Step::SyncWarpgroup, _) => {
                 inputs.push(('r', "u32", self.warpgroup_barrier()));
@@ -171,4 +171,4 @@ impl Generator<'_> {
 }
 
 pub const SYNC_CLUSTER: &str = "barrier.cluster.arrive; barrier.cluster.wait;";
-const PUBLISH: &str = "fence.proxy.async.shared::cta;";
+const PROXY_FENCE: &str = "fence.proxy.async.shared::cta;";

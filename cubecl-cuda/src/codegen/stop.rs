@@ -34,9 +34,9 @@ impl Stopping {
             let Op::Pipeline(op) = &inst.op else { return };
             match op.step {
                 Step::Stop => stops = true,
-                Step::LoadTile { .. } => uses.loads = true,
-                Step::StoreTile(_) => uses.stores = true,
-                Step::Multiply { .. } => uses.products = true,
+                Step::TmaLoad { .. } => uses.loads = true,
+                Step::TmaStore(_) => uses.stores = true,
+                Step::Wgmma { .. } => uses.products = true,
                 Step::ReleaseRegisters(n) => {
                     uses.registers = Some(uses.registers.unwrap_or(n).min(n))
                 }

@@ -103,8 +103,8 @@ impl Generator<'_> {
         }
     }
 
-    /// The expression that swizzles `position`, which counts items of `width` scalars.
-    pub(super) fn swizzle(&mut self, memory: MemoryId, position: &str, width: usize) -> String {
+    /// Defines the function `swizzle`, and returns its mask for items of `width` scalars.
+    pub(super) fn swizzle_mask(&mut self, memory: MemoryId, width: usize) -> usize {
         let memory = &self.kernel[memory];
         let mask = (memory.swizzle as usize - 16) / (width * memory.elem.size());
         self.prelude.function(
@@ -113,7 +113,12 @@ impl Generator<'_> {
             "u32 at, u32 mask",
             "return at ^ (at >> 3 & mask);",
         );
-        format!("swizzle({position}, {mask})")
+        mask
+    }
+
+    /// The expression that swizzles `position`, which counts items of `width` scalars.
+    pub(super) fn swizzle(&mut self, memory: MemoryId, position: &str, width: usize) -> String {
+        format!("swizzle({position}, {})", self.swizzle_mask(memory, width))
     }
 
     /// The shared address of the item of `width` scalars at `position`.

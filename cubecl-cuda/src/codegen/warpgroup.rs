@@ -21,29 +21,31 @@ impl Generator<'_> {
             emit!(self.body, "{name}({sums});");
         };
         match (op.step, &op.places[..], &op.operands[..]) {
-            (Step::BeginProducts, ..) => {
+            (Step::WgmmaFence, ..) => {
                 // On its own, so that ptxas sees each sum's last write before the fence.
                 around_sums("settle".into(), String::new());
                 emit!(self.body, "asm volatile(\"wgmma.fence.sync.aligned;\" ::: \"memory\");");
             }
-            (Step::CommitProducts, ..) => {
+            (Step::WgmmaCommit, ..) => {
                 emit!(
                     self.body,
                     "asm volatile(\"wgmma.commit_group.sync.aligned;\" ::: \"memory\");"
                 );
             }
-            (Step::WaitProducts(left), ..) => {
+            (Step::WgmmaWait(left), ..) => {
                 around_sums(
                     format!("wait_products_{left}"),
                     format!("wgmma.wait_group.sync.aligned {left};"),
                 );
             }
-            (Step::GetSum(index), ..) => self.define(results.first, &format!("{sums}[{index}]")),
-            (Step::SetSum(index), _, &[value]) => {
+            (Step::GetAccumulator(index), ..) => {
+                self.define(results.first, &format!("{sums}[{index}]"))
+            }
+            (Step::SetAccumulator(index), _, &[value]) => {
                 let value = self.operand(value);
                 emit!(self.body, "{sums}[{index}] = {value};");
             }
-            (Step::Multiply { input, slabs }, &[a, b], _) => {
+            (Step::Wgmma { input, slabs }, &[a, b], _) => {
                 let [flip_a, flip_b] = slabs.map(|slab| u32::from(slab.is_some()));
                 let (k, operand) = (DEPTH_BYTES / input.size(), ptx_type(input));
                 let options = match input {

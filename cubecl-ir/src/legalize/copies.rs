@@ -1,10 +1,24 @@
-//! Turns the asynchronous copies that a device cannot make into loads and stores.
+//! Turns the asynchronous copies that a device cannot make into loads and stores, and drops the
+//! swizzles and tensor maps that it lacks and the kernel can do without.
 
 use crate::rewrite::rewrite;
 use crate::walk::contains;
 use crate::*;
 
-pub(super) fn lower(kernel: Kernel, device: &Capabilities) -> Kernel {
+pub(super) fn lower(mut kernel: Kernel, device: &Capabilities) -> Kernel {
+    let is_tma = |step| matches!(step, Step::TmaLoad { .. } | Step::TmaStore(_));
+    let has_step = |body: &Region, test: &dyn Fn(Step) -> bool| {
+        contains(body, &|op| matches!(op, Op::Pipeline(op) if test(op.step)))
+    };
+    if !has_step(&kernel.body, &is_tma) {
+        kernel.tensor_maps.clear();
+    }
+    // TMA and `wgmma` swizzle in hardware. Without them, a swizzle changes only the speed.
+    let is_required = |step| is_tma(step) || matches!(step, Step::Wgmma { .. });
+    if !device.tensor_maps && !device.warpgroups || !has_step(&kernel.body, &is_required) {
+        let lacks = |memory: &&mut Memory| !device.swizzles || !device.has_type(memory.elem);
+        kernel.memories.iter_mut().filter(lacks).for_each(|memory| memory.swizzle = 0);
+    }
     if !contains(&kernel.body, &|op| matches!(op, Op::Pipeline(_))) {
         return kernel;
     }

@@ -95,14 +95,7 @@ impl Emulator<'_> {
                     if matches!(inst.op, Op::Cast(_)) { Self::cast } else { Self::bitcast };
                 Some(vec![convert(self, e.operand(a), from, to)])
             }
-            Op::Matrix(MatrixOp::Fill(matrix, value)) => {
-                let storage = e.kernel()[matrix].elem.storage();
-                if self.device.has_type(storage) {
-                    return None;
-                }
-                e.push(Op::Matrix(MatrixOp::Fill(matrix, e.operand(value).cast(U16).value)));
-                Some(Vec::new())
-            }
+            Op::Matrix(op) => self.matrix(e, op),
             Op::Load(access) | Op::Store(access, _) => match self.holdings[access.memory.index()] {
                 Holding::Native => None,
                 Holding::Integer => {
@@ -121,6 +114,26 @@ impl Emulator<'_> {
             },
             _ => None,
         }
+    }
+
+    /// The elements of an emulated `bf16` matrix go in and out as `u16`.
+    fn matrix<'a>(&self, e: &'a Emitter, op: MatrixOp) -> Expansion<'a> {
+        if op.matrices().iter().all(|&id| self.device.has_type(e.kernel()[id].elem.storage())) {
+            return None;
+        }
+        let bits = |value| e.operand(value).cast(U16).value;
+        e.push(Op::Matrix(match op {
+            MatrixOp::Fill(matrix, value) => MatrixOp::Fill(matrix, bits(value)),
+            MatrixOp::Set(matrix, index, value) => {
+                MatrixOp::Set(matrix, e.operand(index).value, bits(value))
+            }
+            MatrixOp::Get(matrix, index) => {
+                let get = MatrixOp::Get(matrix, e.operand(index).value);
+                return Some(vec![e.value(Op::Matrix(get), U16).cast(U32)]);
+            }
+            _ => return None,
+        }));
+        Some(Vec::new())
     }
 
     /// A cast between an emulated type and its 32-bit counterpart.

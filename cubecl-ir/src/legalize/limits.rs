@@ -25,7 +25,6 @@ pub(super) fn check_cube(kernel: &Kernel, device: &Capabilities) -> Verdict {
     let (cubes, most) = (kernel.cluster, device.max_cluster);
     need!(cubes == 1 || most > 1, "the device has no clusters");
     need!(cubes <= most, "a cluster has {cubes} cubes, and the device allows at most {most}");
-    need!(kernel.tensor_maps.is_empty() || device.tensor_maps, "the device has no tensor maps");
     Ok(())
 }
 
@@ -62,7 +61,7 @@ pub(super) fn check_memory(kernel: &Kernel, device: &Capabilities) -> Verdict {
 /// Checks a kernel whose tables hold only what it uses.
 pub(super) fn check_operations(kernel: &Kernel, device: &Capabilities) -> Verdict {
     for memory in kernel.memories.iter().filter(|memory| memory.swizzle != 0) {
-        need!(device.swizzles, "the device has no swizzled shared memory");
+        need!(device.swizzles, "the device has no swizzled shared memory for TMA to use");
         need!(device.has_type(memory.elem), "the device has no `{}` to swizzle", memory.elem);
     }
     let has_f64 = device.has_type(Elem::F64);

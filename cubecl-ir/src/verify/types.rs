@@ -93,7 +93,7 @@ impl Typer<'_> {
             }
             Op::Atomic(op, access) => return self.atomic(op, access),
             Op::Plane(op) => self.plane(op)?,
-            Op::Matrix(op) => return self.matrix(op).and(Ok(None)),
+            Op::Matrix(op) => return self.matrix(op, declared()),
             Op::Pipeline(ref op) => return self.pipeline(op),
             Op::Assert(condition, site, bounds) => {
                 require(bounds.iter().flatten().all(|&v| elem(v).is_int()), WRONG_OPERAND)?;
@@ -141,8 +141,11 @@ impl Typer<'_> {
 
     fn pipeline(&self, op: &PipelineOp) -> Check<Option<Elem>> {
         use Step::*;
-        let sums = op.sums.and_then(|id| self.0.matrices.get(id.index())).map(|sums| sums.elem);
-        let sums = sums.ok_or("the sums are not declared");
+        let accumulator = op
+            .accumulator
+            .and_then(|id| self.0.matrices.get(id.index()))
+            .map(|accumulator| accumulator.elem);
+        let accumulator = accumulator.ok_or("the accumulator is not declared");
         let rank = |map: u32| {
             let map =
                 self.0.tensor_maps.get(map as usize).ok_or("the tensor map is not declared")?;
@@ -154,11 +157,11 @@ impl Typer<'_> {
             Arrive => (1, 0, U32),
             TryPhase => (1, 2, U32),
             Stop => (0, 1, Bool),
-            LoadTile { map, .. } => (2, rank(map)?, Elem::I32),
-            StoreTile(map) => (1, rank(map)?, Elem::I32),
-            SetSum(_) => (0, 1, sums?),
-            Multiply { .. } => (2, 0, sums?),
-            GetSum(_) | BeginProducts | CommitProducts | WaitProducts(_) => (0, 0, sums?),
+            TmaLoad { map, .. } => (2, rank(map)?, Elem::I32),
+            TmaStore(map) => (1, rank(map)?, Elem::I32),
+            SetAccumulator(_) => (0, 1, accumulator?),
+            Wgmma { .. } => (2, 0, accumulator?),
+            GetAccumulator(_) | WgmmaFence | WgmmaCommit | WgmmaWait(_) => (0, 0, accumulator?),
             _ => (0, 0, U32),
         };
         let counts = (op.places.len(), op.operands.len());
@@ -167,13 +170,13 @@ impl Typer<'_> {
             self.memory(memory, false, false).and(self.all(&[position], self.0.index))?;
         }
         self.all(&op.operands, elem).map(|elem| match op.step {
-            GetSum(_) => Some(elem),
+            GetAccumulator(_) => Some(elem),
             TryPhase => Some(Bool),
             _ => None,
         })
     }
 
-    fn matrix(&self, op: MatrixOp) -> Check {
+    fn matrix(&self, op: MatrixOp, result: Check<Elem>) -> Check<Option<Elem>> {
         use MatrixIdent::*;
         let kernel = self.0;
         let declared = op.matrices().iter().all(|id| id.index() < kernel.matrices.len());
@@ -189,7 +192,18 @@ impl Typer<'_> {
             require(right, "a matrix has the wrong role")?;
             require(roles.iter().all(|&(id, _)| kernel[id].shape == shape), "the shapes differ")
         };
-        match op {
+        let checked = match op {
+            MatrixOp::Len(_) => return Ok(Some(U32)),
+            MatrixOp::Get(id, index) => {
+                return self.all(&[index], U32).and(stores(id, result?)).and(result.map(Some));
+            }
+            MatrixOp::Set(id, index, value) => {
+                self.all(&[index], U32).and(stores(id, kernel[value].elem))
+            }
+            MatrixOp::Copy { from, to } => {
+                roles(&[(from, kernel[to].ident), (to, kernel[from].ident)])?;
+                require(kernel[from].elem == kernel[to].elem, WRONG_OPERAND)
+            }
             MatrixOp::Fill(id, value) => stores(id, kernel[value].elem),
             MatrixOp::Load(id, at) | MatrixOp::Store(id, at) => {
                 let written = matches!(op, MatrixOp::Store(..));
@@ -209,7 +223,8 @@ impl Typer<'_> {
                 let paired = kernel[a].elem == kernel[b].elem && kernel[c].elem == kernel[d].elem;
                 require(paired, WRONG_OPERAND)
             }
-        }
+        };
+        checked.and(Ok(None))
     }
 }
 

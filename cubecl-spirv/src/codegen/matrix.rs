@@ -3,11 +3,12 @@
 use super::writer::ids;
 use super::{Generator, Refusal};
 use cubecl_ir::{
-    Const, Kernel, MatrixAccess, MatrixId, MatrixIdent, MatrixOp, MemoryId, Space, Value,
+    Const, Elem, Inst, Kernel, MatrixAccess, MatrixId, MatrixIdent, MatrixOp, MemoryId, Op, Space,
+    Value,
 };
 use rspirv::spirv::{
     Capability, CooperativeMatrixLayout as Layout, CooperativeMatrixOperands as Signs,
-    CooperativeMatrixUse as Use, Op as Spv, Scope, StorageClass, Word,
+    CooperativeMatrixUse as Use, LoopControl, Op as Spv, Scope, StorageClass, Word,
 };
 
 impl Generator<'_> {
@@ -28,7 +29,15 @@ impl Generator<'_> {
                 self.out.effect(Spv::CooperativeMatrixStoreKHR, operands);
                 return Ok(());
             }
-            MatrixOp::Cast { from, to } => {
+            MatrixOp::Set(matrix, index, value) => {
+                let operands = [self.element_pointer(matrix, index)?, self.element(matrix, value)?];
+                self.out.effect(Spv::Store, ids(operands));
+                return Ok(());
+            }
+            MatrixOp::Len(_) | MatrixOp::Get(..) => {
+                return Err(Refusal::of(format_args!("{op:?} with no result")));
+            }
+            MatrixOp::Cast { from, to } | MatrixOp::Copy { from, to } => {
                 let same = self.kernel[from].elem == self.kernel[to].elem;
                 (to, if same { Spv::CopyObject } else { Spv::FConvert }, ids([self.read(from)?]))
             }
@@ -53,7 +62,50 @@ impl Generator<'_> {
         Ok(())
     }
 
-    /// A fill's value as an element of the matrix. A `bf16` comes as its bits.
+    /// Translates an operation whose result is an `elem`.
+    pub(super) fn matrix_query(&mut self, op: MatrixOp, elem: Elem) -> Result<Word, Refusal> {
+        match op {
+            MatrixOp::Len(matrix) => {
+                let (ty, _) = self.matrix_variable(matrix)?;
+                self.scalar_op(Spv::CooperativeMatrixLengthKHR, elem, &[ty])
+            }
+            MatrixOp::Get(matrix, index) => {
+                let (held, pointer) =
+                    (self.kernel[matrix].elem, self.element_pointer(matrix, index)?);
+                let ty = self.out.component(held)?;
+                let element = self.out.value(Spv::Load, ty, ids([pointer]));
+                if held == elem {
+                    Ok(element)
+                } else {
+                    self.scalar_op(Spv::Bitcast, elem, &[element])
+                }
+            }
+            _ => Err(Refusal::of(format_args!("a result of {op:?}"))),
+        }
+    }
+
+    /// A loop over a unit's elements must be unrolled for them to stay in registers, and only the
+    /// driver knows how many there are.
+    pub(super) fn loop_control(&self, body: &[Inst]) -> LoopControl {
+        let (mut indexes, mut has_loop) = (false, false);
+        Inst::visit(body, &mut |inst| match inst.op {
+            Op::Matrix(MatrixOp::Get(_, index) | MatrixOp::Set(_, index, _)) => {
+                indexes |= self.kernel[index].constant.is_none();
+            }
+            Op::Loop(..) => has_loop = true,
+            _ => {}
+        });
+        if indexes && !has_loop { LoopControl::UNROLL } else { LoopControl::NONE }
+    }
+
+    fn element_pointer(&mut self, matrix: MatrixId, index: Value) -> Result<Word, Refusal> {
+        let operands = ids([self.matrix_variable(matrix)?.1, self.operand(index)?]);
+        let component = self.out.component(self.kernel[matrix].elem)?;
+        let pointer = self.out.pointer(StorageClass::Function, component);
+        Ok(self.out.value(Spv::AccessChain, pointer, operands))
+    }
+
+    /// A value as an element of the matrix. A `bf16` comes as its bits.
     fn element(&mut self, matrix: MatrixId, value: Value) -> Result<Word, Refusal> {
         let (elem, id) = (self.kernel[matrix].elem, self.operand(value)?);
         if self.kernel[value].elem == elem {

@@ -53,15 +53,11 @@ fn copies_land_everywhere_and_swizzles_change_nothing() -> Outcome {
         (2, Swizzle::B32),
         (4, Swizzle::B128),
     ] {
-        let found = run_mirror(client(), width, 50, swizzle);
-        let able = swizzle == Swizzle::None || client().capabilities().swizzles;
-        if ran(found.clone().map(drop), able, "no swizzled shared memory") {
-            let vector = |unit: usize| {
-                (1..=width)
-                    .map(move |lane| if unit < 50 { (unit * width + lane) as u32 } else { 0 })
-            };
-            assert_eq!(found?, Vec::from_iter((0..64).rev().flat_map(vector)));
-        }
+        let vector = |unit: usize| {
+            (1..=width).map(move |lane| if unit < 50 { (unit * width + lane) as u32 } else { 0 })
+        };
+        let found = run_mirror(client(), width, 50, swizzle)?;
+        assert_eq!(found, Vec::from_iter((0..64).rev().flat_map(vector)));
     }
     Ok(())
 }

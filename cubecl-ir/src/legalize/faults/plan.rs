@@ -90,9 +90,9 @@ pub fn is_wait(op: &Op) -> bool {
 
 /// Whether other units or the hardware count on `op`, which is not a barrier.
 pub fn is_handshake(op: &Op) -> bool {
-    use Step::{CommitCopies, Copy, GetSum, SetSum, WaitCopies};
+    use Step::{CommitCopies, Copy, GetAccumulator, SetAccumulator, WaitCopies};
     matches!(op, Op::Pipeline(op)
-        if !matches!(op.step, Copy(_) | CommitCopies | WaitCopies(_) | GetSum(_) | SetSum(_)))
+        if !matches!(op.step, Copy(_) | CommitCopies | WaitCopies(_) | GetAccumulator(_) | SetAccumulator(_)))
 }
 
 pub fn holds(inst: &Inst, test: impl Fn(&Op) -> bool) -> bool {

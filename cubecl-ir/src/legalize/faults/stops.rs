@@ -126,10 +126,8 @@ impl Stops {
         let has = |test: fn(Step) -> bool| {
             holds(&inst, |op| matches!(op, Op::Pipeline(op) if test(op.step)))
         };
-        let (commits, multiplies) = (
-            has(|step| step == Step::CommitProducts),
-            has(|step| matches!(step, Step::Multiply { .. })),
-        );
+        let (commits, multiplies) =
+            (has(|step| step == Step::WgmmaCommit), has(|step| matches!(step, Step::Wgmma { .. })));
         let (faults_inside, was_open) =
             (holds(&inst, |op| self.may_fault(op)), self.open.is_some());
         // A check in a region counts only there, since part of a plane may have passed it by.
@@ -172,7 +170,7 @@ impl Stops {
                 self.check_plane();
                 self.wait(op);
             }
-            Arrive | ArriveExpecting | ArriveInCube | LoadTile { .. } | StoreTile(_) => {
+            Arrive | ArriveExpecting | ArriveInCube | TmaLoad { .. } | TmaStore(_) => {
                 self.check_plane();
                 let faulted = self.faults.has_faulted(&mut self.b);
                 let is_sound = self.b.unary(UnaryOp::Not, faulted);
@@ -185,13 +183,13 @@ impl Stops {
                 self.poll();
             }
             SyncWarpgroup => self.voting_barrier(|this| this.b.extend([inst])),
-            BeginProducts
-            | Multiply { .. }
-            | CommitProducts
-            | WaitProducts(_)
+            WgmmaFence
+            | Wgmma { .. }
+            | WgmmaCommit
+            | WgmmaWait(_)
             | ReleaseRegisters(_)
             | AcquireRegisters(_) => {
-                let begins = matches!(op.step, BeginProducts | Multiply { .. });
+                let begins = matches!(op.step, WgmmaFence | Wgmma { .. });
                 if begins && (self.open.is_none() || self.hazards.load) {
                     self.check_plane();
                     self.hazards.load = false;
@@ -200,11 +198,11 @@ impl Stops {
                 if std::mem::take(&mut self.hazards.stop) {
                     self.push(SyncWarpgroup, Vec::new(), None);
                 }
-                if op.step == CommitProducts {
-                    self.commit(op.sums);
+                if op.step == WgmmaCommit {
+                    self.commit(op.accumulator);
                     self.open = None;
                 } else {
-                    self.open = op.sums.filter(|_| begins).or(self.open);
+                    self.open = op.accumulator.filter(|_| begins).or(self.open);
                     self.b.extend([inst]);
                 }
             }
@@ -212,17 +210,17 @@ impl Stops {
         }
     }
 
-    fn push(&mut self, step: Step, operands: Vec<Value>, sums: Option<MatrixId>) {
+    fn push(&mut self, step: Step, operands: Vec<Value>, accumulator: Option<MatrixId>) {
         self.b.push(Op::Pipeline(Box::new(PipelineOp {
             step,
             places: Vec::new(),
             operands,
-            sums,
+            accumulator,
         })));
     }
 
-    fn commit(&mut self, sums: Option<MatrixId>) {
-        self.push(Step::CommitProducts, Vec::new(), sums);
+    fn commit(&mut self, accumulator: Option<MatrixId>) {
+        self.push(Step::WgmmaCommit, Vec::new(), accumulator);
         if self.hazards.fault {
             self.faults.report(&mut self.b);
         }
@@ -257,7 +255,7 @@ impl Stops {
         barrier(self);
         self.hazards = Hazards::default();
         if self.open.is_some() {
-            self.push(Step::BeginProducts, Vec::new(), self.open);
+            self.push(Step::WgmmaFence, Vec::new(), self.open);
         }
     }
 
