@@ -42,9 +42,9 @@ mod trace;
 mod vector;
 
 pub use cubecl_runtime::{
-    Buffer, BufferSlice, BufferSliceMut, Capabilities, Client, DeviceClass, DeviceInfo, DeviceKind,
-    Elem, ElemSet, Element, Error, Export, ExportedBuffer, ExportedTensorMap, KernelTime,
-    MatrixShape, MemoryUsage, Pending, PlaneWidths, Recording, Storable,
+    Buffer, BufferSlice, BufferSliceMut, Capabilities, Client, Costs, DeviceClass, DeviceInfo,
+    DeviceKind, Elem, ElemSet, Element, Error, Export, ExportedBuffer, ExportedTensorMap,
+    KernelTime, MatrixShape, MemoryUsage, Pending, PlaneWidths, Recording, Storable,
 };
 
 /// Everything that kernels and their launches name.

@@ -50,6 +50,8 @@ pub struct Capabilities {
     pub registers_with_planes: u32,
     /// The 32-bit registers that the units on one multiprocessor share.
     pub multiprocessor_registers: u32,
+    /// What is quick and what is slow, which changes no result.
+    pub costs: Costs,
     /// Bytes of shared memory for one cube.
     pub max_shared_bytes: u32,
     /// Bytes in all of one unit's own arrays, but for those that are indexed by constants alone.
@@ -85,6 +87,31 @@ pub struct Capabilities {
     /// How deep branches and loops may nest in legal form.
     #[doc(hidden)]
     pub max_nesting: usize,
+}
+
+/// What a library chooses its plans by. The defaults are a GPU's, and all are false.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Costs {
+    /// Whether shared memory is as slow as a buffer, since the same caches serve both. Staging an
+    /// operand then gains nothing, and a shuffle is cheaper than a load.
+    pub shared_memory_is_cached: bool,
+    /// Whether matrix products are ordinary arithmetic, and slower than asking for that.
+    pub emulated_tensor_cores: bool,
+    /// Whether a few threads run the cubes one after another, so that a few cubes fill the device.
+    pub serial_cubes: bool,
+    /// Whether the driver takes seconds over a kernel that unrolls a few hundred loads or stores.
+    pub slow_compiler: bool,
+}
+
+impl Costs {
+    /// Those of a driver that compiles kernels for the host's processor.
+    pub const PROCESSOR: Self = Self {
+        shared_memory_is_cached: true,
+        emulated_tensor_cores: true,
+        serial_cubes: true,
+        slow_compiler: true,
+    };
 }
 
 /// The range of powers of two from which the device picks a kernel's plane width.
@@ -164,6 +191,7 @@ impl Default for Capabilities {
             registers: 128,
             registers_with_planes: 128,
             multiprocessor_registers: 32 << 10,
+            costs: Costs::default(),
             max_shared_bytes: 16 << 10,
             max_local_bytes: 512 << 10,
             max_units: 256,

@@ -68,7 +68,7 @@ mod verify;
 mod walk;
 
 pub use builder::Builder;
-pub use capabilities::{Capabilities, MatrixShape, PlaneWidths, UnknownCapability};
+pub use capabilities::{Capabilities, Costs, MatrixShape, PlaneWidths, UnknownCapability};
 pub use constant::Const;
 pub use dependence::reachable;
 pub use elem::{Elem, ElemSet};

@@ -3,7 +3,6 @@
 use crate::fusion::Fusion;
 use crate::precision::Precision;
 use crate::source::Source;
-use cubecl_core::prelude::__cube::Binding;
 use cubecl_core::{Elem, Error};
 use cubecl_std::RawTensor;
 
@@ -63,9 +62,7 @@ pub fn row_major(shape: &[usize]) -> impl Iterator<Item = (usize, usize)> {
 
 /// A row-major tensor of `elem` to plan for. It has `other`'s buffer in place of its own.
 pub fn imagined<'a>(shape: &[usize], elem: Elem, other: &RawTensor<'a>) -> RawTensor<'a> {
-    let mut tensor = RawTensor { binding: other.binding, axes: row_major(shape).collect() };
-    tensor.binding = Binding { elem, offset: 0, len: usize::MAX, ..other.binding };
-    tensor
+    RawTensor { binding: other.binding.with(elem, 0, usize::MAX), axes: row_major(shape).collect() }
 }
 
 /// Gives `tensor` a `rank`, and repeats it along its first axes to the lengths of `shape`.

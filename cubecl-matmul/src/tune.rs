@@ -47,7 +47,7 @@ pub fn fastest<P: MatmulPrecision<Input: Element, Output: Element>>(
         || client.zeros::<P::Output>(offset + len),
         |&tiling, out| {
             let mut trial = given.clone();
-            trial.out.binding = Binding { offset, len, ..out.binding() };
+            trial.out.binding = out.binding_mut().with(P::Output::ELEM, offset, len);
             kernel::launch(client, &trial, bare_plans[place(tiling)])
         },
         |&tiling, out| {

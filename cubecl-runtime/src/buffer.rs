@@ -174,14 +174,19 @@ impl<T: Storable> Buffer<T> {
         Ok(BufferSliceMut(binding, len, PhantomData))
     }
 
-    #[doc(hidden)]
+    /// The buffer without its Rust type, for a kernel to read.
     pub fn binding(&self) -> Binding<'_> {
         self.items(0, self.len)
     }
 
+    /// The buffer without its Rust type, for a kernel to read and write.
+    pub fn binding_mut(&mut self) -> Binding<'_> {
+        Binding { writable: true, ..self.binding() }
+    }
+
     fn items(&self, start: usize, len: usize) -> Binding<'_> {
         let [offset, len] = [start, len].map(|items| items * Self::UNITS);
-        Binding { allocation: &self.allocation, elem: T::UNIT, offset, len }
+        Binding { allocation: &self.allocation, elem: T::UNIT, offset, len, writable: false }
     }
 
     fn part(&self, range: impl RangeBounds<usize>) -> Result<(Binding<'_>, usize), Error> {
@@ -226,27 +231,26 @@ impl<'a, T> BufferSlice<'a, T> {
         self.1 == 0
     }
 
-    #[doc(hidden)]
+    /// The range without its Rust type, for a kernel to read.
     pub fn binding(self) -> Binding<'a> {
         self.0
     }
 
-    /// For an owner that shares its buffer, as a tensor does.
+    /// The range as one that may be written, for an owner that shares its buffer as a tensor does.
     ///
     /// # Safety
     ///
     /// Whoever else has the buffer expects it to change. An unchecked launch may trust the contents
     /// of one that is only borrowed.
-    #[doc(hidden)]
     pub unsafe fn writable(self) -> BufferSliceMut<'a, T> {
         BufferSliceMut(self.0, self.1, PhantomData)
     }
 }
 
 impl<'a, T> BufferSliceMut<'a, T> {
-    #[doc(hidden)]
+    /// The range without its Rust type, for a kernel to read and write.
     pub fn binding(self) -> Binding<'a> {
-        self.0
+        Binding { writable: true, ..self.0 }
     }
 
     /// The number of elements.

@@ -72,21 +72,24 @@ pub enum Error {
     Device(String),
 }
 
-/// For our other crates, which cannot write these variants' literals.
-#[doc(hidden)]
+/// For libraries of kernels, which cannot write these variants' literals.
 impl Error {
+    /// An [`Error::Unsupported`].
     pub fn unsupported(kernel: &str, reason: impl Into<String>) -> Self {
         Self::Unsupported { kernel: kernel.into(), reason: reason.into() }
     }
 
+    #[doc(hidden)]
     pub fn compile(kernel: &str, reason: impl Into<String>) -> Self {
         Self::Compile { kernel: kernel.into(), reason: reason.into() }
     }
 
+    #[doc(hidden)]
     pub fn fault(kernel: &str, cause: impl Into<String>, file: &'static str, line: u32) -> Self {
         Self::Fault { kernel: kernel.into(), cause: cause.into(), file, line }
     }
 
+    /// An [`Error::OutOfMemory`].
     pub fn out_of_memory(bytes: u64) -> Self {
         Self::OutOfMemory { bytes, limit: None }
     }

@@ -15,22 +15,47 @@ use std::hash::Hash;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 
-/// A range of a buffer, without its Rust type.
+/// A range of a buffer, whose type is a value. It is the argument for a slice whose element type the
+/// launch chooses.
+///
+/// A kernel may write only to one that came from a mutable borrow. A launch refuses a buffer that it
+/// would both write and use through another argument.
 #[derive(Clone, Copy)]
-#[doc(hidden)]
 pub struct Binding<'a> {
-    /// The whole buffer.
-    pub allocation: &'a Allocation,
+    pub(crate) allocation: &'a Allocation,
+    pub(crate) writable: bool,
     /// The elements' type.
     pub elem: Elem,
-    /// Elements before the range.
+    /// Elements before the range, in the whole buffer.
     pub offset: usize,
     /// Elements in the range.
     pub len: usize,
 }
 
-impl Binding<'_> {
+impl<'a> Binding<'a> {
+    /// Another range of the same buffer, which may see its bytes as another type. A launch refuses
+    /// one that reaches past the buffer.
+    pub fn with(self, elem: Elem, offset: usize, len: usize) -> Self {
+        Self { elem, offset, len, ..self }
+    }
+
+    /// Whether a kernel may write to it.
+    pub fn is_writable(&self) -> bool {
+        self.writable
+    }
+
+    /// Whether both are ranges of one buffer.
+    pub fn shares_buffer(&self, other: &Binding<'_>) -> bool {
+        std::ptr::eq(self.allocation, other.allocation)
+    }
+
+    #[doc(hidden)]
+    pub fn allocation(&self) -> &'a Allocation {
+        self.allocation
+    }
+
     /// Whether the range exists, which one made by hand need not.
+    #[doc(hidden)]
     pub fn is_within_allocation(&self) -> bool {
         (self.offset as u128 + self.len as u128) * self.elem.size() as u128
             <= self.allocation.bytes().into()
@@ -150,8 +175,8 @@ impl Client {
         })
     }
 
-    /// What `decide` gives for `key`, which is remembered among a bounded number.
-    #[doc(hidden)]
+    /// What `decide` gives for `key`, which the device remembers among about a thousand of its type.
+    /// It suits a plan that takes longer to choose than to launch.
     pub fn remembered<K: Hash + Eq + Send + 'static, V: Clone + Send + 'static>(
         &self,
         key: K,

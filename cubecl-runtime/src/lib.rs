@@ -36,11 +36,12 @@ mod tune;
 
 pub use buffer::{Buffer, BufferSlice, BufferSliceMut};
 pub use client::Client;
-pub use cubecl_ir::{Capabilities, Elem, ElemSet, MatrixShape, PlaneWidths};
+pub use cubecl_ir::{Capabilities, Costs, Elem, ElemSet, MatrixShape, PlaneWidths};
 pub use device::{DeviceClass, DeviceInfo, DeviceKind};
 pub use element::{Element, Storable};
 pub use error::Error;
 pub use export::{Export, ExportedBuffer, ExportedTensorMap};
+pub use launch::Binding;
 pub use pool::MemoryUsage;
 pub use readback::Pending;
 pub use recording::Recording;
@@ -48,5 +49,5 @@ pub use timing::KernelTime;
 #[doc(hidden)]
 pub use {
     buffer::{Allocation, start_and_end},
-    launch::{Binding, CompiledKernel},
+    launch::CompiledKernel,
 };

@@ -166,7 +166,7 @@ impl<T: Element> TensorHandle<T> {
     }
 
     fn binding(&self) -> Binding<'_> {
-        Binding { offset: self.range.start, len: self.range.len(), ..self.buffer.binding() }
+        self.buffer.binding().with(T::ELEM, self.range.start, self.range.len())
     }
 
     #[doc(hidden)]

@@ -51,9 +51,10 @@ struct Manual;
 struct CloneInDoctest;
 
 pub use cubecl_core::{
-    Buffer, BufferSlice, BufferSliceMut, Capabilities, Client, DeviceClass, DeviceInfo, DeviceKind,
-    Elem, ElemSet, Element, Error, Export, ExportedBuffer, ExportedTensorMap, KernelTime,
-    MatrixShape, MemoryUsage, Pending, PlaneWidths, Recording, Storable, cmma, pipeline,
+    Buffer, BufferSlice, BufferSliceMut, Capabilities, Client, Costs, DeviceClass, DeviceInfo,
+    DeviceKind, Elem, ElemSet, Element, Error, Export, ExportedBuffer, ExportedTensorMap,
+    KernelTime, MatrixShape, MemoryUsage, Pending, PlaneWidths, Recording, Storable, cmma,
+    pipeline,
 };
 pub use devices::{client, devices, open};
 

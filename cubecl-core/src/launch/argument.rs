@@ -171,7 +171,7 @@ impl BufferKey {
             }
             // The host counts a buffer of records in bytes.
             let [offset, len] = [binding.offset, binding.len].map(|bytes| bytes / elem.size());
-            binding = Binding { elem, offset, len, ..binding };
+            binding = binding.with(elem, offset, len);
         }
         launcher.push_buffer(binding, elem, width);
         Self { has_offset: binding.offset != 0 }

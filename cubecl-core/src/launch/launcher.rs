@@ -149,7 +149,7 @@ impl<'a> KernelLauncher<'a> {
         }
         // The kernel may regroup the items as scalars.
         self.settings.long.positions |= u32::try_from(offset + len).is_err();
-        self.buffers.push(binding.allocation);
+        self.buffers.push(binding.allocation());
         self.push_scalar(len / width);
         if offset != 0 {
             self.push_scalar(offset / width);

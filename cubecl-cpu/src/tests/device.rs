@@ -15,7 +15,8 @@ fn a_fault_is_returned_once_and_the_client_goes_on() {
         k.line(3).output(value);
         let kernel = client.compile(k.builder.finish()).unwrap();
         // SAFETY: this client compiled it, and the interpreter checks every access.
-        unsafe { client.dispatch(&kernel, [1; 3], &[out.binding().allocation], &mut [0]) }.unwrap();
+        unsafe { client.dispatch(&kernel, [1; 3], &[out.binding().allocation()], &mut [0]) }
+            .unwrap();
     };
     launch(5);
     assert_fault(client.sync(), 3, &["out of bounds", "unit 4 writes element 4"]);

@@ -11,7 +11,6 @@ use crate::plan::KernelPlan;
 use crate::problem::{Problem, as_lines, row_major, whole_vectors};
 use crate::{MatmulPlan, Tile};
 use cubecl_core::pipeline::TensorMap;
-use cubecl_core::prelude::__cube::Binding;
 use cubecl_core::prelude::*;
 use cubecl_core::{Elem, Error};
 use cubecl_std::RawTensor;
@@ -90,9 +89,10 @@ pub fn launch(client: &Client, problem: &Problem<'_>, plan: MatmulPlan) -> Resul
         return multiply(client, problem, plan.kernel);
     }
     // SAFETY: the product writes every partial sum before any is read.
-    let workspace = unsafe { client.uninit::<u8>(plan.workspace_bytes() as usize)? };
+    let mut workspace = unsafe { client.uninit::<u8>(plan.workspace_bytes() as usize)? };
+    let bytes = workspace.len();
     let (elem, axes) = (precision.accumulator, row_major(&problem.out.shape()).collect());
-    let binding = Binding { elem, len: workspace.len() / elem.size(), ..workspace.binding() };
+    let binding = workspace.binding_mut().with(elem, 0, bytes / elem.size());
     let (out, fusion) = (RawTensor { binding, axes }, Fusion::default());
     multiply(client, &Problem { out, fusion, ..problem.clone() }, plan.kernel)?;
     split::sum(client, binding, problem, plan)

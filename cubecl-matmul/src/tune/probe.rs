@@ -105,8 +105,7 @@ impl<P: MatmulPrecision<Input: Element, Output: Element>> Probe<P> {
         let tensors = [&mut trial.lhs.tensor, &mut trial.rhs.tensor, &mut trial.out];
         let buffers = [self.operands[0].binding(), self.operands[1].binding(), out.binding()];
         for (tensor, buffer) in tensors.into_iter().zip(buffers) {
-            tensor.binding =
-                Binding { offset: tensor.binding.offset, len: tensor.binding.len, ..buffer };
+            tensor.binding = buffer.with(buffer.elem, tensor.binding.offset, tensor.binding.len);
         }
         kernel::launch(client, &trial, plan)?;
         let stored = client.read(out)?;

@@ -4,7 +4,7 @@
 
 use crate::DeviceClass;
 use cubecl_ir::BinaryOp::{Add, Div, Mul, Sub};
-use cubecl_ir::{Capabilities, PlaneWidths};
+use cubecl_ir::{Capabilities, Costs, PlaneWidths};
 
 /// A family of GPUs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,6 +70,9 @@ impl Chip {
             DeviceClass::DiscreteGpu => discrete,
             _ => integrated,
         };
+        if class == DeviceClass::Software {
+            device.costs = Costs::PROCESSOR;
+        }
         let (registers, file, multiprocessors) = match self {
             Self::Nvidia => (255, 64 << 10, by_class(48, 8)),
             Self::Amd => (256, 64 << 10, by_class(40, 8)),
@@ -122,7 +125,7 @@ mod tests {
         assert_eq!(described(0x8086, "Iris Xe", IntegratedGpu, 8).registers_with_planes, 60);
         assert_eq!(described(0x8086, "Lunar Lake", IntegratedGpu, 16).registers_with_planes, 120);
         assert_eq!(described(0, "Apple M2 Max", IntegratedGpu, 4).multiprocessors, Some(32));
-        assert_eq!(described(0, "some processor", Software, 8), Capabilities::default());
+        assert_eq!(described(0, "some processor", Software, 8).costs, Costs::PROCESSOR);
     }
 
     #[test]

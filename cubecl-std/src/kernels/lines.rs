@@ -76,7 +76,7 @@ pub fn merged(axes: &[(usize, usize)]) -> Axes {
 
 /// The range from its buffer's start, so that vectors can straddle the range's own.
 pub fn from_start(binding: Binding<'_>) -> Binding<'_> {
-    Binding { offset: 0, len: binding.offset + binding.len, ..binding }
+    binding.with(binding.elem, 0, binding.offset + binding.len)
 }
 
 /// Memory between one launch and the next.
@@ -92,7 +92,7 @@ impl Workspace {
     }
 
     pub fn binding(&self) -> Binding<'_> {
-        Binding { elem: self.1, len: self.0.len() / self.1.size(), ..self.0.binding() }
+        self.0.binding().with(self.1, 0, self.0.len() / self.1.size())
     }
 }
 
@@ -122,7 +122,7 @@ pub fn check_output(kernel: &str, out: &RawTensor<'_>, shape: &[usize]) -> Resul
 
 /// Fails if `out` is in the buffer of `input`. A launch would too, but only one that binds both.
 pub fn check_apart(kernel: &str, input: &RawTensor<'_>, out: &RawTensor<'_>) -> Result<(), Error> {
-    match std::ptr::eq(input.binding.allocation, out.binding.allocation) {
+    match input.binding.shares_buffer(&out.binding) {
         true => invalid(kernel, format_args!("the output shares the input's buffer")),
         false => Ok(()),
     }

@@ -98,7 +98,8 @@ macro_rules! arguments {
                 let tensor = TensorHandle::raw(self);
                 tensor.refuse_strides("a slice", launcher);
                 let len = axes::extent(&tensor.axes);
-                BufferKey::register::<T>(Binding { len, ..tensor.binding }, launcher)
+                let Binding { elem, offset, .. } = tensor.binding;
+BufferKey::register::<T>(tensor.binding.with(elem, offset, len), launcher)
             }
         }
     )*};
