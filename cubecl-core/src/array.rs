@@ -87,8 +87,8 @@ crate::expands_to!([T: CubeType, const N: usize] [T; N] => ArrayExpand<T, [T; N]
         T::hand_cloned(seen)
     }
 }, Expanded {
-    fn footprint() -> Option<Footprint> {
-        T::ExpandType::footprint()?.repeated(N)
+    fn footprint(chosen: &[crate::Elem]) -> Option<Footprint> {
+        T::ExpandType::footprint(chosen)?.repeated(N)
     }
 
     fn assemble(parts: &mut Parts<'_>) -> Option<Self> {
@@ -96,7 +96,7 @@ crate::expands_to!([T: CubeType, const N: usize] [T; N] => ArrayExpand<T, [T; N]
         let Some(address) = parts.address() else {
             return Some(Self::filled(&Parts::blank(scope)?, N, scope));
         };
-        let item = T::ExpandType::footprint()?;
+        let item = T::ExpandType::footprint(&scope.chosen)?;
         Some(Self::of(SliceExpand::from_raw(RawSlice::in_record(address, item, N, scope)), N))
     }
 });

@@ -18,8 +18,8 @@ pub struct Atomic<T>(PhantomData<T>);
 pub struct AtomicExpand<T>(Address, PhantomData<T>);
 
 crate::expands_to!([T: Numeric] Atomic<T> => AtomicExpand<T>, Expanded {
-    fn footprint() -> Option<Footprint> {
-        Some(Footprint::of_atomic::<T>())
+    fn footprint(chosen: &[crate::Elem]) -> Option<Footprint> {
+        Some(Footprint::of_atomic::<T>(chosen))
     }
 
     fn assemble(parts: &mut Parts<'_>) -> Option<Self> {

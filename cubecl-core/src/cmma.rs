@@ -32,15 +32,23 @@
 //! # }
 //! ```
 
+mod elements;
+
+pub(crate) use elements::Probes;
+
 use crate::intrinsic;
 use crate::prelude::*;
+use crate::primitive::elem_among;
 use crate::slice::{RawSlice, check};
-use crate::trace::{Scope, Traced, Walk};
+use crate::trace::{Action, Scope, Traced, Walk};
 use cubecl_ir::{BinaryOp, CompareOp, MatrixAccess, MatrixId, MatrixOp, Op, Space, Value};
 pub use cubecl_ir::{MatrixIdent, MatrixLayout};
 use std::marker::PhantomData;
 
 /// One operand of the product `m×k · k×n + m×n`.
+///
+/// Each unit holds some of its elements, which it can [`get`](Self::get) and [`set`](Self::set).
+#[derive(Clone)]
 pub struct Matrix<C>(PhantomData<C>);
 
 /// The expanded form of a [`Matrix`].
@@ -56,14 +64,32 @@ crate::expands_to!([C: Numeric] Matrix<C> => MatrixExpand<C>);
 impl<C> Traced for MatrixExpand<C> {
     fn walk(&self, other: &Self, walk: &mut Walk<'_>) -> Self {
         walk.scope.build(|b| b.kernel[self.id].name = b.kernel[self.id].name.or(walk.name()));
-        Self { id: walk.fixed("matrices", &self.id, &other.id), ..*self }
+        let (from, scope) = (self.id, walk.scope);
+        let kind = |id: MatrixId| scope.build(|b| (b.kernel[id].ident, b.kernel[id].shape));
+        match walk.owned_action() {
+            Some(Action::Read) => {
+                let elem = scope.build(|b| b.kernel[from].elem);
+                let (ident, shape) = kind(from);
+                let to = scope.build(|b| b.kernel.new_matrix(ident, elem, shape));
+                push(MatrixOp::Copy { from, to }, scope);
+                Self { id: to, ..*self }
+            }
+            Some(Action::Assign) => {
+                let kinds = [self, other].map(|matrix| (kind(matrix.id), matrix.layout));
+                walk.fixed("roles, shapes or layouts of matrix", &kinds[0], &kinds[1]);
+                push(MatrixOp::Copy { from: other.id, to: self.id }, scope);
+                Self { ..*self }
+            }
+            _ => Self { id: walk.fixed("matrices", &self.id, &other.id), ..*self },
+        }
     }
 }
 
 impl<C: Numeric> MatrixExpand<C> {
     fn declare(ident: MatrixIdent, shape: [usize; 3], layout: MatrixLayout, scope: &Scope) -> Self {
         let shape = shape.map(|len| len.try_into().unwrap_or(u32::MAX));
-        let id = scope.build(|b| b.kernel.new_matrix(ident, C::elem(), shape));
+        let elem = elem_among::<C>(&scope.chosen);
+        let id = scope.build(|b| b.kernel.new_matrix(ident, elem, shape));
         Self { id, layout, element: PhantomData }
     }
 }

@@ -23,6 +23,8 @@
 mod array;
 mod atomic;
 pub mod cmma;
+mod epilogue;
+mod handle;
 mod launch;
 mod math;
 pub mod pipeline;
@@ -36,16 +38,23 @@ mod slice;
 mod stand_in;
 mod standard;
 mod sync;
+pub mod target;
 mod tensor;
 mod topology;
 mod trace;
 mod vector;
+pub mod view;
 
 pub use cubecl_runtime::{
-    Buffer, BufferSlice, BufferSliceMut, Capabilities, Client, Costs, DeviceClass, DeviceInfo,
-    DeviceKind, Elem, ElemSet, Element, Error, Export, ExportedBuffer, ExportedTensorMap,
-    KernelTime, MatrixShape, MemoryUsage, Pending, PlaneWidths, Recording, Storable,
+    Binding, Buffer, BufferSlice, BufferSliceMut, Capabilities, Client, Costs, DeviceClass,
+    DeviceInfo, DeviceKind, Elem, ElemSet, Element, Error, Export, ExportedBuffer,
+    ExportedTensorMap, KernelTime, MatrixShape, MemoryUsage, Pending, PlaneWidths, Recording,
+    Storable,
 };
+
+pub use epilogue::{Epilogue, VirtualEpilogue, VirtualEpilogueLaunch};
+pub use handle::{RawTensor, TensorHandle, Tiles};
+pub use launch::Cast;
 
 /// Everything that kernels and their launches name.
 pub mod prelude {
@@ -77,22 +86,20 @@ pub mod prelude {
 #[doc(hidden)]
 pub mod __cube {
     pub use crate::array::{array, repeat};
-    pub use crate::launch::*;
-    pub use crate::pipeline::TensorMapKey;
-    pub use crate::primitive::{Scalar, elem_of};
+    pub use crate::launch::{
+        Argument, BufferItem, BufferKey, CubeCount, CubeDim, Exactly, KernelLauncher, LaunchArg,
+    };
+    pub use crate::primitive::Scalar;
     pub use crate::print::Printer;
     pub use crate::slice::SliceItem;
-    pub use crate::stand_in::{LaunchElem, LaunchSize};
+    pub use crate::stand_in::{Chosen, ChosenFloat, ChosenInt, ChosenNumber, LaunchSize};
     pub use crate::standard::functions;
-    pub use crate::tensor::TensorKey;
-    pub use crate::topology::{
-        cube_and_plane_units, position, position_on_host, refuse_renamed_position,
-    };
+    pub use crate::topology::{position, position_on_host, refuse_renamed_position};
     pub use crate::trace::*;
     pub use crate::{__fast_math, intrinsic, lifts};
     pub use cubecl_ir::{BinaryOp, Elem, UnaryOp};
     pub use cubecl_macros::mark_this_function_with_cube;
-    pub use cubecl_runtime::{Binding, Client, Error, Storable, start_and_end};
+    pub use cubecl_runtime::{Client, Error, Storable};
 
     /// The traits that give twins to the methods of types defined elsewhere.
     pub mod methods {

@@ -61,7 +61,7 @@ pub fn assert_full_planes() {
 
 #[cube]
 fn are_planes_full() -> comptime_type!(bool) {
-    intrinsic!(|scope| scope.full_planes)
+    intrinsic!(|scope| scope.device.full_planes)
 }
 
 /// Whether `condition` holds in every unit.

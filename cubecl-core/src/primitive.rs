@@ -27,6 +27,10 @@ pub(crate) mod sealed {
         /// Whether it is `usize` or `isize`.
         const IS_SIZE: bool = false;
 
+        /// Its position among the types that a launch chooses, if it stands for one.
+        const CHOSEN: Option<usize> = None;
+
+        /// The type, or for a stand-in the one that the host holds its constants in.
         fn elem() -> Elem;
     }
 }
@@ -86,14 +90,23 @@ pub trait CubePrimitive:
     }
 }
 
-/// The type of a `T`'s lanes, as a value.
-pub fn elem_of<T: CubePrimitive>() -> Elem {
+/// The type of a `T`'s lanes, in a launch that has `chosen` these.
+pub(crate) fn elem_among<T: CubePrimitive>(chosen: &[Elem]) -> Elem {
+    <T::Scalar as sealed::Typed>::CHOSEN
+        .map_or_else(<T::Scalar as sealed::Typed>::elem, |id| chosen[id])
+}
+
+/// The type of a `T`'s lanes, which the host must know.
+pub(crate) fn host_only<T: CubePrimitive>() -> Elem {
+    let problem =
+        "the host cannot compute in a type that a launch chooses: move this out of `comptime!`";
+    assert!(<T::Scalar as sealed::Typed>::CHOSEN.is_none(), "{problem}");
     <T::Scalar as sealed::Typed>::elem()
 }
 
 /// The type in which the host holds a `T`'s lanes.
-pub(crate) fn host_elem<T: CubePrimitive>() -> Elem {
-    elem_of::<T>().storage()
+fn host_elem<T: CubePrimitive>() -> Elem {
+    host_only::<T>().storage()
 }
 
 fn reinterpret_on_host<From: CubePrimitive, To: CubePrimitive>(value: From) -> To {

@@ -193,8 +193,7 @@ impl<T: LaunchArg, A: Argument<T>> Argument<Sequence<T>> for Vec<A> {
     }
 }
 
-/// For the library's own layouts, whose launches do not allocate.
-#[doc(hidden)]
+/// For a launch that does not allocate.
 impl<T: LaunchArg, A: Argument<T>, const N: usize> Argument<Sequence<T>>
     for smallvec::SmallVec<[A; N]>
 {

@@ -74,7 +74,7 @@ fn check_naming(
 ) -> Value {
     scope.build(|b| match scope.checked.get() {
         true => {
-            b.assert_naming(valid, cause, bounds.filter(|_| scope.traps));
+            b.assert_naming(valid, cause, bounds.filter(|_| scope.device.traps));
             valid
         }
         false => b.constant(true),
@@ -223,10 +223,10 @@ impl<T: CubeType> SliceExpand<T> {
     /// Declares memory for `len` items, in the space that `space` makes of a number of scalars.
     pub(crate) fn declare(space: fn(u32) -> Space, len: usize, scope: &Scope) -> Self {
         const MAX_SCALARS: usize = 1 << 24;
-        let item = T::ExpandType::footprint().unwrap_or_else(|| {
+        let item = T::ExpandType::footprint(&scope.chosen).unwrap_or_else(|| {
             let name = std::any::type_name::<T>();
             scope.error(format_args!("an array cannot hold a `{name}`: use a `Sequence`"));
-            Footprint::of::<u32>()
+            Footprint::of::<u32>(&[])
         });
         let (elem, width) = item.storage();
         let scalars = len.saturating_mul(width).max(width).max(1);
@@ -301,9 +301,14 @@ impl<T: CubePrimitive> SliceExpand<T> {
     }
 
     /// `self[index]`, which is also out of range unless `valid`.
-    pub fn index_if(&self, index: Expand<usize>, valid: Expand<bool>, scope: &Scope) -> Expand<T> {
+    pub(crate) fn index_if(
+        &self,
+        index: Expand<usize>,
+        valid: Expand<bool>,
+        scope: &Scope,
+    ) -> Expand<T> {
         let (index, valid, len) = (index.value(scope), valid.value(scope), self.0.bounds(scope).1);
-        if scope.traps {
+        if scope.device.traps {
             // The index and the length say nothing of this fault.
             check(valid, "index out of range", scope);
         }

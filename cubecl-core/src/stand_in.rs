@@ -1,11 +1,11 @@
 //! Types that exist for the compiler's sake: `tf32`, and those that a launch decides.
 
-use crate::math::FloatMath;
-use crate::prelude::{CubePrimitive, CubeType, Float, Numeric, Scalar, Size};
+use crate::math::{FloatMath, IntMath};
+use crate::prelude::{CubePrimitive, CubeType, Float, Int, Numeric, Scalar, Size};
 use crate::primitive::{primitive, sealed};
 use crate::slice::SliceItem;
 use crate::trace::{Expand, Scope};
-use cubecl_ir::{Const, Elem, eval};
+use cubecl_ir::{Const, Elem};
 use std::cell::Cell;
 use std::fmt;
 use std::ops::*;
@@ -13,20 +13,12 @@ use std::ops::*;
 /// How many of a kernel's type parameters its launch may decide, of each kind.
 pub(crate) const MAX_DECIDED: usize = 8;
 
-/// What a launch gave for its kernel's [`LaunchSize`]s and [`LaunchElem`]s.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct LaunchTypes {
-    pub widths: [u8; MAX_DECIDED],
-    pub elems: [Elem; MAX_DECIDED],
-}
-
-impl LaunchTypes {
-    pub const UNSET: Self = Self { widths: [1; MAX_DECIDED], elems: [Elem::F32; MAX_DECIDED] };
-}
+/// What a launch gave for its kernel's [`LaunchSize`]s.
+pub(crate) type Widths = [u8; MAX_DECIDED];
 
 thread_local! {
     /// Those of the launch in progress. Not in the scope, because `comptime!` code reads them too.
-    pub(crate) static LAUNCH_TYPES: Cell<LaunchTypes> = const { Cell::new(LaunchTypes::UNSET) };
+    pub(crate) static LAUNCH_WIDTHS: Cell<Widths> = const { Cell::new([1; MAX_DECIDED]) };
 }
 
 /// A kernel's `ID`th [`Size`] parameter.
@@ -35,15 +27,49 @@ pub struct LaunchSize<const ID: usize>;
 
 impl<const ID: usize> crate::vector::sealed::Width for LaunchSize<ID> {
     fn get() -> usize {
-        LAUNCH_TYPES.get().widths[ID].into()
+        LAUNCH_WIDTHS.get()[ID].into()
     }
 }
 
 impl<const ID: usize> Size for LaunchSize<ID> {}
 
-/// A kernel's `ID`th type parameter that is named by a `#[__define]`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
-pub struct LaunchElem<const ID: usize>(f64);
+/// A stand-in for a kernel's type parameter that a `#[define]` names. The launcher and the scope know
+/// its type, and the host holds only its constants, such as 0 and infinity.
+pub trait Chosen {
+    /// The bound that the type must meet.
+    const BOUND: &str;
+
+    /// Whether `elem` meets it.
+    fn admits(elem: Elem) -> bool;
+
+    /// `elem` for the parameter `name`, or why it cannot be.
+    fn choice(name: &str, elem: Elem) -> Result<Elem, String> {
+        let refusal = || format!("`{name}` is `{}`, and cannot be {elem}", Self::BOUND);
+        Self::admits(elem).then_some(elem).ok_or_else(refusal)
+    }
+}
+
+macro_rules! chosen {
+    ($($name:ident($inner:ty): $bound:literal = $admits:expr;)*) => {$(
+        #[doc = concat!("A kernel's `ID`th chosen type, if that is `", $bound, "`.")]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
+        pub struct $name<const ID: usize>($inner);
+
+        impl<const ID: usize> Chosen for $name<ID> {
+            const BOUND: &str = $bound;
+
+            fn admits(elem: Elem) -> bool {
+                $admits(elem)
+            }
+        }
+    )*};
+}
+
+chosen! {
+    ChosenNumber(f64): "Numeric" = |elem| elem != Elem::Bool;
+    ChosenFloat(f64): "Float" = Elem::is_float;
+    ChosenInt(i64): "Int" = Elem::is_int;
+}
 
 /// An `f32` of which a [`Matrix`](crate::cmma::Matrix) product uses only ten bits of mantissa.
 /// Everywhere else it is an `f32`, and such a matrix loads from a slice of `f32`.
@@ -51,11 +77,34 @@ pub struct LaunchElem<const ID: usize>(f64);
 #[allow(non_camel_case_types)]
 pub struct tf32(f32);
 
-macro_rules! floats {
-    ($([$($generics:tt)*] $ty:ty: $inner:ident = $elem:expr;)*) => {$(
+macro_rules! operators {
+    ([$($generics:tt)*] $ty:ty, $other:ty = $inner:expr; $Op:ident $op:ident $Assign:ident $assign:ident $($rest:tt)*) => {
+        impl<$($generics)*> $Op<$other> for $ty {
+            type Output = Self;
+
+            fn $op(self, other: $other) -> Self {
+                Self(self.0.$op($inner(other)))
+            }
+        }
+
+        impl<$($generics)*> $Assign<$other> for $ty {
+            fn $assign(&mut self, other: $other) {
+                self.0.$assign($inner(other));
+            }
+        }
+
+        operators!([$($generics)*] $ty, $other = $inner; $($rest)*);
+    };
+    ([$($generics:tt)*] $ty:ty, $other:ty = $inner:expr;) => {};
+}
+
+macro_rules! numbers {
+    ($([$($generics:tt)*] $ty:ty: $inner:ident by $convert:ident = $elem:expr, $chosen:expr;)*) => {$(
         primitive!([$($generics)*] $ty: Self, bool, u32);
 
         impl<$($generics)*> sealed::Typed for $ty {
+            const CHOSEN: Option<usize> = $chosen;
+
             fn elem() -> Elem {
                 $elem
             }
@@ -67,11 +116,11 @@ macro_rules! floats {
             }
 
             fn lane(self, _: usize) -> Const {
-                eval::cast(self.0.into(), $elem.storage())
+                self.0.into()
             }
 
             fn from_lanes(mut lane: impl FnMut(usize) -> Const) -> Self {
-                Self(lane(0).to_float() as $inner)
+                Self(lane(0).$convert() as $inner)
             }
         }
 
@@ -80,17 +129,33 @@ macro_rules! floats {
         }
 
         impl<$($generics)*> Numeric for $ty {}
-        impl<$($generics)*> FloatMath for $ty {}
-        impl<$($generics)*> Float for $ty {
-            const INFINITY: Self = Self($inner::INFINITY);
-            const NEG_INFINITY: Self = Self($inner::NEG_INFINITY);
-            const NAN: Self = Self($inner::NAN);
-        }
 
         impl<$($generics)*> fmt::Display for $ty {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 self.0.fmt(f)
             }
+        }
+
+        operators!([$($generics)*] $ty, Self = |other: Self| other.0;
+            Add add AddAssign add_assign Sub sub SubAssign sub_assign Mul mul MulAssign mul_assign
+            Div div DivAssign div_assign Rem rem RemAssign rem_assign);
+    )*};
+}
+
+numbers! {
+    [] tf32: f32 by to_float = Elem::TF32, None;
+    [const ID: usize] ChosenNumber<ID>: f64 by to_float = Elem::F64, Some(ID);
+    [const ID: usize] ChosenFloat<ID>: f64 by to_float = Elem::F64, Some(ID);
+    [const ID: usize] ChosenInt<ID>: i64 by to_int = Elem::I64, Some(ID);
+}
+
+macro_rules! floats {
+    ($([$($generics:tt)*] $ty:ty: $inner:ident;)*) => {$(
+        impl<$($generics)*> FloatMath for $ty {}
+        impl<$($generics)*> Float for $ty {
+            const INFINITY: Self = Self($inner::INFINITY);
+            const NEG_INFINITY: Self = Self($inner::NEG_INFINITY);
+            const NAN: Self = Self($inner::NAN);
         }
 
         impl<$($generics)*> Neg for $ty {
@@ -100,34 +165,28 @@ macro_rules! floats {
                 Self(-self.0)
             }
         }
-
-        operator!([$($generics)*] $ty: Add add AddAssign add_assign);
-        operator!([$($generics)*] $ty: Sub sub SubAssign sub_assign);
-        operator!([$($generics)*] $ty: Mul mul MulAssign mul_assign);
-        operator!([$($generics)*] $ty: Div div DivAssign div_assign);
-        operator!([$($generics)*] $ty: Rem rem RemAssign rem_assign);
     )*};
 }
 
-macro_rules! operator {
-    ([$($generics:tt)*] $ty:ty: $Op:ident $op:ident $Assign:ident $assign:ident) => {
-        impl<$($generics)*> $Op for $ty {
-            type Output = Self;
-
-            fn $op(self, other: Self) -> Self {
-                Self(self.0.$op(other.0))
-            }
-        }
-
-        impl<$($generics)*> $Assign for $ty {
-            fn $assign(&mut self, other: Self) {
-                self.0.$assign(other.0);
-            }
-        }
-    };
-}
-
 floats! {
-    [] tf32: f32 = Elem::TF32;
-    [const ID: usize] LaunchElem<ID>: f64 = LAUNCH_TYPES.get().elems[ID];
+    [] tf32: f32;
+    [const ID: usize] ChosenFloat<ID>: f64;
 }
+
+impl<const ID: usize> Eq for ChosenInt<ID> {}
+impl<const ID: usize> IntMath for ChosenInt<ID> {}
+impl<const ID: usize> Int for ChosenInt<ID> {}
+
+impl<const ID: usize> Not for ChosenInt<ID> {
+    type Output = Self;
+
+    fn not(self) -> Self {
+        Self(!self.0)
+    }
+}
+
+operators!([const ID: usize] ChosenInt<ID>, Self = |other: Self| other.0;
+    BitAnd bitand BitAndAssign bitand_assign BitOr bitor BitOrAssign bitor_assign
+    BitXor bitxor BitXorAssign bitxor_assign);
+operators!([const ID: usize] ChosenInt<ID>, u32 = std::convert::identity;
+    Shl shl ShlAssign shl_assign Shr shr ShrAssign shr_assign);

@@ -56,9 +56,9 @@ impl<T> DerefMut for Tensor<T> {
 
 /// The expanded form of a [`Tensor`].
 pub struct TensorExpand<T> {
-    items: SliceExpand<T>,
-    shape: Vec<Value>,
-    strides: Vec<Value>,
+    pub(crate) items: SliceExpand<T>,
+    pub(crate) shape: Vec<Value>,
+    pub(crate) strides: Vec<Value>,
 }
 
 crate::expands_to!([T: SliceItem] Tensor<T> => TensorExpand<T>);

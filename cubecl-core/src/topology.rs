@@ -1,9 +1,8 @@
 //! Where a unit is.
 
 use crate::launch::{CUBE_COUNT_WORD, CUBE_OFFSET_WORD};
-use crate::prelude::{__cube, Scalar, cube};
+use crate::prelude::Scalar;
 use crate::trace::{Expand, IntoExpand, Scope, kernel_only};
-use crate::{comptime_type, intrinsic};
 use cubecl_ir::Axis::{self, X, Y, Z};
 use cubecl_ir::{BinaryOp, Builder, Builtin, Elem, Op, Value};
 
@@ -57,7 +56,7 @@ positions! {
     /// The number of cubes along Z.
     CUBE_COUNT_Z: u32 = |b| cube_count(b, Z, Elem::U32);
     /// The unit's position in its cube, with X fastest.
-    UNIT_POS: u32 = |b| linear(b, Elem::U32, unit_pos, cube_dim);
+    UNIT_POS: u32 = unit_in_cube;
     /// The unit's position in its cube, along X.
     UNIT_POS_X: u32 = |b| unit_pos(b, X, Elem::U32);
     /// The unit's position in its cube, along Y.
@@ -81,6 +80,10 @@ positions! {
 }
 
 type PerAxis = fn(&mut Builder, Axis, Elem) -> Value;
+
+pub(crate) fn unit_in_cube(b: &mut Builder) -> Value {
+    linear(b, Elem::U32, unit_pos, cube_dim)
+}
 
 fn cube_dim(b: &mut Builder, axis: Axis, elem: Elem) -> Value {
     b.int(elem, b.kernel.cube_dim[axis as usize])
@@ -148,15 +151,4 @@ pub fn refuse_renamed_position<T>(item: &T, scope: &Scope) {
     if let Some((name, _)) = recipe(item) {
         scope.error(format_args!("`{name}` must be used by that name"));
     }
-}
-
-/// The units in the cube, and how many in a row surely share a plane once
-/// [`assert_full_planes`](crate::prelude::assert_full_planes) holds.
-#[cube]
-pub fn cube_and_plane_units() -> comptime_type!((u32, u32)) {
-    intrinsic!(|scope| {
-        let units = scope.build(|b| b.kernel.units());
-        let widths = scope.planes.filter(|widths| units.is_multiple_of(widths.max));
-        (units, widths.map_or(1, |widths| widths.min))
-    })
 }

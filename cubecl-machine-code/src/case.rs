@@ -120,7 +120,7 @@ fn parse(text: &str) -> Option<(Dtype, Work)> {
 
 fn tensor<E: Element>(client: &Client, shape: &[usize]) -> Result<TensorHandle<E>, Error> {
     // SAFETY: no kernel runs, and nothing is read.
-    TensorHandle::row_major(shape, |count| unsafe { client.uninit(count) })
+    unsafe { TensorHandle::uninit(client, shape) }
 }
 
 impl fmt::Display for Case {

@@ -7,13 +7,18 @@ use proc_macro2::{Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
-use syn::{GenericParam, Ident, Lifetime, Pat, Result, Type, TypeParamBound, WherePredicate};
+use syn::{
+    Error, GenericParam, Ident, Lifetime, Pat, Result, Type, TypeParamBound, WherePredicate,
+};
 
 pub fn functions(signature: &Signature, options: &Options) -> Result<TokenStream> {
     if !options.launch && !options.launch_unchecked {
-        return Ok(TokenStream::new());
+        return match signature.params.iter().find_map(|param| param.defines.as_ref()) {
+            Some(name) => Err(Error::new_spanned(name, "only a launched kernel has a `#[define]`")),
+            None => Ok(TokenStream::new()),
+        };
     }
-    let kernel = Kernel::new(signature);
+    let kernel = Kernel::new(signature)?;
     let define = kernel.define();
     let checked = options.launch.then(|| {
         let launch = kernel.launch(quote!(fn launch), quote!(), true);
@@ -51,31 +56,54 @@ struct Kernel<'a> {
     signature: &'a Signature,
     /// Type parameters that each launch gives as a vector width.
     sizes: Vec<&'a Ident>,
-    /// Type parameters that each launch gives as an `Elem`, with that parameter's position.
-    elements: Vec<(&'a Ident, usize)>,
+    /// Type parameters that each launch gives as an `Elem`.
+    elements: Vec<Chosen<'a>>,
+}
+
+struct Chosen<'a> {
+    name: &'a Ident,
+    /// The position of the parameter that gives it.
+    param: usize,
+    /// The alias of its stand-in, which its bound decides.
+    stand_in: TokenStream,
+}
+
+/// Whether the type parameter `name` is bounded by a trait called `wanted`.
+fn is_bounded(signature: &Signature, name: &Ident, wanted: &str) -> bool {
+    let inline = signature.generics.type_params().filter(|param| param.ident == *name);
+    let predicates = signature.generics.where_clause.iter().flat_map(|clause| &clause.predicates);
+    let later = predicates.filter_map(|predicate| match predicate {
+        WherePredicate::Type(on) if *name == on.bounded_ty.to_token_stream().to_string() => {
+            Some(&on.bounds)
+        }
+        _ => None,
+    });
+    inline.map(|param| &param.bounds).chain(later).flatten().any(|bound| {
+        matches!(bound, TypeParamBound::Trait(bound)
+            if bound.path.segments.last().is_some_and(|last| last.ident == wanted))
+    })
 }
 
 impl<'a> Kernel<'a> {
-    fn new(signature: &'a Signature) -> Self {
-        let is_size = |bound: &TypeParamBound| match bound {
-            TypeParamBound::Trait(bound) => {
-                bound.path.segments.last().is_some_and(|last| last.ident == "Size")
-            }
-            _ => false,
-        };
-        let predicates = signature.generics.where_clause.iter().flat_map(|c| &c.predicates);
-        let sizes = signature.generics.type_params().filter(|param| {
-            let elsewhere = predicates.clone().any(|predicate| {
-                matches!(predicate, WherePredicate::Type(predicate)
-                    if param.ident == predicate.bounded_ty.to_token_stream().to_string()
-                        && predicate.bounds.iter().any(is_size))
-            });
-            elsewhere || param.bounds.iter().any(is_size)
-        });
-        let params = signature.params.iter().enumerate();
-        let elements = params.filter_map(|(at, param)| Some((param.defines.as_ref()?, at)));
-        let sizes = sizes.map(|param| &param.ident).collect();
-        Self { signature, sizes, elements: elements.collect() }
+    fn new(signature: &'a Signature) -> Result<Self> {
+        let types = signature.generics.type_params().map(|param| &param.ident);
+        let sizes = types.filter(|name| is_bounded(signature, name, "Size")).collect();
+        let mut elements = Vec::<Chosen>::new();
+        for (param, name) in signature.params.iter().enumerate() {
+            let Some(name) = &name.defines else { continue };
+            let classes = [("Float", quote!(ChosenFloat)), ("Int", quote!(ChosenInt))];
+            let classes = classes.into_iter().chain([("Numeric", quote!(ChosenNumber))]);
+            let class = classes.into_iter().find(|(bound, _)| is_bounded(signature, name, bound));
+            let (Some((_, class)), false) = (class, elements.iter().any(|one| one.name == name))
+            else {
+                let message =
+                    "`#[define]` names, once, a type parameter that is `Numeric`, `Float` or `Int`";
+                return Err(Error::new_spanned(name, message));
+            };
+            let id = elements.len();
+            elements.push(Chosen { name, param, stand_in: quote!(__cube::#class::<#id>) });
+        }
+        Ok(Self { signature, sizes, elements })
     }
 
     /// `tokens` with a stand-in for each type parameter that the launch decides.
@@ -83,14 +111,14 @@ impl<'a> Kernel<'a> {
         for (id, name) in self.sizes.iter().enumerate() {
             tokens = tokens::replace(tokens, &name.to_string(), &quote!(__cube::LaunchSize::<#id>));
         }
-        for (id, (name, _)) in self.elements.iter().enumerate() {
-            tokens = tokens::replace(tokens, &name.to_string(), &quote!(__cube::LaunchElem::<#id>));
+        for Chosen { name, stand_in, .. } in &self.elements {
+            tokens = tokens::replace(tokens, &name.to_string(), stand_in);
         }
         tokens
     }
 
     fn is_decided(&self, name: &Ident) -> bool {
-        self.sizes.contains(&name) || self.elements.iter().any(|(element, _)| *element == name)
+        self.sizes.contains(&name) || self.elements.iter().any(|chosen| chosen.name == name)
     }
 
     /// The launch's own generics: their declaration, their names and their `where` clause.
@@ -184,7 +212,10 @@ impl<'a> Kernel<'a> {
                     false => quote!(__cube::Argument::register(#name, &mut #launcher)),
                 },
             ));
-        let elements = self.elements.iter().map(|&(_, at)| &names[at]);
+        let elements = self.elements.iter().map(|Chosen { name, param, stand_in }| {
+            let (name, elem) = (name.to_string(), &names[*param]);
+            quote!(<#stand_in as __cube::Chosen>::choice(#name, #elem))
+        });
         let kernel = self.signature.name.unraw().to_string();
         let method = if checked { quote!(launch) } else { quote!(launch_unchecked) };
         let (key, key_name) = (self.at_name(key), hidden("key"));

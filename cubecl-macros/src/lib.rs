@@ -29,6 +29,9 @@ use syn::{Error, Item, Result};
 /// A parameter marked `#[comptime]` is plain Rust, and the kernel is compiled for each of its values.
 /// A loop marked `#[unroll]` is repeated in the code, and its index is comptime too.
 ///
+/// A kernel's parameter `#[define(F)] elem: Elem` is comptime, and gives the type parameter `F` at
+/// each launch, so that rustc compiles the kernel once for every type.
+///
 /// `#[cube(fast_math)]` lets float operations be fused and approximated, in the function and in
 /// those that it calls, unless they say `fast_math = false`. On a trait or an `impl` it covers each
 /// method, and a method may have its own.

@@ -39,14 +39,14 @@ pub fn of_trait(item: &ItemTrait, twins_only: bool) -> Result<TokenStream> {
         let locator = table.add(&signature, &method.attrs, &Visibility::Inherited);
         output.items.push(TraitItem::Verbatim(quote!(#twin #locator)));
     }
-    if !tokens::in_language() {
+    if !twins_only {
         // An `impl` without `#[cube]` could replace a default method and keep the default's twin.
         // A required method's missing twin already catches that.
         let has_default = item.items.iter().filter_map(|member| match member {
             TraitItem::Fn(method) => Some(method.default.is_some()),
             _ => None,
         });
-        let required = has_default.reduce(|a, b| a && b) == Some(true) && !twins_only;
+        let required = has_default.reduce(|a, b| a && b) == Some(true) && !tokens::in_language();
         output.items.push(TraitItem::Verbatim(mark(if required { quote!(;) } else { quote!({}) })));
     }
     if passes_self {

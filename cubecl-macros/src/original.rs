@@ -15,7 +15,7 @@ pub fn item(item: &Item) -> Item {
 
 struct Cleaner;
 
-const OURS: [&str; 3] = ["comptime", "unroll", "__define"];
+const OURS: [&str; 3] = ["comptime", "unroll", "define"];
 
 fn is_ours(attribute: &syn::Path) -> bool {
     OURS.iter().any(|name| attribute.is_ident(name))

@@ -53,7 +53,7 @@ impl Signature {
                 Ok(Param { pattern, ty, comptime: false, callable: None, defines: None })
             }
             FnArg::Typed(param) => {
-                let defines = tokens::find(&param.attrs, "__define");
+                let defines = tokens::find(&param.attrs, "define");
                 Ok(Param {
                     callable: callable::twin_type(&param.ty, &signature.generics),
                     pattern: (*param.pat).clone(),

@@ -1,11 +1,11 @@
 //! The functions that a product can pass its results through.
 
 use cubecl_core::Elem;
-use cubecl_core::prelude::__cube::elem_of;
 use cubecl_core::prelude::*;
+use cubecl_core::target::elem_of;
 use std::f64::consts::FRAC_1_SQRT_2;
 
-/// A function of each result. It is computed in `f32`, or in `f64` for such sums, and keeps a NaN.
+/// A function of each result. It is computed in `f32`, or in `f64` for such an accumulator, and keeps a NaN.
 /// Each gives 0 at -∞, and +∞ at +∞.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -28,7 +28,8 @@ const FAR: f32 = 1024.0;
 /// nothing in that overflows, and an infinity never meets a zero.
 #[cube]
 pub fn activate<F: Numeric, O: Numeric>(x: F, #[comptime] activation: Activation) -> F {
-    let (double, short) = comptime!((elem_of::<F>() == Elem::F64, elem_of::<O>().size() <= 2));
+    let (double, output) = (elem_of::<F>() == Elem::F64, elem_of::<O>());
+    let short = comptime!(output.size() <= 2);
     let relu = select(x < F::from_int(0), F::from_int(0), x);
     if activation == Activation::Relu {
         relu

@@ -1,7 +1,8 @@
 //! Scaled dot-product attention, as one kernel that never stores the scores.
 //!
 //! A query's row of the result is a weighted mean of the values. It is built a few keys at a time,
-//! beside the greatest score so far and the sum of the weights, and is rescaled as that score grows.
+//! by an online softmax: beside the running max of its scores and the sum of its weights, and is rescaled as
+//! that max grows.
 
 mod blocks;
 mod kernel;
@@ -11,20 +12,20 @@ mod tensor_cores;
 mod units;
 mod unstaged;
 
+use cubecl_core::TensorHandle;
 use cubecl_core::prelude::Float;
 use cubecl_core::{Client, Element, Error};
-use cubecl_std::TensorHandle;
 use problem::Problem;
 
 /// `softmax(Q·Kᵀ · scale) · V`, in one launch that needs no memory but the result.
 ///
 /// The queries are `[.., queries, depth]`, the keys `[.., keys, depth]`, the values
 /// `[.., keys, width]` and the result `[.., queries, width]`. Each may have any strides, and the
-/// axes before the last two broadcast. Scores and sums are computed in `f32`.
+/// axes before the last two broadcast. Scores and the result are accumulated in `f32`.
 ///
 /// ```
 /// # use cubecl_matmul::Attention;
-/// # use cubecl_std::TensorHandle;
+/// # use cubecl_core::TensorHandle;
 /// # let client = cubecl_cpu::open(0)?;
 /// let alike = TensorHandle::<f32>::zeros(&client, &[2, 8])?;
 /// let values = TensorHandle::upload(&client, &[1.0, 3.0], &[2, 1])?;
@@ -34,6 +35,7 @@ use problem::Problem;
 /// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
+#[doc(alias = "FlashAttention")]
 pub struct Attention {
     causal: bool,
     scale: Option<f32>,
@@ -74,7 +76,7 @@ impl Attention {
     ) -> Result<TensorHandle<E>, Error> {
         let shape = problem::output_shape([queries, keys, values].map(TensorHandle::shape))?;
         // SAFETY: the kernel writes every element, or the tensor is dropped with the error.
-        let mut out = TensorHandle::row_major(&shape, |count| unsafe { client.uninit(count) })?;
+        let mut out = unsafe { TensorHandle::uninit(client, &shape)? };
         self.run_into(client, queries, keys, values, &mut out).map(|()| out)
     }
 
@@ -88,7 +90,7 @@ impl Attention {
         out: &mut TensorHandle<O>,
     ) -> Result<(), Error> {
         let inputs = [queries, keys, values].map(TensorHandle::raw);
-        match Problem::new(inputs, out.raw(), self)? {
+        match Problem::new(inputs, out.raw_mut(), self)? {
             Some(problem) => {
                 kernel::launch(client, &problem, plan::choose(client, &problem, self)?)
             }

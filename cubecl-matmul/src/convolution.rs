@@ -1,11 +1,11 @@
 //! A convolution, as the product of its images' windows and its filters.
 
-use crate::fusion::Fusion;
+use crate::epilogue::EpilogueSpec;
 use crate::precision::Precision;
 use crate::problem::{Problem, check_output, contiguity, merged};
 use crate::source::{Source, Windows};
 use cubecl_core::Error;
-use cubecl_std::RawTensor;
+use cubecl_core::RawTensor;
 
 /// How filters slide over images. Each pair is `[down, across]`.
 ///
@@ -115,15 +115,16 @@ impl Conv2d {
         mut images: RawTensor<'a>,
         mut filters: RawTensor<'a>,
         mut out: RawTensor<'a>,
-        fusion: &Fusion<'a>,
+        epilogue: &EpilogueSpec<'a>,
         precision: Precision,
     ) -> Result<Problem<'a>, Error> {
         let shapes = [&images, &filters].map(RawTensor::shape);
         let shape = self.output_shape(&shapes[0], &shapes[1])?;
         let invalid = |why: String| refusal(&shapes[0], &shapes[1], &why);
         check_output(&out, &shape).map_err(invalid)?;
-        let mut fusion = fusion.checked(&shape, self.channel_axis, precision)?;
-        for tensor in [&mut images, &mut filters, &mut out].into_iter().chain(&mut fusion.addend) {
+        let mut epilogue = epilogue.checked(&shape, self.channel_axis, precision)?;
+        for tensor in [&mut images, &mut filters, &mut out].into_iter().chain(&mut epilogue.addend)
+        {
             self.channels_last(&mut tensor.axes);
         }
         let (size, count) =
@@ -132,11 +133,11 @@ impl Conv2d {
 
         // Rows run on through all the images, or as far as strides allow. What is left is batches.
         let merges = |batch_axes: usize| {
-            let mut tensors = [&out].into_iter().chain(&fusion.addend);
+            let mut tensors = [&out].into_iter().chain(&epilogue.addend);
             tensors.all(|tensor| merged(&tensor.axes[batch_axes..3]).is_some())
         };
         let batch_axes = (0..2).find(|&batch_axes| merges(batch_axes)).unwrap_or(2);
-        for tensor in [&mut out].into_iter().chain(&mut fusion.addend) {
+        for tensor in [&mut out].into_iter().chain(&mut epilogue.addend) {
             let rows = merged(&tensor.axes[batch_axes..3]).expect("these axes merge");
             tensor.axes.drain(batch_axes..3);
             tensor.axes.insert(batch_axes, rows);
@@ -152,7 +153,7 @@ impl Conv2d {
         let (lhs, mut rhs) =
             (Source::unfolded(images, windows, batch_axes), Source::unfolded(filters, whole, 0));
         rhs.transpose();
-        let problem = Problem::new([lhs, rhs], out, fusion, terms).map_err(invalid)?;
+        let problem = Problem::new([lhs, rhs], out, epilogue, terms).map_err(invalid)?;
         Ok(Problem { pixels: Some((count[0] * count[1]) as u32), ..problem })
     }
 }

@@ -1,11 +1,11 @@
 //! Matrix multiplication, convolution and attention. Programs use this as `cubecl::matmul`.
 //!
 //! [`matmul`] and [`conv2d`] pick a plan from the shapes and the device's capabilities. [`Matmul`]
-//! has the options: other types, an existing output, steps that are fused into the launch, and
+//! has the options: other types, an existing output, a fused epilogue, and
 //! seeing or forcing the plan. [`Attention`] fuses two products and a softmax.
 //!
 //! ```
-//! # mod cubecl { pub use {cubecl_core::Error, cubecl_matmul as matmul, cubecl_std as std}; }
+//! # mod cubecl { pub use {cubecl_core::{self as std, Error}, cubecl_matmul as matmul}; }
 //! use cubecl::matmul::{Activation, Matmul, matmul};
 //! use cubecl::std::TensorHandle;
 //!
@@ -21,7 +21,6 @@ mod activation;
 mod attention;
 mod convolution;
 mod epilogue;
-mod fusion;
 mod kernel;
 mod options;
 mod plan;
@@ -34,16 +33,17 @@ mod tune;
 pub use activation::Activation;
 pub use attention::Attention;
 pub use convolution::Conv2d;
-pub use epilogue::Epilogue;
+#[doc(inline)]
+pub use cubecl_core::Epilogue;
 pub use options::Matmul;
 pub use plan::MatmulPlan;
 pub use precision::MatmulPrecision;
 pub use tiling::{Tile, Tiling};
 
+use cubecl_core::TensorHandle;
 use cubecl_core::{Client, Element, Error};
-use cubecl_std::TensorHandle;
 
-/// Multiplies `[.., m, k]` by `[.., k, n]` into a new row-major `[.., m, n]`, summing floats in `f32`.
+/// Multiplies `[.., m, k]` by `[.., k, n]` into a new row-major `[.., m, n]`, accumulating floats in `f32`.
 ///
 /// The operands may have any strides, and the axes before the last two broadcast as in NumPy.
 pub fn matmul<E: Element + MatmulPrecision<Input = E, Output = E>>(
@@ -54,7 +54,7 @@ pub fn matmul<E: Element + MatmulPrecision<Input = E, Output = E>>(
     Matmul::<E>::new().run(client, lhs, rhs)
 }
 
-/// Slides `filters` over `images` into a new row-major tensor, summing floats in `f32`.
+/// Slides `filters` over `images` into a new row-major tensor, accumulating floats in `f32`.
 ///
 /// It is one matrix product, which reads the windows where they are. [`Matmul::convolution`] has
 /// the options.

@@ -1,23 +1,22 @@
 //! A product's options, and running it.
 
-use crate::epilogue::RecordedEpilogue;
-use crate::fusion::Fusion;
+use crate::epilogue::EpilogueSpec;
 use crate::precision::Precision;
 use crate::problem::{self, Problem};
 use crate::{
     Activation, Conv2d, Epilogue, MatmulPlan, MatmulPrecision, Tile, Tiling, kernel, plan, tune,
 };
 use cubecl_core::prelude::Argument;
-use cubecl_core::{Client, Element, Error};
-use cubecl_std::{RawTensor, TensorHandle};
+use cubecl_core::{Client, Element, Error, VirtualEpilogueLaunch};
+use cubecl_core::{RawTensor, TensorHandle};
 use std::marker::PhantomData;
 use std::sync::Arc;
 
 /// A [`matmul`](crate::matmul) with options, in the types that `P` names.
 ///
 /// It stores `epilogue(activation(alpha·AB + bias + beta·C))`, whatever the order in which those
-/// are given, with no launch or memory of their own. They compute in `f32`, unless the sums are
-/// `f64`, or both they and the result are integers.
+/// are given, with no launch or memory of their own. They compute in `f32`, unless the accumulator
+/// is `f64`, or both it and the result are integers.
 #[derive(Debug)]
 #[must_use]
 pub struct Matmul<'a, P> {
@@ -25,7 +24,7 @@ pub struct Matmul<'a, P> {
     tiling: Option<Tiling>,
     tuned: bool,
     convolution: Option<Conv2d>,
-    fusion: Fusion<'a>,
+    epilogue: EpilogueSpec<'a>,
     /// What was wrong with the epilogue's arguments.
     refusal: Option<Error>,
     precision: PhantomData<P>,
@@ -33,19 +32,19 @@ pub struct Matmul<'a, P> {
 
 impl<P> Clone for Matmul<'_, P> {
     fn clone(&self) -> Self {
-        Self { fusion: self.fusion.clone(), refusal: self.refusal.clone(), ..*self }
+        Self { epilogue: self.epilogue.clone(), refusal: self.refusal.clone(), ..*self }
     }
 }
 
 impl<P> Default for Matmul<'_, P> {
     fn default() -> Self {
-        let (fusion, precision) = (Fusion::default(), PhantomData);
+        let (epilogue, precision) = (EpilogueSpec::default(), PhantomData);
         Self {
             tile: None,
             tiling: None,
             tuned: false,
             convolution: None,
-            fusion,
+            epilogue,
             refusal: None,
             precision,
         }
@@ -68,41 +67,41 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>> Matmul<'a, P> {
 
     /// Scales the product. For integers it is a whole number.
     pub fn alpha(mut self, alpha: f64) -> Self {
-        self.fusion.alpha = Some(alpha);
+        self.epilogue.alpha = Some(alpha);
         self
     }
 
     /// Adds `beta·C`, where `C` is the [`addend`](Self::addend), or without one what the output
     /// held. If `beta` is 0, `C` is not read.
     pub fn beta(mut self, beta: f64) -> Self {
-        self.fusion.beta = Some(beta);
+        self.epilogue.beta = Some(beta);
         self
     }
 
     /// Adds a tensor that broadcasts to the result, times any [`beta`](Self::beta).
     pub fn addend(mut self, addend: &'a TensorHandle<P::Output>) -> Self {
-        self.fusion.addend = Some(addend.raw());
+        self.epilogue.addend = Some(addend.raw());
         self
     }
 
     /// Adds `bias[column]` to each element. It has one axis.
     pub fn bias(mut self, bias: &'a TensorHandle<P::Output>) -> Self {
-        self.fusion.bias = Some(bias.raw());
+        self.epilogue.bias = Some(bias.raw());
         self
     }
 
     /// Passes each element through a function.
     pub fn activation(mut self, activation: Activation) -> Self {
-        self.fusion.activation = Some(activation);
+        self.epilogue.activation = Some(activation);
         self
     }
 
     /// Passes each element, last of all, through the [`Epilogue`] `E`. For a struct `Name`,
     /// `arguments` is `NameLaunch::new(..)`, and serves every run.
     pub fn epilogue<E: Epilogue + 'static>(mut self, arguments: impl Argument<E> + 'a) -> Self {
-        let recorded = RecordedEpilogue::new::<E>(arguments);
+        let recorded = VirtualEpilogueLaunch::new::<E>(arguments);
         self.refusal = recorded.as_ref().err().cloned();
-        self.fusion.epilogue = recorded.ok().map(Arc::new);
+        self.epilogue.custom = recorded.ok().map(Arc::new);
         self
     }
 
@@ -117,7 +116,7 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>> Matmul<'a, P> {
     }
 
     /// Times the likeliest plans on the first run at each size, rounded up to powers of two, and
-    /// keeps the fastest that is right. The trials leave out the fused steps, and do not touch the
+    /// keeps the fastest that is right. The trials leave out the epilogue, and do not touch the
     /// output. See [`Client::tune`].
     pub fn autotune(self, tuned: bool) -> Self {
         Self { tuned, ..self }
@@ -141,11 +140,11 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>> Matmul<'a, P> {
         lhs: &TensorHandle<P::Input>,
         rhs: &TensorHandle<P::Input>,
     ) -> Result<MatmulPlan, Error> {
-        let out = TensorHandle::<P::Output>::zeros(
+        let mut out = TensorHandle::<P::Output>::zeros(
             client,
             &self.output_shape(lhs.shape(), rhs.shape())?,
         )?;
-        let problem = self.product(lhs, rhs, out.raw())?;
+        let problem = self.product(lhs, rhs, out.raw_mut())?;
         self.chosen(client, &problem, true)
     }
 
@@ -182,7 +181,7 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>> Matmul<'a, P> {
         rhs: &TensorHandle<P::Input>,
         out: &mut TensorHandle<P::Output>,
     ) -> Result<(), Error> {
-        let problem = self.product(lhs, rhs, out.raw())?;
+        let problem = self.product(lhs, rhs, out.raw_mut())?;
         let plan = self.chosen(client, &problem, self.tuned)?;
         tracing::trace!(%plan, "matmul");
         kernel::launch(client, &problem, plan)
@@ -197,8 +196,8 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>> Matmul<'a, P> {
         self.refusal.clone().map_or(Ok(()), Err)?;
         let (lhs, rhs, precision) = (lhs.raw(), rhs.raw(), Precision::of::<P>());
         match self.convolution {
-            Some(convolution) => convolution.problem(lhs, rhs, out, &self.fusion, precision),
-            None => Problem::product(lhs, rhs, out, &self.fusion, precision),
+            Some(convolution) => convolution.problem(lhs, rhs, out, &self.epilogue, precision),
+            None => Problem::product(lhs, rhs, out, &self.epilogue, precision),
         }
     }
 
@@ -211,13 +210,15 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>> Matmul<'a, P> {
 
     /// An output that its caller fills, or drops with an error.
     fn allocate(&self, client: &Client, shape: &[usize]) -> Result<TensorHandle<P::Output>, Error> {
-        if let (Some(beta), None) = (self.fusion.beta.filter(|&x| x != 0.0), &self.fusion.addend) {
+        if let (Some(beta), None) =
+            (self.epilogue.beta.filter(|&x| x != 0.0), &self.epilogue.addend)
+        {
             return Err(Error::InvalidArgument(format!(
                 "beta is {beta}, and there is no addend or existing output for it to scale"
             )));
         }
         // SAFETY: the product reads no element, and writes every one.
-        TensorHandle::row_major(shape, |count| unsafe { client.uninit(count) })
+        unsafe { TensorHandle::uninit(client, shape) }
     }
 
     fn ranked(&self, client: &Client, problem: &Problem<'_>) -> Result<Vec<MatmulPlan>, Error> {
@@ -235,7 +236,7 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>> Matmul<'a, P> {
         let form = |tensor: &RawTensor<'_>| (tensor.axes.clone(), tensor.binding.offset % 16);
         let operands = [&problem.lhs, &problem.rhs].map(|side| (form(&side.tensor), side.windows));
         let axes = (operands, form(&problem.out));
-        let fused = (problem.fusion.needs(precision), problem.transposed);
+        let fused = (problem.epilogue.needs(precision), problem.transposed);
         // Weighing the plans takes longer than a small product does.
         let key = (axes, fused, precision, self.tile, self.tiling, tuned);
         client.remembered(key, |_| {

@@ -1,8 +1,8 @@
 //! The types that a product goes through.
 
 use cubecl_core::Elem;
-use cubecl_core::prelude::__cube::elem_of;
 use cubecl_core::prelude::*;
+use cubecl_core::target::elem_of;
 
 /// The types that a product goes through.
 ///
@@ -15,7 +15,7 @@ pub trait MatmulPrecision: sealed::Sealed + 'static {
     type Input: Numeric;
     /// What they are converted to for multiplying.
     type Stage: Numeric;
-    /// The sums.
+    /// What their products are added in.
     type Accumulator: Numeric;
     /// The result's elements.
     type Output: Numeric;

@@ -1,10 +1,10 @@
 //! What is multiplied: the sizes, and how each matrix lies in memory.
 
-use crate::fusion::Fusion;
+use crate::epilogue::EpilogueSpec;
 use crate::precision::Precision;
 use crate::source::Source;
+use cubecl_core::RawTensor;
 use cubecl_core::{Elem, Error};
-use cubecl_std::RawTensor;
 
 /// Up to this many, rows are best multiplied one at a time, though each reads the right operand.
 pub const FEW_ROWS: u32 = 2;
@@ -18,7 +18,7 @@ pub struct Problem<'a> {
     pub lhs: Source<'a>,
     pub rhs: Source<'a>,
     pub out: RawTensor<'a>,
-    pub fusion: Fusion<'a>,
+    pub epilogue: EpilogueSpec<'a>,
     /// `[m, n, k]`.
     pub size: [u32; 3],
     pub batches: u32,
@@ -89,7 +89,7 @@ impl<'a> Problem<'a> {
         lhs: RawTensor<'a>,
         rhs: RawTensor<'a>,
         out: RawTensor<'a>,
-        fusion: &Fusion<'a>,
+        epilogue: &EpilogueSpec<'a>,
         precision: Precision,
     ) -> Result<Self, Error> {
         let [lhs_shape, rhs_shape] = [&lhs, &rhs].map(RawTensor::shape);
@@ -98,16 +98,16 @@ impl<'a> Problem<'a> {
             Error::InvalidArgument(format!("the product of {lhs_shape:?} and {rhs_shape:?} {why}"))
         };
         check_output(&out, &shape).map_err(invalid)?;
-        let fusion = fusion.checked(&shape, shape.len() - 1, precision)?;
+        let epilogue = epilogue.checked(&shape, shape.len() - 1, precision)?;
         let terms = lhs_shape[lhs_shape.len() - 1];
-        Self::new([lhs, rhs].map(Source::strided), out, fusion, terms).map_err(invalid)
+        Self::new([lhs, rhs].map(Source::strided), out, epilogue, terms).map_err(invalid)
     }
 
     /// The product of operands that agree with `out`, with so many `terms` in each sum.
     pub fn new(
         [mut lhs, mut rhs]: [Source<'a>; 2],
         mut out: RawTensor<'a>,
-        mut fusion: Fusion<'a>,
+        mut epilogue: EpilogueSpec<'a>,
         terms: usize,
     ) -> Result<Self, String> {
         let shape = out.shape();
@@ -129,7 +129,7 @@ impl<'a> Problem<'a> {
         let [m, n, _] = size;
         let transposed = if m.min(n) <= FEW_ROWS { n < m } else { contiguity(&out, 1).0 };
         if transposed {
-            for tensor in [&mut out].into_iter().chain(&mut fusion.addend) {
+            for tensor in [&mut out].into_iter().chain(&mut epilogue.addend) {
                 tensor.axes.swap(rows, rows + 1);
             }
             lhs.transpose();
@@ -137,7 +137,7 @@ impl<'a> Problem<'a> {
             std::mem::swap(&mut lhs, &mut rhs);
             size.swap(0, 1);
         }
-        Ok(Self { lhs, rhs, out, fusion, size, batches, transposed, pixels: None })
+        Ok(Self { lhs, rhs, out, epilogue, size, batches, transposed, pixels: None })
     }
 
     /// The axis of the result's matrices that a bias runs along.
@@ -195,12 +195,14 @@ pub fn merged(axes: &[(usize, usize)]) -> Option<(usize, usize)> {
     axes.try_fold(innermost, merge)
 }
 
-/// The tensor as a tensor map takes it: one batch axis, its lines, and their elements. The batch
-/// axis has length 1 if every batch is the same matrix, and there is none if strides are uneven.
-pub fn as_lines<'a>(tensor: &RawTensor<'a>, col_major: bool) -> Option<RawTensor<'a>> {
+/// The tensor with one batch axis, as a tensor map takes it. That has length 1 if every batch is the same
+/// matrix, and there is none if strides are uneven.
+pub fn merged_batches<'a>(tensor: &RawTensor<'a>) -> Option<RawTensor<'a>> {
     let (batch, matrix) = tensor.axes.split_at(tensor.axes.len() - 2);
     let (count, step) = merged(batch)?;
-    let (lines, along) = if col_major { (matrix[1], matrix[0]) } else { (matrix[0], matrix[1]) };
     let batch = (if step == 0 { count.min(1) } else { count }, step);
-    Some(RawTensor { binding: tensor.binding, axes: [batch, lines, along].into_iter().collect() })
+    Some(RawTensor {
+        binding: tensor.binding,
+        axes: [batch, matrix[0], matrix[1]].into_iter().collect(),
+    })
 }

@@ -1,7 +1,7 @@
 //! Where an operand's elements are: at strides, or in a convolution's windows.
 
 use crate::problem::{broadcast, contiguity, merged, position};
-use cubecl_std::RawTensor;
+use cubecl_core::RawTensor;
 
 /// An operand's matrices.
 #[derive(Clone)]

@@ -1,6 +1,7 @@
 //! How a product's work is divided, and that as text.
 
 use cubecl_core::Error;
+use cubecl_tile::Strategy;
 use std::fmt;
 use std::str::FromStr;
 
@@ -8,7 +9,8 @@ use std::str::FromStr;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Tile {
-    /// `warpgroup`: tensor cores that read shared memory by themselves, as Hopper's do.
+    /// `warpgroup`: `wgmma`, on tensor cores that read shared memory by themselves, as Hopper's do.
+    #[doc(alias = "wgmma")]
     Warpgroup,
     /// `cmma`: tensor cores that a plane feeds.
     Cmma,
@@ -29,15 +31,6 @@ pub enum Loading {
     Tma,
 }
 
-/// Which unit copies which part of a stage.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Strategy {
-    Cyclic,
-    Cooperative,
-    LongestSlices,
-    MostUnits,
-}
-
 /// Enough for the longest k to have short sums.
 pub const MAX_SPLITS: u32 = 1 << 15;
 
@@ -49,8 +42,8 @@ pub const TILES: [(Tile, &str); 5] = [
     (Tile::Dot, "dot"),
 ];
 
-/// Those with a ring of stages, whose length follows the name.
-const RINGS: [(Loading, &str); 5] = [
+/// Those whose number of stages follows the name.
+const PIPELINES: [(Loading, &str); 5] = [
     (Loading::Async(Strategy::Cyclic), "cyclic"),
     (Loading::Async(Strategy::Cooperative), "cooperative"),
     (Loading::Async(Strategy::LongestSlices), "slices"),
@@ -83,12 +76,12 @@ impl FromStr for Tile {
 /// 3. the rows and columns of warpgroups, planes or units that share that (for `dot`, the rows are
 ///    along `k`);
 /// 4. how operands are loaded: `direct` from their buffers; `shared`, through registers into two
-///    stages; or into a ring of 2 to 16 stages, by the copy engine (`tma4`) or by asynchronous
+///    stages; or into a pipeline of 2 to 16 stages, by TMA (`tma4`) or by asynchronous
 ///    copies (`cyclic3`, `cooperative3`, `slices3`, `segments3`);
 /// 5. optionally `cluster2`, for cubes that share their loads of the right operand;
 /// 6. optionally `split4`, for cubes that share each sum's terms.
 ///
-/// Every number but a ring's length is a power of two.
+/// Every number but a pipeline's stages is a power of two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Tiling {
     pub(crate) tile: Tile,
@@ -101,7 +94,7 @@ pub struct Tiling {
 }
 
 impl Tiling {
-    /// One with no cluster and no split. `stages` counts only for a ring.
+    /// One with no cluster and no split. `stages` counts only for a pipeline of copies or TMA.
     pub(crate) fn new(
         tile: Tile,
         cube: [u32; 3],
@@ -128,13 +121,16 @@ impl Tiling {
         else {
             return None;
         };
-        let ring = |&(ring, name): &(Loading, &str)| {
-            Some((ring, loading.strip_prefix(name)?.parse().ok().filter(|n| (2..=16).contains(n))?))
+        let pipeline = |&(pipeline, name): &(Loading, &str)| {
+            Some((
+                pipeline,
+                loading.strip_prefix(name)?.parse().ok().filter(|n| (2..=16).contains(n))?,
+            ))
         };
         let (loading, stages) = match loading {
             "direct" => (Loading::Direct, 0),
             "shared" => (Loading::Sync, 0),
-            _ => RINGS.iter().find_map(ring)?,
+            _ => PIPELINES.iter().find_map(pipeline)?,
         };
         let mut tiling = Self::new(
             tile.parse().ok()?,
@@ -163,7 +159,7 @@ impl fmt::Display for Tiling {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { tile, cube: [m, n, k], workers: [rows, columns], stages, .. } = self;
         let mut text = format!("{tile}:{m}x{n}x{k}:{rows}x{columns}:");
-        match RINGS.iter().find(|(ring, _)| *ring == self.loading) {
+        match PIPELINES.iter().find(|(pipeline, _)| *pipeline == self.loading) {
             Some((_, name)) => text += &format!("{name}{stages}"),
             None => text += if self.loading == Loading::Sync { "shared" } else { "direct" },
         }

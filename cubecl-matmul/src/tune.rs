@@ -2,11 +2,11 @@
 
 mod probe;
 
-use crate::fusion::Fusion;
+use crate::epilogue::EpilogueSpec;
 use crate::problem::Problem;
 use crate::{MatmulPlan, MatmulPrecision, kernel, plan};
+use cubecl_core::Binding;
 use cubecl_core::Error;
-use cubecl_core::prelude::__cube::Binding;
 use cubecl_core::prelude::*;
 use probe::Probe;
 
@@ -15,7 +15,7 @@ const FAVOURITES: usize = 10;
 
 /// The fastest of `plans`, which are valid for `problem` and ranked.
 ///
-/// Each is timed on the bare product and an output of its own, since a fused step may read the
+/// Each is timed on the bare product and an output of its own, since an epilogue may read the
 /// output, or do what must happen only once.
 pub fn fastest<P: MatmulPrecision<Input: Element, Output: Element>>(
     client: &Client,
@@ -30,7 +30,8 @@ pub fn fastest<P: MatmulPrecision<Input: Element, Output: Element>>(
         .collect();
     let tilings: Vec<_> = plans.iter().map(MatmulPlan::tiling).collect();
     let place = |tiling| tilings.iter().position(|known| *known == tiling).unwrap_or(0);
-    let (given, best) = (Problem { fusion: Fusion::default(), ..problem.clone() }, plans[0]);
+    let (given, best) =
+        (Problem { epilogue: EpilogueSpec::default(), ..problem.clone() }, plans[0]);
     let refit = |&tiling| Ok(plan::ranked(client, &given, best.precision, None, Some(tiling))?[0]);
     let bare_plans = tilings.iter().map(refit).collect::<Result<Vec<_>, Error>>()?;
     let Binding { offset, len, .. } = given.out.binding;

@@ -14,22 +14,10 @@
 //! # Ok::<(), cubecl::Error>(())
 //! ```
 
-mod coordinates;
-mod description;
-mod divisor;
 mod kernels;
-mod layout;
-mod refusal;
-mod sealed;
-mod tensor;
-mod tiles;
-mod view;
 
-pub use coordinates::{Coordinates, Coords1d, Coords2d, Coords3d, Coords4d, CoordsDyn};
-pub use description::{BufferDescription, ViewLayoutLaunchArg};
-pub use divisor::{FastDivisor, Unsigned};
+#[doc(inline)]
+pub use cubecl_core::view::*;
+#[doc(inline)]
+pub use cubecl_core::{RawTensor, TensorHandle, Tiles};
 pub use kernels::*;
-pub use layout::*;
-pub use tensor::{RawTensor, TensorHandle};
-pub use tiles::Tiles;
-pub use view::{View, ViewLaunch, ViewMut};

@@ -51,10 +51,10 @@ struct Manual;
 struct CloneInDoctest;
 
 pub use cubecl_core::{
-    Buffer, BufferSlice, BufferSliceMut, Capabilities, Client, Costs, DeviceClass, DeviceInfo,
-    DeviceKind, Elem, ElemSet, Element, Error, Export, ExportedBuffer, ExportedTensorMap,
-    KernelTime, MatrixShape, MemoryUsage, Pending, PlaneWidths, Recording, Storable, cmma,
-    pipeline,
+    Binding, Buffer, BufferSlice, BufferSliceMut, Capabilities, Cast, Client, Costs, DeviceClass,
+    DeviceInfo, DeviceKind, Elem, ElemSet, Element, Error, Export, ExportedBuffer,
+    ExportedTensorMap, KernelTime, MatrixShape, MemoryUsage, Pending, PlaneWidths, Recording,
+    Storable, cmma, pipeline, target,
 };
 pub use devices::{client, devices, open};
 
@@ -63,6 +63,8 @@ pub use devices::{client, devices, open};
 pub use cubecl_matmul as matmul;
 #[doc(inline)]
 pub use cubecl_std as std;
+#[doc(inline)]
+pub use cubecl_tile as tile;
 
 /// The interpreter, which can pose as other GPUs.
 ///

@@ -39,6 +39,7 @@ pub trait LaunchArg: CubeType {
 /// | `&[T]` | `&Buffer`, `BufferSlice` or `&TensorHandle` of `T`'s scalar, or of `T` if it is a struct or an array |
 /// | `&mut [T]` | `&mut Buffer`, `BufferSliceMut` or `&mut TensorHandle` |
 /// | `&Tensor<T>`, `&mut Tensor<T>` | `&TensorHandle`, `&mut TensorHandle` |
+/// | those, of a type that a `#[define]` chooses | a [`Cast`], a [`Binding`] or a [`RawTensor`](crate::RawTensor) |
 /// | a tuple of 2 to 5 | the same, of arguments |
 /// | `Sequence<T>` | a `Vec` of arguments |
 /// | an `Option` | an `Option` of an argument |
@@ -116,8 +117,23 @@ impl<T: Scalar> Argument<T> for T {
 
 scalars!(
     [] bool, [] i8, [] i16, [] i32, [] i64, [] isize, [] u8, [] u16, [] u32, [] u64, [] usize,
-    [] f16, [] bf16, [] tf32, [] f32, [] f64, [const ID: usize] __cube::LaunchElem<ID>
+    [] f16, [] bf16, [] tf32, [] f32, [] f64, [const ID: usize] __cube::ChosenNumber<ID>,
+    [const ID: usize] __cube::ChosenFloat<ID>, [const ID: usize] __cube::ChosenInt<ID>
 );
+
+/// The argument for a scalar of any type, to which the number is converted as `as` does. It suits a
+/// type that the launch chooses.
+#[derive(Clone, Copy, Debug)]
+pub struct Cast<T>(pub T);
+
+impl<From: Scalar, To: Scalar> Argument<To> for Cast<From> {
+    fn register<'a>(self, launcher: &mut KernelLauncher<'a>)
+    where
+        Self: 'a,
+    {
+        launcher.push_scalar_as::<To>(self.0.lane(0));
+    }
+}
 
 /// What a kernel is specialised on, of a buffer.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -151,8 +167,8 @@ impl<T: CubeType + Storable, const N: usize> BufferItem for [T; N] {
     const __SEALED: () = ();
 }
 
-fn footprint<T: BufferItem>() -> Footprint {
-    T::ExpandType::footprint().expect("what a buffer holds has a footprint")
+fn footprint<T: BufferItem>(chosen: &[Elem]) -> Footprint {
+    T::ExpandType::footprint(chosen).expect("what a buffer holds has a footprint")
 }
 
 impl BufferKey {
@@ -161,7 +177,7 @@ impl BufferKey {
         mut binding: Binding<'a>,
         launcher: &mut KernelLauncher<'a>,
     ) -> Self {
-        let item = footprint::<T>();
+        let item = footprint::<T>(launcher.chosen());
         let (elem, width) = item.storage();
         if item.lanes.is_none() {
             if item.size != size_of::<T>() || item.size == 0 {
@@ -178,7 +194,7 @@ impl BufferKey {
     }
 
     pub(crate) fn define<T: BufferItem>(&self, mutable: bool, scope: &Scope) -> SliceExpand<T> {
-        let item = footprint::<T>();
+        let item = footprint::<T>(&scope.chosen);
         let memory =
             scope.build(|b| b.kernel.new_binding(item.storage().0, mutable || item.atomic));
         let len = size(scope.index, scope);
@@ -204,6 +220,9 @@ macro_rules! slices {
             where
                 Self: 'a,
             {
+                if $mutable {
+                    launcher.require_writable(self);
+                }
                 BufferKey::register::<T>(self, launcher)
             }
         }

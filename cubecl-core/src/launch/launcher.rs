@@ -2,10 +2,11 @@
 
 use super::{ARGUMENTS_WORD, CUBE_COUNT_WORD, CUBE_OFFSET_WORD, CubeCount, CubeDim};
 use crate::prelude::Scalar;
-use crate::stand_in::{LAUNCH_TYPES, LaunchTypes, MAX_DECIDED};
+use crate::primitive::elem_among;
+use crate::stand_in::{LAUNCH_WIDTHS, MAX_DECIDED, Widths};
 use crate::trace::Scope;
 use crate::vector::MAX_WIDTH;
-use cubecl_ir::{Assumptions, Elem, Kernel, eval};
+use cubecl_ir::{Assumptions, Const, Elem, Kernel, eval};
 use cubecl_runtime::{Allocation, Binding, Client, CompiledKernel, Error};
 use smallvec::SmallVec;
 use std::hash::Hash;
@@ -17,8 +18,8 @@ pub struct KernelLauncher<'a> {
     name: &'static str,
     cube_count: CubeCount,
     settings: Settings,
-    /// What this launch's types replaced, for a launch made while another is traced.
-    outer_types: LaunchTypes,
+    /// What this launch's widths replaced, for a launch made while another is traced.
+    outer_widths: Widths,
     buffers: SmallVec<[&'a Allocation; 16]>,
     scalars: SmallVec<[(u64, Words); 48]>,
     error: Option<Error>,
@@ -35,7 +36,8 @@ pub struct Recording<'a> {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Settings {
     cube_dim: CubeDim,
-    types: LaunchTypes,
+    widths: Widths,
+    chosen: [Elem; MAX_DECIDED],
     long: Long,
     checked: bool,
 }
@@ -68,7 +70,7 @@ impl<'a> KernelLauncher<'a> {
         cube_count: CubeCount,
         cube_dim: CubeDim,
         widths: &[usize],
-        elems: &[Elem],
+        elems: &[Result<Elem, String>],
     ) -> Result<Self, Error> {
         let invalid = |problem| Err(Error::InvalidArgument(format!("kernel `{name}`: {problem}")));
         if !(1..=u32::MAX.into()).contains(&cube_dim.volume()) {
@@ -78,16 +80,23 @@ impl<'a> KernelLauncher<'a> {
             return invalid(format!("a vector has 1 to {MAX_WIDTH} lanes, not {width}"));
         }
         if widths.len().max(elems.len()) > MAX_DECIDED {
-            return invalid(format!("a launch decides at most {MAX_DECIDED} widths"));
+            return invalid(format!(
+                "a launch decides at most {MAX_DECIDED} widths, and as many types"
+            ));
         }
-        let mut types = LaunchTypes::UNSET;
-        types.widths.iter_mut().zip(widths).for_each(|(slot, &width)| *slot = width as u8);
-        types.elems[..elems.len()].copy_from_slice(elems);
+        let widths = std::array::from_fn(|id| widths.get(id).map_or(1, |&width| width as u8));
+        let mut chosen = [Elem::F32; MAX_DECIDED];
+        for (slot, elem) in chosen.iter_mut().zip(elems) {
+            match elem {
+                Ok(elem) => *slot = *elem,
+                Err(problem) => return invalid(problem.clone()),
+            }
+        }
         Ok(Self {
             name,
             cube_count,
-            settings: Settings { cube_dim, types, long: Long::default(), checked: true },
-            outer_types: LAUNCH_TYPES.replace(types),
+            settings: Settings { cube_dim, widths, chosen, long: Long::default(), checked: true },
+            outer_widths: LAUNCH_WIDTHS.replace(widths),
             buffers: SmallVec::new(),
             scalars: SmallVec::new(),
             error: None,
@@ -95,7 +104,7 @@ impl<'a> KernelLauncher<'a> {
     }
 
     /// Keeps what `register` adds to a launch of `name`, in types that no launch decides.
-    pub fn record<K>(
+    pub(crate) fn record<K>(
         name: &'static str,
         register: impl FnOnce(&mut Self) -> K,
     ) -> Result<(K, Recording<'a>), Error> {
@@ -108,7 +117,7 @@ impl<'a> KernelLauncher<'a> {
     }
 
     /// Adds a recorded argument's data.
-    pub fn replay(&mut self, recording: &Recording<'a>) {
+    pub(crate) fn replay(&mut self, recording: &Recording<'a>) {
         self.buffers.extend_from_slice(&recording.buffers);
         self.scalars.extend_from_slice(&recording.scalars);
         self.settings.long.positions |= recording.long.positions;
@@ -116,13 +125,37 @@ impl<'a> KernelLauncher<'a> {
     }
 
     /// Fails the launch.
-    pub fn error(&mut self, problem: impl std::fmt::Display) {
+    pub(crate) fn error(&mut self, problem: impl std::fmt::Display) {
         self.error
             .get_or_insert(Error::InvalidArgument(format!("kernel `{}`: {problem}", self.name)));
     }
 
+    /// The element types that the launch has chosen.
+    pub(crate) fn chosen(&self) -> &[Elem] {
+        &self.settings.chosen
+    }
+
+    /// Fails a launch that would write through a shared borrow.
+    pub(crate) fn require_writable(&mut self, binding: Binding<'_>) {
+        if !binding.is_writable() {
+            self.error(
+                "an argument that it writes to is only borrowed: use `binding_mut` or `raw_mut`",
+            );
+        }
+    }
+
     pub(crate) fn push_scalar<T: Scalar>(&mut self, value: T) {
-        let value = value.lane(0);
+        match T::CHOSEN {
+            Some(_) => self.push_scalar_as::<T>(value.lane(0)),
+            None => self.push_const::<T>(value.lane(0)),
+        }
+    }
+
+    pub(super) fn push_scalar_as<T: Scalar>(&mut self, value: Const) {
+        self.push_const::<T>(eval::cast(value, elem_among::<T>(self.chosen()).storage()));
+    }
+
+    fn push_const<T: Scalar>(&mut self, value: Const) {
         let words = match value.elem().bits() {
             _ if T::IS_SIZE => Words::AsSize,
             64 => Words::Two,
@@ -202,7 +235,7 @@ impl<'a> KernelLauncher<'a> {
         let mut kernel =
             Kernel::new(self.name, cube_dim.0, if long.positions { Elem::U64 } else { Elem::U32 });
         kernel.param_words = ARGUMENTS_WORD;
-        Scope::trace(kernel, checked, long.sizes, client.capabilities(), define)
+        Scope::trace(kernel, checked, long.sizes, client.capabilities(), self.chosen(), define)
     }
 
     fn words(&self) -> SmallVec<[u32; 64]> {
@@ -246,6 +279,6 @@ impl<'a> KernelLauncher<'a> {
 
 impl Drop for KernelLauncher<'_> {
     fn drop(&mut self) {
-        LAUNCH_TYPES.set(self.outer_types);
+        LAUNCH_WIDTHS.set(self.outer_widths);
     }
 }

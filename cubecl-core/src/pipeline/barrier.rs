@@ -10,18 +10,19 @@ use cubecl_ir::{BinaryOp, CompareOp, Step, Value};
 /// The hardware counts arrivals and bytes in 20 bits.
 const MAX_COUNT: u32 = (1 << 20) - 1;
 
-/// A barrier in shared memory, as in `Shared::<[Barrier]>::new_slice(n)`. Needs `barriers`.
+/// An mbarrier: a barrier in shared memory, as in `Shared::<[Barrier]>::new_slice(n)`. Needs `barriers`.
 ///
 /// It goes through *phases*, numbered from 0. One ends when it has had all its arrivals and all the
 /// bytes that they expected, and then the next begins.
+#[doc(alias = "mbarrier")]
 pub struct Barrier(());
 
 /// The expanded form of a [`Barrier`].
 pub struct BarrierExpand(Address);
 
 crate::expands_to!([] Barrier => BarrierExpand, Expanded {
-    fn footprint() -> Option<Footprint> {
-        Some(Footprint::of_atomic::<u64>())
+    fn footprint(chosen: &[crate::Elem]) -> Option<Footprint> {
+        Some(Footprint::of_atomic::<u64>(chosen))
     }
 
     fn assemble(parts: &mut Parts<'_>) -> Option<Self> {

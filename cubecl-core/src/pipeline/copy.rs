@@ -14,6 +14,7 @@ use cubecl_ir::{BinaryOp, Space, Step, UnaryOp};
 /// units see it after a [`sync_cube`] that follows. Without `async_copies`, or if the item is not
 /// 4, 8 or 16 bytes, it is a plain load and store.
 #[cube]
+#[doc(alias = "cp.async")]
 pub fn copy_async<D: CubePrimitive, S: CubePrimitive>(
     destination: &mut D,
     source: &[S],

@@ -41,7 +41,8 @@ mod warpgroup;
 pub use barrier::Barrier;
 pub use cluster::Cluster;
 pub use copy::{commit_copies, copy_async, wait_copies};
-pub use tensor_map::{TensorMap, TensorMapKey, commit_stores, publish_shared, wait_stores};
+pub(crate) use tensor_map::TensorMapKey;
+pub use tensor_map::{TensorMap, commit_stores, publish_shared, wait_stores};
 pub use warpgroup::{
     Lines, WarpgroupMatrix, acquire_registers, release_registers, sync_warpgroup, warpgroup_pos,
 };
@@ -71,6 +72,14 @@ impl Swizzle {
     /// The bytes in a line, or 0.
     pub fn bytes(self) -> u32 {
         [0, 32, 64, 128][self as usize]
+    }
+
+    /// The swizzle whose lines have so many `bytes`, if there is one, and otherwise `None`.
+    pub fn of_bytes(bytes: u32) -> Self {
+        [Self::B32, Self::B64, Self::B128]
+            .into_iter()
+            .find(|one| one.bytes() == bytes)
+            .unwrap_or(Self::None)
     }
 }
 

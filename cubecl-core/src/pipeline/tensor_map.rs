@@ -1,18 +1,20 @@
-//! Tiles that the copy engine moves between a tensor and shared memory.
+//! Tiles that the tensor memory accelerator (TMA) moves between a tensor and shared memory.
 
 use super::{Barrier, Cluster, Spot, Swizzle, emit};
 use crate::intrinsic;
 use crate::launch::{BufferKey, KernelLauncher};
 use crate::prelude::*;
-use crate::primitive::host_elem;
+use crate::primitive::elem_among;
+use crate::recipes;
 use crate::slice::{RawSlice, SliceExpand};
+use crate::tensor::TensorExpand;
 use crate::trace::{Ref, Scope, Traced, Walk};
-use cubecl_ir::{BinaryOp, CompareOp, Space, Step, Value};
+use cubecl_ir::{BinaryOp, CompareOp, Elem, Op, Space, Step, Value};
 use cubecl_runtime::Binding;
 use smallvec::SmallVec;
 use std::marker::PhantomData;
 
-/// A tensor that is moved a tile at a time, by one unit's request. Needs `tensor_maps`.
+/// A tensor that TMA moves a tile at a time, by one unit's request. Doing that needs `tensor_maps`.
 ///
 /// A kernel takes it by reference, and its argument is `TensorHandle::tiles` or `tiles_mut`. A tile
 /// is named by the coordinates of its first element. What lies outside the tensor loads as zeros
@@ -20,6 +22,7 @@ use std::marker::PhantomData;
 ///
 /// In shared memory a tile is row-major, in a slice with the map's swizzle. It starts at a multiple
 /// of 128 bytes, and of eight lines if it is swizzled.
+#[doc(alias = "TMA")]
 pub struct TensorMap<T>(PhantomData<T>);
 
 /// The expanded form of a [`TensorMap`].
@@ -37,6 +40,24 @@ impl<T> Traced for TensorMapExpand<T> {
 }
 
 impl<T> TensorMapExpand<T> {
+    /// Reads the shape and strides back from the words that describe the map.
+    fn tensor(&self, scope: &Scope) -> TensorExpand<T> {
+        let (shape, strides) = scope.build(|b| {
+            let map = b.kernel.tensor_maps[self.0 as usize].clone();
+            let size = b.constant(map.elem.size() as u64);
+            let axes = (0..map.tile.len() as u32).rev().map(|axis| {
+                let [len, bytes] = [2, 4].map(|word| {
+                    let first = map.first_word + 4 * axis + word;
+                    let words = [first, first + 1].map(|word| b.value(Op::Param(word), Elem::U32));
+                    recipes::reinterpret(b, &words, Elem::U64)[0]
+                });
+                (len, b.binary(BinaryOp::Div, bytes, size))
+            });
+            axes.unzip()
+        });
+        TensorExpand { items: SliceExpand::from_raw(self.1.raw()), shape, strides }
+    }
+
     /// A load that failed a check must still bring the bytes that its barrier waits for. It brings
     /// zeros, from outside the tensor.
     fn load(&self, (tile, at): (Spot, Vec<Value>), barrier: Spot, multicast: bool, scope: &Scope) {
@@ -96,6 +117,24 @@ impl<T: Numeric> TensorMap<T> {
         intrinsic!(|_| Ref::<[T], false>::new(SliceExpand::from_raw(self.1.raw())))
     }
 
+    /// The tensor, for units to read without TMA.
+    pub fn as_tensor(&self) -> &Tensor<T> {
+        intrinsic!(|scope| Ref::<Tensor<T>, false>::new(self.tensor(scope)))
+    }
+
+    /// The tensor, for units to read and write without TMA.
+    pub fn as_tensor_mut(&mut self) -> &mut Tensor<T> {
+        intrinsic!(|scope| Ref::<Tensor<T>, true>::new(self.tensor(scope)))
+    }
+
+    /// The shape of a tile, and its swizzle.
+    pub fn tile(&self) -> comptime_type!((Vec<u32>, Swizzle)) {
+        intrinsic!(|scope| {
+            let map = scope.build(|b| b.kernel.tensor_maps[self.0 as usize].clone());
+            (map.tile.into_iter().rev().collect::<Vec<_>>(), Swizzle::of_bytes(map.swizzle))
+        })
+    }
+
     /// Starts to load the tile `at` some coordinates. All of its bytes count towards `barrier`.
     pub fn load<V: CubePrimitive, const R: usize>(
         &self,
@@ -139,8 +178,9 @@ impl<T: Numeric> TensorMap<T> {
     }
 }
 
-/// Lets tile stores and warpgroup products see this unit's earlier writes to shared memory.
+/// A proxy fence, which lets TMA stores and `wgmma` see this unit's earlier writes to shared memory.
 #[cube]
+#[doc(alias = "fence.proxy.async")]
 pub fn publish_shared() {
     intrinsic!(|scope| emit(Step::ProxyFence, &[], &[], scope))
 }
@@ -160,7 +200,6 @@ pub fn wait_stores(#[comptime] unfinished: u32) {
 
 /// What a kernel is specialised on, of a tensor map.
 #[derive(Clone, PartialEq, Eq, Hash)]
-#[doc(hidden)]
 pub struct TensorMapKey {
     buffer: BufferKey,
     tile: SmallVec<[u32; 5]>,
@@ -168,8 +207,8 @@ pub struct TensorMapKey {
 }
 
 impl TensorMapKey {
-    /// Why the copy engine cannot move such tiles of a tensor, given each axis's length and stride.
-    pub fn refusal(
+    /// Why TMA cannot move such tiles of a tensor, given each axis's length and stride.
+    pub(crate) fn refusal(
         binding: Binding<'_>,
         axes: &[(usize, usize)],
         tile: &[u32],
@@ -220,7 +259,7 @@ impl TensorMapKey {
     }
 
     /// Adds a tensor map of `T` to a launch.
-    pub fn register<'a, T: Numeric>(
+    pub(crate) fn register<'a, T: Numeric>(
         binding: Binding<'a>,
         axes: &[(usize, usize)],
         tile: &[u32],
@@ -233,8 +272,10 @@ impl TensorMapKey {
                 "no tensor map has tiles {tile:?} of (length, stride) {axes:?}: {rule}"
             ));
         }
-        let (buffer, size) =
-            (BufferKey::register::<T>(binding, launcher), host_elem::<T>().size() as u64);
+        let (buffer, size) = (
+            BufferKey::register::<T>(binding, launcher),
+            elem_among::<T>(launcher.chosen()).size() as u64,
+        );
         launcher.push_scalar(binding.offset as u64 * size);
         // An axis of one has no stride of its own, and gets one that the hardware accepts.
         let mut reach = 16_u64;

@@ -4,6 +4,7 @@
 use super::{Spot, emit, emit_op};
 use crate::intrinsic;
 use crate::prelude::*;
+use crate::primitive::elem_among;
 use crate::slice::RawSlice;
 use crate::trace::{Expand, Scope, Traced, Walk};
 use cubecl_ir::{
@@ -49,6 +50,7 @@ fn trade_registers(step: fn(u32) -> Step, count: u32, scope: &Scope) {
 
 /// Leaves each of the warpgroup's units `count` registers, so that another group can have more.
 #[cube]
+#[doc(alias = "setmaxnreg")]
 pub fn release_registers(#[comptime] count: u32) {
     intrinsic!(|scope| trade_registers(Step::ReleaseRegisters, count, scope))
 }
@@ -63,17 +65,20 @@ pub fn acquire_registers(#[comptime] count: u32) {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Lines {
-    /// A line for each row of the left operand, or each column of the right.
+    /// K-major: a line for each row of the left operand, or each column of the right.
+    #[doc(alias = "K-major")]
     AlongK,
-    /// A line for each k, which only 16-bit types allow. Rows or columns past a line's length go on
+    /// MN-major: a line for each k, which only 16-bit types allow. Rows or columns past a line's length go on
     /// in another slab of lines, this many elements further.
+    #[doc(alias = "MN-major")]
     AcrossK(u32),
 }
 
-/// The `64×n` sums of a warpgroup's products, of which each unit holds `n / 2`.
+/// The `64×n` accumulator of `wgmma`, of which each unit holds `n / 2`.
 ///
 /// Products start with [`begin`](Self::begin), and are grouped by [`commit`](Self::commit). Until
-/// [`wait`](Self::wait) says that they are done, the sums and the operands must be left alone.
+/// [`wait`](Self::wait) says that they are done, the accumulator and the operands must be left alone.
+#[doc(alias = "wgmma", alias = "accumulator")]
 pub struct WarpgroupMatrix<C>(PhantomData<C>);
 
 /// The expanded form of a [`WarpgroupMatrix`].
@@ -102,10 +107,12 @@ impl<C> WarpgroupMatrixExpand<C> {
         emit_op(self.op(step, &[], &[]), &[], scope);
     }
 
-    fn check(&self, index: u32, scope: &Scope) -> Option<u32> {
+    fn check(&self, index: Expand<u32>, scope: &Scope) -> Option<u32> {
+        let index =
+            scope.known(index.value(scope), "an index into a `WarpgroupMatrix`")?.bits() as u32;
         if index >= self.columns / 2 {
             scope.error(format_args!(
-                "a unit holds {} sums, and has no sum {index}",
+                "a unit holds {} elements, and has no element {index}",
                 self.columns / 2
             ));
         }
@@ -160,7 +167,7 @@ fn operand(
 
 #[cube]
 impl<C: Numeric> WarpgroupMatrix<C> {
-    /// Sums of `f32` or `i32`, each `value`. `columns` is a multiple of 16, up to 256.
+    /// Elements of `f32` or `i32`, each `value`. `columns` is a multiple of 16, up to 256.
     pub fn new(#[comptime] columns: u32, value: C) -> Self {
         intrinsic!(|scope| {
             require_whole_groups(scope);
@@ -176,26 +183,26 @@ impl<C: Numeric> WarpgroupMatrix<C> {
             }
             let shape = [WARPGROUP_ROWS, columns, 0];
             let id = scope.build(|b| b.kernel.new_matrix(MatrixIdent::Accumulator, elem, shape));
-            let (sums, value) = (
+            let (matrix, value) = (
                 WarpgroupMatrixExpand::<C> { id, columns, element: PhantomData },
                 value.value(scope),
             );
             (0..columns / 2).for_each(|index| {
-                emit_op(sums.op(Step::SetAccumulator(index), &[], &[value]), &[], scope)
+                emit_op(matrix.op(Step::SetAccumulator(index), &[], &[value]), &[], scope)
             });
-            sums
+            matrix
         })
     }
 
-    /// The row and column of this unit's sum number `index`. Sums `2i` and `2i + 1` are neighbours.
-    pub fn position(&self, #[comptime] index: u32) -> (u32, u32) {
+    /// The row and column of this unit's element at `index`. Elements `2i` and `2i + 1` are neighbours.
+    pub fn position(&self, index: u32) -> (u32, u32) {
         let unit = UNIT_POS % WARPGROUP_UNITS;
         let (row, column) = (unit / 32 * 16 + unit % 32 / 4, unit % 4 * 2);
         (row + index / 2 % 2 * 8, column + (index / 4 * 8 + index % 2))
     }
 
-    /// One of this unit's sums.
-    pub fn get(&self, #[comptime] index: u32) -> C {
+    /// One of this unit's elements, whose `index` is known while compiling.
+    pub fn get(&self, index: u32) -> C {
         intrinsic!(|scope| {
             let op = Op::Pipeline(Box::new(self.op(
                 Step::GetAccumulator(self.check(index, scope)?),
@@ -206,8 +213,8 @@ impl<C: Numeric> WarpgroupMatrix<C> {
         })
     }
 
-    /// Replaces one of this unit's sums.
-    pub fn set(&mut self, #[comptime] index: u32, value: C) {
+    /// Replaces one of this unit's elements.
+    pub fn set(&mut self, index: u32, value: C) {
         intrinsic!(|scope| {
             emit_op(
                 self.op(
@@ -221,13 +228,13 @@ impl<C: Numeric> WarpgroupMatrix<C> {
         })
     }
 
-    /// Hands the sums to the products that follow.
+    /// Hands the accumulator to the products that follow: `wgmma.fence`.
     pub fn begin(&mut self) {
         intrinsic!(|scope| self.emit(Step::WgmmaFence, scope))
     }
 
     /// Starts to add the product of two operands in swizzled shared memory, 32 bytes deep along k.
-    /// They are `f16`, `bf16` or `tf32` for sums of `f32`, and `i8` or `u8` for `i32`.
+    /// They are `f16`, `bf16` or `tf32` for an accumulator of `f32`, and `i8` or `u8` for `i32`.
     ///
     /// An operand starts at a multiple of eight lines, plus, if they run along k, any multiple of 32
     /// bytes within a line. A `tf32` is truncated, not rounded.
@@ -239,7 +246,7 @@ impl<C: Numeric> WarpgroupMatrix<C> {
         #[comptime] rhs_lines: Lines,
     ) {
         intrinsic!(|scope| {
-            let (input, sum) = (I::elem(), scope.elem::<C>());
+            let (input, sum) = (elem_among::<I>(&scope.chosen), scope.elem::<C>());
             if !matches!(
                 (input, sum),
                 (Elem::F16 | Elem::BF16 | Elem::TF32, Elem::F32) | (Elem::I8 | Elem::U8, Elem::I32)

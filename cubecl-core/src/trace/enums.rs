@@ -89,8 +89,8 @@ fn payload<X: Expanded>(this: Option<&X>, other: Option<&X>, walk: &mut Walk<'_>
 impl<E, P: Expanded> Expanded for EnumExpand<E, P> {
     type Source = E;
 
-    fn footprint() -> Option<Footprint> {
-        Footprint::of_record(&[Some(Footprint::of::<u32>()), P::footprint()], 1)
+    fn footprint(chosen: &[crate::Elem]) -> Option<Footprint> {
+        Footprint::of_record(&[Some(Footprint::of::<u32>(chosen)), P::footprint(chosen)], 1)
     }
 
     fn assemble(parts: &mut Parts<'_>) -> Option<Self> {
@@ -101,8 +101,8 @@ impl<E, P: Expanded> Expanded for EnumExpand<E, P> {
 impl<X: Expanded, Rest: Expanded> Expanded for Payloads<X, Rest> {
     type Source = ();
 
-    fn footprint() -> Option<Footprint> {
-        Footprint::of_record(&[X::footprint(), Rest::footprint()], 1)
+    fn footprint(chosen: &[crate::Elem]) -> Option<Footprint> {
+        Footprint::of_record(&[X::footprint(chosen), Rest::footprint(chosen)], 1)
     }
 
     fn assemble(parts: &mut Parts<'_>) -> Option<Self> {

@@ -71,8 +71,8 @@ pub trait Expanded: Traced + IntoExpand<Expand = Self> {
     /// The kernel's type.
     type Source: ?Sized;
 
-    /// What it takes up in a slice, given the type of `usize`, if a slice can hold it.
-    fn footprint() -> Option<Footprint> {
+    /// What it takes up in a slice, given the types that the launch has chosen, if a slice can hold it.
+    fn footprint(_: &[crate::Elem]) -> Option<Footprint> {
         None
     }
 
@@ -176,7 +176,7 @@ macro_rules! empty_types {
                 *self
             }
         }, Expanded {
-            fn footprint() -> Option<Footprint> {
+            fn footprint(_: &[crate::Elem]) -> Option<Footprint> {
                 Footprint::of_record(&[], 1)
             }
 

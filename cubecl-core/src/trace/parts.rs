@@ -2,7 +2,7 @@
 
 use super::{Address, Cell, Expand, Expanded, Place, Scope};
 use crate::prelude::CubePrimitive;
-use crate::primitive::sealed::Typed;
+use crate::primitive::elem_among;
 use cubecl_ir::{BinaryOp, Const, Elem};
 
 /// What a value takes up as an item of a slice.
@@ -27,15 +27,15 @@ pub(super) fn in_record(elem: Elem) -> Elem {
 }
 
 impl Footprint {
-    pub(crate) fn of<T: CubePrimitive>() -> Self {
-        let elem = T::Scalar::elem().storage();
+    pub(crate) fn of<T: CubePrimitive>(chosen: &[Elem]) -> Self {
+        let elem = elem_among::<T>(chosen).storage();
         let (grain, lanes) = (in_record(elem), Some((elem, T::width())));
         let (size, align) = (grain.size() * T::width(), grain.size());
         Self { size, align, grain: Some(grain), lanes, atomic: false }
     }
 
-    pub(crate) fn of_atomic<T: CubePrimitive>() -> Self {
-        Self { atomic: true, ..Self::of::<T>() }
+    pub(crate) fn of_atomic<T: CubePrimitive>(chosen: &[Elem]) -> Self {
+        Self { atomic: true, ..Self::of::<T>(chosen) }
     }
 
     /// That of `fields` in order, aligned to at least `align`.
@@ -87,7 +87,7 @@ impl<'a> Parts<'a> {
 
     /// A record's next field.
     pub fn field<E: Expanded>(&mut self) -> Option<E> {
-        let footprint = E::footprint()?;
+        let footprint = E::footprint(&self.scope.chosen)?;
         let offset = self.offset.unwrap_or(0).next_multiple_of(footprint.align);
         self.offset = Some(offset + footprint.size);
         E::assemble(&mut Self { offset: Some(offset), ..*self })

@@ -141,8 +141,8 @@ impl<T> Traced for Expand<T> {
 }
 
 crate::expands_to!(@from [T: CubePrimitive] T => Expand<T>, {
-    fn footprint() -> Option<Footprint> {
-        Some(Footprint::of::<T>())
+    fn footprint(chosen: &[crate::Elem]) -> Option<Footprint> {
+        Some(Footprint::of::<T>(chosen))
     }
 
     fn assemble(parts: &mut Parts<'_>) -> Option<Self> {

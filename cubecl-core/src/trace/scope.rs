@@ -1,11 +1,11 @@
 //! The kernel that is being traced.
 
 use super::{Expand, Lanes};
+use crate::cmma::Probes;
 use crate::prelude::CubePrimitive;
-use crate::primitive::sealed::Typed;
+use crate::primitive::elem_among;
 use cubecl_ir::{
-    Builder, Capabilities, Const, Elem, Inst, Kernel, Label, Location, Op, PlaneWidths, Region,
-    Value,
+    Builder, Capabilities, Const, Elem, Inst, Kernel, Label, Location, Op, Region, Value,
 };
 use cubecl_runtime::Error;
 use std::cell::{Cell, RefCell};
@@ -46,10 +46,12 @@ pub struct Scope {
     pub(crate) index: Elem,
     /// Whether each `usize` or `isize` argument takes two words.
     pub(crate) long_sizes: bool,
-    /// As in the device's capabilities.
-    pub(crate) planes: Option<PlaneWidths>,
-    pub(crate) full_planes: bool,
-    pub(crate) traps: bool,
+    pub(crate) device: Capabilities,
+    /// The element types that the launch has chosen.
+    pub(crate) chosen: Vec<Elem>,
+    pub(crate) probes: RefCell<Probes>,
+    /// What every unit runs before the traced body.
+    entry: RefCell<Region>,
 }
 
 /// An open region.
@@ -96,6 +98,7 @@ impl Scope {
         checked: bool,
         long_sizes: bool,
         device: &Capabilities,
+        chosen: &[Elem],
         define: &dyn Fn(&Scope),
     ) -> Result<Kernel, Error> {
         let scope = Scope {
@@ -111,14 +114,16 @@ impl Scope {
             error: RefCell::default(),
             checked: Cell::new(checked),
             guest: Cell::new(None),
-            planes: device.planes,
-            full_planes: device.full_planes,
-            traps: device.traps,
+            device: device.clone(),
+            chosen: chosen.into(),
+            probes: RefCell::default(),
+            entry: RefCell::default(),
         };
         scope.open(FrameKind::Block);
         define(&scope);
         scope.close_target();
-        let kernel = scope.builder.into_inner().finish();
+        let mut kernel = scope.builder.into_inner().finish();
+        kernel.body.splice(..0, scope.entry.into_inner());
         match scope.error.into_inner() {
             Some(reason) => Err(Error::compile(&kernel.name, reason)),
             None => Ok(kernel),
@@ -146,7 +151,7 @@ impl Scope {
     }
 
     /// Whether indices are checked here.
-    pub fn is_checked(&self) -> bool {
+    pub(crate) fn is_checked(&self) -> bool {
         self.checked.get()
     }
 
@@ -154,7 +159,7 @@ impl Scope {
     ///
     /// The launch does not vouch for its indices, so they are checked. Any of the units may run it,
     /// and the others wait for them later, so it can neither involve those nor end the kernel.
-    pub fn guest<R>(&self, who: &'static str, part: impl FnOnce() -> R) -> R {
+    pub(crate) fn guest<R>(&self, who: &'static str, part: impl FnOnce() -> R) -> R {
         let outer = (self.checked.replace(true), self.guest.replace(Some(who)));
         self.build(Builder::open);
         let result = part();
@@ -221,9 +226,17 @@ impl Scope {
         build(&mut self.builder.borrow_mut())
     }
 
+    /// Builds at the kernel's start, where every unit is and whose values are visible everywhere.
+    pub(crate) fn at_entry<R>(&self, build: impl FnOnce(&mut Builder) -> R) -> R {
+        self.build(Builder::open);
+        let result = self.build(build);
+        self.entry.borrow_mut().extend(self.build(Builder::close));
+        result
+    }
+
     /// The IR's type for each lane of a `T`.
     pub(crate) fn elem<T: CubePrimitive>(&self) -> Elem {
-        T::Scalar::elem().storage()
+        elem_among::<T>(&self.chosen).storage()
     }
 
     /// The value for a comptime scalar.
@@ -298,7 +311,7 @@ impl Scope {
         self.reachable.get()
     }
 
-    pub(super) fn set_reachable(&self, reachable: bool) {
+    pub(crate) fn set_reachable(&self, reachable: bool) {
         self.reachable.set(reachable);
     }
 

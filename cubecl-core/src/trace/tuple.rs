@@ -33,8 +33,8 @@ macro_rules! tuples {
         impl<$($V: Expanded<Source: Sized>),*> Expanded for $tuple<$($V),*> {
             type Source = ($($V::Source,)*);
 
-            fn footprint() -> Option<Footprint> {
-                Footprint::of_record(&[$($V::footprint()),*], 1)
+            fn footprint(chosen: &[crate::Elem]) -> Option<Footprint> {
+                Footprint::of_record(&[$($V::footprint(chosen)),*], 1)
             }
 
             fn assemble(parts: &mut Parts<'_>) -> Option<Self> {

@@ -7,7 +7,7 @@
 use crate::tokens;
 use proc_macro2::{Delimiter, TokenStream, TokenTree};
 use quote::quote;
-use syn::{Data, DeriveInput, Ident};
+use syn::{Data, DeriveInput};
 
 /// Put in front of `CubeType`, to find the place again among the file's tokens.
 const MARKER: &str = "__this_derive";
@@ -22,12 +22,9 @@ pub fn hand_cloned(input: &DeriveInput) -> TokenStream {
     // The host clones a comptime field, by its own `Clone`.
     let fields = fields.iter().filter(|field| tokens::find(&field.attrs, "cube").is_none());
     let (types, name) = (fields.map(|field| &field.ty), input.ident.to_string());
-    // A library type's own `Clone` may be a derived one in all but its bounds.
-    let is_vouched = tokens::find(&input.attrs, "cube")
-        .is_some_and(|ours| ours.parse_args().is_ok_and(|word: Ident| word == "__clones_fields"));
     // Those that follow are shown, even where a macro put them there.
     let follows = input.attrs.iter().any(|later| tokens::mentions(quote!(#later), "Clone"));
-    let found = match tokens::in_language() || is_vouched || follows || is_derived() == Some(true) {
+    let found = match tokens::in_language() || follows || is_derived() == Some(true) {
         true => quote! {
             ::core::option::Option::None #(.or_else(|| <#types as __cube::CubeType>::hand_cloned(__seen)))*
         },

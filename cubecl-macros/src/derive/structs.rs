@@ -79,8 +79,8 @@ pub fn cube_type(input: &DeriveInput, shape: &Fields) -> Result<TokenStream> {
         let align = if repr.aligned { quote!(::core::mem::align_of::<#this>()) } else { quote!(1) };
         let assembled = construct(&|_| quote!(__parts.field()?));
         quote! {
-            fn footprint() -> ::core::option::Option<__cube::Footprint> {
-                let __fields = [#(<#types as __cube::Expanded>::footprint()),*];
+            fn footprint(__chosen: &[__cube::Elem]) -> ::core::option::Option<__cube::Footprint> {
+                let __fields = [#(<#types as __cube::Expanded>::footprint(__chosen)),*];
                 __cube::Footprint::of_record(&__fields, #align)
             }
             fn assemble(__parts: &mut __cube::Parts<'_>) -> ::core::option::Option<Self> {

@@ -3,11 +3,11 @@
 use super::plan::{Method, Plan};
 use super::problem::Problem;
 use super::{tensor_cores, units};
-use crate::kernel::batch;
+use crate::kernel::schedule;
 use crate::problem::whole_vectors;
 use cubecl_core::prelude::*;
+use cubecl_core::view::{Coords2d, View, ViewMut};
 use cubecl_core::{Elem, Error};
-use cubecl_std::{Coords2d, View, ViewMut};
 
 /// The score of a key that is hidden. WebGPU does not promise infinities.
 pub const HIDDEN: f32 = f32::MIN;
@@ -35,15 +35,15 @@ impl<E: Numeric, N: Size> Head<'_, E, N> {
     }
 }
 
-/// The weight of a score, where that of `peak` is 1.
+/// The weight of a score, where that of `running_max` is 1.
 #[cube(fast_math)]
-pub fn weight(score: f32, peak: f32) -> f32 {
-    (score - peak).exp2()
+pub fn weight(score: f32, running_max: f32) -> f32 {
+    (score - running_max).exp2()
 }
 
 #[cube]
 fn rows<E: Numeric, N: Size>(tensor: &Tensor<Vector<E, N>>) -> View<'_, Vector<E, N>, Coords2d> {
-    View::new(tensor, batch::matrix(tensor, CUBE_POS_Y, 0).vectorized(1, N::value()))
+    View::new(tensor, schedule::matrix(tensor, CUBE_POS_Y, 0).vectorized(1, N::value()))
 }
 
 #[cube(launch_unchecked)]
@@ -54,8 +54,8 @@ fn attention<E: Numeric, O: Numeric, N: Size>(
     out: &mut Tensor<Vector<O, N>>,
     scale: f32,
     #[comptime] plan: Plan,
-    #[__define(E)] _elem: Elem,
-    #[__define(O)] _output: Elem,
+    #[define(E)] _elem: Elem,
+    #[define(O)] _output: Elem,
 ) {
     if comptime!(plan.uses_planes()) {
         assert_full_planes();
@@ -64,11 +64,13 @@ fn attention<E: Numeric, O: Numeric, N: Size>(
     let first = (CUBE_COUNT_X - 1 - CUBE_POS_X) * plan.rows();
     let head =
         Head { queries: rows(queries), keys: rows(keys), values: rows(values), first, scale, plan };
-    let layout = batch::matrix(out, CUBE_POS_Y, 0).vectorized(1, N::value());
+    let layout = schedule::matrix(out, CUBE_POS_Y, 0).vectorized(1, N::value());
     let mut out = ViewMut::new(out, layout);
     match plan.method {
         Method::Units(teams) => units::attend(&head, &mut out, teams),
-        Method::TensorCores(planes) => tensor_cores::attend(&head, values, &mut out, planes),
+        Method::TensorCores(planes) => {
+            tensor_cores::attend(&head, (queries, values), &mut out, planes)
+        }
     }
 }
 

@@ -2,12 +2,11 @@
 
 use super::Attention;
 use super::problem::Problem;
-use crate::kernel::{AsyncFullLoadingStrategy, TilingLayout};
-use crate::plan::{BOOKKEEPING, LONGEST_SUM, Operand, lanes};
+use crate::plan::{BOOKKEEPING, LONGEST_SUM, lanes, stage_layout};
 use crate::problem::contiguity;
-use crate::tiling::Strategy;
-use cubecl_core::{Capabilities, Client, DeviceClass, Elem, Error};
-use cubecl_std::RawTensor;
+use cubecl_core::RawTensor;
+use cubecl_core::{Capabilities, Client, Elem, Error};
+use cubecl_tile::{EpilogueTile, MmaKind, MmaLayout, StageConfig, StageLayout, Strategy};
 
 /// Fewer queries than this leave most of a tile empty, so units divide the keys instead.
 const MANY_QUERIES: u32 = 16;
@@ -32,7 +31,7 @@ pub enum Method {
     TensorCores(Planes),
 }
 
-/// A *team* of units holds a few queries and their sums, each unit a part of every one.
+/// A *team* of units holds a few queries and their accumulators, each unit a part of every one.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Teams {
     /// Units in a team.
@@ -47,19 +46,21 @@ pub struct Teams {
     pub split: bool,
 }
 
-/// Each plane holds some queries and their sums, as matrices. The cube stages keys and values.
+/// Each plane holds some queries and their accumulator, as fragments. The cube stages keys and values.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Planes {
     /// Units in a plane.
     pub size: u32,
     /// Planes in a cube.
     pub count: u32,
-    /// Queries for each, which are no more than its units.
+    /// Queries for each.
     pub rows: u32,
-    /// Keys in each step. It is also the columns that pass through a plane's shared memory at once.
+    /// Keys in each step.
     pub keys: u32,
-    /// The `[m, n, k]` of one tensor-core product.
-    pub fragment: [u32; 3],
+    /// The layouts of `Q·Kᵀ`, and of the weights times `V`.
+    pub scores: MmaLayout,
+    pub output: MmaLayout,
+    pub epilogue: EpilogueTile,
     pub swizzled: bool,
     /// Whether the queries stay in registers, rather than in shared memory.
     pub holds_queries: bool,
@@ -88,67 +89,53 @@ impl Plan {
 }
 
 impl Planes {
-    /// How the keys or the values, of `len` elements each, are staged.
-    pub fn operand(&self, len: u32, plan: Plan) -> Operand {
-        let [_, n, k] = self.fragment;
-        Operand {
-            tile: [self.keys, len.next_power_of_two().max(n).max(k).max(2 * lanes(plan.elem))],
-            depth_axis: 0,
-            col_major: false,
-            load_width: plan.vector,
-            read_width: 1,
-            elem: plan.elem,
-            stages: 2,
-            swizzled: self.swizzled,
-            units: self.size * self.count,
-        }
+    /// The stage of so many `rows` of queries, keys or values, of `len` elements each.
+    pub fn stage(&self, rows: u32, len: u32, plan: Plan) -> StageLayout {
+        let [_, n, k] = self.scores.fragment();
+        let columns = len.next_power_of_two().max(n).max(k).max(2 * lanes(plan.elem));
+        stage_layout([rows, columns], false, plan.elem, self.swizzled)
     }
 
-    /// Elements from one row to the next, where a plane's matrices of `elem` meet its units. The
-    /// padding puts neighbouring rows in different banks.
-    pub fn stride(&self, elem: Elem) -> u32 {
-        self.keys + lanes(elem)
+    /// The stages of the keys or the values.
+    pub fn config(&self, len: u32, plan: Plan) -> StageConfig {
+        StageConfig::new(self.stage(self.keys, len, plan), 2, 0)
     }
 
-    /// Columns of a row that one unit takes.
-    pub fn share(&self) -> u32 {
-        self.keys * self.rows / self.size
-    }
-
-    /// The columns of its queries that a plane keeps in registers.
-    pub fn held_depth(&self, plan: Plan) -> u32 {
-        if self.holds_queries { plan.depth } else { 0 }
-    }
-
-    /// A plane's pieces of shared memory, each of `keys` columns, for its weights and other queries.
-    pub fn slabs(&self, plan: Plan) -> u32 {
-        1 + (plan.depth - self.held_depth(plan)).div_ceil(self.keys)
-    }
-
-    /// Whether a unit lacks the registers for its queries, its sums, and a step's scores in each of
+    /// Whether a unit lacks the registers for its queries, its accumulator, and a step's scores in each of
     /// their forms.
     fn spills(&self, plan: Plan, device: &Capabilities) -> bool {
-        let held = self.rows * (self.held_depth(plan) / 2 + plan.width) / self.size;
-        let needed = held + 3 * self.share() + 4 * BOOKKEEPING;
+        let queries = if self.holds_queries { plan.depth / 2 } else { 0 };
+        let needed =
+            self.rows * (queries + plan.width + 3 * self.keys) / self.size + 4 * BOOKKEEPING;
         // Shader compilers copy fragments between layouts.
         let needed = if device.mixed_widths { needed } else { needed * 9 / 8 };
         needed > device.registers_in_cube(self.size * self.count, true)
     }
 
-    fn fit(&self, plan: Plan, device: &Capabilities) -> bool {
-        let [m, n, k] = self.fragment;
-        if self.keys < n.max(k) {
-            return false;
-        }
-        let operands = [plan.depth, plan.width].map(|len| self.operand(len, plan));
-        let staged = operands.map(|side| side.stages * TilingLayout::of(side).len());
-        let passing = |elem| self.count * self.rows * self.stride(elem);
-        let halves = staged[0] + staged[1] + self.slabs(plan) * passing(plan.elem);
-        (m..=self.size).contains(&self.rows)
-            && self.share() >= lanes(plan.elem)
-            && self.size * self.count <= device.max_units.min(device.max_cube_dim[0])
-            && 2 * halves + 4 * passing(Elem::F32) <= device.max_shared_bytes
-            && operands.iter().all(|side| Strategy::Cyclic.check(side).is_ok())
+    fn shared_bytes(&self, plan: Plan, device: &Capabilities) -> u64 {
+        let (rows, [m, n, _]) = (self.rows * self.count, self.scores.fragment());
+        let queries =
+            StageConfig::new(self.stage(rows, plan.depth, plan), u32::from(!self.holds_queries), 0);
+        let stages = [self.config(plan.depth, plan), self.config(plan.width, plan), queries];
+        let epilogue = self.epilogue.shared.map_or(0, |(_, stride)| self.count * m * stride);
+        // Opaque fragments take shared memory for the weights, for two reductions and for their positions.
+        let is_opaque = !device.fragment_layouts || self.scores.fragment() != [16; 3];
+        let opaque = if is_opaque { rows * (self.keys / 2 + 4 + 2 * (n + 1)) + 64 } else { 0 };
+        let words = epilogue + opaque + 2 * rows + 16;
+        stages.iter().map(StageConfig::bytes).sum::<u64>() + 4 * u64::from(words)
+    }
+
+    fn fits(&self, plan: Plan, device: &Capabilities) -> bool {
+        let copies = |len| {
+            self.config(len, plan).copy_refusal(
+                Strategy::Cyclic,
+                plan.vector,
+                self.size * self.count,
+            )
+        };
+        self.keys * self.rows / self.size >= lanes(plan.elem)
+            && self.shared_bytes(plan, device) <= device.max_shared_bytes.into()
+            && copies(plan.depth).or(copies(plan.width)).is_none()
     }
 }
 
@@ -160,14 +147,15 @@ pub fn choose(client: &Client, problem: &Problem<'_>, options: &Attention) -> Re
     };
     let vector = problem.tensors.iter().map(along_rows).min().unwrap_or(1);
     let Problem { depth, width, queries, .. } = *problem;
-    // A processor's tensor cores are ordinary arithmetic, and its shuffles cost more than they save.
-    let software = client.info().class == DeviceClass::Software;
-    let teams = teams(problem, vector, device, software);
+    let teams = teams(problem, vector, device);
     let (method, blocked) = (Method::Units(teams), problem.keys > LONGEST_SUM);
     // The last query sees every key, so one alone needs no mask.
     let causal = options.causal && queries > 1;
     let plan = Plan { elem, vector, depth, width, causal, blocked, method };
-    if !options.tensor_cores.unwrap_or(queries >= MANY_QUERIES && !software) {
+    if !options
+        .tensor_cores
+        .unwrap_or(queries >= MANY_QUERIES && !device.costs.emulated_tensor_cores)
+    {
         return Ok(plan);
     }
     match planes(plan, device) {
@@ -178,14 +166,16 @@ pub fn choose(client: &Client, problem: &Problem<'_>, options: &Attention) -> Re
     }
 }
 
-fn teams(problem: &Problem<'_>, vector: u32, device: &Capabilities, software: bool) -> Teams {
+fn teams(problem: &Problem<'_>, vector: u32, device: &Capabilities) -> Teams {
     /// Queries and keys for each step, best first. More queries load each key less often.
     const SHAPES: [(u32, u32); 7] = [(4, 4), (4, 2), (2, 4), (2, 2), (1, 4), (1, 2), (1, 1)];
     /// The most elements of its queries, or of a step's keys, that a unit holds.
     const HELD: u32 = 32;
     let (len, split) = (problem.depth.max(problem.width), problem.queries < MANY_QUERIES);
     let (narrowest, widest) = device.planes.map_or((1, 1), |planes| (planes.min, planes.max));
-    // A software driver takes seconds to compile a unit that holds more than 64.
+    // A processor gains little from a team's shuffles, and takes seconds to compile a unit that holds
+    // more than 64.
+    let software = device.costs.serial_cubes;
     let size = len.div_ceil(if software { 64 } else { 8 }).next_power_of_two().min(narrowest);
     let held = len.div_ceil(size * vector) * vector;
     let units = match (software, split) {
@@ -194,7 +184,7 @@ fn teams(problem: &Problem<'_>, vector: u32, device: &Capabilities, software: bo
         (false, false) => 128,
     };
     let count = units.min(device.max_units) / size;
-    // Teams that share a query leave its sums, greatest score and total weight in shared memory.
+    // Teams that share a query leave its accumulator, running max and total weight in shared memory.
     let room = device.max_shared_bytes / 4 / (problem.width + 8);
     let count = if split { count.min(1 << room.max(1).ilog2()) } else { count };
     let registers = device.registers_in_cube(size * count, size > 1);
@@ -225,24 +215,47 @@ fn planes(plan: Plan, device: &Capabilities) -> Result<Planes, String> {
     else {
         return Err(format!("the device has no tensor cores that take {elem} and sum in f32"));
     };
-    // More rows read each staged key less often. A unit holds at most 64 sums, and 32 scores.
+    // More rows read each staged key less often. A unit holds at most 64 of the result, and 32 scores.
     let rows = 1 << (64 * size / depth.max(width)).min(size).max(fragment[0]).ilog2();
     let swizzled = device.swizzles && device.has_type(elem);
     let forms = [(rows, true), (rows / 2, true), (rows, false), (rows / 2, false)];
     let options = forms.into_iter().flat_map(|(rows, holds_queries)| {
         let keys = (32 * size / rows.max(1)).max(1);
         let options = [(4, 1), (4, 2), (8, 4), (4, 4), (2, 2), (2, 4), (1, 4)];
-        options.map(|(count, parts)| Planes {
-            size,
-            count,
-            rows,
-            keys: keys / parts,
-            fragment,
-            swizzled,
-            holds_queries,
+        options.into_iter().filter_map(move |(count, parts)| {
+            let ([_, n, k], keys) = (fragment, keys / parts);
+            let shape = [rows * count, keys, depth.next_multiple_of(k)];
+            let scores = MmaLayout::with_workers(
+                device,
+                MmaKind::Cmma,
+                [elem, Elem::F32],
+                shape,
+                [count, 1],
+            );
+            let scores = scores.ok().filter(|scores| scores.fragment() == fragment)?;
+            let output = scores.followed_by(width.next_multiple_of(n)).ok()?;
+            let mut epilogue = EpilogueTile::default();
+            let columns =
+                if width.next_multiple_of(n).is_multiple_of(2 * n) && device.fragment_layouts {
+                    2 * n
+                } else {
+                    n
+                };
+            epilogue.shared = Some((columns, columns + if columns > n { 8 } else { 0 }));
+            Some(Planes {
+                size,
+                count,
+                rows,
+                keys,
+                scores,
+                output,
+                epilogue,
+                swizzled,
+                holds_queries,
+            })
         })
     });
-    let usable = options.filter(|planes| planes.fit(plan, device));
+    let usable = options.filter(|planes| planes.fits(plan, device));
     usable.min_by_key(|planes| planes.spills(plan, device)).ok_or_else(|| {
         let [m, n, k] = fragment;
         format!(

@@ -2,8 +2,8 @@
 
 use super::Attention;
 use crate::problem::{Shape, batch_shape, broadcast, check_output};
+use cubecl_core::RawTensor;
 use cubecl_core::{Elem, Error};
-use cubecl_std::RawTensor;
 
 /// Elements in a key or a value. A few units hold a whole one, in registers.
 const MAX_LEN: usize = 512;

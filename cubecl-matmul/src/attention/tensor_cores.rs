@@ -1,389 +1,189 @@
-//! Attention whose two products run on tensor cores.
+//! Attention whose two products run on tensor cores, as in FlashAttention-2.
 //!
-//! Which unit holds which element of a matrix is the device's secret. So a step's scores pass through
-//! the plane's shared memory, where each unit takes a run of one row and leaves its weights. The
-//! sums would have to make that trip to be rescaled, so a row keeps its peak until that is far behind.
+//! Each plane holds some queries, their scores and their accumulator, and the cube stages keys and values.
+//! A row's running max moves only once it is far behind, so most steps neither reduce a row nor rescale.
 
-use super::blocks::Earlier;
 use super::kernel::{HIDDEN, Head, weight};
 use super::plan::Planes;
 use super::unstaged::{add_unstaged, staged};
-use crate::kernel::loader::{AsyncLoader, Asynchronous, CopyMechanism};
-use crate::kernel::stage::SharedStage;
-use crate::kernel::worker_and_lane;
-use crate::plan::{BLOCK_TERMS, Operand, lanes};
-use crate::tiling::Strategy;
+use crate::kernel::schedule::matrix;
+use crate::plan::BLOCK_TERMS;
 use cubecl_core::Elem;
-use cubecl_core::cmma::{Matrix, MatrixIdent, MatrixLayout};
-use cubecl_core::prelude::__cube::elem_of;
 use cubecl_core::prelude::*;
-use cubecl_std::{Coords2d, ViewMut};
+use cubecl_core::view::{Coords2d, View, ViewMut};
+use cubecl_tile::{
+    Accumulator, AsyncLoader, LeftOperand, Pipeline, RowVector, SharedStage, SharedStages,
+    ViewStage, worker_and_lane,
+};
 
-/// How far a row's greatest score may rise before its peak moves.
+/// How far a row's greatest score may rise before its running max moves.
 const SLACK: f32 = 8.0;
 
-/// How far below the greatest score a peak is put. The weights of `f16` then reach 2¹⁵, so that the
+/// How far below the greatest score a running max is put. The weights of `f16` then reach 2¹⁵, so that the
 /// small ones, which add up over many keys, are not rounded away.
 fn headroom(elem: Elem) -> f32 {
     if elem == Elem::F16 { 15.0 - SLACK } else { 0.0 }
 }
 
-type Loader<'a, 'v, E, N> = AsyncLoader<'a, 'v, (E, E, f32, E), N, Asynchronous, Operand, Strategy>;
-
-/// A plane's rows, as a grid of fragments.
+/// The cube's queries, in one of two places.
 #[derive(CubeType)]
-struct Band<E: Numeric> {
-    /// Column by column.
-    fragments: Sequence<Matrix<E>>,
-    /// Fragments in a column.
-    #[cube(comptime)]
-    tall: usize,
-    #[cube(comptime)]
-    wide: usize,
-    /// The rows and columns of one.
-    #[cube(comptime)]
-    size: (u32, u32),
+struct Queries<E: Numeric> {
+    held: Sequence<LeftOperand<E>>,
+    shared: Sequence<SharedStages<E>>,
 }
 
 #[cube]
-impl<E: Numeric> Band<E> {
-    /// Zeros, in at least so many `columns`.
-    fn new(
-        #[comptime] ident: MatrixIdent,
-        #[comptime] columns: u32,
+impl<E: Numeric> Queries<E> {
+    fn load<N: Size>(
+        head: &Head<'_, E, N>,
+        tensor: &Tensor<Vector<E, N>>,
         #[comptime] planes: Planes,
     ) -> Self {
-        let [m, n, k] = planes.fragment;
-        let size = comptime!((m, if ident == MatrixIdent::A { k } else { n }));
-        let (tall, wide) =
-            comptime!(((planes.rows / m) as usize, columns.div_ceil(size.1) as usize));
-        let mut fragments = Sequence::new();
-        #[unroll]
-        for _ in 0..tall * wide {
-            fragments.push(zeros::<E>(ident, MatrixLayout::RowMajor, planes));
+        let (mut held, mut shared, plan) = (Sequence::new(), Sequence::new(), comptime!(head.plan));
+        if planes.holds_queries && N::value() == 1 {
+            held.push(Self::hold::<N, Const<1>>(tensor, head.first, planes));
+        } else if planes.holds_queries {
+            held.push(Self::hold::<N, Const<2>>(tensor, head.first, planes));
+        } else {
+            let layout = comptime!(planes.stage(plan.rows(), plan.depth, plan));
+            let ([rows, columns], mut stage) =
+                (comptime!(layout.shape()), SharedStages::<E>::new(layout, 1));
+            let line = columns / plan.vector;
+            // The pipeline's first barrier follows.
+            for at in (UNIT_POS..rows * line).step_by(comptime!(plan.units() as usize)) {
+                let (row, column) = (at / line, at % line * plan.vector);
+                stage.write(
+                    0,
+                    (row, column),
+                    head.queries.read_checked((head.first + row, column)),
+                );
+            }
+            shared.push(stage);
         }
-        Self { fragments, tall, wide, size }
+        Self { held, shared }
     }
 
-    /// Stores the columns from `first`, as many as a step has keys, to the plane's `memory` of
-    /// 16-byte vectors; or loads them from it.
-    fn pass<V: CubePrimitive>(
-        &self,
-        memory: &mut [V],
-        #[comptime] first: u32,
-        #[comptime] storing: bool,
+    /// Each unit reads its own elements, `M` at a time.
+    fn hold<N: Size, M: Size>(
+        tensor: &Tensor<Vector<E, N>>,
+        first: u32,
         #[comptime] planes: Planes,
-    ) {
-        let (rows, columns) = self.size;
-        let (stride, lanes) = comptime!((planes.stride(elem_of::<E>()), lanes(elem_of::<E>())));
-        let span =
-            comptime!(first / columns..((first + planes.keys) / columns).min(self.wide as u32));
-        #[unroll]
-        for index in span.start as usize * self.tall..span.end as usize * self.tall {
-            let (row, column) =
-                ((index % self.tall) as u32, (index / self.tall) as u32 - span.start);
-            let place = &mut memory[((row * rows * stride + column * columns) / lanes) as usize..];
-            if storing {
-                cmma::store(place, &self.fragments[index], stride, MatrixLayout::RowMajor);
-            } else {
-                cmma::load(&self.fragments[index], place, stride);
-            }
+    ) -> LeftOperand<E> {
+        let layout = matrix(tensor, CUBE_POS_Y, 0).vectorized(1, M::value());
+        let view = View::new(tensor.with_vector_size::<M>(), layout);
+        LeftOperand::load(planes.scores, &ViewStage::<E, M, E>::new(&view, (first, 0), 1))
+    }
+
+    fn scores(&self, keys: &SharedStage<'_, E>, #[comptime] planes: Planes) -> Accumulator<f32> {
+        let mut scores = Accumulator::filled(planes.scores, 0.0f32);
+        if planes.holds_queries {
+            scores.mma_operand(&self.held[0], &keys.transposed());
+        } else {
+            scores.mma(&self.shared[0].stage(0), &keys.transposed());
         }
+        scores
     }
 }
 
-#[cube]
-fn zeros<E: Numeric>(
-    #[comptime] ident: MatrixIdent,
-    #[comptime] layout: MatrixLayout,
-    #[comptime] planes: Planes,
-) -> Matrix<E> {
-    let [m, n, k] = comptime!(planes.fragment.map(|len| len as usize));
-    Matrix::from_value(ident, m, n, k, layout, E::from_int(0))
-}
-
-/// `sums += left · right`, where `right` is the stage, or if that is `ColMajor` its transpose, from
-/// its row `first`.
-#[cube]
-fn multiply<E: Numeric>(
-    left: &Band<E>,
-    stage: &SharedStage<'_, E>,
-    #[comptime] first: u32,
-    #[comptime] layout: MatrixLayout,
-    sums: &Band<f32>,
-    #[comptime] planes: Planes,
-) {
-    let [_, n, k] = planes.fragment;
-    #[unroll]
-    for term in 0..left.wide {
-        #[unroll]
-        for column in 0..sums.wide {
-            let (down, across) = (first + term as u32 * k, column as u32 * n);
-            let pos = comptime!(if layout == MatrixLayout::ColMajor {
-                (across, down)
-            } else {
-                (down, across)
-            });
-            let right = zeros::<E>(MatrixIdent::B, layout, planes);
-            cmma::load(&right, stage.rest(pos), stage.stride());
-            #[unroll]
-            for row in 0..sums.tall {
-                let sum = &sums.fragments[column * sums.tall + row];
-                cmma::execute(&left.fragments[term * left.tall + row], &right, sum, sum);
-            }
-        }
-    }
-}
-
-/// A plane's shared memory, and the run of one row that this unit takes in it.
+/// The weighted values so far, and each unit's share of their rows' total weights.
 #[derive(CubeType)]
-struct Exchange<'a, E: Numeric> {
-    floats: &'a mut [Vector<f32, Const<4>>],
-    halves: &'a mut [Vector<E, Const<8>>],
-    row: u32,
-    column: u32,
-    #[cube(comptime)]
-    planes: Planes,
+struct Weighted {
+    accumulator: Accumulator<f32>,
+    total: RowVector<f32>,
 }
 
 #[cube]
-impl<E: Numeric> Exchange<'_, E> {
-    /// Where this unit's run starts, in vectors of `elem`.
-    fn start(&self, #[comptime] elem: Elem) -> usize {
-        let lanes = comptime!(lanes(elem));
-        (self.row * comptime!(self.planes.stride(elem) / lanes) + self.column / lanes) as usize
-    }
-
-    /// This unit's run of the `band`'s columns from `first`. Past the band's last, it is stale.
-    fn take(&mut self, band: &Band<f32>, #[comptime] first: u32) -> Array<f32> {
-        let (start, share) = (self.start(Elem::F32), comptime!(self.planes.share() as usize));
-        band.pass(self.floats, first, true, self.planes);
-        sync_plane();
-        let mut run = Array::<f32>::new(share);
-        #[unroll]
-        for index in 0..share / 4 {
-            run.with_vector_size_mut::<Const<4>>()[index] = self.floats[start + index];
-        }
-        sync_plane();
-        run
-    }
-
-    /// Leaves the units' runs in a `slab`. The first is for passing through, and the rest hold any
-    /// queries that stay in shared memory.
-    fn put(&mut self, run: &[E], #[comptime] slab: u32) {
-        let start = self.slab(slab) + self.start(comptime!(elem_of::<E>()));
-        #[unroll]
-        for index in 0..comptime!(self.planes.share() as usize / 8) {
-            self.halves[start + index] = run.with_vector_size::<Const<8>>()[index];
-        }
-        sync_plane();
-    }
-
-    fn slab(&self, #[comptime] slab: u32) -> usize {
-        comptime!((slab * self.planes.rows * self.planes.stride(elem_of::<E>()) / 8) as usize)
-    }
-
-    /// Makes the units' runs the `band`'s columns from `first`.
-    fn give(&mut self, run: &[E], band: &Band<E>, #[comptime] first: u32) {
-        self.put(run, 0);
-        band.pass(self.halves, first, false, self.planes);
-        sync_plane();
-    }
-
-    /// The first `columns` of a `slab`.
-    fn fetch(&mut self, #[comptime] slab: u32, #[comptime] columns: u32) -> Band<E> {
-        let (band, start) = (Band::<E>::new(MatrixIdent::A, columns, self.planes), self.slab(slab));
-        band.pass(&mut self.halves[start..], 0, false, self.planes);
-        band
-    }
-
-    /// Multiplies each row of `band` by its units' `factor`.
-    fn scale(&mut self, band: &Band<f32>, factor: f32) {
-        let start = self.start(Elem::F32);
-        #[unroll]
-        for first in (0..band.wide as u32 * band.size.1).step_by(self.planes.keys as usize) {
-            band.pass(self.floats, first, true, self.planes);
-            sync_plane();
-            #[unroll]
-            for index in 0..comptime!(self.planes.share() as usize / 4) {
-                self.floats[start + index] *= Vector::new(factor);
-            }
-            sync_plane();
-            band.pass(self.floats, first, false, self.planes);
-            sync_plane();
+impl Weighted {
+    fn new(#[comptime] planes: Planes) -> Self {
+        Self {
+            accumulator: Accumulator::filled(planes.output, 0.0f32),
+            total: RowVector::filled(planes.output, 0.0f32),
         }
     }
 
-    /// The greatest of a `value` from each of the row's units, or else their sum.
-    fn across(&self, mut value: f32, #[comptime] greatest: bool) -> f32 {
-        #[unroll]
-        for bit in comptime!(self.planes.rows.ilog2())..comptime!(self.planes.size.ilog2()) {
-            let other = plane_shuffle_xor(value, 1 << bit);
-            value = if greatest { value.max(other) } else { value + other };
-        }
-        value
+    fn rescale(&mut self, factors: &RowVector<f32>) {
+        self.accumulator.zip_rows(factors, |value, factor| value * factor);
+        self.total.zip(factors, |total, factor| total * factor);
+    }
+
+    /// Moves all of `other` here.
+    fn take(&mut self, other: &mut Self) {
+        self.accumulator.zip(&other.accumulator, |a, b| a + b);
+        self.total.zip(&other.total, |a, b| a + b);
+        other.accumulator.map(|_, _| 0.0);
+        other.total.map(|_, _| 0.0);
     }
 }
 
 #[cube]
 pub fn attend<E: Numeric, O: Numeric, N: Size>(
     head: &Head<'_, E, N>,
-    values: &Tensor<Vector<E, N>>,
+    (queries, values): (&Tensor<Vector<E, N>>, &Tensor<Vector<E, N>>),
     out: &mut ViewMut<'_, Vector<O, N>, Coords2d>,
     #[comptime] planes: Planes,
 ) {
-    let (plan, share) = comptime!((head.plan, planes.share() as usize));
-    let [key_stages, value_stages] =
-        comptime!([plan.depth, plan.width].map(|len| planes.operand(len, plan)));
-    let mut keys = Loader::<E, N>::new(&head.keys, (0, 0), key_stages, Strategy::Cyclic);
-    keys.fill_stage(0, true);
-    let (plane, lane) = worker_and_lane(planes.size);
-    let (floats, halves) = comptime!((
-        planes.rows * planes.stride(Elem::F32) / 4,
-        planes.slabs(plan) * planes.rows * planes.stride(plan.elem) / 8
+    let (plan, headroom) = comptime!((head.plan, headroom(head.plan.elem)));
+    let (queries, staged) = (Queries::load(head, queries, planes), staged(head, values, planes));
+    let mut pipeline = Pipeline::new((
+        AsyncLoader::new(&head.keys, (0, 0), planes.config(plan.depth, plan)),
+        AsyncLoader::new(&staged, (0, 0), planes.config(plan.width, plan)),
     ));
-    let mut all_floats = Shared::new_slice((planes.count * floats) as usize);
-    let mut all_halves = Shared::new_slice((planes.count * halves) as usize);
-    let staged = staged(head, values, &mut all_floats, planes);
-    let mut values = Loader::<E, N>::new(&staged, (0, 0), value_stages, Strategy::Cyclic);
-    values.fill_stage(0, true);
-    Asynchronous::commit();
-
-    let mut exchange = Exchange::<E> {
-        floats: &mut all_floats[(plane * floats) as usize..],
-        halves: &mut all_halves[(plane * halves) as usize..],
-        row: lane % planes.rows,
-        column: lane / planes.rows * share as u32,
-        planes,
-    };
-    let top = head.first + plane * planes.rows;
-    let (row, column) = (top + exchange.row, exchange.column);
-    let queries = Band::<E>::new(MatrixIdent::A, comptime!(planes.held_depth(plan)), planes);
-    let mut run = Array::<E>::new(share);
-    #[unroll]
-    for first in (0..plan.depth).step_by(planes.keys as usize) {
-        #[unroll]
-        for index in 0..share / N::value() {
-            let pos = (row, first + column + index as u32 * plan.vector);
-            run.with_vector_size_mut::<N>()[index] = head.queries.read_checked(pos);
-        }
-        if planes.holds_queries {
-            exchange.give(&run, &queries, first);
-        } else {
-            exchange.put(&run, 1 + first / planes.keys);
-        }
-    }
-
-    let sums = Band::<f32>::new(MatrixIdent::Accumulator, plan.width, planes);
-    // The peak starts so far above a hidden score that such a key never has any weight.
-    let (mut peak, mut total) = (HIDDEN / 2.0, 0.0);
-    let headroom = comptime!(headroom(plan.elem));
-    let mut earlier = Earlier::new(
-        head.values.shape().1.div_ceil(planes.keys) as usize * share,
-        comptime!(plan.width.div_ceil(planes.keys) as usize * share),
-    );
+    // Very many keys are added in blocks, so that the sums do not drift.
+    let (mut weighted, mut earlier) = (Weighted::new(planes), Weighted::new(planes));
+    // It starts so far above a hidden score that such a key never has any weight.
+    let mut running_max = RowVector::filled(planes.scores, HIDDEN / 2.0);
+    let top = head.first + worker_and_lane(planes.size).0 * planes.rows;
     let steps = head.seen_by(head.first + plan.rows() - 1).div_ceil(planes.keys);
-    for step in 0..steps {
-        // After this barrier the step's stage is full, and no plane still reads the other.
-        Asynchronous::wait(0);
-        sync_cube();
-        keys.advance_view();
-        values.advance_view();
-        if step + 1 < steps {
-            keys.fill_stage((step + 1) % 2, true);
-            values.fill_stage((step + 1) % 2, true);
-        }
-        Asynchronous::commit();
+    pipeline.run(steps, |step, (keys, values)| {
         let first = step * planes.keys;
         if first >= head.seen_by(top + planes.rows - 1) || top >= head.queries.shape().0 {
-            continue;
+            return;
         }
-
-        let products = Band::<f32>::new(MatrixIdent::Accumulator, planes.keys, planes);
-        let stage = keys.stage(step % 2);
-        multiply(&queries, &stage, 0, MatrixLayout::ColMajor, &products, planes);
-        #[unroll]
-        for slab in 1..comptime!(planes.slabs(plan)) {
-            let first = comptime!((slab - 1) * planes.keys);
-            let part = exchange.fetch(slab, comptime!(planes.keys.min(plan.depth - first)));
-            multiply(&part, &stage, first, MatrixLayout::ColMajor, &products, planes);
-        }
-        let mut scores = exchange.take(&products, 0);
-        #[unroll]
-        for index in 0..share {
-            scores[index] *= head.scale;
-        }
+        let mut scores = queries.scores(&keys, planes);
+        scores.map(|score, _| score * head.scale);
         if first + planes.keys > head.seen_by(top) {
-            #[unroll]
-            for index in 0..share {
-                let is_seen = first + column + (index as u32) < head.seen_by(row);
-                scores[index] = select(is_seen, scores[index], HIDDEN);
-            }
+            scores.map(|score, (row, key)| {
+                select(first + key < head.seen_by(head.first + row), score, HIDDEN)
+            });
         }
-        let mut greatest = peak;
-        #[unroll]
-        for index in 0..share {
-            greatest = greatest.max(scores[index]);
-        }
-        let greatest = exchange.across(greatest, true);
-        let is_behind = greatest - peak > SLACK + headroom;
+        let (mut raised, mut is_behind) = (running_max.clone(), false);
+        raised.fold(&scores, |a, b| a.max(b));
+        raised.zip(&running_max, |greatest, old| {
+            is_behind |= greatest - old > SLACK + headroom;
+            greatest
+        });
         if plane_any(is_behind) {
+            raised.reduce(|a, b| a.max(b));
             // The other rows keep theirs, or keys that they do not see would change their rounding.
-            let raised = select(is_behind, greatest - headroom, peak);
-            if step > 0 {
-                let fade = weight(peak, raised);
-                exchange.scale(&sums, fade);
-                total *= fade;
-            }
-            peak = raised;
-        }
-        #[unroll]
-        for index in 0..share {
-            let weight = weight(scores[index], peak);
-            (run[index], total) = (E::cast_from(weight), total + weight);
-        }
-        let weights = Band::<E>::new(MatrixIdent::A, planes.keys, planes);
-        exchange.give(&run, &weights, 0);
-        multiply(&weights, &values.stage(step % 2), 0, MatrixLayout::RowMajor, &sums, planes);
-        if plan.blocked && (step + 1).is_multiple_of(BLOCK_TERMS / planes.keys) {
-            earlier.add_total(total, peak);
-            total = 0.0;
-            #[unroll]
-            for first in (0..plan.width).step_by(planes.keys as usize) {
-                let mut run = exchange.take(&sums, first);
-                earlier.add_sums((first / planes.keys) as usize * share, &mut run);
-            }
-            #[unroll]
-            for index in 0..sums.fragments.len() {
-                cmma::fill(&sums.fragments[index], 0.0);
-            }
-        }
-    }
-
-    if top < head.queries.shape().0 {
-        if plan.blocked {
-            total = earlier.add_total(total, peak);
-        }
-        let scale = Vector::<f32, N>::new(1.0 / exchange.across(total, false));
-        #[unroll]
-        for first in (0..plan.width).step_by(planes.keys as usize) {
-            let mut run = exchange.take(&sums, first);
+            raised.zip(&running_max, |new, old| {
+                select(new - old > SLACK + headroom, new - headroom, old)
+            });
+            running_max.zip(&raised, |old, new| weight(old, new));
+            weighted.rescale(&running_max);
             if plan.blocked {
-                earlier.add_sums((first / planes.keys) as usize * share, &mut run);
+                earlier.rescale(&running_max);
             }
-            #[unroll]
-            for index in 0..share / N::value() {
-                let mean = run.with_vector_size::<N>()[index] * scale;
-                let pos = (row, first + column + index as u32 * plan.vector);
-                out.write_checked(pos, Vector::cast_from(mean));
-            }
+            running_max = raised;
         }
-        if plan.causal && staged.shape().0 < head.seen_by(row) && row < head.queries.shape().0 {
-            for at in (0..head.values.shape().1).step_by(N::value()) {
-                if at % planes.keys / planes.share() == column / planes.share() {
-                    add_unstaged(head, out, (row, at), staged.shape().0, (peak, scale.extract(0)));
-                }
-            }
+        scores.zip_rows(&running_max, |score, max| weight(score, max));
+        weighted.total.fold(&scores, |a, b| a + b);
+        weighted.accumulator.mma_operand(&scores.to_operand::<E>(), &values);
+        if plan.blocked && (step + 1).is_multiple_of(BLOCK_TERMS / planes.keys) {
+            earlier.take(&mut weighted);
         }
+    });
+
+    if plan.blocked {
+        weighted.take(&mut earlier);
+    }
+    let Weighted { accumulator, total: share } = &mut weighted;
+    share.reduce(|a, b| a + b);
+    share.map(|total, _| 1.0 / total);
+    accumulator.zip_rows(share, |value, share| value * share);
+    accumulator.for_each_vector::<N>(planes.epilogue, |mean, (row, column)| {
+        out.write_checked((head.first + row, column), Vector::cast_from(mean));
+    });
+    if plan.causal {
+        add_unstaged(head, out, staged.shape().0, (&running_max, &*share));
     }
 }

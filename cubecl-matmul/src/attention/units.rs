@@ -3,20 +3,20 @@
 use super::blocks::Earlier;
 use super::kernel::{HIDDEN, Head, weight};
 use super::plan::Teams;
-use crate::kernel::worker_and_lane;
 use crate::plan::BLOCK_TERMS;
 use cubecl_core::prelude::*;
-use cubecl_std::{Coords2d, ViewMut};
+use cubecl_core::view::{Coords2d, ViewMut};
+use cubecl_tile::worker_and_lane;
 
 /// A unit's part of one query's work. A team's units take turns at the vectors of each line.
 #[derive(CubeType)]
 struct Row<N: Size> {
     /// Already scaled.
     query: Array<Vector<f32, N>>,
-    sums: Array<Vector<f32, N>>,
+    accumulator: Array<Vector<f32, N>>,
     /// The scores of this step's keys, and then their weights.
     scores: Array<f32>,
-    peak: f32,
+    running_max: f32,
     total: f32,
     /// The keys that it sees.
     seen: u32,
@@ -41,7 +41,7 @@ impl<N: Size> Row<N> {
             [head.plan.depth, head.plan.width]
                 .map(|len| len.div_ceil(teams.size * head.plan.vector) as usize)
         );
-        let (mut query, mut sums) = (Array::new(terms), Array::new(columns));
+        let (mut query, mut accumulator) = (Array::new(terms), Array::new(columns));
         #[unroll]
         for index in 0..terms {
             let part = head.queries.read_checked((row, column::<N>(index, lane, teams)));
@@ -49,40 +49,40 @@ impl<N: Size> Row<N> {
         }
         #[unroll]
         for index in 0..columns {
-            sums[index] = Vector::new(0.0);
+            accumulator[index] = Vector::new(0.0);
         }
         let scores = Array::new(teams.keys as usize);
         let len = columns * N::value();
-        let (seen, earlier) = (head.seen_by(row), Earlier::new(len, len));
-        Self { query, sums, scores, peak: HIDDEN, total: 0.0, seen, earlier }
+        let (seen, earlier) = (head.seen_by(row), Earlier::new(len));
+        Self { query, accumulator, scores, running_max: HIDDEN, total: 0.0, seen, earlier }
     }
 
-    /// Adds a block's sums to the earlier ones. After the `last` it holds them all, and else zeros.
+    /// Adds a block's accumulator to the earlier ones. After the `last` it holds them all, and else zeros.
     fn end_block(&mut self, #[comptime] last: bool) {
-        let total = self.earlier.add_total(self.total, self.peak);
-        self.earlier.add_sums(0, self.sums.as_scalars_mut());
+        let total =
+            self.earlier.add(self.accumulator.as_scalars_mut(), self.total, self.running_max);
         self.total = if last { total } else { 0.0 };
         if !last {
             #[unroll]
-            for index in 0..self.sums.len() {
-                self.sums[index] = Vector::new(0.0);
+            for index in 0..self.accumulator.len() {
+                self.accumulator[index] = Vector::new(0.0);
             }
         }
     }
 
-    /// Makes `peak` the score whose weight is 1.
-    fn rescale(&mut self, peak: f32) {
-        let fade = weight(self.peak, peak);
-        (self.peak, self.total) = (peak, self.total * fade);
+    /// Makes `running_max` the score whose weight is 1.
+    fn rescale(&mut self, running_max: f32) {
+        let rescale = weight(self.running_max, running_max);
+        (self.running_max, self.total) = (running_max, self.total * rescale);
         #[unroll]
-        for index in 0..self.sums.len() {
-            self.sums[index] *= Vector::new(fade);
+        for index in 0..self.accumulator.len() {
+            self.accumulator[index] *= Vector::new(rescale);
         }
     }
 
     /// Adds up the team's parts of the scores of the keys from `first`, and makes them weights.
     fn weigh(&mut self, first: u32, #[comptime] masked: bool, #[comptime] teams: Teams) {
-        let mut peak = self.peak;
+        let mut running_max = self.running_max;
         #[unroll]
         for key in 0..teams.keys {
             let score = &mut self.scores[key as usize];
@@ -90,16 +90,17 @@ impl<N: Size> Row<N> {
             for bit in 0..teams.size.ilog2() {
                 *score += plane_shuffle_xor(*score, 1 << bit);
             }
-            peak = peak.max(select(!masked || first + key < self.seen, *score, HIDDEN));
+            running_max =
+                running_max.max(select(!masked || first + key < self.seen, *score, HIDDEN));
         }
         // That is rare after the first few keys.
-        if peak > self.peak {
-            self.rescale(peak);
+        if running_max > self.running_max {
+            self.rescale(running_max);
         }
         #[unroll]
         for key in 0..teams.keys {
             let score = &mut self.scores[key as usize];
-            *score = select(!masked || first + key < self.seen, weight(*score, peak), 0.0);
+            *score = select(!masked || first + key < self.seen, weight(*score, running_max), 0.0);
             self.total += *score;
         }
     }
@@ -147,9 +148,9 @@ pub fn attend<E: Numeric, O: Numeric, N: Size>(
     for row in 0..rows.len() {
         let share = Vector::new(1.0 / rows[row].total);
         #[unroll]
-        for index in 0..rows[row].sums.len() {
+        for index in 0..rows[row].accumulator.len() {
             let pos = (top + row as u32, column::<N>(index, lane, teams));
-            out.write_checked(pos, Vector::cast_from(rows[row].sums[index] * share));
+            out.write_checked(pos, Vector::cast_from(rows[row].accumulator[index] * share));
         }
     }
 }
@@ -207,7 +208,7 @@ fn score<E: Numeric, N: Size>(
     }
 }
 
-/// Adds the weighted values from `first` to the sums.
+/// Adds the weighted values from `first` to the accumulators.
 #[cube]
 fn accumulate<E: Numeric, N: Size>(
     head: &Head<'_, E, N>,
@@ -220,21 +221,21 @@ fn accumulate<E: Numeric, N: Size>(
     #[unroll]
     for key in 0..teams.keys {
         #[unroll]
-        for index in 0..rows[0].sums.len() {
+        for index in 0..rows[0].accumulator.len() {
             let part = head.values.read_checked((first + key, column::<N>(index, lane, teams)));
             #[unroll]
             for row in 0..rows.len() {
                 let weight = Vector::new(rows[row].scores[key as usize]);
                 // A weight of 0 would not hide an infinity.
                 let is_seen = !masked || first + key < rows[row].seen;
-                let sum = &mut rows[row].sums[index];
+                let sum = &mut rows[row].accumulator[index];
                 *sum = select(is_seen, fma(weight, Vector::cast_from(part), *sum), *sum);
             }
         }
     }
 }
 
-/// Stores the one query whose keys the teams have divided. Their sums are added in order.
+/// Stores the one query whose keys the teams have divided. Their accumulators are added in order.
 #[cube]
 fn merge<E: Numeric, O: Numeric, N: Size>(
     head: &Head<'_, E, N>,
@@ -244,29 +245,29 @@ fn merge<E: Numeric, O: Numeric, N: Size>(
 ) {
     let ((team, lane), vector) = (worker_and_lane(teams.size), head.plan.vector);
     let (team, count, line) = (team as usize, teams.count as usize, head.plan.width / vector);
-    let mut sums = Shared::<[Vector<f32, N>]>::new_slice(count * line as usize);
-    let mut peaks = Shared::<[f32]>::new_slice(count);
+    let mut accumulator = Shared::<[Vector<f32, N>]>::new_slice(count * line as usize);
+    let mut maxes = Shared::<[f32]>::new_slice(count);
     let mut totals = Shared::<[f32]>::new_slice(count);
     if lane == 0 {
-        peaks[team] = row.peak;
+        maxes[team] = row.running_max;
     }
     sync_cube();
-    row.rescale(peaks.iter().copied().fold(HIDDEN, |peak, other| peak.max(other)));
+    row.rescale(maxes.iter().copied().fold(HIDDEN, |running_max, other| running_max.max(other)));
     if lane == 0 {
         totals[team] = row.total;
     }
     #[unroll]
-    for index in 0..row.sums.len() {
+    for index in 0..row.accumulator.len() {
         let at = column::<N>(index, lane, teams) / vector;
         if at < line {
-            sums[team * line as usize + at as usize] = row.sums[index];
+            accumulator[team * line as usize + at as usize] = row.accumulator[index];
         }
     }
     sync_cube();
     for at in (UNIT_POS..line).step_by(comptime!(head.plan.units() as usize)) {
         let (mut sum, mut total) = (Vector::new(0.0), 0.0);
         for team in 0..count {
-            sum += sums[team * line as usize + at as usize];
+            sum += accumulator[team * line as usize + at as usize];
             total += totals[team];
         }
         out.write((head.first, at * vector), Vector::cast_from(sum * Vector::new(1.0 / total)));

@@ -6,22 +6,22 @@
 
 use super::kernel::{Head, weight};
 use super::plan::Planes;
-use crate::kernel::{batch, worker_and_lane};
+use crate::kernel::schedule;
 use cubecl_core::prelude::*;
-use cubecl_std::{Coords2d, Layout, StridedLayout, View, ViewMut};
+use cubecl_core::view::{Coords2d, Layout, StridedLayout, View, ViewMut};
+use cubecl_tile::{RowVector, worker_and_lane};
 
-/// The `values` that may be staged. The whole cube calls it, and lends a vector for each plane.
+/// The `values` that may be staged. The whole cube calls it.
 #[cube]
 pub fn staged<'a, E: Numeric, N: Size>(
     head: &Head<'_, E, N>,
     values: &'a Tensor<Vector<E, N>>,
-    shared: &mut [Vector<f32, Const<4>>],
     #[comptime] planes: Planes,
 ) -> View<'a, Vector<E, N>, Coords2d> {
-    let (whole, rank) = (batch::matrix(values, CUBE_POS_Y, 0), values.rank());
+    let (whole, rank) = (schedule::matrix(values, CUBE_POS_Y, 0), values.rank());
     let (mut count, width) = whole.shape();
     if head.plan.causal {
-        count = count.min(end_of_finite(head, shared, planes));
+        count = count.min(end_of_finite(head, planes));
     }
     let strides = (values.stride(rank - 2), values.stride(rank - 1));
     let layout = StridedLayout::new(whole.to_source_pos((0, 0)), (count, width), strides);
@@ -31,11 +31,7 @@ pub fn staged<'a, E: Numeric, N: Size>(
 /// The first key that the cube's first query does not see and whose value is not finite, or else the
 /// first that none of its queries sees.
 #[cube]
-fn end_of_finite<E: Numeric, N: Size>(
-    head: &Head<'_, E, N>,
-    shared: &mut [Vector<f32, Const<4>>],
-    #[comptime] planes: Planes,
-) -> u32 {
+fn end_of_finite<E: Numeric, N: Size>(head: &Head<'_, E, N>, #[comptime] planes: Planes) -> u32 {
     let (plan, first) = (head.plan, head.seen_by(head.first));
     let (keys, line) = comptime!((plan.rows() - 1, plan.width / plan.vector));
     let mut finite = keys;
@@ -49,27 +45,53 @@ fn end_of_finite<E: Numeric, N: Size>(
         finite = select(mean.is_finite(), finite, finite.min(at / line));
     }
     let ((plane, lane), own) = (worker_and_lane(planes.size), plane_min(finite));
+    let mut shared = Shared::<[u32]>::new_slice(planes.count as usize);
     if lane == 0 {
-        shared[plane as usize] = Vector::new(own as f32);
+        shared[plane as usize] = own;
     }
     sync_cube();
     #[unroll]
     for plane in 0..planes.count as usize {
-        finite = finite.min(shared[plane].extract(0) as u32);
+        finite = finite.min(shared[plane]);
     }
-    sync_cube();
     first + finite
 }
 
-/// Adds to the result's vector at `pos` the values from `first` that its row sees, one at a time. The
-/// row's weights have the `share`, and that of its `peak` is 1.
+/// Adds the values from `first` to the rows that see them, once the cube has stored the rest. The whole cube
+/// calls it, with each row's `running_max` and the `share` that a weight of 1 has.
 #[cube]
 pub fn add_unstaged<E: Numeric, O: Numeric, N: Size>(
     head: &Head<'_, E, N>,
     out: &mut ViewMut<'_, Vector<O, N>, Coords2d>,
+    first: u32,
+    (running_max, share): (&RowVector<f32>, &RowVector<f32>),
+) {
+    let plan = comptime!(head.plan);
+    let (rows, line) = (plan.rows(), plan.width / plan.vector);
+    if first < head.seen_by(head.first + rows - 1) {
+        let mut shared = Shared::<[f32]>::new_slice(2 * rows as usize);
+        running_max.for_each(|value, row| shared[row as usize] = value);
+        share.for_each(|value, row| shared[(rows + row) as usize] = value);
+        sync_storage();
+        for at in (UNIT_POS..rows * line).step_by(plan.units() as usize) {
+            let (row, column) = (at / line, at % line * plan.vector);
+            if head.first + row < head.queries.shape().0 && first < head.seen_by(head.first + row) {
+                let softmax = (shared[row as usize], shared[(rows + row) as usize]);
+                add_to_vector(head, out, (head.first + row, column), first, softmax);
+            }
+        }
+    }
+}
+
+/// Adds to the result's vector at `pos` the values from `first` that its row sees, one at a time. The
+/// row's weights have the `share`, and that of its `running_max` is 1.
+#[cube]
+fn add_to_vector<E: Numeric, O: Numeric, N: Size>(
+    head: &Head<'_, E, N>,
+    out: &mut ViewMut<'_, Vector<O, N>, Coords2d>,
     (row, column): Coords2d,
     first: u32,
-    (peak, share): (f32, f32),
+    (running_max, share): (f32, f32),
 ) {
     let mut mean = Vector::<f32, N>::cast_from(out.read((row, column)));
     for key in first..head.seen_by(row) {
@@ -83,7 +105,7 @@ pub fn add_unstaged<E: Numeric, O: Numeric, N: Size>(
         for lane in 0..N::value() {
             score += products.extract(lane);
         }
-        let weight = Vector::new(weight(score * head.scale, peak) * share);
+        let weight = Vector::new(weight(score * head.scale, running_max) * share);
         mean = fma(weight, Vector::cast_from(head.values.read((key, column))), mean);
     }
     out.write((row, column), Vector::cast_from(mean));

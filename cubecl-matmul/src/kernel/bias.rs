@@ -1,9 +1,10 @@
 //! The stage whose rows, or columns, are all one vector.
 
-use super::stage::{Stage, TileKind};
 use crate::plan::{KernelPlan, lanes};
+use cubecl_core::RawTensor;
 use cubecl_core::prelude::*;
-use cubecl_std::{Coords2d, RawTensor};
+use cubecl_core::view::Coords2d;
+use cubecl_tile::{Stage, TileKind};
 
 /// How a bias lies in the result and in memory.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -131,12 +132,20 @@ impl<B: Numeric, E: Numeric> Stage<E> for BiasStage<'_, B> {
 
 #[cube]
 impl<B: Numeric, E: Numeric> TileKind<E> for BiasStage<'_, B> {
+    fn get(&self, pos: Coords2d) -> E {
+        E::cast_from(self.row::<Const<1>>(pos).extract(0))
+    }
+
+    fn vectors(&self) -> comptime_type!((usize, u32)) {
+        comptime!((1, 2))
+    }
+
     fn read<N: Size>(&self, pos: Coords2d) -> Vector<E, N> {
         Vector::cast_from(self.row::<N>(pos))
     }
 
     /// With no distance between its lines, each is the bias.
-    fn load(&self, matrix: &cmma::Matrix<E>, pos: Coords2d) {
+    fn load(&self, matrix: &mut cmma::Matrix<E>, pos: Coords2d) {
         let layout = comptime!(match self.form.axis {
             0 => cmma::MatrixLayout::ColMajor,
             _ => cmma::MatrixLayout::RowMajor,

@@ -10,7 +10,7 @@
 
 use crate::source::Windows;
 use cubecl_core::prelude::*;
-use cubecl_std::{
+use cubecl_core::view::{
     ChainedLayout, Coords1d, Coords2d, Coords3d, CoordsDyn, FastDivisor, IntoDyn2Layout, Layout,
     View,
 };

@@ -1,11 +1,11 @@
 //! An operand, as the loaders see it.
 
-use super::batch;
 use super::im2col::{Unfolding, unfolding};
+use super::schedule;
 use crate::problem::whole_vectors;
 use crate::source::Source;
 use cubecl_core::prelude::*;
-use cubecl_std::{Coords2d, View};
+use cubecl_core::view::{Coords2d, View};
 
 /// A [`Source`], in vectors of `N`.
 #[derive(CubeType, CubeLaunch)]
@@ -36,7 +36,7 @@ impl<I: Numeric, N: Size> Input<I, N> {
         if let Some(unfolding) = &self.unfolding {
             return unfolding.view(self.tensor, batch, ragged);
         }
-        let layout = batch::matrix(self.tensor, batch, 0).vectorized(axis, N::value());
+        let layout = schedule::matrix(self.tensor, batch, 0).vectorized(axis, N::value());
         View::new(self.tensor, layout.checking(ragged.0, ragged.1))
     }
 }

@@ -1,86 +1,16 @@
-//! The entry points, and their launches.
+//! Launches a plan's kernels.
 
-use super::batch::{self, Schedule, ScheduleLaunch};
-use super::input::{Input, input};
-use super::output::{Finisher, Output, Steps, steps};
-use super::ring::{TiledOutput, TiledOutputLaunch};
-use super::tile::{CmmaTile, DotTile, RegisterTile};
-use super::{TilingLayout, global, ring, split};
-use crate::fusion::Fusion;
+use super::epilogue::epilogue_args;
+use super::input::input;
+use super::product::{TiledOutputLaunch, matmul, warpgroup_matmul};
+use super::schedule::ScheduleLaunch;
+use super::split;
+use crate::epilogue::EpilogueSpec;
 use crate::plan::KernelPlan;
-use crate::problem::{Problem, as_lines, row_major, whole_vectors};
+use crate::problem::{Problem, merged_batches, row_major, whole_vectors};
 use crate::{MatmulPlan, Tile};
-use cubecl_core::pipeline::TensorMap;
 use cubecl_core::prelude::*;
-use cubecl_core::{Elem, Error};
-use cubecl_std::RawTensor;
-
-#[cube(launch_unchecked)]
-fn matmul<
-    F: Numeric,
-    O: Numeric,
-    I: Numeric,
-    S: Numeric,
-    A: Numeric,
-    L: Size,
-    R: Size,
-    LR: Size,
-    RR: Size,
-    W: Size,
->(
-    lhs: Input<I, L>,
-    rhs: Input<I, R>,
-    out: &mut Tensor<Vector<O, W>>,
-    schedule: Schedule,
-    split_stride: usize,
-    steps: Steps<F, O>,
-    #[comptime] plan: KernelPlan,
-    #[__define(F)] _value: Elem,
-    #[__define(O)] _output: Elem,
-    #[__define(I)] _input: Elem,
-    #[__define(S)] _stage: Elem,
-    #[__define(A)] _accumulator: Elem,
-) {
-    if plan.team > 1 {
-        assert_full_planes();
-    }
-    let work = schedule.work(CUBE_POS_X, CUBE_POS_Y, CUBE_POS_Z, plan);
-    let [m_edge, n_edge, k_edge] = plan.ragged;
-    let lhs = lhs.view(work.batch, plan.lhs.axis(), comptime!((m_edge, k_edge)));
-    let rhs = rhs.view(work.batch, plan.rhs.axis(), comptime!((k_edge, n_edge)));
-    let layout = batch::matrix(out, work.batch, work.split as usize * split_stride);
-    let layout = layout.vectorized(1, W::value());
-    let finisher = Finisher::new(&steps, work.batch, layout, plan.out_edges(), plan.biased);
-    let out = &mut Output { buffer: out, finisher };
-    match plan.tiling.tile {
-        Tile::Cmma => global::run::<(I, S, A, O), CmmaTile<S, A>, F, L, R, LR, RR, W>(
-            &lhs, &rhs, out, &work, plan,
-        ),
-        Tile::Dot => global::run::<(I, S, A, O), DotTile<A>, F, L, R, LR, RR, W>(
-            &lhs, &rhs, out, &work, plan,
-        ),
-        _ => global::run::<(I, S, A, O), RegisterTile<A>, F, L, R, LR, RR, W>(
-            &lhs, &rhs, out, &work, plan,
-        ),
-    }
-}
-
-#[cube(launch_unchecked)]
-fn warpgroup_matmul<F: Numeric, O: Numeric, I: Numeric, S: Numeric, A: Numeric>(
-    lhs: &TensorMap<I>,
-    rhs: &TensorMap<I>,
-    schedule: Schedule,
-    batched: (bool, bool),
-    out: &mut TiledOutput<F, O>,
-    #[comptime] plan: KernelPlan,
-    #[__define(F)] _value: Elem,
-    #[__define(O)] _output: Elem,
-    #[__define(I)] _input: Elem,
-    #[__define(S)] _stage: Elem,
-    #[__define(A)] _accumulator: Elem,
-) {
-    ring::run::<(I, S, A, O), F>(lhs, rhs, out, &schedule, batched, plan);
-}
+use cubecl_core::{Error, RawTensor};
 
 /// Queues `problem`.
 pub fn launch(client: &Client, problem: &Problem<'_>, plan: MatmulPlan) -> Result<(), Error> {
@@ -88,20 +18,20 @@ pub fn launch(client: &Client, problem: &Problem<'_>, plan: MatmulPlan) -> Resul
     if tiling.splits == 1 {
         return multiply(client, problem, plan.kernel);
     }
-    // SAFETY: the product writes every partial sum before any is read.
+    // SAFETY: the product writes every partial result before any is read.
     let mut workspace = unsafe { client.uninit::<u8>(plan.workspace_bytes() as usize)? };
     let bytes = workspace.len();
     let (elem, axes) = (precision.accumulator, row_major(&problem.out.shape()).collect());
     let binding = workspace.binding_mut().with(elem, 0, bytes / elem.size());
-    let (out, fusion) = (RawTensor { binding, axes }, Fusion::default());
-    multiply(client, &Problem { out, fusion, ..problem.clone() }, plan.kernel)?;
+    let (out, epilogue) = (RawTensor { binding, axes }, EpilogueSpec::default());
+    multiply(client, &Problem { out, epilogue, ..problem.clone() }, plan.kernel)?;
     split::sum(client, binding, problem, plan)
 }
 
 fn multiply(client: &Client, problem: &Problem<'_>, plan: KernelPlan) -> Result<(), Error> {
     let KernelPlan { tiling, precision: types, lhs, rhs, .. } = plan;
     let [m, n, k] = problem.size;
-    let (value, fused) = (problem.fusion.value(types), steps(problem, plan.out_width));
+    let value = problem.epilogue.value(types);
     let [rows, columns, steps] =
         [0, 1, 2].map(|axis| problem.size[axis].div_ceil(tiling.cube[axis]));
     let rows = rows.div_ceil(tiling.cluster);
@@ -121,15 +51,13 @@ fn multiply(client: &Client, problem: &Problem<'_>, plan: KernelPlan) -> Result<
                 cube_dim,
                 lhs.load_width as usize,
                 rhs.load_width as usize,
-                lhs.read_width as usize,
-                rhs.read_width as usize,
                 plan.out_width as usize,
                 input(&problem.lhs, (m, k), lhs.load_width),
                 input(&problem.rhs, (k, n), rhs.load_width),
                 whole_vectors(&problem.out, plan.out_width),
                 schedule,
                 split_stride,
-                fused,
+                epilogue_args(problem, plan.out_width),
                 plan,
                 value,
                 types.output,
@@ -146,13 +74,8 @@ fn multiply(client: &Client, problem: &Problem<'_>, plan: KernelPlan) -> Result<
     // The fewest clusters that take no more rounds than all would, which leaves each more cache.
     let room = client.max_active_clusters(tiling.cluster)?;
     let clusters = items.div_ceil(items.div_ceil(room));
-    let layouts = [TilingLayout::of(lhs), TilingLayout::of(rhs), plan.out_slab()];
-    let [left, right, mut out] =
-        [(&problem.lhs.tensor, 0), (&problem.rhs.tensor, 1), (&problem.out, 2)].map(
-            |(tensor, at)| {
-                as_lines(tensor, layouts[at].col_major).expect("the plan has checked this")
-            },
-        );
+    let [left, right, mut out] = [&problem.lhs.tensor, &problem.rhs.tensor, &problem.out]
+        .map(|tensor| merged_batches(tensor).expect("the plan has checked this"));
     if tiling.splits > 1 {
         out.axes[0] = (
             (tiling.splits * problem.batches) as usize,
@@ -161,23 +84,29 @@ fn multiply(client: &Client, problem: &Problem<'_>, plan: KernelPlan) -> Result<
     }
     let batched = (left.axes[0].0 > 1, right.axes[0].0 > 1);
     let strides = (out.axes[0].1, out.axes[1].1);
-    let out = out.tiles::<_, true>(&layouts[2].tile(1), layouts[2].swizzle);
-    // SAFETY: the copy engine keeps within each tensor, the plan has sized every stage, and the
-    // fused steps test every edge that a tile crosses.
+    let [lhs, rhs] = plan.tma_configs();
+    let [left, right, out] = [(lhs, left), (rhs, right), (plan.out_slabs(), out)]
+        .map(|(config, tensor)| config.tensor_map(tensor));
+    // SAFETY: TMA keeps within each tensor, the plan has sized every stage, and the
+    // epilogue tests every edge that a tile crosses.
     unsafe {
         warpgroup_matmul::launch_unchecked(
             client,
             CubeCount::new_1d(clusters * tiling.cluster),
             cube_dim,
-            left.tiles::<_, false>(&layouts[0].tile(1), layouts[0].swizzle),
-            right.tiles::<_, false>(&layouts[1].tile(tiling.cluster), layouts[1].swizzle),
+            left.0.tiles::<_, false>(&left.1, left.2),
+            right.0.tiles::<_, false>(&right.1, right.2),
             schedule,
             batched,
-            TiledOutputLaunch::new(out, (m, n), strides, fused),
+            TiledOutputLaunch::new(
+                out.0.tiles::<_, true>(&out.1, out.2),
+                (m, n),
+                strides,
+                epilogue_args(problem, 2),
+            ),
             plan,
             value,
             types.output,
-            types.input,
             types.stage,
             types.accumulator,
         )

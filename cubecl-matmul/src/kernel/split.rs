@@ -1,14 +1,14 @@
 //! Adds up a split's partial sums, in a fixed order, so that the result is the same on every run.
-//! The fused steps are all taken here, and none in the launch that multiplies.
+//! The whole epilogue is here, and none of it in the launch that multiplies.
 
-use super::batch;
-use super::output::{Finisher, Output, Steps, steps};
+use super::epilogue::{EpilogueArgs, FusedEpilogue, Output, epilogue_args};
+use super::schedule;
 use crate::MatmulPlan;
 use crate::problem::Problem;
-use cubecl_core::prelude::__cube::Binding;
+use cubecl_core::Binding;
 use cubecl_core::prelude::*;
+use cubecl_core::view::Layout;
 use cubecl_core::{Elem, Error};
-use cubecl_std::Layout;
 
 const UNITS: u32 = 128;
 
@@ -17,16 +17,17 @@ const UNITS: u32 = 128;
 fn sum_splits<F: Numeric, O: Numeric, A: Numeric>(
     partials: &[A],
     out: &mut Tensor<Vector<O, Const<1>>>,
-    steps: Steps<F, O>,
+    epilogue: EpilogueArgs<F, O>,
     #[comptime] splits: usize,
-    #[__define(F)] _value: Elem,
-    #[__define(O)] _output: Elem,
-    #[__define(A)] _accumulator: Elem,
+    #[define(F)] _value: Elem,
+    #[define(O)] _output: Elem,
+    #[define(A)] _accumulator: Elem,
 ) {
-    let layout = batch::matrix(out, CUBE_POS_Y, 0);
+    let layout = schedule::matrix(out, CUBE_POS_Y, 0);
     let (rows, columns) = layout.shape();
-    let finisher = Finisher::new(&steps, CUBE_POS_Y, layout, comptime!((false, false)), false);
-    let mut out = Output { buffer: out, finisher };
+    let epilogue =
+        FusedEpilogue::new(&epilogue, CUBE_POS_Y, layout, comptime!((false, false)), false);
+    let mut out = Output { buffer: out, epilogue };
     if ABSOLUTE_POS_X < rows * columns {
         let first = (CUBE_POS_Y * rows * columns + ABSOLUTE_POS_X) as usize;
         let mut sum = partials[first];
@@ -56,9 +57,9 @@ pub fn sum(
             dim,
             partials,
             problem.out.clone(),
-            steps(problem, 1),
+            epilogue_args(problem, 1),
             splits,
-            problem.fusion.value(types),
+            problem.epilogue.value(types),
             types.output,
             types.accumulator,
         )

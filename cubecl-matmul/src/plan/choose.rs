@@ -1,12 +1,13 @@
 //! Picks a plan from the problem and the device's properties, without running anything.
 
-use super::fit::{fit, team};
+use super::fit::fit;
 use super::{BLOCK_TERMS, LONGEST_SUM, MatmulPlan, cost, lanes, winners};
 use crate::precision::Precision;
 use crate::problem::{FEW_ROWS, Problem};
-use crate::tiling::{Loading, MAX_SPLITS, Strategy, TILES};
+use crate::tiling::{Loading, MAX_SPLITS, TILES};
 use crate::{Tile, Tiling};
-use cubecl_core::{Client, DeviceClass, Elem, Error};
+use cubecl_core::{Client, Elem, Error};
+use cubecl_tile::Strategy;
 
 const CYCLIC: Loading = Loading::Async(Strategy::Cyclic);
 
@@ -33,7 +34,7 @@ pub fn ranked(
         let reason = format!("{tiling}: {}", fit(tiling).err().unwrap_or_default());
         return Err(Error::unsupported("matmul", reason));
     }
-    if forced.is_none() && client.info().class != DeviceClass::Software {
+    if forced.is_none() && !client.capabilities().costs.serial_cubes {
         let splits = plans.iter().filter_map(|plan| split(plan, problem, client));
         plans.extend(splits.filter_map(|tiling| fit(tiling).ok()).collect::<Vec<_>>());
     }
@@ -55,13 +56,12 @@ pub fn ranked(
 
 fn is_last_resort(tile: Tile, client: &Client) -> bool {
     let fixed_planes = client.capabilities().planes.is_some_and(|planes| planes.fixed().is_some());
-    let is_software = client.info().class == DeviceClass::Software;
+    let costs = client.capabilities().costs;
     match tile {
-        // A processor's tensor cores are ordinary arithmetic, and slower than asking for that.
-        Tile::Cmma => is_software,
+        Tile::Cmma => costs.emulated_tensor_cores,
         Tile::Plane => !fixed_planes,
-        // A processor's shuffles are cheaper than its loads, so `Plane` serves it better.
-        Tile::Unit => fixed_planes && is_software,
+        // Where shuffles are cheaper than loads, `Plane` is better.
+        Tile::Unit => fixed_planes && costs.shared_memory_is_cached,
         Tile::Warpgroup | Tile::Dot => false,
     }
 }
@@ -98,7 +98,7 @@ fn split(plan: &MatmulPlan, problem: &Problem<'_>, client: &Client) -> Option<Ti
 /// Tilings of which a device may run only some. There is at least one.
 fn candidates(tile: Tile, client: &Client, precision: Precision) -> Vec<Tiling> {
     let (device, lanes) = (client.capabilities(), lanes(precision.stage));
-    let team = team(tile, device).unwrap_or(1);
+    let team = device.planes.map_or(1, |planes| planes.min);
     let direct = |cube, workers| Tiling::new(tile, cube, workers, Loading::Direct, 0);
     // Where copies are emulated, loading through registers is the only way to load ahead.
     let staged = |shapes: &[([u32; 3], [u32; 2])]| -> Vec<_> {
@@ -111,12 +111,12 @@ fn candidates(tile: Tile, client: &Client, precision: Precision) -> Vec<Tiling> 
     };
     // 64 bytes of each line, which is two of a GPU's memory sectors.
     let k = 4 * lanes;
-    match (tile, client.info().class) {
+    match (tile, device.costs.shared_memory_is_cached) {
         (Tile::Warpgroup, _) => warpgroup_candidates(precision, device.max_shared_bytes),
         // A processor has caches where a GPU has shared memory, and its loads are what is dear.
-        (Tile::Plane | Tile::Unit, DeviceClass::Software) => {
+        (Tile::Plane | Tile::Unit, true) => {
             let (units, workers) = if tile == Tile::Unit { (8, [1, 8]) } else { (team, [1, 1]) };
-            // Its compiler takes some 10 ms over each narrow store, so those get fewer sums.
+            // Its compiler takes some 10 ms over each narrow store, so those get a smaller tile.
             let shapes = match precision.output.size() {
                 ..4 => [[16, 4, 8], [8, 4, 8], [2, 8, 8]],
                 _ => [[32, 8, 4], [8, 8, 4], [2, 8, 4]],
@@ -125,10 +125,8 @@ fn candidates(tile: Tile, client: &Client, precision: Precision) -> Vec<Tiling> 
         }
         // Runs of a line, whichever way the lines go. Compiling takes 5 ms for each element that a
         // unit loads in a step, and more of them are no faster.
-        (Tile::Dot, DeviceClass::Software) => {
-            [[1, 128, 1], [1, 16, 16]].map(|cube| direct(cube, [1, 8])).into()
-        }
-        (Tile::Cmma, DeviceClass::Software) => staged(&[([32, 32, 16], [1, 1])]),
+        (Tile::Dot, true) => [[1, 128, 1], [1, 16, 16]].map(|cube| direct(cube, [1, 8])).into(),
+        (Tile::Cmma, true) => staged(&[([32, 32, 16], [1, 1])]),
         // A narrow plane has fewer registers between its units, and takes a smaller part.
         (Tile::Cmma, _) if team < 32 => staged(&[
             ([128, 128, k], [4, 4]),
@@ -167,7 +165,7 @@ fn candidates(tile: Tile, client: &Client, precision: Precision) -> Vec<Tiling> 
             ([16, team, 16], [4, 1]),
             ([32, team, 8], [32, 1]),
         ]),
-        // From 8 by 16 sums for each unit down to 4 by 2. Loading ahead through registers leaves
+        // From an accumulator of 8 by 16 for each unit down to 4 by 2. Loading ahead through registers leaves
         // none for the first two.
         (Tile::Unit, _) => staged(
             &[

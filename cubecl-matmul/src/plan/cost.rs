@@ -8,7 +8,7 @@ use super::KernelPlan;
 use crate::Tile;
 use crate::problem::Problem;
 use crate::tiling::Loading;
-use cubecl_core::{Client, DeviceClass};
+use cubecl_core::Client;
 
 /// Published: the multiply-adds that a multiprocessor starts in a cycle, one for each unit.
 const LANES: f64 = 128.0;
@@ -35,8 +35,8 @@ const SOFTWARE_LOAD: f64 = 8.0;
 
 /// How many cubes the device works on at full speed.
 pub fn parallelism(client: &Client) -> u32 {
-    let is_software = client.info().class == DeviceClass::Software;
-    client.capabilities().multiprocessors.unwrap_or(if is_software { 4 } else { 16 })
+    let device = client.capabilities();
+    device.multiprocessors.unwrap_or(if device.costs.serial_cubes { 4 } else { 16 })
 }
 
 /// The cubes' tiles in all.
@@ -53,7 +53,7 @@ pub fn estimate(plan: &KernelPlan, problem: &Problem<'_>, client: &Client) -> f6
     let [m, n, k] = tiling.cube.map(f64::from);
     let depth = f64::from(problem.size[2].div_ceil(tiling.cube[2]).div_ceil(tiling.splits)) * k;
     let rounds = (tiles(plan, problem) / at_once).ceil();
-    if client.info().class == DeviceClass::Software {
+    if client.capabilities().costs.shared_memory_is_cached {
         // A load brings a cache line or two, of which a short run along a line uses little.
         let waste = match (plan.rhs.col_major, tiling.tile) {
             (true, _) => (16.0 / k).max(1.0),

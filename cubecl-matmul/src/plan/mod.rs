@@ -9,11 +9,12 @@ mod winners;
 pub use choose::ranked;
 pub use registers::BOOKKEEPING;
 
-use crate::kernel::TilingLayout;
 use crate::precision::Precision;
 use crate::tiling::Loading;
 use crate::{Tile, Tiling};
+use cubecl_core::cmma::MatrixLayout;
 use cubecl_core::{Capabilities, Elem};
+use cubecl_tile::{EpilogueTile, MmaLayout, StageConfig, StageLayout};
 use std::fmt;
 
 /// The widest access that any device makes in one instruction.
@@ -61,24 +62,22 @@ pub struct KernelPlan {
     pub tiling: Tiling,
     /// A split's output is its accumulator.
     pub precision: Precision,
+    /// There is none for `dot`.
+    mma: Option<MmaLayout>,
     /// Units in a worker.
     pub team: u32,
-    /// The `[m, n, k]` of one tensor-core product, or of one unit's piece of a step.
+    /// The `[m, n, k]` of one tensor-core product, or of one unit's k-block.
     pub fragment: [u32; 3],
     pub lhs: Operand,
     pub rhs: Operand,
     pub out_width: u32,
-    /// For `cmma`, the columns that a plane passes through shared memory at once on the way out,
-    /// and the elements from one row of them to the next.
-    pub scratch: (u32, u32),
+    pub epilogue_tile: EpilogueTile,
     /// Whether the last tile along m, n and k crosses the edge.
     pub ragged: [bool; 3],
-    /// Whether the sums start from a bias.
+    /// Whether the accumulator starts from a bias.
     pub biased: bool,
     /// For `cmma`, the elements of that bias which wait in shared memory.
     pub bias_len: u32,
-    /// Whether a unit finishes and stores its sums in a loop.
-    pub rolled_store: bool,
 }
 
 /// How an operand is read.
@@ -87,7 +86,7 @@ pub struct Operand {
     /// The rows and columns that a cube takes at each step.
     pub tile: [u32; 2],
     /// The axis that is k.
-    pub depth_axis: usize,
+    pub k_axis: usize,
     /// Whether vectors run down columns.
     pub col_major: bool,
     /// The width of a load from the buffer.
@@ -109,12 +108,39 @@ impl Operand {
     }
 
     /// Whether that axis is k.
-    pub fn runs_along_k(&self) -> bool {
-        self.axis() == self.depth_axis
+    pub fn is_k_major(&self) -> bool {
+        self.axis() == self.k_axis
+    }
+
+    fn layout(&self) -> StageLayout {
+        stage_layout(self.tile, self.col_major, self.elem, self.swizzled)
+            .for_vectors(self.load_width)
+    }
+
+    pub fn config(&self) -> StageConfig {
+        StageConfig::new(self.layout(), self.stages, self.k_axis)
     }
 }
 
+/// A stage that is padded, unless it is to be `swizzled` and can be.
+pub fn stage_layout(shape: [u32; 2], col_major: bool, elem: Elem, swizzled: bool) -> StageLayout {
+    let order = if col_major { MatrixLayout::ColMajor } else { MatrixLayout::RowMajor };
+    let swizzled = StageLayout::swizzled(shape, order, elem).filter(|_| swizzled);
+    swizzled.unwrap_or(StageLayout::padded(shape, order, elem))
+}
+
 impl KernelPlan {
+    pub fn mma(&self) -> MmaLayout {
+        self.mma.expect("every tile but `dot` has a layout")
+    }
+
+    /// The stages that TMA fills for `wgmma`. A cluster's cubes share the right operand.
+    pub fn tma_configs(&self) -> [StageConfig; 2] {
+        [(self.lhs, 1), (self.rhs, self.tiling.cluster)].map(|(side, cubes)| {
+            StageConfig::new(side.layout().for_wgmma(), side.stages, side.k_axis).multicast(cubes)
+        })
+    }
+
     pub fn units(&self) -> u32 {
         let [rows, columns] = self.tiling.workers;
         let producers = u32::from(self.tiling.loading == Loading::Tma);
@@ -131,8 +157,8 @@ impl KernelPlan {
         (self.ragged[0], self.ragged[1])
     }
 
-    /// The pieces into which a worker cuts each step along k.
-    pub fn pieces(&self) -> u32 {
+    /// The blocks into which a worker cuts each step along k.
+    pub fn k_blocks(&self) -> u32 {
         if self.tiling.tile == Tile::Dot { 1 } else { self.tiling.cube[2] / self.fragment[2] }
     }
 
@@ -141,18 +167,20 @@ impl KernelPlan {
         if self.rhs.col_major { 1 } else { self.rhs.read_width }
     }
 
-    /// Where a warpgroup's results wait for the copy engine, a slab at a time.
-    pub fn out_slab(&self) -> TilingLayout {
-        let (elem, columns) = (self.precision.output, self.tiling.cube[1]);
-        TilingLayout::swizzled(false, WARPGROUP_ROWS, columns.min(8 * lanes(elem)), elem)
+    /// Where warpgroups' results wait for TMA.
+    pub fn out_slabs(&self) -> StageConfig {
+        self.mma().store_slabs(self.precision.output)
     }
 
-    /// Elements of shared memory through which sums pass on the way out.
+    /// Elements of shared memory through which the accumulator passes on the way out.
     pub fn scratch_len(&self) -> u32 {
         let [rows, columns] = self.tiling.workers;
         match self.tiling.tile {
-            Tile::Warpgroup => 2 * rows * self.out_slab().len(),
-            Tile::Cmma => rows * columns * self.fragment[0] * self.scratch.1,
+            Tile::Cmma => {
+                rows * columns
+                    * self.fragment[0]
+                    * self.epilogue_tile.shared.map_or(0, |(_, stride)| stride)
+            }
             Tile::Dot if rows > 1 => rows * self.tiling.cube[1],
             _ => 0,
         }
@@ -166,13 +194,13 @@ impl KernelPlan {
     fn shared_bytes(&self) -> u64 {
         let bytes =
             |len: u32, elem: Elem| (u64::from(len) * elem.size() as u64).next_multiple_of(16);
-        let stage = |side: Operand| bytes(side.stages * TilingLayout::of(side).len(), side.elem);
+        let stage = |side: Operand| side.config().bytes().next_multiple_of(16);
         stage(self.lhs)
             + stage(self.rhs)
             + bytes(self.bias_len, self.precision.accumulator)
             + match self.tiling.tile {
                 // With two lists of barriers, each aligned as a tile is.
-                Tile::Warpgroup => bytes(self.scratch_len(), self.precision.output) + 256,
+                Tile::Warpgroup => self.out_slabs().bytes() + 256,
                 _ => bytes(self.scratch_len(), self.precision.accumulator),
             }
     }

@@ -26,7 +26,7 @@ impl KernelPlan {
     pub fn registers(&self, device: &Capabilities) -> u32 {
         let ([rows, columns], [m, n, k]) = (self.worker_tile(), self.fragment);
         let (types, team) = (self.precision, self.team);
-        let (sums, operands) = match self.tiling.tile {
+        let (accumulator, operands) = match self.tiling.tile {
             Tile::Warpgroup => (rows * columns / team, 0),
             Tile::Cmma => (rows * columns / team, words((rows + columns) * k / team, types.stage)),
             Tile::Plane | Tile::Unit => {
@@ -52,15 +52,15 @@ impl KernelPlan {
             Loading::Async(_) => side.loads() * (1 + place),
             Loading::Direct | Loading::Tma => 0,
         };
-        // Compilers start on the next piece's reads.
+        // Compilers start on the next k-block's reads.
         let ahead = match (self.tiling.tile, self.tiling.loading) {
-            _ if self.pieces() == 1 => 0,
+            _ if self.k_blocks() == 1 => 0,
             (Tile::Cmma, Loading::Sync) => operands * 7 / 4,
             (Tile::Plane | Tile::Unit, _) if is_bytes => operands,
             _ => operands / 2,
         };
         let loads = loading(self.lhs) + loading(self.rhs);
-        words(sums, types.accumulator) + operands + ahead + loads + BOOKKEEPING
+        words(accumulator, types.accumulator) + operands + ahead + loads + BOOKKEEPING
     }
 
     /// The registers that it needs and cannot have.

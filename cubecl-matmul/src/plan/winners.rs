@@ -95,13 +95,13 @@ mod tests {
 
     #[test]
     fn a_product_is_of_the_class_of_its_own_case() -> Result<(), cubecl_core::Error> {
-        let (client, types, fusion) =
+        let (client, types, epilogue) =
             (cubecl_cpu::open(0)?, Precision::of::<f32>(), Default::default());
-        let zeros = |shape: [usize; 2]| cubecl_std::TensorHandle::<f32>::zeros(&client, &shape);
+        let zeros = |shape: [usize; 2]| cubecl_core::TensorHandle::<f32>::zeros(&client, &shape);
         for [m, n, k] in [[8, 5, 6], [1, 8, 6], [8, 1, 6], [8, 2, 6], [8, 8, 1], [1, 1, 6]] {
             for (layout, rhs) in [("", zeros([k, n])?), (":col", zeros([n, k])?.transpose(0, 1)?)] {
                 let (lhs, out) = (zeros([m, k])?, zeros([m, n])?);
-                let problem = Problem::product(lhs.raw(), rhs.raw(), out.raw(), &fusion, types)?;
+                let problem = Problem::product(lhs.raw(), rhs.raw(), out.raw(), &epilogue, types)?;
                 let line = format!("cpu f32:{m}x{n}x{k}{layout} unit:8x8x8:1x1:direct Card");
                 assert_eq!(class_of(&problem, types), parse(&line).map(|one| one.class), "{line}");
             }

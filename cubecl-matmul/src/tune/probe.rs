@@ -6,8 +6,9 @@
 use crate::problem::{Problem, position};
 use crate::source::Source;
 use crate::{MatmulPlan, MatmulPrecision, kernel};
-use cubecl_core::prelude::__cube::{Binding, elem_of};
+use cubecl_core::Binding;
 use cubecl_core::prelude::*;
+use cubecl_core::target::elem_of;
 use cubecl_core::{Elem, Error};
 
 /// Elements of each plan's result that are checked.
@@ -41,7 +42,7 @@ impl Pattern {
 }
 
 #[cube(launch)]
-fn fill<E: Numeric>(buffer: &mut [E], pattern: Pattern, #[__define(E)] _elem: Elem) {
+fn fill<E: Numeric>(buffer: &mut [E], pattern: Pattern, #[define(E)] _elem: Elem) {
     if ABSOLUTE_POS < buffer.len() {
         buffer[ABSOLUTE_POS] = E::cast_from(pattern.at(ABSOLUTE_POS));
     }
@@ -116,10 +117,10 @@ impl<P: MatmulPrecision<Input: Element, Output: Element>> Probe<P> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fusion::Fusion;
+    use crate::epilogue::EpilogueSpec;
     use crate::plan::ranked;
     use crate::precision::Precision;
-    use cubecl_std::TensorHandle;
+    use cubecl_core::TensorHandle;
 
     /// Whether a product passes that leaves out none of its `depth` terms, and one that leaves out
     /// the `last` few.
@@ -131,7 +132,8 @@ mod tests {
         let zeros = |shape: &[usize]| TensorHandle::<P::Input>::zeros(client, shape);
         let (lhs, rhs) = (zeros(&[2, depth])?, zeros(&[depth, 4])?);
         let out = TensorHandle::<P::Output>::zeros(client, &[2, 4])?;
-        let whole = Problem::product(lhs.raw(), rhs.raw(), out.raw(), &Fusion::default(), types)?;
+        let whole =
+            Problem::product(lhs.raw(), rhs.raw(), out.raw(), &EpilogueSpec::default(), types)?;
         let mut short = whole.clone();
         short.size[2] -= last as u32;
         short.lhs.tensor.axes[1].0 -= last;

@@ -1,8 +1,8 @@
 //! The ways of making one number out of many, within a unit.
 
 use cubecl_core::Elem;
-use cubecl_core::prelude::__cube::elem_of;
 use cubecl_core::prelude::*;
+use cubecl_core::target::elem_of;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Fold {
@@ -33,7 +33,8 @@ pub fn accumulator(input: Elem, output: Elem) -> Elem {
 /// The number that changes nothing when it is folded in.
 #[cube]
 pub fn identity<E: Numeric>(#[comptime] fold: Fold) -> E {
-    match comptime!((fold, elem_of::<E>().is_float())) {
+    let elem = elem_of::<E>();
+    match comptime!((fold, elem.is_float())) {
         (Fold::Sum, _) => E::from_int(0),
         (Fold::Min | Fold::MinOrNan, true) => E::cast_from(f32::INFINITY),
         (Fold::Min | Fold::MinOrNan, false) => E::max_value(),
@@ -44,7 +45,8 @@ pub fn identity<E: Numeric>(#[comptime] fold: Fold) -> E {
 
 #[cube]
 pub fn is_nan<A: Numeric>(value: A) -> bool {
-    if comptime!(elem_of::<A>().is_float()) { f32::cast_from(value).is_nan() } else { false }
+    let elem = elem_of::<A>();
+    if comptime!(elem.is_float()) { f32::cast_from(value).is_nan() } else { false }
 }
 
 /// Whether `new` is a NaN, or lies past `old` in the direction of `fold`.

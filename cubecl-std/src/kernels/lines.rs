@@ -1,12 +1,27 @@
 //! A tensor as a list of lines, and the checks of a kernel's arguments.
 
-use crate::RawTensor;
-use crate::tensor::axes::PerAxis;
-use crate::tensor::axes::{Axes, runs};
-use cubecl_core::prelude::__cube::Binding;
+use crate::{RawTensor, TensorHandle};
+use cubecl_core::Binding;
 use cubecl_core::prelude::*;
-use cubecl_core::{Elem, Error};
+use cubecl_core::{BufferSlice, Elem, Error};
 use smallvec::SmallVec;
+
+/// Each axis's length and stride.
+pub type Axes = SmallVec<[(usize, usize); 6]>;
+
+/// A number for each axis.
+pub type PerAxis = SmallVec<[usize; 6]>;
+
+/// A new row-major tensor, of which `fill` writes every element or fails.
+pub fn filled<T: Element>(
+    client: &Client,
+    shape: &[usize],
+    fill: impl FnOnce(&mut TensorHandle<T>) -> Result<(), Error>,
+) -> Result<TensorHandle<T>, Error> {
+    // SAFETY: the tensor is written in full, or dropped with the error.
+    let mut out = unsafe { TensorHandle::uninit(client, shape)? };
+    fill(&mut out).map(|()| out)
+}
 use std::cmp::Reverse;
 
 /// The runs of a tensor along one axis.
@@ -71,7 +86,7 @@ pub fn distance((len, stride): (usize, usize)) -> usize {
 
 /// The fewest axes that walk the same elements in the same order, with the fastest still last.
 pub fn merged(axes: &[(usize, usize)]) -> Axes {
-    runs(axes).into_iter().rev().collect()
+    RawTensor::merge_axes(axes).into_iter().rev().collect()
 }
 
 /// The range from its buffer's start, so that vectors can straddle the range's own.
@@ -92,7 +107,9 @@ impl Workspace {
     }
 
     pub fn binding(&self) -> Binding<'_> {
-        self.0.binding().with(self.1, 0, self.0.len() / self.1.size())
+        // SAFETY: only the launches that fill the workspace and read it have its buffer.
+        let whole = unsafe { BufferSlice::from(&self.0).writable() }.binding();
+        whole.with(self.1, 0, self.0.len() / self.1.size())
     }
 }
 

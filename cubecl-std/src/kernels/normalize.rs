@@ -17,7 +17,7 @@ pub fn softmax<E: Element + Float>(
     input: &TensorHandle<E>,
     axis: usize,
 ) -> Result<TensorHandle<E>, Error> {
-    TensorHandle::filled(client, input.shape(), |out| softmax_into(client, input, axis, out))
+    super::lines::filled(client, input.shape(), |out| softmax_into(client, input, axis, out))
 }
 
 /// [`softmax`] into `out`, which has the input's shape.
@@ -27,7 +27,7 @@ pub fn softmax_into<E: Element + Float, O: Element>(
     axis: usize,
     out: &mut TensorHandle<O>,
 ) -> Result<(), Error> {
-    let Some(lines) = matching_lines("softmax", &input.raw(), axis, &out.raw())? else {
+    let Some(lines) = matching_lines("softmax", &input.raw(), axis, &out.raw_mut())? else {
         return Ok(());
     };
     // SAFETY: the lines match.
@@ -75,7 +75,7 @@ impl<E: Element + Float> LayerNorm<E> {
 
     /// Queues the work, into a new row-major tensor.
     pub fn run(&self, client: &Client, input: &TensorHandle<E>) -> Result<TensorHandle<E>, Error> {
-        TensorHandle::filled(client, input.shape(), |out| self.run_into(client, input, out))
+        super::lines::filled(client, input.shape(), |out| self.run_into(client, input, out))
     }
 
     /// Queues the work, into `out`, which has the input's shape.
@@ -86,7 +86,7 @@ impl<E: Element + Float> LayerNorm<E> {
         out: &mut TensorHandle<O>,
     ) -> Result<(), Error> {
         let tables = [&self.weight, &self.bias].map(|table| table.as_ref().map(TensorHandle::raw));
-        layer_norm(client, input.raw(), tables, self.epsilon, out.raw())
+        layer_norm(client, input.raw(), tables, self.epsilon, out.raw_mut())
     }
 }
 

@@ -14,7 +14,7 @@
 use super::lines::{Lines, invalid};
 use super::team::Team;
 use cubecl_core::prelude::*;
-use cubecl_core::{Capabilities, DeviceClass, Elem, Error};
+use cubecl_core::{Capabilities, Elem, Error};
 
 /// What is done with a line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -112,16 +112,16 @@ impl Habits {
             tile_bytes: 4 * words,
             busy_units: 2048 * device.multiprocessors.unwrap_or(16) as usize,
         };
-        match client.info().class {
+        match device.costs.serial_cubes {
             // A plane is one of the processor's vectors, and a barrier switches between them.
-            DeviceClass::Software => Self {
+            true => Self {
                 units: plane.max(8),
                 holding_units: 128,
                 rereading_units: plane.max(8),
                 tile_bytes: 64,
                 busy_units: 1024,
             },
-            _ => gpu,
+            false => gpu,
         }
     }
 }

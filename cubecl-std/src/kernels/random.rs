@@ -54,7 +54,7 @@ impl Random {
 
     /// Fills `out` with the generator's words, which are the same on every device.
     pub fn bits_into(&self, client: &Client, out: &mut TensorHandle<u32>) -> Result<(), Error> {
-        self.fill(client, out.raw(), Distribution::Bits, [0.0; 4])
+        self.fill(client, out.raw_mut(), Distribution::Bits, [0.0; 4])
     }
 
     /// Fills `out` evenly from `range`, with the same numbers on every device.
@@ -75,7 +75,7 @@ impl Random {
         if !(span.is_finite() && fits(range.start) && fits(range.end)) {
             return invalid(NAME, format_args!("the range {range:?} is too wide for {elem}"));
         }
-        self.fill(client, out.raw(), Distribution::Uniform, [range.start, span, least, most])
+        self.fill(client, out.raw_mut(), Distribution::Uniform, [range.start, span, least, most])
     }
 
     /// Fills `out` from a normal distribution, computed in `f32` by the Box-Muller transform.
@@ -92,7 +92,7 @@ impl Random {
             let given = format_args!("a mean of {mean} and a deviation of {deviation}");
             return invalid(NAME, format_args!("no normal distribution has {given}"));
         }
-        self.fill(client, out.raw(), Distribution::Normal, [mean, deviation, 0.0, 0.0])
+        self.fill(client, out.raw_mut(), Distribution::Normal, [mean, deviation, 0.0, 0.0])
     }
 
     fn fill(
@@ -164,7 +164,7 @@ fn random_fill<O: Numeric>(
     (key, stream): ((u32, u32), (u32, u32)),
     ((origin, scale), (least, most)): ((f32, f32), (f32, f32)),
     #[comptime] (distribution, vectors): (Distribution, bool),
-    #[__define(O)] _output_type: Elem,
+    #[define(O)] _output_type: Elem,
 ) {
     let block = ABSOLUTE_POS;
     if block >= count.div_ceil(4) {

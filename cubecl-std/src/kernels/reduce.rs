@@ -5,15 +5,15 @@ mod kernel;
 pub(super) use kernel::fold_splits;
 
 use super::fold::{Fold, accumulator, widened};
+use super::lines::Axes;
+use super::lines::PerAxis;
 use super::lines::{
     Lines, Workspace, check_apart, check_axis, check_output, distance, invalid, merged,
 };
 use super::overflow::may_overflow;
 use super::plan::{Plan, Purpose};
-use crate::tensor::axes::Axes;
-use crate::tensor::axes::PerAxis;
 use crate::{RawTensor, TensorHandle};
-use cubecl_core::prelude::__cube::Binding;
+use cubecl_core::Binding;
 use cubecl_core::prelude::*;
 use cubecl_core::{Elem, Error};
 use kernel::{Earlier, search_splits};
@@ -32,7 +32,7 @@ macro_rules! reductions {
         ) -> Result<TensorHandle<$new>, Error> {
             let axis = axis.into();
             let shape = result_shape(stringify!($name), input.shape(), axis)?;
-            TensorHandle::filled(client, &shape, |out| $into(client, input, axis, out))
+            super::lines::filled(client, &shape, |out| $into(client, input, axis, out))
         }
 
         #[doc = concat!("[`", stringify!($name), "`] into `out`, which has the result's shape.")]
@@ -43,7 +43,7 @@ macro_rules! reductions {
             out: &mut TensorHandle<$out>,
         ) -> Result<(), Error> {
             let (name, fold, gives) = (stringify!($name), Fold::$fold, Gives::$gives);
-            Reduction { client, name, fold, gives }.run(input.raw(), axis.into(), out.raw())
+            Reduction { client, name, fold, gives }.run(input.raw(), axis.into(), out.raw_mut())
         }
     )*};
 }

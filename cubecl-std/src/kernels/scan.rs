@@ -1,13 +1,13 @@
 //! Prefix sums. A line that is split has each split summed first, so no cube waits for another.
 
 use super::fold::{Fold, accumulator, fold_tile};
+use super::lines::Axes;
 use super::lines::{Lines, Workspace, matching_lines};
 use super::overflow::{SCALE, may_overflow, recovered, scaled_sum};
 use super::plan::{Pace, Plan, Purpose, Tiling};
 use super::reduce::fold_splits;
 use super::team::{exchange, team_fold};
 use super::worker::{Placement, Work, Worker};
-use crate::tensor::axes::Axes;
 use crate::{RawTensor, TensorHandle};
 use cubecl_core::prelude::*;
 use cubecl_core::{Elem, Error};
@@ -22,7 +22,7 @@ macro_rules! scans {
             input: &TensorHandle<E>,
             axis: usize,
         ) -> Result<TensorHandle<E>, Error> {
-            TensorHandle::filled(client, input.shape(), |out| $into(client, input, axis, out))
+            super::lines::filled(client, input.shape(), |out| $into(client, input, axis, out))
         }
 
         #[doc = concat!("[`", stringify!($name), "`] into `out`, which has the input's shape.")]
@@ -32,7 +32,7 @@ macro_rules! scans {
             axis: usize,
             out: &mut TensorHandle<O>,
         ) -> Result<(), Error> {
-            run(client, stringify!($name), input.raw(), axis, out.raw(), $inclusive)
+            run(client, stringify!($name), input.raw(), axis, out.raw_mut(), $inclusive)
         }
     )*};
 }
@@ -68,9 +68,9 @@ fn scan<E: Numeric, A: Numeric, O: Numeric, N: Size, L: Size, W: Size>(
     at: &Placement,
     #[comptime] inclusive: bool,
     #[comptime] tiling: Tiling,
-    #[__define(E)] _input_type: Elem,
-    #[__define(A)] _accumulator_type: Elem,
-    #[__define(O)] _output_type: Elem,
+    #[define(E)] _input_type: Elem,
+    #[define(A)] _accumulator_type: Elem,
+    #[define(O)] _output_type: Elem,
 ) {
     let worker = Worker::new(input, work, tiling);
     let starts = worker.starts::<O, L>(output, at);

@@ -1,8 +1,8 @@
 //! Folds and scans between the units of a cube.
 
 use super::fold::{Fold, fold_into};
-use cubecl_core::prelude::__cube::cube_and_plane_units;
 use cubecl_core::prelude::*;
+use cubecl_core::target::{capabilities, cube_units};
 
 /// The most totals that a unit reads from shared memory after one barrier.
 const RADIX: u32 = 8;
@@ -41,7 +41,10 @@ pub fn exchange<A: Numeric, L: Size>(
     #[comptime] team: Team,
     #[comptime] repeated: bool,
 ) -> (Vector<A, L>, Vector<A, L>) {
-    let (units, plane) = cube_and_plane_units();
+    let (units, device) = (cube_units(), capabilities());
+    // So many units in a row surely share a plane, once the planes are seen to be full.
+    let planes = comptime!(device.planes.filter(|widths| units.is_multiple_of(widths.max)));
+    let plane = comptime!(planes.map_or(1, |widths| widths.min));
     let (rounds, stride) = comptime!((team.rounds(plane), team.stride));
     if comptime!(rounds.iter().any(|&(gap, _)| gap < plane)) {
         assert_full_planes();
@@ -95,7 +98,7 @@ pub fn team_fold<A: Numeric, L: Size>(
 
 #[cube]
 fn across_cube<T: Numeric>(value: T, #[comptime] fold: Fold) -> (T, T) {
-    let (units, _) = cube_and_plane_units();
+    let units = cube_units();
     let team = comptime!(Team { size: units.next_power_of_two(), stride: 1 });
     let (before, total) = exchange::<T, Const<1>>(Vector::new(value), fold, team, true);
     (before.extract(0), total.extract(0))

@@ -30,7 +30,14 @@ pub fn run(
     };
 
     let all = [cpu, vulkan, wgpu, cuda];
-    for name in ["first_kernel", "custom_layout", "epilogue", "autotune"] {
+    for name in [
+        "first_kernel",
+        "custom_layout",
+        "epilogue",
+        "autotune",
+        "custom_matmul",
+        "flash_attention",
+    ] {
         run(name, &all, &[])?;
     }
     ensure!(run("autotune", &[vulkan], &[])?.contains("remembered"), "autotune tuned again");

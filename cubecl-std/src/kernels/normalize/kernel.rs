@@ -19,8 +19,8 @@ fn summarize<E: Float, A: Float, N: Size, L: Size>(
     least_size: f32,
     #[comptime] norm: Norm,
     #[comptime] tiling: Tiling,
-    #[__define(E)] _input_type: Elem,
-    #[__define(A)] _accumulator_type: Elem,
+    #[define(E)] _input_type: Elem,
+    #[define(A)] _accumulator_type: Elem,
 ) {
     let worker = Worker::new(input, work, tiling);
     let origin = Origin::<E, L>::new::<N>(input, &worker, least_size, norm);
@@ -69,9 +69,9 @@ fn normalize<E: Float, A: Float, O: Numeric, N: Size, L: Size>(
     at: &Placement,
     #[comptime] norm: Norm,
     #[comptime] tiling: Tiling,
-    #[__define(E)] _input_type: Elem,
-    #[__define(A)] _accumulator_type: Elem,
-    #[__define(O)] _output_type: Elem,
+    #[define(E)] _input_type: Elem,
+    #[define(A)] _accumulator_type: Elem,
+    #[define(O)] _output_type: Elem,
 ) {
     let worker = Worker::new(input, work, tiling);
     let origin = Origin::<E, L>::new::<N>(input, &worker, least_size, norm);

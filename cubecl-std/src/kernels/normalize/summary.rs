@@ -5,8 +5,8 @@ use crate::kernels::plan::Tiling;
 use crate::kernels::team::{Team, team_fold};
 use crate::kernels::worker::Worker;
 use cubecl_core::Elem;
-use cubecl_core::prelude::__cube::elem_of;
 use cubecl_core::prelude::*;
+use cubecl_core::target::elem_of;
 use std::f64::consts::LOG2_E;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -47,7 +47,7 @@ const LEAP: f64 = f64::from_bits((1023 + 600) << 52);
 fn inverse_power<A: Float, L: Size>(mut size: Vector<A, L>) -> Vector<A, L> {
     #[unroll]
     for line in 0..L::value() {
-        let power = if comptime!(elem_of::<A>() == Elem::F64) {
+        let power = if elem_of::<A>() == Elem::F64 {
             let size = f64::cast_from(size.extract(line));
             A::cast_from(select(size > FAR, 1.0 / LEAP, select(size < 1.0 / FAR, LEAP, 1.0)))
         } else {

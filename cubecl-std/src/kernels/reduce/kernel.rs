@@ -6,7 +6,7 @@ use crate::kernels::overflow::{may_overflow, recovered, scaled_sum};
 use crate::kernels::plan::{Plan, Tiling};
 use crate::kernels::team::team_fold;
 use crate::kernels::worker::{Placement, Work, Worker};
-use cubecl_core::prelude::__cube::Binding;
+use cubecl_core::Binding;
 use cubecl_core::prelude::*;
 use cubecl_core::{Elem, Error};
 
@@ -44,9 +44,9 @@ fn reduce<E: Numeric, A: Numeric, O: Numeric, N: Size, L: Size>(
     divisor: Option<usize>,
     #[comptime] (fold, scales): (Fold, bool),
     #[comptime] tiling: Tiling,
-    #[__define(E)] _input_type: Elem,
-    #[__define(A)] _accumulator_type: Elem,
-    #[__define(O)] _output_type: Elem,
+    #[define(E)] _input_type: Elem,
+    #[define(A)] _accumulator_type: Elem,
+    #[define(O)] _output_type: Elem,
 ) {
     let worker = Worker::new(input, work, tiling);
     let (own, mut scaled) =
@@ -138,8 +138,8 @@ fn arg_reduce<E: Numeric, A: Numeric, N: Size, L: Size>(
     at: &Placement,
     #[comptime] fold: Fold,
     #[comptime] tiling: Tiling,
-    #[__define(E)] _input_type: Elem,
-    #[__define(A)] _accumulator_type: Elem,
+    #[define(E)] _input_type: Elem,
+    #[define(A)] _accumulator_type: Elem,
 ) {
     let worker = Worker::new(input, work, tiling);
     // Position 0 is right if nothing displaces the filler, and otherwise it loses.

@@ -1,0 +1,174 @@
+//! Storing by the tensor memory accelerator (TMA).
+
+use super::EpilogueTile;
+use crate::loader::matrix_of;
+use crate::{
+    Accumulator, MmaKind, MmaLayout, SharedStages, StageConfig, StageLayout, WARPGROUP_ROWS,
+    WARPGROUP_UNITS, lanes,
+};
+use cubecl_core::cmma::MatrixLayout;
+use cubecl_core::pipeline::{
+    TensorMap, commit_stores, publish_shared, sync_warpgroup, wait_stores,
+};
+use cubecl_core::prelude::*;
+use cubecl_core::target::{capabilities, elem_of, is_checked, require};
+use cubecl_core::view::{Coords2d, Layout};
+use cubecl_core::{Elem, TensorHandle, Tiles};
+
+/// Two adjacent elements of a row.
+type Pair<E> = Vector<E, Const<2>>;
+
+impl MmaLayout {
+    /// The slabs of `elem` through which each warpgroup's rows leave: one fills while TMA stores the other.
+    pub fn store_slabs(&self, elem: Elem) -> StageConfig {
+        let columns = 1 << self.shape[1].trailing_zeros().min((8 * lanes(elem)).ilog2());
+        let (shape, order) = ([WARPGROUP_ROWS, columns], MatrixLayout::RowMajor);
+        let layout = StageLayout::swizzled(shape, order, elem)
+            .unwrap_or(StageLayout::padded(shape, order, elem));
+        StageConfig::new(layout, 2 * self.workers[0], 1)
+    }
+
+    /// The argument for a [`TmaStorer`]'s tensor map, of a row-major matrix or of a batch of them.
+    pub fn store_tiles<'a, O: Element>(
+        &self,
+        tensor: &'a mut TensorHandle<O>,
+    ) -> Tiles<'a, O, true> {
+        let (tensor, tile, swizzle) = self.store_slabs(O::ELEM).tensor_map(tensor.raw_mut());
+        tensor.tiles(&tile, swizzle)
+    }
+}
+
+/// Has TMA store accumulators to a tensor map of `O`, while the units go on. It leaves out what lies past an
+/// edge. Without `wgmma` and TMA, the units store them instead.
+#[derive(CubeType)]
+pub struct TmaStorer<O: Numeric> {
+    slabs: SharedStages<O>,
+    /// Which of a warpgroup's two fills next.
+    next: u32,
+    #[cube(comptime)]
+    layout: MmaLayout,
+    #[cube(comptime)]
+    uses_tma: bool,
+}
+
+/// Whether this is the unit that talks to TMA for its warpgroup.
+#[cube]
+fn is_leader() -> bool {
+    UNIT_POS.is_multiple_of(WARPGROUP_UNITS)
+}
+
+#[cube]
+impl<O: Numeric> TmaStorer<O> {
+    /// For accumulators of `layout`.
+    pub fn new(#[comptime] layout: MmaLayout) -> Self {
+        let (device, elem) = (capabilities(), elem_of::<O>());
+        let slabs = comptime!(layout.store_slabs(elem));
+        let is_able = comptime!(
+            layout.kind == MmaKind::Wgmma && device.tensor_maps && device.has_type(elem.storage())
+        );
+        let uses_tma = comptime!(is_able && slabs.suits_tma());
+        Self { slabs: SharedStages::new(slabs.layout, slabs.stages), next: 0, layout, uses_tma }
+    }
+
+    /// Starts to write an `accumulator` to the tile at `origin` of a `batch`, which is 0 if the map has two
+    /// axes. The map's argument is [`MmaLayout::store_tiles`], and the column is a multiple of 16 bytes.
+    #[track_caller]
+    pub fn store<A: Numeric>(
+        &mut self,
+        accumulator: &Accumulator<A>,
+        map: &mut TensorMap<O>,
+        batch: u32,
+        origin: Coords2d,
+    ) {
+        self.store_with(accumulator, map, batch, origin, |_, pair, _| Vector::cast_from(pair));
+    }
+
+    /// [`store`](Self::store), of what an `epilogue` makes of the map, each pair of elements in a row, and
+    /// its position in the matrix, which may be past an edge.
+    #[track_caller]
+    pub fn store_with<A: Numeric>(
+        &mut self,
+        accumulator: &Accumulator<A>,
+        map: &mut TensorMap<O>,
+        batch: u32,
+        origin: Coords2d,
+        epilogue: impl Fn(&TensorMap<O>, Pair<A>, Coords2d) -> Pair<O>,
+    ) {
+        let (own, tile, elem) = (comptime!(self.layout), map.tile(), elem_of::<O>());
+        let slabs = comptime!(own.store_slabs(elem));
+        require(
+            comptime!(accumulator.layout == own),
+            comptime!(format!("the `TmaStorer` is for {own}")),
+        );
+        require(
+            comptime!(matches!(tile.0.len(), 2 | 3) && tile == slabs.tma_box(tile.0.len())),
+            comptime!(format!(
+                "a `TmaStorer` takes its `MmaLayout::store_tiles` of two or three axes, and this map has {tile:?}"
+            )),
+        );
+        if !self.uses_tma {
+            if is_checked() {
+                assert!(
+                    origin.1 % comptime!(lanes(elem)) == 0,
+                    "a tile's last coordinate is not a multiple of 16 bytes"
+                );
+            }
+            let matrix = matrix_of(map.as_tensor(), batch).vectorized(1, 2);
+            return accumulator.for_each_vector::<Const<2>>(
+                comptime!(EpilogueTile::default()),
+                |pair, (row, column)| {
+                    let pos = (origin.0 + row, origin.1 + column);
+                    let (pair, (index, is_inside)) =
+                        (epilogue(map, pair, pos), matrix.to_source_pos_checked(pos));
+                    if is_inside {
+                        map.as_tensor_mut().with_vector_size_mut::<Const<2>>()[index] = pair;
+                    }
+                },
+            );
+        }
+        let (layout, matrix) = (comptime!(slabs.layout), &accumulator.warpgroup[0]);
+        let (top, (row, column)) =
+            (origin.0 + accumulator.group * WARPGROUP_ROWS, matrix.position(0));
+        let first_pair = (row * layout.stride + column) / 2;
+        #[unroll]
+        for left in (0..own.shape[1]).step_by(layout.line_len as usize) {
+            let slab = 2 * accumulator.group + self.next % 2;
+            #[unroll]
+            for index in (0..layout.line_len / 2).step_by(2) {
+                let mut pair = Pair::<A>::new(matrix.get(left / 2 + index));
+                pair.insert(1, matrix.get(left / 2 + index + 1));
+                let (down, across) = (index / 2 % 2 * 8, index / 4 * 8);
+                let pair =
+                    epilogue(map, pair, (top + row + down, origin.1 + column + (left + across)));
+                let at = slab * (comptime!(layout.len()) / 2)
+                    + first_pair
+                    + (down * layout.stride + across) / 2;
+                self.slabs.memory.with_vector_size_mut::<Const<2>>()[at as usize] = pair;
+            }
+            publish_shared();
+            // Waiting here for the other slab lets one barrier serve both.
+            self.finish();
+            sync_warpgroup();
+            if is_leader() {
+                let (from, at) = (
+                    &self.slabs.memory[(slab * comptime!(layout.len())) as usize..],
+                    [top as i32, (origin.1 + left) as i32],
+                );
+                if comptime!(tile.0.len() == 2) {
+                    map.store(from, at)
+                } else {
+                    map.store(from, [batch as i32, at[0], at[1]])
+                }
+                commit_stores();
+            }
+            self.next ^= 1;
+        }
+    }
+
+    /// Waits until TMA has read all that it was given. A kernel calls it before it ends.
+    pub fn finish(&self) {
+        if self.uses_tma && is_leader() {
+            wait_stores(0);
+        }
+    }
+}

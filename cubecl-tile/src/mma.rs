@@ -1,0 +1,238 @@
+//! Matrix multiply-accumulate: `accumulator += lhs · rhs`, by whatever the layout names.
+
+mod fma;
+mod wgmma;
+
+use crate::elements::{fragment, fragments, origin};
+use crate::{Accumulator, MmaKind, MmaLayout, Stage, TileKind};
+use cubecl_core::cmma::{Matrix, MatrixIdent};
+use cubecl_core::prelude::*;
+use cubecl_core::target::{elem_of, require};
+use cubecl_core::view::Coords2d;
+use fma::Registers;
+
+/// A way to multiply two stages of `E`, one *k-block* at a time, that a
+/// [`mainloop`](crate::Pipeline::mainloop) can drive. [`Mma`] is the library's.
+#[cube]
+pub trait TileMatmul<E: Numeric> {
+    /// The blocks into which it cuts a step along k.
+    fn k_blocks(&self) -> comptime_type!(u32);
+
+    /// Reads a `block` of two stages. It replaces the one before last, so one block can be read while
+    /// another multiplies.
+    fn read(&mut self, lhs: &impl Stage<E>, rhs: &impl Stage<E>, #[comptime] block: u32);
+
+    /// Adds the product of a `block` that has been read.
+    fn accumulate(&mut self, #[comptime] block: u32);
+
+    /// Whether whole planes go on reading the stages until [`wait`](Self::wait), as `wgmma` does.
+    fn is_asynchronous(&self) -> comptime_type!(bool) {
+        false
+    }
+
+    /// Waits until at most the `unfinished` newest steps still read their stages.
+    fn wait(&mut self, #[comptime] _unfinished: u32) {}
+}
+
+/// The [`TileMatmul`] that adds to an [`Accumulator`], with registers for two k-blocks of operands.
+#[derive(CubeType)]
+pub struct Mma<'a, E: Numeric, A: Numeric> {
+    accumulator: &'a mut Accumulator<A>,
+    /// For `Cmma`, a column of fragments for even blocks, then one for odd blocks.
+    lefts: Sequence<Matrix<E>>,
+    /// The same, of rows.
+    rights: Sequence<Matrix<E>>,
+    /// Without tensor cores.
+    registers: Registers<A>,
+    #[cube(comptime)]
+    layout: MmaLayout,
+}
+
+#[cube]
+impl<'a, E: Numeric, A: Numeric> Mma<'a, E, A> {
+    /// Prepares to add to `accumulator`.
+    #[track_caller]
+    pub fn new(accumulator: &'a mut Accumulator<A>) -> Self {
+        let (layout, elem) = (comptime!(accumulator.layout), elem_of::<E>());
+        require(
+            elem == layout.input,
+            comptime!(format!("operands of {elem} have the layout {layout}")),
+        );
+        let [rows, columns] =
+            comptime!(if layout.kind == MmaKind::Cmma { layout.grid() } else { [0; 2] });
+        Self {
+            accumulator,
+            lefts: fragments::<E>(MatrixIdent::A, 2 * rows, layout),
+            rights: fragments::<E>(MatrixIdent::B, 2 * columns, layout),
+            registers: Registers::new(layout),
+            layout,
+        }
+    }
+}
+
+#[cube]
+impl<E: Numeric, A: Numeric> TileMatmul<E> for Mma<'_, E, A> {
+    fn k_blocks(&self) -> comptime_type!(u32) {
+        comptime!(if self.layout.kind == MmaKind::Wgmma { 1 } else { self.layout.k_blocks() })
+    }
+
+    fn read(&mut self, lhs: &impl Stage<E>, rhs: &impl Stage<E>, #[comptime] block: u32) {
+        let (layout, [rows, columns]) = comptime!((self.layout, self.layout.grid()));
+        require_operands(lhs, rhs, layout);
+        match layout.kind {
+            MmaKind::Wgmma => {
+                if !wgmma::start(self.accumulator, lhs, rhs) {
+                    multiply_stages(self.accumulator, lhs, rhs);
+                    sync_plane();
+                }
+            }
+            MmaKind::Cmma => {
+                let ([m, n, k], (top, left)) = (layout.fragment, origin(layout));
+                let (lhs, rhs) =
+                    (worker_tile(lhs, (top, 0), layout), worker_tile(rhs, (0, left), layout));
+                #[unroll]
+                for row in 0..rows {
+                    lhs.load(
+                        &mut self.lefts[(block % 2 * rows + row) as usize],
+                        (row * m, block * k),
+                    );
+                }
+                #[unroll]
+                for column in 0..columns {
+                    let right = &mut self.rights[(block % 2 * columns + column) as usize];
+                    rhs.load(right, (block * k, column * n));
+                }
+            }
+            _ => self.registers.read(lhs, rhs, block),
+        }
+    }
+
+    fn accumulate(&mut self, #[comptime] block: u32) {
+        let [rows, columns] = comptime!(self.layout.grid());
+        match self.layout.kind {
+            MmaKind::Wgmma => {}
+            MmaKind::Cmma =>
+            {
+                #[unroll]
+                for nth in 0..rows * columns {
+                    let left = &self.lefts[(block % 2 * rows + nth / columns) as usize];
+                    let right = &self.rights[(block % 2 * columns + nth % columns) as usize];
+                    self.accumulator.mul_add(nth, left, right);
+                }
+            }
+            _ => self.registers.accumulate(&mut self.accumulator.scalars, block),
+        }
+    }
+
+    fn is_asynchronous(&self) -> comptime_type!(bool) {
+        self.layout.kind == MmaKind::Wgmma
+    }
+
+    fn wait(&mut self, #[comptime] unfinished: u32) {
+        if self.layout.kind == MmaKind::Wgmma {
+            self.accumulator.warpgroup[0].wait(unfinished);
+        }
+    }
+}
+
+#[cube]
+impl<A: Numeric> Accumulator<A> {
+    /// Adds the product of an `m×k` stage and a `k×n` one.
+    #[track_caller]
+    #[doc(alias = "gemm", alias = "multiply")]
+    pub fn mma<E: Numeric>(&mut self, lhs: &impl Stage<E>, rhs: &impl Stage<E>) {
+        let layout = comptime!(self.layout);
+        require_operands(lhs, rhs, layout);
+        if layout.kind == MmaKind::Cmma {
+            return multiply_stages(self, lhs, rhs);
+        }
+        let mut mma = Mma::<E, A>::new(self);
+        #[unroll]
+        for block in 0..mma.k_blocks() {
+            mma.read(lhs, rhs, block);
+            mma.accumulate(block);
+        }
+        mma.wait(0);
+    }
+}
+
+/// Multiplies by planes' tensor cores, with few fragments of the operands in registers at once.
+#[cube]
+fn multiply_stages<E: Numeric, A: Numeric>(
+    accumulator: &mut Accumulator<A>,
+    lhs: &impl Stage<E>,
+    rhs: &impl Stage<E>,
+) {
+    let (layout, [rows, _]) = comptime!((accumulator.layout, accumulator.layout.grid()));
+    let ([m, _, k], tile) = (layout.fragment, worker_tile(lhs, (origin(layout).0, 0), layout));
+    #[unroll]
+    for block in 0..layout.k_blocks() {
+        let mut lefts = fragments::<E>(MatrixIdent::A, rows, layout);
+        #[unroll]
+        for row in 0..rows {
+            tile.load(&mut lefts[row as usize], (row * m, block * k));
+        }
+        multiply_fragments(accumulator, &lefts, 0, rhs, block);
+    }
+}
+
+/// Adds the product of the column of `lefts` from `first`, and a `block` of `rhs`.
+#[cube]
+pub(crate) fn multiply_fragments<E: Numeric, A: Numeric>(
+    accumulator: &mut Accumulator<A>,
+    lefts: &Sequence<Matrix<E>>,
+    #[comptime] first: u32,
+    rhs: &impl Stage<E>,
+    #[comptime] block: u32,
+) {
+    let (layout, [rows, columns]) = comptime!((accumulator.layout, accumulator.layout.grid()));
+    let ([_, n, k], tile) = (layout.fragment, worker_tile(rhs, (0, origin(layout).1), layout));
+    #[unroll]
+    for column in 0..columns {
+        let mut right = fragment::<E>(MatrixIdent::B, layout);
+        tile.load(&mut right, (block * k, column * n));
+        #[unroll]
+        for row in 0..rows {
+            accumulator.mul_add(row * columns + column, &lefts[(first + row) as usize], &right);
+        }
+    }
+}
+
+/// A plane's part of an operand.
+#[cube]
+pub(crate) fn worker_tile<E: Numeric, S: Stage<E>>(
+    stage: &S,
+    origin: Coords2d,
+    #[comptime] layout: MmaLayout,
+) -> S::Tile {
+    if layout.has_aligned_workers() { stage.aligned_tile(origin) } else { stage.tile(origin) }
+}
+
+#[cube]
+#[track_caller]
+fn require_operands<E: Numeric>(
+    lhs: &impl Stage<E>,
+    rhs: &impl Stage<E>,
+    #[comptime] layout: MmaLayout,
+) {
+    let [m, n, k] = layout.shape;
+    require_shape(lhs, comptime!([m, k]), "a left operand");
+    require_shape(rhs, comptime!([k, n]), "a right operand");
+}
+
+/// Fails the launch if a stage in shared memory is smaller than `shape`.
+#[cube]
+#[track_caller]
+pub(crate) fn require_shape<E: Numeric>(
+    stage: &impl Stage<E>,
+    #[comptime] shape: [u32; 2],
+    #[comptime] what: &'static str,
+) {
+    if let Some(shared) = stage.as_shared() {
+        let ([rows, columns], [m, n]) = comptime!((shared.layout.shape(), shape));
+        require(
+            comptime!(rows >= m && columns >= n),
+            comptime!(format!("{what} is {m}x{n}, and its stage is {rows}x{columns}")),
+        );
+    }
+}

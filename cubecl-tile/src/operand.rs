@@ -1,0 +1,124 @@
+//! A left operand that stays with the workers, for any number of products.
+
+use crate::elements::{each_element, fragments, is_opaque, origin, sync_rows};
+use crate::mma::{multiply_fragments, require_shape, worker_tile};
+use crate::{Accumulator, MmaLayout, SharedStages, Stage, StageLayout, TileKind};
+use cubecl_core::cmma::{Matrix, MatrixIdent, MatrixLayout};
+use cubecl_core::prelude::*;
+use cubecl_core::target::{cube_units, elem_of, require};
+
+/// A product's `m×k` left operand, such as attention's queries or its weights.
+///
+/// Tensor cores keep it in registers. It is in shared memory without them, and where an accumulator's
+/// elements are not in the units that need them.
+#[derive(CubeType)]
+pub struct LeftOperand<E: Numeric> {
+    /// A column of fragments for each k-block, or none.
+    fragments: Sequence<Matrix<E>>,
+    /// Otherwise, one stage.
+    shared: Sequence<SharedStages<E>>,
+    /// That of a product which takes it.
+    #[cube(comptime)]
+    layout: MmaLayout,
+}
+
+#[cube]
+impl<E: Numeric> LeftOperand<E> {
+    /// Reads the left operand of a product of `layout` from a `stage`.
+    #[track_caller]
+    pub fn load(#[comptime] layout: MmaLayout, stage: &impl Stage<E>) -> Self {
+        let ([m, _, k], [rows, _]) = (layout.shape, layout.grid());
+        require_shape(stage, comptime!([m, k]), "a left operand");
+        let mut operand = Self::empty(layout, layout.uses_tensor_cores());
+        if layout.uses_tensor_cores() {
+            let tile = worker_tile(stage, (origin(layout).0, 0), layout);
+            #[unroll]
+            for nth in 0..rows * layout.k_blocks() {
+                let pos = (nth % rows * layout.fragment[0], nth / rows * layout.fragment[2]);
+                tile.load(&mut operand.fragments[nth as usize], pos);
+            }
+        } else {
+            let (tile, units) = (stage.tile((0, 0)), cube_units());
+            // In a loop, the last iteration's operand may still be being read.
+            sync_cube();
+            for nth in (UNIT_POS..m * k).step_by(units as usize) {
+                let pos = (nth / k, nth % k);
+                operand.shared[0].write(0, pos, Vector::<E, Const<1>>::new(tile.get(pos)));
+            }
+            sync_cube();
+        }
+        operand
+    }
+
+    #[track_caller]
+    fn empty(#[comptime] layout: MmaLayout, #[comptime] in_registers: bool) -> Self {
+        let ([m, _, k], elem, mut shared) = (layout.shape, elem_of::<E>(), Sequence::new());
+        require(
+            elem == layout.input,
+            comptime!(format!("an operand of {elem} has the layout {layout}")),
+        );
+        if !in_registers {
+            let padded = comptime!(StageLayout::padded([m, k], MatrixLayout::RowMajor, elem));
+            shared.push(SharedStages::<E>::new(padded, 1));
+        }
+        let count = comptime!(if in_registers { layout.grid()[0] * layout.k_blocks() } else { 0 });
+        Self { fragments: fragments::<E>(MatrixIdent::A, count, layout), shared, layout }
+    }
+}
+
+#[cube]
+impl<A: Numeric> Accumulator<A> {
+    /// The elements as `E`, to be the left operand of a product of [`MmaLayout::followed_by`].
+    ///
+    /// A 16-bit operand of `mma.sync` lies just as its accumulator does, so no element leaves its unit.
+    #[track_caller]
+    pub fn to_operand<E: Numeric>(&self) -> LeftOperand<E> {
+        let (own, [rows, columns], elem) =
+            (comptime!(self.layout), comptime!(self.layout.grid()), elem_of::<E>());
+        let layout =
+            comptime!(MmaLayout { shape: [own.shape[0], own.shape[1], own.shape[1]], ..own });
+        let is_opaque = is_opaque(own);
+        let lies_alike = comptime!(
+            own.uses_tensor_cores() && !is_opaque && own.fragment == [16; 3] && elem.size() == 2
+        );
+        let in_registers = comptime!(lies_alike && own.workers[1] == 1);
+        let mut operand = LeftOperand::<E>::empty(layout, in_registers);
+        if in_registers {
+            each_element::<A>(own, columns, |element| {
+                let fragment =
+                    &mut operand.fragments[(element.column * rows + element.row) as usize];
+                fragment.set(element.index, E::cast_from(self.get(element)));
+            });
+        } else {
+            // In a loop, the last iteration's operand may still be being read.
+            sync_rows(own);
+            let stages = &mut operand.shared[0];
+            self.for_each(|value, (row, column)| {
+                stages.memory[(row * stages.layout.stride + column) as usize] = E::cast_from(value);
+            });
+            sync_rows(own);
+        }
+        operand
+    }
+
+    /// [`mma`](Self::mma), of a left operand that the workers hold.
+    #[track_caller]
+    pub fn mma_operand<E: Numeric>(&mut self, lhs: &LeftOperand<E>, rhs: &impl Stage<E>) {
+        let (layout, theirs) = comptime!((self.layout, lhs.layout));
+        require(
+            comptime!(layout.holds_rows_as(&theirs) && layout.shape[2] == theirs.shape[2]),
+            comptime!(format!(
+                "a left operand of {}x{} does not fit {layout}",
+                theirs.shape[0], theirs.shape[2]
+            )),
+        );
+        if !lhs.shared.is_empty() {
+            return self.mma(&lhs.shared[0].stage(0), rhs);
+        }
+        require_shape(rhs, comptime!([layout.shape[2], layout.shape[1]]), "a right operand");
+        #[unroll]
+        for block in 0..layout.k_blocks() {
+            multiply_fragments(self, &lhs.fragments, block * layout.grid()[0], rhs, block);
+        }
+    }
+}

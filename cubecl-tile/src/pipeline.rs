@@ -1,0 +1,367 @@
+//! The pipeline: a ring of stages that are filled ahead of their use.
+//!
+//! A producer *acquires* a stage and *commits* its loads, and a consumer *waits* for it and *releases* it.
+//!
+//! | | Every unit loads | A producer warpgroup loads |
+//! |---|---|---|
+//! | acquire | the barrier of this step's wait, which all passed after reading that stage | its `empty` mbarrier |
+//! | commit | `commit_copies` | expects its bytes at its `full` mbarrier |
+//! | wait | `wait_copies`, `sync_cube`, and `full` for any TMA loads | `full` |
+//! | release | nothing | each plane arrives at `empty` |
+
+use crate::{Loader, Loaders, MmaLayout, TileMatmul, Transfer, WARPGROUP_UNITS, refuse_if};
+use cubecl_core::pipeline::{
+    Cluster, acquire_registers, commit_copies, publish_shared, release_registers, wait_copies,
+    warpgroup_pos,
+};
+use cubecl_core::prelude::*;
+use cubecl_core::target::{cube_units, is_checked, require};
+
+/// The most stages in a pipeline.
+const MAX_STAGES: u32 = 16;
+
+/// Where a producer or a consumer is in the ring.
+#[derive(CubeType)]
+struct PipelineState {
+    stage: u32,
+    /// The stage before, which is the next to be filled where every unit loads.
+    previous: u32,
+    /// How many times it has gone round, which is the phase of the stage's mbarriers.
+    phase: u32,
+}
+
+/// Keeps a tuple of [`Loader`]s some steps ahead of the code that reads their stages.
+#[derive(CubeType)]
+pub struct Pipeline<L: Loaders> {
+    /// The loaders, to move between runs.
+    pub loaders: L,
+    /// For each stage, whether TMA has brought its bytes.
+    full: Shared<[Barrier]>,
+    /// For each stage, whether every consumer in the cluster is done with it.
+    empty: Shared<[Barrier]>,
+    state: PipelineState,
+    #[cube(comptime)]
+    transfer: Transfer,
+    #[cube(comptime)]
+    has_producer: bool,
+}
+
+/// The unit that loads for a [specialized](Pipeline::specialized) pipeline.
+#[derive(CubeType)]
+pub struct Producer<'a, L: Loaders>(&'a mut Pipeline<L>);
+
+impl Transfer {
+    fn refusal(&self) -> Option<String> {
+        match self.stages {
+            u32::MAX => Some("a pipeline's loaders have different numbers of stages".into()),
+            0 if !self.by_units && self.tma_bytes == 0 => None,
+            2..=MAX_STAGES => None,
+            stages => Some(format!("a pipeline has 2 to {MAX_STAGES} stages, and not {stages}")),
+        }
+    }
+}
+
+#[cube]
+impl<L: Loaders> Pipeline<L> {
+    /// A pipeline in which every unit both loads and computes.
+    #[track_caller]
+    pub fn new(loaders: L) -> Self {
+        Self::with_consumers(loaders, 0)
+    }
+
+    /// A warp-specialised pipeline of [`TmaLoader`](crate::TmaLoader)s, in a cube of
+    /// [`MmaLayout::cube_dim_with_producer`].
+    ///
+    /// One unit of the last warpgroup calls `produce`, and that group then ends, so what follows must not
+    /// use `sync_cube`. The others return, and make one [`run`](Self::run) or [`mainloop`](Pipeline::mainloop)
+    /// for each of its [`Producer::load`]s, of as many steps.
+    ///
+    /// Where the cube has no such group, this is [`new`](Self::new), and `produce` is not called. So
+    /// consumers move their own [`loaders`](Self::loaders) just as it does.
+    #[track_caller]
+    pub fn specialized(
+        loaders: L,
+        #[comptime] layout: MmaLayout,
+        produce: impl FnOnce(&mut Producer<'_, L>),
+    ) -> Self {
+        let (units, transfer) = (cube_units(), loaders.transfers());
+        if units == layout.units() {
+            return Self::new(loaders);
+        }
+        require(
+            comptime!(units == layout.units() + WARPGROUP_UNITS && layout.team == WARPGROUP_UNITS),
+            comptime!(format!(
+                "a cube of {units} units is not the `cube_dim_with_producer()` of {layout}"
+            )),
+        );
+        require(
+            comptime!(!transfer.by_units && transfer.tma_bytes > 0),
+            comptime!(
+                "a producer needs `TmaLoader`s whose stages are swizzled, in eights of lines"
+                    .into()
+            ),
+        );
+        let mut pipeline = Self::with_consumers(loaders, layout.units() / 32);
+        // Three groups start with 168 registers a unit, of which the widest accumulator takes 128.
+        let trades = layout.workers[0] == 2 && layout.shape[1] == 256;
+        if warpgroup_pos() == layout.workers[0] {
+            if trades {
+                release_registers(40);
+            }
+            if UNIT_POS == layout.units() {
+                produce(&mut Producer(&mut pipeline));
+                pipeline.drain();
+            }
+            terminate!();
+        }
+        if trades {
+            acquire_registers(232);
+        }
+        pipeline
+    }
+
+    /// With a producer, so many `planes` of each cube release a stage.
+    #[track_caller]
+    fn with_consumers(loaders: L, #[comptime] planes: u32) -> Self {
+        let (all, has_producer) = (loaders.transfers(), planes > 0);
+        refuse_if(comptime!(all.refusal()));
+        let transfer =
+            comptime!(Transfer { cluster: if has_producer { all.cluster } else { 1 }, ..all });
+        let count = transfer.stages as usize;
+        let (full, empty) =
+            (Shared::<[Barrier]>::new_slice(count), Shared::<[Barrier]>::new_slice(count));
+        if transfer.tma_bytes > 0 {
+            if UNIT_POS < transfer.stages {
+                full[UNIT_POS as usize].init(1);
+                if has_producer {
+                    empty[UNIT_POS as usize].init(planes * transfer.cluster);
+                }
+            }
+            Cluster::new(transfer.cluster).sync();
+        }
+        let state =
+            PipelineState { stage: 0, previous: comptime!(transfer.stages.max(1) - 1), phase: 0 };
+        Self { loaders, full, empty, state, transfer, has_producer }
+    }
+
+    /// Loads the first so many `steps` of tiles, and calls `body` with each step and its tuple of stages.
+    ///
+    /// Every unit gives the same `steps`. A plane may `return` from `body` early.
+    pub fn run(&mut self, steps: u32, mut body: impl FnMut(u32, L::Stages<'_>)) {
+        self.start(steps, false);
+        for step in 0..steps {
+            self.wait(step);
+            self.refill(step, steps, false);
+            body(step, self.stages(step));
+            self.release(self.state.stage, true);
+            self.advance();
+        }
+        self.finish();
+    }
+
+    /// `stage`, in a form that shows a checked launch that it is in range.
+    fn in_range(&self, stage: u32) -> u32 {
+        if is_checked() { stage.min(comptime!(self.transfer.stages.max(1) - 1)) } else { stage }
+    }
+
+    fn stages(&self, step: u32) -> L::Stages<'_> {
+        self.loaders.stages(step, self.in_range(self.state.stage))
+    }
+
+    fn advance(&mut self) {
+        let (stage, stages) = (self.state.stage, comptime!(self.transfer.stages.max(1)));
+        let is_last = stage == stages - 1;
+        self.state.stage = if stages == 2 { stage ^ 1 } else { select(is_last, 0, stage + 1) };
+        self.state.previous = stage;
+        self.state.phase += is_last as u32;
+    }
+
+    /// Where every unit loads, fills all of the stages but one.
+    fn start(&mut self, steps: u32, #[comptime] predicated: bool) {
+        let Transfer { stages, tma_bytes, .. } = comptime!(self.transfer);
+        if self.has_producer || stages == 0 {
+            return;
+        }
+        // Only mbarriers remember an earlier run.
+        if tma_bytes == 0 {
+            (self.state.stage, self.state.previous) = (0, stages - 1);
+        }
+        #[unroll]
+        for step in 0..stages - 1 {
+            let stage = if tma_bytes == 0 { step } else { (self.state.stage + step) % stages };
+            self.fill(step, stage, step < steps, predicated);
+        }
+    }
+
+    /// Where every unit loads, acquires the stage that was read in the step before, and fills it.
+    fn refill(&mut self, step: u32, steps: u32, #[comptime] predicated: bool) {
+        let stages = self.transfer.stages;
+        if !self.has_producer && stages > 0 {
+            let (ahead, stage) = (step + (stages - 1), self.in_range(self.state.previous));
+            self.fill(ahead, stage, ahead < steps, predicated);
+        }
+    }
+
+    /// Starts and commits a stage's loads. If they are `predicated`, those not `wanted` bring zeros, so
+    /// that the loop has no branch.
+    fn fill(&mut self, step: u32, stage: u32, wanted: bool, #[comptime] predicated: bool) {
+        if predicated {
+            self.loaders.fill_stages(step, stage, wanted);
+        } else if wanted {
+            self.loaders.fill_stages(step, stage, true);
+            if self.transfer.tma_bytes > 0 && UNIT_POS == 0 {
+                self.commit_tma(step, stage);
+            }
+        }
+        if self.transfer.copies {
+            commit_copies();
+        }
+    }
+
+    fn commit_tma(&mut self, step: u32, stage: u32) {
+        let full = &self.full[stage as usize];
+        full.arrive_expecting(self.transfer.tma_bytes);
+        self.loaders.fill_all_by_tma(step, stage, full, self.has_producer);
+    }
+
+    /// Waits until the current stage holds the tiles of `step`.
+    fn wait(&mut self, step: u32) {
+        let (transfer, stage) = (comptime!(self.transfer), self.in_range(self.state.stage));
+        if !self.has_producer && transfer.stages > 0 {
+            self.loaders.finish_stages(step, stage);
+            if transfer.copies {
+                wait_copies(transfer.stages - 2);
+            }
+            if transfer.feeds_wgmma {
+                publish_shared();
+            }
+            sync_cube();
+        }
+        if transfer.tma_bytes > 0 {
+            self.full[stage as usize].wait(self.state.phase);
+        }
+    }
+
+    /// Tells every producer in the cluster that this plane is done with `stage`. Units that have read it
+    /// `separately` meet first.
+    fn release(&self, stage: u32, #[comptime] separately: bool) {
+        let cubes = self.transfer.cluster;
+        if self.has_producer {
+            if separately {
+                sync_plane();
+            }
+            let empty = &self.empty[self.in_range(stage) as usize];
+            if UNIT_POS_PLANE < cubes {
+                if cubes == 1 {
+                    empty.arrive()
+                } else {
+                    empty.arrive_in(&Cluster::new(cubes), UNIT_POS_PLANE)
+                }
+            }
+        }
+    }
+
+    /// Leaves the stages free for another run.
+    fn finish(&mut self) {
+        if !self.has_producer && self.transfer.stages > 0 {
+            if self.transfer.copies {
+                wait_copies(0);
+            }
+            sync_cube();
+        }
+    }
+
+    /// The producer waits until the current stage has been released, and returns it.
+    fn acquire(&self) -> u32 {
+        let stage = self.in_range(self.state.stage);
+        self.empty[stage as usize].wait(self.state.phase + 1);
+        stage
+    }
+
+    /// A cube must outlast the arrivals that the others in its cluster aim at it.
+    fn drain(&mut self) {
+        if self.transfer.cluster > 1 {
+            for _ in 0..self.transfer.stages {
+                self.acquire();
+                self.advance();
+            }
+        }
+    }
+}
+
+#[cube]
+impl<E: Numeric, Lhs: Loader<Element = E>, Rhs: Loader<Element = E>> Pipeline<(Lhs, Rhs)> {
+    /// [`run`](Self::run) for one product, which `mma` accumulates.
+    ///
+    /// Tensor cores do not wait for it. With asynchronous copies each k-block's operands are read while the
+    /// one before multiplies, across steps too. With a producer, one step's `wgmma`s stay in flight.
+    pub fn mainloop(&mut self, steps: u32, mma: &mut impl TileMatmul<E>) {
+        let (transfer, blocks, is_asynchronous) =
+            (comptime!(self.transfer), mma.k_blocks(), mma.is_asynchronous());
+        let copies_alone =
+            transfer.by_units && !transfer.through_registers && transfer.tma_bytes == 0;
+        let prefetches = comptime!(copies_alone && blocks.is_multiple_of(2));
+        let lags = comptime!(self.has_producer && is_asynchronous);
+        self.start(steps, prefetches);
+        if prefetches {
+            self.wait(0);
+            let (lhs, rhs) = self.stages(0);
+            mma.read(&lhs, &rhs, 0);
+        }
+        for step in 0..steps {
+            if !prefetches {
+                self.wait(step);
+                self.refill(step, steps, false);
+            }
+            #[unroll]
+            for block in 0..blocks {
+                let is_next = comptime!(prefetches && block == blocks - 1);
+                if is_next {
+                    self.advance();
+                    self.wait(step + 1);
+                }
+                {
+                    let (lhs, rhs) = self.stages(step + is_next as u32);
+                    mma.read(&lhs, &rhs, comptime!((block + u32::from(prefetches)) % blocks));
+                }
+                if prefetches && block == 0 {
+                    self.refill(step, steps, true);
+                }
+                mma.accumulate(block);
+            }
+            mma.wait(comptime!(u32::from(lags)));
+            if !lags {
+                self.release(self.state.stage, true);
+            } else if step > 0 {
+                self.release(self.state.previous, false);
+            }
+            if !prefetches {
+                self.advance();
+            }
+        }
+        if lags {
+            mma.wait(0);
+            if steps > 0 {
+                self.release(self.state.previous, false);
+            }
+        }
+        self.finish();
+    }
+}
+
+#[cube]
+impl<L: Loaders> Producer<'_, L> {
+    /// The loaders, to move between loads.
+    pub fn loaders(&mut self) -> &mut L {
+        &mut self.0.loaders
+    }
+
+    /// Loads the first so many `steps` of tiles, each as soon as a stage is free.
+    pub fn load(&mut self, steps: u32) {
+        for step in 0..steps {
+            let stage = self.0.acquire();
+            self.0.commit_tma(step, stage);
+            self.0.advance();
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! A value for each row of an accumulator, and reductions along rows.
+
+use crate::elements::{Element, each_element, fragments, is_opaque, sync_rows, worker_and_lane};
+use crate::{Accumulator, MmaLayout};
+use cubecl_core::cmma::{Matrix, MatrixIdent};
+use cubecl_core::prelude::*;
+use cubecl_core::target::require;
+
+/// A value for each row of a tile, such as a softmax's running max. Each unit has a copy of those for the
+/// rows that it holds, so a closure is called for one row by several units.
+#[derive(CubeType, Clone)]
+pub struct RowVector<A: Numeric> {
+    /// Where fragments are opaque, one for each row of them, in which each element has its row's value.
+    matrices: Sequence<Matrix<A>>,
+    /// Elsewhere, two for each row of fragments, as `mma.sync` has it, or one for each of a unit's rows.
+    scalars: Array<A>,
+    #[cube(comptime)]
+    layout: MmaLayout,
+}
+
+#[cube]
+impl<A: Numeric> RowVector<A> {
+    /// One with `value` for every row of an accumulator of `layout`.
+    pub fn filled(#[comptime] layout: MmaLayout, value: A) -> Self {
+        let layout = layout.of_rows();
+        let is_opaque = is_opaque(layout);
+        let [rows, _] = layout.grid();
+        let (matrices, scalars) = comptime!(match (is_opaque, layout.uses_tensor_cores()) {
+            (true, _) => (rows, 0),
+            (false, tensor_cores) => (0, (1 + u32::from(tensor_cores)) * rows),
+        });
+        let matrices = fragments::<A>(MatrixIdent::Accumulator, matrices, layout);
+        for matrix in &matrices {
+            cmma::fill(matrix, value);
+        }
+        let mut vector = Self { matrices, scalars: Array::new(scalars as usize), layout };
+        #[unroll]
+        for index in 0..scalars as usize {
+            vector.scalars[index] = value;
+        }
+        vector
+    }
+
+    /// Replaces each value with what `f` gives for it and its row.
+    pub fn map(&mut self, mut f: impl FnMut(A, u32) -> A) {
+        each_row::<A>(self.layout, |element| {
+            let value = f(self.get(element), element.pos.0);
+            self.set(element, value);
+        });
+    }
+
+    /// Calls `f` with each row's value and its number, in one unit for each row.
+    pub fn for_each(&self, mut f: impl FnMut(A, u32)) {
+        each_row::<A>(self.layout, |element| {
+            if element.pos.1 == 0 {
+                f(self.get(element), element.pos.0);
+            }
+        });
+    }
+
+    /// Replaces each value with what `f` gives for it and the `other`'s for the same row.
+    #[track_caller]
+    pub fn zip(&mut self, other: &Self, mut f: impl FnMut(A, A) -> A) {
+        other.require_rows(self.layout);
+        each_row::<A>(self.layout, |element| {
+            let value = f(self.get(element), other.get(element));
+            self.set(element, value);
+        });
+    }
+
+    /// Folds the elements that this unit holds of each row into its own copy of that row's value.
+    ///
+    /// The copies then differ until [`reduce`](Self::reduce), which a loop can leave to its end. Each
+    /// starts from the value, so for a sum that is 0.
+    #[track_caller]
+    pub fn fold(&mut self, accumulator: &Accumulator<A>, mut f: impl FnMut(A, A) -> A) {
+        let (layout, [_, columns]) = comptime!((accumulator.layout, accumulator.layout.grid()));
+        self.require_rows(layout);
+        each_element::<A>(layout, columns, |element| {
+            let value = f(self.get(element), accumulator.get(element));
+            self.set(element, value);
+        });
+    }
+
+    /// Combines the copies of each row's value by `f`, which is associative and commutative.
+    pub fn reduce(&mut self, f: impl Fn(A, A) -> A) {
+        let (layout, is_opaque) = (comptime!(self.layout), is_opaque(self.layout));
+        // The lanes that have the same rows are neighbours.
+        let lanes = comptime!(if layout.uses_tensor_cores() { 4 } else { layout.team });
+        if !is_opaque {
+            #[unroll]
+            for nth in 0..self.scalars.len() {
+                #[unroll]
+                for bit in 0..comptime!(lanes.ilog2()) {
+                    let own = self.scalars[nth];
+                    self.scalars[nth] = f(own, plane_shuffle_xor(own, 1 << bit));
+                }
+            }
+        }
+        if is_opaque || layout.workers[1] > 1 {
+            self.reduce_in_shared(&f, lanes);
+        }
+    }
+
+    /// Each row's copies are written side by side, and one unit combines them into the place after those.
+    fn reduce_in_shared(&mut self, f: &impl Fn(A, A) -> A, #[comptime] lanes: u32) {
+        let (layout, is_opaque) = (comptime!(self.layout), is_opaque(self.layout));
+        let ([m, ..], [down, across]) = (layout.shape, layout.workers);
+        let width = comptime!(if is_opaque { layout.fragment[1] } else { 1 });
+        let (copies, (worker, lane)) = (across * width, worker_and_lane(layout.team));
+        let mut shared = Shared::<[A]>::new_slice((m * (copies + 1)) as usize);
+        each_row::<A>(layout, |element| {
+            if is_opaque || lane % lanes == 0 {
+                let copy = worker % across * width + element.pos.1 % width;
+                shared[(element.pos.0 * (copies + 1) + copy) as usize] = self.get(element);
+            }
+        });
+        sync_rows(layout);
+        let (rows, units) = (m / down, across * layout.team);
+        #[unroll]
+        for first in (0..rows).step_by(units as usize) {
+            let row = first + worker % across * layout.team + lane;
+            if first + units <= rows || row < rows {
+                let start = ((worker / across * rows + row) * (copies + 1)) as usize;
+                let mut value = shared[start];
+                #[unroll]
+                for copy in 1..copies as usize {
+                    value = f(value, shared[start + copy]);
+                }
+                shared[start + copies as usize] = value;
+            }
+        }
+        sync_rows(layout);
+        self.map(|_, row| shared[(row * (copies + 1) + copies) as usize]);
+    }
+
+    #[track_caller]
+    fn require_rows(&self, #[comptime] layout: MmaLayout) {
+        require(
+            comptime!(self.layout.holds_rows_as(&layout)),
+            comptime!(format!(
+                "a row vector was made for a layout that does not hold its rows as {layout} does"
+            )),
+        );
+    }
+
+    /// Where `scalars` has the value of an element's row.
+    fn slot(&self, element: Element) -> usize {
+        let has_pairs = comptime!(self.layout.uses_tensor_cores());
+        (if has_pairs { element.row * 2 + element.index / 2 % 2 } else { element.row }) as usize
+    }
+
+    fn get(&self, element: Element) -> A {
+        match is_opaque(self.layout) {
+            true => self.matrices[element.row as usize].get(element.index),
+            false => self.scalars[self.slot(element)],
+        }
+    }
+
+    fn set(&mut self, element: Element, value: A) {
+        if is_opaque(self.layout) {
+            self.matrices[element.row as usize].set(element.index, value);
+        } else {
+            let slot = self.slot(element);
+            self.scalars[slot] = value;
+        }
+    }
+}
+
+/// Whether an element is the first that a unit holds for its copy of a row's value.
+#[cube]
+fn is_first(element: Element, #[comptime] layout: MmaLayout) -> bool {
+    element.column == 0 && (is_opaque(layout) || element.index == 0 || element.index == 2)
+}
+
+/// Calls `body` once for each of this unit's copies.
+#[cube]
+fn each_row<A: Numeric>(#[comptime] layout: MmaLayout, mut body: impl FnMut(Element)) {
+    each_element::<A>(layout, 1, |element| {
+        if is_first(element, layout) {
+            body(element);
+        }
+    });
+}
+
+#[cube]
+impl<A: Numeric> Accumulator<A> {
+    /// The greatest element of each row.
+    pub fn row_max(&self) -> RowVector<A> {
+        self.reduce_rows(|a, b| a.max(b))
+    }
+
+    /// The sum of each row.
+    pub fn row_sum(&self) -> RowVector<A> {
+        self.reduce_rows(|a, b| a + b)
+    }
+
+    /// Each row's elements, combined by `f`, which is associative and commutative.
+    pub fn reduce_rows(&self, f: impl Fn(A, A) -> A) -> RowVector<A> {
+        let (layout, [_, columns]) = comptime!((self.layout, self.layout.grid()));
+        let mut rows = RowVector::filled(layout, A::from_int(0));
+        each_element::<A>(layout, columns, |element| {
+            let own = self.get(element);
+            let value = if is_first(element, layout) { own } else { f(rows.get(element), own) };
+            rows.set(element, value);
+        });
+        rows.reduce(&f);
+        rows
+    }
+
+    /// Replaces each element with what `f` gives for it and its row's value.
+    #[track_caller]
+    pub fn zip_rows(&mut self, rows: &RowVector<A>, mut f: impl FnMut(A, A) -> A) {
+        rows.require_rows(self.layout);
+        self.update(|value, element| f(value, rows.get(element)));
+    }
+}
