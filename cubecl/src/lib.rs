@@ -9,6 +9,7 @@ mod devices;
 #[doc = include_str!("../../docs/autotuning.md")]
 #[doc = include_str!("../../docs/matmul.md")]
 #[doc = include_str!("../../docs/attention.md")]
+#[doc = include_str!("../../docs/tiles.md")]
 #[doc = include_str!("../../docs/kernels.md")]
 #[doc = include_str!("../../docs/runtime.md")]
 #[doc = include_str!("../../docs/tutorial.md")]

@@ -37,8 +37,8 @@ fn product<I: Numeric, C: Numeric>(
     (a, b, c): (&[i32], &[i32], &[i32]),
     out: &mut [i32],
     #[comptime] shape: [usize; 3],
-    #[__define(I)] _input: Elem,
-    #[__define(C)] _sum: Elem,
+    #[define(I)] _input: Elem,
+    #[define(C)] _sum: Elem,
 ) {
     let [m, n, k] = shape;
     for (turn, layout) in comptime!([(0, MatrixLayout::RowMajor), (1, MatrixLayout::ColMajor)]) {
@@ -65,6 +65,89 @@ fn product<I: Numeric, C: Numeric>(
 fn accumulator<C: Numeric>(#[comptime] shape: [usize; 3]) -> Matrix<C> {
     let [m, n, k] = shape;
     Matrix::from_value(MatrixIdent::Accumulator, m, n, k, MatrixLayout::Undefined, C::from_int(0))
+}
+
+/// A matrix whose units set each element from its position.
+#[cube]
+fn numbered<T: Numeric>(
+    #[comptime] ident: MatrixIdent,
+    #[comptime] [m, n, k]: [usize; 3],
+    step: u32,
+) -> Matrix<T> {
+    let mut matrix = Matrix::from_value(ident, m, n, k, MatrixLayout::Undefined, T::from_int(0));
+    for index in 0..matrix.len() {
+        let (row, column) = matrix.position(index);
+        matrix.set(index, T::cast_from((row * step + column) % 3));
+    }
+    matrix
+}
+
+/// Writes `a · b + c`, and then `c`, which a clone has kept and a swap has brought back.
+#[cube(launch)]
+fn by_elements<I: Numeric, C: Numeric>(
+    out: &mut [i32],
+    stray: u32,
+    #[comptime] shape: [usize; 3],
+    #[define(I)] _input: Elem,
+    #[define(C)] _accumulator: Elem,
+) {
+    let (a, b) = (numbered::<I>(MatrixIdent::A, shape, 2), numbered::<I>(MatrixIdent::B, shape, 5));
+    let mut c = numbered::<C>(MatrixIdent::Accumulator, shape, 1);
+    let mut kept = c.clone();
+    cmma::execute(&a, &b, &c, &c);
+    for half in 0..2 {
+        for index in 0..c.len() {
+            let (row, column) = c.position(index);
+            let at = (half * shape[0] + row as usize) * shape[1] + column as usize;
+            out[at] = i32::cast_from(c.get(index + stray));
+        }
+        std::mem::swap(&mut c, &mut kept);
+    }
+}
+
+#[test]
+fn units_get_and_set_their_own_elements() -> Outcome {
+    let client = own_client();
+    if client.capabilities().matrices.is_empty() {
+        return skip("tensor cores");
+    }
+    let probing = client
+        .capabilities()
+        .fragment_layouts
+        .then(|| client.without("fragment-layouts"))
+        .transpose()?;
+    for client in probing.iter().chain([&client]) {
+        for &MatrixShape { input, accumulator, shape, .. } in &client.capabilities().matrices {
+            let shape @ [m, n, k] = shape.map(|len| len as usize);
+            let numbered = |rows: usize, columns: usize, step: usize| {
+                Vec::from_iter(
+                    (0..rows * columns).map(|at| ((at / columns * step + at % columns) % 3) as i32),
+                )
+            };
+            let (product, c) =
+                (multiply(&numbered(m, k, 2), &numbered(k, n, 5), shape), numbered(m, n, 1));
+            let expected =
+                Vec::from_iter(product.iter().zip(&c).map(|(ab, c)| ab + c).chain(c.clone()));
+            let mut out = client.zeros(2 * m * n)?;
+            let mut run = |stray| {
+                by_elements::launch(
+                    client,
+                    ONE_CUBE,
+                    one_plane(client),
+                    &mut out,
+                    stray,
+                    shape,
+                    input,
+                    accumulator,
+                )?;
+                client.read(&out)
+            };
+            assert_eq!(run(0)?, expected, "{shape:?} of {input} to {accumulator}");
+            let error = run(1).expect_err("the last index is one too many").to_string();
+            assert!(error.contains("holds no such element"), "{error}");
+        }
+    }
+    Ok(())
 }
 
 fn one_plane(client: &Client) -> CubeDim {
