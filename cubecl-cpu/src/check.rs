@@ -1,20 +1,25 @@
 //! The checker: what is undefined on a GPU is a fault here.
 //!
 //! This file has the rules that one operation can break alone. [`races`] has those that need a
-//! history of accesses, [`order`] says which accesses barriers keep apart, and [`relevance`] says
-//! which loads count.
+//! history of accesses, [`order`] and [`clocks`] say which accesses happen before which, and
+//! [`relevance`] says which loads count.
 
+mod actor;
+mod clocks;
 mod order;
 mod races;
 mod relevance;
+mod rules;
 
-pub use order::Actor;
+pub use actor::Actor;
+pub use clocks::VectorClock;
+pub use order::{Order, Stamp};
 pub use races::Checker;
 pub use relevance::Relevance;
 
 use crate::program::{Array, Program};
 use crate::registers::{Reg, Registers};
-use cubecl_ir::{Elem, FaultSite, Location};
+use cubecl_ir::{Elem, FaultSite, Location, WARPGROUP_UNITS};
 use cubecl_runtime::Error;
 
 /// What stops a launch.
@@ -52,6 +57,10 @@ pub enum Touch {
     Atomic,
     /// The destination of an asynchronous copy.
     Copy,
+    /// The initialisation of an mbarrier.
+    Init,
+    /// Any other operation on an mbarrier.
+    Mbarrier,
 }
 
 impl Touch {
@@ -61,12 +70,14 @@ impl Touch {
             Self::Store => "writes",
             Self::Atomic => "atomically accesses",
             Self::Copy => "copies to",
+            Self::Init => "initialises",
+            Self::Mbarrier => "uses the mbarrier in",
         }
     }
 }
 
-/// The fault of an `Assert`, which may name an index and a length. A program's own message stays as
-/// it is on other devices.
+/// The fault of an `Assert`, which may name an index and a length. A user's own message is left
+/// unchanged, to match other devices.
 #[cold]
 pub fn failed(site: FaultSite, unit: u32, [x, y, z]: [u32; 3], bounds: Option<[u64; 2]>) -> Fault {
     let (FaultSite { cause, location }, who) = (site, format!("unit {unit} of cube {x}, {y}, {z}"));
@@ -83,7 +94,7 @@ pub fn failed(site: FaultSite, unit: u32, [x, y, z]: [u32; 3], bounds: Option<[u
 #[cold]
 pub fn endless(unit: u32, location: Location) -> Fault {
     let cause = format!(
-        "unit {unit} never leaves this loop, whose turns change nothing. It cannot wait for another \
+        "unit {unit} never leaves this loop, whose iterations change nothing. It cannot wait for another \
          unit, since a device may run that one only afterwards: use a barrier or a second launch"
     );
     Fault::new(location, cause)
@@ -113,12 +124,22 @@ pub fn whole_plane(units: &[u32], width: u32, location: Location) -> Result<(), 
     })
 }
 
-/// The bits that all of a plane's `units` hold in a matrix operation's `operand`.
+pub fn whole_warpgroup(units: &[u32], location: Location) -> Result<(), Fault> {
+    require(units.len() == WARPGROUP_UNITS as usize, location, || {
+        let (reached, group) = (units.len(), units[0] / WARPGROUP_UNITS);
+        format!(
+            "only {reached} of the {WARPGROUP_UNITS} units of warpgroup {group} reach this \
+             warpgroup operation"
+        )
+    })
+}
+
+/// The bits that all `units` hold in `operand`. If they differ, the fault starts with `problem`.
 pub fn uniform(
     registers: &Registers,
     operand: Reg,
     units: &[u32],
-    name: &str,
+    problem: &str,
     location: Location,
 ) -> Result<u64, Fault> {
     let (first, value) = (units[0], registers.get(operand, units[0]));
@@ -126,7 +147,7 @@ pub fn uniform(
         return Ok(value.bits());
     };
     let cause = format!(
-        "a matrix's {name} differs within a plane: unit {first} has {value}, unit {other} has {}",
+        "{problem}: unit {first} has {value}, unit {other} has {}",
         registers.get(operand, other)
     );
     Err(Fault::new(location, cause))

@@ -1,5 +1,5 @@
-//! Asynchronous copies. The scalars move at once, and the checker keeps every unit away from them
-//! until the one that copies has waited.
+//! Asynchronous copies. The scalars move at once, and the checker reports any access to them
+//! until the copying unit has waited.
 
 use crate::check::{Actor, Fault};
 use crate::machine::Machine;
@@ -10,9 +10,9 @@ use std::ops::Range;
 
 /// A unit's copies that it has not waited for.
 #[derive(Clone, Default)]
-pub struct Flights {
-    /// How many groups it has closed.
-    closed: u32,
+pub struct PendingCopies {
+    /// How many groups it has committed.
+    committed: u32,
     /// Oldest first.
     ends: VecDeque<End>,
 }
@@ -28,10 +28,10 @@ struct End {
 impl Machine<'_> {
     pub fn start_copy(&mut self, copy: &Transfer, active: &[u32]) -> Result<(), Fault> {
         let (to, from, width) = (copy.to.memory, copy.from.memory, copy.width);
-        self.claim(&copy.from, width, active)?;
+        self.start_end(&copy.from, width, active)?;
         // Only the units that want their item have a source.
         let mut sources = std::mem::take(&mut self.targets).into_iter().peekable();
-        self.claim(&copy.to, width, active)?;
+        self.start_end(&copy.to, width, active)?;
         let size = self.program.memories[to].elem.size();
         for &Target { unit, first } in &self.targets {
             let source = sources.next_if(|source| source.unit == unit);
@@ -45,39 +45,39 @@ impl Machine<'_> {
         Ok(())
     }
 
-    /// Aims at one end of a copy, and marks it as in flight.
-    fn claim(&mut self, end: &Access, width: usize, active: &[u32]) -> Result<(), Fault> {
-        self.aim(end, width, active)?;
+    /// Resolves one end of a copy, and marks it as in flight.
+    fn start_end(&mut self, end: &Access, width: usize, active: &[u32]) -> Result<(), Fault> {
+        self.resolve(end, width, active)?;
         let Some(mut watch) = self.checker.watch(end.memory, end.site) else { return Ok(()) };
         for &Target { unit, first } in &self.targets {
-            let (flights, scalars) = (&mut self.flights[unit as usize], first..first + width);
+            let (copies, scalars) = (&mut self.copies[unit as usize], first..first + width);
             scalars.clone().try_for_each(|at| watch.start_copy(Actor::unit(unit), at))?;
-            flights.ends.push_back(End { group: flights.closed, memory: end.memory, scalars });
+            copies.ends.push_back(End { group: copies.committed, memory: end.memory, scalars });
         }
         Ok(())
     }
 
     pub fn commit_copies(&mut self, active: &[u32]) {
-        active.iter().for_each(|&unit| self.flights[unit as usize].closed += 1);
+        active.iter().for_each(|&unit| self.copies[unit as usize].committed += 1);
     }
 
-    /// Finishes all but the `unfinished` newest of each unit's closed groups.
-    pub fn wait_copies(&mut self, unfinished: u32, active: &[u32]) {
+    /// Finishes all but the `pending` newest of each unit's committed groups.
+    pub fn wait_copies(&mut self, pending: u32, active: &[u32]) {
         for &unit in active {
-            self.land(unit, self.flights[unit as usize].closed.saturating_sub(unfinished));
+            self.retire_copies(unit, self.copies[unit as usize].committed.saturating_sub(pending));
         }
     }
 
-    /// A cube's end finishes what nobody waited for.
+    /// Finishes the copies that are still pending when a cube ends.
     pub fn finish_copies(&mut self) {
         for unit in 0..self.program.units {
-            self.land(unit, u32::MAX);
-            self.flights[unit as usize].closed = 0;
+            self.retire_copies(unit, u32::MAX);
+            self.copies[unit as usize].committed = 0;
         }
     }
 
-    fn land(&mut self, unit: u32, groups: u32) {
-        let ends = &mut self.flights[unit as usize].ends;
+    fn retire_copies(&mut self, unit: u32, groups: u32) {
+        let ends = &mut self.copies[unit as usize].ends;
         while let Some(End { memory, scalars, .. }) = ends.pop_front_if(|end| end.group < groups) {
             self.checker.finish_copy(Actor::unit(unit), memory, scalars);
         }

@@ -1,5 +1,7 @@
 //! Turns a kernel, in legal form or not, into a [`Program`].
 
+mod pipeline;
+
 use crate::check::{Relevance, Site, SiteId, Touch};
 use crate::lanewise::{self, COPY, SELECT};
 use crate::liveness::Liveness;
@@ -8,7 +10,7 @@ use crate::program::*;
 use crate::registers::{Allocator, Reg};
 use cubecl_ir::{
     self as ir, AtomicOp, BinaryOp, Builtin, Inst, Kernel, Label, Location, MatrixAccess, MatrixOp,
-    MemoryId, Op, PipelineOp, PlaneOp, Space, Value,
+    MemoryId, Op, PlaneOp, Space, Value,
 };
 use cubecl_runtime::Error;
 use std::collections::HashMap;
@@ -32,6 +34,8 @@ pub fn decode(kernel: &Kernel, plane_width: u32) -> Result<Program, Error> {
         units,
         plane_width,
         reports_faults: kernel.reports_faults,
+        has_pipeline: false,
+        has_waits: false,
         rows: 0,
         slot_rows: allocator.rows,
         depth: 0,
@@ -71,8 +75,8 @@ fn array(memory: &ir::Memory) -> Array {
     Array { space: memory.space, elem: memory.elem, description, accessed: false, stored: false }
 }
 
-/// See [`Atomic::overwrites`]. An `And` that its own line follows with an `Or` is how a part of a
-/// word is stored, where narrow types are emulated.
+/// See [`Atomic::overwrites`]. An emulated narrow store is an `And` and then an `Or` of the same
+/// word, both from one line.
 fn overwrites(atomic: &Inst, next: Option<&Inst>) -> bool {
     match atomic.op {
         Op::Atomic(AtomicOp::Update(BinaryOp::And, _), word) => next.is_some_and(|next| {
@@ -223,7 +227,7 @@ impl Decoder<'_> {
                 old: self.lanes(inst, results)?.pop(),
                 overwrites: overwrites(inst, next),
             })),
-            Op::Pipeline(ref op) => self.pipeline(op, location)?,
+            Op::Pipeline(ref op) => self.pipeline(op, results, location)?,
             Op::Plane(op) => Step::Plane(self.exchange(op)?, results.into()),
             Op::Barrier(barrier) => Step::Barrier(barrier, location),
             Op::Matrix(op) => Step::Matrix(Box::new(self.matrix(op, results, location)?), location),
@@ -239,22 +243,6 @@ impl Decoder<'_> {
                 None => return Err(format!("a break is outside {label}")),
             },
             ref op => return Err(format!("{op:?} has {} results", results.len())),
-        })
-    }
-
-    fn pipeline(&mut self, op: &PipelineOp, location: Location) -> Decoded<Step> {
-        Ok(match (op.step, &op.places[..], &op.operands[..]) {
-            (ir::Step::Copy(width), &[to, from], &[wanted]) => {
-                let access = |(memory, index), guard| ir::Access { memory, index, guard };
-                Step::Copy(Box::new(Transfer {
-                    to: self.access(access(to, None), Touch::Copy, location)?,
-                    from: self.access(access(from, Some(wanted)), Touch::Load, location)?,
-                    width: width as usize,
-                }))
-            }
-            (ir::Step::CommitCopies, ..) => Step::CommitCopies,
-            (ir::Step::WaitCopies(unfinished), ..) => Step::WaitCopies(unfinished),
-            (step, ..) => return Err(format!("the interpreter has no {step:?}")),
         })
     }
 
@@ -362,7 +350,7 @@ impl Decoder<'_> {
     fn lanes(&mut self, inst: &Inst, results: &[Reg]) -> Decoded<Vec<Lane>> {
         let lane = |(value, &result)| {
             let matters_if = self.relevance.conditions(value).map(|mut conditions| {
-                // One that is computed after the access cannot excuse it.
+                // A condition that is computed after the access is not available to it.
                 conditions
                     .retain(|(test, _)| self.liveness.defined_at[test.index()] < self.position);
                 conditions.into_iter().map(|(test, is)| Ok((self.operand(test)?, is))).collect()

@@ -156,7 +156,7 @@ fn cast(from: Elem, to: Elem) -> Option<Loop> {
 }
 
 fn fma() -> Loop {
-    // Without the instruction, which x86-64's baseline lacks, each lane is a library call.
+    // Baseline x86-64 has no FMA instruction, so each lane would be a library call.
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("fma") {
         #[target_feature(enable = "fma")]

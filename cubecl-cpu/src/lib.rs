@@ -1,7 +1,8 @@
 //! Runs kernels on the host by interpreting their IR, and checks them as they run.
 //!
 //! The `cpu` device needs no driver. It has a GPU's shapes, which [`Options`] can change, and none
-//! of its speed. Cubes run one after another, and the units of a cube run in step.
+//! of its speed. Cubes run one after another, and the units of a cube run in lockstep. In a kernel
+//! that waits at mbarriers, each plane runs on its own until it blocks. There are no clusters.
 //!
 //! # What it checks
 //!
@@ -16,6 +17,21 @@
 //! - a matrix operation that only some of a plane's units reach, whose operands differ between
 //!   them, or that is misaligned.
 //!
+//! With mbarriers, TMA and warpgroups, so do these:
+//!
+//! - an access to a TMA load's tile with no wait for its phase, or a wait with the wrong parity;
+//! - a TMA load into a stage that is still being read;
+//! - a write to a tile that a TMA store or a wgmma still reads;
+//! - a write that a TMA store or a wgmma reads with no proxy fence (`publish_shared`) between;
+//! - an mbarrier that is not initialised, has too many arrivals or expects too few bytes;
+//! - a deadlock, with the arrivals and the bytes that the phase lacks;
+//! - an access to an accumulator while a wgmma is in flight, or a wgmma with no `begin`;
+//! - a warpgroup operation that only some of the warpgroup's units reach;
+//! - a cube that ends with a TMA load, a TMA store or a wgmma in flight.
+//!
+//! Races are found by happens-before order, not by timing. The checker remembers two reads of each
+//! scalar, so it can miss a race with a third reader. Register counts are not checked.
+//!
 //! Whatever else is undefined on a GPU holds poison: a NaN in every float type.
 
 mod check;
@@ -28,10 +44,12 @@ mod machine;
 mod matrix;
 mod memory;
 mod options;
+mod pipeline;
 mod plane;
 mod program;
 mod queue;
 mod registers;
+mod scheduler;
 #[cfg(test)]
 mod tests;
 
@@ -69,7 +87,7 @@ pub fn open_with(options: Options) -> Result<Client, Error> {
 /// Runs a kernel, in legal form or not, and returns the site of the first assertion that failed.
 /// What the checker finds is an error, and leaves the run unfinished.
 ///
-/// The fault word is this function's business: `buffers` and `params` leave out what legalising adds
+/// This function supplies the fault word: `buffers` and `params` leave out what legalising adds
 /// for it, and the value of `params[Kernel::FAULT_BASE_WORD]` is ignored.
 #[doc(hidden)]
 pub fn interpret(

@@ -43,7 +43,7 @@ impl Walk {
         for inst in region {
             self.position += 1;
             inst.op.for_each_operand(|value| {
-                // A value from outside a loop must survive all of its rounds.
+                // A value from outside a loop must survive all of its iterations.
                 let defined = self.defined_at[value.index()];
                 let entered = self.loops.get(self.loops.partition_point(|&start| start < defined));
                 self.needed_to[value.index()] = entered.copied().unwrap_or(self.position);

@@ -1,18 +1,20 @@
-//! Runs a program's cubes one after another, each step for all of a cube's active units at once.
+//! Runs a program's cubes one after another, in lockstep: each step for all active units at once.
 
 use crate::check::{self, Checker, Fault};
-use crate::copies::Flights;
+use crate::copies::PendingCopies;
 use crate::matrix::Matrices;
 use crate::memory::{self, Bytes, Target};
+use crate::pipeline::Pipeline;
 use crate::plane;
 use crate::program::{Program, Scalar, Step, Uniform};
 use crate::registers::{Reg, Registers};
+use crate::scheduler::{self, Code};
 use cubecl_ir::{Barrier, FaultSite, Location, eval};
 use cubecl_runtime::Error;
 use std::ops::Range;
 
-/// Turns from one look for an endless loop to the next.
-const STALL_PERIOD: u64 = 1024;
+/// Iterations between two checks for an endless loop.
+pub const STALL_PERIOD: u64 = 1024;
 
 /// Why a launch stopped.
 pub struct Stop {
@@ -37,18 +39,20 @@ pub fn run<'a>(
         matrices: Matrices::new(program),
         checker: Checker::new(program),
         targets: Vec::new(),
-        flights: vec![Flights::default(); program.units as usize],
+        copies: vec![PendingCopies::default(); program.units as usize],
+        pipeline: Pipeline::default(),
         departed: vec![Vec::new(); program.depth],
         changes: 0,
         failed: None,
     };
+    let code = program.has_waits.then(|| Code::new(&program.body));
     let mut active = Vec::new();
     for z in 0..count_z {
         for y in 0..count_y {
             for x in 0..count_x {
                 active.clear();
                 active.extend(0..program.units);
-                machine.cube([x, y, z], &mut active).map_err(|mut fault| {
+                machine.cube([x, y, z], code.as_ref(), &mut active).map_err(|mut fault| {
                     if machine.failed.is_none() {
                         fault.cause += &format!(" (in cube {x}, {y}, {z})");
                     }
@@ -63,7 +67,7 @@ pub fn run<'a>(
 /// The state of a launch. A list of `active` units is ascending, and is not empty when a step runs.
 pub struct Machine<'a> {
     pub program: &'a Program,
-    params: &'a [u32],
+    pub params: &'a [u32],
     cube_pos: [u32; 3],
     pub registers: Registers,
     pub memories: Vec<Bytes<'a>>,
@@ -72,9 +76,10 @@ pub struct Machine<'a> {
     /// Where the current access goes.
     pub targets: Vec<Target>,
     /// For each unit.
-    pub flights: Vec<Flights>,
+    pub copies: Vec<PendingCopies>,
+    pub pipeline: Pipeline,
     /// For each enclosing scope, the units that wait at its end.
-    departed: Vec<Vec<u32>>,
+    pub departed: Vec<Vec<u32>>,
     /// How many writes have changed memory.
     pub changes: u64,
     failed: Option<FaultSite>,
@@ -86,19 +91,31 @@ pub fn span(active: &[u32]) -> Range<usize> {
 }
 
 impl Machine<'_> {
-    fn cube(&mut self, position: [u32; 3], active: &mut Vec<u32>) -> Result<(), Fault> {
+    fn cube(
+        &mut self,
+        position: [u32; 3],
+        code: Option<&Code<'_>>,
+        active: &mut Vec<u32>,
+    ) -> Result<(), Fault> {
         self.cube_pos = position;
         self.registers.zero_first(self.program.slot_rows);
         self.memories.iter_mut().for_each(Bytes::start_cube);
         self.matrices.start_cube();
-        self.checker.start_cube()?;
-        let outcome = self.region(&self.program.body, active);
+        self.checker.order.start_cube()?;
+        if self.program.has_pipeline {
+            self.pipeline = Pipeline::new(self.program);
+        }
+        let outcome = match code {
+            Some(code) => scheduler::run_cube(self, code),
+            None => self.region(&self.program.body, active),
+        };
+        let outcome = outcome.and_then(|()| self.pipeline.end_cube());
         self.finish_copies();
         if self.failed.is_some() { outcome } else { self.checker.end_cube().and(outcome) }
     }
 
     /// Runs `steps`, and leaves in `active` the units that reach their end.
-    fn region(&mut self, steps: &[Step], active: &mut Vec<u32>) -> Result<(), Fault> {
+    pub fn region(&mut self, steps: &[Step], active: &mut Vec<u32>) -> Result<(), Fault> {
         for step in steps {
             if active.is_empty() {
                 break;
@@ -126,13 +143,13 @@ impl Machine<'_> {
         Ok(())
     }
 
-    /// Runs a loop's later turns. If it comes back to a state, it will do so for ever.
+    /// Runs a loop's later iterations. A loop that reiterations to an earlier state is endless.
     fn repeat(&mut self, body: &[Step], at: Location, active: &mut Vec<u32>) -> Result<(), Fault> {
-        let (mut turns, mut earlier) = (0_u64, None);
+        let (mut iterations, mut earlier) = (0_u64, None);
         while !active.is_empty() {
             self.checker.repeat_loop()?;
-            turns += 1;
-            if turns.is_multiple_of(STALL_PERIOD) {
+            iterations += 1;
+            if iterations.is_multiple_of(STALL_PERIOD) {
                 let slots = self.registers.first(self.program.slot_rows).to_vec();
                 let state = Some((self.changes, active.len(), slots));
                 if state == earlier {
@@ -179,7 +196,7 @@ impl Machine<'_> {
 
     /// Runs a step that leaves the same units active.
     #[inline(never)]
-    fn step(&mut self, step: &Step, active: &[u32]) -> Result<(), Fault> {
+    pub fn step(&mut self, step: &Step, active: &[u32]) -> Result<(), Fault> {
         let columns = span(active);
         match *step {
             Step::Eval(op, result, operands) => self.eval(op, result, operands, active),
@@ -190,21 +207,24 @@ impl Machine<'_> {
                     Uniform::CubePos(axis) => self.cube_pos[axis as usize],
                 });
             }
-            Step::Table(result, ref table) => self.registers.row_mut(result).copy_from_slice(table),
+            Step::Table(result, ref table) => {
+                self.registers.row_mut(result)[columns.clone()].copy_from_slice(&table[columns]);
+            }
             Step::Set(slot, value) => self.set(slot, value, active),
             Step::Load(ref load) => self.load(load, active)?,
             Step::Store(ref access, ref values) => self.store(access, values, active)?,
             Step::Atomic(ref atomic) => self.atomic(atomic, active)?,
             Step::Copy(ref copy) => self.start_copy(copy, active)?,
             Step::CommitCopies => self.commit_copies(active),
-            Step::WaitCopies(unfinished) => self.wait_copies(unfinished, active),
+            Step::WaitCopies(pending) => self.wait_copies(pending, active),
+            Step::Pipeline(ref step, location) => self.pipeline_step(step, location, active)?,
             Step::Plane(op, ref results) => {
                 plane::exchange(&mut self.registers, op, results, self.program.plane_width, active);
             }
-            Step::Barrier(Barrier::Plane, _) => self.checker.plane_barrier(active)?,
+            Step::Barrier(Barrier::Plane, _) => self.checker.order.plane_barrier(active)?,
             Step::Barrier(barrier, location) => {
                 check::whole_cube(active, self.program.units, location)?;
-                self.checker.cube_barrier(barrier == Barrier::Storage)?;
+                self.checker.order.cube_barrier(barrier == Barrier::Storage)?;
             }
             Step::Matrix(ref op, location) => self.matrix(op, location, active)?,
             Step::Assert(holds, site, ref bounds) => {

@@ -11,10 +11,10 @@ use cubecl_ir::{Const, Elem, Location, MatrixId};
 use half::{bf16, f16};
 use std::ops::Range;
 
-/// Every plane's matrices, row-major. An `f64` holds any element exactly.
+/// Every plane's matrices and every warpgroup's accumulators, row-major. An `f64` holds any element exactly.
 pub struct Matrices<'a> {
     program: &'a Program,
-    /// For each matrix, each plane's elements in turn. Empty until the cube uses it.
+    /// For each matrix, the elements of each plane or warpgroup. Empty until the cube uses it.
     elements: Vec<Vec<f64>>,
     /// The result of the current operation.
     scratch: Vec<f64>,
@@ -45,7 +45,7 @@ impl<'a> Matrices<'a> {
         end - len..end
     }
 
-    fn get(&mut self, id: MatrixId, plane: u32) -> &mut [f64] {
+    pub fn get(&mut self, id: MatrixId, plane: u32) -> &mut [f64] {
         let part = self.locate(id, plane);
         &mut self.elements[id.index()][part]
     }
@@ -72,20 +72,31 @@ impl<'a> Matrices<'a> {
         let [_, n, k] = self.program.matrices[a.index()].shape.map(|side| side as usize);
         let (in_a, in_b) = (self.locate(a, plane), self.locate(b, plane));
         let (a, b) = (&self.elements[a.index()][in_a], &self.elements[b.index()][in_b]);
-        for (sums, a_row) in self.scratch.chunks_exact_mut(n).zip(a.chunks_exact(k)) {
-            for (a, b_row) in a_row.iter().zip(b.chunks_exact(n)) {
-                sums.iter_mut().zip(b_row).for_each(|(sum, b)| *sum += a * b);
-            }
+        add_product(&mut self.scratch, a, b, n, k);
+    }
+
+    /// Adds the product of the row-major `a` and `b` to a warpgroup's accumulator.
+    pub fn accumulate(&mut self, id: MatrixId, warpgroup: u32, a: &[f64], b: &[f64], k: usize) {
+        self.copy_to_scratch(id, warpgroup);
+        add_product(&mut self.scratch, a, b, b.len() / k, k);
+        self.assign_scratch(id, warpgroup);
+    }
+}
+
+fn add_product(accumulator: &mut [f64], a: &[f64], b: &[f64], n: usize, k: usize) {
+    for (row, a_row) in accumulator.chunks_exact_mut(n).zip(a.chunks_exact(k)) {
+        for (a, b_row) in a_row.iter().zip(b.chunks_exact(n)) {
+            row.iter_mut().zip(b_row).for_each(|(element, b)| *element += a * b);
         }
     }
 }
 
 /// The element that `bits` in memory stand for.
 #[inline]
-fn element(elem: Elem, bits: u64) -> f64 {
+pub fn element(elem: Elem, bits: u64) -> f64 {
     let single = f32::from_bits(bits as u32);
     match elem {
-        // Truncation is the least accurate thing that tensor cores do to a tf32.
+        // Tensor cores round or truncate a tf32. Truncating shows the larger error.
         Elem::TF32 if !single.is_nan() => f32::from_bits(bits as u32 & !0x1FFF).into(),
         Elem::F32 => single.into(),
         Elem::F16 => f16::from_bits(bits as u16).to_f64_const(),
@@ -123,7 +134,8 @@ impl Machine<'_> {
             match *op {
                 MatrixStep::Own(id, step) => self.own_elements(id, step, units, line)?,
                 MatrixStep::Fill(id, value) => {
-                    let bits = check::uniform(&self.registers, value, units, "value", line)?;
+                    let what = "a matrix's value differs within a plane";
+                    let bits = check::uniform(&self.registers, value, units, what, line)?;
                     let value = element(self.matrices.elem(id), bits);
                     self.matrices.get(id, plane).fill(value);
                 }
@@ -187,8 +199,9 @@ impl Machine<'_> {
 
     fn place(&self, id: MatrixId, tile: &Tile, units: &[u32]) -> Result<Placement, Fault> {
         let site = self.program.sites[usize::from(tile.site)];
-        let offset = check::uniform(&self.registers, tile.offset, units, "start", site.location)?;
-        let stride = check::uniform(&self.registers, tile.stride, units, "stride", site.location)?;
+        let uniform = |reg, what| check::uniform(&self.registers, reg, units, what, site.location);
+        let offset = uniform(tile.offset, "a matrix's start differs within a plane")?;
+        let stride = uniform(tile.stride, "a matrix's stride differs within a plane")?;
         let (rows, columns) = self.program.matrices[id.index()].rows_and_columns();
         let (lines, line_len) = if tile.col_major { (columns, rows) } else { (rows, columns) };
         let (array, len) = (&self.program.memories[tile.memory], self.scalars(tile.memory));
@@ -242,7 +255,7 @@ impl Machine<'_> {
         placement.positions().enumerate().for_each(|(index, at)| {
             memory::write(data, size, at, Const::from_float(elem, elements[index]).bits());
         });
-        // The matrix may differ next time, even if it does not now.
+        // The check for endless loops does not compare matrices, so every store counts as a change.
         self.changes += 1;
         Ok(())
     }

@@ -1,11 +1,12 @@
 //! Loads, stores and atomics.
 
-use crate::check::{self, Actor, Fault};
+use crate::check::{self, Actor, Fault, SiteId};
 use crate::machine::{Machine, span};
 use crate::program::{Access, Atomic, Change, Lane, Load, Program};
 use crate::registers::{Reg, Registers};
 use cubecl_ir::{Const, Space, eval};
 use cubecl_runtime::Error;
+use std::ops::Range;
 
 /// What stands for undefined bits: a NaN in every float type, and a large number in every integer.
 pub const POISON: u64 = 0x7FFB_7FFB_7FFB_7FFB;
@@ -28,7 +29,7 @@ fn poison(data: &mut [u8]) {
 pub enum Bytes<'a> {
     ReadOnly(&'a [u8]),
     Writable(&'a mut [u8]),
-    /// Shared memory, or each unit's local memory in turn.
+    /// Shared memory, or the units' local memories, one after another.
     PerCube(Vec<u8>),
 }
 
@@ -89,7 +90,7 @@ pub fn read(data: &[u8], size: usize, at: usize) -> u64 {
     }
 }
 
-/// Gives whether that changed the memory.
+/// Returns whether the write changed the memory.
 #[inline]
 pub fn write(data: &mut [u8], size: usize, at: usize, bits: u64) -> bool {
     let before = read(data, size, at);
@@ -127,8 +128,26 @@ impl Machine<'_> {
         }
     }
 
+    /// The `len` scalars from `start`, if the memory has them all.
+    pub fn in_bounds(
+        &self,
+        memory: usize,
+        site: SiteId,
+        actor: Actor,
+        start: u128,
+        len: usize,
+    ) -> Result<Range<usize>, Fault> {
+        let (end, scalars) = (start + len as u128, self.scalars(memory));
+        if end > scalars as u128 {
+            let (site, array) =
+                (self.program.sites[usize::from(site)], &self.program.memories[memory]);
+            return Err(check::outside(actor, site, array, end - 1, scalars));
+        }
+        Ok(start as usize..end as usize)
+    }
+
     /// Fills `targets` for the units that the guard lets through.
-    pub fn aim(&mut self, access: &Access, width: usize, active: &[u32]) -> Result<(), Fault> {
+    pub fn resolve(&mut self, access: &Access, width: usize, active: &[u32]) -> Result<(), Fault> {
         let len = self.scalars(access.memory);
         let array = &self.program.memories[access.memory];
         let unit_stride = if matches!(array.space, Space::Local(_)) { len } else { 0 };
@@ -159,7 +178,7 @@ impl Machine<'_> {
     }
 
     pub fn load(&mut self, Load { access, lanes }: &Load, active: &[u32]) -> Result<(), Fault> {
-        self.aim(access, lanes.len(), active)?;
+        self.resolve(access, lanes.len(), active)?;
         if let Some(mut watch) = self.checker.watch(access.memory, access.site) {
             for &Target { unit, first } in &self.targets {
                 for (at, lane) in (first..).zip(lanes) {
@@ -187,7 +206,7 @@ impl Machine<'_> {
     }
 
     pub fn store(&mut self, access: &Access, values: &[Reg], active: &[u32]) -> Result<(), Fault> {
-        self.aim(access, values.len(), active)?;
+        self.resolve(access, values.len(), active)?;
         if let Some(mut watch) = self.checker.watch(access.memory, access.site) {
             for &Target { unit, first } in &self.targets {
                 (first..first + values.len()).for_each(|at| watch.store(Actor::unit(unit), at));
@@ -205,7 +224,7 @@ impl Machine<'_> {
 
     pub fn atomic(&mut self, atomic: &Atomic, active: &[u32]) -> Result<(), Fault> {
         let Atomic { access, change, old, overwrites } = atomic;
-        self.aim(access, 1, active)?;
+        self.resolve(access, 1, active)?;
         if let Some(mut watch) = self.checker.watch(access.memory, access.site) {
             for &Target { unit, first } in &self.targets {
                 let returns = old.as_ref().is_some_and(|old| old.matters(&self.registers, unit));

@@ -1,10 +1,13 @@
-//! The shapes of the GPU that the interpreter poses as.
+//! The shapes of the GPU that the interpreter emulates.
 
 use crate::fragment::is_documented;
 use cubecl_ir::{Capabilities, Elem, MatrixShape, PlaneWidths};
 use cubecl_runtime::Error;
 
 /// How [`open_with`](crate::open_with) shapes the device. The defaults are those of NVIDIA's cards.
+///
+/// It always has `barriers` and `tensor_maps`, and never clusters. It has `warpgroups` if its planes
+/// have 32 units and its matrices have `mma.sync`'s shapes, including 16×16×16 from `f16` to `f32`.
 ///
 /// ```
 /// let client = cubecl_cpu::open_with(cubecl_cpu::Options::new().plane_width(64))?;
@@ -46,7 +49,7 @@ impl Options {
         Self { matrices: matrices.into_iter().collect(), ..self }
     }
 
-    /// Sets the bytes of shared memory that a cube may use.
+    /// Sets the bytes of shared memory that a cube may use. An H100 allows 232,448.
     pub fn max_shared_bytes(self, max_shared_bytes: u32) -> Self {
         Self { max_shared_bytes, ..self }
     }
@@ -84,6 +87,11 @@ impl Options {
             self.matrices.iter().all(|product| is_documented(product.shape, width));
         capabilities.async_copies = true;
         capabilities.swizzles = true;
+        capabilities.barriers = true;
+        capabilities.tensor_maps = true;
+        let half_product = MatrixShape::new(Elem::F16, Elem::F32, [16; 3]);
+        capabilities.warpgroups =
+            width == 32 && capabilities.fragment_layouts && self.matrices.contains(&half_product);
         capabilities.traps = true;
         capabilities.max_shared_bytes = self.max_shared_bytes;
         capabilities.max_units = crate::program::MAX_UNITS;
@@ -95,7 +103,7 @@ impl Options {
     }
 }
 
-/// Whether an `f64` can stand for each element and each sum.
+/// Whether an `f64` holds each input and each accumulator element exactly.
 fn is_computable(&MatrixShape { input, accumulator, shape, .. }: &MatrixShape) -> bool {
     let floats = input.is_float() && accumulator.is_float();
     let ints = input.is_int() && input.size() <= 2 && matches!(accumulator, Elem::I32 | Elem::U32);

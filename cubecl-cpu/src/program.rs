@@ -5,7 +5,7 @@ use crate::lanewise::Loop;
 use crate::registers::Reg;
 use cubecl_ir::{
     Axis, Barrier, BinaryOp, CompareOp, Elem, FaultSite, Location, Matrix, MatrixId, Reduction,
-    Space, UnaryOp,
+    Space, TensorMap, UnaryOp,
 };
 use std::sync::Arc;
 
@@ -17,6 +17,10 @@ pub struct Program {
     pub units: u32,
     pub plane_width: u32,
     pub reports_faults: bool,
+    /// Whether it has a [`PipelineStep`], and so needs vector clocks.
+    pub has_pipeline: bool,
+    /// Whether it waits at an mbarrier, and so needs the scheduler.
+    pub has_waits: bool,
     /// Rows of registers, of which the first `slot_rows` hold the slots.
     pub rows: u32,
     pub slot_rows: u32,
@@ -26,6 +30,12 @@ pub struct Program {
     pub matrices: Vec<Matrix>,
     pub sites: Vec<Site>,
     pub body: Vec<Step>,
+}
+
+impl Program {
+    pub fn location(&self, site: SiteId) -> Location {
+        self.sites[usize::from(site)].location
+    }
 }
 
 /// A memory's declaration, and what the body does to it.
@@ -54,10 +64,11 @@ pub enum Step {
     Copy(Box<Transfer>),
     CommitCopies,
     WaitCopies(u32),
+    Pipeline(Box<PipelineStep>, Location),
     Plane(Exchange, Box<[Reg]>),
     Barrier(Barrier, Location),
     Matrix(Box<MatrixStep>, Location),
-    /// It may name an index and a length.
+    /// A bounds check also has its index and its length.
     Assert(Reg, FaultSite, Option<Box<[Reg; 2]>>),
     If(Reg, Box<[Step]>, Box<[Step]>),
     /// A block or a loop, with how many others enclose it.
@@ -112,7 +123,7 @@ pub struct Atomic {
     pub access: Access,
     pub change: Change,
     pub old: Option<Lane>,
-    /// Whether the scalar's old contents have no bearing on what the kernel later finds there.
+    /// Whether the scalar may be uninitialised, because its new value does not depend on the old.
     pub overwrites: bool,
 }
 
@@ -167,4 +178,68 @@ pub struct Tile {
     pub stride: Reg,
     pub col_major: bool,
     pub site: SiteId,
+}
+
+/// An operation on an mbarrier, a tensor map or a warpgroup.
+pub enum PipelineStep {
+    /// Sets an mbarrier's count of arrivals.
+    Init(Access, Reg),
+    /// Arrives at an mbarrier, and may add to the bytes that it expects.
+    Arrive(Access, Option<Reg>),
+    /// Waits for the phase of an mbarrier with this parity.
+    Wait(Access, Reg),
+    /// A load, and the mbarrier that it signals.
+    TmaLoad(Tma, Access),
+    TmaStore(Tma),
+    CommitStores,
+    WaitStores(u32),
+    ProxyFence,
+    Element(AccumulatorElement),
+    Warpgroup(WarpgroupStep),
+}
+
+/// The two ends of a TMA copy.
+pub struct Tma {
+    pub map: TensorMap,
+    pub shared: Access,
+    /// The tensor's memory.
+    pub global: usize,
+    pub global_site: SiteId,
+    /// The tile's coordinates, innermost first.
+    pub origin: Vec<Reg>,
+}
+
+/// A unit's read or write of its own element of a warpgroup's accumulator.
+#[derive(Clone, Copy)]
+pub struct AccumulatorElement {
+    pub matrix: MatrixId,
+    pub index: u32,
+    pub register: Reg,
+    pub writes: bool,
+}
+
+/// What all of a warpgroup's units do together.
+pub enum WarpgroupStep {
+    Sync,
+    /// Does nothing, since the interpreter's registers are unlimited.
+    TradeRegisters,
+    Fence(MatrixId),
+    Wgmma(Wgmma),
+    Commit,
+    Wait(u32),
+}
+
+pub struct Wgmma {
+    pub accumulator: MatrixId,
+    pub input: Elem,
+    pub operands: [Operand; 2],
+}
+
+/// A wgmma's operand in shared memory.
+pub struct Operand {
+    pub start: Access,
+    /// Scalars in a swizzled line.
+    pub line: usize,
+    /// If the lines run across k, the scalars from one slab of them to the next.
+    pub slab: Option<usize>,
 }

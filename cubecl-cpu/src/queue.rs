@@ -21,7 +21,7 @@ impl Compiler for Interpreter {
     }
 }
 
-/// Only the queue takes the lock, so it never waits.
+/// Only the queue takes the lock, so it is never contended.
 pub struct HostMemory(RwLock<Vec<u8>>);
 
 enum Borrowed<'a> {

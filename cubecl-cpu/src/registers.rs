@@ -8,7 +8,7 @@ use std::ops::Range;
 pub struct Reg {
     pub row: u32,
     pub elem: Elem,
-    /// The type's width, which is asked for once per unit.
+    /// The type's width, cached because every unit's access needs it.
     bits: u8,
 }
 
@@ -72,6 +72,16 @@ impl Registers {
 
     pub fn zero_first(&mut self, rows: u32) {
         self.words[..rows as usize * self.units].fill(0);
+    }
+
+    /// A copy of all of one unit's registers.
+    pub fn column(&self, unit: usize) -> Vec<u32> {
+        self.words.iter().skip(unit).step_by(self.units).copied().collect()
+    }
+
+    pub fn set_column(&mut self, unit: usize, column: &[u32]) {
+        let words = self.words.iter_mut().skip(unit).step_by(self.units);
+        words.zip(column).for_each(|(word, &saved)| *word = saved);
     }
 
     #[inline]

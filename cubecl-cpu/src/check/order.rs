@@ -1,43 +1,16 @@
-//! Which accesses come before which. Time advances at each cube's start and at each barrier.
+//! The happens-before order of accesses. Time advances at each cube's start and each synchronisation.
+//!
+//! A cube's or a plane's barrier needs only its time. Everything else needs vector clocks, which only
+//! kernels with pipeline steps pay for.
 
-use super::{Fault, SiteId};
+use super::clocks::{Clocks, VectorClock};
+use super::{Actor, Fault, SiteId};
 use crate::plane::planes;
+use crate::program::Program;
 use cubecl_ir::Location;
-use std::fmt;
 
-/// Who makes an access: a unit, or for a matrix the whole plane that starts at a unit.
+/// An access. Time 0 means that there was none.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Actor(u16);
-
-impl Actor {
-    const PLANE: u16 = 1 << 15;
-
-    pub fn unit(unit: u32) -> Self {
-        Self(unit as u16)
-    }
-
-    pub fn plane(first_unit: u32) -> Self {
-        Self(first_unit as u16 | Self::PLANE)
-    }
-
-    pub fn is_plane(self) -> bool {
-        self.0 & Self::PLANE != 0
-    }
-
-    fn first_unit(self) -> usize {
-        usize::from(self.0 & !Self::PLANE)
-    }
-}
-
-impl fmt::Display for Actor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let whole = if self.is_plane() { "the plane of " } else { "" };
-        write!(f, "{whole}unit {}", self.first_unit())
-    }
-}
-
-/// An access. At time 0 it stands for none.
-#[derive(Clone, Copy, Default)]
 pub struct Stamp {
     pub time: u32,
     pub actor: Actor,
@@ -56,12 +29,14 @@ pub struct Order {
     /// For each unit and each lane of its plane, the time before which the unit is ordered after
     /// that lane. Empty until only a part of a plane reaches a barrier.
     lane_clocks: Vec<u32>,
+    clocks: Option<Clocks>,
     units: usize,
     width: usize,
 }
 
 impl Order {
-    pub fn new(units: u32, width: u32) -> Self {
+    pub fn new(program: &Program) -> Self {
+        let (units, width) = (program.units, program.plane_width);
         Self {
             now: 0,
             cube_start: 0,
@@ -69,18 +44,20 @@ impl Order {
             global_barrier: 0,
             plane_barriers: vec![0; units.div_ceil(width) as usize],
             lane_clocks: Vec::new(),
+            clocks: program.has_pipeline.then(|| Clocks::new(units, width)),
             units: units as usize,
             width: width as usize,
         }
     }
 
-    fn tick(&mut self) -> Result<u32, Fault> {
+    pub fn tick(&mut self) -> Result<u32, Fault> {
         let cause = "the launch has more cubes and barriers than the checker can count";
         self.now = self.now.checked_add(1).ok_or_else(|| Fault::new(Location::default(), cause))?;
         Ok(self.now)
     }
 
     pub fn start_cube(&mut self) -> Result<(), Fault> {
+        self.clocks.iter_mut().for_each(Clocks::reset);
         self.cube_barrier(true)?;
         self.cube_start = self.now;
         Ok(())
@@ -88,6 +65,7 @@ impl Order {
 
     pub fn cube_barrier(&mut self, orders_global: bool) -> Result<(), Fault> {
         self.shared_barrier = self.tick()?;
+        self.clocks.iter_mut().for_each(Clocks::cube_barrier);
         if orders_global {
             self.global_barrier = self.now;
         }
@@ -97,6 +75,7 @@ impl Order {
     pub fn plane_barrier(&mut self, active: &[u32]) -> Result<(), Fault> {
         let (now, width) = (self.tick()?, self.width);
         for units in planes(active, width as u32) {
+            self.clocks.iter_mut().for_each(|clocks| clocks.barrier(units, now));
             let plane = units[0] as usize / width;
             if units.len() == width.min(self.units - plane * width) {
                 self.plane_barriers[plane] = now;
@@ -116,24 +95,61 @@ impl Order {
         Ok(())
     }
 
-    #[inline]
-    pub fn same_plane(&self, a: Actor, b: Actor) -> bool {
-        a.first_unit() ^ b.first_unit() < self.width
+    pub fn warpgroup_barrier(&mut self, units: &[u32]) -> Result<(), Fault> {
+        let now = self.tick()?;
+        self.clocks.iter_mut().for_each(|clocks| clocks.barrier(units, now));
+        Ok(())
     }
 
-    /// Whether `earlier` is sure to be over before what `actor` does now.
+    /// Orders `clock` after all that `actor` has done, and returns a stamp for the release itself.
+    pub fn release(&mut self, actor: Actor, clock: &mut VectorClock) -> Result<Stamp, Fault> {
+        let (stamp, now) = (Stamp { time: self.now, actor, site: 0 }, self.tick()?);
+        self.clocks.iter().for_each(|clocks| clocks.release(actor, now, clock));
+        Ok(stamp)
+    }
+
+    pub fn acquire(&mut self, units: &[u32], clock: &VectorClock) {
+        self.clocks.iter_mut().for_each(|clocks| clocks.acquire(units, clock));
+    }
+
+    /// Orders `units` after the operations that an asynchronous `actor` started before `time`.
+    pub fn retire(&mut self, units: &[u32], actor: Actor, time: u32) {
+        self.clocks.iter_mut().for_each(|clocks| clocks.retire(units, actor, time));
+    }
+
+    pub fn proxy_fence(&mut self, active: &[u32]) -> Result<(), Fault> {
+        let (now, barrier) = (self.tick()?, self.shared_barrier);
+        for units in planes(active, self.width as u32) {
+            self.clocks.iter_mut().for_each(|clocks| clocks.proxy_fence(units, now, barrier));
+        }
+        Ok(())
+    }
+
+    /// Whether a TMA store or a wgmma that `issuer` starts now sees the `write` to shared memory.
+    pub fn is_fenced(&self, write: Stamp, issuer: Actor) -> bool {
+        write.actor.is_async() || self.clocks.iter().any(|clocks| clocks.is_fenced(write, issuer))
+    }
+
+    #[inline]
+    pub fn same_plane(&self, a: Actor, b: Actor) -> bool {
+        a.shares_plane(b, self.width)
+    }
+
+    /// Whether `earlier` happens before what `actor`, a unit or a plane, does now.
     #[inline]
     pub fn precedes(&self, earlier: Stamp, actor: Actor, global: bool) -> bool {
-        if global {
-            // Nothing orders two cubes.
-            return match earlier.time < self.cube_start {
-                true => earlier.time == 0,
-                false => earlier.time < self.global_barrier || earlier.actor == actor,
-            };
+        if earlier.time < self.cube_start {
+            // Nothing orders two cubes, and each has its own shared memory.
+            return !global || earlier.time == 0;
         }
-        earlier.time < self.shared_barrier
-            || self.same_plane(earlier.actor, actor)
-                && (earlier.actor == actor || self.plane_barrier_since(earlier, actor))
+        let barrier = if global { self.global_barrier } else { self.shared_barrier };
+        // A barrier does not wait for asynchronous operations.
+        earlier.time < barrier && !earlier.actor.is_async()
+            || earlier.actor == actor
+            || !global
+                && self.same_plane(earlier.actor, actor)
+                && self.plane_barrier_since(earlier, actor)
+            || self.clocks.as_ref().is_some_and(|clocks| clocks.precedes(earlier, actor))
     }
 
     /// Whether a barrier lies between `earlier` and what the same actor does now.
@@ -143,6 +159,7 @@ impl Order {
             false => {
                 earlier.time < self.shared_barrier
                     || self.plane_barrier_since(earlier, earlier.actor)
+                    || self.clocks.iter().any(|clocks| clocks.precedes(earlier, earlier.actor))
             }
         }
     }
@@ -150,8 +167,8 @@ impl Order {
     /// Whether `actor` has met `earlier`'s actor, which is of its plane, at a plane's barrier.
     #[inline]
     fn plane_barrier_since(&self, earlier: Stamp, actor: Actor) -> bool {
-        let unit = actor.first_unit();
-        let lane = earlier.actor.first_unit() & (self.width - 1);
+        let unit = actor.number();
+        let lane = earlier.actor.number() & (self.width - 1);
         let clock = self.lane_clocks.get(unit * self.width + lane);
         earlier.time < self.plane_barriers[unit >> self.width.trailing_zeros()]
             || clock.is_some_and(|&clock| {

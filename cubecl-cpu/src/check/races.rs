@@ -3,26 +3,23 @@
 //! An atomic is recorded as a load is, so it races only with a plain store. That lets a store to
 //! part of a word, which is legalised to atomics, go on beside plain loads of the other parts.
 
-use super::order::{Actor, Order, Stamp};
-use super::{Fault, SiteId, Touch};
-use crate::program::{Array, Program};
+use super::rules::{IN_FLIGHT, Rules};
+use super::{Actor, Fault, Order, SiteId, Stamp};
+use crate::program::Program;
 use cubecl_ir::Space;
 use std::ops::Range;
 
 /// Scalars in one page of history. A launch pays only for the pages that it touches.
 const PAGE: usize = 512;
 
-/// How many more rounds a cube's loops may run once it has raced, since they may never end.
-const ROUNDS_AFTER_RACE: u32 = 100_000;
-
-/// The time of a copy's accesses until its unit waits. Nothing comes after it, even in that unit.
-const IN_FLIGHT: u32 = u32::MAX;
+/// How many more iterations a cube's loops may run once it has raced, since they may never end.
+const ITERATIONS_AFTER_RACE: u32 = 100_000;
 
 #[derive(Clone, Copy, Default)]
 struct History {
     store: Stamp,
-    /// Loads that nothing orders, from different cubes or planes if there are such: a store that
-    /// races with any load then races with one of these.
+    /// Two unordered loads, from different cubes or planes where possible. If only barriers order
+    /// accesses, a store that races with any load races with one of these.
     loads: [Stamp; 2],
     /// The time of the last store or atomic write.
     written: u32,
@@ -32,20 +29,20 @@ type Pages = Vec<Option<Box<[History; PAGE]>>>;
 
 pub struct Checker<'a> {
     program: &'a Program,
-    order: Order,
+    pub order: Order,
     /// For each memory.
     histories: Vec<Pages>,
-    /// The first race. Its cube runs on, because a legal kernel reports a failed assertion only as
-    /// it ends, and the zero that a unit carries on with may be what caused the race.
+    /// The first race. It is reported when the cube ends, because a kernel without traps reports a
+    /// failed assertion only then, and that failure may have caused the race.
     race: Option<Fault>,
-    rounds_after_race: u32,
+    iterations_after_race: u32,
 }
 
 impl<'a> Checker<'a> {
     pub fn new(program: &'a Program) -> Self {
-        let order = Order::new(program.units, program.plane_width);
+        let order = Order::new(program);
         let histories = vec![Pages::new(); program.memories.len()];
-        Self { program, order, histories, race: None, rounds_after_race: 0 }
+        Self { program, order, histories, race: None, iterations_after_race: 0 }
     }
 
     /// Returns the race that the cube has had, if any.
@@ -55,23 +52,11 @@ impl<'a> Checker<'a> {
 
     #[inline]
     pub fn repeat_loop(&mut self) -> Result<(), Fault> {
-        self.rounds_after_race += u32::from(self.race.is_some());
-        if self.rounds_after_race > ROUNDS_AFTER_RACE { self.end_cube() } else { Ok(()) }
+        self.iterations_after_race += u32::from(self.race.is_some());
+        if self.iterations_after_race > ITERATIONS_AFTER_RACE { self.end_cube() } else { Ok(()) }
     }
 
-    pub fn start_cube(&mut self) -> Result<(), Fault> {
-        self.order.start_cube()
-    }
-
-    pub fn cube_barrier(&mut self, orders_global: bool) -> Result<(), Fault> {
-        self.order.cube_barrier(orders_global)
-    }
-
-    pub fn plane_barrier(&mut self, active: &[u32]) -> Result<(), Fault> {
-        self.order.plane_barrier(active)
-    }
-
-    /// Dates one end of a copy from now, when `actor` has waited for it.
+    /// Restamps one end of a copy with the current time, now that `actor` has waited for it.
     pub fn finish_copy(&mut self, actor: Actor, memory: usize, scalars: Range<usize>) {
         for at in scalars {
             let History { store, loads: [_, load], .. } = history(&mut self.histories[memory], at);
@@ -83,7 +68,7 @@ impl<'a> Checker<'a> {
         }
     }
 
-    /// What checks the accesses of one instruction, unless nothing can go wrong in its memory.
+    /// A checker for one instruction's accesses, or `None` if its memory is local or never stored to.
     pub fn watch(&mut self, memory: usize, site: SiteId) -> Option<Watch<'_>> {
         let array = &self.program.memories[memory];
         let global = match array.space {
@@ -108,7 +93,7 @@ impl Watch<'_> {
         self.atomic(actor, at, true, false)
     }
 
-    /// If it `needs_old` contents they must be initialised. If it `writes`, they then are.
+    /// With `needs_old` the scalar must be initialised. With `writes` it becomes initialised.
     #[inline(always)]
     pub fn atomic(
         &mut self,
@@ -119,7 +104,7 @@ impl Watch<'_> {
     ) -> Result<(), Fault> {
         let (rules, history) = (&self.rules, history(self.pages, at));
         let (order, store) = (rules.order, history.store);
-        // A plane's units share out a matrix's elements differently to store it and to load it.
+        // A matrix store and a matrix load may give an element to different units of the plane.
         let reloads = actor.is_plane() && store.actor == actor;
         if !rules.precedes(store, actor) || reloads && !order.barrier_since(store, rules.global) {
             self.race.get_or_insert_with(|| rules.race(store, actor, at));
@@ -164,6 +149,59 @@ impl Watch<'_> {
         }
         (history.store, history.written) = (rules.stamp(actor), rules.order.now);
     }
+
+    /// Reads `scalars` for a TMA copy or a wgmma. Each of its `issuers` must see their last writes.
+    pub fn async_load(
+        &mut self,
+        actor: Actor,
+        issuers: &[Actor],
+        mut scalars: impl Iterator<Item = usize>,
+    ) -> Result<(), Fault> {
+        let (rules, order) = (&self.rules, self.rules.order);
+        // Neighbouring scalars usually have the same last write.
+        let mut checked = Stamp::default();
+        scalars.try_for_each(|at| {
+            let History { store, loads, written } = history(self.pages, at);
+            if !rules.global && *written < order.cube_start {
+                return Err(rules.uninitialised(actor, at));
+            }
+            if std::mem::replace(&mut checked, *store) != *store {
+                let needs_fence = !rules.global && store.time >= order.cube_start;
+                for &issuer in issuers {
+                    if !rules.precedes_issue(*store, issuer) {
+                        self.race.get_or_insert_with(|| rules.race(*store, actor, at));
+                    } else if needs_fence && !order.is_fenced(*store, issuer) {
+                        self.race.get_or_insert_with(|| rules.unfenced(*store, actor, at));
+                    }
+                }
+            }
+            let own =
+                loads.iter().position(|load| load.actor == actor && load.time >= order.cube_start);
+            let slot =
+                own.or_else(|| loads.iter().position(|&load| rules.precedes(load, issuers[0])));
+            loads[slot.unwrap_or(usize::from(loads[0].actor.is_async()))] = rules.stamp(actor);
+            Ok(())
+        })
+    }
+
+    /// Writes `scalars` for a TMA copy that `issuer` starts.
+    pub fn async_store(
+        &mut self,
+        actor: Actor,
+        issuer: Actor,
+        scalars: impl Iterator<Item = usize>,
+    ) {
+        let rules = &self.rules;
+        scalars.for_each(|at| {
+            let history = history(self.pages, at);
+            for earlier in [history.store, history.loads[0], history.loads[1]] {
+                if !rules.precedes_issue(earlier, issuer) {
+                    self.race.get_or_insert_with(|| rules.race(earlier, actor, at));
+                }
+            }
+            (history.store, history.written) = (rules.stamp(actor), rules.order.now);
+        });
+    }
 }
 
 #[inline]
@@ -176,58 +214,4 @@ fn history(pages: &mut Pages, at: usize) -> &mut History {
         pages.resize(at / PAGE + 1, None);
     }
     &mut pages[at / PAGE].get_or_insert_with(blank)[at % PAGE]
-}
-
-/// What stays the same for all the accesses of one instruction.
-struct Rules<'a> {
-    program: &'a Program,
-    order: &'a Order,
-    array: &'a Array,
-    global: bool,
-    site: SiteId,
-}
-
-impl Rules<'_> {
-    #[inline]
-    fn stamp(&self, actor: Actor) -> Stamp {
-        Stamp { time: self.order.now, actor, site: self.site }
-    }
-
-    #[inline]
-    fn precedes(&self, earlier: Stamp, actor: Actor) -> bool {
-        earlier.time != IN_FLIGHT && self.order.precedes(earlier, actor, self.global)
-    }
-
-    #[cold]
-    fn race(&self, earlier: Stamp, actor: Actor, at: usize) -> Fault {
-        let (site, other) = (self.site, earlier.site);
-        let [site, other] = [site, other].map(|id| self.program.sites[usize::from(id)]);
-        let problem = if earlier.time == IN_FLIGHT { "unawaited copy" } else { "data race" };
-        let (whose, why) = match self.global {
-            _ if earlier.time == IN_FLIGHT => ("", ", with no `wait_copies` for its group between"),
-            _ if other.touch == Touch::Copy => ("", ", with no barrier after its `wait_copies`"),
-            true if earlier.time < self.order.cube_start => (" of another cube", ""),
-            true => ("", ", with no `sync_storage` between"),
-            false => ("", ", with no barrier for both between"),
-        };
-        let cause = format!(
-            "{problem}: {actor} {} element {at} of {}, which {}{whose} {} at {}{why}",
-            site.touch.verb(),
-            self.array.description,
-            earlier.actor,
-            other.touch.verb(),
-            other.location,
-        );
-        Fault::new(site.location, cause)
-    }
-
-    #[cold]
-    fn uninitialised(&self, actor: Actor, at: usize) -> Fault {
-        let site = self.program.sites[usize::from(self.site)];
-        let (verb, memory) = (site.touch.verb(), &self.array.description);
-        let cause = format!(
-            "uninitialised read: {actor} {verb} element {at} of {memory}, which nothing has written"
-        );
-        Fault::new(site.location, cause)
-    }
 }
