@@ -1,8 +1,9 @@
 //! Runs a cube whose units wait at mbarriers, which lockstep execution cannot do.
 //!
-//! Each unit has a program counter. The planes run round-robin, each until it blocks. A plane runs
-//! its units with the lowest counter, so they reconverge where they would in lockstep. Only when
-//! every plane is blocked do other units overtake those, as independent thread scheduling allows.
+//! Each unit has a program counter. The planes run round-robin, each until it blocks or ends a loop's
+//! iteration. A plane runs its units with the lowest counter, so they reconverge where they would in
+//! lockstep. Other units overtake those only when every plane is blocked, as independent thread
+//! scheduling allows.
 
 mod code;
 mod deadlock;
@@ -20,14 +21,12 @@ pub fn run_cube(machine: &mut Machine<'_>, code: &Code<'_>) -> Result<(), Fault>
     let (units, width) = (machine.program.units, machine.program.plane_width);
     let planes = (0..units).step_by(width as usize).map(|first| first..units.min(first + width));
     let counters = vec![0; units as usize];
-    let mut scheduler =
-        Scheduler { machine, code, counters, active: Vec::new(), iterations: 0, snapshot: None };
+    let loops = vec![LoopWatch::default(); planes.len()];
+    let mut scheduler = Scheduler { machine, code, counters, active: Vec::new(), loops };
     loop {
         let mut progressed = false;
         for plane in planes.clone() {
-            while scheduler.advance(&plane, scheduler.lowest_counter(&plane))? {
-                progressed = true;
-            }
+            progressed |= scheduler.run_plane(&plane)?;
         }
         for plane in planes.clone() {
             progressed = progressed || scheduler.overtake(&plane)?;
@@ -45,10 +44,16 @@ struct Scheduler<'a, 'm> {
     counters: Vec<usize>,
     /// The units that run the current instruction.
     active: Vec<u32>,
-    /// Loop iterations, of all planes.
+    /// For each plane.
+    loops: Vec<LoopWatch>,
+}
+
+/// Finds a plane's endless loop.
+#[derive(Clone, Default)]
+struct LoopWatch {
     iterations: u64,
-    /// The changes to memory, the counters and the slots at the last check for an endless loop.
-    snapshot: Option<(u64, Vec<usize>, Vec<u32>)>,
+    /// The plane's counter, and the cube's changes to memory and its slots, at the last check.
+    snapshot: Option<(usize, u64, Vec<u32>)>,
 }
 
 impl Scheduler<'_, '_> {
@@ -64,6 +69,20 @@ impl Scheduler<'_, '_> {
     fn team(&self, unit: u32, size: u32) -> Range<u32> {
         let first = unit / size * size;
         first..self.machine.program.units.min(first + size)
+    }
+
+    /// Returns whether any unit moved. Yielding after each iteration keeps the planes close together,
+    /// so a stage that is refilled too early shows as a race between its two accesses.
+    fn run_plane(&mut self, plane: &Range<u32>) -> Result<bool, Fault> {
+        let mut moved = false;
+        loop {
+            let counter = self.lowest_counter(plane);
+            let advanced = self.advance(plane, counter)?;
+            moved |= advanced;
+            if !advanced || matches!(self.code[counter], Instruction::Repeat(..)) {
+                return Ok(moved);
+            }
+        }
     }
 
     /// Runs one instruction for units that are ahead of their plane's blocked ones, if any can.
@@ -117,7 +136,7 @@ impl Scheduler<'_, '_> {
             }
             Instruction::Jump(target) => next = target,
             Instruction::Repeat(start, location) => {
-                self.check_loop(location)?;
+                self.check_loop(counter, location)?;
                 next = start;
             }
             Instruction::End => return Ok(false),
@@ -144,17 +163,19 @@ impl Scheduler<'_, '_> {
         Ok(())
     }
 
-    /// The schedule is deterministic, so a cube that returns to an earlier state never ends.
-    fn check_loop(&mut self, location: Location) -> Result<(), Fault> {
-        self.machine.checker.repeat_loop()?;
-        self.iterations += 1;
-        if self.iterations.is_multiple_of(STALL_PERIOD) {
-            let slots = self.machine.registers.first(self.machine.program.slot_rows).to_vec();
-            let state = Some((self.machine.changes, self.counters.clone(), slots));
-            if state == self.snapshot {
-                return Err(check::endless(self.active[0], location));
+    /// A loop that returns to an earlier state of the whole cube is endless.
+    fn check_loop(&mut self, counter: usize, location: Location) -> Result<(), Fault> {
+        let (machine, unit) = (&mut *self.machine, self.active[0]);
+        machine.checker.repeat_loop()?;
+        let watch = &mut self.loops[(unit / machine.program.plane_width) as usize];
+        watch.iterations += 1;
+        if watch.iterations.is_multiple_of(STALL_PERIOD) {
+            let slots = machine.registers.first(machine.program.slot_rows).to_vec();
+            let state = Some((counter, machine.changes, slots));
+            if state == watch.snapshot {
+                return Err(check::endless(unit, location));
             }
-            self.snapshot = state;
+            watch.snapshot = state;
         }
         Ok(())
     }

@@ -119,7 +119,9 @@ impl Watch<'_> {
         if rules.precedes(*first, actor) {
             *first = rules.stamp(actor);
         } else if rules.precedes(*second, actor)
-            || order.same_plane(first.actor, second.actor) && !order.same_plane(first.actor, actor)
+            || !second.actor.is_async()
+                && order.same_plane(first.actor, second.actor)
+                && !order.same_plane(first.actor, actor)
         {
             *second = rules.stamp(actor);
         }

@@ -107,6 +107,36 @@ impl Mbarrier {
         };
         Err(Fault::new(location, cause))
     }
+
+    /// Whether `unit`'s wait passes now. It is a fault if another schedule gives it another phase.
+    fn passes(
+        &self,
+        unit: u32,
+        parity: u64,
+        order: &Order,
+        location: Location,
+    ) -> Result<bool, Fault> {
+        let Self { name, phase, .. } = self;
+        let is_unseen =
+            |age: usize| self.ended[age].as_ref().is_some_and(|old| !old.ends_before(unit, order));
+        let passes = parity != phase % 2;
+        let cause = if is_unseen(1) {
+            format!(
+                "missed phase: unit {unit} waits at {name}, which is already in phase {phase}, but has \
+                 not seen phase {} end. The unit skips a `wait`, or nothing holds back the next phase",
+                phase - 2
+            )
+        } else if !passes && is_unseen(0) {
+            format!(
+                "wrong phase: unit {unit} waits at {name} with parity {parity}, but has not seen phase \
+                 {} end, so the wait may pass too early. The parity is wrong, or a `wait` is missing",
+                phase - 1
+            )
+        } else {
+            return Ok(passes);
+        };
+        Err(Fault::new(location, cause))
+    }
 }
 
 impl Mbarriers {
@@ -240,19 +270,10 @@ impl Machine<'_> {
         let mut passed = Vec::new();
         for unit in active.drain(..) {
             let id = self.find_mbarrier(barrier, unit)?;
-            let Mbarrier { name, phase, ended, .. } = &self.pipeline.mbarriers.all[id];
-            let parity = self.registers.bits(parity, unit);
-            let passes = parity != phase % 2;
-            let previous = ended[usize::from(passes)].as_ref();
-            if previous.is_some_and(|previous| !previous.ends_before(unit, &self.checker.order)) {
-                let cause = format!(
-                    "wrong phase: unit {unit} waits at {name} with parity {parity}, but has not seen \
-                     phase {} end, so the wait may pass too early or never. The parity is wrong, or \
-                     a `wait` is missing",
-                    phase - 1 - u64::from(passes)
-                );
-                return Err(Fault::new(self.program.location(barrier.site), cause));
-            }
+            let (parity, location) =
+                (self.registers.bits(parity, unit), self.program.location(barrier.site));
+            let barrier = &self.pipeline.mbarriers.all[id];
+            let passes = barrier.passes(unit, parity, &self.checker.order, location)?;
             passed.extend(passes.then_some((id, unit)));
         }
         for waiters in passed.chunk_by(|a, b| a.0 == b.0) {

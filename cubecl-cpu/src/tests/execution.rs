@@ -9,7 +9,7 @@ use cubecl_ir::{AtomicOp, Const, MatrixAccess, MatrixIdent, MatrixOp, PlaneOp, R
 fn units_leave_nested_scopes_at_their_own_pace() {
     let mut k = Sketch::new(50);
     let [count, sum] = [Elem::U32, Elem::U64].map(|elem| k.kernel.new_slot(elem));
-    let [exit, round] = [(); 2].map(|()| k.kernel.new_label());
+    let [exit, iteration] = [(); 2].map(|()| k.kernel.new_label());
     // Both are last read early in the loop, and must outlive it.
     let (limit, step) = (k.unit_with(Rem, 7), k.unit_with(Add, 1));
     k.open();
@@ -23,12 +23,12 @@ fn units_leave_nested_scopes_at_their_own_pace() {
             let mixed = b.binary(Xor, i, step);
             let odd = b.binary(And, mixed, one);
             let skip = b.cast(odd, Elem::Bool);
-            b.when(skip, |b| b.push(Op::Break(round)));
+            b.when(skip, |b| b.push(Op::Break(iteration)));
             let (old, term) = (b.get(sum), b.cast(mixed, Elem::U64));
             let new = b.binary(Add, old, term);
             b.set(sum, new);
         });
-        b.push(Op::Block(round, body));
+        b.push(Op::Block(iteration, body));
     });
     let body = k.close();
     k.push(Op::Block(exit, body));
@@ -79,9 +79,9 @@ fn atomics_take_turns() {
     let swap = AtomicOp::CompareSwap { expected: none, new: big };
     k.value(Op::Atomic(swap, at(counter, zero)), Elem::U64);
     let old = k.value(Op::Atomic(AtomicOp::Update(Add, big), at(counter, zero)), Elem::U64);
-    let turn = k.binary(Div, old, big);
-    let turn = k.cast(turn, Elem::U32);
-    k.output(turn);
+    let rank = k.binary(Div, old, big);
+    let rank = k.cast(rank, Elem::U32);
+    k.output(rank);
     assert_eq!(k.run_with(Options::new(), 1, &[&[0; 8]]).unwrap()[..4], [1, 2, 3, 4]);
 }
 

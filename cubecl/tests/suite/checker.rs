@@ -3,6 +3,8 @@
 //! A comment such as `// 3 here` marks the line at which mistake 3 is reported, and `// 3 other` the
 //! access that it races with. With no mistake, each kernel passes.
 
+mod pipelines;
+
 use crate::support::*;
 use crate::{client, own_client};
 use cubecl::pipeline::*;
@@ -24,21 +26,31 @@ fn check(kernel: &str, launch: Launch, mistakes: &[&str]) -> Outcome {
         launch(&cpu, count, dim, &mut cpu.upload(&Vec::from_iter(0..512))?, mistake)?;
         cpu.sync()
     };
+    run(NO_MISTAKE)?;
+    check_marks((file!(), include_str!("checker.rs")), kernel, run, mistakes)
+}
+
+/// Compares the fault of each mistake with the marks in the kernel's `source`.
+fn check_marks(
+    (path, source): (&str, &str),
+    kernel: &str,
+    run: impl Fn(u32) -> Outcome,
+    mistakes: &[&str],
+) -> Outcome {
     let marked = |mark: String| {
-        let lines = include_str!("checker.rs").lines().zip(1..);
+        let lines = source.lines().zip(1..);
         let body = lines.skip_while(|(text, _)| !text.starts_with(&format!("fn {kernel}(")));
         let mut body = body.take_while(|(text, _)| *text != "}");
         body.find(|(text, _)| {
             text.split("// ").skip(1).flat_map(|marks| marks.split(", ")).any(|own| own == mark)
         })
     };
-    run(NO_MISTAKE)?;
     for (mistake, words) in (0..).zip(mistakes) {
         let Err(Error::Fault { kernel: name, cause, file, line, .. }) = run(mistake) else {
             panic!("mistake {mistake} of `{kernel}` was not found");
         };
         let here = marked(format!("{mistake} here")).expect("the mistake is marked").1;
-        assert_eq!((&*name, file, line), (kernel, file!(), here), "mistake {mistake}: {cause}");
+        assert_eq!((&*name, file, line), (kernel, path, here), "mistake {mistake}: {cause}");
         let other = marked(format!("{mistake} other")).map(|(_, line)| format!("at {file}:{line}"));
         assert_eq!(cause.contains(file), other.is_some(), "mistake {mistake}: {cause}");
         let says_all = cause.contains(words) && other.is_none_or(|other| cause.contains(&other));

@@ -154,8 +154,9 @@ fn tiles_are_shared_zero_filled_and_clipped() -> Outcome {
         )
     };
     assert_invalid(launch(2, &[8, 16], 0), "not one swizzled line");
-    if !ran(launch(2, &[8, 32], 4), client.capabilities().tensor_maps, "the device") {
-        return crate::support::skip("tensor maps");
+    let able = client.capabilities().tensor_maps && client.capabilities().max_cluster > 1;
+    if !ran(launch(2, &[8, 32], 4), able, "the device") {
+        return crate::support::skip("tensor maps and clusters");
     }
     client.sync()?;
     launch(2, &[8, 32], 1)?;
@@ -168,6 +169,72 @@ fn tiles_are_shared_zero_filled_and_clipped() -> Outcome {
         1000 * cube + if row < 12 && column < 24 { row * 24 + column + 1 } else { 0 }
     };
     assert_eq!(out.read(&client)?, Vec::from_iter((0..2 * 14 * 28).map(element)));
+    Ok(())
+}
+
+/// Loads a 2×4×8 tile at `from`, and stores it at `to`.
+#[cube(launch)]
+fn move_tile(
+    source: &TensorMap<u32>,
+    out: &mut TensorMap<u32>,
+    from: (i32, i32, i32),
+    to: (i32, i32, i32),
+) {
+    let (barrier, mut tile) = (Shared::<Barrier>::new(), Shared::<[u32]>::new_slice(64));
+    if UNIT_POS == 0 {
+        barrier.init(1);
+    }
+    sync_cube();
+    if UNIT_POS == 0 {
+        barrier.arrive_expecting(256);
+        source.load::<u32, 3>(&mut tile, [from.0, from.1, from.2], &barrier);
+        barrier.wait(0);
+        out.store(&tile, [to.0, to.1, to.2]);
+        commit_stores();
+        wait_stores(0);
+    }
+}
+
+#[test]
+fn a_tile_is_zero_filled_and_clipped_at_every_edge() -> Outcome {
+    let client = client();
+    if !client.capabilities().tensor_maps {
+        return crate::support::skip("tensor maps");
+    }
+    let source = TensorHandle::upload(client, &Vec::from_iter(1..=180), &[3, 5, 12])?;
+    for (from, to) in [
+        ([1, 1, 4], [0, 0, 0]),
+        ([-1, -2, -4], [1, 1, 4]),
+        ([2, 3, 8], [0, 1, 0]),
+        ([0, 0, 0], [2, 3, 8]),
+        ([0, 0, 12], [0, 0, 0]),
+        ([0, 0, 0], [0, 5, 0]),
+    ] {
+        let mut out = TensorHandle::upload(client, &[999_u32; 180], &[3, 5, 12])?;
+        let (tiles, out_tiles) =
+            (source.tiles(&[2, 4, 8], Swizzle::None), out.tiles_mut(&[2, 4, 8], Swizzle::None));
+        let (from_arg, to_arg): ((i32, i32, i32), (i32, i32, i32)) = (from.into(), to.into());
+        move_tile::launch(
+            client,
+            ONE_CUBE,
+            CubeDim::new_1d(32),
+            tiles,
+            out_tiles,
+            from_arg,
+            to_arg,
+        )?;
+        let within = |at: [i32; 3], shape: [i32; 3]| (0..3).all(|n| (0..shape[n]).contains(&at[n]));
+        let element = |at: i32| {
+            let in_tile = [at / 60 - to[0], at / 12 % 5 - to[1], at % 12 - to[2]];
+            let [z, y, x] = [0, 1, 2].map(|n| from[n] + in_tile[n]);
+            match (within(in_tile, [2, 4, 8]), within([z, y, x], [3, 5, 12])) {
+                (false, _) => 999,
+                (true, false) => 0,
+                (true, true) => (z * 60 + y * 12 + x + 1) as u32,
+            }
+        };
+        assert_eq!(out.read(client)?, Vec::from_iter((0..180).map(element)), "{from:?} to {to:?}");
+    }
     Ok(())
 }
 

@@ -85,7 +85,7 @@ fn a_fault_ends_waits_at_mbarriers() -> Outcome {
                 arrivals::launch(&client, ONE_CUBE, dim, &x, &mut out, far, which)?;
                 client.read(&out)
             };
-            assert_eq!(run(9), Err(fault.clone()), "{which} in {units}");
+            assert_eq!(briefly(run(9)), Err(fault.clone()), "{which} in {units}");
             assert_eq!(run(0)?, vec![3; units as usize], "{which} in {units}");
         }
     }
@@ -127,7 +127,7 @@ fn a_fault_ends_a_wait_in_a_later_launch() -> Outcome {
             await_flag::launch(&second, ONE_CUBE, ONE_UNIT, &flag, &mut out)?;
             client.read(&out)
         };
-        assert_eq!(run(9), Err(marked("raise").remove(0)));
+        assert_eq!(briefly(run(9)), Err(marked("raise").remove(0)));
         assert_eq!(run(0)?, [7]);
     }
     Ok(())
@@ -209,8 +209,8 @@ fn specialised(
 #[test]
 fn a_fault_in_any_role_ends_a_cluster_with_nothing_in_flight() -> Outcome {
     let client = own_client();
-    if !client.capabilities().warpgroups {
-        return skip("warpgroups");
+    if !client.capabilities().warpgroups || client.capabilities().max_cluster == 1 {
+        return skip("warpgroups and clusters");
     }
     let source = TensorHandle::upload(&client, &[f16::ONE; TILE / 2], &[32, 16])?;
     let run = |victim| {
@@ -289,8 +289,8 @@ fn interrupted(source: &TensorMap<f16>, x: &[u32], far: usize, #[comptime] what:
 #[test]
 fn a_cube_that_stops_outlasts_what_is_under_way() -> Outcome {
     let client = own_client();
-    if !client.capabilities().warpgroups {
-        return skip("warpgroups");
+    if !client.capabilities().warpgroups || client.capabilities().max_cluster == 1 {
+        return skip("warpgroups and clusters");
     }
     let source = TensorHandle::upload(&client, &[f16::ONE; TILE / 2], &[32, 16])?;
     let (x, count, dim) = (client.upload(&[1])?, CubeCount::new_1d(2), CubeDim::new_1d(384));
@@ -352,7 +352,11 @@ fn a_fault_stops_a_warpgroup_before_and_among_its_products() -> Outcome {
             client.read(&out)
         };
         for len in [0, 127] {
-            assert_eq!(run(len), Err(marked("spoilt_products").remove(0)), "{what} with {len}");
+            assert_eq!(
+                briefly(run(len)),
+                Err(marked("spoilt_products").remove(0)),
+                "{what} with {len}"
+            );
         }
         assert_eq!(run(128)?, [sum; 128]);
     }
