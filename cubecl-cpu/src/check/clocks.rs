@@ -137,7 +137,7 @@ impl Clocks {
     pub fn proxy_fence(&mut self, units: &[u32], now: u32, cube_barrier: u32) {
         let layout = self.layout;
         self.update(units, |VectorClock { accesses, fenced }| {
-            for component in (0..layout.starts[Kind::Wgmmas as usize]).rev() {
+            for component in 0..layout.starts[Kind::Wgmmas as usize] {
                 fenced.raise(component, accesses.get(component).max(cube_barrier));
             }
             units.iter().for_each(|&unit| layout.raise_unit(fenced, unit, now));

@@ -138,13 +138,13 @@ impl Order {
     /// Whether `earlier` happens before what `actor`, a unit or a plane, does now.
     #[inline]
     pub fn precedes(&self, earlier: Stamp, actor: Actor, global: bool) -> bool {
-        if earlier.time < self.cube_start {
-            // Nothing orders two cubes, and each has its own shared memory.
-            return !global || earlier.time == 0;
+        if global && earlier.time < self.cube_start {
+            // Nothing orders two cubes.
+            return earlier.time == 0;
         }
         let barrier = if global { self.global_barrier } else { self.shared_barrier };
-        // A barrier does not wait for asynchronous operations.
-        earlier.time < barrier && !earlier.actor.is_async()
+        // A barrier does not wait for asynchronous operations, but the end of a cube does.
+        earlier.time < barrier && (!earlier.actor.is_async() || earlier.time < self.cube_start)
             || earlier.actor == actor
             || !global
                 && self.same_plane(earlier.actor, actor)
