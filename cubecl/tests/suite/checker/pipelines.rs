@@ -115,7 +115,7 @@ fn divergent(out: &mut [u32], mistake: u32) {
         slots[own] = slots[own - 1] * factor;
         barriers[1].arrive();
     }
-    if own % 2 == 0 {
+    if own.is_multiple_of(2) {
         slots[own] = (UNIT_POS + 5) * (UNIT_POS + 7) + CUBE_POS_X;
         if mistake != 0 || own > 0 {
             barriers[0].arrive();
@@ -186,7 +186,7 @@ fn ring(source: &TensorMap<f16>, out: &mut [f32], mistake: u32) {
             if !is_wrong(2) {
                 accumulator.wait(1);
             }
-            if iteration > 0 && UNIT_POS % 128 == 0 && !is_wrong(4) {
+            if iteration > 0 && UNIT_POS.is_multiple_of(128) && !is_wrong(4) {
                 empty[1 - stage].arrive();
             }
         }
