@@ -180,7 +180,7 @@ impl<T: Float, N: Size> FloatMath for Vector<T, N> {}
 
 impl<T: Scalar, N: Size> Default for Vector<T, N> {
     fn default() -> Self {
-        Self::new(T::default())
+        Self::from_fn(|_| T::default())
     }
 }
 

@@ -9,6 +9,7 @@ use cubecl_core::Binding;
 use cubecl_core::Error;
 use cubecl_core::prelude::*;
 use probe::Probe;
+use std::cell::RefCell;
 
 /// How many of the cost model's favourites are timed, besides its favourite of each kind of tile.
 const FAVOURITES: usize = 10;
@@ -45,10 +46,11 @@ pub fn fastest<P: MatmulPrecision<Input: Element, Output: Element>>(
         concat!("matmul ", env!("CARGO_PKG_VERSION")),
         &key,
         &tilings,
-        || client.zeros::<P::Output>(offset + len),
+        // The check launches too, and is lent the output.
+        || client.zeros::<P::Output>(offset + len).map(RefCell::new),
         |&tiling, out| {
             let mut trial = given.clone();
-            trial.out.binding = out.binding_mut().with(P::Output::ELEM, offset, len);
+            trial.out.binding = out.get_mut().binding_mut().with(P::Output::ELEM, offset, len);
             kernel::launch(client, &trial, bare_plans[place(tiling)])
         },
         |&tiling, out| {
@@ -56,7 +58,7 @@ pub fn fastest<P: MatmulPrecision<Input: Element, Output: Element>>(
                 Some(probe) => probe,
                 none => none.insert(Probe::<P>::new(client, &given)?),
             };
-            probe.passes(client, &given, bare_plans[place(tiling)], out)
+            probe.passes(client, &given, bare_plans[place(tiling)], &mut out.borrow_mut())
         },
     )?;
     Ok(plans[place(*winner)])

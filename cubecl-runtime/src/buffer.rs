@@ -90,6 +90,11 @@ impl Allocation {
         &self.0.block.memory
     }
 
+    /// The size that was asked for.
+    pub(crate) fn data_bytes(&self) -> u64 {
+        self.0.data_bytes
+    }
+
     /// Its padded size. The block may have more.
     pub(crate) fn bytes(&self) -> u64 {
         self.0.data_bytes.max(1).next_multiple_of(ALLOCATION_GRAIN)

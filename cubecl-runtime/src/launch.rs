@@ -58,7 +58,7 @@ impl<'a> Binding<'a> {
     #[doc(hidden)]
     pub fn is_within_allocation(&self) -> bool {
         (self.offset as u128 + self.len as u128) * self.elem.size() as u128
-            <= self.allocation.bytes().into()
+            <= self.allocation.data_bytes().into()
     }
 }
 

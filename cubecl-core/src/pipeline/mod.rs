@@ -5,7 +5,7 @@
 //!
 //! Ranges and alignments are checked like any index. The order of steps is not: as with
 //! [`sync_cube`], a missing wait gives wrong results and a missing arrival hangs, unless a fault
-//! caused it. The `cpu` device finds a missing [`wait_copies`].
+//! caused it. The `cpu` device finds both, and names the line.
 //!
 //! ```
 //! # use cubecl_core as cubecl;

@@ -69,9 +69,10 @@ impl<P: MatmulPrecision<Input: Element, Output: Element>> Probe<P> {
         let right = Pattern { seed: 1 << 31, rarity: 1, signed };
         let operand = |source: &Source<'_>, pattern: Pattern| {
             let Binding { offset, len, elem, .. } = source.tensor.binding;
-            let (buffer, dim) = (client.zeros::<P::Input>(offset + len)?, CubeDim::new_1d(128));
+            let (mut buffer, dim) = (client.zeros::<P::Input>(offset + len)?, CubeDim::new_1d(128));
             let count = CubeCount::covering(buffer.len(), dim);
-            fill::launch(client, count, dim, buffer.binding(), pattern, elem).map(|()| buffer)
+            fill::launch(client, count, dim, buffer.binding_mut(), pattern, elem)?;
+            Ok::<_, Error>(buffer)
         };
         let operands = [operand(&problem.lhs, left)?, operand(&problem.rhs, right)?];
 
@@ -100,11 +101,11 @@ impl<P: MatmulPrecision<Input: Element, Output: Element>> Probe<P> {
         client: &Client,
         problem: &Problem<'_>,
         plan: MatmulPlan,
-        out: &Buffer<P::Output>,
+        out: &mut Buffer<P::Output>,
     ) -> Result<bool, Error> {
         let mut trial = problem.clone();
         let tensors = [&mut trial.lhs.tensor, &mut trial.rhs.tensor, &mut trial.out];
-        let buffers = [self.operands[0].binding(), self.operands[1].binding(), out.binding()];
+        let buffers = [self.operands[0].binding(), self.operands[1].binding(), out.binding_mut()];
         for (tensor, buffer) in tensors.into_iter().zip(buffers) {
             tensor.binding = buffer.with(buffer.elem, tensor.binding.offset, tensor.binding.len);
         }
@@ -142,7 +143,7 @@ mod tests {
         assert_eq!(probe.samples.len(), 8);
         let passes = |problem| {
             let plan = ranked(client, problem, types, None, None)?[0];
-            probe.passes(client, problem, plan, out.buffer())
+            probe.passes(client, problem, plan, &mut client.zeros(8)?)
         };
         Ok([passes(&whole)?, passes(&short)?])
     }

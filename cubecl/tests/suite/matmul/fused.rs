@@ -57,8 +57,11 @@ fn each_kind_of_tile_takes_the_steps() -> Outcome {
     }
     if device.warpgroups {
         // Only the cluster's second cube passes the last row.
-        let whole = Case::new([64, 40, 72], ROWS, ROWS);
-        runs.push(("warpgroup:64x32x32:1x1:tma2:cluster2", BIAS_FIRST, whole));
+        let tiling = match device.max_cluster {
+            1 => "warpgroup:64x32x32:1x1:tma2",
+            _ => "warpgroup:64x32x32:1x1:tma2:cluster2",
+        };
+        runs.push((tiling, BIAS_FIRST, Case::new([64, 40, 72], ROWS, ROWS)));
         runs.push(("warpgroup:64x16x32:1x1:tma2", IN_PLACE, down_columns(&case)));
     }
     runs.iter().try_for_each(|(tiling, steps, case)| run_fused(forced::<f16>(tiling), steps, case))
@@ -345,7 +348,7 @@ fn a_bias_takes_shared_memory_only_if_there_is_room() -> Outcome {
     if client().info().kind != DeviceKind::Cpu || small_cmma().is_none() {
         return crate::support::skip("the interpreter, with tensor cores");
     }
-    for (limit, taken) in [(8192, "8192 shared"), (9000, "8320 shared")] {
+    for (limit, taken) in [(6656, "6656 swizzled shared"), (8192, "6784 swizzled shared")] {
         let posing = cubecl::cpu::open_with(cubecl::cpu::Options::new().max_shared_bytes(limit))?;
         let Operands { tensors: [lhs, rhs], product } =
             operands_from(SMALL, &posing, &Case::new([40, 24, 20], ROWS, ROWS))?;

@@ -89,7 +89,10 @@ fn a_loader_explains_what_it_cannot_serve() -> Outcome {
 
 #[test]
 fn warpgroups_take_every_layout_many_tiles_and_batches() -> Outcome {
-    let pair = forced::<bf16>("warpgroup:128x256x64:2x1:tma3:cluster2");
+    let pair = forced::<bf16>(match client().capabilities().max_cluster {
+        1 => "warpgroup:128x32x32:2x1:tma2",
+        _ => "warpgroup:128x256x64:2x1:tma3:cluster2",
+    });
     if !client().capabilities().warpgroups {
         assert_unsupported(run(client(), pair, &Case::new([64; 3], ROWS, ROWS)), "no warpgroups");
         return crate::support::skip("warpgroups");
