@@ -17,9 +17,9 @@
 //! fn square(x: &[f16], out: &mut [f32]) {
 //!     let a = Matrix::<f16>::from_slice(MatrixIdent::A, 16, 16, 16, RowMajor, x, 16);
 //!     let b = Matrix::<f16>::from_slice(MatrixIdent::B, 16, 16, 16, RowMajor, x, 16);
-//!     let sums = Matrix::<f32>::from_value(MatrixIdent::Accumulator, 16, 16, 16, RowMajor, 0.0);
-//!     cmma::execute(&a, &b, &sums, &sums);
-//!     cmma::store(out, &sums, 16, RowMajor);
+//!     let total = Matrix::<f32>::from_value(MatrixIdent::Accumulator, 16, 16, 16, RowMajor, 0.0);
+//!     cmma::execute(&a, &b, &total, &total);
+//!     cmma::store(out, &total, 16, RowMajor);
 //! }
 //!
 //! # fn main() -> Result<(), cubecl::Error> {

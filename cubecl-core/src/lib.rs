@@ -101,15 +101,15 @@ pub mod __cube {
     pub use cubecl_macros::mark_this_function_with_cube;
     pub use cubecl_runtime::{Client, Error, Storable};
 
-    /// The traits that give twins to the methods of types defined elsewhere.
+    /// The traits that give expansions to the methods of types defined elsewhere.
     pub mod methods {
         pub use crate::array::TableIndex as _;
-        pub use crate::math::twins::*;
+        pub use crate::math::expansions::*;
         pub use crate::slice::{IndexAny as _, VectorSlice as _};
-        pub use crate::standard::twins::*;
+        pub use crate::standard::expansions::*;
         pub use crate::trace::adapt::Items as _;
         pub use crate::trace::{
-            CloneTwin as _, ComptimeValue as _, DefaultTwin as _, HeldAtRunTime as _,
+            CloneExpansion as _, ComptimeValue as _, DefaultExpansion as _, HeldAtRunTime as _,
             InComptime as _, NotUnit as _, Part as _, PlaceFirst as _, Returned as _,
             RuntimeValue as _,
         };
@@ -148,14 +148,14 @@ macro_rules! __fast_math {
     ($allowed:literal) => {};
 }
 
-/// The body of a function whose twin is written by hand, after what the host computes if anything.
+/// The body of a function whose expansion is written by hand, after what the host computes if anything.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! intrinsic {
-    (|$scope:tt| $twin:expr $(,)?) => {
+    (|$scope:tt| $expansion:expr $(,)?) => {
         $crate::__cube::kernel_only()
     };
-    ($host:expr, |$scope:tt| $twin:expr $(,)?) => {
+    ($host:expr, |$scope:tt| $expansion:expr $(,)?) => {
         $host
     };
 }

@@ -1,5 +1,5 @@
 //! The methods of numbers and vectors. Each is one line of a table, which gives both the method
-//! that generic code calls on the host and its twin.
+//! that generic code calls on the host and its expansion.
 
 use crate::prelude::{__cube, CubePrimitive, CubeType, Scalar, cube};
 use crate::trace::{Comparison, Expand, Tuple2};
@@ -44,7 +44,7 @@ fn to_infinity(op: Comparison) -> impl Fn(&mut Builder, [Value; 1]) -> Value {
 }
 
 macro_rules! methods {
-    ($(#[$trait_doc:meta])* $trait:ident $twins:ident {
+    ($(#[$trait_doc:meta])* $trait:ident $expansions:ident {
         $($(#[$doc:meta])* $name:ident($($arg:ident: $ty:ty),*) -> $output:ty = $recipe:expr;)*
     }) => {
         $(#[$trait_doc])*
@@ -57,9 +57,9 @@ macro_rules! methods {
             }
         )*}
 
-        /// Their twins.
-        #[cube(__twins_only)]
-        pub trait $twins: CubePrimitive {$(
+        /// Their expansions.
+        #[cube(__expansions_only)]
+        pub trait $expansions: CubePrimitive {$(
             fn $name(self $(, $arg: $ty)*) -> $output {
                 intrinsic!(|scope| {
                     scope.map::<$output, _>([self.lanes(scope) $(, $arg.lanes(scope))*], $recipe)
@@ -67,13 +67,13 @@ macro_rules! methods {
             }
         )*}
 
-        impl<T: CubePrimitive> $twins for T {}
+        impl<T: CubePrimitive> $expansions for T {}
     };
 }
 
 methods! {
     /// What `Ord` has too. It is not in the prelude, where it would make `a.min(b)` ambiguous.
-    Ordered OrderedTwins {
+    Ordered OrderedExpansions {
         min(other: Self) -> Self = binary(Min);
         max(other: Self) -> Self = binary(Max);
         clamp(min: Self, max: Self) -> Self = recipes::clamp;
@@ -82,7 +82,7 @@ methods! {
 
 methods! {
     /// The methods of every number and vector of numbers, which mean what Rust's do.
-    NumberMath NumberTwins {
+    NumberMath NumberExpansions {
         abs() -> Self = recipes::abs;
         signum() -> Self = recipes::signum;
         div_euclid(divisor: Self) -> Self = recipes::div_euclid;
@@ -92,7 +92,7 @@ methods! {
 
 methods! {
     /// The methods of integers and their vectors, which mean what Rust's do.
-    IntMath IntTwins {
+    IntMath IntExpansions {
         count_ones() -> Self::Count = unary(CountOnes);
         leading_zeros() -> Self::Count = unary(LeadingZeros);
         trailing_zeros() -> Self::Count = unary(TrailingZeros);
@@ -122,7 +122,7 @@ methods! {
 
 methods! {
     /// The methods of floats and their vectors, which mean what Rust's do.
-    FloatMath FloatTwins {
+    FloatMath FloatExpansions {
         floor() -> Self = unary(Floor);
         ceil() -> Self = unary(Ceil);
         trunc() -> Self = unary(Trunc);
@@ -166,9 +166,9 @@ methods! {
     }
 }
 
-/// Twins for the methods that only concrete types have.
-#[cube(__twins_only)]
-pub trait ScalarTwins: Scalar {
+/// Expansions for the methods that only concrete types have.
+#[cube(__expansions_only)]
+pub trait ScalarExpansions: Scalar {
     fn to_bits(self) -> Self::Bits {
         Self::Bits::reinterpret(self)
     }
@@ -212,7 +212,7 @@ pub trait ScalarTwins: Scalar {
     }
 }
 
-impl<T: Scalar> ScalarTwins for T {}
+impl<T: Scalar> ScalarExpansions for T {}
 
 fn overflowing<T: Scalar>(
     op: BinaryOp,
@@ -225,10 +225,11 @@ fn overflowing<T: Scalar>(
     Tuple2(result, scope.map(operands, |b, operands| recipes::overflows(b, op, operands)))
 }
 
-/// Every trait whose twins a function's twin may call without the user importing it.
-pub mod twins {
+/// Every trait whose expansions a function's expansion may call without the user importing it.
+pub mod expansions {
     pub use super::{
-        FloatTwins as _, IntTwins as _, NumberTwins as _, OrderedTwins as _, ScalarTwins as _,
+        FloatExpansions as _, IntExpansions as _, NumberExpansions as _, OrderedExpansions as _,
+        ScalarExpansions as _,
     };
 }
 

@@ -1,4 +1,4 @@
-//! What the twin of `print!` and its kin calls.
+//! What the expansion of `print!` and its kin calls.
 
 use crate::prelude::{CubePrimitive, CubeType};
 use crate::trace::{Expand, Ref, Scope};
@@ -50,7 +50,7 @@ impl<'a> Printer<'a> {
     }
 }
 
-/// A twin's value that a placeholder can take.
+/// An expansion's value that a placeholder can take.
 #[diagnostic::on_unimplemented(
     message = "a kernel cannot print this value",
     note = "it prints numbers, `bool`s, vectors and comptime values: print each part of this one"

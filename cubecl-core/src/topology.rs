@@ -10,7 +10,7 @@ type Recipe = fn(&mut Builder) -> Value;
 
 macro_rules! positions {
     ($($(#[$doc:meta])* $name:ident: $ty:ty = $recipe:expr;)*) => {
-        /// Statics, so that a twin can tell each from a user's constant by its address.
+        /// Statics, so that an expansion can tell each from a user's constant by its address.
         pub mod positions {$(
             $(#[$doc])*
             // A constant may share a static's storage, but none will have this value.
@@ -146,7 +146,7 @@ pub fn position_on_host<T: Copy>(item: &T) -> T {
     if recipe(item).is_some() { kernel_only() } else { *item }
 }
 
-/// Fails if `item`, which a twin is about to take for a constant, is a position.
+/// Fails if `item`, which an expansion is about to take for a constant, is a position.
 pub fn refuse_renamed_position<T>(item: &T, scope: &Scope) {
     if let Some((name, _)) = recipe(item) {
         scope.error(format_args!("`{name}` must be used by that name"));

@@ -1,6 +1,6 @@
 //! Which elements of a matrix each unit holds.
 
-use cubecl_ir::Matrix;
+use cubecl_ir::{Matrix, MatrixIdent};
 
 /// A unit's share of a matrix: as `mma.sync` has it if the shapes allow, and otherwise every
 /// `width`th element, as AMD's and Intel's GPUs have it.
@@ -29,7 +29,13 @@ impl<'a> Fragment<'a> {
         if !is_documented(*shape, self.width) {
             return ((index * self.width + lane) % (rows * columns)) as usize;
         }
-        let (row, column) = ident.fragment_position(*shape, lane, index);
+        // A unit holds runs of neighbours, in blocks of 8 rows.
+        let run = if *ident == MatrixIdent::Accumulator { 2 } else { shape[2] / 8 };
+        let (block, line, along) = (index / run, lane / 4, lane % 4 * run + index % run);
+        let (row, column) = match ident {
+            MatrixIdent::B => (along + block % 2 * 4 * run, line + block / 2 * 8),
+            _ => (line + block % 2 * 8, along + block / 2 * 4 * run),
+        };
         (row * columns + column) as usize
     }
 }

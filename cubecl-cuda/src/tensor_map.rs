@@ -1,4 +1,4 @@
-//! Describes a launch's tensors to the copy engine.
+//! Describes a launch's tensors to TMA.
 
 use crate::api::{self, Address};
 use crate::driver::Outcome;

@@ -184,21 +184,6 @@ pub enum MatrixIdent {
     Accumulator,
 }
 
-impl MatrixIdent {
-    /// The row and column of the element at `index` of the unit at `lane`, in a product of
-    /// `[m, n, k]` under [`Capabilities::fragment_layouts`](crate::Capabilities::fragment_layouts).
-    /// It is the sum of the positions for `(lane, 0)` and `(0, index)`.
-    #[doc(hidden)]
-    pub fn fragment_position(self, [.., k]: [u32; 3], lane: u32, index: u32) -> (u32, u32) {
-        let run = if self == Self::Accumulator { 2 } else { k / 8 };
-        let (block, line, along) = (index / run, lane / 4, lane % 4 * run + index % run);
-        match self {
-            Self::B => (along + block % 2 * 4 * run, line + block / 2 * 8),
-            Self::A | Self::Accumulator => (line + block % 2 * 8, along + block / 2 * 4 * run),
-        }
-    }
-}
-
 /// How a matrix lies in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]

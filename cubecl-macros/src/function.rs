@@ -6,11 +6,11 @@ use proc_macro2::{Span, TokenStream};
 use quote::quote;
 use syn::{Ident, Item, ItemFn, Result};
 
-/// The twin and the launchers hang on a type of the function's name. One `use` imports both, and
+/// The expansion and the launchers hang on a type of the function's name. One `use` imports both, and
 /// unlike a module's, a type's functions see the items of an enclosing function.
 pub fn free(function: &ItemFn, options: &Options) -> Result<TokenStream> {
     let signature = Signature::parse(&function.sig)?;
-    let twin = signature.twin(&Ident::new("__expand", Span::call_site()), quote!());
+    let expansion = signature.expansion(&Ident::new("__expand", Span::call_site()), quote!());
     let body = body::expand_free(&signature, &function.block);
     let launchers = launch::functions(&signature, options)?;
     let original = original::item(&Item::Fn(function.clone()));
@@ -28,7 +28,7 @@ pub fn free(function: &ItemFn, options: &Options) -> Result<TokenStream> {
 
         impl #name {
             #generated
-            pub #twin #body
+            pub #expansion #body
 
             #launchers
         }

@@ -1,7 +1,7 @@
 //! `#[cube]` and the derives. Use them through the `cubecl` crate's prelude.
 //!
 //! `#[cube]` keeps the function as written, so that rustc checks it with its usual messages, and
-//! adds a *twin* that builds the kernel's IR when it runs. Generated code names the language's
+//! adds an *expansion* that builds the kernel's IR when it runs. Generated code names the language's
 //! insides through `__cube`, which the prelude brings into scope.
 
 mod body;
@@ -71,7 +71,7 @@ pub fn derive_cube_launch(item: TokenStream) -> TokenStream {
     derive::cube_launch(&item).unwrap_or_else(Error::into_compile_error).into()
 }
 
-/// The twin of the function at a path. A macro cannot ask whether there is one, and rustc's error
+/// The expansion of the function at a path. A macro cannot ask whether there is one, and rustc's error
 /// where there is none does not say why. But it does name the macro that the path came from.
 #[doc(hidden)]
 #[proc_macro]
@@ -89,8 +89,8 @@ struct Options {
     launch_unchecked: bool,
     /// Unless it is given, a function has its caller's.
     fast_math: Option<bool>,
-    /// For the language's own items, which give twins to types and methods that Rust already has.
-    twins_only: bool,
+    /// For the language's own items, which give expansions to types and methods that Rust already has.
+    expansions_only: bool,
 }
 
 impl Options {
@@ -105,7 +105,7 @@ impl Options {
             *match meta.path.require_ident()?.to_string().as_str() {
                 "launch" => &mut options.launch,
                 "launch_unchecked" => &mut options.launch_unchecked,
-                "__twins_only" => &mut options.twins_only,
+                "__expansions_only" => &mut options.expansions_only,
                 _ => {
                     return Err(
                         meta.error("`#[cube]` takes `launch`, `launch_unchecked` and `fast_math`")
@@ -126,9 +126,9 @@ fn expand(item: &Item, options: &Options) -> Result<proc_macro2::TokenStream> {
         _ if options.launch || options.launch_unchecked => {
             at_attribute("only a free function can be launched")
         }
-        Item::Trait(item) => methods::of_trait(item, options.twins_only),
-        Item::Enum(item) if options.twins_only => derive::cube_type(&item.clone().into()),
-        Item::Impl(item) if options.twins_only => methods::of_foreign_type(item),
+        Item::Trait(item) => methods::of_trait(item, options.expansions_only),
+        Item::Enum(item) if options.expansions_only => derive::cube_type(&item.clone().into()),
+        Item::Impl(item) if options.expansions_only => methods::of_foreign_type(item),
         Item::Impl(item) => methods::of_impl(item),
         _ => at_attribute(
             "`#[cube]` goes on a function, a trait or an `impl`; a struct or an enum takes `#[derive(CubeType)]`",

@@ -1,9 +1,9 @@
 //! `#[cube]` on a trait or an `impl` block.
 //!
-//! A twin holds a receiver's expanded form, on which the user's methods do not exist. So each
-//! method gets a *locator*, a method of the original type that a twin names in a closure and never
+//! An expansion holds a receiver's expanded form, on which the user's methods do not exist. So each
+//! method gets a *locator*, a method of the original type that an expansion names in a closure and never
 //! runs. Rustc resolves it by its own rules, and its return type is a table that forwards to the
-//! method's twin.
+//! method's expansion.
 
 use crate::signature::{Receiver, Signature};
 use crate::{body, original, tokens};
@@ -14,11 +14,11 @@ use syn::{
     Visibility, parse_quote,
 };
 
-pub fn of_trait(item: &ItemTrait, twins_only: bool) -> Result<TokenStream> {
+pub fn of_trait(item: &ItemTrait, expansions_only: bool) -> Result<TokenStream> {
     let Item::Trait(mut output) = original::item(&Item::Trait(item.clone())) else {
         unreachable!("cleaning keeps an item's kind")
     };
-    if twins_only {
+    if expansions_only {
         output.items.retain(|item| !matches!(item, TraitItem::Fn(_)));
     }
     let (name, this) = (&item.ident, Ident::new("__Self", Span::call_site()));
@@ -35,13 +35,13 @@ pub fn of_trait(item: &ItemTrait, twins_only: bool) -> Result<TokenStream> {
         passes_self |= mentions_bare_self(&method.sig);
         let body = method.default.as_ref().map(|block| body::expand(&signature, block));
         let body = body.unwrap_or(quote!(;));
-        let twin = twin(&signature, &method.attrs, &Visibility::Inherited, body);
+        let expansion = expansion(&signature, &method.attrs, &Visibility::Inherited, body);
         let locator = table.add(&signature, &method.attrs, &Visibility::Inherited);
-        output.items.push(TraitItem::Verbatim(quote!(#twin #locator)));
+        output.items.push(TraitItem::Verbatim(quote!(#expansion #locator)));
     }
-    if !twins_only {
-        // An `impl` without `#[cube]` could replace a default method and keep the default's twin.
-        // A required method's missing twin already catches that.
+    if !expansions_only {
+        // An `impl` without `#[cube]` could replace a default method and keep the default's expansion.
+        // A required method's missing expansion already catches that.
         let has_default = item.items.iter().filter_map(|member| match member {
             TraitItem::Fn(method) => Some(method.default.is_some()),
             _ => None,
@@ -63,18 +63,18 @@ pub fn of_impl(item: &ItemImpl) -> Result<TokenStream> {
     let this = &item.self_ty;
     let name = Ident::new("__Methods", Span::call_site());
     let mut table = Table::new(name, item.generics.clone(), quote!(#this), quote!(<#this>));
-    let (mut twins, mut locators) = (TokenStream::new(), TokenStream::new());
+    let (mut expansions, mut locators) = (TokenStream::new(), TokenStream::new());
     for member in &item.items {
         let ImplItem::Fn(method) = member else { continue };
         let signature = Signature::parse(&method.sig)?;
         let body = body::expand(&signature, &method.block);
-        twins.extend(twin(&signature, &method.attrs, &method.vis, body));
+        expansions.extend(expansion(&signature, &method.attrs, &method.vis, body));
         locators.extend(table.add(&signature, &method.attrs, &method.vis));
     }
     if item.trait_.is_some() && !tokens::in_language() {
-        twins.extend(mark(quote!({})));
+        expansions.extend(mark(quote!({})));
     }
-    output.items.push(ImplItem::Verbatim(twins));
+    output.items.push(ImplItem::Verbatim(expansions));
     if item.trait_.is_some() || locators.is_empty() {
         return Ok(output.into_token_stream());
     }
@@ -89,7 +89,7 @@ pub fn of_impl(item: &ItemImpl) -> Result<TokenStream> {
     })
 }
 
-/// `impl Name for Type` declares the trait `Name`, which leads to twins of a foreign type's methods.
+/// `impl Name for Type` declares the trait `Name`, which leads to expansions of a foreign type's methods.
 pub fn of_foreign_type(item: &ItemImpl) -> Result<TokenStream> {
     let (name, this) =
         (item.trait_.as_ref().map(|(_, name, _)| name), item.self_ty.to_token_stream());
@@ -100,9 +100,10 @@ pub fn of_foreign_type(item: &ItemImpl) -> Result<TokenStream> {
         let ImplItem::Fn(method) = member else { continue };
         let method: syn::ImplItemFn = syn::parse2(tokens::replace(quote!(#method), "Self", &this))?;
         let signature = Signature::parse(&method.sig)?;
-        let twin = signature.twin(&tokens::twin_name(&signature.name), quote!(self,));
+        let expansion =
+            signature.expansion(&tokens::expansion_name(&signature.name), quote!(self,));
         let body = body::expand(&signature, &method.block);
-        table.forwards.extend(tokens::replace(quote!(pub #twin #body), "Self", &this));
+        table.forwards.extend(tokens::replace(quote!(pub #expansion #body), "Self", &this));
         locators.extend(locator(&signature, quote!(Self::Table)));
     }
     let (params, arguments, bounds) = item.generics.split_for_impl();
@@ -134,15 +135,15 @@ fn mark(body: TokenStream) -> TokenStream {
     quote!(#generated fn _this_impl_needs_the_cube_attribute() #body)
 }
 
-fn twin(
+fn expansion(
     signature: &Signature,
     attributes: &[Attribute],
     visibility: &Visibility,
     body: TokenStream,
 ) -> TokenStream {
     let (cfgs, generated) = (tokens::cfgs(attributes), tokens::generated());
-    let twin = signature.twin(&tokens::twin_name(&signature.name), quote!());
-    quote!(#cfgs #generated #visibility #twin #body)
+    let expansion = signature.expansion(&tokens::expansion_name(&signature.name), quote!());
+    quote!(#cfgs #generated #visibility #expansion #body)
 }
 
 /// Whether a value of the implementing type itself goes in or out.
@@ -162,13 +163,13 @@ fn mentions_bare_self(signature: &syn::Signature) -> bool {
     finder.0
 }
 
-/// The type that locators return, with a method that forwards to each twin.
+/// The type that locators return, with a method that forwards to each expansion.
 struct Table {
     name: Ident,
     generics: Generics,
     /// What `Self` is called in the table's `impl`.
     this: TokenStream,
-    /// The path on which the twins hang.
+    /// The path on which the expansions hang.
     owner: TokenStream,
     forwards: TokenStream,
 }
@@ -189,12 +190,13 @@ impl Table {
         let table = tokens::replace(quote!(#table #arguments), "__Self", &quote!(Self));
         let locator = locator(signature, table)?;
         let (cfgs, generated) = (tokens::cfgs(attributes), tokens::generated());
-        let (twin, owner) = (tokens::twin_name(&signature.name), &self.owner);
-        let forward = tokens::replace(signature.twin(&twin, quote!(self,)), "Self", &self.this);
+        let (expansion, owner) = (tokens::expansion_name(&signature.name), &self.owner);
+        let forward =
+            tokens::replace(signature.expansion(&expansion, quote!(self,)), "Self", &self.this);
         let generics = tokens::generic_names(&signature.generics);
         let (arguments, scope) = (signature.arguments(), tokens::scope());
         self.forwards.extend(quote! {
-            #cfgs pub #forward { #owner::#twin::<#(#generics),*>(#(#arguments,)* #scope) }
+            #cfgs pub #forward { #owner::#expansion::<#(#generics),*>(#(#arguments,)* #scope) }
         });
         Some(quote!(#cfgs #generated #visibility #locator))
     }

@@ -1,4 +1,4 @@
-//! A function's signature, and its twin's.
+//! A function's signature, and its expansion's.
 
 use crate::callable;
 use crate::tokens::{self, hidden};
@@ -10,7 +10,7 @@ use syn::{Error, FnArg, Generics, Ident, Lifetime, Pat, Result, ReturnType, Type
 pub struct Signature {
     pub name: Ident,
     pub generics: Generics,
-    /// `self` comes first, under the twin's name for it.
+    /// `self` comes first, under the expansion's name for it.
     pub params: Vec<Param>,
     pub receiver: Option<Receiver>,
     output: Type,
@@ -21,7 +21,7 @@ pub struct Param {
     pub pattern: Pat,
     pub ty: Type,
     pub comptime: bool,
-    /// The twin's type for it, if it is a closure.
+    /// The expansion's type for it, if it is a closure.
     pub callable: Option<Type>,
     /// The type parameter that this `Elem` decides at launch, which rustc then compiles once.
     pub defines: Option<Ident>,
@@ -55,7 +55,7 @@ impl Signature {
             FnArg::Typed(param) => {
                 let defines = tokens::find(&param.attrs, "define");
                 Ok(Param {
-                    callable: callable::twin_type(&param.ty, &signature.generics),
+                    callable: callable::expansion_type(&param.ty, &signature.generics),
                     pattern: (*param.pat).clone(),
                     ty: (*param.ty).clone(),
                     comptime: defines.or(tokens::find(&param.attrs, "comptime")).is_some(),
@@ -72,7 +72,7 @@ impl Signature {
                 Type::Macro(ty) if ty.mac.path.is_ident("comptime_type") => {
                     (ty.mac.parse_body()?, true)
                 }
-                ty if callable::twin_type(ty, &signature.generics).is_some() => {
+                ty if callable::expansion_type(ty, &signature.generics).is_some() => {
                     let message =
                         "a `#[cube]` function cannot return a closure: take one as an argument";
                     return Err(Error::new_spanned(ty, message));
@@ -84,16 +84,16 @@ impl Signature {
         Ok(Self { name, generics, params, receiver, output, comptime_output })
     }
 
-    /// The names of the twin's parameters, the scope aside.
+    /// The names of the expansion's parameters, the scope aside.
     pub fn arguments(&self) -> Vec<Ident> {
         (0..self.params.len()).map(|position| hidden(&format!("argument{position}"))).collect()
     }
 
-    /// The twin's signature, with `receiver` before its parameters.
+    /// The expansion's signature, with `receiver` before its parameters.
     ///
-    /// The scope comes last, so that a call notes its line after evaluating its arguments. The twin
+    /// The scope comes last, so that a call notes its line after evaluating its arguments. The expansion
     /// returns `None` when control never comes back from it.
-    pub fn twin(&self, name: &Ident, receiver: TokenStream) -> TokenStream {
+    pub fn expansion(&self, name: &Ident, receiver: TokenStream) -> TokenStream {
         let mut types: Vec<_> = self.params.iter().map(|param| param.ty.clone()).collect();
         let runtime = types.iter_mut().zip(&self.params).filter(|(_, p)| p.callable.is_none());
         let (output, lifetime) = name_elided(&self.output, runtime.map(|(ty, _)| ty));
@@ -104,7 +104,7 @@ impl Signature {
         });
         let (arguments, scope) = (self.arguments(), tokens::scope());
         let host = self.params.iter().filter(|param| param.comptime).map(|param| &param.ty);
-        let generics = callable::twin_generics(&self.generics, &quote!(#(#host)*));
+        let generics = callable::expansion_generics(&self.generics, &quote!(#(#host)*));
         let (params, bounds) = (&generics.params, &generics.where_clause);
         quote! {
             fn #name<#(#lifetime,)* #params>(
@@ -114,7 +114,7 @@ impl Signature {
     }
 }
 
-/// `output` with a name for its elided lifetimes, since a twin's scope is one reference too many
+/// `output` with a name for its elided lifetimes, since an expansion's scope is one reference too many
 /// for Rust to elide them. A new name also goes to the first of `inputs` that has a lifetime, and
 /// is returned.
 pub fn name_elided<'a>(
@@ -147,7 +147,7 @@ pub fn name_elided<'a>(
     (named(output, &new), Some(new))
 }
 
-/// The type in which a twin takes or returns a `ty`.
+/// The type in which an expansion takes or returns a `ty`.
 pub fn wrap(ty: &Type, comptime: bool) -> TokenStream {
     match comptime {
         true => quote_spanned!(ty.span()=> __cube::Comptime<#ty>),

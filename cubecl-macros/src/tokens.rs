@@ -11,23 +11,23 @@ pub fn hidden(name: &str) -> Ident {
     Ident::new(&format!("__{name}"), Span::mixed_site())
 }
 
-/// The twin's `&Scope`.
+/// The expansion's `&Scope`.
 pub fn scope() -> Ident {
     hidden("scope")
 }
 
-/// The twin's stand-in for `self`.
+/// The expansion's stand-in for `self`.
 pub fn receiver() -> Ident {
     hidden("self")
 }
 
-/// The name of an associated function's twin. Rustc quotes it where it finds none, so it is worded
+/// The name of an associated function's expansion. Rustc quotes it where it finds none, so it is worded
 /// to finish the sentence.
-pub fn twin_name(name: &Ident) -> Ident {
+pub fn expansion_name(name: &Ident) -> Ident {
     Ident::new(&format!("_{}_marked_with_cube", name.unraw()), in_place_of(name))
 }
 
-/// The name of the method whose return type leads to a method's twin, worded likewise.
+/// The name of the method whose return type leads to a method's expansion, worded likewise.
 pub fn locator_name(name: &Ident) -> Ident {
     Ident::new(&format!("_{}_marked_as_cube", name.unraw()), in_place_of(name))
 }
@@ -53,7 +53,7 @@ pub fn generated() -> TokenStream {
     }
 }
 
-/// The `#[cfg]`s among `attributes`, which a twin shares with its original.
+/// The `#[cfg]`s among `attributes`, which an expansion shares with its original.
 pub fn cfgs(attributes: &[Attribute]) -> TokenStream {
     let cfgs = attributes.iter().filter(|attribute| attribute.path().is_ident("cfg"));
     quote!(#(#cfgs)*)
@@ -99,7 +99,7 @@ pub fn mentions_or_formats(tokens: TokenStream, name: &str) -> bool {
     })
 }
 
-/// The number by which a derive and a twin agree on a variant or a field: FNV-1a of its name.
+/// The number by which a derive and an expansion agree on a variant or a field: FNV-1a of its name.
 pub fn hash(name: &str) -> u64 {
     let bytes = name.trim_start_matches("r#").bytes();
     bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| {

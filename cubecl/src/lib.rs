@@ -1,9 +1,39 @@
-// Packaging moves the README, and says where to.
-#![doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]
+//! Write a GPU kernel once, as a Rust function, and run it on CUDA, Vulkan and wgpu.
+//!
+//! ```
+//! use cubecl::prelude::*;
+//!
+//! #[cube(launch)]
+//! fn double(x: &mut [f32]) {
+//!     x[ABSOLUTE_POS] *= 2.0;
+//! }
+//!
+//! # fn main() -> Result<(), cubecl::Error> {
+//! let client = cubecl::client()?;
+//! let mut x = client.upload(&[1.0, 2.0, 3.0])?;
+//! double::launch(&client, CubeCount::new_single(), CubeDim::new_1d(3), &mut x)?;
+//! assert_eq!(client.read(&x)?, [2.0, 4.0, 6.0]);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! | To | See |
+//! |---|---|
+//! | Write a kernel | [`prelude`], and [`cube`](prelude::cube) in it |
+//! | Open a device, and move data | [`client()`], [`open`], [`Client`], [`Buffer`] |
+//! | Find a race or a deadlock | [`cpu`] |
+//! | Index tensors; reduce, scan or normalise them | [`std`](crate::std) |
+#![cfg_attr(feature = "matmul", doc = "| Multiply matrices, convolve, or attend | [`matmul`] |")]
+//! | Build a fused kernel of accumulators, stages and a pipeline | [`tile`] |
+//! | Use tensor cores, TMA or `wgmma` directly | [`cmma`], [`pipeline`] |
+//! | Specialise a kernel for its device | [`target`], [`Capabilities`] |
+//!
+//! The manual is the repository's `docs` folder, which starts at `tutorial.md`.
 
 mod devices;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/language.md")]
 #[doc = include_str!("../../docs/layouts.md")]
 #[doc = include_str!("../../docs/autotuning.md")]

@@ -45,8 +45,8 @@ fn neighbour<F: Binary>(x: F, downward: bool) -> F {
 }
 
 /// The methods that only scalar floats have.
-#[cube(__twins_only)]
-pub trait FloatScalarTwins: Binary {
+#[cube(__expansions_only)]
+pub trait FloatScalarExpansions: Binary {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         let order = i32::cast_from(*self > *other).cmp(&i32::cast_from(*self < *other));
         (!self.is_nan() && !other.is_nan()).then_some(order)
@@ -98,4 +98,4 @@ pub trait FloatScalarTwins: Binary {
     }
 }
 
-impl<T: Binary> FloatScalarTwins for T {}
+impl<T: Binary> FloatScalarExpansions for T {}

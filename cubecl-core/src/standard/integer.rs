@@ -10,8 +10,8 @@ pub trait Integer: Int {
 }
 
 /// An integer of `N` bytes on every device.
-#[cube(__twins_only)]
-pub trait ByteTwins<const N: usize>: Integer {
+#[cube(__expansions_only)]
+pub trait ByteExpansions<const N: usize>: Integer {
     fn to_le_bytes(self) -> [u8; N] {
         let mut bytes = [0u8; N];
         #[unroll]
@@ -49,7 +49,7 @@ macro_rules! integers {
             type Signed = $signed;
             type Unsigned = $unsigned;
         }
-        $(impl ByteTwins<$bytes> for $ty {})?
+        $(impl ByteExpansions<$bytes> for $ty {})?
     };
 }
 
@@ -90,8 +90,8 @@ fn divides<I: Int>(dividend: I, divisor: I) -> bool {
 }
 
 /// The methods that only scalar integers have.
-#[cube(__twins_only)]
-pub trait IntScalarTwins: Integer {
+#[cube(__expansions_only)]
+pub trait IntScalarExpansions: Integer {
     fn cmp(&self, other: &Self) -> Ordering {
         if *self < *other {
             Ordering::Less
@@ -401,4 +401,4 @@ pub trait IntScalarTwins: Integer {
     }
 }
 
-impl<T: Integer> IntScalarTwins for T {}
+impl<T: Integer> IntScalarExpansions for T {}

@@ -1,20 +1,22 @@
-//! Twins for the standard library's types and methods, written in the kernel language. The
-//! originals are Rust's own, so only the twins are compiled.
+//! Expansions for the standard library's types and methods, written in the kernel language. The
+//! originals are Rust's own, so only the expansions are compiled.
 
 mod float;
 mod integer;
 mod option;
 mod slice;
 
-/// The traits that lead to the twins.
-pub mod twins {
-    pub use super::float::FloatScalarTwins as _;
-    pub use super::integer::{ByteTwins as _, IntScalarTwins as _};
+/// The traits that lead to the expansions.
+pub mod expansions {
+    pub use super::float::FloatScalarExpansions as _;
+    pub use super::integer::{ByteExpansions as _, IntScalarExpansions as _};
     pub use super::option::{
-        BoolTwins as _, BorrowedOptionTwins as _, NestedOptionTwins as _, OptionTwins as _,
-        OrderingTwins as _, ResultTwins as _,
+        BoolExpansions as _, BorrowedOptionExpansions as _, NestedOptionExpansions as _,
+        OptionExpansions as _, OrderingExpansions as _, ResultExpansions as _,
     };
-    pub use super::slice::{ArrayTwins as _, NumberSliceTwins as _, SliceTwins as _};
+    pub use super::slice::{
+        ArrayExpansions as _, NumberSliceExpansions as _, SliceExpansions as _,
+    };
 }
 
 /// What a call of `core::mem::swap` and its like goes to.

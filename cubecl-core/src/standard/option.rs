@@ -4,27 +4,27 @@ use crate::intrinsic;
 use crate::prelude::*;
 use std::cmp::Ordering;
 
-#[cube(__twins_only)]
+#[cube(__expansions_only)]
 enum Option<T: CubeType> {
     None,
     Some(T),
 }
 
-#[cube(__twins_only)]
+#[cube(__expansions_only)]
 enum Result<T: CubeType, E: CubeType> {
     Ok(T),
     Err(E),
 }
 
-#[cube(__twins_only)]
+#[cube(__expansions_only)]
 enum Ordering {
     Less,
     Equal,
     Greater,
 }
 
-#[cube(__twins_only)]
-impl<T: CubeType> OptionTwins for Option<T> {
+#[cube(__expansions_only)]
+impl<T: CubeType> OptionExpansions for Option<T> {
     fn is_some(&self) -> bool {
         matches!(self, Some(_))
     }
@@ -164,13 +164,13 @@ impl<T: CubeType> OptionTwins for Option<T> {
 }
 
 #[cube]
-#[allow(clippy::extra_unused_type_parameters, reason = "its twin uses `T`")]
+#[allow(clippy::extra_unused_type_parameters, reason = "its expansion uses `T`")]
 fn before_clone<T: CubeType>() {
     intrinsic!(|scope| __cube::before_clone::<T>(scope))
 }
 
-#[cube(__twins_only)]
-impl<'a, T: CubeType> BorrowedOptionTwins for Option<&'a T> {
+#[cube(__expansions_only)]
+impl<'a, T: CubeType> BorrowedOptionExpansions for Option<&'a T> {
     fn copied(self) -> Option<T> {
         if let Some(value) = self { Some(*value) } else { None }
     }
@@ -181,15 +181,15 @@ impl<'a, T: CubeType> BorrowedOptionTwins for Option<&'a T> {
     }
 }
 
-#[cube(__twins_only)]
-impl<T: CubeType> NestedOptionTwins for Option<Option<T>> {
+#[cube(__expansions_only)]
+impl<T: CubeType> NestedOptionExpansions for Option<Option<T>> {
     fn flatten(self) -> Option<T> {
         self?
     }
 }
 
-#[cube(__twins_only)]
-impl<T: CubeType, E: CubeType> ResultTwins for Result<T, E> {
+#[cube(__expansions_only)]
+impl<T: CubeType, E: CubeType> ResultExpansions for Result<T, E> {
     fn is_ok_and(self, test: impl FnOnce(T) -> bool) -> bool {
         self.ok().is_some_and(test)
     }
@@ -270,8 +270,8 @@ impl<T: CubeType, E: CubeType> ResultTwins for Result<T, E> {
     }
 }
 
-#[cube(__twins_only)]
-impl OrderingTwins for Ordering {
+#[cube(__expansions_only)]
+impl OrderingExpansions for Ordering {
     fn is_eq(self) -> bool {
         self == Ordering::Equal
     }
@@ -305,8 +305,8 @@ impl OrderingTwins for Ordering {
     }
 }
 
-#[cube(__twins_only)]
-impl BoolTwins for bool {
+#[cube(__expansions_only)]
+impl BoolExpansions for bool {
     fn then<T: CubeType>(self, value: impl FnOnce() -> T) -> Option<T> {
         if self { Some(value()) } else { None }
     }

@@ -4,8 +4,8 @@ use crate::array::ArrayExpand;
 use crate::prelude::*;
 use crate::trace::Runtime;
 
-#[cube(__twins_only)]
-impl<T: CubeType> SliceTwins for [T] {
+#[cube(__expansions_only)]
+impl<T: CubeType> SliceExpansions for [T] {
     fn len(&self) -> usize {
         intrinsic!(|scope| self.__len(scope))
     }
@@ -78,15 +78,15 @@ impl<T: CubeType> SliceTwins for [T] {
     }
 }
 
-#[cube(__twins_only)]
-impl<T: CubePrimitive> NumberSliceTwins for [T] {
+#[cube(__expansions_only)]
+impl<T: CubePrimitive> NumberSliceExpansions for [T] {
     fn contains(&self, wanted: &T) -> bool {
         self.iter().any(|item| *item == *wanted)
     }
 }
 
-#[cube(__twins_only)]
-impl<T: CubeType, const N: usize> ArrayTwins for [T; N] {
+#[cube(__expansions_only)]
+impl<T: CubeType, const N: usize> ArrayExpansions for [T; N] {
     fn as_slice(&self) -> &[T] {
         self
     }

@@ -1,13 +1,13 @@
-//! How values go into and out of twins.
+//! How values go into and out of expansions.
 
 use super::{Action, CubeType, Expand, Expanded, IntoExpand, Ref, Scope, Traced, Walk, read};
 use crate::prelude::{__cube, CubePrimitive, cube};
 use std::marker::PhantomData;
 
-/// A twin's runtime parameter or result. Naming the kernel's type lets rustc infer generics.
+/// An expansion's runtime parameter or result. Naming the kernel's type lets rustc infer generics.
 pub struct Runtime<T: CubeType + ?Sized>(pub T::ExpandType);
 
-/// A twin's comptime parameter or result.
+/// An expansion's comptime parameter or result.
 pub struct Comptime<T>(pub T);
 
 impl<T: CubeType + ?Sized> Traced for Runtime<T> {
@@ -29,7 +29,7 @@ impl<T: CubePrimitive> Runtime<T> {
     }
 }
 
-/// What a twin returns.
+/// What an expansion returns.
 pub trait Returned {
     /// What its caller holds.
     type Value;
@@ -64,7 +64,7 @@ pub trait NotUnit: Sized {
 
 impl<T> NotUnit for T {}
 
-/// A twin's value that is accepted where the kernel wants a runtime `T`.
+/// An expansion's value that is accepted where the kernel wants a runtime `T`.
 #[diagnostic::on_unimplemented(message = "this value cannot be a runtime `{T}`")]
 pub trait Pass<T: CubeType + ?Sized> {
     /// Converts.
@@ -153,9 +153,9 @@ pub fn before_clone<T: CubeType>(scope: &Scope) {
     }
 }
 
-/// The twin of `Clone`, which copies every part.
-#[cube(__twins_only)]
-pub trait CloneTwin: Sized {
+/// The expansion of `Clone`, which copies every part.
+#[cube(__expansions_only)]
+pub trait CloneExpansion: Sized {
     fn clone(&self) -> Self {
         intrinsic!(|scope| {
             before_clone::<Self>(scope);
@@ -164,17 +164,17 @@ pub trait CloneTwin: Sized {
     }
 }
 
-impl<T: CubeType + Clone> CloneTwin for T {}
+impl<T: CubeType + Clone> CloneExpansion for T {}
 
-/// The twin of `Default`, which the host computes.
-#[cube(__twins_only)]
-pub trait DefaultTwin: Default {
+/// The expansion of `Default`, which the host computes.
+#[cube(__expansions_only)]
+pub trait DefaultExpansion: Default {
     fn default() -> Self {
         intrinsic!(|scope| <Self as Default>::default().lift(scope))
     }
 }
 
-impl<T: CubeType + Default> DefaultTwin for T {}
+impl<T: CubeType + Default> DefaultExpansion for T {}
 
 /// `Default::default()`, which takes the type of the place that it goes to.
 pub struct Defaulted;

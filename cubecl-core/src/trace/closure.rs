@@ -1,4 +1,4 @@
-//! Closures. A twin's is a plain Rust closure over handles, which is traced again at each call.
+//! Closures. An expansion's is a plain Rust closure over handles, which is traced again at each call.
 
 use super::{Action, CubeType, Expanded, IntoExpand, Runtime, Scope, Traced, alias, read};
 

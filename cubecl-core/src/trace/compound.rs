@@ -1,7 +1,7 @@
 //! The order in which `place op= value` is evaluated.
 //!
 //! Rust evaluates the value first if both are of its own number types, as written. Otherwise, as for a
-//! type parameter, an `f16` or a vector, the operator is a method and the place comes first. A twin
+//! type parameter, an `f16` or a vector, the operator is a method and the place comes first. An expansion
 //! has both orders, and chooses after it has named the two sides, since rustc infers in that order.
 
 use super::{Action, Expand, Scope};

@@ -1,4 +1,4 @@
-//! Branches and jumps. A twin enters and leaves them inline, since closures could not jump.
+//! Branches and jumps. An expansion enters and leaves them inline, since closures could not jump.
 
 use super::scope::FrameKind;
 use super::walk::Fork;

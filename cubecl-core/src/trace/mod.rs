@@ -1,4 +1,4 @@
-//! What twins call to build a kernel's IR. `cubecl-macros` explains twins.
+//! What expansions call to build a kernel's IR. `cubecl-macros` explains expansions.
 
 pub mod adapt;
 mod call;
@@ -46,7 +46,7 @@ use std::marker::PhantomData;
     note = "a kernel has no heap: use an array, `Array::new(len)` or a `Sequence`"
 )]
 pub trait CubeType {
-    /// What stands for a value of this type in a twin.
+    /// What stands for a value of this type in an expansion.
     #[doc(hidden)]
     type ExpandType: Expanded<Source = Self> + Pass<Self>;
 
@@ -66,7 +66,7 @@ pub trait CubeType {
 /// The item types of the sequences that have been looked into, since a type may hold itself in one.
 pub type SeenTypes = std::collections::HashSet<&'static str>;
 
-/// What stands for a runtime value in a twin. It is never `Clone`: that marks a comptime value.
+/// What stands for a runtime value in an expansion. It is never `Clone`: that marks a comptime value.
 pub trait Expanded: Traced + IntoExpand<Expand = Self> {
     /// The kernel's type.
     type Source: ?Sized;
@@ -82,7 +82,7 @@ pub trait Expanded: Traced + IntoExpand<Expand = Self> {
     }
 }
 
-/// A twin's value that can become a runtime one.
+/// An expansion's value that can become a runtime one.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` exists only while compiling",
     note = "wrap the expression in `comptime!`"

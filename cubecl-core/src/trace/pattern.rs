@@ -1,7 +1,7 @@
 //! Building structs and variants, and taking them apart.
 //!
 //! Syntax cannot tell a struct from an imported variant, nor a comptime value from a runtime one.
-//! So a twin names a variant or a field twice: by a hash, which a `CubeType`'s derive answers to,
+//! So an expansion names a variant or a field twice: by a hash, which a `CubeType`'s derive answers to,
 //! and by a closure over the original type, which is run only for a comptime value.
 
 use super::{
@@ -154,7 +154,7 @@ impl<C, T: CubeType<ExpandType: Matches<C>>, const MUT: bool> Matches<C> for Ref
     }
 }
 
-/// What a twin asks of a comptime value. [`RuntimeValue`] has the same methods, and rustc picks.
+/// What an expansion asks of a comptime value. [`RuntimeValue`] has the same methods, and rustc picks.
 pub trait ComptimeValue: Clone {
     /// Whether it is this variant.
     fn __is<N>(&self, _: N, test: impl FnOnce(Self) -> bool, scope: &Scope) -> Expand<bool> {
@@ -184,7 +184,7 @@ pub trait ComptimeValue: Clone {
 
 impl<T: Clone> ComptimeValue for T {}
 
-/// What a twin asks of a runtime value: see [`ComptimeValue`].
+/// What an expansion asks of a runtime value: see [`ComptimeValue`].
 #[allow(missing_docs)]
 pub trait RuntimeValue: Expanded<Source: CubeType<ExpandType = Self> + Sized> {
     fn __is<const V: u64>(

@@ -1,4 +1,4 @@
-//! References. A twin's reference is a handle that borrows nothing: rustc checks the original.
+//! References. An expansion's reference is a handle that borrows nothing: rustc checks the original.
 
 use super::{Action, CubeType, Expanded, IntoExpand, Pass, Scope, Traced, Walk, read};
 use crate::slice::SliceExpand;

@@ -16,13 +16,13 @@ use std::panic;
 const MAX_NESTING: usize = 128;
 /// Calls inside one another. Every call is inlined, so this is what ends a recursion.
 const MAX_CALLS: usize = 64;
-/// Bytes of stack under a recursion: half of what a thread has by default. An unoptimised twin's
+/// Bytes of stack under a recursion: half of what a thread has by default. An unoptimised expansion's
 /// frame is large, so a long function would overflow that before its last call.
 const MAX_STACK: usize = 1 << 20;
 /// Values in a kernel, and the calls and iterations that tracing it goes through.
 pub(super) const MAX_SIZE: usize = 1 << 20;
 
-/// The kernel that a twin adds to.
+/// The kernel that an expansion adds to.
 ///
 /// An error is kept and tracing goes on with harmless values until the next call or iteration, so
 /// that nothing has to unwind.

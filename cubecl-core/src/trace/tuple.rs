@@ -1,4 +1,4 @@
-//! Tuples. A twin's own kind can mix comptime and runtime parts, and is not `Clone`.
+//! Tuples. An expansion's own kind can mix comptime and runtime parts, and is not `Clone`.
 
 use super::{
     Compound, CubeType, Equal, Equatable, Expand, Expanded, Footprint, IntoExpand, Operand, Parts,
@@ -7,7 +7,7 @@ use super::{
 
 macro_rules! tuples {
     ($($tuple:ident($($at:tt $V:ident $T:ident),*);)*) => {$(
-        /// A tuple in a twin.
+        /// A tuple in an expansion.
         pub struct $tuple<$($V),*>($(pub $V),*);
 
         impl<$($T: CubeType),*> CubeType for ($($T,)*) {

@@ -5,7 +5,7 @@ use cubecl_ir::MemoryId;
 
 const REFERENCES: &str = "references: choose among their values, as `.copied().unwrap_or(0)` does";
 
-/// Any value in a twin.
+/// Any value in an expansion.
 #[diagnostic::on_unimplemented(
     message = "a kernel cannot use a `{Self}`",
     note = "a runtime value needs `CubeType`, and a comptime one `Clone`"

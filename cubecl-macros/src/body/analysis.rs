@@ -161,7 +161,7 @@ pub fn may_depend_on_order(place: &Expr, value: &Expr) -> bool {
 }
 
 impl Expander {
-    /// Whether `expr` is surely plain Rust in the twin. A method of such a value is then an
+    /// Whether `expr` is surely plain Rust in the expansion. A method of such a value is then an
     /// ordinary one, which types alone could not tell from a `#[cube]` method.
     pub(super) fn is_comptime(&mut self, expr: &Expr) -> bool {
         match expr {

@@ -1,4 +1,4 @@
-//! Finds attributes that a twin would otherwise ignore.
+//! Finds attributes that an expansion would otherwise ignore.
 
 use super::unsupported;
 use proc_macro2::TokenStream;

@@ -1,6 +1,6 @@
 //! Testing a value against a pattern, and declaring the pattern's variables.
 //!
-//! Both work on a *subject*: a twin's variable that is a handle to the place being matched.
+//! Both work on a *subject*: an expansion's variable that is a handle to the place being matched.
 
 use super::analysis::{builds_variant, is_harmless, last_name};
 use super::control::Way;

@@ -10,7 +10,7 @@ use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{Expr, ExprCall, ExprMethodCall, ExprPath, ExprStruct, Ident, Member, Path, Result};
 
-/// The standard library's functions that have twins, by module.
+/// The standard library's functions that have expansions, by module.
 const STANDARD: [(&str, &str); 6] = [
     ("mem", "swap"),
     ("mem", "replace"),
@@ -35,14 +35,14 @@ const HEAP: [&str; 11] = [
     "Arc",
 ];
 
-/// A twin of `function` for each heap type, which is an error to call. A user's type of such a name
+/// An expansion of `function` for each heap type, which is an error to call. A user's type of such a name
 /// still has its own.
-fn heap_twins(function: &Ident, arity: usize) -> TokenStream {
-    let (twin, arguments) =
-        (tokens::twin_name(function), (0..=arity).map(|_| quote!(_: impl Sized)));
+fn heap_expansions(function: &Ident, arity: usize) -> TokenStream {
+    let (expansion, arguments) =
+        (tokens::expansion_name(function), (0..=arity).map(|_| quote!(_: impl Sized)));
     quote! {
         trait __Heap: Sized {
-            fn #twin(#(#arguments),*) -> ::core::option::Option<Self::Result>
+            fn #expansion(#(#arguments),*) -> ::core::option::Option<Self::Result>
             where
                 Self: __cube::Allocates,
             {
@@ -65,22 +65,22 @@ fn is_default(call: &ExprCall) -> bool {
     matches!(&*call.func, Expr::Path(path) if path.qself.is_none() && segment_names(&path.path) == ["Default", "default"])
 }
 
-/// The path of the twin of the function at `path`.
-pub fn twin_path(path: &ExprPath) -> TokenStream {
-    let (mut twin, names) = (path.clone(), segment_names(&path.path));
-    let segments = &mut twin.path.segments;
+/// The path of the expansion of the function at `path`.
+pub fn expansion_path(path: &ExprPath) -> TokenStream {
+    let (mut expansion, names) = (path.clone(), segment_names(&path.path));
+    let segments = &mut expansion.path.segments;
     let in_type = segments.iter().rev().nth(1).is_some_and(|owner| is_type_name(&owner.ident));
     let Some(last) = segments.last_mut() else { unreachable!("a path has a segment") };
     if in_type || path.qself.is_some() {
         let own = last.ident.span();
-        last.ident = tokens::twin_name(&last.ident);
+        last.ident = tokens::expansion_name(&last.ident);
         if is_on_heap(&names) {
             last.ident.set_span(own);
         }
-        return quote!(#twin);
+        return quote!(#expansion);
     }
-    let twin = |path| quote!(__cube::mark_this_function_with_cube!(#path));
-    let standard = twin(quote!(__cube::functions::#last));
+    let expansion = |path| quote!(__cube::mark_this_function_with_cube!(#path));
+    let standard = expansion(quote!(__cube::functions::#last));
     match &names[..] {
         [root, module, name]
             if (root == "core" || root == "std") && STANDARD.contains(&(module, name)) =>
@@ -93,12 +93,12 @@ pub fn twin_path(path: &ExprPath) -> TokenStream {
             let own = quote!(#module::#name::<u8>);
             quote_spanned!(name.span()=> ({ __cube::functions::same(&#own, &::core::#own); #standard }))
         }
-        _ => twin(quote!(#path)),
+        _ => expansion(quote!(#path)),
     }
 }
 
 impl Expander {
-    /// Each argument, as whichever of a runtime and a comptime value the callee's twin takes.
+    /// Each argument, as whichever of a runtime and a comptime value the callee's expansion takes.
     pub(super) fn arguments<'a>(
         &mut self,
         exprs: impl IntoIterator<Item = &'a Expr>,
@@ -156,12 +156,12 @@ impl Expander {
             let fields = call.args.iter().enumerate().map(|(at, value)| (Member::from(at), value));
             return self.literal(&path.path, &Vec::from_iter(fields));
         }
-        let (twin, arguments) = (twin_path(path), self.arguments(&call.args)?);
+        let (expansion, arguments) = (expansion_path(path), self.arguments(&call.args)?);
         let here = located(last.ident.span());
-        let mut invocation = quote_spanned!(span=> #twin(#(#arguments,)* #here));
+        let mut invocation = quote_spanned!(span=> #expansion(#(#arguments,)* #here));
         if is_on_heap(&names) {
-            let twins = heap_twins(&last.ident, arguments.len());
-            invocation = quote!(({ #twins #invocation }));
+            let expansions = heap_expansions(&last.ident, arguments.len());
+            invocation = quote!(({ #expansions #invocation }));
         }
         let returned = self.or_leave(invocation);
         Ok(quote_spanned!(span=> #returned.__value()))
@@ -186,11 +186,11 @@ impl Expander {
             return Ok(quote!({ #guard #place.#name #generics(#(#values),*) }));
         }
         let (span, scope, here) = (name.span(), tokens::scope(), located(name.span()));
-        let (locator, twin) = (tokens::locator_name(name), tokens::twin_name(name));
+        let (locator, expansion) = (tokens::locator_name(name), tokens::expansion_name(name));
         let [receiver, table, passing] = ["receiver", "table", "passing"].map(|n| self.fresh(n));
         let (arguments, original) = (self.arguments(&call.args)?, hidden("original"));
         let returned = self.or_leave(quote_spanned! {span=>
-            #table.#twin #generics(#passing.pass(&#receiver, #scope), #(#arguments,)* #here)
+            #table.#expansion #generics(#passing.pass(&#receiver, #scope), #(#arguments,)* #here)
         });
         Ok(quote_spanned!(span=> {
             let #receiver = __cube::receiver(&#place, #scope);

@@ -1,6 +1,6 @@
 //! Refuses a closure that is used after what it captures has been replaced.
 //!
-//! A twin's closure reads its captures at each call. Rust allows a change between two calls only
+//! An expansion's closure reads its captures at each call. Rust allows a change between two calls only
 //! if the closure has taken the variable's value, or what it refers to, and so would not see it.
 
 use super::closure::{bare, split_type};

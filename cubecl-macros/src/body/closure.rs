@@ -27,7 +27,7 @@ pub fn bare(expr: &Expr) -> &Expr {
 }
 
 impl Expander {
-    /// The twin of `expr` if that is a closure, a variable that holds one, a name that is written as
+    /// The expansion of `expr` if that is a closure, a variable that holds one, a name that is written as
     /// a function's is, or a reference to any. With `expected`, rustc knows the types of its parameters.
     pub(super) fn callable(&mut self, expr: &Expr, expected: bool) -> Result<Option<TokenStream>> {
         if let Some(place) = self.callable_place(expr) {
@@ -39,7 +39,7 @@ impl Expander {
                 if self.variable(expr).is_none()
                     && last_name(&path.path).starts_with(char::is_lowercase) =>
             {
-                Some(super::call::twin_path(path))
+                Some(super::call::expansion_path(path))
             }
             Expr::Reference(borrow) => match self.callable_place(&borrow.expr) {
                 Some(place) => Some(quote!(&#place)),
@@ -140,7 +140,7 @@ impl Expander {
     }
 
     /// The statements that copy each variable in a `move` closure's `body`, and those that open
-    /// the copies inside it. The twin's variables stay usable, as a `Copy` one would.
+    /// the copies inside it. The expansion's variables stay usable, as a `Copy` one would.
     fn capture(&mut self, body: TokenStream) -> [TokenStream; 2] {
         let ([mut copies, mut unpacked], scope) = (<[TokenStream; 2]>::default(), tokens::scope());
         let mut seen = Vec::new();

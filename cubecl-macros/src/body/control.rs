@@ -15,9 +15,9 @@ use syn::{
 /// A loop or a labelled block, as a `break` or a `continue` sees it.
 pub struct Target {
     pub label: Option<Lifetime>,
-    /// The twin's `Exit` from the whole of it.
+    /// The expansion's `Exit` from the whole of it.
     pub exit: Ident,
-    /// The twin's `Exit` from one iteration of a loop.
+    /// The expansion's `Exit` from one iteration of a loop.
     pub next: Option<Ident>,
     pub continued: bool,
 }
@@ -100,7 +100,7 @@ impl Expander {
         self.fork(condition, cond.span(), then, other)
     }
 
-    /// A branch on `condition`, which is a twin's `bool` of either kind.
+    /// A branch on `condition`, which is an expansion's `bool` of either kind.
     pub(super) fn fork(
         &mut self,
         condition: TokenStream,

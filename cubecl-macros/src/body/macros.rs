@@ -150,11 +150,13 @@ impl Expander {
                 )
             }
             "intrinsic" => {
-                let Some(Expr::Closure(twin)) = arguments()?.pop().map(|pair| pair.into_value())
+                let Some(Expr::Closure(expansion)) =
+                    arguments()?.pop().map(|pair| pair.into_value())
                 else {
                     return Err(Error::new_spanned(call, "expected `|scope| ...` last"));
                 };
-                let (name, body) = (&twin.inputs, plain_self(twin.body.to_token_stream()));
+                let (name, body) =
+                    (&expansion.inputs, plain_self(expansion.body.to_token_stream()));
                 Ok(quote!({ let #name = #scope; #body }))
             }
             _ => Err(unsupported(&call.path, &format!("`{name}!`"), "move it into `comptime!`")),
@@ -174,7 +176,7 @@ fn plain_self(code: TokenStream) -> TokenStream {
     tokens::replace(code, "self", &tokens::receiver().into_token_stream())
 }
 
-/// `code` as the twin runs it, or an error if it reads a position, which has no value yet.
+/// `code` as the expansion runs it, or an error if it reads a position, which has no value yet.
 fn plain_rust(code: TokenStream) -> TokenStream {
     fn position(code: TokenStream) -> Option<Ident> {
         code.into_iter().find_map(|tree| match tree {

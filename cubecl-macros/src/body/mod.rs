@@ -1,10 +1,10 @@
-//! Rewrites a function's body into its twin's.
+//! Rewrites a function's body into its expansion's.
 //!
-//! Every value in a twin is either plain Rust, known while compiling, or a handle to IR, and the
-//! functions that the twin calls tell which by type. Only calls need more: see [`analysis`].
+//! Every value in an expansion is either plain Rust, known while compiling, or a handle to IR, and the
+//! functions that the expansion calls tell which by type. Only calls need more: see [`analysis`].
 //!
-//! A twin runs each branch once, inside a labelled block called a *region*. Where the kernel jumps
-//! away, the twin emits the jump and then leaves its region, so it is typed `!` just as in Rust.
+//! An expansion runs each branch once, inside a labelled block called a *region*. Where the kernel jumps
+//! away, the expansion emits the jump and then leaves its region, so it is typed `!` just as in Rust.
 
 pub mod analysis;
 mod attributes;
@@ -29,7 +29,7 @@ use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{Block, Expr, Ident, Lifetime, Local, Pat, Result, Stmt};
 
-/// As in tracing. Not far beyond it, rustc overflows its stack as it parses the twin.
+/// As in tracing. Not far beyond it, rustc overflows its stack as it parses the expansion.
 const MAX_NESTING: usize = 128;
 
 /// A body that cannot be rewritten becomes its error, so that its callers have none of their own.
@@ -59,7 +59,7 @@ enum Kind {
     /// A closure.
     Callable,
     Comptime,
-    /// Changes while compiling. The twin's variable holds the depth at which it was declared.
+    /// Changes while compiling. The expansion's variable holds the depth at which it was declared.
     ComptimeMut(Ident),
     /// Declared without a value.
     Late,

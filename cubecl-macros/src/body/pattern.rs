@@ -94,7 +94,7 @@ pub fn head(pattern: &Pat) -> Option<&Path> {
     }
 }
 
-/// [`head`], unless that is surely a struct's, whose fields a twin can name as they are.
+/// [`head`], unless that is surely a struct's, whose fields an expansion can name as they are.
 pub fn possible_variant(pattern: &Pat, context: Context) -> Option<&Path> {
     head(pattern).filter(|path| context == Context::Test || is_variant(path))
 }

@@ -86,7 +86,7 @@ pub fn cube_type(input: &DeriveInput) -> Result<TokenStream> {
     // The language's own enums are foreign, so rustc cannot know that they have no destructor.
     let no_destructor = (!tokens::in_language()).then(|| {
         quote! {
-            // A twin runs no destructor, so these conflict if there is one.
+            // An expansion runs no destructor, so these conflict if there is one.
             trait AKernelCannotRunDrop {}
             #[allow(drop_bounds)]
             impl<T: ::core::ops::Drop> AKernelCannotRunDrop for T {}

@@ -22,7 +22,7 @@ impl Field<'_> {
         !fixed.0.iter().any(|ty| tokens::mentions(quote!(#ty), &lifetime.ident.to_string()))
     }
 
-    /// Its type in a twin.
+    /// Its type in an expansion.
     pub(super) fn expanded(&self) -> TokenStream {
         match (self.ty, self.comptime) {
             (ty, true) => quote!(#ty),
@@ -124,7 +124,7 @@ pub fn cube_type(input: &DeriveInput, shape: &Fields) -> Result<TokenStream> {
         }
     });
 
-    // A unit struct's name is a path like a constant's, so a twin meets the struct itself.
+    // A unit struct's name is a path like a constant's, so an expansion meets the struct itself.
     let unit = matches!(shape, Fields::Unit).then(|| {
         quote! {
             impl #params #this #bounds {

@@ -82,7 +82,7 @@ pub struct Plan {
 }
 
 /// The sizes that suit a kind of device.
-struct Habits {
+struct Heuristics {
     /// Units in a cube.
     units: usize,
     /// For a line that is normalised: the most that are worth having to hold it in one step, and
@@ -95,7 +95,7 @@ struct Habits {
     busy_units: usize,
 }
 
-impl Habits {
+impl Heuristics {
     fn of(client: &Client) -> Self {
         /// A normalising unit's registers, for each that its tile fills, as compilers report them.
         const REGISTERS_PER_WORD: usize = 2;
@@ -171,7 +171,7 @@ impl Tiling {
 
     /// Sizes the tiles, teams and cubes.
     fn dealt(self, client: &Client, lines: &Lines<'_>, accumulator: Elem) -> Self {
-        let (device, habits) = (client.capabilities(), Habits::of(client));
+        let (device, heuristics) = (client.capabilities(), Heuristics::of(client));
         let (groups, vectors) = self.extent(lines);
         let vector_bytes = self.width * lines.binding.elem.size();
         let burst = (BURST_BYTES / vector_bytes).min(32);
@@ -179,7 +179,7 @@ impl Tiling {
         let most_items = match self.purpose {
             // Longer runs would leave a store's memory sectors half filled.
             Purpose::Scan if !self.across => (32 / vector_bytes).min(8),
-            _ => (habits.tile_bytes / (self.width * accumulator.size())).clamp(1, MAX_ITEMS),
+            _ => (heuristics.tile_bytes / (self.width * accumulator.size())).clamp(1, MAX_ITEMS),
         };
         // Up to five exchanges keep a total in shared memory for each team's part of each plane.
         let sharing = device.max_shared_bytes as usize / (6 * accumulator.size() * self.lines());
@@ -188,13 +188,13 @@ impl Tiling {
 
         let holding = power_above(vectors.div_ceil(most_items));
         let most_units = match self.purpose {
-            Purpose::Normalize if holding <= habits.holding_units / side_by_side => limit,
-            Purpose::Normalize => habits.rereading_units.min(limit),
-            _ => habits.units.min(limit),
+            Purpose::Normalize if holding <= heuristics.holding_units / side_by_side => limit,
+            Purpose::Normalize => heuristics.rereading_units.min(limit),
+            _ => heuristics.units.min(limit),
         };
         let least_team = if self.across { 1 } else { burst.min(power_below(vectors / 2)) };
         let size = holding.max(least_team).min(most_units / side_by_side).max(1);
-        let teams = (habits.units.min(limit) / size).max(side_by_side) as u32;
+        let teams = (heuristics.units.min(limit) / size).max(side_by_side) as u32;
         // Rounded, so that a line that grows from call to call compiles few kernels.
         let items = vectors.div_ceil(size).clamp(1, most_items);
         let items = items.next_multiple_of((power_above(items) / 4).max(1));
@@ -217,7 +217,7 @@ impl Plan {
         let (groups, vectors) = tiling.extent(lines);
         let cubes = groups.div_ceil(tiling.teams as usize);
         let steps = vectors.div_ceil(tiling.step()).max(1);
-        let busy_cubes = Habits::of(client).busy_units / tiling.units() as usize;
+        let busy_cubes = Heuristics::of(client).busy_units / tiling.units() as usize;
         let mut splits =
             if steps > UNSPLIT_STEPS { (busy_cubes / cubes).clamp(1, steps) } else { 1 };
         if purpose != Purpose::Reduce {

@@ -55,7 +55,7 @@ impl Dumped {
 }
 
 /// Asserts that a bias and GELU add at most 12 instructions for each of a unit's 128 results.
-fn assert_cheap_steps() -> Outcome {
+fn assert_cheap_epilogue() -> Outcome {
     let [bare, fused] = [Dumped::product(false)?, Dumped::product(true)?]
         .map(|kernel| kernel.disassembly("nvdisasm", "cubin").matches(" ;\n").count());
     assert!((bare + 128..=bare + 12 * 128).contains(&fused), "{fused} against {bare}");
@@ -67,8 +67,8 @@ mod sm_80 {
 
     #[test]
     #[ignore = "needs an sm_80 device and nvdisasm"]
-    fn fused_steps_are_cheap() -> Outcome {
-        assert_cheap_steps()
+    fn an_epilogue_is_cheap() -> Outcome {
+        assert_cheap_epilogue()
     }
 }
 
@@ -83,8 +83,8 @@ mod sm_90 {
 
     #[test]
     #[ignore = "needs an sm_90 device and nvdisasm"]
-    fn fused_steps_are_cheap() -> Outcome {
-        assert_cheap_steps()
+    fn an_epilogue_is_cheap() -> Outcome {
+        assert_cheap_epilogue()
     }
 
     /// A unit holds 32 elements of a line.

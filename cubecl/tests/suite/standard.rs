@@ -113,7 +113,7 @@ macro_rules! integers {
     )*};
 }
 
-// Every type shares one twin of each method.
+// Every type shares one expansion of each method.
 integers!(signed i8 i32);
 integers!(unsigned u16 u64);
 

@@ -84,7 +84,7 @@ impl<C, S, L: Layout<Coordinates = C, SourceCoordinates = S>> OnHost<C, S> for L
 }
 
 /// The expanded form of a [`VirtualLayout`].
-pub struct VirtualLayoutExpand<C: CubeType, S: CubeType>(Box<dyn Twins<C, S>>);
+pub struct VirtualLayoutExpand<C: CubeType, S: CubeType>(Box<dyn Expansions<C, S>>);
 
 impl<C: CubeType, S: CubeType> VirtualLayoutExpand<C, S> {
     pub(crate) fn new<L>(layout: L::ExpandType) -> Self
@@ -105,17 +105,17 @@ impl<C: CubeType + 'static, S: CubeType + 'static> Traced for VirtualLayoutExpan
     }
 }
 
-/// A layout's twins, as a trait object.
-trait Twins<C: CubeType, S: CubeType>: Any {
+/// A layout's expansions, as a trait object.
+trait Expansions<C: CubeType, S: CubeType>: Any {
     fn to_source_pos(&self, pos: Runtime<C>, scope: &Scope) -> Option<Runtime<S>>;
     fn to_source_pos_checked(&self, pos: Runtime<C>, scope: &Scope) -> Option<Runtime<(S, bool)>>;
     fn shape(&self, scope: &Scope) -> Option<Runtime<C>>;
     fn is_in_bounds(&self, pos: Runtime<C>, scope: &Scope) -> Option<Runtime<bool>>;
     fn may_overlap(&self, scope: &Scope) -> Option<Comptime<bool>>;
-    fn walk_beside(&self, other: &dyn Any, walk: &mut Walk<'_>) -> Box<dyn Twins<C, S>>;
+    fn walk_beside(&self, other: &dyn Any, walk: &mut Walk<'_>) -> Box<dyn Expansions<C, S>>;
 }
 
-impl<C, S, L> Twins<C, S> for Runtime<L>
+impl<C, S, L> Expansions<C, S> for Runtime<L>
 where
     C: CubeType,
     S: CubeType,
@@ -145,7 +145,7 @@ where
         L::_may_overlap_marked_with_cube(ByRef::default().pass(&self.0, scope), scope)
     }
 
-    fn walk_beside(&self, other: &dyn Any, walk: &mut Walk<'_>) -> Box<dyn Twins<C, S>> {
+    fn walk_beside(&self, other: &dyn Any, walk: &mut Walk<'_>) -> Box<dyn Expansions<C, S>> {
         walk.fixed("types of layout", &TypeId::of::<Self>(), &other.type_id());
         Box::new(self.walk(other.downcast_ref().unwrap_or(self), walk))
     }

@@ -65,8 +65,8 @@ where
             query.iter().zip(&rows[1][key * depth..]).map(|(a, b)| a * b * scale).sum()
         };
         let scores = Vec::from_iter(keys.map(score));
-        let peak = scores.iter().copied().fold(f64::MIN, f64::max);
-        let weights = Vec::from_iter(scores.iter().map(|score| (score - peak).exp()));
+        let max = scores.iter().copied().fold(f64::MIN, f64::max);
+        let weights = Vec::from_iter(scores.iter().map(|score| (score - max).exp()));
         let total: f64 = weights.iter().sum();
         for column in 0..width {
             let values = rows[2][first * width + column..].iter().step_by(width);

@@ -1,7 +1,7 @@
 //! Convolutions, against loops on the host.
 
+use super::epilogue::{BARE, BIAS_FIRST, Expected, Fused, IN_PLACE, check_epilogue};
 use super::reference::{ROWS, every_plan, filled, forced, random, small_cmma};
-use super::steps::{BARE, BIAS_FIRST, Expected, IN_PLACE, Steps, check_steps};
 use crate::client;
 use crate::support::{Outcome, assert_invalid, assert_unsupported};
 use cubecl::matmul::{Conv2d, Matmul, MatmulPrecision, Tile, conv2d};
@@ -139,7 +139,7 @@ fn convolved<I: Element + Numeric>(case: &Case) -> Result<Convolved<I>, cubecl::
 
 fn check<P: MatmulPrecision<Input: Element, Output: Element>>(
     matmul: Matmul<'static, P>,
-    steps: &Steps,
+    fused: &Fused,
     case: &Case,
     Convolved { tensors: [images, filters], shape, sums }: &Convolved<P::Input>,
 ) -> Outcome {
@@ -154,15 +154,15 @@ fn check<P: MatmulPrecision<Input: Element, Output: Element>>(
     };
     let context = format!("{case:?} by {}", matmul.plan(client(), images, filters)?.tiling());
     let run = |matmul: &Matmul<'_, P>, out: &mut _| matmul.run_into(client(), images, filters, out);
-    check_steps(client(), (matmul, steps), &expected, &run, &context)
+    check_epilogue(client(), (matmul, fused), &expected, &run, &context)
 }
 
 fn run<P: MatmulPrecision<Input: Element, Output: Element>>(
     matmul: Matmul<'static, P>,
-    steps: &Steps,
+    fused: &Fused,
     case: &Case,
 ) -> Outcome {
-    check(matmul, steps, case, &convolved(case)?)
+    check(matmul, fused, case, &convolved(case)?)
 }
 
 /// A small kernel, whose tiles most problems cross.
@@ -174,11 +174,11 @@ fn random_convolutions_are_right() -> Outcome {
     // Only the interpreter compiles a kernel in less time than it takes to run.
     let usual = if client().info().kind == cubecl::DeviceKind::Cpu { 24 } else { 2 };
     for round in 0..if every_plan() { 40 } else { usual } {
-        let (case, steps) = (Case::random(&mut random), Steps::random(&mut random));
+        let (case, fused) = (Case::random(&mut random), Fused::random(&mut random));
         match round % 4 {
-            2 => run(Matmul::<f16>::new(), &steps, &case)?,
+            2 => run(Matmul::<f16>::new(), &fused, &case)?,
             3 => run(Matmul::<f32>::new(), &BARE, &case)?,
-            _ => run(forced::<f32>(SMALL), &steps, &case)?,
+            _ => run(forced::<f32>(SMALL), &fused, &case)?,
         }
     }
     Ok(())
@@ -208,19 +208,19 @@ fn strides_that_do_not_merge_are_followed() -> Outcome {
     // Filters of another format, and an output inside wider images.
     let orders = [NHWC, NCHW, Order(NHWC.0, [0, 3, 2, 0])];
     let case = Case { orders, ..Case::new(false, [2, 6, 7, 4], [5, 2, 2]).uneven() };
-    run(forced::<f32>(SMALL), &Steps { marked: true, ..BARE }, &case)
+    run(forced::<f32>(SMALL), &Fused { marked: true, ..BARE }, &case)
 }
 
 #[test]
 fn filters_of_one_pixel_are_a_plain_product() -> Outcome {
     let (hopper, able) =
         (|| Matmul::<f16>::new().tile(Tile::Warpgroup), client().capabilities().warpgroups);
-    let (case, steps) = (
+    let (case, fused) = (
         Case::new(true, [2, 4, 6, 16], [24, 1, 1]),
-        Steps { addend: Some((ROWS, 0b11)), ..BIAS_FIRST },
+        Fused { addend: Some((ROWS, 0b11)), ..BIAS_FIRST },
     );
     if able {
-        run(forced::<f16>("warpgroup:64x16x16:1x1:tma2"), &steps, &case)?;
+        run(forced::<f16>("warpgroup:64x16x16:1x1:tma2"), &fused, &case)?;
     }
     let padded = run(hopper(), &BARE, &Case { padding: [1; 2], ..case });
     assert_unsupported(padded, if able { "cannot unfold" } else { "no warpgroups" });
@@ -233,7 +233,7 @@ fn empty_axes_and_windows_of_only_padding_are_right() -> Outcome {
         [([0, 3, 3, 3], 3), ([2, 3, 3, 3], 0), ([2, 3, 3, 0], 3), ([2, 0, 1, 3], 3)]
     {
         let case = Case { padding: [2; 2], ..Case::new(false, images, [filters, 2, 2]) };
-        run(forced::<f32>(SMALL), &Steps { bias: Some(1), ..BARE }, &case)?;
+        run(forced::<f32>(SMALL), &Fused { bias: Some(1), ..BARE }, &case)?;
     }
     Ok(())
 }

@@ -1,7 +1,7 @@
-//! Products with fused steps.
+//! Products with an epilogue.
 
+use super::epilogue::{BARE, BIAS_FIRST, Expected, Fused, IN_PLACE, activate, check_epilogue};
 use super::reference::*;
-use super::steps::{BARE, BIAS_FIRST, Expected, IN_PLACE, Steps, activate, check_steps};
 use crate::support::{Outcome, assert_invalid, assert_miswritten, has};
 use crate::{client, own_client};
 use cubecl::matmul::{Activation, Epilogue, Matmul, MatmulPrecision, Tile};
@@ -10,7 +10,7 @@ use cubecl::{DeviceKind, Error};
 
 fn check_fused<P: MatmulPrecision<Input: Element, Output: Element>>(
     matmul: Matmul<'static, P>,
-    steps: &Steps,
+    fused: &Fused,
     case: &Case,
     operands: &Operands<P::Input>,
 ) -> Outcome {
@@ -24,15 +24,15 @@ fn check_fused<P: MatmulPrecision<Input: Element, Output: Element>>(
     };
     let context = format!("{case:?} by {}", matmul.plan(client(), lhs, rhs)?.tiling());
     let run = |matmul: &Matmul<'_, P>, out: &mut _| matmul.run_into(client(), lhs, rhs, out);
-    check_steps(client(), (matmul, steps), &expected, &run, &context)
+    check_epilogue(client(), (matmul, fused), &expected, &run, &context)
 }
 
 fn run_fused<P: MatmulPrecision<Input: Element, Output: Element>>(
     matmul: Matmul<'static, P>,
-    steps: &Steps,
+    fused: &Fused,
     case: &Case,
 ) -> Outcome {
-    check_fused(matmul, steps, case, &operands_from(SMALL, client(), case)?)
+    check_fused(matmul, fused, case, &operands_from(SMALL, client(), case)?)
 }
 
 /// The case with its output stored down the columns, which transposes the problem.
@@ -41,7 +41,7 @@ fn down_columns(case: &Case) -> Case {
 }
 
 #[test]
-fn each_kind_of_tile_takes_the_steps() -> Outcome {
+fn each_kind_of_tile_runs_the_epilogue() -> Outcome {
     let (device, case) =
         (client().capabilities(), Case::new([72, 40, 72], ROWS, ROWS).batched(&[2], &[]));
     let cmma = small_cmma();
@@ -51,7 +51,7 @@ fn each_kind_of_tile_takes_the_steps() -> Outcome {
         ("unit:8x16x8:4x8:shared:split2", IN_PLACE, case.clone()),
     ];
     if let Some(cmma) = &cmma {
-        let biased = Steps { bias: Some(1), ..BARE };
+        let biased = Fused { bias: Some(1), ..BARE };
         runs.push((cmma, BIAS_FIRST, case.clone()));
         runs.push((cmma, biased, down_columns(&case)));
     }
@@ -64,20 +64,20 @@ fn each_kind_of_tile_takes_the_steps() -> Outcome {
         runs.push((tiling, BIAS_FIRST, Case::new([64, 40, 72], ROWS, ROWS)));
         runs.push(("warpgroup:64x16x32:1x1:tma2", IN_PLACE, down_columns(&case)));
     }
-    runs.iter().try_for_each(|(tiling, steps, case)| run_fused(forced::<f16>(tiling), steps, case))
+    runs.iter().try_for_each(|(tiling, fused, case)| run_fused(forced::<f16>(tiling), fused, case))
 }
 
 #[test]
-fn every_plan_takes_the_steps() -> Outcome {
+fn every_plan_runs_the_epilogue() -> Outcome {
     fn each<P: MatmulPrecision<Input: Element, Output: Element>>(
         case: &Case,
-        steps: &Steps,
+        fused: &Fused,
     ) -> Outcome {
         let operands = operands_from(SMALL, client(), case)?;
         let [lhs, rhs] = &operands.tensors;
         let plans = Matmul::<P>::new().plans(client(), lhs, rhs)?;
         for plan in &plans[..if every_plan() { plans.len() } else { 1 }] {
-            check_fused(Matmul::<P>::new().tiling(plan.tiling()), steps, case, &operands)?;
+            check_fused(Matmul::<P>::new().tiling(plan.tiling()), fused, case, &operands)?;
         }
         Ok(())
     }
@@ -92,13 +92,13 @@ fn every_plan_takes_the_steps() -> Outcome {
 }
 
 #[test]
-fn random_steps_are_right() -> Outcome {
+fn random_epilogues_are_right() -> Outcome {
     let mut random = random();
     for round in 0..if every_plan() { 40 } else { 1 } {
-        let (case, steps) = (Case::random(&mut random), Steps::random(&mut random));
+        let (case, fused) = (Case::random(&mut random), Fused::random(&mut random));
         match round % 2 {
-            0 => run_fused(Matmul::<f32>::new(), &steps, &case)?,
-            _ => run_fused(Matmul::<f16>::new(), &steps, &case)?,
+            0 => run_fused(Matmul::<f32>::new(), &fused, &case)?,
+            _ => run_fused(Matmul::<f16>::new(), &fused, &case)?,
         }
     }
     Ok(())
@@ -121,7 +121,7 @@ fn a_column_takes_a_fused_addition() -> Outcome {
 }
 
 #[test]
-fn no_terms_leave_the_other_steps() -> Outcome {
+fn no_terms_leave_the_epilogue() -> Outcome {
     run_fused(tiny::<f32>(), &IN_PLACE, &Case::new([5, 7, 0], ROWS, ROWS))?;
     run_fused(tiny::<f32>(), &IN_PLACE, &Case::new([0, 7, 3], ROWS, ROWS))
 }
@@ -363,15 +363,15 @@ fn a_bias_takes_shared_memory_only_if_there_is_room() -> Outcome {
 }
 
 #[test]
-fn tuning_takes_the_steps_once() -> Outcome {
+fn tuning_runs_the_epilogue_once() -> Outcome {
     let tuned = Matmul::<f32>::new().tile(Tile::Dot).autotune(true);
     // The sizes of `a_tuned_plan_is_never_used_where_it_does_not_fit`, whose trials then serve.
-    let steps = Steps { activation: None, ..IN_PLACE };
-    run_fused(tuned, &steps, &Case::new([1, 128, 32], ROWS, ROWS))
+    let fused = Fused { activation: None, ..IN_PLACE };
+    run_fused(tuned, &fused, &Case::new([1, 128, 32], ROWS, ROWS))
 }
 
 #[test]
-fn steps_that_do_not_fit_are_shown() -> Outcome {
+fn epilogues_that_do_not_fit_are_shown() -> Outcome {
     let zeros = |shape: &[usize]| TensorHandle::<f32>::zeros(client(), shape);
     let (lhs, rhs, mut out) = (zeros(&[2, 3])?, zeros(&[3, 4])?, zeros(&[2, 4])?);
     let run = |matmul: Matmul<'_, f32>| matmul.run(client(), &lhs, &rhs);

@@ -83,7 +83,7 @@ fn tuning_accepts_sums_that_round() -> Outcome {
     Ok(())
 }
 
-/// A mean whose sums and weights round. The last keys raise the peak, after every block is done.
+/// A mean whose sums and weights round. The last keys raise the running max, after every block is done.
 fn check_attention<E: Element + Float>(attention: Attention, queries: usize) -> Outcome {
     let (mut keys, mut values) = (vec![E::new(-0.25); many()], vec![E::new(0.1); many()]);
     keys[0] = E::new(0.0);

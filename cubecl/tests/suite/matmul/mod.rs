@@ -7,9 +7,9 @@
 
 mod attention;
 mod convolution;
+mod epilogue;
 mod fused;
 mod long;
 mod masks;
 mod products;
 mod reference;
-mod steps;

@@ -1,4 +1,4 @@
-//! The fused steps on the host, and comparing them with a device's.
+//! The epilogue on the host, and comparing it with a device's.
 
 use super::reference::{ROWS, Storage, filled, guard, offsets, random};
 use crate::support::Outcome;
@@ -28,7 +28,7 @@ impl Epilogue for Marked<'_> {
 }
 
 #[derive(Clone, Debug)]
-pub struct Steps {
+pub struct Fused {
     pub alpha: f64,
     pub beta: f64,
     /// How it is stored, and a bit for each axis, from the last, that is broadcast.
@@ -39,11 +39,11 @@ pub struct Steps {
     pub marked: bool,
 }
 
-pub const BARE: Steps =
-    Steps { alpha: 1.0, beta: 0.0, addend: None, bias: None, activation: None, marked: false };
+pub const BARE: Fused =
+    Fused { alpha: 1.0, beta: 0.0, addend: None, bias: None, activation: None, marked: false };
 
-/// Every step, with sums that start from the bias.
-pub const BIAS_FIRST: Steps = Steps {
+/// Every part, with accumulators that start from the bias.
+pub const BIAS_FIRST: Fused = Fused {
     alpha: 1.0,
     beta: -2.0,
     addend: Some((ROWS, 0)),
@@ -52,8 +52,8 @@ pub const BIAS_FIRST: Steps = Steps {
     marked: true,
 };
 
-/// Every step, with a bias that waits for alpha, and the output as `C`.
-pub const IN_PLACE: Steps = Steps {
+/// Every part, with a bias that waits for alpha, and the output as `C`.
+pub const IN_PLACE: Fused = Fused {
     alpha: 0.125,
     beta: 0.5,
     addend: None,
@@ -62,7 +62,7 @@ pub const IN_PLACE: Steps = Steps {
     marked: true,
 };
 
-impl Steps {
+impl Fused {
     pub fn random(random: &mut Rng) -> Self {
         let activations = [Activation::Relu, Activation::Gelu, Activation::Silu];
         Self {
@@ -103,41 +103,41 @@ pub struct Expected<'a> {
 type Run<'a, P> =
     dyn Fn(&Matmul<'_, P>, &mut TensorHandle<<P as MatmulPrecision>::Output>) -> Outcome + 'a;
 
-/// Gives `matmul` the `steps`, has `run` use it, and checks every element of the output's buffer.
-pub fn check_steps<P: MatmulPrecision<Input: Element, Output: Element>>(
+/// Gives `matmul` the `fused`, has `run` use it, and checks every element of the output's buffer.
+pub fn check_epilogue<P: MatmulPrecision<Input: Element, Output: Element>>(
     client: &Client,
-    (matmul, steps): (Matmul<'static, P>, &Steps),
+    (matmul, fused): (Matmul<'static, P>, &Fused),
     expected: &Expected<'_>,
     run: &Run<'_, P>,
     context: &dyn std::fmt::Debug,
 ) -> Outcome {
     let (&Expected { shape, size: [_, rows, columns], .. }, mut random) = (expected, random());
     let (held, mut out) = filled(client, shape, expected.strides.clone(), &mut random)?;
-    if steps.beta == 0.0 || steps.addend.is_some() {
+    if fused.beta == 0.0 || fused.addend.is_some() {
         let guards = client.upload(&vec![guard::<P::Output>(); held.len()])?;
         out = TensorHandle::from_buffer(guards, shape, &expected.strides.0)?;
     }
-    let (storage, broadcast) = steps.addend.unwrap_or((ROWS, !0));
+    let (storage, broadcast) = fused.addend.unwrap_or((ROWS, !0));
     let kept =
         |axis: usize| if broadcast >> (shape.len() - 1 - axis) & 1 == 0 { shape[axis] } else { 1 };
     let own: Vec<_> = (0..shape.len()).map(kept).skip_while(|&len| len == 1).collect();
     let (addends, addend) = filled(client, &own, storage.strides(&own), &mut random)?;
-    let step = steps.bias.unwrap_or(1);
+    let step = fused.bias.unwrap_or(1);
     let (biases, bias) = filled(client, &[columns], (vec![step], columns * step), &mut random)?;
     let (shifts, shift) = filled::<f32>(client, &[columns], (vec![1], columns), &mut random)?;
     let mut calls = TensorHandle::<u32>::zeros(client, &expected.size)?;
 
-    let mut matmul = matmul.alpha(steps.alpha).beta(steps.beta);
-    if steps.addend.is_some() {
+    let mut matmul = matmul.alpha(fused.alpha).beta(fused.beta);
+    if fused.addend.is_some() {
         matmul = matmul.addend(&addend);
     }
-    if steps.bias.is_some() {
+    if fused.bias.is_some() {
         matmul = matmul.bias(&bias);
     }
-    if let Some(activation) = steps.activation {
+    if let Some(activation) = fused.activation {
         matmul = matmul.activation(activation);
     }
-    if steps.marked {
+    if fused.marked {
         matmul = matmul.epilogue::<Marked>(MarkedLaunch::new(2.0, &shift, &mut calls));
     }
     run(&matmul, &mut out)?;
@@ -150,13 +150,13 @@ pub fn check_steps<P: MatmulPrecision<Input: Element, Output: Element>>(
             true => (at / (rows * columns), (at % rows, at / rows % columns)),
             false => (at / (rows * columns), (at / columns % rows, at % columns)),
         };
-        let c = if steps.addend.is_some() { addends[in_addend[at]] } else { held[places[at]] };
-        let value = steps.alpha * sum
-            + steps.beta * c
-            + steps.bias.map_or(0.0, |step| biases[column * step]);
-        let value = steps.activation.map_or(value, |activation| activate(value, activation));
+        let c = if fused.addend.is_some() { addends[in_addend[at]] } else { held[places[at]] };
+        let value = fused.alpha * sum
+            + fused.beta * c
+            + fused.bias.map_or(0.0, |step| biases[column * step]);
+        let value = fused.activation.map_or(value, |activation| activate(value, activation));
         let mark = shifts[column] + (batch * 3 + row % 7) as f64;
-        wanted[places[at]] = if steps.marked { value * 2.0 + mark } else { value };
+        wanted[places[at]] = if fused.marked { value * 2.0 + mark } else { value };
     }
     let rounding = if P::Output::ELEM == Elem::F16 { 5e-4 } else { 1e-6 };
     for (at, (found, wanted)) in client.read(out.buffer())?.into_iter().zip(wanted).enumerate() {
@@ -164,10 +164,10 @@ pub fn check_steps<P: MatmulPrecision<Input: Element, Output: Element>>(
         let right = (found - wanted).abs() <= rounding * wanted.abs() + 1e-5;
         assert!(
             right || found.is_nan() && wanted.is_nan(),
-            "{found} at {at} should be {wanted}, with {steps:?} in {context:?}"
+            "{found} at {at} should be {wanted}, with {fused:?} in {context:?}"
         );
     }
-    let once = calls.read(client)?.iter().all(|&count| count == u32::from(steps.marked));
+    let once = calls.read(client)?.iter().all(|&count| count == u32::from(fused.marked));
     assert!(once, "the epilogue did not run once for each element, in {context:?}");
     Ok(())
 }
