@@ -53,7 +53,7 @@ fn flash_attention(
     accumulator.store(&mut out, (top, 0));
 }
 
-fn main() -> anyhow::Result<()> {
+pub fn main() -> anyhow::Result<()> {
     const LEN: usize = 150;
     const DEPTH: usize = 32;
     let (client, mut random) = (cubecl::client()?, fastrand::Rng::with_seed(1));

@@ -1,8 +1,10 @@
-//! What views, fused steps and reductions cost in machine code, beyond `cargo xtask machine-code`.
+//! What views, epilogues, tiles and reductions cost in machine code, beyond `cargo xtask machine-code`.
 //!
 //! Each module needs its own device, a `CUBECL_DUMP` folder to itself, one thread, and the
 //! disassemblers on the path, as `cargo xtask test` arranges.
 
+#[path = "../../examples/flash_attention.rs"]
+mod flash_attention;
 mod views;
 
 use crate::support::Outcome;
@@ -69,6 +71,17 @@ mod sm_80 {
     #[ignore = "needs an sm_80 device and nvdisasm"]
     fn an_epilogue_is_cheap() -> Outcome {
         assert_cheap_epilogue()
+    }
+
+    #[test]
+    #[ignore = "needs an sm_80 device and nvdisasm"]
+    fn flash_attention_stores_nothing_to_shared_memory() -> Outcome {
+        let kernel = Dumped::by(|| Ok(flash_attention::main().expect("the example is right")))?;
+        let sass = kernel.disassembly("nvdisasm", "cubin");
+        let [stores, copies, products] =
+            [" STS", " LDGSTS", " HMMA"].map(|name| sass.matches(name).count());
+        assert!(stores == 0 && copies > 0 && products > 0, "{stores}, {copies}, {products}");
+        Ok(())
     }
 }
 
