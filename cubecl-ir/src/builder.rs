@@ -63,7 +63,12 @@ impl Builder {
 
     /// Appends an operation with no result.
     pub fn push(&mut self, op: Op) {
-        self.current.push(Inst { op, results: Results::NONE, location: self.location });
+        self.push_defining(op, Results::NONE);
+    }
+
+    /// Appends an operation whose results are already declared.
+    pub fn push_defining(&mut self, op: Op, results: Results) {
+        self.current.push(self.kernel.new_inst(op, results, self.location));
     }
 
     /// Appends an operation with `count` results of type `elem`.
@@ -72,7 +77,7 @@ impl Builder {
         for _ in 0..count {
             self.kernel.new_value(elem);
         }
-        self.current.push(Inst { op, results, location: self.location });
+        self.push_defining(op, results);
         results
     }
 

@@ -1,6 +1,6 @@
 //! A kernel and the things that it declares.
 
-use crate::{Assumptions, Const, Elem, PrintSite, Region, TensorMap};
+use crate::{Assumptions, Const, Elem, Inst, Op, PrintSite, Region, Results, TensorMap};
 use rustc_hash::FxHashMap;
 use std::fmt;
 use std::ops::{Index, IndexMut};
@@ -57,6 +57,8 @@ entities! {
     PrintId "p";
     /// Names a block or a loop.
     Label "l";
+    /// Names an [`Inst`] wherever it is moved, until a pass replaces or renumbers it.
+    InstId "i";
 }
 
 /// A whole kernel, with every call inlined. Passes may leave unused entries in its tables.
@@ -99,6 +101,7 @@ pub struct Kernel {
     /// The instructions.
     pub body: Region,
     pub(crate) labels: u32,
+    pub(crate) insts: u32,
     pub(crate) constants: FxHashMap<Const, Value>,
 }
 
@@ -246,6 +249,7 @@ impl Kernel {
             assumptions: Assumptions::default(),
             body: Region::new(),
             labels: 0,
+            insts: 0,
             constants: FxHashMap::default(),
         }
     }
@@ -306,6 +310,12 @@ impl Kernel {
     pub fn new_label(&mut self) -> Label {
         self.labels += 1;
         Label(self.labels - 1)
+    }
+
+    /// Makes an instruction, with an id of its own, for the caller to place.
+    pub fn new_inst(&mut self, op: Op, results: Results, location: Location) -> Inst {
+        self.insts += 1;
+        Inst { id: InstId(self.insts - 1), op, results, location }
     }
 
     /// Where each shared memory starts in one block, in bytes, and the size of that block. Tiles

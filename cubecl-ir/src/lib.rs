@@ -73,8 +73,8 @@ pub use constant::Const;
 pub use dependence::reachable;
 pub use elem::{Elem, ElemSet};
 pub use kernel::{
-    FaultId, FaultSite, Kernel, Label, Location, Matrix, MatrixId, MatrixIdent, MatrixLayout,
-    Memory, MemoryId, PrintId, Slot, Space, Value, Variable,
+    FaultId, FaultSite, InstId, Kernel, Label, Location, Matrix, MatrixId, MatrixIdent,
+    MatrixLayout, Memory, MemoryId, PrintId, Slot, Space, Value, Variable,
 };
 pub use legalize::{LegalizeError, legalize, legalize_observed};
 pub use op::{

@@ -1,6 +1,8 @@
 //! Instructions.
 
-use crate::{FaultId, Label, Location, MatrixId, MemoryId, PipelineOp, PrintId, Slot, Value};
+use crate::{
+    FaultId, InstId, Label, Location, MatrixId, MemoryId, PipelineOp, PrintId, Slot, Value,
+};
 
 /// Instructions that run in order.
 pub type Region = Vec<Inst>;
@@ -8,6 +10,8 @@ pub type Region = Vec<Inst>;
 /// An operation, the values that it defines, and the Rust line that it came from.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Inst {
+    /// What analyses know it by. No other instruction of the kernel has the same.
+    pub id: InstId,
     /// What it does.
     pub op: Op,
     /// What it defines.

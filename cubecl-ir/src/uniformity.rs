@@ -12,7 +12,7 @@ use std::collections::HashSet;
 pub struct Uniformity {
     varying: HashSet<Node>,
     /// The barriers that are surely uniform, and the shared loads that their being so rests on.
-    proved: HashSet<*const Inst>,
+    proved: HashSet<InstId>,
 }
 
 /// Something that may differ.
@@ -25,9 +25,9 @@ enum Node {
     Value(Value),
     Slot(Slot),
     /// Which units reach a branch, a block or a loop; which are inside it; and which go on after it.
-    Before(*const Inst),
-    Inside(*const Inst),
-    After(*const Inst),
+    Before(InstId),
+    Inside(InstId),
+    After(InstId),
 }
 
 struct Graph<'a> {
@@ -39,7 +39,7 @@ struct Graph<'a> {
 }
 
 impl Uniformity {
-    /// Analyses `kernel`, which must not change or move while the result is used.
+    /// Analyses `kernel`.
     pub fn of(kernel: &Kernel) -> Self {
         let (edges, barriers, shared_loads) = Default::default();
         let mut graph = Graph { kernel, edges, barriers, shared_loads };
@@ -51,22 +51,22 @@ impl Uniformity {
         let needed = reachable(controls, edges.iter().map(|&(from, to)| (to, from)));
         shared_loads.retain(|load| load.results.iter().any(|v| needed.contains(&Node::Value(v))));
         let barriers = barriers.into_iter().map(|(barrier, _)| barrier);
-        Self { varying, proved: barriers.chain(shared_loads).map(std::ptr::from_ref).collect() }
+        Self { varying, proved: barriers.chain(shared_loads).map(|inst| inst.id).collect() }
     }
 
     /// Whether `inst` is a barrier that the whole cube reaches, or a shared load that decides that.
     pub fn is_uniform(&self, inst: &Inst) -> bool {
-        self.proved.contains(&std::ptr::from_ref(inst))
+        self.proved.contains(&inst.id)
     }
 
     /// Whether the whole cube reaches a branch, a block or a loop together.
     pub(crate) fn is_uniform_before(&self, inst: &Inst) -> bool {
-        !self.varying.contains(&Node::Before(inst))
+        !self.varying.contains(&Node::Before(inst.id))
     }
 
     /// Whether it also starts each arm or each turn together.
     pub(crate) fn is_uniform_inside(&self, inst: &Inst) -> bool {
-        !self.varying.contains(&Node::Inside(inst))
+        !self.varying.contains(&Node::Inside(inst.id))
     }
 }
 
@@ -80,8 +80,8 @@ impl<'a> Graph<'a> {
                     let breaks = self.add_nested(inst, control);
                     if !breaks.is_empty() {
                         let causes = breaks.iter().map(|&(_, units)| units).chain([control]);
-                        self.edges.extend(causes.map(|cause| (cause, Node::After(inst))));
-                        control = Node::After(inst);
+                        self.edges.extend(causes.map(|cause| (cause, Node::After(inst.id))));
+                        control = Node::After(inst.id);
                     }
                     leaving.extend(breaks);
                 }
@@ -104,8 +104,8 @@ impl<'a> Graph<'a> {
     }
 
     fn add_nested(&mut self, inst: &'a Inst, control: Node) -> Vec<(Label, Node)> {
-        let inside = Node::Inside(inst);
-        self.edges.extend([(control, Node::Before(inst)), (control, inside)]);
+        let inside = Node::Inside(inst.id);
+        self.edges.extend([(control, Node::Before(inst.id)), (control, inside)]);
         inst.op.for_each_operand(|condition| self.edges.push((Node::Value(condition), inside)));
         let mut breaks = Vec::from_iter(inst.op.regions().flat_map(|arm| self.add(arm, inside)));
         if matches!(&inst.op, Op::Loop(_, body) if final_break(body).is_none()) {

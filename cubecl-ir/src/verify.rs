@@ -1,6 +1,7 @@
 //! Checks the rules that every kernel keeps, so that passes can index freely.
 //!
 //! - Every name is in its table, and each binding has one memory.
+//! - No two instructions have the same id.
 //! - A value is defined once, and is used only where that definition is in scope.
 //! - A label is used once. A `Break` is inside its target, and ends its region.
 //! - Operands and results have the types that each operation documents.
@@ -50,7 +51,8 @@ pub(crate) fn verify(kernel: &Kernel) -> Result<(), LegalizeError> {
     declarations(kernel).map_err(|rule| LegalizeError::Invalid(rule.into()))?;
     let state = |value: &Variable| if value.constant.is_some() { State::Open } else { State::New };
     let values = kernel.values.iter().map(state).collect();
-    Scopes { kernel, values, labels: vec![State::New; kernel.labels as usize] }.region(&kernel.body)
+    let [labels, insts] = [kernel.labels, kernel.insts].map(|len| vec![State::New; len as usize]);
+    Scopes { kernel, values, labels, insts }.region(&kernel.body)
 }
 
 fn declarations(kernel: &Kernel) -> Check {
@@ -80,6 +82,7 @@ struct Scopes<'a> {
     kernel: &'a Kernel,
     values: Vec<State>,
     labels: Vec<State>,
+    insts: Vec<State>,
 }
 
 impl Scopes<'_> {
@@ -110,6 +113,7 @@ impl Scopes<'_> {
                 .map(|state| *state = State::Open)
                 .ok_or(rule)
         };
+        open(self.insts.get_mut(inst.id.index()), "the instruction's id is not a new one")?;
         for value in inst.results.iter() {
             open(self.values.get_mut(value.index()), "a result is not a new value")?;
         }

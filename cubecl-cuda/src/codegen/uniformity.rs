@@ -1,7 +1,7 @@
 //! Finds the branches and loops that may split a plane.
 
 use crate::arch::PLANE_WIDTH;
-use cubecl_ir::{Builtin, Inst, Kernel, Label, Op, PlaneOp, Slot, Space, Value, reachable};
+use cubecl_ir::{Builtin, Inst, InstId, Kernel, Label, Op, PlaneOp, Slot, Space, Value, reachable};
 use std::collections::HashSet;
 
 /// What may differ between the active units of one plane. It errs towards "may".
@@ -19,9 +19,9 @@ enum Node {
     /// When units leave a loop.
     Exit(Label),
     /// Which of the units that began the kernel are inside a branch or a loop.
-    InKernel(*const Inst),
+    InKernel(InstId),
     /// Which of those that began the innermost loop's turn are inside a branch.
-    InLoop(*const Inst),
+    InLoop(InstId),
 }
 
 struct Graph<'k> {
@@ -54,7 +54,7 @@ impl Graph<'_> {
 
     fn add(&mut self, region: &[Inst], in_kernel: Node, in_loop: Node) {
         for inst in region {
-            let (inside, inside_loop) = (Node::InKernel(inst), Node::InLoop(inst));
+            let (inside, inside_loop) = (Node::InKernel(inst.id), Node::InLoop(inst.id));
             match inst.op {
                 Op::If(condition, ..) => {
                     self.depends(inside, [in_kernel, Node::Value(condition)]);

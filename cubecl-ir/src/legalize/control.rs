@@ -28,7 +28,7 @@ impl Exits {
             match (inst.op, innermost) {
                 (Op::Block(label, mut body), _) => {
                     if final_break(&body).is_none() {
-                        body.push(Inst { op: Op::Break(label), ..inst });
+                        body.extend(self.builder.region(|b| b.push(Op::Break(label))));
                     }
                     self.repeat(label, body, innermost, escapes);
                 }
@@ -97,7 +97,7 @@ pub(super) fn initialize_slots(mut kernel: Kernel) -> Kernel {
     let unset = slots_read_unset(&kernel);
     let initialize = |slot: Slot| {
         let op = Op::Set(slot, kernel.constant(Const::zero(kernel[slot].elem)));
-        Inst { op, results: Results::NONE, location: Location::default() }
+        kernel.new_inst(op, Results::NONE, Location::default())
     };
     let first: Region = unset.into_iter().map(initialize).collect();
     kernel.body.splice(..0, first);

@@ -19,15 +19,17 @@ pub(super) fn lower(kernel: Kernel) -> Kernel {
         access.index = guard.select(e.operand(inst.op.access()?.index), 0).value;
         Some(e.values(op, elem, inst.width()).into_iter().map(|x| guard.select(x, 0)).collect())
     });
-    branch_around_stores(&mut kernel.body);
+    let mut body = std::mem::take(&mut kernel.body);
+    branch_around_stores(&mut body, &mut kernel);
+    kernel.body = body;
     kernel
 }
 
 /// Puts stores with one guard under one `If`, moving them past what does not touch memory.
-fn branch_around_stores(region: &mut Region) {
+fn branch_around_stores(region: &mut Region, kernel: &mut Kernel) {
     let mut pending: Option<Inst> = None;
     for mut inst in std::mem::replace(region, Vec::with_capacity(region.len())) {
-        inst.op.regions_mut().for_each(branch_around_stores);
+        inst.op.regions_mut().for_each(|nested| branch_around_stores(nested, kernel));
         let Some(guard) = inst.op.access_mut().and_then(|access| access.guard.take()) else {
             if !inst.op.is_pure() && !matches!(inst.op, Op::Get(_) | Op::Set(..)) {
                 region.extend(pending.take());
@@ -39,7 +41,7 @@ fn branch_around_stores(region: &mut Region) {
             Some(Inst { op: Op::If(same, stores, _), .. }) if *same == guard => stores.push(inst),
             _ => {
                 let (location, op) = (inst.location, Op::If(guard, vec![inst], Region::new()));
-                region.extend(pending.replace(Inst { op, results: Results::NONE, location }));
+                region.extend(pending.replace(kernel.new_inst(op, Results::NONE, location)));
             }
         }
     }

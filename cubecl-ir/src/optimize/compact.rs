@@ -32,7 +32,10 @@ pub(super) fn compact(mut kernel: Kernel) -> Kernel {
             memories.keep(&mut id);
         }
     }
-    Inst::visit_mut(&mut kernel.body, &mut |Inst { op, results, .. }| {
+    kernel.insts = 0;
+    Inst::visit_mut(&mut kernel.body, &mut |Inst { id, op, results, .. }| {
+        *id = InstId(kernel.insts);
+        kernel.insts += 1;
         op.for_each_operand_mut(|value| values.keep(&mut value.0));
         results.iter().for_each(|mut value| values.keep(&mut value.0));
         if results.count > 0 {

@@ -209,6 +209,12 @@ fn invalid_kernels_are_named() {
     block(&mut b, |b, _| inner = b.next_param());
     b.unary(UnaryOp::Not, inner);
     check(b, &rich(), "invalid IR: an operand is not in scope, in `let v1: u32 = not(v0)` from :0");
+
+    let mut b = builder();
+    let barrier = b.region(|b| b.push(Op::Barrier(Barrier::Cube)));
+    b.extend([barrier.clone(), barrier].concat());
+    let repeated = "invalid IR: the instruction's id is not a new one, in `sync_cube()` from :0";
+    check(b, &rich(), repeated);
 }
 
 fn nested(depth: usize) -> Kernel {
