@@ -17,18 +17,17 @@ mod swizzle;
 #[cfg(test)]
 mod tests;
 mod text;
-mod uniformity;
 mod warpgroup;
 
-use crate::arch::Arch;
+use crate::arch::{Arch, PLANE_WIDTH};
 use cubecl_ir::{
-    Access, Barrier, Elem, Inst, Kernel, MatrixId, MemoryId, Op, Slot, Space, Step, Value,
+    Access, Barrier, Elem, Inst, Kernel, MatrixId, MemoryId, Op, Slot, Space, Step, Uniformity,
+    UniformityScope, Value,
 };
 use cubecl_runtime::Error;
 use packing::Packing;
 use std::collections::{BTreeSet, HashSet};
 use text::{Code, Prelude, emit};
-use uniformity::Uniformity;
 
 /// Bytes of arguments that every driver passes to a kernel.
 const MAX_ARGUMENT_BYTES: u32 = 4096;
@@ -125,7 +124,7 @@ impl<'k> Generator<'k> {
         Self {
             kernel,
             arch,
-            uniformity: Uniformity::of(kernel),
+            uniformity: Uniformity::of(kernel, UniformityScope::Plane(PLANE_WIDTH)),
             packing: Packing::of(kernel),
             arithmetic: swizzle::Arithmetic::of(kernel),
             recurrences: recurrences::of(kernel),

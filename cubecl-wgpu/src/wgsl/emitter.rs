@@ -2,7 +2,9 @@
 
 use super::rounding::Exposed;
 use super::{Interface, Param, Target};
-use cubecl_ir::{Builtin, Const, Elem, Inst, Kernel, MemoryId, Op, Slot, Uniformity, Value};
+use cubecl_ir::{
+    Builtin, Const, Elem, Inst, Kernel, MemoryId, Op, Slot, Uniformity, UniformityScope, Value,
+};
 use cubecl_runtime::Error;
 use naga::{
     BinaryOperator, Block, BuiltIn, Expression, GlobalVariable, Handle, Literal, LocalVariable,
@@ -49,7 +51,7 @@ impl<'a> Emitter<'a> {
             target,
             module: naga::Module::default(),
             interface: Interface::default(),
-            uniformity: Uniformity::of(kernel),
+            uniformity: Uniformity::of(kernel, UniformityScope::Cube),
             exposed: Exposed::of(kernel),
             uses_planes,
             workgroup_size: if uses_planes { [kernel.units(), 1, 1] } else { kernel.cube_dim },

@@ -119,7 +119,7 @@ pub fn of(kernel: &mut Kernel, may_be_spoilt: bool) -> Vec<Plan> {
     let mut planner = Planner {
         kernel,
         ranges: Ranges::of(kernel),
-        uniformity: Uniformity::of(kernel),
+        uniformity: Uniformity::of(kernel, UniformityScope::Cube),
         steers_barrier: dependence.needed_by(|inst| holds(inst, waits)),
         steers_plane: dependence.needed_by(|inst| holds(inst, uses_plane)),
         follows_buffer: dependence
