@@ -104,6 +104,7 @@ impl Case {
     fn check(&self) -> Result<bool> {
         let expected = self.run(&self.kernel, &self.params[0])?;
         let (mut before, mut failure) = (self.kernel.clone(), None);
+        round_trip(&self.kernel)?;
         let mut observe = |pass: &str, after: &Kernel| {
             if failure.is_some() || after.body == before.body {
                 return;
@@ -126,6 +127,7 @@ impl Case {
             (None, Err(error)) => bail!("{error}, in\n{}", self.kernel),
             (None, Ok(legal)) => legal,
         };
+        round_trip(&legal)?;
         let suits = |params: &Vec<u32>| legal.assumptions.hold(params, cubes(&legal));
         ensure!(suits(&self.params[0]), "its assumptions fail for their own sample");
         for params in self.params[1..].iter().filter(|params| suits(params)) {
@@ -137,6 +139,16 @@ impl Case {
             );
         }
         Ok(matches!(expected, Outcome::Faulted(_)))
+    }
+}
+
+/// Checks that the parser reads back what the printer writes.
+fn round_trip(kernel: &Kernel) -> Result<()> {
+    let text = kernel.to_string();
+    match text.parse::<Kernel>().map(|parsed| parsed.to_string()) {
+        Ok(again) if again == text => Ok(()),
+        Ok(again) => bail!("the parser turned\n{text}into\n{again}"),
+        Err(error) => bail!("{error}, in\n{text}"),
     }
 }
 

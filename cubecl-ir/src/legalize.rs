@@ -71,6 +71,12 @@ const FINISH: &[Pass] = &[
     COMPACT,
 ];
 
+/// Every pass that [`legalize`] runs, some of them more than once.
+#[cfg(test)]
+pub(crate) fn passes() -> impl Iterator<Item = Pass> {
+    [BEFORE_OPTIMIZING, OPTIMIZE, BEFORE_CHECKING, LOWER, CLEAN, FINISH].concat().into_iter()
+}
+
 /// Optimises `kernel` and rewrites it into the legal form that the crate's documentation defines.
 pub fn legalize(kernel: Kernel, capabilities: &Capabilities) -> Result<Kernel, LegalizeError> {
     legalize_observed(kernel, capabilities, &mut |_, _| {})

@@ -84,6 +84,7 @@ pub use op::{
 pub use pipeline::{PipelineOp, Step, TensorMap, WARPGROUP_ROWS, WARPGROUP_UNITS};
 pub use print::{PRINT_BYTES, Piece, Print, PrintSite, Printed};
 pub use ranges::Assumptions;
+pub use text::ParseError;
 pub use uniformity::{Uniformity, UniformityScope};
 pub use verify::MAX_DEPTH;
 

@@ -4,6 +4,20 @@ use crate::{
     FaultId, InstId, Label, Location, MatrixId, MemoryId, PipelineOp, PrintId, Slot, Value,
 };
 
+/// Declares an enum of plain variants, with a list of them that cannot fall behind.
+macro_rules! listed {
+    ($(#[$doc:meta])* pub enum $name:ident { $($(#[$note:meta])* $variant:ident,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[allow(missing_docs)]
+        pub enum $name { $($(#[$note])* $variant,)* }
+
+        impl $name {
+            pub(crate) const ALL: &[Self] = &[$(Self::$variant),*];
+        }
+    };
+}
+
 /// Instructions that run in order.
 pub type Region = Vec<Inst>;
 
@@ -126,44 +140,44 @@ pub enum Builtin {
     UnitPosPlane,
 }
 
-/// An operation on one value, named after Rust's method. From `Floor` on they take floats.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
-pub enum UnaryOp {
-    Neg,
-    Abs,
-    Not,
-    CountOnes,
-    LeadingZeros,
-    TrailingZeros,
-    ReverseBits,
-    Floor,
-    Ceil,
-    Trunc,
-    Round,
-    RoundEven,
-    Sqrt,
-    Cbrt,
-    Exp,
-    Exp2,
-    ExpM1,
-    Ln,
-    Log2,
-    Log10,
-    Ln1p,
-    Sin,
-    Cos,
-    Tan,
-    Asin,
-    Acos,
-    Atan,
-    Sinh,
-    Cosh,
-    Tanh,
-    Asinh,
-    Acosh,
-    Atanh,
-    Erf,
+listed! {
+    /// An operation on one value, named after Rust's method. From `Floor` on they take floats.
+    pub enum UnaryOp {
+        Neg,
+        Abs,
+        Not,
+        CountOnes,
+        LeadingZeros,
+        TrailingZeros,
+        ReverseBits,
+        Floor,
+        Ceil,
+        Trunc,
+        Round,
+        RoundEven,
+        Sqrt,
+        Cbrt,
+        Exp,
+        Exp2,
+        ExpM1,
+        Ln,
+        Log2,
+        Log10,
+        Ln1p,
+        Sin,
+        Cos,
+        Tan,
+        Asin,
+        Acos,
+        Atan,
+        Sinh,
+        Cosh,
+        Tanh,
+        Asinh,
+        Acosh,
+        Atanh,
+        Erf,
+    }
 }
 
 impl UnaryOp {
@@ -173,28 +187,28 @@ impl UnaryOp {
     }
 }
 
-/// An operation on two values. Integers wrap, and an integer divided by zero is zero.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
-pub enum BinaryOp {
-    Add,
-    Sub,
-    Mul,
-    /// The high half of the integers' full product.
-    MulHi,
-    Div,
-    Rem,
-    /// Of a NaN and a number, the number. So is `Max`.
-    Min,
-    Max,
-    And,
-    Or,
-    Xor,
-    Shl,
-    Shr,
-    Pow,
-    Atan2,
-    Hypot,
+listed! {
+    /// An operation on two values. Integers wrap, and an integer divided by zero is zero.
+    pub enum BinaryOp {
+        Add,
+        Sub,
+        Mul,
+        /// The high half of the integers' full product.
+        MulHi,
+        Div,
+        Rem,
+        /// Of a NaN and a number, the number. So is `Max`.
+        Min,
+        Max,
+        And,
+        Or,
+        Xor,
+        Shl,
+        Shr,
+        Pow,
+        Atan2,
+        Hypot,
+    }
 }
 
 /// A comparison. Swapping the operands gives the other two.
@@ -239,14 +253,14 @@ pub enum AtomicOp {
     },
 }
 
-/// How a plane combines its units' numbers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
-pub enum Reduction {
-    Sum,
-    Product,
-    Min,
-    Max,
+listed! {
+    /// How a plane combines its units' numbers.
+    pub enum Reduction {
+        Sum,
+        Product,
+        Min,
+        Max,
+    }
 }
 
 /// An exchange between the units of a plane that reach it together.

@@ -2,7 +2,10 @@
 
 mod machine;
 mod numbers;
+mod passes;
+mod pipeline;
 mod text;
+mod uniformity;
 
 use crate::*;
 
@@ -17,6 +20,11 @@ fn without(names: &[&str]) -> Capabilities {
     let mut device = rich();
     names.iter().for_each(|name| device.remove(name).unwrap());
     device
+}
+
+#[track_caller]
+fn parse(text: &str) -> Kernel {
+    text.parse().unwrap_or_else(|error| panic!("{error}"))
 }
 
 fn builder() -> Builder {
@@ -45,31 +53,4 @@ impl Random {
     fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
         choices[self.below(choices.len())]
     }
-}
-
-#[test]
-fn loops_that_a_driver_cuts_short_are_a_fault() {
-    let mut b = builder();
-    let (memory, turns) = (b.kernel.new_binding(Elem::U32, true), b.kernel.new_slot(Elem::U32));
-    let [zero, one] = [0_u32, 1].map(|n| b.constant(n));
-    let wanted = b.load(at(memory, zero), 1).first;
-    b.repeat(|b, label| {
-        let turn = b.get(turns);
-        let (next, done) =
-            (b.binary(BinaryOp::Add, turn, one), b.compare(CompareOp::Le, wanted, turn));
-        b.when(done, |b| b.push(Op::Break(label)));
-        b.set(turns, next);
-    });
-    let taken = b.get(turns);
-    b.push(Op::Store(at(memory, zero), [taken].into_iter().collect()));
-    let kernel = legalize(b.finish(), &Capabilities { capped_loops: true, ..rich() }).unwrap();
-    let run = |wanted: u32| {
-        let mut buffers = vec![machine::bytes(wanted.into())];
-        let site = machine::run_as(&kernel, true, true, &mut buffers);
-        let taken = machine::read(&buffers[0], Elem::U32, 0).bits() as u32;
-        site.map_or(Ok(taken), |site| Err(kernel.faults[site as usize].cause))
-    };
-    // Each strip of the loop takes a turn too.
-    assert_eq!(run(65_000), Ok(65_000));
-    assert!(run(machine::LOOP_CAP + 1).unwrap_err().contains("lavapipe"));
 }
