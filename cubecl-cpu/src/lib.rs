@@ -97,6 +97,7 @@ pub fn interpret(
     buffers: &mut [Vec<u8>],
     params: &[u32],
 ) -> Result<Option<FaultSite>, Error> {
+    let kernel = &cubecl_ir::lower_for_loops(kernel.clone());
     let program = decode::decode(kernel, options.checked_plane_width()?)?;
     let bindings = (kernel.bindings - u32::from(kernel.reports_faults)) as usize;
     let words = kernel.param_words as usize;

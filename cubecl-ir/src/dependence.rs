@@ -97,7 +97,9 @@ impl<'a> Dependence<'a> {
                     op.places.iter().map(|place| memory(place.0)).chain(op.accumulator.map(matrix));
                 edges.extend(named.flat_map(|place| [reads(place), writes(place)]));
             }
-            Op::Loop(label, _) | Op::Block(label, _) => self.targets[label.index()] = node,
+            Op::Loop(label, _) | Op::For(label, ..) | Op::Block(label, _) => {
+                self.targets[label.index()] = node;
+            }
             Op::Break(label) => edges.push(writes(self.targets[label.index()])),
             _ => {}
         }

@@ -5,6 +5,7 @@
 mod atomics;
 mod control;
 mod copies;
+mod counters;
 mod emulate;
 mod fast;
 mod faults;
@@ -23,6 +24,7 @@ mod widths;
 mod zeros;
 
 pub(crate) use atomics::is_native_atomic;
+pub use counters::lower_for_loops;
 pub(crate) use fast::is_fast_instruction;
 pub(crate) use maths::is_base_function;
 
@@ -51,6 +53,7 @@ const BEFORE_CHECKING: &[Pass] =
 const LOWER: &[Pass] = &[
     ("loop cap", loop_cap::detect),
     ("faults", faults::lower),
+    ("counters", |kernel, _| lower_for_loops(kernel)),
     ("narrow", narrow::lower),
     ("atomics", atomics::lower),
     ("maths", maths::lower),

@@ -76,7 +76,7 @@ pub use kernel::{
     FaultId, FaultSite, InstId, Kernel, Label, Location, Matrix, MatrixId, MatrixIdent,
     MatrixLayout, Memory, MemoryId, PrintId, Slot, Space, Value, Variable,
 };
-pub use legalize::{LegalizeError, legalize, legalize_observed};
+pub use legalize::{LegalizeError, legalize, legalize_observed, lower_for_loops};
 pub use op::{
     Access, AtomicOp, Axis, Barrier, BinaryOp, Builtin, CompareOp, Inst, MatrixAccess, MatrixOp,
     Op, PlaneOp, Reduction, Region, Results, UnaryOp,

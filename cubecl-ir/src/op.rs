@@ -47,7 +47,12 @@ impl Results {
     /// No values.
     pub const NONE: Self = Self { first: Value(0), count: 0 };
 
-    /// Each value in turn.
+    /// Only `value`.
+    pub const fn one(value: Value) -> Self {
+        Self { first: value, count: 1 }
+    }
+
+    /// Each value, in order.
     pub fn iter(self) -> impl ExactSizeIterator<Item = Value> {
         (self.first.0..self.first.0 + self.count).map(Value)
     }
@@ -105,6 +110,9 @@ pub enum Op {
     If(Value, Region, Region),
     /// Runs the region again and again, until a `Break` leaves it. No result.
     Loop(Label, Region),
+    /// Runs the region for each integer from the first operand up to, but not including, the second,
+    /// unless a `Break` leaves it. The result is that counter, and only the region can use it.
+    For(Label, Value, Value, Region),
     /// Runs the region once. No result.
     Block(Label, Region),
     /// Goes to just after an enclosing block or loop, and ends its region. No result.
@@ -385,6 +393,7 @@ macro_rules! each_operand {
             Op::Binary(_, a, b)
             | Op::FastBinary(_, a, b)
             | Op::Compare(_, a, b)
+            | Op::For(_, a, b, _)
             | Op::Atomic(AtomicOp::CompareSwap { expected: a, new: b }, _)
             | Op::Plane(PlaneOp::Shuffle { value: a, lane: b })
             | Op::Matrix(
@@ -432,7 +441,7 @@ impl Op {
     pub fn regions(&self) -> impl Iterator<Item = &Region> {
         let regions = match self {
             Op::If(_, then, otherwise) => [Some(then), Some(otherwise)],
-            Op::Loop(_, body) | Op::Block(_, body) => [Some(body), None],
+            Op::Loop(_, body) | Op::For(.., body) | Op::Block(_, body) => [Some(body), None],
             _ => [None, None],
         };
         regions.into_iter().flatten()
@@ -442,7 +451,7 @@ impl Op {
     pub fn regions_mut(&mut self) -> impl Iterator<Item = &mut Region> {
         let regions = match self {
             Op::If(_, then, otherwise) => [Some(then), Some(otherwise)],
-            Op::Loop(_, body) | Op::Block(_, body) => [Some(body), None],
+            Op::Loop(_, body) | Op::For(.., body) | Op::Block(_, body) => [Some(body), None],
             _ => [None, None],
         };
         regions.into_iter().flatten()

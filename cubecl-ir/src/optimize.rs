@@ -11,6 +11,7 @@ mod dead;
 mod demote;
 mod facts;
 mod identities;
+mod induction;
 mod simplify;
 
 pub(crate) use demote::is_long;
@@ -25,11 +26,19 @@ const SIMPLIFY: Pass = ("simplify", simplify::simplify);
 const DEAD: Pass = ("dead", |kernel, _| dead::remove(kernel));
 const DEMOTE: Pass = ("demote", |kernel, _| demote::demote(kernel));
 const ARRAYS: Pass = ("arrays", |kernel, _| arrays::replace_with_slots(kernel));
+const INDUCTION: Pass = ("induction", induction::recognize);
 pub(crate) const COMPACT: Pass = ("compact", |kernel, _| compact::compact(kernel));
 
 /// Folding reveals constant indices and blocks that nothing leaves, which reveal more to fold.
-pub(crate) const OPTIMIZE: &[Pass] =
-    &[BLOCKS, SIMPLIFY, DEAD, ARRAYS, BLOCKS, SIMPLIFY, DEAD, DEMOTE, SIMPLIFY, DEAD, COMPACT];
+pub(crate) const OPTIMIZE: &[Pass] = &[
+    BLOCKS, SIMPLIFY, DEAD, ARRAYS, BLOCKS, SIMPLIFY, DEAD, DEMOTE, SIMPLIFY, DEAD, INDUCTION,
+    COMPACT,
+];
 
 /// Simplifies each instruction, then removes those that nothing needs.
 pub(crate) const CLEAN: &[Pass] = &[SIMPLIFY, DEAD];
+
+/// Runs [`CLEAN`], for a pass that seldom changes a kernel and so tidies up only when it has.
+fn clean(kernel: Kernel, device: &Capabilities) -> Kernel {
+    CLEAN.iter().fold(kernel, |kernel, (_, pass)| pass(kernel, device))
+}

@@ -82,8 +82,8 @@ impl Ranges {
         self.results[value.index()]
     }
 
-    /// The ranges of the operands of the cast, comparison or binary operation on integers that
-    /// defines `result`. Branches may have made them tighter than where they were defined.
+    /// The ranges of the operands of the cast, comparison, binary operation or `For` on integers
+    /// that defines `result`. Branches may have made them tighter than where they were defined.
     pub fn operands(&self, result: Value) -> [TermId; 2] {
         self.operands[&result]
     }
@@ -155,10 +155,16 @@ impl<'a> Walk<'a> {
                         self.refine(condition, false);
                     }
                 }
-                Op::Loop(_, ref body) => {
-                    self.count_writes(body, 1);
-                    self.region(body, None);
-                    self.count_writes(body, -1);
+                Op::Loop(_, ref body) => self.repeat(body),
+                Op::For(_, start, end, ref body) => {
+                    let (counter, mark) = (inst.results.first, self.refined.len());
+                    let bounds = [self.range(start), self.range(end)];
+                    self.ranges.operands.insert(counter, bounds);
+                    self.order(counter, end, 1);
+                    self.order(start, counter, 0);
+                    self.ranges.results[counter.index()] = self.known[counter.index()].range;
+                    self.repeat(body);
+                    self.forget(mark);
                 }
                 Op::Block(_, ref body) => self.region(body, None),
                 Op::Set(slot, value) if self.is_int(value) => {
@@ -171,6 +177,12 @@ impl<'a> Walk<'a> {
             }
         }
         self.forget(mark);
+    }
+
+    fn repeat(&mut self, body: &'a [Inst]) {
+        self.count_writes(body, 1);
+        self.region(body, None);
+        self.count_writes(body, -1);
     }
 
     /// Undoes the refinements from `mark` on.

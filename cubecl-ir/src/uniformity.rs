@@ -129,7 +129,7 @@ impl<'a> Graph<'a> {
         let mut leaving = Vec::new();
         for inst in region {
             match inst.op {
-                Op::If(..) | Op::Loop(..) | Op::Block(..) => {
+                Op::If(..) | Op::Loop(..) | Op::For(..) | Op::Block(..) => {
                     let jumps = self.add_nested(inst, control);
                     if !jumps.is_empty() {
                         let causes = jumps.iter().map(|jump| jump.control).chain([control]);
@@ -155,10 +155,12 @@ impl<'a> Graph<'a> {
         self.depends_on_operands(inside, &inst.op);
         let mut jumps = Vec::from_iter(inst.op.regions().flat_map(|arm| self.add(arm, inside)));
         // A unit that breaks is missing from the next iteration, if there can be one.
-        if matches!(&inst.op, Op::Loop(_, body) if final_break(body).is_none()) {
+        if inst.op.is_loop() && inst.op.regions().all(|body| final_break(body).is_none()) {
             self.depends(inside, jumps.iter().map(|jump| jump.control));
         }
-        if let Op::Loop(own, _) | Op::Block(own, _) = inst.op {
+        inst.results.iter().for_each(|counter| self.depends(Node::Value(counter), [inside]));
+        if let Some(own) = inst.op.label() {
+            self.depends_on_operands(Node::Exit(own), &inst.op);
             jumps.retain(|jump| jump.target != own);
             // A break to an outer label leaves this one too, and only the units still here take it.
             for outer in jumps.iter().map(|jump| Node::Exit(jump.target)) {

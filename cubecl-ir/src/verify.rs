@@ -93,8 +93,11 @@ impl Scopes<'_> {
             for nested in inst.op.regions() {
                 self.region(nested)?;
             }
-            if let Op::Loop(label, _) | Op::Block(label, _) = inst.op {
+            if let Some(label) = inst.op.label() {
                 self.labels[label.index()] = State::Closed;
+                inst.results
+                    .iter()
+                    .for_each(|counter| self.values[counter.index()] = State::Closed);
             }
         }
         for value in region.iter().flat_map(|inst| inst.results.iter()) {
@@ -118,7 +121,7 @@ impl Scopes<'_> {
             open(self.values.get_mut(value.index()), "a result is not a new value")?;
         }
         match inst.op {
-            Op::Loop(label, _) | Op::Block(label, _) => {
+            Op::Loop(label, _) | Op::For(label, ..) | Op::Block(label, _) => {
                 open(self.labels.get_mut(label.index()), "the label is not a new one")?;
             }
             Op::Break(label) => {

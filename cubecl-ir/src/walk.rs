@@ -3,6 +3,18 @@
 use crate::*;
 
 impl Op {
+    pub(crate) fn is_loop(&self) -> bool {
+        matches!(self, Op::Loop(..) | Op::For(..))
+    }
+
+    /// What a `Break` out of this loop or block names.
+    pub(crate) fn label(&self) -> Option<Label> {
+        match *self {
+            Op::Loop(label, _) | Op::For(label, ..) | Op::Block(label, _) => Some(label),
+            _ => None,
+        }
+    }
+
     /// Where a load, a store or an atomic goes.
     pub(crate) fn access(&self) -> Option<Access> {
         match *self {
@@ -82,6 +94,11 @@ pub(crate) fn contains(region: &[Inst], test: &impl Fn(&Op) -> bool) -> bool {
     region.iter().any(|inst| test(&inst.op) || inst.op.regions().any(|r| contains(r, test)))
 }
 
+/// Whether any instruction in the regions of `inst` passes `test`.
+pub(crate) fn holds(inst: &Inst, test: impl Fn(&Op) -> bool) -> bool {
+    inst.op.regions().any(|region| contains(region, &test))
+}
+
 /// The slots that may be read before they are set.
 pub(crate) fn slots_read_unset(kernel: &Kernel) -> Vec<Slot> {
     /// Returns the slots that `region` is the first to set, and leaves `set` as it was.
@@ -97,8 +114,7 @@ pub(crate) fn slots_read_unset(kernel: &Kernel) -> Vec<Slot> {
                     first.sort_unstable();
                     newly.extend(second.into_iter().filter(|s| first.binary_search(s).is_ok()));
                 }
-                Op::Loop(_, body) | Op::Block(_, body) => drop(scan(body, set, unset)),
-                _ => {}
+                op => op.regions().for_each(|body| drop(scan(body, set, unset))),
             }
             newly[before..].iter().for_each(|slot| set[slot.index()] = true);
         }

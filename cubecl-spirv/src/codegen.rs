@@ -304,6 +304,7 @@ impl<'a> Generator<'a> {
             }
             Op::Barrier(barrier) => self.barrier(*barrier),
             Op::Matrix(op) => self.matrix(*op),
+            Op::For(..) => Err(Refusal::of("a counted loop")),
             Op::Block(..) => Err(Refusal::of("a labelled block")),
             _ => Err(Refusal::of(format_args!("{op:?}"))),
         }

@@ -133,6 +133,7 @@ impl Emitter<'_> {
             }
             Op::Break(_) => self.push(Statement::Break),
             Op::Matrix(_) => return Err(self.lacks("matrix operations")),
+            Op::For(..) => return Err(self.lacks("counted loops")),
             Op::Block(..) => return Err(self.lacks("labelled blocks")),
             Op::Assert(..) => return Err(self.lacks("assertions")),
             op => {

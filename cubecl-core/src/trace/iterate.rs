@@ -1,9 +1,9 @@
 //! `for` loops.
 
 use super::scope::MAX_SIZE;
-use super::{Branch, Comptime, Exit, Expand, Runtime, Scope};
+use super::{Comptime, Exit, Expand, Runtime, Scope};
 use crate::prelude::Int;
-use cubecl_ir::{BinaryOp, CompareOp, Const, Elem, Slot, UnaryOp, Value, eval};
+use cubecl_ir::{BinaryOp, Builder, CompareOp, Const, Elem, Op, Results, UnaryOp, Value, eval};
 use std::marker::PhantomData;
 
 /// What a `for` walks. Any item can be had from its position, which is what lets adapters compose
@@ -166,10 +166,16 @@ pub struct Cursor<'a, I> {
 }
 
 enum State {
-    /// The counter and its end. The body is traced once.
-    Rolled(Slot, Value),
+    Rolled(RolledLoop),
     Unrolled(std::ops::Range<i128>, Elem),
-    Done,
+}
+
+/// A loop whose body is traced once, as a `Loop`'s, and which then becomes a `For`.
+struct RolledLoop {
+    start: Value,
+    end: Value,
+    counter: Value,
+    is_traced: bool,
 }
 
 impl<'a, I: Iterate> Cursor<'a, I> {
@@ -184,14 +190,17 @@ impl<'a, I: Iterate> Cursor<'a, I> {
     }
 
     /// The item with which to trace the body, if it is to be traced again.
-    pub fn next(&mut self, exit: &mut Exit<'a, ()>) -> Option<I::Item> {
-        let counter = self.state.advance(exit, self.scope)?;
+    pub fn next(&mut self, _: &mut Exit<'a, ()>) -> Option<I::Item> {
+        let counter = self.state.advance(self.scope)?;
         self.items.at_counter(counter, self.scope)
     }
 
     /// Closes the loop, and says whether control goes on.
     pub fn finish(self, exit: Exit<'a, ()>) -> Option<()> {
         exit.finish();
+        if let State::Rolled(rolled) = self.state {
+            rolled.close(self.scope);
+        }
         self.scope.is_reachable().then_some(())
     }
 }
@@ -200,9 +209,11 @@ impl State {
     fn start([start, end]: [Value; 2], unroll: bool, scope: &Scope) -> (Self, Exit<'_, ()>) {
         let elem = scope.build(|b| b.elem(start));
         if !unroll {
-            let counter = scope.build(|b| b.kernel.new_slot(elem));
-            scope.build(|b| b.set(counter, start));
-            return (State::Rolled(counter, end), Exit::of_loop(scope));
+            let counter = scope.build(|b| b.kernel.new_value(elem));
+            // This region catches the `Loop` that the exit appends.
+            scope.build(Builder::open);
+            let rolled = RolledLoop { start, end, counter, is_traced: false };
+            return (State::Rolled(rolled), Exit::of_loop(scope));
         }
         let bound =
             |value| scope.known(value, "an unrolled loop's length").map_or(0, Const::to_int);
@@ -213,31 +224,29 @@ impl State {
         (State::Unrolled(range, elem), Exit::block(scope))
     }
 
-    fn advance(&mut self, exit: &mut Exit<'_, ()>, scope: &Scope) -> Option<Value> {
+    fn advance(&mut self, scope: &Scope) -> Option<Value> {
         if !scope.is_reachable() || !scope.step() {
             return None;
         }
-        let (slot, end) = match self {
-            State::Rolled(slot, end) => (*slot, *end),
-            State::Unrolled(range, elem) => {
-                return range.next().map(|i| scope.build(|b| b.int(*elem, i)));
+        match self {
+            State::Rolled(RolledLoop { counter, is_traced, .. }) => {
+                (!std::mem::replace(is_traced, true)).then_some(*counter)
             }
-            State::Done => return None,
-        };
-        *self = State::Done;
-        let counter = scope.build(|b| b.get(slot));
-        let more = scope.build(|b| b.compare(CompareOp::Lt, counter, end));
-        let mut branch = Branch::<()>::new(Runtime(Expand::new([more])), scope);
-        branch.enter_then();
-        branch.enter_else();
-        exit.jump(());
-        branch.finish();
-        // Stepping first leaves nothing for `continue` to skip.
+            State::Unrolled(range, elem) => range.next().map(|i| scope.build(|b| b.int(*elem, i))),
+        }
+    }
+}
+
+impl RolledLoop {
+    fn close(self, scope: &Scope) {
         scope.build(|b| {
-            let one = b.int(b.elem(counter), 1);
-            let next = b.binary(BinaryOp::Add, counter, one);
-            b.set(slot, next);
+            for inst in b.close() {
+                let Op::Loop(label, body) = inst.op else { continue };
+                let op = Op::For(label, self.start, self.end, body);
+                b.push_defining(op, Results::one(self.counter));
+            }
         });
-        Some(counter)
+        // Unlike a `Loop`, it ends without a `break`.
+        scope.set_reachable(self.is_traced);
     }
 }

@@ -238,6 +238,7 @@ impl<'k> Generator<'k> {
             | Op::Block(..)
             | Op::If(..)
             | Op::Loop(..)
+            | Op::For(..)
             | Op::Break(_) => {
                 return unsupported("an assertion, a print or a block that was not legalised");
             }

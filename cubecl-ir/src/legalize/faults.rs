@@ -1,7 +1,6 @@
 //! Lowers `Assert`. A unit keeps its first fault in a slot, and reports it as the kernel ends, or at
 //! once in a kernel that [stops].
 
-mod counted;
 mod exits;
 mod plan;
 mod stops;

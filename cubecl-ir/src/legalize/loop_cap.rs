@@ -13,7 +13,7 @@ const CAUSE: &str = "the kernel's loops took over 65,535 turns in all, where thi
 pub(super) fn detect(kernel: Kernel, device: &Capabilities) -> Kernel {
     let mut first_loop = None;
     Inst::visit(&kernel.body, &mut |inst| {
-        first_loop = first_loop.or(matches!(inst.op, Op::Loop(..)).then_some(inst.location));
+        first_loop = first_loop.or(inst.op.is_loop().then_some(inst.location));
     });
     let Some(location) = first_loop.filter(|_| device.capped_loops) else { return kernel };
     let mut b = Builder::new(kernel);

@@ -84,8 +84,11 @@ impl Simplifier<'_> {
         if a == b {
             return Some(matches!(op, Eq | Le));
         }
-        if !is_unsigned(self.builder.elem(a)) {
-            return None;
+        match op {
+            Lt if self.is_counter_below(a, b) => return Some(true),
+            Le if self.is_counter_below(b, a) => return Some(false),
+            _ if !is_unsigned(self.builder.elem(a)) => return None,
+            _ => {}
         }
         let least = |value| match self.definition(value) {
             Some(&Op::Binary(BinaryOp::Max, a, b)) => self.bits(a).max(self.bits(b)).unwrap_or(0),
@@ -98,6 +101,29 @@ impl Simplifier<'_> {
             Lt => (below(a, b) || at_most(b, a)).then_some(below(a, b)),
             Le => (at_most(a, b) || below(b, a)).then_some(at_most(a, b)),
         }
+    }
+
+    /// Whether `value` is a counter whose end is at most `limit`.
+    fn is_counter_below(&self, value: Value, limit: Value) -> bool {
+        let mut pending = Vec::from_iter(self.facts.of(value).end);
+        for _ in 0..MAX_IMPLICATIONS {
+            let Some(end) = pending.pop() else { break };
+            let order = (Op::Compare(CompareOp::Le, end, limit), Elem::Bool, 1);
+            if end == limit || self.facts.computed(&order).and_then(|v| self.bits(v)) == Some(1) {
+                return true;
+            }
+            if let Some(&Op::Binary(BinaryOp::Min, a, b)) = self.definition(end) {
+                pending.extend([a, b]);
+            }
+        }
+        false
+    }
+
+    /// Notes what holds in the body of a `For`.
+    pub fn assume_counter(&mut self, counter: Value, start: Value, end: Value) {
+        self.facts.learn(counter).end = Some(end);
+        self.assume_comparison(CompareOp::Lt, counter, end);
+        self.assume_comparison(CompareOp::Le, start, counter);
     }
 
     /// Notes that `condition` is `truth` from here to the end of the region.

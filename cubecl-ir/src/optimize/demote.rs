@@ -41,8 +41,14 @@ pub(super) fn demote(mut kernel: Kernel) -> Kernel {
     if !kernel.values.iter().any(|value| is_long(value.elem)) {
         return kernel;
     }
-    let Plan { ranges, forms, high_used, slot_high_used, .. } = Plan::of(&kernel);
+    let Plan { ranges, mut forms, high_used, slot_high_used, .. } = Plan::of(&kernel);
     ranges.commit(&mut kernel);
+    let mut body = std::mem::take(&mut kernel.body);
+    let mut b = Builder::new(kernel);
+    demote_counters(&mut body, &mut b, &forms);
+    b.extend(body);
+    kernel = b.finish();
+    forms.resize(kernel.values.len(), Form::Unchanged);
     for (slot, high_used) in kernel.slots.iter_mut().zip(slot_high_used) {
         if is_long(slot.elem) && !high_used {
             slot.elem = U32;
@@ -62,6 +68,24 @@ pub(super) fn demote(mut kernel: Kernel) -> Kernel {
             value => value,
         }])
     })
+}
+
+/// Makes each demoted `For` count in 32 bits. Its old counter becomes a cast of the new one.
+fn demote_counters(region: &mut Region, b: &mut Builder, forms: &[Form]) {
+    for mut inst in std::mem::replace(region, Vec::with_capacity(region.len())) {
+        inst.op.regions_mut().for_each(|nested| demote_counters(nested, b, forms));
+        if let Op::For(_, start, end, body) = &mut inst.op
+            && let Form::Demoted(elem) = forms[inst.results.first.index()]
+        {
+            let (long, short) = (inst.results, b.kernel.new_value(elem));
+            (b.location, b.kernel[short].name) = (inst.location, b.kernel[long.first].name);
+            region
+                .extend(b.region(|b| (*start, *end) = (b.cast(*start, elem), b.cast(*end, elem))));
+            body.splice(..0, b.region(|b| b.push_defining(Op::Cast(short), long)));
+            inst.results = Results::one(short);
+        }
+        region.push(inst);
+    }
 }
 
 /// `op` on its operands' low words, which are read as `elem`.
@@ -146,7 +170,11 @@ impl<'a> Plan<'a> {
 
     /// The 32-bit type in which `op` gives the same, since its 64-bit operands fit.
     fn fitting(&mut self, op: &Op, result: Value) -> Option<Elem> {
-        let (Op::Binary(_, first, _) | Op::Compare(_, first, _) | Op::Cast(first)) = *op else {
+        let (Op::Binary(_, first, _)
+        | Op::Compare(_, first, _)
+        | Op::Cast(first)
+        | Op::For(_, first, ..)) = *op
+        else {
             return None;
         };
         let elem = Some(self.kernel[first].elem).filter(|&elem| is_long(elem))?;
@@ -159,6 +187,14 @@ impl<'a> Plan<'a> {
             {
                 self.ranges.assume(both, &[UNSIGNED, SIGNED]).then_some(U32)
             }
+            // A start that has wrapped below zero is past such an end in 32 bits too.
+            Op::For(..) if !elem.is_signed() => {
+                let ranges = &mut self.ranges;
+                let fits =
+                    ranges.assume(b, &[UNSIGNED]) && ranges.assume(both, &[UNSIGNED, SIGNED]);
+                fits.then_some(U32)
+            }
+            Op::For(..) => self.type_for(both, true),
             Op::Binary(Shr, ..) if self.ranges.assume(b, &[SHORT_SHIFT]) => {
                 self.type_for(a, elem.is_signed())
             }

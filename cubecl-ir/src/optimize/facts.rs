@@ -11,6 +11,8 @@ pub(super) type Computation = (Op, Elem, u32);
 pub(super) struct Known {
     /// The most that an unsigned integer can be.
     pub bound: u64,
+    /// For a `For`'s counter, the end that it is less than.
+    pub end: Option<Value>,
     /// What a `bool` is.
     pub truth: Option<bool>,
     /// Whether the unit has already faulted if this `bool` is false.
@@ -18,7 +20,7 @@ pub(super) struct Known {
 }
 
 impl Known {
-    const NOTHING: Self = Self { bound: u64::MAX, truth: None, asserted: false };
+    const NOTHING: Self = Self { bound: u64::MAX, end: None, truth: None, asserted: false };
 }
 
 enum Undo {

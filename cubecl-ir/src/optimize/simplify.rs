@@ -102,6 +102,10 @@ impl Simplifier<'_> {
                     self.facts.forget_writes(&body);
                     self.labelled(Op::Loop, label, body)
                 }
+                Op::For(label, start, end, body) => {
+                    self.count(label, inst.results.first, [start, end], body);
+                    Flow::Continues
+                }
                 Op::Block(label, body) => self.labelled(Op::Block, label, body),
                 Op::Break(label) => {
                     self.builder.push(Op::Break(label));
@@ -136,6 +140,22 @@ impl Simplifier<'_> {
         self.facts.forget_writes(&body);
         self.builder.push(op(label, body));
         Flow::Continues
+    }
+
+    fn count(&mut self, label: Label, old_counter: Value, bounds: [Value; 2], body: Region) {
+        let [start, end] = bounds.map(|bound| self.resolve(bound));
+        let is_empty = self.compute(Op::Compare(CompareOp::Le, end, start), Elem::Bool);
+        if self.bits(is_empty) == Some(1) {
+            return;
+        }
+        let counter = self.builder.kernel.new_value(self.builder.elem(start));
+        self.replace(old_counter, counter);
+        self.facts.forget_writes(&body);
+        let mark = self.facts.mark();
+        self.assume_counter(counter, start, end);
+        let (body, _) = self.nested(body, None);
+        self.facts.forget_since(mark);
+        self.builder.push_defining(Op::For(label, start, end, body), Results::one(counter));
     }
 
     fn branch(&mut self, condition: Value, mut then: Region, mut otherwise: Region) -> Flow {

@@ -86,9 +86,7 @@ impl Parser {
         } else if line.eat("break") {
             (Op::Break(self.label(line)?), Results::NONE)
         } else if line.starts_with("'") {
-            let label = self.label(line)?;
-            let op = if line.after(":")?.eat("loop") { Op::Loop } else { Op::Block };
-            (op(label, Region::new()), Results::NONE)
+            self.labelled(line)?
         } else {
             (self.operation(line)?, Results::NONE)
         };
@@ -104,6 +102,18 @@ impl Parser {
         self.open.push(Open { inst, is_in_else: false });
         self.b.open();
         Ok(())
+    }
+
+    /// A loop or a block, with an empty region.
+    fn labelled(&mut self, line: &mut Line) -> Parsed<(Op, Results)> {
+        let label = self.label(line)?;
+        if !line.after(":")?.eat("for") {
+            let op = if line.eat("loop") { Op::Loop } else { Op::Block };
+            return Ok((op(label, Region::new()), Results::NONE));
+        }
+        let (counter, elem) = (line.name('v')?, line.after(":")?.elem()?);
+        let (start, end) = (self.value(line.after("in")?)?, self.value(line.after("..")?)?);
+        Ok((Op::For(label, start, end, Region::new()), self.define(&[counter], elem)?))
     }
 
     /// Reads what follows a `}`.

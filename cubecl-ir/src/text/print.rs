@@ -127,8 +127,11 @@ impl Kernel {
         if let Some(guard) = inst.op.access().and_then(|access| access.guard) {
             line = format!("{line} if {}", self.value_name(guard));
         }
-        match self.values.get(inst.results.first.index()) {
-            Some(Variable { elem, .. }) if (1..=16).contains(&inst.results.count) => {
+        match (self.values.get(inst.results.first.index()), &inst.op) {
+            (Some(Variable { elem, .. }), Op::For(label, ..)) => {
+                format!("'{label}: for {}: {elem} in {line}", self.value_name(inst.results.first))
+            }
+            (Some(Variable { elem, .. }), _) if (1..=16).contains(&inst.results.count) => {
                 format!("let {}: {elem} = {line}", self.value_names(inst.results.iter()))
             }
             _ => line,
@@ -159,6 +162,9 @@ impl Kernel {
             Op::Print(site, _) => format!("print({site}, {operands})"),
             Op::If(..) => format!("if {operands}"),
             Op::Loop(label, _) => format!("'{label}: loop"),
+            Op::For(_, start, end, _) => {
+                format!("{}..{}", self.value_name(start), self.value_name(end))
+            }
             Op::Block(label, _) => format!("'{label}:"),
             Op::Break(label) => format!("break '{label}"),
             _ => format!("{}({operands})", function_name(op)),

@@ -56,7 +56,7 @@ impl Legal<'_> {
             require(fits && declared, "the width is not legal")?;
         }
         let legal = match inst.op {
-            Op::Block(..) | Op::Print(..) => false,
+            Op::For(..) | Op::Block(..) | Op::Print(..) => false,
             Op::Assert(..) => device.traps,
             Op::FastUnary(_, a) | Op::FastBinary(_, a, _) => {
                 kernel[a].elem == F32 && is_fast_instruction(&inst.op)

@@ -105,6 +105,10 @@ impl Typer<'_> {
                 return Ok(None);
             }
             Op::If(condition, ..) => return self.all(&[condition], Bool).map(nothing),
+            Op::For(_, start, end, _) => {
+                require(elem(start).is_int(), WRONG_OPERAND)?;
+                self.all(&[end], elem(start))?
+            }
             Op::Barrier(_) | Op::Loop(..) | Op::Block(..) | Op::Break(_) => return Ok(None),
         }))
     }

@@ -7,33 +7,53 @@ impl Generator<'_> {
     pub(super) fn labelled(&mut self, repeats: bool) {
         let label = self.b.kernel.new_label();
         self.labels.push(label);
-        let op = match repeats {
-            true => Op::Loop(label, self.counted(label)),
-            false => Op::Block(label, self.region()),
-        };
-        self.b.push(op);
+        if repeats {
+            self.counted(label);
+        } else {
+            let body = self.region();
+            self.b.push(Op::Block(label, body));
+        }
         self.labels.pop();
     }
 
-    /// The body of a loop of up to three turns.
-    fn counted(&mut self, label: Label) -> Region {
-        let elem = self.random.pick(&[U32, U32, U64, I64, I8]);
-        let (counter, turns) = (self.b.kernel.new_slot(elem), self.value(elem));
+    /// A `For` of a few iterations, or a `while` loop that does the same.
+    fn counted(&mut self, label: Label) {
+        let elem = self.random.pick(&[U32, U32, U64, U64, I64, I8]);
         let [zero, one, three] = [0, 1, 3].map(|n| self.b.int(elem, n));
         let start = if self.random.one_in(2) { zero } else { self.value(elem) };
-        let turns = self.b.binary(And, turns, three);
-        let end = self.b.binary(Add, start, turns);
-        self.b.set(counter, start);
+        let iterations = self.value(elem);
+        let iterations = self.b.binary(And, iterations, three);
+        let mut end = self.b.binary(Add, start, iterations);
+        if self.random.one_in(4) {
+            let limit = self.value(elem);
+            end = self.b.binary(Min, end, limit);
+        }
+        if !self.random.one_in(3) {
+            let counter = self.b.kernel.new_value(elem);
+            let body = self.iteration(counter);
+            return self.b.push_defining(Op::For(label, start, end, body), Results::one(counter));
+        }
+        let slot = self.b.kernel.new_slot(elem);
+        self.b.set(slot, start);
         self.b.open();
-        let turn = self.b.get(counter);
+        let counter = self.b.get(slot);
         let (done, next) =
-            (self.b.compare(CompareOp::Le, end, turn), self.b.binary(Add, turn, one));
+            (self.b.compare(CompareOp::Le, end, counter), self.b.binary(Add, counter, one));
         self.b.when(done, |b| b.push(Op::Break(label)));
-        self.b.set(counter, next);
-        let mut body = self.b.close();
-        self.values.push(turn);
-        body.extend(self.region());
-        self.values.pop();
+        self.b.set(slot, next);
+        let body = [self.b.close(), self.iteration(counter)].concat();
+        self.b.push(Op::Loop(label, body));
+        self.values.push(self.b.get(slot));
+    }
+
+    fn iteration(&mut self, counter: Value) -> Region {
+        let scope = self.values.len();
+        self.b.open();
+        self.values.push(counter);
+        self.accumulate();
+        let head = self.b.close();
+        let body = [head, self.region()].concat();
+        self.values.truncate(scope);
         body
     }
 
@@ -65,12 +85,15 @@ impl Generator<'_> {
         } else {
             (one, self.b.constant(u64::MAX))
         };
+        let is_for = !faults_before && self.random.one_in(2);
         self.b.open();
-        let turn = self.b.get(counter);
-        let (done, next) =
-            (self.b.compare(CompareOp::Le, end, turn), self.b.binary(Add, turn, step));
-        self.b.when(done, |b| b.push(Op::Break(label)));
-        self.b.set(counter, next);
+        let turn = if is_for { self.b.kernel.new_value(U64) } else { self.b.get(counter) };
+        if !is_for {
+            let (done, next) =
+                (self.b.compare(CompareOp::Le, end, turn), self.b.binary(Add, turn, step));
+            self.b.when(done, |b| b.push(Op::Break(label)));
+            self.b.set(counter, next);
+        }
         let meeting = self.random.below(3);
         if !faults_before {
             let culprit = self.b.int(U32, self.random.below(UNITS as usize) as u32);
@@ -93,6 +116,9 @@ impl Generator<'_> {
             self.b.push(Op::Barrier(Barrier::Plane));
         }
         let body = self.b.close();
-        self.b.push(Op::Loop(label, body));
+        match is_for {
+            true => self.b.push_defining(Op::For(label, zero, end, body), Results::one(turn)),
+            false => self.b.push(Op::Loop(label, body)),
+        }
     }
 }

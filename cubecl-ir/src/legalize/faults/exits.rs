@@ -1,7 +1,6 @@
 //! Adds the exits by which a fault ends a launch.
 
 use super::Faults;
-use super::counted::Counted;
 use super::plan::{Exit, Plan};
 use super::vote::Ballot;
 use crate::*;
@@ -78,7 +77,11 @@ impl Exits {
     }
 
     fn inst(&mut self, mut inst: Inst, plan: Plan, voting: Option<Leaving>) {
-        if let (Op::Loop(label, body), Some(exit)) = (&mut inst.op, plan.exit) {
+        if let Some(Exit::BetweenStrips) = plan.exit {
+            return self.strip_mine(inst, plan.polls);
+        } else if let (Op::Loop(label, body) | Op::For(label, .., body), Some(exit)) =
+            (&mut inst.op, plan.exit)
+        {
             let (own, body_before) =
                 (Leaving { label: *label, polls: plan.polls }, std::mem::take(body));
             *body = self.region(|this| this.turn(own, body_before, exit, voting));
@@ -109,11 +112,7 @@ impl Exits {
         let faulted = self.faults.has_faulted(&mut self.b);
         match exit {
             Exit::Alone if polls => {}
-            Exit::Alone => self.leave_if(faulted, label),
-            Exit::BetweenStrips(counted) => {
-                self.leave_if(faulted, label);
-                return self.strip(body, counted, polls);
-            }
+            Exit::Alone | Exit::BetweenStrips => self.leave_if(faulted, label),
             Exit::ByPlane => {
                 let any = self.b.value(Op::Plane(PlaneOp::Any(faulted)), Elem::Bool);
                 self.leave_if(any, label);
@@ -133,31 +132,34 @@ impl Exits {
         self.append(body, voting);
     }
 
-    /// Appends a loop of up to [`STRIP`] of a counted loop's turns, and then that loop's own exit.
-    fn strip(&mut self, body: Region, Counted { counter, end, test, .. }: Counted, polls: bool) {
-        let mut body = self.region(|this| this.append(body, None));
-        let b = &mut self.b;
-        let length = Const::max_value(b.elem(end)).bits().min(STRIP.into());
-        let (start, length) = (b.get(counter), b.int(b.elem(end), length));
-        let next = b.binary(BinaryOp::Add, start, length);
-        let (wraps, nearer) =
-            (b.compare(CompareOp::Lt, next, start), b.binary(BinaryOp::Min, next, end));
-        let limit = b.select(wraps, end, nearer);
-        let Op::If(_, leave, _) = body.remove(test).op else { unreachable!("a test is an `If`") };
-        let has_reached = |b: &mut Builder, bound| {
-            let current = b.get(counter);
-            b.compare(CompareOp::Le, bound, current)
+    /// Appends a `For` as a loop of strips, each a `For` of up to [`STRIP`] iterations.
+    fn strip_mine(&mut self, inst: Inst, polls: bool) {
+        let Op::For(label, start, end, body) = inst.op else {
+            unreachable!("only a `For` is planned in strips")
         };
-        b.repeat(|b, inner| {
-            let done = has_reached(b, limit);
-            b.when(done, |b| b.push(Op::Break(inner)));
-            b.extend(body);
+        let (body, elem) = (self.region(|this| this.append(body, None)), self.b.elem(start));
+        self.b.location = inst.location;
+        let next_start = self.b.kernel.new_slot(elem);
+        self.b.set(next_start, start);
+        let strips = self.region(|this| {
+            let faulted = this.faults.has_faulted(&mut this.b);
+            this.leave_if(faulted, label);
+            let b = &mut this.b;
+            let length = b.int(elem, Const::max_value(elem).bits().min(STRIP.into()));
+            let (start, inner) = (b.get(next_start), b.kernel.new_label());
+            let next = b.binary(BinaryOp::Add, start, length);
+            let (wraps, nearer) =
+                (b.compare(CompareOp::Lt, next, start), b.binary(BinaryOp::Min, next, end));
+            let limit = b.select(wraps, end, nearer);
+            b.push_defining(Op::For(inner, start, limit, body), inst.results);
+            b.set(next_start, limit);
+            let done = b.compare(CompareOp::Le, end, limit);
+            this.leave_if(done, label);
+            if polls {
+                this.poll();
+            }
         });
-        let done = has_reached(b, end);
-        b.push(Op::If(done, leave, Region::new()));
-        if polls {
-            self.poll();
-        }
+        self.b.push(Op::Loop(label, strips));
     }
 
     /// A unit that leaves a loop may have to wait there for its neighbours, so it tells them first.

@@ -4,10 +4,9 @@
 //! may be endless, and so may one that reads what such a unit wrote, in this launch or an earlier
 //! one. But units that wait for each other must leave together.
 
-use super::counted::Counted;
 use crate::dependence::Dependence;
 use crate::ranges::{Interval, Ranges, Term, TermId};
-use crate::walk::contains;
+use crate::walk::{contains, holds};
 use crate::*;
 
 /// The turns that nested loops may take between them, and still be left to end by themselves.
@@ -20,7 +19,7 @@ pub enum Exit {
     /// By a faulted unit, at its next turn or its next poll.
     Alone,
     /// The same, between strips of turns, so that a driver still sees a loop that it can unroll.
-    BetweenStrips(Counted),
+    BetweenStrips,
     /// By each plane that has a faulted unit.
     ByPlane,
     /// By the whole cube, which votes now and then at the start of a turn.
@@ -95,16 +94,12 @@ pub fn is_handshake(op: &Op) -> bool {
         if !matches!(op.step, Copy(_) | CommitCopies | WaitCopies(_) | GetAccumulator(_) | SetAccumulator(_)))
 }
 
-pub fn holds(inst: &Inst, test: impl Fn(&Op) -> bool) -> bool {
-    inst.op.regions().any(|region| contains(region, &test))
-}
-
 /// A plan for each instruction, in the order of [`Inst::visit`], or none if none needs one.
 /// The kernel `may_be_spoilt` from its start, by an earlier launch's fault.
 pub fn of(kernel: &mut Kernel, may_be_spoilt: bool) -> Vec<Plan> {
     let waits = |op: &Op| matches!(op, Op::Barrier(_));
     let uses_plane = |op: &Op| matches!(op, Op::Plane(_) | Op::Matrix(_)) || is_handshake(op);
-    if !contains(&kernel.body, &|op| matches!(op, Op::Loop(..) | Op::Barrier(_))) {
+    if !contains(&kernel.body, &|op| op.is_loop() || waits(op)) {
         return Vec::new();
     }
     let shares_buffers = contains(&kernel.body, &|op| *op == Op::Barrier(Barrier::Storage));
@@ -147,7 +142,7 @@ impl Planner<'_> {
             // After a fault, units may disagree on a condition that they otherwise share.
             let may_split = self.may_have_faulted && !self.uniformity.is_uniform_inside(inst);
             plan.vote_first = may_split && holds(inst, is_cube_barrier);
-            if let Op::Loop(_, body) = &inst.op {
+            if let Op::Loop(_, body) | Op::For(.., body) = &inst.op {
                 turns = self.plan_loop(inst, body, turns, &mut plan);
             }
             plan.vote_first &= self.uniformity.is_uniform_before(inst);
@@ -162,7 +157,7 @@ impl Planner<'_> {
             let asserts = is_assert(&inst.op) || holds(inst, is_assert);
             let before = self.may_be_unreported;
             for nested in inst.op.regions() {
-                self.may_be_unreported = before || asserts && matches!(inst.op, Op::Loop(..));
+                self.may_be_unreported = before || asserts && inst.op.is_loop();
                 self.region(nested, turns);
             }
             self.may_be_unreported = before || asserts;
@@ -186,10 +181,9 @@ impl Planner<'_> {
         if !self.may_have_faulted && !follows {
             return None;
         }
-        let counted = Counted::of(self.kernel, body);
-        let turns = counted.and_then(|counted| self.short_turns(counted, outer));
+        let turns = self.short_turns(inst, outer);
         if turns.is_none() {
-            let exit = self.exit(inst, counted);
+            let exit = self.exit(inst);
             (plan.exit, plan.polls, self.may_have_faulted) = (Some(exit), follows, true);
             self.needs_early_reports |= match exit {
                 Exit::ByCube | Exit::AtBarriers => false,
@@ -201,20 +195,22 @@ impl Planner<'_> {
     }
 
     /// The turns of a loop that starts `outer` times, if they are few.
-    fn short_turns(&mut self, counted: Counted, outer: Option<TermId>) -> Option<TermId> {
+    fn short_turns(&mut self, inst: &Inst, outer: Option<TermId>) -> Option<TermId> {
+        let Op::For(..) = inst.op else { return None };
+        let counter = inst.results.first;
         let ranges = &mut self.ranges;
-        let [end, counter] = ranges.operands(counted.done);
-        let (both, none) = (ranges.union(end, counter), ranges.constant(Interval::point(0)));
+        let [start, end] = ranges.operands(counter);
+        let (both, none) = (ranges.union(end, start), ranges.constant(Interval::point(0)));
         let mut term = |op, a, b| ranges.term(Term::Binary(op, Elem::I64, a, b));
-        let distance = term(BinaryOp::Sub, end, counter);
+        let distance = term(BinaryOp::Sub, end, start);
         let own = term(BinaryOp::Max, distance, none);
         let turns = outer.map_or(own, |outer| term(BinaryOp::Mul, outer, own));
         let is_short = ranges.assume(turns, &[SHORT])
-            && (self.kernel[counted.end].elem.is_signed() || ranges.assume(both, &[NATURAL]));
+            && (self.kernel[counter].elem.is_signed() || ranges.assume(both, &[NATURAL]));
         is_short.then_some(turns)
     }
 
-    fn exit(&self, inst: &Inst, counted: Option<Counted>) -> Exit {
+    fn exit(&self, inst: &Inst) -> Exit {
         let position = self.plans.len();
         let plane_waits = || holds(inst, |op| *op == Op::Barrier(Barrier::Plane));
         if self.steers_barrier[position] && self.uniformity.is_uniform_inside(inst) {
@@ -223,9 +219,10 @@ impl Planner<'_> {
             Exit::AtBarriers
         } else if self.steers_plane[position] || plane_waits() {
             Exit::ByPlane
+        } else if matches!(inst.op, Op::For(..)) && !holds(inst, Op::is_loop) {
+            Exit::BetweenStrips
         } else {
-            let is_innermost = !holds(inst, |op| matches!(op, Op::Loop(..)));
-            counted.filter(|_| is_innermost).map_or(Exit::Alone, Exit::BetweenStrips)
+            Exit::Alone
         }
     }
 }

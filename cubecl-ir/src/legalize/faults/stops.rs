@@ -6,10 +6,9 @@
 //! with the others, and takes its cube with it.
 
 use super::Faults;
-use super::counted::Counted;
-use super::plan::{holds, is_assert, is_cube_barrier, is_handshake, is_wait};
+use super::plan::{is_assert, is_cube_barrier, is_handshake, is_wait};
 use crate::dependence::Dependence;
-use crate::walk::contains;
+use crate::walk::{contains, holds};
 use crate::*;
 use rustc_hash::FxHashSet;
 
@@ -79,7 +78,7 @@ pub fn add(mut kernel: Kernel, faults: Faults, starts_by_polling: bool) -> Kerne
     if starts_by_polling {
         stops.poll();
     }
-    stops.append(body, None);
+    stops.append(body);
     if stops.open.is_some() {
         stops.commit(stops.open);
     }
@@ -93,14 +92,15 @@ fn is_guarded_load(op: &Op) -> bool {
 }
 
 impl Stops {
-    /// `bound_test` is where a `for` loop's body compares its counter, which no fault in it can spoil.
-    fn append(&mut self, region: Region, bound_test: Option<usize>) {
-        for (position, inst) in region.into_iter().enumerate() {
+    fn append(&mut self, region: Region) {
+        for inst in region {
             self.b.location = inst.location;
-            let steers = self.steers.next() == Some(true) && bound_test != Some(position);
+            let steers = self.steers.next() == Some(true);
             match inst.op {
                 Op::Pipeline(_) => self.pipeline(inst),
-                Op::If(..) | Op::Loop(..) | Op::Block(..) => self.nested(inst, steers),
+                Op::If(..) | Op::Loop(..) | Op::For(..) | Op::Block(..) => {
+                    self.nested(inst, steers)
+                }
                 ref op if is_cube_barrier(op) => self.voting_barrier(|this| this.b.extend([inst])),
                 ref op => {
                     if let &Op::Assert(holds, site, _) = op {
@@ -136,17 +136,14 @@ impl Stops {
             load: self.hazards.load || holds(&inst, is_guarded_load),
             stop: self.hazards.stop || faults_inside && steers && (commits || !was_open),
         };
-        let (before, bound_test) = match &inst.op {
-            Op::Loop(_, body) => (after, Counted::of(&self.b.kernel, body).map(|it| it.test)),
-            _ => (self.hazards, None),
-        };
+        let before = if inst.op.is_loop() { after } else { self.hazards };
         let (open, was_divergent) = (self.open, self.is_divergent);
         self.is_divergent |= was_open && !commits && !multiplies;
         let mut left_open = None;
         for nested in inst.op.regions_mut() {
             (self.hazards, self.open) = (before, open);
             self.b.open();
-            self.append(std::mem::take(nested), bound_test);
+            self.append(std::mem::take(nested));
             *nested = self.b.close();
             left_open = left_open.or(self.open);
         }
