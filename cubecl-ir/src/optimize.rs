@@ -3,6 +3,7 @@
 //! Each costs time in proportion to the kernel's size, times at most its depth. [`CLEAN`] keeps
 //! legal form, but for slots' first values, so it can tidy up after the legaliser.
 
+mod alignment;
 mod arrays;
 mod blocks;
 mod bounds;

@@ -246,7 +246,9 @@ impl Generator<'_> {
             ),
         };
         let x = if elem == Bool { self.condition() } else { self.value(elem) };
-        match self.random.below(12) {
+        match self.random.below(14) {
+            12 if elem.is_int() => self.alignment_check(x),
+            13 if elem.is_int() => self.range_check(x),
             0..2 => self.b.unary(self.random.pick(unary), x),
             2 => self.b.cast(x, self.random.pick(Elem::VALUES)),
             3 if elem.is_int() => {
@@ -260,6 +262,37 @@ impl Generator<'_> {
                 self.b.binary(op, x, y)
             }
         }
+    }
+
+    fn with_small(&mut self, op: BinaryOp, x: Value) -> Value {
+        let elem = if matches!(op, Shl | Shr) { U32 } else { self.b.elem(x) };
+        let small = self.b.int(elem, self.random.pick(&[1, 2, 3, 4, 7, 8, 12, 16, 32, 63, 64]));
+        self.b.binary(op, x, small)
+    }
+
+    /// The low bits of a multiple, of which the optimiser may know some.
+    fn alignment_check(&mut self, x: Value) -> Value {
+        let scale = self.random.pick(&[Mul, Shl, And]);
+        let mut x = self.with_small(scale, x);
+        for _ in 0..self.random.below(3) {
+            let op = self.random.pick(&[Add, Sub, Mul, Div, Rem, Min, Max, Or, Xor, Shl, Shr]);
+            x = self.with_small(op, x);
+        }
+        let x = self.b.cast(x, self.random.pick(&[self.b.elem(x), U8, U32, I64]));
+        let low = self.random.pick(&[And, Rem]);
+        self.with_small(low, x)
+    }
+
+    /// What slicing computes of `start..start + len`, which may wrap.
+    fn range_check(&mut self, x: Value) -> Value {
+        let (elem, op) = (self.b.elem(x), self.random.pick(&[Add, Add, Rem, Shr, Min]));
+        let (start, len) = (self.with_small(op, x), self.value(elem));
+        let len = if self.random.one_in(2) { self.with_small(And, len) } else { len };
+        let end = self.b.binary(Add, self.random.pick(&[start, start, x]), len);
+        let is_ordered = self.b.compare(CompareOp::Le, start, end);
+        self.values.push(is_ordered);
+        self.accumulate();
+        self.b.binary(Sub, end, start)
     }
 
     fn access(&mut self) {

@@ -39,6 +39,12 @@ impl Simplifier<'_> {
             Op::Select(_, a, b) => self.bound(a).max(self.bound(b)),
             Op::Cast(a) if self.builder.elem(a) == Elem::Bool => 1,
             Op::Cast(a) if is_unsigned(self.builder.elem(a)) => self.bound(a),
+            Op::Cast(a) if self.builder.elem(a).is_signed() => match *self.definition(a)? {
+                Op::Binary(BinaryOp::And, _, mask) => {
+                    self.builder.kernel[mask].constant?.to_int().try_into().ok()?
+                }
+                _ => return None,
+            },
             _ => return None,
         };
         (bound <= Const::max_value(elem).bits()).then_some(bound)
@@ -92,15 +98,27 @@ impl Simplifier<'_> {
         }
         let least = |value| match self.definition(value) {
             Some(&Op::Binary(BinaryOp::Max, a, b)) => self.bits(a).max(self.bits(b)).unwrap_or(0),
+            Some(&Op::Binary(BinaryOp::Sub, a, b)) => {
+                self.bits(a).unwrap_or(0).saturating_sub(self.bound(b))
+            }
             _ => self.bits(value).unwrap_or(0),
         };
         let below = |a, b| self.bound(a) < least(b);
-        let at_most = |a, b| self.bound(a) <= least(b);
+        let at_most = |a, b| self.bound(a) <= least(b) || self.adds_to(a, b);
         match op {
             Eq | Ne => (below(a, b) || below(b, a)).then_some(op == Ne),
             Lt => (below(a, b) || at_most(b, a)).then_some(below(a, b)),
             Le => (at_most(a, b) || below(b, a)).then_some(at_most(a, b)),
         }
+    }
+
+    /// Whether the unsigned `high` is `low` plus something, with no wrapping.
+    fn adds_to(&self, low: Value, high: Value) -> bool {
+        let [(x, less), (sum, more)] = [low, high].map(|value| self.base_and_offset(value));
+        let rest = if sum == x { Some(0) } else { self.other_term(sum, x).map(|y| self.bound(y)) };
+        let most = rest.and_then(|rest| self.bound(x).checked_add(rest)?.checked_add(more));
+        let limit = Const::max_value(self.builder.elem(low)).bits();
+        less <= more && most.is_some_and(|most| most <= limit)
     }
 
     /// Whether `value` is a counter whose end is at most `limit`.

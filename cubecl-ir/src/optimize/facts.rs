@@ -11,6 +11,8 @@ pub(super) type Computation = (Op, Elem, u32);
 pub(super) struct Known {
     /// The most that an unsigned integer can be.
     pub bound: u64,
+    /// How many of an integer's lowest bits are zero.
+    pub trailing_zeros: u32,
     /// For a `For`'s counter, the end that it is less than.
     pub end: Option<Value>,
     /// What a `bool` is.
@@ -20,7 +22,8 @@ pub(super) struct Known {
 }
 
 impl Known {
-    const NOTHING: Self = Self { bound: u64::MAX, end: None, truth: None, asserted: false };
+    const NOTHING: Self =
+        Self { bound: u64::MAX, trailing_zeros: 0, end: None, truth: None, asserted: false };
 }
 
 enum Undo {

@@ -31,9 +31,10 @@ impl Simplifier<'_> {
                 }
                 _ => None,
             },
-            Op::Binary(op, a, b) if !elem.is_float() => {
-                self.absorb(op, a, b).or_else(|| self.reassociate(op, a, b))
-            }
+            Op::Binary(op, a, b) if !elem.is_float() => self
+                .absorb(op, a, b)
+                .or_else(|| self.cancel(op, a, b))
+                .or_else(|| self.reassociate(op, a, b)),
             Op::Compare(op, a, b) if !self.builder.elem(a).is_float() => {
                 Some(self.builder.constant(self.decide(op, a, b)?))
             }
@@ -69,6 +70,7 @@ impl Simplifier<'_> {
             (Mul | MulHi | And | Div | Rem, Some(0)) => b,
             (And, Some(mask)) if mask == ones => a,
             (Or, Some(mask)) if mask == ones => b,
+            (And, Some(mask)) if mask & !self.zero_bits(a) == 0 => self.builder.int(elem, 0),
             (And, Some(mask)) if unsigned && covering_mask(self.bound(a)) & !mask == 0 => a,
             (Min, Some(limit)) if unsigned && self.bound(a) <= limit => a,
             (Rem, Some(divisor)) if unsigned && self.bound(a) < divisor => a,
@@ -90,6 +92,32 @@ impl Simplifier<'_> {
             Op::Binary(found, x, c) if found == op && self.bits(c).is_some() => Some((x, c)),
             _ => None,
         }
+    }
+
+    /// `value` as a base, and the bits of a constant that is added to it.
+    pub fn base_and_offset(&self, value: Value) -> (Value, u64) {
+        let sum = self.with_constant(Add, value).and_then(|(x, c)| Some((x, self.bits(c)?)));
+        sum.unwrap_or((value, 0))
+    }
+
+    /// The `y` for which `sum` is `x + y`.
+    pub fn other_term(&self, sum: Value, x: Value) -> Option<Value> {
+        match *self.definition(sum)? {
+            Op::Binary(Add, a, b) if a == x => Some(b),
+            Op::Binary(Add, a, b) if b == x => Some(a),
+            _ => None,
+        }
+    }
+
+    /// `(x + y) - x` is `y`, which gives the slice `start..start + n` its length.
+    fn cancel(&mut self, op: BinaryOp, a: Value, b: Value) -> Option<Value> {
+        if op != Sub {
+            return None;
+        }
+        let [(sum, more), (x, less)] = [a, b].map(|value| self.base_and_offset(value));
+        let rest = if sum == x { None } else { Some(self.other_term(sum, x)?) };
+        let offset = self.builder.int(self.builder.elem(a), more.wrapping_sub(less));
+        Some(rest.map_or(offset, |rest| self.binary(Add, rest, offset)))
     }
 
     /// Moves constant offsets outwards, so that an unrolled loop's addresses share one base.

@@ -74,7 +74,8 @@ impl Simplifier<'_> {
             return self.builder.int(elem, 0);
         }
         self.order_operands(&mut op);
-        let value = self.identity(&op, elem).unwrap_or_else(|| self.share(op, elem));
+        let value = self.identity(&op, elem).unwrap_or_else(|| self.share(op.clone(), elem));
+        self.note_alignment(&op, value);
         if let Some(bound) = bound {
             self.tighten(value, bound);
         }
