@@ -314,8 +314,12 @@ impl Kernel {
 
     /// Makes an instruction, with an id of its own, for the caller to place.
     pub fn new_inst(&mut self, op: Op, results: Results, location: Location) -> Inst {
+        Inst { id: self.new_inst_id(), op, results, location }
+    }
+
+    pub(crate) fn new_inst_id(&mut self) -> InstId {
         self.insts += 1;
-        Inst { id: InstId(self.insts - 1), op, results, location }
+        InstId(self.insts - 1)
     }
 
     /// Where each shared memory starts in one block, in bytes, and the size of that block. Tiles

@@ -14,6 +14,7 @@ mod facts;
 mod identities;
 mod induction;
 mod simplify;
+mod versioning;
 
 pub(crate) use demote::is_long;
 
@@ -28,12 +29,13 @@ const DEAD: Pass = ("dead", |kernel, _| dead::remove(kernel));
 const DEMOTE: Pass = ("demote", |kernel, _| demote::demote(kernel));
 const ARRAYS: Pass = ("arrays", |kernel, _| arrays::replace_with_slots(kernel));
 const INDUCTION: Pass = ("induction", induction::recognize);
+const VERSIONING: Pass = ("versioning", versioning::hoist_checks);
 pub(crate) const COMPACT: Pass = ("compact", |kernel, _| compact::compact(kernel));
 
 /// Folding reveals constant indices and blocks that nothing leaves, which reveal more to fold.
 pub(crate) const OPTIMIZE: &[Pass] = &[
     BLOCKS, SIMPLIFY, DEAD, ARRAYS, BLOCKS, SIMPLIFY, DEAD, DEMOTE, SIMPLIFY, DEAD, INDUCTION,
-    COMPACT,
+    VERSIONING, COMPACT,
 ];
 
 /// Simplifies each instruction, then removes those that nothing needs.

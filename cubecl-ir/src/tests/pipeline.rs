@@ -1,7 +1,7 @@
 //! What the whole pipeline must do that a comparison of texts cannot show.
 
 use super::machine::{self, run};
-use super::{at, builder, parse, rich};
+use super::{Random, at, builder, parse, rich};
 use crate::{Elem::*, *};
 
 #[test]
@@ -92,4 +92,42 @@ fn nesting_fits_half_a_small_stack_or_is_refused() {
     assert_eq!(thread.join().unwrap().unwrap().matches("if ").count(), MAX_DEPTH);
     let refusal = legalize(nested(200), &rich()).unwrap_err().to_string();
     assert!(refusal.contains(&format!("limit of {MAX_DEPTH}")), "{refusal}");
+}
+
+/// `for i in start..end { assert!(i * stride + offset < len) }`, which counts its iterations. Its
+/// numbers come from a buffer, so that none is known while compiling.
+const STRIDED: &str = r#"kernel strided, cube_dim [64, 1, 1], index u32 {
+    binding(0) m0: &mut [u32]
+    fault f0: "out of range" at strided.rs:1
+    let start_v0, end_v1, stride_v2, offset_v3, len_v4: u32 = m0[0_u32]
+    'l0: for i_v5: u32 in start_v0..end_v1 {
+        let v6: u32 = mul(i_v5, stride_v2)
+        let v7: u32 = add(v6, offset_v3)
+        let v8: bool = lt(v7, len_v4)
+        assert(f0, v8)
+        let v9: u32 = m0[5_u32].atomic_add(1_u32)
+    }
+}"#;
+
+#[test]
+fn a_hoisted_check_faults_exactly_when_an_iteration_would() {
+    const NUMBERS: [u32; 9] = [0, 1, 2, 3, 6, 7, 1 << 31, u32::MAX - 1, u32::MAX];
+    let mut loops = 0;
+    let legal = legalize_observed(parse(STRIDED), &rich(), &mut |pass, kernel| {
+        if pass == "versioning" {
+            loops = kernel.to_string().matches(": for ").count();
+        }
+    });
+    let (legal, mut random) = (legal.unwrap(), Random(1));
+    assert_eq!(loops, 2);
+    for _ in 0..20_000 {
+        let [start, stride, offset, len] = [(); 4].map(|()| random.pick(&NUMBERS));
+        let end = start.wrapping_add(random.below(5) as u32);
+        let words = [start, end, stride, offset, len, 0];
+        let mut buffers = vec![words.map(u32::to_le_bytes).concat()];
+        let passes = (start..end).all(|i| i.wrapping_mul(stride).wrapping_add(offset) < len);
+        assert_eq!(run(&legal, true, &mut buffers).is_none(), passes, "{words:?}");
+        let iterations = machine::read(&buffers[0], U32, 5).bits() as usize;
+        assert!(!passes || iterations == (start..end).len(), "{words:?}");
+    }
 }

@@ -51,10 +51,31 @@ impl Generator<'_> {
         self.b.open();
         self.values.push(counter);
         self.accumulate();
+        while self.may_fault && self.random.one_in(2) {
+            self.check_affine_index(counter, scope);
+        }
         let head = self.b.close();
         let body = [head, self.region()].concat();
         self.values.truncate(scope);
         body
+    }
+
+    /// Asserts a bound on a multiple of `counter` plus an offset, which are made of the first
+    /// `invariants` values in scope.
+    fn check_affine_index(&mut self, counter: Value, invariants: usize) {
+        let (elem, inner) = (self.b.elem(counter), self.values.split_off(invariants));
+        let mut index = counter;
+        for _ in 0..self.random.below(3) {
+            let (op, other) = (self.random.pick(&[Add, Sub, Mul, Mul, Shl]), self.value(elem));
+            index = match op == Shl || self.random.one_in(2) {
+                true => self.with_small(op, index),
+                false => self.b.binary(op, index, other),
+            };
+        }
+        let (op, len) = (self.random.pick(&[CompareOp::Lt, CompareOp::Le]), self.value(elem));
+        let inside = self.b.compare(op, index, len);
+        self.assert(inside);
+        self.values.extend(inner);
     }
 
     /// A block with more exits in a row than a device may nest.
