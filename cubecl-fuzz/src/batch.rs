@@ -31,7 +31,7 @@ pub struct Work {
     pub units: usize,
     /// Which that is.
     pub chosen: usize,
-    /// How often, if the kernel has a loop. One that panics is given turns without end.
+    /// How often, if the kernel has a loop. One that panics is given iterations without end.
     pub rounds: u64,
     /// The functions that the kernel holds.
     pub group: Range<usize>,
@@ -52,7 +52,7 @@ pub enum Repeat {
     ByCube,
 }
 
-/// What the units do together at the end of each turn.
+/// What the units do together at the end of each iteration.
 #[cube]
 pub fn meet(all: &[u32], #[comptime] repeat: Repeat) {
     if repeat == Repeat::ByCube {
@@ -75,10 +75,19 @@ pub struct Case {
 /// What rustc's build of a function does.
 #[derive(Default)]
 struct Oracle {
-    /// Words before and after.
-    results: Vec<(Words, Words)>,
-    /// Inputs that panic, with the line if it is in the function's own file.
-    panics: Vec<(Words, Option<u32>)>,
+    results: Vec<Returned>,
+    panics: Vec<Panicked>,
+}
+
+struct Returned {
+    before: Words,
+    after: Words,
+}
+
+struct Panicked {
+    input: Words,
+    /// The line, if it is in the function's own file.
+    line: Option<u32>,
 }
 
 thread_local!(static PANICKED_AT: Cell<Option<(String, u32)>> = const { Cell::new(None) });
@@ -90,10 +99,10 @@ impl Oracle {
             let before: Words = std::array::from_fn(|_| random.scalar(Elem::U32).bits() as u32);
             let mut after = before;
             if panic::catch_unwind(AssertUnwindSafe(|| run(&mut after))).is_ok() {
-                oracle.results.push((before, after));
+                oracle.results.push(Returned { before, after });
             } else if oracle.panics.len() < PANICS_TRIED {
                 let own = PANICKED_AT.take().filter(|(file, _)| file == case.file);
-                oracle.panics.push((before, own.map(|(_, line)| line)));
+                oracle.panics.push(Panicked { input: before, line: own.map(|(_, line)| line) });
             }
         }
         oracle
@@ -104,14 +113,15 @@ impl Oracle {
         &self,
         run: impl Fn(&[Words], u64) -> Result<Vec<u32>, Error>,
     ) -> Result<(), Difference> {
-        let inputs: Vec<_> = self.results.iter().map(|&(before, _)| before).collect();
-        for ((before, after), found) in self.results.iter().zip(run(&inputs, 1)?.chunks(WORDS + 1))
+        let inputs: Vec<_> = self.results.iter().map(|returned| returned.before).collect();
+        for (Returned { before, after }, found) in
+            self.results.iter().zip(run(&inputs, 1)?.chunks(WORDS + 1))
         {
             if found != after {
                 return Err(Difference::Wrong(format!("{before:?} gave {found:?}, not {after:?}")));
             }
         }
-        for &(input, panicked) in &self.panics {
+        for &Panicked { input, line: panicked } in &self.panics {
             match run(&[input], u64::MAX) {
                 Err(Error::Fault { line, .. }) if panicked.is_none_or(|host| host == line) => {}
                 other => {

@@ -24,7 +24,7 @@ pub struct Capabilities {
     pub full_planes: bool,
     /// The matrix products that the device's tensor cores compute.
     pub matrices: Vec<MatrixShape>,
-    /// Whether an accumulator may hold `f16`, `bf16` or `f32` even if no product sums in it.
+    /// Whether an accumulator may hold `f16`, `bf16` or `f32` even if no matrix product has that type.
     pub any_float_accumulator: bool,
     /// Whether each unit holds the elements of a matrix that `mma.sync` gives it. Elsewhere a kernel
     /// learns which it has as it runs.
@@ -142,7 +142,7 @@ impl PlaneWidths {
 pub struct MatrixShape {
     /// The type of both operands.
     pub input: Elem,
-    /// The type of the sum.
+    /// The type of the accumulator.
     pub accumulator: Elem,
     /// `[m, n, k]`.
     pub shape: [u32; 3],

@@ -20,12 +20,16 @@ pub fn reachable<Node: Copy + Eq + Hash>(
     reached
 }
 
+struct Edge {
+    node: u32,
+    needs: u32,
+}
+
 /// A graph with a node for each slot, memory, matrix and instruction.
 pub(crate) struct Dependence<'a> {
     /// In the order of [`Inst::visit`].
     insts: Vec<&'a Inst>,
-    /// Each pair is a node and one that it depends on.
-    edges: Vec<(u32, u32)>,
+    edges: Vec<Edge>,
     first_memory: u32,
     first_matrix: u32,
     first_inst: u32,
@@ -54,7 +58,7 @@ impl<'a> Dependence<'a> {
         for inst in region {
             let node = self.first_inst + self.insts.len() as u32;
             self.insts.push(inst);
-            self.edges.extend(parent.map(|parent| (node, parent)));
+            self.edges.extend(parent.map(|needs| Edge { node, needs }));
             self.add_edges(inst, node);
             inst.op.regions().for_each(|nested| self.add_region(nested, Some(node)));
         }
@@ -62,11 +66,12 @@ impl<'a> Dependence<'a> {
 
     fn add_edges(&mut self, inst: &Inst, node: u32) {
         let edges = &mut self.edges;
-        inst.op.for_each_operand(|v| edges.extend(self.definitions[v.index()].map(|d| (node, d))));
+        let (reads, writes) =
+            (|needs| Edge { node, needs }, |place| Edge { node: place, needs: node });
+        inst.op.for_each_operand(|value| edges.extend(self.definitions[value.index()].map(reads)));
         inst.results.iter().for_each(|value| self.definitions[value.index()] = Some(node));
         let memory = |id: MemoryId| self.first_memory + id.0;
         let matrix = |id: MatrixId| self.first_matrix + id.0;
-        let (reads, writes) = (|place| (node, place), |place| (place, node));
         match inst.op {
             Op::Get(slot) => edges.push(reads(slot.0)),
             Op::Set(slot, _) => edges.push(writes(slot.0)),
@@ -107,12 +112,12 @@ impl<'a> Dependence<'a> {
 
     /// For each instruction in order, whether it is a root or a root depends on it.
     pub fn needed_by(&self, is_root: impl Fn(&Inst) -> bool) -> Vec<bool> {
-        self.reach(is_root, self.edges.iter().copied())
+        self.reach(is_root, self.edges.iter().map(|edge| (edge.node, edge.needs)))
     }
 
     /// For each instruction in order, whether it is a source or depends on one.
     pub fn affected_by(&self, is_source: impl Fn(&Inst) -> bool) -> Vec<bool> {
-        self.reach(is_source, self.edges.iter().map(|&(from, to)| (to, from)))
+        self.reach(is_source, self.edges.iter().map(|edge| (edge.needs, edge.node)))
     }
 
     fn reach(

@@ -183,7 +183,7 @@ pub enum MatrixIdent {
     A,
     /// The right operand, `k×n`.
     B,
-    /// The sum, `m×n`.
+    /// The accumulator, `m×n`.
     Accumulator,
 }
 

@@ -8,13 +8,22 @@
 //!
 //! - A [`Value`] is one immutable scalar. It is either a constant, usable anywhere, or the result
 //!   of one instruction, usable in the rest of that instruction's region and the regions nested
-//!   there. There are no vector values: a vector is its lanes, and only a load or a store moves
-//!   several at once.
+//!   there. A loop's counter is usable only in its body. There are no vector values: a vector is its
+//!   lanes, and only a load or a store moves several at once.
 //! - A [`Slot`] is a unit's mutable scalar. It is visible everywhere and starts at zero.
 //! - A [`Memory`] is an array of scalars. Local and shared memory start undefined.
-//! - Control flow is structured, and [`Op::Break`] is the only jump.
+//!   A swizzle moves shared scalars between banks, and changes no position that the kernel sees.
+//! - A [`Matrix`] is a variable whose elements start undefined, and are spread over a plane's units.
+//!   [`MatrixOp::Copy`], [`MatrixOp::Len`], [`MatrixOp::Get`] and [`MatrixOp::Set`] concern only the
+//!   elements that the unit holds, so any unit may run them. Which those are is up to the device,
+//!   unless it has [`Capabilities::fragment_layouts`]. A full plane runs the other operations together.
+//! - Control flow is structured, and [`Op::Break`] is the only jump. An [`Op::For`] reads its bounds
+//!   once, and counts by one, so its counter never wraps.
 //! - Arithmetic is release-mode Rust's, made total: [`eval`] is the definition. Where Rust would
-//!   panic, the front end adds an [`Op::Assert`], which records a fault and carries on.
+//!   panic, the front end adds an [`Op::Assert`], which records a fault and carries on. A unit's
+//!   first fault is the one that it reports, and what a launch writes after one is unspecified.
+//!
+//! A kernel prints as text with `Display`, and `str::parse` reads that back.
 //!
 //! # Legal form
 //!
@@ -22,7 +31,7 @@
 //!
 //! - Values, slots and memories have only `bool`, `i32`, `u32`, `f32` and the types in
 //!   [`Capabilities::types`]. No memory holds `bool`.
-//! - There is no [`Op::Block`] or [`Op::Print`], and no [`Op::Assert`] without
+//! - There is no [`Op::For`], [`Op::Block`] or [`Op::Print`], and no [`Op::Assert`] without
 //!   [`Capabilities::traps`]. A `Break` leaves the innermost loop and is the last instruction of
 //!   its region. Every slot is set before it is read.
 //! - No access has a guard: a load whose guard is false reads its memory's first item, and ignores
@@ -43,9 +52,12 @@
 //! - A plane operation takes a 32- or 64-bit number; only `All`, `Any` and `Ballot` take `bool`.
 //! - An atomic is on a type in [`Capabilities::atomics`], or is an `f32` `Load`, `Store`, `Swap` or
 //!   `Add` under [`Capabilities::float_atomics`]. A memory with one atomic access has width 1.
-//! - A matrix's memory holds the matrix's storage type, or `u16` for an emulated `bf16`.
+//! - A matrix's memory holds the matrix's storage type, or `u16` for an emulated `bf16`. The scalars
+//!   of `Fill`, `Get` and `Set` have that type too.
 //! - An [`Op::Pipeline`], a swizzle and a cluster are ones that the device has, on memory of a type
-//!   that it has. A copy moves 4, 8 or 16 bytes.
+//!   that it has. A copy moves 4, 8 or 16 bytes. A swizzle that the device lacks has been dropped,
+//!   unless TMA or `wgmma` needs it, and then the kernel is refused. A kernel that came with no TMA
+//!   copy has lost its [`TensorMap`]s.
 //! - [`Builtin::PlaneDim`] remains only where the plane's width is not fixed.
 
 mod builder;

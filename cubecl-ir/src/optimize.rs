@@ -4,16 +4,16 @@
 //! legal form, but for slots' first values, so it can tidy up after the legaliser.
 
 mod alignment;
-mod arrays;
 mod blocks;
 mod bounds;
 mod compact;
-mod dead;
+mod dce;
 mod demote;
 mod facts;
 mod identities;
 mod induction;
 mod simplify;
+mod sroa;
 mod versioning;
 
 pub(crate) use demote::is_long;
@@ -25,21 +25,21 @@ pub(crate) type Pass = (&'static str, fn(Kernel, &Capabilities) -> Kernel);
 
 const BLOCKS: Pass = ("blocks", |kernel, _| blocks::flatten(kernel));
 const SIMPLIFY: Pass = ("simplify", simplify::simplify);
-const DEAD: Pass = ("dead", |kernel, _| dead::remove(kernel));
+const DCE: Pass = ("dce", |kernel, _| dce::remove(kernel));
 const DEMOTE: Pass = ("demote", |kernel, _| demote::demote(kernel));
-const ARRAYS: Pass = ("arrays", |kernel, _| arrays::replace_with_slots(kernel));
+const SROA: Pass = ("sroa", |kernel, _| sroa::replace_with_slots(kernel));
 const INDUCTION: Pass = ("induction", induction::recognize);
 const VERSIONING: Pass = ("versioning", versioning::hoist_checks);
 pub(crate) const COMPACT: Pass = ("compact", |kernel, _| compact::compact(kernel));
 
 /// Folding reveals constant indices and blocks that nothing leaves, which reveal more to fold.
 pub(crate) const OPTIMIZE: &[Pass] = &[
-    BLOCKS, SIMPLIFY, DEAD, ARRAYS, BLOCKS, SIMPLIFY, DEAD, DEMOTE, SIMPLIFY, DEAD, INDUCTION,
+    BLOCKS, SIMPLIFY, DCE, SROA, BLOCKS, SIMPLIFY, DCE, DEMOTE, SIMPLIFY, DCE, INDUCTION,
     VERSIONING, COMPACT,
 ];
 
 /// Simplifies each instruction, then removes those that nothing needs.
-pub(crate) const CLEAN: &[Pass] = &[SIMPLIFY, DEAD];
+pub(crate) const CLEAN: &[Pass] = &[SIMPLIFY, DCE];
 
 /// Runs [`CLEAN`], for a pass that seldom changes a kernel and so tidies up only when it has.
 fn clean(kernel: Kernel, device: &Capabilities) -> Kernel {

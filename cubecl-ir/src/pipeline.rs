@@ -1,5 +1,5 @@
-//! The operations that pipelines are built from: copies and products that run beside a unit, and
-//! the waits for them.
+//! The operations that pipelines are built from: asynchronous copies, TMA and `wgmma`, and the
+//! waits for them.
 //!
 //! Passes neither move nor remove these, and know no more of one than what it names. So they share
 //! one shape, and [`Step`] says what each takes.
@@ -21,7 +21,7 @@ pub struct PipelineOp {
     pub places: Vec<(MemoryId, Value)>,
     /// Scalars.
     pub operands: Vec<Value>,
-    /// A warpgroup's sums: an accumulator of shape `[64, n, 0]`.
+    /// A `wgmma`'s accumulator, of shape `[64, n, 0]`.
     pub accumulator: Option<MatrixId>,
 }
 
@@ -59,11 +59,11 @@ pub enum Step {
     },
     /// Starts to write the place to this tensor map's tile at `i32` coordinates.
     TmaStore(u32),
-    /// Closes the unit's group of tile stores.
+    /// Closes the unit's group of TMA stores.
     CommitStores,
     /// Waits until at most this many of the unit's newest groups still read shared memory.
     WaitStores(u32),
-    /// Lets later tile stores and warpgroup products see the unit's writes to shared memory.
+    /// A proxy fence: lets later TMA stores and `wgmma`s see the unit's writes to shared memory.
     ProxyFence,
 
     /// Waits for every unit of the cluster.
@@ -76,23 +76,24 @@ pub enum Step {
     AcquireRegisters(u32),
     /// Stops the plane if all of it is here, and the `bool` is true in any unit. The cube's other
     /// planes stop at their next cube or warpgroup barrier. It ends when nothing is in flight.
-    /// No product is uncommitted here, or at those barriers.
+    /// No `wgmma` is uncommitted here, or at those barriers.
     Stop,
 
-    /// This one of the unit's sums.
+    /// Reads this one of the unit's elements of the accumulator.
     GetAccumulator(u32),
-    /// Replaces this one of the unit's sums with the operand.
+    /// Replaces this one of the unit's elements of the accumulator with the operand.
     SetAccumulator(u32),
-    /// Hands the sums to the products that follow.
+    /// Orders the unit's accesses to the accumulator before the `wgmma`s that follow.
     WgmmaFence,
-    /// Starts to add the product of two swizzled places, 32 bytes deep, to the sums.
+    /// Starts to add the product of two swizzled places, 32 bytes deep, to the accumulator.
     Wgmma {
         /// The operands' type.
         input: Elem,
-        /// For an operand whose lines run across k, the bytes from one slab of them to the next.
+        /// For each operand, `None` if it is K-major. An MN-major one is in slabs as wide as its
+        /// swizzle, and this is the bytes from one to the next: the leading dimension's offset.
         slabs: [Option<u32>; 2],
     },
-    /// Closes the warpgroup's group of products.
+    /// Closes the warpgroup's group of `wgmma`s.
     WgmmaCommit,
     /// Waits until at most this many of the newest groups are unfinished.
     WgmmaWait(u32),
@@ -118,7 +119,7 @@ impl Step {
     }
 }
 
-/// A buffer as the copy engine sees it: a tensor that is moved a tile at a time, and that reads as
+/// A buffer as TMA sees it: a tensor that is moved a tile at a time, and that reads as
 /// zeros past its edges.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TensorMap {

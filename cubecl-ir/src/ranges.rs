@@ -12,7 +12,7 @@ pub(crate) use interval::Interval;
 
 use crate::walk::{final_break, slots_read_unset};
 use crate::*;
-use assumptions::Requirement;
+use assumptions::{Requirement, Sample};
 use rustc_hash::FxHashMap;
 
 /// How many parts of one condition are looked at, which keeps a long chain from being quadratic.
@@ -20,7 +20,7 @@ const MAX_IMPLICATIONS: usize = 64;
 
 #[derive(Default)]
 pub(crate) struct Ranges {
-    sample: Option<(Vec<u32>, [u32; 3])>,
+    sample: Option<Sample>,
     terms: Vec<Term>,
     ids: FxHashMap<Term, TermId>,
     /// Each term's interval in any dispatch, and in the sample.
@@ -40,7 +40,8 @@ impl Ranges {
         for slot in slots_read_unset(kernel) {
             initial[slot.index()] = ranges.constant(Interval::point(0));
         }
-        // The first walk bounds what loops write by their conditions, and the second uses that.
+        // The first walk takes a slot that a loop writes to hold anything, and bounds what is written
+        // by the loop's conditions. The second starts from those bounds.
         for _ in 0..2 {
             ranges.results = vec![None; kernel.values.len()];
             let mut walk = Walk {
@@ -61,7 +62,7 @@ impl Ranges {
 
     pub fn term(&mut self, term: Term) -> TermId {
         *self.ids.entry(term).or_insert_with(|| {
-            let sample = self.sample.as_ref().map(|(words, count)| (&words[..], *count));
+            let sample = self.sample.as_ref().map(|sample| (&sample.params[..], sample.cube_count));
             self.always.push(term.evaluate(&self.always, None));
             self.sampled.push(term.evaluate(&self.sampled, sample));
             self.terms.push(term);
@@ -97,14 +98,14 @@ impl Ranges {
     pub fn assume(&mut self, term: TermId, allowed: &'static [Interval]) -> bool {
         let holds = allowed.iter().any(|&allowed| self.sampled[term].is_within(allowed));
         if holds && !self.proves(term, allowed) {
-            self.required.push((term, allowed));
+            self.required.push(Requirement { term, allowed });
         }
         holds
     }
 
     /// Notes in `kernel` what has been assumed.
     pub fn commit(mut self, kernel: &mut Kernel) {
-        self.required.sort_by_key(|&(term, _)| term);
+        self.required.sort_by_key(|requirement| requirement.term);
         self.required.dedup();
         kernel.assumptions.extend(self.terms, self.required);
     }
@@ -114,8 +115,15 @@ impl Ranges {
 #[derive(Clone, Copy, Default)]
 struct Known {
     range: Option<TermId>,
-    /// The last value that a condition has put below it, and by at least how much.
-    exceeds: Option<(Value, u8)>,
+    /// From the last condition that put another value below it.
+    exceeds: Option<LowerBound>,
+}
+
+#[derive(Clone, Copy)]
+struct LowerBound {
+    low: Value,
+    /// The least distance from `low`.
+    gap: u8,
 }
 
 struct Walk<'a> {
@@ -229,7 +237,7 @@ impl<'a> Walk<'a> {
 
     fn compute(&mut self, op: &Op, elem: Elem) -> Option<TermId> {
         let up_to = |max: u32| Term::Constant(Interval::new(0, max.into()));
-        let sampled_words = self.ranges.sample.as_ref().map_or(0, |(words, _)| words.len());
+        let sampled_words = self.ranges.sample.as_ref().map_or(0, |sample| sample.params.len());
         let term = match *op {
             // The client fills in the first word, and any past the launch's own.
             Op::Param(word) if (1..sampled_words).contains(&(word as usize)) => Term::Param(word),
@@ -244,7 +252,7 @@ impl<'a> Walk<'a> {
                 Term::Binary(BinaryOp::Sub, elem, zero, self.range(a))
             }
             Op::Binary(op, a, b) => match self.known[a.index()].exceeds {
-                Some((low, gap)) if op == BinaryOp::Sub && low == b => {
+                Some(LowerBound { low, gap }) if op == BinaryOp::Sub && low == b => {
                     Term::Excess(self.range(a), self.range(b), gap, elem)
                 }
                 _ => Term::Binary(op, elem, self.range(a), self.range(b)),
@@ -296,7 +304,9 @@ impl<'a> Walk<'a> {
         let (elem, a, b) = (self.kernel[low].elem, self.range(low), self.range(high));
         let (below, above) = (Term::Below(a, b, gap, elem), Term::Above(b, a, gap, elem));
         let unchanged = self.known[low.index()].exceeds;
-        for (value, term, exceeds) in [(low, below, unchanged), (high, above, Some((low, gap)))] {
+        for (value, term, exceeds) in
+            [(low, below, unchanged), (high, above, Some(LowerBound { low, gap }))]
+        {
             if self.kernel[value].constant.is_none() {
                 let known = Known { range: Some(self.ranges.term(term)), exceeds };
                 self.refined

@@ -193,7 +193,7 @@ impl Emitter {
         self.get(slot)
     }
 
-    /// A loop that ends after the first turn in which `body` gives true.
+    /// A loop that ends after the first iteration in which `body` gives true.
     pub fn repeat_until<'a>(&'a self, body: impl FnOnce() -> Expr<'a>) {
         let label = self.builder.borrow_mut().kernel.new_label();
         let body = self.region(|| {

@@ -52,6 +52,12 @@ struct Jump {
     control: Node,
 }
 
+struct ReachedBarrier {
+    id: InstId,
+    /// Whether a unit reaches it.
+    control: Node,
+}
+
 /// What an instruction's results vary with.
 enum Source {
     Nothing,
@@ -65,8 +71,7 @@ struct Graph<'a> {
     scope: UniformityScope,
     /// The second node varies if the first does.
     edges: Vec<(Node, Node)>,
-    /// Each with the control that reaches it.
-    barriers: Vec<(InstId, Node)>,
+    barriers: Vec<ReachedBarrier>,
     shared_loads: Vec<&'a Inst>,
 }
 
@@ -78,14 +83,14 @@ impl Uniformity {
         graph.add(&kernel.body, Node::Entry);
         let Graph { edges, mut barriers, mut shared_loads, .. } = graph;
         let varying = reachable(vec![Node::Varying], edges.iter().copied());
-        barriers.retain(|(_, control)| !varying.contains(control));
+        barriers.retain(|barrier| !varying.contains(&barrier.control));
         if !shared_loads.is_empty() {
-            let controls = barriers.iter().map(|&(_, control)| control).collect();
+            let controls = barriers.iter().map(|barrier| barrier.control).collect();
             let needed = reachable(controls, edges.iter().map(|&(from, to)| (to, from)));
             let is_needed = |value| needed.contains(&Node::Value(value));
             shared_loads.retain(|load| load.results.iter().any(is_needed));
         }
-        let barriers = barriers.into_iter().map(|(barrier, _)| barrier);
+        let barriers = barriers.into_iter().map(|barrier| barrier.id);
         Self { varying, proved: barriers.chain(shared_loads.iter().map(|load| load.id)).collect() }
     }
 
@@ -139,7 +144,7 @@ impl<'a> Graph<'a> {
                     leaving.extend(jumps);
                 }
                 Op::Break(target) => leaving.push(Jump { target, control }),
-                Op::Barrier(_) => self.barriers.push((inst.id, control)),
+                Op::Barrier(_) => self.barriers.push(ReachedBarrier { id: inst.id, control }),
                 Op::Set(slot, value) => {
                     self.depends(Node::Slot(slot), [control, Node::Value(value)]);
                 }

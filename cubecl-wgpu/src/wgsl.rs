@@ -40,7 +40,7 @@ pub struct Shader {
 
 impl Shader {
     /// The source with the directives that standard WGSL needs, and that naga does not accept. A
-    /// plane operation is of the units that reach it, which a browser by default wants to be all.
+    /// plane operation here may be in divergent control flow, which a browser by default refuses.
     pub fn for_browsers(&self) -> String {
         const PLANES: &str = "enable subgroups;\ndiagnostic(off, subgroup_uniformity);\n";
         [if self.uses_planes { PLANES } else { "" }, &self.source].concat()

@@ -104,8 +104,8 @@ impl Generator<'_> {
     }
 
     fn repeat(&mut self, label: Label, body: &[Inst], entering: &str) -> Emitted {
-        // A pipeline's loop is scheduled as written. Unrolled, its remainder copies the sums of
-        // products in flight, and ptxas then waits for each product.
+        // A pipeline's loop is scheduled as written. If it were unrolled, its remainder loop would
+        // copy accumulators with `wgmma`s in flight, and ptxas would then wait for each `wgmma`.
         let mut pipelines = false;
         Inst::visit(body, &mut |inst| pipelines |= matches!(inst.op, Op::Pipeline(_)));
         if pipelines {

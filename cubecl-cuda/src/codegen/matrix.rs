@@ -369,23 +369,24 @@ impl Generator<'_> {
         if !self.arch.matrices().contains(&product) {
             return unsupported(format_args!("the product {product} on {}", self.arch));
         }
-        let sum = Fragment::of(&self.kernel[d])?;
-        let (per_block, register) = (sum.registers() / sum.blocks(), sum.register());
+        let accumulator = Fragment::of(&self.kernel[d])?;
+        let (per_block, register) =
+            (accumulator.registers() / accumulator.blocks(), accumulator.register());
         // One instruction takes `tall` by `deep` of A's two by two blocks, and eight columns of B.
         let (tall, deep) = self.arch.mma_blocks(input);
-        let (operand, total) = (ptx_type(input), ptx_type(sum.elem));
+        let (operand, total) = (ptx_type(input), ptx_type(accumulator.elem));
         let (a_start, b_start) = (tall * per_block, tall * per_block + tall * deep);
         let instruction = format!(
-            "mma.sync.aligned.m{}n8k{}.row.col.{total}.{operand}.{operand}.{total} {sums}, {}, {}, \
-             {sums};",
+            "mma.sync.aligned.m{}n8k{}.row.col.{total}.{operand}.{operand}.{total} {d}, {}, {}, \
+             {d};",
             8 * tall,
             k / 2 * deep,
             places(a_start..b_start),
             places(b_start..b_start + deep),
-            sums = places(0..a_start),
+            d = places(0..a_start),
         );
         let mut body: String =
-            (0..sum.registers()).map(|r| format!("d[{r}] = c[{r}];\n")).collect();
+            (0..accumulator.registers()).map(|r| format!("d[{r}] = c[{r}];\n")).collect();
         for depth in (0..2).step_by(deep as usize) {
             for column in 0..n / 8 {
                 for row in (0..2).step_by(tall as usize) {

@@ -82,14 +82,15 @@ fn has_load_heavy_loop(kernel: &Kernel, arch: Arch) -> bool {
 }
 
 fn attributes(kernel: &Kernel, arch: Arch, shared_bytes: u32) -> String {
-    // Trading registers needs a known number to start from, which one cube to a multiprocessor fixes.
+    // `setmaxnreg` needs a known register count to start from. Asking for one cube to a
+    // multiprocessor fixes that count.
     let mut trades = false;
     Inst::visit(&kernel.body, &mut |inst| {
         trades |= matches!(&inst.op, Op::Pipeline(op)
             if matches!(op.step, Step::ReleaseRegisters(_) | Step::AcquireRegisters(_)));
     });
-    // Nor does ptxas know when shared memory leaves room for so few units that each can have every
-    // register.
+    // Shared memory is dynamic, so ptxas cannot see when it leaves room for so few units that each
+    // could have every register.
     let resident = arch.capabilities().max_shared_bytes / shared_bytes.max(1);
     let has_few_units = resident.saturating_mul(kernel.units()) <= 256;
     let cubes =

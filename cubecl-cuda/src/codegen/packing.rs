@@ -10,7 +10,7 @@ use super::text::{Code, emit};
 use cubecl_ir::{Elem, Inst, Kernel, Op, Slot, Space, Value};
 use std::collections::HashMap;
 
-/// How many turns of a loop a lane is followed through. Each takes a walk over the kernel.
+/// How many iterations of a loop a lane is followed through. Each takes a walk over the kernel.
 const MAX_ROUNDS: u32 = 8;
 
 /// A part of a `u32`, counted from the low end. The word's other bits are arbitrary.
@@ -19,11 +19,18 @@ pub struct Lane {
     pub index: u32,
 }
 
+/// Where a packed slot is kept.
+#[derive(Clone, Copy)]
+struct SlotLane {
+    /// The slot that names the word.
+    word: Slot,
+    index: u32,
+}
+
 /// Which slots and values are lanes of words.
 #[derive(Default)]
 pub struct Packing {
-    /// The slot that names the word, and the lane.
-    slots: HashMap<Slot, (Slot, u32)>,
+    slots: HashMap<Slot, SlotLane>,
     values: HashMap<Value, Lane>,
 }
 
@@ -74,7 +81,7 @@ impl Packing {
                 }
             }
             Op::Get(slot) => {
-                if let Some(&(word, index)) = self.slots.get(&slot) {
+                if let Some(&SlotLane { word, index }) = self.slots.get(&slot) {
                     origins.insert(results.first, (Origin::Slot(word), index));
                 }
             }
@@ -85,7 +92,7 @@ impl Packing {
                     (*word, *taken) = (slot, 0);
                 }
                 *taken |= 1 << index;
-                self.slots.insert(slot, (*word, index));
+                self.slots.insert(slot, SlotLane { word: *word, index });
             }
             _ => {}
         });
@@ -191,7 +198,7 @@ impl Generator<'_> {
 
     /// The variable that holds a slot, and the slot's lane if it is packed.
     fn slot(&mut self, slot: Slot) -> (String, Option<u32>) {
-        let packed = self.packing.slots.get(&slot).copied();
+        let packed = self.packing.slots.get(&slot).map(|lane| (lane.word, lane.index));
         let owner = packed.map_or(slot, |(word, _)| word);
         self.slots.insert(owner);
         (Kernel::identifier(self.kernel[owner].name, owner), packed.map(|(_, index)| index))

@@ -9,40 +9,58 @@ pub fn map_name(map: u32) -> String {
     format!("tensor_map_{map}")
 }
 
-/// An operand of an `asm` statement: its constraint, its type and its value.
-type Input = (char, &'static str, String);
+/// An operand of an `asm` statement.
+struct Input {
+    constraint: char,
+    ty: &'static str,
+    value: String,
+}
+
+impl Input {
+    fn new(constraint: char, ty: &'static str, value: String) -> Self {
+        Self { constraint, ty, value }
+    }
+
+    fn word(value: String) -> Self {
+        Self::new('r', "u32", value)
+    }
+}
 
 impl Generator<'_> {
     pub(super) fn pipeline(&mut self, op: &PipelineOp, results: Results, active: &str) -> Emitted {
         if self.stop_step(op, active) {
             return Ok(());
         }
-        if let Some(sums) = op.accumulator {
-            return self.warpgroup(op, sums, results);
+        if let Some(accumulator) = op.accumulator {
+            return self.warpgroup(op, accumulator, results);
         }
         let width = if let Step::Copy(width) = op.step { width as usize } else { 1 };
         let mut inputs: Vec<Input> = match op.step {
             Step::Copy(_) => Vec::new(),
             _ => op.places.iter().map(|&(memory, at)| self.shared_input(memory, at)).collect(),
         };
-        inputs.extend(op.operands.iter().map(|&value| ('r', "u32", self.operand(value))));
+        inputs.extend(op.operands.iter().map(|&value| Input::word(self.operand(value))));
         let coordinates = |first: usize| {
             let rank = op.operands.len();
             (rank, list((first..first + rank).map(|place| format!("%{place}"))))
         };
-        let map_input = |map| ('l', "const TensorMap*", format!("&{}", map_name(map)));
+        let map_input = |map| Input::new('l', "const TensorMap*", format!("&{}", map_name(map)));
         let (name, ptx): (String, String) = match (op.step, &op.places[..]) {
             (Step::Copy(_), &[(to, at), (from, index)]) => {
-                let (bytes, wanted) = (width * self.kernel[to].elem.size(), inputs.remove(0).2);
+                let (bytes, wanted) = (width * self.kernel[to].elem.size(), inputs.remove(0).value);
                 let target = self.item_address(to, at, width);
                 let (buffer, index) = (self.memory(from), self.operand(index));
-                // For zeros nothing is read, so the address need not exist.
+                // A copy that fills with zeros reads nothing, so its address need not be valid.
                 inputs = vec![
-                    ('r', "u32", target),
-                    ('l', "const void*", format!("(const u8*){buffer} + u64({index}) * {bytes}")),
-                    ('r', "u32", format!("{wanted} ? {bytes} : 0")),
+                    Input::word(target),
+                    Input::new(
+                        'l',
+                        "const void*",
+                        format!("(const u8*){buffer} + u64({index}) * {bytes}"),
+                    ),
+                    Input::word(format!("{wanted} ? {bytes} : 0")),
                 ];
-                // A whole vector is seldom read twice, so it passes the first-level cache by.
+                // A whole vector is seldom read twice, so it bypasses the L1 cache.
                 let cache = if bytes == 16 { "cg" } else { "ca" };
                 let ptx =
                     format!("cp.async.{cache}.shared.global.L2::128B [%0], [%1], {bytes}, %2;");
@@ -84,7 +102,7 @@ impl Generator<'_> {
                     : \"=r\"(over) : \"r\"(a), \"r\"(b), \"r\"(c) : \"memory\");
                     return over;";
                 self.prelude.function("bool", "try_phase", "u32 a, u32 b, u32 c", body);
-                let arguments = list(inputs.into_iter().map(|(.., value)| value));
+                let arguments = list(inputs.into_iter().map(|input| input.value));
                 self.define(results.first, &format!("try_phase({arguments})"));
                 return Ok(());
             }
@@ -93,7 +111,11 @@ impl Generator<'_> {
                 inputs.push(map_input(map));
                 let mut parts = ["", "", ""].map(String::from);
                 if multicast {
-                    inputs.push(('h', "u16", ((1u32 << self.kernel.cluster) - 1).to_string()));
+                    inputs.push(Input::new(
+                        'h',
+                        "u16",
+                        ((1u32 << self.kernel.cluster) - 1).to_string(),
+                    ));
                     parts = [
                         "_multicast".into(),
                         ".multicast::cluster".into(),
@@ -123,10 +145,10 @@ impl Generator<'_> {
             (Step::WaitStores(n), _) => {
                 (format!("wait_stores_{n}"), format!("cp.async.bulk.wait_group.read {n};"))
             }
-            (Step::ProxyFence, _) => ("publish".into(), PROXY_FENCE.into()),
+            (Step::ProxyFence, _) => ("proxy_fence".into(), PROXY_FENCE.into()),
             (Step::SyncCluster, _) => ("sync_cluster".into(), SYNC_CLUSTER.into()),
             (Step::SyncWarpgroup, _) => {
-                inputs.push(('r', "u32", self.warpgroup_barrier()));
+                inputs.push(Input::word(self.warpgroup_barrier()));
                 ("sync_warpgroup".into(), format!("bar.sync %0, {WARPGROUP_UNITS};"))
             }
             (Step::ReleaseRegisters(n), _) => {
@@ -149,18 +171,17 @@ impl Generator<'_> {
     /// Calls a function that is `ptx` alone.
     fn call_asm(&mut self, name: &str, ptx: &str, inputs: &[Input]) {
         let named = || inputs.iter().zip('a'..);
-        let params = list(named().map(|((_, ty, _), name)| format!("{ty} {name}")));
-        let bound =
-            list(named().map(|((constraint, ..), name)| format!("\"{constraint}\"({name})")));
+        let params = list(named().map(|(input, name)| format!("{} {name}", input.ty)));
+        let bound = list(named().map(|(input, name)| format!("\"{}\"({name})", input.constraint)));
         let body = format!("asm volatile(\"{ptx}\"\n:: {bound} : \"memory\");");
         self.prelude.function("void", name, &params, &body);
-        emit!(self.body, "{name}({});", list(inputs.iter().map(|(.., value)| value.clone())));
+        emit!(self.body, "{name}({});", list(inputs.iter().map(|input| input.value.clone())));
     }
 
     /// The address of a barrier or a tile. The hardware swizzles within a tile by itself.
     fn shared_input(&mut self, memory: MemoryId, offset: Value) -> Input {
         let pointer = format!("{} + {}", self.memory(memory), self.operand(offset));
-        ('r', "u32", self.shared_address(&pointer))
+        Input::word(self.shared_address(&pointer))
     }
 
     pub(super) fn shared_address(&mut self, pointer: &str) -> String {

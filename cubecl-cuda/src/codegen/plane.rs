@@ -107,7 +107,8 @@ impl Generator<'_> {
         Ok(self.exchange("active", reduction, elem, &body))
     }
 
-    /// Among scattered units, each follows a link to the one before it, whose reach then doubles.
+    /// The active units need not be adjacent, so it uses pointer jumping: each links to the active
+    /// unit before it, and each round doubles how far that link reaches.
     fn inclusive(&mut self, reduction: Reduction, elem: Elem) -> Emitted<String> {
         let combined = self.binary(parts(reduction).1, elem, "other", "x")?;
         let (lane, before) = (self.lane(), self.lane_before());

@@ -225,7 +225,7 @@ impl Generator<'_> {
         })
     }
 
-    /// A sum or a difference of integers that only ptxas can see into.
+    /// An integer sum or difference in inline PTX, which hides it from NVRTC but not from ptxas.
     pub(super) fn opaque_sum(&mut self, op: BinaryOp, elem: Elem, a: &str, b: &str) -> String {
         let name = if op == BinaryOp::Add { "add" } else { "sub" };
         let sign = if elem.is_signed() { 's' } else { 'u' };

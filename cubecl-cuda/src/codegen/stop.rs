@@ -11,7 +11,7 @@ use super::{Emitted, Generator};
 use crate::arch::PLANE_WIDTH;
 use cubecl_ir::{Inst, Kernel, Op, PipelineOp, Step, WARPGROUP_UNITS};
 
-/// Nanoseconds that a stopped cube stays for tile loads, which take microseconds. Only an mbarrier
+/// Nanoseconds that a stopped cube stays for TMA loads, which take microseconds. Only an mbarrier
 /// can tell when one has landed, and after a fault its counts are unknown.
 const LINGER: u32 = 1_000_000;
 
@@ -19,7 +19,7 @@ const LINGER: u32 = 1_000_000;
 #[derive(Clone, Copy, Default)]
 pub struct Stopping {
     warpgroups: bool,
-    products: bool,
+    wgmma: bool,
     loads: bool,
     stores: bool,
     /// The fewest registers that any warpgroup keeps.
@@ -36,7 +36,7 @@ impl Stopping {
                 Step::Stop => stops = true,
                 Step::TmaLoad { .. } => uses.loads = true,
                 Step::TmaStore(_) => uses.stores = true,
-                Step::Wgmma { .. } => uses.products = true,
+                Step::Wgmma { .. } => uses.wgmma = true,
                 Step::ReleaseRegisters(n) => {
                     uses.registers = Some(uses.registers.unwrap_or(n).min(n))
                 }
@@ -44,7 +44,7 @@ impl Stopping {
                 _ => {}
             }
         });
-        uses.warpgroups |= uses.products || uses.registers.is_some();
+        uses.warpgroups |= uses.wgmma || uses.registers.is_some();
         stops.then_some(uses)
     }
 }
@@ -145,14 +145,14 @@ impl Generator<'_> {
 
     /// Jumps if the whole plane is `active`, and `condition` holds in any unit. Even a barrier's
     /// result goes through the plane's vote, since ptxas otherwise gives up its uniform registers.
-    /// Products are awaited first, since it serialises any that cross a jump.
+    /// `wgmma`s are awaited first, since ptxas serialises any that are in flight across a jump.
     fn jump_if_any(&mut self, active: &str, condition: &str, label: &str) {
         let (whole, mut test) = (self.whole_plane(), format!("__any_sync({active}, {condition})"));
         if active != whole {
             test = format!("{active} == {whole} && {test}");
         }
         emit!(self.body, "if ({test}) {{");
-        if self.stopping.is_some_and(|uses| uses.products) {
+        if self.stopping.is_some_and(|uses| uses.wgmma) {
             self.asm("wgmma.wait_group.sync.aligned 0;");
         }
         emit!(self.body, "goto {label};");

@@ -8,7 +8,7 @@
 //! ```
 //!
 //! So it repeats every eight lines, and a multiple of that can be added afterwards. What is left
-//! inside is the same at each turn of a pipeline's loop, and is computed once.
+//! inside is the same at each iteration of a pipeline's loop, and is computed once.
 
 use super::Generator;
 use cubecl_ir::{BinaryOp, Inst, Kernel, MemoryId, Op, Value};

@@ -75,8 +75,8 @@ fn literals_are_exact() {
 fn a_plane_holds_each_element_of_a_matrix_once() {
     for product in Arch::HOPPER.matrices() {
         for ident in [MatrixIdent::A, MatrixIdent::B, MatrixIdent::Accumulator] {
-            let is_sum = ident == MatrixIdent::Accumulator;
-            let elem = if is_sum { product.accumulator } else { product.input };
+            let is_accumulator = ident == MatrixIdent::Accumulator;
+            let elem = if is_accumulator { product.accumulator } else { product.input };
             let matrix = cubecl_ir::Matrix { ident, elem, shape: product.shape, name: None };
             let Ok(fragment) = fragment::Fragment::of(&matrix) else { panic!("{product}") };
             let mut held = Vec::new();

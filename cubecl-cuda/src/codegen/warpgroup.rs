@@ -1,4 +1,4 @@
-//! Warpgroup products, as `wgmma` on descriptors of swizzled shared memory.
+//! `wgmma`, whose operands are descriptors of swizzled shared memory.
 
 use super::matrix::{bind, places, ptx_type};
 use super::scalar::constraint;
@@ -6,24 +6,25 @@ use super::text::emit;
 use super::{Emitted, Generator, unsupported};
 use cubecl_ir::{Elem, MatrixId, MemoryId, PipelineOp, Results, Step, Value};
 
-/// Bytes along k in one product.
+/// Bytes along k in one `wgmma`.
 const DEPTH_BYTES: usize = 32;
 
 impl Generator<'_> {
     pub(super) fn warpgroup(&mut self, op: &PipelineOp, id: MatrixId, results: Results) -> Emitted {
-        let (sums, elem, n) = (self.registers(id), self.kernel[id].elem, self.kernel[id].shape[1]);
+        let (accumulator, elem, n) =
+            (self.registers(id), self.kernel[id].elem, self.kernel[id].shape[1]);
         let outputs = bind(&format!("+{}", constraint(elem)), "d", 0..n / 2);
-        // Naming the sums keeps the compiler from moving their uses across the statement.
-        let mut around_sums = |name: String, ptx: String| {
+        // Naming the accumulator keeps the compiler from moving its uses across the statement.
+        let mut touch_accumulator = |name: String, ptx: String| {
             let name = format!("{name}_n{n}_{elem}");
             let body = format!("asm volatile(\"{ptx}\"\n: {outputs} :: \"memory\");");
             self.prelude.function("void", &name, &format!("{elem}* d"), &body);
-            emit!(self.body, "{name}({sums});");
+            emit!(self.body, "{name}({accumulator});");
         };
         match (op.step, &op.places[..], &op.operands[..]) {
             (Step::WgmmaFence, ..) => {
-                // On its own, so that ptxas sees each sum's last write before the fence.
-                around_sums("settle".into(), String::new());
+                // An empty statement makes each write to the accumulator come before the fence.
+                touch_accumulator("fence_operand".into(), String::new());
                 emit!(self.body, "asm volatile(\"wgmma.fence.sync.aligned;\" ::: \"memory\");");
             }
             (Step::WgmmaCommit, ..) => {
@@ -33,27 +34,27 @@ impl Generator<'_> {
                 );
             }
             (Step::WgmmaWait(left), ..) => {
-                around_sums(
-                    format!("wait_products_{left}"),
+                touch_accumulator(
+                    format!("wgmma_wait_{left}"),
                     format!("wgmma.wait_group.sync.aligned {left};"),
                 );
             }
             (Step::GetAccumulator(index), ..) => {
-                self.define(results.first, &format!("{sums}[{index}]"))
+                self.define(results.first, &format!("{accumulator}[{index}]"))
             }
             (Step::SetAccumulator(index), _, &[value]) => {
                 let value = self.operand(value);
-                emit!(self.body, "{sums}[{index}] = {value};");
+                emit!(self.body, "{accumulator}[{index}] = {value};");
             }
             (Step::Wgmma { input, slabs }, &[a, b], _) => {
-                let [flip_a, flip_b] = slabs.map(|slab| u32::from(slab.is_some()));
+                let [transpose_a, transpose_b] = slabs.map(|slab| u32::from(slab.is_some()));
                 let (k, operand) = (DEPTH_BYTES / input.size(), ptx_type(input));
                 let options = match input {
-                    Elem::F16 | Elem::BF16 => format!(", 1, 1, {flip_a}, {flip_b}"),
+                    Elem::F16 | Elem::BF16 => format!(", 1, 1, {transpose_a}, {transpose_b}"),
                     Elem::TF32 => ", 1, 1".into(),
                     _ => String::new(),
                 };
-                let name = format!("wgmma_n{n}_{input}_{flip_a}{flip_b}");
+                let name = format!("wgmma_n{n}_{input}_{transpose_a}{transpose_b}");
                 let body = format!(
                     "asm volatile(\"wgmma.mma_async.sync.aligned.m64n{n}k{k}.{}.{operand}.{operand} \
                      {}, %{}, %{}, 1{options};\"\n: {outputs}\n: \"l\"(a), \"l\"(b) : \"memory\");",
@@ -64,7 +65,7 @@ impl Generator<'_> {
                 );
                 self.prelude.function("void", &name, &format!("{elem}* d, u64 a, u64 b"), &body);
                 let (a, b) = (self.descriptor(a, slabs[0]), self.descriptor(b, slabs[1]));
-                emit!(self.body, "{name}({sums}, {a}, {b});");
+                emit!(self.body, "{name}({accumulator}, {a}, {b});");
             }
             (step, ..) => return unsupported(format_args!("{step:?} with these operands")),
         }
@@ -72,14 +73,14 @@ impl Generator<'_> {
     }
 
     /// An operand's descriptor. Its fields count 16 bytes: the start in bits 0 to 13, the distance
-    /// between slabs from bit 16, and that between eights of lines from bit 32.
+    /// between slabs from bit 16, and that between groups of eight rows from bit 32.
     fn descriptor(&mut self, (memory, offset): (MemoryId, Value), slab: Option<u32>) -> String {
         let (span, size) = (self.kernel[memory].swizzle, self.kernel[memory].elem.size() as u64);
         let mode = 8 - span.ilog2();
         let (low, high) = ((slab.unwrap_or(16) / 16) << 16, mode << 30 | (8 * span / 16));
         let body = "return u64(high) << 32 | ((start & 0x3ffff) / 16 + low);";
         self.prelude.function("u64", "descriptor", "u32 start, u32 low, u32 high", body);
-        // The products of one stage then differ by a constant.
+        // The offset's constant is added last, so that one stage's descriptors differ by constants.
         let (terms, constant) = self.terms(offset);
         let (bytes, apart) =
             (constant * size, constant < 1 << 18 && (constant * size).is_multiple_of(16));

@@ -78,15 +78,15 @@ fn advance(
             if x == step {
                 return 1;
             }
-            for turn in 0..x {
-                if turn * x == step {
-                    return turn;
+            for iteration in 0..x {
+                if iteration * x == step {
+                    return iteration;
                 }
             }
         }
         Shape::Loops => {
-            for turn in 0..x {
-                words[turn as usize] += step;
+            for iteration in 0..x {
+                words[iteration as usize] += step;
             }
         }
         _ => {}
@@ -94,20 +94,21 @@ fn advance(
     (x * x) ^ step
 }
 
-/// What is known of the last variable reaches one more in each turn of the loop.
+/// What is known of the last variable reaches one more in each iteration of the loop.
 #[cube]
-fn shift_register(bytes: &[u8], turns: u32, #[comptime] len: usize) -> u32 {
+fn shift_register(bytes: &[u8], iterations: u32, #[comptime] len: usize) -> u32 {
     let mut register = Sequence::<u8>::new();
     #[unroll]
     for _ in 0..len {
         register.push(0u8);
     }
-    for turn in 0..bytes.len() {
+    for iteration in 0..bytes.len() {
         #[unroll]
         for position in 1..len {
             register[position - 1] = register[position];
         }
-        register[len - 1] = bytes.with_vector_size::<Const<4>>()[turn + turns as usize].extract(0);
+        register[len - 1] =
+            bytes.with_vector_size::<Const<4>>()[iteration + iterations as usize].extract(0);
     }
     register[0] as u32
 }

@@ -1,4 +1,4 @@
-//! Branches, loops and jumps. Every loop ends after a few turns, whatever its body does.
+//! Branches, loops and jumps. Every loop ends after a few iterations, whatever its body does.
 
 use super::function::Generator;
 use super::types::{Type, WORD};
@@ -115,29 +115,31 @@ impl Generator {
         self.inside(target, |this| this.arm(None, true))
     }
 
-    /// A block that declares a count of turns for the loop that `write` gives.
+    /// A block that declares a count of iterations for the loop that `write` gives.
     fn counted(&mut self, write: impl FnOnce(&mut Self, &str, &str) -> String) -> String {
         self.scoped(|this| {
-            let (turns, label) = (this.fresh("n"), this.fresh("'l"));
-            this.declare(turns.clone(), WORD, Access::Read);
-            let repeat = format!("{label}: {}", write(this, &turns, &label));
-            this.braces(&[format!("let mut {turns} = 0u32;"), repeat])
+            let (iterations, label) = (this.fresh("n"), this.fresh("'l"));
+            this.declare(iterations.clone(), WORD, Access::Read);
+            let repeat = format!("{label}: {}", write(this, &iterations, &label));
+            this.braces(&[format!("let mut {iterations} = 0u32;"), repeat])
         })
     }
 
     fn repeat(&mut self, result: Option<Type>) -> String {
-        self.counted(|this, turns, label| {
-            let exit =
-                format!("if {turns} == 3 {{ break {}; }}", this.heading(|this| this.tail(result)));
-            let lines = [exit, format!("{turns} += 1;"), this.body(label, result)];
+        self.counted(|this, iterations, label| {
+            let exit = format!(
+                "if {iterations} == 3 {{ break {}; }}",
+                this.heading(|this| this.tail(result))
+            );
+            let lines = [exit, format!("{iterations} += 1;"), this.body(label, result)];
             format!("loop {}", this.braces(&lines))
         })
     }
 
     fn repeat_while(&mut self) -> String {
-        self.counted(|this, turns, label| {
-            let condition = format!("{turns} < 3 && {}", this.heading(Self::condition));
-            let lines = [format!("{turns} += 1;"), this.body(label, None)];
+        self.counted(|this, iterations, label| {
+            let condition = format!("{iterations} < 3 && {}", this.heading(Self::condition));
+            let lines = [format!("{iterations} += 1;"), this.body(label, None)];
             format!("while {condition} {}", this.braces(&lines))
         })
     }

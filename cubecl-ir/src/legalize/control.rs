@@ -1,6 +1,6 @@
 //! Leaves loops as the only thing to break from, and the innermost as the only one.
 //!
-//! A block becomes a loop of one turn. A break to an outer loop sets that loop's flag and leaves
+//! A block becomes a loop of one iteration. A break to an outer loop sets that loop's flag and leaves
 //! the innermost, and each loop on the way out is followed by a test of the flag.
 
 use crate::walk::{final_break, slots_read_unset};

@@ -15,7 +15,7 @@ pub(super) fn lower(mut kernel: Kernel, device: &Capabilities) -> Kernel {
     let starts_by_polling = stops::follows_buffer(&kernel);
     let mut plans = plan::of(&mut kernel, starts_by_polling);
     kernel.polls_faults = starts_by_polling || plans.iter().any(|plan| plan.polls);
-    // A kernel that cannot fault may still loop on the results of one that has.
+    // Even a kernel with no check must poll, if an earlier launch's fault could make it loop forever.
     if device.traps || !kernel.polls_faults && !contains(&kernel.body, &plan::is_assert) {
         return kernel;
     }
@@ -24,7 +24,8 @@ pub(super) fn lower(mut kernel: Kernel, device: &Capabilities) -> Kernel {
     (kernel[faults.slot].name, kernel[faults.memory].name) = (Some("fault"), Some("faults"));
     kernel.reports_faults = true;
     let ballot = Ballot::new(&mut kernel, device);
-    // On CUDA a `cp.async` may be writing to the borrowed scalar, so the cube votes in its barriers.
+    // A vote that borrows shared memory could race with a `cp.async` to it. So a device whose
+    // barriers can vote uses those instead, as a kernel that stops does.
     let stops = contains(&kernel.body, &plan::is_handshake)
         || device.barrier_votes && ballot.is_borrowed && plans.iter().any(plan::Plan::votes);
     if stops {
@@ -84,7 +85,8 @@ impl Faults {
         b.set(self.slot, site);
     }
 
-    /// A unit that has only seen another's fault finds the word taken, and leaves it.
+    /// Stores the unit's fault in the word, if that is still zero. It never is for a unit whose slot
+    /// holds [`Faults::ANOTHERS`], so that is never stored.
     fn report(self, b: &mut Builder) {
         let has_faulted = self.has_faulted(b);
         b.when(has_faulted, |b| {

@@ -6,7 +6,7 @@
 
 use crate::*;
 
-/// It comes after the optimiser, which would undo it.
+/// This runs after the optimiser, which would remove the exits that it adds.
 pub(super) fn lower(mut kernel: Kernel, device: &Capabilities) -> Kernel {
     if !device.fragile_loops {
         return kernel;

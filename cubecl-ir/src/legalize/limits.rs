@@ -142,14 +142,15 @@ fn check_matrices(kernel: &Kernel, op: MatrixOp, device: &Capabilities) -> Verdi
     }
     for id in op.matrices() {
         let Matrix { ident, elem, shape: shape @ [m, n, k], .. } = kernel[id];
-        let is_sum = ident == MatrixIdent::Accumulator;
+        let is_accumulator = ident == MatrixIdent::Accumulator;
         let is_float = matches!(elem, Elem::F16 | Elem::BF16 | Elem::F32) && device.has_type(elem);
-        let is_any_sum = is_sum && is_float && device.any_float_accumulator;
+        let is_free_accumulator = is_accumulator && is_float && device.any_float_accumulator;
         let exists = device.matrices.iter().any(|product| {
             product.shape == shape
-                && (is_any_sum || elem == if is_sum { product.accumulator } else { product.input })
+                && (is_free_accumulator
+                    || elem == if is_accumulator { product.accumulator } else { product.input })
         });
-        let role = if is_sum { "accumulator" } else { "operand" };
+        let role = if is_accumulator { "accumulator" } else { "operand" };
         need!(exists, "the device has no {m}x{n}x{k} {elem} matrix {role}; it has {}", offer());
         let storage = elem.storage();
         let held = device.has_type(storage) || elem == Elem::BF16 && device.has_type(Elem::U16);

@@ -8,10 +8,10 @@
 use super::fragile::never;
 use crate::*;
 
-/// The most turns that Mesa unrolls.
+/// The most iterations that Mesa unrolls.
 const MAX_UNROLLED: usize = 32;
 
-/// It comes after the optimiser, which would undo it.
+/// This runs after the optimiser, which would remove the conditions that it adds.
 pub(super) fn limit(mut kernel: Kernel, device: &Capabilities) -> Kernel {
     let mut body = std::mem::take(&mut kernel.body);
     let (mut b, mut condition) = (Builder::new(kernel), None);

@@ -7,7 +7,7 @@ use super::fragile::never;
 use crate::*;
 use rustc_hash::FxHashMap;
 
-/// It comes after the optimiser, which would undo it.
+/// This runs after the optimiser, which would remove the selects that it adds.
 pub(super) fn hide(mut kernel: Kernel, device: &Capabilities) -> Kernel {
     if device.folds_zeros.is_empty() {
         return kernel;
@@ -25,7 +25,7 @@ fn append(b: &mut Builder, region: Region, never: Value, folded: &[BinaryOp]) {
             *nested = b.region(|b| append(b, std::mem::take(nested), never, folded));
         }
         b.location = inst.location;
-        // An `fma` is where a product's time goes, so only its plain zeros are hidden.
+        // A matmul spends its time in `fma`s, so only their constant zeros are hidden.
         let (is_folded, hides_variables) = match inst.op {
             Op::Binary(op, a, _) => (b.elem(a).is_float() && folded.contains(&op), true),
             Op::Fma(..) => (folded.contains(&BinaryOp::Mul), false),

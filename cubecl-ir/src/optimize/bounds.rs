@@ -1,6 +1,7 @@
 //! Upper bounds of unsigned integers, and what a branch's condition implies. Between them they
 //! prove most indices to be in range.
 
+use super::facts::Computation;
 use super::simplify::Simplifier;
 use crate::*;
 
@@ -126,7 +127,7 @@ impl Simplifier<'_> {
         let mut pending = Vec::from_iter(self.facts.of(value).end);
         for _ in 0..MAX_IMPLICATIONS {
             let Some(end) = pending.pop() else { break };
-            let order = (Op::Compare(CompareOp::Le, end, limit), Elem::Bool, 1);
+            let order = Computation::scalar(Op::Compare(CompareOp::Le, end, limit), Elem::Bool);
             if end == limit || self.facts.computed(&order).and_then(|v| self.bits(v)) == Some(1) {
                 return true;
             }
@@ -176,8 +177,8 @@ impl Simplifier<'_> {
         for &(op, a, b) in implied {
             for ((op, a, b), truth) in [((op, a, b), true), (opposite(op, a, b), false)] {
                 let result = self.builder.constant(truth);
-                let earlier =
-                    self.facts.set_computed((Op::Compare(op, a, b), Elem::Bool, 1), result);
+                let comparison = Computation::scalar(Op::Compare(op, a, b), Elem::Bool);
+                let earlier = self.facts.set_computed(comparison, result);
                 if let Some(earlier) = earlier.filter(|&value| self.bits(value).is_none()) {
                     self.facts.learn(earlier).truth = Some(truth);
                 }

@@ -3,8 +3,19 @@
 use crate::*;
 use rustc_hash::FxHashMap;
 
-/// An operation, with the type and the number of its results.
-pub(super) type Computation = (Op, Elem, u32);
+/// What CSE compares instructions by.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Computation {
+    pub op: Op,
+    pub elem: Elem,
+    pub results: u32,
+}
+
+impl Computation {
+    pub fn scalar(op: Op, elem: Elem) -> Self {
+        Self { op, elem, results: 1 }
+    }
+}
 
 /// What is known of one value.
 #[derive(Clone, Copy)]

@@ -1,13 +1,14 @@
-//! One walk through a kernel that folds, shares and forwards values, and prunes branches.
+//! One walk through a kernel that does constant folding, common subexpression elimination (CSE),
+//! forwarding of slots, if-conversion, and the removal of branches and checks that are decided.
 
-use super::facts::Facts;
+use super::facts::{Computation, Facts};
 use crate::rewrite::Replacements;
 use crate::walk::final_break;
 use crate::*;
 
 /// A branch of up to this many cheap instructions becomes selects. That turns `a && b` into one
 /// condition, from which both facts can be read.
-const MAX_SPECULATED: usize = 8;
+const MAX_IF_CONVERTED: usize = 8;
 
 pub(super) struct Simplifier<'a> {
     pub builder: Builder,
@@ -74,7 +75,7 @@ impl Simplifier<'_> {
             return self.builder.int(elem, 0);
         }
         self.order_operands(&mut op);
-        let value = self.identity(&op, elem).unwrap_or_else(|| self.share(op.clone(), elem));
+        let value = self.identity(&op, elem).unwrap_or_else(|| self.cse(op.clone(), elem));
         self.note_alignment(&op, value);
         if let Some(bound) = bound {
             self.tighten(value, bound);
@@ -82,12 +83,13 @@ impl Simplifier<'_> {
         self.known(value)
     }
 
-    fn share(&mut self, op: Op, elem: Elem) -> Value {
-        let computation = (op, elem, 1);
+    /// The result of an earlier `op` that is still in scope, or else of a new one.
+    fn cse(&mut self, op: Op, elem: Elem) -> Value {
+        let computation = Computation::scalar(op, elem);
         self.facts.computed(&computation).unwrap_or_else(|| {
-            let value = self.builder.push_with_results(computation.0.clone(), elem, 1).first;
+            let value = self.builder.push_with_results(computation.op.clone(), elem, 1).first;
             self.definitions.resize(value.index(), None);
-            self.definitions.push(Some(computation.0.clone()));
+            self.definitions.push(Some(computation.op.clone()));
             self.facts.set_computed(computation, value);
             value
         })
@@ -170,8 +172,8 @@ impl Simplifier<'_> {
             return self.inline(if truth != 0 { then } else { otherwise });
         }
         if self.is_cheap(&then) && self.is_cheap(&otherwise) {
-            self.speculate(then, condition, true);
-            self.speculate(otherwise, condition, false);
+            self.if_convert(then, condition, true);
+            self.if_convert(otherwise, condition, false);
             return Flow::Continues;
         }
         let (then, flow) = self.nested(then, Some((condition, true)));
@@ -190,8 +192,8 @@ impl Simplifier<'_> {
         Flow::Continues
     }
 
-    /// Whether a region is short, and is harmless to run when its condition is false. That rules
-    /// out the operations that legal form allows only some operands.
+    /// Whether a region is short, and is harmless to run when its condition is false. A division,
+    /// a variable shift or a float's cast is not, since legal form leaves some operands undefined.
     fn is_cheap(&self, region: &[Inst]) -> bool {
         use BinaryOp::*;
         let cheap = |inst: &Inst| match inst.op {
@@ -204,11 +206,11 @@ impl Simplifier<'_> {
             Op::Get(_) | Op::Set(..) => true,
             ref op => op.is_pure(),
         };
-        region.len() <= MAX_SPECULATED && region.iter().all(cheap)
+        region.len() <= MAX_IF_CONVERTED && region.iter().all(cheap)
     }
 
     /// Runs a cheap region unconditionally, but keeps its writes only if `condition` is `taken`.
-    fn speculate(&mut self, region: Region, condition: Value, taken: bool) {
+    fn if_convert(&mut self, region: Region, condition: Value, taken: bool) {
         for inst in region {
             if let Op::Set(slot, value) = inst.op {
                 let (new, old) = (self.resolve(value), self.get(slot));
@@ -279,7 +281,7 @@ impl Simplifier<'_> {
             return inst.results.iter().for_each(|result| self.replace(result, zero));
         }
         if let (Op::Load(_), Space::Global { writable: false, .. }) = (&inst.op, space) {
-            let load = (inst.op.clone(), elem, inst.results.count);
+            let load = Computation { op: inst.op.clone(), elem, results: inst.results.count };
             if let Some(first) = self.facts.computed(&load) {
                 let earlier = Results { first, ..inst.results }.iter();
                 return inst.results.iter().zip(earlier).for_each(|(a, b)| self.replace(a, b));

@@ -56,8 +56,19 @@ impl Term {
     }
 }
 
-/// A term, and intervals of which one must contain it.
-pub(super) type Requirement = (TermId, &'static [Interval]);
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Requirement {
+    pub term: TermId,
+    /// One of these must contain the term.
+    pub allowed: &'static [Interval],
+}
+
+/// The dispatch that a kernel is compiled for.
+#[derive(Clone, Debug)]
+pub(super) struct Sample {
+    pub params: Vec<u32>,
+    pub cube_count: [u32; 3],
+}
 
 /// What must hold of a dispatch for a kernel's code to be right.
 ///
@@ -65,7 +76,7 @@ pub(super) type Requirement = (TermId, &'static [Interval]);
 /// bits. Without a sample it assumes nothing.
 #[derive(Clone, Debug, Default)]
 pub struct Assumptions {
-    pub(super) sample: Option<(Vec<u32>, [u32; 3])>,
+    pub(super) sample: Option<Sample>,
     terms: Vec<Term>,
     required: Vec<Requirement>,
 }
@@ -73,19 +84,19 @@ pub struct Assumptions {
 impl Assumptions {
     /// None yet, with a sample of these parameter words and cubes.
     pub fn like(params: &[u32], cube_count: [u32; 3]) -> Self {
-        Self { sample: Some((params.into(), cube_count)), ..Self::default() }
+        Self { sample: Some(Sample { params: params.into(), cube_count }), ..Self::default() }
     }
 
     /// Whether the code is right for a dispatch.
     pub fn hold(&self, params: &[u32], cube_count: [u32; 3]) -> bool {
-        // It is kept so that a launch does not allocate.
+        // The vector is reused, so that a launch does not allocate.
         thread_local!(static INTERVALS: RefCell<Vec<Interval>> = const { RefCell::new(Vec::new()) });
         INTERVALS.with_borrow_mut(|intervals| {
             intervals.clear();
             for term in &self.terms {
                 intervals.push(term.evaluate(intervals, Some((params, cube_count))));
             }
-            let is_met = |&(term, allowed): &Requirement| {
+            let is_met = |&Requirement { term, allowed }: &Requirement| {
                 allowed.iter().any(|&allowed| intervals[term].is_within(allowed))
             };
             self.required.iter().all(is_met)
@@ -95,7 +106,7 @@ impl Assumptions {
     /// Adds requirements, and those of `terms` that they need.
     pub(super) fn extend(&mut self, mut terms: Vec<Term>, required: Vec<Requirement>) {
         let mut needed = vec![false; terms.len()];
-        required.iter().for_each(|&(term, _)| needed[term] = true);
+        required.iter().for_each(|requirement| needed[requirement.term] = true);
         for (id, term) in terms.iter_mut().enumerate().rev() {
             let is_needed = needed[id];
             term.operands_mut().into_iter().flatten().for_each(|a| needed[*a] |= is_needed);
@@ -106,6 +117,7 @@ impl Assumptions {
             renumbered[id] = self.terms.len();
             self.terms.push(term);
         }
-        self.required.extend(required.into_iter().map(|(term, to)| (renumbered[term], to)));
+        let renumber = |old: Requirement| Requirement { term: renumbered[old.term], ..old };
+        self.required.extend(required.into_iter().map(renumber));
     }
 }

@@ -11,13 +11,13 @@ pub struct Machine<'a> {
     memories: Vec<Vec<u8>>,
     fault: Option<u32>,
     fuel: u32,
-    /// The turns that are left before every loop ends in its first, as on an old lavapipe.
+    /// The iterations that are left before every loop ends in its first, as on an old lavapipe.
     allowance: u32,
 }
 
 /// The unit's position along x.
 pub const UNIT: u32 = 5;
-/// The turns that a careless machine gives all loops together.
+/// The iterations that a careless machine gives all loops together.
 pub const LOOP_CAP: u32 = 65_535;
 
 /// Runs a kernel on `buffers`, and returns the site of its first fault.

@@ -2,7 +2,7 @@
 //!
 //! | Comment | Says |
 //! |---|---|
-//! | `// passes: simplify, dead` | What runs, in order. `legalize` is the whole pipeline. |
+//! | `// passes: simplify, dce` | What runs, in order. `legalize` is the whole pipeline. |
 //! | `// without: int64, planes` | What the device lacks, by [`Capabilities::OPTIONAL`]'s names |
 //! | `// with: capped-loops` | What it has besides [`rich`]'s, by the names in [`add`] |
 //! | `// sample: 0, 100` | The parameter words of a launch of one cube, which passes may assume |

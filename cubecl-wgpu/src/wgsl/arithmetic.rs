@@ -37,8 +37,8 @@ impl Emitter<'_> {
         }
     }
 
-    /// The operands, which never make a constant expression between them. Nor is a float left in
-    /// sight that a driver would simplify around: a zero, a divisor, or a one that an `fma` has.
+    /// The operands, hidden where they would otherwise form a constant expression. A float constant
+    /// that a driver would simplify wrongly is hidden too: a zero, a divisor, or an `fma`'s one.
     fn operands(&mut self, op: &Op, elem: Elem) -> Result<Vec<Expr>, Error> {
         use BinaryOp::{Add, Div, Mul, Sub};
         let mut values = Vec::new();

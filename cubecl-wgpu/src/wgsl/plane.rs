@@ -113,7 +113,7 @@ impl Emitter<'_> {
         let always = self.constant(true.into())?;
         let active = self.ballot(always);
 
-        // Every active unit goes round for every lane, so that it is there to be read.
+        // Every active unit runs an iteration for every lane, so that the others can shuffle from it.
         let body = self.block(|emitter| {
             let (lane, width) = (emitter.read(next_lane), emitter.input(BuiltIn::SubgroupSize)?);
             let finished = emitter.operator(Operator::Equal, lane, width);

@@ -2,7 +2,7 @@
 //!
 //! WGSL lets a compiler reorder and fuse float arithmetic, and has no way to forbid that. But none
 //! can look through an exclusive or with a zero that the launch gives, so each rounded result goes
-//! through one. Fast math does without, and so does a chain of `fma`s, where a product's time goes.
+//! through one. Fast math does without, and so does a chain of `fma`s, where a matmul spends its time.
 
 use super::Param;
 use super::emitter::{Emitter, Expr};

@@ -108,10 +108,12 @@ impl Generator<'_> {
         };
         let is_for = !faults_before && self.random.one_in(2);
         self.b.open();
-        let turn = if is_for { self.b.kernel.new_value(U64) } else { self.b.get(counter) };
+        let iteration = if is_for { self.b.kernel.new_value(U64) } else { self.b.get(counter) };
         if !is_for {
-            let (done, next) =
-                (self.b.compare(CompareOp::Le, end, turn), self.b.binary(Add, turn, step));
+            let (done, next) = (
+                self.b.compare(CompareOp::Le, end, iteration),
+                self.b.binary(Add, iteration, step),
+            );
             self.b.when(done, |b| b.push(Op::Break(label)));
             self.b.set(counter, next);
         }
@@ -119,7 +121,7 @@ impl Generator<'_> {
         if !faults_before {
             let culprit = self.b.int(U32, self.random.below(UNITS as usize) as u32);
             let (is_early, is_other) = (
-                self.b.compare(CompareOp::Lt, turn, three),
+                self.b.compare(CompareOp::Lt, iteration, three),
                 self.b.compare(CompareOp::Ne, self.unit, culprit),
             );
             // Where units do not meet, each must fault for the launch to end.
@@ -138,7 +140,7 @@ impl Generator<'_> {
         }
         let body = self.b.close();
         match is_for {
-            true => self.b.push_defining(Op::For(label, zero, end, body), Results::one(turn)),
+            true => self.b.push_defining(Op::For(label, zero, end, body), Results::one(iteration)),
             false => self.b.push(Op::Loop(label, body)),
         }
     }

@@ -5,11 +5,11 @@ use super::plan::{Exit, Plan};
 use super::vote::Ballot;
 use crate::*;
 
-/// Turns or barriers from one vote to the next: a power of two.
+/// Iterations or barriers from one vote to the next: a power of two.
 const VOTE_PERIOD: u32 = 256;
-/// The turns after which a faulted unit that has met no vote leaves by itself.
+/// The iterations after which a faulted unit that has met no vote leaves by itself.
 const PATIENCE: u32 = 4 * VOTE_PERIOD;
-/// Turns in a strip, or from one of a unit's polls to the next: a power of two.
+/// Iterations in a strip, or from one of a unit's polls to the next: a power of two.
 const STRIP: u32 = 1024;
 
 struct Exits {
@@ -19,7 +19,7 @@ struct Exits {
     /// Counts towards the next vote. It is the same in each of a cube's units.
     ticks: Slot,
     /// Counts towards the unit's next poll.
-    turns: Slot,
+    iterations: Slot,
     ballot: Ballot,
 }
 
@@ -35,9 +35,9 @@ pub fn add(mut kernel: Kernel, plans: Vec<Plan>, faults: Faults, ballot: Ballot)
         return kernel;
     }
     let (plans, body) = (plans.into_iter(), std::mem::take(&mut kernel.body));
-    let (turns, ticks) = (kernel.new_slot(Elem::U32), kernel.new_slot(Elem::U32));
-    (kernel[turns].name, kernel[ticks].name) = (Some("turns"), Some("ticks"));
-    let mut exits = Exits { b: Builder::new(kernel), plans, faults, ticks, turns, ballot };
+    let (iterations, ticks) = (kernel.new_slot(Elem::U32), kernel.new_slot(Elem::U32));
+    (kernel[iterations].name, kernel[ticks].name) = (Some("iterations"), Some("ticks"));
+    let mut exits = Exits { b: Builder::new(kernel), plans, faults, ticks, iterations, ballot };
     exits.append(body, None);
     exits.b.finish()
 }
@@ -84,7 +84,7 @@ impl Exits {
         {
             let (own, body_before) =
                 (Leaving { label: *label, polls: plan.polls }, std::mem::take(body));
-            *body = self.region(|this| this.turn(own, body_before, exit, voting));
+            *body = self.region(|this| this.body_with_exit(own, body_before, exit, voting));
         } else {
             for nested in inst.op.regions_mut() {
                 *nested = self.region(|this| this.append(std::mem::take(nested), voting));
@@ -98,14 +98,20 @@ impl Exits {
     }
 
     /// Appends a loop's body, with its exit.
-    fn turn(&mut self, own: Leaving, body: Region, exit: Exit, mut voting: Option<Leaving>) {
-        let (Leaving { label, polls }, turns) = (own, self.turns);
+    fn body_with_exit(
+        &mut self,
+        own: Leaving,
+        body: Region,
+        exit: Exit,
+        mut voting: Option<Leaving>,
+    ) {
+        let (Leaving { label, polls }, iterations) = (own, self.iterations);
         if polls && matches!(exit, Exit::Alone | Exit::ByPlane) {
-            self.every(STRIP, turns, |this| {
+            self.every(STRIP, iterations, |this| {
                 this.poll();
                 if matches!(exit, Exit::Alone) {
                     let faulted = this.faults.has_faulted(&mut this.b);
-                    this.leave_all_if(faulted, label, STRIP, turns);
+                    this.leave_all_if(faulted, label, STRIP, iterations);
                 }
             });
         }
@@ -162,7 +168,8 @@ impl Exits {
         self.b.push(Op::Loop(label, strips));
     }
 
-    /// A unit that leaves a loop may have to wait there for its neighbours, so it tells them first.
+    /// Looks for another unit's fault. The unit first reports its own, since after leaving the loop
+    /// it may have to wait for neighbours that need that report to leave too.
     fn poll(&mut self) {
         self.faults.report(&mut self.b);
         self.faults.poll(&mut self.b);
@@ -190,7 +197,7 @@ impl Exits {
         self.when(is_due, then);
     }
 
-    /// Leaves `label`, with `counter` such that every later loop looks again in its first turn.
+    /// Leaves `label`, and sets `counter` so that every later loop checks in its first iteration.
     fn leave_all_if(&mut self, condition: Value, label: Label, period: u32, counter: Slot) {
         self.b.when(condition, |b| {
             let last = b.constant(period - 1);

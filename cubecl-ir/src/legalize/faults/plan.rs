@@ -9,20 +9,20 @@ use crate::ranges::{Interval, Ranges, Term, TermId};
 use crate::walk::{contains, holds};
 use crate::*;
 
-/// The turns that nested loops may take between them, and still be left to end by themselves.
+/// The iterations that nested loops may take between them, and still be left to end by themselves.
 const SHORT: Interval = Interval::new(i64::MIN, 1 << 20);
 const NATURAL: Interval = Interval::new(0, i64::MAX);
 
 /// How a loop is left.
 #[derive(Clone, Copy)]
 pub enum Exit {
-    /// By a faulted unit, at its next turn or its next poll.
+    /// By a faulted unit, at its next iteration or its next poll.
     Alone,
-    /// The same, between strips of turns, so that a driver still sees a loop that it can unroll.
+    /// The same, between strips of iterations, so that a driver still sees a loop that it can unroll.
     BetweenStrips,
     /// By each plane that has a faulted unit.
     ByPlane,
-    /// By the whole cube, which votes now and then at the start of a turn.
+    /// By the whole cube, which votes now and then at the start of an iteration.
     ByCube,
     /// The same, but after a barrier, since only there is the whole cube sure to be.
     AtBarriers,
@@ -34,7 +34,7 @@ pub struct Plan {
     /// Whether the cube first votes, and skips it after a fault.
     pub vote_first: bool,
     pub exit: Option<Exit>,
-    /// Whether the loop now and then looks for another unit's fault, which may have spoilt its data.
+    /// Whether the loop now and then looks for another unit's fault, which may have corrupted its data.
     pub polls: bool,
     /// Whether a unit first reports its fault, since it may not reach the end while others loop.
     pub reports_first: bool,
@@ -87,7 +87,8 @@ pub fn is_wait(op: &Op) -> bool {
     matches!(op, Op::Pipeline(op) if op.step == Step::WaitPhase)
 }
 
-/// Whether other units or the hardware count on `op`, which is not a barrier.
+/// Whether `op` is a pipeline step that other units or the hardware wait for, such as an arrival
+/// at an mbarrier, a TMA copy or a `wgmma`.
 pub fn is_handshake(op: &Op) -> bool {
     use Step::{CommitCopies, Copy, GetAccumulator, SetAccumulator, WaitCopies};
     matches!(op, Op::Pipeline(op)
@@ -95,8 +96,8 @@ pub fn is_handshake(op: &Op) -> bool {
 }
 
 /// A plan for each instruction, in the order of [`Inst::visit`], or none if none needs one.
-/// The kernel `may_be_spoilt` from its start, by an earlier launch's fault.
-pub fn of(kernel: &mut Kernel, may_be_spoilt: bool) -> Vec<Plan> {
+/// With `follows_fault`, an earlier launch's fault may have corrupted the data that it starts from.
+pub fn of(kernel: &mut Kernel, follows_fault: bool) -> Vec<Plan> {
     let waits = |op: &Op| matches!(op, Op::Barrier(_));
     let uses_plane = |op: &Op| matches!(op, Op::Plane(_) | Op::Matrix(_)) || is_handshake(op);
     if !contains(&kernel.body, &|op| op.is_loop() || waits(op)) {
@@ -121,8 +122,8 @@ pub fn of(kernel: &mut Kernel, may_be_spoilt: bool) -> Vec<Plan> {
             .affected_by(|inst| matches!(space(inst), Some(Space::Global { .. }))),
         follows_others: dependence.affected_by(is_shared),
         follows_plane: dependence.affected_by(|inst| matches!(inst.op, Op::Plane(_))),
-        any_may_fault: may_be_spoilt || contains(&kernel.body, &is_assert),
-        may_have_faulted: may_be_spoilt,
+        any_may_fault: follows_fault || contains(&kernel.body, &is_assert),
+        may_have_faulted: follows_fault,
         may_be_unreported: false,
         needs_early_reports: false,
         plans: Vec::new(),
@@ -135,15 +136,15 @@ pub fn of(kernel: &mut Kernel, may_be_spoilt: bool) -> Vec<Plan> {
 }
 
 impl Planner<'_> {
-    /// Plans a region, which runs at most `turns` times between checks.
-    fn region(&mut self, region: &[Inst], turns: Option<TermId>) {
+    /// Plans a region, which runs at most `iterations` times between tests for a fault.
+    fn region(&mut self, region: &[Inst], iterations: Option<TermId>) {
         for inst in region {
-            let (mut plan, mut turns) = (Plan::default(), turns);
+            let (mut plan, mut iterations) = (Plan::default(), iterations);
             // After a fault, units may disagree on a condition that they otherwise share.
             let may_split = self.may_have_faulted && !self.uniformity.is_uniform_inside(inst);
             plan.vote_first = may_split && holds(inst, is_cube_barrier);
             if let Op::Loop(_, body) | Op::For(.., body) = &inst.op {
-                turns = self.plan_loop(inst, body, turns, &mut plan);
+                iterations = self.plan_loop(inst, body, iterations, &mut plan);
             }
             plan.vote_first &= self.uniformity.is_uniform_before(inst);
             // Lavapipe drops a unit that a fault has sent to more barriers than the others reach.
@@ -158,14 +159,14 @@ impl Planner<'_> {
             let before = self.may_be_unreported;
             for nested in inst.op.regions() {
                 self.may_be_unreported = before || asserts && inst.op.is_loop();
-                self.region(nested, turns);
+                self.region(nested, iterations);
             }
             self.may_be_unreported = before || asserts;
             self.may_have_faulted |= asserts || is_wait(&inst.op) && self.any_may_fault;
         }
     }
 
-    /// Plans a loop that starts `outer` times, and gives its turns if they need no exit.
+    /// Plans a loop that starts `outer` times, and gives its iterations if they need no exit.
     fn plan_loop(
         &mut self,
         inst: &Inst,
@@ -181,8 +182,8 @@ impl Planner<'_> {
         if !self.may_have_faulted && !follows {
             return None;
         }
-        let turns = self.short_turns(inst, outer);
-        if turns.is_none() {
+        let iterations = self.short_trip_count(inst, outer);
+        if iterations.is_none() {
             let exit = self.exit(inst);
             (plan.exit, plan.polls, self.may_have_faulted) = (Some(exit), follows, true);
             self.needs_early_reports |= match exit {
@@ -191,11 +192,11 @@ impl Planner<'_> {
                 _ => self.follows_others[at] || self.follows_plane[at],
             };
         }
-        turns
+        iterations
     }
 
-    /// The turns of a loop that starts `outer` times, if they are few.
-    fn short_turns(&mut self, inst: &Inst, outer: Option<TermId>) -> Option<TermId> {
+    /// The iterations of a `For` that starts `outer` times, if there are few enough to need no exit.
+    fn short_trip_count(&mut self, inst: &Inst, outer: Option<TermId>) -> Option<TermId> {
         let Op::For(..) = inst.op else { return None };
         let counter = inst.results.first;
         let ranges = &mut self.ranges;
@@ -204,10 +205,10 @@ impl Planner<'_> {
         let mut term = |op, a, b| ranges.term(Term::Binary(op, Elem::I64, a, b));
         let distance = term(BinaryOp::Sub, end, start);
         let own = term(BinaryOp::Max, distance, none);
-        let turns = outer.map_or(own, |outer| term(BinaryOp::Mul, outer, own));
-        let is_short = ranges.assume(turns, &[SHORT])
+        let iterations = outer.map_or(own, |outer| term(BinaryOp::Mul, outer, own));
+        let is_short = ranges.assume(iterations, &[SHORT])
             && (self.kernel[counter].elem.is_signed() || ranges.assume(both, &[NATURAL]));
-        is_short.then_some(turns)
+        is_short.then_some(iterations)
     }
 
     fn exit(&self, inst: &Inst) -> Exit {

@@ -1,7 +1,7 @@
 //! Ends a kernel with mbarriers, TMA, warpgroups or clusters after a fault.
 //!
 //! There a fault can hang a launch without any loop, since one skipped arrival leaves others waiting.
-//! So a unit reports its fault at once, and then neither arrives nor starts a tile's copy. Waits time
+//! So a unit reports its fault at once, and then neither arrives nor starts a TMA copy. Waits time
 //! out to look for reports. A plane with a faulted unit [stops](Step::Stop) before it could part ways
 //! with the others, and takes its cube with it.
 
@@ -15,7 +15,7 @@ use rustc_hash::FxHashSet;
 /// Nanoseconds from one of a waiting unit's polls to the next.
 const WAIT_LIMIT: u32 = 100_000;
 
-/// Whether a buffer's contents, which an earlier launch's fault may have spoilt, decide a handshake.
+/// Whether a buffer's contents, which an earlier launch's fault may have corrupted, decide a handshake.
 pub fn follows_buffer(kernel: &Kernel) -> bool {
     if !contains(&kernel.body, &is_handshake) {
         return false;
@@ -55,7 +55,7 @@ struct Stops {
     /// Whether the unit has given up a wait, after which it does not wait again.
     has_given_up: Slot,
     hazards: Hazards,
-    /// The accumulator, while a group of products is begun and not committed.
+    /// The accumulator, while a group of `wgmma`s is begun and not committed.
     open: Option<MatrixId>,
     /// Whether this is a branch within such a group that only part of the warpgroup may take.
     is_divergent: bool,
@@ -104,7 +104,8 @@ impl Stops {
                 ref op if is_cube_barrier(op) => self.voting_barrier(|this| this.b.extend([inst])),
                 ref op => {
                     if let &Op::Assert(holds, site, _) = op {
-                        // A branch among products can make ptxas serialise them, so their commit reports.
+                        // A branch among `wgmma`s can make ptxas serialise them, so there the
+                        // report waits for their commit.
                         if self.open.is_none() || self.is_divergent {
                             self.report_unless(holds, site);
                         }
@@ -240,8 +241,9 @@ impl Stops {
         }
     }
 
-    /// Appends a `barrier` of the cube or the warpgroup, at which all of them may stop. They can then
-    /// wait only for products that are committed. Another commit only makes later waits stricter.
+    /// Appends a `barrier` of the cube or the warpgroup, at which all of them may stop. Stopping
+    /// can wait only for `wgmma`s that are committed, so an open group is committed first. That only
+    /// makes later waits stricter.
     fn voting_barrier(&mut self, barrier: impl FnOnce(&mut Self)) {
         if self.open.is_some() {
             self.commit(self.open);

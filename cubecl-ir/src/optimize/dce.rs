@@ -1,4 +1,4 @@
-//! Removes instructions that have no effect outside the kernel.
+//! Dead code elimination: removes instructions that have no effect outside the kernel.
 
 use crate::dependence::Dependence;
 use crate::*;
@@ -25,7 +25,8 @@ fn sweep(region: &mut Region, needed: &mut impl Iterator<Item = bool>) {
 }
 
 /// Removes each write to a slot that another follows, with no read or control flow between.
-/// Walking backwards, `overwritten` holds the number of the straight run that writes each slot.
+/// It walks backwards. `overwritten` holds, for each slot, the number of the run of straight-line
+/// code in which it is next written, and `run` is the number of the current one.
 fn remove_overwritten(region: &mut Region, overwritten: &mut [u32], run: &mut u32) {
     *run += 1;
     let mut keep = Vec::with_capacity(region.len());

@@ -1,4 +1,4 @@
-//! Turns a local array whose every index is a constant into slots.
+//! Scalar replacement of aggregates: a local array whose every index is a constant becomes slots.
 
 use crate::rewrite::rewrite;
 use crate::*;
