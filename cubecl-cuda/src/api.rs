@@ -214,6 +214,14 @@ functions! {
     fn cuGraphInstantiateWithFlags(executable: *mut Raw, graph: Raw, flags: u64);
     fn cuGraphLaunch(executable: Raw, stream: Raw);
     fn cuGraphExecDestroy(executable: Raw);
+
+    fn cubeclIsSimulator();
+}
+
+/// Whether the library is CubeCL's PTX simulator, which alone exports this function.
+pub fn is_simulator() -> bool {
+    // SAFETY: it takes no arguments and does nothing.
+    unsafe { cubeclIsSimulator() }.is_ok()
 }
 
 /// The simulator could share a mistake, so these compare with bindings generated from `cuda.h`.

@@ -114,7 +114,7 @@ impl Device {
             )));
         }
         let class = match attribute(handle, Attribute::Integrated)? {
-            _ if name.to_lowercase().contains("simulator") => DeviceClass::Interpreter,
+            _ if api::is_simulator() => DeviceClass::Interpreter,
             0 => DeviceClass::DiscreteGpu,
             _ => DeviceClass::IntegratedGpu,
         };

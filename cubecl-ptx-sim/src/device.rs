@@ -18,6 +18,7 @@ pub struct Device {
     chip: Chip,
     seed: u64,
     memory: GlobalMemory,
+    executed: u64,
 }
 
 #[derive(Default)]
@@ -36,11 +37,16 @@ impl Module {
 impl Device {
     /// The same `seed` gives the same launch the same schedule.
     pub fn new(chip: Chip, seed: u64) -> Self {
-        Self { chip, seed, memory: GlobalMemory::default() }
+        Self { chip, seed, memory: GlobalMemory::default(), executed: 0 }
     }
 
     pub fn chip(&self) -> Chip {
         self.chip
+    }
+
+    /// The warp instructions of every launch that has run to its end.
+    pub fn executed(&self) -> u64 {
+        self.executed
     }
 
     /// The address of `bytes` poisoned bytes.
@@ -132,8 +138,9 @@ impl Device {
             let parameters = pack(kernel, arguments)?;
             machine::run(kernel, launch, &parameters, &mut self.memory, self.seed)
         });
-        result
-            .map_err(|fault| fault.at(format_args!("kernel `{}`, seed {}", kernel.name, self.seed)))
+        let place = format_args!("kernel `{}`, seed {}", kernel.name, self.seed);
+        self.executed += result.map_err(|fault| fault.at(place))?;
+        Ok(())
     }
 }
 

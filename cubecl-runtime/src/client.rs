@@ -11,7 +11,7 @@ use crate::span::Caller;
 use crate::state::State;
 use crate::stream::OpenStream;
 use crate::tune::Winners;
-use crate::{Allocation, Binding, DeviceClass, DeviceInfo, Error, MemoryUsage};
+use crate::{Allocation, Binding, DeviceInfo, Error, MemoryUsage};
 use cubecl_ir::Capabilities;
 use std::fmt;
 use std::sync::atomic::AtomicBool;
@@ -33,6 +33,9 @@ pub struct Client {
 /// What all the clients and buffers of one open device share.
 pub(crate) struct Device {
     pub info: DeviceInfo,
+    /// Whether it checks every access as it runs, which [`Capabilities::traps`] shows. Its times are
+    /// then those of its checks, and it finds more in fresh memory of the exact size.
+    pub is_checker: bool,
     state: Mutex<State>,
     pub printed: Printed,
     /// The blocks of dropped buffers, each with whether it was lent, until `state` is next locked.
@@ -98,11 +101,12 @@ impl Client {
         compiler: C,
         queue: impl Queue<Program = C::Program>,
     ) -> Result<Self, Error> {
-        let pools = info.class != DeviceClass::Interpreter;
-        let mut state = State::new(Box::new(Erased(queue)), pools, &capabilities);
+        let is_checker = capabilities.traps;
+        let mut state = State::new(Box::new(Erased(queue)), !is_checker, &capabilities);
         let stream = state.open_stream()?;
         let device = Arc::new(Device {
             info,
+            is_checker,
             printed: state.printed.clone(),
             state: Mutex::new(state),
             returned: Mutex::default(),

@@ -31,7 +31,7 @@ pub(crate) struct State {
     /// The time of the last command.
     pub now: u64,
     pub pool: Pool,
-    /// Whether freed memory is kept. An interpreter checks more in fresh memory of the exact size.
+    /// Whether freed memory is kept for reuse.
     pub pools: bool,
     max_binding_bytes: u64,
     max_buffer_bytes: u64,

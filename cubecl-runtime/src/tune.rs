@@ -8,7 +8,7 @@ mod tests;
 
 use crate::client::lock;
 use crate::files::cache_folder;
-use crate::{Client, DeviceClass, Error};
+use crate::{Client, Error};
 pub(crate) use code::note_launch;
 use contest::Contest;
 use record::{Entry, Record};
@@ -51,7 +51,7 @@ impl Client {
     /// It is kept on disk too. A later process runs it once, and takes it if it passes `check` with
     /// the kernels that were timed. `CUBECL_CACHE_DIR` moves the files, or turns them `off`.
     ///
-    /// On a [`DeviceClass::Interpreter`], whose times mean nothing, the first candidate that passes
+    /// On the checking interpreter, whose times mean nothing, the first candidate that passes
     /// wins and nothing is remembered.
     pub fn tune<'c, C: Display, Output>(
         &self,
@@ -85,7 +85,7 @@ fn answer<Output>(
     }
     let _span = tracing::debug_span!("tune", name = question.name, key = question.key).entered();
     let _turn = Turn::wait(client);
-    if client.info().class == DeviceClass::Interpreter {
+    if client.device.is_checker {
         return contest.first_to_pass(&question);
     }
     // The thread that had the turn may have asked the same.

@@ -65,10 +65,16 @@ fn attribute(chip: Chip, attribute: u32) -> Result<u32> {
 }
 
 // SAFETY (for every `no_mangle` in `driver`): this library is loaded in place of the one that
-// owns these names.
+// owns the `cu` names, and `cubeclIsSimulator` is its own.
 #[unsafe(no_mangle)]
 pub extern "C" fn cuInit(_flags: u32) -> Status {
     report(initialize())
+}
+
+/// NVIDIA's driver has no such function, so a program that finds it knows that it has no GPU.
+#[unsafe(no_mangle)]
+pub extern "C" fn cubeclIsSimulator() -> Status {
+    0
 }
 
 #[unsafe(no_mangle)]

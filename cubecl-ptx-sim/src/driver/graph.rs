@@ -144,8 +144,8 @@ pub extern "C" fn cuGraphInstantiateWithFlags(
 #[unsafe(no_mangle)]
 pub extern "C" fn cuGraphLaunch(executable: Handle, stream: Handle) -> Status {
     with_context(|driver| {
-        driver.check_stream(stream)?;
-        driver.executables.get(executable)?.clone().iter().try_for_each(|node| node(driver))
+        let nodes = driver.executables.get(executable)?.clone();
+        driver.run(stream, &nodes)
     })
 }
 

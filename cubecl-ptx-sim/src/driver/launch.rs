@@ -132,7 +132,7 @@ pub unsafe extern "C" fn cuLaunchKernelEx(
             config.ok_or_else(|| fault!(InvalidValue, "the launch configuration is null"))?;
         // SAFETY: the driver API asks the same of its caller.
         let launch = unsafe { prepare(driver, config, function, arguments) }?;
-        driver.check_stream(config.stream).and_then(|()| launch(driver))
+        driver.run(config.stream, &[launch])
     })
 }
 

@@ -4,7 +4,6 @@ use std::cell::Cell;
 use std::collections::HashMap;
 use std::io::Write;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Instant;
 
 use super::Status;
 use crate::fault::{FaultKind, Result, ensure, fault};
@@ -57,9 +56,12 @@ pub struct Function {
     pub max_dynamic_shared: Option<u32>,
 }
 
+/// A time on a stream's clock, which ticks once for each instruction that a warp executes there.
+pub type Ticks = u64;
+
 pub struct Event {
     pub timed: bool,
-    pub recorded: Option<Instant>,
+    pub recorded: Option<Ticks>,
 }
 
 /// What host allocations are made of, so that they are aligned for any use.
@@ -75,7 +77,9 @@ pub type Node = Arc<dyn Fn(&mut Driver) -> Result<()> + Send + Sync>;
 pub struct Driver {
     pub device: Device,
     pub retains: usize,
-    pub streams: Handles<()>,
+    /// The clock of each stream.
+    pub streams: Handles<Ticks>,
+    default_stream: Ticks,
     pub graphs: Handles<Vec<Node>>,
     pub executables: Handles<Vec<Node>>,
     pub events: Handles<Event>,
@@ -98,6 +102,7 @@ impl Driver {
             device: Device::new(chip, seed),
             retains: 0,
             streams: Handles(HashMap::new()),
+            default_stream: 0,
             graphs: Handles(HashMap::new()),
             executables: Handles(HashMap::new()),
             events: Handles(HashMap::new()),
@@ -107,9 +112,25 @@ impl Driver {
         })
     }
 
-    pub fn check_stream(&mut self, stream: Handle) -> Result<()> {
+    pub fn clock(&mut self, stream: Handle) -> Result<&mut Ticks> {
         const PER_THREAD_DEFAULT: Handle = 2;
-        if stream > PER_THREAD_DEFAULT { self.streams.get(stream).map(drop) } else { Ok(()) }
+        match stream {
+            0..=PER_THREAD_DEFAULT => Ok(&mut self.default_stream),
+            _ => self.streams.get(stream),
+        }
+    }
+
+    pub fn check_stream(&mut self, stream: Handle) -> Result<()> {
+        self.clock(stream).map(drop)
+    }
+
+    /// Runs `nodes` in order, and advances the stream's clock by what they execute.
+    pub fn run(&mut self, stream: Handle, nodes: &[Node]) -> Result<()> {
+        self.check_stream(stream)?;
+        let before = self.device.executed();
+        nodes.iter().try_for_each(|node| node(self))?;
+        *self.clock(stream)? += self.device.executed() - before;
+        Ok(())
     }
 }
 

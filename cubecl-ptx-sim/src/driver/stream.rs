@@ -1,14 +1,17 @@
 //! Streams and events. Work is done when its call returns, so nothing is ever left to wait for.
-
-use std::time::Instant;
+//!
+//! Each stream has its own clock, so what one thread measures does not depend on another's work.
 
 use super::state::{Event, with_context, with_driver};
 use super::{Handle, Out, Status, put};
 use crate::fault::fault;
 
+/// A tick is a microsecond, which is far slower than any GPU.
+const TICKS_PER_MILLISECOND: f64 = 1000.0;
+
 #[unsafe(no_mangle)]
 pub extern "C" fn cuStreamCreate(stream: Out<Handle>, _flags: u32) -> Status {
-    with_context(|driver| put(stream, driver.streams.insert(())))
+    with_context(|driver| put(stream, driver.streams.insert(0)))
 }
 
 #[unsafe(no_mangle)]
@@ -28,7 +31,10 @@ pub extern "C" fn cuStreamQuery(stream: Handle) -> Status {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuStreamWaitEvent(stream: Handle, event: Handle, _flags: u32) -> Status {
-    with_driver(|driver| driver.events.get(event).map(drop).and(driver.check_stream(stream)))
+    with_driver(|driver| {
+        let recorded = driver.events.get(event)?.recorded.unwrap_or(0);
+        driver.clock(stream).map(|clock| *clock = recorded.max(*clock))
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -46,8 +52,7 @@ pub extern "C" fn cuEventDestroy_v2(event: Handle) -> Status {
 #[unsafe(no_mangle)]
 pub extern "C" fn cuEventRecord(event: Handle, stream: Handle) -> Status {
     with_driver(|driver| {
-        driver.check_stream(stream)?;
-        driver.events.get(event)?.recorded = Some(Instant::now());
+        driver.events.get(event)?.recorded = Some(*driver.clock(stream)?);
         Ok(())
     })
 }
@@ -62,7 +67,6 @@ pub extern "C" fn cuEventQuery(event: Handle) -> Status {
     cuEventSynchronize(event)
 }
 
-/// The host's time, which says nothing about a GPU's.
 #[unsafe(no_mangle)]
 pub extern "C" fn cuEventElapsedTime(milliseconds: Out<f32>, start: Handle, end: Handle) -> Status {
     with_driver(|driver| {
@@ -73,7 +77,6 @@ pub extern "C" fn cuEventElapsedTime(milliseconds: Out<f32>, start: Handle, end:
                 .ok_or_else(|| fault!(InvalidHandle, "the event is untimed or was never recorded"))
         };
         let (start, end) = (time(start)?, time(end)?);
-        // One of the two differences saturates at zero.
-        put(milliseconds, ((end - start).as_secs_f32() - (start - end).as_secs_f32()) * 1e3)
+        put(milliseconds, ((end as f64 - start as f64) / TICKS_PER_MILLISECOND) as f32)
     })
 }

@@ -16,13 +16,14 @@ const POLLS_PER_DEADLOCK: u32 = 1 << 20;
 /// The polls that one round of time-outs counts as, so that endless time-outs are a deadlock too.
 const POLLS_PER_SLEEP: u32 = 1 << 14;
 
+/// Returns how many instructions the warps executed.
 pub fn run(
     kernel: &Kernel,
     launch: &Launch,
     parameters: &[u8],
     global: &mut GlobalMemory,
     seed: u64,
-) -> Result<()> {
+) -> Result<u64> {
     let shape = launch.cluster_shape(kernel);
     let clusters = [0, 1, 2].map(|axis| launch.grid[axis] / shape[axis]);
     let threads = launch.block.iter().product::<u32>() as usize;
@@ -33,7 +34,8 @@ pub fn run(
             (0..threads.div_ceil(LANES)).map(move |index| Warp::new(kernel, rank, index))
         })
         .collect();
-    let mut scheduler = Scheduler { kernel, launch, parameters, random: Random::new(seed) };
+    let random = Random::new(seed);
+    let mut scheduler = Scheduler { kernel, launch, parameters, random, executed: 0 };
 
     let count: u64 = clusters.into_iter().map(u64::from).product();
     let first = scheduler.random.below(count);
@@ -51,7 +53,7 @@ pub fn run(
         }
         scheduler.run_cluster(&mut cluster, &mut warps, global)?;
     }
-    Ok(())
+    Ok(scheduler.executed)
 }
 
 struct Scheduler<'a> {
@@ -59,6 +61,7 @@ struct Scheduler<'a> {
     launch: &'a Launch,
     parameters: &'a [u8],
     random: Random,
+    executed: u64,
 }
 
 /// What the warps did in one turn each.
@@ -134,6 +137,7 @@ impl Scheduler<'_> {
                 Some((predicate, false)) => path.lanes & cx.warp.truth(predicate),
                 Some((predicate, true)) => path.lanes & !cx.warp.truth(predicate),
             };
+            self.executed += 1;
             self.step(cx, path, active, round).map_err(|fault| {
                 let lane = fault.lane().unwrap_or(active.trailing_zeros() as usize);
                 fault.at(self.describe(cx.cluster, cx.warp, lane, instruction))

@@ -22,6 +22,10 @@ fn enter_context() {
 }
 
 fn launch(body: &str, data: u64) -> Status {
+    launch_on(0, body, data)
+}
+
+fn launch_on(stream: Handle, body: &str, data: u64) -> Status {
     let ptx = CString::new(kernel("sm_75", body)).unwrap();
     let (pointer, map) = (data.to_le_bytes(), [0; 128]);
     let arguments = [pointer.as_ptr(), map.as_ptr()];
@@ -29,7 +33,8 @@ fn launch(body: &str, data: u64) -> Status {
     unsafe {
         let module = fetch(|module| cuModuleLoadData(module, ptx.as_ptr()));
         let function = fetch(|function| cuModuleGetFunction(function, module, c"test".as_ptr()));
-        let status = cuLaunchKernel(function, 2, 1, 1, 2, 1, 1, 0, 0, arguments.as_ptr(), null());
+        let status =
+            cuLaunchKernel(function, 2, 1, 1, 2, 1, 1, 0, stream, arguments.as_ptr(), null());
         assert_eq!(cuModuleUnload(module), 0);
         assert_eq!(cuFuncSetAttribute(function, 8, 0), 400);
         status
@@ -83,4 +88,20 @@ fn the_device_says_that_it_is_a_simulator() {
     // SAFETY: `name` has 64 bytes.
     assert_eq!(unsafe { cuDeviceGetName(name.as_mut_ptr(), 64, 0) }, 0);
     assert!(String::from_utf8_lossy(&name).contains("simulator"));
+}
+
+#[test]
+fn events_time_the_instructions_of_their_own_stream() {
+    enter_context();
+    let [own, other] = [(); 2].map(|()| fetch(|stream| cuStreamCreate(stream, 0)));
+    let [start, end] = [(); 2].map(|()| fetch(|event| cuEventCreate(event, 0)));
+    let microseconds = |additions| {
+        assert_eq!(cuEventRecord(start, own), 0);
+        assert_eq!(launch_on(own, &"add.u32 r0, id, 1;".repeat(additions), 0), 0);
+        assert_eq!(launch_on(other, &"add.u32 r0, id, 2;".repeat(3 * additions), 0), 0);
+        assert_eq!(cuEventRecord(end, own), 0);
+        (fetch(|time| cuEventElapsedTime(time, start, end)) * 1e3).round()
+    };
+    // Each of the two blocks is one warp.
+    assert_eq!(microseconds(11) - microseconds(1), 20.0);
 }

@@ -2,7 +2,7 @@ mod mock;
 
 use super::*;
 use crate::files::hash;
-use crate::{DeviceInfo, DeviceKind};
+use crate::{Capabilities, DeviceInfo, DeviceKind};
 use mock::{Gpu, Plan, fault, gpu_info};
 use std::fs;
 use std::path::Path;
@@ -123,10 +123,10 @@ fn an_empty_list_and_twins_are_refused() {
 }
 
 #[test]
-fn an_interpreter_takes_the_first_that_passes_and_stores_nothing() {
-    let folder = tempdir().unwrap();
-    let info = DeviceInfo { class: DeviceClass::Interpreter, ..gpu_info() };
-    let gpu = Gpu::posing_as(info, Some(folder.path()));
+fn a_checker_takes_the_first_that_passes_and_stores_nothing() {
+    let (folder, mut checker) = (tempdir().unwrap(), Capabilities::default());
+    checker.traps = true;
+    let gpu = Gpu::with(gpu_info(), checker, Some(folder.path()));
     for _ in 0..2 {
         assert_eq!(gpu.tune("", &[WRONG, SLOW, FAST]), Ok("slow"));
         assert_eq!(gpu.take_runs(), ["wrong", "slow"]);

@@ -3,7 +3,7 @@
 use crate::backend::{At, Compiler, Download, Queue};
 use crate::client::lock;
 use crate::tune::{Contest, Question, answer};
-use crate::{Client, DeviceClass, DeviceInfo, DeviceKind, Error};
+use crate::{Capabilities, Client, DeviceClass, DeviceInfo, DeviceKind, Error};
 use cubecl_ir::{Elem, Kernel};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -50,9 +50,12 @@ impl Gpu {
     }
 
     pub fn posing_as(info: DeviceInfo, folder: Option<&Path>) -> Self {
+        Self::with(info, Capabilities::default(), folder)
+    }
+
+    pub fn with(info: DeviceInfo, capabilities: Capabilities, folder: Option<&Path>) -> Self {
         let backend = Backend::default();
-        let client =
-            Client::from_backend(info, Default::default(), backend.clone(), backend.clone());
+        let client = Client::from_backend(info, capabilities, backend.clone(), backend.clone());
         let mut client = client.unwrap();
         // Set afterwards, so that `CUBECL_DISABLE` has no say.
         Arc::get_mut(&mut client.target).unwrap().capabilities.math_library = true;

@@ -82,17 +82,43 @@ fn stray(x: &mut [u32], at: usize) {
     x[at] = 1;
 }
 
+fn is_simulated() -> bool {
+    is_on(DeviceKind::Cuda) && client().info().class == DeviceClass::Interpreter
+}
+
 /// On hardware this would end CUDA for the other tests, and the simulator has only 2 GiB.
 #[test]
 fn a_simulated_device_can_run_out_of_memory_and_be_lost() -> Outcome {
-    if !is_on(DeviceKind::Cuda) || client().info().class != DeviceClass::Interpreter {
+    if !is_simulated() {
         return skip("the simulator");
     }
     let client = own_client();
     assert_eq!(client.zeros::<u8>(3 << 30).unwrap_err(), Error::out_of_memory(3 << 30));
     let mut x = client.zeros(1)?;
     // SAFETY: the simulator stops the access.
-    let launched = unsafe { stray::launch_unchecked(&client, ONE_CUBE, ONE_UNIT, &mut x, 64) };
+    let launched = unsafe { stray::launch_unchecked(&client, ONE_CUBE, ONE_UNIT, &mut x, 1 << 10) };
     super::assert_lost(launched.and(client.sync()), &client, &["stray"]);
+    Ok(())
+}
+
+/// Only the simulator's times are exact enough to name the winner.
+#[test]
+fn a_simulated_device_tunes_by_time_and_remembers_the_winner() -> Outcome {
+    if !is_simulated() {
+        return skip("the simulator");
+    }
+    let client = own_client();
+    let (x, mut runs) = (client.zeros(1)?, 0);
+    let mut tune = || {
+        let run = |&launches: &u32, total: &mut Buffer<u32>| {
+            runs += 1;
+            (0..launches)
+                .try_for_each(|_| accumulate::launch(&client, ONE_CUBE, ONE_UNIT, &x, &mut *total))
+        };
+        let winner =
+            client.tune("launches", "", &[3, 1, 2], || client.zeros(1), run, |_, _| Ok(true));
+        winner.map(|&winner| (winner, std::mem::take(&mut runs) > 0))
+    };
+    assert_eq!([tune()?, tune()?], [(1, true), (1, false)]);
     Ok(())
 }

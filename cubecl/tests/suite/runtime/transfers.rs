@@ -2,8 +2,8 @@
 
 use crate::support::*;
 use crate::{client, own_client};
+use cubecl::MemoryUsage;
 use cubecl::prelude::*;
-use cubecl::{DeviceClass, MemoryUsage};
 
 fn pattern(len: usize, seed: usize) -> Vec<u8> {
     Vec::from_iter((0..len).map(|at| ((at + seed) % 251) as u8))
@@ -70,7 +70,7 @@ fn memory_is_flat_and_can_be_released() -> Outcome {
     for _ in 0..20 {
         assert_eq!(turn()?, (first, vec![1, 0]));
     }
-    let pools = client.info().class != DeviceClass::Interpreter;
+    let pools = client.info().kind != cubecl::DeviceKind::Cpu;
     assert_eq!(client.memory_usage().cached, if pools { first.in_use } else { 0 });
     client.release_memory()?;
     assert_eq!(client.memory_usage(), MemoryUsage::default());
