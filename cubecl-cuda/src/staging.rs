@@ -152,7 +152,7 @@ impl Downloads {
     }
 }
 
-/// The room that a part takes, which keeps the next one aligned for the copy engine.
+/// The room that a part takes, which keeps the next one aligned for DMA.
 fn padded(bytes: usize) -> usize {
     bytes.next_multiple_of(256)
 }

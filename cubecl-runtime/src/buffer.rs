@@ -1,37 +1,10 @@
 //! Typed device memory.
 
-use crate::backend::{ALLOCATION_GRAIN, Opaque};
-use crate::client::{Device, lock};
 use crate::command::Command;
-use crate::pool::Block;
-use crate::span::{BufferId, Spans};
-use crate::{Binding, Client, Error, Storable};
+use crate::{Allocation, Binding, Client, Error, Storable};
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Bound, RangeBounds};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard};
-
-/// Untyped device memory, released when the last clone is dropped.
-#[derive(Clone)]
-#[doc(hidden)]
-pub struct Allocation(Arc<Lease>);
-
-struct Lease {
-    device: Arc<Device>,
-    block: Block,
-    /// What was asked for, before padding.
-    data_bytes: u64,
-    id: BufferId,
-    /// The launches that its contents depend on.
-    spans: Mutex<Spans>,
-    was_lent: AtomicBool,
-}
-
-/// The size of the memory for `bytes` of data.
-pub(crate) fn padded(bytes: u64) -> Result<u64, Error> {
-    bytes.max(1).checked_next_multiple_of(ALLOCATION_GRAIN).ok_or(Error::out_of_memory(bytes))
-}
 
 /// The ends of a range of `len` items, which may be reversed or past them.
 pub fn start_and_end(range: impl RangeBounds<usize>, len: usize) -> (usize, usize) {
@@ -48,71 +21,6 @@ pub fn start_and_end(range: impl RangeBounds<usize>, len: usize) -> (usize, usiz
     (start, end)
 }
 
-impl Allocation {
-    pub(crate) fn new(client: &Client, bytes: u64) -> Result<Self, Error> {
-        let room = padded(bytes)?;
-        Ok(Self::of(client, client.on_stream(|state| state.allocate(room))?, bytes))
-    }
-
-    pub(crate) fn of(client: &Client, block: Block, data_bytes: u64) -> Self {
-        static MADE: AtomicU64 = AtomicU64::new(0);
-        let (device, id) = (client.device.clone(), MADE.fetch_add(1, Ordering::Relaxed));
-        let (spans, was_lent) = Default::default();
-        Self(Arc::new(Lease { device, block, data_bytes, id, spans, was_lent }))
-    }
-
-    pub(crate) fn id(&self) -> BufferId {
-        self.0.id
-    }
-
-    pub(crate) fn spans(&self) -> MutexGuard<'_, Spans> {
-        let mut spans = lock(&self.0.spans);
-        spans.prune_buffer(self.0.id);
-        spans
-    }
-
-    /// Notes that a range is replaced. If that is everything, no earlier fault spoils it.
-    pub(crate) fn overwrite(&self, offset: u64, bytes: u64) {
-        if offset == 0 && bytes >= self.0.data_bytes {
-            lock(&self.0.spans).0.clear();
-        }
-    }
-
-    pub(crate) fn device(&self) -> &Arc<Device> {
-        &self.0.device
-    }
-
-    pub(crate) fn block(&self) -> &Block {
-        &self.0.block
-    }
-
-    pub(crate) fn memory(&self) -> &Opaque {
-        &self.0.block.memory
-    }
-
-    /// The size that was asked for.
-    pub(crate) fn data_bytes(&self) -> u64 {
-        self.0.data_bytes
-    }
-
-    /// Its padded size. The block may have more.
-    pub(crate) fn bytes(&self) -> u64 {
-        self.0.data_bytes.max(1).next_multiple_of(ALLOCATION_GRAIN)
-    }
-
-    /// Whether the program's own code has had the memory.
-    pub(crate) fn was_lent(&self) -> &AtomicBool {
-        &self.0.was_lent
-    }
-}
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        let block = std::mem::replace(&mut self.block, Block::new(Box::new(()), 0));
-        self.device.take_back(block, *self.was_lent.get_mut());
-    }
-}
-
 /// An array of `T` on a device.
 ///
 /// A kernel's `&[T]` takes a `&Buffer<T>` and its `&mut [T]` a `&mut Buffer<T>`. A buffer may be
@@ -124,7 +32,7 @@ pub struct Buffer<T: Storable> {
 }
 
 impl<T: Storable> Buffer<T> {
-    /// What a binding counts for each element.
+    /// The scalars of type `T::UNIT` in one element, which are what a [`Binding`] counts.
     const UNITS: usize = {
         // A hand-written `Storable` could otherwise get less memory than it writes.
         assert!(
@@ -135,9 +43,9 @@ impl<T: Storable> Buffer<T> {
     };
 
     pub(crate) fn allocate(client: &Client, len: usize) -> Result<Self, Error> {
-        let allocation = Allocation::new(client, Self::bytes(len))?;
+        let allocation = client.allocate(Self::bytes(len))?;
         if client.recorder().is_some() {
-            // What fills it runs only at a replay, and it can be read before that.
+            // Recorded writes run only at a replay, so an earlier read would show stale memory.
             let clear = Command::Clear(allocation.clone());
             client.on_stream(|state| state.run(&client.caller(), &clear))?;
         }
@@ -148,7 +56,7 @@ impl<T: Storable> Buffer<T> {
         Self { allocation, len, element: PhantomData }
     }
 
-    /// More than any device has, if a binding could not count so many in a `usize`.
+    /// The size of `len` elements. It saturates if they overflow a `usize`, so that allocation fails.
     pub(crate) fn bytes(len: usize) -> u64 {
         let units = len.checked_mul(Self::UNITS).map_or(u64::MAX, |units| units as u64);
         units.saturating_mul(T::UNIT.size() as u64)

@@ -1,21 +1,19 @@
 //! The handle through which a program uses a device.
 
-use crate::backend::{Compiler, Erased, Opaque, Queue};
-use crate::launch::Cache;
-use crate::pool::Block;
-use crate::prints::Printed;
-use crate::readback::{Pending, Range, Readback};
-use crate::recording::Recorder;
+use crate::allocation::{Range, padded};
+use crate::cache::Cache;
+use crate::command::Command;
+use crate::faults::Caller;
+use crate::open_device::Device;
+use crate::queue::{Compiler, Erased, Queue};
+use crate::recorder::Recorder;
 use crate::settings::{is_off, setting};
-use crate::span::Caller;
 use crate::state::State;
 use crate::stream::OpenStream;
-use crate::tune::Winners;
 use crate::{Allocation, Binding, DeviceInfo, Error, MemoryUsage};
 use cubecl_ir::Capabilities;
 use std::fmt;
-use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 /// An open device, and a stream of work on it. It is cheap to clone, and threads may share it.
 ///
@@ -30,56 +28,10 @@ pub struct Client {
     pub(crate) recorder: Option<Arc<Recorder>>,
 }
 
-/// What all the clients and buffers of one open device share.
-pub(crate) struct Device {
-    pub info: DeviceInfo,
-    /// Whether it checks every access as it runs, which [`Capabilities::traps`] shows. Its times are
-    /// then those of its checks, and it finds more in fresh memory of the exact size.
-    pub is_checker: bool,
-    state: Mutex<State>,
-    pub printed: Printed,
-    /// The blocks of dropped buffers, each with whether it was lent, until `state` is next locked.
-    returned: Mutex<Vec<(Block, bool)>>,
-    pub compiler: Box<dyn Compiler<Program = Opaque>>,
-    pub is_timed: AtomicBool,
-    pub tuner: Mutex<()>,
-}
-
 /// The capabilities that a client compiles for, and the kernels that it has compiled and tuned.
 pub(crate) struct Target {
     pub capabilities: Capabilities,
     pub cache: Cache,
-    pub winners: Winners,
-}
-
-/// Locks a mutex whose data stays usable after another thread's panic.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-impl Device {
-    pub fn state(&self) -> MutexGuard<'_, State> {
-        self.with_returns(lock(&self.state))
-    }
-
-    /// It never waits for the lock, which this thread may hold: wgpu runs the program's callbacks
-    /// within our calls, and they may drop buffers.
-    pub fn take_back(&self, block: Block, was_lent: bool) {
-        lock(&self.returned).push((block, was_lent));
-        drop(self.state.try_lock().map(|state| self.with_returns(state)));
-    }
-
-    fn with_returns<'a>(&self, mut state: MutexGuard<'a, State>) -> MutexGuard<'a, State> {
-        let next = || lock(&self.returned).pop();
-        std::iter::from_fn(next).for_each(|(block, was_lent)| state.free(block, was_lent));
-        state
-    }
-}
-
-impl Drop for Device {
-    fn drop(&mut self) {
-        drop(self.state());
-    }
 }
 
 impl Target {
@@ -88,7 +40,7 @@ impl Target {
         for name in names.to_lowercase().split(',').flat_map(str::split_whitespace) {
             capabilities.remove(name).map_err(|error| Error::InvalidArgument(error.to_string()))?;
         }
-        Ok(Arc::new(Self { capabilities, cache: Cache::default(), winners: Mutex::default() }))
+        Ok(Arc::new(Self { capabilities, cache: Cache::default() }))
     }
 }
 
@@ -101,19 +53,9 @@ impl Client {
         compiler: C,
         queue: impl Queue<Program = C::Program>,
     ) -> Result<Self, Error> {
-        let is_checker = capabilities.traps;
-        let mut state = State::new(Box::new(Erased(queue)), !is_checker, &capabilities);
-        let stream = state.open_stream()?;
-        let device = Arc::new(Device {
-            info,
-            is_checker,
-            printed: state.printed.clone(),
-            state: Mutex::new(state),
-            returned: Mutex::default(),
-            compiler: Box::new(Erased(compiler)),
-            is_timed: AtomicBool::new(false),
-            tuner: Mutex::default(),
-        });
+        let (compiler, queue) = (Box::new(Erased(compiler)), Box::new(Erased(queue)));
+        let device = Arc::new(Device::new(info, &capabilities, compiler, queue));
+        let stream = device.state().open_stream()?;
         let disabled = setting("CUBECL_DISABLE").filter(|value| !is_off(value)).unwrap_or_default();
         let target = Target::without(capabilities, &disabled.to_string_lossy())
             .map_err(|error| Error::InvalidArgument(format!("CUBECL_DISABLE: {error}")))?;
@@ -180,14 +122,24 @@ impl Client {
         self.on_stream(|state| state.queue.flush())
     }
 
-    /// Waits for the work queued so far.
-    pub fn sync(&self) -> Result<(), Error> {
-        Readback::start(self, None)?.wait(|_| ())
+    /// Queues a command, or adds it to the recording that is being made.
+    pub(crate) fn submit(&self, command: Command) -> Result<(), Error> {
+        match self.recorder() {
+            Some(recorder) => recorder.push(command),
+            None => self.on_stream(|state| state.run(&self.caller(), &command)),
+        }
     }
 
-    /// [`sync`](Self::sync) without blocking.
-    pub fn sync_async(&self) -> Pending<()> {
-        Readback::spawn(Readback::start(self, None), |_| ())
+    /// What takes this client's commands on this thread, if they are being recorded.
+    pub(crate) fn recorder(&self) -> Option<Arc<Recorder>> {
+        self.recorder.clone().or_else(|| Recorder::capturing(&self.device))
+    }
+
+    pub(crate) fn refuse_in_recording(&self, action: &str) -> Result<(), Error> {
+        match self.recorder() {
+            Some(_) => Err(Error::InvalidArgument(format!("a recording cannot {action}"))),
+            None => Ok(()),
+        }
     }
 
     pub(crate) fn caller(&self) -> Caller {
@@ -207,7 +159,13 @@ impl Client {
         assert!(binding.is_within_allocation(), "a slice is made from its buffer");
         let [offset, bytes] =
             [binding.offset, binding.len].map(|n| n as u64 * binding.elem.size() as u64);
-        Ok(((binding.allocation, offset), bytes))
+        Ok(Range { buffer: binding.allocation, offset, bytes })
+    }
+
+    /// Memory for `bytes` of data, whose contents are undefined.
+    pub(crate) fn allocate(&self, bytes: u64) -> Result<Allocation, Error> {
+        let room = padded(bytes)?;
+        Ok(Allocation::new(&self.device, self.on_stream(|state| state.allocate(room))?, bytes))
     }
 
     pub(crate) fn check_owner(&self, allocation: &Allocation) -> Result<(), Error> {

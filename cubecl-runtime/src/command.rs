@@ -1,9 +1,10 @@
 //! The commands that need nothing of the host once they are queued, and so can be recorded.
 
-use crate::backend::Opaque;
-use crate::span::Caller;
+use crate::faults::{self, Caller, Spans};
+use crate::kernels::launched;
+use crate::queue::Opaque;
 use crate::state::State;
-use crate::{Allocation, Client, CompiledKernel, Error, tune};
+use crate::{Allocation, CompiledKernel, Error};
 use smallvec::SmallVec;
 use std::sync::Arc;
 
@@ -25,13 +26,14 @@ pub(crate) enum Command {
 }
 
 impl Command {
-    /// The buffers that it may read.
-    pub fn inputs(&self) -> &[Allocation] {
-        match self {
+    /// The spans that the buffers that it may read depend on.
+    pub fn input_spans(&self) -> Spans {
+        let inputs: &[Allocation] = match self {
             Self::Clear(_) => &[],
             Self::Copy { from, .. } => std::slice::from_ref(&from.0),
             Self::Launch { buffers, .. } => buffers,
-        }
+        };
+        faults::inherited(inputs.iter().map(Allocation::taint))
     }
 
     pub fn polls_faults(&self) -> bool {
@@ -39,22 +41,14 @@ impl Command {
     }
 }
 
-impl Client {
-    /// Queues a command, or adds it to the recording that is being made.
-    pub(crate) fn submit(&self, command: Command) -> Result<(), Error> {
-        match self.recorder() {
-            Some(recorder) => recorder.push(command),
-            None => self.on_stream(|state| state.run(&self.caller(), &command)),
-        }
-    }
-}
-
 impl State {
     pub fn run(&mut self, caller: &Caller, command: &Command) -> Result<(), Error> {
-        // A loop polls only its own fault word, so it could spin for ever on another's results.
-        let is_skipped = command.polls_faults()
-            && self.depends_on_other_spans(caller, command.inputs())
-            && self.wait_for_fault_in(command.inputs())?;
+        // A kernel's loop polls only its own fault word, so it could spin for ever on data that
+        // another span spoilt. Such a launch waits for those spans, and is skipped if one faulted.
+        let is_skipped = command.polls_faults() && {
+            let spans = command.input_spans();
+            self.has_other_spans(caller, &spans) && self.wait_for_fault_in(&spans)?
+        };
         let word = self.admit(caller, command)?;
         if is_skipped {
             return Ok(());
@@ -73,25 +67,31 @@ impl State {
     pub fn admit(&mut self, caller: &Caller, command: &Command) -> Result<usize, Error> {
         match command {
             Command::Clear(buffer) => {
-                self.order([(buffer.block(), true)])?;
+                self.order([buffer.block().write()])?;
                 buffer.overwrite(0, buffer.bytes());
                 Ok(0)
             }
             Command::Copy { from: (from, _), to: (to, offset), bytes } => {
-                self.order([(from.block(), false), (to.block(), true)])?;
+                self.order([from.block().read(), to.block().write()])?;
                 to.overwrite(*offset, *bytes);
-                self.spread(caller, None, [from], [to]);
+                self.ledger.spread(caller, None, [from.taint()], [to.taint()]);
                 Ok(0)
             }
             Command::Launch { kernel, buffers, .. } => {
                 let word = self.fault_word(caller)?;
                 let uses = || buffers.iter().zip(kernel.writable.iter().copied());
-                let launch = self.order(uses().map(|(buffer, writes)| (buffer.block(), writes)))?;
-                let written = uses().filter_map(|(buffer, writes)| writes.then_some(buffer));
-                self.spread(caller, Some(word), buffers, written);
-                self.streams[self.current].fault_words[word].may_be_set |= kernel.reports_faults();
-                kernel.set_last_launch(launch);
-                tune::note_launch(kernel);
+                let launch = self.order(uses().map(|(buffer, writes)| match writes {
+                    true => buffer.block().write(),
+                    false => buffer.block().read(),
+                }))?;
+                let read = buffers.iter().map(Allocation::taint);
+                let written =
+                    uses().filter(|(_, writes)| *writes).map(|(buffer, _)| buffer.taint());
+                let own = &mut self.streams[self.current].fault_words[word];
+                self.ledger.spread(caller, Some(&own.span), read, written);
+                own.may_be_set |= kernel.reports_faults();
+                kernel.last_launch.set(launch);
+                launched::note(&kernel.code);
                 Ok(word)
             }
         }
@@ -118,7 +118,7 @@ impl State {
                 }
                 let word = &mut stream.fault_words[word];
                 if kernel.polls_faults && word.found.is_some() {
-                    // An interpreter has no fault word by which to end its loops.
+                    // An interpreter never set the word, so this kernel could poll it for ever.
                     return Ok(());
                 }
                 memories.extend(kernel.reports_faults().then_some(&word.memory));

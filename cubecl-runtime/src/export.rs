@@ -1,7 +1,7 @@
 //! A client that generates code and runs nothing, for programs that launch kernels themselves.
 
-use crate::backend::{At, Compiler, Download, Queue};
 use crate::client::Target;
+use crate::queue::{At, Compiler, Download, Queue};
 use crate::{Client, DeviceClass, DeviceInfo, DeviceKind, Error};
 use cubecl_ir::{Capabilities, Elem, Kernel, MatrixShape, PlaneWidths, Space};
 

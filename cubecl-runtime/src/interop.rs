@@ -1,9 +1,8 @@
 //! What backends need in order to share their queues and memories with a program's own code.
 
-use crate::backend::{Erased, Queue};
-use crate::buffer::padded;
-use crate::pool::Block;
-use crate::state::State;
+use crate::allocation::{Range, padded};
+use crate::queue::{Erased, Queue};
+use crate::state::{Block, State};
 use crate::{Allocation, Buffer, Client, Error, Storable};
 use std::any::Any;
 use std::sync::atomic::Ordering;
@@ -43,8 +42,8 @@ impl Client {
         // It is not the pool's, so it counts for no bytes there.
         let block = Block::new(Box::new(self.with_queue(|queue| adopt(queue, bytes))?), 0);
         // The program's own work on it is on this stream, which others must then wait for.
-        self.on_stream(|state| state.order([(&block, true)]))?;
-        let allocation = Allocation::of(self, block, data_bytes);
+        self.on_stream(|state| state.order([block.write()]))?;
+        let allocation = Allocation::new(&self.device, block, data_bytes);
         allocation.was_lent().store(true, Ordering::Release);
         Ok(Buffer::of(allocation, len))
     }
@@ -57,7 +56,7 @@ impl Client {
         buffer: &Buffer<T>,
         expose: impl FnOnce(&Q::Memory) -> R,
     ) -> Result<R, Error> {
-        let ((allocation, _), bytes) = self.range(buffer.binding())?;
+        let Range { buffer: allocation, bytes, .. } = self.range(buffer.binding())?;
         self.with_queue::<Q, _>(|_| Ok(()))?;
         if !allocation.was_lent().load(Ordering::Acquire) {
             // The rest of the block may hold an older buffer's contents.
@@ -65,7 +64,7 @@ impl Client {
             self.write_bytes(allocation, bytes, &rest)?;
             allocation.was_lent().store(true, Ordering::Release);
         }
-        self.on_stream(|state| state.order([(allocation.block(), true)]).and(state.queue.flush()))?;
+        self.on_stream(|state| state.order([allocation.block().write()]).and(state.queue.flush()))?;
         Ok(expose(allocation.memory().downcast_ref().expect("a queue makes one type of memory")))
     }
 }

@@ -1,118 +1,13 @@
 //! Compiles kernels, remembers them, and queues them.
 
-use crate::backend::Opaque;
-use crate::client::lock;
 use crate::command::Command;
 use crate::files::hash;
 use crate::state::State;
-use crate::stream::Use;
-use crate::{Allocation, Client, Error, dump};
-use cubecl_ir::{Assumptions, Elem, Kernel, LegalizeError, PrintSite, Space};
+use crate::{Allocation, Client, CompiledKernel, Error, dump};
+use cubecl_ir::{Kernel, LegalizeError, Space};
 use rustc_hash::FxHashMap;
-use std::any::{Any, TypeId};
-use std::fmt;
 use std::hash::Hash;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, Weak};
-
-/// A range of a buffer, whose type is a value. It is the argument for a slice whose element type the
-/// launch chooses.
-///
-/// A kernel may write only to one that came from a mutable borrow. A launch refuses a buffer that it
-/// would both write and use through another argument.
-#[derive(Clone, Copy)]
-pub struct Binding<'a> {
-    pub(crate) allocation: &'a Allocation,
-    pub(crate) writable: bool,
-    /// The elements' type.
-    pub elem: Elem,
-    /// Elements before the range, in the whole buffer.
-    pub offset: usize,
-    /// Elements in the range.
-    pub len: usize,
-}
-
-impl<'a> Binding<'a> {
-    /// Another range of the same buffer, which may see its bytes as another type. A launch refuses
-    /// one that reaches past the buffer.
-    pub fn with(self, elem: Elem, offset: usize, len: usize) -> Self {
-        Self { elem, offset, len, ..self }
-    }
-
-    /// Whether a kernel may write to it.
-    pub fn is_writable(&self) -> bool {
-        self.writable
-    }
-
-    /// Whether both are ranges of one buffer.
-    pub fn shares_buffer(&self, other: &Binding<'_>) -> bool {
-        std::ptr::eq(self.allocation, other.allocation)
-    }
-
-    #[doc(hidden)]
-    pub fn allocation(&self) -> &'a Allocation {
-        self.allocation
-    }
-
-    /// Whether the range exists, which one made by hand need not.
-    #[doc(hidden)]
-    pub fn is_within_allocation(&self) -> bool {
-        (self.offset as u128 + self.len as u128) * self.elem.size() as u128
-            <= self.allocation.data_bytes().into()
-    }
-}
-
-impl fmt::Debug for Binding<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}[{}..{}]", self.elem, self.offset, self.offset + self.len)
-    }
-}
-
-/// A kernel that one client can launch.
-#[doc(hidden)]
-pub struct CompiledKernel {
-    pub(crate) name: String,
-    pub(crate) program: Opaque,
-    /// For each buffer that the caller binds.
-    pub(crate) writable: Vec<bool>,
-    pub(crate) prints: Option<Arc<[PrintSite]>>,
-    param_words: usize,
-    cluster: u32,
-    assumptions: Assumptions,
-    pub(crate) polls_faults: bool,
-    pub(crate) fault_base: Option<u32>,
-    /// A hash of its IR, which is the same in every process.
-    pub(crate) code: String,
-    /// A stream and a time, which change under the device's lock.
-    last_launch: (AtomicUsize, AtomicU64),
-}
-
-impl CompiledKernel {
-    pub(crate) fn reports_faults(&self) -> bool {
-        self.fault_base.is_some()
-    }
-
-    pub(crate) fn last_launch(&self) -> Use {
-        Use { stream: self.last_launch.0.load(Relaxed), time: self.last_launch.1.load(Relaxed) }
-    }
-
-    pub(crate) fn set_last_launch(&self, Use { stream, time }: Use) {
-        self.last_launch.0.store(stream, Relaxed);
-        self.last_launch.1.store(time, Relaxed);
-    }
-}
-
-/// For each type of key and of value, a map of them.
-#[derive(Default)]
-pub(crate) struct Cache(Mutex<FxHashMap<TypeId, Box<dyn Any + Send>>>);
-
-impl Cache {
-    fn with<T: Default + Send + 'static, R>(&self, f: impl FnOnce(&mut T) -> R) -> R {
-        let mut tables = lock(&self.0);
-        let table = tables.entry(TypeId::of::<T>()).or_insert_with(|| Box::new(T::default()));
-        f(table.downcast_mut().expect("a table is filed under its type"))
-    }
-}
+use std::sync::{Arc, Weak};
 
 /// One of the kernels that were compiled for a key, under different assumptions.
 struct Variant {
@@ -240,7 +135,7 @@ impl Client {
                 assumptions: kernel.assumptions,
                 last_launch: Default::default(),
             });
-            state.kernels.push(compiled.clone());
+            state.kernels.0.push(compiled.clone());
             Ok(compiled)
         })
     }

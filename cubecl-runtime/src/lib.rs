@@ -3,11 +3,13 @@
 //! Programs use these through `cubecl` or `cubecl-core`. The backends' interface is hidden, and is
 //! not stable.
 
+mod allocation;
 #[doc(hidden)]
 pub mod backend;
+mod binding;
 mod buffer;
+mod cache;
 mod client;
-mod collection;
 mod command;
 mod device;
 mod disk;
@@ -20,12 +22,16 @@ mod files;
 mod interop;
 mod kernels;
 mod launch;
+mod lock;
+mod open_device;
+mod order;
 mod pool;
 mod prints;
+mod queue;
 mod readback;
+mod recorder;
 mod recording;
 mod settings;
-mod span;
 mod state;
 mod stream;
 #[cfg(test)]
@@ -34,6 +40,7 @@ mod timing;
 mod transfer;
 mod tune;
 
+pub use binding::Binding;
 pub use buffer::{Buffer, BufferSlice, BufferSliceMut};
 pub use client::Client;
 pub use cubecl_ir::{Capabilities, Costs, Elem, ElemSet, MatrixShape, PlaneWidths};
@@ -41,13 +48,9 @@ pub use device::{DeviceClass, DeviceInfo, DeviceKind};
 pub use element::{Element, Storable};
 pub use error::Error;
 pub use export::{Export, ExportedBuffer, ExportedTensorMap};
-pub use launch::Binding;
 pub use pool::MemoryUsage;
 pub use readback::Pending;
 pub use recording::Recording;
-pub use timing::KernelTime;
+pub use state::KernelTime;
 #[doc(hidden)]
-pub use {
-    buffer::{Allocation, start_and_end},
-    launch::CompiledKernel,
-};
+pub use {allocation::Allocation, buffer::start_and_end, kernels::CompiledKernel};

@@ -1,12 +1,6 @@
 //! Keeps freed memory for the next buffer of about its size.
-//!
-//! A block is reused only by a stream whose next command follows all of the block's old uses. So
-//! reuse never waits, and never disturbs queued work.
 
-use crate::backend::Opaque;
-use crate::stream::Uses;
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::Mutex;
 
 /// A size is rounded up by an eighth at most, but in steps within this range.
 const STEP_BYTES: (u64, u64) = (256, 2 << 20);
@@ -26,25 +20,18 @@ pub struct MemoryUsage {
     pub peak: u64,
 }
 
-/// One of the backend's memories.
-pub(crate) struct Block {
-    pub memory: Opaque,
-    pub bytes: u64,
-    pub uses: Mutex<Uses>,
-}
-
-impl Block {
-    pub fn new(memory: Opaque, bytes: u64) -> Self {
-        Self { memory, bytes, uses: Mutex::default() }
-    }
-}
-
-#[derive(Default)]
-pub(crate) struct Pool {
-    /// By size, oldest first, each with its place in the order of all that were ever cached.
-    blocks: BTreeMap<u64, VecDeque<(u64, Block)>>,
+/// The blocks that are free, each a `B`, and a count of those in use.
+pub(crate) struct Pool<B> {
+    /// By size, oldest first.
+    blocks: BTreeMap<u64, VecDeque<Cached<B>>>,
     ever_cached: u64,
     pub usage: MemoryUsage,
+}
+
+struct Cached<B> {
+    /// How many blocks were cached before this one.
+    order: u64,
+    block: B,
 }
 
 /// The size to allocate for `bytes`, so that nearby sizes share blocks.
@@ -53,28 +40,32 @@ pub(crate) fn rounded(bytes: u64) -> u64 {
     bytes.checked_next_multiple_of(step).unwrap_or(bytes)
 }
 
-impl Pool {
-    /// The smallest block of `least..=most` bytes that is `ready`.
-    pub fn take(&mut self, least: u64, most: u64, ready: impl Fn(&Block) -> bool) -> Option<Block> {
-        let (_, block) = self.blocks.range_mut(least..=most).find_map(|(_, blocks)| {
-            blocks.remove(blocks.iter().rposition(|(_, block)| ready(block))?)
-        })?;
-        self.usage.cached -= block.bytes;
-        Some(block)
+impl<B> Pool<B> {
+    pub fn new() -> Self {
+        Self { blocks: BTreeMap::new(), ever_cached: 0, usage: MemoryUsage::default() }
     }
 
-    pub fn cache(&mut self, block: Block) {
-        self.usage.cached += block.bytes;
+    /// The smallest block of `least..=most` bytes that is `ready`.
+    pub fn take(&mut self, least: u64, most: u64, ready: impl Fn(&B) -> bool) -> Option<B> {
+        self.blocks.range_mut(least..=most).find_map(|(bytes, blocks)| {
+            let cached = blocks.remove(blocks.iter().rposition(|one| ready(&one.block))?)?;
+            self.usage.cached -= bytes;
+            Some(cached.block)
+        })
+    }
+
+    pub fn cache(&mut self, bytes: u64, block: B) {
+        self.usage.cached += bytes;
+        self.blocks.entry(bytes).or_default().push_back(Cached { order: self.ever_cached, block });
         self.ever_cached += 1;
-        self.blocks.entry(block.bytes).or_default().push_back((self.ever_cached, block));
     }
 
     /// The block that has been cached for longest.
-    pub fn evict(&mut self) -> Option<Block> {
+    pub fn evict(&mut self) -> Option<B> {
         self.blocks.retain(|_, blocks| !blocks.is_empty());
-        let (_, block) = self.blocks.values_mut().min_by_key(|blocks| blocks[0].0)?.pop_front()?;
-        self.usage.cached -= block.bytes;
-        Some(block)
+        let (bytes, blocks) = self.blocks.iter_mut().min_by_key(|(_, blocks)| blocks[0].order)?;
+        self.usage.cached -= bytes;
+        blocks.pop_front().map(|cached| cached.block)
     }
 
     /// Whether the pool would hold too much with a new block of `bytes`.
@@ -88,5 +79,21 @@ impl Pool {
     pub fn count_use(&mut self, bytes: u64) {
         self.usage.in_use += bytes;
         self.usage.peak = self.usage.peak.max(self.usage.in_use);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_smallest_ready_block_is_reused_and_the_oldest_is_evicted() {
+        let mut pool = Pool::new();
+        for (bytes, name) in [(300, "old"), (100, "small"), (200, "fit"), (150, "busy")] {
+            pool.cache(bytes, name);
+        }
+        assert_eq!(pool.take(120, 300, |&name| name != "busy"), Some("fit"));
+        assert_eq!([pool.evict(), pool.evict()], [Some("old"), Some("small")]);
+        assert_eq!(pool.usage.cached, 150);
     }
 }

@@ -1,15 +1,15 @@
 //! The buffer that kernels print to, which exists once one of them does.
 
 use crate::Error;
-use crate::backend::{AnyQueue, At, Opaque};
-use crate::client::lock;
+use crate::lock::lock;
+use crate::queue::{AnyQueue, At, Opaque};
 use cubecl_ir::{PRINT_BYTES, Print, PrintSite};
 use std::sync::{Arc, Mutex};
 
 /// What has reached the host, and has yet to be shown.
 pub(crate) type Printed = Arc<Mutex<Vec<Print>>>;
 
-/// It runs on a caller's thread and uses `print!`, so that a test's output is captured as usual.
+/// Prints what has arrived. Call it on the program's own thread, where a test captures `print!`.
 pub(crate) fn show(printed: &Printed) {
     for Print { to_stderr, text } in lock(printed).drain(..) {
         if to_stderr { eprint!("{text}") } else { print!("{text}") }

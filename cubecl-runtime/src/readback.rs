@@ -1,11 +1,11 @@
 //! Waits for the device, on the caller's thread or on another.
 
-use crate::backend::At;
-use crate::client::lock;
-use crate::collection::Collection;
-use crate::span::{BufferId, Caller, Span};
-use crate::stream::Use;
-use crate::{Allocation, Client, Error, prints};
+use crate::allocation::Range;
+use crate::faults::{BufferId, Caller, Span};
+use crate::lock::lock;
+use crate::state::Collection;
+use crate::stream::Timestamp;
+use crate::{Client, Error, prints};
 use std::fmt;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
@@ -31,8 +31,17 @@ impl<T> fmt::Debug for Pending<T> {
     }
 }
 
-/// So many bytes of a buffer.
-pub(crate) type Range<'a> = (At<'a, Allocation>, u64);
+impl Client {
+    /// Waits for the work queued so far.
+    pub fn sync(&self) -> Result<(), Error> {
+        Readback::start(self, None)?.wait(|_| ())
+    }
+
+    /// [`sync`](Self::sync) without blocking.
+    pub fn sync_async(&self) -> Pending<()> {
+        Readback::spawn(Readback::start(self, None), |_| ())
+    }
+}
 
 /// A range on its way to the host, with the faults and prints of the launches that it may depend on.
 pub(crate) struct Readback {
@@ -40,60 +49,80 @@ pub(crate) struct Readback {
     transfer: Transfer,
 }
 
-/// The part that blocks. It does not keep the device open, so that the program's own thread closes
-/// it, and prints what nothing collected before the process ends.
+/// The part of a wait that blocks, which may go to a helper thread. It holds no client, so that the
+/// device is always closed by the program's own thread, which then prints any unreported fault.
 struct Transfer {
-    /// The client's own stream is last, and has the range.
+    /// One for each stream that is waited for. The client's own is last, and has the range.
     collections: Vec<Collection>,
     caller: Caller,
-    /// The spans to report on, oldest first, each with the buffer that is read if it depends on it.
-    concerns: Vec<(Arc<Span>, Option<BufferId>)>,
+    /// Oldest first.
+    concerns: Vec<Concern>,
 }
 
-/// What is left to do once the blocking is over.
+/// A span whose fault, if it has one, the wait reports.
+struct Concern {
+    span: Arc<Span>,
+    /// The buffer that is read, if its contents depend on the span.
+    read: Option<BufferId>,
+}
+
+/// How the wait for one stream ended.
+struct Waited {
+    end: Timestamp,
+    outcome: Result<(), Error>,
+}
+
+/// What a [`Transfer`] brought back, for the waiting thread to report.
 struct Arrival<T> {
-    waits: Vec<(Use, Result<(), Error>)>,
+    waits: Vec<Waited>,
     caller: Caller,
-    concerns: Vec<(Arc<Span>, Option<BufferId>)>,
-    /// There is none if a download failed.
+    concerns: Vec<Concern>,
+    /// The converted range, or `None` if a download failed.
     data: Option<T>,
+}
+
+/// Where a helper thread leaves its result for a future.
+struct Mailbox<T> {
+    arrival: Option<Arrival<T>>,
+    waker: Waker,
 }
 
 impl Readback {
     /// Queues the copy behind everything that the client has launched.
     pub fn start(client: &Client, range: Option<Range>) -> Result<Self, Error> {
         client.refuse_in_recording("read or wait")?;
-        let (range, own) = (range.filter(|&(_, bytes)| bytes > 0), client.stream.index);
-        let buffer = range.map(|((buffer, _), _)| buffer);
+        let (range, own) = (range.filter(|range| range.bytes > 0), client.stream.index);
+        let taint = range.map(|range| range.buffer.taint());
+        let data = range.map(|range| ((range.buffer.memory(), range.offset), range.bytes));
         let (caller, mut concerns, mut collections) = (client.caller(), Vec::new(), Vec::new());
         let started = client.on_stream(|state| {
-            state.order(buffer.map(|buffer| (buffer.block(), false)))?;
-            state.prune_callers();
-            let seen = state.streams[own].seen.clone();
-            let spoiling = buffer.map(|buffer| buffer.spans().clone()).unwrap_or_default();
-            let mut spans = state.concerns(&caller, &seen);
+            state.order(range.map(|range| range.buffer.block().read()))?;
+            state.ledger.prune();
+            let clock = state.timeline.clock(own).clone();
+            let spoiling = taint.map(|taint| taint.spans().clone()).unwrap_or_default();
+            let mut spans = state.ledger.due_to(&caller, |start| clock.includes(start));
             spoiling.0.iter().for_each(|span| spans.add(span));
             for other in (0..state.streams.len()).filter(|&other| other != own) {
-                // What other threads printed there is shown too.
+                // Other threads' spans are collected too, so that what they printed is shown.
                 let is_due = |span: &Arc<Span>| {
-                    spans.contains(span) || seen.includes(span.start) || span.owner.has_closed()
+                    spans.contains(span) || clock.includes(span.start) || span.owner.has_closed()
                 };
                 if state.streams[other].open_spans().any(is_due) {
                     collections.push(state.on(other, |state| state.collect(None))?);
                 }
             }
-            collections.push(state.on(own, |state| state.collect(range))?);
+            collections.push(state.on(own, |state| state.collect(data))?);
             spans.0.sort_by_key(|span| span.start.time);
             concerns.extend(spans.0.into_iter().map(|span| {
-                let read = buffer.filter(|_| spoiling.contains(&span)).map(Allocation::id);
-                (span, read)
+                let read = taint.filter(|_| spoiling.contains(&span)).map(|taint| taint.buffer);
+                Concern { span, read }
             }));
             Ok(())
         });
         let transfer = Transfer { collections, caller, concerns };
         match started {
             Ok(()) => Ok(Self { client: client.clone(), transfer }),
-            // What was collected is no longer on the device.
+            // The downloads that were queued clear their fault words, so they must be finished here.
             Err(error) => transfer.receive(|_| ()).deliver(client).and(Err(error)),
         }
     }
@@ -108,15 +137,15 @@ impl Readback {
         started: Result<Self, Error>,
         convert: impl FnOnce(&[u8]) -> T + Send + 'static,
     ) -> Pending<T> {
-        let shared = Arc::new(Mutex::new((None, Waker::noop().clone())));
+        let shared = Arc::new(Mutex::new(Mailbox { arrival: None, waker: Waker::noop().clone() }));
         let sender = shared.clone();
         let spawned = started.and_then(|Self { client, transfer }| {
             let receive = move || {
                 let received = transfer.receive(convert);
                 let mut shared = lock(&sender);
-                shared.0 = Some(received);
-                // An executor may poll from within `wake`.
-                let waker = shared.1.clone();
+                shared.arrival = Some(received);
+                // The lock is released first, since an executor may poll from within `wake`.
+                let waker = shared.waker.clone();
                 drop(shared);
                 waker.wake();
             };
@@ -126,9 +155,9 @@ impl Readback {
         });
         Pending(Box::pin(std::future::poll_fn(move |context| {
             let client = spawned.as_ref().map_err(Error::clone)?;
-            let (slot, waker) = &mut *lock(&shared);
+            let Mailbox { arrival, waker } = &mut *lock(&shared);
             waker.clone_from(context.waker());
-            slot.take().map_or(Poll::Pending, |arrival| Poll::Ready(arrival.deliver(client)))
+            arrival.take().map_or(Poll::Pending, |arrival| Poll::Ready(arrival.deliver(client)))
         })))
     }
 }
@@ -138,24 +167,26 @@ impl Transfer {
         let Self { collections, caller, concerns } = self;
         let (mut convert, mut data) = (Some(convert), None);
         let mut receive = |bytes: &[u8]| data = convert.take().map(|convert| convert(bytes));
-        let waits = collections.into_iter().map(|one| (one.end, one.wait(&mut receive)));
+        let waits = collections
+            .into_iter()
+            .map(|one| Waited { end: one.end, outcome: one.wait(&mut receive) });
         let waits = Vec::from_iter(waits);
-        // An earlier wait may be the one that fetches them.
-        concerns.iter().for_each(|(span, _)| _ = span.outcome.wait());
-        let has_arrived = waits.iter().all(|(_, waited)| waited.is_ok());
+        // An earlier wait, on another thread, may still be downloading these spans' fault words.
+        concerns.iter().for_each(|concern| _ = concern.span.outcome.wait());
+        let has_arrived = waits.iter().all(|waited| waited.outcome.is_ok());
         let data = data.or_else(|| convert.filter(|_| has_arrived).map(|convert| convert(&[])));
         Arrival { waits, caller, concerns, data }
     }
 }
 
 impl<T> Arrival<T> {
-    /// Shows what kernels printed, and returns the oldest error that is news, or else the data.
+    /// Shows what kernels printed, and returns the oldest unreported error, or else the data.
     fn deliver(self, client: &Client) -> Result<T, Error> {
         prints::show(&client.device.printed);
         let mut state = client.device.state();
-        let told = self.concerns.iter().try_for_each(|(span, read)| span.tell(&self.caller, *read));
+        let told = self.concerns.iter().try_for_each(|one| one.span.tell(&self.caller, one.read));
         let told = told.map_err(|error| state.explain(error));
-        let waited = self.waits.into_iter().map(|(end, waited)| state.waited(end, waited));
+        let waited = self.waits.into_iter().map(|one| state.waited(one.end, one.outcome));
         waited.fold(told, Result::and).map(|()| self.data.expect("the range has arrived"))
     }
 }

@@ -1,51 +1,19 @@
 //! Sequences of launches that are recorded once and run many times.
 
-use crate::backend::Opaque;
-use crate::client::{Device, lock};
 use crate::command::Command;
+use crate::queue::Opaque;
+use crate::recorder::{Capture, Recorder};
 use crate::state::State;
 use crate::{Client, Error};
-use std::cell::RefCell;
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 /// Work that [`Client::record`] has kept. It keeps its buffers alive.
 pub struct Recording {
-    /// Before the commands, whose memory it uses.
+    /// Declared first, so that it is dropped before the commands, whose memory it uses.
     graph: Option<Opaque>,
     commands: Vec<Command>,
     client: Client,
-}
-
-/// The commands so far, until the recording ends.
-pub(crate) struct Recorder(Mutex<Option<Vec<Command>>>);
-
-impl Recorder {
-    pub fn push(&self, command: Command) -> Result<(), Error> {
-        let ended = || Error::InvalidArgument("this client's recording has ended".into());
-        lock(&self.0).as_mut().ok_or_else(ended).map(|commands| commands.push(command))
-    }
-}
-
-thread_local! {
-    /// The recordings that this thread is within, each of another device.
-    static ACTIVE: RefCell<Vec<(Arc<Device>, Arc<Recorder>)>> = const { RefCell::new(Vec::new()) };
-}
-
-/// Until it is dropped, this thread's work on a device goes to a recorder.
-struct Capture;
-
-impl Capture {
-    fn start(device: &Arc<Device>, recorder: &Arc<Recorder>) -> Self {
-        ACTIVE.with_borrow_mut(|active| active.push((device.clone(), recorder.clone())));
-        Self
-    }
-}
-
-impl Drop for Capture {
-    fn drop(&mut self) {
-        ACTIVE.with_borrow_mut(Vec::pop);
-    }
 }
 
 impl Client {
@@ -63,36 +31,20 @@ impl Client {
         work: impl FnOnce(&Client) -> Result<T, Error>,
     ) -> Result<(Recording, T), Error> {
         self.refuse_in_recording("record")?;
-        let recorder = Arc::new(Recorder(Mutex::new(Some(Vec::new()))));
+        let recorder = Arc::new(Recorder::new());
         let capture = Capture::start(&self.device, &recorder);
         let result = work(&Self { recorder: Some(recorder.clone()), ..self.clone() });
         drop(capture);
-        let commands = lock(&recorder.0).take().unwrap_or_default();
+        let commands = recorder.finish();
         let result = result?;
         let graph = self.on_stream(|state| state.retrying(|state| state.graph(&commands)))?;
         Ok((Recording { graph, commands, client: self.clone() }, result))
-    }
-
-    /// What takes this client's commands on this thread, if they are being recorded.
-    pub(crate) fn recorder(&self) -> Option<Arc<Recorder>> {
-        let of_device = |active: &RefCell<Vec<(Arc<Device>, Arc<Recorder>)>>| {
-            let active = active.borrow();
-            Some(active.iter().find(|(device, _)| Arc::ptr_eq(device, &self.device))?.1.clone())
-        };
-        self.recorder.clone().or_else(|| ACTIVE.try_with(of_device).ok()?)
-    }
-
-    pub(crate) fn refuse_in_recording(&self, action: &str) -> Result<(), Error> {
-        match self.recorder() {
-            Some(_) => Err(Error::InvalidArgument(format!("a recording cannot {action}"))),
-            None => Ok(()),
-        }
     }
 }
 
 impl State {
     fn graph(&mut self, commands: &[Command]) -> Result<Option<Opaque>, Error> {
-        // A launch that prints is given a new number each time.
+        // A launch that prints gets a new number in its parameters each time, and a graph would fix it.
         let prints =
             |one: &_| matches!(one, Command::Launch { kernel, .. } if kernel.prints.is_some());
         if commands.is_empty() || commands.iter().any(prints) || !self.queue.start_graph()? {
@@ -113,13 +65,10 @@ impl Recording {
         let caller = &self.client.caller();
         let may_skip_a_launch = |state: &State| {
             self.commands.iter().any(Command::polls_faults)
-                && self
-                    .commands
-                    .iter()
-                    .any(|one| state.depends_on_other_spans(caller, one.inputs()))
+                && self.commands.iter().any(|one| state.has_other_spans(caller, &one.input_spans()))
         };
         self.client.on_stream(|state| match &self.graph {
-            // A graph has the stream's first fault word, which another thread may be using.
+            // A graph is bound to the stream's first fault word, so it runs only if the caller has that.
             Some(graph)
                 if state.profile.is_none()
                     && state.fault_word(caller)? == 0

@@ -1,15 +1,28 @@
-//! What a device's lock guards: its queue, its streams and its memory.
+//! What a device's lock guards.
+//!
+//! The pool, the timeline, the ledger of faults and the kernels know nothing of each other or of the
+//! queue. This module and its children join them.
 
-use crate::backend::{ALLOCATION_GRAIN, AnyQueue};
-use crate::client::lock;
-use crate::kernels::Sites;
-use crate::pool::{self, Block, Pool};
-use crate::prints::{self, Printed};
-use crate::span::{Caller, Spans, print_uncollected};
-use crate::stream::{self, OpenStream, Stream, Use};
-use crate::timing::Profile;
-use crate::{Capabilities, CompiledKernel, Error};
-use std::sync::Arc;
+mod collection;
+mod fault_words;
+mod memory;
+mod profile;
+
+pub(crate) use collection::Collection;
+pub(crate) use memory::Block;
+pub use profile::KernelTime;
+pub(crate) use profile::Profile;
+
+use crate::faults::{Ledger, Sites, Span, print_uncollected};
+use crate::kernels::{KEPT_KERNELS, Kernels};
+use crate::order::{Access, Timeline};
+use crate::pool::Pool;
+use crate::prints::{self, PrintBuffer, Printed};
+use crate::queue::AnyQueue;
+use crate::stream::{OpenStream, Timestamp};
+use crate::{Capabilities, Error};
+use fault_words::FaultWord;
+use std::sync::{Arc, Weak};
 
 pub(crate) struct State {
     pub queue: Box<dyn AnyQueue>,
@@ -17,20 +30,16 @@ pub(crate) struct State {
     pub runs: bool,
     /// Whether code gets only parameters that were checked against its assumptions.
     pub guards_assumptions: bool,
-    /// They outlive the queue's work: fields drop in order.
-    pub kernels: Vec<Arc<CompiledKernel>>,
+    /// Declared after the queue, so that they are dropped once its work has finished.
+    pub kernels: Kernels,
     pub sites: Sites,
     pub streams: Vec<Stream>,
-    /// The spans that each caller's commands depend on.
-    pub callers: Vec<(Caller, Spans)>,
-    /// Room for those of one command, which must not allocate.
-    pub inputs: Spans,
+    pub ledger: Ledger,
     pub printed: Printed,
     /// The stream that the queue has selected.
     pub current: usize,
-    /// The time of the last command.
-    pub now: u64,
-    pub pool: Pool,
+    pub timeline: Timeline,
+    pub pool: Pool<Block>,
     /// Whether freed memory is kept for reuse.
     pub pools: bool,
     max_binding_bytes: u64,
@@ -39,29 +48,40 @@ pub(crate) struct State {
     lost: Option<Error>,
 }
 
+/// What a stream keeps on the device. When its last client is dropped, the next new one gets it.
+pub(crate) struct Stream {
+    clients: Weak<OpenStream>,
+    /// One for each caller between two downloads. Graphs use the first.
+    pub fault_words: Vec<FaultWord>,
+    pub prints: PrintBuffer,
+}
+
+impl Stream {
+    /// The spans that still take launches, since no download of their fault words has been queued.
+    pub fn open_spans(&self) -> impl Iterator<Item = &Arc<Span>> {
+        self.fault_words.iter().filter(|word| word.is_open).map(|word| &word.span)
+    }
+}
+
 impl State {
     pub fn new(queue: Box<dyn AnyQueue>, pools: bool, device: &Capabilities) -> Self {
-        let Capabilities { max_binding_bytes, max_buffer_bytes, .. } = *device;
-        let (kernels, streams, current, now, pool, profile, lost) = Default::default();
-        let (sites, callers, inputs, printed) = Default::default();
         Self {
             queue,
             runs: true,
             guards_assumptions: true,
-            kernels,
-            sites,
-            streams,
-            callers,
-            inputs,
-            printed,
-            current,
-            now,
-            pool,
+            kernels: Kernels::default(),
+            sites: Sites::default(),
+            streams: Vec::new(),
+            ledger: Ledger::default(),
+            printed: Printed::default(),
+            current: 0,
+            timeline: Timeline::default(),
+            pool: Pool::new(),
             pools,
-            max_binding_bytes,
-            max_buffer_bytes,
-            profile,
-            lost,
+            max_binding_bytes: device.max_binding_bytes,
+            max_buffer_bytes: device.max_buffer_bytes,
+            profile: None,
+            lost: None,
         }
     }
 
@@ -82,9 +102,8 @@ impl State {
     /// If `error` is the device's loss, names the kernels that may have caused it, and keeps it.
     pub fn explain(&mut self, error: Error) -> Error {
         let Error::DeviceLost { reason, mut kernels } = error else { return error };
-        let streams = &self.streams;
-        let is_unfinished = |launch: Use| launch.time > streams[launch.stream].finished;
-        let unfinished = self.kernels.iter().filter(|one| is_unfinished(one.last_launch()));
+        let all = self.kernels.0.iter();
+        let unfinished = all.filter(|one| !self.timeline.has_finished(one.last_launch.get()));
         kernels.extend(unfinished.map(|kernel| kernel.name.clone()));
         kernels.sort();
         kernels.dedup();
@@ -97,7 +116,9 @@ impl State {
         self.on(closed.unwrap_or(self.streams.len()), |state| {
             if closed.is_none() {
                 let fault_words = vec![state.add_fault_word()?];
-                state.streams.push(Stream { fault_words, ..Stream::default() });
+                let (clients, prints) = Default::default();
+                state.streams.push(Stream { clients, fault_words, prints });
+                state.timeline.add_stream();
             }
             let open = Arc::new(OpenStream { index: state.current });
             state.streams[open.index].clients = Arc::downgrade(&open);
@@ -105,96 +126,29 @@ impl State {
         })
     }
 
-    /// Gives the next command its time, and makes it wait for the other streams that it must.
-    /// Each block comes with whether the command writes to it.
+    /// Stamps the next command, and makes the current stream wait for any other that it must.
     pub fn order<'a>(
         &mut self,
-        blocks: impl IntoIterator<Item = (&'a Block, bool)>,
-    ) -> Result<Use, Error> {
-        self.now += 1;
-        let command = Use { stream: self.current, time: self.now };
-        for (block, writes) in blocks {
-            let mut uses = lock(&block.uses);
-            for earlier in uses.conflicts(writes) {
-                if !stream::follows(&self.streams, self.current, earlier) {
-                    self.queue.join(earlier.stream)?;
-                    let mut joined = self.streams[earlier.stream].seen.clone();
-                    joined.add(Use { time: self.now, ..earlier });
-                    self.streams[self.current].seen.add_all(&joined);
-                }
-                // Even if that has finished, its faults are this stream's concern.
-                self.streams[self.current].seen.add(earlier);
+        accesses: impl IntoIterator<Item = Access<'a>>,
+    ) -> Result<Timestamp, Error> {
+        self.timeline.order(self.current, accesses, |other| self.queue.join(other))
+    }
+
+    /// Makes room for one more kernel.
+    pub fn bound_kernels(&mut self) -> Result<(), Error> {
+        if self.kernels.is_full() { self.evict_kernels(KEPT_KERNELS) } else { Ok(()) }
+    }
+
+    /// Waits for every stream, and keeps only so many of the idle kernels: those launched last.
+    pub fn evict_kernels(&mut self, kept: usize) -> Result<(), Error> {
+        self.collect_all()?;
+        self.queue.settle()?;
+        self.kernels.evict(kept, |kernel| {
+            if let Some(base) = kernel.fault_base {
+                self.sites.remove(base);
             }
-            uses.add(command, writes);
-        }
-        Ok(command)
-    }
-
-    /// A block of at least `bytes`, with anything in it.
-    pub fn allocate(&mut self, bytes: u64) -> Result<Block, Error> {
-        if bytes > self.max_buffer_bytes {
-            return Err(Error::OutOfMemory { bytes, limit: Some(self.max_buffer_bytes) });
-        }
-        // A buffer that a kernel can bind must not get a block that it cannot.
-        let limit = Some(self.max_binding_bytes).filter(|&limit| bytes <= limit);
-        let limit = limit.unwrap_or(u64::MAX).min(self.max_buffer_bytes);
-        let limit = limit - limit % ALLOCATION_GRAIN;
-        let size = if self.pools { pool::rounded(bytes).min(limit) } else { bytes };
-        let (streams, current) = (&self.streams, self.current);
-        let is_ready = |block: &Block| {
-            lock(&block.uses).conflicts(true).all(|old| stream::follows(streams, current, old))
-        };
-        let most = bytes.saturating_add(bytes / 8).clamp(size, limit);
-        let block = match self.pool.take(bytes, most, is_ready) {
-            Some(block) => {
-                lock(&block.uses).forget(|old| old.time <= self.streams[old.stream].finished);
-                block
-            }
-            None => {
-                while self.pool.is_over_with(size) && self.evict() {}
-                let mut sizes = [size, bytes].into_iter();
-                self.retrying(|state| {
-                    let size = sizes.next().unwrap_or(bytes);
-                    Ok(Block::new(state.queue.allocate(size)?, size))
-                })?
-            }
-        };
-        self.pool.count_use(block.bytes);
-        Ok(block)
-    }
-
-    /// Takes back a block. One that the program's own code has seen is not reused.
-    pub fn free(&mut self, block: Block, was_lent: bool) {
-        self.pool.usage.in_use -= block.bytes;
-        match self.pools && !was_lent {
-            true => self.pool.cache(block),
-            false => self.queue.free(block.memory),
-        }
-    }
-
-    /// Frees a cached block, if there is one.
-    fn evict(&mut self) -> bool {
-        self.pool.evict().map(|block| self.queue.free(block.memory)).is_some()
-    }
-
-    /// Gives the driver all that is cached.
-    pub fn release(&mut self) -> Result<(), Error> {
-        while self.evict() {}
-        self.queue.settle()
-    }
-
-    /// If `attempt` runs out of memory, releases what can be and tries once more.
-    pub fn retrying<T>(
-        &mut self,
-        mut attempt: impl FnMut(&mut Self) -> Result<T, Error>,
-    ) -> Result<T, Error> {
-        match attempt(self) {
-            Err(Error::OutOfMemory { bytes, .. }) => {
-                tracing::debug!(bytes, "out of memory, so releasing the cache");
-                self.release().and_then(|()| attempt(self))
-            }
-            other => other,
-        }
+        });
+        Ok(())
     }
 }
 
@@ -203,11 +157,10 @@ impl Drop for State {
         let is_collected = self.runs
             && self.lost.is_none()
             && self.collect_all().inspect_err(print_uncollected).is_ok();
-        let spans = || self.callers.iter().flat_map(|(_, spans)| &spans.0);
-        // A wait that was dropped may still be fetching them.
-        spans().filter(|_| is_collected).for_each(|span| _ = span.outcome.wait());
+        // The thread of a dropped future may still be downloading a span's fault word.
+        self.ledger.spans().filter(|_| is_collected).for_each(|span| _ = span.outcome.wait());
         prints::show(&self.printed);
-        spans().for_each(|span| span.abandon());
+        self.ledger.spans().for_each(|span| span.abandon());
         while self.evict() {}
         for Stream { fault_words, prints, .. } in self.streams.drain(..) {
             let words = fault_words.into_iter().map(|word| word.memory);

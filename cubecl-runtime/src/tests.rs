@@ -2,8 +2,8 @@
 
 mod lazy;
 
-use crate::client::lock;
 use crate::kernels::MAX_KERNELS;
+use crate::lock::lock;
 use crate::{Buffer, Client, Error};
 use cubecl_ir::{Builder, Elem, Kernel};
 use lazy::Lazy;
@@ -189,8 +189,8 @@ fn threads_that_have_exited_leave_nothing_behind() -> Outcome {
     for _ in 0..1000 {
         std::thread::scope(|scope| scope.spawn(|| launch(&client, "brief")).join().unwrap())?;
     }
-    assert!(client.device.state().callers.len() <= 512);
+    assert!(client.device.state().ledger.callers.len() <= 512);
     client.sync().and(client.sync())?;
-    assert_eq!(client.device.state().callers.len(), 0);
+    assert_eq!(client.device.state().ledger.callers.len(), 0);
     Ok(())
 }

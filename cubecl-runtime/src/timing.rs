@@ -1,33 +1,12 @@
 //! Measures work by the device's clock.
 
-use crate::backend::MAX_MARKS;
-use crate::state::State;
-use crate::{Client, CompiledKernel, Error};
-use std::sync::Arc;
+use crate::state::Profile;
+use crate::{Client, Error, KernelTime};
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-/// What [`Client::profile`] measured of the kernels of one name.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct KernelTime {
-    /// The Rust function's name.
-    pub kernel: String,
-    /// How many times it ran. A grid past the device's limits counts for each of its pieces.
-    pub launches: u64,
-    /// The device's time over all of those.
-    pub total: Duration,
-}
-
-#[derive(Default)]
-pub(crate) struct Profile {
-    times: Vec<KernelTime>,
-    /// The kernel between each pair of the queue's marks.
-    marked: Vec<Arc<CompiledKernel>>,
-    lacks_clock: bool,
-}
-
-/// The right to use the queue's marks. Dropping it forgets those that an error or a panic left.
+/// Keeps other measurements off the device while it lives. Dropping it discards any marks that an
+/// error or a panic left in the queue.
 struct Measurement<'a>(&'a Client);
 
 impl<'a> Measurement<'a> {
@@ -81,42 +60,5 @@ impl Client {
         };
         times.sort_by_key(|time| std::cmp::Reverse(time.total));
         Ok(times)
-    }
-}
-
-impl State {
-    pub fn profiled(
-        &mut self,
-        kernel: &Arc<CompiledKernel>,
-        launch: impl FnOnce(&mut Self) -> Result<(), Error>,
-    ) -> Result<(), Error> {
-        if self.profile.as_ref().is_some_and(|one| one.marked.len() * 2 == MAX_MARKS as usize) {
-            self.tally()?;
-        }
-        self.queue.mark()?;
-        self.profile.iter_mut().for_each(|profile| profile.marked.push(kernel.clone()));
-        // A mark that the queue held back would count whatever the host did next.
-        launch(self).and(self.queue.mark()).and(self.queue.flush())
-    }
-
-    /// Adds the marked launches to the profile.
-    fn tally(&mut self) -> Result<(), Error> {
-        let Some(Profile { times, marked, lacks_clock }) = &mut self.profile else { return Ok(()) };
-        let marked = std::mem::take(marked);
-        let intervals = self.queue.intervals()?;
-        *lacks_clock |= intervals.is_none();
-        for (kernel, interval) in marked.iter().zip(intervals.unwrap_or_default()) {
-            match times.iter_mut().find(|time| time.kernel == kernel.name) {
-                Some(time) => {
-                    (time.launches, time.total) = (time.launches + 1, time.total + interval)
-                }
-                None => times.push(KernelTime {
-                    kernel: kernel.name.clone(),
-                    launches: 1,
-                    total: interval,
-                }),
-            }
-        }
-        Ok(())
     }
 }

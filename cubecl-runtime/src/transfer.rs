@@ -1,5 +1,6 @@
 //! Makes buffers, and moves their contents.
 
+use crate::allocation::Range;
 use crate::command::Command;
 use crate::readback::{Pending, Readback};
 use crate::{Allocation, Buffer, BufferSlice, BufferSliceMut, Client, Error, Storable};
@@ -7,7 +8,7 @@ use crate::{Allocation, Buffer, BufferSlice, BufferSliceMut, Client, Error, Stor
 /// A long read, or a copy between devices, passes through the host in pieces of this size.
 const PIECE_BYTES: u64 = 32 << 20;
 
-/// Past this, staging memory for the whole is dearer to get than pieces are to join.
+/// A longer read goes in pieces, since allocating staging memory for all of it would take longer.
 const LONG_READ_BYTES: u64 = 128 << 20;
 
 fn check_lengths(action: &str, given: usize, room: usize) -> Result<(), Error> {
@@ -57,7 +58,7 @@ impl Client {
         data: &[T],
     ) -> Result<(), Error> {
         let BufferSliceMut { 0: to, 1: len, .. } = to.into();
-        let ((buffer, offset), _) = self.range(to)?;
+        let Range { buffer, offset, .. } = self.range(to)?;
         check_lengths("write", data.len(), len)?;
         self.write_bytes(buffer, offset, &T::to_bytes(data)[..size_of_val(data)])
     }
@@ -72,10 +73,10 @@ impl Client {
             return Ok(());
         }
         let bytes = data.len() as u64;
-        let kept = self.recorder().map(|_| Allocation::new(self, bytes)).transpose()?;
+        let kept = self.recorder().map(|_| self.allocate(bytes)).transpose()?;
         let (first, at) = kept.as_ref().map_or((to, offset), |kept| (kept, 0));
         self.on_stream(|state| {
-            state.order([(first.block(), true)])?;
+            state.order([first.block().write()])?;
             state.retrying(|state| state.queue.write((first.memory(), at), data))?;
             first.overwrite(at, bytes);
             Ok(())
@@ -92,7 +93,7 @@ impl Client {
         from: impl Into<BufferSlice<'a, T>>,
     ) -> Result<Vec<T>, Error> {
         let BufferSlice { 0: from, 1: len, .. } = from.into();
-        let range @ ((buffer, start), bytes) = self.range(from)?;
+        let range @ Range { buffer, offset: start, bytes } = self.range(from)?;
         if bytes <= LONG_READ_BYTES {
             return Readback::start(self, Some(range))?.wait(|data| T::from_bytes(data, len));
         }
@@ -100,7 +101,8 @@ impl Client {
         all.try_reserve_exact(len).map_err(|_| Error::out_of_memory(bytes))?;
         while all.len() < len {
             let count = (len - all.len()).min(PIECE_BYTES.div_ceil(size) as usize);
-            let piece = ((buffer, start + all.len() as u64 * size), count as u64 * size);
+            let offset = start + all.len() as u64 * size;
+            let piece = Range { buffer, offset, bytes: count as u64 * size };
             all.append(
                 &mut Readback::start(self, Some(piece))?.wait(|data| T::from_bytes(data, count))?,
             );
@@ -136,15 +138,19 @@ impl Client {
         to: impl Into<BufferSliceMut<'a, T>>,
     ) -> Result<(), Error> {
         let (from, to) = (from.into(), to.into());
-        let (((source, start), bytes), ((sink, offset), _)) =
-            (self.range(from.0)?, other.range(to.0)?);
+        let Range { buffer: source, offset: start, bytes } = self.range(from.0)?;
+        let Range { buffer: sink, offset, .. } = other.range(to.0)?;
         check_lengths("copy", from.1, to.1)?;
         if bytes > 0 && self.check_owner(sink).is_ok() {
             let (from, to) = ((source.clone(), start), (sink.clone(), offset));
             return other.submit(Command::Copy { from, to, bytes });
         }
         (0..bytes).step_by(PIECE_BYTES as usize).try_for_each(|done| {
-            let piece = ((source, start + done), PIECE_BYTES.min(bytes - done));
+            let piece = Range {
+                buffer: source,
+                offset: start + done,
+                bytes: PIECE_BYTES.min(bytes - done),
+            };
             let data = Readback::start(self, Some(piece))?.wait(<[u8]>::to_vec)?;
             other.write_bytes(sink, offset + done, &data)
         })

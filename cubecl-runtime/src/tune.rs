@@ -1,33 +1,31 @@
 //! Autotuning: finds which of a caller's candidates is fastest on a device, and remembers it.
 
-mod code;
 mod contest;
 mod record;
 #[cfg(test)]
 mod tests;
 
-use crate::client::lock;
 use crate::files::cache_folder;
+use crate::lock::lock;
 use crate::{Client, Error};
-pub(crate) use code::note_launch;
 use contest::Contest;
 use record::{Entry, Record};
 use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::MutexGuard;
 
 /// What a caller asks. The candidates are part of it, so a winner holds only for its own list.
 #[derive(PartialEq, Eq, Hash)]
-pub(crate) struct Question {
+struct Question {
     name: String,
     key: String,
     candidates: Vec<String>,
 }
 
 /// The position of each winner among its question's candidates.
-pub(crate) type Winners = Mutex<HashMap<Question, usize>>;
+type Winners = HashMap<Question, usize>;
 
 impl Client {
     /// Returns the fastest of the `candidates` that give the right result on this device.
@@ -79,7 +77,8 @@ fn answer<Output>(
     folder: impl FnOnce() -> Option<PathBuf>,
 ) -> Result<usize, Error> {
     let client = contest.client;
-    let remembered = || lock(&client.target.winners).get(&question).copied();
+    let remembered =
+        || client.target.cache.with(|winners: &mut Winners| winners.get(&question).copied());
     if let Some(winner) = remembered() {
         return Ok(winner);
     }
@@ -88,7 +87,7 @@ fn answer<Output>(
     if client.device.is_checker {
         return contest.first_to_pass(&question);
     }
-    // The thread that had the turn may have asked the same.
+    // Another thread may have tuned the same question while this one waited.
     if let Some(winner) = remembered() {
         return Ok(winner);
     }
@@ -97,7 +96,7 @@ fn answer<Output>(
         None => contest.fastest(&question)?.winner,
     };
     tracing::debug!(winner = question.candidates[winner], "tuned");
-    lock(&client.target.winners).insert(question, winner);
+    client.target.cache.with(|winners: &mut Winners| winners.insert(question, winner));
     Ok(winner)
 }
 
@@ -115,7 +114,7 @@ fn stored_or_fastest<Output>(
     for winner in winners {
         let Ok(entry) = contest.verify(winner)? else { continue };
         if first_format.is_some() {
-            // That format says nothing of the code, so from now on it is taken to be this.
+            // Format 1 has no hash of the kernels, so it is stored again with today's.
             record.write([entry]);
             return Ok(winner);
         } else if stored.contains(&entry) {
@@ -125,7 +124,8 @@ fn stored_or_fastest<Output>(
     }
     let fastest = contest.fastest(record.question)?;
     let winner = fastest.winner;
-    // A first run may launch more than later ones, and it is what the next process will see.
+    // A candidate's first run in a process may launch extra kernels. The next process hashes a
+    // first run, so that hash is stored too.
     tried.retain(|entry| entry.winner == winner && *entry != fastest);
     record.write([fastest].into_iter().chain(tried).chain(stored));
     Ok(winner)
@@ -140,8 +140,8 @@ impl Question {
             return refuse("there are no candidates");
         }
         let mut seen = HashSet::new();
-        if let Some(twin) = candidates.iter().find(|&text| !seen.insert(text)) {
-            return refuse(&format!("two candidates are both displayed as `{twin}`"));
+        if let Some(repeated) = candidates.iter().find(|&text| !seen.insert(text)) {
+            return refuse(&format!("two candidates are both displayed as `{repeated}`"));
         }
         Ok(Self { name: name.into(), key: key.into(), candidates })
     }
@@ -151,13 +151,13 @@ thread_local! {
     static HAS_TURN: Cell<bool> = const { Cell::new(false) };
 }
 
-/// The right to tune on a device. Two contests at once would see each other's times.
+/// Keeps other threads from tuning on the device, since their work would disturb the times.
 struct Turn<'a> {
     _held: MutexGuard<'a, ()>,
 }
 
 impl<'a> Turn<'a> {
-    /// A candidate that itself tunes does so within its caller's turn, and gets none.
+    /// Returns `None` if this thread has a turn already, as it does when a candidate itself tunes.
     fn wait(client: &'a Client) -> Option<Self> {
         (!HAS_TURN.replace(true)).then(|| Self { _held: lock(&client.device.tuner) })
     }

@@ -43,13 +43,13 @@ pub fn multiply(d: &mut Decoder) -> Result<Action> {
 
     whole_warp(move |cx| {
         let b = read_panel(cx.warp, b_type, b.iter());
-        let mut sums = [[0; LANES]; 4];
-        sums.iter_mut().zip(&c).for_each(|(sum, &register)| *sum = cx.warp[register]);
-        for (block, sums) in sums.chunks_mut(per_block).take(blocks).enumerate() {
+        let mut accumulators = [[0; LANES]; 4];
+        accumulators.iter_mut().zip(&c).for_each(|(row, &register)| *row = cx.warp[register]);
+        for (block, accumulators) in accumulators.chunks_mut(per_block).take(blocks).enumerate() {
             let a = read_panel(cx.warp, a_type, a.iter().skip(block).step_by(blocks));
-            accumulator.add(&fragment::multiply(&a, &b, k), sums);
+            accumulator.add(&fragment::multiply(&a, &b, k), accumulators);
         }
-        results.iter().zip(&sums).for_each(|(&register, sum)| cx.warp[register] = *sum);
+        results.iter().zip(&accumulators).for_each(|(&register, row)| cx.warp[register] = *row);
         Ok(Flow::Next)
     })
 }

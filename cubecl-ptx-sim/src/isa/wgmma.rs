@@ -120,9 +120,9 @@ pub fn multiply(d: &mut Decoder) -> Result<Action> {
         "unknown instruction: no `wgmma` has this shape and types"
     );
 
-    let (sums, per_block) = (d.targets()?, accumulator.registers_per_block());
+    let (targets, per_block) = (d.targets()?, accumulator.registers_per_block());
     ensure!(
-        sums.len() == n / 4 * per_block,
+        targets.len() == n / 4 * per_block,
         InvalidPtx,
         "expected {} accumulator registers",
         n / 4 * per_block
@@ -162,7 +162,7 @@ pub fn multiply(d: &mut Decoder) -> Result<Action> {
             }
         }
         let (descriptor, keeps) = (Descriptor::read(cx, b)?, cx.warp[keeps][0] & 1 != 0);
-        for (index, registers) in sums.chunks(2 * per_block).enumerate() {
+        for (index, registers) in targets.chunks(2 * per_block).enumerate() {
             let b = b_matrix.panel(cx, &descriptor, index, &mut guarded)?;
             for (a, registers) in halves.iter().zip(registers.chunks(per_block)) {
                 let mut rows = [[0; LANES]; 2];
@@ -176,7 +176,7 @@ pub fn multiply(d: &mut Decoder) -> Result<Action> {
         let groups = &mut cx.block().wgmmas[warp];
         groups.push(guarded);
         let until = groups.committed + 1;
-        cx.warp.lend(&sums, until);
+        cx.warp.lend(&targets, until);
         cx.warp.lend(if a_is_shared { &[] } else { &a }, until);
         Ok(Flow::Next)
     })

@@ -1,7 +1,7 @@
 //! A device whose streams run as late as they may, so that a missing wait gives a wrong result.
 
 use crate::backend::{At, Compiler, Download, Queue, lost};
-use crate::client::lock;
+use crate::lock::lock;
 use crate::{Client, DeviceClass, DeviceInfo, DeviceKind, Error};
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};

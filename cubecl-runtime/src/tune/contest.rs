@@ -1,7 +1,8 @@
 //! Checks candidates, and times those that pass.
 
-use super::{Entry, Question, code};
-use crate::span::LAST_TOLD;
+use super::{Entry, Question};
+use crate::faults::LAST_TOLD;
+use crate::kernels::launched;
 use crate::{Client, Error};
 use std::time::{Duration, Instant};
 
@@ -72,7 +73,7 @@ impl<Output> Contest<'_, Output> {
         // A fault in earlier work is the caller's to see, and not this candidate's.
         self.client.sync()?;
         let start = self.client.device.state().close_spans()?;
-        let (ran, code) = code::watch(|| (self.run)(index, &mut output));
+        let (ran, code) = launched::watch(|| (self.run)(index, &mut output));
         let right = ran.and_then(|()| self.sync(start)).and_then(|()| (self.check)(index, &output));
         let (verdict, entry) = (self.judge(right, start)?, Entry { winner: index, code });
         Ok(verdict.and_then(|right| right.then_some(entry).ok_or("its result is wrong".into())))
@@ -114,7 +115,7 @@ impl<Output> Contest<'_, Output> {
     ) -> Result<Verdict<Duration>, Error> {
         let mut start = None;
         let time = self.client.time(|| {
-            start = Some(self.client.device.state().now);
+            start = Some(self.client.device.state().timeline.now());
             (0..repeats).try_for_each(|_| (self.run)(index, output))
         });
         match start {
@@ -129,13 +130,14 @@ impl<Output> Contest<'_, Output> {
         self.client.device.state().take_fault_since(&self.client.caller(), start)
     }
 
-    /// Tells the failure of a candidate that began at `start` from one that ends the contest.
+    /// Sorts an error into one that drops the candidate that began at `start`, and one that ends the
+    /// contest.
     fn judge<T>(&self, outcome: Result<T, Error>, start: u64) -> Result<Verdict<T>, Error> {
         let fatal = |error: Error| {
             use Error::{Device, DeviceLost, Fault, NoDevice, OutOfMemory};
             match error {
                 Device(_) | DeviceLost { .. } | NoDevice(_) | OutOfMemory { .. } => Err(error),
-                // It spoilt an input, and is of another thread's work or of earlier work.
+                // The fault is not the candidate's: it came from another thread, or from earlier work.
                 Fault { .. } if LAST_TOLD.get() <= start => Err(error),
                 _ => Ok(error),
             }

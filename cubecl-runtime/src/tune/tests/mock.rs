@@ -1,7 +1,7 @@
 //! A device whose clock moves only when a candidate says so.
 
 use crate::backend::{At, Compiler, Download, Queue};
-use crate::client::lock;
+use crate::lock::lock;
 use crate::tune::{Contest, Question, answer};
 use crate::{Capabilities, Client, DeviceClass, DeviceInfo, DeviceKind, Error};
 use cubecl_ir::{Elem, Kernel};

@@ -1,6 +1,5 @@
-//! Finds which kernels a candidate runs.
+//! Finds which kernels some work launches, so that a tuning can tell when they have been edited.
 
-use crate::CompiledKernel;
 use crate::files::hash;
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -10,16 +9,16 @@ thread_local! {
     static LAUNCHED: RefCell<Option<BTreeSet<String>>> = const { RefCell::new(None) };
 }
 
-pub(crate) fn note_launch(kernel: &CompiledKernel) {
+/// Notes the launch of a kernel with this hash.
+pub(crate) fn note(code: &str) {
     // A thread that is ending is not watched.
-    let _ = LAUNCHED.try_with(|launched| {
-        launched.borrow_mut().as_mut().map(|codes| codes.insert(kernel.code.clone()))
-    });
+    let _ = LAUNCHED
+        .try_with(|launched| launched.borrow_mut().as_mut().map(|codes| codes.insert(code.into())));
 }
 
 /// Runs `work`, and hashes the kernels that it launches. Their grids and arguments follow from the
 /// problem, so they do not count.
-pub(super) fn watch<T>(work: impl FnOnce() -> T) -> (T, String) {
+pub(crate) fn watch<T>(work: impl FnOnce() -> T) -> (T, String) {
     let outer = LAUNCHED.replace(Some(BTreeSet::new()));
     let result = work();
     let codes = String::from_iter(LAUNCHED.replace(outer).into_iter().flatten());

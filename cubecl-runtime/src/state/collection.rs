@@ -1,22 +1,21 @@
 //! One download from a stream: its fault words, its prints, and a range of a buffer.
 
+use super::State;
 use crate::Error;
-use crate::backend::{ALLOCATION_GRAIN, Download};
-use crate::client::lock;
-use crate::kernels::Sites;
+use crate::faults::{Sites, Span};
+use crate::lock::lock;
 use crate::prints::{Launches, Printed};
-use crate::readback::Range;
-use crate::span::Span;
-use crate::state::State;
-use crate::stream::Use;
+use crate::queue::{ALLOCATION_GRAIN, At, Download, Opaque};
+use crate::stream::Timestamp;
 use cubecl_ir::Print;
 use std::mem::take;
 use std::sync::Arc;
 
-/// It holds nothing that keeps the device open, and takes none of its locks, so any thread may wait
-/// for the spans that it ends.
+/// A download that has been queued. It does not keep the device open or take its lock, so a thread
+/// that holds the lock may block until another thread has finished this.
 pub(crate) struct Collection {
-    pub end: Use,
+    /// The last command that it waits for.
+    pub end: Timestamp,
     download: Box<dyn Download>,
     spans: Vec<Closed>,
     sites: Sites,
@@ -27,6 +26,7 @@ pub(crate) struct Collection {
 /// A span that takes no more launches.
 struct Closed {
     span: Arc<Span>,
+    /// Whether its fault word is part of the download.
     has_word: bool,
     found: Option<Error>,
 }
@@ -39,12 +39,11 @@ impl Drop for Closed {
 }
 
 impl State {
-    /// Queues the download, which closes all the stream's spans.
-    pub fn collect(&mut self, range: Option<Range>) -> Result<Collection, Error> {
+    /// Closes the stream's spans, and queues a download of their fault words, the prints and `data`.
+    pub fn collect(&mut self, data: Option<(At<Opaque>, u64)>) -> Result<Collection, Error> {
         let download = self.retrying(|state| {
             let stream = &state.streams[state.current];
             let words = stream.fault_words.iter().filter(|word| word.may_be_set);
-            let data = range.map(|((buffer, offset), bytes)| ((buffer.memory(), offset), bytes));
             let parts = words.map(|word| ((&word.memory, 0), 4)).chain(stream.prints.part());
             state.queue.download(&Vec::from_iter(parts.chain(data)))
         })?;
@@ -61,7 +60,7 @@ impl State {
             })
         });
         Ok(Collection {
-            end: Use { stream: self.current, time: self.now },
+            end: Timestamp { stream: self.current, time: self.timeline.now() },
             download,
             spans: spans.collect(),
             sites: self.sites.clone(),
@@ -72,7 +71,7 @@ impl State {
 
     /// Waits for the stream, and leaves its faults and prints for the waits that they concern.
     pub fn collect_now(&mut self) -> Result<(), Error> {
-        self.prune_callers();
+        self.ledger.prune();
         let collection = self.collect(None)?;
         self.waited(collection.end, collection.wait(&mut |_| ()))
     }
@@ -87,11 +86,10 @@ impl State {
         Ok(())
     }
 
-    /// Takes note of how the wait for a collection ended.
-    pub fn waited(&mut self, end: Use, outcome: Result<(), Error>) -> Result<(), Error> {
+    /// Records that the stream has finished up to `end`, or that the device was lost.
+    pub fn waited(&mut self, end: Timestamp, outcome: Result<(), Error>) -> Result<(), Error> {
         outcome.map_err(|error| self.explain(error))?;
-        let finished = &mut self.streams[end.stream].finished;
-        *finished = end.time.max(*finished);
+        self.timeline.finish(end);
         Ok(())
     }
 }

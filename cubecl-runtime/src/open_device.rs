@@ -1,0 +1,76 @@
+//! What all the clients and buffers of one open device share.
+
+use crate::lock::lock;
+use crate::prints::Printed;
+use crate::queue::{AnyQueue, Compiler, Opaque};
+use crate::state::{Block, State};
+use crate::{Capabilities, DeviceInfo};
+use std::sync::atomic::AtomicBool;
+use std::sync::{Mutex, MutexGuard};
+
+pub(crate) struct Device {
+    pub info: DeviceInfo,
+    /// Whether it checks every access as it runs, which [`Capabilities::traps`] shows. Its times are
+    /// then those of its checks, and it finds more in fresh memory of the exact size.
+    pub is_checker: bool,
+    state: Mutex<State>,
+    pub printed: Printed,
+    /// What dropped buffers have left, until `state` is next locked.
+    returned: Mutex<Vec<Returned>>,
+    pub compiler: Box<dyn Compiler<Program = Opaque>>,
+    /// Whether a measurement is under way.
+    pub is_timed: AtomicBool,
+    /// Held by the thread that is tuning.
+    pub tuner: Mutex<()>,
+}
+
+struct Returned {
+    block: Block,
+    was_lent: bool,
+}
+
+impl Device {
+    pub fn new(
+        info: DeviceInfo,
+        capabilities: &Capabilities,
+        compiler: Box<dyn Compiler<Program = Opaque>>,
+        queue: Box<dyn AnyQueue>,
+    ) -> Self {
+        let is_checker = capabilities.traps;
+        let state = State::new(queue, !is_checker, capabilities);
+        Self {
+            info,
+            is_checker,
+            printed: state.printed.clone(),
+            state: Mutex::new(state),
+            returned: Mutex::default(),
+            compiler,
+            is_timed: AtomicBool::new(false),
+            tuner: Mutex::default(),
+        }
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.with_returns(lock(&self.state))
+    }
+
+    /// Frees a dropped buffer's block, now or when the state is next locked. This thread may hold
+    /// the lock already: wgpu runs the program's callbacks within our calls, and they may drop buffers.
+    pub fn take_back(&self, block: Block, was_lent: bool) {
+        lock(&self.returned).push(Returned { block, was_lent });
+        drop(self.state.try_lock().map(|state| self.with_returns(state)));
+    }
+
+    fn with_returns<'a>(&self, mut state: MutexGuard<'a, State>) -> MutexGuard<'a, State> {
+        let next = || lock(&self.returned).pop();
+        std::iter::from_fn(next).for_each(|one| state.free(one.block, one.was_lent));
+        state
+    }
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        // Locking frees the blocks that are still waiting in `returned`.
+        drop(self.state());
+    }
+}

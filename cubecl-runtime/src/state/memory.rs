@@ -1,0 +1,101 @@
+//! Gets memory from the pool or the backend, and gives it back.
+//!
+//! A block is reused only by a stream whose next command follows all of the block's old uses. So
+//! reuse never waits, and never disturbs queued work.
+
+use super::State;
+use crate::lock::lock;
+use crate::order::{Access, Uses};
+use crate::queue::{ALLOCATION_GRAIN, Opaque};
+use crate::{Error, pool};
+use std::sync::Mutex;
+
+/// One of the backend's memories.
+pub(crate) struct Block {
+    pub memory: Opaque,
+    pub bytes: u64,
+    uses: Mutex<Uses>,
+}
+
+impl Block {
+    pub fn new(memory: Opaque, bytes: u64) -> Self {
+        Self { memory, bytes, uses: Mutex::default() }
+    }
+
+    pub fn read(&self) -> Access<'_> {
+        Access { uses: &self.uses, writes: false }
+    }
+
+    pub fn write(&self) -> Access<'_> {
+        Access { uses: &self.uses, writes: true }
+    }
+}
+
+impl State {
+    /// A block of at least `bytes`, whose contents are undefined.
+    pub fn allocate(&mut self, bytes: u64) -> Result<Block, Error> {
+        if bytes > self.max_buffer_bytes {
+            return Err(Error::OutOfMemory { bytes, limit: Some(self.max_buffer_bytes) });
+        }
+        // A buffer that a kernel can bind must not get a block that it cannot.
+        let limit = Some(self.max_binding_bytes).filter(|&limit| bytes <= limit);
+        let limit = limit.unwrap_or(u64::MAX).min(self.max_buffer_bytes);
+        let limit = limit - limit % ALLOCATION_GRAIN;
+        let size = if self.pools { pool::rounded(bytes).min(limit) } else { bytes };
+        let (timeline, current) = (&self.timeline, self.current);
+        let is_ready = |block: &Block| {
+            lock(&block.uses).conflicts(true).all(|old| timeline.follows(current, old))
+        };
+        let most = bytes.saturating_add(bytes / 8).clamp(size, limit);
+        let block = match self.pool.take(bytes, most, is_ready) {
+            Some(block) => {
+                lock(&block.uses).forget(|old| timeline.has_finished(old));
+                block
+            }
+            None => {
+                while self.pool.is_over_with(size) && self.evict() {}
+                let mut sizes = [size, bytes].into_iter();
+                self.retrying(|state| {
+                    let size = sizes.next().unwrap_or(bytes);
+                    Ok(Block::new(state.queue.allocate(size)?, size))
+                })?
+            }
+        };
+        self.pool.count_use(block.bytes);
+        Ok(block)
+    }
+
+    /// Takes back a block. One that was lent to the program's own code is not reused.
+    pub fn free(&mut self, block: Block, was_lent: bool) {
+        self.pool.usage.in_use -= block.bytes;
+        match self.pools && !was_lent {
+            true => self.pool.cache(block.bytes, block),
+            false => self.queue.free(block.memory),
+        }
+    }
+
+    /// Frees a cached block, if there is one.
+    pub(super) fn evict(&mut self) -> bool {
+        self.pool.evict().map(|block| self.queue.free(block.memory)).is_some()
+    }
+
+    /// Gives the driver all that is cached.
+    pub fn release(&mut self) -> Result<(), Error> {
+        while self.evict() {}
+        self.queue.settle()
+    }
+
+    /// If `attempt` runs out of memory, releases what can be and tries once more.
+    pub fn retrying<T>(
+        &mut self,
+        mut attempt: impl FnMut(&mut Self) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        match attempt(self) {
+            Err(Error::OutOfMemory { bytes, .. }) => {
+                tracing::debug!(bytes, "out of memory, so releasing the cache");
+                self.release().and_then(|()| attempt(self))
+            }
+            other => other,
+        }
+    }
+}
