@@ -60,10 +60,10 @@ fn unpack(workspace: &Workspace, folder: &Path) -> Result<String> {
     let target = workspace.scratch.join("archives");
     [&*target, folder].into_iter().try_for_each(fresh_folder)?;
     let mut package = workspace.cargo(&["package", "--quiet", "--no-verify", "--allow-dirty"]);
-    package.args(workspace.published().flat_map(|name| ["--package", name]));
+    package.args(workspace.published_names().flat_map(|name| ["--package", name]));
     process::stdout(package.arg("--target-dir").arg(&target))?;
     let archives = files(&target.join("package"), "crate");
-    ensure!(archives.len() == workspace.published().count(), "cargo made only {archives:?}");
+    ensure!(archives.len() == workspace.published_names().count(), "cargo made only {archives:?}");
     for archive in archives {
         process::stdout(Command::new("tar").arg("-xzf").arg(archive).current_dir(folder))?;
     }
@@ -71,7 +71,7 @@ fn unpack(workspace: &Workspace, folder: &Path) -> Result<String> {
         let path = folder.join(format!("{name}-{}", env!("CARGO_PKG_VERSION")));
         format!("{name} = {{ path = \"{}\" }}\n", toml_path(&path))
     };
-    Ok(workspace.published().map(dependency).collect())
+    Ok(workspace.published_names().map(dependency).collect())
 }
 
 fn toml_path(path: &Path) -> String {

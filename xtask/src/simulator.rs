@@ -3,11 +3,12 @@
 use crate::process::{self, Environment};
 use crate::tools::Tools;
 use crate::workspace::{Artifacts, Workspace};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, bail, ensure};
 use std::ffi::OsString;
-use std::fs;
 use std::path::Path;
 use std::process::{Command, ExitCode};
+use std::sync::OnceLock;
+use std::{fs, io};
 
 /// The chips that the simulator poses as.
 pub const CHIPS: [&str; 3] = ["sm_75", "sm_80", "sm_90"];
@@ -50,7 +51,17 @@ pub fn added_to(
 ) -> Result<Environment> {
     ensure!(cfg!(target_os = "linux"), "the simulator stands in for the driver only on Linux");
     let (library, folder) = (built.get("cubecl_ptx_sim")?, workspace.scratch.join("sim"));
-    fs::create_dir_all(&folder)?;
+    // Only the first call copies, since a program that started during a later copy could load two
+    // different files under the two names.
+    static COPIED: OnceLock<io::Result<()>> = OnceLock::new();
+    if let Err(error) = COPIED.get_or_init(|| copy_as_driver(library, &folder)) {
+        bail!("cannot copy the simulator to {}: {error}", folder.display());
+    }
+    Ok(base.prepend("LD_LIBRARY_PATH", &folder).set("CUBECL_DEVICE", "cuda"))
+}
+
+fn copy_as_driver(library: &Path, folder: &Path) -> io::Result<()> {
+    fs::create_dir_all(folder)?;
     // Another task may have the old file loaded, so it is replaced and not overwritten. Other
     // bindings look for the shorter name, and must find the same library there.
     let partial = folder.join(std::process::id().to_string());
@@ -59,6 +70,4 @@ pub fn added_to(
         .and_then(|_| fs::rename(&partial, &driver))
         .and_then(|()| fs::hard_link(&driver, &partial))
         .and_then(|()| fs::rename(&partial, alias))
-        .with_context(|| format!("cannot copy the simulator to {}", folder.display()))?;
-    Ok(base.prepend("LD_LIBRARY_PATH", &folder).set("CUBECL_DEVICE", "cuda"))
 }

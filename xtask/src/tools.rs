@@ -78,11 +78,13 @@ fn install(workspace: &Workspace) -> Result<PathBuf> {
     let (list, prefix) = (workspace.root.join("ci/tools.txt"), workspace.scratch.join("tools"));
     let pins = fs::read_to_string(&list).context("cannot read ci/tools.txt")?;
     // The installed files hold their own absolute paths, so a folder that has moved is stale too.
-    let (stamp, wanted) = (prefix.join("installed"), format!("{}\n{pins}", prefix.display()));
+    // A link to another checkout's tools has not moved.
+    let stamp = prefix.join("installed");
+    let wanted = || format!("{}\n{pins}", prefix.canonicalize().unwrap_or_default().display());
     fs::create_dir_all(&workspace.scratch)?;
     let lock = fs::File::create(workspace.scratch.join("tools.lock"))?;
     lock.lock()?;
-    if fs::read_to_string(&stamp).is_ok_and(|installed| installed == wanted) {
+    if fs::read_to_string(&stamp).is_ok_and(|installed| installed == wanted()) {
         return Ok(prefix);
     }
     let installer = INSTALLERS.into_iter().find(|name| process::exists(Command::new(name)));
@@ -94,6 +96,6 @@ fn install(workspace: &Workspace) -> Result<PathBuf> {
     let mut create = Command::new(installer);
     create.args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge"]);
     process::stdout(create.arg("--prefix").arg(&prefix).arg("--file").arg(list))?;
-    fs::write(stamp, wanted)?;
+    fs::write(stamp, wanted())?;
     Ok(prefix)
 }

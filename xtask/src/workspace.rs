@@ -14,8 +14,20 @@ pub struct Workspace {
     packages: Vec<Value>,
 }
 
-/// The executables and libraries of one build, by their targets' names.
-pub struct Artifacts(HashMap<String, PathBuf>);
+/// What one build made.
+#[derive(Default)]
+pub struct Artifacts {
+    /// The libraries, programs and integration tests, by their targets' names.
+    by_name: HashMap<String, PathBuf>,
+    /// The unit tests and the integration tests.
+    pub tests: Vec<TestProgram>,
+}
+
+pub struct TestProgram {
+    pub executable: PathBuf,
+    /// The folder of its package, where cargo would run it.
+    pub package: PathBuf,
+}
 
 impl Workspace {
     pub fn locate() -> Result<Self> {
@@ -42,23 +54,13 @@ impl Workspace {
         Artifacts::of(self.cargo(&["build", "--workspace"]).args(targets))
     }
 
-    /// The names of the targets under each package's `tests/`.
-    pub fn integration_tests(&self) -> impl Iterator<Item = &str> {
-        let targets = self.packages.iter().flat_map(|package| items(&package["targets"]));
-        targets.filter(|target| target["kind"][0] == "test").filter_map(|t| t["name"].as_str())
+    /// Cargo's metadata for each of the product's crates.
+    pub fn published(&self) -> impl Iterator<Item = &Value> {
+        self.packages.iter().filter(|package| package["publish"].is_null())
     }
 
-    /// The names of the product's crates.
-    pub fn published(&self) -> impl Iterator<Item = &str> {
-        let published = self.packages.iter().filter(|package| package["publish"].is_null());
-        published.filter_map(|package| package["name"].as_str())
-    }
-
-    /// A package's features, other than `default`.
-    pub fn features(&self, package: &str) -> impl Iterator<Item = &str> {
-        let package = self.packages.iter().find(|candidate| candidate["name"] == package);
-        let features = package.and_then(|package| package["features"].as_object());
-        features.into_iter().flatten().map(|(name, _)| &**name).filter(|name| *name != "default")
+    pub fn published_names(&self) -> impl Iterator<Item = &str> {
+        self.published().filter_map(|package| package["name"].as_str())
     }
 }
 
@@ -66,20 +68,31 @@ impl Artifacts {
     /// Runs a `cargo build`, and collects what it made.
     pub fn of(build: &mut Command) -> Result<Self> {
         let messages = process::stdout(build.arg("--message-format=json-render-diagnostics"))?;
-        let artifact = |line: &str| {
-            let message: Value = serde_json::from_str(line).ok()?;
+        let mut built = Self::default();
+        for message in messages.lines().flat_map(serde_json::from_str::<Value>) {
             let files = || items(&message["filenames"]).filter_map(Value::as_str);
             let ending = |suffix| files().find(|file| file.ends_with(suffix));
             let library =
                 [std::env::consts::DLL_SUFFIX, ".rlib", ".rmeta"].into_iter().find_map(ending);
-            let file = message["executable"].as_str().or(library)?;
-            Some((message["target"]["name"].as_str()?.into(), file.into()))
-        };
-        Ok(Self(messages.lines().filter_map(artifact).collect()))
+            let Some(file) = message["executable"].as_str().or(library) else { continue };
+            let (target, is_test) = (&message["target"], message["profile"]["test"] == true);
+            if is_test {
+                let manifest = Path::new(message["manifest_path"].as_str().unwrap_or_default());
+                let package = manifest.parent().context("bad cargo message")?.into();
+                built.tests.push(TestProgram { executable: file.into(), package });
+            }
+            // A target's unit tests have the same name as the target.
+            if !is_test || target["kind"][0] == "test" {
+                built
+                    .by_name
+                    .insert(target["name"].as_str().unwrap_or_default().into(), file.into());
+            }
+        }
+        Ok(built)
     }
 
     pub fn get(&self, target: &str) -> Result<&Path> {
-        Ok(self.0.get(target).with_context(|| format!("cargo did not build `{target}`"))?)
+        Ok(self.by_name.get(target).with_context(|| format!("cargo did not build `{target}`"))?)
     }
 }
 
@@ -108,6 +121,10 @@ pub fn files(folder: &Path, extension: &str) -> Vec<PathBuf> {
 /// The elements of a JSON array.
 pub fn items(array: &Value) -> impl Iterator<Item = &Value> {
     array.as_array().into_iter().flatten()
+}
+
+pub fn rustc() -> Command {
+    Command::new(std::env::var_os("RUSTC").unwrap_or("rustc".into()))
 }
 
 fn cargo() -> Command {

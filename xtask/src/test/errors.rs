@@ -3,11 +3,10 @@
 //! Blank lines part the items. The line of an item's first error ends in `// error: WORDS | MORE`.
 //! Rustc's own phrasing changes from release to release, so only those words are pinned.
 
-use crate::workspace::{Workspace, files, items};
+use crate::workspace::{Workspace, files, items, rustc};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use std::path::Path;
-use std::process::Command;
 
 const MARK: &str = "// error: ";
 
@@ -57,7 +56,7 @@ fn problem(mark: Option<(u64, &str)>, first: Option<&Diagnostic>) -> Option<Stri
 
 fn compile(file: &Path, library: &Path, workspace: &Workspace) -> Result<Vec<Diagnostic>> {
     let dependencies = library.parent().context("the library has no folder")?;
-    let mut rustc = Command::new(std::env::var_os("RUSTC").unwrap_or("rustc".into()));
+    let mut rustc = rustc();
     rustc.args(["--edition=2024", "--crate-type=lib", "--emit=metadata", "--error-format=json"]);
     rustc.arg(format!("--extern=cubecl={}", library.display())).arg("-L").arg(dependencies);
     let output = rustc.arg("--out-dir").arg(&workspace.scratch).arg(file).output();

@@ -43,12 +43,13 @@ impl Log {
     pub fn run_reading(&mut self, command: Command, mut read: impl FnMut(&str)) -> Result<()> {
         writeln!(self.file, "$ {command:?}")?;
         let (mut written, earlier) = (Ok(()), self.tally.complaints);
+        let row = self.path.file_stem().unwrap_or_default().display();
         let outcome = process::watch(command, self.limit, |line| {
             if written.is_ok() {
                 written = writeln!(self.file, "{line}");
             }
             read(line);
-            self.tally.read(line).inspect(|result| println!("{result}"));
+            self.tally.read(line).inspect(|result| println!("{row}: {result}"));
         });
         outcome.and(written.map_err(Into::into))?;
         let complaints = self.tally.complaints - earlier;
@@ -59,7 +60,11 @@ impl Log {
     /// Like [`run`](Self::run), for a program that must also pass or skip at least one test.
     pub fn test(&mut self, command: Command) -> Result<()> {
         let earlier = self.passed() + self.skipped();
-        self.run(command)?;
+        self.run(command).and_then(|()| self.expect_tests_since(earlier))
+    }
+
+    /// Fails unless more than `earlier` tests have passed or been skipped.
+    pub fn expect_tests_since(&self, earlier: u32) -> Result<()> {
         ensure!(self.passed() + self.skipped() > earlier, "no test ran");
         Ok(())
     }
@@ -72,8 +77,9 @@ impl Log {
         let (head, rest) = lines.split_at(lines.len().min(SHOWN_LINES));
         let (omitted, tail) = rest.split_at(rest.len().saturating_sub(SHOWN_LINES));
         let gap = (!omitted.is_empty()).then_some(&"[...]");
-        head.iter().chain(gap).chain(tail).for_each(|line| println!("{line}"));
-        println!("The whole output is in {}", self.path.display());
+        let shown = Vec::from_iter(head.iter().chain(gap).chain(tail).copied()).join("\n");
+        // One call, so that another row's output cannot come in between.
+        println!("{shown}\nThe whole output is in {}", self.path.display());
     }
 }
 

@@ -1,28 +1,15 @@
 //! The test matrix.
 
+use super::skips;
 use crate::simulator::CHIPS;
 use anyhow::{Result, bail};
-
-/// The tests that a plane's width or an older chip changes most.
-const SHORT_SUITE: [&str; 7] = [
-    "planes::",
-    "cmma::",
-    "pipeline::",
-    "kernels::cube::",
-    "kernels::reduce::",
-    "matmul::attention::",
-    "matmul::products::plans_",
-];
-
-/// One chip for `mma.sync` and one for `wgmma`.
-const SHORT_CHIPS: [&str; 2] = ["sm_80", "sm_90"];
 
 pub struct Row {
     pub name: String,
     pub about: String,
     pub work: Work,
-    /// Filters for the row's program. With none, the row runs whole.
-    pub only: &'static [&'static str],
+    /// Whether it leaves out what mostly repeats other rows.
+    pub is_short: bool,
 }
 
 pub enum Work {
@@ -73,14 +60,14 @@ impl Row {
         }
     }
 
-    /// Narrows the rows that mostly repeat another.
+    /// Whether it checks what other rows leave in their dumps, and so must run after them.
+    pub fn reads_dumps(&self) -> bool {
+        matches!(self.work, Work::ValidateSpirv | Work::Chromium)
+    }
+
     fn shorten(&mut self) {
-        self.only = match self.work {
-            Work::Suite(Device::Vulkan { plane_width: 4 | 16 })
-            | Work::Suite(Device::Simulator { chip: "sm_75", .. }) => &SHORT_SUITE,
-            Work::MachineCode => &SHORT_CHIPS,
-            _ => &[],
-        };
+        self.is_short = matches!(self.work, Work::MachineCode | Work::Features)
+            || !skips::of(&self.work).is_empty();
     }
 
     fn answers_to(&self, name: &str) -> bool {
@@ -91,7 +78,7 @@ impl Row {
 fn all() -> Vec<Row> {
     let mut rows = Vec::new();
     let mut add = |name: &str, about: &str, work| {
-        rows.push(Row { name: name.into(), about: about.into(), work, only: &[] });
+        rows.push(Row { name: name.into(), about: about.into(), work, is_short: false });
     };
     let vulkan = Device::Vulkan { plane_width: 8 };
     add("unit", "unit tests and doctests, with no driver visible", Work::Unit);
@@ -131,11 +118,10 @@ fn all() -> Vec<Row> {
     rows
 }
 
-/// The rows with these names or in these groups, or all of them if there is no name. Unless they
-/// are named or `whole`, the long ones are shortened.
-pub fn chosen(names: &[String], whole: bool) -> Result<Vec<Row>> {
+/// The rows with these names or in these groups, or all of them if there is no name.
+pub fn chosen(names: &[String], short: bool) -> Result<Vec<Row>> {
     let mut rows = all();
-    if names.is_empty() && !whole {
+    if short {
         rows.iter_mut().for_each(Row::shorten);
     }
     if let Some(name) = names.iter().find(|name| !rows.iter().any(|row| row.answers_to(name))) {
@@ -160,12 +146,14 @@ mod tests {
     }
 
     #[test]
-    fn only_a_plain_run_shortens_rows() {
-        let short = |names: &[String], whole| -> Vec<_> {
-            let rows = chosen(names, whole).unwrap().into_iter();
-            rows.filter(|row| !row.only.is_empty()).map(|row| row.name).collect()
+    fn two_rows_of_the_suite_are_never_shortened() {
+        let short = |short| -> Vec<_> {
+            let rows = chosen(&[], short).unwrap().into_iter();
+            rows.filter(|row| row.is_short).map(|row| row.name).collect()
         };
-        assert_eq!(short(&[], false), ["vulkan-4", "vulkan-16", "sim-sm_75", "machine-code"]);
-        assert!(short(&[], true).is_empty() && short(&["vulkan".into()], false).is_empty());
+        let plain = short(true);
+        let is_short = |name: &str| plain.iter().any(|row| row == name);
+        assert!(is_short("wgpu") && !is_short("cpu") && !is_short("sim-sm_90"));
+        assert!(short(false).is_empty());
     }
 }

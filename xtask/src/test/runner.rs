@@ -3,10 +3,10 @@
 use super::devices::{Survey, VALIDATION_LAYER};
 use super::log::Log;
 use super::rows::{Device, Row, Work};
-use super::{chromium, dumps, errors, examples};
+use super::{chromium, dumps, errors, examples, features, skips};
 use crate::process::{self, Environment};
 use crate::tools::{NO_LLVM_OPTIMISER, Tools};
-use crate::workspace::{Artifacts, Workspace, fresh_folder};
+use crate::workspace::{Artifacts, TestProgram, Workspace, fresh_folder};
 use crate::{fuzz, machine_code, simulator};
 use anyhow::{Context, Result, ensure};
 use std::fmt;
@@ -14,6 +14,9 @@ use std::path::PathBuf;
 use std::process::Command;
 
 const HOPPER: Device = Device::Simulator { chip: "sm_90", seed: 0 };
+
+/// Its kernels use both `wgmma` and `mma.sync`.
+const SHORT_CHIP: &str = "sm_90";
 
 /// What a row needs and this machine lacks.
 #[derive(Debug)]
@@ -29,7 +32,7 @@ impl std::error::Error for Skip {}
 
 pub struct Runner<'a> {
     workspace: &'a Workspace,
-    tools: Tools,
+    pub tools: Tools,
     suite_arguments: &'a [String],
     built: Option<Artifacts>,
     /// Holds a folder of generated code for each row.
@@ -37,20 +40,30 @@ pub struct Runner<'a> {
 }
 
 impl<'a> Runner<'a> {
-    /// Builds what these rows run, once.
+    /// Installs the tools, and meanwhile builds what these rows run.
     pub fn new(
         workspace: &'a Workspace,
-        tools: Tools,
         suite_arguments: &'a [String],
         rows: &[Row],
     ) -> Result<Self> {
-        let programs = ["--test", "suite", "--examples", "--bin", "cubecl-bench"];
-        let needed = rows
-            .iter()
-            .any(|row| !matches!(row.work, Work::Unit | Work::Chromium | Work::Features));
+        let is_needed = |row: &Row| match row.work {
+            Work::Chromium => false,
+            Work::Features => row.is_short,
+            _ => true,
+        };
+        // One build keeps every core busy, where several would each end on a single crate.
+        let tests = match rows.iter().any(|row| matches!(row.work, Work::Unit)) {
+            true => &["--tests"][..],
+            false => &["--test", "suite"],
+        };
+        let programs = ["--examples", "--bin", "cubecl-bench"];
         let targets =
-            [&programs[..], &simulator::TARGET, &fuzz::TARGET, &machine_code::TARGET].concat();
-        let built = needed.then(|| workspace.build(&targets));
+            [tests, &programs, &simulator::TARGET, &fuzz::TARGET, &machine_code::TARGET].concat();
+        let (built, tools) = std::thread::scope(|scope| {
+            let tools = scope.spawn(|| Tools::provide(workspace));
+            let built = rows.iter().any(is_needed).then(|| workspace.build(&targets));
+            (built, tools.join().expect("installing does not panic"))
+        });
         let dumps = workspace.scratch.join("dumps");
         Ok(Self { workspace, tools, suite_arguments, built: built.transpose()?, dumps })
     }
@@ -59,7 +72,10 @@ impl<'a> Runner<'a> {
     pub fn run(&self, row: &Row, log: &mut Log) -> Result<String> {
         match row.work {
             Work::Unit => self.unit(log),
-            // One row of each backend keeps lavapipe as users have it.
+            // `vulkan-8` keeps lavapipe as users have it, and so does a whole `wgpu` row.
+            Work::Suite(Device::Wgpu) if row.is_short => {
+                self.on_device(row, Device::Wgpu, log, |suite| suite.envs([NO_LLVM_OPTIMISER]))
+            }
             Work::Suite(device @ Device::Vulkan { plane_width }) if plane_width != 8 => {
                 self.on_device(row, device, log, |suite| suite.envs([NO_LLVM_OPTIMISER]))
             }
@@ -77,7 +93,7 @@ impl<'a> Runner<'a> {
                 let mut last = String::new();
                 let mut command =
                     machine_code::command(self.workspace, &self.tools, self.built()?)?;
-                command.args(row.only);
+                command.args(row.is_short.then_some(SHORT_CHIP));
                 log.run_reading(command, |line| last = line.into()).map(|()| last)
             }
             Work::Gpus => self.gpus(log),
@@ -94,7 +110,10 @@ impl<'a> Runner<'a> {
                 self.require(chromium::PROGRAM)?;
                 chromium::compile(&self.dumps, &self.workspace.scratch.join("chromium"), log)
             }
-            Work::Features => self.features(log),
+            Work::Features if row.is_short => {
+                features::with_rustc(self.workspace, self.built()?, log)
+            }
+            Work::Features => features::with_cargo(self.workspace, log),
         }
     }
 
@@ -114,25 +133,18 @@ impl<'a> Runner<'a> {
             .set("CUDA_VISIBLE_DEVICES", "-1")
             .set("CUBECL_DEVICE", "")
             .set("CUBECL_DISABLE", "");
-        let others = self.workspace.integration_tests().filter(|name| *name != "suite");
-        let mut targets = vec!["--lib", "--bins"];
-        targets.extend(others.flat_map(|name| ["--test", name]));
-        // Built apart, so that compiling does not count against the time limit.
-        process::stdout(self.workspace.cargo(&["test", "--workspace", "--no-run"]).args(&targets))?;
-        let mut test = |targets: &[&str]| {
-            let arguments = [&["test", "--workspace", "--no-fail-fast"], targets].concat();
-            log.test(hidden.apply(self.workspace.cargo(&arguments)))
-        };
-        test(&targets).and(test(&["--doc"])).map(|()| String::new())
-    }
-
-    fn features(&self, log: &mut Log) -> Result<String> {
-        let features: Vec<_> = self.workspace.features("cubecl").collect();
-        for feature in features.iter().chain([&""]) {
-            let check = ["check", "-p", "cubecl", "--no-default-features", "--features", feature];
-            log.run(self.workspace.cargo(&check))?;
+        let (built, mut outcome) = (self.built()?, Ok(()));
+        let suite = built.get("suite")?;
+        for TestProgram { executable, package } in &built.tests {
+            if executable != suite {
+                let mut tests = hidden.command(executable);
+                tests.current_dir(package).env("CARGO_MANIFEST_DIR", package);
+                outcome = outcome.and(log.run(tests));
+            }
         }
-        Ok(format!("{}, and none", features.join(", ")))
+        outcome = outcome.and_then(|()| log.expect_tests_since(0));
+        let doctests = self.workspace.cargo(&["test", "--workspace", "--no-fail-fast", "--doc"]);
+        outcome.and(log.test(hidden.apply(doctests))).map(|()| String::new())
     }
 
     fn examples(&self, log: &mut Log) -> Result<String> {
@@ -188,7 +200,12 @@ impl<'a> Runner<'a> {
     ) -> Result<String> {
         let (environment, name) = self.environment(device)?;
         let mut suite = self.suite(&environment, &row.name)?;
-        adjust(suite.args(row.only));
+        if row.is_short {
+            let listing = process::stdout(Command::new(self.built()?.get("suite")?).arg("--list"))?;
+            let tests = Vec::from_iter(listing.lines().filter_map(|l| l.strip_suffix(": test")));
+            suite.args(skips::arguments(&skips::of(&row.work), &tests)?);
+        }
+        adjust(&mut suite);
         log.test(suite)?;
         match device {
             Device::Simulator { chip, .. } => dumps::cubins(&self.dumps.join(&row.name), chip),

@@ -1,0 +1,117 @@
+//! What a plain `cargo xtask test` leaves out of each row of the suite, because other rows show it.
+//!
+//! An entry is the start of a test's full name. So a new module runs on every row until it is listed.
+
+use super::rows::{Device, Work};
+use anyhow::{Result, bail};
+
+type Tests = &'static [&'static str];
+
+/// These need the interpreter, or no device at all.
+const DEVICE_INDEPENDENT: Tests = &["checker::", "kernels::posing::", "runtime::export::"];
+
+/// These trace to plain 32-bit arithmetic, which no capability changes.
+const FRONT_END: Tests = &[
+    "chains::",
+    "closures::",
+    "comptime::",
+    "containers::",
+    "control::",
+    "design::",
+    "enums::",
+    "evaluation::",
+    "names::",
+    "patterns::",
+    "pitfalls::",
+    "structs::",
+    "variables::",
+];
+
+/// A backend's queue, which is the same for each of its chips.
+const RUNTIME: Tests = &["launch::", "prints::", "runtime::"];
+
+/// Index arithmetic, and functions that are built from operations that other modules test.
+const DERIVED: Tests = &["handles::", "layouts::", "standard::", "tensors::", "views::"];
+
+const INTEGERS: Tests = &["integers::", "records::", "sizes::", "vectors::"];
+
+const FLOATS_AND_ATOMICS: Tests =
+    &["atomics::", "casts::", "fast_math::", "floats::", "rounding::"];
+
+const CONTROL_FLOW: Tests = &["faults::", "limits::", "loops::", "shared::", "stops::"];
+
+/// The common kernels, but for the reductions, on which a plane's width has most effect.
+const KERNELS: Tests =
+    &["kernels::normalize::", "kernels::random::", "kernels::range::", "kernels::scan::"];
+
+/// Large or random problems, which take long to compile on lavapipe or to interpret.
+const LARGE_PROBLEMS: Tests = &[
+    "gpt2::",
+    "matmul::products::a_tall_ragged_product_of_long_lines_is_right",
+    "matmul::products::random_problems_are_right",
+];
+
+/// The product's variants. `matmul::products::plans_` and `matmul::attention::` still run.
+const MATMUL_VARIANTS: Tests = &[
+    "matmul::convolution::",
+    "matmul::fused::",
+    "matmul::long::",
+    "matmul::masks::",
+    "matmul::products::every_loader_is_right",
+    "matmul::products::every_precision_is_right",
+    "matmul::products::sizes_of_zero_and_one_are_right",
+    "matmul::products::tuning_allows_for_what_the_types_lose",
+];
+
+/// Attention uses `mma.sync` on sm_90 too, so sm_80 mostly repeats that row.
+const ATTENTION: Tests = &["matmul::attention::"];
+
+/// `bare-cpu` runs these with the same emulations, and checks more.
+const LIBRARY: Tests = &["gpt2::", "kernels::", "matmul::"];
+
+/// The starts of the names that a plain run skips on a row.
+pub fn of(work: &Work) -> Vec<&'static str> {
+    let second_rows = [FRONT_END, RUNTIME, DERIVED, LARGE_PROBLEMS, DEVICE_INDEPENDENT].concat();
+    let groups: &[&[&str]] = match work {
+        Work::Suite(Device::Cpu | Device::Simulator { chip: "sm_90", .. }) => &[],
+        Work::Suite(Device::Vulkan { plane_width: 8 }) => &[DEVICE_INDEPENDENT, LARGE_PROBLEMS],
+        Work::Suite(Device::SwiftShader) => &[DEVICE_INDEPENDENT, MATMUL_VARIANTS],
+        Work::Suite(Device::Wgpu) => {
+            &[DEVICE_INDEPENDENT, DERIVED, LARGE_PROBLEMS, MATMUL_VARIANTS]
+        }
+        Work::Suite(Device::Simulator { chip: "sm_80", .. }) => {
+            &[&second_rows, INTEGERS, KERNELS, MATMUL_VARIANTS, ATTENTION]
+        }
+        Work::Suite(_) => {
+            &[&second_rows, INTEGERS, FLOATS_AND_ATOMICS, CONTROL_FLOW, KERNELS, MATMUL_VARIANTS]
+        }
+        Work::Bare(Device::Cpu) => &[FRONT_END, RUNTIME, LARGE_PROBLEMS],
+        Work::Bare(_) => &[&second_rows, LIBRARY],
+        _ => &[],
+    };
+    groups.concat()
+}
+
+/// The suite's arguments for skipping those of `tests` that start with any of `starts`. libtest's own
+/// `--skip` would match anywhere in a name, and so also skip `tile::layouts::` for `layouts::`.
+pub fn arguments<'a>(starts: &[&str], tests: &[&'a str]) -> Result<Vec<&'a str>> {
+    if let Some(stale) = starts.iter().find(|&start| !tests.iter().any(|t| t.starts_with(start))) {
+        bail!("no test starts with `{stale}`: update {}", file!());
+    }
+    let skipped = tests.iter().filter(|test| starts.iter().any(|start| test.starts_with(start)));
+    Ok(["--exact"].into_iter().chain(skipped.flat_map(|&test| ["--skip", test])).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_matches_only_the_start_of_a_name_and_must_match() {
+        let tests = ["layouts::strided", "tile::layouts::swizzled"];
+        let found = arguments(&["layouts::"], &tests).unwrap();
+        assert_eq!(found, ["--exact", "--skip", "layouts::strided"]);
+        let refusal = arguments(&["views::"], &tests).unwrap_err().to_string();
+        assert!(refusal.starts_with("no test starts with `views::`"), "{refusal}");
+    }
+}
