@@ -1,5 +1,6 @@
 //! Development tasks, run as `cargo xtask TASK`.
 
+mod api;
 mod bench;
 mod bundle;
 mod fuzz;
@@ -23,6 +24,8 @@ use workspace::Workspace;
 enum Task {
     /// Runs the tests on every device, with pinned drivers and validators
     Test(test::Options),
+    /// Compares the public API with ci/api.txt, and checks that the library uses only that
+    Api(api::Options),
     /// Compares random kernels with rustc, and before and after each pass
     Fuzz(fuzz::Options),
     /// Runs a command with the PTX simulator as its CUDA driver
@@ -56,6 +59,7 @@ fn run(task: Task) -> Result<ExitCode> {
     let workspace = Workspace::locate()?;
     match task {
         Task::Test(options) => test::run(&workspace, &options),
+        Task::Api(options) => api::run(&workspace, &options),
         Task::Fuzz(options) => fuzz::run(&workspace, &options),
         Task::Sim(options) => simulator::run(&workspace, &options),
         Task::SimCheck { dir } => simulator::check(&workspace, &dir),
