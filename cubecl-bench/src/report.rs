@@ -45,8 +45,8 @@ pub fn run(options: &Options) -> Result<()> {
     records.sort_by_key(|record| (!has_gpu(record), slug(record)));
     let mut results = String::from("\n");
     if !records.iter().any(has_gpu) {
-        results += "**No GPU has been timed.** The CUDA paths are checked by simulation, and no figure\n\
-            is claimed for them. The code that calls cuBLAS has not run against cuBLAS.\n\n";
+        results += "These figures are from software drivers. The code that calls cuBLAS has not \
+            run against cuBLAS.\n\n";
     }
     for record in &records {
         results += &section(record, &page.with_extension(""))?;

@@ -1,9 +1,8 @@
 //! CUDA C++ code generator and CUDA runtime, for sm_75 and later.
 //!
 //! A kernel becomes CUDA C++ that includes no header, which NVRTC compiles and the driver runs.
-//! Both libraries are loaded on first use, so building needs no toolkit. NVRTC is looked for in
-//! the folder that `CUBECL_CUDA_LIBS` names, on the loader's path, under `CUDA_PATH` and
-//! `CUDA_HOME`, in `/usr/local/cuda`, in the conda prefix, and in NVIDIA's pip wheels.
+//! Both libraries are loaded on first use, so building needs no toolkit. `docs/devices.md` says
+//! where NVRTC is looked for, and so does the error if it is not found.
 //!
 //! Programs use this through `cubecl`, or beside `cubecl-core`:
 //!
