@@ -6,7 +6,7 @@ use crate::compiler::{Module, allow_shared};
 use crate::driver::Context;
 use std::sync::Arc;
 
-/// The driver answers only about a kernel.
+/// An empty kernel, since the driver's occupancy query needs one.
 const PROBE: &[u8] =
     b".version 7.8\n.target sm_90\n.address_size 64\n.visible .entry probe() { ret; }\n\0";
 

@@ -19,7 +19,7 @@ const MAX_RETIRED_BYTES: u64 = 1 << 30;
 
 pub struct Memory {
     pub address: Address,
-    /// What its queue frees: nothing, if it is the program's own.
+    /// Its size, or 0 if the program owns it and the queue must not free it.
     pub owned_bytes: u64,
 }
 
@@ -34,7 +34,7 @@ pub struct CudaQueue {
     /// put off until every stream is idle.
     retired: Vec<Memory>,
     junction: Event,
-    /// The first `marks` of them are recorded.
+    /// Events for timing, of which the first `marks` have been recorded.
     clocks: Vec<Event>,
     marks: usize,
     max_shared_bytes: u32,
@@ -235,7 +235,7 @@ impl Queue for CudaQueue {
     }
 
     fn max_active_clusters(&mut self, cubes: u32) -> Result<Option<u32>, Error> {
-        // Multiprocessors come in pairs.
+        // Multiprocessors come in pairs, so clusters of one or two leave none unused.
         if cubes > 2 && !self.active_clusters.contains_key(&cubes) {
             let _entered = self.enter()?;
             let count = cluster::max_active(&self.context, cubes, self.max_shared_bytes);

@@ -5,8 +5,11 @@ use cubecl_runtime::{Error, backend};
 use std::ops::Range;
 use std::sync::{Arc, mpsc};
 
-/// A staging buffer, and the bytes of it that were asked for.
-pub type Part = (wgpu::Buffer, Range<usize>);
+pub struct Part {
+    pub staging: wgpu::Buffer,
+    /// The bytes that were asked for. The copy is of whole words, so it may have more.
+    pub wanted: Range<usize>,
+}
 
 pub struct Download {
     gpu: Arc<Gpu>,
@@ -19,10 +22,10 @@ impl Download {
     /// Maps the buffers once `submission` has filled them.
     pub fn new(gpu: Arc<Gpu>, submission: Submission, parts: Vec<Part>) -> Self {
         let (sender, mapped) = mpsc::channel();
-        for (part, _) in &parts {
+        for Part { staging, .. } in &parts {
             let sender = sender.clone();
             // Nobody listens if the download was dropped unfinished.
-            part.map_async(wgpu::MapMode::Read, .., move |result| drop(sender.send(result)));
+            staging.map_async(wgpu::MapMode::Read, .., move |result| drop(sender.send(result)));
         }
         Self { gpu, submission, parts, mapped }
     }
@@ -34,8 +37,10 @@ impl backend::Download for Download {
         gpu.wait(self.submission)?;
         // Another thread's wait may be the one that runs the callbacks.
         self.mapped.iter().try_for_each(|mapped| mapped.map_err(|error| gpu.fail(error)))?;
-        for (part, wanted) in &self.parts {
-            receive(&part.get_mapped_range(..).map_err(|error| gpu.fail(error))?[wanted.clone()]);
+        for Part { staging, wanted } in &self.parts {
+            receive(
+                &staging.get_mapped_range(..).map_err(|error| gpu.fail(error))?[wanted.clone()],
+            );
         }
         Ok(())
     }

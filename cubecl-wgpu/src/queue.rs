@@ -1,7 +1,7 @@
 //! Records commands in batches, and submits them. Every stream shares wgpu's one queue.
 
 use crate::bytes::ByteCopier;
-use crate::download::Download;
+use crate::download::{Download, Part};
 use crate::gpu::{Gpu, Submission};
 use crate::pipeline::{MAX_UNIFORM_BYTES, Program};
 use crate::timer::{self, Timer};
@@ -23,7 +23,7 @@ const BATCHES_IN_FLIGHT: usize = 8;
 /// Room for the parameters of a batch's launches, where they are not immediates.
 const UNIFORM_BYTES: u64 = 4 * MAX_UNIFORM_BYTES;
 
-/// What every buffer of a client has.
+/// The usages of every buffer of a client.
 pub const USAGES: BufferUsages =
     BufferUsages::STORAGE.union(BufferUsages::COPY_SRC).union(BufferUsages::COPY_DST);
 
@@ -40,7 +40,7 @@ pub struct Queue {
     in_flight: VecDeque<Submission>,
     uniforms: Buffer,
     last_bound: Option<Bound>,
-    /// Where a launch's words are put in order.
+    /// Working room for a launch's words, in the order in which its shader takes them.
     immediates: Vec<u32>,
     copier: Option<ByteCopier>,
     timer: Option<Timer>,
@@ -92,7 +92,7 @@ impl Queue {
         tracing::trace!(commands, "submit");
         drop(pass);
         if !uniforms.is_empty() {
-            // This runs after the batches before, and ahead of this one.
+            // wgpu runs this write after earlier batches and before this one, so one buffer serves all.
             self.stage(&self.uniforms, 0, bytemuck::cast_slice(&uniforms))?;
         }
         let submission = self.gpu.submit(encoder)?;
@@ -283,16 +283,16 @@ impl backend::Queue for Queue {
             let (staging, encoder) =
                 (self.gpu.buffer(size, usages)?, self.batch.encoder(&self.gpu));
             encoder.copy_buffer_to_buffer(&memory.buffer, offset - skipped, &staging, 0, size);
-            Ok((staging, skipped as usize..(skipped + bytes) as usize))
+            Ok(Part { staging, wanted: skipped as usize..(skipped + bytes) as usize })
         };
         let parts = parts.iter().map(stage).collect::<Result<_, Error>>()?;
         let submission = self.submit()?;
-        // The download does the waiting, and may do it on another thread.
+        // The download waits for this submission itself, so the queue need not track it.
         self.in_flight.pop_back();
         Ok(Box::new(Download::new(self.gpu.clone(), submission, parts)))
     }
 
-    /// It does not let the host run too far ahead of the device.
+    /// It also blocks while more than [`BATCHES_IN_FLIGHT`] are unfinished.
     fn flush(&mut self) -> Result<(), Error> {
         self.submit()?;
         let excess = self.in_flight.len().saturating_sub(BATCHES_IN_FLIGHT);

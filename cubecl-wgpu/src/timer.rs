@@ -9,7 +9,7 @@ pub struct Timer {
     pub queries: wgpu::QuerySet,
     /// How many have been written.
     pub marks: u32,
-    /// Metal gives an empty pass no time.
+    /// Each timed pass dispatches this, since Metal writes no timestamp for an empty pass.
     nothing: wgpu::ComputePipeline,
 }
 

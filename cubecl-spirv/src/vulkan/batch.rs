@@ -33,9 +33,9 @@ pub struct Batch {
     /// What the last launch bound.
     pipeline: vk::Pipeline,
     buffers: Vec<vk::DescriptorBufferInfo>,
-    /// The buffers that commands have used since the last barrier, and whether they wrote.
-    unordered: Vec<(vk::Buffer, bool)>,
-    /// What this batch may be the last to use.
+    /// What commands have done since the last barrier.
+    unordered: Vec<Access>,
+    /// Freed buffers, which are kept until this batch has finished.
     retired: Vec<Buffer>,
     replayed: Vec<Arc<Batch>>,
     pub retired_bytes: u64,
@@ -44,19 +44,31 @@ pub struct Batch {
     work: u64,
 }
 
-/// A stage and its accesses.
-type Scope = (vk::PipelineStageFlags, vk::AccessFlags);
+struct Access {
+    buffer: vk::Buffer,
+    writes: bool,
+}
+
+/// One side of a barrier.
+struct Scope {
+    stages: vk::PipelineStageFlags,
+    accesses: vk::AccessFlags,
+}
 
 const fn scope(stages: [vk::PipelineStageFlags; 2]) -> Scope {
     let access = vk::AccessFlags::MEMORY_READ.as_raw() | vk::AccessFlags::MEMORY_WRITE.as_raw();
     let stages = stages[0].as_raw() | stages[1].as_raw();
-    (vk::PipelineStageFlags::from_raw(stages), vk::AccessFlags::from_raw(access))
+    Scope {
+        stages: vk::PipelineStageFlags::from_raw(stages),
+        accesses: vk::AccessFlags::from_raw(access),
+    }
 }
 
 const OURS: Scope =
     scope([vk::PipelineStageFlags::COMPUTE_SHADER, vk::PipelineStageFlags::TRANSFER]);
 const ANY: Scope = scope([vk::PipelineStageFlags::ALL_COMMANDS; 2]);
-const HOST: Scope = (vk::PipelineStageFlags::HOST, vk::AccessFlags::HOST_READ);
+const HOST: Scope =
+    Scope { stages: vk::PipelineStageFlags::HOST, accesses: vk::AccessFlags::HOST_READ };
 
 impl Batch {
     /// A secondary batch is never submitted, and others replay it.
@@ -164,11 +176,13 @@ impl Batch {
         self.retired_bytes = 0;
     }
 
-    fn barrier(&mut self, (before, writes): Scope, (after, accesses): Scope) {
+    fn barrier(&mut self, before: Scope, after: Scope) {
         self.unordered.clear();
-        let barrier =
-            [vk::MemoryBarrier::default().src_access_mask(writes).dst_access_mask(accesses)];
+        let barrier = [vk::MemoryBarrier::default()
+            .src_access_mask(before.accesses)
+            .dst_access_mask(after.accesses)];
         let (device, flags) = (&self.context.device, vk::DependencyFlags::empty());
+        let (before, after) = (before.stages, after.stages);
         // SAFETY: the batch is recording.
         unsafe {
             device.cmd_pipeline_barrier(self.commands, before, after, flags, &barrier, &[], &[])
@@ -186,9 +200,10 @@ impl Batch {
     /// if it conflicts with one that may still be running.
     fn before<'a>(&mut self, uses: impl IntoIterator<Item = (&'a Buffer, bool), IntoIter: Clone>) {
         self.command_count += 1;
-        let uses = uses.into_iter().map(|(buffer, writes)| (buffer.handle, writes));
-        let conflicts = |(buffer, writes)| {
-            self.unordered.iter().any(|&(other, wrote)| other == buffer && (writes || wrote))
+        let uses =
+            uses.into_iter().map(|(buffer, writes)| Access { buffer: buffer.handle, writes });
+        let conflicts = |Access { buffer, writes }| {
+            self.unordered.iter().any(|other| other.buffer == buffer && (writes || other.writes))
         };
         if self.unordered.len() >= MAX_UNORDERED || uses.clone().any(conflicts) {
             self.serialize();
@@ -234,7 +249,8 @@ impl Batch {
         // Launches do not count the fault word as written, since they share it.
         self.serialize();
         pairs.for_each(|(from, staging)| self.copy(from, (staging, 0), staging.bytes));
-        self.barrier(OURS, (OURS.0 | HOST.0, OURS.1 | HOST.1));
+        let (stages, accesses) = (OURS.stages | HOST.stages, OURS.accesses | HOST.accesses);
+        self.barrier(OURS, Scope { stages, accesses });
     }
 
     /// Writes the device's clock to a query, once the commands so far have finished and before any

@@ -11,9 +11,15 @@ const SETS_PER_POOL: usize = 8;
 pub struct Descriptors {
     context: Arc<Context>,
     pools: Vec<vk::DescriptorPool>,
-    /// Entry `n` has the sets of `n` buffers, and how many of them are used.
-    sets: Vec<(Vec<vk::DescriptorSet>, usize)>,
+    /// Entry `n` has the sets of `n` buffers.
+    sets: Vec<Sets>,
     pub used: usize,
+}
+
+#[derive(Default)]
+struct Sets {
+    all: Vec<vk::DescriptorSet>,
+    used: usize,
 }
 
 impl Descriptors {
@@ -24,7 +30,7 @@ impl Descriptors {
     /// Makes every set unused. The device has finished with them.
     pub fn restart(&mut self) {
         self.used = 0;
-        self.sets.iter_mut().for_each(|(_, used)| *used = 0);
+        self.sets.iter_mut().for_each(|sets| sets.used = 0);
     }
 
     /// A set of `buffers`, of which there is at least one, and as many as `layout` has.
@@ -37,7 +43,7 @@ impl Descriptors {
         if self.sets.len() <= len {
             self.sets.resize_with(len + 1, Default::default);
         }
-        let (device, (sets, used)) = (&self.context.device, &mut self.sets[len]);
+        let (device, Sets { all: sets, used }) = (&self.context.device, &mut self.sets[len]);
         if *used == sets.len() {
             let sizes = [vk::DescriptorPoolSize::default()
                 .ty(vk::DescriptorType::STORAGE_BUFFER)

@@ -21,8 +21,13 @@ pub struct Program {
     usual: Arc<Pipeline>,
     /// For compiling it again, when a launch has a buffer that is too large to bind.
     kernel: Option<Kernel>,
-    /// Each with the bindings that it reaches by address.
-    addressed: Mutex<Vec<(Vec<u32>, Arc<Pipeline>)>>,
+    addressed: Mutex<Vec<Addressed>>,
+}
+
+/// A version of a kernel that reaches these bindings by their addresses.
+struct Addressed {
+    bindings: Vec<u32>,
+    pipeline: Arc<Pipeline>,
 }
 
 pub struct Pipeline {
@@ -68,13 +73,13 @@ impl Program {
             return Ok(self.usual.clone());
         };
         let mut known = self.addressed.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, pipeline)) = known.iter().find(|(own, _)| own[..] == bindings[..]) {
-            return Ok(pipeline.clone());
+        if let Some(found) = known.iter().find(|one| one.bindings[..] == bindings[..]) {
+            return Ok(found.pipeline.clone());
         }
         let context = &self.usual.context;
         let target = Target { addressed: bindings.to_vec(), ..context.profile.target.clone() };
         let pipeline = Pipeline::new(context, kernel, &target)?;
-        known.push((target.addressed, pipeline.clone()));
+        known.push(Addressed { bindings: target.addressed, pipeline: pipeline.clone() });
         Ok(pipeline)
     }
 }

@@ -37,7 +37,7 @@ pub struct CommandQueue {
     in_flight: VecDeque<Batch>,
     spare: Vec<Batch>,
     submitted: u64,
-    /// Why commands were lost. Nothing that came after them could be trusted, so it is final.
+    /// The error by which commands were lost. Later results could be wrong, so every later call fails.
     failure: Option<Error>,
     /// Holds the words of a launch that has too many to push.
     params: Option<Arc<Buffer>>,
@@ -76,7 +76,7 @@ impl CommandQueue {
     fn wait_idle(&mut self) {
         // SAFETY: no other thread uses the queue.
         if let Err(code) = unsafe { self.context.device.queue_wait_idle(self.handle) } {
-            // A lost device runs nothing more, which serves as well.
+            // A lost device runs nothing more, so its resources are just as safe to free.
             tracing::debug!(?code, "the Vulkan queue did not drain");
         }
     }
