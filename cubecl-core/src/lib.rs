@@ -20,6 +20,8 @@
 //! }
 //! ```
 
+#![warn(unreachable_pub)]
+
 mod array;
 mod atomic;
 pub mod cmma;

@@ -226,7 +226,7 @@ fn overflowing<T: Scalar>(
 }
 
 /// Every trait whose expansions a function's expansion may call without the user importing it.
-pub mod expansions {
+pub(crate) mod expansions {
     pub use super::{
         FloatExpansions as _, IntExpansions as _, NumberExpansions as _, OrderedExpansions as _,
         ScalarExpansions as _,

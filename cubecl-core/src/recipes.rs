@@ -24,7 +24,7 @@ fn is(b: &mut Builder, x: Value, op: CompareOp, operand: i64) -> Value {
 }
 
 /// `x op y`, which faults where Rust panics.
-pub fn binary(b: &mut Builder, op: BinaryOp, x: Value, y: Value) -> Value {
+pub(crate) fn binary(b: &mut Builder, op: BinaryOp, x: Value, y: Value) -> Value {
     let elem = b.elem(x);
     if elem.is_int() && matches!(op, Div | Rem) {
         let nonzero = is(b, y, Ne, 0);
@@ -48,12 +48,12 @@ pub fn binary(b: &mut Builder, op: BinaryOp, x: Value, y: Value) -> Value {
     b.binary(op, x, y)
 }
 
-pub fn to_bits(b: &mut Builder, [x]: [Value; 1]) -> Value {
+pub(crate) fn to_bits(b: &mut Builder, [x]: [Value; 1]) -> Value {
     b.bitcast(x, b.elem(x).unsigned())
 }
 
 /// Regroups the bits of `lanes` into lanes of type `to`.
-pub fn reinterpret(b: &mut Builder, lanes: &[Value], to: Elem) -> Lanes {
+pub(crate) fn reinterpret(b: &mut Builder, lanes: &[Value], to: Elem) -> Lanes {
     if b.elem(lanes[0]) == to {
         return lanes.into();
     }
@@ -78,20 +78,24 @@ pub fn reinterpret(b: &mut Builder, lanes: &[Value], to: Elem) -> Lanes {
 }
 
 /// Compares magnitudes as bits, since a shader compiler may assume that no float is special.
-pub fn compare_to_infinity(b: &mut Builder, x: Value, op: crate::trace::Comparison) -> Value {
+pub(crate) fn compare_to_infinity(
+    b: &mut Builder,
+    x: Value,
+    op: crate::trace::Comparison,
+) -> Value {
     let (elem, bits) = (b.elem(x), to_bits(b, [x]));
     let magnitude = with(b, And, bits, i64::MAX >> (64 - elem.bits()));
     let infinity = b.int(elem.unsigned(), Const::from_float(elem, f64::INFINITY).bits());
     op.of(b, magnitude, infinity)
 }
 
-pub fn is_sign_negative(b: &mut Builder, [x]: [Value; 1]) -> Value {
+pub(crate) fn is_sign_negative(b: &mut Builder, [x]: [Value; 1]) -> Value {
     let bits = to_bits(b, [x]);
     let sign = with(b, Shr, bits, i64::from(b.elem(x).bits()) - 1);
     is(b, sign, Ne, 0)
 }
 
-pub fn copysign(b: &mut Builder, [x, sign]: [Value; 2]) -> Value {
+pub(crate) fn copysign(b: &mut Builder, [x, sign]: [Value; 2]) -> Value {
     let (elem, [x, sign]) = (b.elem(x), [x, sign].map(|value| to_bits(b, [value])));
     let magnitude_mask = i64::MAX >> (64 - elem.bits());
     let (magnitude, sign) = (with(b, And, x, magnitude_mask), with(b, And, sign, !magnitude_mask));
@@ -99,7 +103,7 @@ pub fn copysign(b: &mut Builder, [x, sign]: [Value; 2]) -> Value {
     b.bitcast(bits, elem)
 }
 
-pub fn signum(b: &mut Builder, [x]: [Value; 1]) -> Value {
+pub(crate) fn signum(b: &mut Builder, [x]: [Value; 1]) -> Value {
     let (elem, one) = (b.elem(x), number(b, x, 1));
     if elem.is_float() {
         let nan = compare_to_infinity(b, x, crate::trace::Comparison::Gt);
@@ -110,13 +114,13 @@ pub fn signum(b: &mut Builder, [x]: [Value; 1]) -> Value {
     if elem.is_signed() { with(b, Max, at_most_one, -1) } else { at_most_one }
 }
 
-pub fn abs(b: &mut Builder, [x]: [Value; 1]) -> Value {
+pub(crate) fn abs(b: &mut Builder, [x]: [Value; 1]) -> Value {
     let elem = b.elem(x);
     if elem.is_float() || elem.is_signed() { b.unary(Abs, x) } else { x }
 }
 
 /// Unlike `min` and `max`, this keeps a NaN.
-pub fn clamp(b: &mut Builder, [x, min, max]: [Value; 3]) -> Value {
+pub(crate) fn clamp(b: &mut Builder, [x, min, max]: [Value; 3]) -> Value {
     let ordered = b.compare(Le, min, max);
     b.assert(ordered, "clamp's minimum is above its maximum, or one is NaN");
     let (below, above) = (b.compare(Lt, x, min), b.compare(Lt, max, x));
@@ -124,13 +128,13 @@ pub fn clamp(b: &mut Builder, [x, min, max]: [Value; 3]) -> Value {
     b.select(above, max, x)
 }
 
-pub fn rem_euclid(b: &mut Builder, [x, y]: [Value; 2]) -> Value {
+pub(crate) fn rem_euclid(b: &mut Builder, [x, y]: [Value; 2]) -> Value {
     let (rest, step) = (binary(b, Rem, x, y), abs(b, [y]));
     let (negative, raised) = (is(b, rest, Lt, 0), b.binary(Add, rest, step));
     b.select(negative, raised, rest)
 }
 
-pub fn div_euclid(b: &mut Builder, [x, y]: [Value; 2]) -> Value {
+pub(crate) fn div_euclid(b: &mut Builder, [x, y]: [Value; 2]) -> Value {
     let (quotient, rest) = (binary(b, Div, x, y), b.binary(Rem, x, y));
     let quotient = if b.elem(x).is_float() { b.unary(Trunc, quotient) } else { quotient };
     let (up, down) = (with(b, Add, quotient, 1), with(b, Sub, quotient, 1));
@@ -139,7 +143,7 @@ pub fn div_euclid(b: &mut Builder, [x, y]: [Value; 2]) -> Value {
     b.select(negative, moved, quotient)
 }
 
-pub fn div_ceil(b: &mut Builder, [x, y]: [Value; 2]) -> Value {
+pub(crate) fn div_ceil(b: &mut Builder, [x, y]: [Value; 2]) -> Value {
     let (quotient, rest) = (binary(b, Div, x, y), b.binary(Rem, x, y));
     let mut up = is(b, rest, Ne, 0);
     if b.elem(x).is_signed() {
@@ -152,18 +156,18 @@ pub fn div_ceil(b: &mut Builder, [x, y]: [Value; 2]) -> Value {
     b.binary(Add, quotient, up)
 }
 
-pub fn next_multiple_of(b: &mut Builder, [x, y]: [Value; 2]) -> Value {
+pub(crate) fn next_multiple_of(b: &mut Builder, [x, y]: [Value; 2]) -> Value {
     let multiples = div_ceil(b, [x, y]);
     b.binary(Mul, multiples, y)
 }
 
-pub fn is_multiple_of(b: &mut Builder, [x, y]: [Value; 2]) -> Value {
+pub(crate) fn is_multiple_of(b: &mut Builder, [x, y]: [Value; 2]) -> Value {
     let (by_zero, rest) = (is(b, y, Eq, 0), b.binary(Rem, x, y));
     let rest = b.select(by_zero, x, rest);
     is(b, rest, Eq, 0)
 }
 
-pub fn ilog2(b: &mut Builder, [x]: [Value; 1]) -> Value {
+pub(crate) fn ilog2(b: &mut Builder, [x]: [Value; 1]) -> Value {
     let (zero, top) = (number(b, x, 0), b.constant(b.elem(x).bits() - 1));
     let (positive, zeros) = (b.compare(Lt, zero, x), b.unary(LeadingZeros, x));
     b.assert(positive, "the logarithm of an integer that is not positive");
@@ -171,13 +175,13 @@ pub fn ilog2(b: &mut Builder, [x]: [Value; 1]) -> Value {
     b.select(positive, log, none)
 }
 
-pub fn is_power_of_two(b: &mut Builder, [x]: [Value; 1]) -> Value {
+pub(crate) fn is_power_of_two(b: &mut Builder, [x]: [Value; 1]) -> Value {
     let ones = b.unary(CountOnes, x);
     is(b, ones, Eq, 1)
 }
 
 /// Wraps to zero past the greatest.
-pub fn next_power_of_two(b: &mut Builder, [x]: [Value; 1]) -> Value {
+pub(crate) fn next_power_of_two(b: &mut Builder, [x]: [Value; 1]) -> Value {
     let (one, below) = (number(b, x, 1), with(b, Sub, x, 1));
     let (zeros, top) = (b.unary(LeadingZeros, below), b.constant(b.elem(x).bits() - 1));
     let (shift, two) = (b.binary(Sub, top, zeros), number(b, x, 2));
@@ -185,13 +189,13 @@ pub fn next_power_of_two(b: &mut Builder, [x]: [Value; 1]) -> Value {
     b.select(small, one, power)
 }
 
-pub fn abs_diff(b: &mut Builder, [x, y]: [Value; 2]) -> Value {
+pub(crate) fn abs_diff(b: &mut Builder, [x, y]: [Value; 2]) -> Value {
     let (high, low) = (b.binary(Max, x, y), b.binary(Min, x, y));
     let difference = b.binary(Sub, high, low);
     to_bits(b, [difference])
 }
 
-pub fn rotate(
+pub(crate) fn rotate(
     b: &mut Builder,
     [x, amount]: [Value; 2],
     first: BinaryOp,
@@ -205,7 +209,7 @@ pub fn rotate(
 }
 
 /// Whether the integers' `Add`, `Sub` or `Mul` wraps.
-pub fn overflows(b: &mut Builder, op: BinaryOp, [x, y]: [Value; 2]) -> Value {
+pub(crate) fn overflows(b: &mut Builder, op: BinaryOp, [x, y]: [Value; 2]) -> Value {
     let (elem, result) = (b.elem(x), b.binary(op, x, y));
     match (op, elem.is_signed()) {
         (Mul, signed) => {
@@ -224,7 +228,7 @@ pub fn overflows(b: &mut Builder, op: BinaryOp, [x, y]: [Value; 2]) -> Value {
     }
 }
 
-pub fn saturating(b: &mut Builder, op: BinaryOp, [x, y]: [Value; 2]) -> Value {
+pub(crate) fn saturating(b: &mut Builder, op: BinaryOp, [x, y]: [Value; 2]) -> Value {
     let elem = b.elem(x);
     let downward = match (op, elem.is_signed()) {
         (_, false) => b.constant(op == Sub),
@@ -241,7 +245,7 @@ pub fn saturating(b: &mut Builder, op: BinaryOp, [x, y]: [Value; 2]) -> Value {
 }
 
 /// Squares and multiplies, for a `u32` exponent.
-pub fn pow(b: &mut Builder, [base, exponent]: [Value; 2]) -> Value {
+pub(crate) fn pow(b: &mut Builder, [base, exponent]: [Value; 2]) -> Value {
     let one = number(b, base, 1);
     let step = |b: &mut Builder, [result, base, exponent]: [Value; 3]| {
         let (low_bit, product) = (with(b, And, exponent, 1), b.binary(Mul, result, base));
@@ -267,12 +271,12 @@ pub fn pow(b: &mut Builder, [base, exponent]: [Value; 2]) -> Value {
     b.get(slots[0])
 }
 
-pub fn recip(b: &mut Builder, [x]: [Value; 1]) -> Value {
+pub(crate) fn recip(b: &mut Builder, [x]: [Value; 1]) -> Value {
     let one = number(b, x, 1);
     b.binary(Div, one, x)
 }
 
-pub fn powi(b: &mut Builder, [x, exponent]: [Value; 2]) -> Value {
+pub(crate) fn powi(b: &mut Builder, [x, exponent]: [Value; 2]) -> Value {
     let (elem, magnitude) = (b.elem(x), b.unary(Abs, exponent));
     let operands = [b.cast(x, elem.max(Elem::F32)), b.cast(magnitude, Elem::U32)];
     let power = pow(b, operands);
@@ -281,18 +285,18 @@ pub fn powi(b: &mut Builder, [x, exponent]: [Value; 2]) -> Value {
     b.cast(power, elem)
 }
 
-pub fn fract(b: &mut Builder, [x]: [Value; 1]) -> Value {
+pub(crate) fn fract(b: &mut Builder, [x]: [Value; 1]) -> Value {
     let whole = b.unary(Trunc, x);
     b.binary(Sub, x, whole)
 }
 
-pub fn wrapping_neg(b: &mut Builder, [x]: [Value; 1]) -> Value {
+pub(crate) fn wrapping_neg(b: &mut Builder, [x]: [Value; 1]) -> Value {
     let zero = number(b, x, 0);
     if b.elem(x).is_signed() { b.unary(Neg, x) } else { b.binary(Sub, zero, x) }
 }
 
 /// The item at `position`, by a chain of selects unless it is a constant.
-pub fn pick(b: &mut Builder, items: &[Value], position: Value) -> Value {
+pub(crate) fn pick(b: &mut Builder, items: &[Value], position: Value) -> Value {
     items.iter().zip(0..).skip(1).fold(items[0], |picked, (&item, at)| {
         let here = is(b, position, Eq, at);
         b.select(here, item, picked)

@@ -98,7 +98,7 @@ pub(crate) fn check_index_by(valid: Value, index: Value, len: Value, scope: &Sco
 
 impl RawSlice {
     /// `len` items of `memory`, after `skipped` of them.
-    pub fn new(
+    pub(crate) fn new(
         memory: MemoryId,
         item: Footprint,
         skipped: Value,
@@ -114,7 +114,7 @@ impl RawSlice {
     }
 
     /// The array of `len` items that is at `address` in a record.
-    pub fn in_record(address: Address, item: Footprint, len: usize, scope: &Scope) -> Self {
+    pub(crate) fn in_record(address: Address, item: Footprint, len: usize, scope: &Scope) -> Self {
         let Address { memory, index: offset, valid, .. } = address;
         let stride = item.size / scope.build(|b| b.kernel[memory].elem.size());
         let len = Cell::Value(scope.index_constant(len));
@@ -122,12 +122,12 @@ impl RawSlice {
     }
 
     /// The offset and the length.
-    pub fn bounds(self, scope: &Scope) -> (Value, Value) {
+    pub(crate) fn bounds(self, scope: &Scope) -> (Value, Value) {
         scope.build(|b| (self.offset.get(b), self.len.get(b)))
     }
 
     /// Where the item at `index` starts, if that is in range.
-    pub fn position(self, index: Value, scope: &Scope) -> Value {
+    pub(crate) fn position(self, index: Value, scope: &Scope) -> Value {
         let stride = self.stride.map(|stride| scope.index_constant(stride as usize));
         scope.build(|b| {
             let index = b.cast(index, scope.index);
@@ -150,7 +150,11 @@ impl RawSlice {
     }
 
     /// An item that is known to exist. It is `None` only if declaring the memory was an error.
-    pub fn valid_item<T: CubeType>(self, index: Value, scope: &Scope) -> Option<T::ExpandType> {
+    pub(crate) fn valid_item<T: CubeType>(
+        self,
+        index: Value,
+        scope: &Scope,
+    ) -> Option<T::ExpandType> {
         let valid = scope.build(|b| b.constant(true));
         Expanded::assemble(&mut self.parts(index, valid, scope))
     }
@@ -188,7 +192,7 @@ impl RawSlice {
     }
 
     /// The same scalars, in items of `width`.
-    pub fn regroup(self, width: usize, scope: &Scope) -> Self {
+    pub(crate) fn regroup(self, width: usize, scope: &Scope) -> Self {
         if self.stride.is_some() {
             scope.error("a part of a struct or of a nested array cannot be vectors or a tile");
         }

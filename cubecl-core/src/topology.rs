@@ -11,7 +11,7 @@ type Recipe = fn(&mut Builder) -> Value;
 macro_rules! positions {
     ($($(#[$doc:meta])* $name:ident: $ty:ty = $recipe:expr;)*) => {
         /// Statics, so that an expansion can tell each from a user's constant by its address.
-        pub mod positions {$(
+        pub(crate) mod positions {$(
             $(#[$doc])*
             // A constant may share a static's storage, but none will have this value.
             pub static $name: $ty = 0xC0BE_5EED;

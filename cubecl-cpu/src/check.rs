@@ -11,11 +11,11 @@ mod races;
 mod relevance;
 mod rules;
 
-pub use actor::Actor;
-pub use clocks::VectorClock;
-pub use order::{Order, Stamp};
-pub use races::Checker;
-pub use relevance::Relevance;
+pub(crate) use actor::Actor;
+pub(crate) use clocks::VectorClock;
+pub(crate) use order::{Order, Stamp};
+pub(crate) use races::Checker;
+pub(crate) use relevance::Relevance;
 
 use crate::program::{Array, Program};
 use crate::registers::{Reg, Registers};
@@ -23,18 +23,18 @@ use cubecl_ir::{Elem, FaultSite, Location, WARPGROUP_UNITS};
 use cubecl_runtime::Error;
 
 /// What stops a launch.
-pub struct Fault {
+pub(crate) struct Fault {
     pub cause: String,
     location: Location,
 }
 
 impl Fault {
     #[cold]
-    pub fn new(location: Location, cause: impl Into<String>) -> Self {
+    pub(crate) fn new(location: Location, cause: impl Into<String>) -> Self {
         Self { cause: cause.into(), location }
     }
 
-    pub fn of(self, program: &Program) -> Error {
+    pub(crate) fn of(self, program: &Program) -> Error {
         let Location { file, line } = self.location;
         Error::fault(&program.name, self.cause, file, line)
     }
@@ -42,16 +42,16 @@ impl Fault {
 
 /// A line that accesses memory, and how.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Site {
+pub(crate) struct Site {
     pub touch: Touch,
     pub location: Location,
 }
 
 /// A position in [`Program::sites`].
-pub type SiteId = u16;
+pub(crate) type SiteId = u16;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Touch {
+pub(crate) enum Touch {
     Load,
     Store,
     Atomic,
@@ -79,7 +79,12 @@ impl Touch {
 /// The fault of an `Assert`, which may name an index and a length. A user's own message is left
 /// unchanged, to match other devices.
 #[cold]
-pub fn failed(site: FaultSite, unit: u32, [x, y, z]: [u32; 3], bounds: Option<[u64; 2]>) -> Fault {
+pub(crate) fn failed(
+    site: FaultSite,
+    unit: u32,
+    [x, y, z]: [u32; 3],
+    bounds: Option<[u64; 2]>,
+) -> Fault {
     let (FaultSite { cause, location }, who) = (site, format!("unit {unit} of cube {x}, {y}, {z}"));
     let cause = match bounds {
         Some([index, len]) => {
@@ -92,7 +97,7 @@ pub fn failed(site: FaultSite, unit: u32, [x, y, z]: [u32; 3], bounds: Option<[u
 }
 
 #[cold]
-pub fn endless(unit: u32, location: Location) -> Fault {
+pub(crate) fn endless(unit: u32, location: Location) -> Fault {
     let cause = format!(
         "unit {unit} never leaves this loop, whose iterations change nothing. It cannot wait for another \
          unit, since a device may run that one only afterwards: use a barrier or a second launch"
@@ -101,7 +106,7 @@ pub fn endless(unit: u32, location: Location) -> Fault {
 }
 
 #[cold]
-pub fn outside(actor: Actor, site: Site, array: &Array, element: u128, len: usize) -> Fault {
+pub(crate) fn outside(actor: Actor, site: Site, array: &Array, element: u128, len: usize) -> Fault {
     let (verb, memory) = (site.touch.verb(), &array.description);
     let cause = format!(
         "access out of bounds: {actor} {verb} element {element} of {memory}, which has room for \
@@ -110,21 +115,21 @@ pub fn outside(actor: Actor, site: Site, array: &Array, element: u128, len: usiz
     Fault::new(site.location, cause)
 }
 
-pub fn whole_cube(active: &[u32], units: u32, location: Location) -> Result<(), Fault> {
+pub(crate) fn whole_cube(active: &[u32], units: u32, location: Location) -> Result<(), Fault> {
     let reached = active.len();
     require(reached == units as usize, location, || {
         format!("only {reached} of the cube's {units} units reach this barrier")
     })
 }
 
-pub fn whole_plane(units: &[u32], width: u32, location: Location) -> Result<(), Fault> {
+pub(crate) fn whole_plane(units: &[u32], width: u32, location: Location) -> Result<(), Fault> {
     require(units.len() == width as usize, location, || {
         let (reached, plane) = (units.len(), units[0] / width);
         format!("only {reached} of the {width} units of plane {plane} reach this matrix operation")
     })
 }
 
-pub fn whole_warpgroup(units: &[u32], location: Location) -> Result<(), Fault> {
+pub(crate) fn whole_warpgroup(units: &[u32], location: Location) -> Result<(), Fault> {
     require(units.len() == WARPGROUP_UNITS as usize, location, || {
         let (reached, group) = (units.len(), units[0] / WARPGROUP_UNITS);
         format!(
@@ -135,7 +140,7 @@ pub fn whole_warpgroup(units: &[u32], location: Location) -> Result<(), Fault> {
 }
 
 /// The bits that all `units` hold in `operand`. If they differ, the fault starts with `problem`.
-pub fn uniform(
+pub(crate) fn uniform(
     registers: &Registers,
     operand: Reg,
     units: &[u32],
@@ -154,7 +159,7 @@ pub fn uniform(
 }
 
 /// Checks the start and the stride of a matrix whose contiguous lines have `line_len` scalars.
-pub fn aligned(
+pub(crate) fn aligned(
     start: u64,
     stride: u64,
     line_len: u32,
@@ -171,7 +176,7 @@ pub fn aligned(
 }
 
 /// Checks that a stored matrix does not overwrite itself.
-pub fn lines_apart(stride: usize, line_len: usize, location: Location) -> Result<(), Fault> {
+pub(crate) fn lines_apart(stride: usize, line_len: usize, location: Location) -> Result<(), Fault> {
     require(stride >= line_len, location, || {
         format!("data race: a matrix's lines of {line_len} elements are stored {stride} apart")
     })

@@ -10,7 +10,7 @@ use std::ops::Range;
 
 /// A unit's copies that it has not waited for.
 #[derive(Clone, Default)]
-pub struct PendingCopies {
+pub(crate) struct PendingCopies {
     /// How many groups it has committed.
     committed: u32,
     /// Oldest first.
@@ -26,7 +26,7 @@ struct End {
 }
 
 impl Machine<'_> {
-    pub fn start_copy(&mut self, copy: &Transfer, active: &[u32]) -> Result<(), Fault> {
+    pub(crate) fn start_copy(&mut self, copy: &Transfer, active: &[u32]) -> Result<(), Fault> {
         let (to, from, width) = (copy.to.memory, copy.from.memory, copy.width);
         self.start_end(&copy.from, width, active)?;
         // Only the units that want their item have a source.
@@ -57,19 +57,19 @@ impl Machine<'_> {
         Ok(())
     }
 
-    pub fn commit_copies(&mut self, active: &[u32]) {
+    pub(crate) fn commit_copies(&mut self, active: &[u32]) {
         active.iter().for_each(|&unit| self.copies[unit as usize].committed += 1);
     }
 
     /// Finishes all but the `pending` newest of each unit's committed groups.
-    pub fn wait_copies(&mut self, pending: u32, active: &[u32]) {
+    pub(crate) fn wait_copies(&mut self, pending: u32, active: &[u32]) {
         for &unit in active {
             self.retire_copies(unit, self.copies[unit as usize].committed.saturating_sub(pending));
         }
     }
 
     /// Finishes the copies that are still pending when a cube ends.
-    pub fn finish_copies(&mut self) {
+    pub(crate) fn finish_copies(&mut self) {
         for unit in 0..self.program.units {
             self.retire_copies(unit, u32::MAX);
             self.copies[unit as usize].committed = 0;

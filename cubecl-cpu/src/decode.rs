@@ -16,7 +16,7 @@ use cubecl_runtime::Error;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-pub fn decode(kernel: &Kernel, plane_width: u32) -> Result<Program, Error> {
+pub(crate) fn decode(kernel: &Kernel, plane_width: u32) -> Result<Program, Error> {
     let units = kernel.cube_dim.into_iter().fold(1, u32::saturating_mul);
     if !(1..=MAX_UNITS).contains(&units) {
         let reason = format!("a cube has from 1 to {MAX_UNITS} units, not {:?}", kernel.cube_dim);

@@ -6,7 +6,7 @@ use cubecl_ir::{BinaryOp, CompareOp, UnaryOp};
 use half::{bf16, f16};
 
 /// Fills a row from up to three others of its length.
-pub type Loop = fn(&mut [u32], [&[u32]; 3]);
+pub(crate) type Loop = fn(&mut [u32], [&[u32]; 3]);
 
 /// A [`Loop`] that views each operand's word as a type, and stores the word of `$body`.
 macro_rules! each {
@@ -66,11 +66,12 @@ words! {
     bf16: |word| bf16::from_bits(word as u16), |value| value.to_bits().into();
 }
 
-pub const COPY: Loop = |results, [a, ..]| results.copy_from_slice(a);
-pub const SELECT: Loop = each!(|condition: bool, a: u32, b: u32| if condition { a } else { b });
+pub(crate) const COPY: Loop = |results, [a, ..]| results.copy_from_slice(a);
+pub(crate) const SELECT: Loop =
+    each!(|condition: bool, a: u32, b: u32| if condition { a } else { b });
 
 /// The loop for `op` on operands of type `from` with a result of type `to`, if it has one.
-pub fn find(op: Scalar, from: Elem, to: Elem) -> Option<Loop> {
+pub(crate) fn find(op: Scalar, from: Elem, to: Elem) -> Option<Loop> {
     match op {
         _ if from.size() > 4 || to.size() > 4 => None,
         Scalar::Unary(op) => unary(op, from),

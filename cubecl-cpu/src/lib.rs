@@ -34,6 +34,8 @@
 //!
 //! Whatever else is undefined on a GPU holds poison: a NaN in every float type.
 
+#![warn(unreachable_pub)]
+
 mod check;
 mod copies;
 mod decode;

@@ -3,7 +3,7 @@
 use cubecl_ir::{Inst, Kernel, Op, Value};
 
 /// Instructions are numbered from 1, in the order of [`Inst::visit`].
-pub struct Liveness {
+pub(crate) struct Liveness {
     /// For each value, the instruction that defines it: 0 for a constant.
     pub defined_at: Vec<usize>,
     /// For each instruction, the values that nothing reads once it has finished.
@@ -11,7 +11,7 @@ pub struct Liveness {
 }
 
 impl Liveness {
-    pub fn of(kernel: &Kernel) -> Self {
+    pub(crate) fn of(kernel: &Kernel) -> Self {
         let unknown = vec![0; kernel.values.len()];
         let mut walk = Walk {
             position: 0,

@@ -14,17 +14,17 @@ use cubecl_runtime::Error;
 use std::ops::Range;
 
 /// Iterations between two checks for an endless loop.
-pub const STALL_PERIOD: u64 = 1024;
+pub(crate) const STALL_PERIOD: u64 = 1024;
 
 /// Why a launch stopped.
-pub struct Stop {
+pub(crate) struct Stop {
     pub error: Error,
     /// The `Assert` that failed, unless it was the checker that stopped it.
     pub site: Option<FaultSite>,
 }
 
 /// Runs a grid, up to its first fault.
-pub fn run<'a>(
+pub(crate) fn run<'a>(
     program: &'a Program,
     [count_x, count_y, count_z]: [u32; 3],
     bindings: impl Iterator<Item = Bytes<'a>>,
@@ -65,7 +65,7 @@ pub fn run<'a>(
 }
 
 /// The state of a launch. A list of `active` units is ascending, and is not empty when a step runs.
-pub struct Machine<'a> {
+pub(crate) struct Machine<'a> {
     pub program: &'a Program,
     pub params: &'a [u32],
     cube_pos: [u32; 3],
@@ -86,7 +86,7 @@ pub struct Machine<'a> {
 }
 
 /// The columns from the first active unit to the last.
-pub fn span(active: &[u32]) -> Range<usize> {
+pub(crate) fn span(active: &[u32]) -> Range<usize> {
     active[0] as usize..active[active.len() - 1] as usize + 1
 }
 
@@ -115,7 +115,7 @@ impl Machine<'_> {
     }
 
     /// Runs `steps`, and leaves in `active` the units that reach their end.
-    pub fn region(&mut self, steps: &[Step], active: &mut Vec<u32>) -> Result<(), Fault> {
+    pub(crate) fn region(&mut self, steps: &[Step], active: &mut Vec<u32>) -> Result<(), Fault> {
         for step in steps {
             if active.is_empty() {
                 break;
@@ -196,7 +196,7 @@ impl Machine<'_> {
 
     /// Runs a step that leaves the same units active.
     #[inline(never)]
-    pub fn step(&mut self, step: &Step, active: &[u32]) -> Result<(), Fault> {
+    pub(crate) fn step(&mut self, step: &Step, active: &[u32]) -> Result<(), Fault> {
         let columns = span(active);
         match *step {
             Step::Eval(op, result, operands) => self.eval(op, result, operands, active),

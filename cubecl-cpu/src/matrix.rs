@@ -12,7 +12,7 @@ use half::{bf16, f16};
 use std::ops::Range;
 
 /// Every plane's matrices and every warpgroup's accumulators, row-major. An `f64` holds any element exactly.
-pub struct Matrices<'a> {
+pub(crate) struct Matrices<'a> {
     program: &'a Program,
     /// For each matrix, the elements of each plane or warpgroup. Empty until the cube uses it.
     elements: Vec<Vec<f64>>,
@@ -21,11 +21,11 @@ pub struct Matrices<'a> {
 }
 
 impl<'a> Matrices<'a> {
-    pub fn new(program: &'a Program) -> Self {
+    pub(crate) fn new(program: &'a Program) -> Self {
         Self { program, elements: vec![Vec::new(); program.matrices.len()], scratch: Vec::new() }
     }
 
-    pub fn start_cube(&mut self) {
+    pub(crate) fn start_cube(&mut self) {
         self.elements.iter_mut().for_each(Vec::clear);
     }
 
@@ -45,7 +45,7 @@ impl<'a> Matrices<'a> {
         end - len..end
     }
 
-    pub fn get(&mut self, id: MatrixId, plane: u32) -> &mut [f64] {
+    pub(crate) fn get(&mut self, id: MatrixId, plane: u32) -> &mut [f64] {
         let part = self.locate(id, plane);
         &mut self.elements[id.index()][part]
     }
@@ -76,7 +76,14 @@ impl<'a> Matrices<'a> {
     }
 
     /// Adds the product of the row-major `a` and `b` to a warpgroup's accumulator.
-    pub fn accumulate(&mut self, id: MatrixId, warpgroup: u32, a: &[f64], b: &[f64], k: usize) {
+    pub(crate) fn accumulate(
+        &mut self,
+        id: MatrixId,
+        warpgroup: u32,
+        a: &[f64],
+        b: &[f64],
+        k: usize,
+    ) {
         self.copy_to_scratch(id, warpgroup);
         add_product(&mut self.scratch, a, b, b.len() / k, k);
         self.assign_scratch(id, warpgroup);
@@ -93,7 +100,7 @@ fn add_product(accumulator: &mut [f64], a: &[f64], b: &[f64], n: usize, k: usize
 
 /// The element that `bits` in memory stand for.
 #[inline]
-pub fn element(elem: Elem, bits: u64) -> f64 {
+pub(crate) fn element(elem: Elem, bits: u64) -> f64 {
     let single = f32::from_bits(bits as u32);
     match elem {
         // Tensor cores round or truncate a tf32. Truncating shows the larger error.
@@ -124,7 +131,12 @@ impl Placement {
 }
 
 impl Machine<'_> {
-    pub fn matrix(&mut self, op: &MatrixStep, line: Location, active: &[u32]) -> Result<(), Fault> {
+    pub(crate) fn matrix(
+        &mut self,
+        op: &MatrixStep,
+        line: Location,
+        active: &[u32],
+    ) -> Result<(), Fault> {
         let width = self.program.plane_width;
         for units in planes(active, width) {
             let plane = units[0] / width;

@@ -9,10 +9,10 @@ use cubecl_runtime::Error;
 use std::ops::Range;
 
 /// What stands for undefined bits: a NaN in every float type, and a large number in every integer.
-pub const POISON: u64 = 0x7FFB_7FFB_7FFB_7FFB;
+pub(crate) const POISON: u64 = 0x7FFB_7FFB_7FFB_7FFB;
 
 /// At least `bytes` bytes of poison: a multiple of 8.
-pub fn poisoned(bytes: u64) -> Result<Vec<u8>, Error> {
+pub(crate) fn poisoned(bytes: u64) -> Result<Vec<u8>, Error> {
     let mut data = Vec::new();
     let len = usize::try_from(bytes).ok().and_then(|len| len.checked_next_multiple_of(8));
     let len = len.filter(|&len| data.try_reserve_exact(len).is_ok());
@@ -26,7 +26,7 @@ fn poison(data: &mut [u8]) {
 }
 
 /// A memory's contents.
-pub enum Bytes<'a> {
+pub(crate) enum Bytes<'a> {
     ReadOnly(&'a [u8]),
     Writable(&'a mut [u8]),
     /// Shared memory, or the units' local memories, one after another.
@@ -34,7 +34,7 @@ pub enum Bytes<'a> {
 }
 
 /// The contents of each of the program's memories.
-pub fn bind<'a>(
+pub(crate) fn bind<'a>(
     program: &Program,
     bindings: impl Iterator<Item = Bytes<'a>>,
 ) -> Result<Vec<Bytes<'a>>, Error> {
@@ -56,13 +56,13 @@ pub fn bind<'a>(
 }
 
 impl Bytes<'_> {
-    pub fn start_cube(&mut self) {
+    pub(crate) fn start_cube(&mut self) {
         if let Self::PerCube(data) = self {
             poison(data);
         }
     }
 
-    pub fn get(&self) -> &[u8] {
+    pub(crate) fn get(&self) -> &[u8] {
         match self {
             Self::ReadOnly(data) => data,
             Self::Writable(data) => data,
@@ -70,7 +70,7 @@ impl Bytes<'_> {
         }
     }
 
-    pub fn get_mut(&mut self) -> &mut [u8] {
+    pub(crate) fn get_mut(&mut self) -> &mut [u8] {
         match self {
             Self::ReadOnly(_) => unreachable!("decoding refuses a write to a read-only binding"),
             Self::Writable(data) => data,
@@ -81,7 +81,7 @@ impl Bytes<'_> {
 
 /// The bits of the scalar of `size` bytes at position `at`.
 #[inline]
-pub fn read(data: &[u8], size: usize, at: usize) -> u64 {
+pub(crate) fn read(data: &[u8], size: usize, at: usize) -> u64 {
     match size {
         1 => data[at].into(),
         2 => u16::from_ne_bytes(data.as_chunks().0[at]).into(),
@@ -92,7 +92,7 @@ pub fn read(data: &[u8], size: usize, at: usize) -> u64 {
 
 /// Returns whether the write changed the memory.
 #[inline]
-pub fn write(data: &mut [u8], size: usize, at: usize, bits: u64) -> bool {
+pub(crate) fn write(data: &mut [u8], size: usize, at: usize, bits: u64) -> bool {
     let before = read(data, size, at);
     match size {
         1 => data[at] = bits as u8,
@@ -105,7 +105,7 @@ pub fn write(data: &mut [u8], size: usize, at: usize, bits: u64) -> bool {
 
 /// A unit that makes an access, and the position of the first scalar that it touches.
 #[derive(Clone, Copy)]
-pub struct Target {
+pub(crate) struct Target {
     pub unit: u32,
     pub first: usize,
 }
@@ -120,7 +120,7 @@ impl Lane {
 
 impl Machine<'_> {
     /// How many scalars a unit sees in a memory.
-    pub fn scalars(&self, memory: usize) -> usize {
+    pub(crate) fn scalars(&self, memory: usize) -> usize {
         let array = &self.program.memories[memory];
         match array.space {
             Space::Global { .. } => self.memories[memory].get().len() / array.elem.size(),
@@ -129,7 +129,7 @@ impl Machine<'_> {
     }
 
     /// The `len` scalars from `start`, if the memory has them all.
-    pub fn in_bounds(
+    pub(crate) fn in_bounds(
         &self,
         memory: usize,
         site: SiteId,
@@ -147,7 +147,12 @@ impl Machine<'_> {
     }
 
     /// Fills `targets` for the units that the guard lets through.
-    pub fn resolve(&mut self, access: &Access, width: usize, active: &[u32]) -> Result<(), Fault> {
+    pub(crate) fn resolve(
+        &mut self,
+        access: &Access,
+        width: usize,
+        active: &[u32],
+    ) -> Result<(), Fault> {
         let len = self.scalars(access.memory);
         let array = &self.program.memories[access.memory];
         let unit_stride = if matches!(array.space, Space::Local(_)) { len } else { 0 };
@@ -177,7 +182,11 @@ impl Machine<'_> {
         }
     }
 
-    pub fn load(&mut self, Load { access, lanes }: &Load, active: &[u32]) -> Result<(), Fault> {
+    pub(crate) fn load(
+        &mut self,
+        Load { access, lanes }: &Load,
+        active: &[u32],
+    ) -> Result<(), Fault> {
         self.resolve(access, lanes.len(), active)?;
         if let Some(mut watch) = self.checker.watch(access.memory, access.site) {
             for &Target { unit, first } in &self.targets {
@@ -205,7 +214,12 @@ impl Machine<'_> {
         Ok(())
     }
 
-    pub fn store(&mut self, access: &Access, values: &[Reg], active: &[u32]) -> Result<(), Fault> {
+    pub(crate) fn store(
+        &mut self,
+        access: &Access,
+        values: &[Reg],
+        active: &[u32],
+    ) -> Result<(), Fault> {
         self.resolve(access, values.len(), active)?;
         if let Some(mut watch) = self.checker.watch(access.memory, access.site) {
             for &Target { unit, first } in &self.targets {
@@ -222,7 +236,7 @@ impl Machine<'_> {
         Ok(())
     }
 
-    pub fn atomic(&mut self, atomic: &Atomic, active: &[u32]) -> Result<(), Fault> {
+    pub(crate) fn atomic(&mut self, atomic: &Atomic, active: &[u32]) -> Result<(), Fault> {
         let Atomic { access, change, old, overwrites } = atomic;
         self.resolve(access, 1, active)?;
         if let Some(mut watch) = self.checker.watch(access.memory, access.site) {

@@ -18,7 +18,7 @@ use warpgroup::Warpgroup;
 
 /// The state of one cube's asynchronous operations.
 #[derive(Default)]
-pub struct Pipeline {
+pub(crate) struct Pipeline {
     mbarriers: Mbarriers,
     /// Each unit's TMA stores.
     stores: Vec<Groups>,
@@ -26,7 +26,7 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    pub fn new(program: &Program) -> Self {
+    pub(crate) fn new(program: &Program) -> Self {
         let warpgroups = program.units.div_ceil(WARPGROUP_UNITS) as usize;
         Self {
             mbarriers: Mbarriers::default(),
@@ -36,7 +36,7 @@ impl Pipeline {
     }
 
     /// Checks that nothing is in flight, since the next cube reuses the shared memory.
-    pub fn end_cube(&self) -> Result<(), Fault> {
+    pub(crate) fn end_cube(&self) -> Result<(), Fault> {
         let in_flight = |location, what: &str, remedy: &str| {
             let cause = format!("the cube ends with this {what} in flight: {remedy}");
             Err(Fault::new(location, cause))
@@ -57,7 +57,7 @@ impl Pipeline {
 }
 
 impl Machine<'_> {
-    pub fn pipeline_step(
+    pub(crate) fn pipeline_step(
         &mut self,
         step: &PipelineStep,
         location: Location,

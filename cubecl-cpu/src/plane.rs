@@ -6,11 +6,11 @@ use crate::registers::{Reg, Registers};
 use cubecl_ir::{BinaryOp, Const, Reduction, eval};
 
 /// The active units of each plane that has some. `width` is a power of two.
-pub fn planes(active: &[u32], width: u32) -> impl Iterator<Item = &[u32]> {
+pub(crate) fn planes(active: &[u32], width: u32) -> impl Iterator<Item = &[u32]> {
     active.chunk_by(move |a, b| a ^ b < width)
 }
 
-pub fn combiner(reduction: Reduction) -> BinaryOp {
+pub(crate) fn combiner(reduction: Reduction) -> BinaryOp {
     match reduction {
         Reduction::Sum => BinaryOp::Add,
         Reduction::Product => BinaryOp::Mul,
@@ -19,7 +19,7 @@ pub fn combiner(reduction: Reduction) -> BinaryOp {
     }
 }
 
-pub fn exchange(
+pub(crate) fn exchange(
     registers: &mut Registers,
     op: Exchange,
     results: &[Reg],

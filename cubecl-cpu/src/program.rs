@@ -9,10 +9,10 @@ use cubecl_ir::{
 };
 use std::sync::Arc;
 
-pub const MAX_UNITS: u32 = 1024;
+pub(crate) const MAX_UNITS: u32 = 1024;
 
 /// A decoded kernel.
-pub struct Program {
+pub(crate) struct Program {
     pub name: String,
     pub units: u32,
     pub plane_width: u32,
@@ -33,13 +33,13 @@ pub struct Program {
 }
 
 impl Program {
-    pub fn location(&self, site: SiteId) -> Location {
+    pub(crate) fn location(&self, site: SiteId) -> Location {
         self.sites[usize::from(site)].location
     }
 }
 
 /// A memory's declaration, and what the body does to it.
-pub struct Array {
+pub(crate) struct Array {
     pub space: Space,
     pub elem: Elem,
     /// How a message refers to it.
@@ -50,7 +50,7 @@ pub struct Array {
 }
 
 /// What the active units do next.
-pub enum Step {
+pub(crate) enum Step {
     /// A tight loop over rows. It may run for idle units too, whose values nothing reads.
     Lanewise(Loop, Reg, [Reg; 3]),
     Eval(Scalar, Reg, [Reg; 3]),
@@ -84,7 +84,7 @@ pub enum Step {
 
 /// An operation that `cubecl_ir::eval` computes one unit at a time.
 #[derive(Clone, Copy, Debug)]
-pub enum Scalar {
+pub(crate) enum Scalar {
     Unary(UnaryOp),
     Binary(BinaryOp),
     Compare(CompareOp),
@@ -94,32 +94,32 @@ pub enum Scalar {
 
 /// A word that all the units of a cube share.
 #[derive(Clone, Copy)]
-pub enum Uniform {
+pub(crate) enum Uniform {
     Word(u32),
     Param(u32),
     CubePos(Axis),
 }
 
-pub struct Access {
+pub(crate) struct Access {
     pub memory: usize,
     pub index: Reg,
     pub guard: Option<Reg>,
     pub site: SiteId,
 }
 
-pub struct Load {
+pub(crate) struct Load {
     pub access: Access,
     pub lanes: Vec<Lane>,
 }
 
 /// One scalar that an access reads.
-pub struct Lane {
+pub(crate) struct Lane {
     pub result: Reg,
     /// The value matters only where each of these `bool`s is as given, and nowhere if `None`.
     pub matters_if: Option<Vec<(Reg, bool)>>,
 }
 
-pub struct Atomic {
+pub(crate) struct Atomic {
     pub access: Access,
     pub change: Change,
     pub old: Option<Lane>,
@@ -128,7 +128,7 @@ pub struct Atomic {
 }
 
 /// An asynchronous copy of `width` scalars. Where the source's guard is false, it writes zeros.
-pub struct Transfer {
+pub(crate) struct Transfer {
     pub to: Access,
     pub from: Access,
     pub width: usize,
@@ -136,7 +136,7 @@ pub struct Transfer {
 
 /// What an atomic does to its scalar.
 #[derive(Clone, Copy)]
-pub enum Change {
+pub(crate) enum Change {
     Keep,
     Replace(Reg),
     Update(BinaryOp, Reg),
@@ -145,7 +145,7 @@ pub enum Change {
 
 /// A plane operation.
 #[derive(Clone, Copy)]
-pub enum Exchange {
+pub(crate) enum Exchange {
     Reduce(BinaryOp, Reg),
     Scan { reduction: Reduction, inclusive: bool, value: Reg },
     Ballot(Reg),
@@ -153,7 +153,7 @@ pub enum Exchange {
     Shuffle { value: Reg, lane: Reg },
 }
 
-pub enum MatrixStep {
+pub(crate) enum MatrixStep {
     Fill(MatrixId, Reg),
     Load(MatrixId, Tile),
     Store(MatrixId, Tile),
@@ -164,7 +164,7 @@ pub enum MatrixStep {
 
 /// What a unit does to its own elements of a matrix.
 #[derive(Clone, Copy)]
-pub enum ElementStep {
+pub(crate) enum ElementStep {
     CopyFrom(MatrixId),
     Len(Reg),
     Get { index: Reg, result: Reg },
@@ -172,7 +172,7 @@ pub enum ElementStep {
 }
 
 /// Where a matrix lies in memory.
-pub struct Tile {
+pub(crate) struct Tile {
     pub memory: usize,
     pub offset: Reg,
     pub stride: Reg,
@@ -181,7 +181,7 @@ pub struct Tile {
 }
 
 /// An operation on an mbarrier, a tensor map or a warpgroup.
-pub enum PipelineStep {
+pub(crate) enum PipelineStep {
     /// Sets an mbarrier's count of arrivals.
     Init(Access, Reg),
     /// Arrives at an mbarrier, and may add to the bytes that it expects.
@@ -199,7 +199,7 @@ pub enum PipelineStep {
 }
 
 /// The two ends of a TMA copy.
-pub struct Tma {
+pub(crate) struct Tma {
     pub map: TensorMap,
     pub shared: Access,
     /// The tensor's memory.
@@ -211,7 +211,7 @@ pub struct Tma {
 
 /// A unit's read or write of its own element of a warpgroup's accumulator.
 #[derive(Clone, Copy)]
-pub struct AccumulatorElement {
+pub(crate) struct AccumulatorElement {
     pub matrix: MatrixId,
     pub index: u32,
     pub register: Reg,
@@ -219,7 +219,7 @@ pub struct AccumulatorElement {
 }
 
 /// What all of a warpgroup's units do together.
-pub enum WarpgroupStep {
+pub(crate) enum WarpgroupStep {
     Sync,
     /// Does nothing, since the interpreter's registers are unlimited.
     TradeRegisters,
@@ -229,14 +229,14 @@ pub enum WarpgroupStep {
     Wait(u32),
 }
 
-pub struct Wgmma {
+pub(crate) struct Wgmma {
     pub accumulator: MatrixId,
     pub input: Elem,
     pub operands: [Operand; 2],
 }
 
 /// A wgmma's operand in shared memory.
-pub struct Operand {
+pub(crate) struct Operand {
     pub start: Access,
     /// Scalars in a swizzled line.
     pub line: usize,

@@ -9,7 +9,7 @@ use cubecl_runtime::backend::{At, Compiler, Download, Queue};
 use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::{Duration, Instant};
 
-pub struct Interpreter {
+pub(crate) struct Interpreter {
     pub plane_width: u32,
 }
 
@@ -22,7 +22,7 @@ impl Compiler for Interpreter {
 }
 
 /// Only the queue takes the lock, so it is never contended.
-pub struct HostMemory(RwLock<Vec<u8>>);
+pub(crate) struct HostMemory(RwLock<Vec<u8>>);
 
 enum Borrowed<'a> {
     ReadOnly(RwLockReadGuard<'a, Vec<u8>>),
@@ -40,7 +40,7 @@ impl HostMemory {
 }
 
 #[derive(Default)]
-pub struct HostQueue {
+pub(crate) struct HostQueue {
     marks: Vec<Instant>,
 }
 

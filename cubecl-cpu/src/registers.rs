@@ -5,7 +5,7 @@ use std::ops::Range;
 
 /// Where a value lives. A narrow one is zero-extended, and a 64-bit one takes two rows, low first.
 #[derive(Clone, Copy, Debug)]
-pub struct Reg {
+pub(crate) struct Reg {
     pub row: u32,
     pub elem: Elem,
     /// The type's width, cached because every unit's access needs it.
@@ -14,7 +14,7 @@ pub struct Reg {
 
 impl Reg {
     #[inline]
-    pub fn size(self) -> usize {
+    pub(crate) fn size(self) -> usize {
         self.bits.div_ceil(8).into()
     }
 
@@ -24,7 +24,7 @@ impl Reg {
     }
 
     /// Each of its rows, as a `u32` register.
-    pub fn words(self) -> impl Iterator<Item = Reg> {
+    pub(crate) fn words(self) -> impl Iterator<Item = Reg> {
         (self.row..=self.row + u32::from(self.is_wide())).map(|row| Reg {
             row,
             elem: Elem::U32,
@@ -35,14 +35,14 @@ impl Reg {
 
 /// Hands out rows, most recently released first, because those are still in the cache.
 #[derive(Default)]
-pub struct Allocator {
+pub(crate) struct Allocator {
     pub rows: u32,
     /// Single rows, then pairs.
     free: [Vec<u32>; 2],
 }
 
 impl Allocator {
-    pub fn take(&mut self, elem: Elem) -> Reg {
+    pub(crate) fn take(&mut self, elem: Elem) -> Reg {
         let mut reg = Reg { row: self.rows, elem, bits: elem.bits() as u8 };
         match self.free[usize::from(reg.is_wide())].pop() {
             Some(row) => reg.row = row,
@@ -51,52 +51,52 @@ impl Allocator {
         reg
     }
 
-    pub fn release(&mut self, reg: Reg) {
+    pub(crate) fn release(&mut self, reg: Reg) {
         self.free[usize::from(reg.is_wide())].push(reg.row);
     }
 }
 
-pub struct Registers {
+pub(crate) struct Registers {
     words: Vec<u32>,
     units: usize,
 }
 
 impl Registers {
-    pub fn new(rows: u32, units: u32) -> Self {
+    pub(crate) fn new(rows: u32, units: u32) -> Self {
         Self { words: vec![0; rows as usize * units as usize], units: units as usize }
     }
 
-    pub fn first(&self, rows: u32) -> &[u32] {
+    pub(crate) fn first(&self, rows: u32) -> &[u32] {
         &self.words[..rows as usize * self.units]
     }
 
-    pub fn zero_first(&mut self, rows: u32) {
+    pub(crate) fn zero_first(&mut self, rows: u32) {
         self.words[..rows as usize * self.units].fill(0);
     }
 
     /// A copy of all of one unit's registers.
-    pub fn column(&self, unit: usize) -> Vec<u32> {
+    pub(crate) fn column(&self, unit: usize) -> Vec<u32> {
         self.words.iter().skip(unit).step_by(self.units).copied().collect()
     }
 
-    pub fn set_column(&mut self, unit: usize, column: &[u32]) {
+    pub(crate) fn set_column(&mut self, unit: usize, column: &[u32]) {
         let words = self.words.iter_mut().skip(unit).step_by(self.units);
         words.zip(column).for_each(|(word, &saved)| *word = saved);
     }
 
     #[inline]
-    pub fn row(&self, reg: Reg) -> &[u32] {
+    pub(crate) fn row(&self, reg: Reg) -> &[u32] {
         &self.words[reg.row as usize * self.units..][..self.units]
     }
 
     #[inline]
-    pub fn row_mut(&mut self, reg: Reg) -> &mut [u32] {
+    pub(crate) fn row_mut(&mut self, reg: Reg) -> &mut [u32] {
         &mut self.words[reg.row as usize * self.units..][..self.units]
     }
 
     /// Some columns of the row `result`, and the same columns of other rows.
     #[inline]
-    pub fn split<const N: usize>(
+    pub(crate) fn split<const N: usize>(
         &mut self,
         result: Reg,
         operands: [Reg; N],
@@ -116,20 +116,20 @@ impl Registers {
     }
 
     #[inline]
-    pub fn bits(&self, reg: Reg, unit: u32) -> u64 {
+    pub(crate) fn bits(&self, reg: Reg, unit: u32) -> u64 {
         let at = reg.row as usize * self.units + unit as usize;
         let high = if reg.is_wide() { self.words[at + self.units] } else { 0 };
         u64::from(high) << 32 | u64::from(self.words[at])
     }
 
     #[inline]
-    pub fn get(&self, reg: Reg, unit: u32) -> Const {
+    pub(crate) fn get(&self, reg: Reg, unit: u32) -> Const {
         Const::from_bits(reg.elem, self.bits(reg, unit))
     }
 
     /// Gives the unit's register as many of the low `bits` as its type has.
     #[inline]
-    pub fn set(&mut self, reg: Reg, unit: u32, bits: u64) {
+    pub(crate) fn set(&mut self, reg: Reg, unit: u32, bits: u64) {
         let bits = bits & (u64::MAX >> (64 - reg.bits));
         let at = reg.row as usize * self.units + unit as usize;
         self.words[at] = bits as u32;

@@ -8,7 +8,7 @@
 mod code;
 mod deadlock;
 
-pub use code::Code;
+pub(crate) use code::Code;
 
 use crate::check::{self, Fault};
 use crate::machine::{Machine, STALL_PERIOD, span};
@@ -17,7 +17,7 @@ use code::Instruction;
 use cubecl_ir::Location;
 use std::ops::Range;
 
-pub fn run_cube(machine: &mut Machine<'_>, code: &Code<'_>) -> Result<(), Fault> {
+pub(crate) fn run_cube(machine: &mut Machine<'_>, code: &Code<'_>) -> Result<(), Fault> {
     let (units, width) = (machine.program.units, machine.program.plane_width);
     let planes = (0..units).step_by(width as usize).map(|first| first..units.min(first + width));
     let counters = vec![0; units as usize];

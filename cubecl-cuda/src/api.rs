@@ -12,37 +12,37 @@ use std::mem::MaybeUninit;
 use std::sync::LazyLock;
 
 /// The name that the driver installs. A toolkit's `libcuda.so` is a stub that cannot start.
-pub const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
+pub(crate) const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
 
 /// A `CUresult` other than success.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Status(pub u32);
+pub(crate) struct Status(pub u32);
 
 impl Status {
-    pub const OUT_OF_MEMORY: Self = Self(2);
-    pub const NO_DEVICE: Self = Self(100);
-    pub const INVALID_PTX: Self = Self(218);
-    pub const UNSUPPORTED_PTX_VERSION: Self = Self(222);
+    pub(crate) const OUT_OF_MEMORY: Self = Self(2);
+    pub(crate) const NO_DEVICE: Self = Self(100);
+    pub(crate) const INVALID_PTX: Self = Self(218);
+    pub(crate) const UNSUPPORTED_PTX_VERSION: Self = Self(222);
     /// What a function gives if the library, or its entry there, is missing.
-    pub const NOT_FOUND: Self = Self(500);
+    pub(crate) const NOT_FOUND: Self = Self(500);
 }
 
 /// A context, stream, event, module, function, graph or node.
-pub type Raw = *mut c_void;
+pub(crate) type Raw = *mut c_void;
 /// A `CUdeviceptr`.
-pub type Address = u64;
+pub(crate) type Address = u64;
 
-pub const STREAM_NON_BLOCKING: u32 = 1;
-pub const EVENT_WITH_TIMING: u32 = 0;
-pub const EVENT_WITHOUT_TIMING: u32 = 2;
-pub const FUNCTION_MAX_DYNAMIC_SHARED_BYTES: u32 = 8;
-pub const MEMORY_ON_DEVICE: u32 = 2;
-pub const LAUNCH_CLUSTER_DIMENSION: u32 = 4;
+pub(crate) const STREAM_NON_BLOCKING: u32 = 1;
+pub(crate) const EVENT_WITH_TIMING: u32 = 0;
+pub(crate) const EVENT_WITHOUT_TIMING: u32 = 2;
+pub(crate) const FUNCTION_MAX_DYNAMIC_SHARED_BYTES: u32 = 8;
+pub(crate) const MEMORY_ON_DEVICE: u32 = 2;
+pub(crate) const LAUNCH_CLUSTER_DIMENSION: u32 = 4;
 
 /// A `CUdevice_attribute`.
 #[derive(Clone, Copy)]
 #[repr(u32)]
-pub enum Attribute {
+pub(crate) enum Attribute {
     Multiprocessors = 16,
     Integrated = 18,
     Major = 75,
@@ -52,7 +52,7 @@ pub enum Attribute {
 
 /// A `CUDA_KERNEL_NODE_PARAMS_v2`.
 #[repr(C)]
-pub struct KernelNode {
+pub(crate) struct KernelNode {
     pub function: Raw,
     pub grid: [u32; 3],
     pub block: [u32; 3],
@@ -65,7 +65,7 @@ pub struct KernelNode {
 /// A `CUDA_MEMSET_NODE_PARAMS`.
 #[derive(Default)]
 #[repr(C)]
-pub struct FillNode {
+pub(crate) struct FillNode {
     pub to: Address,
     pub pitch: usize,
     pub value: u32,
@@ -76,7 +76,7 @@ pub struct FillNode {
 
 /// A `CUDA_MEMCPY3D`.
 #[repr(C)]
-pub struct CopyNode {
+pub(crate) struct CopyNode {
     pub from: CopyEnd,
     pub to: CopyEnd,
     /// Bytes, rows and layers.
@@ -85,7 +85,7 @@ pub struct CopyNode {
 
 #[derive(Default)]
 #[repr(C)]
-pub struct CopyEnd {
+pub(crate) struct CopyEnd {
     pub origin: [usize; 4],
     pub memory_type: u32,
     pub host: usize,
@@ -96,7 +96,7 @@ pub struct CopyEnd {
 
 /// A `CUlaunchConfig`.
 #[repr(C)]
-pub struct LaunchConfig {
+pub(crate) struct LaunchConfig {
     pub grid: [u32; 3],
     pub block: [u32; 3],
     pub shared_bytes: u32,
@@ -108,7 +108,7 @@ pub struct LaunchConfig {
 /// A `CUlaunchAttribute`.
 #[derive(Default)]
 #[repr(C, align(8))]
-pub struct LaunchAttribute {
+pub(crate) struct LaunchAttribute {
     pub id: u32,
     pub padding: u32,
     pub value: [u32; 16],
@@ -118,7 +118,7 @@ static DRIVER: LazyLock<Result<Library, String>> =
     LazyLock::new(|| crate::library::open(LIBRARY.as_ref()));
 
 /// Why the driver's library did not load, if it did not.
-pub fn absence() -> Option<&'static str> {
+pub(crate) fn absence() -> Option<&'static str> {
     DRIVER.as_ref().err().map(String::as_str)
 }
 
@@ -127,7 +127,7 @@ pub fn absence() -> Option<&'static str> {
 /// # Safety
 ///
 /// It writes a whole value if it succeeds.
-pub unsafe fn made<T>(call: impl FnOnce(*mut T) -> Result<(), Status>) -> Result<T, Status> {
+pub(crate) unsafe fn made<T>(call: impl FnOnce(*mut T) -> Result<(), Status>) -> Result<T, Status> {
     let mut value = MaybeUninit::uninit();
     // SAFETY: the caller vouches for that.
     call(value.as_mut_ptr()).map(|()| unsafe { value.assume_init() })
@@ -135,7 +135,7 @@ pub unsafe fn made<T>(call: impl FnOnce(*mut T) -> Result<(), Status>) -> Result
 
 macro_rules! functions {
     ($(fn $name:ident($($argument:ident: $ty:ty),*);)*) => {$(
-        pub unsafe fn $name($($argument: $ty),*) -> Result<(), Status> {
+        pub(crate) unsafe fn $name($($argument: $ty),*) -> Result<(), Status> {
             type Function = unsafe extern "system" fn($($ty),*) -> u32;
             static FUNCTION: LazyLock<Option<Function>> = LazyLock::new(|| {
                 // SAFETY: that is its type in `cuda.h`.
@@ -219,7 +219,7 @@ functions! {
 }
 
 /// Whether the library is CubeCL's PTX simulator, which alone exports this function.
-pub fn is_simulator() -> bool {
+pub(crate) fn is_simulator() -> bool {
     // SAFETY: it takes no arguments and does nothing.
     unsafe { cubeclIsSimulator() }.is_ok()
 }

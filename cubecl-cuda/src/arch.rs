@@ -4,25 +4,25 @@ use cubecl_ir::{Capabilities, Elem, MatrixShape, PlaneWidths};
 use std::fmt;
 
 /// Units in a warp.
-pub const PLANE_WIDTH: u32 = 32;
+pub(crate) const PLANE_WIDTH: u32 = 32;
 
 /// A compute capability, as NVRTC numbers it: 86 for 8.6.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Arch(pub u32);
+pub(crate) struct Arch(pub u32);
 
 impl Arch {
     /// The oldest that is supported.
-    pub const TURING: Self = Self(75);
-    pub const AMPERE: Self = Self(80);
-    pub const HOPPER: Self = Self(90);
-    pub const BLACKWELL: Self = Self(100);
+    pub(crate) const TURING: Self = Self(75);
+    pub(crate) const AMPERE: Self = Self(80);
+    pub(crate) const HOPPER: Self = Self(90);
+    pub(crate) const BLACKWELL: Self = Self(100);
 
-    pub fn has_bf16(self) -> bool {
+    pub(crate) fn has_bf16(self) -> bool {
         self >= Self::AMPERE
     }
 
     /// The products that the tensor cores compute.
-    pub fn matrices(self) -> Vec<MatrixShape> {
+    pub(crate) fn matrices(self) -> Vec<MatrixShape> {
         use Elem::*;
         const PRODUCTS: [(Arch, Elem, Elem, [u32; 3]); 9] = [
             (Arch::TURING, F16, F32, [16, 16, 16]),
@@ -42,7 +42,7 @@ impl Arch {
     }
 
     /// How much of A the largest `mma.sync` takes, in blocks of 8 rows by 16 bytes: down, and across.
-    pub fn mma_blocks(self, input: Elem) -> (u32, u32) {
+    pub(crate) fn mma_blocks(self, input: Elem) -> (u32, u32) {
         match input {
             _ if self >= Self::AMPERE => (2, 2),
             Elem::F16 => (2, 1),
@@ -52,7 +52,7 @@ impl Arch {
 
     /// What every chip of this architecture does. The driver has the last word on limits, and on
     /// the multiprocessors, which here are those of the best-known chip.
-    pub fn capabilities(self) -> Capabilities {
+    pub(crate) fn capabilities(self) -> Capabilities {
         let mut capabilities = Capabilities::default();
         capabilities.types = Elem::VALUES.iter().copied().collect();
         capabilities.types.set(Elem::BF16, self.has_bf16());

@@ -11,7 +11,11 @@ const PROBE: &[u8] =
     b".version 7.8\n.target sm_90\n.address_size 64\n.visible .entry probe() { ret; }\n\0";
 
 /// The clusters of `cubes` that run at once, if each cube takes `shared_bytes`.
-pub fn max_active(context: &Arc<Context>, cubes: u32, shared_bytes: u32) -> Result<u32, Status> {
+pub(crate) fn max_active(
+    context: &Arc<Context>,
+    cubes: u32,
+    shared_bytes: u32,
+) -> Result<u32, Status> {
     // SAFETY: the PTX ends in NUL.
     let module = unsafe { Module::load(context, PROBE) }?;
     let function = module.function(c"probe")?;

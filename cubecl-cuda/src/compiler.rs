@@ -15,13 +15,13 @@ use std::sync::Arc;
 /// The shared memory that a kernel gets without asking.
 const DEFAULT_SHARED_BYTES: u32 = 48 << 10;
 
-pub struct CudaCompiler {
+pub(crate) struct CudaCompiler {
     context: Arc<Context>,
     toolchain: Toolchain,
 }
 
 /// A loaded kernel, and what its every launch needs.
-pub struct Program {
+pub(crate) struct Program {
     pub name: String,
     pub function: Handle,
     pub cube_dim: [u32; 3],
@@ -30,7 +30,7 @@ pub struct Program {
     _module: Module,
 }
 
-pub struct Module {
+pub(crate) struct Module {
     context: Arc<Context>,
     handle: Handle,
 }
@@ -39,21 +39,21 @@ impl Module {
     /// # Safety
     ///
     /// `image` is a whole cubin, or PTX that ends in NUL.
-    pub unsafe fn load(context: &Arc<Context>, image: &[u8]) -> Result<Self, Status> {
+    pub(crate) unsafe fn load(context: &Arc<Context>, image: &[u8]) -> Result<Self, Status> {
         // SAFETY: it writes a handle, and the caller vouches for the image.
         let handle = unsafe { made(|to| api::cuModuleLoadData(to, image.as_ptr())) }?;
         Ok(Self { context: context.clone(), handle: Handle(handle) })
     }
 
     /// A function that lives as long as the module.
-    pub fn function(&self, name: &CStr) -> Result<Handle, Status> {
+    pub(crate) fn function(&self, name: &CStr) -> Result<Handle, Status> {
         // SAFETY: it writes a handle, and the module is loaded.
         unsafe { made(|to| api::cuModuleGetFunction(to, self.handle.0, name.as_ptr())) }.map(Handle)
     }
 }
 
 /// Lets a function be launched with so much shared memory.
-pub fn allow_shared(function: &Handle, bytes: u32) -> Result<(), Status> {
+pub(crate) fn allow_shared(function: &Handle, bytes: u32) -> Result<(), Status> {
     if bytes <= DEFAULT_SHARED_BYTES {
         return Ok(());
     }
@@ -71,12 +71,12 @@ impl Drop for Module {
 }
 
 impl CudaCompiler {
-    pub fn new(context: Arc<Context>, chip: Arch) -> Result<Self, Error> {
+    pub(crate) fn new(context: Arc<Context>, chip: Arch) -> Result<Self, Error> {
         Ok(Self { context, toolchain: Toolchain::new(chip)? })
     }
 
     /// The architecture that kernels are generated for.
-    pub fn arch(&self) -> Arch {
+    pub(crate) fn arch(&self) -> Arch {
         self.toolchain.arch
     }
 

@@ -37,7 +37,10 @@ pub fn open(index: usize) -> Result<Client, Error> {
 }
 
 /// A client of `device`, whose first stream is `stream`.
-pub fn client(Device { handle, chip, info }: Device, stream: Stream) -> Result<Client, Error> {
+pub(crate) fn client(
+    Device { handle, chip, info }: Device,
+    stream: Stream,
+) -> Result<Client, Error> {
     check_nvrtc()?;
     let compiler = CudaCompiler::new(stream.context.clone(), chip)?;
     let mut capabilities = compiler.arch().capabilities();
@@ -91,14 +94,14 @@ fn name(device: i32) -> Result<String, Error> {
 }
 
 /// A device that is new enough.
-pub struct Device {
+pub(crate) struct Device {
     handle: i32,
     chip: Arch,
     info: DeviceInfo,
 }
 
 impl Device {
-    pub fn describe(index: usize) -> Result<Self, Error> {
+    pub(crate) fn describe(index: usize) -> Result<Self, Error> {
         // SAFETY: it writes an integer, and checks the index.
         let handle = unsafe { made(|to| api::cuDeviceGet(to, index as i32)) };
         let handle = handle.during("finding the device")?;

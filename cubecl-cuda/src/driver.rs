@@ -13,7 +13,7 @@ use std::time::Duration;
 
 /// A version of CUDA.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Version {
+pub(crate) struct Version {
     pub major: u32,
     pub minor: u32,
 }
@@ -25,7 +25,7 @@ impl fmt::Display for Version {
 }
 
 /// Starts the driver, and gives the newest CUDA that it supports.
-pub fn version() -> Result<Version, Error> {
+pub(crate) fn version() -> Result<Version, Error> {
     if let Some(reason) = api::absence() {
         let why = format!(
             "{} did not load ({reason}). Install NVIDIA's driver to use CUDA",
@@ -43,7 +43,7 @@ pub fn version() -> Result<Version, Error> {
 }
 
 /// [`version`], with the driver's own error.
-pub fn start() -> Result<Version, Status> {
+pub(crate) fn start() -> Result<Version, Status> {
     static STARTED: OnceLock<Result<u32, Status>> = OnceLock::new();
     // SAFETY: the second call writes an integer.
     let start = || unsafe { api::cuInit(0).and_then(|()| made(|to| api::cuDriverGetVersion(to))) };
@@ -52,7 +52,7 @@ pub fn start() -> Result<Version, Status> {
 }
 
 /// The driver's words for an error, and its name.
-pub fn describe(Status(code): Status) -> String {
+pub(crate) fn describe(Status(code): Status) -> String {
     // SAFETY: each call that succeeds writes the address of a static string.
     let text = |get: unsafe fn(_, _) -> _| unsafe {
         made(|to| get(code, to)).map(|text| CStr::from_ptr(text).to_string_lossy())
@@ -72,7 +72,7 @@ fn is_fatal(error: Status) -> bool {
 }
 
 /// Turns the driver's errors into ours.
-pub trait Outcome<T>: Sized {
+pub(crate) trait Outcome<T>: Sized {
     /// `activity` says what was being done.
     fn during(self, activity: &str) -> Result<T, Error>;
 
@@ -105,7 +105,7 @@ impl<T> Outcome<T> for Result<T, Status> {
 }
 
 /// One of the driver's opaque pointers.
-pub struct Handle<T = std::ffi::c_void>(pub *mut T);
+pub(crate) struct Handle<T = std::ffi::c_void>(pub *mut T);
 
 // SAFETY: the pointer is only ever given to the driver, which is thread-safe.
 unsafe impl<T> Send for Handle<T> {}
@@ -114,7 +114,7 @@ unsafe impl<T> Sync for Handle<T> {}
 
 /// A share of a device's primary context, which other CUDA libraries in the process use too, or a
 /// context of the program's own.
-pub struct Context {
+pub(crate) struct Context {
     /// The device whose primary context it is, if that was retained.
     retained: Option<i32>,
     pub handle: Handle,
@@ -122,10 +122,10 @@ pub struct Context {
 
 /// Gives the calling thread back the context that it had.
 #[must_use]
-pub struct Entered(Option<Raw>);
+pub(crate) struct Entered(Option<Raw>);
 
 impl Context {
-    pub fn retain(device: i32) -> Result<Arc<Self>, Error> {
+    pub(crate) fn retain(device: i32) -> Result<Arc<Self>, Error> {
         // SAFETY: the driver checks the device's number.
         let handle = unsafe { made(|to| api::cuDevicePrimaryCtxRetain(to, device)) };
         let handle = handle.during("opening the device")?;
@@ -135,17 +135,17 @@ impl Context {
     /// # Safety
     ///
     /// `handle` is a context that outlives the result.
-    pub unsafe fn foreign(handle: Raw) -> Arc<Self> {
+    pub(crate) unsafe fn foreign(handle: Raw) -> Arc<Self> {
         Arc::new(Self { retained: None, handle: Handle(handle) })
     }
 
     /// Makes this the calling thread's context.
-    pub fn enter(&self) -> Result<Entered, Error> {
+    pub(crate) fn enter(&self) -> Result<Entered, Error> {
         self.make_current().during("entering the context")
     }
 
     /// Runs a destructor's call in this context.
-    pub fn release(&self, what: &str, call: impl FnOnce() -> Result<(), Status>) {
+    pub(crate) fn release(&self, what: &str, call: impl FnOnce() -> Result<(), Status>) {
         self.make_current().and_then(|_entered| call()).or_warn(what);
     }
 
@@ -183,7 +183,7 @@ impl Drop for Context {
 }
 
 /// Commands that run in order.
-pub struct Stream {
+pub(crate) struct Stream {
     pub context: Arc<Context>,
     handle: Handle,
     is_ours: bool,
@@ -191,7 +191,7 @@ pub struct Stream {
 
 impl Stream {
     /// One that never waits for the default stream.
-    pub fn new(context: Arc<Context>) -> Result<Self, Error> {
+    pub(crate) fn new(context: Arc<Context>) -> Result<Self, Error> {
         let _entered = context.enter()?;
         // SAFETY: it writes a handle.
         let handle = unsafe { made(|to| api::cuStreamCreate(to, api::STREAM_NON_BLOCKING)) };
@@ -201,28 +201,28 @@ impl Stream {
     /// # Safety
     ///
     /// `handle` is a stream of `context` that outlives the result.
-    pub unsafe fn foreign(context: Arc<Context>, handle: Raw) -> Self {
+    pub(crate) unsafe fn foreign(context: Arc<Context>, handle: Raw) -> Self {
         Self { context, handle: Handle(handle), is_ours: false }
     }
 
     /// Makes the commands that follow wait for `event`, as it was last recorded.
-    pub fn follow(&self, event: &Event) -> Result<(), Error> {
+    pub(crate) fn follow(&self, event: &Event) -> Result<(), Error> {
         // SAFETY: both are live.
         unsafe { api::cuStreamWaitEvent(self.raw(), event.handle.0, 0) }
             .during("ordering two streams")
     }
 
-    pub fn raw(&self) -> Raw {
+    pub(crate) fn raw(&self) -> Raw {
         self.handle.0
     }
 
     /// Whether every command has finished without error.
-    pub fn is_idle(&self) -> bool {
+    pub(crate) fn is_idle(&self) -> bool {
         // SAFETY: the stream is live.
         unsafe { api::cuStreamQuery(self.raw()) }.is_ok()
     }
 
-    pub fn wait(&self) -> Result<(), Status> {
+    pub(crate) fn wait(&self) -> Result<(), Status> {
         // SAFETY: the stream is live.
         unsafe { api::cuStreamSynchronize(self.raw()) }
     }
@@ -239,13 +239,13 @@ impl Drop for Stream {
 }
 
 /// A point in a stream. Until it is recorded, it counts as reached.
-pub struct Event {
+pub(crate) struct Event {
     context: Arc<Context>,
     handle: Handle,
 }
 
 impl Event {
-    pub fn new(context: &Arc<Context>, flags: u32) -> Result<Self, Error> {
+    pub(crate) fn new(context: &Arc<Context>, flags: u32) -> Result<Self, Error> {
         // SAFETY: it writes a handle.
         let handle =
             unsafe { made(|to| api::cuEventCreate(to, flags)) }.during("creating an event")?;
@@ -253,18 +253,18 @@ impl Event {
     }
 
     /// Moves the event to the end of `stream`.
-    pub fn record(&self, stream: &Stream) -> Result<(), Error> {
+    pub(crate) fn record(&self, stream: &Stream) -> Result<(), Error> {
         // SAFETY: both are live.
         unsafe { api::cuEventRecord(self.handle.0, stream.raw()) }.during("recording an event")
     }
 
-    pub fn wait(&self) -> Result<(), Status> {
+    pub(crate) fn wait(&self) -> Result<(), Status> {
         // SAFETY: the event is live.
         unsafe { api::cuEventSynchronize(self.handle.0) }
     }
 
     /// Waits for this event, and gives the device's time since `start`.
-    pub fn since(&self, start: &Self) -> Result<Duration, Error> {
+    pub(crate) fn since(&self, start: &Self) -> Result<Duration, Error> {
         // SAFETY: both are live.
         let elapsed =
             || unsafe { made(|to| api::cuEventElapsedTime(to, start.handle.0, self.handle.0)) };

@@ -7,19 +7,19 @@ use cubecl_runtime::Error;
 use std::sync::Arc;
 
 /// A chain of commands that is being put together.
-pub struct Builder {
+pub(crate) struct Builder {
     context: Arc<Context>,
     handle: Handle,
     last: Option<Handle>,
 }
 
-pub struct Graph {
+pub(crate) struct Graph {
     context: Arc<Context>,
     handle: Handle,
 }
 
 impl Builder {
-    pub fn new(context: &Arc<Context>) -> Result<Self, Error> {
+    pub(crate) fn new(context: &Arc<Context>) -> Result<Self, Error> {
         // SAFETY: it writes a handle.
         let handle = unsafe { made(|to| api::cuGraphCreate(to, 0)) }.during("starting a graph")?;
         Ok(Self { context: context.clone(), handle: Handle(handle), last: None })
@@ -38,7 +38,7 @@ impl Builder {
     }
 
     /// Zeroes whole words.
-    pub fn clear(&mut self, to: Address, bytes: usize) -> Result<(), Status> {
+    pub(crate) fn clear(&mut self, to: Address, bytes: usize) -> Result<(), Status> {
         let context = self.context.handle.0;
         let fill =
             FillNode { to, element_bytes: 4, width: bytes / 4, height: 1, ..Default::default() };
@@ -48,7 +48,7 @@ impl Builder {
         })
     }
 
-    pub fn copy(&mut self, from: Address, to: Address, bytes: usize) -> Result<(), Status> {
+    pub(crate) fn copy(&mut self, from: Address, to: Address, bytes: usize) -> Result<(), Status> {
         let end =
             |device| CopyEnd { memory_type: api::MEMORY_ON_DEVICE, device, ..Default::default() };
         let copy = CopyNode { from: end(from), to: end(to), extent: [bytes, 1, 1] };
@@ -62,14 +62,14 @@ impl Builder {
     /// # Safety
     ///
     /// The node has its function's arguments, which the driver copies.
-    pub unsafe fn launch(&mut self, kernel: &KernelNode) -> Result<(), Status> {
+    pub(crate) unsafe fn launch(&mut self, kernel: &KernelNode) -> Result<(), Status> {
         // SAFETY: the handles are live, and the caller vouches for the rest.
         self.push(|node, graph, before, count| unsafe {
             api::cuGraphAddKernelNode_v2(node, graph, before, count, kernel)
         })
     }
 
-    pub fn finish(self) -> Result<Graph, Error> {
+    pub(crate) fn finish(self) -> Result<Graph, Error> {
         // SAFETY: it writes a handle, which does not need its source.
         let handle = unsafe { made(|to| api::cuGraphInstantiateWithFlags(to, self.handle.0, 0)) };
         let handle = Handle(handle.during("preparing a graph")?);
@@ -89,7 +89,7 @@ impl Graph {
     /// # Safety
     ///
     /// The memory and the kernels that it uses are still there.
-    pub unsafe fn launch(&self, stream: &Stream) -> Result<(), Error> {
+    pub(crate) unsafe fn launch(&self, stream: &Stream) -> Result<(), Error> {
         // SAFETY: both are live, and the caller vouches for the rest.
         unsafe { api::cuGraphLaunch(self.handle.0, stream.raw()) }.during("replaying a graph")
     }

@@ -12,6 +12,8 @@
 //! # Ok::<(), cubecl_runtime::Error>(())
 //! ```
 
+#![warn(unreachable_pub)]
+
 mod api;
 mod arch;
 mod cluster;

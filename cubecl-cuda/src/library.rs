@@ -58,7 +58,7 @@ pub fn find_library(name: &str, companion: &str) -> Result<FoundLibrary, Error> 
 }
 
 /// Says how to get the library `name` for a driver that supports that major version of CUDA.
-pub fn remedy(name: &str, supported: u32) -> String {
+pub(crate) fn remedy(name: &str, supported: u32) -> String {
     let major = supported.clamp(MAJORS[MAJORS.len() - 1], MAJORS[0]);
     let (wheel, conda) = match name {
         "nvrtc" => ("cuda-nvrtc", "cuda-nvrtc".into()),
@@ -73,7 +73,7 @@ pub fn remedy(name: &str, supported: u32) -> String {
 }
 
 /// The caller must keep the library until the process ends.
-pub fn open(path: &Path) -> Result<Library, String> {
+pub(crate) fn open(path: &Path) -> Result<Library, String> {
     // SAFETY: NVIDIA's libraries ask nothing of the code that loads them, and are never unloaded.
     unsafe { Library::new(path) }
         .map_err(|error| std::error::Error::source(&error).unwrap_or(&error).to_string())

@@ -23,7 +23,7 @@ type Getter = (
 );
 
 /// The loaded library. Threads may compile at once.
-pub struct Nvrtc {
+pub(crate) struct Nvrtc {
     pub version: Version,
     pub path: PathBuf,
     /// The architectures that it compiles for.
@@ -45,7 +45,7 @@ pub struct Nvrtc {
 }
 
 /// What a compilation made.
-pub struct Compiled {
+pub(crate) struct Compiled {
     pub ptx: CString,
     /// Empty for a virtual architecture.
     pub cubin: Vec<u8>,
@@ -68,7 +68,7 @@ fn broken(found: &FoundLibrary, reason: &str) -> Error {
 
 impl Nvrtc {
     /// The process's one NVRTC.
-    pub fn get() -> Result<&'static Self, Error> {
+    pub(crate) fn get() -> Result<&'static Self, Error> {
         static LOADED: OnceLock<Result<Nvrtc, Error>> = OnceLock::new();
         LOADED.get_or_init(Self::load).as_ref().map_err(Error::clone)
     }
@@ -107,7 +107,7 @@ impl Nvrtc {
     }
 
     /// Compiles `source`. The error is the compiler's message.
-    pub fn compile(&self, source: &str, options: &[&str]) -> Result<Compiled, String> {
+    pub(crate) fn compile(&self, source: &str, options: &[&str]) -> Result<Compiled, String> {
         let c_string = |text: &str| CString::new(text).map_err(|error| error.to_string());
         let source = c_string(source)?;
         let options =

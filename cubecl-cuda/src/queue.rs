@@ -17,13 +17,13 @@ use std::time::Duration;
 /// Past this much freed memory that the device may still be using, an allocation waits for it.
 const MAX_RETIRED_BYTES: u64 = 1 << 30;
 
-pub struct Memory {
+pub(crate) struct Memory {
     pub address: Address,
     /// Its size, or 0 if the program owns it and the queue must not free it.
     pub owned_bytes: u64,
 }
 
-pub struct CudaQueue {
+pub(crate) struct CudaQueue {
     pub context: Arc<Context>,
     streams: Vec<(Stream, Uploads)>,
     current: usize,
@@ -43,7 +43,7 @@ pub struct CudaQueue {
 }
 
 impl CudaQueue {
-    pub fn new(first: Stream, max_shared_bytes: u32) -> Result<Self, Error> {
+    pub(crate) fn new(first: Stream, max_shared_bytes: u32) -> Result<Self, Error> {
         let context = first.context.clone();
         let _entered = context.enter()?;
         let junction = Event::new(&context, api::EVENT_WITHOUT_TIMING)?;
@@ -65,7 +65,7 @@ impl CudaQueue {
     }
 
     /// The stream that takes the next command.
-    pub fn stream(&self) -> &Stream {
+    pub(crate) fn stream(&self) -> &Stream {
         &self.streams[self.current].0
     }
 

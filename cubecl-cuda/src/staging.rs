@@ -52,7 +52,7 @@ impl Drop for Pinned {
 
 /// The ring that uploads pass through. The stream must be waited for before it is dropped.
 #[derive(Default)]
-pub struct Uploads {
+pub(crate) struct Uploads {
     /// Oldest first. The last is being filled.
     segments: VecDeque<Pinned>,
     /// Bytes left in the last segment.
@@ -65,7 +65,7 @@ impl Uploads {
     /// # Safety
     ///
     /// As many bytes at `target` are allocated, until the stream has passed the copy.
-    pub unsafe fn write(
+    pub(crate) unsafe fn write(
         &mut self,
         stream: &Stream,
         mut target: Address,
@@ -107,13 +107,13 @@ impl Uploads {
 }
 
 /// The buffers that finished downloads have handed back.
-pub struct Downloads {
+pub(crate) struct Downloads {
     spares: Receiver<Pinned>,
     hand_back: SyncSender<Pinned>,
 }
 
 impl Downloads {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let (hand_back, spares) = sync_channel(SPARES);
         Self { spares, hand_back }
     }
@@ -123,7 +123,7 @@ impl Downloads {
     /// # Safety
     ///
     /// Each part is allocated, until the stream has passed the copy.
-    pub unsafe fn start(
+    pub(crate) unsafe fn start(
         &self,
         stream: &Stream,
         parts: &[(Address, usize)],

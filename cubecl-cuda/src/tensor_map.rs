@@ -24,10 +24,10 @@ fn swizzle(bytes: u32) -> u32 {
 
 /// The driver's opaque description, which a kernel takes by value.
 #[repr(C, align(128))]
-pub struct Encoded([u8; 128]);
+pub(crate) struct Encoded([u8; 128]);
 
 /// Describes the buffer at `address` as `map` and the launch's `params` say.
-pub fn encode(map: &TensorMap, address: Address, params: &[u32]) -> Result<Encoded, Error> {
+pub(crate) fn encode(map: &TensorMap, address: Address, params: &[u32]) -> Result<Encoded, Error> {
     let number = |position: usize| {
         let words = &params[map.first_word as usize + 2 * position..];
         u64::from(words[0]) | u64::from(words[1]) << 32

@@ -15,7 +15,7 @@ const FIRST_CACHING_NVRTC: Version = Version { major: 12, minor: 9 };
 
 /// Floats follow IEEE. Some warnings are off, since the IR may ignore a result, such as a lane of
 /// a load, or compare an unsigned number with zero.
-pub const OPTIONS: [&str; 6] = [
+pub(crate) const OPTIONS: [&str; 6] = [
     "--std=c++17",
     "--fmad=false",
     "--ftz=false",
@@ -24,7 +24,7 @@ pub const OPTIONS: [&str; 6] = [
     "--diag-suppress=177,186,550",
 ];
 
-pub struct Toolchain {
+pub(crate) struct Toolchain {
     pub nvrtc: &'static Nvrtc,
     chip: Arch,
     /// The chip's own architecture, or the newest before it that NVRTC knows.
@@ -32,7 +32,7 @@ pub struct Toolchain {
 }
 
 impl Toolchain {
-    pub fn new(chip: Arch) -> Result<Self, Error> {
+    pub(crate) fn new(chip: Arch) -> Result<Self, Error> {
         let nvrtc = Nvrtc::get()?;
         // Code for sm_90a runs on nothing newer, so a chip that NVRTC predates gets sm_89's.
         let runs = |&arch: &Arch| arch == chip || (arch < chip && arch != Arch::HOPPER);
@@ -45,7 +45,7 @@ impl Toolchain {
     }
 
     /// Makes PTX, and a cubin if NVRTC knows the chip.
-    pub fn build(&self, kernel: &Kernel, source: &str) -> Result<Compiled, Error> {
+    pub(crate) fn build(&self, kernel: &Kernel, source: &str) -> Result<Compiled, Error> {
         dump(kernel, "cu", || source)?;
         let target = match self.arch == self.chip {
             true => format!("--gpu-architecture={}", self.arch),

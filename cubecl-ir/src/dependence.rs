@@ -38,7 +38,7 @@ pub(crate) struct Dependence<'a> {
 }
 
 impl<'a> Dependence<'a> {
-    pub fn new(kernel: &'a Kernel) -> Self {
+    pub(crate) fn new(kernel: &'a Kernel) -> Self {
         let first_memory = kernel.slots.len() as u32;
         let first_matrix = first_memory + kernel.memories.len() as u32;
         let mut graph = Self {
@@ -111,12 +111,12 @@ impl<'a> Dependence<'a> {
     }
 
     /// For each instruction in order, whether it is a root or a root depends on it.
-    pub fn needed_by(&self, is_root: impl Fn(&Inst) -> bool) -> Vec<bool> {
+    pub(crate) fn needed_by(&self, is_root: impl Fn(&Inst) -> bool) -> Vec<bool> {
         self.reach(is_root, self.edges.iter().map(|edge| (edge.node, edge.needs)))
     }
 
     /// For each instruction in order, whether it is a source or depends on one.
-    pub fn affected_by(&self, is_source: impl Fn(&Inst) -> bool) -> Vec<bool> {
+    pub(crate) fn affected_by(&self, is_source: impl Fn(&Inst) -> bool) -> Vec<bool> {
         self.reach(is_source, self.edges.iter().map(|edge| (edge.needs, edge.node)))
     }
 

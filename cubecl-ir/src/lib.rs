@@ -60,6 +60,8 @@
 //!   copy has lost its [`TensorMap`]s.
 //! - [`Builtin::PlaneDim`] remains only where the plane's width is not fixed.
 
+#![warn(unreachable_pub)]
+
 mod builder;
 mod capabilities;
 mod constant;

@@ -32,7 +32,7 @@ pub(crate) struct Ranges {
 }
 
 impl Ranges {
-    pub fn of(kernel: &Kernel) -> Self {
+    pub(crate) fn of(kernel: &Kernel) -> Self {
         let mut ranges = Self { sample: kernel.assumptions.sample.clone(), ..Self::default() };
         let anything = |slot: &Variable| ranges.constant(Interval::of(slot.elem));
         let mut carried: Vec<_> = kernel.slots.iter().map(anything).collect();
@@ -60,7 +60,7 @@ impl Ranges {
         ranges
     }
 
-    pub fn term(&mut self, term: Term) -> TermId {
+    pub(crate) fn term(&mut self, term: Term) -> TermId {
         *self.ids.entry(term).or_insert_with(|| {
             let sample = self.sample.as_ref().map(|sample| (&sample.params[..], sample.cube_count));
             self.always.push(term.evaluate(&self.always, None));
@@ -70,32 +70,32 @@ impl Ranges {
         })
     }
 
-    pub fn constant(&mut self, interval: Interval) -> TermId {
+    pub(crate) fn constant(&mut self, interval: Interval) -> TermId {
         self.term(Term::Constant(interval))
     }
 
-    pub fn union(&mut self, a: TermId, b: TermId) -> TermId {
+    pub(crate) fn union(&mut self, a: TermId, b: TermId) -> TermId {
         if a == b { a } else { self.term(Term::Union(a, b)) }
     }
 
     /// The range of an integer where it is defined.
-    pub fn result(&self, value: Value) -> Option<TermId> {
+    pub(crate) fn result(&self, value: Value) -> Option<TermId> {
         self.results[value.index()]
     }
 
     /// The ranges of the operands of the cast, comparison, binary operation or `For` on integers
     /// that defines `result`. Branches may have made them tighter than where they were defined.
-    pub fn operands(&self, result: Value) -> [TermId; 2] {
+    pub(crate) fn operands(&self, result: Value) -> [TermId; 2] {
         self.operands[&result]
     }
 
     /// Whether one of the `allowed` intervals contains `term` in every dispatch.
-    pub fn proves(&self, term: TermId, allowed: &[Interval]) -> bool {
+    pub(crate) fn proves(&self, term: TermId, allowed: &[Interval]) -> bool {
         allowed.iter().any(|&allowed| self.always[term].is_within(allowed))
     }
 
     /// Whether that is so in the sample dispatch. Every launch must then be like it.
-    pub fn assume(&mut self, term: TermId, allowed: &'static [Interval]) -> bool {
+    pub(crate) fn assume(&mut self, term: TermId, allowed: &'static [Interval]) -> bool {
         let holds = allowed.iter().any(|&allowed| self.sampled[term].is_within(allowed));
         if holds && !self.proves(term, allowed) {
             self.required.push(Requirement { term, allowed });
@@ -104,7 +104,7 @@ impl Ranges {
     }
 
     /// Notes in `kernel` what has been assumed.
-    pub fn commit(mut self, kernel: &mut Kernel) {
+    pub(crate) fn commit(mut self, kernel: &mut Kernel) {
         self.required.sort_by_key(|requirement| requirement.term);
         self.required.dedup();
         kernel.assumptions.extend(self.terms, self.required);

@@ -11,16 +11,16 @@ use std::cell::{Ref, RefCell};
 pub(crate) struct Replacements(Vec<Value>);
 
 impl Replacements {
-    pub fn new(kernel: &Kernel) -> Self {
+    pub(crate) fn new(kernel: &Kernel) -> Self {
         Self((0..kernel.values.len() as u32).map(Value).collect())
     }
 
-    pub fn get(&self, value: Value) -> Value {
+    pub(crate) fn get(&self, value: Value) -> Value {
         self.0.get(value.index()).copied().unwrap_or(value)
     }
 
     /// Makes `new` stand in for `old`, and take its name if it has none.
-    pub fn set(&mut self, kernel: &mut Kernel, old: Value, new: Value) {
+    pub(crate) fn set(&mut self, kernel: &mut Kernel, old: Value, new: Value) {
         self.0[old.index()] = new;
         if kernel[new].constant.is_none() {
             kernel[new].name = kernel[new].name.or(kernel[old].name);
@@ -82,53 +82,53 @@ impl Emitter {
         }
     }
 
-    pub fn kernel(&self) -> Ref<'_, Kernel> {
+    pub(crate) fn kernel(&self) -> Ref<'_, Kernel> {
         Ref::map(self.builder.borrow(), |builder| &builder.kernel)
     }
 
-    pub fn elem(&self, value: Value) -> Elem {
+    pub(crate) fn elem(&self, value: Value) -> Elem {
         self.kernel()[value].elem
     }
 
     /// What now stands for an operand of the original instruction.
-    pub fn operand(&self, value: Value) -> Expr<'_> {
+    pub(crate) fn operand(&self, value: Value) -> Expr<'_> {
         Expr { emitter: self, value: self.replacements.borrow().get(value) }
     }
 
     /// `access` with its operands brought up to date.
-    pub fn access(&self, Access { memory, index, guard }: Access) -> Access {
+    pub(crate) fn access(&self, Access { memory, index, guard }: Access) -> Access {
         let update = |value| self.operand(value).value;
         Access { memory, index: update(index), guard: guard.map(update) }
     }
 
-    pub fn constant(&self, constant: impl Into<Const>) -> Expr<'_> {
+    pub(crate) fn constant(&self, constant: impl Into<Const>) -> Expr<'_> {
         Expr { emitter: self, value: self.builder.borrow_mut().constant(constant) }
     }
 
-    pub fn value(&self, op: Op, elem: Elem) -> Expr<'_> {
+    pub(crate) fn value(&self, op: Op, elem: Elem) -> Expr<'_> {
         Expr { emitter: self, value: self.builder.borrow_mut().value(op, elem) }
     }
 
-    pub fn values(&self, op: Op, elem: Elem, count: u32) -> Vec<Expr<'_>> {
+    pub(crate) fn values(&self, op: Op, elem: Elem, count: u32) -> Vec<Expr<'_>> {
         let results = self.builder.borrow_mut().push_with_results(op, elem, count);
         results.iter().map(|value| Expr { emitter: self, value }).collect()
     }
 
-    pub fn push(&self, op: Op) {
+    pub(crate) fn push(&self, op: Op) {
         self.builder.borrow_mut().push(op);
     }
 
-    pub fn load(&self, access: Access, width: u32) -> Vec<Expr<'_>> {
+    pub(crate) fn load(&self, access: Access, width: u32) -> Vec<Expr<'_>> {
         let elem = self.kernel()[access.memory].elem;
         self.values(Op::Load(access), elem, width)
     }
 
-    pub fn store<'a>(&self, access: Access, values: impl IntoIterator<Item = Expr<'a>>) {
+    pub(crate) fn store<'a>(&self, access: Access, values: impl IntoIterator<Item = Expr<'a>>) {
         self.push(Op::Store(access, values.into_iter().map(|expr| expr.value).collect()));
     }
 
     /// Repeats a load or a store of a memory whose type has changed, converting each scalar.
-    pub fn convert_access<'a>(
+    pub(crate) fn convert_access<'a>(
         &'a self,
         inst: &Inst,
         loaded: impl Fn(Expr<'a>) -> Expr<'a>,
@@ -142,7 +142,7 @@ impl Emitter {
         Some(Vec::new())
     }
 
-    pub fn new_slot(&self, elem: Elem, name: Option<&'static str>) -> Slot {
+    pub(crate) fn new_slot(&self, elem: Elem, name: Option<&'static str>) -> Slot {
         let kernel = &mut self.builder.borrow_mut().kernel;
         let slot = kernel.new_slot(elem);
         kernel[slot].name = name;
@@ -150,17 +150,17 @@ impl Emitter {
     }
 
     /// A new slot that is set to `initial` here.
-    pub fn variable(&self, name: &'static str, initial: Expr) -> Slot {
+    pub(crate) fn variable(&self, name: &'static str, initial: Expr) -> Slot {
         let slot = self.new_slot(initial.elem(), Some(name));
         self.set(slot, initial);
         slot
     }
 
-    pub fn get(&self, slot: Slot) -> Expr<'_> {
+    pub(crate) fn get(&self, slot: Slot) -> Expr<'_> {
         Expr { emitter: self, value: self.builder.borrow_mut().get(slot) }
     }
 
-    pub fn set(&self, slot: Slot, value: Expr) {
+    pub(crate) fn set(&self, slot: Slot, value: Expr) {
         self.push(Op::Set(slot, value.value));
     }
 
@@ -171,7 +171,7 @@ impl Emitter {
     }
 
     /// Makes what `build` emits depend on `guard`, if there is one.
-    pub fn when(&self, guard: Option<Value>, build: impl FnOnce()) {
+    pub(crate) fn when(&self, guard: Option<Value>, build: impl FnOnce()) {
         match guard {
             Some(guard) => self.push(Op::If(guard, self.region(build), Region::new())),
             None => build(),
@@ -179,7 +179,7 @@ impl Emitter {
     }
 
     /// What `build` gives, run only if `guard` holds, and otherwise zero.
-    pub fn guarded<'a>(
+    pub(crate) fn guarded<'a>(
         &'a self,
         guard: Option<Value>,
         elem: Elem,
@@ -194,7 +194,7 @@ impl Emitter {
     }
 
     /// A loop that ends after the first iteration in which `body` gives true.
-    pub fn repeat_until<'a>(&'a self, body: impl FnOnce() -> Expr<'a>) {
+    pub(crate) fn repeat_until<'a>(&'a self, body: impl FnOnce() -> Expr<'a>) {
         let label = self.builder.borrow_mut().kernel.new_label();
         let body = self.region(|| {
             let done = body().value;

@@ -57,7 +57,7 @@ fn bounds_on<'a>(name: &Ident, predicate: &'a WherePredicate) -> Option<&'a Boun
 }
 
 /// The expansion's type for a parameter that is a closure, or a reference to one.
-pub fn expansion_type(ty: &Type, generics: &Generics) -> Option<Type> {
+pub(crate) fn expansion_type(ty: &Type, generics: &Generics) -> Option<Type> {
     let expansion = match ty {
         Type::Paren(inner) => return expansion_type(&inner.elem, generics),
         Type::Group(inner) => return expansion_type(&inner.elem, generics),
@@ -81,7 +81,7 @@ pub fn expansion_type(ty: &Type, generics: &Generics) -> Option<Type> {
 }
 
 /// `generics` with the expansion's bounds on each closure, unless the types in `host` name it.
-pub fn expansion_generics(generics: &Generics, host: &TokenStream) -> Generics {
+pub(crate) fn expansion_generics(generics: &Generics, host: &TokenStream) -> Generics {
     let mut expansion = generics.clone();
     for name in generics.type_params().map(|param| &param.ident) {
         let Some(bound) = bound_of(name, generics) else { continue };

@@ -3,7 +3,7 @@
 use crate::Options;
 use syn::{Attribute, Block, Error, ImplItem, Item, Result, TraitItem, parse_quote};
 
-pub fn apply(item: &mut Item, allowed: Option<bool>) -> Result<()> {
+pub(crate) fn apply(item: &mut Item, allowed: Option<bool>) -> Result<()> {
     match item {
         Item::Fn(function) => begin(Some(&mut function.block), allowed),
         Item::Impl(block) => {

@@ -8,7 +8,7 @@ use syn::{Ident, Item, ItemFn, Result};
 
 /// The expansion and the launchers hang on a type of the function's name. One `use` imports both, and
 /// unlike a module's, a type's functions see the items of an enclosing function.
-pub fn free(function: &ItemFn, options: &Options) -> Result<TokenStream> {
+pub(crate) fn free(function: &ItemFn, options: &Options) -> Result<TokenStream> {
     let signature = Signature::parse(&function.sig)?;
     let expansion = signature.expansion(&Ident::new("__expand", Span::call_site()), quote!());
     let body = body::expand_free(&signature, &function.block);

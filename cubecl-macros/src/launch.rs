@@ -11,7 +11,7 @@ use syn::{
     Error, GenericParam, Ident, Lifetime, Pat, Result, Type, TypeParamBound, WherePredicate,
 };
 
-pub fn functions(signature: &Signature, options: &Options) -> Result<TokenStream> {
+pub(crate) fn functions(signature: &Signature, options: &Options) -> Result<TokenStream> {
     if !options.launch && !options.launch_unchecked {
         return match signature.params.iter().find_map(|param| param.defines.as_ref()) {
             Some(name) => Err(Error::new_spanned(name, "only a launched kernel has a `#[define]`")),
@@ -43,7 +43,7 @@ pub fn functions(signature: &Signature, options: &Options) -> Result<TokenStream
 }
 
 /// Several values as the list `(a, (b, ()))`, which is `Hash` and `Eq` at any length.
-pub fn list(items: impl DoubleEndedIterator<Item = impl ToTokens>) -> TokenStream {
+pub(crate) fn list(items: impl DoubleEndedIterator<Item = impl ToTokens>) -> TokenStream {
     items.rfold(quote!(()), |rest, item| quote!((#item, #rest)))
 }
 

@@ -4,6 +4,8 @@
 //! adds an *expansion* that builds the kernel's IR when it runs. Generated code names the language's
 //! insides through `__cube`, which the prelude brings into scope.
 
+#![warn(unreachable_pub)]
+
 mod body;
 mod callable;
 mod derive;

@@ -14,7 +14,7 @@ use syn::{
     Visibility, parse_quote,
 };
 
-pub fn of_trait(item: &ItemTrait, expansions_only: bool) -> Result<TokenStream> {
+pub(crate) fn of_trait(item: &ItemTrait, expansions_only: bool) -> Result<TokenStream> {
     let Item::Trait(mut output) = original::item(&Item::Trait(item.clone())) else {
         unreachable!("cleaning keeps an item's kind")
     };
@@ -56,7 +56,7 @@ pub fn of_trait(item: &ItemTrait, expansions_only: bool) -> Result<TokenStream> 
     Ok(quote!(#output #table))
 }
 
-pub fn of_impl(item: &ItemImpl) -> Result<TokenStream> {
+pub(crate) fn of_impl(item: &ItemImpl) -> Result<TokenStream> {
     let Item::Impl(mut output) = original::item(&Item::Impl(item.clone())) else {
         unreachable!("cleaning keeps an item's kind")
     };
@@ -90,7 +90,7 @@ pub fn of_impl(item: &ItemImpl) -> Result<TokenStream> {
 }
 
 /// `impl Name for Type` declares the trait `Name`, which leads to expansions of a foreign type's methods.
-pub fn of_foreign_type(item: &ItemImpl) -> Result<TokenStream> {
+pub(crate) fn of_foreign_type(item: &ItemImpl) -> Result<TokenStream> {
     let (name, this) =
         (item.trait_.as_ref().map(|(_, name, _)| name), item.self_ty.to_token_stream());
     let table_name = format_ident!("__{}Methods", name.to_token_stream().to_string());

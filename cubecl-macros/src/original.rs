@@ -7,7 +7,7 @@ use syn::spanned::Spanned;
 use syn::visit_mut::{self, VisitMut};
 use syn::{Attribute, Block, Expr, Item, Meta, parse_quote, parse_quote_spanned};
 
-pub fn item(item: &Item) -> Item {
+pub(crate) fn item(item: &Item) -> Item {
     let mut item = item.clone();
     visit_mut::visit_item_mut(&mut Cleaner, &mut item);
     item

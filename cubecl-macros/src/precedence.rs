@@ -7,7 +7,7 @@ use proc_macro2::{Delimiter, Group, TokenStream, TokenTree};
 use syn::visit_mut::{self, VisitMut};
 use syn::{Expr, ExprParen, Item, Macro};
 
-pub fn preserve(item: &mut Item) {
+pub(crate) fn preserve(item: &mut Item) {
     Parenthesizer.visit_item_mut(item);
 }
 

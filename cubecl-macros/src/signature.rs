@@ -7,7 +7,7 @@ use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{Error, FnArg, Generics, Ident, Lifetime, Pat, Result, ReturnType, Type, parse_quote};
 
-pub struct Signature {
+pub(crate) struct Signature {
     pub name: Ident,
     pub generics: Generics,
     /// `self` comes first, under the expansion's name for it.
@@ -17,7 +17,7 @@ pub struct Signature {
     comptime_output: bool,
 }
 
-pub struct Param {
+pub(crate) struct Param {
     pub pattern: Pat,
     pub ty: Type,
     pub comptime: bool,
@@ -28,14 +28,14 @@ pub struct Param {
 }
 
 #[derive(Clone, Copy)]
-pub enum Receiver {
+pub(crate) enum Receiver {
     Value,
     Shared,
     Mutable,
 }
 
 impl Signature {
-    pub fn parse(signature: &syn::Signature) -> Result<Self> {
+    pub(crate) fn parse(signature: &syn::Signature) -> Result<Self> {
         if let Some(token) = &signature.asyncness {
             return Err(Error::new_spanned(token, "a `#[cube]` function cannot be `async`"));
         }
@@ -85,7 +85,7 @@ impl Signature {
     }
 
     /// The names of the expansion's parameters, the scope aside.
-    pub fn arguments(&self) -> Vec<Ident> {
+    pub(crate) fn arguments(&self) -> Vec<Ident> {
         (0..self.params.len()).map(|position| hidden(&format!("argument{position}"))).collect()
     }
 
@@ -93,7 +93,7 @@ impl Signature {
     ///
     /// The scope comes last, so that a call notes its line after evaluating its arguments. The expansion
     /// returns `None` when control never comes back from it.
-    pub fn expansion(&self, name: &Ident, receiver: TokenStream) -> TokenStream {
+    pub(crate) fn expansion(&self, name: &Ident, receiver: TokenStream) -> TokenStream {
         let mut types: Vec<_> = self.params.iter().map(|param| param.ty.clone()).collect();
         let runtime = types.iter_mut().zip(&self.params).filter(|(_, p)| p.callable.is_none());
         let (output, lifetime) = name_elided(&self.output, runtime.map(|(ty, _)| ty));
@@ -117,7 +117,7 @@ impl Signature {
 /// `output` with a name for its elided lifetimes, since an expansion's scope is one reference too many
 /// for Rust to elide them. A new name also goes to the first of `inputs` that has a lifetime, and
 /// is returned.
-pub fn name_elided<'a>(
+pub(crate) fn name_elided<'a>(
     output: &Type,
     inputs: impl Iterator<Item = &'a mut Type>,
 ) -> (Type, Option<Lifetime>) {
@@ -148,7 +148,7 @@ pub fn name_elided<'a>(
 }
 
 /// The type in which an expansion takes or returns a `ty`.
-pub fn wrap(ty: &Type, comptime: bool) -> TokenStream {
+pub(crate) fn wrap(ty: &Type, comptime: bool) -> TokenStream {
     match comptime {
         true => quote_spanned!(ty.span()=> __cube::Comptime<#ty>),
         false => quote_spanned!(ty.span()=> __cube::Runtime<#ty>),

@@ -7,28 +7,28 @@ use syn::visit_mut::{self, VisitMut};
 use syn::{Attribute, GenericParam, Generics, Ident, Lifetime, Type};
 
 /// A variable or a label that user code cannot name.
-pub fn hidden(name: &str) -> Ident {
+pub(crate) fn hidden(name: &str) -> Ident {
     Ident::new(&format!("__{name}"), Span::mixed_site())
 }
 
 /// The expansion's `&Scope`.
-pub fn scope() -> Ident {
+pub(crate) fn scope() -> Ident {
     hidden("scope")
 }
 
 /// The expansion's stand-in for `self`.
-pub fn receiver() -> Ident {
+pub(crate) fn receiver() -> Ident {
     hidden("self")
 }
 
 /// The name of an associated function's expansion. Rustc quotes it where it finds none, so it is worded
 /// to finish the sentence.
-pub fn expansion_name(name: &Ident) -> Ident {
+pub(crate) fn expansion_name(name: &Ident) -> Ident {
     Ident::new(&format!("_{}_marked_with_cube", name.unraw()), in_place_of(name))
 }
 
 /// The name of the method whose return type leads to a method's expansion, worded likewise.
-pub fn locator_name(name: &Ident) -> Ident {
+pub(crate) fn locator_name(name: &Ident) -> Ident {
     Ident::new(&format!("_{}_marked_as_cube", name.unraw()), in_place_of(name))
 }
 
@@ -38,12 +38,12 @@ fn in_place_of(name: &Ident) -> Span {
 }
 
 /// Whether the crate being compiled is the one that defines the language.
-pub fn in_language() -> bool {
+pub(crate) fn in_language() -> bool {
     std::env::var_os("CARGO_CRATE_NAME").is_some_and(|name| name == "cubecl_core")
 }
 
 /// What goes on every generated item: the original has had the user's lints.
-pub fn generated() -> TokenStream {
+pub(crate) fn generated() -> TokenStream {
     quote! {
         #[doc(hidden)]
         #[allow(
@@ -54,18 +54,18 @@ pub fn generated() -> TokenStream {
 }
 
 /// The `#[cfg]`s among `attributes`, which an expansion shares with its original.
-pub fn cfgs(attributes: &[Attribute]) -> TokenStream {
+pub(crate) fn cfgs(attributes: &[Attribute]) -> TokenStream {
     let cfgs = attributes.iter().filter(|attribute| attribute.path().is_ident("cfg"));
     quote!(#(#cfgs)*)
 }
 
 /// The attribute called `name`.
-pub fn find<'a>(attributes: &'a [Attribute], name: &str) -> Option<&'a Attribute> {
+pub(crate) fn find<'a>(attributes: &'a [Attribute], name: &str) -> Option<&'a Attribute> {
     attributes.iter().find(|attribute| attribute.path().is_ident(name))
 }
 
 /// `tokens` with each identifier `name` replaced.
-pub fn replace(tokens: TokenStream, name: &str, with: &TokenStream) -> TokenStream {
+pub(crate) fn replace(tokens: TokenStream, name: &str, with: &TokenStream) -> TokenStream {
     let replace_tree = |tree| match tree {
         TokenTree::Ident(ident) if ident == name => with.clone(),
         TokenTree::Group(group) => {
@@ -79,7 +79,7 @@ pub fn replace(tokens: TokenStream, name: &str, with: &TokenStream) -> TokenStre
 }
 
 /// Whether the identifier `name` is anywhere in `tokens`.
-pub fn mentions(tokens: TokenStream, name: &str) -> bool {
+pub(crate) fn mentions(tokens: TokenStream, name: &str) -> bool {
     tokens.into_iter().any(|tree| match tree {
         TokenTree::Ident(ident) => ident == name,
         TokenTree::Group(group) => mentions(group.stream(), name),
@@ -88,7 +88,7 @@ pub fn mentions(tokens: TokenStream, name: &str) -> bool {
 }
 
 /// Whether `tokens` may use the variable `name`, in a format string too.
-pub fn mentions_or_formats(tokens: TokenStream, name: &str) -> bool {
+pub(crate) fn mentions_or_formats(tokens: TokenStream, name: &str) -> bool {
     tokens.into_iter().any(|tree| match tree {
         TokenTree::Ident(ident) => ident == name,
         TokenTree::Group(group) => mentions_or_formats(group.stream(), name),
@@ -100,7 +100,7 @@ pub fn mentions_or_formats(tokens: TokenStream, name: &str) -> bool {
 }
 
 /// The number by which a derive and an expansion agree on a variant or a field: FNV-1a of its name.
-pub fn hash(name: &str) -> u64 {
+pub(crate) fn hash(name: &str) -> u64 {
     let bytes = name.trim_start_matches("r#").bytes();
     bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
         (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
@@ -108,7 +108,7 @@ pub fn hash(name: &str) -> u64 {
 }
 
 /// `ty` with each lifetime, `'_` where it is elided, replaced by what `map` gives.
-pub fn map_lifetimes(ty: &Type, map: impl FnMut(&Lifetime) -> Option<Lifetime>) -> Type {
+pub(crate) fn map_lifetimes(ty: &Type, map: impl FnMut(&Lifetime) -> Option<Lifetime>) -> Type {
     struct Mapper<F>(F);
     impl<F: FnMut(&Lifetime) -> Option<Lifetime>> VisitMut for Mapper<F> {
         fn visit_type_reference_mut(&mut self, reference: &mut syn::TypeReference) {
@@ -128,7 +128,7 @@ pub fn map_lifetimes(ty: &Type, map: impl FnMut(&Lifetime) -> Option<Lifetime>) 
 }
 
 /// The names of the type and const parameters, as a turbofish lists them.
-pub fn generic_names(generics: &Generics) -> Vec<&Ident> {
+pub(crate) fn generic_names(generics: &Generics) -> Vec<&Ident> {
     let names = generics.params.iter().filter_map(|param| match param {
         GenericParam::Type(param) => Some(&param.ident),
         GenericParam::Const(param) => Some(&param.ident),
@@ -138,7 +138,7 @@ pub fn generic_names(generics: &Generics) -> Vec<&Ident> {
 }
 
 /// A type that uses every type and lifetime parameter, and owns nothing.
-pub fn phantom(generics: &Generics) -> TokenStream {
+pub(crate) fn phantom(generics: &Generics) -> TokenStream {
     let types = generics.type_params().map(|param| &param.ident);
     let lifetimes = generics.lifetimes().map(|param| &param.lifetime);
     quote!(::core::marker::PhantomData<(#(&#lifetimes (),)* #(fn() -> *const #types,)*)>)

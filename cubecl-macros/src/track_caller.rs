@@ -3,7 +3,7 @@
 use crate::tokens;
 use syn::{Attribute, Block, ImplItem, Item, TraitItem, parse_quote};
 
-pub fn apply(item: &mut Item) {
+pub(crate) fn apply(item: &mut Item) {
     match item {
         Item::Fn(function) => begin(&function.attrs, Some(&mut function.block)),
         Item::Impl(block) => block.items.iter_mut().for_each(|member| {

@@ -27,7 +27,7 @@ const FAR: f32 = 1024.0;
 /// GELU and SiLU are both `relu(x) - a · tail(a)`, where `a` is the size of `x`. With a limit on `a`,
 /// nothing in that overflows, and an infinity never meets a zero.
 #[cube]
-pub fn activate<F: Numeric, O: Numeric>(x: F, #[comptime] activation: Activation) -> F {
+pub(crate) fn activate<F: Numeric, O: Numeric>(x: F, #[comptime] activation: Activation) -> F {
     let (double, output) = (elem_of::<F>() == Elem::F64, elem_of::<O>());
     let short = comptime!(output.size() <= 2);
     let relu = select(x < F::from_int(0), F::from_int(0), x);

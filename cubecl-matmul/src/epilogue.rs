@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 /// A part that would change nothing is absent, and is then not in the kernel.
 #[derive(Clone, Debug, Default)]
-pub struct EpilogueSpec<'a> {
+pub(crate) struct EpilogueSpec<'a> {
     pub alpha: Option<f64>,
     pub bias: Option<RawTensor<'a>>,
     pub beta: Option<f64>,
@@ -21,7 +21,7 @@ pub struct EpilogueSpec<'a> {
 
 /// What a plan must allow for.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub struct EpilogueNeeds {
+pub(crate) struct EpilogueNeeds {
     /// Whether the accumulator can start from the bias, as nothing scales or converts it before it.
     pub bias_first: bool,
     /// Whether anything is read or called by an element's position.
@@ -33,7 +33,7 @@ pub struct EpilogueNeeds {
 impl EpilogueSpec<'_> {
     /// The epilogue for an output of `shape`, to which its addend is broadcast. The bias runs along
     /// `bias_axis`.
-    pub fn checked(
+    pub(crate) fn checked(
         &self,
         shape: &[usize],
         bias_axis: usize,
@@ -82,7 +82,7 @@ impl EpilogueSpec<'_> {
     }
 
     /// The type in which all but the caller's own part computes.
-    pub fn value(&self, Precision { accumulator, output, .. }: Precision) -> Elem {
+    pub(crate) fn value(&self, Precision { accumulator, output, .. }: Precision) -> Elem {
         let computes =
             self.alpha.or(self.beta).is_some() || self.bias.is_some() || self.activation.is_some();
         match accumulator {
@@ -92,7 +92,7 @@ impl EpilogueSpec<'_> {
         }
     }
 
-    pub fn needs(&self, precision: Precision) -> EpilogueNeeds {
+    pub(crate) fn needs(&self, precision: Precision) -> EpilogueNeeds {
         let untouched = self.alpha.is_none() && self.value(precision) == precision.accumulator;
         let late = self.beta.is_some() || self.custom.is_some();
         EpilogueNeeds {

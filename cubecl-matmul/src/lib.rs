@@ -17,6 +17,8 @@
 //! # Ok::<(), cubecl::Error>(())
 //! ```
 
+#![warn(unreachable_pub)]
+
 mod activation;
 mod attention;
 mod convolution;

@@ -7,14 +7,14 @@ use cubecl_core::RawTensor;
 use cubecl_core::{Elem, Error};
 
 /// Up to this many, rows are best multiplied one at a time, though each reads the right operand.
-pub const FEW_ROWS: u32 = 2;
+pub(crate) const FEW_ROWS: u32 = 2;
 
 /// A product whose shapes agree. Each tensor has the result's batch axes, then its two own.
 ///
 /// Kernels store along rows. So a result that has few columns, or is better stored down them, is
 /// transposed, with the operands transposed and exchanged.
 #[derive(Clone)]
-pub struct Problem<'a> {
+pub(crate) struct Problem<'a> {
     pub lhs: Source<'a>,
     pub rhs: Source<'a>,
     pub out: RawTensor<'a>,
@@ -27,10 +27,10 @@ pub struct Problem<'a> {
     pub pixels: Option<u32>,
 }
 
-pub type Shape = smallvec::SmallVec<[usize; 6]>;
+pub(crate) type Shape = smallvec::SmallVec<[usize; 6]>;
 
 /// The shape of `lhs · rhs`.
-pub fn output_shape(lhs: &[usize], rhs: &[usize]) -> Result<Shape, Error> {
+pub(crate) fn output_shape(lhs: &[usize], rhs: &[usize]) -> Result<Shape, Error> {
     let mismatch =
         |why: &str| Error::InvalidArgument(format!("cannot multiply {lhs:?} by {rhs:?}: {why}"));
     let ([lhs_batch @ .., m, k], [rhs_batch @ .., rhs_k, n]) = (lhs, rhs) else {
@@ -45,7 +45,7 @@ pub fn output_shape(lhs: &[usize], rhs: &[usize]) -> Result<Shape, Error> {
 }
 
 /// The shape that two others broadcast to, if they do.
-pub fn batch_shape(first: &[usize], second: &[usize]) -> Option<Shape> {
+pub(crate) fn batch_shape(first: &[usize], second: &[usize]) -> Option<Shape> {
     let from_end = |axes: &[usize], back: usize| axes.iter().rev().nth(back).copied().unwrap_or(1);
     let both = |back| match (from_end(first, back), from_end(second, back)) {
         (len, 1) | (1, len) => Some(len),
@@ -55,18 +55,18 @@ pub fn batch_shape(first: &[usize], second: &[usize]) -> Option<Shape> {
 }
 
 /// Each axis's length and stride, in a row-major tensor.
-pub fn row_major(shape: &[usize]) -> impl Iterator<Item = (usize, usize)> {
+pub(crate) fn row_major(shape: &[usize]) -> impl Iterator<Item = (usize, usize)> {
     let count = |axes: &[usize]| axes.iter().fold(1, |all: usize, &len| all.saturating_mul(len));
     shape.iter().enumerate().map(move |(axis, &len)| (len, count(&shape[axis + 1..])))
 }
 
 /// A row-major tensor of `elem` to plan for. It has `other`'s buffer in place of its own.
-pub fn imagined<'a>(shape: &[usize], elem: Elem, other: &RawTensor<'a>) -> RawTensor<'a> {
+pub(crate) fn imagined<'a>(shape: &[usize], elem: Elem, other: &RawTensor<'a>) -> RawTensor<'a> {
     RawTensor { binding: other.binding.with(elem, 0, usize::MAX), axes: row_major(shape).collect() }
 }
 
 /// Gives `tensor` a `rank`, and repeats it along its first axes to the lengths of `shape`.
-pub fn broadcast(tensor: &mut RawTensor<'_>, rank: usize, shape: &[usize]) {
+pub(crate) fn broadcast(tensor: &mut RawTensor<'_>, rank: usize, shape: &[usize]) {
     tensor.axes.insert_many(0, (tensor.axes.len()..rank).map(|_| (1, 0)));
     for (axis, &len) in tensor.axes.iter_mut().zip(shape) {
         *axis = if axis.0 == len { *axis } else { (len, 0) };
@@ -74,7 +74,7 @@ pub fn broadcast(tensor: &mut RawTensor<'_>, rank: usize, shape: &[usize]) {
 }
 
 /// Says why `out` cannot take a result of `shape`.
-pub fn check_output(out: &RawTensor<'_>, shape: &[usize]) -> Result<(), String> {
+pub(crate) fn check_output(out: &RawTensor<'_>, shape: &[usize]) -> Result<(), String> {
     match out.shape() {
         given if given[..] != *shape => {
             Err(format!("has the shape {shape:?}, and the output has {given:?}"))
@@ -85,7 +85,7 @@ pub fn check_output(out: &RawTensor<'_>, shape: &[usize]) -> Result<(), String> 
 }
 
 impl<'a> Problem<'a> {
-    pub fn product(
+    pub(crate) fn product(
         lhs: RawTensor<'a>,
         rhs: RawTensor<'a>,
         out: RawTensor<'a>,
@@ -104,7 +104,7 @@ impl<'a> Problem<'a> {
     }
 
     /// The product of operands that agree with `out`, with so many `terms` in each sum.
-    pub fn new(
+    pub(crate) fn new(
         [mut lhs, mut rhs]: [Source<'a>; 2],
         mut out: RawTensor<'a>,
         mut epilogue: EpilogueSpec<'a>,
@@ -141,19 +141,19 @@ impl<'a> Problem<'a> {
     }
 
     /// The axis of the result's matrices that a bias runs along.
-    pub fn bias_axis(&self) -> usize {
+    pub(crate) fn bias_axis(&self) -> usize {
         usize::from(!self.transposed)
     }
 
     /// Elements in the result.
-    pub fn outputs(&self) -> u64 {
+    pub(crate) fn outputs(&self) -> u64 {
         (u64::from(self.size[0]) * u64::from(self.size[1])).saturating_mul(self.batches.into())
     }
 }
 
 /// Whether a matrix is better read down its columns, and the widest vectors, of at most
 /// `most` elements, that tile that way.
-pub fn contiguity(tensor: &RawTensor<'_>, most: u32) -> (bool, u32) {
+pub(crate) fn contiguity(tensor: &RawTensor<'_>, most: u32) -> (bool, u32) {
     let [.., rows, columns] = tensor.axes[..] else {
         unreachable!("a problem's tensors are matrices")
     };
@@ -171,14 +171,14 @@ pub fn contiguity(tensor: &RawTensor<'_>, most: u32) -> (bool, u32) {
 }
 
 /// Leaves out the buffer's end, past the tensor, that does not fill a vector.
-pub fn whole_vectors<'a>(tensor: &RawTensor<'a>, width: u32) -> RawTensor<'a> {
+pub(crate) fn whole_vectors<'a>(tensor: &RawTensor<'a>, width: u32) -> RawTensor<'a> {
     let mut tensor = tensor.clone();
     tensor.binding.len -= tensor.binding.len % width as usize;
     tensor
 }
 
 /// Where an element of one of a tensor's matrices is in its buffer.
-pub fn position(tensor: &RawTensor<'_>, batch: usize, row: usize, column: usize) -> usize {
+pub(crate) fn position(tensor: &RawTensor<'_>, batch: usize, row: usize, column: usize) -> usize {
     let (outer, matrix) = tensor.axes.split_at(tensor.axes.len() - 2);
     let first = tensor.binding.offset + row * matrix[0].1 + column * matrix[1].1;
     let step = |(rest, at), &(len, stride)| (rest / len, at + rest % len * stride);
@@ -186,7 +186,7 @@ pub fn position(tensor: &RawTensor<'_>, batch: usize, row: usize, column: usize)
 }
 
 /// The length and stride of one axis that walks all of `axes` in order, if their strides are even.
-pub fn merged(axes: &[(usize, usize)]) -> Option<(usize, usize)> {
+pub(crate) fn merged(axes: &[(usize, usize)]) -> Option<(usize, usize)> {
     let mut axes = axes.iter().rev().filter(|(len, _)| *len != 1);
     let innermost = axes.next().copied().unwrap_or((1, 0));
     let merge = |(count, step): (usize, usize), &(len, stride): &(usize, usize)| {
@@ -197,7 +197,7 @@ pub fn merged(axes: &[(usize, usize)]) -> Option<(usize, usize)> {
 
 /// The tensor with one batch axis, as a tensor map takes it. That has length 1 if every batch is the same
 /// matrix, and there is none if strides are uneven.
-pub fn merged_batches<'a>(tensor: &RawTensor<'a>) -> Option<RawTensor<'a>> {
+pub(crate) fn merged_batches<'a>(tensor: &RawTensor<'a>) -> Option<RawTensor<'a>> {
     let (batch, matrix) = tensor.axes.split_at(tensor.axes.len() - 2);
     let (count, step) = merged(batch)?;
     let batch = (if step == 0 { count.min(1) } else { count }, step);

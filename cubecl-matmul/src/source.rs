@@ -5,7 +5,7 @@ use cubecl_core::RawTensor;
 
 /// An operand's matrices.
 #[derive(Clone)]
-pub struct Source<'a> {
+pub(crate) struct Source<'a> {
     /// The matrices, or the `[n, h, w, c]` images that have the `windows`.
     pub tensor: RawTensor<'a>,
     pub windows: Option<Windows>,
@@ -14,7 +14,7 @@ pub struct Source<'a> {
 /// A matrix that is not in memory, with a row for each window of some images and a column for each
 /// term in a window. Windows are counted across, then down, then through the images.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Windows {
+pub(crate) struct Windows {
     /// Down and across an image, as are the other pairs.
     pub count: [usize; 2],
     pub size: [usize; 2],
@@ -30,7 +30,7 @@ pub struct Windows {
 
 impl Windows {
     /// Filters, as images that are each one window.
-    pub fn whole(size: [usize; 2], channels_last: bool) -> Self {
+    pub(crate) fn whole(size: [usize; 2], channels_last: bool) -> Self {
         Self {
             count: [1; 2],
             size,
@@ -44,13 +44,13 @@ impl Windows {
     }
 
     /// Things of a window's rows, columns and channels, in the order that terms count them.
-    pub fn term_order<T>(&self, mut axes: [T; 3]) -> [T; 3] {
+    pub(crate) fn term_order<T>(&self, mut axes: [T; 3]) -> [T; 3] {
         axes.rotate_right(usize::from(!self.channels_last));
         axes
     }
 
     /// The lengths and strides of the three axes that count windows, and of those that count terms.
-    pub fn axes(&self, images: &RawTensor<'_>) -> [[(usize, usize); 3]; 2] {
+    pub(crate) fn axes(&self, images: &RawTensor<'_>) -> [[(usize, usize); 3]; 2] {
         let scaled = |lens: [usize; 2], steps: [usize; 2]| {
             [0, 1].map(|axis| (lens[axis], images.axes[axis + 1].1.saturating_mul(steps[axis])))
         };
@@ -77,13 +77,13 @@ impl Windows {
 }
 
 impl<'a> Source<'a> {
-    pub fn strided(tensor: RawTensor<'a>) -> Self {
+    pub(crate) fn strided(tensor: RawTensor<'a>) -> Self {
         Self { tensor, windows: None }
     }
 
     /// The `windows` of `images`, where the first `batch_axes` that count them are the product's
     /// batches. If strides can say where they are, they are an operand like any other.
-    pub fn unfolded(mut images: RawTensor<'a>, windows: Windows, batch_axes: usize) -> Self {
+    pub(crate) fn unfolded(mut images: RawTensor<'a>, windows: Windows, batch_axes: usize) -> Self {
         let [counted, terms] = windows.axes(&images);
         let (batch, rows) = counted.split_at(batch_axes);
         let (Some(rows), Some(terms), [0, 0]) = (merged(rows), merged(&terms), windows.padding)
@@ -95,13 +95,13 @@ impl<'a> Source<'a> {
     }
 
     /// Repeats its matrices to fill a `batch`.
-    pub fn broadcast(&mut self, batch: &[usize]) {
+    pub(crate) fn broadcast(&mut self, batch: &[usize]) {
         if self.windows.is_none() {
             broadcast(&mut self.tensor, batch.len() + 2, batch);
         }
     }
 
-    pub fn transpose(&mut self) {
+    pub(crate) fn transpose(&mut self) {
         match (&mut self.windows, self.tensor.axes.len()) {
             (Some(windows), _) => windows.transposed ^= true,
             (None, rank) => self.tensor.axes.swap(rank - 2, rank - 1),
@@ -109,7 +109,7 @@ impl<'a> Source<'a> {
     }
 
     /// See [`contiguity`]. Only a pixel's channels make a vector, as padding may cut any other run.
-    pub fn contiguity(&self, most: u32) -> (bool, u32) {
+    pub(crate) fn contiguity(&self, most: u32) -> (bool, u32) {
         let (across, width) = contiguity(&self.tensor, most);
         self.windows.map_or((across, width), |windows| {
             let col_major = (across && windows.count[1] > 1) != windows.transposed;
@@ -118,7 +118,7 @@ impl<'a> Source<'a> {
     }
 
     /// Where an element is in the buffer, unless it is padding.
-    pub fn position(&self, batch: usize, row: usize, column: usize) -> Option<usize> {
+    pub(crate) fn position(&self, batch: usize, row: usize, column: usize) -> Option<usize> {
         let Some(windows) = self.windows else {
             return Some(position(&self.tensor, batch, row, column));
         };

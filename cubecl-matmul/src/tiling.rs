@@ -24,7 +24,7 @@ pub enum Tile {
 
 /// How operands get from their buffers to the tiles.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Loading {
+pub(crate) enum Loading {
     Direct,
     Sync,
     Async(Strategy),
@@ -32,9 +32,9 @@ pub enum Loading {
 }
 
 /// Enough for the longest k to have short sums.
-pub const MAX_SPLITS: u32 = 1 << 15;
+pub(crate) const MAX_SPLITS: u32 = 1 << 15;
 
-pub const TILES: [(Tile, &str); 5] = [
+pub(crate) const TILES: [(Tile, &str); 5] = [
     (Tile::Warpgroup, "warpgroup"),
     (Tile::Cmma, "cmma"),
     (Tile::Plane, "plane"),

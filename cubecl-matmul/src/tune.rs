@@ -18,7 +18,7 @@ const FAVOURITES: usize = 10;
 ///
 /// Each is timed on the bare product and an output of its own, since an epilogue may read the
 /// output, or do what must happen only once.
-pub fn fastest<P: MatmulPrecision<Input: Element, Output: Element>>(
+pub(crate) fn fastest<P: MatmulPrecision<Input: Element, Output: Element>>(
     client: &Client,
     problem: &Problem<'_>,
     plans: &[MatmulPlan],

@@ -11,7 +11,7 @@ pub(crate) struct Cache(Mutex<FxHashMap<TypeId, Box<dyn Any + Send>>>);
 
 impl Cache {
     /// Gives `f` the table of type `T`, which starts empty. `f` must not use the cache.
-    pub fn with<T: Default + Send + 'static, R>(&self, f: impl FnOnce(&mut T) -> R) -> R {
+    pub(crate) fn with<T: Default + Send + 'static, R>(&self, f: impl FnOnce(&mut T) -> R) -> R {
         let mut tables = lock(&self.0);
         let table = tables.entry(TypeId::of::<T>()).or_insert_with(|| Box::new(T::default()));
         f(table.downcast_mut().expect("a table is filed under its type"))

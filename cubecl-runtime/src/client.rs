@@ -36,7 +36,7 @@ pub(crate) struct Target {
 
 impl Target {
     /// `capabilities`, less a list of them.
-    pub fn without(mut capabilities: Capabilities, names: &str) -> Result<Arc<Self>, Error> {
+    pub(crate) fn without(mut capabilities: Capabilities, names: &str) -> Result<Arc<Self>, Error> {
         for name in names.to_lowercase().split(',').flat_map(str::split_whitespace) {
             capabilities.remove(name).map_err(|error| Error::InvalidArgument(error.to_string()))?;
         }

@@ -27,7 +27,7 @@ pub(crate) enum Command {
 
 impl Command {
     /// The spans that the buffers that it may read depend on.
-    pub fn input_spans(&self) -> Spans {
+    pub(crate) fn input_spans(&self) -> Spans {
         let inputs: &[Allocation] = match self {
             Self::Clear(_) => &[],
             Self::Copy { from, .. } => std::slice::from_ref(&from.0),
@@ -36,13 +36,13 @@ impl Command {
         faults::inherited(inputs.iter().map(Allocation::taint))
     }
 
-    pub fn polls_faults(&self) -> bool {
+    pub(crate) fn polls_faults(&self) -> bool {
         matches!(self, Self::Launch { kernel, .. } if kernel.polls_faults)
     }
 }
 
 impl State {
-    pub fn run(&mut self, caller: &Caller, command: &Command) -> Result<(), Error> {
+    pub(crate) fn run(&mut self, caller: &Caller, command: &Command) -> Result<(), Error> {
         // A kernel's loop polls only its own fault word, so it could spin for ever on data that
         // another span spoilt. Such a launch waits for those spans, and is skipped if one faulted.
         let is_skipped = command.polls_faults() && {
@@ -64,7 +64,7 @@ impl State {
 
     /// Prepares the stream for a command that is about to be queued. It returns the position of the
     /// fault word, which only a launch uses.
-    pub fn admit(&mut self, caller: &Caller, command: &Command) -> Result<usize, Error> {
+    pub(crate) fn admit(&mut self, caller: &Caller, command: &Command) -> Result<usize, Error> {
         match command {
             Command::Clear(buffer) => {
                 self.order([buffer.block().write()])?;
@@ -98,7 +98,7 @@ impl State {
     }
 
     /// Gives the queue a command.
-    pub fn issue(&mut self, command: &Command, word: usize) -> Result<(), Error> {
+    pub(crate) fn issue(&mut self, command: &Command, word: usize) -> Result<(), Error> {
         match command {
             Command::Clear(buffer) => self.queue.clear(buffer.memory(), buffer.bytes()),
             Command::Copy { from, to, bytes } => {

@@ -24,18 +24,18 @@ pub(crate) struct Taint {
 }
 
 impl Taint {
-    pub fn of_new_buffer() -> Self {
+    pub(crate) fn of_new_buffer() -> Self {
         static MADE: AtomicU64 = AtomicU64::new(0);
         Self { buffer: MADE.fetch_add(1, Ordering::Relaxed), spans: Mutex::default() }
     }
 
-    pub fn spans(&self) -> MutexGuard<'_, Spans> {
+    pub(crate) fn spans(&self) -> MutexGuard<'_, Spans> {
         let mut spans = lock(&self.spans);
         spans.prune_buffer(self.buffer);
         spans
     }
 
-    pub fn clear(&self) {
+    pub(crate) fn clear(&self) {
         lock(&self.spans).0.clear();
     }
 }
@@ -64,7 +64,7 @@ pub(crate) struct Ledger {
 impl Ledger {
     /// Makes `caller`, and what its command writes, depend on all that the command reads. A launch
     /// also gives its `own` span.
-    pub fn spread<'a>(
+    pub(crate) fn spread<'a>(
         &mut self,
         caller: &Caller,
         own: Option<&Arc<Span>>,
@@ -90,7 +90,7 @@ impl Ledger {
     /// The spans that a wait of `waiter` reports on, whatever it reads. They are those that its
     /// commands depend on, and those that its thread launched on another stream, if that stream is
     /// closed or the waiter's stream `follows` the launch.
-    pub fn due_to(&self, waiter: &Caller, follows: impl Fn(Timestamp) -> bool) -> Spans {
+    pub(crate) fn due_to(&self, waiter: &Caller, follows: impl Fn(Timestamp) -> bool) -> Spans {
         let mut due = Spans::default();
         let of_thread = self.callers.iter().filter(|one| one.caller.shares_thread(waiter));
         for Dependencies { caller, spans } in of_thread {
@@ -103,20 +103,20 @@ impl Ledger {
     }
 
     /// Every span that some caller depends on, once for each caller.
-    pub fn spans(&self) -> impl Iterator<Item = &Arc<Span>> {
+    pub(crate) fn spans(&self) -> impl Iterator<Item = &Arc<Span>> {
         self.callers.iter().flat_map(|one| &one.spans.0)
     }
 
     /// Reports the first known fault among the spans that the thread of `caller` began after the
     /// time `start`, on any stream.
-    pub fn tell_since(&self, caller: &Caller, start: u64) -> Result<(), Error> {
+    pub(crate) fn tell_since(&self, caller: &Caller, start: u64) -> Result<(), Error> {
         let is_own =
             |span: &&Arc<Span>| span.owner.shares_thread(caller) && span.start.time > start;
         self.spans().filter(is_own).try_for_each(|span| span.tell(&span.owner, None))
     }
 
     /// Forgets the callers that have nothing more to be told.
-    pub fn prune(&mut self) {
+    pub(crate) fn prune(&mut self) {
         self.callers.retain_mut(|Dependencies { caller, spans }| {
             spans.prune_caller(caller);
             !spans.0.is_empty()

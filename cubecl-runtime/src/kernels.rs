@@ -49,11 +49,11 @@ pub(crate) struct LastLaunch {
 }
 
 impl LastLaunch {
-    pub fn get(&self) -> Timestamp {
+    pub(crate) fn get(&self) -> Timestamp {
         Timestamp { stream: self.stream.load(Relaxed), time: self.time.load(Relaxed) }
     }
 
-    pub fn set(&self, Timestamp { stream, time }: Timestamp) {
+    pub(crate) fn set(&self, Timestamp { stream, time }: Timestamp) {
         self.stream.store(stream, Relaxed);
         self.time.store(time, Relaxed);
     }
@@ -68,13 +68,13 @@ fn is_idle(kernel: &Arc<CompiledKernel>) -> bool {
 }
 
 impl Kernels {
-    pub fn is_full(&self) -> bool {
+    pub(crate) fn is_full(&self) -> bool {
         self.0.iter().filter(|kernel| is_idle(kernel)).count() >= MAX_KERNELS
     }
 
     /// Keeps the `kept` idle kernels that were launched last, and gives the other idle ones to
     /// `evicted`. Their launches must have finished.
-    pub fn evict(&mut self, kept: usize, mut evicted: impl FnMut(CompiledKernel)) {
+    pub(crate) fn evict(&mut self, kept: usize, mut evicted: impl FnMut(CompiledKernel)) {
         let mut kernels = std::mem::take(&mut self.0);
         kernels.sort_by_key(|kernel| std::cmp::Reverse(kernel.last_launch.get().time));
         let mut idle = 0;

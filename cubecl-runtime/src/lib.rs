@@ -3,6 +3,8 @@
 //! Programs use these through `cubecl` or `cubecl-core`. The backends' interface is hidden, and is
 //! not stable.
 
+#![warn(unreachable_pub)]
+
 mod allocation;
 #[doc(hidden)]
 pub mod backend;

@@ -30,7 +30,7 @@ struct Returned {
 }
 
 impl Device {
-    pub fn new(
+    pub(crate) fn new(
         info: DeviceInfo,
         capabilities: &Capabilities,
         compiler: Box<dyn Compiler<Program = Opaque>>,
@@ -50,13 +50,13 @@ impl Device {
         }
     }
 
-    pub fn state(&self) -> MutexGuard<'_, State> {
+    pub(crate) fn state(&self) -> MutexGuard<'_, State> {
         self.with_returns(lock(&self.state))
     }
 
     /// Frees a dropped buffer's block, now or when the state is next locked. This thread may hold
     /// the lock already: wgpu runs the program's callbacks within our calls, and they may drop buffers.
-    pub fn take_back(&self, block: Block, was_lent: bool) {
+    pub(crate) fn take_back(&self, block: Block, was_lent: bool) {
         lock(&self.returned).push(Returned { block, was_lent });
         drop(self.state.try_lock().map(|state| self.with_returns(state)));
     }

@@ -19,11 +19,11 @@ pub(crate) struct Uses {
 
 impl Uses {
     /// The commands that must finish before one that reads the memory, or `writes` it.
-    pub fn conflicts(&self, writes: bool) -> impl Iterator<Item = Timestamp> {
+    pub(crate) fn conflicts(&self, writes: bool) -> impl Iterator<Item = Timestamp> {
         self.write.iter().chain(if writes { &self.reads[..] } else { &[] }).copied()
     }
 
-    pub fn forget(&mut self, is_over: impl Fn(Timestamp) -> bool) {
+    pub(crate) fn forget(&mut self, is_over: impl Fn(Timestamp) -> bool) {
         self.write.take_if(|write| is_over(*write));
         self.reads.retain(|read| !is_over(*read));
     }
@@ -49,7 +49,7 @@ pub(crate) struct Access<'a> {
 pub(crate) struct VectorClock(SmallVec<[u64; 4]>);
 
 impl VectorClock {
-    pub fn includes(&self, Timestamp { stream, time }: Timestamp) -> bool {
+    pub(crate) fn includes(&self, Timestamp { stream, time }: Timestamp) -> bool {
         self.0.get(stream).is_some_and(|&until| time <= until)
     }
 
@@ -78,38 +78,38 @@ pub(crate) struct Timeline {
 }
 
 impl Timeline {
-    pub fn add_stream(&mut self) {
+    pub(crate) fn add_stream(&mut self) {
         self.streams.push(Progress::default());
     }
 
     /// The time of the last command.
-    pub fn now(&self) -> u64 {
+    pub(crate) fn now(&self) -> u64 {
         self.now
     }
 
-    pub fn clock(&self, stream: usize) -> &VectorClock {
+    pub(crate) fn clock(&self, stream: usize) -> &VectorClock {
         &self.streams[stream].clock
     }
 
-    pub fn has_finished(&self, command: Timestamp) -> bool {
+    pub(crate) fn has_finished(&self, command: Timestamp) -> bool {
         command.time <= self.streams[command.stream].finished
     }
 
     /// Notes that a stream's commands have finished, up to and including `last`.
-    pub fn finish(&mut self, last: Timestamp) {
+    pub(crate) fn finish(&mut self, last: Timestamp) {
         let finished = &mut self.streams[last.stream].finished;
         *finished = last.time.max(*finished);
     }
 
     /// Whether the next command of `stream` is sure to run after `earlier`.
-    pub fn follows(&self, stream: usize, earlier: Timestamp) -> bool {
+    pub(crate) fn follows(&self, stream: usize, earlier: Timestamp) -> bool {
         earlier.stream == stream
             || self.has_finished(earlier)
             || self.clock(stream).includes(earlier)
     }
 
     /// Stamps the next command of `stream`, and calls `join` with each stream that it must wait for.
-    pub fn order<'a, E>(
+    pub(crate) fn order<'a, E>(
         &mut self,
         stream: usize,
         accesses: impl IntoIterator<Item = Access<'a>>,

@@ -41,12 +41,12 @@ pub(crate) fn rounded(bytes: u64) -> u64 {
 }
 
 impl<B> Pool<B> {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self { blocks: BTreeMap::new(), ever_cached: 0, usage: MemoryUsage::default() }
     }
 
     /// The smallest block of `least..=most` bytes that is `ready`.
-    pub fn take(&mut self, least: u64, most: u64, ready: impl Fn(&B) -> bool) -> Option<B> {
+    pub(crate) fn take(&mut self, least: u64, most: u64, ready: impl Fn(&B) -> bool) -> Option<B> {
         self.blocks.range_mut(least..=most).find_map(|(bytes, blocks)| {
             let cached = blocks.remove(blocks.iter().rposition(|one| ready(&one.block))?)?;
             self.usage.cached -= bytes;
@@ -54,14 +54,14 @@ impl<B> Pool<B> {
         })
     }
 
-    pub fn cache(&mut self, bytes: u64, block: B) {
+    pub(crate) fn cache(&mut self, bytes: u64, block: B) {
         self.usage.cached += bytes;
         self.blocks.entry(bytes).or_default().push_back(Cached { order: self.ever_cached, block });
         self.ever_cached += 1;
     }
 
     /// The block that has been cached for longest.
-    pub fn evict(&mut self) -> Option<B> {
+    pub(crate) fn evict(&mut self) -> Option<B> {
         self.blocks.retain(|_, blocks| !blocks.is_empty());
         let (bytes, blocks) = self.blocks.iter_mut().min_by_key(|(_, blocks)| blocks[0].order)?;
         self.usage.cached -= bytes;
@@ -69,14 +69,14 @@ impl<B> Pool<B> {
     }
 
     /// Whether the pool would hold too much with a new block of `bytes`.
-    pub fn is_over_with(&self, bytes: u64) -> bool {
+    pub(crate) fn is_over_with(&self, bytes: u64) -> bool {
         let MemoryUsage { in_use, cached, peak } = self.usage;
         let in_use = in_use.saturating_add(bytes);
         in_use.saturating_add(cached)
             > peak.max(in_use).saturating_mul(2).saturating_add(SLACK_BYTES)
     }
 
-    pub fn count_use(&mut self, bytes: u64) {
+    pub(crate) fn count_use(&mut self, bytes: u64) {
         self.usage.in_use += bytes;
         self.usage.peak = self.usage.peak.max(self.usage.in_use);
     }

@@ -27,7 +27,7 @@ pub(crate) struct PrintBuffer {
 
 impl PrintBuffer {
     /// Gives a launch its number and the buffer.
-    pub fn admit(
+    pub(crate) fn admit(
         &mut self,
         sites: &Arc<[PrintSite]>,
         queue: &mut dyn AnyQueue,
@@ -42,7 +42,7 @@ impl PrintBuffer {
     }
 
     /// The part to download, if anything may have been printed.
-    pub fn part(&self) -> Option<(At<'_, Opaque>, u64)> {
+    pub(crate) fn part(&self) -> Option<(At<'_, Opaque>, u64)> {
         let memory = self.memory.as_ref().filter(|_| !self.launches.is_empty())?;
         Some(((memory, 0), PRINT_BYTES.into()))
     }

@@ -89,7 +89,7 @@ struct Mailbox<T> {
 
 impl Readback {
     /// Queues the copy behind everything that the client has launched.
-    pub fn start(client: &Client, range: Option<Range>) -> Result<Self, Error> {
+    pub(crate) fn start(client: &Client, range: Option<Range>) -> Result<Self, Error> {
         client.refuse_in_recording("read or wait")?;
         let (range, own) = (range.filter(|range| range.bytes > 0), client.stream.index);
         let taint = range.map(|range| range.buffer.taint());
@@ -128,12 +128,12 @@ impl Readback {
     }
 
     /// Blocks until the range is here, and returns what `convert` makes of it.
-    pub fn wait<T>(self, convert: impl FnOnce(&[u8]) -> T) -> Result<T, Error> {
+    pub(crate) fn wait<T>(self, convert: impl FnOnce(&[u8]) -> T) -> Result<T, Error> {
         self.transfer.receive(convert).deliver(&self.client)
     }
 
     /// Waits on a thread of its own, which suits any executor.
-    pub fn spawn<T: Send + 'static>(
+    pub(crate) fn spawn<T: Send + 'static>(
         started: Result<Self, Error>,
         convert: impl FnOnce(&[u8]) -> T + Send + 'static,
     ) -> Pending<T> {

@@ -11,12 +11,12 @@ use std::sync::{Arc, Mutex};
 pub(crate) struct Recorder(Mutex<Option<Vec<Command>>>);
 
 impl Recorder {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self(Mutex::new(Some(Vec::new())))
     }
 
     /// The recorder that has captured this thread's work on `device`, if one has.
-    pub fn capturing(device: &Arc<Device>) -> Option<Arc<Self>> {
+    pub(crate) fn capturing(device: &Arc<Device>) -> Option<Arc<Self>> {
         let find = |all: &RefCell<Vec<Active>>| {
             let all = all.borrow();
             all.iter().find(|one| Arc::ptr_eq(&one.device, device)).map(|one| one.recorder.clone())
@@ -24,13 +24,13 @@ impl Recorder {
         ACTIVE.try_with(find).ok()?
     }
 
-    pub fn push(&self, command: Command) -> Result<(), Error> {
+    pub(crate) fn push(&self, command: Command) -> Result<(), Error> {
         let ended = || Error::InvalidArgument("this client's recording has ended".into());
         lock(&self.0).as_mut().ok_or_else(ended).map(|commands| commands.push(command))
     }
 
     /// Ends the recording.
-    pub fn finish(&self) -> Vec<Command> {
+    pub(crate) fn finish(&self) -> Vec<Command> {
         lock(&self.0).take().unwrap_or_default()
     }
 }
@@ -49,7 +49,7 @@ thread_local! {
 pub(crate) struct Capture;
 
 impl Capture {
-    pub fn start(device: &Arc<Device>, recorder: &Arc<Recorder>) -> Self {
+    pub(crate) fn start(device: &Arc<Device>, recorder: &Arc<Recorder>) -> Self {
         ACTIVE.with_borrow_mut(|active| {
             active.push(Active { device: device.clone(), recorder: recorder.clone() })
         });

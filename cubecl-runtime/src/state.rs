@@ -58,13 +58,13 @@ pub(crate) struct Stream {
 
 impl Stream {
     /// The spans that still take launches, since no download of their fault words has been queued.
-    pub fn open_spans(&self) -> impl Iterator<Item = &Arc<Span>> {
+    pub(crate) fn open_spans(&self) -> impl Iterator<Item = &Arc<Span>> {
         self.fault_words.iter().filter(|word| word.is_open).map(|word| &word.span)
     }
 }
 
 impl State {
-    pub fn new(queue: Box<dyn AnyQueue>, pools: bool, device: &Capabilities) -> Self {
+    pub(crate) fn new(queue: Box<dyn AnyQueue>, pools: bool, device: &Capabilities) -> Self {
         Self {
             queue,
             runs: true,
@@ -86,7 +86,7 @@ impl State {
     }
 
     /// Runs `work` on a stream, unless the device is lost.
-    pub fn on<T>(
+    pub(crate) fn on<T>(
         &mut self,
         stream: usize,
         work: impl FnOnce(&mut Self) -> Result<T, Error>,
@@ -100,7 +100,7 @@ impl State {
     }
 
     /// If `error` is the device's loss, names the kernels that may have caused it, and keeps it.
-    pub fn explain(&mut self, error: Error) -> Error {
+    pub(crate) fn explain(&mut self, error: Error) -> Error {
         let Error::DeviceLost { reason, mut kernels } = error else { return error };
         let all = self.kernels.0.iter();
         let unfinished = all.filter(|one| !self.timeline.has_finished(one.last_launch.get()));
@@ -111,7 +111,7 @@ impl State {
     }
 
     /// A stream that has lost its clients, or else a new one.
-    pub fn open_stream(&mut self) -> Result<Arc<OpenStream>, Error> {
+    pub(crate) fn open_stream(&mut self) -> Result<Arc<OpenStream>, Error> {
         let closed = self.streams.iter().position(|stream| stream.clients.strong_count() == 0);
         self.on(closed.unwrap_or(self.streams.len()), |state| {
             if closed.is_none() {
@@ -127,7 +127,7 @@ impl State {
     }
 
     /// Stamps the next command, and makes the current stream wait for any other that it must.
-    pub fn order<'a>(
+    pub(crate) fn order<'a>(
         &mut self,
         accesses: impl IntoIterator<Item = Access<'a>>,
     ) -> Result<Timestamp, Error> {
@@ -135,12 +135,12 @@ impl State {
     }
 
     /// Makes room for one more kernel.
-    pub fn bound_kernels(&mut self) -> Result<(), Error> {
+    pub(crate) fn bound_kernels(&mut self) -> Result<(), Error> {
         if self.kernels.is_full() { self.evict_kernels(KEPT_KERNELS) } else { Ok(()) }
     }
 
     /// Waits for every stream, and keeps only so many of the idle kernels: those launched last.
-    pub fn evict_kernels(&mut self, kept: usize) -> Result<(), Error> {
+    pub(crate) fn evict_kernels(&mut self, kept: usize) -> Result<(), Error> {
         self.collect_all()?;
         self.queue.settle()?;
         self.kernels.evict(kept, |kernel| {

@@ -23,7 +23,7 @@ use writer::{Writer, ids};
 
 /// What the generated code depends on, beyond the capabilities that the legaliser sees.
 #[derive(Clone, Debug, Default)]
-pub struct Target {
+pub(crate) struct Target {
     /// Words that fit in push constants.
     pub push_words: u32,
     /// Units in a cube along X.
@@ -51,7 +51,7 @@ pub struct Target {
 
 /// Without one of these, a plane that has diverged need not meet again before the whole cube does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reconvergence {
+pub(crate) enum Reconvergence {
     /// Units that enter a branch or a loop together leave it together.
     Maximal,
     /// The same, if they are the whole plane.
@@ -59,7 +59,7 @@ pub enum Reconvergence {
 }
 
 /// A module, and what its pipeline must provide.
-pub struct Shader {
+pub(crate) struct Shader {
     /// The module.
     pub words: Vec<u32>,
     /// How many parameter words it takes.
@@ -73,7 +73,7 @@ pub struct Shader {
 }
 
 /// Translates `kernel`.
-pub fn generate(kernel: &Kernel, target: &Target) -> Result<Shader, Error> {
+pub(crate) fn generate(kernel: &Kernel, target: &Target) -> Result<Shader, Error> {
     Generator::new(kernel, target)
         .and_then(Generator::run)
         .map_err(|Refusal(reason)| Error::unsupported(&kernel.name, reason))

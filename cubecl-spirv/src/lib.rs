@@ -10,6 +10,8 @@
 //! # Ok::<(), cubecl_runtime::Error>(())
 //! ```
 
+#![warn(unreachable_pub)]
+
 mod codegen;
 mod export;
 mod vulkan;

@@ -16,7 +16,7 @@ mod profile;
 mod queue;
 mod timer;
 
-pub use adapter::{Adapter, adapters};
+pub(crate) use adapter::{Adapter, adapters};
 pub use interop::{lend, open_on, wrap};
 
 use ash::vk;
@@ -28,7 +28,7 @@ use profile::Profile;
 use std::sync::Arc;
 
 /// Opens a device of its own for a new client.
-pub fn open(adapter: &Adapter) -> Result<Client, Error> {
+pub(crate) fn open(adapter: &Adapter) -> Result<Client, Error> {
     let _span = tracing::debug_span!("open", device = %adapter.info).entered();
     let features = Features::query(adapter);
     let profile = Profile::query(adapter, &features)?;

@@ -14,6 +14,8 @@
 //! # Ok::<(), cubecl::Error>(())
 //! ```
 
+#![warn(unreachable_pub)]
+
 mod kernels;
 
 #[doc(inline)]

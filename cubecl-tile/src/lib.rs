@@ -46,6 +46,8 @@
 //! # }
 //! ```
 
+#![warn(unreachable_pub)]
+
 mod accumulator;
 mod elements;
 mod epilogue;

@@ -7,7 +7,7 @@ use wgpu::{Adapter, Features};
 
 /// The features that are requested where an adapter has them. Float atomics are not among them,
 /// since wgpu has none in shared memory.
-pub const USED_FEATURES: Features = Features::IMMEDIATES
+pub(crate) const USED_FEATURES: Features = Features::IMMEDIATES
     .union(Features::PIPELINE_CACHE)
     .union(Features::TIMESTAMP_QUERY)
     .union(Features::SUBGROUP)
@@ -26,7 +26,7 @@ static INSTANCE: LazyLock<wgpu::Instance> = LazyLock::new(|| {
 });
 
 /// The adapters that run compute shaders, fastest class first. There is at least one.
-pub fn list() -> Result<Vec<Adapter>, Error> {
+pub(crate) fn list() -> Result<Vec<Adapter>, Error> {
     let mut adapters = pollster::block_on(INSTANCE.enumerate_adapters(wgpu::Backends::all()));
     adapters.retain(|adapter| {
         adapter.get_downlevel_capabilities().flags.contains(wgpu::DownlevelFlags::COMPUTE_SHADERS)
@@ -50,13 +50,13 @@ fn class(info: &wgpu::AdapterInfo) -> DeviceClass {
     }
 }
 
-pub fn describe(info: &wgpu::AdapterInfo, index: usize) -> DeviceInfo {
+pub(crate) fn describe(info: &wgpu::AdapterInfo, index: usize) -> DeviceInfo {
     let driver = format!("{} {} on {:?}", info.driver, info.driver_info, info.backend);
     let driver = driver.trim_start().trim_start_matches("on ").into();
     DeviceInfo::new(DeviceKind::Wgpu, index, info.name.clone(), class(info), driver)
 }
 
-pub fn capabilities(device: &wgpu::Device) -> Capabilities {
+pub(crate) fn capabilities(device: &wgpu::Device) -> Capabilities {
     let (info, mut features, limits) = (device.adapter_info(), device.features(), device.limits());
     let chip = Chip::identify(info.vendor, &info.name, &info.driver_info, class(&info));
     if !chip.compiles_int64(info.subgroup_max_size) {

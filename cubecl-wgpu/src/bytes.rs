@@ -10,14 +10,14 @@ use std::num::NonZeroU64;
 const PIECE_BYTES: u64 = 8 << 20;
 const BYTES_PER_CUBE: u64 = 64 * 4;
 
-pub struct ByteCopier(wgpu::ComputePipeline);
+pub(crate) struct ByteCopier(wgpu::ComputePipeline);
 
 impl ByteCopier {
-    pub fn new(gpu: &Gpu) -> Result<Self, Error> {
+    pub(crate) fn new(gpu: &Gpu) -> Result<Self, Error> {
         gpu.built_in(include_str!("bytes.wgsl")).map(Self)
     }
 
-    pub fn copy(
+    pub(crate) fn copy(
         &self,
         gpu: &Gpu,
         pass: &mut wgpu::ComputePass,

@@ -5,13 +5,13 @@ use cubecl_runtime::{Error, backend};
 use std::ops::Range;
 use std::sync::{Arc, mpsc};
 
-pub struct Part {
+pub(crate) struct Part {
     pub staging: wgpu::Buffer,
     /// The bytes that were asked for. The copy is of whole words, so it may have more.
     pub wanted: Range<usize>,
 }
 
-pub struct Download {
+pub(crate) struct Download {
     gpu: Arc<Gpu>,
     submission: Submission,
     parts: Vec<Part>,
@@ -20,7 +20,7 @@ pub struct Download {
 
 impl Download {
     /// Maps the buffers once `submission` has filled them.
-    pub fn new(gpu: Arc<Gpu>, submission: Submission, parts: Vec<Part>) -> Self {
+    pub(crate) fn new(gpu: Arc<Gpu>, submission: Submission, parts: Vec<Part>) -> Self {
         let (sender, mapped) = mpsc::channel();
         for Part { staging, .. } in &parts {
             let sender = sender.clone();

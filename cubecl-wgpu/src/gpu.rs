@@ -12,9 +12,9 @@ use std::sync::{Arc, OnceLock};
 use wgpu::{ErrorFilter, wgc};
 
 /// A position in the order of a device's submissions.
-pub type Submission = u64;
+pub(crate) type Submission = u64;
 
-pub struct Gpu {
+pub(crate) struct Gpu {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
     pub limits: wgpu::Limits,
@@ -25,7 +25,7 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    pub fn open(adapter: &wgpu::Adapter) -> Result<Self, Error> {
+    pub(crate) fn open(adapter: &wgpu::Adapter) -> Result<Self, Error> {
         let descriptor = wgpu::DeviceDescriptor {
             required_features: adapter.features() & USED_FEATURES,
             required_limits: adapter.limits(),
@@ -44,7 +44,7 @@ impl Gpu {
         Ok(gpu)
     }
 
-    pub fn new(device: wgpu::Device, queue: wgpu::Queue) -> Result<Self, Error> {
+    pub(crate) fn new(device: wgpu::Device, queue: wgpu::Queue) -> Result<Self, Error> {
         let (core_device, core_queue) = device.as_core().zip(queue.as_core()).ok_or_else(|| {
             Error::NoDevice("the adapter is not one of wgpu's native ones".into())
         })?;
@@ -53,7 +53,7 @@ impl Gpu {
     }
 
     /// Fails if the device has been lost, or has dropped a command.
-    pub fn check(&self) -> Result<(), Error> {
+    pub(crate) fn check(&self) -> Result<(), Error> {
         match self.failure.get().is_none() && self.core_device.is_valid() {
             true => Ok(()),
             false => Err(self.fail("wgpu has given it up, or it was destroyed")),
@@ -61,17 +61,17 @@ impl Gpu {
     }
 
     /// Marks the device as failed, and returns the first reason for that.
-    pub fn fail(&self, reason: impl ToString) -> Error {
+    pub(crate) fn fail(&self, reason: impl ToString) -> Error {
         lost(self.failure.get_or_init(|| reason.to_string()))
     }
 
     /// Runs a step that commands depend on.
-    pub fn require<T>(&self, step: impl FnOnce(&wgpu::Device) -> T) -> Result<T, Error> {
+    pub(crate) fn require<T>(&self, step: impl FnOnce(&wgpu::Device) -> T) -> Result<T, Error> {
         self.catch(step, |error| self.fail(error))
     }
 
     /// Runs `create`, and turns the error that it raises, if any, into one of ours.
-    pub fn catch<T>(
+    pub(crate) fn catch<T>(
         &self,
         create: impl FnOnce(&wgpu::Device) -> T,
         explain: impl FnOnce(wgpu::Error) -> Error,
@@ -87,7 +87,7 @@ impl Gpu {
     }
 
     /// The pipeline of one of the backend's own shaders.
-    pub fn built_in(&self, source: &str) -> Result<wgpu::ComputePipeline, Error> {
+    pub(crate) fn built_in(&self, source: &str) -> Result<wgpu::ComputePipeline, Error> {
         let source = wgpu::ShaderSource::Wgsl(source.into());
         self.require(|device| {
             device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
@@ -102,7 +102,11 @@ impl Gpu {
         })
     }
 
-    pub fn buffer(&self, bytes: u64, usage: wgpu::BufferUsages) -> Result<wgpu::Buffer, Error> {
+    pub(crate) fn buffer(
+        &self,
+        bytes: u64,
+        usage: wgpu::BufferUsages,
+    ) -> Result<wgpu::Buffer, Error> {
         if bytes > self.limits.max_buffer_size {
             return Err(Error::out_of_memory(bytes));
         }
@@ -118,7 +122,10 @@ impl Gpu {
     }
 
     /// Sends the queue's pending writes to the device, and then the commands.
-    pub fn submit(&self, encoder: Option<wgpu::CommandEncoder>) -> Result<Submission, Error> {
+    pub(crate) fn submit(
+        &self,
+        encoder: Option<wgpu::CommandEncoder>,
+    ) -> Result<Submission, Error> {
         let submission = self.require(|_| {
             let commands = encoder.map(wgpu::CommandEncoder::finish);
             self.core_queue.submit(commands.as_ref().and_then(|one| one.as_core()).as_slice())
@@ -126,7 +133,7 @@ impl Gpu {
         submission.ok_or_else(|| self.fail("wgpu refused a submission"))
     }
 
-    pub fn wait(&self, submission: Submission) -> Result<(), Error> {
+    pub(crate) fn wait(&self, submission: Submission) -> Result<(), Error> {
         let wait = wgpu::wgt::PollType::Wait { submission_index: Some(submission), timeout: None };
         self.core_device.poll(wait).map_err(|error| self.fail(error))?;
         self.check()

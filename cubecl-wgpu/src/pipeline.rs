@@ -14,14 +14,14 @@ use wgpu::BufferBindingType;
 const COMPILER_STACK_BYTES: usize = 64 << 20;
 
 /// The most that one launch's parameters may take in a uniform buffer.
-pub const MAX_UNIFORM_BYTES: u64 = 16 << 10;
+pub(crate) const MAX_UNIFORM_BYTES: u64 = 16 << 10;
 
-pub struct Compiler {
+pub(crate) struct Compiler {
     gpu: Arc<Gpu>,
     target: Target,
 }
 
-pub struct Program {
+pub(crate) struct Program {
     pub pipeline: wgpu::ComputePipeline,
     pub layout: wgpu::BindGroupLayout,
     pub interface: Interface,
@@ -29,7 +29,7 @@ pub struct Program {
 }
 
 impl Compiler {
-    pub fn new(gpu: Arc<Gpu>) -> Self {
+    pub(crate) fn new(gpu: Arc<Gpu>) -> Self {
         let (features, info) = (gpu.device.features(), gpu.device.adapter_info());
         let has_immediates = features.contains(wgpu::Features::IMMEDIATES);
         let target = Target {

@@ -24,17 +24,17 @@ const BATCHES_IN_FLIGHT: usize = 8;
 const UNIFORM_BYTES: u64 = 4 * MAX_UNIFORM_BYTES;
 
 /// The usages of every buffer of a client.
-pub const USAGES: BufferUsages =
+pub(crate) const USAGES: BufferUsages =
     BufferUsages::STORAGE.union(BufferUsages::COPY_SRC).union(BufferUsages::COPY_DST);
 
 /// The first so many bytes of a buffer.
 #[derive(Clone, PartialEq)]
-pub struct Memory {
+pub(crate) struct Memory {
     pub buffer: Buffer,
     pub bytes: u64,
 }
 
-pub struct Queue {
+pub(crate) struct Queue {
     pub gpu: Arc<Gpu>,
     batch: Batch,
     in_flight: VecDeque<Submission>,
@@ -81,7 +81,7 @@ impl Batch {
 }
 
 impl Queue {
-    pub fn new(gpu: Arc<Gpu>) -> Result<Self, Error> {
+    pub(crate) fn new(gpu: Arc<Gpu>) -> Result<Self, Error> {
         let uniforms = gpu.buffer(UNIFORM_BYTES, BufferUsages::UNIFORM | BufferUsages::COPY_DST)?;
         let (batch, in_flight, last_bound, immediates, copier, timer) = Default::default();
         Ok(Self { gpu, batch, in_flight, uniforms, last_bound, immediates, copier, timer })

@@ -5,7 +5,7 @@ use cubecl_runtime::Error;
 use cubecl_runtime::backend::MAX_MARKS;
 use std::time::Duration;
 
-pub struct Timer {
+pub(crate) struct Timer {
     pub queries: wgpu::QuerySet,
     /// How many have been written.
     pub marks: u32,
@@ -14,7 +14,7 @@ pub struct Timer {
 }
 
 impl Timer {
-    pub fn new(gpu: &Gpu) -> Result<Self, Error> {
+    pub(crate) fn new(gpu: &Gpu) -> Result<Self, Error> {
         let descriptor = wgpu::QuerySetDescriptor {
             label: None,
             ty: wgpu::QueryType::Timestamp,
@@ -29,7 +29,7 @@ impl Timer {
     }
 
     /// Notes the clock by a pass, which is the one way that every adapter offers.
-    pub fn mark(&mut self, encoder: &mut wgpu::CommandEncoder) {
+    pub(crate) fn mark(&mut self, encoder: &mut wgpu::CommandEncoder) {
         let timestamp_writes = Some(wgpu::ComputePassTimestampWrites {
             query_set: &self.queries,
             beginning_of_pass_write_index: None,
@@ -44,7 +44,7 @@ impl Timer {
 }
 
 /// The time within each pair of readings, unless the device skipped one or restarted its clock.
-pub fn intervals(gpu: &Gpu, ticks: &[u64]) -> Option<Vec<Duration>> {
+pub(crate) fn intervals(gpu: &Gpu, ticks: &[u64]) -> Option<Vec<Duration>> {
     let period = f64::from(gpu.queue.get_timestamp_period());
     let interval = |&[start, end]: &[u64; 2]| {
         let ticks = end.checked_sub(start).filter(|_| start > 0)?;

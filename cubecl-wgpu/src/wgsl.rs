@@ -16,12 +16,12 @@ use naga::{BinaryOperator, Block, BuiltIn, Statement};
 
 /// How deep branches and loops may nest. WGSL allows 127 braces, of which the function takes one
 /// and a compare-exchange two.
-pub const MAX_NESTING: usize = 124;
+pub(crate) const MAX_NESTING: usize = 124;
 
 /// What the generator must know about a device, beyond what legal form already reflects. The
 /// default is what standard WGSL guarantees.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Target {
+pub(crate) struct Target {
     /// Bytes of parameters that fit in immediates.
     pub immediate_bytes: u32,
     /// Whether `subgroupBarrier` exists, and orders shared memory.
@@ -32,7 +32,7 @@ pub struct Target {
 
 /// A compute shader with one entry point.
 #[derive(Debug)]
-pub struct Shader {
+pub(crate) struct Shader {
     pub source: String,
     pub interface: Interface,
     uses_planes: bool,
@@ -41,7 +41,7 @@ pub struct Shader {
 impl Shader {
     /// The source with the directives that standard WGSL needs, and that naga does not accept. A
     /// plane operation here may be in divergent control flow, which a browser by default refuses.
-    pub fn for_browsers(&self) -> String {
+    pub(crate) fn for_browsers(&self) -> String {
         const PLANES: &str = "enable subgroups;\ndiagnostic(off, subgroup_uniformity);\n";
         [if self.uses_planes { PLANES } else { "" }, &self.source].concat()
     }
@@ -49,7 +49,7 @@ impl Shader {
 
 /// What a launch passes to a shader, all of it in bind group 0.
 #[derive(Debug, Default)]
-pub struct Interface {
+pub(crate) struct Interface {
     /// The launch's buffers that the shader uses.
     pub buffers: Vec<StorageBinding>,
     /// The words that the shader reads, in the order that it expects them.
@@ -59,14 +59,14 @@ pub struct Interface {
 }
 
 impl Interface {
-    pub fn param_bytes(&self) -> u32 {
+    pub(crate) fn param_bytes(&self) -> u32 {
         4 * self.params.len() as u32
     }
 }
 
 /// A 32-bit word that a shader is given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Param {
+pub(crate) enum Param {
     /// One of the launch's parameter words.
     Word(u32),
     /// A zero that the compiler does not know about.
@@ -75,13 +75,13 @@ pub enum Param {
 
 /// A buffer whose binding number is its position among the launch's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct StorageBinding {
+pub(crate) struct StorageBinding {
     pub binding: u32,
     pub writable: bool,
 }
 
 /// Generates and validates the shader for a kernel in legal form.
-pub fn generate(kernel: &Kernel, target: Target) -> Result<Shader, Error> {
+pub(crate) fn generate(kernel: &Kernel, target: Target) -> Result<Shader, Error> {
     let mut emitter = Emitter::new(kernel, target);
     if target.every_word {
         emitter.interface.params.extend((0..kernel.param_words).map(Param::Word));

@@ -1,7 +1,7 @@
 //! Lets the device choose the tile of a transposing kernel. Run it twice: the winner is remembered.
 
 use cubecl::prelude::*;
-use cubecl::{Buffer, DeviceClass};
+use cubecl::{Buffer, DeviceClass, DeviceKind};
 use std::error::Error;
 use std::fmt;
 use std::process::ExitCode;
@@ -71,8 +71,8 @@ fn run() -> Result<(), Box<dyn Error>> {
         |_, y| Ok(client.read(y)? == expected),
     )?;
     println!("{side}x{side} on {}: {winner}", client.info());
-    match (trials, client.info().class) {
-        (_, DeviceClass::Interpreter) => {
+    match (trials, client.info().kind) {
+        (_, DeviceKind::Cpu) => {
             println!("Times mean nothing here, so the first to work won.")
         }
         (1, _) => println!("It was remembered, so it was only checked."),

@@ -4,16 +4,16 @@ use crate::Error;
 use smallvec::{SmallVec, smallvec};
 
 /// Each axis's length and stride.
-pub type Axes = SmallVec<[(usize, usize); 6]>;
+pub(crate) type Axes = SmallVec<[(usize, usize); 6]>;
 
 /// A number for each axis.
-pub type PerAxis = SmallVec<[usize; 6]>;
+pub(crate) type PerAxis = SmallVec<[usize; 6]>;
 
-pub fn zip(shape: &[usize], strides: &[usize]) -> Axes {
+pub(crate) fn zip(shape: &[usize], strides: &[usize]) -> Axes {
     shape.iter().copied().zip(strides.iter().copied()).collect()
 }
 
-pub fn element_count(shape: &[usize]) -> Result<usize, Error> {
+pub(crate) fn element_count(shape: &[usize]) -> Result<usize, Error> {
     // An empty axis does not excuse the others, whose product the strides hold.
     let full = shape.iter().try_fold(1usize, |count, &len| count.checked_mul(len.max(1)));
     let too_many = || Error::InvalidArgument(format!("the shape {shape:?} has too many elements"));
@@ -21,12 +21,12 @@ pub fn element_count(shape: &[usize]) -> Result<usize, Error> {
 }
 
 /// The strides of a row-major tensor, whose [`element_count`] has been checked.
-pub fn row_major(shape: &[usize]) -> Vec<usize> {
+pub(crate) fn row_major(shape: &[usize]) -> Vec<usize> {
     (1..=shape.len()).map(|next| shape[next..].iter().product()).collect()
 }
 
 /// Fails unless there is such a tensor in a buffer of `len`.
-pub fn check(shape: &[usize], strides: &[usize], len: usize) -> Result<(), Error> {
+pub(crate) fn check(shape: &[usize], strides: &[usize], len: usize) -> Result<(), Error> {
     let invalid = |problem| {
         let message = format!("the shape {shape:?} and the strides {strides:?} {problem}");
         Err(Error::InvalidArgument(message))
@@ -42,7 +42,7 @@ pub fn check(shape: &[usize], strides: &[usize], len: usize) -> Result<(), Error
 }
 
 /// The elements from the first to past the last, or the most that a `usize` holds.
-pub fn extent(axes: &[(usize, usize)]) -> usize {
+pub(crate) fn extent(axes: &[(usize, usize)]) -> usize {
     let reach = |end: usize, &(len, stride): &(usize, usize)| {
         Some(end.saturating_add(len.checked_sub(1)?.saturating_mul(stride)))
     };
@@ -50,7 +50,7 @@ pub fn extent(axes: &[(usize, usize)]) -> usize {
 }
 
 /// Whether two positions may be one element: some stride lies within the smaller ones' reach.
-pub fn may_overlap(axes: &[(usize, usize)]) -> bool {
+pub(crate) fn may_overlap(axes: &[(usize, usize)]) -> bool {
     let mut axes: Axes = axes.iter().copied().filter(|(len, _)| *len != 1).collect();
     axes.sort_by_key(|&(_, stride)| stride);
     let clear = |reach, &(len, stride): &(usize, usize)| {
@@ -61,7 +61,7 @@ pub fn may_overlap(axes: &[(usize, usize)]) -> bool {
 
 /// The fewest axes that walk the same elements in the same order, innermost first. There is at
 /// least one, and a contiguous tensor has only `(count, 1)`.
-pub fn runs(axes: &[(usize, usize)]) -> Axes {
+pub(crate) fn runs(axes: &[(usize, usize)]) -> Axes {
     if extent(axes) == 0 {
         return smallvec![(0, 1)];
     }

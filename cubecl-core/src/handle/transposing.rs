@@ -18,7 +18,11 @@ const SIDE: u32 = 32;
 const LINES: u32 = 4;
 
 /// Queues the copy of `from` to row-major order, if it has matrices that mostly fill their tiles.
-pub fn copy(client: &Client, from: &RawTensor<'_>, to: Binding<'_>) -> Option<Result<(), Error>> {
+pub(crate) fn copy(
+    client: &Client,
+    from: &RawTensor<'_>,
+    to: Binding<'_>,
+) -> Option<Result<(), Error>> {
     let (mut shape, mut strides): (Vec<_>, Vec<_>) =
         axes::runs(&from.axes).into_iter().rev().unzip();
     let mut out_strides = axes::row_major(&shape);

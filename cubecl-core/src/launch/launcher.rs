@@ -26,7 +26,7 @@ pub struct KernelLauncher<'a> {
 }
 
 /// The data of an argument, which is consumed by registering, kept for any number of launches.
-pub struct Recording<'a> {
+pub(crate) struct Recording<'a> {
     buffers: Vec<&'a Allocation>,
     scalars: Vec<(u64, Words)>,
     long: Long,

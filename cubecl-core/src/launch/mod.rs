@@ -6,7 +6,8 @@ mod launcher;
 
 pub use argument::{Argument, BufferItem, BufferKey, Cast, Exactly, LaunchArg};
 pub use grid::{CubeCount, CubeDim};
-pub use launcher::{KernelLauncher, Recording};
+pub use launcher::KernelLauncher;
+pub(crate) use launcher::Recording;
 
 /// The first of three parameter words that hold the whole grid's size.
 pub(crate) const CUBE_COUNT_WORD: u32 = cubecl_ir::Kernel::FAULT_BASE_WORD + 1;

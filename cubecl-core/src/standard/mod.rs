@@ -7,7 +7,7 @@ mod option;
 mod slice;
 
 /// The traits that lead to the expansions.
-pub mod expansions {
+pub(crate) mod expansions {
     pub use super::float::FloatScalarExpansions as _;
     pub use super::integer::{ByteExpansions as _, IntScalarExpansions as _};
     pub use super::option::{

@@ -9,17 +9,17 @@ use smallvec::SmallVec;
 use std::marker::PhantomData;
 
 /// A scalar's one value, or a vector's several.
-pub type Lanes = SmallVec<[Value; 4]>;
+pub(crate) type Lanes = SmallVec<[Value; 4]>;
 
 /// One scalar, which can change if it is in a slot.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Cell {
+pub(crate) enum Cell {
     Value(Value),
     Slot(Slot),
 }
 
 impl Cell {
-    pub fn get(self, b: &mut Builder) -> Value {
+    pub(crate) fn get(self, b: &mut Builder) -> Value {
         match self {
             Cell::Value(value) => value,
             Cell::Slot(slot) => b.get(slot),
@@ -29,7 +29,7 @@ impl Cell {
 
 /// One item of a slice.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Address {
+pub(crate) struct Address {
     pub memory: MemoryId,
     pub width: u32,
     pub index: Cell,
@@ -40,7 +40,7 @@ pub struct Address {
 }
 
 impl Address {
-    pub fn access(self, b: &mut Builder) -> Access {
+    pub(crate) fn access(self, b: &mut Builder) -> Access {
         let (index, valid) = (self.index.get(b), self.valid.get(b));
         let always = b.kernel[valid].constant == Some(true.into());
         Access { memory: self.memory, index, guard: (!always).then_some(valid) }
@@ -82,20 +82,20 @@ impl Address {
 }
 
 #[derive(Clone, PartialEq)]
-pub enum Place {
+pub(crate) enum Place {
     Cells(SmallVec<[Cell; 4]>),
     Memory(Address),
 }
 
 impl Place {
-    pub fn load(&self, b: &mut Builder) -> Lanes {
+    pub(crate) fn load(&self, b: &mut Builder) -> Lanes {
         match self {
             Place::Cells(cells) => cells.iter().map(|cell| cell.get(b)).collect(),
             Place::Memory(address) => address.load(b),
         }
     }
 
-    pub fn store(&self, lanes: Lanes, scope: &Scope) {
+    pub(crate) fn store(&self, lanes: Lanes, scope: &Scope) {
         match self {
             Place::Cells(cells) => {
                 for (cell, lane) in cells.iter().zip(lanes) {

@@ -51,11 +51,11 @@ pub struct Walk<'a> {
 }
 
 impl Action {
-    pub fn on<T: Traced>(self, value: &T, other: &T, scope: &Scope) -> T {
+    pub(crate) fn on<T: Traced>(self, value: &T, other: &T, scope: &Scope) -> T {
         value.walk(other, &mut Walk { scope, action: self, owners: &[], references: 0, fork: None })
     }
 
-    pub fn of<T: Traced>(self, value: &T, scope: &Scope) -> T {
+    pub(crate) fn of<T: Traced>(self, value: &T, scope: &Scope) -> T {
         self.on(value, value, scope)
     }
 }
@@ -67,18 +67,18 @@ pub(super) struct Fork {
 }
 
 impl Fork {
-    pub fn here(scope: &Scope) -> Self {
+    pub(crate) fn here(scope: &Scope) -> Self {
         Self { values: scope.build(|b| b.kernel.values.len()) }
     }
 
     /// Moves the first way's `value` into new slots.
-    pub fn allocate<R: Traced>(self, value: &R, scope: &Scope) -> R {
+    pub(crate) fn allocate<R: Traced>(self, value: &R, scope: &Scope) -> R {
         let action = Action::Allocate;
         value.walk(value, &mut Walk { scope, action, owners: &[], references: 0, fork: Some(self) })
     }
 
     /// Puts one way's `value` into the slots of the common result.
-    pub fn merge<R: Traced>(self, result: &mut Option<R>, value: R, scope: &Scope) {
+    pub(crate) fn merge<R: Traced>(self, result: &mut Option<R>, value: R, scope: &Scope) {
         let mut walk =
             Walk { scope, action: Action::Assign, owners: &[], references: 0, fork: Some(self) };
         *result = Some(match result {

@@ -51,7 +51,7 @@ fn length<T: Int>(number: T) -> usize {
 
 /// Whether each axis of `pos` is below that of `shape`.
 #[cube]
-pub fn is_within(pos: &Sequence<usize>, shape: &Sequence<usize>) -> bool {
+pub(crate) fn is_within(pos: &Sequence<usize>, shape: &Sequence<usize>) -> bool {
     require_rank(pos.len(), shape.len());
     let mut within = true;
     for (at, len) in pos.iter().zip(shape.iter()) {
@@ -135,7 +135,10 @@ impl<T: Coordinates + Int> Coordinates for Sequence<T> {
 }
 
 #[cube]
-pub fn map_each<T: Int, U: Int>(numbers: &Sequence<T>, change: impl Fn(T) -> U) -> Sequence<U> {
+pub(crate) fn map_each<T: Int, U: Int>(
+    numbers: &Sequence<T>,
+    change: impl Fn(T) -> U,
+) -> Sequence<U> {
     let mut changed = Sequence::<U>::new();
     for number in numbers.iter() {
         changed.push(change(*number));

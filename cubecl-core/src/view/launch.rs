@@ -130,7 +130,7 @@ impl<Options: OptionsOf<L>, L: Layout> LayoutArgument<L::Coordinates> for Fitted
 }
 
 /// The layout that a tensor has when none is named: linear for a `Coords1d`, else by its axes.
-pub struct Natural;
+pub(crate) struct Natural;
 
 impl<C: Coordinates> LayoutArgument<C> for Natural {
     fn register_layout<'a>(

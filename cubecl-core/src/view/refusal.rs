@@ -7,14 +7,14 @@ use crate::target::require;
 
 /// Fails the launch unless coordinates have as many axes as their layout.
 #[cube]
-pub fn require_rank(#[comptime] found: usize, #[comptime] expected: usize) {
+pub(crate) fn require_rank(#[comptime] found: usize, #[comptime] expected: usize) {
     let problem = comptime!(format!("a layout of {expected} axes is given {found} coordinates"));
     require(found == expected, problem)
 }
 
 /// Whether strides that the host gives may put two positions at one place. A kernel's are data.
 #[cube]
-pub fn known_to_overlap(
+pub(crate) fn known_to_overlap(
     shape: &Sequence<usize>,
     strides: &Sequence<usize>,
 ) -> comptime_type!(bool) {

@@ -4,11 +4,11 @@ use std::fmt;
 
 /// A [`Kind`] and a number, packed so that the history of a scalar stays small.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Actor(u16);
+pub(crate) struct Actor(u16);
 
 /// The last three are asynchronous. The operations of such an actor are awaited in order.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub(crate) enum Kind {
     Unit,
     /// A plane in a matrix operation, numbered by its first unit.
     Plane,
@@ -27,29 +27,29 @@ impl Actor {
         Self((kind as u16) << NUMBER_BITS | number as u16)
     }
 
-    pub fn unit(unit: u32) -> Self {
+    pub(crate) fn unit(unit: u32) -> Self {
         Self::new(Kind::Unit, unit)
     }
 
-    pub fn plane(first_unit: u32) -> Self {
+    pub(crate) fn plane(first_unit: u32) -> Self {
         Self::new(Kind::Plane, first_unit)
     }
 
-    pub fn wgmmas(warpgroup: u32) -> Self {
+    pub(crate) fn wgmmas(warpgroup: u32) -> Self {
         Self::new(Kind::Wgmmas, warpgroup)
     }
 
-    pub fn tma_stores(unit: u32) -> Self {
+    pub(crate) fn tma_stores(unit: u32) -> Self {
         Self::new(Kind::TmaStores, unit)
     }
 
     /// `None` if the mbarrier's number does not fit.
-    pub fn tma_loads(mbarrier: usize) -> Option<Self> {
+    pub(crate) fn tma_loads(mbarrier: usize) -> Option<Self> {
         (mbarrier < 1 << NUMBER_BITS).then(|| Self::new(Kind::TmaLoads, mbarrier as u32))
     }
 
     #[inline]
-    pub fn kind(self) -> Kind {
+    pub(crate) fn kind(self) -> Kind {
         match self.0 >> NUMBER_BITS {
             0 => Kind::Unit,
             1 => Kind::Plane,
@@ -60,23 +60,23 @@ impl Actor {
     }
 
     #[inline]
-    pub fn number(self) -> usize {
+    pub(crate) fn number(self) -> usize {
         usize::from(self.0) % (1 << NUMBER_BITS)
     }
 
     #[inline]
-    pub fn is_plane(self) -> bool {
+    pub(crate) fn is_plane(self) -> bool {
         self.0 >> NUMBER_BITS == Kind::Plane as u16
     }
 
     #[inline]
-    pub fn is_async(self) -> bool {
+    pub(crate) fn is_async(self) -> bool {
         self.0 >= (Kind::Wgmmas as u16) << NUMBER_BITS
     }
 
     /// Whether both are units of one plane of `width`, or that plane. At most one is asynchronous.
     #[inline]
-    pub fn shares_plane(self, other: Self, width: usize) -> bool {
+    pub(crate) fn shares_plane(self, other: Self, width: usize) -> bool {
         usize::from((self.0 ^ other.0) & !((Kind::Plane as u16) << NUMBER_BITS)) < width
     }
 }

@@ -31,7 +31,7 @@ impl Times {
 
 /// What a unit, or a phase of an mbarrier, is ordered after.
 #[derive(Clone, Default)]
-pub struct VectorClock {
+pub(crate) struct VectorClock {
     /// Each actor's accesses before this time.
     accesses: Times,
     /// A proxy fence that follows each unit's or plane's writes before this time.
@@ -68,13 +68,13 @@ impl Layout {
 }
 
 /// Each unit's vector clock. Units that synchronise together share one allocation.
-pub struct Clocks {
+pub(crate) struct Clocks {
     of_units: Vec<Rc<VectorClock>>,
     layout: Layout,
 }
 
 impl Clocks {
-    pub fn new(units: u32, width: u32) -> Self {
+    pub(crate) fn new(units: u32, width: u32) -> Self {
         let planes = units + units.div_ceil(width);
         let warpgroups = planes + units.div_ceil(WARPGROUP_UNITS);
         let starts = [0, units, planes, warpgroups, warpgroups + units].map(|at| at as usize);
@@ -83,24 +83,24 @@ impl Clocks {
         Self { of_units: vec![zero; units as usize], layout }
     }
 
-    pub fn reset(&mut self) {
+    pub(crate) fn reset(&mut self) {
         self.of_units.fill(Rc::default());
     }
 
     /// Whether `actor` is ordered after `earlier`. A plane has the clock of its first unit.
     #[inline(never)]
-    pub fn precedes(&self, earlier: Stamp, actor: Actor) -> bool {
+    pub(crate) fn precedes(&self, earlier: Stamp, actor: Actor) -> bool {
         earlier.time
             < self.of_units[actor.number()].accesses.get(self.layout.component(earlier.actor))
     }
 
     /// Whether `actor` is ordered after a proxy fence that follows the `write`.
-    pub fn is_fenced(&self, write: Stamp, actor: Actor) -> bool {
+    pub(crate) fn is_fenced(&self, write: Stamp, actor: Actor) -> bool {
         write.time < self.of_units[actor.number()].fenced.get(self.layout.component(write.actor))
     }
 
     /// Orders `clock` after what `actor` has done before `now`.
-    pub fn release(&self, actor: Actor, now: u32, clock: &mut VectorClock) {
+    pub(crate) fn release(&self, actor: Actor, now: u32, clock: &mut VectorClock) {
         if actor.is_async() {
             clock.accesses.raise(self.layout.component(actor), now);
         } else {
@@ -109,18 +109,18 @@ impl Clocks {
         }
     }
 
-    pub fn acquire(&mut self, units: &[u32], clock: &VectorClock) {
+    pub(crate) fn acquire(&mut self, units: &[u32], clock: &VectorClock) {
         self.update(units, |own| own.join(clock));
     }
 
     /// Orders `units` after the operations that an asynchronous `actor` started before `time`.
-    pub fn retire(&mut self, units: &[u32], actor: Actor, time: u32) {
+    pub(crate) fn retire(&mut self, units: &[u32], actor: Actor, time: u32) {
         let component = self.layout.component(actor);
         self.update(units, |own| own.accesses.raise(component, time));
     }
 
     /// Orders `units` after each other.
-    pub fn barrier(&mut self, units: &[u32], now: u32) {
+    pub(crate) fn barrier(&mut self, units: &[u32], now: u32) {
         let mut joined = joined(units.iter().map(|&unit| &self.of_units[unit as usize]));
         units.iter().for_each(|&unit| self.layout.raise_unit(&mut joined.accesses, unit, now));
         let joined = Rc::new(joined);
@@ -128,13 +128,13 @@ impl Clocks {
     }
 
     /// Gives every unit what any has acquired. `Order` keeps the barrier's own time.
-    pub fn cube_barrier(&mut self) {
+    pub(crate) fn cube_barrier(&mut self) {
         let joined = Rc::new(joined(self.of_units.iter()));
         self.of_units.fill(joined);
     }
 
     /// Fences the writes of `units`, and those that they are ordered after.
-    pub fn proxy_fence(&mut self, units: &[u32], now: u32, cube_barrier: u32) {
+    pub(crate) fn proxy_fence(&mut self, units: &[u32], now: u32, cube_barrier: u32) {
         let layout = self.layout;
         self.update(units, |VectorClock { accesses, fenced }| {
             for component in 0..layout.starts[Kind::Wgmmas as usize] {

@@ -11,14 +11,14 @@ use cubecl_ir::Location;
 
 /// An access. Time 0 means that there was none.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Stamp {
+pub(crate) struct Stamp {
     pub time: u32,
     pub actor: Actor,
     pub site: SiteId,
 }
 
 /// The times at which barriers released their units.
-pub struct Order {
+pub(crate) struct Order {
     pub now: u32,
     pub cube_start: u32,
     /// The last barrier of the whole cube for shared memory, and for global memory.
@@ -35,7 +35,7 @@ pub struct Order {
 }
 
 impl Order {
-    pub fn new(program: &Program) -> Self {
+    pub(crate) fn new(program: &Program) -> Self {
         let (units, width) = (program.units, program.plane_width);
         Self {
             now: 0,
@@ -50,20 +50,20 @@ impl Order {
         }
     }
 
-    pub fn tick(&mut self) -> Result<u32, Fault> {
+    pub(crate) fn tick(&mut self) -> Result<u32, Fault> {
         let cause = "the launch has more cubes and barriers than the checker can count";
         self.now = self.now.checked_add(1).ok_or_else(|| Fault::new(Location::default(), cause))?;
         Ok(self.now)
     }
 
-    pub fn start_cube(&mut self) -> Result<(), Fault> {
+    pub(crate) fn start_cube(&mut self) -> Result<(), Fault> {
         self.clocks.iter_mut().for_each(Clocks::reset);
         self.cube_barrier(true)?;
         self.cube_start = self.now;
         Ok(())
     }
 
-    pub fn cube_barrier(&mut self, orders_global: bool) -> Result<(), Fault> {
+    pub(crate) fn cube_barrier(&mut self, orders_global: bool) -> Result<(), Fault> {
         self.shared_barrier = self.tick()?;
         self.clocks.iter_mut().for_each(Clocks::cube_barrier);
         if orders_global {
@@ -72,7 +72,7 @@ impl Order {
         Ok(())
     }
 
-    pub fn plane_barrier(&mut self, active: &[u32]) -> Result<(), Fault> {
+    pub(crate) fn plane_barrier(&mut self, active: &[u32]) -> Result<(), Fault> {
         let (now, width) = (self.tick()?, self.width);
         for units in planes(active, width as u32) {
             self.clocks.iter_mut().for_each(|clocks| clocks.barrier(units, now));
@@ -95,29 +95,33 @@ impl Order {
         Ok(())
     }
 
-    pub fn warpgroup_barrier(&mut self, units: &[u32]) -> Result<(), Fault> {
+    pub(crate) fn warpgroup_barrier(&mut self, units: &[u32]) -> Result<(), Fault> {
         let now = self.tick()?;
         self.clocks.iter_mut().for_each(|clocks| clocks.barrier(units, now));
         Ok(())
     }
 
     /// Orders `clock` after all that `actor` has done, and returns a stamp for the release itself.
-    pub fn release(&mut self, actor: Actor, clock: &mut VectorClock) -> Result<Stamp, Fault> {
+    pub(crate) fn release(
+        &mut self,
+        actor: Actor,
+        clock: &mut VectorClock,
+    ) -> Result<Stamp, Fault> {
         let (stamp, now) = (Stamp { time: self.now, actor, site: 0 }, self.tick()?);
         self.clocks.iter().for_each(|clocks| clocks.release(actor, now, clock));
         Ok(stamp)
     }
 
-    pub fn acquire(&mut self, units: &[u32], clock: &VectorClock) {
+    pub(crate) fn acquire(&mut self, units: &[u32], clock: &VectorClock) {
         self.clocks.iter_mut().for_each(|clocks| clocks.acquire(units, clock));
     }
 
     /// Orders `units` after the operations that an asynchronous `actor` started before `time`.
-    pub fn retire(&mut self, units: &[u32], actor: Actor, time: u32) {
+    pub(crate) fn retire(&mut self, units: &[u32], actor: Actor, time: u32) {
         self.clocks.iter_mut().for_each(|clocks| clocks.retire(units, actor, time));
     }
 
-    pub fn proxy_fence(&mut self, active: &[u32]) -> Result<(), Fault> {
+    pub(crate) fn proxy_fence(&mut self, active: &[u32]) -> Result<(), Fault> {
         let (now, barrier) = (self.tick()?, self.shared_barrier);
         for units in planes(active, self.width as u32) {
             self.clocks.iter_mut().for_each(|clocks| clocks.proxy_fence(units, now, barrier));
@@ -126,18 +130,18 @@ impl Order {
     }
 
     /// Whether a TMA store or a wgmma that `issuer` starts now sees the `write` to shared memory.
-    pub fn is_fenced(&self, write: Stamp, issuer: Actor) -> bool {
+    pub(crate) fn is_fenced(&self, write: Stamp, issuer: Actor) -> bool {
         write.actor.is_async() || self.clocks.iter().any(|clocks| clocks.is_fenced(write, issuer))
     }
 
     #[inline]
-    pub fn same_plane(&self, a: Actor, b: Actor) -> bool {
+    pub(crate) fn same_plane(&self, a: Actor, b: Actor) -> bool {
         a.shares_plane(b, self.width)
     }
 
     /// Whether `earlier` happens before what `actor`, a unit or a plane, does now.
     #[inline]
-    pub fn precedes(&self, earlier: Stamp, actor: Actor, global: bool) -> bool {
+    pub(crate) fn precedes(&self, earlier: Stamp, actor: Actor, global: bool) -> bool {
         if global && earlier.time < self.cube_start {
             // Nothing orders two cubes.
             return earlier.time == 0;
@@ -153,7 +157,7 @@ impl Order {
     }
 
     /// Whether a barrier lies between `earlier` and what the same actor does now.
-    pub fn barrier_since(&self, earlier: Stamp, global: bool) -> bool {
+    pub(crate) fn barrier_since(&self, earlier: Stamp, global: bool) -> bool {
         match global {
             true => earlier.time < self.global_barrier,
             false => {

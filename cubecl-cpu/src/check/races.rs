@@ -27,7 +27,7 @@ struct History {
 
 type Pages = Vec<Option<Box<[History; PAGE]>>>;
 
-pub struct Checker<'a> {
+pub(crate) struct Checker<'a> {
     program: &'a Program,
     pub order: Order,
     /// For each memory.
@@ -39,25 +39,25 @@ pub struct Checker<'a> {
 }
 
 impl<'a> Checker<'a> {
-    pub fn new(program: &'a Program) -> Self {
+    pub(crate) fn new(program: &'a Program) -> Self {
         let order = Order::new(program);
         let histories = vec![Pages::new(); program.memories.len()];
         Self { program, order, histories, race: None, iterations_after_race: 0 }
     }
 
     /// Returns the race that the cube has had, if any.
-    pub fn end_cube(&mut self) -> Result<(), Fault> {
+    pub(crate) fn end_cube(&mut self) -> Result<(), Fault> {
         self.race.take().map_or(Ok(()), Err)
     }
 
     #[inline]
-    pub fn repeat_loop(&mut self) -> Result<(), Fault> {
+    pub(crate) fn repeat_loop(&mut self) -> Result<(), Fault> {
         self.iterations_after_race += u32::from(self.race.is_some());
         if self.iterations_after_race > ITERATIONS_AFTER_RACE { self.end_cube() } else { Ok(()) }
     }
 
     /// Restamps one end of a copy with the current time, now that `actor` has waited for it.
-    pub fn finish_copy(&mut self, actor: Actor, memory: usize, scalars: Range<usize>) {
+    pub(crate) fn finish_copy(&mut self, actor: Actor, memory: usize, scalars: Range<usize>) {
         for at in scalars {
             let History { store, loads: [_, load], .. } = history(&mut self.histories[memory], at);
             for stamp in [store, load] {
@@ -69,7 +69,7 @@ impl<'a> Checker<'a> {
     }
 
     /// A checker for one instruction's accesses, or `None` if its memory is local or never stored to.
-    pub fn watch(&mut self, memory: usize, site: SiteId) -> Option<Watch<'_>> {
+    pub(crate) fn watch(&mut self, memory: usize, site: SiteId) -> Option<Watch<'_>> {
         let array = &self.program.memories[memory];
         let global = match array.space {
             Space::Global { .. } if array.stored => true,
@@ -81,7 +81,7 @@ impl<'a> Checker<'a> {
     }
 }
 
-pub struct Watch<'a> {
+pub(crate) struct Watch<'a> {
     rules: Rules<'a>,
     pages: &'a mut Pages,
     race: &'a mut Option<Fault>,
@@ -89,13 +89,13 @@ pub struct Watch<'a> {
 
 impl Watch<'_> {
     #[inline(always)]
-    pub fn load(&mut self, actor: Actor, at: usize) -> Result<(), Fault> {
+    pub(crate) fn load(&mut self, actor: Actor, at: usize) -> Result<(), Fault> {
         self.atomic(actor, at, true, false)
     }
 
     /// With `needs_old` the scalar must be initialised. With `writes` it becomes initialised.
     #[inline(always)]
-    pub fn atomic(
+    pub(crate) fn atomic(
         &mut self,
         actor: Actor,
         at: usize,
@@ -129,7 +129,7 @@ impl Watch<'_> {
     }
 
     /// Starts one end of a copy, whose source is global and whose destination is shared.
-    pub fn start_copy(&mut self, actor: Actor, at: usize) -> Result<(), Fault> {
+    pub(crate) fn start_copy(&mut self, actor: Actor, at: usize) -> Result<(), Fault> {
         let in_flight = Stamp { time: IN_FLIGHT, ..self.rules.stamp(actor) };
         if self.rules.global {
             self.load(actor, at)?;
@@ -142,7 +142,7 @@ impl Watch<'_> {
     }
 
     #[inline]
-    pub fn store(&mut self, actor: Actor, at: usize) {
+    pub(crate) fn store(&mut self, actor: Actor, at: usize) {
         let (rules, history) = (&self.rules, history(self.pages, at));
         for earlier in [history.store, history.loads[0], history.loads[1]] {
             if !rules.precedes(earlier, actor) {
@@ -153,7 +153,7 @@ impl Watch<'_> {
     }
 
     /// Reads `scalars` for a TMA copy or a wgmma. Each of its `issuers` must see their last writes.
-    pub fn async_load(
+    pub(crate) fn async_load(
         &mut self,
         actor: Actor,
         issuers: &[Actor],
@@ -187,7 +187,7 @@ impl Watch<'_> {
     }
 
     /// Writes `scalars` for a TMA copy that `issuer` starts.
-    pub fn async_store(
+    pub(crate) fn async_store(
         &mut self,
         actor: Actor,
         issuer: Actor,

@@ -12,10 +12,10 @@ type Conditions = Vec<(Value, bool)>;
 const MAX_CONDITIONS: usize = 4;
 
 /// For each value, the conditions that all of its uses are under, or `None` if it has no use.
-pub struct Relevance(Vec<Option<Conditions>>);
+pub(crate) struct Relevance(Vec<Option<Conditions>>);
 
 impl Relevance {
-    pub fn of(kernel: &Kernel) -> Self {
+    pub(crate) fn of(kernel: &Kernel) -> Self {
         let mut relevance = Self(vec![None; kernel.values.len()]);
         let mut insts = Vec::new();
         Inst::visit(&kernel.body, &mut |inst| insts.push(inst));
@@ -39,7 +39,7 @@ impl Relevance {
     }
 
     /// What must all hold for `value` to matter, if it ever does.
-    pub fn conditions(&self, value: Value) -> Option<Conditions> {
+    pub(crate) fn conditions(&self, value: Value) -> Option<Conditions> {
         self.0[value.index()].clone()
     }
 

@@ -5,10 +5,10 @@ use super::{Actor, Fault, Order, SiteId, Stamp, Touch};
 use crate::program::{Array, Program};
 
 /// The time of a `copy_async`'s accesses until its unit waits. It precedes nothing, even in that unit.
-pub const IN_FLIGHT: u32 = u32::MAX;
+pub(crate) const IN_FLIGHT: u32 = u32::MAX;
 
 /// What stays the same for all the accesses of one instruction.
-pub struct Rules<'a> {
+pub(crate) struct Rules<'a> {
     pub program: &'a Program,
     pub order: &'a Order,
     pub array: &'a Array,
@@ -18,25 +18,25 @@ pub struct Rules<'a> {
 
 impl Rules<'_> {
     #[inline]
-    pub fn stamp(&self, actor: Actor) -> Stamp {
+    pub(crate) fn stamp(&self, actor: Actor) -> Stamp {
         Stamp { time: self.order.now, actor, site: self.site }
     }
 
     #[inline]
-    pub fn precedes(&self, earlier: Stamp, actor: Actor) -> bool {
+    pub(crate) fn precedes(&self, earlier: Stamp, actor: Actor) -> bool {
         earlier.time != IN_FLIGHT && self.order.precedes(earlier, actor, self.global)
     }
 
     /// Whether `earlier` happens before an asynchronous operation that `issuer` starts now. Devices
     /// with TMA order global memory at every barrier, so it needs no `sync_storage`.
-    pub fn precedes_issue(&self, earlier: Stamp, issuer: Actor) -> bool {
+    pub(crate) fn precedes_issue(&self, earlier: Stamp, issuer: Actor) -> bool {
         self.precedes(earlier, issuer)
             || (self.order.cube_start..IN_FLIGHT).contains(&earlier.time)
                 && self.order.precedes(earlier, issuer, false)
     }
 
     #[cold]
-    pub fn race(&self, earlier: Stamp, actor: Actor, at: usize) -> Fault {
+    pub(crate) fn race(&self, earlier: Stamp, actor: Actor, at: usize) -> Fault {
         let touch = self.program.sites[usize::from(earlier.site)].touch;
         let (problem, missing) = match earlier.actor.kind() {
             _ if earlier.time == IN_FLIGHT => {
@@ -67,7 +67,7 @@ impl Rules<'_> {
     }
 
     #[cold]
-    pub fn unfenced(&self, write: Stamp, actor: Actor, at: usize) -> Fault {
+    pub(crate) fn unfenced(&self, write: Stamp, actor: Actor, at: usize) -> Fault {
         let missing = match self.program.sites[usize::from(write.site)].touch {
             Touch::Copy => "no `publish_shared` after its `wait_copies` and before the barrier",
             _ => "no `publish_shared` after the write and before the barrier",
@@ -101,7 +101,7 @@ impl Rules<'_> {
     }
 
     #[cold]
-    pub fn uninitialised(&self, actor: Actor, at: usize) -> Fault {
+    pub(crate) fn uninitialised(&self, actor: Actor, at: usize) -> Fault {
         let site = self.program.sites[usize::from(self.site)];
         let (verb, memory) = (site.touch.verb(), &self.array.description);
         let hint =

@@ -12,7 +12,7 @@ use std::collections::HashMap;
 
 /// A cube's initialised mbarriers.
 #[derive(Default)]
-pub struct Mbarriers {
+pub(crate) struct Mbarriers {
     all: Vec<Mbarrier>,
     /// The position in `all` for a memory and an element.
     ids: HashMap<(usize, usize), usize>,
@@ -141,7 +141,7 @@ impl Mbarrier {
 
 impl Mbarriers {
     /// The line of a TMA load that nothing has waited for, and the name of its phase.
-    pub fn unawaited_load(&self) -> Option<(Location, String)> {
+    pub(crate) fn unawaited_load(&self) -> Option<(Location, String)> {
         self.all.iter().find_map(|barrier| {
             let previous = barrier.ended[0].iter().map(|phase| (phase, barrier.phase - 1));
             previous.chain([(&barrier.current, barrier.phase)]).find_map(|(phase, number)| {
@@ -152,7 +152,7 @@ impl Mbarriers {
 }
 
 /// Why a wait does not pass.
-pub struct Shortfall {
+pub(crate) struct Shortfall {
     pub cause: String,
     /// The arrivals that the phase has had, as a percentage.
     pub progress: usize,
@@ -261,7 +261,7 @@ impl Machine<'_> {
     }
 
     /// Leaves in `active` the units whose wait passes.
-    pub fn try_wait(
+    pub(crate) fn try_wait(
         &mut self,
         barrier: &Access,
         parity: Reg,
@@ -288,7 +288,7 @@ impl Machine<'_> {
     }
 
     /// Says what the phase that `unit` waits for still lacks.
-    pub fn shortfall(&mut self, barrier: &Access, unit: u32) -> Result<Shortfall, Fault> {
+    pub(crate) fn shortfall(&mut self, barrier: &Access, unit: u32) -> Result<Shortfall, Fault> {
         let id = self.find_mbarrier(barrier, unit)?;
         let barrier = &self.pipeline.mbarriers.all[id];
         let Phase { ref arrivals, expected_bytes, loaded_bytes, .. } = barrier.current;

@@ -19,7 +19,7 @@ const PLANE_UNITS: u32 = 32;
 const PLANE_ROWS: usize = 16;
 
 #[derive(Clone)]
-pub struct Warpgroup {
+pub(crate) struct Warpgroup {
     wgmmas: Groups,
     /// For each matrix.
     accumulators: Vec<Accumulator>,
@@ -34,12 +34,12 @@ struct Accumulator {
 }
 
 impl Warpgroup {
-    pub fn new(program: &Program) -> Self {
+    pub(crate) fn new(program: &Program) -> Self {
         let accumulators = vec![Accumulator::default(); program.matrices.len()];
         Self { wgmmas: Groups::default(), accumulators }
     }
 
-    pub fn in_flight(&self) -> Option<Location> {
+    pub(crate) fn in_flight(&self) -> Option<Location> {
         self.wgmmas.in_flight()
     }
 }

@@ -8,7 +8,7 @@ use cubecl_ir::{Barrier, Location, WARPGROUP_UNITS};
 use std::ops::{Index, Range};
 
 #[derive(Clone, Copy)]
-pub enum Instruction<'a> {
+pub(crate) enum Instruction<'a> {
     /// Steps that wait for no other unit.
     Run(&'a [Step]),
     /// A step that a plane's units run together.
@@ -34,14 +34,14 @@ pub enum Instruction<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Team {
+pub(crate) enum Team {
     Warpgroup,
     Cube,
 }
 
 impl Team {
     /// The most units that it can have.
-    pub fn size(self) -> u32 {
+    pub(crate) fn size(self) -> u32 {
         match self {
             Self::Warpgroup => WARPGROUP_UNITS,
             Self::Cube => MAX_UNITS,
@@ -49,7 +49,7 @@ impl Team {
     }
 }
 
-pub struct Code<'a> {
+pub(crate) struct Code<'a> {
     instructions: Vec<Instruction<'a>>,
     /// The depth and the instructions of each flattened block or loop.
     scopes: Vec<(usize, Range<usize>)>,
@@ -90,7 +90,7 @@ fn may_block(step: &Step) -> bool {
 }
 
 impl<'a> Code<'a> {
-    pub fn new(body: &'a [Step]) -> Self {
+    pub(crate) fn new(body: &'a [Step]) -> Self {
         let mut code = Self { instructions: Vec::new(), scopes: Vec::new() };
         code.flatten(body);
         code.instructions.push(Instruction::End);
@@ -134,13 +134,13 @@ impl<'a> Code<'a> {
     }
 
     /// Where a break at `counter` goes to leave the scope at `depth`.
-    pub fn scope_end(&self, counter: usize, depth: usize) -> usize {
+    pub(crate) fn scope_end(&self, counter: usize, depth: usize) -> usize {
         let scope = self.scopes.iter().find(|scope| scope.0 == depth && scope.1.contains(&counter));
         scope.expect("decoding refuses a break outside its scope").1.end
     }
 
     /// Whether some `if` has `first` in its first arm and `second` in its second.
-    pub fn in_opposite_arms(&self, first: usize, second: usize) -> bool {
+    pub(crate) fn in_opposite_arms(&self, first: usize, second: usize) -> bool {
         self.instructions[..first].iter().any(|instruction| {
             matches!(*instruction, Instruction::Branch { otherwise, end, .. }
                 if first < otherwise && (otherwise..end).contains(&second))

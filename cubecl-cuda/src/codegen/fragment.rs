@@ -20,14 +20,14 @@ const LINE_RUNS: u32 = 4;
 
 /// A distance in elements: across the lines, and along one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Offset {
+pub(crate) struct Offset {
     pub across: u32,
     pub along: u32,
 }
 
 /// One unit's share of a matrix: its runs in block order, packed into 32-bit registers.
 #[derive(Clone, Debug)]
-pub struct Fragment {
+pub(crate) struct Fragment {
     pub elem: Elem,
     /// Elements in a run.
     pub run: u32,
@@ -37,7 +37,7 @@ pub struct Fragment {
 }
 
 impl Fragment {
-    pub fn of(matrix: &Matrix) -> Emitted<Self> {
+    pub(crate) fn of(matrix: &Matrix) -> Emitted<Self> {
         use Elem::*;
         let (ident, elem, [m, n, k]) = (matrix.ident, matrix.elem, matrix.shape);
         let (run, valid) = match ident {
@@ -62,29 +62,29 @@ impl Fragment {
         Ok(Self { elem, run, block_steps, lines_are_columns: ident == MatrixIdent::B })
     }
 
-    pub fn blocks(&self) -> u32 {
+    pub(crate) fn blocks(&self) -> u32 {
         1 << self.block_steps.len()
     }
 
-    pub fn elements(&self) -> u32 {
+    pub(crate) fn elements(&self) -> u32 {
         self.blocks() * self.run
     }
 
-    pub fn per_register(&self) -> u32 {
+    pub(crate) fn per_register(&self) -> u32 {
         32 / self.elem.bits()
     }
 
-    pub fn registers(&self) -> u32 {
+    pub(crate) fn registers(&self) -> u32 {
         self.elements() / self.per_register()
     }
 
     /// The registers' type.
-    pub fn register(&self) -> Elem {
+    pub(crate) fn register(&self) -> Elem {
         if matches!(self.elem, Elem::F32 | Elem::I32) { self.elem } else { Elem::U32 }
     }
 
     /// Where a unit's element is, from its first.
-    pub fn offset(&self, element: u32) -> Offset {
+    pub(crate) fn offset(&self, element: u32) -> Offset {
         let mut offset = Offset { across: 0, along: element % self.run };
         for (bit, step) in self.block_steps.iter().enumerate() {
             let taken = (element / self.run) >> bit & 1;

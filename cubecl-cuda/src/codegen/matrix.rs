@@ -122,12 +122,16 @@ impl Placed {
 }
 
 /// A vector operand of an `asm` statement.
-pub fn places(numbers: Range<u32>) -> String {
+pub(crate) fn places(numbers: Range<u32>) -> String {
     format!("{{{}}}", list(numbers.map(|number| format!("%{number}"))))
 }
 
 /// Binds registers of `array` to an `asm` statement.
-pub fn bind(constraint: &str, array: &str, registers: impl IntoIterator<Item = u32>) -> String {
+pub(crate) fn bind(
+    constraint: &str,
+    array: &str,
+    registers: impl IntoIterator<Item = u32>,
+) -> String {
     list(registers.into_iter().map(|register| format!("\"{constraint}\"({array}[{register}])")))
 }
 
@@ -153,7 +157,7 @@ fn assemble(
     Ok(format!("x[{register}] = {};", parts.collect::<Emitted<Vec<_>>>()?.join(" | ")))
 }
 
-pub fn ptx_type(elem: Elem) -> String {
+pub(crate) fn ptx_type(elem: Elem) -> String {
     elem.name().replace('i', "s")
 }
 

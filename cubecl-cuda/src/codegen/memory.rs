@@ -10,7 +10,7 @@ use cubecl_ir::{Access, AtomicOp, BinaryOp, Kernel, MemoryId, Results, Space, Va
 const FIELDS: [char; 4] = ['x', 'y', 'z', 'w'];
 
 /// The built-in type that moves `count` scalars in one instruction.
-pub fn vector_type(elem: Elem, count: usize) -> Emitted<String> {
+pub(crate) fn vector_type(elem: Elem, count: usize) -> Emitted<String> {
     let stem = match elem {
         _ if count == 1 => return Ok(elem.to_string()),
         _ if !matches!(count, 2 | 4) || count * elem.size() > 16 => None,

@@ -33,7 +33,7 @@ use text::{Code, Prelude, emit};
 const MAX_ARGUMENT_BYTES: u32 = 4096;
 
 /// A kernel as CUDA C++.
-pub struct Source {
+pub(crate) struct Source {
     /// The translation unit.
     pub text: String,
     /// The dynamic shared memory that a launch must provide.
@@ -41,7 +41,7 @@ pub struct Source {
 }
 
 /// Generates `kernel` for `arch`.
-pub fn generate(kernel: &Kernel, arch: Arch) -> Result<Source, Error> {
+pub(crate) fn generate(kernel: &Kernel, arch: Arch) -> Result<Source, Error> {
     Generator::new(kernel, arch)
         .translation_unit()
         .map_err(|Unsupported(reason)| Error::unsupported(&kernel.name, reason))

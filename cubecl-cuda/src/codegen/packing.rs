@@ -14,7 +14,7 @@ use std::collections::HashMap;
 const MAX_ROUNDS: u32 = 8;
 
 /// A part of a `u32`, counted from the low end. The word's other bits are arbitrary.
-pub struct Lane {
+pub(crate) struct Lane {
     pub word: String,
     pub index: u32,
 }
@@ -29,7 +29,7 @@ struct SlotLane {
 
 /// Which slots and values are lanes of words.
 #[derive(Default)]
-pub struct Packing {
+pub(crate) struct Packing {
     slots: HashMap<Slot, SlotLane>,
     values: HashMap<Value, Lane>,
 }
@@ -43,13 +43,13 @@ enum Origin {
 }
 
 /// How many scalars of an access share each word, if it moves narrow scalars as whole words.
-pub fn lanes_per_word(space: Space, elem: Elem, width: usize) -> Option<usize> {
+pub(crate) fn lanes_per_word(space: Space, elem: Elem, width: usize) -> Option<usize> {
     let lanes = 4 / elem.size();
     (lanes > 1 && width >= lanes && !matches!(space, Space::Local(_))).then_some(lanes)
 }
 
 impl Packing {
-    pub fn of(kernel: &Kernel) -> Self {
+    pub(crate) fn of(kernel: &Kernel) -> Self {
         let mut packing = Self::default();
         // A loop may read a slot above the write that packs it.
         for _ in 0..MAX_ROUNDS {
@@ -99,17 +99,17 @@ impl Packing {
         self.slots.len() > known
     }
 
-    pub fn lane(&self, value: Value) -> Option<&Lane> {
+    pub(crate) fn lane(&self, value: Value) -> Option<&Lane> {
         self.values.get(&value)
     }
 
-    pub fn place(&mut self, value: Value, word: String, index: u32) {
+    pub(crate) fn place(&mut self, value: Value, word: String, index: u32) {
         self.values.insert(value, Lane { word, index });
     }
 }
 
 /// The scalar in a lane of `word`.
-pub fn extract(elem: Elem, word: &str, index: u32) -> String {
+pub(crate) fn extract(elem: Elem, word: &str, index: u32) -> String {
     match index * elem.bits() {
         0 => format!("{elem}({word})"),
         shift => format!("{elem}({word} >> {shift})"),
@@ -117,7 +117,7 @@ pub fn extract(elem: Elem, word: &str, index: u32) -> String {
 }
 
 /// A word that has `scalar` in one lane and zero in the others.
-pub fn deposit(elem: Elem, scalar: &str, index: u32) -> String {
+pub(crate) fn deposit(elem: Elem, scalar: &str, index: u32) -> String {
     let bits = if elem.is_signed() { &format!("{}({scalar})", elem.unsigned()) } else { scalar };
     match index * elem.bits() {
         0 => format!("u32({bits})"),
@@ -126,7 +126,7 @@ pub fn deposit(elem: Elem, scalar: &str, index: u32) -> String {
 }
 
 /// The factor that copies a word's first lane to all of them.
-pub fn every_lane(elem: Elem) -> u32 {
+pub(crate) fn every_lane(elem: Elem) -> u32 {
     u32::MAX / mask(elem, 0)
 }
 

@@ -5,7 +5,7 @@ use super::{Emitted, Generator, unsupported};
 use cubecl_ir::{MemoryId, PipelineOp, Results, Step, Value, WARPGROUP_UNITS};
 
 /// The name of a tensor map among the entry point's arguments.
-pub fn map_name(map: u32) -> String {
+pub(crate) fn map_name(map: u32) -> String {
     format!("tensor_map_{map}")
 }
 
@@ -191,5 +191,5 @@ impl Generator<'_> {
     }
 }
 
-pub const SYNC_CLUSTER: &str = "barrier.cluster.arrive; barrier.cluster.wait;";
+pub(crate) const SYNC_CLUSTER: &str = "barrier.cluster.arrive; barrier.cluster.wait;";
 const PROXY_FENCE: &str = "fence.proxy.async.shared::cta;";

@@ -6,7 +6,7 @@ use crate::arch::PLANE_WIDTH;
 use cubecl_ir::{Axis, BinaryOp, Builtin, Const, Elem, PlaneOp, Reduction, Results};
 
 /// The mask of a plane whose every unit is active.
-pub const FULL_MASK: &str = "0xffffffffu";
+pub(crate) const FULL_MASK: &str = "0xffffffffu";
 
 /// A reduction's name, and the operation that it folds with.
 fn parts(reduction: Reduction) -> (&'static str, BinaryOp) {

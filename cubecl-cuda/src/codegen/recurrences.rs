@@ -14,7 +14,7 @@ enum Source {
 }
 
 /// The sums and differences that give a loop's variable a value from two of them.
-pub fn of(kernel: &Kernel) -> HashSet<Value> {
+pub(crate) fn of(kernel: &Kernel) -> HashSet<Value> {
     let mut found = HashSet::new();
     Inst::visit(&kernel.body, &mut |inst| {
         if let Op::Loop(_, body) = &inst.op {

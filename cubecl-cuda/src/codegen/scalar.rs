@@ -6,7 +6,7 @@ use cubecl_ir::Elem::{self, *};
 use cubecl_ir::{BinaryOp, CompareOp, Const, UnaryOp};
 
 /// An expression with exactly the constant's type and bits.
-pub fn literal(constant: Const) -> String {
+pub(crate) fn literal(constant: Const) -> String {
     let (elem, bits) = (constant.elem(), constant.bits());
     let (int, float) = (constant.to_int(), constant.to_float());
     let text = match elem {
@@ -38,7 +38,7 @@ pub fn literal(constant: Const) -> String {
 }
 
 /// The bits of `a` as another type of the same size.
-pub fn bitcast(from: Elem, to: Elem, a: &str) -> String {
+pub(crate) fn bitcast(from: Elem, to: Elem, a: &str) -> String {
     match (from, to) {
         _ if from == to => a.into(),
         (F32, U32) => format!("__float_as_uint({a})"),
@@ -52,7 +52,7 @@ pub fn bitcast(from: Elem, to: Elem, a: &str) -> String {
 }
 
 /// The letter that binds a value of this type to a register in inline PTX.
-pub fn constraint(elem: Elem) -> char {
+pub(crate) fn constraint(elem: Elem) -> char {
     match elem {
         F32 => 'f',
         F16 | BF16 => 'h',

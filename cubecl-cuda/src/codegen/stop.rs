@@ -17,7 +17,7 @@ const LINGER: u32 = 1_000_000;
 
 /// What a kernel may have started when it stops.
 #[derive(Clone, Copy, Default)]
-pub struct Stopping {
+pub(crate) struct Stopping {
     warpgroups: bool,
     wgmma: bool,
     loads: bool,
@@ -28,7 +28,7 @@ pub struct Stopping {
 
 impl Stopping {
     /// None, if the kernel never stops.
-    pub fn of(kernel: &Kernel) -> Option<Self> {
+    pub(crate) fn of(kernel: &Kernel) -> Option<Self> {
         let (mut uses, mut stops) = (Self::default(), false);
         Inst::visit(&kernel.body, &mut |inst| {
             let Op::Pipeline(op) = &inst.op else { return };

@@ -15,10 +15,10 @@ use cubecl_ir::{BinaryOp, Inst, Kernel, MemoryId, Op, Value};
 use std::collections::HashMap;
 
 /// The sums, products and shifts that positions are made of.
-pub struct Arithmetic(HashMap<Value, (BinaryOp, Value, Value)>);
+pub(crate) struct Arithmetic(HashMap<Value, (BinaryOp, Value, Value)>);
 
 impl Arithmetic {
-    pub fn of(kernel: &Kernel) -> Self {
+    pub(crate) fn of(kernel: &Kernel) -> Self {
         let mut definitions = HashMap::new();
         if kernel.memories.iter().any(|memory| memory.swizzle != 0) {
             Inst::visit(&kernel.body, &mut |inst| {
@@ -35,7 +35,7 @@ impl Arithmetic {
 const MAX_DEPTH: u32 = 6;
 
 /// A position as two expressions that add up to it.
-pub struct Split {
+pub(crate) struct Split {
     /// A multiple of the period, in the units that were asked for.
     pub whole: String,
     pub rest: String,

@@ -12,18 +12,18 @@ macro_rules! emit {
 pub(super) use emit;
 
 /// Lines of C++, indented by their braces.
-pub struct Code {
+pub(crate) struct Code {
     text: String,
     depth: usize,
 }
 
 impl Code {
     /// The inside of a function.
-    pub fn indented() -> Self {
+    pub(crate) fn indented() -> Self {
         Self { text: String::new(), depth: 1 }
     }
 
-    pub fn line(&mut self, line: impl fmt::Display) {
+    pub(crate) fn line(&mut self, line: impl fmt::Display) {
         let line = line.to_string();
         self.depth -= usize::from(line.starts_with('}'));
         // A colon continues an `asm` statement.
@@ -41,25 +41,31 @@ impl fmt::Display for Code {
 
 /// The definitions that a kernel uses, each once, in the order of first use.
 #[derive(Default)]
-pub struct Prelude {
+pub(crate) struct Prelude {
     names: HashSet<String>,
     text: String,
 }
 
 impl Prelude {
-    pub fn has(&self, name: &str) -> bool {
+    pub(crate) fn has(&self, name: &str) -> bool {
         self.names.contains(name)
     }
 
     /// Adds a definition, unless one of that name is there.
-    pub fn declare(&mut self, name: &str, definition: impl FnOnce() -> String) {
+    pub(crate) fn declare(&mut self, name: &str, definition: impl FnOnce() -> String) {
         if self.names.insert(name.into()) {
             self.text.extend([&*definition(), "\n"]);
         }
     }
 
     /// Adds an inlined function whose body is the lines of `body`, however they are indented.
-    pub fn function(&mut self, result: impl fmt::Display, name: &str, params: &str, body: &str) {
+    pub(crate) fn function(
+        &mut self,
+        result: impl fmt::Display,
+        name: &str,
+        params: &str,
+        body: &str,
+    ) {
         self.declare(name, || {
             let mut code = Code::indented();
             body.lines().map(str::trim).filter(|line| !line.is_empty()).for_each(|l| code.line(l));
@@ -75,7 +81,7 @@ impl fmt::Display for Prelude {
 }
 
 /// Defines those of Rust's type names that `code` mentions. A 16-bit float is its bits.
-pub fn type_aliases(code: &str) -> String {
+pub(crate) fn type_aliases(code: &str) -> String {
     const TYPES: [(&str, &str); 12] = [
         ("i8", "signed char"),
         ("i16", "short"),
@@ -101,6 +107,6 @@ pub fn type_aliases(code: &str) -> String {
 }
 
 /// The items, with commas between them.
-pub fn list(items: impl IntoIterator<Item = String>) -> String {
+pub(crate) fn list(items: impl IntoIterator<Item = String>) -> String {
     items.into_iter().collect::<Vec<_>>().join(", ")
 }

@@ -11,12 +11,12 @@ impl Simplifier<'_> {
     }
 
     /// A mask of the bits that [`Self::trailing_zeros`] counts.
-    pub fn zero_bits(&self, value: Value) -> u64 {
+    pub(crate) fn zero_bits(&self, value: Value) -> u64 {
         !u64::MAX.checked_shl(self.trailing_zeros(value)).unwrap_or(0)
     }
 
     /// Notes the trailing zeros that `op` gives `result`. Wrapping changes no low bit.
-    pub fn note_alignment(&mut self, op: &Op, result: Value) {
+    pub(crate) fn note_alignment(&mut self, op: &Op, result: Value) {
         let (elem, of) = (self.builder.elem(result), |value| self.trailing_zeros(value));
         let amount = |value| Some((self.bits(value)? % u64::from(elem.bits())) as u32);
         let zeros = match *op {

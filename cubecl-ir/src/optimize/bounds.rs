@@ -19,19 +19,19 @@ pub(super) fn covering_mask(bound: u64) -> u64 {
 
 impl Simplifier<'_> {
     /// The most that an unsigned value can be.
-    pub fn bound(&self, value: Value) -> u64 {
+    pub(crate) fn bound(&self, value: Value) -> u64 {
         let most = Const::max_value(self.builder.elem(value)).bits();
         self.bits(value).unwrap_or(self.facts.of(value).bound.min(most))
     }
 
-    pub fn tighten(&mut self, value: Value, bound: u64) {
+    pub(crate) fn tighten(&mut self, value: Value, bound: u64) {
         if bound < self.bound(value) {
             self.facts.learn(value).bound = bound;
         }
     }
 
     /// The most that `op` can give, if its result is unsigned and cannot have wrapped.
-    pub fn bound_of(&self, op: &Op, elem: Elem) -> Option<u64> {
+    pub(crate) fn bound_of(&self, op: &Op, elem: Elem) -> Option<u64> {
         let bound = match *op {
             _ if !is_unsigned(elem) => return None,
             Op::Builtin(builtin) => self.builtin_count(builtin)?.saturating_sub(1).into(),
@@ -86,7 +86,7 @@ impl Simplifier<'_> {
     }
 
     /// The result of comparing integers, if their bounds or their being one value decide it.
-    pub fn decide(&self, op: CompareOp, a: Value, b: Value) -> Option<bool> {
+    pub(crate) fn decide(&self, op: CompareOp, a: Value, b: Value) -> Option<bool> {
         use CompareOp::*;
         if a == b {
             return Some(matches!(op, Eq | Le));
@@ -139,14 +139,14 @@ impl Simplifier<'_> {
     }
 
     /// Notes what holds in the body of a `For`.
-    pub fn assume_counter(&mut self, counter: Value, start: Value, end: Value) {
+    pub(crate) fn assume_counter(&mut self, counter: Value, start: Value, end: Value) {
         self.facts.learn(counter).end = Some(end);
         self.assume_comparison(CompareOp::Lt, counter, end);
         self.assume_comparison(CompareOp::Le, start, counter);
     }
 
     /// Notes that `condition` is `truth` from here to the end of the region.
-    pub fn assume(&mut self, condition: Value, truth: bool) {
+    pub(crate) fn assume(&mut self, condition: Value, truth: bool) {
         let mut pending = vec![(condition, truth)];
         for _ in 0..MAX_IMPLICATIONS {
             let Some((condition, truth)) = pending.pop() else { return };

@@ -12,7 +12,7 @@ pub(super) struct Computation {
 }
 
 impl Computation {
-    pub fn scalar(op: Op, elem: Elem) -> Self {
+    pub(crate) fn scalar(op: Op, elem: Elem) -> Self {
         Self { op, elem, results: 1 }
     }
 }
@@ -52,16 +52,16 @@ pub(super) struct Facts {
 
 impl Facts {
     /// Starts from what each slot holds.
-    pub fn new(slots: Vec<Option<Value>>) -> Self {
+    pub(crate) fn new(slots: Vec<Option<Value>>) -> Self {
         Self { values: Vec::new(), slots, computed: FxHashMap::default(), trail: Vec::new() }
     }
 
     /// A point that [`Facts::forget_since`] can go back to.
-    pub fn mark(&self) -> usize {
+    pub(crate) fn mark(&self) -> usize {
         self.trail.len()
     }
 
-    pub fn forget_since(&mut self, mark: usize) {
+    pub(crate) fn forget_since(&mut self, mark: usize) {
         for undo in self.trail.drain(mark..).rev() {
             match undo {
                 Undo::Value(value, known) => self.values[value.index()] = known,
@@ -72,22 +72,22 @@ impl Facts {
         }
     }
 
-    pub fn of(&self, value: Value) -> Known {
+    pub(crate) fn of(&self, value: Value) -> Known {
         self.values.get(value.index()).copied().unwrap_or(Known::NOTHING)
     }
 
     /// Gives access to what is known of `value`, in order to add to it.
-    pub fn learn(&mut self, value: Value) -> &mut Known {
+    pub(crate) fn learn(&mut self, value: Value) -> &mut Known {
         self.values.resize(self.values.len().max(value.index() + 1), Known::NOTHING);
         self.trail.push(Undo::Value(value, self.values[value.index()]));
         &mut self.values[value.index()]
     }
 
-    pub fn slot(&self, slot: Slot) -> Option<Value> {
+    pub(crate) fn slot(&self, slot: Slot) -> Option<Value> {
         self.slots[slot.index()]
     }
 
-    pub fn set_slot(&mut self, slot: Slot, value: Option<Value>) {
+    pub(crate) fn set_slot(&mut self, slot: Slot, value: Option<Value>) {
         let old = std::mem::replace(&mut self.slots[slot.index()], value);
         if old != value {
             self.trail.push(Undo::Slot(slot, old));
@@ -95,7 +95,7 @@ impl Facts {
     }
 
     /// Forgets what is in each slot that `region` may write.
-    pub fn forget_writes(&mut self, region: &[Inst]) {
+    pub(crate) fn forget_writes(&mut self, region: &[Inst]) {
         Inst::visit(region, &mut |inst| {
             if let Op::Set(slot, _) = inst.op {
                 self.set_slot(slot, None);
@@ -104,12 +104,12 @@ impl Facts {
     }
 
     /// The first result of a computation that has been done.
-    pub fn computed(&self, computation: &Computation) -> Option<Value> {
+    pub(crate) fn computed(&self, computation: &Computation) -> Option<Value> {
         self.computed.get(computation).copied()
     }
 
     /// Notes a computation's first result, and returns the one that it had.
-    pub fn set_computed(&mut self, computation: Computation, value: Value) -> Option<Value> {
+    pub(crate) fn set_computed(&mut self, computation: Computation, value: Value) -> Option<Value> {
         let old = self.computed.insert(computation.clone(), value);
         self.trail.push(Undo::Computed(computation, old));
         old

@@ -7,7 +7,7 @@ use crate::*;
 
 impl Simplifier<'_> {
     /// Orders operands that may be swapped, with a constant last.
-    pub fn order_operands(&self, op: &mut Op) {
+    pub(crate) fn order_operands(&self, op: &mut Op) {
         if let Op::Binary(Add | Mul | MulHi | Min | Max | And | Or | Xor, a, b)
         | Op::Compare(CompareOp::Eq | CompareOp::Ne, a, b) = op
             && !self.builder.elem(*a).is_float()
@@ -18,7 +18,7 @@ impl Simplifier<'_> {
     }
 
     /// A simpler way to compute `op`, if there is one.
-    pub fn identity(&mut self, op: &Op, elem: Elem) -> Option<Value> {
+    pub(crate) fn identity(&mut self, op: &Op, elem: Elem) -> Option<Value> {
         match *op {
             Op::Builtin(Builtin::PlaneDim) => {
                 Some(self.builder.constant(self.device.planes?.fixed()?))
@@ -95,13 +95,13 @@ impl Simplifier<'_> {
     }
 
     /// `value` as a base, and the bits of a constant that is added to it.
-    pub fn base_and_offset(&self, value: Value) -> (Value, u64) {
+    pub(crate) fn base_and_offset(&self, value: Value) -> (Value, u64) {
         let sum = self.with_constant(Add, value).and_then(|(x, c)| Some((x, self.bits(c)?)));
         sum.unwrap_or((value, 0))
     }
 
     /// The `y` for which `sum` is `x + y`.
-    pub fn other_term(&self, sum: Value, x: Value) -> Option<Value> {
+    pub(crate) fn other_term(&self, sum: Value, x: Value) -> Option<Value> {
         match *self.definition(sum)? {
             Op::Binary(Add, a, b) if a == x => Some(b),
             Op::Binary(Add, a, b) if b == x => Some(a),

@@ -44,11 +44,11 @@ pub(super) fn simplify(mut kernel: Kernel, device: &Capabilities) -> Kernel {
 
 impl Simplifier<'_> {
     /// The bits of a constant.
-    pub fn bits(&self, value: Value) -> Option<u64> {
+    pub(crate) fn bits(&self, value: Value) -> Option<u64> {
         self.builder.kernel[value].constant.map(Const::bits)
     }
 
-    pub fn definition(&self, value: Value) -> Option<&Op> {
+    pub(crate) fn definition(&self, value: Value) -> Option<&Op> {
         self.definitions.get(value.index())?.as_ref()
     }
 
@@ -66,7 +66,7 @@ impl Simplifier<'_> {
     }
 
     /// The simplest value that equals a pure operation, which is appended if it must be.
-    pub fn compute(&mut self, mut op: Op, elem: Elem) -> Value {
+    pub(crate) fn compute(&mut self, mut op: Op, elem: Elem) -> Value {
         if let Some(value) = self.builder.fold(&op, elem) {
             return value;
         }

@@ -26,7 +26,11 @@ pub(crate) enum Term {
 
 impl Term {
     /// The interval in one dispatch, or in any if there is none.
-    pub fn evaluate(self, earlier: &[Interval], dispatch: Option<(&[u32], [u32; 3])>) -> Interval {
+    pub(crate) fn evaluate(
+        self,
+        earlier: &[Interval],
+        dispatch: Option<(&[u32], [u32; 3])>,
+    ) -> Interval {
         match (self, dispatch) {
             (Self::Constant(interval), _) => interval,
             (Self::Param(word), Some((words, _))) => Interval::point(words[word as usize].into()),

@@ -11,18 +11,18 @@ pub(crate) struct Interval {
 }
 
 impl Interval {
-    pub const EMPTY: Self = Self::new(i64::MAX, i64::MIN);
+    pub(crate) const EMPTY: Self = Self::new(i64::MAX, i64::MIN);
 
-    pub const fn new(min: i64, max: i64) -> Self {
+    pub(crate) const fn new(min: i64, max: i64) -> Self {
         Self { min, max }
     }
 
-    pub const fn point(value: i64) -> Self {
+    pub(crate) const fn point(value: i64) -> Self {
         Self::new(value, value)
     }
 
     /// Every value of an integer type, or of `bool`.
-    pub const fn of(elem: Elem) -> Self {
+    pub(crate) const fn of(elem: Elem) -> Self {
         if elem.bits() == 64 {
             return Self::new(i64::MIN, i64::MAX);
         }
@@ -33,11 +33,11 @@ impl Interval {
         self.min > self.max
     }
 
-    pub fn is_within(self, outer: Self) -> bool {
+    pub(crate) fn is_within(self, outer: Self) -> bool {
         self.is_empty() || outer.min <= self.min && self.max <= outer.max
     }
 
-    pub fn union(self, other: Self) -> Self {
+    pub(crate) fn union(self, other: Self) -> Self {
         match (self.is_empty(), other.is_empty()) {
             (true, _) => other,
             (_, true) => self,
@@ -46,12 +46,12 @@ impl Interval {
     }
 
     /// What the values become as an `elem`.
-    pub fn wrap(self, elem: Elem) -> Self {
+    pub(crate) fn wrap(self, elem: Elem) -> Self {
         if self.is_within(Self::of(elem)) { self } else { Self::of(elem) }
     }
 
     /// Those that are at least `gap` below a value of `limit`, in the order of `elem`.
-    pub fn below(self, limit: Self, gap: i64, elem: Elem) -> Self {
+    pub(crate) fn below(self, limit: Self, gap: i64, elem: Elem) -> Self {
         let max = self.max.min(limit.max.saturating_sub(gap));
         match elem.is_signed() {
             true => Self { max, ..self },
@@ -61,7 +61,7 @@ impl Interval {
     }
 
     /// Those that are at least `gap` above a value of `limit`, in the order of `elem`.
-    pub fn above(self, limit: Self, gap: i64, elem: Elem) -> Self {
+    pub(crate) fn above(self, limit: Self, gap: i64, elem: Elem) -> Self {
         match elem.is_signed() || self.min >= 0 {
             true => Self { min: self.min.max(limit.min.saturating_add(gap)), ..self },
             false => self,
@@ -69,7 +69,7 @@ impl Interval {
     }
 
     /// The differences from those values of `low` that are at least `gap` below.
-    pub fn excess(self, low: Self, gap: i64, elem: Elem) -> Self {
+    pub(crate) fn excess(self, low: Self, gap: i64, elem: Elem) -> Self {
         if self.is_empty() || low.is_empty() || self.min < 0 || low.min < 0 {
             return Self::binary(BinaryOp::Sub, elem, self, low);
         }
@@ -77,7 +77,7 @@ impl Interval {
     }
 
     /// The results of `op` on two `elem`s.
-    pub fn binary(op: BinaryOp, elem: Elem, a: Self, b: Self) -> Self {
+    pub(crate) fn binary(op: BinaryOp, elem: Elem, a: Self, b: Self) -> Self {
         if a.is_empty() || b.is_empty() {
             return Self::EMPTY;
         }

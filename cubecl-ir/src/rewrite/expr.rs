@@ -34,88 +34,88 @@ impl<'a> Operand<'a> for f64 {
 }
 
 impl<'a> Expr<'a> {
-    pub fn elem(self) -> Elem {
+    pub(crate) fn elem(self) -> Elem {
         self.emitter.elem(self.value)
     }
 
-    pub fn constant(self) -> Option<Const> {
+    pub(crate) fn constant(self) -> Option<Const> {
         self.emitter.kernel()[self.value].constant
     }
 
     /// `number` in this expression's type.
-    pub fn like(self, number: impl Operand<'a>) -> Self {
+    pub(crate) fn like(self, number: impl Operand<'a>) -> Self {
         number.beside(self)
     }
 
-    pub fn unary(self, op: UnaryOp) -> Self {
+    pub(crate) fn unary(self, op: UnaryOp) -> Self {
         Self { value: self.emitter.builder.borrow_mut().unary(op, self.value), ..self }
     }
 
-    pub fn binary(self, op: BinaryOp, other: impl Operand<'a>) -> Self {
+    pub(crate) fn binary(self, op: BinaryOp, other: impl Operand<'a>) -> Self {
         self.emitter.value(Op::Binary(op, self.value, self.like(other).value), self.elem())
     }
 
-    pub fn compare(self, op: CompareOp, other: impl Operand<'a>) -> Self {
+    pub(crate) fn compare(self, op: CompareOp, other: impl Operand<'a>) -> Self {
         self.emitter.value(Op::Compare(op, self.value, self.like(other).value), Elem::Bool)
     }
 
-    pub fn eq(self, other: impl Operand<'a>) -> Self {
+    pub(crate) fn eq(self, other: impl Operand<'a>) -> Self {
         self.compare(CompareOp::Eq, other)
     }
 
-    pub fn ne(self, other: impl Operand<'a>) -> Self {
+    pub(crate) fn ne(self, other: impl Operand<'a>) -> Self {
         self.compare(CompareOp::Ne, other)
     }
 
-    pub fn lt(self, other: impl Operand<'a>) -> Self {
+    pub(crate) fn lt(self, other: impl Operand<'a>) -> Self {
         self.compare(CompareOp::Lt, other)
     }
 
-    pub fn le(self, other: impl Operand<'a>) -> Self {
+    pub(crate) fn le(self, other: impl Operand<'a>) -> Self {
         self.compare(CompareOp::Le, other)
     }
 
-    pub fn gt(self, other: impl Operand<'a>) -> Self {
+    pub(crate) fn gt(self, other: impl Operand<'a>) -> Self {
         self.like(other).lt(self)
     }
 
-    pub fn ge(self, other: impl Operand<'a>) -> Self {
+    pub(crate) fn ge(self, other: impl Operand<'a>) -> Self {
         self.like(other).le(self)
     }
 
-    pub fn min(self, other: impl Operand<'a>) -> Self {
+    pub(crate) fn min(self, other: impl Operand<'a>) -> Self {
         self.binary(BinaryOp::Min, other)
     }
 
-    pub fn max(self, other: impl Operand<'a>) -> Self {
+    pub(crate) fn max(self, other: impl Operand<'a>) -> Self {
         self.binary(BinaryOp::Max, other)
     }
 
-    pub fn abs(self) -> Self {
+    pub(crate) fn abs(self) -> Self {
         self.unary(UnaryOp::Abs)
     }
 
     /// `then` if this `bool` is true, else `otherwise`.
-    pub fn select(self, then: Self, otherwise: impl Operand<'a>) -> Self {
+    pub(crate) fn select(self, then: Self, otherwise: impl Operand<'a>) -> Self {
         let op = Op::Select(self.value, then.value, then.like(otherwise).value);
         self.emitter.value(op, then.elem())
     }
 
     /// This, unless `condition` holds, and then `instead`.
-    pub fn unless(self, condition: Self, instead: impl Operand<'a>) -> Self {
+    pub(crate) fn unless(self, condition: Self, instead: impl Operand<'a>) -> Self {
         condition.select(self.like(instead), self)
     }
 
-    pub fn cast(self, to: Elem) -> Self {
+    pub(crate) fn cast(self, to: Elem) -> Self {
         self.emitter.value(Op::Cast(self.value), to)
     }
 
-    pub fn bitcast(self, to: Elem) -> Self {
+    pub(crate) fn bitcast(self, to: Elem) -> Self {
         self.emitter.value(Op::Bitcast(self.value), to)
     }
 
     /// The unsigned integer with the same bits.
-    pub fn bits(self) -> Self {
+    pub(crate) fn bits(self) -> Self {
         self.bitcast(self.elem().unsigned())
     }
 }

@@ -6,7 +6,7 @@ use syn::visit::{self, Visit};
 use syn::{BinOp, Block, Expr, Ident, Lifetime, Path, Stmt};
 
 /// The positions in the prelude, which look like constants and differ from unit to unit.
-pub fn is_topology(path: &Path) -> bool {
+pub(crate) fn is_topology(path: &Path) -> bool {
     let name = last_name(path);
     let axis = ["_X", "_Y", "_Z"].iter().find_map(|axis| name.strip_suffix(axis));
     ["ABSOLUTE_POS", "CUBE_POS", "CUBE_COUNT", "CUBE_DIM", "UNIT_POS"]
@@ -14,12 +14,12 @@ pub fn is_topology(path: &Path) -> bool {
         || ["PLANE_DIM", "PLANE_POS", "UNIT_POS_PLANE"].contains(&name.as_str())
 }
 
-pub fn last_name(path: &Path) -> String {
+pub(crate) fn last_name(path: &Path) -> String {
     path.segments.last().map(|segment| segment.ident.to_string()).unwrap_or_default()
 }
 
 /// Whether `name` is written as a type's is, or is a primitive type.
-pub fn is_type_name(name: &Ident) -> bool {
+pub(crate) fn is_type_name(name: &Ident) -> bool {
     const PRIMITIVES: [&str; 16] = [
         "bool", "i8", "i16", "i32", "i64", "isize", "u8", "u16", "u32", "u64", "usize", "f16",
         "bf16", "tf32", "f32", "f64",
@@ -28,7 +28,7 @@ pub fn is_type_name(name: &Ident) -> bool {
 }
 
 /// Whether `path` is written as an enum's variant is, and not as a struct or a constant.
-pub fn is_variant(path: &Path) -> bool {
+pub(crate) fn is_variant(path: &Path) -> bool {
     let name = last_name(path);
     let camel_case = name.starts_with(char::is_uppercase) && !name.contains('_');
     let constant = name.len() > 1 && !name.contains(char::is_lowercase);
@@ -37,7 +37,7 @@ pub fn is_variant(path: &Path) -> bool {
 }
 
 /// Whether `expr` is written as a variant of an enum, with or without fields.
-pub fn builds_variant(expr: &Expr) -> bool {
+pub(crate) fn builds_variant(expr: &Expr) -> bool {
     match expr {
         Expr::Path(path) => is_variant(&path.path),
         Expr::Call(call) => builds_variant(&call.func),
@@ -47,7 +47,7 @@ pub fn builds_variant(expr: &Expr) -> bool {
 }
 
 /// Whether `expr` is written as a place is, and not as a temporary.
-pub fn is_place(expr: &Expr) -> bool {
+pub(crate) fn is_place(expr: &Expr) -> bool {
     match super::closure::bare(expr) {
         Expr::Unary(unary) => matches!(unary.op, syn::UnOp::Deref(_)),
         other => matches!(other, Expr::Path(_) | Expr::Field(_) | Expr::Index(_)),
@@ -55,7 +55,7 @@ pub fn is_place(expr: &Expr) -> bool {
 }
 
 /// Whether control never reaches the end of `expr`.
-pub fn diverges(expr: &Expr) -> bool {
+pub(crate) fn diverges(expr: &Expr) -> bool {
     match expr {
         Expr::Return(_) | Expr::Break(_) | Expr::Continue(_) => true,
         Expr::Macro(call) => macros::diverges(&call.mac),
@@ -77,7 +77,7 @@ pub fn diverges(expr: &Expr) -> bool {
     }
 }
 
-pub fn block_diverges(block: &Block) -> bool {
+pub(crate) fn block_diverges(block: &Block) -> bool {
     block.stmts.iter().any(|statement| match statement {
         Stmt::Expr(expr, _) => diverges(expr),
         Stmt::Macro(call) => macros::diverges(&call.mac),
@@ -112,7 +112,7 @@ fn breaks(body: &Block, label: Option<&Lifetime>, unlabelled: bool) -> bool {
 }
 
 /// Whether `expr` has no effect and cannot fault, so that `&&` may evaluate it regardless.
-pub fn is_harmless(expr: &Expr) -> bool {
+pub(crate) fn is_harmless(expr: &Expr) -> bool {
     match expr {
         Expr::Lit(_) | Expr::Path(_) => true,
         Expr::Paren(inner) => is_harmless(&inner.expr),
@@ -131,7 +131,7 @@ pub fn is_harmless(expr: &Expr) -> bool {
 
 /// Whether it may matter which side of `place op= value` is evaluated first: one may have an effect,
 /// and the other computes something.
-pub fn may_depend_on_order(place: &Expr, value: &Expr) -> bool {
+pub(crate) fn may_depend_on_order(place: &Expr, value: &Expr) -> bool {
     struct Effects(bool);
     impl Visit<'_> for Effects {
         fn visit_expr(&mut self, expr: &Expr) {

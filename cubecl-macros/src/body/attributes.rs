@@ -6,13 +6,13 @@ use quote::quote;
 use syn::visit::{self, Visit};
 use syn::{Attribute, Block, Error, Expr, Result, Stmt};
 
-pub fn check(block: &Block) -> Result<()> {
+pub(crate) fn check(block: &Block) -> Result<()> {
     let mut finder = Finder::default();
     finder.visit_block(block);
     finder.error.map_or(Ok(()), Err)
 }
 
-pub fn leading(expr: &Expr) -> Vec<Attribute> {
+pub(crate) fn leading(expr: &Expr) -> Vec<Attribute> {
     let parser = |input: syn::parse::ParseStream| {
         let attributes = input.call(Attribute::parse_outer)?;
         input.parse::<TokenStream>().map(|_| attributes)

@@ -52,7 +52,7 @@ fn parts(pattern: &Pat, context: Context) -> Result<Vec<(Step<'_>, &Pat)>> {
     })
 }
 
-pub fn hashed(name: &str) -> TokenStream {
+pub(crate) fn hashed(name: &str) -> TokenStream {
     let hash = tokens::hash(name);
     quote!(__cube::Name::<#hash>)
 }

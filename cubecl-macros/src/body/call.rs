@@ -66,7 +66,7 @@ fn is_default(call: &ExprCall) -> bool {
 }
 
 /// The path of the expansion of the function at `path`.
-pub fn expansion_path(path: &ExprPath) -> TokenStream {
+pub(crate) fn expansion_path(path: &ExprPath) -> TokenStream {
     let (mut expansion, names) = (path.clone(), segment_names(&path.path));
     let segments = &mut expansion.path.segments;
     let in_type = segments.iter().rev().nth(1).is_some_and(|owner| is_type_name(&owner.ident));

@@ -150,7 +150,7 @@ impl<'a> Visit<'a> for Watch<'a> {
 }
 
 /// Checks the closures that `block` names.
-pub fn check(block: &Block) -> Result<()> {
+pub(crate) fn check(block: &Block) -> Result<()> {
     for (at, statement) in block.stmts.iter().enumerate() {
         if let Stmt::Local(local) = statement
             && let Some((name, value)) = definition(local)
@@ -165,7 +165,7 @@ pub fn check(block: &Block) -> Result<()> {
 }
 
 /// Checks a closure that is called before each turn of `body`.
-pub fn check_header(closure: &Expr, body: &Block) -> Result<()> {
+pub(crate) fn check_header(closure: &Expr, body: &Block) -> Result<()> {
     let Some(mut watch) = Watch::of(closure) else { return Ok(()) };
     watch.visit_block(body);
     watch.replaced.map_or(Ok(()), |place| Err(stale(closure, place)))

@@ -27,12 +27,12 @@ fn conjuncts(condition: &Expr) -> Vec<&Expr> {
     }
 }
 
-pub fn has_let(condition: &Expr) -> bool {
+pub(crate) fn has_let(condition: &Expr) -> bool {
     conjuncts(condition).iter().any(|part| matches!(part, Expr::Let(_)))
 }
 
 /// `if condition { then } else { otherwise }`, built so that no struct literal is misread.
-pub fn conditional(condition: &Expr, then: Block, otherwise: Option<Expr>) -> Expr {
+pub(crate) fn conditional(condition: &Expr, then: Block, otherwise: Option<Expr>) -> Expr {
     let else_branch = otherwise.map(|otherwise| (Default::default(), Box::new(otherwise)));
     let (cond, if_token) = (Box::new(condition.clone()), Default::default());
     Expr::If(ExprIf { attrs: Vec::new(), if_token, cond, then_branch: then, else_branch })

@@ -10,7 +10,7 @@ use syn::spanned::Spanned;
 use syn::{Expr, ExprCall, ExprClosure, Ident, Pat, Result, ReturnType, Type, parse_quote};
 
 /// A pattern, and its type if that is written.
-pub fn split_type(pattern: &Pat) -> (&Pat, Option<&Type>) {
+pub(crate) fn split_type(pattern: &Pat) -> (&Pat, Option<&Type>) {
     match pattern {
         Pat::Type(typed) => (&typed.pat, Some(&typed.ty)),
         pattern => (pattern, None),
@@ -18,7 +18,7 @@ pub fn split_type(pattern: &Pat) -> (&Pat, Option<&Type>) {
 }
 
 /// `expr` without its parentheses.
-pub fn bare(expr: &Expr) -> &Expr {
+pub(crate) fn bare(expr: &Expr) -> &Expr {
     match expr {
         Expr::Paren(inner) => bare(&inner.expr),
         Expr::Group(inner) => bare(&inner.expr),

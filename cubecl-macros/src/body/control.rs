@@ -13,7 +13,7 @@ use syn::{
 };
 
 /// A loop or a labelled block, as a `break` or a `continue` sees it.
-pub struct Target {
+pub(crate) struct Target {
     pub label: Option<Lifetime>,
     /// The expansion's `Exit` from the whole of it.
     pub exit: Ident,
@@ -34,7 +34,7 @@ pub(super) struct Way<'a> {
 }
 
 impl<'a> Way<'a> {
-    pub fn new(
+    pub(crate) fn new(
         span: Span,
         diverges: bool,
         trace: impl FnOnce(&mut Expander) -> Result<TokenStream> + 'a,
@@ -43,7 +43,7 @@ impl<'a> Way<'a> {
     }
 
     /// A side whose value is already in a form that can be merged.
-    pub fn verbatim(
+    pub(crate) fn verbatim(
         span: Span,
         trace: impl FnOnce(&mut Expander) -> Result<TokenStream> + 'a,
     ) -> Self {

@@ -10,7 +10,7 @@ use syn::spanned::Spanned;
 use syn::{BinOp, Expr, ExprBinary, ExprIndex, ExprPath, RangeLimits, Result, UnOp, parse_quote};
 
 /// The operator that a compound assignment applies.
-pub fn compound(op: &BinOp) -> Option<BinOp> {
+pub(crate) fn compound(op: &BinOp) -> Option<BinOp> {
     let text = quote!(#op).to_string();
     let plain = text.strip_suffix('=').filter(|_| !["==", "!=", "<=", ">="].contains(&&*text))?;
     syn::parse_str(plain).ok()

@@ -10,7 +10,7 @@ use syn::{Expr, ExprForLoop, ExprMethodCall, Result, parse_quote, parse_quote_sp
 const STAGES: [&str; 4] = ["map", "filter", "filter_map", "take_while"];
 
 /// Whether `expr` is written as an iterator is.
-pub fn is_iterator(expr: &Expr) -> bool {
+pub(crate) fn is_iterator(expr: &Expr) -> bool {
     const ADAPTERS: [&str; 8] =
         ["rev", "step_by", "skip", "take", "zip", "enumerate", "copied", "cloned"];
     match bare(expr) {
@@ -26,7 +26,7 @@ pub fn is_iterator(expr: &Expr) -> bool {
 }
 
 /// The call and its closure, if `expr` ends in one of the [`STAGES`].
-pub fn stage(expr: &Expr) -> Option<(&ExprMethodCall, &Expr)> {
+pub(crate) fn stage(expr: &Expr) -> Option<(&ExprMethodCall, &Expr)> {
     let Expr::MethodCall(call) = bare(expr) else { return None };
     let is_stage = STAGES.iter().any(|name| call.method == name) && is_iterator(&call.receiver);
     call.args.first().filter(|_| is_stage).map(|closure| (call, closure))

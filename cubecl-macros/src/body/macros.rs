@@ -18,11 +18,11 @@ const PANICS: [(&str, &str); 4] = [
     ("todo", "not yet implemented"),
 ];
 
-pub fn is_comptime(call: &Macro) -> bool {
+pub(crate) fn is_comptime(call: &Macro) -> bool {
     ["comptime", "cfg"].contains(&last_name(&call.path).as_str())
 }
 
-pub fn diverges(call: &Macro) -> bool {
+pub(crate) fn diverges(call: &Macro) -> bool {
     let name = last_name(&call.path);
     name == "terminate" || PANICS.iter().any(|(panic, _)| name == *panic)
 }

@@ -6,7 +6,7 @@
 //! An expansion runs each branch once, inside a labelled block called a *region*. Where the kernel jumps
 //! away, the expansion emits the jump and then leaves its region, so it is typed `!` just as in Rust.
 
-pub mod analysis;
+pub(crate) mod analysis;
 mod attributes;
 mod binding;
 mod call;
@@ -33,12 +33,12 @@ use syn::{Block, Expr, Ident, Lifetime, Local, Pat, Result, Stmt};
 const MAX_NESTING: usize = 128;
 
 /// A body that cannot be rewritten becomes its error, so that its callers have none of their own.
-pub fn expand(signature: &Signature, block: &Block) -> TokenStream {
+pub(crate) fn expand(signature: &Signature, block: &Block) -> TokenStream {
     Expander::default().function(signature, block).unwrap_or_else(failed)
 }
 
 /// [`expand`] for a free function, whose calls of itself syntax can tell.
-pub fn expand_free(signature: &Signature, block: &Block) -> TokenStream {
+pub(crate) fn expand_free(signature: &Signature, block: &Block) -> TokenStream {
     let may_end = signature.params.iter().any(|param| param.comptime)
         || !tokens::generic_names(&signature.generics).is_empty();
     let own_name = (!may_end).then(|| signature.name.clone());

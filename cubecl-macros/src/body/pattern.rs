@@ -4,13 +4,13 @@ use super::analysis::{is_variant, last_name};
 use syn::visit::{self, Visit};
 use syn::{Member, Pat, PatIdent, Path, Result};
 
-pub fn is_constant(name: &str) -> bool {
+pub(crate) fn is_constant(name: &str) -> bool {
     !name.contains(char::is_lowercase) && name.starts_with(char::is_uppercase)
 }
 
 /// Where a pattern stands, which decides what a name in it is.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Context {
+pub(crate) enum Context {
     /// It cannot fail, so every name is a variable.
     Declaration,
     /// A name with a capital is a constant or a variant.
@@ -18,14 +18,14 @@ pub enum Context {
 }
 
 impl Context {
-    pub fn binds(self, name: &PatIdent) -> bool {
+    pub(crate) fn binds(self, name: &PatIdent) -> bool {
         let plain = name.by_ref.is_none() && name.mutability.is_none() && name.subpat.is_none();
         let capital = name.ident.to_string().starts_with(char::is_uppercase);
         self == Self::Declaration || !(plain && capital)
     }
 
     /// The variables of `pattern`, each once.
-    pub fn bindings(self, pattern: &Pat) -> Vec<&PatIdent> {
+    pub(crate) fn bindings(self, pattern: &Pat) -> Vec<&PatIdent> {
         let mut found: Vec<&PatIdent> = Vec::new();
         each_pattern(pattern, |pattern| match pattern {
             Pat::Ident(name) if self.binds(name) && found.iter().all(|f| f.ident != name.ident) => {
@@ -49,16 +49,16 @@ fn each_pattern<'a>(pattern: &'a Pat, f: impl FnMut(&'a Pat)) {
     Each(f).visit_pat(pattern);
 }
 
-pub fn has_mut(pattern: &Pat) -> bool {
+pub(crate) fn has_mut(pattern: &Pat) -> bool {
     Context::Test.bindings(pattern).iter().any(|binding| binding.mutability.is_some())
 }
 
-pub fn has_ref(pattern: &Pat) -> bool {
+pub(crate) fn has_ref(pattern: &Pat) -> bool {
     Context::Test.bindings(pattern).iter().any(|binding| binding.by_ref.is_some())
 }
 
 /// Whether `pattern` surely matches anything.
-pub fn always_matches(pattern: &Pat) -> bool {
+pub(crate) fn always_matches(pattern: &Pat) -> bool {
     let mut always = true;
     each_pattern(pattern, |pattern| {
         always &= match pattern {
@@ -71,7 +71,7 @@ pub fn always_matches(pattern: &Pat) -> bool {
 }
 
 /// An `a | b` in `pattern` that has variables, and whose sides may both match one value.
-pub fn overlapping_alternatives(pattern: &Pat) -> Option<&Pat> {
+pub(crate) fn overlapping_alternatives(pattern: &Pat) -> Option<&Pat> {
     let mut found = None;
     each_pattern(pattern, |pattern| {
         let Pat::Or(choices) = pattern else { return };
@@ -86,7 +86,7 @@ pub fn overlapping_alternatives(pattern: &Pat) -> Option<&Pat> {
 }
 
 /// The struct or the variant whose fields `pattern` lists.
-pub fn head(pattern: &Pat) -> Option<&Path> {
+pub(crate) fn head(pattern: &Pat) -> Option<&Path> {
     match pattern {
         Pat::Struct(fields) => Some(&fields.path),
         Pat::TupleStruct(fields) => Some(&fields.path),
@@ -95,12 +95,12 @@ pub fn head(pattern: &Pat) -> Option<&Path> {
 }
 
 /// [`head`], unless that is surely a struct's, whose fields an expansion can name as they are.
-pub fn possible_variant(pattern: &Pat, context: Context) -> Option<&Path> {
+pub(crate) fn possible_variant(pattern: &Pat, context: Context) -> Option<&Path> {
     head(pattern).filter(|path| context == Context::Test || is_variant(path))
 }
 
 /// The fields that a struct, variant or tuple pattern names, or `None` for any other pattern.
-pub fn fields(pattern: &Pat) -> Result<Option<Vec<(Member, &Pat)>>> {
+pub(crate) fn fields(pattern: &Pat) -> Result<Option<Vec<(Member, &Pat)>>> {
     let positional = match pattern {
         Pat::Struct(fields) => {
             return Ok(Some(fields.fields.iter().map(|f| (f.member.clone(), &*f.pat)).collect()));
@@ -121,7 +121,7 @@ pub fn fields(pattern: &Pat) -> Result<Option<Vec<(Member, &Pat)>>> {
 }
 
 /// Whether `pattern` is `..` or `name @ ..`.
-pub fn is_rest(pattern: &Pat) -> bool {
+pub(crate) fn is_rest(pattern: &Pat) -> bool {
     match pattern {
         Pat::Ident(PatIdent { subpat: Some((_, inner)), .. }) => is_rest(inner),
         _ => matches!(pattern, Pat::Rest(_)),

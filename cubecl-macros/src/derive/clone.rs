@@ -13,7 +13,7 @@ use syn::{Data, DeriveInput};
 const MARKER: &str = "__this_derive";
 
 /// The type's `CubeType::hand_cloned`.
-pub fn hand_cloned(input: &DeriveInput) -> TokenStream {
+pub(crate) fn hand_cloned(input: &DeriveInput) -> TokenStream {
     let fields: Vec<_> = match &input.data {
         Data::Struct(data) => data.fields.iter().collect(),
         Data::Enum(data) => data.variants.iter().flat_map(|variant| &variant.fields).collect(),

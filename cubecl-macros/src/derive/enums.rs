@@ -50,7 +50,7 @@ impl Variant<'_> {
     }
 }
 
-pub fn cube_type(input: &DeriveInput, data: &DataEnum) -> Result<TokenStream> {
+pub(crate) fn cube_type(input: &DeriveInput, data: &DataEnum) -> Result<TokenStream> {
     let (variants, name, scope) = (variants(data)?, &input.ident, tokens::scope());
     let (params, arguments, bounds) = input.generics.split_for_impl();
     let this = quote!(#name #arguments #bounds);
@@ -109,7 +109,7 @@ pub fn cube_type(input: &DeriveInput, data: &DataEnum) -> Result<TokenStream> {
 }
 
 /// The argument is the enum itself. The kernel is specialised on its variant.
-pub fn cube_launch(input: &DeriveInput, data: &DataEnum) -> Result<TokenStream> {
+pub(crate) fn cube_launch(input: &DeriveInput, data: &DataEnum) -> Result<TokenStream> {
     let (variants, name, scope) = (variants(data)?, &input.ident, tokens::scope());
     let mut generics = input.generics.clone();
     for Field { ty, .. } in variants.iter().flat_map(|variant| &variant.fields) {

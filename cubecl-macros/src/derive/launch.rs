@@ -23,7 +23,7 @@ fn reach(visibility: &Visibility) -> usize {
     }
 }
 
-pub fn cube_launch(input: &DeriveInput) -> Result<TokenStream> {
+pub(crate) fn cube_launch(input: &DeriveInput) -> Result<TokenStream> {
     let generated = tokens::generated();
     let fields = match &input.data {
         Data::Struct(data) => fields(&data.fields)?,

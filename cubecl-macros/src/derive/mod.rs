@@ -6,7 +6,7 @@ mod launch;
 mod storable;
 mod structs;
 
-pub use launch::cube_launch;
+pub(crate) use launch::cube_launch;
 
 use crate::launch::list;
 use crate::signature::wrap;
@@ -25,7 +25,7 @@ struct Field<'a> {
     variable: Ident,
 }
 
-pub fn member_name(member: &Member) -> String {
+pub(crate) fn member_name(member: &Member) -> String {
     match member {
         Member::Named(name) => name.unraw().to_string(),
         Member::Unnamed(index) => index.index.to_string(),
@@ -33,7 +33,9 @@ pub fn member_name(member: &Member) -> String {
 }
 
 /// A literal's fields as a list, in an order that it can work out without seeing the type.
-pub fn sorted_list<'a>(fields: impl Iterator<Item = (&'a Member, TokenStream)>) -> TokenStream {
+pub(crate) fn sorted_list<'a>(
+    fields: impl Iterator<Item = (&'a Member, TokenStream)>,
+) -> TokenStream {
     let mut fields: Vec<_> = fields.collect();
     fields.sort_by_key(|(member, _)| member_name(member));
     list(fields.into_iter().map(|(_, item)| item))
@@ -71,7 +73,7 @@ fn not_a_union(input: &DeriveInput) -> Error {
     Error::new_spanned(&input.ident, "a kernel cannot hold a union: use an enum, or `reinterpret`")
 }
 
-pub fn cube_type(input: &DeriveInput) -> Result<TokenStream> {
+pub(crate) fn cube_type(input: &DeriveInput) -> Result<TokenStream> {
     let specific = match &input.data {
         Data::Struct(data) => structs::cube_type(input, &data.fields)?,
         Data::Enum(data) => enums::cube_type(input, data)?,

@@ -7,14 +7,14 @@ use quote::{ToTokens, quote};
 use syn::{DeriveInput, parse_quote};
 
 /// What a type's `#[repr]`s say.
-pub struct Repr {
+pub(crate) struct Repr {
     c: bool,
     pub aligned: bool,
     pub packed: bool,
 }
 
 impl Repr {
-    pub fn of(input: &DeriveInput) -> Self {
+    pub(crate) fn of(input: &DeriveInput) -> Self {
         let reprs = input.attrs.iter().filter(|attribute| attribute.path().is_ident("repr"));
         let says = |word| reprs.clone().any(|repr| tokens::mentions(repr.to_token_stream(), word));
         Self { c: says("C") || says("transparent"), aligned: says("align"), packed: says("packed") }

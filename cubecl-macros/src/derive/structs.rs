@@ -40,7 +40,7 @@ impl Field<'_> {
     }
 }
 
-pub fn cube_type(input: &DeriveInput, shape: &Fields) -> Result<TokenStream> {
+pub(crate) fn cube_type(input: &DeriveInput, shape: &Fields) -> Result<TokenStream> {
     let (fields, repr) = (fields(shape)?, storable::Repr::of(input));
     let (name, visibility, scope) = (&input.ident, &input.vis, tokens::scope());
     let expand = format_ident!("{name}Expand");

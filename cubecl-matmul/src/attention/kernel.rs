@@ -10,7 +10,7 @@ use cubecl_core::view::{Coords2d, View, ViewMut};
 use cubecl_core::{Elem, Error};
 
 /// The score of a key that is hidden. WebGPU does not promise infinities.
-pub const HIDDEN: f32 = f32::MIN;
+pub(crate) const HIDDEN: f32 = f32::MIN;
 
 /// One batch's matrices, and a cube's part in them.
 #[derive(CubeType)]
@@ -37,7 +37,7 @@ impl<E: Numeric, N: Size> Head<'_, E, N> {
 
 /// The weight of a score, where that of `running_max` is 1.
 #[cube(fast_math)]
-pub fn weight(score: f32, running_max: f32) -> f32 {
+pub(crate) fn weight(score: f32, running_max: f32) -> f32 {
     (score - running_max).exp2()
 }
 
@@ -74,7 +74,7 @@ fn attention<E: Numeric, O: Numeric, N: Size>(
     }
 }
 
-pub fn launch(client: &Client, problem: &Problem<'_>, plan: Plan) -> Result<(), Error> {
+pub(crate) fn launch(client: &Client, problem: &Problem<'_>, plan: Plan) -> Result<(), Error> {
     let [queries, keys, values, out] =
         problem.tensors.each_ref().map(|tensor| whole_vectors(tensor, plan.vector));
     // SAFETY: a tensor's elements lie within its buffer, the kernel tests each of their

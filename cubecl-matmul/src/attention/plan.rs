@@ -139,7 +139,11 @@ impl Planes {
     }
 }
 
-pub fn choose(client: &Client, problem: &Problem<'_>, options: &Attention) -> Result<Plan, Error> {
+pub(crate) fn choose(
+    client: &Client,
+    problem: &Problem<'_>,
+    options: &Attention,
+) -> Result<Plan, Error> {
     let (elem, device) = (problem.tensors[0].binding.elem, client.capabilities());
     let along_rows = |tensor: &RawTensor<'_>| match contiguity(tensor, lanes(tensor.binding.elem)) {
         (false, width) => width,

@@ -9,7 +9,7 @@ use cubecl_core::{Elem, Error};
 const MAX_LEN: usize = 512;
 
 /// Each tensor has the result's batch axes, then its two own.
-pub struct Problem<'a> {
+pub(crate) struct Problem<'a> {
     /// The queries, the keys, the values and the result.
     pub tensors: [RawTensor<'a>; 4],
     pub batches: u32,
@@ -29,7 +29,7 @@ fn invalid([queries, keys, values]: [&[usize]; 3], why: &str) -> Error {
 }
 
 /// The shape of the result, from those of the queries, the keys and the values.
-pub fn output_shape(shapes: [&[usize]; 3]) -> Result<Shape, Error> {
+pub(crate) fn output_shape(shapes: [&[usize]; 3]) -> Result<Shape, Error> {
     let [[a @ .., queries, depth], [b @ .., keys, key_depth], [c @ .., values, width]] = shapes
     else {
         return Err(invalid(shapes, "needs at least two axes in each"));
@@ -46,7 +46,7 @@ pub fn output_shape(shapes: [&[usize]; 3]) -> Result<Shape, Error> {
 
 impl<'a> Problem<'a> {
     /// There is none if the result is empty.
-    pub fn new(
+    pub(crate) fn new(
         mut inputs: [RawTensor<'a>; 3],
         out: RawTensor<'a>,
         options: &Attention,

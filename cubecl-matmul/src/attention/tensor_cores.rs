@@ -116,7 +116,7 @@ impl Weighted {
 }
 
 #[cube]
-pub fn attend<E: Numeric, O: Numeric, N: Size>(
+pub(crate) fn attend<E: Numeric, O: Numeric, N: Size>(
     head: &Head<'_, E, N>,
     (queries, values): (&Tensor<Vector<E, N>>, &Tensor<Vector<E, N>>),
     out: &mut ViewMut<'_, Vector<O, N>, Coords2d>,

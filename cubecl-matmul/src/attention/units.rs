@@ -107,7 +107,7 @@ impl<N: Size> Row<N> {
 }
 
 #[cube]
-pub fn attend<E: Numeric, O: Numeric, N: Size>(
+pub(crate) fn attend<E: Numeric, O: Numeric, N: Size>(
     head: &Head<'_, E, N>,
     out: &mut ViewMut<'_, Vector<O, N>, Coords2d>,
     #[comptime] teams: Teams,

@@ -13,7 +13,7 @@ use cubecl_tile::{RowVector, worker_and_lane};
 
 /// The `values` that may be staged. The whole cube calls it.
 #[cube]
-pub fn staged<'a, E: Numeric, N: Size>(
+pub(crate) fn staged<'a, E: Numeric, N: Size>(
     head: &Head<'_, E, N>,
     values: &'a Tensor<Vector<E, N>>,
     #[comptime] planes: Planes,
@@ -60,7 +60,7 @@ fn end_of_finite<E: Numeric, N: Size>(head: &Head<'_, E, N>, #[comptime] planes:
 /// Adds the values from `first` to the rows that see them, once the cube has stored the rest. The whole cube
 /// calls it, with each row's `running_max` and the `share` that a weight of 1 has.
 #[cube]
-pub fn add_unstaged<E: Numeric, O: Numeric, N: Size>(
+pub(crate) fn add_unstaged<E: Numeric, O: Numeric, N: Size>(
     head: &Head<'_, E, N>,
     out: &mut ViewMut<'_, Vector<O, N>, Coords2d>,
     first: u32,

@@ -38,7 +38,7 @@ pub struct Custom {
 }
 
 /// The epilogue of `problem`, for a kernel that stores vectors of `width`.
-pub fn epilogue_args<'a, F: Numeric, O: Numeric>(
+pub(crate) fn epilogue_args<'a, F: Numeric, O: Numeric>(
     problem: &'a Problem<'_>,
     width: u32,
 ) -> impl Argument<EpilogueArgs<F, O>> + 'a {

@@ -38,7 +38,11 @@ pub struct Unfolding {
 type Radices = (FastDivisor<u32>, FastDivisor<u32>);
 
 /// The argument for a matrix of `shape`, in images of so many `channels`.
-pub fn unfolding(windows: Windows, channels: usize, shape: Coords2d) -> impl Argument<Unfolding> {
+pub(crate) fn unfolding(
+    windows: Windows,
+    channels: usize,
+    shape: Coords2d,
+) -> impl Argument<Unfolding> {
     let pair = |[first, second]: [usize; 2]| (first as u32, second as u32);
     // With no channels, there are no terms to divide.
     let [_, terms @ ..] = windows.term_order([windows.size[0], windows.size[1], channels.max(1)]);

@@ -15,7 +15,7 @@ pub struct Input<I: Numeric, N: Size> {
 }
 
 /// The argument for matrices of `shape`, which are loaded in vectors of `width`.
-pub fn input<'a, I: Numeric, N: Size>(
+pub(crate) fn input<'a, I: Numeric, N: Size>(
     source: &Source<'a>,
     shape: Coords2d,
     width: u32,

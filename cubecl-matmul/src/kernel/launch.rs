@@ -13,7 +13,11 @@ use cubecl_core::prelude::*;
 use cubecl_core::{Error, RawTensor};
 
 /// Queues `problem`.
-pub fn launch(client: &Client, problem: &Problem<'_>, plan: MatmulPlan) -> Result<(), Error> {
+pub(crate) fn launch(
+    client: &Client,
+    problem: &Problem<'_>,
+    plan: MatmulPlan,
+) -> Result<(), Error> {
     let KernelPlan { tiling, precision, .. } = plan.kernel;
     if tiling.splits == 1 {
         return multiply(client, problem, plan.kernel);

@@ -16,7 +16,7 @@ mod im2col;
 mod input;
 mod launch;
 mod product;
-pub mod schedule;
+pub(crate) mod schedule;
 mod split;
 
-pub use launch::launch;
+pub(crate) use launch::launch;

@@ -55,7 +55,7 @@ fn compute<S: Numeric, A: Numeric, F: Numeric, O: Numeric, W: Size>(
 
 /// A cube computes one tile, which its units load.
 #[cube(launch_unchecked)]
-pub fn matmul<
+pub(crate) fn matmul<
     F: Numeric,
     O: Numeric,
     I: Numeric,
@@ -143,7 +143,7 @@ pub struct TiledOutput<F: Numeric, O: Numeric> {
 /// A persistent cube computes many tiles, so the next one's TMA loads run under this one's epilogue. An
 /// operand that is not `batched` has one matrix.
 #[cube(launch_unchecked)]
-pub fn warpgroup_matmul<F: Numeric, O: Numeric, S: Numeric, A: Numeric>(
+pub(crate) fn warpgroup_matmul<F: Numeric, O: Numeric, S: Numeric, A: Numeric>(
     lhs: &TensorMap<S>,
     rhs: &TensorMap<S>,
     schedule: Schedule,

@@ -90,13 +90,17 @@ impl Schedule {
 
 /// The layout of one `batch` of `tensor`, moved by `offset`, in scalars.
 #[cube]
-pub fn matrix<T: CubePrimitive>(tensor: &Tensor<T>, batch: u32, offset: usize) -> StridedLayout {
+pub(crate) fn matrix<T: CubePrimitive>(
+    tensor: &Tensor<T>,
+    batch: u32,
+    offset: usize,
+) -> StridedLayout {
     matrix_with(tensor, batch, offset, false)
 }
 
 /// [`matrix`], with each [`divisor`] `unchecked` or not.
 #[cube]
-pub fn matrix_with<T: CubePrimitive>(
+pub(crate) fn matrix_with<T: CubePrimitive>(
     tensor: &Tensor<T>,
     batch: u32,
     mut offset: usize,

@@ -39,7 +39,7 @@ fn sum_splits<F: Numeric, O: Numeric, A: Numeric>(
     }
 }
 
-pub fn sum(
+pub(crate) fn sum(
     client: &Client,
     partials: Binding<'_>,
     problem: &Problem<'_>,

@@ -12,7 +12,7 @@ use cubecl_tile::Strategy;
 const CYCLIC: Loading = Loading::Async(Strategy::Cyclic);
 
 /// The plans that can run, best first. There is at least one.
-pub fn ranked(
+pub(crate) fn ranked(
     client: &Client,
     problem: &Problem<'_>,
     precision: Precision,

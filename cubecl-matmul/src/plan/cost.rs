@@ -34,13 +34,13 @@ const SPLIT_CYCLES: f64 = 10_000.0;
 const SOFTWARE_LOAD: f64 = 8.0;
 
 /// How many cubes the device works on at full speed.
-pub fn parallelism(client: &Client) -> u32 {
+pub(crate) fn parallelism(client: &Client) -> u32 {
     let device = client.capabilities();
     device.multiprocessors.unwrap_or(if device.costs.serial_cubes { 4 } else { 16 })
 }
 
 /// The cubes' tiles in all.
-pub fn tiles(plan: &KernelPlan, problem: &Problem<'_>) -> f64 {
+pub(crate) fn tiles(plan: &KernelPlan, problem: &Problem<'_>) -> f64 {
     let tiling = plan.tiling;
     let rows = problem.size[0].div_ceil(tiling.cube[0]).next_multiple_of(tiling.cluster);
     let counts = [rows, problem.size[1].div_ceil(tiling.cube[1]), problem.batches, tiling.splits];
@@ -48,7 +48,7 @@ pub fn tiles(plan: &KernelPlan, problem: &Problem<'_>) -> f64 {
 }
 
 /// The time, in units that are the same for all of a device's plans.
-pub fn estimate(plan: &KernelPlan, problem: &Problem<'_>, client: &Client) -> f64 {
+pub(crate) fn estimate(plan: &KernelPlan, problem: &Problem<'_>, client: &Client) -> f64 {
     let (tiling, at_once) = (plan.tiling, f64::from(parallelism(client)));
     let [m, n, k] = tiling.cube.map(f64::from);
     let depth = f64::from(problem.size[2].div_ceil(tiling.cube[2]).div_ceil(tiling.splits)) * k;

@@ -21,7 +21,7 @@ macro_rules! require {
     };
 }
 
-pub fn fit(
+pub(crate) fn fit(
     tiling: Tiling,
     problem: &Problem<'_>,
     precision: Precision,

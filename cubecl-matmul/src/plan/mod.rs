@@ -6,8 +6,8 @@ mod fit;
 mod registers;
 mod winners;
 
-pub use choose::ranked;
-pub use registers::BOOKKEEPING;
+pub(crate) use choose::ranked;
+pub(crate) use registers::BOOKKEEPING;
 
 use crate::precision::Precision;
 use crate::tiling::Loading;
@@ -21,17 +21,17 @@ use std::fmt;
 const VECTOR_BYTES: u32 = 16;
 
 /// Rows in a warpgroup's tile.
-pub const WARPGROUP_ROWS: u32 = 64;
+pub(crate) const WARPGROUP_ROWS: u32 = 64;
 
 /// The most terms that an `f32` sum adds one after another. So many equal terms lose under 0.1%, and
 /// a million lose 1%.
-pub const LONGEST_SUM: u32 = 1 << 16;
+pub(crate) const LONGEST_SUM: u32 = 1 << 16;
 
 /// The terms in each block of a longer sum, whose blocks are then added.
-pub const BLOCK_TERMS: u32 = 1 << 13;
+pub(crate) const BLOCK_TERMS: u32 = 1 << 13;
 
 /// How many of `elem` fill a vector.
-pub fn lanes(elem: Elem) -> u32 {
+pub(crate) fn lanes(elem: Elem) -> u32 {
     VECTOR_BYTES / elem.size() as u32
 }
 
@@ -123,7 +123,12 @@ impl Operand {
 }
 
 /// A stage that is padded, unless it is to be `swizzled` and can be.
-pub fn stage_layout(shape: [u32; 2], col_major: bool, elem: Elem, swizzled: bool) -> StageLayout {
+pub(crate) fn stage_layout(
+    shape: [u32; 2],
+    col_major: bool,
+    elem: Elem,
+    swizzled: bool,
+) -> StageLayout {
     let order = if col_major { MatrixLayout::ColMajor } else { MatrixLayout::RowMajor };
     let swizzled = StageLayout::swizzled(shape, order, elem).filter(|_| swizzled);
     swizzled.unwrap_or(StageLayout::padded(shape, order, elem))

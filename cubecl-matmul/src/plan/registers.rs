@@ -9,7 +9,7 @@ use crate::tiling::Loading;
 use cubecl_core::{Capabilities, Elem};
 
 /// Registers for positions, strides and the loop's counters.
-pub const BOOKKEEPING: u32 = 12;
+pub(crate) const BOOKKEEPING: u32 = 12;
 
 fn words(count: u32, elem: Elem) -> u32 {
     (count * elem.size() as u32).div_ceil(4)

@@ -50,7 +50,11 @@ fn parse(line: &str) -> Option<Winner<'_>> {
 }
 
 /// The tiling that was fastest for a product like this one on this device, if any was measured.
-pub fn measured(device: &DeviceInfo, problem: &Problem<'_>, types: Precision) -> Option<Tiling> {
+pub(crate) fn measured(
+    device: &DeviceInfo,
+    problem: &Problem<'_>,
+    types: Precision,
+) -> Option<Tiling> {
     find(TABLE, device, types.stage, &class_of(problem, types)?)
 }
 

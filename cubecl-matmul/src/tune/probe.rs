@@ -15,7 +15,7 @@ use cubecl_core::{Elem, Error};
 const SAMPLES: usize = 256;
 
 /// Buffers to stand in for a problem's operands, and some elements of their product.
-pub struct Probe<P: MatmulPrecision<Input: Element, Output: Element>> {
+pub(crate) struct Probe<P: MatmulPrecision<Input: Element, Output: Element>> {
     operands: [Buffer<P::Input>; 2],
     /// Each one's place in the output's buffer, and its value.
     samples: Vec<(usize, P::Output)>,
@@ -60,7 +60,7 @@ fn exact_range<A: Numeric>() -> u32 {
 
 impl<P: MatmulPrecision<Input: Element, Output: Element>> Probe<P> {
     /// For a `problem` whose result is not empty.
-    pub fn new(client: &Client, problem: &Problem<'_>) -> Result<Self, Error> {
+    pub(crate) fn new(client: &Client, problem: &Problem<'_>) -> Result<Self, Error> {
         let ([rows, columns, depth], range) = (problem.size, exact_range::<P::Accumulator>());
         let types = [elem_of::<P::Input>(), elem_of::<P::Stage>(), elem_of::<P::Accumulator>()];
         let signed = types.iter().all(|elem| elem.is_float() || elem.is_signed());
@@ -96,7 +96,7 @@ impl<P: MatmulPrecision<Input: Element, Output: Element>> Probe<P> {
     }
 
     /// Whether `plan` gives the right product, which it writes to `out` in place of the problem's output.
-    pub fn passes(
+    pub(crate) fn passes(
         &self,
         client: &Client,
         problem: &Problem<'_>,

@@ -16,22 +16,22 @@ pub(crate) struct Caller {
 }
 
 impl Caller {
-    pub fn on(stream: &Arc<OpenStream>) -> Self {
+    pub(crate) fn on(stream: &Arc<OpenStream>) -> Self {
         let thread = THREAD.try_with(Arc::downgrade).unwrap_or_default();
         Self { thread, stream: Arc::downgrade(stream) }
     }
 
-    pub fn shares_thread(&self, other: &Self) -> bool {
+    pub(crate) fn shares_thread(&self, other: &Self) -> bool {
         self.thread.ptr_eq(&other.thread)
     }
 
     /// Whether the thread has ended.
-    pub fn has_exited(&self) -> bool {
+    pub(crate) fn has_exited(&self) -> bool {
         self.thread.strong_count() == 0
     }
 
     /// Whether the stream's last client has been dropped.
-    pub fn has_closed(&self) -> bool {
+    pub(crate) fn has_closed(&self) -> bool {
         self.stream.strong_count() == 0
     }
 }

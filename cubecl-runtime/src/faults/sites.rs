@@ -17,7 +17,7 @@ pub(crate) struct Sites(pub Arc<BTreeMap<u32, Arc<KernelSites>>>);
 
 impl Sites {
     /// Gives the lowest free codes to a kernel's sites, and returns the first.
-    pub fn register(&mut self, kernel: &Kernel) -> u32 {
+    pub(crate) fn register(&mut self, kernel: &Kernel) -> u32 {
         let mut base = 1;
         for (&next, entry) in self.0.iter() {
             if (next - base) as usize >= kernel.faults.len().max(1) {
@@ -32,12 +32,12 @@ impl Sites {
     }
 
     /// Frees the codes that [`register`](Self::register) gave from `base`.
-    pub fn remove(&mut self, base: u32) {
+    pub(crate) fn remove(&mut self, base: u32) {
         Arc::make_mut(&mut self.0).remove(&base);
     }
 
     /// The meaning of what a fault word held.
-    pub fn decode(&self, code: u32) -> Option<Error> {
+    pub(crate) fn decode(&self, code: u32) -> Option<Error> {
         let fault = self.0.range(..=code).next_back().and_then(|(base, entry)| {
             let FaultSite { cause, location } = entry.sites.get((code - base) as usize)?;
             Some(Error::fault(&entry.kernel, *cause, location.file, location.line))

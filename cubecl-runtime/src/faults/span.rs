@@ -59,7 +59,7 @@ impl Span {
 
     /// The error, unless `caller` has had it. The thread that launched is told once on each stream,
     /// and another once for each spoilt `buffer` that it reads.
-    pub fn tell(&self, caller: &Caller, buffer: Option<BufferId>) -> Result<(), Error> {
+    pub(crate) fn tell(&self, caller: &Caller, buffer: Option<BufferId>) -> Result<(), Error> {
         let Some(Err(error)) = self.outcome.get() else { return Ok(()) };
         let (is_own, mut reports) = (caller.shares_thread(&self.owner), lock(&self.reports));
         let is_known = |earlier: &Report| {
@@ -75,7 +75,7 @@ impl Span {
     }
 
     /// Prints an error that no call has returned, since none will.
-    pub fn abandon(&self) {
+    pub(crate) fn abandon(&self) {
         let mut reports = lock(&self.reports);
         match self.outcome.get() {
             // Every later call on a lost device returns this error anyway.
@@ -104,28 +104,28 @@ pub(crate) fn print_uncollected(error: &Error) {
 pub(crate) struct Spans(pub SmallVec<[Arc<Span>; 4]>);
 
 impl Spans {
-    pub fn contains(&self, span: &Arc<Span>) -> bool {
+    pub(crate) fn contains(&self, span: &Arc<Span>) -> bool {
         self.0.iter().any(|known| Arc::ptr_eq(known, span))
     }
 
-    pub fn add(&mut self, span: &Arc<Span>) {
+    pub(crate) fn add(&mut self, span: &Arc<Span>) {
         if !self.contains(span) {
             self.0.push(span.clone());
         }
     }
 
     /// Adds the spans of a buffer that a command reads, if their faults still spread.
-    pub fn inherit(&mut self, input: &Self) {
+    pub(crate) fn inherit(&mut self, input: &Self) {
         input.0.iter().filter(|span| span.spreads()).for_each(|span| self.add(span));
     }
 
     /// In the set of `buffer`, forgets the spans that no read of it will report.
-    pub fn prune_buffer(&mut self, buffer: BufferId) {
+    pub(crate) fn prune_buffer(&mut self, buffer: BufferId) {
         self.0.retain(|span| !span.is_over(Some(buffer)));
     }
 
     /// In the set of `caller`, forgets the spans that no wait of it will report.
-    pub fn prune_caller(&mut self, caller: &Caller) {
+    pub(crate) fn prune_caller(&mut self, caller: &Caller) {
         let knows = |span: &Span| lock(&span.reports).iter().any(|report| report.to == *caller);
         self.0.retain(|span| match span.outcome.get() {
             None => true,

@@ -8,14 +8,17 @@ use std::any::Any;
 use std::time::Duration;
 
 /// A backend's program, memory or graph, whose type only that backend knows.
-pub type Opaque = Box<dyn Any + Send + Sync>;
+pub(crate) type Opaque = Box<dyn Any + Send + Sync>;
 
 /// An [`Erased`] queue.
-pub trait AnyQueue: Queue<Program = Opaque, Memory = Opaque, Graph = Opaque> + Any {}
+pub(crate) trait AnyQueue:
+    Queue<Program = Opaque, Memory = Opaque, Graph = Opaque> + Any
+{
+}
 
 impl<Q: Queue> AnyQueue for Erased<Q> {}
 
-pub struct Erased<T>(pub T);
+pub(crate) struct Erased<T>(pub T);
 
 fn reveal<T: 'static>(opaque: &Opaque) -> &T {
     opaque.downcast_ref().expect("a client passes a backend only what that backend made")

@@ -40,7 +40,7 @@ impl Drop for Closed {
 
 impl State {
     /// Closes the stream's spans, and queues a download of their fault words, the prints and `data`.
-    pub fn collect(&mut self, data: Option<(At<Opaque>, u64)>) -> Result<Collection, Error> {
+    pub(crate) fn collect(&mut self, data: Option<(At<Opaque>, u64)>) -> Result<Collection, Error> {
         let download = self.retrying(|state| {
             let stream = &state.streams[state.current];
             let words = stream.fault_words.iter().filter(|word| word.may_be_set);
@@ -70,14 +70,14 @@ impl State {
     }
 
     /// Waits for the stream, and leaves its faults and prints for the waits that they concern.
-    pub fn collect_now(&mut self) -> Result<(), Error> {
+    pub(crate) fn collect_now(&mut self) -> Result<(), Error> {
         self.ledger.prune();
         let collection = self.collect(None)?;
         self.waited(collection.end, collection.wait(&mut |_| ()))
     }
 
     /// Does so for every stream that has launched anything since its last download.
-    pub fn collect_all(&mut self) -> Result<(), Error> {
+    pub(crate) fn collect_all(&mut self) -> Result<(), Error> {
         for stream in 0..self.streams.len() {
             if self.runs && self.streams[stream].open_spans().next().is_some() {
                 self.on(stream, Self::collect_now)?;
@@ -87,7 +87,11 @@ impl State {
     }
 
     /// Records that the stream has finished up to `end`, or that the device was lost.
-    pub fn waited(&mut self, end: Timestamp, outcome: Result<(), Error>) -> Result<(), Error> {
+    pub(crate) fn waited(
+        &mut self,
+        end: Timestamp,
+        outcome: Result<(), Error>,
+    ) -> Result<(), Error> {
         outcome.map_err(|error| self.explain(error))?;
         self.timeline.finish(end);
         Ok(())
@@ -96,7 +100,7 @@ impl State {
 
 impl Collection {
     /// Gives each span its outcome, and shows `receive` the range if there is one.
-    pub fn wait(self, receive: &mut dyn FnMut(&[u8])) -> Result<(), Error> {
+    pub(crate) fn wait(self, receive: &mut dyn FnMut(&[u8])) -> Result<(), Error> {
         let Self { download, mut spans, sites, mut printing, printed, .. } = self;
         let mut with_words = spans.iter_mut().filter(|closed| closed.has_word);
         let waited = download.wait(&mut |bytes| {

@@ -24,7 +24,7 @@ pub(crate) struct FaultWord {
 }
 
 impl State {
-    pub fn add_fault_word(&mut self) -> Result<FaultWord, Error> {
+    pub(crate) fn add_fault_word(&mut self) -> Result<FaultWord, Error> {
         let memory = self.retrying(|state| state.queue.allocate(ALLOCATION_GRAIN))?;
         if let Err(error) = self.queue.clear(&memory, ALLOCATION_GRAIN) {
             self.queue.free(memory);
@@ -35,7 +35,7 @@ impl State {
     }
 
     /// The index, among the stream's words, of the one for the next launch of `caller`.
-    pub fn fault_word(&mut self, caller: &Caller) -> Result<usize, Error> {
+    pub(crate) fn fault_word(&mut self, caller: &Caller) -> Result<usize, Error> {
         let (stream, time) = (self.current, self.timeline.now() + 1);
         let words = &self.streams[stream].fault_words;
         if let Some(own) = words.iter().position(|word| word.is_open && word.span.owner == *caller)
@@ -58,14 +58,14 @@ impl State {
     }
 
     /// Whether any of `spans` has another fault word than the next launch of `caller` will.
-    pub fn has_other_spans(&self, caller: &Caller, spans: &Spans) -> bool {
+    pub(crate) fn has_other_spans(&self, caller: &Caller, spans: &Spans) -> bool {
         let own = self.streams[self.current].open_spans().find(|span| span.owner == *caller);
         let is_own = |span| own.is_some_and(|own| Arc::ptr_eq(own, span));
         self.runs && !spans.0.iter().all(is_own)
     }
 
     /// Blocks until the launches of `spans` have finished, and returns whether any of them faulted.
-    pub fn wait_for_fault_in(&mut self, spans: &Spans) -> Result<bool, Error> {
+    pub(crate) fn wait_for_fault_in(&mut self, spans: &Spans) -> Result<bool, Error> {
         let current = self.current;
         for stream in 0..self.streams.len() {
             if self.streams[stream].open_spans().any(|span| spans.contains(span)) {
@@ -76,13 +76,13 @@ impl State {
     }
 
     /// Waits for every stream, so that later launches start new spans, and returns the time.
-    pub fn close_spans(&mut self) -> Result<u64, Error> {
+    pub(crate) fn close_spans(&mut self) -> Result<u64, Error> {
         self.collect_all().map(|()| self.timeline.now())
     }
 
     /// Waits for every stream, and reports a fault of what the thread of `caller` has launched since
     /// [`close_spans`](Self::close_spans) returned `start`.
-    pub fn take_fault_since(&mut self, caller: &Caller, start: u64) -> Result<(), Error> {
+    pub(crate) fn take_fault_since(&mut self, caller: &Caller, start: u64) -> Result<(), Error> {
         self.close_spans()?;
         self.ledger.tell_since(caller, start)
     }

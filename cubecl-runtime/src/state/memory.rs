@@ -18,22 +18,22 @@ pub(crate) struct Block {
 }
 
 impl Block {
-    pub fn new(memory: Opaque, bytes: u64) -> Self {
+    pub(crate) fn new(memory: Opaque, bytes: u64) -> Self {
         Self { memory, bytes, uses: Mutex::default() }
     }
 
-    pub fn read(&self) -> Access<'_> {
+    pub(crate) fn read(&self) -> Access<'_> {
         Access { uses: &self.uses, writes: false }
     }
 
-    pub fn write(&self) -> Access<'_> {
+    pub(crate) fn write(&self) -> Access<'_> {
         Access { uses: &self.uses, writes: true }
     }
 }
 
 impl State {
     /// A block of at least `bytes`, whose contents are undefined.
-    pub fn allocate(&mut self, bytes: u64) -> Result<Block, Error> {
+    pub(crate) fn allocate(&mut self, bytes: u64) -> Result<Block, Error> {
         if bytes > self.max_buffer_bytes {
             return Err(Error::OutOfMemory { bytes, limit: Some(self.max_buffer_bytes) });
         }
@@ -66,7 +66,7 @@ impl State {
     }
 
     /// Takes back a block. One that was lent to the program's own code is not reused.
-    pub fn free(&mut self, block: Block, was_lent: bool) {
+    pub(crate) fn free(&mut self, block: Block, was_lent: bool) {
         self.pool.usage.in_use -= block.bytes;
         match self.pools && !was_lent {
             true => self.pool.cache(block.bytes, block),
@@ -80,13 +80,13 @@ impl State {
     }
 
     /// Gives the driver all that is cached.
-    pub fn release(&mut self) -> Result<(), Error> {
+    pub(crate) fn release(&mut self) -> Result<(), Error> {
         while self.evict() {}
         self.queue.settle()
     }
 
     /// If `attempt` runs out of memory, releases what can be and tries once more.
-    pub fn retrying<T>(
+    pub(crate) fn retrying<T>(
         &mut self,
         mut attempt: impl FnMut(&mut Self) -> Result<T, Error>,
     ) -> Result<T, Error> {

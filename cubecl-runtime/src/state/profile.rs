@@ -28,7 +28,7 @@ pub(crate) struct Profile {
 
 impl State {
     /// Runs `launch` between two marks.
-    pub fn profiled(
+    pub(crate) fn profiled(
         &mut self,
         kernel: &Arc<CompiledKernel>,
         launch: impl FnOnce(&mut Self) -> Result<(), Error>,
@@ -43,7 +43,7 @@ impl State {
     }
 
     /// Adds the marked launches to the profile.
-    pub fn tally(&mut self) -> Result<(), Error> {
+    pub(crate) fn tally(&mut self) -> Result<(), Error> {
         let Some(Profile { times, marked, lacks_clock }) = &mut self.profile else { return Ok(()) };
         let marked = std::mem::take(marked);
         let intervals = self.queue.intervals()?;

@@ -35,11 +35,11 @@ struct Standings<'a> {
 }
 
 impl<Output> Contest<'_, Output> {
-    pub fn first_to_pass(mut self, question: &Question) -> Result<usize, Error> {
+    pub(crate) fn first_to_pass(mut self, question: &Question) -> Result<usize, Error> {
         Ok(self.qualify(question, 1)?.winner()?.winner)
     }
 
-    pub fn fastest(mut self, question: &Question) -> Result<Entry, Error> {
+    pub(crate) fn fastest(mut self, question: &Question) -> Result<Entry, Error> {
         let mut standings = self.qualify(question, usize::MAX)?;
         if standings.remaining().count() > 1 {
             self.race(&mut standings)?;
@@ -68,7 +68,7 @@ impl<Output> Contest<'_, Output> {
     }
 
     /// Runs a candidate once, and checks it.
-    pub fn verify(&mut self, index: usize) -> Result<Verdict<Entry>, Error> {
+    pub(crate) fn verify(&mut self, index: usize) -> Result<Verdict<Entry>, Error> {
         let mut output = (self.prepare)()?;
         // A fault in earlier work is the caller's to see, and not this candidate's.
         self.client.sync()?;

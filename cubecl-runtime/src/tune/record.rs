@@ -33,7 +33,7 @@ pub(super) struct Record<'a> {
 }
 
 impl<'a> Record<'a> {
-    pub fn new(folder: &Path, client: &Client, question: &'a Question) -> Self {
+    pub(crate) fn new(folder: &Path, client: &Client, question: &'a Question) -> Self {
         let device = client.info();
         let mut subject = [
             line("compiler", env!("CARGO_PKG_VERSION")),
@@ -50,7 +50,7 @@ impl<'a> Record<'a> {
     }
 
     /// The entries, newest first.
-    pub fn read(&self) -> Option<Vec<Entry>> {
+    pub(crate) fn read(&self) -> Option<Vec<Entry>> {
         let path = self.path(FORMAT_VERSION);
         let stored = fs::read_to_string(&path).inspect(|_| touch(&path)).ok()?;
         let lines = Vec::from_iter(stored.strip_prefix(&self.heading(FORMAT_VERSION))?.lines());
@@ -62,12 +62,12 @@ impl<'a> Record<'a> {
     }
 
     /// The winner in a file of format 1.
-    pub fn read_first_format(&self) -> Option<usize> {
+    pub(crate) fn read_first_format(&self) -> Option<usize> {
         let stored = fs::read_to_string(self.path(1)).ok()?;
         self.positions().find(|&at| with_checksum(self.heading(1) + &self.winner(at)) == stored)
     }
 
-    pub fn write(&self, entries: impl IntoIterator<Item = Entry>) {
+    pub(crate) fn write(&self, entries: impl IntoIterator<Item = Entry>) {
         let contents = self.contents(&Vec::from_iter(entries.into_iter().take(MAX_ENTRIES)));
         let path = self.path(FORMAT_VERSION);
         if let Err(error) = write_within(&path, contents.as_bytes(), MAX_BYTES) {

@@ -6,7 +6,7 @@ use cubecl_ir::{BinaryOp, CompareOp, Elem, UnaryOp, Value};
 use rspirv::spirv::{Capability, Decoration, GlslStd450Op as Glsl, Op as Spv, Word};
 
 /// The one of three instructions that suits a number type.
-pub fn by_kind<T>(elem: Elem, float: T, signed: T, unsigned: T) -> T {
+pub(crate) fn by_kind<T>(elem: Elem, float: T, signed: T, unsigned: T) -> T {
     match elem {
         _ if elem.is_float() => float,
         _ if elem.is_signed() => signed,

@@ -9,7 +9,7 @@ use rspirv::spirv::{BuiltIn, Capability, Op as Spv, Word};
 /// Vulkan does not say which units share a plane, and fills planes only when the cube's X is a
 /// multiple of their width. So a kernel that uses planes declares its cube as one row.
 #[derive(Clone, Copy)]
-pub enum Numbering {
+pub(crate) enum Numbering {
     /// The cube keeps its shape.
     Native,
     /// One row, in the device's order.
@@ -19,7 +19,7 @@ pub enum Numbering {
 }
 
 impl Numbering {
-    pub fn choose(kernel: &Kernel, target: &Target, usage: &Usage) -> Result<Self, Refusal> {
+    pub(crate) fn choose(kernel: &Kernel, target: &Target, usage: &Usage) -> Result<Self, Refusal> {
         let units = kernel.units();
         let as_row = usage.planes && units <= target.max_units_x;
         match target.full_planes {
@@ -34,7 +34,7 @@ impl Numbering {
         }
     }
 
-    pub fn local_size(self, kernel: &Kernel) -> [u32; 3] {
+    pub(crate) fn local_size(self, kernel: &Kernel) -> [u32; 3] {
         match self {
             Self::Native => kernel.cube_dim,
             Self::Row | Self::ByPlane(_) => [kernel.units(), 1, 1],

@@ -9,11 +9,11 @@ use rspirv::spirv::{self, Capability, Decoration, Op as Spv, StorageClass, Word}
 use std::collections::HashMap;
 
 /// Operands that are all ids.
-pub fn ids(ids: impl IntoIterator<Item = Word>) -> Vec<Operand> {
+pub(crate) fn ids(ids: impl IntoIterator<Item = Word>) -> Vec<Operand> {
     ids.into_iter().map(Operand::IdRef).collect()
 }
 
-pub struct Writer {
+pub(crate) struct Writer {
     builder: dr::Builder,
     entry: Word,
     declared: HashMap<(Spv, Option<Word>, Vec<Operand>), Word>,
@@ -33,7 +33,7 @@ fn new_block(label: Word) -> dr::Block {
 }
 
 impl Writer {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let mut builder = dr::Builder::new();
         builder.set_version(1, 5);
         Self {
@@ -51,7 +51,7 @@ impl Writer {
         }
     }
 
-    pub fn finish(mut self, name: &str, model: spirv::MemoryModel) -> Vec<u32> {
+    pub(crate) fn finish(mut self, name: &str, model: spirv::MemoryModel) -> Vec<u32> {
         let void = self.declare(Spv::TypeVoid, None, vec![]);
         let signature = self.declare(Spv::TypeFunction, None, ids([void]));
         self.name(self.entry, name);
@@ -87,40 +87,40 @@ impl Writer {
         builder.module().assemble()
     }
 
-    pub fn id(&mut self) -> Word {
+    pub(crate) fn id(&mut self) -> Word {
         self.builder.id()
     }
 
-    pub fn require(&mut self, capability: Capability) {
+    pub(crate) fn require(&mut self, capability: Capability) {
         if !self.capabilities.contains(&capability) {
             self.capabilities.push(capability);
         }
     }
 
-    pub fn extended_mode(&mut self, extension: &str, mode: spirv::ExecutionMode) {
+    pub(crate) fn extended_mode(&mut self, extension: &str, mode: spirv::ExecutionMode) {
         self.builder.extension(extension);
         self.mode(mode, &[]);
     }
 
-    pub fn mode(&mut self, mode: spirv::ExecutionMode, literals: &[u32]) {
+    pub(crate) fn mode(&mut self, mode: spirv::ExecutionMode, literals: &[u32]) {
         self.builder.execution_mode(self.entry, mode, literals);
     }
 
-    pub fn name(&mut self, id: Word, name: impl Into<String>) {
+    pub(crate) fn name(&mut self, id: Word, name: impl Into<String>) {
         self.builder.name(id, name);
     }
 
-    pub fn decorate(&mut self, id: Word, decoration: Decoration, literal: Option<u32>) {
+    pub(crate) fn decorate(&mut self, id: Word, decoration: Decoration, literal: Option<u32>) {
         self.builder.decorate(id, decoration, literal.map(Operand::LiteralBit32));
     }
 
     /// Decorates the one member of a [`Writer::host_block`].
-    pub fn decorate_member(&mut self, block: Word, decoration: Decoration) {
+    pub(crate) fn decorate_member(&mut self, block: Word, decoration: Decoration) {
         self.builder.member_decorate(block, 0, decoration, []);
     }
 
     /// The one type or constant with these operands.
-    pub fn declare(&mut self, op: Spv, ty: Option<Word>, operands: Vec<Operand>) -> Word {
+    pub(crate) fn declare(&mut self, op: Spv, ty: Option<Word>, operands: Vec<Operand>) -> Word {
         *self.declared.entry((op, ty, operands)).or_insert_with_key(|(_, _, operands)| {
             let id = self.builder.id();
             let declaration = Instruction::new(op, ty, Some(id), operands.clone());
@@ -129,11 +129,11 @@ impl Writer {
         })
     }
 
-    pub fn has_floats(&self) -> bool {
+    pub(crate) fn has_floats(&self) -> bool {
         self.scalars.keys().any(|elem| elem.is_float())
     }
 
-    pub fn scalar(&mut self, elem: Elem) -> Result<Word, Refusal> {
+    pub(crate) fn scalar(&mut self, elem: Elem) -> Result<Word, Refusal> {
         if let Some(&id) = self.scalars.get(&elem) {
             return Ok(id);
         }
@@ -156,7 +156,7 @@ impl Writer {
     }
 
     /// The type of a matrix's elements. Only they can be `bf16`, which has no arithmetic.
-    pub fn component(&mut self, elem: Elem) -> Result<Word, Refusal> {
+    pub(crate) fn component(&mut self, elem: Elem) -> Result<Word, Refusal> {
         if elem != Elem::BF16 {
             return self.scalar(elem);
         }
@@ -167,7 +167,7 @@ impl Writer {
     }
 
     /// The type of `width` scalars: the scalar's own if there is one.
-    pub fn vector(&mut self, elem: Elem, width: u32) -> Result<Word, Refusal> {
+    pub(crate) fn vector(&mut self, elem: Elem, width: u32) -> Result<Word, Refusal> {
         let scalar = self.scalar(elem)?;
         let operands = vec![Operand::IdRef(scalar), Operand::LiteralBit32(width)];
         match width {
@@ -177,13 +177,13 @@ impl Writer {
         }
     }
 
-    pub fn pointer(&mut self, class: StorageClass, pointee: Word) -> Word {
+    pub(crate) fn pointer(&mut self, class: StorageClass, pointee: Word) -> Word {
         self.declare(Spv::TypePointer, None, vec![class.into(), Operand::IdRef(pointee)])
     }
 
     /// A block that the host fills, whose one member is an array: of any length if `len` is none.
     /// Its types are not shared, because other memory may not have a layout.
-    pub fn host_block(&mut self, item: Word, stride: u32, len: Option<Word>) -> Word {
+    pub(crate) fn host_block(&mut self, item: Word, stride: u32, len: Option<Word>) -> Word {
         let [array, block] = [self.id(), self.id()];
         match len {
             Some(len) => self.builder.type_array_id(Some(array), item, len),
@@ -196,7 +196,7 @@ impl Writer {
         block
     }
 
-    pub fn constant(&mut self, constant: impl Into<Const>) -> Result<Word, Refusal> {
+    pub(crate) fn constant(&mut self, constant: impl Into<Const>) -> Result<Word, Refusal> {
         let constant = constant.into();
         let (elem, bits) = (constant.elem(), constant.bits());
         let ty = Some(self.scalar(elem)?);
@@ -210,7 +210,12 @@ impl Writer {
         Ok(self.declare(op, ty, literal.into_iter().collect()))
     }
 
-    pub fn variable(&mut self, class: StorageClass, ty: Word, name: impl Into<String>) -> Word {
+    pub(crate) fn variable(
+        &mut self,
+        class: StorageClass,
+        ty: Word,
+        name: impl Into<String>,
+    ) -> Word {
         let (pointer, id) = (self.pointer(class, ty), self.id());
         let variable = Instruction::new(Spv::Variable, Some(pointer), Some(id), vec![class.into()]);
         if class == StorageClass::Function {
@@ -224,7 +229,7 @@ impl Writer {
     }
 
     /// Reads a built-in input of `width` unsigned words.
-    pub fn builtin(&mut self, builtin: spirv::BuiltIn, width: u32) -> Result<Word, Refusal> {
+    pub(crate) fn builtin(&mut self, builtin: spirv::BuiltIn, width: u32) -> Result<Word, Refusal> {
         let ty = self.vector(Elem::U32, width)?;
         if !self.builtins.contains_key(&builtin) {
             let variable = self.variable(StorageClass::Input, ty, format!("{builtin:?}"));
@@ -235,19 +240,24 @@ impl Writer {
     }
 
     /// Appends an instruction with a result.
-    pub fn value(&mut self, op: Spv, ty: Word, operands: Vec<Operand>) -> Word {
+    pub(crate) fn value(&mut self, op: Spv, ty: Word, operands: Vec<Operand>) -> Word {
         let id = self.id();
         self.block.instructions.push(Instruction::new(op, Some(ty), Some(id), operands));
         id
     }
 
     /// Appends an instruction without one.
-    pub fn effect(&mut self, op: Spv, operands: Vec<Operand>) {
+    pub(crate) fn effect(&mut self, op: Spv, operands: Vec<Operand>) {
         self.block.instructions.push(Instruction::new(op, None, None, operands));
     }
 
     /// Appends a call to GLSL's standard library.
-    pub fn call(&mut self, function: spirv::GlslStd450Op, ty: Word, arguments: &[Word]) -> Word {
+    pub(crate) fn call(
+        &mut self,
+        function: spirv::GlslStd450Op,
+        ty: Word,
+        arguments: &[Word],
+    ) -> Word {
         let set = *self.glsl.get_or_insert_with(|| self.builder.ext_inst_import("GLSL.std.450"));
         let mut operands =
             vec![Operand::IdRef(set), Operand::LiteralExtInstInteger(function as u32)];
@@ -256,19 +266,19 @@ impl Writer {
     }
 
     /// Ends the current block with a jump.
-    pub fn jump(&mut self, label: Word) {
+    pub(crate) fn jump(&mut self, label: Word) {
         self.effect(Spv::Branch, ids([label]));
     }
 
     /// Ends the current block with a choice between two, whose paths meet at `after`.
-    pub fn fork(&mut self, condition: Word, [if_true, if_false]: [Word; 2], after: Word) {
+    pub(crate) fn fork(&mut self, condition: Word, [if_true, if_false]: [Word; 2], after: Word) {
         let control = spirv::SelectionControl::NONE.into();
         self.effect(Spv::SelectionMerge, vec![Operand::IdRef(after), control]);
         self.effect(Spv::BranchConditional, ids([condition, if_true, if_false]));
     }
 
     /// Starts a block. The current one has ended.
-    pub fn block(&mut self, label: Word) {
+    pub(crate) fn block(&mut self, label: Word) {
         self.finished_blocks.push(std::mem::replace(&mut self.block, new_block(label)));
     }
 }

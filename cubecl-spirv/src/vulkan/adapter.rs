@@ -15,7 +15,7 @@ const LOADER_REMEDY: &str = cfg_select! {
 
 /// A physical device that has Vulkan 1.2 and a queue for compute.
 #[derive(Clone)]
-pub struct Adapter {
+pub(crate) struct Adapter {
     pub info: DeviceInfo,
     pub entry: ash::Entry,
     pub instance: ash::Instance,
@@ -27,7 +27,7 @@ pub struct Adapter {
 }
 
 /// The devices, GPUs first. There is at least one.
-pub fn adapters() -> Result<&'static [Adapter], Error> {
+pub(crate) fn adapters() -> Result<&'static [Adapter], Error> {
     // One instance serves the whole process and is never destroyed, so no driver is unloaded
     // under another thread.
     static ADAPTERS: LazyLock<Result<Vec<Adapter>, String>> = LazyLock::new(discover);
@@ -88,7 +88,7 @@ fn create_instance(entry: &ash::Entry) -> Result<ash::Instance, vk::Result> {
 }
 
 /// Whether an extension is in a list.
-pub fn offers(extensions: &[vk::ExtensionProperties], name: &CStr) -> bool {
+pub(crate) fn offers(extensions: &[vk::ExtensionProperties], name: &CStr) -> bool {
     extensions.iter().any(|extension| extension.extension_name_as_c_str() == Ok(name))
 }
 
@@ -106,7 +106,7 @@ fn queue_family(families: &[vk::QueueFamilyProperties], chosen: Option<u32>) -> 
 }
 
 /// The device with its best queue family, or with the one that is `chosen`.
-pub fn describe(
+pub(crate) fn describe(
     entry: &ash::Entry,
     instance: &ash::Instance,
     physical: vk::PhysicalDevice,

@@ -11,7 +11,7 @@ use cubecl_runtime::backend::{At, MAX_SUBMITTED_WORK, grid_work};
 use std::sync::Arc;
 
 /// The most data that one command can carry with it.
-pub const MAX_INLINE_BYTES: usize = 65_536;
+pub(crate) const MAX_INLINE_BYTES: usize = 65_536;
 
 /// A batch is full at any one of these, or at [`MAX_SUBMITTED_WORK`].
 const MAX_COMMANDS: u32 = 128;
@@ -24,7 +24,7 @@ const MAX_UNORDERED: usize = 128;
 /// Commands that are submitted together. Each sees the effects of all before it on its buffers, in
 /// this batch and in earlier ones. Its owner drops or restarts it only when the device is not
 /// running it.
-pub struct Batch {
+pub(crate) struct Batch {
     context: Arc<Context>,
     pool: vk::CommandPool,
     commands: vk::CommandBuffer,
@@ -72,7 +72,10 @@ const HOST: Scope =
 
 impl Batch {
     /// A secondary batch is never submitted, and others replay it.
-    pub fn new(context: &Arc<Context>, level: vk::CommandBufferLevel) -> Result<Self, Error> {
+    pub(crate) fn new(
+        context: &Arc<Context>,
+        level: vk::CommandBufferLevel,
+    ) -> Result<Self, Error> {
         let device = &context.device;
         let info = vk::CommandPoolCreateInfo::default().queue_family_index(context.queue_family);
         let mut batch = Self {
@@ -104,7 +107,7 @@ impl Batch {
     }
 
     /// Forgets the old commands and starts recording.
-    pub fn start(&mut self, serial: u64) -> Result<(), Error> {
+    pub(crate) fn start(&mut self, serial: u64) -> Result<(), Error> {
         (self.serial, self.command_count, self.work) = (serial, 0, 0);
         self.pipeline = vk::Pipeline::null();
         self.descriptors.restart();
@@ -126,7 +129,7 @@ impl Batch {
         Ok(())
     }
 
-    pub fn end(&mut self) -> Result<(), Error> {
+    pub(crate) fn end(&mut self) -> Result<(), Error> {
         if self.context.device.is_shared {
             self.barrier(OURS, ANY);
         }
@@ -136,7 +139,7 @@ impl Batch {
     }
 
     /// Ends the recording and sends it to `queue`, which no other thread is using.
-    pub fn submit(&mut self, queue: vk::Queue) -> Result<(), Error> {
+    pub(crate) fn submit(&mut self, queue: vk::Queue) -> Result<(), Error> {
         self.end()?;
         let (commands, progress, serial) =
             ([self.commands], [self.context.progress], [self.serial]);
@@ -151,7 +154,7 @@ impl Batch {
             .map_err(failed("submitting commands"))
     }
 
-    pub fn is_full(&self) -> bool {
+    pub(crate) fn is_full(&self) -> bool {
         self.command_count >= MAX_COMMANDS
             || self.descriptors.used >= MAX_SETS
             || self.is_heavy()
@@ -159,18 +162,18 @@ impl Batch {
     }
 
     /// Whether more launches might add up to a driver's time limit.
-    pub fn is_heavy(&self) -> bool {
+    pub(crate) fn is_heavy(&self) -> bool {
         self.work >= MAX_SUBMITTED_WORK
     }
 
     /// Keeps a buffer until [`Batch::release`].
-    pub fn retire(&mut self, buffer: Buffer) {
+    pub(crate) fn retire(&mut self, buffer: Buffer) {
         self.retired_bytes += buffer.bytes;
         self.retired.push(buffer);
     }
 
     /// Drops what it kept. The batch has finished.
-    pub fn release(&mut self) {
+    pub(crate) fn release(&mut self) {
         self.replayed.clear();
         self.retired.clear();
         self.retired_bytes = 0;
@@ -211,7 +214,7 @@ impl Batch {
         self.unordered.extend(uses);
     }
 
-    pub fn clear(&mut self, buffer: &Buffer, bytes: u64) {
+    pub(crate) fn clear(&mut self, buffer: &Buffer, bytes: u64) {
         assert!(bytes <= buffer.bytes, "a fill stays within its buffer");
         self.before([(buffer, true)]);
         // SAFETY: the batch is recording, and the range is within the buffer.
@@ -219,7 +222,7 @@ impl Batch {
     }
 
     /// Writes whole words, at most [`MAX_INLINE_BYTES`], that travel in the command itself.
-    pub fn write_inline(&mut self, (buffer, offset): At<Buffer>, data: &[u8]) {
+    pub(crate) fn write_inline(&mut self, (buffer, offset): At<Buffer>, data: &[u8]) {
         assert!(offset + data.len() as u64 <= buffer.bytes, "a write stays within its buffer");
         self.before([(buffer, true)]);
         // SAFETY: the batch is recording, and the range is within the buffer.
@@ -228,7 +231,7 @@ impl Batch {
         };
     }
 
-    pub fn copy(
+    pub(crate) fn copy(
         &mut self,
         (from, src_offset): At<Buffer>,
         (to, dst_offset): At<Buffer>,
@@ -245,7 +248,10 @@ impl Batch {
     }
 
     /// Fills each staging buffer from its place. The host may read them once the batch has finished.
-    pub fn download<'a>(&mut self, pairs: impl Iterator<Item = (At<'a, Buffer>, &'a Buffer)>) {
+    pub(crate) fn download<'a>(
+        &mut self,
+        pairs: impl Iterator<Item = (At<'a, Buffer>, &'a Buffer)>,
+    ) {
         // Launches do not count the fault word as written, since they share it.
         self.serialize();
         pairs.for_each(|(from, staging)| self.copy(from, (staging, 0), staging.bytes));
@@ -255,7 +261,7 @@ impl Batch {
 
     /// Writes the device's clock to a query, once the commands so far have finished and before any
     /// later one starts.
-    pub fn timestamp(&mut self, pool: vk::QueryPool, query: u32) {
+    pub(crate) fn timestamp(&mut self, pool: vk::QueryPool, query: u32) {
         self.serialize();
         let (device, stage) = (&self.context.device, vk::PipelineStageFlags::BOTTOM_OF_PIPE);
         // SAFETY: the batch is recording, and a pool is made only for a queue with timestamps.
@@ -266,7 +272,7 @@ impl Batch {
     }
 
     /// Runs a secondary batch that has ended.
-    pub fn replay(&mut self, recorded: &Arc<Batch>) {
+    pub(crate) fn replay(&mut self, recorded: &Arc<Batch>) {
         // SAFETY: this batch is recording, and keeps the other until it has finished.
         unsafe { self.context.device.cmd_execute_commands(self.commands, &[recorded.commands]) };
         self.replayed.push(recorded.clone());
@@ -277,7 +283,7 @@ impl Batch {
     }
 
     /// Runs a grid, with a buffer for each binding of the pipeline and the words that it pushes.
-    pub fn launch<'a>(
+    pub(crate) fn launch<'a>(
         &mut self,
         pipeline: &Pipeline,
         [x, y, z]: [u32; 3],

@@ -3,15 +3,15 @@
 use ash::vk;
 use std::ffi::{CStr, c_void};
 
-pub const NAME: &CStr = c"VK_KHR_shader_bfloat16";
+pub(crate) const NAME: &CStr = c"VK_KHR_shader_bfloat16";
 
 /// `VK_COMPONENT_TYPE_BFLOAT16_KHR`.
-pub const COMPONENT: vk::ComponentTypeKHR = vk::ComponentTypeKHR::from_raw(1_000_141_000);
+pub(crate) const COMPONENT: vk::ComponentTypeKHR = vk::ComponentTypeKHR::from_raw(1_000_141_000);
 
 /// `VkPhysicalDeviceShaderBfloat16FeaturesKHR`.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Features {
+pub(crate) struct Features {
     pub s_type: vk::StructureType,
     p_next: *mut c_void,
     pub scalar_type: vk::Bool32,

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 /// Where a buffer lives.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Place {
+pub(crate) enum Place {
     /// Memory that kernels use and the host never touches: device-local, while there is any.
     Device,
     /// Mapped memory, through which transfers go in both directions. The allocator takes only a
@@ -19,7 +19,7 @@ pub enum Place {
 }
 
 /// A buffer and its memory. Its owner drops it only when no unfinished batch uses it.
-pub struct Buffer {
+pub(crate) struct Buffer {
     context: Arc<Context>,
     pub handle: vk::Buffer,
     /// None if the buffer is the program's own.
@@ -30,7 +30,7 @@ pub struct Buffer {
 }
 
 impl Buffer {
-    pub fn new(context: &Arc<Context>, bytes: u64, place: Place) -> Result<Self, Error> {
+    pub(crate) fn new(context: &Arc<Context>, bytes: u64, place: Place) -> Result<Self, Error> {
         use vk::BufferUsageFlags as Usage;
         let out_of_memory = Error::out_of_memory(bytes);
         let driver_error = |code| match failed("creating a buffer")(code) {
@@ -91,14 +91,14 @@ impl Buffer {
     /// # Safety
     ///
     /// As for [`crate::wrap`].
-    pub unsafe fn foreign(context: &Arc<Context>, handle: vk::Buffer, bytes: u64) -> Self {
+    pub(crate) unsafe fn foreign(context: &Arc<Context>, handle: vk::Buffer, bytes: u64) -> Self {
         // SAFETY: the caller vouches for the usage of a buffer this large.
         let address = needs_address(context, bytes).then(|| unsafe { address(context, handle) });
         Self { context: context.clone(), handle, allocation: None, bytes, address }
     }
 
     /// A staging buffer's contents.
-    pub fn mapped(&mut self) -> &mut [u8] {
+    pub(crate) fn mapped(&mut self) -> &mut [u8] {
         let mapped = self.allocation.as_mut().and_then(Allocation::mapped_slice_mut);
         &mut mapped.expect("staging memory is mapped")[..self.bytes as usize]
     }

@@ -19,7 +19,7 @@ const BLOCK_BYTES: (u64, u64) = (64 << 20, 256 << 20);
 const POLLING: Duration = Duration::from_millis(3);
 const POLLING_FOR_LAST: Duration = Duration::from_micros(200);
 
-pub struct Context {
+pub(crate) struct Context {
     pub profile: Profile,
     pub queue_family: u32,
     pub timestamp_bits: u32,
@@ -35,7 +35,7 @@ pub struct Context {
 }
 
 /// A logical device.
-pub struct Device {
+pub(crate) struct Device {
     pub raw: ash::Device,
     /// Whether it is the program's own, with commands that are not ours. If not, dropping destroys it.
     pub is_shared: bool,
@@ -59,7 +59,7 @@ impl Drop for Device {
 }
 
 impl Context {
-    pub fn new(adapter: &Adapter, profile: Profile, device: Device) -> Result<Self, Error> {
+    pub(crate) fn new(adapter: &Adapter, profile: Profile, device: Device) -> Result<Self, Error> {
         let (first, largest) = BLOCK_BYTES;
         let allocator = Allocator::new(&AllocatorCreateDesc {
             instance: adapter.instance.clone(),
@@ -97,12 +97,12 @@ impl Context {
         })
     }
 
-    pub fn allocator(&self) -> MutexGuard<'_, Allocator> {
+    pub(crate) fn allocator(&self) -> MutexGuard<'_, Allocator> {
         self.allocator.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The serial number of the last batch that has finished.
-    pub fn finished(&self) -> Result<u64, Error> {
+    pub(crate) fn finished(&self) -> Result<u64, Error> {
         // SAFETY: the semaphore is a timeline of this device.
         match unsafe { self.device.get_semaphore_counter_value(self.progress) } {
             // Some drivers release every waiter this way when the device is reset.
@@ -113,7 +113,7 @@ impl Context {
     }
 
     /// Waits for a batch that was submitted. A lost device ends the wait.
-    pub fn wait(&self, serial: u64) -> Result<(), Error> {
+    pub(crate) fn wait(&self, serial: u64) -> Result<(), Error> {
         let mut finished = self.finished()?;
         while finished < serial {
             let start = Instant::now();

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 const SETS_PER_POOL: usize = 8;
 
-pub struct Descriptors {
+pub(crate) struct Descriptors {
     context: Arc<Context>,
     pools: Vec<vk::DescriptorPool>,
     /// Entry `n` has the sets of `n` buffers.
@@ -23,18 +23,18 @@ struct Sets {
 }
 
 impl Descriptors {
-    pub fn new(context: &Arc<Context>) -> Self {
+    pub(crate) fn new(context: &Arc<Context>) -> Self {
         Self { context: context.clone(), pools: Vec::new(), sets: Vec::new(), used: 0 }
     }
 
     /// Makes every set unused. The device has finished with them.
-    pub fn restart(&mut self) {
+    pub(crate) fn restart(&mut self) {
         self.used = 0;
         self.sets.iter_mut().for_each(|sets| sets.used = 0);
     }
 
     /// A set of `buffers`, of which there is at least one, and as many as `layout` has.
-    pub fn set(
+    pub(crate) fn set(
         &mut self,
         layout: vk::DescriptorSetLayout,
         buffers: &[vk::DescriptorBufferInfo],

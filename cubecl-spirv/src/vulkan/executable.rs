@@ -5,20 +5,23 @@ use ash::vk;
 use std::ffi::CStr;
 
 /// What a pipeline must be created with.
-pub const CAPTURE: vk::PipelineCreateFlags = vk::PipelineCreateFlags::from_raw(
+pub(crate) const CAPTURE: vk::PipelineCreateFlags = vk::PipelineCreateFlags::from_raw(
     vk::PipelineCreateFlags::CAPTURE_STATISTICS_KHR.as_raw()
         | vk::PipelineCreateFlags::CAPTURE_INTERNAL_REPRESENTATIONS_KHR.as_raw(),
 );
 
 #[derive(Default)]
-pub struct Report {
+pub(crate) struct Report {
     /// A `name: value` on each line, in the driver's own terms.
     pub statistics: String,
     /// The last form of the code that the driver shows, if it shows any.
     pub assembly: Vec<u8>,
 }
 
-pub fn describe(extension: &Extension, pipeline: vk::Pipeline) -> Result<Report, vk::Result> {
+pub(crate) fn describe(
+    extension: &Extension,
+    pipeline: vk::Pipeline,
+) -> Result<Report, vk::Result> {
     let mut report = Report::default();
     let info = vk::PipelineInfoKHR::default().pipeline(pipeline);
     // SAFETY: the feature is enabled, and the pipeline is of this device.

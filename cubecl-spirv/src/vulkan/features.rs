@@ -10,7 +10,7 @@ use std::ffi::CStr;
 /// A device's features. One that is absent, or that no kernel uses, is false. The structures are
 /// not chained together.
 #[derive(Clone, Default)]
-pub struct Features {
+pub(crate) struct Features {
     extensions: Vec<&'static CStr>,
     pub v10: vk::PhysicalDeviceFeatures,
     pub v11: vk::PhysicalDeviceVulkan11Features<'static>,
@@ -49,7 +49,7 @@ const EXTENSIONS: [&CStr; 9] = [
 
 impl Features {
     /// Those that a device offers.
-    pub fn query(adapter: &Adapter) -> Self {
+    pub(crate) fn query(adapter: &Adapter) -> Self {
         let offered = EXTENSIONS.into_iter().filter(|name| offers(&adapter.extensions, name));
         let mut all = Self { extensions: offered.collect(), ..Self::default() };
         let mut chain = all.chain();
@@ -64,7 +64,7 @@ impl Features {
     /// # Safety
     ///
     /// The pointers in `info` are valid, as for `vkCreateDevice`.
-    pub unsafe fn enabled_by(info: &vk::DeviceCreateInfo) -> Result<Self, Error> {
+    pub(crate) unsafe fn enabled_by(info: &vk::DeviceCreateInfo) -> Result<Self, Error> {
         let mut all = Self::default();
         // SAFETY: the caller vouches for the pointers, and each structure has the type that it says.
         unsafe {
@@ -177,7 +177,7 @@ impl Features {
     }
 
     /// Creates a device with these features and one queue.
-    pub fn create_device(mut self, adapter: &Adapter) -> Result<ash::Device, Error> {
+    pub(crate) fn create_device(mut self, adapter: &Adapter) -> Result<ash::Device, Error> {
         let extensions: Vec<_> = self.extensions.iter().map(|name| name.as_ptr()).collect();
         let queues = [vk::DeviceQueueCreateInfo::default()
             .queue_family_index(adapter.queue_family)

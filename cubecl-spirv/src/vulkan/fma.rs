@@ -3,12 +3,12 @@
 use ash::vk;
 use std::ffi::{CStr, c_void};
 
-pub const NAME: &CStr = c"VK_KHR_shader_fma";
+pub(crate) const NAME: &CStr = c"VK_KHR_shader_fma";
 
 /// `VkPhysicalDeviceShaderFmaFeaturesKHR`.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Features {
+pub(crate) struct Features {
     pub s_type: vk::StructureType,
     p_next: *mut c_void,
     /// For `f16`, `f32` and `f64`.

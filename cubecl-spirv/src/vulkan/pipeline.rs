@@ -14,10 +14,10 @@ use smallvec::SmallVec;
 use std::ffi::CString;
 use std::sync::{Arc, Mutex, PoisonError};
 
-pub struct Pipelines(pub Arc<Context>);
+pub(crate) struct Pipelines(pub Arc<Context>);
 
 /// A kernel that is ready to launch.
-pub struct Program {
+pub(crate) struct Program {
     usual: Arc<Pipeline>,
     /// For compiling it again, when a launch has a buffer that is too large to bind.
     kernel: Option<Kernel>,
@@ -30,7 +30,7 @@ struct Addressed {
     pipeline: Arc<Pipeline>,
 }
 
-pub struct Pipeline {
+pub(crate) struct Pipeline {
     context: Arc<Context>,
     pub handle: vk::Pipeline,
     pub layout: vk::PipelineLayout,
@@ -57,7 +57,7 @@ impl Compiler for Pipelines {
 
 impl Program {
     /// The pipeline for these buffers. Their addresses, if it needs any, are added to `params`.
-    pub fn pipeline(
+    pub(crate) fn pipeline(
         &self,
         buffers: &[&Buffer],
         params: &mut SmallVec<[u32; 64]>,

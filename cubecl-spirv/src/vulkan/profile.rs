@@ -10,7 +10,7 @@ use cubecl_runtime::backend::Chip;
 use cubecl_runtime::{DeviceClass, Error};
 
 /// What a device can do.
-pub struct Profile {
+pub(crate) struct Profile {
     pub capabilities: Capabilities,
     pub target: Target,
     pub plane_control: PlaneControl,
@@ -23,7 +23,7 @@ pub struct Profile {
 
 /// What a pipeline must ask for, so that its planes have a width in the capabilities' range.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum PlaneControl {
+pub(crate) enum PlaneControl {
     /// Nothing: the device has one width.
     Fixed,
     /// This width, of the several that the device has.
@@ -86,7 +86,7 @@ fn all(features: &[vk::Bool32]) -> bool {
 
 impl Profile {
     /// What the device can do with these features.
-    pub fn query(adapter: &Adapter, features: &Features) -> Result<Self, Error> {
+    pub(crate) fn query(adapter: &Adapter, features: &Features) -> Result<Self, Error> {
         let Adapter { entry, instance, physical, .. } = adapter;
         let extension = khr::cooperative_matrix::Instance::new(entry, instance);
         let mut products = Vec::new();

@@ -27,7 +27,7 @@ const INLINE_BYTES: usize = 4096;
 /// the next.
 const STAGING_BYTES: usize = 4 << 20;
 
-pub struct CommandQueue {
+pub(crate) struct CommandQueue {
     pub context: Arc<Context>,
     handle: vk::Queue,
     /// The secondary batches of the graph that is being made, of which the last takes every command.
@@ -45,7 +45,7 @@ pub struct CommandQueue {
 }
 
 impl CommandQueue {
-    pub fn new(context: Arc<Context>, handle: vk::Queue) -> Self {
+    pub(crate) fn new(context: Arc<Context>, handle: vk::Queue) -> Self {
         Self {
             context,
             handle,

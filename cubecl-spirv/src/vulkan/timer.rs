@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 /// A pool of timestamps. Its owner drops it only when no unfinished batch uses it.
-pub struct Timer {
+pub(crate) struct Timer {
     context: Arc<Context>,
     pub pool: vk::QueryPool,
     /// How many have been written.
@@ -17,7 +17,7 @@ pub struct Timer {
 }
 
 impl Timer {
-    pub fn new(context: &Arc<Context>) -> Result<Self, Error> {
+    pub(crate) fn new(context: &Arc<Context>) -> Result<Self, Error> {
         let info = vk::QueryPoolCreateInfo::default()
             .query_type(vk::QueryType::TIMESTAMP)
             .query_count(MAX_MARKS);
@@ -28,7 +28,7 @@ impl Timer {
     }
 
     /// The time within each pair of readings, whose batches have finished.
-    pub fn intervals(&mut self) -> Result<Vec<Duration>, Error> {
+    pub(crate) fn intervals(&mut self) -> Result<Vec<Duration>, Error> {
         let mut ticks = vec![0u64; std::mem::take(&mut self.marks) as usize];
         if !ticks.is_empty() {
             let flags = vk::QueryResultFlags::TYPE_64 | vk::QueryResultFlags::WAIT;

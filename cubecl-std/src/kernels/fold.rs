@@ -5,7 +5,7 @@ use cubecl_core::prelude::*;
 use cubecl_core::target::elem_of;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Fold {
+pub(crate) enum Fold {
     Sum,
     /// Rust's `min`, which passes over a NaN.
     Min,
@@ -16,7 +16,7 @@ pub enum Fold {
 }
 
 /// The type of at least 32 bits that holds every `elem`.
-pub fn widened(elem: Elem) -> Elem {
+pub(crate) fn widened(elem: Elem) -> Elem {
     match elem {
         _ if elem.size() >= 4 => elem,
         _ if elem.is_float() => Elem::F32,
@@ -26,13 +26,13 @@ pub fn widened(elem: Elem) -> Elem {
 }
 
 /// The type in which sums of `input` are kept, on their way to `output`.
-pub fn accumulator(input: Elem, output: Elem) -> Elem {
+pub(crate) fn accumulator(input: Elem, output: Elem) -> Elem {
     widened(if input.is_float() && output != Elem::F64 { input } else { output })
 }
 
 /// The number that changes nothing when it is folded in.
 #[cube]
-pub fn identity<E: Numeric>(#[comptime] fold: Fold) -> E {
+pub(crate) fn identity<E: Numeric>(#[comptime] fold: Fold) -> E {
     let elem = elem_of::<E>();
     match comptime!((fold, elem.is_float())) {
         (Fold::Sum, _) => E::from_int(0),
@@ -44,14 +44,14 @@ pub fn identity<E: Numeric>(#[comptime] fold: Fold) -> E {
 }
 
 #[cube]
-pub fn is_nan<A: Numeric>(value: A) -> bool {
+pub(crate) fn is_nan<A: Numeric>(value: A) -> bool {
     let elem = elem_of::<A>();
     if comptime!(elem.is_float()) { f32::cast_from(value).is_nan() } else { false }
 }
 
 /// Whether `new` is a NaN, or lies past `old` in the direction of `fold`.
 #[cube]
-pub fn displaces<A: Numeric>(new: A, old: A, #[comptime] fold: Fold) -> bool {
+pub(crate) fn displaces<A: Numeric>(new: A, old: A, #[comptime] fold: Fold) -> bool {
     is_nan(new) | if fold == Fold::MinOrNan { new < old } else { new > old }
 }
 
@@ -67,7 +67,7 @@ fn combine<A: Numeric>(first: A, second: A, #[comptime] fold: Fold) -> A {
 
 /// Folds lane `i` of `more` into lane `i % L` of `totals`.
 #[cube]
-pub fn fold_into<A: Numeric, L: Size, N: Size>(
+pub(crate) fn fold_into<A: Numeric, L: Size, N: Size>(
     mut totals: Vector<A, L>,
     more: Vector<A, N>,
     #[comptime] fold: Fold,
@@ -82,7 +82,7 @@ pub fn fold_into<A: Numeric, L: Size, N: Size>(
 
 /// Folds the first `items` of `tile` to one number for each of its `L` lines.
 #[cube]
-pub fn fold_tile<A: Numeric, L: Size, N: Size>(
+pub(crate) fn fold_tile<A: Numeric, L: Size, N: Size>(
     tile: &[Vector<A, N>],
     #[comptime] items: usize,
     #[comptime] fold: Fold,

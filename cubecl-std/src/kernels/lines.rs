@@ -7,13 +7,13 @@ use cubecl_core::{BufferSlice, Elem, Error};
 use smallvec::SmallVec;
 
 /// Each axis's length and stride.
-pub type Axes = SmallVec<[(usize, usize); 6]>;
+pub(crate) type Axes = SmallVec<[(usize, usize); 6]>;
 
 /// A number for each axis.
-pub type PerAxis = SmallVec<[usize; 6]>;
+pub(crate) type PerAxis = SmallVec<[usize; 6]>;
 
 /// A new row-major tensor, of which `fill` writes every element or fails.
-pub fn filled<T: Element>(
+pub(crate) fn filled<T: Element>(
     client: &Client,
     shape: &[usize],
     fill: impl FnOnce(&mut TensorHandle<T>) -> Result<(), Error>,
@@ -26,7 +26,7 @@ use std::cmp::Reverse;
 
 /// The runs of a tensor along one axis.
 #[derive(Clone)]
-pub struct Lines<'a> {
+pub(crate) struct Lines<'a> {
     pub binding: Binding<'a>,
     /// The elements in each line, and the stride between them.
     pub len: usize,
@@ -37,7 +37,7 @@ pub struct Lines<'a> {
 
 impl<'a> Lines<'a> {
     /// The lines of `tensor` along `axis`, in the order in which those of `like` lie in memory.
-    pub fn of(tensor: &RawTensor<'a>, axis: usize, like: &RawTensor<'_>) -> Self {
+    pub(crate) fn of(tensor: &RawTensor<'a>, axis: usize, like: &RawTensor<'_>) -> Self {
         let mut order: SmallVec<[_; 6]> = (0..like.axes.len()).filter(|&at| at != axis).collect();
         order.sort_by_key(|&at| Reverse(distance(like.axes[at])));
         let (len, stride) = tensor.axes[axis];
@@ -45,18 +45,18 @@ impl<'a> Lines<'a> {
         Self { binding: tensor.binding, len, stride, others }
     }
 
-    pub fn count(&self) -> usize {
+    pub(crate) fn count(&self) -> usize {
         self.others.iter().map(|(len, _)| len).product()
     }
 
     /// Whether the next line is nearer in memory than a line's next element.
-    pub fn lie_side_by_side(&self) -> bool {
+    pub(crate) fn lie_side_by_side(&self) -> bool {
         let own = distance((self.len, self.stride));
         self.others.last().is_some_and(|&axis| distance(axis) < own)
     }
 
     /// Whether vectors of `width` fit exactly: `across` neighbouring lines, or else along each.
-    pub fn hold_vectors(&self, width: usize, across: bool) -> bool {
+    pub(crate) fn hold_vectors(&self, width: usize, across: bool) -> bool {
         let (mut axes, own) = (merged(&self.others), (self.len, self.stride));
         axes.insert(if across { 0 } else { axes.len() }, own);
         let divides = |number: usize| number.is_multiple_of(width);
@@ -66,7 +66,7 @@ impl<'a> Lines<'a> {
     }
 
     /// Whether each line is contiguous, and starts as far into a vector as that of `other` does.
-    pub fn are_in_step_with(&self, other: &Lines<'_>, width: usize) -> bool {
+    pub(crate) fn are_in_step_with(&self, other: &Lines<'_>, width: usize) -> bool {
         let mut strides = self.others.iter().zip(&other.others);
         self.stride == 1
             && self.binding.offset % width == other.binding.offset % width
@@ -74,50 +74,50 @@ impl<'a> Lines<'a> {
     }
 
     /// The argument for a kernel's tensor of the lines' first elements.
-    pub fn firsts(&self) -> RawTensor<'a> {
+    pub(crate) fn firsts(&self) -> RawTensor<'a> {
         RawTensor { binding: from_start(self.binding), axes: merged(&self.others) }
     }
 }
 
 /// An axis's stride, except that one on which nothing moves is the furthest.
-pub fn distance((len, stride): (usize, usize)) -> usize {
+pub(crate) fn distance((len, stride): (usize, usize)) -> usize {
     if len <= 1 || stride == 0 { usize::MAX } else { stride }
 }
 
 /// The fewest axes that walk the same elements in the same order, with the fastest still last.
-pub fn merged(axes: &[(usize, usize)]) -> Axes {
+pub(crate) fn merged(axes: &[(usize, usize)]) -> Axes {
     RawTensor::merge_axes(axes).into_iter().rev().collect()
 }
 
 /// The range from its buffer's start, so that vectors can straddle the range's own.
-pub fn from_start(binding: Binding<'_>) -> Binding<'_> {
+pub(crate) fn from_start(binding: Binding<'_>) -> Binding<'_> {
     binding.with(binding.elem, 0, binding.offset + binding.len)
 }
 
 /// Memory between one launch and the next.
-pub struct Workspace(Buffer<u8>, Elem);
+pub(crate) struct Workspace(Buffer<u8>, Elem);
 
 impl Workspace {
     /// # Safety
     ///
     /// Each element that is used must be written first.
-    pub unsafe fn new(client: &Client, len: usize, elem: Elem) -> Result<Self, Error> {
+    pub(crate) unsafe fn new(client: &Client, len: usize, elem: Elem) -> Result<Self, Error> {
         // SAFETY: the caller's.
         Ok(Self(unsafe { client.uninit(len.saturating_mul(elem.size()))? }, elem))
     }
 
-    pub fn binding(&self) -> Binding<'_> {
+    pub(crate) fn binding(&self) -> Binding<'_> {
         // SAFETY: only the launches that fill the workspace and read it have its buffer.
         let whole = unsafe { BufferSlice::from(&self.0).writable() }.binding();
         whole.with(self.1, 0, self.0.len() / self.1.size())
     }
 }
 
-pub fn invalid<T>(kernel: &str, problem: std::fmt::Arguments<'_>) -> Result<T, Error> {
+pub(crate) fn invalid<T>(kernel: &str, problem: std::fmt::Arguments<'_>) -> Result<T, Error> {
     Err(Error::InvalidArgument(format!("{kernel}: {problem}")))
 }
 
-pub fn check_axis(kernel: &str, shape: &[usize], axis: usize) -> Result<(), Error> {
+pub(crate) fn check_axis(kernel: &str, shape: &[usize], axis: usize) -> Result<(), Error> {
     match axis < shape.len() {
         true => Ok(()),
         false => invalid(kernel, format_args!("the shape {shape:?} has no axis {axis}")),
@@ -125,7 +125,11 @@ pub fn check_axis(kernel: &str, shape: &[usize], axis: usize) -> Result<(), Erro
 }
 
 /// Fails unless a result of `shape` can be written to `out`.
-pub fn check_output(kernel: &str, out: &RawTensor<'_>, shape: &[usize]) -> Result<(), Error> {
+pub(crate) fn check_output(
+    kernel: &str,
+    out: &RawTensor<'_>,
+    shape: &[usize],
+) -> Result<(), Error> {
     let (found, strides): (PerAxis, PerAxis) = out.axes.iter().copied().unzip();
     if found[..] != *shape {
         invalid(kernel, format_args!("the output has the shape {found:?}, and needs {shape:?}"))
@@ -138,7 +142,11 @@ pub fn check_output(kernel: &str, out: &RawTensor<'_>, shape: &[usize]) -> Resul
 }
 
 /// Fails if `out` is in the buffer of `input`. A launch would too, but only one that binds both.
-pub fn check_apart(kernel: &str, input: &RawTensor<'_>, out: &RawTensor<'_>) -> Result<(), Error> {
+pub(crate) fn check_apart(
+    kernel: &str,
+    input: &RawTensor<'_>,
+    out: &RawTensor<'_>,
+) -> Result<(), Error> {
     match input.binding.shares_buffer(&out.binding) {
         true => invalid(kernel, format_args!("the output shares the input's buffer")),
         false => Ok(()),
@@ -146,7 +154,7 @@ pub fn check_apart(kernel: &str, input: &RawTensor<'_>, out: &RawTensor<'_>) -> 
 }
 
 /// The lines of `input` and `out`, for a kernel that keeps the shape, unless they are empty.
-pub fn matching_lines<'a>(
+pub(crate) fn matching_lines<'a>(
     kernel: &str,
     input: &RawTensor<'a>,
     axis: usize,

@@ -8,16 +8,16 @@ use cubecl_core::Elem;
 use cubecl_core::prelude::*;
 
 const RANGE: f32 = (1u128 << 64) as f32;
-pub const SCALE: f32 = 1.0 / RANGE;
+pub(crate) const SCALE: f32 = 1.0 / RANGE;
 
 /// Whether finite numbers of `input` can add up to more than the `accumulator` holds.
-pub fn may_overflow(input: Elem, accumulator: Elem) -> bool {
+pub(crate) fn may_overflow(input: Elem, accumulator: Elem) -> bool {
     matches!((input, accumulator), (Elem::F32 | Elem::BF16, Elem::F32) | (Elem::F64, Elem::F64))
 }
 
 /// The scaled sum of the first `items` of `tile`, for each of its `L` lines.
 #[cube]
-pub fn scaled_sum<A: Numeric, L: Size, N: Size>(
+pub(crate) fn scaled_sum<A: Numeric, L: Size, N: Size>(
     tile: &[Vector<A, N>],
     #[comptime] items: usize,
 ) -> Vector<A, L> {
@@ -37,7 +37,7 @@ fn is_finite<A: Numeric>(value: A) -> bool {
 /// `plain` if that is finite, and otherwise what `scaled` stands for. Rounding cannot take a `mean`
 /// of finite numbers out of range.
 #[cube]
-pub fn recovered<A: Numeric>(plain: A, scaled: A, mean: bool) -> A {
+pub(crate) fn recovered<A: Numeric>(plain: A, scaled: A, mean: bool) -> A {
     let mut restored = scaled * A::cast_from(RANGE);
     if mean && is_finite(scaled) {
         restored = restored.max(A::min_value()).min(A::max_value());

@@ -72,7 +72,7 @@ impl Tiling {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Plan {
+pub(crate) struct Plan {
     pub tiling: Tiling,
     /// Steps in a line, and in each of its splits.
     pub steps: usize,
@@ -205,7 +205,7 @@ impl Tiling {
 
 impl Plan {
     /// For at least one line, whose numbers are worked on as `accumulator`.
-    pub fn new(
+    pub(crate) fn new(
         client: &Client,
         kernel: &str,
         purpose: Purpose,
@@ -238,11 +238,11 @@ impl Plan {
         Ok(Self { tiling: Tiling { pace, ..tiling }, steps, split_steps, splits, cubes })
     }
 
-    pub fn cube_count(&self) -> CubeCount {
+    pub(crate) fn cube_count(&self) -> CubeCount {
         CubeCount::new_2d(self.cubes, self.splits as u32)
     }
 
-    pub fn cube_dim(&self) -> CubeDim {
+    pub(crate) fn cube_dim(&self) -> CubeDim {
         CubeDim::new_1d(self.tiling.units())
     }
 }

@@ -35,7 +35,7 @@ impl Team {
 /// Groups join by shuffles while they lie within a plane, and then through shared memory. The whole
 /// cube must call it, and say if the call is `repeated` by a loop.
 #[cube]
-pub fn exchange<A: Numeric, L: Size>(
+pub(crate) fn exchange<A: Numeric, L: Size>(
     value: Vector<A, L>,
     #[comptime] fold: Fold,
     #[comptime] team: Team,
@@ -88,7 +88,7 @@ pub fn exchange<A: Numeric, L: Size>(
 
 /// The `fold` of `value` over the team, outside any loop.
 #[cube]
-pub fn team_fold<A: Numeric, L: Size>(
+pub(crate) fn team_fold<A: Numeric, L: Size>(
     value: Vector<A, L>,
     #[comptime] fold: Fold,
     #[comptime] team: Team,

@@ -31,14 +31,14 @@ pub struct Work {
 
 impl Plan {
     /// The argument that has a kernel work on `input`, for which this is the plan.
-    pub fn work(&self, input: &Lines<'_>) -> impl Argument<Work> + use<> {
+    pub(crate) fn work(&self, input: &Lines<'_>) -> impl Argument<Work> + use<> {
         let padded_len = self.steps * self.tiling.step() * self.tiling.run();
         let placement = PlacementLaunch::new(input.binding.offset, input.stride, true);
         WorkLaunch::new(placement, input.count(), input.len, padded_len, self.split_steps)
     }
 
     /// The argument for `other`, whose lines match those of `input`.
-    pub fn place(
+    pub(crate) fn place(
         &self,
         other: &Lines<'_>,
         input: &Lines<'_>,
@@ -54,7 +54,7 @@ impl Plan {
 
 /// How far the `index`th of a tensor's elements is from its first, in row-major order.
 #[cube]
-pub fn offset_of<E: Numeric>(tensor: &Tensor<E>, mut index: usize) -> usize {
+pub(crate) fn offset_of<E: Numeric>(tensor: &Tensor<E>, mut index: usize) -> usize {
     let mut offset = 0;
     #[unroll]
     for axis in (1..tensor.rank()).rev() {

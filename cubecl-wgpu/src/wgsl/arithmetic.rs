@@ -7,7 +7,7 @@ use naga::{BinaryOperator as Operator, Expression, MathFunction, UnaryOperator};
 
 impl Emitter<'_> {
     /// Evaluates `op`, whose result has type `elem`.
-    pub fn arithmetic(&mut self, op: &Op, elem: Elem) -> Result<Expr, Error> {
+    pub(crate) fn arithmetic(&mut self, op: &Op, elem: Elem) -> Result<Expr, Error> {
         let operands = self.operands(op, elem)?;
         let result = self.apply(op, elem, &operands)?;
         self.strict_result(op, elem, result)
@@ -97,7 +97,13 @@ impl Emitter<'_> {
         Ok(self.math(function, &[x]))
     }
 
-    pub fn binary(&mut self, op: BinaryOp, elem: Elem, x: Expr, y: Expr) -> Result<Expr, Error> {
+    pub(crate) fn binary(
+        &mut self,
+        op: BinaryOp,
+        elem: Elem,
+        x: Expr,
+        y: Expr,
+    ) -> Result<Expr, Error> {
         let operator = match op {
             BinaryOp::Add => Operator::Add,
             BinaryOp::Sub => Operator::Subtract,

@@ -12,10 +12,10 @@ use naga::{
 };
 use std::collections::{HashMap, HashSet};
 
-pub type Expr = Handle<Expression>;
+pub(crate) type Expr = Handle<Expression>;
 
 /// Declares each thing when the body first uses it.
-pub struct Emitter<'a> {
+pub(crate) struct Emitter<'a> {
     pub kernel: &'a Kernel,
     pub target: Target,
     pub module: naga::Module,
@@ -36,7 +36,7 @@ pub struct Emitter<'a> {
 }
 
 impl<'a> Emitter<'a> {
-    pub fn new(kernel: &'a Kernel, target: Target) -> Self {
+    pub(crate) fn new(kernel: &'a Kernel, target: Target) -> Self {
         let (mut uses_planes, mut atomic_memories) = (false, HashSet::new());
         Inst::visit(&kernel.body, &mut |inst| match inst.op {
             Op::Plane(_)
@@ -65,7 +65,7 @@ impl<'a> Emitter<'a> {
         }
     }
 
-    pub fn finish(mut self, body: Block) -> (naga::Module, Interface) {
+    pub(crate) fn finish(mut self, body: Block) -> (naga::Module, Interface) {
         self.module.entry_points.push(naga::EntryPoint {
             name: self.kernel.entry_point(),
             stage: naga::ShaderStage::Compute,
@@ -80,20 +80,20 @@ impl<'a> Emitter<'a> {
         (self.module, self.interface)
     }
 
-    pub fn unsupported(&self, reason: String) -> Error {
+    pub(crate) fn unsupported(&self, reason: String) -> Error {
         Error::unsupported(&self.kernel.name, reason)
     }
 
-    pub fn lacks(&self, what: impl std::fmt::Display) -> Error {
+    pub(crate) fn lacks(&self, what: impl std::fmt::Display) -> Error {
         self.unsupported(format!("WGSL has no {what}"))
     }
 
-    pub fn ty(&mut self, inner: TypeInner) -> Handle<Type> {
+    pub(crate) fn ty(&mut self, inner: TypeInner) -> Handle<Type> {
         self.module.types.insert(Type { name: None, inner }, Span::UNDEFINED)
     }
 
     /// Also adds the type to the module, where naga looks to see what it must `enable`.
-    pub fn scalar(&mut self, elem: Elem) -> Result<Scalar, Error> {
+    pub(crate) fn scalar(&mut self, elem: Elem) -> Result<Scalar, Error> {
         let scalar = match elem {
             Elem::Bool => Scalar::BOOL,
             Elem::I16 => Scalar::I16,
@@ -112,7 +112,7 @@ impl<'a> Emitter<'a> {
     }
 
     /// A scalar if `width` is 1, else a vector.
-    pub fn item_type(&mut self, elem: Elem, width: u32) -> Result<Handle<Type>, Error> {
+    pub(crate) fn item_type(&mut self, elem: Elem, width: u32) -> Result<Handle<Type>, Error> {
         let scalar = self.scalar(elem)?;
         let size = match width {
             1 => return Ok(self.ty(TypeInner::Scalar(scalar))),
@@ -124,15 +124,15 @@ impl<'a> Emitter<'a> {
         Ok(self.ty(TypeInner::Vector { size, scalar }))
     }
 
-    pub fn push(&mut self, statement: Statement) {
+    pub(crate) fn push(&mut self, statement: Statement) {
         self.current.push(statement, Span::UNDEFINED);
     }
 
-    pub fn push_loop(&mut self, body: Block) {
+    pub(crate) fn push_loop(&mut self, body: Block) {
         self.push(Statement::Loop { body, continuing: Block::new(), break_if: None });
     }
 
-    pub fn break_if(&mut self, condition: Expr) -> Result<(), Error> {
+    pub(crate) fn break_if(&mut self, condition: Expr) -> Result<(), Error> {
         let accept = self.block(|emitter| {
             emitter.push(Statement::Break);
             Ok(())
@@ -142,7 +142,7 @@ impl<'a> Emitter<'a> {
     }
 
     /// The block that `fill` writes.
-    pub fn block(
+    pub(crate) fn block(
         &mut self,
         fill: impl FnOnce(&mut Self) -> Result<(), Error>,
     ) -> Result<Block, Error> {
@@ -152,45 +152,45 @@ impl<'a> Emitter<'a> {
     }
 
     /// Adds an expression that needs no `Emit`: a literal, a variable or a statement's result.
-    pub fn leaf(&mut self, expression: Expression) -> Expr {
+    pub(crate) fn leaf(&mut self, expression: Expression) -> Expr {
         self.function.expressions.append(expression, Span::UNDEFINED)
     }
 
     /// Evaluates an expression here.
-    pub fn emit(&mut self, expression: Expression) -> Expr {
+    pub(crate) fn emit(&mut self, expression: Expression) -> Expr {
         let expr = self.leaf(expression);
         self.push(Statement::Emit(naga::Range::new_from_bounds(expr, expr)));
         expr
     }
 
-    pub fn operator(&mut self, op: BinaryOperator, left: Expr, right: Expr) -> Expr {
+    pub(crate) fn operator(&mut self, op: BinaryOperator, left: Expr, right: Expr) -> Expr {
         self.emit(Expression::Binary { op, left, right })
     }
 
-    pub fn select(&mut self, condition: Expr, accept: Expr, reject: Expr) -> Expr {
+    pub(crate) fn select(&mut self, condition: Expr, accept: Expr, reject: Expr) -> Expr {
         self.emit(Expression::Select { condition, accept, reject })
     }
 
-    pub fn member(&mut self, base: Expr, index: u32) -> Expr {
+    pub(crate) fn member(&mut self, base: Expr, index: u32) -> Expr {
         self.emit(Expression::AccessIndex { base, index })
     }
 
-    pub fn read(&mut self, pointer: Expr) -> Expr {
+    pub(crate) fn read(&mut self, pointer: Expr) -> Expr {
         self.emit(Expression::Load { pointer })
     }
 
-    pub fn convert(&mut self, expr: Expr, to: Elem) -> Result<Expr, Error> {
+    pub(crate) fn convert(&mut self, expr: Expr, to: Elem) -> Result<Expr, Error> {
         let target = self.scalar(to)?;
         Ok(self.emit(Expression::As { expr, target }))
     }
 
-    pub fn bitcast(&mut self, expr: Expr, to: Elem, width: u32) -> Result<Expr, Error> {
+    pub(crate) fn bitcast(&mut self, expr: Expr, to: Elem, width: u32) -> Result<Expr, Error> {
         let ty = self.item_type(to, width)?;
         Ok(self.emit(Expression::Bitcast { expr, ty }))
     }
 
     /// Makes `expr` stand for `value`, in a `let` of its own so that no expression grows deep.
-    pub fn define(&mut self, value: Value, mut expr: Expr) -> Result<(), Error> {
+    pub(crate) fn define(&mut self, value: Value, mut expr: Expr) -> Result<(), Error> {
         let variable = &self.kernel[value];
         // naga lets us name only what an `Emit` covers.
         let mut nameable = matches!(
@@ -207,7 +207,7 @@ impl<'a> Emitter<'a> {
         Ok(())
     }
 
-    pub fn value(&mut self, value: Value) -> Result<Expr, Error> {
+    pub(crate) fn value(&mut self, value: Value) -> Result<Expr, Error> {
         match self.kernel[value].constant {
             Some(constant) => self.constant(constant),
             None => self.values[value.index()].ok_or_else(|| {
@@ -216,11 +216,11 @@ impl<'a> Emitter<'a> {
         }
     }
 
-    pub fn int(&mut self, elem: Elem, value: i128) -> Result<Expr, Error> {
+    pub(crate) fn int(&mut self, elem: Elem, value: i128) -> Result<Expr, Error> {
         self.constant(Const::from_int(elem, value))
     }
 
-    pub fn constant(&mut self, constant: Const) -> Result<Expr, Error> {
+    pub(crate) fn constant(&mut self, constant: Const) -> Result<Expr, Error> {
         if !has_literal(constant) {
             return self.opaque(constant);
         }
@@ -243,7 +243,7 @@ impl<'a> Emitter<'a> {
     /// A constant that no compiler can see through. WGSL rejects a constant expression that
     /// overflows, is not finite or indexes out of range, even where it never runs. And drivers fold
     /// floats as if there were no infinities or NaNs: to lavapipe, `x / 0.0` is zero.
-    pub fn opaque(&mut self, constant: Const) -> Result<Expr, Error> {
+    pub(crate) fn opaque(&mut self, constant: Const) -> Result<Expr, Error> {
         let elem = constant.elem();
         let carrier = if elem.bits() == 64 { Elem::U64 } else { Elem::U32 };
         let mut zero = self.param(Param::Zero)?;
@@ -262,14 +262,14 @@ impl<'a> Emitter<'a> {
     }
 
     /// Declares a variable of the function, and returns a pointer to it.
-    pub fn local(&mut self, name: String, ty: Handle<Type>) -> Expr {
+    pub(crate) fn local(&mut self, name: String, ty: Handle<Type>) -> Expr {
         let variable = LocalVariable { name: Some(name), ty, init: None };
         let variable = self.function.local_variables.append(variable, Span::UNDEFINED);
         self.leaf(Expression::LocalVariable(variable))
     }
 
     /// Declares a variable of the module.
-    pub fn global(
+    pub(crate) fn global(
         &mut self,
         name: String,
         ty: Handle<Type>,
@@ -288,7 +288,7 @@ impl<'a> Emitter<'a> {
     }
 
     /// A pointer to a slot.
-    pub fn slot(&mut self, slot: Slot) -> Result<Expr, Error> {
+    pub(crate) fn slot(&mut self, slot: Slot) -> Result<Expr, Error> {
         if let Some(pointer) = self.slots[slot.index()] {
             return Ok(pointer);
         }
@@ -299,7 +299,7 @@ impl<'a> Emitter<'a> {
     }
 
     /// A built-in argument of the entry point.
-    pub fn input(&mut self, builtin: BuiltIn) -> Result<Expr, Error> {
+    pub(crate) fn input(&mut self, builtin: BuiltIn) -> Result<Expr, Error> {
         let (name, width) = match builtin {
             BuiltIn::LocalInvocationId => ("unit_pos", 3),
             BuiltIn::WorkGroupId => ("cube_pos", 3),

@@ -12,7 +12,7 @@ use std::num::NonZeroU32;
 
 impl Emitter<'_> {
     /// Reads a member of the parameters, which gain it if it is new.
-    pub fn param(&mut self, param: Param) -> Result<Expr, Error> {
+    pub(crate) fn param(&mut self, param: Param) -> Result<Expr, Error> {
         let word = self.item_type(Elem::U32, 1)?;
         let params = self
             .params
@@ -30,7 +30,7 @@ impl Emitter<'_> {
 
     /// Gives the parameters their type and place, once the body has read all that it will. They are
     /// a struct, since an array needs a stride of 16 in a uniform buffer and cannot be immediate.
-    pub fn lay_out_params(&mut self) -> Result<(), Error> {
+    pub(crate) fn lay_out_params(&mut self) -> Result<(), Error> {
         let Some(params) = self.params else { return Ok(()) };
         let ty = self.item_type(Elem::U32, 1)?;
         let members = self.interface.params.iter().zip(0..).map(|(param, position)| {
@@ -123,7 +123,7 @@ impl Emitter<'_> {
         Ok(self.emit(Expression::Access { base, index }))
     }
 
-    pub fn load(&mut self, access: &Access, inst: &Inst) -> Result<(), Error> {
+    pub(crate) fn load(&mut self, access: &Access, inst: &Inst) -> Result<(), Error> {
         let results = inst.results;
         let pointer = self.item(access, results.count)?;
         let item = if self.uniformity.is_uniform(inst) {
@@ -138,14 +138,14 @@ impl Emitter<'_> {
     }
 
     /// Makes a scalar, or each lane of a vector, stand for a result.
-    pub fn define_lanes(&mut self, results: Results, item: Expr) -> Result<(), Error> {
+    pub(crate) fn define_lanes(&mut self, results: Results, item: Expr) -> Result<(), Error> {
         results.iter().zip(0..).try_for_each(|(result, lane)| {
             let scalar = if results.count == 1 { item } else { self.member(item, lane) };
             self.define(result, scalar)
         })
     }
 
-    pub fn store(&mut self, access: &Access, values: &[Value]) -> Result<(), Error> {
+    pub(crate) fn store(&mut self, access: &Access, values: &[Value]) -> Result<(), Error> {
         let width = values.len() as u32;
         let pointer = self.item(access, width)?;
         let components: Vec<_> =
@@ -161,7 +161,12 @@ impl Emitter<'_> {
         Ok(())
     }
 
-    pub fn atomic(&mut self, op: AtomicOp, access: &Access, results: Results) -> Result<(), Error> {
+    pub(crate) fn atomic(
+        &mut self,
+        op: AtomicOp,
+        access: &Access,
+        results: Results,
+    ) -> Result<(), Error> {
         let elem = self.kernel[access.memory].elem;
         if !elem.is_int() {
             return Err(self.lacks(format_args!("atomic {elem}")));

@@ -12,7 +12,7 @@ use naga::{
 };
 
 impl Emitter<'_> {
-    pub fn plane(&mut self, op: PlaneOp, results: Results) -> Result<(), Error> {
+    pub(crate) fn plane(&mut self, op: PlaneOp, results: Results) -> Result<(), Error> {
         let result = match op {
             PlaneOp::Reduce(how, value) => self.combine(Collective::Reduce, how, value)?,
             PlaneOp::InclusiveScan(how, value) => {

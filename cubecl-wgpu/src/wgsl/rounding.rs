@@ -22,7 +22,7 @@ enum Place {
 }
 
 /// The places in which a compiler may still see the `fma` or the fast operation that made a float.
-pub struct Exposed(HashSet<Place>);
+pub(crate) struct Exposed(HashSet<Place>);
 
 fn is_loose(op: &Op) -> bool {
     matches!(op, Op::Fma(..) | Op::FastUnary(..) | Op::FastBinary(..))
@@ -40,7 +40,7 @@ fn passes_on(op: &Op, kernel: &Kernel, result: Elem) -> bool {
 }
 
 impl Exposed {
-    pub fn of(kernel: &Kernel) -> Self {
+    pub(crate) fn of(kernel: &Kernel) -> Self {
         let (mut sources, mut edges) = (Vec::new(), Vec::new());
         Inst::visit(&kernel.body, &mut |Inst { op, results, .. }| {
             let values = results.iter().map(Place::Value);
@@ -68,7 +68,7 @@ impl Exposed {
 
 impl Emitter<'_> {
     /// Operand number `position` of `op`, hidden unless `op` may be combined with what made it.
-    pub fn strict_operand(
+    pub(crate) fn strict_operand(
         &mut self,
         op: &Op,
         result: Elem,
@@ -90,7 +90,7 @@ impl Emitter<'_> {
     }
 
     /// A value for a variable. A float zero is hidden, or unrolling would show it to a sum.
-    pub fn stored_value(&mut self, value: Value) -> Result<Expr, Error> {
+    pub(crate) fn stored_value(&mut self, value: Value) -> Result<Expr, Error> {
         match self.kernel[value].constant {
             Some(zero) if zero.elem().is_float() && zero.to_float() == 0.0 => self.opaque(zero),
             _ => self.value(value),
@@ -98,7 +98,7 @@ impl Emitter<'_> {
     }
 
     /// The result of `op`, hidden if it has been rounded, or negated: `x + -x` is not always zero.
-    pub fn strict_result(&mut self, op: &Op, elem: Elem, expr: Expr) -> Result<Expr, Error> {
+    pub(crate) fn strict_result(&mut self, op: &Op, elem: Elem, expr: Expr) -> Result<Expr, Error> {
         use BinaryOp::{Add, Div, Mul, Sub};
         use UnaryOp::{Exp, Exp2, Neg, Sqrt};
         let hides = match op {

@@ -30,7 +30,7 @@ struct Leaving {
     polls: bool,
 }
 
-pub fn add(mut kernel: Kernel, plans: Vec<Plan>, faults: Faults, ballot: Ballot) -> Kernel {
+pub(crate) fn add(mut kernel: Kernel, plans: Vec<Plan>, faults: Faults, ballot: Ballot) -> Kernel {
     if plans.is_empty() {
         return kernel;
     }

@@ -15,7 +15,7 @@ const NATURAL: Interval = Interval::new(0, i64::MAX);
 
 /// How a loop is left.
 #[derive(Clone, Copy)]
-pub enum Exit {
+pub(crate) enum Exit {
     /// By a faulted unit, at its next iteration or its next poll.
     Alone,
     /// The same, between strips of iterations, so that a driver still sees a loop that it can unroll.
@@ -30,7 +30,7 @@ pub enum Exit {
 
 /// What is added to an instruction.
 #[derive(Clone, Copy, Default)]
-pub struct Plan {
+pub(crate) struct Plan {
     /// Whether the cube first votes, and skips it after a fault.
     pub vote_first: bool,
     pub exit: Option<Exit>,
@@ -41,12 +41,12 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn votes(&self) -> bool {
+    pub(crate) fn votes(&self) -> bool {
         self.vote_first || matches!(self.exit, Some(Exit::ByCube | Exit::AtBarriers))
     }
 
     /// Drops what a kernel that [stops](super::stops) does anyway: votes and reports.
-    pub fn drop_votes_and_reports(&mut self, device: &Capabilities) {
+    pub(crate) fn drop_votes_and_reports(&mut self, device: &Capabilities) {
         (self.vote_first, self.reports_first) = (false, false);
         if let Some(exit @ (Exit::ByPlane | Exit::ByCube | Exit::AtBarriers)) = &mut self.exit {
             *exit = if device.planes.is_some() { Exit::ByPlane } else { Exit::Alone };
@@ -75,21 +75,21 @@ struct Planner<'a> {
     plans: Vec<Plan>,
 }
 
-pub fn is_assert(op: &Op) -> bool {
+pub(crate) fn is_assert(op: &Op) -> bool {
     matches!(op, Op::Assert(..))
 }
 
-pub fn is_cube_barrier(op: &Op) -> bool {
+pub(crate) fn is_cube_barrier(op: &Op) -> bool {
     matches!(op, Op::Barrier(Barrier::Cube | Barrier::Storage))
 }
 
-pub fn is_wait(op: &Op) -> bool {
+pub(crate) fn is_wait(op: &Op) -> bool {
     matches!(op, Op::Pipeline(op) if op.step == Step::WaitPhase)
 }
 
 /// Whether `op` is a pipeline step that other units or the hardware wait for, such as an arrival
 /// at an mbarrier, a TMA copy or a `wgmma`.
-pub fn is_handshake(op: &Op) -> bool {
+pub(crate) fn is_handshake(op: &Op) -> bool {
     use Step::{CommitCopies, Copy, GetAccumulator, SetAccumulator, WaitCopies};
     matches!(op, Op::Pipeline(op)
         if !matches!(op.step, Copy(_) | CommitCopies | WaitCopies(_) | GetAccumulator(_) | SetAccumulator(_)))
@@ -97,7 +97,7 @@ pub fn is_handshake(op: &Op) -> bool {
 
 /// A plan for each instruction, in the order of [`Inst::visit`], or none if none needs one.
 /// With `follows_fault`, an earlier launch's fault may have corrupted the data that it starts from.
-pub fn of(kernel: &mut Kernel, follows_fault: bool) -> Vec<Plan> {
+pub(crate) fn of(kernel: &mut Kernel, follows_fault: bool) -> Vec<Plan> {
     let waits = |op: &Op| matches!(op, Op::Barrier(_));
     let uses_plane = |op: &Op| matches!(op, Op::Plane(_) | Op::Matrix(_)) || is_handshake(op);
     if !contains(&kernel.body, &|op| op.is_loop() || waits(op)) {

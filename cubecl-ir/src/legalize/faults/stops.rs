@@ -16,7 +16,7 @@ use rustc_hash::FxHashSet;
 const WAIT_LIMIT: u32 = 100_000;
 
 /// Whether a buffer's contents, which an earlier launch's fault may have corrupted, decide a handshake.
-pub fn follows_buffer(kernel: &Kernel) -> bool {
+pub(crate) fn follows_buffer(kernel: &Kernel) -> bool {
     if !contains(&kernel.body, &is_handshake) {
         return false;
     }
@@ -61,7 +61,7 @@ struct Stops {
     is_divergent: bool,
 }
 
-pub fn add(mut kernel: Kernel, faults: Faults, starts_by_polling: bool) -> Kernel {
+pub(crate) fn add(mut kernel: Kernel, faults: Faults, starts_by_polling: bool) -> Kernel {
     let synchronises = |op: &Op| matches!(op, Op::Barrier(_)) || is_handshake(op);
     let steers = Dependence::new(&kernel).needed_by(|inst| holds(inst, synchronises)).into_iter();
     let (body, has_given_up) = (std::mem::take(&mut kernel.body), kernel.new_slot(Elem::Bool));

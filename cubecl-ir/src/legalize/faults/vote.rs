@@ -5,14 +5,14 @@ use crate::*;
 
 /// The memory in whose first scalar a cube votes.
 #[derive(Clone, Copy)]
-pub struct Ballot {
+pub(crate) struct Ballot {
     memory: MemoryId,
     /// Whether it is the kernel's own, which leaves no room for another.
     pub is_borrowed: bool,
 }
 
 impl Ballot {
-    pub fn new(kernel: &mut Kernel, device: &Capabilities) -> Self {
+    pub(crate) fn new(kernel: &mut Kernel, device: &Capabilities) -> Self {
         let is_shared = |memory: &Memory| matches!(memory.space, Space::Shared(1..));
         let first = kernel.memories.iter().position(is_shared);
         let memory = kernel.new_memory(Space::Shared(1), Elem::U32);
@@ -24,7 +24,7 @@ impl Ballot {
     }
 
     /// Whether any of the cube's units has faulted. All of them must get here together.
-    pub fn vote(self, b: &mut Builder, faults: Faults) -> Value {
+    pub(crate) fn vote(self, b: &mut Builder, faults: Faults) -> Value {
         let scalar = Access { memory: self.memory, index: b.int(b.kernel.index, 0), guard: None };
         if self.is_borrowed {
             return broadcast_fault_word(b, faults, scalar);

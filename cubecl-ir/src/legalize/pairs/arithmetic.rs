@@ -11,19 +11,19 @@ const WORD: f64 = (1_u64 << 32) as f64;
 
 /// A 64-bit integer, as two `u32`s.
 #[derive(Clone, Copy)]
-pub struct Pair<'a> {
+pub(crate) struct Pair<'a> {
     pub low: Expr<'a>,
     pub high: Expr<'a>,
     pub signed: bool,
 }
 
 impl<'a> Pair<'a> {
-    pub fn unsigned(low: Expr<'a>, high: Expr<'a>) -> Self {
+    pub(crate) fn unsigned(low: Expr<'a>, high: Expr<'a>) -> Self {
         Self { low, high, signed: false }
     }
 
     /// A 32-bit integer or a float, as a 64-bit integer that may be `signed`.
-    pub fn of(x: Expr<'a>, signed: bool) -> Self {
+    pub(crate) fn of(x: Expr<'a>, signed: bool) -> Self {
         if x.elem().is_float() {
             // Each step is exact, since it only moves or removes digits.
             let high = (x.abs() * (1.0 / WORD)).cast(U32);
@@ -35,7 +35,7 @@ impl<'a> Pair<'a> {
     }
 
     /// This as a 32-bit integer or a float.
-    pub fn cast(self, to: Elem) -> Expr<'a> {
+    pub(crate) fn cast(self, to: Elem) -> Expr<'a> {
         if to.is_int() {
             return self.low.cast(to);
         }
@@ -52,26 +52,26 @@ impl<'a> Pair<'a> {
         magnitude.unless(self.is_negative(), -magnitude)
     }
 
-    pub fn get(e: &'a Emitter, [low, high]: [Slot; 2]) -> Self {
+    pub(crate) fn get(e: &'a Emitter, [low, high]: [Slot; 2]) -> Self {
         Self::unsigned(e.get(low), e.get(high))
     }
 
-    pub fn set(self, [low, high]: [Slot; 2]) {
+    pub(crate) fn set(self, [low, high]: [Slot; 2]) {
         self.low.emitter.set(low, self.low);
         self.low.emitter.set(high, self.high);
     }
 
     /// New slots that are set to this here.
-    pub fn variable(self, name: &'static str) -> [Slot; 2] {
+    pub(crate) fn variable(self, name: &'static str) -> [Slot; 2] {
         [self.low, self.high].map(|word| word.emitter.variable(name, word))
     }
 
-    pub fn map(self, change: impl Fn(Expr<'a>) -> Expr<'a>) -> Self {
+    pub(crate) fn map(self, change: impl Fn(Expr<'a>) -> Expr<'a>) -> Self {
         Self { low: change(self.low), high: change(self.high), ..self }
     }
 
     /// This, unless `condition` holds, and then `instead`.
-    pub fn unless(self, condition: Expr<'a>, instead: Self) -> Self {
+    pub(crate) fn unless(self, condition: Expr<'a>, instead: Self) -> Self {
         let low = self.low.unless(condition, instead.low);
         Self { low, high: self.high.unless(condition, instead.high), ..self }
     }
@@ -93,7 +93,7 @@ impl<'a> Pair<'a> {
         Self { signed: false, ..self.negated_if(self.is_negative()) }
     }
 
-    pub fn compare(self, op: CompareOp, other: Self) -> Expr<'a> {
+    pub(crate) fn compare(self, op: CompareOp, other: Self) -> Expr<'a> {
         let (lows, same_high) = (self.low.compare(op, other.low), self.high.eq(other.high));
         match op {
             CompareOp::Eq => same_high & lows,
@@ -102,7 +102,7 @@ impl<'a> Pair<'a> {
         }
     }
 
-    pub fn binary(self, op: BinaryOp, other: Self) -> Self {
+    pub(crate) fn binary(self, op: BinaryOp, other: Self) -> Self {
         match op {
             BinaryOp::Add => self + other,
             BinaryOp::Sub => self - other,

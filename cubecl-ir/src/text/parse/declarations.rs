@@ -5,7 +5,7 @@ use super::line::{Line, intern};
 use crate::text::names;
 use crate::*;
 
-pub fn header(text: &str) -> Parsed<Kernel> {
+pub(crate) fn header(text: &str) -> Parsed<Kernel> {
     let parts = text.strip_prefix("kernel ").and_then(|rest| rest.rsplit_once(", cube_dim "));
     let (name, rest) = parts.ok_or("expected `kernel NAME, cube_dim [X, Y, Z], index TYPE {`")?;
     let mut line = Line::new(rest);
@@ -25,7 +25,7 @@ pub fn header(text: &str) -> Parsed<Kernel> {
 }
 
 /// Adds what `line` declares, and says whether it is a declaration.
-pub fn declare(kernel: &mut Kernel, line: &mut Line) -> Parsed<bool> {
+pub(crate) fn declare(kernel: &mut Kernel, line: &mut Line) -> Parsed<bool> {
     if line.eat("binding") {
         let binding = line.argument()?;
         let name = next_name(line, 'm', kernel.memories.len())?;

@@ -11,10 +11,10 @@ use std::sync::{Mutex, PoisonError};
 const MAX_ID: u32 = 1 << 24;
 
 /// What is left of a line.
-pub struct Line<'a>(&'a str);
+pub(crate) struct Line<'a>(&'a str);
 
 /// A name such as `total_v3`.
-pub struct Name {
+pub(crate) struct Name {
     pub rust: Option<&'static str>,
     pub id: u32,
 }
@@ -30,13 +30,13 @@ fn id_of(word: &str) -> Option<(char, u32)> {
 }
 
 /// One more than the greatest number of a value in `text`.
-pub fn value_count(text: &str) -> u32 {
+pub(crate) fn value_count(text: &str) -> u32 {
     let ids = text.split(|letter| !is_word_part(letter)).filter_map(id_of);
     ids.filter(|&(kind, _)| kind == 'v').map(|(_, id)| id + 1).max().unwrap_or(0)
 }
 
 /// The IR's names are `'static`, so each distinct one is leaked once.
-pub fn intern(text: &str) -> &'static str {
+pub(crate) fn intern(text: &str) -> &'static str {
     static NAMES: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
     let mut names = NAMES.lock().unwrap_or_else(PoisonError::into_inner);
     names.get(text).copied().unwrap_or_else(|| {
@@ -66,7 +66,7 @@ fn constant(word: &str) -> Option<Const> {
 }
 
 impl<'a> Line<'a> {
-    pub fn new(text: &'a str) -> Self {
+    pub(crate) fn new(text: &'a str) -> Self {
         Self(text)
     }
 
@@ -81,12 +81,12 @@ impl<'a> Line<'a> {
         }
     }
 
-    pub fn end(&self) -> Parsed {
+    pub(crate) fn end(&self) -> Parsed {
         if self.0.is_empty() { Ok(()) } else { Err(self.expected("the end of the line")) }
     }
 
     /// Whether punctuation, or a whole word, comes next.
-    pub fn starts_with(&self, token: &str) -> bool {
+    pub(crate) fn starts_with(&self, token: &str) -> bool {
         if token.starts_with(is_word_part) {
             self.peek() == token
         } else {
@@ -94,12 +94,12 @@ impl<'a> Line<'a> {
         }
     }
 
-    pub fn eat(&mut self, token: &str) -> bool {
+    pub(crate) fn eat(&mut self, token: &str) -> bool {
         self.starts_with(token).then(|| self.advance(token.len())).is_some()
     }
 
     /// The line after `token`, which must come next.
-    pub fn after(&mut self, token: &str) -> Parsed<&mut Self> {
+    pub(crate) fn after(&mut self, token: &str) -> Parsed<&mut Self> {
         if self.eat(token) { Ok(self) } else { Err(self.expected(&format!("`{token}`"))) }
     }
 
@@ -114,31 +114,35 @@ impl<'a> Line<'a> {
     }
 
     /// The next word, as `read` takes it. If that gives nothing, the error says `what` it takes.
-    pub fn read<T>(&mut self, what: &str, read: impl FnOnce(&'a str) -> Option<T>) -> Parsed<T> {
+    pub(crate) fn read<T>(
+        &mut self,
+        what: &str,
+        read: impl FnOnce(&'a str) -> Option<T>,
+    ) -> Parsed<T> {
         let word = self.peek();
         let found = Some(word).filter(|word| !word.is_empty()).and_then(read);
         found.ok_or_else(|| self.expected(what)).inspect(|_| self.advance(word.len()))
     }
 
-    pub fn number<T: FromStr>(&mut self) -> Parsed<T> {
+    pub(crate) fn number<T: FromStr>(&mut self) -> Parsed<T> {
         self.read("a number", |word| word.parse().ok())
     }
 
-    pub fn elem(&mut self) -> Parsed<Elem> {
+    pub(crate) fn elem(&mut self) -> Parsed<Elem> {
         self.read("a type", names::elem)
     }
 
-    pub fn constant(&mut self) -> Parsed<Const> {
+    pub(crate) fn constant(&mut self) -> Parsed<Const> {
         self.read("a value, or a constant that fits its type", constant)
     }
 
     /// The letter of the id that comes next, if one does. A function such as `exp_m1` has none.
-    pub fn kind(&self) -> Option<char> {
+    pub(crate) fn kind(&self) -> Option<char> {
         let word = self.peek();
         id_of(word).filter(|_| !self.0[word.len()..].starts_with('(')).map(|(kind, _)| kind)
     }
 
-    pub fn name(&mut self, kind: char) -> Parsed<Name> {
+    pub(crate) fn name(&mut self, kind: char) -> Parsed<Name> {
         let read = |word: &str| {
             let (_, id) = id_of(word).filter(|&(found, _)| found == kind)?;
             Some(Name { rust: word.rsplit_once('_').map(|(rust, _)| intern(rust)), id })
@@ -147,7 +151,10 @@ impl<'a> Line<'a> {
     }
 
     /// One item or more, with commas between.
-    pub fn separated<T>(&mut self, mut item: impl FnMut(&mut Self) -> Parsed<T>) -> Parsed<Vec<T>> {
+    pub(crate) fn separated<T>(
+        &mut self,
+        mut item: impl FnMut(&mut Self) -> Parsed<T>,
+    ) -> Parsed<Vec<T>> {
         let mut items = vec![item(self)?];
         while self.eat(",") {
             items.push(item(self)?);
@@ -156,7 +163,7 @@ impl<'a> Line<'a> {
     }
 
     /// Any number of items, with commas between, in brackets.
-    pub fn list<T>(
+    pub(crate) fn list<T>(
         &mut self,
         [open, close]: [&str; 2],
         item: impl FnMut(&mut Self) -> Parsed<T>,
@@ -167,13 +174,13 @@ impl<'a> Line<'a> {
     }
 
     /// A number in parentheses.
-    pub fn argument(&mut self) -> Parsed<u32> {
+    pub(crate) fn argument(&mut self) -> Parsed<u32> {
         let number = self.after("(")?.number()?;
         self.after(")").and(Ok(number))
     }
 
     /// A string, with the escapes that `{:?}` writes.
-    pub fn string(&mut self) -> Parsed<String> {
+    pub(crate) fn string(&mut self) -> Parsed<String> {
         let mut letters =
             self.0.strip_prefix('"').ok_or_else(|| self.expected("a string"))?.chars();
         let mut string = String::new();
@@ -188,7 +195,7 @@ impl<'a> Line<'a> {
         Ok(string)
     }
 
-    pub fn rest(&mut self) -> &'a str {
+    pub(crate) fn rest(&mut self) -> &'a str {
         std::mem::take(&mut self.0)
     }
 }

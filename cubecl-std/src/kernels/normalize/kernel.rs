@@ -120,7 +120,7 @@ fn normalize<E: Float, A: Float, O: Numeric, N: Size, L: Size>(
 /// # Safety
 ///
 /// `out` has the lines of `input`, which are not empty, and each table is one such line of its type.
-pub unsafe fn launch(
+pub(crate) unsafe fn launch(
     client: &Client,
     name: &str,
     norm: Norm,

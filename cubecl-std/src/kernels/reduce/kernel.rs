@@ -84,7 +84,7 @@ fn reduce<E: Numeric, A: Numeric, O: Numeric, N: Size, L: Size>(
 ///
 /// `plan` is for `input`, and `output` has as many lines, each with an element for every split.
 /// `earlier` is as long as the buffer of `input`, and `later` as that of `output`.
-pub unsafe fn fold_splits(
+pub(crate) unsafe fn fold_splits(
     client: &Client,
     plan: &Plan,
     [input, output]: [&Lines<'_>; 2],
@@ -119,7 +119,7 @@ pub unsafe fn fold_splits(
 
 /// What the elements of a pass's input stand for, if they are an earlier pass's results.
 #[derive(Clone, Copy)]
-pub struct Earlier<'a> {
+pub(crate) struct Earlier<'a> {
     /// Each one's index in its own line. They lie as the input does.
     pub indices: Binding<'a>,
     /// The results from each of those lines, and how far the index moves from one line to the next.
@@ -188,7 +188,7 @@ fn arg_reduce<E: Numeric, A: Numeric, N: Size, L: Size>(
 /// # Safety
 ///
 /// As for [`fold_splits`], with lines that are not empty. `values` is as long as `indices`.
-pub unsafe fn search_splits(
+pub(crate) unsafe fn search_splits(
     client: &Client,
     plan: &Plan,
     [input, indices]: [&Lines<'_>; 2],
