@@ -171,10 +171,15 @@ pub fn store<C: Numeric, V: CubePrimitive>(
     })
 }
 
-/// An accumulator with each element converted to another float type.
+/// An accumulator of floats, with each converted to another float type.
 #[cube]
-pub fn cast<C: Float, O: Float>(matrix: &Matrix<C>) -> Matrix<O> {
+pub fn cast<C: Numeric, O: Numeric>(matrix: &Matrix<C>) -> Matrix<O> {
     intrinsic!(|scope| {
+        let (from, to) = (scope.elem::<C>(), scope.elem::<O>());
+        if !from.is_float() || !to.is_float() {
+            scope.error(format_args!("`cmma::cast` converts floats, and not {from} to {to}"));
+            return None;
+        }
         let shape =
             expect(matrix.id, MatrixIdent::Accumulator, "a matrix that is cast", scope)?.shape;
         let shape = shape.map(|len| len as usize);

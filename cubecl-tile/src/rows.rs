@@ -1,10 +1,11 @@
 //! A value for each row of an accumulator, and reductions along rows.
 
-use crate::elements::{Element, each_element, fragments, is_opaque, sync_rows, worker_and_lane};
+use crate::elements::{Element, each_element, fragments, is_opaque, origin, sync_rows, worker_and_lane};
 use crate::{Accumulator, MmaLayout};
+use cubecl_core::cmma::MatrixLayout::{ColMajor, RowMajor};
 use cubecl_core::cmma::{Matrix, MatrixIdent};
 use cubecl_core::prelude::*;
-use cubecl_core::target::require;
+use cubecl_core::target::{elem_of, require};
 
 /// A value for each row of a tile, such as a softmax's running max. Each unit has a copy of those for the
 /// rows that it holds, so a closure is called for one row by several units.
@@ -87,51 +88,81 @@ impl<A: Numeric> RowVector<A> {
         let (layout, is_opaque) = (comptime!(self.layout), is_opaque(self.layout));
         // The lanes that have the same rows are neighbours.
         let lanes = comptime!(if layout.uses_tensor_cores() { 4 } else { layout.team });
-        if !is_opaque {
+        if is_opaque {
+            return self.reduce_fragments(&f);
+        }
+        #[unroll]
+        for nth in 0..self.scalars.len() {
             #[unroll]
-            for nth in 0..self.scalars.len() {
-                #[unroll]
-                for bit in 0..comptime!(lanes.ilog2()) {
-                    let own = self.scalars[nth];
-                    self.scalars[nth] = f(own, plane_shuffle_xor(own, 1 << bit));
-                }
+            for bit in 0..comptime!(lanes.ilog2()) {
+                let own = self.scalars[nth];
+                self.scalars[nth] = f(own, plane_shuffle_xor(own, 1 << bit));
             }
         }
-        if is_opaque || layout.workers[1] > 1 {
-            self.reduce_in_shared(&f, lanes);
+        if layout.workers[1] > 1 {
+            self.reduce_workers(&f, lanes);
         }
     }
 
-    /// Each row's copies are written side by side, and one unit combines them into the place after those.
-    fn reduce_in_shared(&mut self, f: &impl Fn(A, A) -> A, #[comptime] lanes: u32) {
-        let (layout, is_opaque) = (comptime!(self.layout), is_opaque(self.layout));
-        let ([m, ..], [down, across]) = (layout.shape, layout.workers);
-        let width = comptime!(if is_opaque { layout.fragment[1] } else { 1 });
-        let (copies, (worker, lane)) = (across * width, worker_and_lane(layout.team));
-        let mut shared = Shared::<[A]>::new_slice((m * (copies + 1)) as usize);
+    /// Each worker leaves its value of a row in shared memory, and every unit combines those of its rows.
+    fn reduce_workers(&mut self, f: &impl Fn(A, A) -> A, #[comptime] lanes: u32) {
+        let layout = comptime!(self.layout);
+        let (across, (worker, lane)) = (layout.workers[1], worker_and_lane(layout.team));
+        let mut shared = Shared::<[A]>::new_slice((layout.shape[0] * across) as usize);
         each_row::<A>(layout, |element| {
-            if is_opaque || lane % lanes == 0 {
-                let copy = worker % across * width + element.pos.1 % width;
-                shared[(element.pos.0 * (copies + 1) + copy) as usize] = self.get(element);
+            if lane % lanes == 0 {
+                shared[(element.pos.0 * across + worker % across) as usize] = self.get(element);
             }
         });
+        sync_cube();
+        self.map(|_, row| {
+            let mut value = shared[(row * across) as usize];
+            #[unroll]
+            for copy in 1..across {
+                value = f(value, shared[(row * across + copy) as usize]);
+            }
+            value
+        });
+        sync_cube();
+    }
+
+    /// Opaque fragments are stored side by side, and a unit combines each row. A load with no stride then
+    /// repeats its result along the row.
+    fn reduce_fragments(&mut self, f: &impl Fn(A, A) -> A) {
+        let (layout, elem) = (comptime!(self.layout), elem_of::<A>());
+        let ([m, ..], [down, across], [height, width, _]) =
+            (layout.shape, layout.workers, layout.fragment);
+        let (copies, (worker, lane)) = (across * width, worker_and_lane(layout.team));
+        // The padding keeps each row aligned, and in other banks than its neighbours.
+        let (stride, top) = (comptime!(copies + 16 / elem.size() as u32), origin(layout).0);
+        let mut shared = Shared::<[A]>::new_slice((m * stride) as usize);
+        let mut results = Shared::<[A]>::new_slice(m as usize);
+        #[unroll]
+        for nth in 0..self.matrices.len() {
+            let start = (top + nth as u32 * height) * stride + worker % across * width;
+            cmma::store(&mut shared[start as usize..], &self.matrices[nth], stride, RowMajor);
+        }
         sync_rows(layout);
         let (rows, units) = (m / down, across * layout.team);
         #[unroll]
         for first in (0..rows).step_by(units as usize) {
             let row = first + worker % across * layout.team + lane;
             if first + units <= rows || row < rows {
-                let start = ((worker / across * rows + row) * (copies + 1)) as usize;
+                let start = ((top + row) * stride) as usize;
                 let mut value = shared[start];
                 #[unroll]
                 for copy in 1..copies as usize {
                     value = f(value, shared[start + copy]);
                 }
-                shared[start + copies as usize] = value;
+                results[(top + row) as usize] = value;
             }
         }
         sync_rows(layout);
-        self.map(|_, row| shared[(row * (copies + 1) + copies) as usize]);
+        #[unroll]
+        for nth in 0..self.matrices.len() {
+            let column = &results[(top + nth as u32 * height) as usize..];
+            cmma::load_with_layout(&self.matrices[nth], column, 0, ColMajor);
+        }
     }
 
     #[track_caller]

@@ -140,12 +140,19 @@ fn probed_position(id: MatrixId, index: Value, scope: &Scope) -> [Value; 2] {
                 MatrixAccess { memory, offset, stride, col_major },
             )));
             let number = b.value(Op::Matrix(MatrixOp::Get(probe, index)), elem);
-            let number = if elem.is_int() { b.cast(number, elem.unsigned()) } else { number };
-            // The minimum changes nothing, but lets range analysis prove an index by it.
-            let (number, last) =
-                (b.cast(number, Elem::U32), if col_major { rows } else { columns });
-            let last = b.constant(last.saturating_sub(1));
-            b.binary(BinaryOp::Min, number, last)
+            let bits = if elem.is_int() {
+                b.cast(number, Elem::U32)
+            } else {
+                // Above 2²³ a float's low bits count units. A saturating cast takes ten instructions.
+                let (number, shift) = (b.cast(number, Elem::F32), b.constant(8_388_608_f32));
+                let shifted = b.binary(BinaryOp::Add, number, shift);
+                b.bitcast(shifted, Elem::U32)
+            };
+            // These bounds also let range analysis prove an index by it.
+            let len = if col_major { rows } else { columns }.clamp(1, 256);
+            let [mask, last] = [len.next_power_of_two() - 1, len - 1].map(|n| b.constant(n));
+            let number = b.binary(BinaryOp::And, bits, mask);
+            if len.is_power_of_two() { number } else { b.binary(BinaryOp::Min, number, last) }
         })
     })
 }

@@ -120,7 +120,7 @@ impl Planes {
         let epilogue = self.epilogue.shared.map_or(0, |(_, stride)| self.count * m * stride);
         // Opaque fragments take shared memory for the weights, for two reductions and for their positions.
         let is_opaque = !device.fragment_layouts || self.scores.fragment() != [16; 3];
-        let opaque = if is_opaque { rows * (self.keys / 2 + 4 + 2 * (n + 1)) + 64 } else { 0 };
+        let opaque = if is_opaque { rows * (self.keys / 2 + 4 + 2 * (n + 5)) + 64 } else { 0 };
         let words = epilogue + opaque + 2 * rows + 16;
         stages.iter().map(StageConfig::bytes).sum::<u64>() + 4 * u64::from(words)
     }
