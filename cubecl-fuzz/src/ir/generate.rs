@@ -246,7 +246,8 @@ impl Generator<'_> {
             ),
         };
         let x = if elem == Bool { self.condition() } else { self.value(elem) };
-        match self.random.below(14) {
+        match self.random.below(15) {
+            14 if elem.is_int() => self.room_check(x),
             12 if elem.is_int() => self.alignment_check(x),
             13 if elem.is_int() => self.range_check(x),
             0..2 => self.b.unary(self.random.pick(unary), x),
@@ -293,6 +294,19 @@ impl Generator<'_> {
         self.values.push(is_ordered);
         self.accumulate();
         self.b.binary(Sub, end, start)
+    }
+
+    /// Whether what is left after a bounded offset has room for a constant.
+    fn room_check(&mut self, x: Value) -> Value {
+        let len = self.b.int(self.b.elem(x), self.random.pick(&[8, 64, 100]));
+        let offset = self.with_small(And, x);
+        let mut room = self.b.binary(Sub, len, offset);
+        for _ in 0..self.random.below(3) {
+            let op = self.random.pick(&[Add, Sub, Mul, Div, Min, Max, Or, Shr]);
+            room = self.with_small(op, room);
+        }
+        let needed = self.b.int(self.b.elem(x), self.random.below(70) as u32);
+        self.b.compare(self.random.pick(&[CompareOp::Lt, CompareOp::Le]), needed, room)
     }
 
     fn access(&mut self) {

@@ -1,4 +1,4 @@
-//! Upper bounds of unsigned integers, and what a branch's condition implies. Between them they
+//! Bounds of unsigned integers, and what a branch's condition implies. Between them they
 //! prove most indices to be in range.
 
 use super::facts::Computation;
@@ -27,6 +27,31 @@ impl Simplifier<'_> {
     pub(crate) fn tighten(&mut self, value: Value, bound: u64) {
         if bound < self.bound(value) {
             self.facts.learn(value).bound = bound;
+        }
+    }
+
+    /// The least that an unsigned value can be.
+    fn least(&self, value: Value) -> u64 {
+        self.bits(value).unwrap_or(self.facts.of(value).least)
+    }
+
+    /// Notes the least that `op` gives `result`. [`Self::bound_of`] has shown that it does not wrap.
+    pub fn note_least(&mut self, op: &Op, result: Value) {
+        use BinaryOp::*;
+        let (of, bits) = (|value| self.least(value), self.builder.elem(result).bits());
+        let least = match *op {
+            Op::Binary(Add, a, b) => of(a).saturating_add(of(b)),
+            Op::Binary(Sub, a, b) => of(a).saturating_sub(self.bound(b)),
+            Op::Binary(Mul, a, b) => of(a).saturating_mul(of(b)),
+            Op::Binary(Div, a, b) => self.bits(b).and_then(|b| of(a).checked_div(b)).unwrap_or(0),
+            Op::Binary(Shr, a, b) => self.bits(b).map_or(0, |b| of(a) >> (b % u64::from(bits))),
+            Op::Binary(Max | Or, a, b) => of(a).max(of(b)),
+            Op::Binary(Min, a, b) | Op::Select(_, a, b) => of(a).min(of(b)),
+            Op::Cast(a) if is_unsigned(self.builder.elem(a)) => of(a),
+            _ => 0,
+        };
+        if least > of(result) {
+            self.facts.learn(result).least = least;
         }
     }
 
@@ -72,7 +97,7 @@ impl Simplifier<'_> {
         let (x, y, bits) = (self.bound(a), self.bound(b), u64::from(self.builder.elem(a).bits()));
         match op {
             Add => x.checked_add(y),
-            Sub => self.bits(a).filter(|&minuend| minuend >= y),
+            Sub => (self.least(a) >= y).then(|| x.saturating_sub(self.least(b))),
             Mul => x.checked_mul(y),
             Div => Some(x / self.bits(b).unwrap_or(1).max(1)),
             Rem => Some(x.min(y.saturating_sub(1))),
@@ -97,13 +122,7 @@ impl Simplifier<'_> {
             _ if !is_unsigned(self.builder.elem(a)) => return None,
             _ => {}
         }
-        let least = |value| match self.definition(value) {
-            Some(&Op::Binary(BinaryOp::Max, a, b)) => self.bits(a).max(self.bits(b)).unwrap_or(0),
-            Some(&Op::Binary(BinaryOp::Sub, a, b)) => {
-                self.bits(a).unwrap_or(0).saturating_sub(self.bound(b))
-            }
-            _ => self.bits(value).unwrap_or(0),
-        };
+        let least = |value| self.least(value);
         let below = |a, b| self.bound(a) < least(b);
         let at_most = |a, b| self.bound(a) <= least(b) || self.adds_to(a, b);
         match op {

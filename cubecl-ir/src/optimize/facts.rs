@@ -22,6 +22,8 @@ impl Computation {
 pub(super) struct Known {
     /// The most that an unsigned integer can be.
     pub bound: u64,
+    /// The least that it can be.
+    pub least: u64,
     /// How many of an integer's lowest bits are zero.
     pub trailing_zeros: u32,
     /// For a `For`'s counter, the end that it is less than.
@@ -33,8 +35,14 @@ pub(super) struct Known {
 }
 
 impl Known {
-    const NOTHING: Self =
-        Self { bound: u64::MAX, trailing_zeros: 0, end: None, truth: None, asserted: false };
+    const NOTHING: Self = Self {
+        bound: u64::MAX,
+        least: 0,
+        trailing_zeros: 0,
+        end: None,
+        truth: None,
+        asserted: false,
+    };
 }
 
 enum Undo {

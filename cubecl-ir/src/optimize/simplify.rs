@@ -79,6 +79,7 @@ impl Simplifier<'_> {
         self.note_alignment(&op, value);
         if let Some(bound) = bound {
             self.tighten(value, bound);
+            self.note_least(&op, value);
         }
         self.known(value)
     }
