@@ -46,7 +46,7 @@ impl<A: Numeric> Accumulator<A> {
             elem == layout.accumulator,
             comptime!(format!("an accumulator of {elem} has the layout {layout}")),
         );
-        if layout.team > 1 {
+        if layout.kind != MmaKind::Unit {
             assert_full_planes();
         }
         let ([rows, columns], is_wgmma) = (layout.grid(), layout.kind == MmaKind::Wgmma);
@@ -92,13 +92,18 @@ impl<A: Numeric> Accumulator<A> {
             return;
         }
         let tile = stage.tile(origin(layout));
+        let run = comptime!(if layout.kind == MmaKind::Cmma { 1 } else { layout.run });
         #[unroll]
-        for nth in 0..rows * columns {
+        for nth in (0..rows * columns).step_by(run as usize) {
             let offset = layout.offset(nth / columns, nth % columns);
             if layout.kind == MmaKind::Cmma {
                 tile.load(&mut self.matrices[nth as usize], offset);
             } else {
-                self.scalars[nth as usize] = tile.get(offset);
+                let elements = read_run::<A, A>(&tile, offset, 1, run);
+                #[unroll]
+                for next in 0..run as usize {
+                    self.scalars[nth as usize + next] = elements[next];
+                }
             }
         }
     }

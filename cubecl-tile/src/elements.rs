@@ -3,7 +3,7 @@
 //! A worker holds a grid of *fragments*. With tensor cores each is a matrix, of which a unit has some
 //! elements. Without them the grid is a unit's own, and a fragment is one element.
 
-use crate::MmaLayout;
+use crate::{MmaKind, MmaLayout};
 use cubecl_core::cmma::{Matrix, MatrixIdent, MatrixLayout};
 use cubecl_core::prelude::*;
 use cubecl_core::target::capabilities;
@@ -34,7 +34,11 @@ pub fn worker_and_lane(#[comptime] team: u32) -> (u32, u32) {
 #[cube]
 pub(crate) fn origin(#[comptime] layout: MmaLayout) -> Coords2d {
     let (layout, [rows, columns]) = comptime!((layout.of_planes(), layout.grid()));
-    let ((worker, lane), across) = (worker_and_lane(layout.team), layout.workers[1]);
+    let ((mut worker, lane), across) = (worker_and_lane(layout.team), layout.workers[1]);
+    if layout.kind == MmaKind::Plane && layout.team == 1 {
+        // Such units take the rows of their plane, whatever their order in the cube.
+        worker = PLANE_POS * PLANE_DIM + UNIT_POS_PLANE;
+    }
     if layout.uses_tensor_cores() {
         let [m, n, _] = layout.fragment;
         (worker / across * (rows * m), worker % across * (columns * n))

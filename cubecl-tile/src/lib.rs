@@ -49,6 +49,7 @@
 #![warn(unreachable_pub)]
 
 mod accumulator;
+mod convert;
 mod elements;
 mod epilogue;
 mod layout;

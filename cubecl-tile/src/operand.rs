@@ -1,12 +1,11 @@
 //! A left operand that stays with the workers, for any number of products.
 
-use crate::elements::{each_element, fragments, is_opaque, origin, sync_rows};
+use crate::elements::{each_element, fragments, is_opaque, origin};
 use crate::mma::{multiply_fragments, require_shape, worker_tile};
-use crate::{Accumulator, MmaKind, MmaLayout, SharedStages, Stage, StageLayout, TileKind};
+use crate::{Accumulator, MmaLayout, SharedStages, Stage, StageLayout, TileKind};
 use cubecl_core::cmma::{Matrix, MatrixIdent, MatrixLayout};
 use cubecl_core::prelude::*;
-use cubecl_core::{Capabilities, Elem};
-use cubecl_core::target::{capabilities, cube_units, elem_of, require};
+use cubecl_core::target::{cube_units, elem_of, require};
 
 /// A product's `m×k` left operand, such as attention's queries or its weights.
 ///
@@ -67,14 +66,6 @@ impl<E: Numeric> LeftOperand<E> {
     }
 }
 
-/// Whether the `device` can convert the fragments of an accumulator of `layout` to `elem`.
-fn stores_as(device: &Capabilities, layout: MmaLayout, elem: Elem) -> bool {
-    let mut products = device.matrices.iter().filter(|product| product.shape == layout.fragment);
-    let has_type = device.any_float_accumulator && device.has_type(elem)
-        || products.any(|product| product.accumulator == elem);
-    layout.kind == MmaKind::Cmma && layout.accumulator.is_float() && elem.is_float() && has_type
-}
-
 #[cube]
 impl<A: Numeric> Accumulator<A> {
     /// The elements as `E`, to be the left operand of a product of [`MmaLayout::followed_by`].
@@ -82,15 +73,25 @@ impl<A: Numeric> Accumulator<A> {
     /// A 16-bit operand of `mma.sync` lies just as its accumulator does, so no element leaves its unit.
     #[track_caller]
     pub fn to_operand<E: Numeric>(&self) -> LeftOperand<E> {
+        self.to_operand_for::<E>(comptime!(self.layout))
+    }
+
+    /// [`to_operand`](Self::to_operand), for a product whose layout may hold the rows differently. It is
+    /// called as [`into_layout`](Self::into_layout) is.
+    #[track_caller]
+    pub fn to_operand_for<E: Numeric>(&self, #[comptime] product: MmaLayout) -> LeftOperand<E> {
         let (own, [rows, columns], elem) =
             (comptime!(self.layout), comptime!(self.layout.grid()), elem_of::<E>());
-        let layout =
-            comptime!(MmaLayout { shape: [own.shape[0], own.shape[1], own.shape[1]], ..own });
-        let (device, is_opaque) = (capabilities(), is_opaque(own));
+        let layout = comptime!(MmaLayout {
+            shape: [own.shape[0], product.shape[1], own.shape[1]],
+            ..product
+        });
+        let is_opaque = is_opaque(own);
         let lies_alike = comptime!(
             own.uses_tensor_cores() && !is_opaque && own.fragment == [16; 3] && elem.size() == 2
         );
-        let in_registers = comptime!(lies_alike && own.workers[1] == 1);
+        let in_registers =
+            comptime!(lies_alike && own.workers[1] == 1 && own.holds_rows_as(&product));
         let mut operand = LeftOperand::<E>::empty(layout, in_registers);
         if in_registers {
             each_element::<A>(own, columns, |element| {
@@ -99,26 +100,7 @@ impl<A: Numeric> Accumulator<A> {
                 fragment.set(element.index, E::cast_from(self.get(element)));
             });
         } else {
-            // In a loop, the last iteration's operand may still be being read.
-            sync_rows(own);
-            let stages = &mut operand.shared[0];
-            let (stride, (top, left)) = (comptime!(stages.layout.stride), origin(own));
-            if comptime!(is_opaque && stores_as(&device, own, elem)) {
-                // This needs no positions, which opaque fragments would have to probe.
-                #[unroll]
-                for nth in 0..rows * columns {
-                    let (row, column) = comptime!(own.offset(nth / columns, nth % columns));
-                    let start = (top + row) * stride + left + column;
-                    let converted = cmma::cast::<A, E>(&self.matrices[nth as usize]);
-                    let place = &mut stages.memory[start as usize..];
-                    cmma::store(place, &converted, stride, MatrixLayout::RowMajor);
-                }
-            } else {
-                self.for_each(|value, (row, column)| {
-                    stages.memory[(row * stride + column) as usize] = E::cast_from(value);
-                });
-            }
-            sync_rows(own);
+            self.share(&mut operand.shared[0], product);
         }
         operand
     }

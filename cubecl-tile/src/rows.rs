@@ -1,6 +1,9 @@
 //! A value for each row of an accumulator, and reductions along rows.
 
-use crate::elements::{Element, each_element, fragments, is_opaque, origin, sync_rows, worker_and_lane};
+use crate::convert::sync_between;
+use crate::elements::{
+    Element, each_element, fragments, is_opaque, origin, sync_rows, worker_and_lane,
+};
 use crate::{Accumulator, MmaLayout};
 use cubecl_core::cmma::MatrixLayout::{ColMajor, RowMajor};
 use cubecl_core::cmma::{Matrix, MatrixIdent};
@@ -126,8 +129,7 @@ impl<A: Numeric> RowVector<A> {
         sync_cube();
     }
 
-    /// Opaque fragments are stored side by side, and a unit combines each row. A load with no stride then
-    /// repeats its result along the row.
+    /// Opaque fragments are stored side by side, and a unit combines each row.
     fn reduce_fragments(&mut self, f: &impl Fn(A, A) -> A) {
         let (layout, elem) = (comptime!(self.layout), elem_of::<A>());
         let ([m, ..], [down, across], [height, width, _]) =
@@ -158,10 +160,41 @@ impl<A: Numeric> RowVector<A> {
             }
         }
         sync_rows(layout);
+        self.load(&results);
+    }
+
+    /// The same values, for an accumulator of another `layout`. It is called as
+    /// [`Accumulator::into_layout`] is, and costs nothing if that holds its rows alike.
+    #[track_caller]
+    pub fn to_layout(&self, #[comptime] layout: MmaLayout) -> Self {
+        let own = comptime!(self.layout);
+        if comptime!(own.holds_rows_as(&layout)) {
+            return self.clone();
+        }
+        require(
+            own.shape[0] == layout.shape[0],
+            comptime!(format!("a row vector of {} rows does not fit {layout}", own.shape[0])),
+        );
+        let mut shared = Shared::<[A]>::new_slice(own.shape[0] as usize);
+        // In a loop, the last iteration's may still be being read.
+        sync_between(own, layout);
+        self.for_each(|value, row| shared[row as usize] = value);
+        sync_between(own, layout);
+        let mut vector = Self::filled(layout, A::from_int(0));
+        vector.load(&shared);
+        vector
+    }
+
+    /// Takes each row's value from `values`. A fragment's load with no stride repeats it along the row.
+    fn load(&mut self, values: &[A]) {
+        let layout = comptime!(self.layout);
+        if !is_opaque(layout) {
+            return self.map(|_, row| values[row as usize]);
+        }
         #[unroll]
         for nth in 0..self.matrices.len() {
-            let column = &results[(top + nth as u32 * height) as usize..];
-            cmma::load_with_layout(&self.matrices[nth], column, 0, ColMajor);
+            let top = origin(layout).0 + nth as u32 * layout.fragment[0];
+            cmma::load_with_layout(&self.matrices[nth], &values[top as usize..], 0, ColMajor);
         }
     }
 

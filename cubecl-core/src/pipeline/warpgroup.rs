@@ -8,8 +8,8 @@ use crate::primitive::elem_among;
 use crate::slice::RawSlice;
 use crate::trace::{Expand, Scope, Traced, Walk};
 use cubecl_ir::{
-    Elem, MatrixId, MatrixIdent, Op, PipelineOp, Space, Step, Value, WARPGROUP_ROWS,
-    WARPGROUP_UNITS,
+    BinaryOp, Elem, MatrixId, MatrixIdent, Op, PipelineOp, PlaneOp, Space, Step, Value,
+    WARPGROUP_ROWS, WARPGROUP_UNITS,
 };
 use std::marker::PhantomData;
 
@@ -19,7 +19,17 @@ const DEPTH_BYTES: usize = 32;
 /// The warpgroup's position in its cube, in a form that the device knows to be the same across it.
 #[cube]
 pub fn warpgroup_pos() -> u32 {
-    plane_broadcast(UNIT_POS / WARPGROUP_UNITS, 0)
+    // Shuffled once, as the kernel starts. Inside a loop, ptxas leaves it out of the uniform registers.
+    intrinsic!(|scope| {
+        let group = *scope.warpgroup.get_or_init(|| {
+            scope.at_entry(|b| {
+                let (unit, units) = (crate::topology::unit_in_cube(b), b.constant(WARPGROUP_UNITS));
+                let (value, lane) = (b.binary(BinaryOp::Div, unit, units), b.constant(0_u32));
+                b.value(Op::Plane(PlaneOp::Shuffle { value, lane }), Elem::U32)
+            })
+        });
+        Expand::<u32>::new([group])
+    })
 }
 
 fn require_whole_groups(scope: &Scope) {

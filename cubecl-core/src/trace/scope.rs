@@ -8,7 +8,7 @@ use cubecl_ir::{
     Builder, Capabilities, Const, Elem, Inst, Kernel, Label, Location, Op, Region, Value,
 };
 use cubecl_runtime::Error;
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::fmt::Display;
 use std::panic;
 
@@ -50,6 +50,8 @@ pub struct Scope {
     /// The element types that the launch has chosen.
     pub(crate) chosen: Vec<Elem>,
     pub(crate) probes: RefCell<Probes>,
+    /// The unit's warpgroup, once it is asked for.
+    pub(crate) warpgroup: OnceCell<Value>,
     /// What every unit runs before the traced body.
     entry: RefCell<Region>,
 }
@@ -117,6 +119,7 @@ impl Scope {
             device: device.clone(),
             chosen: chosen.into(),
             probes: RefCell::default(),
+            warpgroup: OnceCell::new(),
             entry: RefCell::default(),
         };
         scope.open(FrameKind::Block);

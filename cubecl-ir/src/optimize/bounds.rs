@@ -36,7 +36,7 @@ impl Simplifier<'_> {
     }
 
     /// Notes the least that `op` gives `result`. [`Self::bound_of`] has shown that it does not wrap.
-    pub fn note_least(&mut self, op: &Op, result: Value) {
+    pub(crate) fn note_least(&mut self, op: &Op, result: Value) {
         use BinaryOp::*;
         let (of, bits) = (|value| self.least(value), self.builder.elem(result).bits());
         let least = match *op {

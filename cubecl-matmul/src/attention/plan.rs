@@ -57,8 +57,9 @@ pub struct Planes {
     pub rows: u32,
     /// Keys in each step.
     pub keys: u32,
-    /// The layouts of `Q·Kᵀ`, and of the weights times `V`.
+    /// The layouts of `Q·Kᵀ`, of its softmax, and of the weights times `V`.
     pub scores: MmaLayout,
+    pub softmax: MmaLayout,
     pub output: MmaLayout,
     pub epilogue: EpilogueTile,
     pub swizzled: bool,
@@ -105,22 +106,22 @@ impl Planes {
     /// their forms.
     fn spills(&self, plan: Plan, device: &Capabilities) -> bool {
         let queries = if self.holds_queries { plan.depth / 2 } else { 0 };
-        let needed =
-            self.rows * (queries + plan.width + 3 * self.keys) / self.size + 4 * BOOKKEEPING;
+        let row = queries + plan.width + 3 * self.keys;
+        let needed = self.rows * row / self.size + 4 * BOOKKEEPING;
         // Shader compilers copy fragments between layouts.
         let needed = if device.mixed_widths { needed } else { needed * 9 / 8 };
         needed > device.registers_in_cube(self.size * self.count, true)
     }
 
     fn shared_bytes(&self, plan: Plan, device: &Capabilities) -> u64 {
-        let (rows, [m, n, _]) = (self.rows * self.count, self.scores.fragment());
+        let (rows, [m, ..]) = (self.rows * self.count, self.scores.fragment());
         let queries =
             StageConfig::new(self.stage(rows, plan.depth, plan), u32::from(!self.holds_queries), 0);
         let stages = [self.config(plan.depth, plan), self.config(plan.width, plan), queries];
         let epilogue = self.epilogue.shared.map_or(0, |(_, stride)| self.count * m * stride);
-        // Opaque fragments take shared memory for the weights, for two reductions and for their positions.
+        // Weights that are no operand as they lie pass through shared memory, and so may the scores.
         let is_opaque = !device.fragment_layouts || self.scores.fragment() != [16; 3];
-        let opaque = if is_opaque { rows * (self.keys / 2 + 4 + 2 * (n + 5)) + 64 } else { 0 };
+        let opaque = if is_opaque { rows * (self.keys / 2 + self.keys + 12) + 64 } else { 0 };
         let words = epilogue + opaque + 2 * rows + 16;
         stages.iter().map(StageConfig::bytes).sum::<u64>() + 4 * u64::from(words)
     }
@@ -252,6 +253,7 @@ fn planes(plan: Plan, device: &Capabilities) -> Result<Planes, String> {
                 rows,
                 keys,
                 scores,
+                softmax: scores.for_row_operations(device),
                 output,
                 epilogue,
                 swizzled,

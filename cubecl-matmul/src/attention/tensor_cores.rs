@@ -97,12 +97,12 @@ impl Weighted {
     fn new(#[comptime] planes: Planes) -> Self {
         Self {
             accumulator: Accumulator::filled(planes.output, 0.0f32),
-            total: RowVector::filled(planes.output, 0.0f32),
+            total: RowVector::filled(planes.softmax, 0.0f32),
         }
     }
 
-    fn rescale(&mut self, factors: &RowVector<f32>) {
-        self.accumulator.zip_rows(factors, |value, factor| value * factor);
+    fn rescale(&mut self, factors: &RowVector<f32>, #[comptime] planes: Planes) {
+        self.accumulator.zip_rows(&factors.to_layout(planes.output), |value, by| value * by);
         self.total.zip(factors, |total, factor| total * factor);
     }
 
@@ -131,7 +131,7 @@ pub(crate) fn attend<E: Numeric, O: Numeric, N: Size>(
     // Very many keys are added in blocks, so that the sums do not drift.
     let (mut weighted, mut earlier) = (Weighted::new(planes), Weighted::new(planes));
     // It starts so far above a hidden score that such a key never has any weight.
-    let mut running_max = RowVector::filled(planes.scores, HIDDEN / 2.0);
+    let mut running_max = RowVector::filled(planes.softmax, HIDDEN / 2.0);
     let top = head.first + worker_and_lane(planes.size).0 * planes.rows;
     let steps = head.seen_by(head.first + plan.rows() - 1).div_ceil(planes.keys);
     pipeline.run(steps, |step, (keys, values)| {
@@ -139,7 +139,7 @@ pub(crate) fn attend<E: Numeric, O: Numeric, N: Size>(
         if first >= head.seen_by(top + planes.rows - 1) || top >= head.queries.shape().0 {
             return;
         }
-        let mut scores = queries.scores(&keys, planes);
+        let mut scores = queries.scores(&keys, planes).into_layout(planes.softmax);
         scores.map(|score, _| score * head.scale);
         if first + planes.keys > head.seen_by(top) {
             scores.map(|score, (row, key)| {
@@ -159,15 +159,15 @@ pub(crate) fn attend<E: Numeric, O: Numeric, N: Size>(
                 select(new - old > SLACK + headroom, new - headroom, old)
             });
             running_max.zip(&raised, |old, new| weight(old, new));
-            weighted.rescale(&running_max);
+            weighted.rescale(&running_max, planes);
             if plan.blocked {
-                earlier.rescale(&running_max);
+                earlier.rescale(&running_max, planes);
             }
             running_max = raised;
         }
         scores.zip_rows(&running_max, |score, max| weight(score, max));
         weighted.total.fold(&scores, |a, b| a + b);
-        weighted.accumulator.mma_operand(&scores.to_operand::<E>(), &values);
+        weighted.accumulator.mma_operand(&scores.to_operand_for::<E>(planes.output), &values);
         if plan.blocked && (step + 1).is_multiple_of(BLOCK_TERMS / planes.keys) {
             earlier.take(&mut weighted);
         }
@@ -179,7 +179,7 @@ pub(crate) fn attend<E: Numeric, O: Numeric, N: Size>(
     let Weighted { accumulator, total: share } = &mut weighted;
     share.reduce(|a, b| a + b);
     share.map(|total, _| 1.0 / total);
-    accumulator.zip_rows(share, |value, share| value * share);
+    accumulator.zip_rows(&share.to_layout(planes.output), |value, share| value * share);
     accumulator.for_each_vector::<N>(planes.epilogue, |mean, (row, column)| {
         out.write_checked((head.first + row, column), Vector::cast_from(mean));
     });

@@ -1,8 +1,8 @@
 //! Loading by copies that run beside the units.
 
-use super::strategy::Copies;
+use super::strategy::{Copies, FirstCopy};
 use super::{Loader, LoadingStrategy, StageConfig, Staged, Strategy, Transfer};
-use crate::stage::{check_origin, moved, offset_in, oriented, staggered_line};
+use crate::stage::check_origin;
 use crate::{SharedStage, SharedStages, refuse_if};
 use cubecl_core::prelude::*;
 use cubecl_core::target::cube_units;
@@ -78,11 +78,7 @@ impl CopyMechanism for Immediate {
 pub struct AsyncLoader<'a, I: Numeric, N: Size, E: Numeric, C: CopyMechanism> {
     view: View<'a, Vector<I, N>, Coords2d>,
     stages: SharedStages<E>,
-    /// Where this unit's first copy is, in the view's first tile, and in a stage's vectors.
-    pos: Coords2d,
-    index: u32,
-    /// Whether the unit copies at all.
-    is_active: bool,
+    first: FirstCopy,
     #[cube(comptime)]
     config: StageConfig,
     #[cube(comptime)]
@@ -117,19 +113,10 @@ impl<'a, I: Numeric, N: Size, E: Numeric, C: CopyMechanism> AsyncLoader<'a, I, N
         refuse_if(comptime!(config.copy_refusal(strategy, width, units)));
         check_origin::<N>(origin, config.layout.axis());
         let copies = comptime!(config.copies(strategy, width, units));
-        let (layout, threads) = comptime!((copies.layout, copies.threads));
-        let line = staggered_line(UNIT_POS / threads.across, layout);
-        let along = UNIT_POS % threads.across * (threads.run * width);
-        let in_lines = copies.down <= layout.lines || line < layout.lines;
-        let in_line =
-            threads.across * threads.run * width <= layout.line_len || along < layout.line_len;
-        let (row, column) = oriented((line, along), layout);
         Self {
             view: view.clone(),
-            stages: SharedStages::new(layout, config.stages),
-            pos: (origin.0 + row, origin.1 + column),
-            index: offset_in(line, along, layout) / width,
-            is_active: in_lines && in_line,
+            stages: SharedStages::new(copies.layout, config.stages),
+            first: FirstCopy::new(origin, copies),
             config,
             copies,
             mechanism: PhantomData,
@@ -151,16 +138,12 @@ impl<I: Numeric, N: Size, E: Numeric, C: CopyMechanism> Loader for AsyncLoader<'
 
     fn fill_stage(&mut self, step: u32, stage: u32, wanted: bool) {
         let (config, copies) = comptime!((self.config, self.copies));
-        let (layout, width) = comptime!((copies.layout, copies.width));
-        let (top, left) = moved(self.pos, config.axis, step * config.advance());
-        let first = stage * (layout.len() / width) + self.index;
-        if self.is_active {
-            for (line, along) in comptime!(Vec::from_iter(copies.offsets())) {
-                let (row, column) = oriented((line, along), layout);
-                let index = first + layout.offset(line, along) / width;
-                let destination =
-                    &mut self.stages.memory.with_vector_size_mut::<N>()[index as usize];
-                C::copy(&self.view, (top + row, left + column), wanted, destination);
+        let start = stage * comptime!(copies.layout.len() / copies.width);
+        if self.first.exists {
+            for offset in comptime!(Vec::from_iter(copies.offsets())) {
+                let (pos, index) = self.first.moved(step, offset, config, copies);
+                let vectors = self.stages.memory.with_vector_size_mut::<N>();
+                C::copy(&self.view, pos, wanted, &mut vectors[(start + index) as usize]);
             }
         }
     }

@@ -1,6 +1,9 @@
 //! Which unit copies which vectors of a stage.
 
+use crate::stage::{moved, offset_in, oriented, staggered_line};
 use crate::{StageConfig, StageLayout};
+use cubecl_core::prelude::*;
+use cubecl_core::view::Coords2d;
 
 /// Copies that one unit may make for a stage, since each is an instruction of its own.
 const MAX_COPIES: usize = 128;
@@ -106,5 +109,48 @@ impl Copies {
             runs.flat_map(move |first| first..first + run).map(move |vector| vector * width);
         let lines = (0..layout.lines).step_by(down as usize);
         lines.flat_map(move |line| alongs.clone().map(move |along| (line, along)))
+    }
+}
+
+/// A unit's first copy. The others are at comptime offsets from it, so they take no registers.
+#[derive(CubeType)]
+pub(crate) struct FirstCopy {
+    /// Where it is in the view's first tile.
+    pos: Coords2d,
+    /// Where it is among a stage's vectors.
+    index: u32,
+    /// Whether the unit copies at all.
+    pub(crate) exists: bool,
+}
+
+#[cube]
+impl FirstCopy {
+    pub(crate) fn new(origin: Coords2d, #[comptime] copies: Copies) -> Self {
+        let (layout, threads, width) = comptime!((copies.layout, copies.threads, copies.width));
+        let line = staggered_line(UNIT_POS / threads.across, layout);
+        let along = UNIT_POS % threads.across * (threads.run * width);
+        let in_lines = copies.down <= layout.lines || line < layout.lines;
+        let in_line =
+            threads.across * threads.run * width <= layout.line_len || along < layout.line_len;
+        let (row, column) = oriented((line, along), layout);
+        Self {
+            pos: (origin.0 + row, origin.1 + column),
+            index: offset_in(line, along, layout) / width,
+            exists: in_lines && in_line,
+        }
+    }
+
+    /// The position and the index of the copy at one of [`Copies::offsets`], in the tile of `step`.
+    pub(crate) fn moved(
+        &self,
+        step: u32,
+        #[comptime] offset: (u32, u32),
+        #[comptime] config: StageConfig,
+        #[comptime] copies: Copies,
+    ) -> (Coords2d, u32) {
+        let (top, left) = moved(self.pos, config.axis, step * config.advance());
+        let (row, column) = oriented(offset, copies.layout);
+        let further = comptime!(copies.layout.offset(offset.0, offset.1) / copies.width);
+        ((top + row, left + column), self.index + further)
     }
 }

@@ -1,7 +1,8 @@
 //! Loading through registers, which any device can do ahead of time.
 
-use super::{Loader, StageConfig, Staged, Transfer};
-use crate::stage::{check_origin, moved, offset_in, oriented, staggered_line};
+use super::strategy::{Copies, FirstCopy};
+use super::{Loader, StageConfig, Staged, Strategy, Transfer};
+use crate::stage::check_origin;
 use crate::{SharedStage, SharedStages, refuse_if};
 use cubecl_core::prelude::*;
 use cubecl_core::target::{cube_units, require};
@@ -40,12 +41,14 @@ impl<I: Numeric, E: Numeric, N: Size> Transform<Vector<I, N>, E, N> for Convert 
 #[derive(CubeType)]
 pub struct SyncLoader<'a, V: CubePrimitive, E: Numeric, N: Size, T: Transform<V, E, N>> {
     view: View<'a, V, Coords2d>,
-    origin: Coords2d,
     stages: SharedStages<E>,
     fetched: Array<V>,
+    first: FirstCopy,
     transform: T,
     #[cube(comptime)]
     config: StageConfig,
+    #[cube(comptime)]
+    copies: Copies,
     width: PhantomData<N>,
 }
 
@@ -80,29 +83,23 @@ impl<'a, V: CubePrimitive, E: Numeric, N: Size, T: Transform<V, E, N>> SyncLoade
             comptime!(format!("a `SyncLoader` has 2 stages, and not {}", config.stages)),
         );
         check_origin::<N>(origin, config.layout.axis());
-        let layout = comptime!(config.layout.for_vectors(width));
-        let fetched = Array::new(comptime!(
-            (layout.lines * layout.line_len / width).div_ceil(units) as usize
-        ));
-        let stages = SharedStages::new(layout, 2);
-        Self { view: view.clone(), origin, stages, fetched, transform, config, width: PhantomData }
+        let copies = comptime!(config.copies(Strategy::Cyclic, width, units));
+        Self {
+            view: view.clone(),
+            stages: SharedStages::new(copies.layout, 2),
+            fetched: Array::new(comptime!(copies.offsets().count())),
+            first: FirstCopy::new(origin, copies),
+            transform,
+            config,
+            copies,
+            width: PhantomData,
+        }
     }
 
-    /// This unit's `nth` item: its line, its place along that, and whether there is one.
-    fn share(&self, #[comptime] nth: usize) -> (Coords2d, bool) {
-        let (units, width, layout) =
-            (cube_units(), N::value() as u32, comptime!(self.stages.layout));
-        let (item, per_line) = (nth as u32 * units + UNIT_POS, layout.line_len / width);
-        let exists = layout.lines * per_line >= units || item < layout.lines * per_line;
-        ((staggered_line(item / per_line, layout), item % per_line * width), exists)
-    }
-
-    /// Where in the view a `place` in the tile of `step` is.
-    fn source(&self, step: u32, place: Coords2d) -> Coords2d {
-        let (top, left) =
-            moved(self.origin, self.config.axis, step * comptime!(self.config.advance()));
-        let (row, column) = oriented(place, self.config.layout);
-        (top + row, left + column)
+    /// Where this unit's `nth` item of a `step` is, in the view and in a stage's vectors.
+    fn place(&self, step: u32, #[comptime] nth: usize) -> (Coords2d, u32) {
+        let offset = comptime!(self.copies.offsets().nth(nth).expect("`fetched` has so many"));
+        self.first.moved(step, offset, self.config, self.copies)
     }
 }
 
@@ -122,30 +119,26 @@ impl<V: CubePrimitive, E: Numeric, N: Size, T: Transform<V, E, N>> Loader
     }
 
     fn fill_stage(&mut self, step: u32, _: u32, wanted: bool) {
-        #[unroll]
-        for nth in 0..self.fetched.len() {
-            let (place, exists) = self.share(nth);
-            if wanted && exists {
-                self.fetched[nth] = self.view.read_checked(self.source(step, place));
+        if wanted && self.first.exists {
+            #[unroll]
+            for nth in 0..self.fetched.len() {
+                self.fetched[nth] = self.view.read_checked(self.place(step, nth).0);
             }
         }
     }
 
     fn finish_stage(&mut self, step: u32, stage: u32) {
-        let layout = comptime!(self.stages.layout);
-        let first = stage as usize * (layout.len() as usize / N::value());
-        #[unroll]
-        for nth in 0..self.fetched.len() {
-            let (place, exists) = self.share(nth);
-            let index = first + offset_in(place.0, place.1, layout) as usize / N::value();
-            if exists {
-                let pos = self.source(step, place);
+        let start = stage * comptime!(self.copies.layout.len() / self.copies.width);
+        if self.first.exists {
+            #[unroll]
+            for nth in 0..self.fetched.len() {
+                let (pos, index) = self.place(step, nth);
                 let elements = if T::keeps_zeros() || self.view.is_in_bounds(pos) {
                     self.transform.apply(self.fetched[nth], pos)
                 } else {
                     Vector::cast_from(0u32)
                 };
-                self.stages.memory.with_vector_size_mut::<N>()[index] = elements;
+                self.stages.memory.with_vector_size_mut::<N>()[(start + index) as usize] = elements;
             }
         }
     }

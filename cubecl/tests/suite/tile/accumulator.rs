@@ -118,6 +118,52 @@ fn other_vendors_fragments_give_the_same_results() -> Outcome {
     Ok(())
 }
 
+/// Numbers a tile, less its rows' greatest, and multiplies by `Shift`. Each part has another layout.
+#[cube(launch)]
+fn converted(
+    mut out: Output<'_, Const<1>>,
+    #[comptime] (first, rows, product): (MmaLayout, MmaLayout, MmaLayout),
+) {
+    let mut result = Accumulator::filled(product, 0.0f32);
+    // The second time, shared memory is in use.
+    for _ in 0..CUBE_COUNT_X + 1 {
+        let mut tile = Accumulator::filled(first, 0.0f32);
+        tile.map(|_, (row, column)| (row * 5 + column * 3 % 7) as f32);
+        let mut tile = tile.into_layout(rows);
+        let greatest = tile.row_max();
+        tile.zip_rows(&greatest, |value, max| value - max);
+        result.mma_operand(&tile.to_operand_for::<f16>(product), &Shift((0, 0)));
+        result.zip_rows(&greatest.to_layout(product), |value, max| value + max);
+    }
+    result.store(&mut out, (0, 0));
+}
+
+#[test]
+fn tiles_rows_and_operands_change_layout() -> Outcome {
+    let expected = Host::from_fn([64, 32], |row, column| {
+        let shifted = if column == 0 { 0.0 } else { ((column - 1) * 3 % 7) as f32 - 6.0 };
+        2.0 * (shifted + (row * 5 + 6) as f32)
+    });
+    let (types, shape) = ([Elem::F16, Elem::F32], [64, 32, 32]);
+    for client in [client().clone(), client().without("fragment-layouts")?] {
+        let device = client.capabilities();
+        let of_planes =
+            |workers| MmaLayout::with_workers(device, MmaKind::Cmma, types, shape, workers);
+        let first = of_planes([2, 1]).or(MmaLayout::by_rows::<f16, f32>(device, shape))?;
+        let units = [first.units() / 2, 2];
+        let units = MmaLayout::with_workers(device, MmaKind::Unit, types, shape, units)?;
+        let own_rows = first.for_row_operations(device);
+        assert_eq!(own_rows == first, device.fragment_layouts || first.kind() != MmaKind::Cmma);
+        let product = of_planes([1, 2]).unwrap_or(first);
+        for each in [(first, own_rows, first), (first, units, product), (units, product, first)] {
+            let mut out = TensorHandle::zeros(&client, &[64, 32])?;
+            converted::launch(&client, ONE_CUBE, first.cube_dim(), &mut out, each)?;
+            expected.assert_is(&out.read(&client)?, format_args!("{each:?}"));
+        }
+    }
+    Ok(())
+}
+
 /// A tile of one's own, which has each unit add up one column of the right operand.
 #[derive(CubeType)]
 struct ColumnSums {
