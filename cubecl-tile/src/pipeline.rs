@@ -150,6 +150,7 @@ impl<L: Loaders> Pipeline<L> {
     pub fn run(&mut self, steps: u32, mut body: impl FnMut(u32, L::Stages<'_>)) {
         self.start(steps, false);
         for step in 0..steps {
+            self.enter(step);
             self.wait(step);
             self.refill(step, steps, false);
             body(step, self.stages(step));
@@ -166,6 +167,13 @@ impl<L: Loaders> Pipeline<L> {
 
     fn stages(&self, step: u32) -> L::Stages<'_> {
         self.loaders.stages(step, self.in_range(self.state.stage))
+    }
+
+    /// Double buffering takes its stage from the step, which saves a register and shows its range.
+    fn enter(&mut self, step: u32) {
+        if self.transfer.stages == 2 && self.transfer.tma_bytes == 0 {
+            (self.state.stage, self.state.previous) = (step & 1, (step + 1) & 1);
+        }
     }
 
     fn advance(&mut self) {
@@ -309,6 +317,7 @@ impl<E: Numeric, Lhs: Loader<Element = E>, Rhs: Loader<Element = E>> Pipeline<(L
             mma.read(&lhs, &rhs, 0);
         }
         for step in 0..steps {
+            self.enter(step);
             if !prefetches {
                 self.wait(step);
                 self.refill(step, steps, false);
