@@ -43,7 +43,7 @@ pub struct SyncLoader<'a, V: CubePrimitive, E: Numeric, N: Size, T: Transform<V,
     view: View<'a, V, Coords2d>,
     stages: SharedStages<E>,
     fetched: Array<V>,
-    first: FirstCopy,
+    origin: Coords2d,
     transform: T,
     #[cube(comptime)]
     config: StageConfig,
@@ -88,7 +88,7 @@ impl<'a, V: CubePrimitive, E: Numeric, N: Size, T: Transform<V, E, N>> SyncLoade
             view: view.clone(),
             stages: SharedStages::new(copies.layout, 2),
             fetched: Array::new(comptime!(copies.offsets().count())),
-            first: FirstCopy::new(origin, copies),
+            origin,
             transform,
             config,
             copies,
@@ -96,10 +96,15 @@ impl<'a, V: CubePrimitive, E: Numeric, N: Size, T: Transform<V, E, N>> SyncLoade
         }
     }
 
+    /// It is worked out where it is used, since shader compilers then keep it in fewer registers.
+    fn first(&self) -> FirstCopy {
+        FirstCopy::new(self.origin, self.copies)
+    }
+
     /// Where this unit's `nth` item of a `step` is, in the view and in a stage's vectors.
     fn place(&self, step: u32, #[comptime] nth: usize) -> (Coords2d, u32) {
         let offset = comptime!(self.copies.offsets().nth(nth).expect("`fetched` has so many"));
-        self.first.moved(step, offset, self.config, self.copies)
+        self.first().moved(step, offset, self.config, self.copies)
     }
 }
 
@@ -119,7 +124,7 @@ impl<V: CubePrimitive, E: Numeric, N: Size, T: Transform<V, E, N>> Loader
     }
 
     fn fill_stage(&mut self, step: u32, _: u32, wanted: bool) {
-        if wanted && self.first.exists {
+        if wanted && self.first().exists {
             #[unroll]
             for nth in 0..self.fetched.len() {
                 self.fetched[nth] = self.view.read_checked(self.place(step, nth).0);
@@ -129,7 +134,7 @@ impl<V: CubePrimitive, E: Numeric, N: Size, T: Transform<V, E, N>> Loader
 
     fn finish_stage(&mut self, step: u32, stage: u32) {
         let start = stage * comptime!(self.copies.layout.len() / self.copies.width);
-        if self.first.exists {
+        if self.first().exists {
             #[unroll]
             for nth in 0..self.fetched.len() {
                 let (pos, index) = self.place(step, nth);
