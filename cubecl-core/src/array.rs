@@ -144,8 +144,8 @@ impl<T: CubeType, A> ArrayExpand<T, A> {
 fn for_each_index(len: usize, body: &dyn Fn(Value), scope: &Scope) {
     let bound = |bound: usize| Runtime(bound.into_expand(scope));
     let positions = Counting::<_, usize>::new(Rolled, bound(0), bound(len), false, scope);
-    let (mut cursor, mut exit) = Cursor::new(positions, Comptime(len <= MAX_UNROLLED), scope);
-    while let Some(at) = cursor.next(&mut exit) {
+    let (mut cursor, exit) = Cursor::new(positions, Comptime(len <= MAX_UNROLLED), scope);
+    while let Some(at) = cursor.advance() {
         body(at.value(scope));
     }
     cursor.finish(exit);

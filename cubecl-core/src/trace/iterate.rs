@@ -190,7 +190,7 @@ impl<'a, I: Iterate> Cursor<'a, I> {
     }
 
     /// The item with which to trace the body, if it is to be traced again.
-    pub fn next(&mut self, _: &mut Exit<'a, ()>) -> Option<I::Item> {
+    pub fn advance(&mut self) -> Option<I::Item> {
         let counter = self.state.advance(self.scope)?;
         self.items.at_counter(counter, self.scope)
     }

@@ -88,9 +88,10 @@ impl Expander {
             })?;
         let finish = self.or_leave(quote!(#cursor.finish(#exit)));
         Ok(quote_spanned!(each.expr.span()=> {
+            #[allow(unused_mut)]
             let (mut #cursor, mut #exit) =
                 __cube::Cursor::new(#items, #unroll, #here);
-            while let ::core::option::Option::Some(#item) = #cursor.next(&mut #exit) { #body }
+            while let ::core::option::Option::Some(#item) = #cursor.advance() { #body }
             #finish
         }))
     }
