@@ -6,7 +6,7 @@ use crate::{FilledStage, MmaKind, MmaLayout, Stage, TileKind, refuse_if};
 use cubecl_core::cmma::{Matrix, MatrixIdent};
 use cubecl_core::pipeline::{WarpgroupMatrix, warpgroup_pos};
 use cubecl_core::prelude::*;
-use cubecl_core::target::{capabilities, cube_units, elem_of, require};
+use cubecl_core::target::{capabilities, cube_units, elem_of, is_checked, require};
 use cubecl_core::view::Coords2d;
 
 /// Elements that a unit holds of each 16 by 16 of a warpgroup's accumulator.
@@ -44,7 +44,10 @@ impl<A: Numeric> Accumulator<A> {
         refuse_if(comptime!(layout.misfit(&device, units)));
         require(
             elem == layout.accumulator,
-            comptime!(format!("an accumulator of {elem} has the layout {layout}")),
+            comptime!(format!(
+                "the accumulator is {elem}, and the layout is for {}: {layout}",
+                layout.accumulator
+            )),
         );
         if layout.kind != MmaKind::Unit {
             assert_full_planes();
@@ -52,6 +55,12 @@ impl<A: Numeric> Accumulator<A> {
         let ([rows, columns], is_wgmma) = (layout.grid(), layout.kind == MmaKind::Wgmma);
         let mut warpgroup = Sequence::new();
         if is_wgmma {
+            if is_checked() && units > layout.units() {
+                assert!(
+                    warpgroup_pos() < layout.workers[0],
+                    "the cube has a producer warpgroup, which needs `Pipeline::specialized`"
+                );
+            }
             warpgroup.push(WarpgroupMatrix::new(layout.shape[1], A::from_int(0)));
         }
         let mut accumulator = Self {
@@ -79,7 +88,7 @@ impl<A: Numeric> Accumulator<A> {
         crate::mma::require_shape(
             stage,
             comptime!([layout.shape[0], layout.shape[1]]),
-            "an accumulator's stage",
+            MatrixIdent::Accumulator,
         );
         if layout.kind == MmaKind::Wgmma {
             let tile = stage.tile((self.group * crate::WARPGROUP_ROWS, 0));

@@ -41,6 +41,7 @@ impl MmaLayout {
 
 /// A barrier for the units that hold a row under either layout.
 #[cube]
+#[track_caller]
 pub(crate) fn sync_between(#[comptime] from: MmaLayout, #[comptime] to: MmaLayout) {
     let device = capabilities();
     let rows = comptime!([from, to].map(|layout| layout.rows_of_plane(&device)));
@@ -76,6 +77,7 @@ impl<A: Numeric> Accumulator<A> {
     }
 
     /// Writes the elements to a row-major stage, for the workers of `readers`.
+    #[track_caller]
     pub(crate) fn share<E: Numeric>(
         &self,
         stages: &mut SharedStages<E>,

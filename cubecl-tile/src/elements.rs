@@ -111,6 +111,7 @@ pub(crate) fn each_element<A: Numeric>(
 
 /// A barrier for the units that hold the same rows as this one.
 #[cube]
+#[track_caller]
 pub(crate) fn sync_rows(#[comptime] layout: MmaLayout) {
     if layout.workers[1] > 1 {
         sync_cube();

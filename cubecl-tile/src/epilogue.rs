@@ -5,7 +5,7 @@ mod tma;
 pub use tma::TmaStorer;
 
 use crate::elements::{each_element, is_opaque, origin, sync_rows, worker_and_lane};
-use crate::stage::check_origin;
+use crate::stage::check_vectors;
 use crate::{Accumulator, MmaLayout};
 use cubecl_core::cmma::MatrixLayout;
 use cubecl_core::prelude::*;
@@ -43,7 +43,7 @@ impl<A: Numeric> Accumulator<A> {
         view: &mut ViewMut<'_, Vector<O, N>, Coords2d>,
         origin: Coords2d,
     ) {
-        check_origin::<N>(origin, 1);
+        check_vectors(&view.as_view(), origin, 1, N::value());
         self.for_each_vector::<N>(comptime!(EpilogueTile::default()), |vector, (row, column)| {
             view.write_checked((origin.0 + row, origin.1 + column), Vector::cast_from(vector));
         });

@@ -3,7 +3,7 @@
 mod choose;
 
 use crate::{StageConfig, StageLayout, WARPGROUP_ROWS, WARPGROUP_UNITS, lanes};
-use cubecl_core::cmma::MatrixLayout;
+use cubecl_core::cmma::{MatrixIdent, MatrixLayout};
 use cubecl_core::prelude::CubeDim;
 use cubecl_core::{Capabilities, Elem, Error};
 use std::fmt;
@@ -215,13 +215,15 @@ impl MmaLayout {
     /// So many `stages` of a row-major left operand, whose tiles follow each other along k.
     pub fn lhs_stages(&self, stages: u32) -> StageConfig {
         let [m, _, k] = self.shape;
-        StageConfig::new(self.stage([m, k], MatrixLayout::RowMajor), stages, 1)
+        let layout = self.stage([m, k], MatrixLayout::RowMajor);
+        StageConfig::new(StageLayout { operand: Some(MatrixIdent::A), ..layout }, stages, 1)
     }
 
     /// So many `stages` of a row-major right operand, whose tiles follow each other along k.
     pub fn rhs_stages(&self, stages: u32) -> StageConfig {
         let [_, n, k] = self.shape;
-        StageConfig::new(self.stage([k, n], MatrixLayout::RowMajor), stages, 0)
+        let layout = self.stage([k, n], MatrixLayout::RowMajor);
+        StageConfig::new(StageLayout { operand: Some(MatrixIdent::B), ..layout }, stages, 0)
     }
 
     pub(crate) fn uses_tensor_cores(&self) -> bool {

@@ -15,6 +15,7 @@ use crate::stage::moved;
 use crate::{Stage, StageLayout, ViewStage};
 use cubecl_core::pipeline::Swizzle;
 use cubecl_core::prelude::*;
+use cubecl_core::target::require;
 use cubecl_core::view::{Coords2d, View};
 use cubecl_core::{RawTensor, TensorHandle, Tiles};
 
@@ -34,9 +35,10 @@ impl StageConfig {
         Self { layout, stages, axis: axis.min(1), cluster: 1 }
     }
 
-    /// The same, for a matrix whose columns are contiguous.
+    /// The same, for a matrix whose columns are contiguous. A view of one is
+    /// `ViewLaunch::fitted::<StridedLayout>`.
     pub fn col_major(self) -> Self {
-        let (StageLayout { elem, swizzle, feeds_wgmma, .. }, shape) =
+        let (StageLayout { elem, swizzle, feeds_wgmma, operand, .. }, shape) =
             (self.layout, self.layout.shape());
         let order = cmma::MatrixLayout::ColMajor;
         let layout =
@@ -44,7 +46,7 @@ impl StageConfig {
                 Some(swizzled) if feeds_wgmma => swizzled.for_wgmma(),
                 swizzled => swizzled.unwrap_or(StageLayout::padded(shape, order, elem)),
             };
-        Self { layout, ..self }
+        Self { layout: StageLayout { operand, ..layout }, ..self }
     }
 
     /// For a [`TmaLoader`] in a [specialized](crate::Pipeline::specialized) pipeline, has a cluster of so
@@ -144,14 +146,10 @@ impl Transfer {
         }
     }
 
-    /// That of several loaders together. It has `u32::MAX` stages if they disagree.
+    /// That of several loaders together.
     fn of_all(all: &[Self]) -> Self {
         all.iter().fold(Self::default(), |a, b| Self {
-            stages: if a.stages == b.stages || a.stages.min(b.stages) == 0 {
-                a.stages.max(b.stages)
-            } else {
-                u32::MAX
-            },
+            stages: a.stages.max(b.stages),
             by_units: a.by_units || b.by_units,
             copies: a.copies || b.copies,
             through_registers: a.through_registers || b.through_registers,
@@ -162,8 +160,8 @@ impl Transfer {
     }
 }
 
-/// The types of a [`Loader`]'s stages. They have a trait of their own, since in that one rustc would not let
-/// a closure take the stages of a loader that borrows.
+/// The types of a [`Loader`]'s stages.
+// As items of `Loader` they would need `Self: 's`, and a closure could then take only a `'static` loader's.
 pub trait Staged {
     /// What the stages hold.
     type Element: Numeric;
@@ -231,9 +229,16 @@ macro_rules! tuples {
 
         #[cube]
         impl<$($L: Loader),*> Loaders for ($($L,)*) {
+            #[track_caller]
             fn transfers(&self) -> comptime_type!(Transfer) {
                 $(let $name = self.$at.transfer();)*
-                comptime!(Transfer::of_all(&[$($name),*]))
+                let stages = comptime!([$($name.stages),*]);
+                let all = comptime!(Transfer::of_all(&[$($name),*]));
+                require(
+                    comptime!(stages.iter().all(|&own| own == 0 || own == all.stages)),
+                    comptime!(format!("a pipeline's loaders have different numbers of stages: {stages:?}")),
+                );
+                all
             }
 
             fn fill_stages(&mut self, step: u32, stage: u32, wanted: bool) {
@@ -291,6 +296,7 @@ impl<'a, I: Numeric, N: Size, E: Numeric> Loader for DirectLoader<'a, I, N, E> {
     }
 
     fn stage(&self, step: u32, _: u32) -> Self::Stage<'_> {
-        self.first.tile(moved((0, 0), self.config.axis, step * comptime!(self.config.advance())))
+        let config = comptime!(self.config);
+        self.first.stage(moved((0, 0), config.axis, step * config.advance()), config.layout)
     }
 }

@@ -4,7 +4,7 @@ mod fma;
 mod wgmma;
 
 use crate::elements::{fragment, fragments, origin};
-use crate::{Accumulator, MmaKind, MmaLayout, Stage, TileKind};
+use crate::{Accumulator, MmaKind, MmaLayout, Stage, StageLayout, TileKind, refuse_if};
 use cubecl_core::cmma::{Matrix, MatrixIdent};
 use cubecl_core::prelude::*;
 use cubecl_core::target::{elem_of, require};
@@ -56,7 +56,10 @@ impl<'a, E: Numeric, A: Numeric> Mma<'a, E, A> {
         let (layout, elem) = (comptime!(accumulator.layout), elem_of::<E>());
         require(
             elem == layout.input,
-            comptime!(format!("operands of {elem} have the layout {layout}")),
+            comptime!(format!(
+                "the operands are {elem}, and the layout is for {}: {layout}",
+                layout.input
+            )),
         );
         let [rows, columns] =
             comptime!(if layout.kind == MmaKind::Cmma { layout.grid() } else { [0; 2] });
@@ -216,23 +219,37 @@ fn require_operands<E: Numeric>(
     #[comptime] layout: MmaLayout,
 ) {
     let [m, n, k] = layout.shape;
-    require_shape(lhs, comptime!([m, k]), "a left operand");
-    require_shape(rhs, comptime!([k, n]), "a right operand");
+    require_shape(lhs, comptime!([m, k]), MatrixIdent::A);
+    require_shape(rhs, comptime!([k, n]), MatrixIdent::B);
 }
 
-/// Fails the launch if a stage in shared memory is smaller than `shape`.
+/// Fails the launch if a whole stage is not this `operand`'s `shape`, or a tile of one is too small for it.
 #[cube]
 #[track_caller]
 pub(crate) fn require_shape<E: Numeric>(
     stage: &impl Stage<E>,
     #[comptime] shape: [u32; 2],
-    #[comptime] what: &'static str,
+    #[comptime] operand: MatrixIdent,
 ) {
+    let whole = stage.layout();
+    refuse_if(comptime!(whole.and_then(|layout| layout.misfit(shape, operand, true))));
     if let Some(shared) = stage.as_shared() {
-        let ([rows, columns], [m, n]) = comptime!((shared.layout.shape(), shape));
-        require(
-            comptime!(rows >= m && columns >= n),
-            comptime!(format!("{what} is {m}x{n}, and its stage is {rows}x{columns}")),
-        );
+        refuse_if(comptime!(shared.layout.misfit(shape, operand, false)));
+    }
+}
+
+impl StageLayout {
+    fn misfit(&self, shape: [u32; 2], operand: MatrixIdent, is_whole: bool) -> Option<String> {
+        let name = |operand| match operand {
+            MatrixIdent::A => "a left operand",
+            MatrixIdent::B => "a right operand",
+            _ => "an accumulator",
+        };
+        let (what, [m, n], [rows, columns]) = (name(operand), shape, self.shape());
+        if rows < m || columns < n || is_whole && [rows, columns] != shape {
+            return Some(format!("{what} is {m}x{n}, and its stage is {rows}x{columns}"));
+        }
+        let other = self.operand.filter(|&own| is_whole && own != operand)?;
+        Some(format!("{what} has the stages of {}, whose tiles go another way", name(other)))
     }
 }

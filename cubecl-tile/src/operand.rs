@@ -28,7 +28,7 @@ impl<E: Numeric> LeftOperand<E> {
     #[track_caller]
     pub fn load(#[comptime] layout: MmaLayout, stage: &impl Stage<E>) -> Self {
         let ([m, _, k], [rows, _]) = (layout.shape, layout.grid());
-        require_shape(stage, comptime!([m, k]), "a left operand");
+        require_shape(stage, comptime!([m, k]), MatrixIdent::A);
         let mut operand = Self::empty(layout, layout.uses_tensor_cores());
         if layout.uses_tensor_cores() {
             let tile = worker_tile(stage, (origin(layout).0, 0), layout);
@@ -55,7 +55,10 @@ impl<E: Numeric> LeftOperand<E> {
         let ([m, _, k], elem, mut shared) = (layout.shape, elem_of::<E>(), Sequence::new());
         require(
             elem == layout.input,
-            comptime!(format!("an operand of {elem} has the layout {layout}")),
+            comptime!(format!(
+                "the operand is {elem}, and the layout is for {}: {layout}",
+                layout.input
+            )),
         );
         if !in_registers {
             let padded = comptime!(StageLayout::padded([m, k], MatrixLayout::RowMajor, elem));
@@ -76,8 +79,8 @@ impl<A: Numeric> Accumulator<A> {
         self.to_operand_for::<E>(comptime!(self.layout))
     }
 
-    /// [`to_operand`](Self::to_operand), for a product whose layout may hold the rows differently. It is
-    /// called as [`into_layout`](Self::into_layout) is.
+    /// [`to_operand`](Self::to_operand), for a product whose layout may hold the rows differently. The whole
+    /// cube calls it, or a whole plane if it holds the same rows under both.
     #[track_caller]
     pub fn to_operand_for<E: Numeric>(&self, #[comptime] product: MmaLayout) -> LeftOperand<E> {
         let (own, [rows, columns], elem) =
@@ -119,7 +122,7 @@ impl<A: Numeric> Accumulator<A> {
         if !lhs.shared.is_empty() {
             return self.mma(&lhs.shared[0].stage(0), rhs);
         }
-        require_shape(rhs, comptime!([layout.shape[2], layout.shape[1]]), "a right operand");
+        require_shape(rhs, comptime!([layout.shape[2], layout.shape[1]]), MatrixIdent::B);
         #[unroll]
         for block in 0..layout.k_blocks() {
             multiply_fragments(self, &lhs.fragments, block * layout.grid()[0], rhs, block);

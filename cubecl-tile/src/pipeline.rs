@@ -53,7 +53,6 @@ pub struct Producer<'a, L: Loaders>(&'a mut Pipeline<L>);
 impl Transfer {
     fn refusal(&self) -> Option<String> {
         match self.stages {
-            u32::MAX => Some("a pipeline's loaders have different numbers of stages".into()),
             0 if !self.by_units && self.tma_bytes == 0 => None,
             2..=MAX_STAGES => None,
             stages => Some(format!("a pipeline has 2 to {MAX_STAGES} stages, and not {stages}")),
@@ -104,7 +103,7 @@ impl<L: Loaders> Pipeline<L> {
         let mut pipeline = Self::with_consumers(loaders, layout.units() / 32);
         // Three groups start with 168 registers a unit, of which the widest accumulator takes 128.
         let trades = layout.workers[0] == 2 && layout.shape[1] == 256;
-        if warpgroup_pos() == layout.workers[0] {
+        if warpgroup_pos() >= layout.workers[0] {
             if trades {
                 release_registers(40);
             }
@@ -147,6 +146,7 @@ impl<L: Loaders> Pipeline<L> {
     /// Loads the first so many `steps` of tiles, and calls `body` with each step and its tuple of stages.
     ///
     /// Every unit gives the same `steps`. A plane may `return` from `body` early.
+    #[track_caller]
     pub fn run(&mut self, steps: u32, mut body: impl FnMut(u32, L::Stages<'_>)) {
         self.start(steps, false);
         for step in 0..steps {
@@ -190,7 +190,7 @@ impl<L: Loaders> Pipeline<L> {
         if self.has_producer || stages == 0 {
             return;
         }
-        // Only mbarriers remember an earlier run.
+        // A run starts at stage 0, unless mbarriers hold the phases of an earlier one.
         if tma_bytes == 0 {
             (self.state.stage, self.state.previous) = (0, stages - 1);
         }
@@ -233,6 +233,7 @@ impl<L: Loaders> Pipeline<L> {
     }
 
     /// Waits until the current stage holds the tiles of `step`.
+    #[track_caller]
     fn wait(&mut self, step: u32) {
         let (transfer, stage) = (comptime!(self.transfer), self.in_range(self.state.stage));
         if !self.has_producer && transfer.stages > 0 {
@@ -270,6 +271,7 @@ impl<L: Loaders> Pipeline<L> {
     }
 
     /// Leaves the stages free for another run.
+    #[track_caller]
     fn finish(&mut self) {
         if !self.has_producer && self.transfer.stages > 0 {
             if self.transfer.copies {
@@ -301,8 +303,9 @@ impl<L: Loaders> Pipeline<L> {
 impl<E: Numeric, Lhs: Loader<Element = E>, Rhs: Loader<Element = E>> Pipeline<(Lhs, Rhs)> {
     /// [`run`](Self::run) for one product, which `mma` accumulates.
     ///
-    /// Tensor cores do not wait for it. With asynchronous copies each k-block's operands are read while the
-    /// one before multiplies, across steps too. With a producer, one step's `wgmma`s stay in flight.
+    /// It hides the latency of shared memory. With asynchronous copies each k-block's operands are read while
+    /// the one before multiplies, across steps too. With a producer, one step's `wgmma`s stay in flight.
+    #[track_caller]
     pub fn mainloop(&mut self, steps: u32, mma: &mut impl TileMatmul<E>) {
         let (transfer, blocks, is_asynchronous) =
             (comptime!(self.transfer), mma.k_blocks(), mma.is_asynchronous());

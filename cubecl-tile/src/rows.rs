@@ -8,7 +8,7 @@ use crate::{Accumulator, MmaLayout};
 use cubecl_core::cmma::MatrixLayout::{ColMajor, RowMajor};
 use cubecl_core::cmma::{Matrix, MatrixIdent};
 use cubecl_core::prelude::*;
-use cubecl_core::target::{elem_of, require};
+use cubecl_core::target::{capabilities, elem_of, require};
 
 /// A value for each row of a tile, such as a softmax's running max. Each unit has a copy of those for the
 /// rows that it holds, so a closure is called for one row by several units.
@@ -86,11 +86,18 @@ impl<A: Numeric> RowVector<A> {
         });
     }
 
-    /// Combines the copies of each row's value by `f`, which is associative and commutative.
+    /// Combines the copies of each row's value by `f`, which is associative and commutative. The whole cube
+    /// calls it, or a whole plane if no other holds its rows.
+    #[track_caller]
     pub fn reduce(&mut self, f: impl Fn(A, A) -> A) {
         let (layout, is_opaque) = (comptime!(self.layout), is_opaque(self.layout));
         // The lanes that have the same rows are neighbours.
         let lanes = comptime!(if layout.uses_tensor_cores() { 4 } else { layout.team });
+        // A shuffle from a unit that is elsewhere gives anything, which only the checker can afford to see.
+        let device = capabilities();
+        if device.traps && layout.team > 1 {
+            assert!(plane_sum(1u32) == PLANE_DIM, "only part of a plane reduces its rows");
+        }
         if is_opaque {
             return self.reduce_fragments(&f);
         }
@@ -108,6 +115,7 @@ impl<A: Numeric> RowVector<A> {
     }
 
     /// Each worker leaves its value of a row in shared memory, and every unit combines those of its rows.
+    #[track_caller]
     fn reduce_workers(&mut self, f: &impl Fn(A, A) -> A, #[comptime] lanes: u32) {
         let layout = comptime!(self.layout);
         let (across, (worker, lane)) = (layout.workers[1], worker_and_lane(layout.team));
@@ -130,6 +138,7 @@ impl<A: Numeric> RowVector<A> {
     }
 
     /// Opaque fragments are stored side by side, and a unit combines each row.
+    #[track_caller]
     fn reduce_fragments(&mut self, f: &impl Fn(A, A) -> A) {
         let (layout, elem) = (comptime!(self.layout), elem_of::<A>());
         let ([m, ..], [down, across], [height, width, _]) =
@@ -163,8 +172,8 @@ impl<A: Numeric> RowVector<A> {
         self.load(&results);
     }
 
-    /// The same values, for an accumulator of another `layout`. It is called as
-    /// [`Accumulator::into_layout`] is, and costs nothing if that holds its rows alike.
+    /// The same values, for an accumulator of another `layout`. It costs nothing if each unit has the same
+    /// rows under both. The whole cube calls it, or a whole plane if that has.
     #[track_caller]
     pub fn to_layout(&self, #[comptime] layout: MmaLayout) -> Self {
         let own = comptime!(self.layout);
@@ -250,16 +259,19 @@ fn each_row<A: Numeric>(#[comptime] layout: MmaLayout, mut body: impl FnMut(Elem
 #[cube]
 impl<A: Numeric> Accumulator<A> {
     /// The greatest element of each row.
+    #[track_caller]
     pub fn row_max(&self) -> RowVector<A> {
         self.reduce_rows(|a, b| a.max(b))
     }
 
     /// The sum of each row.
+    #[track_caller]
     pub fn row_sum(&self) -> RowVector<A> {
         self.reduce_rows(|a, b| a + b)
     }
 
     /// Each row's elements, combined by `f`, which is associative and commutative.
+    #[track_caller]
     pub fn reduce_rows(&self, f: impl Fn(A, A) -> A) -> RowVector<A> {
         let (layout, [_, columns]) = comptime!((self.layout, self.layout.grid()));
         let mut rows = RowVector::filled(layout, A::from_int(0));

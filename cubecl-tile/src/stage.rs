@@ -21,10 +21,15 @@ pub trait Stage<E: Numeric> {
     /// The part that starts at `origin`.
     fn tile(&self, origin: Coords2d) -> Self::Tile;
 
-    /// [`tile`](Self::tile), for a caller that reads it only where no coordinate shares a bit with
-    /// `origin`'s. That can make addresses cheaper.
+    /// [`tile`](Self::tile), whose addresses can be cheaper. Along each axis, `origin` is a multiple of a
+    /// power of two, and the caller reads fewer elements than that.
     fn aligned_tile(&self, origin: Coords2d) -> Self::Tile {
         self.tile(origin)
+    }
+
+    /// Its layout, if it is the whole of a loader's stage. A product then takes it only in that shape.
+    fn layout(&self) -> comptime_type!(Option<StageLayout>) {
+        comptime!(None)
     }
 
     /// The same elements in shared memory, if they are there. Only such a stage can feed `wgmma`.
@@ -71,16 +76,30 @@ pub(crate) fn moved((row, column): Coords2d, #[comptime] axis: usize, distance: 
     if axis == 0 { (row + distance, column) } else { (row, column + distance) }
 }
 
-/// In a checked launch, faults unless a vector of `N` along `axis` can start at `origin`.
+/// In a checked launch, faults unless the `view`'s items are `width` elements along `axis`, and one starts at
+/// `origin`.
 #[cube]
 #[track_caller]
-pub(crate) fn check_origin<N: Size>(origin: Coords2d, #[comptime] axis: usize) {
-    if is_checked() {
+pub(crate) fn check_vectors<V: CubePrimitive>(
+    view: &View<'_, V, Coords2d>,
+    origin: Coords2d,
+    #[comptime] axis: usize,
+    #[comptime] width: usize,
+) {
+    let width = width as u32;
+    if is_checked() && width > 1 {
         let along = if axis == 0 { origin.0 } else { origin.1 };
-        assert!(
-            along % N::value() as u32 == 0,
-            "a tile does not start at a whole vector of its view"
-        );
+        assert!(along % width == 0, "a tile does not start at a whole vector of its view");
+        let (last, next) = (moved((0, 0), axis, width - 1), moved((0, 0), axis, width));
+        if view.is_in_bounds(last) {
+            let first = view.item_index((0, 0));
+            let ends = !view.is_in_bounds(next) || view.item_index(next) != first;
+            assert!(
+                view.item_index(last) == first && ends,
+                "a view's vectors do not run along its tile's contiguous axis: \
+                 see `StridedLayout::vectorized`"
+            );
+        }
     }
 }
 
@@ -161,6 +180,8 @@ pub struct ViewStage<'a, I: Numeric, N: Size, E: Numeric> {
     origin: Coords2d,
     #[cube(comptime)]
     axis: usize,
+    #[cube(comptime)]
+    layout: Option<StageLayout>,
     element: std::marker::PhantomData<E>,
 }
 
@@ -173,8 +194,19 @@ impl<'a, I: Numeric, N: Size, E: Numeric> ViewStage<'a, I, N, E> {
         origin: Coords2d,
         #[comptime] axis: usize,
     ) -> Self {
-        check_origin::<N>(origin, axis);
-        Self { view: view.clone(), origin, axis, element: std::marker::PhantomData }
+        check_vectors(view, origin, axis, N::value());
+        Self {
+            view: view.clone(),
+            origin,
+            axis,
+            layout: comptime!(None),
+            element: std::marker::PhantomData,
+        }
+    }
+
+    /// The tile at `origin`, as a stage of `layout`.
+    pub(crate) fn stage(&self, origin: Coords2d, #[comptime] layout: StageLayout) -> Self {
+        Self { layout: comptime!(Some(layout)), ..self.tile(origin) }
     }
 
     /// The view's vector that holds the element at `pos`, and that element's lane.
@@ -191,7 +223,17 @@ impl<I: Numeric, N: Size, E: Numeric> Stage<E> for ViewStage<'_, I, N, E> {
 
     fn tile(&self, (row, column): Coords2d) -> Self {
         let origin = (self.origin.0 + row, self.origin.1 + column);
-        Self { view: self.view.clone(), origin, axis: self.axis, element: std::marker::PhantomData }
+        Self {
+            view: self.view.clone(),
+            origin,
+            axis: self.axis,
+            layout: comptime!(None),
+            element: std::marker::PhantomData,
+        }
+    }
+
+    fn layout(&self) -> comptime_type!(Option<StageLayout>) {
+        comptime!(self.layout)
     }
 }
 

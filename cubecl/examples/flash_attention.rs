@@ -53,6 +53,7 @@ fn flash_attention(
     accumulator.store(&mut out, (top, 0));
 }
 
+/// Checks the kernel against the host.
 pub fn main() -> anyhow::Result<()> {
     const LEN: usize = 150;
     const DEPTH: usize = 32;

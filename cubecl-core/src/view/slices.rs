@@ -52,6 +52,11 @@ macro_rules! readers {
                 self.1.is_in_bounds(pos)
             }
 
+            /// The index in the slice of the item at `pos`, which is in bounds.
+            pub fn item_index(&self, pos: C) -> usize {
+                self.1.to_source_pos(pos)
+            }
+
             /// The item at `pos`. Out of the layout's bounds, it faults as a slice's index does.
             #[track_caller]
             pub fn read(&self, pos: C) -> E {

@@ -12,7 +12,7 @@ use cubecl_core::Elem;
 use cubecl_core::prelude::*;
 use cubecl_core::view::{Coords2d, View, ViewMut};
 use cubecl_tile::{
-    Accumulator, AsyncLoader, LeftOperand, Pipeline, RowVector, SharedStage, SharedStages,
+    Accumulator, AsyncLoader, LeftOperand, Pipeline, RowVector, SharedStage, SharedStages, Stage,
     ViewStage, worker_and_lane,
 };
 
@@ -76,10 +76,12 @@ impl<E: Numeric> Queries<E> {
 
     fn scores(&self, keys: &SharedStage<'_, E>, #[comptime] planes: Planes) -> Accumulator<f32> {
         let mut scores = Accumulator::filled(planes.scores, 0.0f32);
+        // Stages are rounded up to powers of two, so the products take a tile of each.
+        let keys = keys.transposed().aligned_tile((0, 0));
         if planes.holds_queries {
-            scores.mma_operand(&self.held[0], &keys.transposed());
+            scores.mma_operand(&self.held[0], &keys);
         } else {
-            scores.mma(&self.shared[0].stage(0), &keys.transposed());
+            scores.mma(&self.shared[0].stage(0).aligned_tile((0, 0)), &keys);
         }
         scores
     }
@@ -167,7 +169,9 @@ pub(crate) fn attend<E: Numeric, O: Numeric, N: Size>(
         }
         scores.zip_rows(&running_max, |score, max| weight(score, max));
         weighted.total.fold(&scores, |a, b| a + b);
-        weighted.accumulator.mma_operand(&scores.to_operand_for::<E>(planes.output), &values);
+        weighted
+            .accumulator
+            .mma_operand(&scores.to_operand_for::<E>(planes.output), &values.aligned_tile((0, 0)));
         if plan.blocked && (step + 1).is_multiple_of(BLOCK_TERMS / planes.keys) {
             earlier.take(&mut weighted);
         }

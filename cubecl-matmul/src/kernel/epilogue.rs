@@ -124,7 +124,7 @@ impl<'a, F: Numeric, O: Numeric> FusedEpilogue<'a, F, O> {
         Self { args, batch, layout: layout.checking(ragged.0, ragged.1), ragged, biased }
     }
 
-    /// The bias from `origin` on, which there must be.
+    /// The bias from `origin` on. Only a plan with a bias asks for it.
     pub fn bias(&self, origin: Coords2d) -> BiasStage<'_, O> {
         self.args.bias.as_ref().unwrap().stage(self.ragged).at(origin)
     }

@@ -2,7 +2,7 @@
 
 use super::strategy::{Copies, FirstCopy};
 use super::{Loader, LoadingStrategy, StageConfig, Staged, Strategy, Transfer};
-use crate::stage::check_origin;
+use crate::stage::check_vectors;
 use crate::{SharedStage, SharedStages, refuse_if};
 use cubecl_core::prelude::*;
 use cubecl_core::target::cube_units;
@@ -111,7 +111,7 @@ impl<'a, I: Numeric, N: Size, E: Numeric, C: CopyMechanism> AsyncLoader<'a, I, N
     ) -> Self {
         let (units, width) = (cube_units(), comptime!(N::value() as u32));
         refuse_if(comptime!(config.copy_refusal(strategy, width, units)));
-        check_origin::<N>(origin, config.layout.axis());
+        check_vectors(view, origin, config.layout.axis(), N::value());
         let copies = comptime!(config.copies(strategy, width, units));
         Self {
             view: view.clone(),

@@ -2,7 +2,7 @@
 
 use super::strategy::{Copies, FirstCopy};
 use super::{Loader, StageConfig, Staged, Strategy, Transfer};
-use crate::stage::check_origin;
+use crate::stage::check_vectors;
 use crate::{SharedStage, SharedStages, refuse_if};
 use cubecl_core::prelude::*;
 use cubecl_core::target::{cube_units, require};
@@ -68,7 +68,8 @@ impl<'a, I: Numeric, E: Numeric, N: Size> SyncLoader<'a, Vector<I, N>, E, N, Con
 #[cube]
 impl<'a, V: CubePrimitive, E: Numeric, N: Size, T: Transform<V, E, N>> SyncLoader<'a, V, E, N, T> {
     /// [`new`](SyncLoader::new), through a `transform`. The view's coordinates count the stage's elements,
-    /// so it is read at every `N`th.
+    /// so it is read at every `N`th. Packed words get such a view from
+    /// [`StridedLayout::vectorized`](cubecl_core::view::StridedLayout::vectorized).
     #[track_caller]
     pub fn with_transform(
         view: &View<'a, V, Coords2d>,
@@ -82,7 +83,7 @@ impl<'a, V: CubePrimitive, E: Numeric, N: Size, T: Transform<V, E, N>> SyncLoade
             config.stages == 2,
             comptime!(format!("a `SyncLoader` has 2 stages, and not {}", config.stages)),
         );
-        check_origin::<N>(origin, config.layout.axis());
+        check_vectors(view, origin, config.layout.axis(), N::value());
         let copies = comptime!(config.copies(Strategy::Cyclic, width, units));
         Self {
             view: view.clone(),

@@ -2,7 +2,7 @@
 
 use crate::lanes;
 use cubecl_core::Elem;
-use cubecl_core::cmma::MatrixLayout;
+use cubecl_core::cmma::{MatrixIdent, MatrixLayout};
 use cubecl_core::pipeline::Swizzle;
 use cubecl_core::prelude::*;
 use cubecl_core::view::Coords2d;
@@ -31,6 +31,8 @@ pub struct StageLayout {
     /// Chunks in a line, if units must write the lines out of order, else 1.
     pub(crate) stagger: u32,
     pub(crate) feeds_wgmma: bool,
+    /// The operand that it was made for, if any.
+    pub(crate) operand: Option<MatrixIdent>,
 }
 
 impl StageLayout {
@@ -50,6 +52,7 @@ impl StageLayout {
             swizzle: Swizzle::None,
             stagger: if staggers { chunks } else { 1 },
             feeds_wgmma: false,
+            operand: None,
         }
     }
 

@@ -50,7 +50,7 @@ impl<E: Numeric> SharedStages<E> {
     /// One of the stages, to read.
     pub fn stage(&self, stage: u32) -> SharedStage<'_, E> {
         let (layout, start) = (comptime!(self.layout), stage * comptime!(self.layout.len()));
-        SharedStage { memory: &self.memory, start, along: 0, layout, is_aligned: comptime!(true) }
+        SharedStage { memory: &self.memory, start, along: 0, layout, part: comptime!(Part::Whole) }
     }
 }
 
@@ -64,18 +64,29 @@ pub struct SharedStage<'a, E: Numeric> {
     along: u32,
     #[cube(comptime)]
     pub(crate) layout: StageLayout,
-    /// Whether it is a whole stage, or an aligned tile of one.
     #[cube(comptime)]
-    is_aligned: bool,
+    part: Part,
+}
+
+/// How much of its stage a [`SharedStage`] is.
+#[derive(Clone, Copy, PartialEq)]
+enum Part {
+    Whole,
+    AlignedTile,
+    Tile,
 }
 
 #[cube]
 impl<'a, E: Numeric> SharedStage<'a, E> {
     /// The same memory, with rows and columns exchanged.
     pub fn transposed(&self) -> Self {
-        let layout = comptime!(StageLayout { col_major: !self.layout.col_major, ..self.layout });
+        let layout = comptime!(StageLayout {
+            col_major: !self.layout.col_major,
+            operand: None,
+            ..self.layout
+        });
         let (memory, start, along) = (self.memory, self.start, self.along);
-        Self { memory, start, along, layout, is_aligned: self.is_aligned }
+        Self { memory, start, along, layout, part: self.part }
     }
 
     fn offset(&self, pos: Coords2d) -> u32 {
@@ -94,7 +105,8 @@ impl<'a, E: Numeric> SharedStage<'a, E> {
             true => (offset_in(line, along, layout), self.along),
             false => (line * layout.stride, self.along + along),
         };
-        Self { memory: self.memory, start: self.start + skipped, along, layout, is_aligned }
+        let part = comptime!(if is_aligned { Part::AlignedTile } else { Part::Tile });
+        Self { memory: self.memory, start: self.start + skipped, along, layout, part }
     }
 }
 
@@ -107,20 +119,28 @@ impl<E: Numeric> Stage<E> for SharedStage<'_, E> {
     }
 
     fn aligned_tile(&self, origin: Coords2d) -> Self {
-        self.part(origin, self.is_aligned)
+        self.part(origin, comptime!(self.part != Part::Tile))
+    }
+
+    fn layout(&self) -> comptime_type!(Option<StageLayout>) {
+        comptime!((self.part == Part::Whole).then_some(self.layout))
     }
 
     fn as_shared(&self) -> Option<SharedStage<'_, E>> {
         let (memory, start, along) = (self.memory, self.start, self.along);
-        let whole =
-            SharedStage { memory, start, along, layout: self.layout, is_aligned: self.is_aligned };
-        if self.is_aligned { Some(whole) } else { None }
+        let whole = SharedStage { memory, start, along, layout: self.layout, part: self.part };
+        if comptime!(self.part != Part::Tile) { Some(whole) } else { None }
     }
 }
 
 #[cube]
 impl<E: Numeric> TileKind<E> for SharedStage<'_, E> {
+    #[track_caller]
     fn get(&self, pos: Coords2d) -> E {
+        if is_checked() {
+            let [rows, columns] = comptime!(self.layout.shape());
+            assert!(pos.0 < rows && pos.1 < columns, "a position is outside its stage");
+        }
         self.memory[(self.start + self.offset(pos)) as usize]
     }
 

@@ -5,7 +5,7 @@ use crate::client;
 use crate::support::Outcome;
 use cubecl::pipeline::TensorMap;
 use cubecl::prelude::*;
-use cubecl::std::{Coords2d, StridedLayout, View};
+use cubecl::std::{Coords2d, StridedLayout, View, ViewLaunch};
 use cubecl::tile::*;
 
 /// Four weights to a word, each stored as `weight + 1`, so that a word of zeros is not zeros.
@@ -72,6 +72,32 @@ fn a_strategy_and_a_transform_of_ones_own_fill_stages() -> Outcome {
     let (count, mut out) = (CubeCount::new_2d(2, 2), TensorHandle::zeros(client, &[70, 36])?);
     quantised::launch(client, count, layout.cube_dim(), &a, (&words, &scales), &mut out, layout)?;
     expected.assert_is(&out.read(client)?, layout);
+    Ok(())
+}
+
+#[cube(launch)]
+fn by_columns(
+    a: Input<'_>,
+    b: Input<'_>,
+    mut out: Output<'_, Const<4>>,
+    #[comptime] layout: MmaLayout,
+) {
+    let config = comptime!(layout.rhs_stages(2).col_major());
+    let loaders =
+        (AsyncLoader::new(&a, (0, 0), layout.lhs_stages(2)), AsyncLoader::new(&b, (0, 0), config));
+    let mut accumulator = Accumulator::filled(layout, 0.0f32);
+    Pipeline::new(loaders).mainloop(3, &mut Mma::new(&mut accumulator));
+    accumulator.store(&mut out, (0, 0));
+}
+
+#[test]
+fn an_operands_columns_may_be_contiguous() -> Outcome {
+    let (client, a, b) = (client(), Host::random([50, 40], 8), Host::random([40, 20], 9));
+    let (layout, columns) = (layouts(client, [64, 32, 16], false)[0], b.upload_by_columns(client)?);
+    let view = ViewLaunch::fitted::<StridedLayout>(&columns, ());
+    let (one, mut out) = (CubeCount::new_single(), TensorHandle::zeros(client, &[50, 20])?);
+    by_columns::launch(client, one, layout.cube_dim(), &a.upload(client)?, view, &mut out, layout)?;
+    a.times(&b).assert_is(&out.read(client)?, layout);
     Ok(())
 }
 

@@ -42,6 +42,8 @@ fn misfit(
         1 => [layout.lhs_stages(2), layout.rhs_stages(3)],
         2 => [layout.lhs_stages(1), layout.rhs_stages(1)],
         3 => [layout.rhs_stages(2), layout.rhs_stages(2)],
+        5 => [layout.lhs_stages(2), layout.rhs_stages(2).col_major()],
+        6 => [layout.followed_by(32).unwrap().lhs_stages(2), layout.rhs_stages(2)],
         _ => [layout.lhs_stages(2), layout.rhs_stages(2)],
     });
     let loaders =
@@ -53,6 +55,9 @@ fn misfit(
             .zip(&Accumulator::filled(comptime!(layout.followed_by(64).unwrap()), 0.0), |a, b| {
                 a + b
             });
+    }
+    if mistake == 7 && UNIT_POS.is_multiple_of(2) {
+        accumulator.zip_rows(&accumulator.row_sum(), |_, sum| sum);
     }
     accumulator.store(&mut out, (0, 0));
 }
@@ -80,17 +85,29 @@ fn parts_that_do_not_fit_are_refused_at_the_callers_line() -> Outcome {
     for (outcome, words) in [
         (launch(64, 0, usual, 0), "needs its `cube_dim()`, of 32 units"),
         (launch(32, 0, odd, 0), "powers of two, and has a stage of 24x16"),
-        (launch(32, 0, usual, 1), "different numbers of stages"),
+        (launch(32, 0, usual, 1), "different numbers of stages: [2, 3]"),
         (launch(32, 0, usual, 2), "2 to 16 stages, and not 1"),
         (launch(32, 0, usual, 3), "a left operand is 32x16, and its stage is 16x32"),
         (launch(32, 0, usual, 4), "do not hold their elements alike"),
+        (launch(32, 0, usual, 6), "a left operand is 32x16, and its stage is 32x32"),
+        (launch(32, 0, layout([32; 3])?, 3), "a left operand has the stages of a right operand"),
     ] {
         assert_miswritten(outcome.clone(), file!());
         assert_miswritten(outcome, words);
     }
     launch(32, 8, usual, 0).and_then(|()| client.sync())?;
-    let error =
-        launch(32, 3, usual, 0).and_then(|()| client.sync()).expect_err("3 is within a vector");
-    assert!(error.to_string().contains("does not start at a whole vector"), "{error}");
+    let of_kind =
+        |kind| MmaLayout::of_kind(client.capabilities(), kind, [F16, F32], [64, 32, 16], true).ok();
+    let mut faults = vec![
+        (32, 3, usual, 0, "does not start at a whole vector"),
+        (32, 0, usual, 5, "vectors do not run along its tile's contiguous axis"),
+    ];
+    faults.extend(of_kind(MmaKind::Plane).map(|one| (one.units(), 0, one, 7, "part of a plane")));
+    faults.extend(of_kind(MmaKind::Wgmma).map(|one| (256, 0, one, 0, "Pipeline::specialized")));
+    for (units, left, layout, mistake, words) in faults {
+        let outcome = launch(units, left, layout, mistake).and_then(|()| client.sync());
+        let error = outcome.expect_err(words).to_string();
+        assert!(error.contains(words) && error.contains(file!()), "{error}");
+    }
     Ok(())
 }
