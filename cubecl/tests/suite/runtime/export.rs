@@ -35,6 +35,25 @@ fn every_target_has_the_documented_layout() -> Outcome {
     Ok(())
 }
 
+#[cube(launch)]
+fn double(x: &mut [f32]) {
+    x[UNIT_POS as usize] *= 2.0;
+}
+
+#[test]
+fn the_manual_shows_the_code_that_is_generated() -> Outcome {
+    let dim = CubeDim::new_1d(64);
+    let work = |client: &Client| double::launch(client, ONE_CUBE, dim, &mut client.zeros(64)?);
+    let code = String::from_utf8_lossy(&cubecl::cuda::export(86, work)?[0].code).into_owned();
+    let manual = include_str!("../../../../docs/architecture.md");
+    let (_, block) = manual.split_once("```cuda").expect("it has a block of CUDA");
+    for line in block.lines().take_while(|&line| line != "```") {
+        let line = line.split("//").next().unwrap_or(line).trim();
+        assert!(code.contains(line), "`{line}` is not in:\n{code}");
+    }
+    Ok(())
+}
+
 #[test]
 fn the_matmul_is_exported_for_its_target() -> Outcome {
     let product = |client: &Client| {
