@@ -9,7 +9,7 @@ use crate::stage::check_vectors;
 use crate::{Accumulator, MmaLayout};
 use cubecl_core::cmma::MatrixLayout;
 use cubecl_core::prelude::*;
-use cubecl_core::target::require;
+use cubecl_core::target::{capabilities, require};
 use cubecl_core::view::{Coords2d, ViewMut};
 
 /// How an accumulator's elements are regrouped into vectors. The default suits most kernels.
@@ -44,7 +44,9 @@ impl<A: Numeric> Accumulator<A> {
         origin: Coords2d,
     ) {
         check_vectors(&view.as_view(), origin, 1, N::value());
-        self.for_each_vector::<N>(comptime!(EpilogueTile::default()), |vector, (row, column)| {
+        let device = capabilities();
+        let tile = comptime!(EpilogueTile { shared: None, is_rolled: device.costs.slow_compiler });
+        self.for_each_vector::<N>(tile, |vector, (row, column)| {
             view.write_checked((origin.0 + row, origin.1 + column), Vector::cast_from(vector));
         });
     }

@@ -7,7 +7,7 @@ use crate::elements::{fragment, fragments, origin};
 use crate::{Accumulator, MmaKind, MmaLayout, Stage, StageLayout, TileKind, refuse_if};
 use cubecl_core::cmma::{Matrix, MatrixIdent};
 use cubecl_core::prelude::*;
-use cubecl_core::target::{elem_of, require};
+use cubecl_core::target::{capabilities, elem_of, require};
 use cubecl_core::view::Coords2d;
 use fma::Registers;
 
@@ -149,7 +149,10 @@ impl<A: Numeric> Accumulator<A> {
         if layout.kind == MmaKind::Cmma {
             return multiply_stages(self, lhs, rhs);
         }
-        let mut mma = Mma::<E, A>::new(self);
+        let (mut mma, device) = (Mma::<E, A>::new(self), capabilities());
+        if comptime!(!layout.uses_tensor_cores() && device.costs.slow_compiler) {
+            return mma.registers.multiply(&mut mma.accumulator.scalars, lhs, rhs);
+        }
         #[unroll]
         for block in 0..mma.k_blocks() {
             mma.read(lhs, rhs, block);

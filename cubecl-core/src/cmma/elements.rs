@@ -19,6 +19,8 @@ use std::collections::HashMap;
 #[derive(Default)]
 pub(crate) struct Probes {
     lens: HashMap<(MatrixIdent, Elem, [u32; 3]), Value>,
+    /// Matrices in which each element is its own row, and its own column.
+    positions: HashMap<(MatrixIdent, Elem, [u32; 3]), [MatrixId; 2]>,
     /// Tables that count up, by their type and length.
     tables: HashMap<(Elem, u32), MemoryId>,
 }
@@ -129,16 +131,23 @@ fn probed_position(id: MatrixId, index: Value, scope: &Scope) -> [Value; 2] {
     let matrix = scope.build(|b| b.kernel[id].clone());
     let ((rows, columns), elem) = (matrix.rows_and_columns(), matrix.elem.storage());
     let len = rows.max(columns).min(256);
-    let memory = *(scope.probes.borrow_mut().tables.entry((elem, len)))
+    let mut probes = scope.probes.borrow_mut();
+    let memory = *(probes.tables.entry((elem, len)))
         .or_insert_with(|| scope.at_entry(|b| counting_table(elem, len, b)));
-    [true, false].map(|col_major| {
-        let (offset, stride) = (scope.index_constant(0), scope.build(|b| b.constant(0_u32)));
-        scope.build(|b| {
+    // With no stride, a load repeats the table down each column, or along each row.
+    let load = |col_major| {
+        scope.at_entry(|b| {
             let probe = b.kernel.new_matrix(matrix.ident, matrix.elem, matrix.shape);
-            b.push(Op::Matrix(MatrixOp::Load(
-                probe,
-                MatrixAccess { memory, offset, stride, col_major },
-            )));
+            let (offset, stride) = (b.int(b.kernel.index, 0), b.constant(0_u32));
+            let access = MatrixAccess { memory, offset, stride, col_major };
+            b.push(Op::Matrix(MatrixOp::Load(probe, access)));
+            probe
+        })
+    };
+    let key = (matrix.ident, matrix.elem, matrix.shape);
+    let [down, across] = *probes.positions.entry(key).or_insert_with(|| [true, false].map(load));
+    [(down, rows), (across, columns)].map(|(probe, len)| {
+        scope.build(|b| {
             let number = b.value(Op::Matrix(MatrixOp::Get(probe, index)), elem);
             let bits = if elem.is_int() {
                 b.cast(number, Elem::U32)
@@ -149,7 +158,7 @@ fn probed_position(id: MatrixId, index: Value, scope: &Scope) -> [Value; 2] {
                 b.bitcast(shifted, Elem::U32)
             };
             // These bounds also let range analysis prove an index by it.
-            let len = if col_major { rows } else { columns }.clamp(1, 256);
+            let len = len.clamp(1, 256);
             let [mask, last] = [len.next_power_of_two() - 1, len - 1].map(|n| b.constant(n));
             let number = b.binary(BinaryOp::And, bits, mask);
             if len.is_power_of_two() { number } else { b.binary(BinaryOp::Min, number, last) }

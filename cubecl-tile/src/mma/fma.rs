@@ -77,6 +77,22 @@ impl<A: Numeric> Registers<A> {
         self.read_rights(&rhs.tile((block * layout.fragment[2], left)), block);
     }
 
+    /// Adds the product of two stages in a loop over k-blocks, which is quicker to compile than its unrolling.
+    pub(super) fn multiply<E: Numeric>(
+        &mut self,
+        accumulator: &mut [A],
+        lhs: &impl Stage<E>,
+        rhs: &impl Stage<E>,
+    ) {
+        let (layout, (top, left)) = (comptime!(self.layout), origin(self.layout));
+        for block in 0..comptime!(layout.k_blocks()) {
+            let first = block * layout.fragment[2];
+            self.read_lefts(&lhs.tile((top, first)), 0);
+            self.read_rights(&rhs.tile((first, left)), 0);
+            self.accumulate(accumulator, 0);
+        }
+    }
+
     fn read_lefts<E: Numeric>(&mut self, tile: &impl TileKind<E>, #[comptime] block: u32) {
         let layout = comptime!(self.layout);
         let ([rows, _, depth], (axis, width), share) =

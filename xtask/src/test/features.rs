@@ -32,7 +32,8 @@ pub fn with_rustc(workspace: &Workspace, built: &Artifacts, log: &mut Log) -> Re
             check.args(["--crate-type=lib", "--emit=metadata", source, "--out-dir"]).arg(&folder);
             check.arg(format!("--edition={}", text("edition")));
             check.args(feature.map(|name| format!("--cfg=feature=\"{name}\"")));
-            check.env("CARGO_PKG_README", text("readme")).env("CARGO_PKG_VERSION", text("version"));
+            check.env("CARGO_CRATE_NAME", text("name").replace('-', "_"));
+            check.env("CARGO_PKG_VERSION", text("version"));
             for name in dependencies(package, feature) {
                 check.arg(format!("--extern={name}={}", built.get(&name)?.display()));
             }

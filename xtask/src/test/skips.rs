@@ -66,8 +66,11 @@ const MATMUL_VARIANTS: Tests = &[
 /// Attention uses `mma.sync` on sm_90 too, so sm_80 mostly repeats that row.
 const ATTENTION: Tests = &["matmul::attention::"];
 
+/// A plane's width has no effect on how stages are filled.
+const LOADERS: Tests = &["tile::loaders::"];
+
 /// `bare-cpu` runs these with the same emulations, and checks more.
-const LIBRARY: Tests = &["gpt2::", "kernels::", "matmul::"];
+const LIBRARY: Tests = &["gpt2::", "kernels::", "matmul::", "tile::"];
 
 /// The starts of the names that a plain run skips on a row.
 pub fn of(work: &Work) -> Vec<&'static str> {
@@ -82,6 +85,15 @@ pub fn of(work: &Work) -> Vec<&'static str> {
         Work::Suite(Device::Simulator { chip: "sm_80", .. }) => {
             &[&second_rows, INTEGERS, KERNELS, MATMUL_VARIANTS, ATTENTION]
         }
+        Work::Suite(Device::Vulkan { .. }) => &[
+            &second_rows,
+            INTEGERS,
+            FLOATS_AND_ATOMICS,
+            CONTROL_FLOW,
+            KERNELS,
+            MATMUL_VARIANTS,
+            LOADERS,
+        ],
         Work::Suite(_) => {
             &[&second_rows, INTEGERS, FLOATS_AND_ATOMICS, CONTROL_FLOW, KERNELS, MATMUL_VARIANTS]
         }

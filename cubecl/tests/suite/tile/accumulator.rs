@@ -85,8 +85,9 @@ fn workers_with_whole_rows_reduce_them_and_pass_them_on() -> Outcome {
 #[test]
 fn workers_that_share_rows_do_the_same() -> Outcome {
     let (device, types) = (client().capabilities(), [Elem::F16, Elem::F32]);
-    let cmma = MmaLayout::with_workers(device, MmaKind::Cmma, types, [64, 32, 16], [2, 2]);
-    let units = MmaLayout::with_workers(device, MmaKind::Unit, types, [64, 32, 16], [16, 4])?;
+    let planes = if device.costs.slow_compiler { [8, 4] } else { [2, 2] };
+    let cmma = MmaLayout::with_workers(device, MmaKind::Cmma, types, [64, 32, 16], planes);
+    let units = MmaLayout::with_workers(device, MmaKind::Unit, types, [64, 32, 16], [32, 4])?;
     cmma.into_iter().chain([units]).try_for_each(|layout| check_chain(client(), layout, 8))
 }
 
@@ -145,16 +146,19 @@ fn tiles_rows_and_operands_change_layout() -> Outcome {
         2.0 * (shifted + (row * 5 + 6) as f32)
     });
     let (types, shape) = ([Elem::F16, Elem::F32], [64, 32, 32]);
-    for client in [client().clone(), client().without("fragment-layouts")?] {
-        let device = client.capabilities();
+    let has_layouts = client().capabilities().fragment_layouts;
+    let opaque = has_layouts.then(|| client().without("fragment-layouts")).transpose()?;
+    for client in opaque.into_iter().chain([client().clone()]) {
+        let (device, first) = (client.capabilities(), layouts(&client, shape, true)[0]);
         let of_planes =
             |workers| MmaLayout::with_workers(device, MmaKind::Cmma, types, shape, workers);
-        let first = of_planes([2, 1]).or(MmaLayout::by_rows::<f16, f32>(device, shape))?;
-        let units = [first.units() / 2, 2];
+        let (down, crossed) = if device.costs.slow_compiler { (8, [2, 4]) } else { (2, [1, 2]) };
+        let first = of_planes([down, 1]).unwrap_or(first);
+        let units = [32, first.units() / 32];
         let units = MmaLayout::with_workers(device, MmaKind::Unit, types, shape, units)?;
         let own_rows = first.for_row_operations(device);
         assert_eq!(own_rows == first, device.fragment_layouts || first.kind() != MmaKind::Cmma);
-        let product = of_planes([1, 2]).unwrap_or(first);
+        let product = of_planes(crossed).unwrap_or(first);
         for each in [(first, own_rows, first), (first, units, product), (units, product, first)] {
             let mut out = TensorHandle::zeros(&client, &[64, 32])?;
             converted::launch(&client, ONE_CUBE, first.cube_dim(), &mut out, each)?;

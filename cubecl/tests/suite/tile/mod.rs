@@ -73,11 +73,19 @@ impl Host {
 /// A layout of each kind that the device has, for `f16`.
 fn layouts(client: &Client, shape: [u32; 3], whole_rows: bool) -> Vec<MmaLayout> {
     let kinds = [MmaKind::Wgmma, MmaKind::Cmma, MmaKind::Plane, MmaKind::Unit];
+    let (device, types) = (client.capabilities(), [Elem::F16, Elem::F32]);
     let of_kind = |kind| {
-        MmaLayout::of_kind(client.capabilities(), kind, [Elem::F16, Elem::F32], shape, whole_rows)
+        // Lavapipe's time to compile grows with what a unit holds, so it gets many units.
+        let workers = match kind {
+            MmaKind::Cmma => [shape[0] / 8, if whole_rows { 1 } else { shape[1] / 8 }],
+            MmaKind::Unit => [shape[0], 4],
+            _ => [shape[0] / 2, 1],
+        };
+        let small = MmaLayout::with_workers(device, kind, types, shape, workers).ok();
+        let small = small.filter(|_| device.costs.slow_compiler);
+        small.map_or_else(|| MmaLayout::of_kind(device, kind, types, shape, whole_rows), Ok)
     };
     let layouts = Vec::from_iter(kinds.into_iter().filter_map(|kind| of_kind(kind).ok()));
-    let device = client.capabilities();
     let has_f16 =
         device.matrices.iter().any(|one| (one.input, one.accumulator) == (Elem::F16, Elem::F32));
     let able = [device.warpgroups, has_f16, device.planes.is_some(), true];
