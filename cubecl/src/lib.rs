@@ -22,7 +22,7 @@
 //! | Write a kernel | [`prelude`], and [`cube`](prelude::cube) in it |
 //! | Open a device, and move data | [`client()`], [`open`], [`Client`], [`Buffer`] |
 //! | Find a race or a deadlock | [`cpu`] |
-//! | Index tensors; reduce, scan or normalise them | [`std`](crate::std) |
+//! | Index tensors; reduce, scan or normalise them | [`std`] |
 #![cfg_attr(feature = "matmul", doc = "| Multiply matrices, convolve, or attend | [`matmul`] |")]
 //! | Build a fused kernel of accumulators, stages and a pipeline | [`tile`] |
 //! | Use tensor cores, TMA or `wgmma` directly | [`cmma`], [`pipeline`] |

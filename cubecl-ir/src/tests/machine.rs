@@ -2,7 +2,7 @@
 
 use crate::*;
 
-pub struct Machine<'a> {
+pub(crate) struct Machine<'a> {
     kernel: &'a Kernel,
     is_legal: bool,
     is_careless: bool,
@@ -16,17 +16,17 @@ pub struct Machine<'a> {
 }
 
 /// The unit's position along x.
-pub const UNIT: u32 = 5;
+pub(crate) const UNIT: u32 = 5;
 /// The iterations that a careless machine gives all loops together.
-pub const LOOP_CAP: u32 = 65_535;
+pub(crate) const LOOP_CAP: u32 = 65_535;
 
 /// Runs a kernel on `buffers`, and returns the site of its first fault.
-pub fn run(kernel: &Kernel, is_legal: bool, buffers: &mut Vec<Vec<u8>>) -> Option<u32> {
+pub(crate) fn run(kernel: &Kernel, is_legal: bool, buffers: &mut Vec<Vec<u8>>) -> Option<u32> {
     run_as(kernel, is_legal, false, buffers)
 }
 
 /// [`run`]. A careless machine takes the liberties that drivers with no maths library take.
-pub fn run_as(
+pub(crate) fn run_as(
     kernel: &Kernel,
     is_legal: bool,
     is_careless: bool,
@@ -57,12 +57,12 @@ pub fn run_as(
     code.map_or(machine.fault, |code| code.checked_sub(1))
 }
 
-pub fn read(bytes: &[u8], elem: Elem, position: usize) -> Const {
+pub(crate) fn read(bytes: &[u8], elem: Elem, position: usize) -> Const {
     let bytes = &bytes[position * elem.size()..][..elem.size()];
     Const::from_bits(elem, bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte)))
 }
 
-pub fn bytes(value: Const) -> Vec<u8> {
+pub(crate) fn bytes(value: Const) -> Vec<u8> {
     value.bits().to_le_bytes()[..value.elem().size()].to_vec()
 }
 

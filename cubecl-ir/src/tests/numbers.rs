@@ -5,7 +5,7 @@ use super::{Random, at, builder, rich, without};
 use crate::{BinaryOp::*, Elem::*, UnaryOp::*, *};
 
 /// Random samples for each operation. `CUBECL_TEST_SAMPLES` asks for a longer search.
-pub fn samples(usual: usize) -> usize {
+pub(crate) fn samples(usual: usize) -> usize {
     std::env::var("CUBECL_TEST_SAMPLES").map_or(usual, |count| count.parse().unwrap())
 }
 

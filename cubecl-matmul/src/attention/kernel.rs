@@ -69,7 +69,7 @@ fn attention<E: Numeric, O: Numeric, N: Size>(
     match plan.method {
         Method::Units(teams) => units::attend(&head, &mut out, teams),
         Method::TensorCores(planes) => {
-            tensor_cores::attend(&head, (queries, values), &mut out, planes)
+            tensor_cores::attend(&head, queries, values, &mut out, planes)
         }
     }
 }

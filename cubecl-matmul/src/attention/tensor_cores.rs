@@ -120,7 +120,8 @@ impl Weighted {
 #[cube]
 pub(crate) fn attend<E: Numeric, O: Numeric, N: Size>(
     head: &Head<'_, E, N>,
-    (queries, values): (&Tensor<Vector<E, N>>, &Tensor<Vector<E, N>>),
+    queries: &Tensor<Vector<E, N>>,
+    values: &Tensor<Vector<E, N>>,
     out: &mut ViewMut<'_, Vector<O, N>, Coords2d>,
     #[comptime] planes: Planes,
 ) {
@@ -160,14 +161,14 @@ pub(crate) fn attend<E: Numeric, O: Numeric, N: Size>(
             raised.zip(&running_max, |new, old| {
                 select(new - old > SLACK + headroom, new - headroom, old)
             });
-            running_max.zip(&raised, |old, new| weight(old, new));
+            running_max.zip(&raised, weight);
             weighted.rescale(&running_max, planes);
             if plan.blocked {
                 earlier.rescale(&running_max, planes);
             }
             running_max = raised;
         }
-        scores.zip_rows(&running_max, |score, max| weight(score, max));
+        scores.zip_rows(&running_max, weight);
         weighted.total.fold(&scores, |a, b| a + b);
         weighted
             .accumulator

@@ -15,7 +15,7 @@ enum Step {
 }
 
 #[derive(Default)]
-pub struct Machine {
+pub(crate) struct Machine {
     /// The steps that each has run, and those that it has yet to.
     streams: Vec<(usize, VecDeque<Step>)>,
     current: usize,
@@ -46,11 +46,11 @@ impl Machine {
 }
 
 #[derive(Clone)]
-pub struct Lazy(pub Arc<Mutex<Machine>>);
+pub(crate) struct Lazy(pub Arc<Mutex<Machine>>);
 
 impl Lazy {
     /// A GPU with so many bytes of memory, which binds at most a million.
-    pub fn open(room: u64) -> (Client, Self) {
+    pub(crate) fn open(room: u64) -> (Client, Self) {
         let lazy = Self(Arc::new(Mutex::new(Machine { room, ..Machine::default() })));
         let (kind, class) = (DeviceKind::Cuda, DeviceClass::DiscreteGpu);
         let info = DeviceInfo::new(kind, 0, "lazy".into(), class, String::new());
@@ -76,7 +76,7 @@ fn put(memory: &Memory, offset: u64, data: &[u8]) {
 }
 
 /// A launch with a fault word always faults, at its first site.
-pub struct Program {
+pub(crate) struct Program {
     alive: Arc<()>,
     _counted: Arc<()>,
 }

@@ -109,7 +109,7 @@ impl<O: Numeric> TmaStorer<O> {
         if !self.uses_tma {
             if is_checked() {
                 assert!(
-                    origin.1 % comptime!(lanes(elem)) == 0,
+                    origin.1.is_multiple_of(comptime!(lanes(elem))),
                     "a tile's last coordinate is not a multiple of 16 bytes"
                 );
             }

@@ -67,7 +67,8 @@ impl<'a, E: Numeric> TmaLoader<'a, E> {
     pub fn seek(&mut self, batch: u32, origin: Coords2d) {
         let layout = comptime!(self.config.layout);
         if !self.uses_tma && is_checked() {
-            let is_aligned = oriented(origin, layout).1 % comptime!(lanes(layout.elem)) == 0;
+            let is_aligned =
+                oriented(origin, layout).1.is_multiple_of(comptime!(lanes(layout.elem)));
             assert!(is_aligned, "a tile's last coordinate is not a multiple of 16 bytes");
         }
         (self.batch, self.origin) = (batch, origin);

@@ -76,7 +76,7 @@ mod sm_80 {
     #[test]
     #[ignore = "needs an sm_80 device and nvdisasm"]
     fn flash_attention_stores_nothing_to_shared_memory() -> Outcome {
-        let kernel = Dumped::by(|| Ok(flash_attention::main().expect("the example is right")))?;
+        let kernel = Dumped::by(|| flash_attention::main().map_err(|error| panic!("{error:#}")))?;
         let sass = kernel.disassembly("nvdisasm", "cubin");
         let [stores, copies, products] =
             [" STS", " LDGSTS", " HMMA"].map(|name| sass.matches(name).count());

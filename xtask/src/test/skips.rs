@@ -66,8 +66,8 @@ const MATMUL_VARIANTS: Tests = &[
 /// Attention uses `mma.sync` on sm_90 too, so sm_80 mostly repeats that row.
 const ATTENTION: Tests = &["matmul::attention::"];
 
-/// A plane's width has no effect on how stages are filled.
-const LOADERS: Tests = &["tile::loaders::"];
+/// These take long to compile on lavapipe, and `cpu` runs tiles with planes of each width.
+const SLOW_TILES: Tests = &["tile::loaders::", "tile::accumulator::tiles_rows_and_operands_"];
 
 /// `bare-cpu` runs these with the same emulations, and checks more.
 const LIBRARY: Tests = &["gpt2::", "kernels::", "matmul::", "tile::"];
@@ -92,7 +92,7 @@ pub fn of(work: &Work) -> Vec<&'static str> {
             CONTROL_FLOW,
             KERNELS,
             MATMUL_VARIANTS,
-            LOADERS,
+            SLOW_TILES,
         ],
         Work::Suite(_) => {
             &[&second_rows, INTEGERS, FLOATS_AND_ATOMICS, CONTROL_FLOW, KERNELS, MATMUL_VARIANTS]

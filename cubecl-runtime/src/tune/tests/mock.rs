@@ -11,7 +11,7 @@ use std::time::Duration;
 
 /// A candidate. Its output is whether the result is right.
 #[derive(Clone, Copy)]
-pub struct Plan {
+pub(crate) struct Plan {
     pub name: &'static str,
     /// The name of the kernel that it launches.
     pub code: &'static str,
@@ -20,7 +20,7 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub const fn new(name: &'static str, micros: u64) -> Self {
+    pub(crate) const fn new(name: &'static str, micros: u64) -> Self {
         let work = |_: &Gpu, right: &mut bool| {
             *right = true;
             Ok(())
@@ -29,31 +29,35 @@ impl Plan {
     }
 }
 
-pub fn fault() -> Error {
+pub(crate) fn fault() -> Error {
     Error::Fault { kernel: "k".into(), cause: "bad index".into(), file: "k.rs", line: 1 }
 }
 
-pub fn gpu_info() -> DeviceInfo {
+pub(crate) fn gpu_info() -> DeviceInfo {
     DeviceInfo::new(DeviceKind::Vulkan, 0, "mock".into(), DeviceClass::DiscreteGpu, "1.0".into())
 }
 
 #[derive(Clone)]
-pub struct Gpu {
+pub(crate) struct Gpu {
     pub client: Client,
     pub backend: Backend,
     pub folder: Option<PathBuf>,
 }
 
 impl Gpu {
-    pub fn new(folder: Option<&Path>) -> Self {
+    pub(crate) fn new(folder: Option<&Path>) -> Self {
         Self::posing_as(gpu_info(), folder)
     }
 
-    pub fn posing_as(info: DeviceInfo, folder: Option<&Path>) -> Self {
+    pub(crate) fn posing_as(info: DeviceInfo, folder: Option<&Path>) -> Self {
         Self::with(info, Capabilities::default(), folder)
     }
 
-    pub fn with(info: DeviceInfo, capabilities: Capabilities, folder: Option<&Path>) -> Self {
+    pub(crate) fn with(
+        info: DeviceInfo,
+        capabilities: Capabilities,
+        folder: Option<&Path>,
+    ) -> Self {
         let backend = Backend::default();
         let client = Client::from_backend(info, capabilities, backend.clone(), backend.clone());
         let mut client = client.unwrap();
@@ -63,7 +67,7 @@ impl Gpu {
     }
 
     /// [`Client::tune`], with this device's folder in place of the user's.
-    pub fn tune(&self, key: &str, plans: &[Plan]) -> Result<&'static str, Error> {
+    pub(crate) fn tune(&self, key: &str, plans: &[Plan]) -> Result<&'static str, Error> {
         let names: Vec<_> = plans.iter().map(|plan| plan.name).collect();
         let contest = Contest {
             client: &self.client,
@@ -80,22 +84,22 @@ impl Gpu {
     }
 
     /// Tunes a list that `fast` must win, and says whether it was timed.
-    pub fn tunes_anew(&self, key: &str, plans: &[Plan]) -> bool {
+    pub(crate) fn tunes_anew(&self, key: &str, plans: &[Plan]) -> bool {
         assert_eq!(self.tune(key, plans), Ok("fast"));
         self.take_runs().iter().any(|&run| run != "fast")
     }
 
-    pub fn take_runs(&self) -> Vec<&'static str> {
+    pub(crate) fn take_runs(&self) -> Vec<&'static str> {
         std::mem::take(&mut lock(&self.backend.0).runs)
     }
 
     /// Makes the next wait for the device fail.
-    pub fn fail_later(&self, error: Error) {
+    pub(crate) fn fail_later(&self, error: Error) {
         lock(&self.backend.0).failure = Some(error);
         self.launch("failing");
     }
 
-    pub fn launch(&self, name: &'static str) {
+    pub(crate) fn launch(&self, name: &'static str) {
         let kernel = self
             .client
             .cached_kernel(name, &[], [1; 3], |_, _| Ok(Kernel::new(name, [1; 3], Elem::U32)));
@@ -105,7 +109,7 @@ impl Gpu {
 }
 
 #[derive(Clone, Default)]
-pub struct Backend(Arc<Mutex<State>>);
+pub(crate) struct Backend(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {

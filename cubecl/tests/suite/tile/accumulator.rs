@@ -85,7 +85,7 @@ fn workers_with_whole_rows_reduce_them_and_pass_them_on() -> Outcome {
 #[test]
 fn workers_that_share_rows_do_the_same() -> Outcome {
     let (device, types) = (client().capabilities(), [Elem::F16, Elem::F32]);
-    let planes = if device.costs.slow_compiler { [8, 4] } else { [2, 2] };
+    let planes = if device.costs.slow_compiler { [4, 2] } else { [2, 2] };
     let cmma = MmaLayout::with_workers(device, MmaKind::Cmma, types, [64, 32, 16], planes);
     let units = MmaLayout::with_workers(device, MmaKind::Unit, types, [64, 32, 16], [32, 4])?;
     cmma.into_iter().chain([units]).try_for_each(|layout| check_chain(client(), layout, 8))
