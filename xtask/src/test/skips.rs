@@ -47,6 +47,7 @@ const KERNELS: Tests =
 /// Large or random problems, which take long to compile on lavapipe or to interpret.
 const LARGE_PROBLEMS: Tests = &[
     "gpt2::",
+    "tile::accumulator::tiles_rows_and_operands_change_layout",
     "matmul::products::a_tall_ragged_product_of_long_lines_is_right",
     "matmul::products::random_problems_are_right",
 ];
@@ -66,8 +67,8 @@ const MATMUL_VARIANTS: Tests = &[
 /// Attention uses `mma.sync` on sm_90 too, so sm_80 mostly repeats that row.
 const ATTENTION: Tests = &["matmul::attention::"];
 
-/// These take long to compile on lavapipe, and `cpu` runs tiles with planes of each width.
-const SLOW_TILES: Tests = &["tile::loaders::", "tile::accumulator::tiles_rows_and_operands_"];
+/// A plane's width has no effect on how stages are filled.
+const LOADERS: Tests = &["tile::loaders::"];
 
 /// `bare-cpu` runs these with the same emulations, and checks more.
 const LIBRARY: Tests = &["gpt2::", "kernels::", "matmul::", "tile::"];
@@ -92,7 +93,7 @@ pub fn of(work: &Work) -> Vec<&'static str> {
             CONTROL_FLOW,
             KERNELS,
             MATMUL_VARIANTS,
-            SLOW_TILES,
+            LOADERS,
         ],
         Work::Suite(_) => {
             &[&second_rows, INTEGERS, FLOATS_AND_ATOMICS, CONTROL_FLOW, KERNELS, MATMUL_VARIANTS]
