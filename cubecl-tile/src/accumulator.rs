@@ -2,11 +2,11 @@
 
 use crate::elements::{Element, each_element, fragment, fragments, origin};
 use crate::stage::read_run;
-use crate::{FilledStage, MmaKind, MmaLayout, Stage, TileKind, refuse_if};
+use crate::{FilledStage, MmaKind, MmaLayout, Stage, TileKind, refuse_if, require_type};
 use cubecl_core::cmma::{Matrix, MatrixIdent};
 use cubecl_core::pipeline::{WarpgroupMatrix, warpgroup_pos};
 use cubecl_core::prelude::*;
-use cubecl_core::target::{capabilities, cube_units, elem_of, is_checked, require};
+use cubecl_core::target::{capabilities, cube_units, is_checked, require};
 use cubecl_core::view::Coords2d;
 
 /// Elements that a unit holds of each 16 by 16 of a warpgroup's accumulator.
@@ -23,8 +23,6 @@ pub struct Accumulator<A: Numeric> {
     pub(crate) matrices: Sequence<Matrix<A>>,
     pub(crate) warpgroup: Sequence<WarpgroupMatrix<A>>,
     pub(crate) scalars: Array<A>,
-    /// For `wgmma`, this unit's warpgroup.
-    pub(crate) group: u32,
     #[cube(comptime)]
     pub(crate) layout: MmaLayout,
 }
@@ -40,15 +38,9 @@ impl<A: Numeric> Accumulator<A> {
     /// One that starts from a stage, such as a bias.
     #[track_caller]
     pub fn new(#[comptime] layout: MmaLayout, first: &impl Stage<A>) -> Self {
-        let (device, units, elem) = (capabilities(), cube_units(), elem_of::<A>());
+        let (device, units) = (capabilities(), cube_units());
         refuse_if(comptime!(layout.misfit(&device, units)));
-        require(
-            elem == layout.accumulator,
-            comptime!(format!(
-                "the accumulator is {elem}, and the layout is for {}: {layout}",
-                layout.accumulator
-            )),
-        );
+        require_type::<A>("the accumulator", layout.accumulator, layout);
         if layout.kind != MmaKind::Unit {
             assert_full_planes();
         }
@@ -75,7 +67,6 @@ impl<A: Numeric> Accumulator<A> {
             } else {
                 (rows * columns) as usize
             })),
-            group: if is_wgmma { warpgroup_pos() } else { 0 },
             layout,
         };
         accumulator.load(first);
@@ -91,7 +82,7 @@ impl<A: Numeric> Accumulator<A> {
             MatrixIdent::Accumulator,
         );
         if layout.kind == MmaKind::Wgmma {
-            let tile = stage.tile((self.group * crate::WARPGROUP_ROWS, 0));
+            let tile = stage.tile((warpgroup_pos() * crate::WARPGROUP_ROWS, 0));
             #[unroll]
             for index in (0..layout.shape[1] / 2).step_by(2) {
                 let pair = read_run::<A, A>(&tile, self.warpgroup[0].position(index), 1, 2);

@@ -85,7 +85,7 @@ impl<A: Numeric> Accumulator<A> {
     ) {
         let (own, stride) = comptime!((self.layout, stages.layout.stride));
         let (device, elem, is_opaque) = (capabilities(), elem_of::<E>(), is_opaque(own));
-        // In a loop, the last iteration's may still be being read.
+        // In a loop, units may still be reading what the last iteration wrote.
         sync_between(own, readers);
         if comptime!(is_opaque && own.stores_as(&device, elem)) {
             // This needs no positions, which opaque fragments would have to probe.

@@ -81,7 +81,7 @@ pub use stage::{
 
 use cubecl_core::Elem;
 use cubecl_core::prelude::*;
-use cubecl_core::target::require;
+use cubecl_core::target::{elem_of, require};
 
 /// Units in a warpgroup.
 const WARPGROUP_UNITS: u32 = 128;
@@ -99,4 +99,19 @@ fn lanes(elem: Elem) -> u32 {
 #[track_caller]
 fn refuse_if(#[comptime] problem: Option<String>) {
     require(problem.is_none(), comptime!(problem.clone().unwrap_or_default()));
+}
+
+/// Fails the launch unless `E`, the type of `what`, is the `wanted` type of its `layout`.
+#[cube]
+#[track_caller]
+fn require_type<E: Numeric>(
+    #[comptime] what: &'static str,
+    #[comptime] wanted: Elem,
+    #[comptime] layout: MmaLayout,
+) {
+    let elem = elem_of::<E>();
+    require(
+        elem == wanted,
+        comptime!(format!("{what} is {elem}, and the layout is for {wanted}: {layout}")),
+    );
 }

@@ -4,10 +4,12 @@ mod fma;
 mod wgmma;
 
 use crate::elements::{fragment, fragments, origin};
-use crate::{Accumulator, MmaKind, MmaLayout, Stage, StageLayout, TileKind, refuse_if};
+use crate::{
+    Accumulator, MmaKind, MmaLayout, Stage, StageLayout, TileKind, refuse_if, require_type,
+};
 use cubecl_core::cmma::{Matrix, MatrixIdent};
 use cubecl_core::prelude::*;
-use cubecl_core::target::{capabilities, elem_of, require};
+use cubecl_core::target::capabilities;
 use cubecl_core::view::Coords2d;
 use fma::Registers;
 
@@ -53,14 +55,8 @@ impl<'a, E: Numeric, A: Numeric> Mma<'a, E, A> {
     /// Prepares to add to `accumulator`.
     #[track_caller]
     pub fn new(accumulator: &'a mut Accumulator<A>) -> Self {
-        let (layout, elem) = (comptime!(accumulator.layout), elem_of::<E>());
-        require(
-            elem == layout.input,
-            comptime!(format!(
-                "the operands are {elem}, and the layout is for {}: {layout}",
-                layout.input
-            )),
-        );
+        let layout = comptime!(accumulator.layout);
+        require_type::<E>("each operand", layout.input, layout);
         let [rows, columns] =
             comptime!(if layout.kind == MmaKind::Cmma { layout.grid() } else { [0; 2] });
         Self {

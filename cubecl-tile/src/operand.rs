@@ -2,7 +2,7 @@
 
 use crate::elements::{each_element, fragments, is_opaque, origin};
 use crate::mma::{multiply_fragments, require_shape, worker_tile};
-use crate::{Accumulator, MmaLayout, SharedStages, Stage, StageLayout, TileKind};
+use crate::{Accumulator, MmaLayout, SharedStages, Stage, StageLayout, TileKind, require_type};
 use cubecl_core::cmma::{Matrix, MatrixIdent, MatrixLayout};
 use cubecl_core::prelude::*;
 use cubecl_core::target::{cube_units, elem_of, require};
@@ -53,13 +53,7 @@ impl<E: Numeric> LeftOperand<E> {
     #[track_caller]
     fn empty(#[comptime] layout: MmaLayout, #[comptime] in_registers: bool) -> Self {
         let ([m, _, k], elem, mut shared) = (layout.shape, elem_of::<E>(), Sequence::new());
-        require(
-            elem == layout.input,
-            comptime!(format!(
-                "the operand is {elem}, and the layout is for {}: {layout}",
-                layout.input
-            )),
-        );
+        require_type::<E>("the operand", layout.input, layout);
         if !in_registers {
             let padded = comptime!(StageLayout::padded([m, k], MatrixLayout::RowMajor, elem));
             shared.push(SharedStages::<E>::new(padded, 1));

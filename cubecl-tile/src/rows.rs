@@ -93,7 +93,7 @@ impl<A: Numeric> RowVector<A> {
         let (layout, is_opaque) = (comptime!(self.layout), is_opaque(self.layout));
         // The lanes that have the same rows are neighbours.
         let lanes = comptime!(if layout.uses_tensor_cores() { 4 } else { layout.team });
-        // A shuffle from a unit that is elsewhere gives anything, which only the checker can afford to see.
+        // A shuffle from an inactive lane is undefined. Only the checker tests for one, to spare GPUs the cost.
         let device = capabilities();
         if device.traps && layout.team > 1 {
             assert!(plane_sum(1u32) == PLANE_DIM, "only part of a plane reduces its rows");
@@ -173,7 +173,7 @@ impl<A: Numeric> RowVector<A> {
     }
 
     /// The same values, for an accumulator of another `layout`. It costs nothing if each unit has the same
-    /// rows under both. The whole cube calls it, or a whole plane if that has.
+    /// rows under both. The whole cube calls it, or a whole plane if it holds the same rows under both.
     #[track_caller]
     pub fn to_layout(&self, #[comptime] layout: MmaLayout) -> Self {
         let own = comptime!(self.layout);
@@ -185,7 +185,7 @@ impl<A: Numeric> RowVector<A> {
             comptime!(format!("a row vector of {} rows does not fit {layout}", own.shape[0])),
         );
         let mut shared = Shared::<[A]>::new_slice(own.shape[0] as usize);
-        // In a loop, the last iteration's may still be being read.
+        // In a loop, units may still be reading what the last iteration wrote.
         sync_between(own, layout);
         self.for_each(|value, row| shared[row as usize] = value);
         sync_between(own, layout);

@@ -8,7 +8,7 @@ use crate::{
 };
 use cubecl_core::cmma::MatrixLayout;
 use cubecl_core::pipeline::{
-    TensorMap, commit_stores, publish_shared, sync_warpgroup, wait_stores,
+    TensorMap, commit_stores, publish_shared, sync_warpgroup, wait_stores, warpgroup_pos,
 };
 use cubecl_core::prelude::*;
 use cubecl_core::target::{capabilities, elem_of, is_checked, require};
@@ -128,11 +128,11 @@ impl<O: Numeric> TmaStorer<O> {
         }
         let (layout, matrix) = (comptime!(slabs.layout), &accumulator.warpgroup[0]);
         let (top, (row, column)) =
-            (origin.0 + accumulator.group * WARPGROUP_ROWS, matrix.position(0));
+            (origin.0 + warpgroup_pos() * WARPGROUP_ROWS, matrix.position(0));
         let first_pair = (row * layout.stride + column) / 2;
         #[unroll]
         for left in (0..own.shape[1]).step_by(layout.line_len as usize) {
-            let slab = 2 * accumulator.group + self.next % 2;
+            let slab = 2 * warpgroup_pos() + self.next % 2;
             #[unroll]
             for index in (0..layout.line_len / 2).step_by(2) {
                 let mut pair = Pair::<A>::new(matrix.get(left / 2 + index));

@@ -97,7 +97,7 @@ impl<'a, V: CubePrimitive, E: Numeric, N: Size, T: Transform<V, E, N>> SyncLoade
         }
     }
 
-    /// It is worked out where it is used, since shader compilers then keep it in fewer registers.
+    /// This unit's first copy. Recomputing it at each use takes fewer registers on shader compilers.
     fn first(&self) -> FirstCopy {
         FirstCopy::new(self.origin, self.copies)
     }

@@ -1,7 +1,7 @@
 //! Multiplying on tensor cores that read the stages by themselves.
 
 use crate::{Accumulator, Stage, StageLayout, WARPGROUP_ROWS, lanes};
-use cubecl_core::pipeline::Lines;
+use cubecl_core::pipeline::{Lines, warpgroup_pos};
 use cubecl_core::prelude::*;
 
 impl StageLayout {
@@ -32,7 +32,7 @@ pub(super) fn start<E: Numeric, A: Numeric>(
         return false;
     }
     let (left, right) = comptime!(lines.expect("it was just tested"));
-    let rows = lhs.aligned_tile((accumulator.group * WARPGROUP_ROWS, 0));
+    let rows = lhs.aligned_tile((warpgroup_pos() * WARPGROUP_ROWS, 0));
     let matrix = &mut accumulator.warpgroup[0];
     matrix.begin();
     #[unroll]
