@@ -107,7 +107,7 @@ mod tests {
         #[non_exhaustive]
         pub struct Pair<T> { pub both: std::collections::BTreeMap<T, u8>, hidden: T }
         impl<T> Pair<T> {
-            pub fn map<F>(self, f: F) -> [u8; 2] where F: Fn(T) -> u8 { todo!() }
+            pub fn map<F>(self, f: F) -> [u8; 2] where F: Fn(T) -> u8 { [0; 2] }
             #[doc(hidden)]
             pub fn secret() {}
         }
