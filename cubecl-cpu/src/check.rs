@@ -76,24 +76,15 @@ impl Touch {
     }
 }
 
-/// The fault of an `Assert`, which may name an index and a length. A user's own message is left
-/// unchanged, to match other devices.
+/// The fault of an `Assert`, which may name an index and a length.
 #[cold]
 pub(crate) fn failed(
     site: FaultSite,
     unit: u32,
-    [x, y, z]: [u32; 3],
+    cube: [u32; 3],
     bounds: Option<[u64; 2]>,
 ) -> Fault {
-    let (FaultSite { cause, location }, who) = (site, format!("unit {unit} of cube {x}, {y}, {z}"));
-    let cause = match bounds {
-        Some([index, len]) => {
-            format!("{cause}: the index is {index} and the length is {len}, in {who}")
-        }
-        None if cause == "index out of range" => format!("{cause}, in {who}"),
-        None => cause.into(),
-    };
-    Fault::new(location, cause)
+    Fault::new(site.location, cubecl_runtime::backend::trap_cause(site.cause, unit, cube, bounds))
 }
 
 #[cold]

@@ -92,7 +92,7 @@ impl Options {
         let half_product = MatrixShape::new(Elem::F16, Elem::F32, [16; 3]);
         capabilities.warpgroups =
             width == 32 && capabilities.fragment_layouts && self.matrices.contains(&half_product);
-        capabilities.traps = true;
+        (capabilities.traps, capabilities.is_checker) = (true, true);
         capabilities.max_shared_bytes = self.max_shared_bytes;
         capabilities.max_units = crate::program::MAX_UNITS;
         capabilities.max_cube_dim = [1024, 1024, 64];

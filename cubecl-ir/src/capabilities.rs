@@ -43,6 +43,7 @@ pub struct Capabilities {
     pub max_cluster: u32,
     /// How many multiprocessors a GPU spreads cubes over: NVIDIA's SMs, AMD's compute units,
     /// Intel's Xe-cores or Apple's cores. If the driver does not say, it is typical of the maker.
+    /// On `native`, it is the threads.
     pub multiprocessors: Option<u32>,
     /// The 32-bit registers that one unit can have before it spills.
     pub registers: u32,
@@ -72,6 +73,17 @@ pub struct Capabilities {
     pub device_addresses: bool,
     /// Whether the device stops a launch at its first fault, and says which unit that was.
     pub traps: bool,
+    /// Whether it checks every access as it runs. Its times are then those of its checks, and it finds
+    /// more in fresh memory of the exact size.
+    #[doc(hidden)]
+    pub is_checker: bool,
+    /// Whether an access takes a mask, and so keeps its guard.
+    #[doc(hidden)]
+    pub masked_accesses: bool,
+    /// Whether the maths library takes one unit's number at a time, and has no approximations. The
+    /// `f32` functions are then built from arithmetic, which a whole plane does at once.
+    #[doc(hidden)]
+    pub scalar_maths: bool,
     /// Whether a barrier can take a vote as it waits, so that a cube can [stop](crate::Step::Stop).
     #[doc(hidden)]
     pub barrier_votes: bool,
@@ -102,6 +114,9 @@ pub struct Costs {
     pub serial_cubes: bool,
     /// Whether the driver takes seconds over a kernel that unrolls a few hundred loads or stores.
     pub slow_compiler: bool,
+    /// Whether a plane is one SIMD register. It loads fastest when its units take consecutive scalars,
+    /// so a `Vector` gains nothing, and what they all share takes no vector register.
+    pub simd_planes: bool,
 }
 
 impl Costs {
@@ -111,6 +126,7 @@ impl Costs {
         emulated_tensor_cores: true,
         serial_cubes: true,
         slow_compiler: true,
+        simd_planes: false,
     };
 }
 
@@ -202,6 +218,9 @@ impl Default for Capabilities {
             max_binding_bytes: 128 << 20,
             device_addresses: false,
             traps: false,
+            is_checker: false,
+            masked_accesses: false,
+            scalar_maths: false,
             barrier_votes: false,
             fragile_loops: false,
             capped_loops: false,

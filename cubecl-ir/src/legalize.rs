@@ -61,7 +61,7 @@ const LOWER: &[Pass] = &[
     ("emulate", emulate::lower),
     ("integers", |kernel, _| integers::lower(kernel)),
     ("widths", widths::lower),
-    ("guards", |kernel, _| guards::lower(kernel)),
+    ("guards", guards::lower),
     ("control", |kernel, _| control::lower(kernel)),
 ];
 

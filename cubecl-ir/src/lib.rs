@@ -34,8 +34,9 @@
 //! - There is no [`Op::For`], [`Op::Block`] or [`Op::Print`], and no [`Op::Assert`] without
 //!   [`Capabilities::traps`]. A `Break` leaves the innermost loop and is the last instruction of
 //!   its region. Every slot is set before it is read.
-//! - No access has a guard: a load whose guard is false reads its memory's first item, and ignores
-//!   it. An access's width is a power of two of at most 16 bytes. Without
+//! - No access has a guard, unless the device masks accesses: a load whose guard is false reads its
+//!   memory's first item, and ignores it.
+//! - An access's width is a power of two of at most 16 bytes. Without
 //!   [`Capabilities::mixed_widths`] it is at most 4 and equals the [`Memory::width`].
 //! - 8- and 16-bit integers are only loaded, stored, selected, held in slots, cast to and from
 //!   32-bit integers and bitcast. `f16` and `bf16` also have `Neg`, `Add`, `Sub`, `Mul`, `Fma` and
@@ -48,7 +49,9 @@
 //!   `Sqrt`, `Min` and `Max`; and, on `f32` alone, `Trunc`, `RoundEven`, `Exp` and `Exp2`. The
 //!   result is right even if those lose the sign of a zero, break ties either way, make a NaN's
 //!   exponential infinite, or give an `f64` quotient or root only an `f32`'s accuracy.
-//! - Fast math is on `f32` alone: `Add`, `Sub`, `Mul`, `Div`, `Sqrt`, `Exp2`, `Log2`, `Sin`, `Cos`.
+//!   Where the library is scalar, `f32` has only those too, and they must be exact in all that.
+//! - Fast math is on `f32` alone: `Add`, `Sub`, `Mul`, `Div`, `Sqrt` and `Exp2`, and unless the
+//!   library is scalar, `Log2`, `Sin` and `Cos`.
 //! - A plane operation takes a 32- or 64-bit number; only `All`, `Any` and `Ballot` take `bool`.
 //! - An atomic is on a type in [`Capabilities::atomics`], or is an `f32` `Load`, `Store`, `Swap` or
 //!   `Add` under [`Capabilities::float_atomics`]. A memory with one atomic access has width 1.

@@ -20,6 +20,9 @@ pub enum Tile {
     Unit,
     /// `dot`: units that share each sum's terms, for one row at a time.
     Dot,
+    /// `panel`: one plane, over packed panels of the operands. It suits a processor's registers and caches.
+    #[doc(alias = "microkernel")]
+    Panel,
 }
 
 /// How operands get from their buffers to the tiles.
@@ -34,12 +37,13 @@ pub(crate) enum Loading {
 /// Enough for the longest k to have short sums.
 pub(crate) const MAX_SPLITS: u32 = 1 << 15;
 
-pub(crate) const TILES: [(Tile, &str); 5] = [
+pub(crate) const TILES: [(Tile, &str); 6] = [
     (Tile::Warpgroup, "warpgroup"),
     (Tile::Cmma, "cmma"),
     (Tile::Plane, "plane"),
     (Tile::Unit, "unit"),
     (Tile::Dot, "dot"),
+    (Tile::Panel, "panel"),
 ];
 
 /// Those whose number of stages follows the name.

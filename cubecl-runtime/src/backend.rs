@@ -47,3 +47,16 @@ pub fn grid_work(cube_work: u64, cube_count: [u32; 3]) -> u64 {
 pub fn lost(reason: impl ToString) -> Error {
     Error::DeviceLost { kernels: Vec::new(), reason: reason.to_string() }
 }
+
+/// The cause of a fault on a device that traps, which may know an index and a length. A user's own
+/// message is left unchanged, to match other devices.
+pub fn trap_cause(cause: &str, unit: u32, [x, y, z]: [u32; 3], bounds: Option<[u64; 2]>) -> String {
+    let who = format!("unit {unit} of cube {x}, {y}, {z}");
+    match bounds {
+        Some([index, len]) => {
+            format!("{cause}: the index is {index} and the length is {len}, in {who}")
+        }
+        None if cause == "index out of range" => format!("{cause}, in {who}"),
+        None => cause.into(),
+    }
+}

@@ -14,6 +14,8 @@ pub enum DeviceKind {
     Wgpu,
     /// The interpreter.
     Cpu,
+    /// The host's processor, running C.
+    Native,
 }
 
 impl fmt::Display for DeviceKind {
@@ -23,6 +25,7 @@ impl fmt::Display for DeviceKind {
             Self::Vulkan => "vulkan",
             Self::Wgpu => "wgpu",
             Self::Cpu => "cpu",
+            Self::Native => "native",
         })
     }
 }
@@ -35,6 +38,8 @@ pub enum DeviceClass {
     DiscreteGpu,
     /// A GPU that shares the host's memory.
     IntegratedGpu,
+    /// The host's processor, with no driver between.
+    Processor,
     /// A driver that compiles kernels for the host's processor, such as lavapipe.
     Software,
     /// An interpreter or a simulator, which has a GPU's shapes and none of its speed.

@@ -31,9 +31,10 @@ pub trait Storable: Sized + Send + Sync + 'static {
         bytes.into()
     }
 
+    /// Adds the first `len` values in `bytes` to `items`.
     #[doc(hidden)]
-    fn from_bytes(bytes: &[u8], len: usize) -> Vec<Self> {
-        (0..len).map(|at| Self::load_bytes(&bytes[at * size_of::<Self>()..])).collect()
+    fn append_bytes(bytes: &[u8], len: usize, items: &mut Vec<Self>) {
+        items.extend((0..len).map(|at| Self::load_bytes(&bytes[at * size_of::<Self>()..])));
     }
 
     #[doc(hidden)]
@@ -91,8 +92,12 @@ macro_rules! elements {
                 Cow::Borrowed(bytemuck::cast_slice(items))
             }
 
-            fn from_bytes(bytes: &[u8], len: usize) -> Vec<Self> {
-                bytemuck::pod_collect_to_vec(&bytes[..len * size_of::<Self>()])
+            fn append_bytes(bytes: &[u8], len: usize, items: &mut Vec<Self>) {
+                let chunks = bytes[..len * size_of::<Self>()].chunks_exact(size_of::<Self>());
+                match bytemuck::try_cast_slice(&bytes[..len * size_of::<Self>()]) {
+                    Ok(aligned) => items.extend_from_slice(aligned),
+                    Err(_) => items.extend(chunks.map(Self::load_bytes)),
+                }
             }
 
             fn name() -> &'static str {

@@ -19,6 +19,30 @@ pub(crate) fn cache_folder() -> Option<PathBuf> {
     }
 }
 
+/// Whether a file belongs to the user. Only Unix can say.
+pub(crate) fn is_own(file: &fs::Metadata) -> bool {
+    #[cfg(unix)]
+    // SAFETY: `geteuid` has no preconditions.
+    return std::os::unix::fs::MetadataExt::uid(file) == unsafe { libc::geteuid() };
+    #[cfg(not(unix))]
+    return (file, false).1;
+}
+
+/// Makes a folder that only the user may enter, or checks that the one that is there is such.
+pub(crate) fn private_folder(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+        let found = fs::metadata(path)?;
+        if is_own(&found) && found.mode() & 0o077 == 0 {
+            return Ok(());
+        }
+    }
+    Err(io::Error::other("it is another user's, or is open to others"))
+}
+
 /// 64-bit FNV-1a, in hexadecimal. The standard library's hash may change between Rust releases.
 pub(crate) fn hash(bytes: &[u8]) -> String {
     let step = |hash: u64, &byte: &u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);

@@ -26,6 +26,15 @@ impl Client {
         self.on_stream(|state| work(state.backend()?))
     }
 
+    /// Gives `work` the backend's queue, to tidy up. It fails only if `work` does.
+    #[doc(hidden)]
+    pub fn with_queue_at_any_time<Q: Queue, T>(
+        &self,
+        work: impl FnOnce(&mut Q) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        work(self.device.state().backend()?)
+    }
+
     /// A buffer of `len` elements, in the memory that `adopt` gives for its padded size.
     ///
     /// # Safety

@@ -10,8 +10,7 @@ use std::sync::{Mutex, MutexGuard};
 
 pub(crate) struct Device {
     pub info: DeviceInfo,
-    /// Whether it checks every access as it runs, which [`Capabilities::traps`] shows. Its times are
-    /// then those of its checks, and it finds more in fresh memory of the exact size.
+    /// [`Capabilities::is_checker`], which no client can take away.
     pub is_checker: bool,
     state: Mutex<State>,
     pub printed: Printed,
@@ -36,7 +35,7 @@ impl Device {
         compiler: Box<dyn Compiler<Program = Opaque>>,
         queue: Box<dyn AnyQueue>,
     ) -> Self {
-        let is_checker = capabilities.traps;
+        let is_checker = capabilities.is_checker;
         let state = State::new(queue, !is_checker, capabilities);
         Self {
             info,

@@ -93,21 +93,19 @@ impl Client {
         from: impl Into<BufferSlice<'a, T>>,
     ) -> Result<Vec<T>, Error> {
         let BufferSlice { 0: from, 1: len, .. } = from.into();
-        let range @ Range { buffer, offset: start, bytes } = self.range(from)?;
-        if bytes <= LONG_READ_BYTES {
-            return Readback::start(self, Some(range))?.wait(|data| T::from_bytes(data, len));
-        }
+        let Range { buffer, offset: start, bytes } = self.range(from)?;
         let (mut all, size) = (Vec::new(), size_of::<T>() as u64);
         all.try_reserve_exact(len).map_err(|_| Error::out_of_memory(bytes))?;
-        while all.len() < len {
-            let count = (len - all.len()).min(PIECE_BYTES.div_ceil(size) as usize);
-            let offset = start + all.len() as u64 * size;
+        let most = if bytes <= LONG_READ_BYTES { len } else { PIECE_BYTES.div_ceil(size) as usize };
+        loop {
+            let (count, offset) = ((len - all.len()).min(most), start + all.len() as u64 * size);
             let piece = Range { buffer, offset, bytes: count as u64 * size };
-            all.append(
-                &mut Readback::start(self, Some(piece))?.wait(|data| T::from_bytes(data, count))?,
-            );
+            Readback::start(self, Some(piece))?
+                .wait(|data| T::append_bytes(data, count, &mut all))?;
+            if all.len() == len {
+                return Ok(all);
+            }
         }
-        Ok(all)
     }
 
     /// [`read`](Self::read) without blocking. The contents are those at the time of the call.
@@ -117,7 +115,11 @@ impl Client {
     ) -> Pending<Vec<T>> {
         let BufferSlice { 0: from, 1: len, .. } = from.into();
         let started = self.range(from).and_then(|range| Readback::start(self, Some(range)));
-        Readback::spawn(started, move |data| T::from_bytes(data, len))
+        Readback::spawn(started, move |data| {
+            let mut all = Vec::new();
+            T::append_bytes(data, len, &mut all);
+            all
+        })
     }
 
     /// Queues a copy between two buffers or ranges of this device, which have the same length.

@@ -36,6 +36,12 @@ const BACKENDS: &[Backend] = &[
         has_gpu: || false,
     },
     Backend {
+        kind: "native",
+        devices: cubecl_native::devices,
+        open: cubecl_native::open,
+        has_gpu: || false,
+    },
+    Backend {
         kind: "cpu",
         devices: cubecl_cpu::devices,
         open: cubecl_cpu::open,
@@ -59,7 +65,7 @@ pub fn devices() -> Vec<DeviceInfo> {
     devices
 }
 
-/// Opens `cuda`, `vulkan`, `wgpu` or `cpu`, with an optional index as in `vulkan:1`. A device that
+/// Opens `cuda`, `vulkan`, `wgpu`, `native` or `cpu`, with an optional index as in `vulkan:1`. A device that
 /// is missing is an error, which says why.
 ///
 /// Each call gives a separate client, which does not accept another's buffers.
@@ -71,7 +77,9 @@ pub fn open(name: &str) -> Result<Client, Error> {
             "cuda" | "vulkan" | "wgpu" => {
                 Error::NoDevice(format!("this program was built without cubecl's `{kind}` feature"))
             }
-            _ => Error::InvalidArgument(format!("`{name}` is not cuda, vulkan, wgpu or cpu")),
+            _ => {
+                Error::InvalidArgument(format!("`{name}` is not cuda, vulkan, wgpu, native or cpu"))
+            }
         });
     };
     let not_a_number = |_| Error::InvalidArgument(format!("the index in `{name}` is not a number"));

@@ -112,6 +112,30 @@ pub mod cpu {
     pub use cubecl_cpu::{Options, open_with};
 }
 
+/// The host's processor: its threads and its C compiler, and buffers that are the program's own slices.
+///
+/// ```
+/// use cubecl::prelude::*;
+///
+/// #[cube(launch)]
+/// fn double(x: &mut [f32]) {
+///     x[ABSOLUTE_POS] *= 2.0;
+/// }
+///
+/// # fn main() -> Result<(), cubecl::Error> {
+/// let client = cubecl::native::open_with(cubecl::native::Options::new().threads(2))?;
+/// let mut data = vec![1.5f32; 64];
+/// cubecl::native::lend_mut(&client, &mut data, |mut x| {
+///     double::launch(&client, CubeCount::new_single(), CubeDim::new_1d(64), &mut x)
+/// })?;
+/// assert_eq!(data, [3.0; 64]);
+/// # Ok(())
+/// # }
+/// ```
+pub mod native {
+    pub use cubecl_native::{Options, lend, lend_mut, open_with};
+}
+
 /// Sharing a CUDA context, stream and memory, and exporting kernels as CUDA C++ or PTX.
 ///
 /// The `with_cudarc` example shares a buffer. Exporting needs no device:

@@ -3,7 +3,10 @@
 use crate::rewrite::rewrite;
 use crate::*;
 
-pub(super) fn lower(kernel: Kernel) -> Kernel {
+pub(super) fn lower(kernel: Kernel, device: &Capabilities) -> Kernel {
+    if device.masked_accesses {
+        return kernel;
+    }
     let mut kernel = rewrite(kernel, |e, inst| {
         let guard = e.operand(inst.op.access()?.guard?);
         let elem = e.elem(inst.results.iter().next()?);

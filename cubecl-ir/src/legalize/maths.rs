@@ -24,11 +24,23 @@ pub(crate) fn is_base_function(op: UnaryOp, elem: Elem) -> bool {
 
 pub(super) fn lower(kernel: Kernel, device: &Capabilities) -> Kernel {
     use {BinaryOp::*, UnaryOp::*};
-    if device.math_library {
+    if device.math_library && !device.scalar_maths {
         return kernel;
     }
     rewrite(kernel, |e, inst| {
+        let is_double = |x| e.elem(x) == Elem::F64;
         let result = match inst.op {
+            Op::Unary(_, x) | Op::Binary(_, x, _) if device.math_library && is_double(x) => {
+                return None;
+            }
+            Op::Unary(op, x) if device.math_library && is_base_function(op, e.elem(x)) => {
+                return None;
+            }
+            Op::FastUnary(Log2, x) if device.scalar_maths => {
+                exponential::logarithm(e.operand(x), 1.0)
+            }
+            Op::FastUnary(Sin, x) if device.scalar_maths => trigonometric::sin(e.operand(x)),
+            Op::FastUnary(Cos, x) if device.scalar_maths => trigonometric::cos(e.operand(x)),
             Op::Unary(op, x) => {
                 let x = e.operand(x);
                 match op {
@@ -74,7 +86,7 @@ pub(super) fn lower(kernel: Kernel, device: &Capabilities) -> Kernel {
             }
             // Of nothing but NaNs, a target's minimum or maximum is undefined.
             Op::Plane(PlaneOp::Reduce(op @ (Reduction::Min | Reduction::Max), x))
-                if e.elem(x).is_float() =>
+                if e.elem(x).is_float() && !device.math_library =>
             {
                 let x = e.operand(x);
                 let is_nan = if x.elem() == Elem::F32 { x.is_nan() } else { x.ne(x) };

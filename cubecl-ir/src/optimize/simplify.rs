@@ -262,6 +262,11 @@ impl Simplifier<'_> {
                 if self.bits(condition) != Some(1) && !self.facts.of(condition).asserted {
                     self.facts.learn(condition).asserted = true;
                     self.builder.extend([inst]);
+                    // No unit passes a trap. A checker keeps the guards, which other devices rely on.
+                    let ends = self.device.traps && !self.device.is_checker;
+                    if ends && self.bits(condition).is_none() {
+                        self.assume(condition, true);
+                    }
                 }
             }
             Op::Load(_) | Op::Store(..) | Op::Atomic(..) => self.access(inst),

@@ -23,7 +23,7 @@ pub(super) fn hoist_checks(mut kernel: Kernel, device: &Capabilities) -> Kernel 
         &kernel.body,
         &|op| matches!(op, Op::For(.., body) if contains(body, &|op| matches!(op, Op::Assert(..)))),
     );
-    if device.traps || !has_checked_loop {
+    if device.is_checker || !has_checked_loop {
         return kernel;
     }
     let (collective, body) = (steering_collectives(&kernel), std::mem::take(&mut kernel.body));

@@ -50,7 +50,7 @@ impl Legal<'_> {
         let Self { kernel, device } = *self;
         if let Some(access) = inst.op.access() {
             let (memory, width) = (&kernel[access.memory], inst.width());
-            require(access.guard.is_none(), "the access has a guard")?;
+            require(access.guard.is_none() || device.masked_accesses, "the access has a guard")?;
             let fits = width.is_power_of_two() && width as usize * memory.elem.size() <= 16;
             let declared = device.mixed_widths || width == memory.width && width <= 4;
             require(fits && declared, "the width is not legal")?;

@@ -4,7 +4,7 @@
 //! - an [`input`] is a view of an operand, by its strides or through [`im2col`];
 //! - [`product`] has the entry points: they make loaders, run the mainloop and store;
 //! - an accumulator starts from zero or a [`bias`], and leaves through the [`epilogue`];
-//! - [`dot`] is a tile of this crate's own, for one row;
+//! - [`dot`] is a tile of this crate's own, for one row, and [`panel`] is one for processors;
 //! - [`split`] adds the partial results of a split k.
 //!
 //! The launch chooses every type, so rustc compiles each kernel once.
@@ -15,6 +15,7 @@ mod epilogue;
 mod im2col;
 mod input;
 mod launch;
+mod panel;
 mod product;
 pub(crate) mod schedule;
 mod split;

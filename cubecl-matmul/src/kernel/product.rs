@@ -3,6 +3,7 @@
 use super::dot::DotTile;
 use super::epilogue::{EpilogueArgs, FusedEpilogue, Output};
 use super::input::Input;
+use super::panel::PanelTile;
 use super::schedule::{self, Schedule, Work};
 use crate::Tile;
 use crate::plan::KernelPlan;
@@ -114,9 +115,15 @@ pub(crate) fn matmul<
             compute::<S, A, F, O, W>(lhs, rhs, out, &work, plan);
         }
         _ => {
+            let ((rows, terms), (_, columns)) = (lhs.shape(), rhs.shape());
             let lhs = DirectLoader::<I, L, S>::new(&lhs, lhs_at, left);
             let rhs = DirectLoader::<I, R, S>::new(&rhs, rhs_at, right);
-            if plan.tiling.tile != Tile::Dot {
+            if plan.tiling.tile == Tile::Panel {
+                let rest = (rows - work.origin.0, columns - work.origin.1);
+                let mut tile = PanelTile::<A>::new(rest, terms - work.start, plan);
+                Pipeline::new((lhs, rhs)).mainloop(work.steps, &mut tile);
+                return tile.store(out, work.origin);
+            } else if plan.tiling.tile != Tile::Dot {
                 return compute::<S, A, F, O, W>(lhs, rhs, out, &work, plan);
             }
             let mut tile = match plan.biased {

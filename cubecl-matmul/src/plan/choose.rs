@@ -20,12 +20,19 @@ pub(crate) fn ranked(
     forced: Option<Tiling>,
 ) -> Result<Vec<MatmulPlan>, Error> {
     let tiles = TILES.into_iter().map(|(tile, _)| tile);
-    let tiles = tiles.filter(|&one| {
-        tile.map_or(one != Tile::Dot || problem.size[0] <= FEW_ROWS, |tile| tile == one)
-    });
+    let suits = |tile| {
+        let device = client.capabilities();
+        // The others take SIMD planes seconds to compile, and lose.
+        let is_simd = device.costs.simd_planes && device.planes.is_some();
+        match tile {
+            Tile::Dot => problem.size[0] <= FEW_ROWS,
+            _ => (tile == Tile::Panel) == is_simd,
+        }
+    };
+    let tiles = tiles.filter(|&one| tile.map_or(suits(one), |tile| tile == one));
     let blocked = |tiling| blocked(tiling, problem, precision, client);
     let tilings = forced.map_or_else(
-        || tiles.flat_map(|tile| candidates(tile, client, precision)).map(blocked).collect(),
+        || tiles.flat_map(|tile| candidates(tile, problem, client, precision)).map(blocked).collect(),
         |t| vec![t],
     );
     let fit = |tiling| fit(tiling, problem, precision, client);
@@ -62,7 +69,7 @@ fn is_last_resort(tile: Tile, client: &Client) -> bool {
         Tile::Plane => !fixed_planes,
         // Where shuffles are cheaper than loads, `Plane` is better.
         Tile::Unit => fixed_planes && costs.shared_memory_is_cached,
-        Tile::Warpgroup | Tile::Dot => false,
+        Tile::Warpgroup | Tile::Dot | Tile::Panel => false,
     }
 }
 
@@ -96,7 +103,7 @@ fn split(plan: &MatmulPlan, problem: &Problem<'_>, client: &Client) -> Option<Ti
 }
 
 /// Tilings of which a device may run only some. There is at least one.
-fn candidates(tile: Tile, client: &Client, precision: Precision) -> Vec<Tiling> {
+fn candidates(tile: Tile, problem: &Problem<'_>, client: &Client, precision: Precision) -> Vec<Tiling> {
     let (device, lanes) = (client.capabilities(), lanes(precision.stage));
     let team = device.planes.map_or(1, |planes| planes.min);
     let direct = |cube, workers| Tiling::new(tile, cube, workers, Loading::Direct, 0);
@@ -113,6 +120,16 @@ fn candidates(tile: Tile, client: &Client, precision: Precision) -> Vec<Tiling> 
     let k = 4 * lanes;
     match (tile, device.costs.shared_memory_is_cached) {
         (Tile::Warpgroup, _) => warpgroup_candidates(precision, device.max_shared_bytes),
+        (Tile::Panel, _) if problem.size[0] <= FEW_ROWS => {
+            [2048, 512, 128].map(|n| direct([1, n, 8], [1, 1])).into()
+        }
+        (Tile::Panel, _) => {
+            let shapes = [[256, 256, 256], [128, 256, 256], [128, 128, 256], [64, 64, 256], [8, 64, 32]];
+            shapes.map(|cube| direct(cube, [1, 1])).into()
+        }
+        (Tile::Dot, _) if device.costs.simd_planes => vec![direct([1, 8, team], [team, 1])],
+        (Tile::Plane, _) if device.costs.simd_planes => vec![direct([4, 2 * team, team], [1, 1])],
+        (Tile::Unit, _) if device.costs.simd_planes => vec![direct([4, 2 * team, 4], [1, team])],
         // A processor has caches where a GPU has shared memory, and its loads are what is dear.
         (Tile::Plane | Tile::Unit, true) => {
             let (units, workers) = if tile == Tile::Unit { (8, [1, 8]) } else { (team, [1, 1]) };

@@ -1,5 +1,6 @@
 //! Works out a tiling's plan, or why it cannot run.
 
+use super::panels::microkernel;
 use super::{KernelPlan, MatmulPlan, Operand, lanes};
 use crate::epilogue::EpilogueNeeds;
 use crate::precision::Precision;
@@ -32,7 +33,7 @@ pub(crate) fn fit(
     let loads = match tile {
         Tile::Warpgroup => loading == Loading::Tma,
         Tile::Cmma => !matches!(loading, Loading::Tma | Loading::Direct),
-        Tile::Dot => loading == Loading::Direct,
+        Tile::Dot | Tile::Panel => loading == Loading::Direct,
         _ => loading != Loading::Tma,
     };
     require!(loads, "a `{tile}` tile cannot be loaded that way");
@@ -49,10 +50,17 @@ pub(crate) fn fit(
     }
 
     let mma = mma_layout(tiling, types, device)?;
-    let team = mma.map_or(1, |mma| mma.units() / (tiling.workers[0] * tiling.workers[1]));
-    let fragment = fragment(tiling, mma, types)?;
+    let (team, fragment) = match tile {
+        Tile::Panel => panel_shape(tiling, device)?,
+        _ => {
+            let team = mma.map_or(1, |mma| mma.units() / (tiling.workers[0] * tiling.workers[1]));
+            (team, fragment(tiling, mma, types)?)
+        }
+    };
+    // A SIMD register loads its units' scalars together.
+    let is_scalar = tile == Tile::Panel || device.costs.simd_planes && loading == Loading::Direct;
     let operand = |source: &Source<'_>, tile: [u32; 2], block: [u32; 2], k_axis| {
-        let (col_major, widest) = source.contiguity(lanes(types.input));
+        let (col_major, widest) = source.contiguity(if is_scalar { 1 } else { lanes(types.input) });
         let axis = usize::from(!col_major);
         let (load_width, read_width) = match loading {
             Loading::Direct => (widest.min(block[axis]), widest.min(block[axis])),
@@ -95,6 +103,8 @@ pub(crate) fn fit(
         }
         Tile::Cmma => fit_cmma(&mut plan, device),
         Tile::Dot => fit_dot(&mut plan),
+        // It tests edges only as it packs, so one kernel serves every size.
+        Tile::Panel => (plan.out_width, plan.ragged) = (1, plan.ragged.map(|edge| edge || m > 1)),
         _ => {
             let (lhs, run) = ((plan.lhs.axis(), plan.lhs.read_width), plan.adjacent_columns());
             plan.mma = mma.map(|mma| mma.reading(fragment[2], lhs, run));
@@ -130,7 +140,7 @@ fn mma_layout(
         Tile::Cmma => MmaKind::Cmma,
         Tile::Plane => MmaKind::Plane,
         Tile::Unit => MmaKind::Unit,
-        Tile::Dot => return Ok(None),
+        Tile::Dot | Tile::Panel => return Ok(None),
     };
     let has_hopper = device.warpgroups && device.tensor_maps;
     require!(kind != MmaKind::Wgmma || has_hopper, "the device has no warpgroups with tensor maps");
@@ -166,6 +176,18 @@ fn fragment(tiling: Tiling, mma: Option<MmaLayout>, types: Precision) -> Result<
         "a unit's loop would have over {MAX_UNROLLED} multiplications"
     );
     Ok(fragment)
+}
+
+/// The units in a `panel` tile's plane, and its microkernel.
+fn panel_shape(tiling: Tiling, device: &Capabilities) -> Result<(u32, [u32; 3]), String> {
+    let Some(lanes) = device.planes.and_then(|widths| widths.fixed()) else {
+        return Err("a `panel` tile needs planes of a fixed width".into());
+    };
+    let ([m, n, k], fragment @ [_, width, depth]) = (tiling.cube, microkernel(tiling.cube[0], lanes, device));
+    require!(tiling.workers == [1, 1], "a `panel` tile has one worker");
+    require!(n >= width && k >= depth, "a `panel` tile has at least {width} columns and {depth} terms");
+    require!(m > 1 || k <= 64, "a `panel` tile of one row unrolls its terms, and has at most 64");
+    Ok((lanes, fragment))
 }
 
 fn fit_cmma(plan: &mut KernelPlan, device: &Capabilities) {
@@ -247,7 +269,8 @@ fn fit_epilogue(
     let bias_len = if plan.tiling.tile == Tile::Cmma { plan.tiling.cube[bias_axis] } else { 0 };
     let biased = KernelPlan { biased: true, bias_len, ..*plan };
     // Where its memory would crowd out one of a few cubes, the bias is added on the way out.
-    if needs.bias_first && biased.room(device) >= plan.room(device).min(4) {
+    let starts_from_zero = plan.tiling.tile == Tile::Panel;
+    if needs.bias_first && !starts_from_zero && biased.room(device) >= plan.room(device).min(4) {
         *plan = biased;
     }
     // A processor's compiler takes half a minute over a copy of the epilogue for each element, and

@@ -3,10 +3,12 @@
 mod choose;
 mod cost;
 mod fit;
+mod panels;
 mod registers;
 mod winners;
 
 pub(crate) use choose::ranked;
+pub(crate) use panels::Panels;
 pub(crate) use registers::BOOKKEEPING;
 
 use crate::precision::Precision;
@@ -62,7 +64,7 @@ pub struct KernelPlan {
     pub tiling: Tiling,
     /// A split's output is its accumulator.
     pub precision: Precision,
-    /// There is none for `dot`.
+    /// There is none for `dot` or `panel`.
     mma: Option<MmaLayout>,
     /// Units in a worker.
     pub team: u32,
@@ -136,7 +138,7 @@ pub(crate) fn stage_layout(
 
 impl KernelPlan {
     pub fn mma(&self) -> MmaLayout {
-        self.mma.expect("every tile but `dot` has a layout")
+        self.mma.expect("every tile but `dot` and `panel` has a layout")
     }
 
     /// The stages that TMA fills for `wgmma`. A cluster's cubes share the right operand.
@@ -164,7 +166,7 @@ impl KernelPlan {
 
     /// The blocks into which a worker cuts each step along k.
     pub fn k_blocks(&self) -> u32 {
-        if self.tiling.tile == Tile::Dot { 1 } else { self.tiling.cube[2] / self.fragment[2] }
+        if self.mma.is_none() { 1 } else { self.tiling.cube[2] / self.fragment[2] }
     }
 
     /// How many of a unit's columns are side by side, where it holds its own.
@@ -177,7 +179,8 @@ impl KernelPlan {
         self.mma().store_slabs(self.precision.output)
     }
 
-    /// Elements of shared memory through which the accumulator passes on the way out.
+    /// Elements of shared memory through which the accumulator passes on the way out, or all of
+    /// a `panel` tile's.
     pub fn scratch_len(&self) -> u32 {
         let [rows, columns] = self.tiling.workers;
         match self.tiling.tile {
@@ -186,6 +189,7 @@ impl KernelPlan {
                     * self.fragment[0]
                     * self.epilogue_tile.shared.map_or(0, |(_, stride)| stride)
             }
+            Tile::Panel => self.panels().lens().iter().sum(),
             Tile::Dot if rows > 1 => rows * self.tiling.cube[1],
             _ => 0,
         }

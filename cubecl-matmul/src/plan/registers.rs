@@ -32,6 +32,7 @@ impl KernelPlan {
             Tile::Plane | Tile::Unit => {
                 (m * n, words((m * k).div_ceil(team) + n * k, types.accumulator))
             }
+            Tile::Panel => (m * n / team, n / team + 1),
             // What it loads is converted as it is used.
             Tile::Dot => (n, words(k + k * n, types.input)),
         };
@@ -65,8 +66,8 @@ impl KernelPlan {
 
     /// The registers that it needs and cannot have.
     pub fn spills(&self, device: &Capabilities) -> u32 {
-        // Warpgroups trade registers, and their tiles are sized to what they get.
-        if self.tiling.tile == Tile::Warpgroup {
+        // Warpgroups trade registers. Their tiles, like a microkernel, are sized to what they get.
+        if matches!(self.tiling.tile, Tile::Warpgroup | Tile::Panel) {
             return 0;
         }
         self.registers(device).saturating_sub(device.registers_in_cube(self.units(), self.team > 1))

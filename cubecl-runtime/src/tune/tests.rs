@@ -125,7 +125,7 @@ fn an_empty_list_and_twins_are_refused() {
 #[test]
 fn a_checker_takes_the_first_that_passes_and_stores_nothing() {
     let (folder, mut checker) = (tempdir().unwrap(), Capabilities::default());
-    checker.traps = true;
+    checker.is_checker = true;
     let gpu = Gpu::with(gpu_info(), checker, Some(folder.path()));
     for _ in 0..2 {
         assert_eq!(gpu.tune("", &[WRONG, SLOW, FAST]), Ok("slow"));

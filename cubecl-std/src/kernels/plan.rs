@@ -113,6 +113,14 @@ impl Heuristics {
             busy_units: 2048 * device.multiprocessors.unwrap_or(16) as usize,
         };
         match device.costs.serial_cubes {
+            // A barrier would save and restore the tile, which costs as much as reading it again.
+            true if device.costs.simd_planes => Self {
+                units: plane,
+                holding_units: plane,
+                rereading_units: plane,
+                tile_bytes: 32,
+                busy_units: 8 * plane * device.multiprocessors.unwrap_or(1) as usize,
+            },
             // A plane is one of the processor's vectors, and a barrier switches between them.
             true => Self {
                 units: plane.max(8),
@@ -153,9 +161,12 @@ impl Tiling {
     /// The widest vectors that `lines` allow, for one unit that loads one at a time.
     fn of_vectors(device: &Capabilities, purpose: Purpose, lines: &Lines<'_>) -> Self {
         let (across, widest) = (lines.lie_side_by_side(), (16 / lines.binding.elem.size()).min(8));
+        // A SIMD register loads its units' scalars together.
+        let is_scalar = device.costs.simd_planes && !across && purpose != Purpose::Scan;
+        let widest = if is_scalar { 1 } else { widest };
         let fitting = [8, 4, 2].into_iter().find(|&w| w <= widest && lines.hold_vectors(w, across));
         // A line's ends are stored as scalars, which on some devices would narrow every store.
-        let ragged = fitting != Some(widest)
+        let ragged = fitting.unwrap_or(1) != widest
             && (!across && lines.stride == 1 && lines.len >= 16 * widest)
             && (purpose == Purpose::Reduce || device.mixed_widths);
         let width = if ragged { widest } else { fitting.unwrap_or(1) };
@@ -174,10 +185,14 @@ impl Tiling {
         let (device, heuristics) = (client.capabilities(), Heuristics::of(client));
         let (groups, vectors) = self.extent(lines);
         let vector_bytes = self.width * lines.binding.elem.size();
-        let burst = (BURST_BYTES / vector_bytes).min(32);
+        let burst = match device.costs.simd_planes {
+            true => plane_width(client),
+            false => (BURST_BYTES / vector_bytes).min(32),
+        };
         let side_by_side = if self.across { burst.min(power_above(groups)) } else { 1 };
         let most_items = match self.purpose {
             // Longer runs would leave a store's memory sectors half filled.
+            Purpose::Scan if !self.across && device.costs.simd_planes => 1,
             Purpose::Scan if !self.across => (32 / vector_bytes).min(8),
             _ => (heuristics.tile_bytes / (self.width * accumulator.size())).clamp(1, MAX_ITEMS),
         };

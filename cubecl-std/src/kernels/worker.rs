@@ -7,6 +7,7 @@
 use super::lines::Lines;
 use super::plan::{Pace, Plan, Purpose, Tiling};
 use cubecl_core::prelude::*;
+use cubecl_core::target::capabilities;
 
 /// Where a tensor's lines are, beside the tensor of their first elements.
 #[derive(CubeType, CubeLaunch)]
@@ -171,6 +172,20 @@ impl Worker {
         (self.skew + self.len - 1) / comptime!(tiling.run())
     }
 
+    /// A `vector` of the line at `start`. Past the line's end, it is anything.
+    fn load<E: Numeric, N: Size>(&self, vectors: &[Vector<E, N>], vector: usize, start: usize, stride: usize) -> Vector<E, N> {
+        let device = capabilities();
+        if !device.costs.simd_planes {
+            return vectors[self.index(vector.min(self.last_vector()), start, stride)];
+        }
+        // A mask keeps the indices consecutive.
+        let mut loaded = Vector::default();
+        if vector <= self.last_vector() {
+            loaded = vectors[self.index(vector, start, stride)];
+        }
+        loaded
+    }
+
     /// Where an element of one of the team's lines is in the input.
     pub fn input_index(&self, position: usize, #[comptime] line: usize) -> usize {
         self.start + position * self.stride + line
@@ -187,8 +202,8 @@ impl Worker {
         #[unroll]
         for item in 0..self.tiling.items {
             let vector = self.vector(step, item);
-            let index = self.index(vector.min(self.last_vector()), self.start, self.stride);
-            tile[item] = Vector::cast_from(self.masked::<E, N>(vectors[index], vector, filler));
+            let loaded = self.load::<E, N>(vectors, vector, self.start, self.stride);
+            tile[item] = Vector::cast_from(self.masked::<E, N>(loaded, vector, filler));
         }
         tile
     }
@@ -211,8 +226,7 @@ impl Worker {
         vector: usize,
     ) -> Vector<E, N> {
         if at.vectors {
-            let index = self.index(vector.min(self.last_vector()), at.offset, at.stride);
-            return table.with_vector_size::<N>()[index];
+            return self.load::<E, N>(table.with_vector_size::<N>(), vector, at.offset, at.stride);
         }
         let mut values = Vector::default();
         #[unroll]

@@ -13,7 +13,7 @@ use std::path::Path;
 const LIBRARIES: [&str; 3] = ["cubecl-std", "cubecl-tile", "cubecl-matmul"];
 
 /// Rust's own library has these too, so they count as shared with a visible item.
-const STANDARD_NAMES: [&str; 5] = ["name", "new", "remove", "from_bytes", "to_bytes"];
+const STANDARD_NAMES: [&str; 4] = ["name", "new", "remove", "to_bytes"];
 
 /// Each use of a hidden item, with its file and line.
 pub fn uses(workspace: &Workspace) -> Result<Vec<String>> {

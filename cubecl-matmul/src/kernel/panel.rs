@@ -1,0 +1,190 @@
+//! Multiplying on a processor, whose plane is one SIMD register and whose shared memory is its cache.
+//!
+//! A cube is one plane, and its tile is far more than its registers hold. At each step it packs both operands
+//! into *panels*, in the accumulator's type and the order in which they will be read. A *microkernel* then
+//! takes a few rows and two registers of columns at a time. A single row uses each element once, so it
+//! packs nothing.
+
+use super::epilogue::Output;
+use crate::plan::{KernelPlan, Panels};
+use cubecl_core::prelude::*;
+use cubecl_core::view::Coords2d;
+use cubecl_tile::{Stage, TileKind, TileMatmul};
+
+/// A cube's accumulator, and its packed operands. A step is one k-block.
+#[derive(CubeType)]
+pub struct PanelTile<A: Numeric> {
+    /// Each column panel, row by row. So are `rights`.
+    sums: Shared<[A]>,
+    lefts: Shared<[A]>,
+    rights: Shared<[A]>,
+    /// The rows and columns that are within the result.
+    extent: Coords2d,
+    /// The terms from this step's first to the last of all.
+    terms: u32,
+    /// Whether `sums` has yet to be written, and stands for zeros.
+    is_empty: bool,
+    #[cube(comptime)]
+    plan: KernelPlan,
+}
+
+#[cube]
+impl<A: Numeric> PanelTile<A> {
+    /// For a tile that has `rest` of the result's rows and columns from its origin on, and so many `terms`.
+    pub fn new(rest: Coords2d, terms: u32, #[comptime] plan: KernelPlan) -> Self {
+        let ([m, n, _], [sums, lefts, rights]) = comptime!((plan.tiling.cube, plan.panels().lens()));
+        Self {
+            sums: Shared::<[A]>::new_slice(sums as usize),
+            lefts: Shared::<[A]>::new_slice(lefts as usize),
+            rights: Shared::<[A]>::new_slice(rights as usize),
+            extent: (rest.0.min(m), rest.1.min(n)),
+            terms,
+            is_empty: true,
+            plan,
+        }
+    }
+
+    /// Where this unit's sum of a `row` and of the register at `column` is.
+    fn sum_index(&self, row: u32, column: u32) -> usize {
+        let Panels { rows, width, .. } = comptime!(self.plan.panels());
+        (column / width * (rows * width) + row * width + column % width + UNIT_POS) as usize
+    }
+
+    fn sum(&self, index: usize) -> A {
+        if self.is_empty { A::from_int(0) } else { self.sums[index] }
+    }
+
+    /// Rows past the edge repeat the last, and are never stored.
+    fn pack_lefts<E: Numeric>(&mut self, lhs: &impl TileKind<E>, depth: u32) {
+        let Panels { lanes, height, pitch, .. } = comptime!(self.plan.panels());
+        let (rows, last) = (self.extent.0.div_ceil(height) * height, self.extent.0 - 1);
+        for row in 0..rows {
+            for run in 0..depth.div_ceil(lanes) {
+                let term = run * lanes + UNIT_POS;
+                self.lefts[(row * pitch + term) as usize] = A::cast_from(lhs.get((row.min(last), term)));
+            }
+        }
+    }
+
+    /// Packs so many `panels` from the column `first`.
+    fn pack_rights<E: Numeric>(&mut self, rhs: &impl TileKind<E>, first: u32, panels: u32, depth: u32) {
+        let Panels { lanes, width, panel_len, .. } = comptime!(self.plan.panels());
+        if comptime!(self.plan.rhs.col_major) {
+            for run in 0..panels * (width / lanes) {
+                let place = run * lanes / width * panel_len + run * lanes % width + UNIT_POS;
+                for term in 0..depth {
+                    let value = rhs.get((term, first + run * lanes + UNIT_POS));
+                    self.rights[(place + term * width) as usize] = A::cast_from(value);
+                }
+            }
+            return;
+        }
+        for term in 0..depth {
+            for panel in 0..panels {
+                #[unroll]
+                for column in (0..width).step_by(lanes as usize) {
+                    let value = rhs.get((term, first + panel * width + column + UNIT_POS));
+                    let place = panel * panel_len + term * width + column + UNIT_POS;
+                    self.rights[place as usize] = A::cast_from(value);
+                }
+            }
+        }
+    }
+
+    /// The microkernel: adds the product of the rows from `top` and a packed `panel` to the sums at `first`.
+    fn multiply(&mut self, top: u32, panel: u32, first: usize, depth: u32) {
+        let Panels { lanes, height, width, pitch, panel_len, unrolled, .. } = comptime!(self.plan.panels());
+        let (across, count) = (width / lanes, (height * width / lanes) as usize);
+        let mut sums = Array::<A>::new(count);
+        if !self.is_empty {
+            #[unroll]
+            for nth in 0..count {
+                sums[nth] = self.sums[first + nth * lanes as usize];
+            }
+        }
+        let (left, right) = (top * pitch, panel * panel_len + UNIT_POS);
+        for block in 0..depth / unrolled {
+            #[unroll]
+            for next in 0..unrolled {
+                let term = block * unrolled + next;
+                #[unroll]
+                for nth in 0..height * across {
+                    let a = self.lefts[(left + term + nth / across * pitch) as usize];
+                    let b = self.rights[(right + term * width + nth % across * lanes) as usize];
+                    sums[nth as usize] = fma(a, b, sums[nth as usize]);
+                }
+            }
+        }
+        #[unroll]
+        for nth in 0..count {
+            self.sums[first + nth * lanes as usize] = sums[nth];
+        }
+    }
+
+    /// Adds a step's terms to one row. Each of them is a stream along the right operand, which the
+    /// processor prefetches.
+    fn multiply_row<E: Numeric>(&mut self, lhs: &impl TileKind<E>, rhs: &impl TileKind<E>) {
+        let (depth, lanes) = comptime!((self.plan.tiling.cube[2], self.plan.team));
+        let mut lefts = Array::<A>::new(depth as usize);
+        #[unroll]
+        for term in 0..depth {
+            lefts[term as usize] = A::cast_from(lhs.get((0, term)));
+        }
+        for run in 0..self.extent.1.div_ceil(lanes) {
+            let column = run * lanes + UNIT_POS;
+            let mut sum = self.sum(column as usize);
+            #[unroll]
+            for term in 0..depth {
+                sum = fma(lefts[term as usize], A::cast_from(rhs.get((term, column))), sum);
+            }
+            self.sums[column as usize] = sum;
+        }
+    }
+
+    /// Writes the cube's tile at `origin`.
+    pub fn store<F: Numeric, O: Numeric, W: Size>(&self, out: &mut Output<'_, '_, F, O, W>, origin: Coords2d) {
+        let lanes = comptime!(self.plan.team);
+        for row in 0..self.extent.0 {
+            for run in 0..self.extent.1.div_ceil(lanes) {
+                let sum = self.sum(self.sum_index(row, run * lanes));
+                out.write((origin.0 + row, origin.1 + run * lanes + UNIT_POS), Vector::new(sum));
+            }
+        }
+    }
+}
+
+#[cube]
+impl<E: Numeric, A: Numeric> TileMatmul<E> for PanelTile<A> {
+    fn k_blocks(&self) -> comptime_type!(u32) {
+        1
+    }
+
+    /// It also multiplies, since only a few of the right operand's panels are packed at a time.
+    fn read(&mut self, lhs: &impl Stage<E>, rhs: &impl Stage<E>, #[comptime] _: u32) {
+        let ([m, _, k], Panels { height, width, group, unrolled, .. }) =
+            comptime!((self.plan.tiling.cube, self.plan.panels()));
+        let (lhs, rhs) = (lhs.tile((0, 0)), rhs.tile((0, 0)));
+        if m == 1 {
+            return self.multiply_row(&lhs, &rhs);
+        }
+        let (depth, panels) = (self.terms.min(k).div_ceil(unrolled) * unrolled, self.extent.1.div_ceil(width));
+        self.pack_lefts(&lhs, depth);
+        sync_plane();
+        for first in (0..panels).step_by(group as usize) {
+            let packed = group.min(panels - first);
+            self.pack_rights(&rhs, first * width, packed, depth);
+            for panel in 0..packed {
+                for block in 0..self.extent.0.div_ceil(height) {
+                    let sums = self.sum_index(block * height, (first + panel) * width);
+                    self.multiply(block * height, panel, sums, depth);
+                }
+            }
+        }
+        sync_plane();
+    }
+
+    fn accumulate(&mut self, #[comptime] _: u32) {
+        self.terms = self.terms.saturating_sub(comptime!(self.plan.tiling.cube[2]));
+        self.is_empty = false;
+    }
+}

@@ -1,0 +1,121 @@
+//! Lets a cube's planes take turns. Where one must wait for the others, it saves its live variables in
+//! a frame of its own, and its next turn jumps back there.
+
+use super::text::emit;
+use super::{ALIGNMENT, Generator};
+use cubecl_ir::{Barrier, Inst, Op};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// Iterations between the yields of a loop that may be waiting for another unit.
+const PATIENCE: u32 = 64;
+
+/// A place where a plane ends its turn.
+pub(super) struct Suspension {
+    line: usize,
+    /// The first lines of the loops around it, outermost first.
+    loops: Vec<usize>,
+    /// Otherwise the plane only lets the others run.
+    is_barrier: bool,
+}
+
+/// Whether a loop uses what an atomic read, and so may not end until another unit has run.
+fn may_wait(body: &[Inst]) -> bool {
+    let (mut read, mut is_used) = (FxHashSet::default(), false);
+    Inst::visit(body, &mut |inst| {
+        inst.op.for_each_operand(|operand| is_used |= read.contains(&operand));
+        if matches!(inst.op, Op::Atomic(..)) {
+            read.extend(inst.results.iter());
+        }
+    });
+    is_used
+}
+
+impl Generator<'_> {
+    /// A plane's own units are in step, and one thread sees its own writes.
+    pub(super) fn barrier(&mut self, barrier: Barrier) {
+        if barrier != Barrier::Plane {
+            self.suspend(true);
+        }
+    }
+
+    /// The unit that is waited for may be in another plane, or in a cube that has faulted.
+    pub(super) fn yield_if_waiting(&mut self, body: &[Inst]) {
+        if may_wait(body) {
+            emit!(self.body, "if (UNLIKELY(++turns % {PATIENCE} == 0)) {{");
+            emit!(self.body, "if (STOP != ~0ull) return;");
+            self.suspend(false);
+            emit!(self.body, "}}");
+        }
+    }
+
+    fn suspend(&mut self, is_barrier: bool) {
+        if self.planes > 1 {
+            let (line, loops) = (self.body.lines.len(), self.body.loops.clone());
+            self.suspensions.push(Suspension { line, loops, is_barrier });
+            self.body.lines.push(String::new());
+        }
+    }
+
+    /// Writes each suspension's line, and gives the size of a plane's frame.
+    pub(super) fn save_live_variables(&mut self) -> usize {
+        if self.suspensions.is_empty() {
+            return 0;
+        }
+        let mut spans = FxHashMap::<&str, (usize, usize)>::default();
+        for (line, text) in self.body.lines.iter().enumerate() {
+            for word in text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_') {
+                spans.entry(word).or_insert((line, line)).1 = line;
+            }
+        }
+        let (mut places, mut frame_bytes) = (FxHashMap::default(), 0_usize);
+        let mut texts = Vec::new();
+        for (number, Suspension { line, loops, is_barrier }) in (1..).zip(&self.suspensions) {
+            let (mut saves, mut restores) = (String::new(), String::new());
+            for (name, kind) in &self.body.variables {
+                let Some(&(first, last)) = spans.get(&**name) else { continue };
+                // A loop that starts after a variable does comes round to its earlier uses again.
+                let resumes = loops.iter().find(|&&start| start > first).unwrap_or(line);
+                if first < *line && last > *resumes {
+                    let bytes = kind.bytes(self.lanes);
+                    let place = *places.entry(name).or_insert_with(|| {
+                        frame_bytes = frame_bytes.next_multiple_of(bytes) + bytes;
+                        frame_bytes - bytes
+                    });
+                    saves += &format!("*({kind}*)(frame + {place}) = {name};\n");
+                    restores += &format!("\n{name} = *({kind}*)(frame + {place});");
+                }
+            }
+            let flag = if *is_barrier { "is_unfinished" } else { "is_unfinished = has_yielded" };
+            let leave = format!("places[plane] = {number}, {flag} = 1;\ngoto next_plane;");
+            texts.push((*line, format!("{saves}{leave}\nresume_{number}:;{restores}")));
+        }
+        texts.into_iter().for_each(|(line, text)| self.body.lines[line] = text);
+        frame_bytes.next_multiple_of(ALIGNMENT)
+    }
+
+    /// A cube's lines, from those that open the loop over its planes and those of one plane.
+    pub(super) fn scheduled(&self, opening: Vec<String>, body: Vec<String>) -> Vec<String> {
+        if self.suspensions.is_empty() {
+            return [opening, body, vec!["}".into()]].concat();
+        }
+        let before = format!(
+            "u32 places[{}] = {{0}};\n\
+             for (bool is_unfinished = 1, has_yielded = 0; is_unfinished;) {{\n\
+             const bool holds_barrier = has_yielded;\n\
+             is_unfinished = has_yielded = 0;",
+            self.planes
+        );
+        // A barrier holds while some plane that has yielded is still on its way there.
+        let cases = (1..).zip(&self.suspensions).map(|(number, place)| match place.is_barrier {
+            true => format!("case {number}: if (!holds_barrier) goto resume_{number}; break;\n"),
+            false => format!("case {number}: goto resume_{number};\n"),
+        });
+        let dispatch = format!(
+            "switch (places[plane]) {{\ncase 0: goto start;\n{}default: continue;\n}}\n\
+             is_unfinished = 1;\ncontinue;\nstart:;",
+            String::from_iter(cases)
+        );
+        let after = "places[plane] = ~0u;\nnext_plane:;\n}\n}".into();
+        [vec![before], opening, vec![dispatch], body, vec![after]].concat()
+    }
+}
