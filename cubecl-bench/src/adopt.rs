@@ -93,7 +93,7 @@ mod tests {
         ];
         let (device, measurements) =
             (Device::example("cuda:0"), measurements.map(measurement).into());
-        let entry = DeviceRecord { device, rival: None, suite: None, measurements };
+        let entry = DeviceRecord { measurements, ..DeviceRecord::of(device) };
         let kept = ["cuda f16:8x8x8 other Card 99", "cuda f32:8x8x8 old Card 9"];
         let mut lines = ["cuda f16:8x8x8 old Card 9", kept[0], kept[1]].map(String::from).into();
         assert_eq!(adopt(&entry, &mut lines), 1);

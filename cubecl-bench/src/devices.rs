@@ -14,6 +14,9 @@ pub struct Device {
     /// Whether it is the interpreter or the simulator, whose times mean nothing.
     pub is_simulated: bool,
     pub plane_width: Option<u32>,
+    /// How many of the host's threads run its kernels, if it says.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub threads: Option<u32>,
 }
 
 impl Device {
@@ -26,6 +29,7 @@ impl Device {
             is_gpu: info.is_gpu(),
             is_simulated: info.class == DeviceClass::Interpreter,
             plane_width: client.capabilities().planes.and_then(|planes| planes.fixed()),
+            threads: client.capabilities().multiprocessors.filter(|_| is_native(&info.id())),
         }
     }
 }
@@ -62,11 +66,17 @@ pub fn backend(id: &str) -> &str {
     id.split_once(':').map_or(id, |(backend, _)| backend)
 }
 
+/// Whether a device is the host's processor, with no driver in between.
+pub fn is_native(id: &str) -> bool {
+    backend(id) == "native"
+}
+
 #[cfg(test)]
 impl Device {
     /// A GPU, for tests that open nothing.
     pub fn example(id: &str) -> Self {
         let (id, name, driver) = (id.into(), "Card 9".into(), "Driver 1".into());
-        Self { id, name, driver, is_gpu: true, is_simulated: false, plane_width: Some(32) }
+        let (plane_width, threads) = (Some(32), None);
+        Self { id, name, driver, is_gpu: true, is_simulated: false, plane_width, threads }
     }
 }

@@ -1,4 +1,4 @@
-//! The benchmarks, against cuBLAS and the published CubeCL, and the bundle's test runner.
+//! The benchmarks, against other libraries and the published CubeCL, and the bundle's test runner.
 //!
 //! `run` supervises: kernels run only in its child processes, so that it outlives a crash or a
 //! hang. It writes a [`record::Record`], which `report` turns into documentation.
@@ -32,6 +32,8 @@ enum Task {
     Adopt(adopt::Options),
     #[command(hide = true)]
     Worker,
+    #[command(hide = true)]
+    FirstCall { device: String, product: workload::Workload },
 }
 
 /// Returns whether everything that ran was right.
@@ -42,6 +44,7 @@ fn perform(task: Task) -> Result<bool> {
         Task::Report(options) => report::run(&options)?,
         Task::Adopt(options) => adopt::run(&options)?,
         Task::Worker => worker::serve()?,
+        Task::FirstCall { device, product } => measure::first_call::serve(&device, product)?,
     }
     Ok(true)
 }

@@ -2,14 +2,20 @@
 
 mod cublas;
 mod cublas_lt;
+pub mod first_call;
+mod folder;
 mod gemm;
+mod host;
 mod library;
 mod ours;
 mod peer;
+mod plain;
 mod trial;
 
+pub use host::Host;
 pub use peer::PEER;
 
+use crate::devices::is_native;
 use crate::kernels::UNITS;
 use crate::record::{Baseline, Measurement, Memory, Outcome, Timing};
 use crate::workload::{Dtype, Heads, Product, Stream, Workload};
@@ -18,6 +24,8 @@ use cubecl::DeviceClass;
 use cubecl::matmul::MatmulPrecision;
 use cubecl::prelude::{bf16, f16, tf32};
 use cublas::Cublas;
+use first_call::FirstCall;
+use folder::Folder;
 use library::{Filling, STREAMING_UNITS};
 use ours::Clock;
 use serde::{Deserialize, Serialize};
@@ -31,6 +39,8 @@ const SAMPLE: Duration = Duration::from_millis(10);
 /// The calls of a short product in one graph, which both sides replay so that neither's time is that
 /// of launching.
 const CALLS_IN_GRAPH: u32 = 32;
+/// Long enough for the idle threads of the side that has just run to stop spinning.
+const PAUSE: Duration = Duration::from_millis(3);
 const MIN_SAMPLES: usize = 7;
 const MAX_SAMPLES: usize = 21;
 
@@ -46,6 +56,7 @@ pub struct Case {
 pub enum Rival {
     Cublas { ordinal: usize },
     Peer(PathBuf),
+    Host(Host),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -98,7 +109,8 @@ impl Session {
         let client = self.client.insert(cubecl::open(&case.device)?).clone();
         let against_peer = matches!(case.rival, Some(Rival::Peer(_)));
         let by_host = against_peer || case.workload.is_latency() || !client.info().is_gpu();
-        let clock = Clock { client, by_host };
+        let shares_cores = is_native(&case.device) || matches!(case.rival, Some(Rival::Host(_)));
+        let clock = Clock { client, by_host, shares_cores };
         let alone = |measurement| Measured { measurement, other_tilings: Vec::new() };
         match case.workload {
             Workload::Matmul(product) | Workload::Gelu(product) | Workload::Compile(product) => {
@@ -110,9 +122,9 @@ impl Session {
                 }
             }
             Workload::Stream(stream) => Ok(alone(match stream.dtype {
-                Dtype::Bf16 => against_copy::<bf16>(stream, &clock)?,
-                Dtype::F16 => against_copy::<f16>(stream, &clock)?,
-                Dtype::Tf32 | Dtype::F32 => against_copy::<f32>(stream, &clock)?,
+                Dtype::Bf16 => against_copy::<bf16>(case, stream, &clock)?,
+                Dtype::F16 => against_copy::<f16>(case, stream, &clock)?,
+                Dtype::Tf32 | Dtype::F32 => against_copy::<f32>(case, stream, &clock)?,
             })),
             Workload::Attention(heads) => Ok(alone(match heads.dtype {
                 Dtype::Bf16 => self.attention::<bf16>(case, heads, &clock)?,
@@ -120,6 +132,12 @@ impl Session {
                 Dtype::Tf32 | Dtype::F32 => self.attention::<f32>(case, heads, &clock)?,
             })),
             Workload::Checks { .. } => Ok(alone(against_unchecked(case.workload, &clock))),
+            Workload::FirstCall(product) => Ok(alone(cold_and_warm(case, product, clock))),
+            Workload::Plain(kernel) => {
+                let trial = trial::of_plain(kernel);
+                let ours = plain::Kernel::new(&clock, kernel, &trial)?;
+                Ok(alone(self.against_rival(case, &clock, &trial, ours)))
+            }
             workload => {
                 let trial = trial::of_kernel(workload);
                 let ours = ours::Kernel::new(&clock, workload, UNITS, &trial)?;
@@ -183,6 +201,14 @@ impl Session {
                     self.cublas(*ordinal).and_then(|one| one.prepare(product, graph, trial));
                 lanes.push(Lane::start(prepared, trial));
             }
+            (Some(Rival::Host(host)), workload) => {
+                let (libraries, started): (Vec<_>, Vec<_>) =
+                    host.start(workload, trial).into_iter().unzip();
+                lanes.extend(started.into_iter().map(|process| Lane::start(process, trial)));
+                let (ours, others) = contest(clock, lanes);
+                let libraries = libraries.into_iter().zip(others).collect();
+                return Measurement { libraries, ..Measurement::of(workload, ours) };
+            }
             _ => {}
         }
         let (ours, mut others) = contest(clock, lanes);
@@ -190,16 +216,32 @@ impl Session {
     }
 }
 
-fn against_copy<E: Real>(stream: Stream, clock: &Clock) -> Result<Measurement> {
+fn against_copy<E: Real>(case: &Case, stream: Stream, clock: &Clock) -> Result<Measurement> {
     let (trial, copied) = (trial::of_stream::<E>(stream), trial::of_kernel(stream.copy()));
     let ours = Filling::stream(clock, stream, &trial)?;
     let operands = clock.client.memory_usage().peak;
     let ours = Lane::start(Ok(ours), &trial)?;
     let memory = Some(Memory { operands, workspace: clock.client.memory_usage().peak - operands });
     let copy = ours::Kernel::new(clock, stream.copy(), STREAMING_UNITS, &copied);
-    let (ours, others) = contest(clock, vec![Ok(ours), Lane::start(copy, &copied)]);
-    let baselines = [Baseline::Copy].into_iter().zip(others).collect();
+    let mut lanes = vec![Ok(ours), Lane::start(copy, &copied)];
+    // A slow copy of our own would flatter the kernel.
+    if let Some(Rival::Host(host)) = &case.rival {
+        let started = host.start(stream.copy(), &copied).into_iter();
+        lanes.extend(started.map(|(_, process)| Lane::start(process, &copied)));
+    }
+    let (ours, others) = contest(clock, lanes);
+    let baselines = [Baseline::Copy, Baseline::Memcpy].into_iter().zip(others).collect();
     Ok(Measurement { baselines, memory, ..Measurement::of(Workload::Stream(stream), ours) })
+}
+
+fn cold_and_warm(case: &Case, product: Product, clock: Clock) -> Measurement {
+    let lane = |cache| Lane::of(Box::new(FirstCall { device: &case.device, product, cache }));
+    // The second lane's first call fills its cache.
+    let lanes = vec![lane(None), Folder::new().and_then(|cache| lane(Some(cache)))];
+    // Each process has ended before the next starts.
+    let (ours, others) = contest(&Clock { shares_cores: false, ..clock }, lanes);
+    let baselines = [Baseline::WarmCache].into_iter().zip(others).collect();
+    Measurement { baselines, ..Measurement::of(case.workload, ours) }
 }
 
 fn against_unchecked(workload: Workload, clock: &Clock) -> Measurement {
@@ -233,11 +275,11 @@ where
 
 /// The outcome of the first lane, and those of the rest.
 fn contest(clock: &Clock, mut lanes: Vec<Result<Lane<'_>>>) -> (Outcome, Vec<Outcome>) {
-    match clock.client.info().class {
-        DeviceClass::Interpreter => {}
+    let info = clock.client.info();
+    if info.class != DeviceClass::Interpreter {
         // A processor is shared, and so noisier than a GPU.
-        DeviceClass::Software => take_turns(&mut lanes, Duration::from_secs(4)),
-        _ => take_turns(&mut lanes, Duration::from_millis(400)),
+        let budget = Duration::from_millis(if info.is_gpu() { 400 } else { 4000 });
+        take_turns(&mut lanes, budget, clock.shares_cores);
     }
     let mut outcomes: Vec<_> = lanes.into_iter().map(judge).collect();
     (outcomes.remove(0), outcomes)
@@ -256,12 +298,21 @@ impl<'a> Lane<'a> {
         contender: Result<impl Contender<E> + 'a>,
         trial: &'a Trial<E>,
     ) -> Result<Self> {
-        let (mut entrant, start) = (Box::new((contender?, trial)), Instant::now());
+        Self::of(Box::new((contender?, trial)))
+    }
+
+    fn of(mut entrant: Box<dyn Entrant + 'a>) -> Result<Self> {
+        let start = Instant::now();
         entrant.time(1)?;
         Ok(Self { entrant, first_call: start.elapsed(), calls_per_sample: 1, seconds: vec![] })
     }
 
-    fn sample(&mut self, warming_up: bool) -> Result<()> {
+    fn sample(&mut self, warming_up: bool, shares_cores: bool) -> Result<()> {
+        if shares_cores {
+            std::thread::sleep(PAUSE);
+            // This call wakes the side's own threads, and brings its operands back into the cache.
+            self.entrant.time(1)?;
+        }
         let (start, calls) = (Instant::now(), f64::from(self.calls_per_sample));
         let time = self.entrant.time(self.calls_per_sample)?;
         match warming_up {
@@ -277,7 +328,7 @@ impl<'a> Lane<'a> {
 }
 
 /// Samples each lane in turn for about `budget`, so that all meet the same clocks and load.
-fn take_turns(lanes: &mut [Result<Lane<'_>>], budget: Duration) {
+fn take_turns(lanes: &mut [Result<Lane<'_>>], budget: Duration, shares_cores: bool) {
     const WARM_UP: usize = 2;
     let start = Instant::now();
     for round in 0..WARM_UP + MAX_SAMPLES {
@@ -285,7 +336,8 @@ fn take_turns(lanes: &mut [Result<Lane<'_>>], budget: Duration) {
             break;
         }
         for lane in &mut *lanes {
-            if let Ok(Err(error)) = lane.as_mut().map(|lane| lane.sample(round < WARM_UP)) {
+            let sampled = lane.as_mut().map(|lane| lane.sample(round < WARM_UP, shares_cores));
+            if let Ok(Err(error)) = sampled {
                 *lane = Err(error);
             }
         }
@@ -330,7 +382,7 @@ mod tests {
         let trial = trial::of_kernel(Workload::RoundTrip);
         let mut lanes =
             [trial.inputs[0].clone(), trial.poison()].map(|o| Lane::start(Ok(Fixed(o)), &trial));
-        take_turns(&mut lanes, Duration::ZERO);
+        take_turns(&mut lanes, Duration::ZERO, false);
         let [right, unwritten] = lanes.map(judge);
         let timing = right.timing().unwrap();
         assert!((timing.seconds - 1e-3).abs() < 1e-9 && timing.samples == MIN_SAMPLES);

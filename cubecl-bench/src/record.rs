@@ -35,6 +35,9 @@ pub struct DeviceRecord {
     pub device: Device,
     /// What ran interleaved with ours, with its version.
     pub rival: Option<String>,
+    /// The same for the libraries on the host's processor.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub libraries: BTreeMap<Library, String>,
     pub suite: Option<SuiteResult>,
     pub measurements: Vec<Measurement>,
 }
@@ -58,12 +61,31 @@ pub struct Measurement {
     pub ours: Outcome,
     pub rival: Option<Outcome>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub libraries: BTreeMap<Library, Outcome>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub baselines: BTreeMap<Baseline, Outcome>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub memory: Option<Memory>,
 }
 
-/// Other work of ours, which takes turns with a case.
+/// A rival on the host's processor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Library {
+    OpenBlas,
+    Faer,
+    Rayon,
+}
+
+impl Library {
+    pub const ALL: [Self; 3] = [Self::OpenBlas, Self::Faer, Self::Rayon];
+
+    pub fn name(self) -> &'static str {
+        ["OpenBLAS", "faer", "rayon"][self as usize]
+    }
+}
+
+/// Other work, which takes turns with a case to give it a scale.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Baseline {
@@ -73,6 +95,10 @@ pub enum Baseline {
     /// The product, and then a kernel that does the rest in place.
     TwoLaunches,
     Unchecked,
+    /// The C library's copy, on as many threads.
+    Memcpy,
+    /// A first call that finds its kernels on disk.
+    WarmCache,
 }
 
 /// Bytes of the device's buffers, as the client counts them.
@@ -116,8 +142,9 @@ impl Outcome {
 
 impl Measurement {
     pub fn of(workload: Workload, ours: Outcome) -> Self {
-        let baselines = BTreeMap::new();
-        Self { workload, forced: None, plan: None, ours, rival: None, baselines, memory: None }
+        let (libraries, baselines) = Default::default();
+        let (forced, plan) = (None, None);
+        Self { workload, forced, plan, ours, rival: None, libraries, baselines, memory: None }
     }
 
     /// Whether ours and its baselines ran and were right.
@@ -129,9 +156,17 @@ impl Measurement {
     pub fn speedup(&self) -> Option<f64> {
         Some(self.rival.as_ref()?.timing()?.seconds / self.ours.timing()?.seconds)
     }
+
+    pub fn speedup_over(&self, library: Library) -> Option<f64> {
+        Some(self.libraries.get(&library)?.timing()?.seconds / self.ours.timing()?.seconds)
+    }
 }
 
 impl DeviceRecord {
+    pub fn of(device: Device) -> Self {
+        Self { device, rival: None, libraries: BTreeMap::new(), suite: None, measurements: vec![] }
+    }
+
     /// Whether everything of ours ran and was right.
     pub fn is_clean(&self) -> bool {
         self.suite.as_ref().is_none_or(|suite| suite.failed.is_empty() && suite.not_run == 0)

@@ -2,10 +2,12 @@
 
 mod baselines;
 mod chart;
+mod libraries;
 mod table;
 
 pub use table::line;
 
+use crate::devices::is_native;
 use crate::record::{DeviceRecord, Kind, Record};
 use crate::workload::Workload;
 use anyhow::{Context, Result, ensure};
@@ -45,8 +47,8 @@ pub fn run(options: &Options) -> Result<()> {
     records.sort_by_key(|record| (!has_gpu(record), slug(record)));
     let mut results = String::from("\n");
     if !records.iter().any(has_gpu) {
-        results += "These figures are from software drivers. The code that calls cuBLAS has not \
-            run against cuBLAS.\n\n";
+        results += "None of these figures is from a GPU. The code that calls cuBLAS has not run \
+            against cuBLAS.\n\n";
     }
     for record in &records {
         results += &section(record, &page.with_extension(""))?;
@@ -102,10 +104,14 @@ fn caption(entry: &DeviceRecord) -> String {
     let device = &entry.device;
     let nature = match (device.is_gpu, device.is_simulated) {
         (true, _) => "",
+        (_, false) if is_native(&device.id) => "",
         (_, false) => ": software on the host's processor, not a GPU",
         (_, true) => ": simulated, so it is checked and not timed",
     };
     let mut text = format!("`{}` is {}, with {}{nature}.", device.id, device.name, device.driver);
+    if let Some(threads) = device.threads {
+        text += &format!("\nThreads on each side: {threads}.");
+    }
     if let Some(suite) = &entry.suite {
         let (passed, failed, not_run) = (suite.passed, suite.failed.len(), suite.not_run);
         text += &format!("\nThe suite: {passed} passed, {failed} failed, {not_run} not run.");
@@ -114,14 +120,18 @@ fn caption(entry: &DeviceRecord) -> String {
     let products: Vec<_> = chosen.filter(|m| matches!(m.workload, Workload::Matmul(_))).collect();
     let speedups: Vec<_> = products.iter().filter_map(|product| product.speedup()).collect();
     if let (Some(rival), Some(least)) = (&entry.rival, speedups.iter().copied().reduce(f64::min)) {
-        let mean = (speedups.iter().map(|x| x.ln()).sum::<f64>() / speedups.len() as f64).exp();
+        let mean = geometric_mean(&speedups);
         text += &format!(
             "\nAgainst {rival}, over {} of {} products: {mean:.2}× (geometric mean), {least:.2}× at worst.",
             speedups.len(),
             products.len()
         );
     }
-    text
+    text + &libraries::caption(entry)
+}
+
+fn geometric_mean(ratios: &[f64]) -> f64 {
+    (ratios.iter().map(|x| x.ln()).sum::<f64>() / ratios.len() as f64).exp()
 }
 
 /// Fits the end of a log, where a long run keeps its first rows, those with baselines, and failures.
@@ -132,7 +142,8 @@ pub fn summary(record: &Record) -> String {
         text += &(caption(entry) + "\n");
         let failed_tests = entry.suite.iter().flat_map(|suite| suite.failed.keys());
         text.extend(failed_tests.take(ROWS).map(|test| format!("  {test} FAILED\n")));
-        let shown = if record.kind == Kind::Sweep { usize::MAX } else { ROWS };
+        let is_whole = record.kind == Kind::Sweep || is_native(&entry.device.id);
+        let shown = if is_whole { usize::MAX } else { ROWS };
         let later = || entry.measurements.iter().skip(shown);
         let compared = later().filter(|one| one.is_clean() && !one.baselines.is_empty());
         let failed = later().filter(|one| !one.is_clean());
@@ -165,7 +176,7 @@ mod tests {
             measurement("sum:f32:1000x1000", timed(2e-6)),
         ];
         let (device, rival) = (Device::example("cuda:0"), Some("cuBLAS 13.1.0".into()));
-        let devices = vec![DeviceRecord { device, rival, suite: None, measurements }];
+        let devices = vec![DeviceRecord { rival, measurements, ..DeviceRecord::of(device) }];
         let record = Record {
             format: FORMAT,
             kind: Kind::Standard,

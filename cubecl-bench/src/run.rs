@@ -1,8 +1,8 @@
 //! Supervises a run: picks devices and cases, keeps to the time limits, and writes the record.
 
 use crate::devices::{Device, Survey, backend};
-use crate::measure::{Case, PEER, Rival};
-use crate::record::{DeviceRecord, FORMAT, Kind, Measurement, Outcome, Record};
+use crate::measure::{Case, Host, PEER, Rival};
+use crate::record::{DeviceRecord, FORMAT, Kind, Library, Measurement, Outcome, Record};
 use crate::worker::Worker;
 use crate::workload::{self, Workload};
 use crate::{report, suite};
@@ -22,7 +22,8 @@ pub struct Options {
     devices: Vec<String>,
     /// A benchmark, such as bf16:4096x4096x4096, f16:64x512x512x512:col (a batch, with a
     /// column-major right operand), gelu:bf16:4096x4096x4096, softmax:f32:8192x4096,
-    /// attention:bf16:32x4096x4096x128, copy:256, launches:10000 or round-trip [default: the device's]
+    /// attention:bf16:32x4096x4096x128, stencil:4096x4096, copy:256, launches:10000
+    /// or round-trip [default: the device's]
     #[arg(long = "case", value_name = "CASE")]
     cases: Vec<Workload>,
     /// Runs no suite, and times every plan that the library weighs for each matmul
@@ -46,6 +47,10 @@ pub struct Options {
     /// The executable of bench/peer, to compare with in place of cuBLAS
     #[arg(long, value_name = "FILE")]
     peer: Option<PathBuf>,
+    /// The executable of bench/host, to compare with OpenBLAS, faer and rayon. It makes native the
+    /// default device
+    #[arg(long, value_name = "FILE", conflicts_with = "peer")]
+    host: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -71,15 +76,18 @@ struct Run<'a> {
 
 /// Returns whether everything of ours ran and was right.
 pub fn run(options: &Options) -> Result<bool> {
+    if let Some(program) = &options.host {
+        ensure!(program.is_file(), "there is no program {}", program.display());
+    }
     let limit = Duration::from_secs(options.limit.into());
     let deadline = Instant::now() + Duration::from_secs(options.budget.into());
     let mut worker = Worker::default();
     let survey = worker.survey(limit).context("cannot list the devices")?;
     // The suite should find no context of the worker's on the device.
     worker.retire();
-    let empty = |device| DeviceRecord { device, rival: None, suite: None, measurements: vec![] };
     let wanted = |(backend, _): &(&String, _)| options.peer.is_none() || *backend != "cuda";
-    let missing = survey.missing.iter().filter(wanted).filter(|_| options.devices.is_empty());
+    let takes_all = options.devices.is_empty() && options.host.is_none();
+    let missing = survey.missing.iter().filter(wanted).filter(|_| takes_all);
     let record = Record {
         format: FORMAT,
         kind: match (options.sweep || !options.tilings.is_empty(), &options.peer) {
@@ -89,7 +97,7 @@ pub fn run(options: &Options) -> Result<bool> {
         },
         host: host(),
         notes: missing.map(|(backend, reason)| format!("No {backend}: {reason}.")).collect(),
-        devices: choose(&survey, options)?.into_iter().map(empty).collect(),
+        devices: choose(&survey, options)?.into_iter().map(DeviceRecord::of).collect(),
     };
     record.save(&options.out)?;
     let mut run = Run { options, worker, record, limit, deadline };
@@ -117,6 +125,8 @@ fn choose(survey: &Survey, options: &Options) -> Result<Vec<Device>> {
     };
     if !options.devices.is_empty() {
         return options.devices.iter().map(|name| find(name)).collect();
+    } else if options.host.is_some() {
+        return Ok(vec![find("native")?]);
     }
     let backends = &["cuda", "vulkan", "wgpu"][usize::from(options.peer.is_some())..];
     let mut devices: Vec<_> = backends.iter().flat_map(|backend| find(backend)).collect();
@@ -131,8 +141,11 @@ fn choose(survey: &Survey, options: &Options) -> Result<Vec<Device>> {
 fn host() -> String {
     let info = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     let model = info.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    format!("{}, {cores} cores", model.map_or(std::env::consts::ARCH, |(_, model)| model))
+    format!("{}, {} cores", model.map_or(std::env::consts::ARCH, |(_, model)| model), cores())
+}
+
+fn cores() -> u32 {
+    std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
 }
 
 impl Run<'_> {
@@ -169,6 +182,7 @@ impl Run<'_> {
         let (options, device) = (self.options, self.record.devices[index].device.clone());
         let (name, rival) = self.rival(&device, survey).unzip();
         self.record.devices[index].rival = name;
+        let rival = rival.or_else(|| self.libraries(index).map(Rival::Host));
         let workloads = match (options.cases.is_empty(), options.sweep) {
             (false, _) => options.cases.clone(),
             (true, true) => workload::swept(&device)?,
@@ -204,6 +218,24 @@ impl Run<'_> {
                 None
             }
         }
+    }
+
+    /// The libraries for the host's processor, if they were asked for and the device runs there too.
+    fn libraries(&mut self, index: usize) -> Option<Host> {
+        let Record { devices, notes, .. } = &mut self.record;
+        let DeviceRecord { device, libraries, .. } = &mut devices[index];
+        let program = self.options.host.clone().filter(|_| !device.is_gpu)?;
+        let host =
+            Host { program, threads: device.threads.unwrap_or_else(cores), libraries: vec![] };
+        for library in Library::ALL {
+            match host.describe(library, self.limit) {
+                Ok(name) => drop(libraries.insert(library, name)),
+                Err(why) => {
+                    notes.push(format!("{} ran without {}: {why:#}.", device.id, library.name()))
+                }
+            }
+        }
+        Some(Host { libraries: libraries.keys().copied().collect(), ..host })
     }
 
     /// Records one case, and returns the other tilings that the library weighed.

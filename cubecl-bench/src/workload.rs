@@ -1,6 +1,6 @@
 //! What is measured, as text, and the sets that suit each kind of device.
 
-use crate::devices::{Device, backend};
+use crate::devices::{Device, backend, is_native};
 use anyhow::{Context, Error, Result};
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -14,6 +14,9 @@ pub enum Workload {
     Gelu(Product),
     /// Our compiler's own work on a product's kernel, from tracing to the target's code.
     Compile(Product),
+    /// A product's first call in a new process.
+    FirstCall(Product),
+    Plain(Plain),
     Stream(Stream),
     Attention(Heads),
     /// A copy of single elements, against the same without bounds checks.
@@ -54,6 +57,23 @@ impl Product {
     pub fn is_short(self) -> bool {
         self.size.into_iter().fold(self.batch, usize::saturating_mul) <= 2048 * 2048 * 2048
     }
+}
+
+/// A user's kernel on f32, with one unit for each element.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Plain {
+    Axpy {
+        len: usize,
+    },
+    Mandelbrot {
+        width: usize,
+        height: usize,
+    },
+    /// Of five points.
+    Stencil {
+        width: usize,
+        height: usize,
+    },
 }
 
 /// Causal attention in each of `count` heads, whose values are as long as its keys.
@@ -163,6 +183,8 @@ impl Workload {
                 2 * count * (keys + 1) * depth * dtype.bytes()
             }
             Self::Copy { mebibytes } => mebibytes << 21,
+            Self::Plain(Plain::Axpy { len }) => 3 * len * size_of::<f32>(),
+            Self::Plain(Plain::Stencil { width, height }) => 2 * width * height * size_of::<f32>(),
             Self::Stream(stream) if stream.operation == Operation::Sum => stream.input_bytes(),
             Self::Stream(stream) => 2 * stream.input_bytes(),
             _ => return None,
@@ -170,11 +192,15 @@ impl Workload {
     }
 
     fn parse(text: &str) -> Option<Self> {
-        if let Some((kind @ ("gelu" | "compile"), product)) = text.split_once(':') {
+        if let Some((kind @ ("gelu" | "compile" | "first-call"), product)) = text.split_once(':') {
             let Self::Matmul(product @ Product { batch: 1, .. }) = Self::parse(product)? else {
                 return None;
             };
-            return Some(if kind == "gelu" { Self::Gelu(product) } else { Self::Compile(product) });
+            return Some(match kind {
+                "gelu" => Self::Gelu(product),
+                "compile" => Self::Compile(product),
+                _ => Self::FirstCall(product),
+            });
         }
         let (text, rhs_col_major) = text.strip_suffix(":col").map_or((text, false), |t| (t, true));
         if text == "round-trip" && !rhs_col_major {
@@ -199,6 +225,15 @@ impl Workload {
             ("launches", &[count], false) => return Some(Self::Launches { count }),
             ("softmax", &[rows, columns], false) => {
                 return fits(&sizes).then_some(Self::Softmax { rows, columns });
+            }
+            ("axpy", &[len], false) => {
+                return fits(&sizes).then_some(Self::Plain(Plain::Axpy { len }));
+            }
+            ("mandelbrot", &[width, height], false) => {
+                return fits(&sizes).then_some(Self::Plain(Plain::Mandelbrot { width, height }));
+            }
+            ("stencil", &[width, height], false) => {
+                return fits(&sizes).then_some(Self::Plain(Plain::Stencil { width, height }));
             }
             (_, &[rows, columns], false) => {
                 let (operation, dtype) = kind.split_once(':')?;
@@ -230,7 +265,8 @@ impl FromStr for Workload {
     fn from_str(text: &str) -> Result<Self> {
         Self::parse(text).with_context(|| {
             format!(
-                "`{text}` is not bf16|f16|tf32|f32:[BATCHx]MxNxK[:col], gelu|compile:TYPE:MxNxK[:col], \
+                "`{text}` is not bf16|f16|tf32|f32:[BATCHx]MxNxK[:col], gelu|compile|first-call:TYPE:MxNxK[:col], \
+                 axpy:LENGTH, mandelbrot|stencil:WIDTHxHEIGHT, \
                  sum|softmax|layer-norm:bf16|f16|f32:ROWSxCOLUMNS, \
                  attention:bf16|f16|f32:HEADSxQUERIESxKEYSxDEPTH (no more queries than keys), copy|checks:MIB, \
                  launches|queue|replay:COUNT, round-trip or softmax:ROWSxCOLUMNS, with 1 to 2^31 elements in each buffer"
@@ -255,6 +291,12 @@ impl fmt::Display for Workload {
                 write!(f, "attention:{}:{count}x{queries}x{keys}x{depth}", dtype.name())
             }
             Self::Compile(product) => write!(f, "compile:{}", Self::Matmul(product)),
+            Self::FirstCall(product) => write!(f, "first-call:{}", Self::Matmul(product)),
+            Self::Plain(Plain::Axpy { len }) => write!(f, "axpy:{len}"),
+            Self::Plain(Plain::Mandelbrot { width, height }) => {
+                write!(f, "mandelbrot:{width}x{height}")
+            }
+            Self::Plain(Plain::Stencil { width, height }) => write!(f, "stencil:{width}x{height}"),
             Self::Checks { mebibytes } => write!(f, "checks:{mebibytes}"),
             Self::Queue { count, replayed: false } => write!(f, "queue:{count}"),
             Self::Queue { count, replayed: true } => write!(f, "replay:{count}"),
@@ -302,6 +344,19 @@ const SOFTWARE: &str = "queue:1000 replay:1000 compile:f32:1024x1024x1024 checks
     gelu:f32:512x512x512 gelu:f32:2048x1024x64 attention:f32:4x512x512x64 attention:f32:12x1x1024x64 \
     sum:f32:3072x1024 sum:f32:30720x1024 softmax:f32:3072x1024 softmax:f32:30720x1024 \
     layer-norm:f32:3072x1024 layer-norm:f32:30720x1024";
+/// The products whose geometric mean stands for a processor.
+pub const IN_MEAN: [&str; 5] = [
+    "f32:512x512x512",
+    "f32:1024x1024x1024",
+    "f32:500x300x700",
+    "f32:2048x1024x64",
+    "f32:1x4096x4096",
+];
+/// What a processor runs after those.
+const PROCESSOR: &str = "f32:1x4096x4096:col \
+    copy:128 sum:f32:8192x4096 softmax:f32:8192x4096 layer-norm:f32:8192x4096 \
+    axpy:16777216 mandelbrot:1024x1024 stencil:4096x4096 \
+    launches:10000 round-trip first-call:f32:1024x1024x1024";
 const SIMULATED: &str = "bf16:128x128x128 f16:128x128x128:col tf32:63x65x61 f32:2x32x32x32:col \
     f16:1x256x256 copy:1 checks:1 launches:10 replay:10 round-trip \
     gelu:bf16:128x128x64 attention:f16:2x16x32x64 \
@@ -311,12 +366,18 @@ fn listed(text: &str) -> Result<Vec<Workload>> {
     text.split_whitespace().map(str::parse).collect()
 }
 
+pub fn is_in_mean(workload: Workload) -> bool {
+    IN_MEAN.contains(&workload.to_string().as_str())
+}
+
 /// What a device runs unless told otherwise.
 pub fn standard(device: &Device, against_peer: bool) -> Result<Vec<Workload>> {
     if device.is_simulated {
         return listed(SIMULATED);
     } else if against_peer {
         return listed(AGAINST_PEER);
+    } else if is_native(&device.id) {
+        return listed(&format!("{} {PROCESSOR}", IN_MEAN.join(" ")));
     } else if !device.is_gpu {
         return listed(SOFTWARE);
     }
@@ -355,7 +416,8 @@ mod tests {
 
     #[test]
     fn every_listed_workload_prints_as_it_was_written() {
-        for text in [GPU_OVERHEADS, CUDA_LIBRARY, PORTABLE_GPU, AGAINST_PEER, SOFTWARE, SIMULATED] {
+        let sets = [GPU_OVERHEADS, CUDA_LIBRARY, PORTABLE_GPU, AGAINST_PEER, SOFTWARE, SIMULATED];
+        for text in sets.into_iter().chain([PROCESSOR]).chain(IN_MEAN) {
             let printed: Vec<_> = listed(text).unwrap().into_iter().map(String::from).collect();
             assert_eq!(printed.join(" "), text);
         }
@@ -373,7 +435,9 @@ mod tests {
         let products = ["", "f64:1x1x1", "f32:1x1", "f32:0x1x1", "f32:65536x65536x1", "copy:1:col"];
         let others =
             ["gelu:f32:2x1x1x1", "gelu:copy:1", "sum:1x1", "sum:tf32:1x1", "sum:f32:1x1x1"];
-        for text in products.into_iter().chain(others) {
+        let plain =
+            ["axpy:0", "axpy:2x2", "stencil:4", "mandelbrot:65536x65536", "first-call:axpy:1"];
+        for text in products.into_iter().chain(others).chain(plain) {
             assert!(text.parse::<Workload>().is_err(), "{text}");
         }
     }

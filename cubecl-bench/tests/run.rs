@@ -48,6 +48,40 @@ fn the_librarys_kernels_are_checked_with_their_baselines() {
 }
 
 #[test]
+fn the_plain_kernels_and_a_first_call_are_checked() {
+    let cases = "axpy:1000 mandelbrot:50x33 stencil:35x18 stencil:1x3 first-call:f32:5x6x7";
+    let arguments = cases.split(' ').map(|case| format!("--case={case}")).collect::<Vec<_>>();
+    let (succeeded, device) = run(&folder("plain"), &arguments.join(" "));
+    assert_eq!(outcomes(&device), [&json!("right"); 5]);
+    assert_eq!(device["measurements"][4]["baselines"], json!({"warm_cache": "right"}));
+    assert!(succeeded);
+}
+
+#[cfg(unix)]
+#[test]
+fn a_library_that_is_missing_or_wrong_does_not_fail_the_run() {
+    use std::os::unix::fs::PermissionsExt;
+    // It copies whatever it is asked for.
+    let script = r#"#!/bin/sh
+        case "$1 $#" in
+            "openblas 2") echo 'ok missing it is not installed' ;;
+            *" 2") echo "ok $1 1.0" ;;
+            *) cp 0 output; echo ok; while read -r _; do echo ok 0.001; done ;;
+        esac"#;
+    let folder = folder("libraries");
+    std::fs::write(folder.join("host"), script).unwrap();
+    std::fs::set_permissions(folder.join("host"), PermissionsExt::from_mode(0o755)).unwrap();
+    let (succeeded, device) = run(&folder, "--host host --case copy:1 --case f32:4x4x4");
+    assert_eq!(device["libraries"], json!({"faer": "faer 1.0", "rayon": "rayon 1.0"}));
+    assert_eq!(device["measurements"][0]["libraries"], json!({"rayon": "right"}));
+    let product = device["measurements"][1]["libraries"].to_string();
+    assert!(product.starts_with(r#"{"faer":{"failed":"wrong result"#), "{product}");
+    let record = std::fs::read_to_string(folder.join("results.json")).unwrap();
+    assert!(record.contains("cpu:0 ran without OpenBLAS: it is not installed."));
+    assert!(succeeded);
+}
+
+#[test]
 fn a_case_that_overruns_does_not_end_the_rest() {
     let arguments = "--limit 3 --case launches:100000000000 --case round-trip";
     let (succeeded, device) = run(&folder("overrun"), arguments);

@@ -14,6 +14,8 @@ pub struct Clock {
     pub client: Client,
     /// Whether launching and waiting count too, rather than the device's time alone.
     pub by_host: bool,
+    /// Whether the sides have threads that compete for the host's cores.
+    pub shares_cores: bool,
 }
 
 impl Clock {

@@ -1,5 +1,6 @@
 //! The workloads on the published CubeCL, in the process that `bench/peer` builds.
 
+use super::folder::Folder;
 use super::trial::{Real, Trial};
 use super::{Case, Contender};
 use crate::child::Child;
@@ -7,7 +8,7 @@ use crate::devices::backend;
 use crate::workload::{Product, Workload};
 use anyhow::{Result, bail};
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
@@ -18,16 +19,8 @@ const LIMIT: Duration = Duration::from_secs(150);
 
 pub struct Peer {
     process: Child,
+    /// Holds the buffers that the two processes exchange.
     folder: Folder,
-}
-
-/// Holds the buffers that the two processes exchange.
-struct Folder(PathBuf);
-
-impl Drop for Folder {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.0);
-    }
 }
 
 impl Peer {
@@ -51,15 +44,25 @@ impl Peer {
             }
             _ => bail!("the peer is not driven for this"),
         };
-        let path = std::env::temp_dir().join(format!("cubecl-peer-{:x}", fastrand::u64(..)));
-        let folder = fs::create_dir(&path).map(|()| Folder(path))?;
-        for (index, input) in trial.inputs.iter().enumerate() {
-            fs::write(folder.0.join(index.to_string()), bytemuck::cast_slice(input))?;
-        }
-        fs::write(folder.0.join("output"), bytemuck::cast_slice(&trial.poison()))?;
         let mut command = Command::new(std::path::absolute(program)?);
+        command.arg(target);
+        Self::spawn(command, kind, &sizes, trial)
+    }
+
+    /// Starts any program that answers as the peer does, with `FOLDER KIND SIZES..` as its last arguments.
+    pub fn spawn<E: Real>(
+        mut command: Command,
+        kind: &str,
+        sizes: &[usize],
+        trial: &Trial<E>,
+    ) -> Result<Self> {
+        let folder = Folder::new()?;
+        for (index, input) in trial.inputs.iter().enumerate() {
+            fs::write(folder.path().join(index.to_string()), bytemuck::cast_slice(input))?;
+        }
+        fs::write(folder.path().join("output"), bytemuck::cast_slice(&trial.poison()))?;
         // Whatever it caches in its working folder goes when that does.
-        command.current_dir(&folder.0).args([target, ".", kind]);
+        command.current_dir(folder.path()).args([".", kind]);
         command.args(sizes.iter().map(usize::to_string));
         let mut process = Child::spawn(command)?;
         process.reply(LIMIT)?;
@@ -75,6 +78,6 @@ impl<E: Real> Contender<E> for Peer {
 
     fn output(&mut self) -> Result<Vec<E>> {
         self.process.ask("save", LIMIT)?;
-        Ok(bytemuck::pod_collect_to_vec(&fs::read(self.folder.0.join("output"))?))
+        Ok(bytemuck::pod_collect_to_vec(&fs::read(self.folder.path().join("output"))?))
     }
 }

@@ -1,7 +1,8 @@
 //! A workload's random inputs, and the check of its result.
 
+use super::plain::{FACTOR, MAX_STEPS};
 use crate::kernels::{UNITS, WIDTH};
-use crate::workload::{Dtype, Heads, Operation, Product, Stream, Workload};
+use crate::workload::{Dtype, Heads, Operation, Plain, Product, Stream, Workload};
 use anyhow::{Result, ensure};
 use cubecl::Element;
 use cubecl::prelude::{Float, FloatMath, bf16, f16};
@@ -210,6 +211,58 @@ pub fn of_kernel(workload: Workload) -> Trial<f32> {
     Trial { inputs: vec![input], weights, sums, tolerance: 0.0, scale: 0.0 }
 }
 
+pub fn of_plain(plain: Plain) -> Trial<f32> {
+    let (inputs, width, expected): (_, _, Vec<f64>) = match plain {
+        Plain::Axpy { len } => {
+            let (x, y) = (random::<f32>(len), random::<f32>(len));
+            let out = x.iter().zip(&y).map(|(&x, &y)| f64::from(FACTOR * x + y)).collect();
+            (vec![x, y], 1 << len.trailing_zeros().min(10), out)
+        }
+        Plain::Stencil { width, height } => {
+            let input = random::<f32>(width * height);
+            let cell = |at: usize| {
+                if [0, width - 1].contains(&(at % width)) || [0, height - 1].contains(&(at / width))
+                {
+                    return input[at].into();
+                }
+                let points = [at, at - 1, at + 1, at - width, at + width];
+                points.map(|at| f64::from(input[at])).iter().sum::<f64>() / 5.0
+            };
+            let out = (0..width * height).map(cell).collect();
+            (vec![input], width, out)
+        }
+        Plain::Mandelbrot { width, height } => {
+            let share = |at: usize, of: usize| 3.0 * at as f64 / of as f64;
+            let pixel =
+                |at| escape_time(share(at % width, width) - 2.0, share(at / width, height) - 1.5);
+            let sums = (0..width * height).map(pixel).collect();
+            return Trial { inputs: vec![], weights: vec![1.0], sums, tolerance: 0.0, scale: 0.0 };
+        }
+    };
+    let weights = weights(width);
+    let sums = expected.chunks(width).map(|row| Some(dot(row, &weights))).collect();
+    Trial { inputs, weights, sums, tolerance: 2e-6, scale: (width as f64).sqrt() }
+}
+
+/// The steps that a point takes to leave the Mandelbrot set's circle, unless rounding could change
+/// that. Near the set's edge it can, and devices round differently.
+fn escape_time(c_re: f64, c_im: f64) -> Option<f64> {
+    // More than f32 loses in one step within the circle, with the error in the point itself.
+    const ROUNDING: f64 = 16.0 * f32::EPSILON as f64;
+    let (mut re, mut im, mut error) = (0.0f64, 0.0f64, 0.0f64);
+    for steps in 0..MAX_STEPS {
+        let radius = (re * re + im * im).sqrt();
+        if (radius - 2.0).abs() <= error + ROUNDING {
+            return None;
+        } else if radius > 2.0 {
+            return Some(steps.into());
+        }
+        error = (2.0 * radius + error) * error + ROUNDING;
+        (re, im) = (re * re - im * im + c_re, 2.0 * re * im + c_im);
+    }
+    Some(MAX_STEPS.into())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -232,6 +285,19 @@ mod tests {
         assert!(trial.check(&multiply(k - 1)).is_err());
         output[5 * n + 7] += bf16::from_f32(16.0);
         assert!(trial.check(&output).unwrap_err().to_string().starts_with("wrong result: row 5 "));
+    }
+
+    #[test]
+    fn nearly_every_pixel_of_the_mandelbrot_set_is_checked() {
+        let trial = of_plain(Plain::Mandelbrot { width: 60, height: 60 });
+        assert!(trial.sums.iter().flatten().count() > 60 * 60 * 97 / 100);
+        // These are the points -2 - 1.5i, 0 and 0.5.
+        let known = [0, 30 * 60 + 40, 30 * 60 + 50].map(|at| trial.sums[at]);
+        assert_eq!(known, [1.0, 256.0, 5.0].map(Some));
+        let mut output: Vec<_> = trial.sums.iter().map(|sum| sum.unwrap_or(0.0) as f32).collect();
+        trial.check(&output).unwrap();
+        output[0] += 1.0;
+        assert!(trial.check(&output).is_err());
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Measurements that are compared with other work of ours, as text.
+//! Measurements that are compared with their baselines, as text.
 
 use super::table::{prefixed, score};
 use crate::record::{Baseline, DeviceRecord, Measurement, Outcome};
@@ -6,6 +6,9 @@ use crate::workload::Workload;
 
 const STREAM_HEADER: &str =
     "Case | Time | Bandwidth | A copy's | Share of a copy's | Operands | Workspace | Spread";
+const MEMCPY_HEADER: &str =
+    "Case | Time | Bandwidth | Our copy's | memcpy's | Share of the faster | Spread";
+const FIRST_CALL_HEADER: &str = "Case | Empty cache | Warm cache | Spread";
 const GELU_HEADER: &str =
     "Case | Fused | Bare | Two launches | Cost over bare | Speed-up over two | Spread";
 const CHECKS_HEADER: &str = "Case | Checked | Unchecked | Cost of the checks | Spread";
@@ -13,7 +16,7 @@ const CHECKS_HEADER: &str = "Case | Checked | Unchecked | Cost of the checks | S
 /// A table for each kind of such measurement that the device has.
 pub fn markdown(entry: &DeviceRecord) -> String {
     let mut text = String::new();
-    for header in [STREAM_HEADER, GELU_HEADER, CHECKS_HEADER] {
+    for header in [STREAM_HEADER, MEMCPY_HEADER, GELU_HEADER, CHECKS_HEADER, FIRST_CALL_HEADER] {
         let rows = entry.measurements.iter().filter_map(|measurement| {
             let (_, cells) = cells(measurement).filter(|(own, _)| *own == header)?;
             Some(format!("| `{}` | {} |\n", measurement.workload, cells.join(" | ")))
@@ -44,11 +47,19 @@ fn cells(measurement: &Measurement) -> Option<(&'static str, Vec<String>)> {
     let timings = measurement.baselines.values().chain(ours).filter_map(Outcome::timing);
     let spread = timings.map(|timing| timing.spread).reduce(f64::max);
     let (header, mut cells) = match workload {
+        Workload::Stream(stream) if other(Baseline::Memcpy).is_some() => {
+            let copies =
+                [Baseline::Copy, Baseline::Memcpy].map(|one| rate(stream.copy(), other(one)));
+            let rates = [rate(workload, ours), copies[0], copies[1]];
+            let mut cells = vec![Some(score(workload, ours))];
+            cells.extend(rates.map(|rate| rate.map(|rate| prefixed(rate, "B/s"))));
+            cells.push(share_of_copy(measurement).map(percent));
+            (MEMCPY_HEADER, cells)
+        }
         Workload::Stream(stream) => {
-            let rate = |work: Workload, outcome| Some(work.bytes_moved()? / seconds(outcome)?);
             let rates = [rate(workload, ours), rate(stream.copy(), other(Baseline::Copy))];
             let [own, copy] = rates.map(|rate| rate.map(|rate| prefixed(rate, "B/s")));
-            let share = rates[0].zip(rates[1]).map(|(own, copy)| percent(own / copy));
+            let share = share_of_copy(measurement).map(percent);
             let operands = measurement.memory.map(|memory| bytes(memory.operands));
             let workspace = measurement.memory.map(|memory| bytes(memory.workspace));
             (
@@ -68,10 +79,25 @@ fn cells(measurement: &Measurement) -> Option<(&'static str, Vec<String>)> {
                 [ours, other(Baseline::Unchecked)].map(|one| Some(score(workload, one)));
             (CHECKS_HEADER, vec![checked, unchecked, cost(Baseline::Unchecked)])
         }
+        Workload::FirstCall(_) => {
+            let times = [ours, other(Baseline::WarmCache)].map(|one| Some(score(workload, one)));
+            (FIRST_CALL_HEADER, times.to_vec())
+        }
         _ => return None,
     };
     cells.push(spread.map(percent));
     Some((header, cells.into_iter().map(Option::unwrap_or_default).collect()))
+}
+
+fn rate(workload: Workload, outcome: Option<&Outcome>) -> Option<f64> {
+    Some(workload.bytes_moved()? / outcome?.timing()?.seconds)
+}
+
+/// A kernel's bandwidth over that of the fastest copy that took turns with it.
+pub fn share_of_copy(measurement: &Measurement) -> Option<f64> {
+    let Workload::Stream(stream) = measurement.workload else { return None };
+    let copies = measurement.baselines.values().filter_map(|copy| rate(stream.copy(), Some(copy)));
+    Some(rate(measurement.workload, Some(&measurement.ours))? / copies.reduce(f64::max)?)
 }
 
 fn percent(share: f64) -> String {
@@ -108,6 +134,15 @@ mod tests {
         );
         let softmax = line_of("softmax:bf16:512x1024", 1.25e-3, &[(Baseline::Copy, 1e-3)]);
         assert!(softmax.contains("share of a copy's 80%"), "{softmax}");
+    }
+
+    #[test]
+    fn the_faster_copy_sets_the_scale() {
+        for [ours, memcpy] in [[1e-3, 4e-3], [4e-3, 1e-3]] {
+            let copies = [(Baseline::Copy, ours), (Baseline::Memcpy, memcpy)];
+            let line = line_of("softmax:f32:256x1024", 2e-3, &copies);
+            assert!(line.contains("share of the faster 50%"), "{line}");
+        }
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! Measurements as text.
 
-use super::baselines;
+use super::{baselines, libraries};
 use crate::record::{DeviceRecord, Kind, Measurement, Outcome};
 use crate::workload::{Product, Workload};
 
@@ -8,7 +8,7 @@ use crate::workload::{Product, Workload};
 pub fn line(measurement: &Measurement) -> String {
     let [ours, rival] = scores(measurement);
     let (workload, speedup) = (measurement.workload.to_string(), speedup(measurement));
-    let mut line = match baselines::line(measurement) {
+    let mut line = match compared(measurement) {
         Some(cells) => format!("{workload:<34}{cells}"),
         None => format!("{workload:<32}{ours:>14}{rival:>14}{speedup:>8}  {}", tiling(measurement)),
     };
@@ -16,18 +16,23 @@ pub fn line(measurement: &Measurement) -> String {
     line.trim_end().into()
 }
 
+/// The cells of a measurement that has a table of its own kind.
+fn compared(measurement: &Measurement) -> Option<String> {
+    baselines::line(measurement).or_else(|| libraries::line(measurement))
+}
+
 pub fn markdown(entry: &DeviceRecord, kind: Kind) -> String {
     let rival = if kind == Kind::Peer { "Peer" } else { "cuBLAS" };
     let header =
         ["Case", "Ours", rival, "Speed-up", "Spread", "First call", "Peer's first call", "Plan"];
-    let compared = entry.rival.is_some();
-    let shown = [true, true, compared, compared, true, true, kind == Kind::Peer, true];
+    let has_rival = entry.rival.is_some();
+    let shown = [true, true, has_rival, has_rival, true, true, kind == Kind::Peer, true];
     let row = |cells: [String; 8]| {
         let cells = cells.into_iter().zip(shown).filter(|(_, shown)| *shown);
         cells.map(|(cell, _)| format!("| {cell} ")).collect::<String>() + "|\n"
     };
     let mut text = row(header.map(Into::into)) + &row(header.map(|_| "---".into()));
-    let plain = |measurement: &&Measurement| baselines::line(measurement).is_none();
+    let plain = |measurement: &&Measurement| compared(measurement).is_none();
     for measurement in entry.measurements.iter().filter(plain) {
         let [ours, rival] = scores(measurement);
         let timings =
@@ -44,7 +49,9 @@ pub fn markdown(entry: &DeviceRecord, kind: Kind) -> String {
     if !entry.measurements.iter().any(|measurement| plain(&measurement)) {
         text.clear();
     }
-    text = (text + &baselines::markdown(entry)).trim_start().into();
+    let tables = [libraries::markdown(entry), text, baselines::markdown(entry)];
+    let tables = tables.iter().map(|table| table.trim_start()).filter(|table| !table.is_empty());
+    text = tables.collect::<Vec<_>>().join("\n");
     for measurement in &entry.measurements {
         text.extend(
             failures(measurement).map(|why| format!("\n`{}`: {why}\n", measurement.workload)),
@@ -63,7 +70,8 @@ pub fn tiling(measurement: &Measurement) -> &str {
 fn failures(measurement: &Measurement) -> impl Iterator<Item = String> {
     let sides = [("ours", Some(&measurement.ours)), ("the rival", measurement.rival.as_ref())];
     let baselines = measurement.baselines.values().map(|outcome| ("a baseline", Some(outcome)));
-    sides.into_iter().chain(baselines).filter_map(|(side, outcome)| {
+    let libraries = measurement.libraries.iter().map(|(one, outcome)| (one.name(), Some(outcome)));
+    sides.into_iter().chain(libraries).chain(baselines).filter_map(|(side, outcome)| {
         Some(format!("{side} failed: {}", outcome?.failure()?.lines().next()?))
     })
 }
@@ -87,9 +95,13 @@ pub fn score(workload: Workload, outcome: Option<&Outcome>) -> String {
         None => return String::new(),
     };
     match (workload, workload.bytes_moved()) {
-        (Workload::Matmul(_) | Workload::Attention(_) | Workload::Copy { .. }, Some(bytes)) => {
-            prefixed(bytes / seconds, "B/s")
-        }
+        (
+            Workload::Matmul(_)
+            | Workload::Attention(_)
+            | Workload::Copy { .. }
+            | Workload::Plain(_),
+            Some(bytes),
+        ) => prefixed(bytes / seconds, "B/s"),
         (Workload::Matmul(Product { batch, size: [m, n, k], .. }), None) => {
             prefixed(2.0 * (batch * m * n) as f64 * k as f64 / seconds, "FLOP/s")
         }
