@@ -1,10 +1,10 @@
-//! Runs random IR on the interpreter before each pass and after it.
+//! Runs random IR on the interpreter before each pass and after it, and then on `native`.
 
 mod generate;
 mod undefined;
 
 use anyhow::{Result, bail, ensure};
-use cubecl::Error;
+use cubecl::{Client, Error};
 use cubecl_fuzz::{Random, announce};
 use cubecl_ir::{Assumptions, Capabilities, Const, Elem, FaultSite, Kernel, PlaneWidths, Space};
 use std::ops::Range;
@@ -92,12 +92,38 @@ impl Case {
         {
             return Ok(Outcome::Faulted((kernel.units() == 1).then_some(site)));
         }
+        Ok(self.wrote(buffers))
+    }
+
+    fn wrote(&self, mut buffers: Vec<Vec<u8>>) -> Outcome {
         for (&(elem, _), bytes) in self.buffers.iter().zip(&mut buffers) {
             if elem.is_float() {
                 bytes.chunks_mut(elem.size()).for_each(|float| forget_payload(float, elem));
             }
         }
-        Ok(Outcome::Wrote(buffers))
+        Outcome::Wrote(buffers)
+    }
+
+    /// Compares `native` with the interpreter. Half of the kernels lack nothing there.
+    fn check_on(&self, client: &Client) -> Result<()> {
+        let lacking = [&self.lacking[..], &["traps"]].concat().join(",");
+        let client = client.without(if self.lacking.len() % 2 == 0 { "" } else { &lacking })?;
+        let (kernel, count) = (client.compile(self.kernel.clone())?, cubes(&self.kernel));
+        let upload = |(_, bytes): &(Elem, Vec<u8>)| client.upload(bytes);
+        let buffers = self.buffers.iter().map(upload).collect::<Result<Vec<_>, _>>()?;
+        let bound = Vec::from_iter(buffers.iter().map(|buffer| buffer.binding().allocation()));
+        // SAFETY: the interpreter has run this launch, and found every access within its memory.
+        unsafe { client.dispatch(&kernel, count, &bound, &mut self.params[0].clone())? };
+        let found = match client.sync() {
+            Err(Error::Fault { .. }) => Outcome::Faulted(None),
+            other => self.wrote(other.and(buffers.iter().map(|one| client.read(one)).collect())?),
+        };
+        let expected = match self.run(&self.kernel, &self.params[0])? {
+            Outcome::Faulted(_) => Outcome::Faulted(None),
+            wrote => wrote,
+        };
+        ensure!(found == expected, "{}gives {expected:?}, and on `native` {found:?}", self.kernel);
+        Ok(())
     }
 
     /// Whether the kernel faults, or else how a pass changed its meaning.
@@ -161,22 +187,28 @@ fn forget_payload(float: &mut [u8], elem: Elem) {
     }
 }
 
-/// Stops at the first mismatch.
-pub fn fuzz(seeds: Range<u64>) -> Result<()> {
+/// Stops at the first mismatch. The first so many also run `on_native`, in full planes and in parts of wider ones.
+pub fn fuzz(seeds: Range<u64>, on_native: u64) -> Result<()> {
     if seeds.is_empty() {
         return Ok(());
     }
     cubecl_fuzz::watch();
-    let mut faulted = 0;
+    let on_native = on_native.min(seeds.end - seeds.start);
+    let open = |width| cubecl::native::open_with(cubecl::native::Options::new().plane_width(width));
+    let widths = [UNITS, UNITS, 8, 16].into_iter().filter(|_| on_native > 0);
+    let (clients, mut faulted) = (widths.map(open).collect::<Result<Vec<_>, _>>()?, 0);
     for seed in seeds.clone() {
         announce(Some(format!("IR seed {seed}")));
         let case = Case::new(seed);
-        match case.check() {
+        let client = clients.get(seed as usize % 4).filter(|_| seed - seeds.start < on_native);
+        let check_native = || client.map_or(Ok(()), |client| case.check_on(client));
+        match case.check().and_then(|faults| check_native().map(|()| faults)) {
             Ok(faults) => faulted += u64::from(faults),
             Err(how) => bail!("MISMATCH: IR seed {seed}, without {:?}: {how}", case.lacking),
         }
     }
     announce(None);
     println!("IR seeds {seeds:?}, of which {faulted} fault, kept their meaning through every pass");
+    println!("{on_native} of them also ran on native");
     Ok(())
 }

@@ -21,6 +21,9 @@ struct Options {
     /// How many IR kernels to compare across passes
     #[arg(long, default_value_t = 0)]
     ir_cases: u64,
+    /// How many of those also run on `native`, which takes a C compilation for each
+    #[arg(long, default_value_t = 0)]
+    native_cases: u64,
     /// The devices that run the Rust functions [default: all that there are]
     #[arg(long, value_delimiter = ',')]
     devices: Vec<String>,
@@ -53,6 +56,6 @@ fn main() -> Result<()> {
         seeds(options.cases).for_each(|seed| println!("{}", source::generate(seed)));
         return Ok(());
     }
-    ir::fuzz(seeds(options.ir_cases))?;
+    ir::fuzz(seeds(options.ir_cases), options.native_cases)?;
     source::fuzz(seeds(options.cases), &options.library, &options.devices)
 }

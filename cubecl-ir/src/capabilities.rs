@@ -80,8 +80,8 @@ pub struct Capabilities {
     /// Whether an access takes a mask, and so keeps its guard.
     #[doc(hidden)]
     pub masked_accesses: bool,
-    /// Whether the maths library takes one unit's number at a time, and has no approximations. The
-    /// `f32` functions are then built from arithmetic, which a whole plane does at once.
+    /// Whether the maths library takes one unit's number at a time. The `f32` functions are then
+    /// built from arithmetic, which a whole plane does at once.
     #[doc(hidden)]
     pub scalar_maths: bool,
     /// Whether a barrier can take a vote as it waits, so that a cube can [stop](crate::Step::Stop).

@@ -50,8 +50,8 @@
 //!   result is right even if those lose the sign of a zero, break ties either way, make a NaN's
 //!   exponential infinite, or give an `f64` quotient or root only an `f32`'s accuracy.
 //!   Where the library is scalar, `f32` has only those too, and they must be exact in all that.
-//! - Fast math is on `f32` alone: `Add`, `Sub`, `Mul`, `Div`, `Sqrt` and `Exp2`, and unless the
-//!   library is scalar, `Log2`, `Sin` and `Cos`.
+//! - Fast math is on `f32` alone: `Add`, `Sub`, `Mul`, `Div`, `Sqrt`, `Exp2` and `Log2`, and unless the
+//!   library is scalar, `Sin` and `Cos`.
 //! - A plane operation takes a 32- or 64-bit number; only `All`, `Any` and `Ballot` take `bool`.
 //! - An atomic is on a type in [`Capabilities::atomics`], or is an `f32` `Load`, `Store`, `Swap` or
 //!   `Add` under [`Capabilities::float_atomics`]. A memory with one atomic access has width 1.

@@ -69,7 +69,7 @@ pub(crate) type Memory = Arc<Bytes>;
 
 pub(crate) struct Bytes {
     start: AtomicPtr<u8>,
-    len: usize,
+    pub len: usize,
     /// It has none while it is a lent slice.
     block: OnceLock<Block>,
     is_lent_for_writing: bool,

@@ -18,11 +18,15 @@ const SOLO_WORK: u64 = 1 << 16;
 /// `Launch` in the prelude.
 #[repr(C)]
 struct Launch {
-    buffers: *const *mut u8,
+    buffers: *const Bound,
     words: *const u32,
     count: [u32; 3],
     stop: AtomicU64,
 }
+
+/// A buffer's address and bytes. Only a bridge to an emulator, which must copy them, needs the second.
+#[repr(C)]
+pub(crate) struct Bound(pub *mut u8, pub usize);
 
 // SAFETY: only the kernel follows the pointers, and its cubes are meant to share those buffers.
 unsafe impl Sync for Launch {}
@@ -105,7 +109,7 @@ impl Program {
         &self,
         pool: &mut Pool,
         count: [u32; 3],
-        buffers: &[*mut u8],
+        buffers: &[Bound],
         words: &[u32],
     ) -> Result<(), Error> {
         let launch = &Launch {

@@ -2,7 +2,7 @@
 
 use crate::memory::{Bytes, Memory};
 use crate::pool::Pool;
-use crate::program::Program;
+use crate::program::{Bound, Program};
 use cubecl_runtime::Error;
 use cubecl_runtime::backend::{At, Download, Queue};
 use smallvec::SmallVec;
@@ -138,7 +138,9 @@ impl Queue for NativeQueue {
         params: &[u32],
     ) -> Result<(), Error> {
         program.written.iter().try_for_each(|&binding| self.prepare_to_write(memories[binding]))?;
-        let buffers = SmallVec::<[_; 18]>::from_iter(memories.iter().map(|memory| memory.at(0, 0)));
+        let buffers = SmallVec::<[_; 18]>::from_iter(
+            memories.iter().map(|memory| Bound(memory.at(0, 0), memory.len)),
+        );
         // SAFETY: the caller of `Client::dispatch` vouches for the bounds, the client has checked that what
         // is written is no other argument, and no download reads that.
         unsafe { program.run(&mut self.pool, cube_count, &buffers, params) }

@@ -36,9 +36,6 @@ pub(super) fn lower(kernel: Kernel, device: &Capabilities) -> Kernel {
             Op::Unary(op, x) if device.math_library && is_base_function(op, e.elem(x)) => {
                 return None;
             }
-            Op::FastUnary(Log2, x) if device.scalar_maths => {
-                exponential::logarithm(e.operand(x), 1.0)
-            }
             Op::FastUnary(Sin, x) if device.scalar_maths => trigonometric::sin(e.operand(x)),
             Op::FastUnary(Cos, x) if device.scalar_maths => trigonometric::cos(e.operand(x)),
             Op::Unary(op, x) => {

@@ -32,7 +32,8 @@ pub struct PanelTile<A: Numeric> {
 impl<A: Numeric> PanelTile<A> {
     /// For a tile that has `rest` of the result's rows and columns from its origin on, and so many `terms`.
     pub fn new(rest: Coords2d, terms: u32, #[comptime] plan: KernelPlan) -> Self {
-        let ([m, n, _], [sums, lefts, rights]) = comptime!((plan.tiling.cube, plan.panels().lens()));
+        let ([m, n, _], [sums, lefts, rights]) =
+            comptime!((plan.tiling.cube, plan.panels().lens()));
         Self {
             sums: Shared::<[A]>::new_slice(sums as usize),
             lefts: Shared::<[A]>::new_slice(lefts as usize),
@@ -61,13 +62,20 @@ impl<A: Numeric> PanelTile<A> {
         for row in 0..rows {
             for run in 0..depth.div_ceil(lanes) {
                 let term = run * lanes + UNIT_POS;
-                self.lefts[(row * pitch + term) as usize] = A::cast_from(lhs.get((row.min(last), term)));
+                self.lefts[(row * pitch + term) as usize] =
+                    A::cast_from(lhs.get((row.min(last), term)));
             }
         }
     }
 
     /// Packs so many `panels` from the column `first`.
-    fn pack_rights<E: Numeric>(&mut self, rhs: &impl TileKind<E>, first: u32, panels: u32, depth: u32) {
+    fn pack_rights<E: Numeric>(
+        &mut self,
+        rhs: &impl TileKind<E>,
+        first: u32,
+        panels: u32,
+        depth: u32,
+    ) {
         let Panels { lanes, width, panel_len, .. } = comptime!(self.plan.panels());
         if comptime!(self.plan.rhs.col_major) {
             for run in 0..panels * (width / lanes) {
@@ -93,7 +101,8 @@ impl<A: Numeric> PanelTile<A> {
 
     /// The microkernel: adds the product of the rows from `top` and a packed `panel` to the sums at `first`.
     fn multiply(&mut self, top: u32, panel: u32, first: usize, depth: u32) {
-        let Panels { lanes, height, width, pitch, panel_len, unrolled, .. } = comptime!(self.plan.panels());
+        let Panels { lanes, height, width, pitch, panel_len, unrolled, .. } =
+            comptime!(self.plan.panels());
         let (across, count) = (width / lanes, (height * width / lanes) as usize);
         let mut sums = Array::<A>::new(count);
         if !self.is_empty {
@@ -142,7 +151,11 @@ impl<A: Numeric> PanelTile<A> {
     }
 
     /// Writes the cube's tile at `origin`.
-    pub fn store<F: Numeric, O: Numeric, W: Size>(&self, out: &mut Output<'_, '_, F, O, W>, origin: Coords2d) {
+    pub fn store<F: Numeric, O: Numeric, W: Size>(
+        &self,
+        out: &mut Output<'_, '_, F, O, W>,
+        origin: Coords2d,
+    ) {
         let lanes = comptime!(self.plan.team);
         for row in 0..self.extent.0 {
             for run in 0..self.extent.1.div_ceil(lanes) {
@@ -167,7 +180,8 @@ impl<E: Numeric, A: Numeric> TileMatmul<E> for PanelTile<A> {
         if m == 1 {
             return self.multiply_row(&lhs, &rhs);
         }
-        let (depth, panels) = (self.terms.min(k).div_ceil(unrolled) * unrolled, self.extent.1.div_ceil(width));
+        let (depth, panels) =
+            (self.terms.min(k).div_ceil(unrolled) * unrolled, self.extent.1.div_ceil(width));
         self.pack_lefts(&lhs, depth);
         sync_plane();
         for first in (0..panels).step_by(group as usize) {

@@ -32,7 +32,12 @@ pub(crate) fn ranked(
     let tiles = tiles.filter(|&one| tile.map_or(suits(one), |tile| tile == one));
     let blocked = |tiling| blocked(tiling, problem, precision, client);
     let tilings = forced.map_or_else(
-        || tiles.flat_map(|tile| candidates(tile, problem, client, precision)).map(blocked).collect(),
+        || {
+            tiles
+                .flat_map(|tile| candidates(tile, problem, client, precision))
+                .map(blocked)
+                .collect()
+        },
         |t| vec![t],
     );
     let fit = |tiling| fit(tiling, problem, precision, client);
@@ -103,7 +108,12 @@ fn split(plan: &MatmulPlan, problem: &Problem<'_>, client: &Client) -> Option<Ti
 }
 
 /// Tilings of which a device may run only some. There is at least one.
-fn candidates(tile: Tile, problem: &Problem<'_>, client: &Client, precision: Precision) -> Vec<Tiling> {
+fn candidates(
+    tile: Tile,
+    problem: &Problem<'_>,
+    client: &Client,
+    precision: Precision,
+) -> Vec<Tiling> {
     let (device, lanes) = (client.capabilities(), lanes(precision.stage));
     let team = device.planes.map_or(1, |planes| planes.min);
     let direct = |cube, workers| Tiling::new(tile, cube, workers, Loading::Direct, 0);
@@ -124,7 +134,8 @@ fn candidates(tile: Tile, problem: &Problem<'_>, client: &Client, precision: Pre
             [2048, 512, 128].map(|n| direct([1, n, 8], [1, 1])).into()
         }
         (Tile::Panel, _) => {
-            let shapes = [[256, 256, 256], [128, 256, 256], [128, 128, 256], [64, 64, 256], [8, 64, 32]];
+            let shapes =
+                [[256, 256, 256], [128, 256, 256], [128, 128, 256], [64, 64, 256], [8, 64, 32]];
             shapes.map(|cube| direct(cube, [1, 1])).into()
         }
         (Tile::Dot, _) if device.costs.simd_planes => vec![direct([1, 8, team], [team, 1])],

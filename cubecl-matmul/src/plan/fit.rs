@@ -183,9 +183,13 @@ fn panel_shape(tiling: Tiling, device: &Capabilities) -> Result<(u32, [u32; 3]),
     let Some(lanes) = device.planes.and_then(|widths| widths.fixed()) else {
         return Err("a `panel` tile needs planes of a fixed width".into());
     };
-    let ([m, n, k], fragment @ [_, width, depth]) = (tiling.cube, microkernel(tiling.cube[0], lanes, device));
+    let ([m, n, k], fragment @ [_, width, depth]) =
+        (tiling.cube, microkernel(tiling.cube[0], lanes, device));
     require!(tiling.workers == [1, 1], "a `panel` tile has one worker");
-    require!(n >= width && k >= depth, "a `panel` tile has at least {width} columns and {depth} terms");
+    require!(
+        n >= width && k >= depth,
+        "a `panel` tile has at least {width} columns and {depth} terms"
+    );
     require!(m > 1 || k <= 64, "a `panel` tile of one row unrolls its terms, and has at most 64");
     Ok((lanes, fragment))
 }

@@ -59,6 +59,10 @@ impl Panels {
     /// Elements in the sums, the packed left operand and the packed right one.
     pub fn lens(self) -> [u32; 3] {
         let packed = u32::from(self.rows > 1);
-        [self.rows * self.columns, packed * self.rows * self.pitch, packed * self.group * self.panel_len]
+        [
+            self.rows * self.columns,
+            packed * self.rows * self.pitch,
+            packed * self.group * self.panel_len,
+        ]
     }
 }

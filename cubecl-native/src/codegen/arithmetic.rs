@@ -186,9 +186,9 @@ impl Generator<'_> {
                 let (elem, bits) = (self.elem(a), self.elem(a).unsigned());
                 // Flipping the sign's bit gives signed numbers the order of unsigned ones.
                 let sign = u64::from(elem.is_signed()) << (elem.bits() - 1);
-                let [a, b] =
-                    [a, b].map(|x| format!("{} ^ {sign:#x}u, {}", self.scalar(x), self.step(x)));
-                let wider = if bits == U32 { "u64" } else { "unsigned __int128" };
+                let flip = if sign == 0 { String::new() } else { format!(" ^ {sign:#x}u") };
+                let [a, b] = [a, b].map(|x| format!("{}{flip}, {}", self.scalar(x), self.step(x)));
+                let wider = if bits == U32 { "u64, WHOLE" } else { "unsigned __int128, BY_HALVES" };
                 self.instances.insert(format!("RAMPS({bits}, {wider})"));
                 match op {
                     CompareOp::Eq => format!("equal_{bits}({a}, {b})"),
@@ -213,6 +213,9 @@ impl Generator<'_> {
                 None => self.binary(op, to, &x(a), &x(b))?,
             },
             Op::Compare(op, a, b) => compare(op, self.elem(a), &x(a), &x(b)),
+            Op::Fma(a, b, c) if to != F16 && !self.is_uniform(c) => {
+                call("add_product", to, &[&x(a), &x(b), &x(c)])
+            }
             Op::Fma(a, b, c) => call("fma", to, &[&x(a), &x(b), &x(c)]),
             Op::Select(test, a, b) if self.is_uniform(test) => {
                 format!("{} ? {} : {}", self.scalar(test), x(a), x(b))
@@ -250,7 +253,9 @@ impl Generator<'_> {
             (Neg, _) => by_register(elem, |part| format!("-{a}{part}")),
             (Not, _) => by_register(elem, |part| format!("~{a}{part}")),
             (RoundEven, _) => call("round_even", elem, &[a]),
-            (Abs | Floor | Ceil | Trunc | Sqrt, _) | (Exp | Exp2, F32) => call(&name, elem, &[a]),
+            (Abs | Floor | Ceil | Trunc | Sqrt, _) | (Exp | Exp2 | Log2, F32) => {
+                call(&name, elem, &[a])
+            }
             _ => self.per_lane(&name, elem, scalar_unary(op, elem, "a"), a, a)?,
         })
     }

@@ -93,9 +93,7 @@ impl<'k> Generator<'k> {
     fn repeat(&mut self, label: Label, body: &'k [Inst], mask: &str) -> Emitted {
         let looping =
             self.shapes.splits(label).then(|| self.body.temporary(Type::MASK, "mask", mask));
-        self.body.loops.push(self.body.lines.len());
-        emit!(self.body, "for (;;) {{");
-        self.yield_if_waiting(body);
+        self.open_loop(body);
         let looping = looping.as_deref();
         self.region(body, Flow { mask: looping.unwrap_or(mask), looping })?;
         emit!(self.body, "}}");
@@ -119,7 +117,7 @@ impl<'k> Generator<'k> {
         emit!(self.body, "u32 lane = FIRST({failing});");
         emit!(
             self.body,
-            "trap(fault, cube, {site}, plane * LANES + lane, {index}, {len});\nreturn;"
+            "trap(fault, line + cube_x, {site}, plane * LANES + lane, {index}, {len});\nreturn;"
         );
         emit!(self.body, "}}");
     }

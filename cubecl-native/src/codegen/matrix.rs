@@ -3,15 +3,16 @@
 
 use super::Generator;
 use super::arithmetic::convert;
-use super::memory::Local;
+use super::memory::Array;
 use super::text::emit;
-use cubecl_ir::{Elem, Kernel, MatrixAccess, MatrixId, MatrixOp, Value};
+use cubecl_ir::{Elem, Kernel, MatrixAccess, MatrixId, MatrixOp, Space, Value};
 
 impl Generator<'_> {
-    fn held(&self, id: MatrixId) -> Local {
+    fn held(&self, id: MatrixId) -> Array {
         let matrix = &self.kernel[id];
         let elem = if matrix.elem == Elem::BF16 { Elem::U16 } else { matrix.elem.storage() };
-        Local { name: Kernel::identifier(matrix.name, id), elem }
+        let space = Space::Local(self.elements(id) / self.lanes);
+        Array { name: Kernel::identifier(matrix.name, id), elem, space, width: 1 }
     }
 
     fn elements(&self, id: MatrixId) -> u32 {
@@ -22,7 +23,7 @@ impl Generator<'_> {
     /// The name, the type and the length of each matrix's array.
     pub(super) fn matrix_arrays(&self) -> impl Iterator<Item = (String, Elem, usize)> {
         (0..self.kernel.matrices.len() as u32).map(MatrixId).map(|id| {
-            let Local { name, elem } = self.held(id);
+            let Array { name, elem, .. } = self.held(id);
             (name, elem, self.elements(id) as usize)
         })
     }
@@ -31,16 +32,16 @@ impl Generator<'_> {
         match op {
             MatrixOp::Fill(id, value) => self.assign(id, &self.vector(value), mask),
             MatrixOp::Cast { from, to } | MatrixOp::Copy { from, to } => {
-                let (Local { name, elem }, new) = (self.held(from), self.held(to).elem);
+                let (Array { name, elem, .. }, new) = (self.held(from), self.held(to).elem);
                 self.assign(to, &convert(elem, new, &format!("load_{elem}({name} + at)")), mask);
             }
             MatrixOp::Len(id) => self.define(result, &(self.elements(id) / self.lanes).to_string()),
             MatrixOp::Get(id, index) => {
-                let element = self.load_local(&self.held(id), index, [1, 0], mask);
+                let element = self.load_local(&self.held(id), index, 0, mask);
                 self.define(result, &element);
             }
             MatrixOp::Set(id, index, value) => {
-                self.store_local(&self.held(id), index, [1, 0], mask, &self.vector(value));
+                self.store_local(&self.held(id), index, 0, mask, value);
             }
             MatrixOp::Load(id, at) => {
                 self.transfer(id, at, mask, |own, stored| format!("{own} = {stored};"))
@@ -54,7 +55,7 @@ impl Generator<'_> {
 
     /// Sets each vector, whose first element is `at`.
     fn assign(&mut self, id: MatrixId, value: &str, mask: &str) {
-        let Local { name, elem } = self.held(id);
+        let Array { name, elem, .. } = self.held(id);
         emit!(self.body, "for (u32 at = 0; at < {}; at += LANES) {{", self.elements(id));
         self.store_lanes(elem, &format!("{name} + at"), mask, value);
         emit!(self.body, "}}");
@@ -86,7 +87,7 @@ impl Generator<'_> {
 
     /// The vector from `at`, as the type in which products are summed.
     fn widened(&self, id: MatrixId, at: &str) -> String {
-        let Local { name, elem } = self.held(id);
+        let Array { name, elem, .. } = self.held(id);
         let vector = format!("load_{elem}({name} + {at})");
         match self.kernel[id].elem {
             Elem::BF16 => format!("(f32v)(extend_u16({vector}) << 16)"),
@@ -97,7 +98,7 @@ impl Generator<'_> {
     }
 
     fn multiply(&mut self, [a, b, c, d]: [MatrixId; 4]) {
-        let ([m, n, k], Local { name, elem }) = (self.kernel[d].shape, self.held(d));
+        let ([m, n, k], Array { name, elem, .. }) = (self.kernel[d].shape, self.held(d));
         let wide = if elem.is_float() { Elem::F32 } else { Elem::I32 };
         let (left, right) = (
             format!("splat_{wide}(left[row * {k} + term])"),

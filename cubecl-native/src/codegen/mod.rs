@@ -5,7 +5,9 @@
 //! code runs only while some unit is there. At a barrier a plane [suspends](suspend).
 
 mod arithmetic;
+mod atomic;
 mod control;
+mod grid;
 mod matrix;
 mod memory;
 mod plane;
@@ -15,12 +17,12 @@ mod suspend;
 mod tests;
 mod text;
 
-use cubecl_ir::{Builtin, Elem, Inst, Kernel, MemoryId, Op, Slot, Space, Value};
+use cubecl_ir::{Builtin, Elem, Inst, Kernel, MemoryId, Op, Slot, Value};
 use cubecl_runtime::Error;
 use rustc_hash::{FxHashMap, FxHashSet};
 use shape::{Shape, Shapes, Step};
 use std::collections::BTreeSet;
-use text::{Body, Type, emit, list};
+use text::{Body, Type, emit};
 
 /// The symbol of the function that runs a range of cubes.
 pub(crate) const ENTRY: &str = "cubecl_run";
@@ -42,7 +44,7 @@ pub(crate) struct Source {
 
 /// Generates `kernel` for planes of so many `lanes`.
 pub(crate) fn generate(kernel: &Kernel, lanes: u32) -> Result<Source, Error> {
-    let generator = Generator::new(kernel, lanes);
+    let generator = Generator::new(kernel, grid::fitting_lanes(kernel, lanes));
     generator.translation_unit().map_err(|Unsupported(what)| {
         Error::unsupported(&kernel.name, format!("the native backend cannot express {what}"))
     })
@@ -73,11 +75,15 @@ struct Generator<'k> {
     positions: BTreeSet<String>,
     body: Body,
     suspensions: Vec<suspend::Suspension>,
+    may_trap: bool,
 }
 
 impl<'k> Generator<'k> {
     fn new(kernel: &'k Kernel, lanes: u32) -> Self {
+        let mut may_trap = false;
+        Inst::visit(&kernel.body, &mut |inst| may_trap |= matches!(inst.op, Op::Assert(..)));
         Self {
+            may_trap,
             kernel,
             lanes,
             planes: kernel.units().div_ceil(lanes),
@@ -89,82 +95,6 @@ impl<'k> Generator<'k> {
             positions: BTreeSet::new(),
             body: Body::default(),
             suspensions: Vec::new(),
-        }
-    }
-
-    fn translation_unit(mut self) -> Emitted<Source> {
-        let (kernel, lanes) = (self.kernel, self.lanes);
-        let slots = self.declare_slots();
-        self.kernel_body()?;
-        let frame_bytes = self.save_live_variables();
-        let (mut arrays, mut scratch_bytes) = (Arrays::default(), 0);
-        self.declare_arrays(frame_bytes, &mut arrays, &mut scratch_bytes);
-
-        let (name, planes) = (kernel.entry_point(), self.planes);
-        let words =
-            self.words.iter().map(|at| format!("const u32 word_{at} = launch->words[{at}];"));
-        let mut lines = Vec::from_iter(words);
-        lines.extend(
-            [
-                "const u32 count_x = launch->count[0], count_y = launch->count[1];",
-                "u32 cube_x = first % count_x, cube_y = first / count_x % count_y;",
-                "u32 cube_z = first / count_x / count_y, turns = 0;",
-                "for (u64 cube = first; cube < end && cube < STOP; cube++) {",
-            ]
-            .map(String::from),
-        );
-        let mut plane = vec![format!("for (u32 plane = 0; plane < {planes}; plane++) {{")];
-        plane
-            .extend(arrays.of_plane.into_iter().chain(self.positions.iter().cloned()).chain(slots));
-        let (stack_bytes, body) = (self.body.variable_bytes(lanes), self.body.take_lines());
-        lines.extend(self.scheduled(plane, body));
-        lines.push(
-            "if (++cube_x == count_x && (cube_x = 0, ++cube_y == count_y)) cube_y = 0, cube_z++;"
-                .into(),
-        );
-        lines.push("}".into());
-
-        let common = "const Launch* launch, u64 first, u64 end, Fault* fault";
-        let text = format!(
-            "#define LANES {lanes}\n#define INDEX {}\n{}\n{}\n\
-             APART void {name}({}) {{\n{}}}\n\n\
-             void {ENTRY}({common}, u8* scratch) {{\n    {name}({});\n}}\n",
-            kernel.index,
-            include_str!("prelude.h"),
-            String::from_iter(self.instances.iter().flat_map(|line| [line, "\n"])),
-            list([common.into()].into_iter().chain(arrays.parameters)),
-            text::indented(&lines),
-            list(["launch, first, end, fault".into()].into_iter().chain(arrays.arguments)),
-        );
-        Ok(Source { text, scratch_bytes, stack_bytes })
-    }
-
-    /// Makes each memory a `restrict` parameter, since compilers trust that nowhere else.
-    fn declare_arrays(&self, frame_bytes: usize, arrays: &mut Arrays, scratch_bytes: &mut usize) {
-        let (kernel, lanes) = (self.kernel, self.lanes as usize);
-        // Planes that never suspend take turns at one copy of what is a plane's own.
-        let copies = if self.suspensions.is_empty() { 1 } else { self.planes as usize };
-        let mut scratch = |arrays: &mut Arrays, name: &str, elem: Elem, len: usize| {
-            arrays.add(name, elem, format!("({elem}*)(scratch + {scratch_bytes})"));
-            *scratch_bytes += (len * elem.size()).next_multiple_of(ALIGNMENT);
-        };
-        let mut own =
-            Vec::from_iter((frame_bytes > 0).then(|| ("frame".into(), Elem::U8, frame_bytes)));
-        for (id, memory) in (0..).map(MemoryId).zip(&kernel.memories) {
-            let (name, elem) = (self.memory_name(id), memory.elem);
-            match memory.space {
-                Space::Global { binding, .. } => {
-                    arrays.add(&name, elem, format!("launch->buffers[{binding}]"));
-                }
-                Space::Shared(len) => scratch(arrays, &name, elem, len as usize),
-                Space::Local(len) => own.push((name, elem, len as usize * lanes)),
-            }
-        }
-        own.extend(self.matrix_arrays());
-        for (name, elem, len) in own {
-            scratch(arrays, &format!("{name}_all"), elem, copies * len);
-            let offset = if copies > 1 { format!(" + plane * {len}ull") } else { String::new() };
-            arrays.of_plane.push(format!("{elem}* const {name} = {name}_all{offset};"));
         }
     }
 
@@ -233,9 +163,7 @@ impl<'k> Generator<'k> {
     fn set(&mut self, slot: Slot, value: Value, is_masked: bool, mask: &str) {
         let (name, elem) = (self.slot_name(slot), self.elem(value));
         let new = match self.shapes.slot(slot).step() {
-            None if is_masked => {
-                format!("select_{elem}(spread({mask}), {}, {name})", self.vector(value))
-            }
+            None if is_masked => memory::blend(elem, mask, &self.vector(value), &name),
             None => self.vector(value),
             Some(Step::Constant(_)) => self.scalar(value),
             Some(Step::Variable) => {
@@ -331,20 +259,5 @@ impl<'k> Generator<'k> {
     fn define_mask(&mut self, value: Value, expression: &str) {
         self.masks.insert(value);
         self.body.declare(Type::MASK, &self.bits(value), expression);
-    }
-}
-
-/// The pointers that the kernel's function takes, and those that it derives for each plane.
-#[derive(Default)]
-struct Arrays {
-    parameters: Vec<String>,
-    arguments: Vec<String>,
-    of_plane: Vec<String>,
-}
-
-impl Arrays {
-    fn add(&mut self, name: &str, elem: Elem, argument: String) {
-        self.parameters.push(format!("\n    {elem}* restrict {name}"));
-        self.arguments.push(argument);
     }
 }

@@ -162,6 +162,13 @@ INLINE u32 bits(boolv a) { u32 r; __asm__("vmovmskps %1, %0" : "=r"(r) : IN(a));
 #define FMA(kind) __builtin_elementwise_fma(a, b, c)
 #endif
 
+// Left to choose among the instruction's three forms, GCC moves sums between registers and spills them.
+#ifdef __clang__
+#define ADD_PRODUCT(kind) r = FMA(kind)
+#else
+#define ADD_PRODUCT(kind) __asm__("vfmadd231" #kind " %2, %1, %0" : "=" IN(r) : IN(a), IN "m"(b), "0"(c))
+#endif
+
 // Of a NaN and a number, `vmin` and `vmax` give `b`.
 #define FLOAT(T, kind, Bits)                                                        \
     UNARY(sqrt, T, OF_A("vsqrt" #kind))                                             \
@@ -173,7 +180,8 @@ INLINE u32 bits(boolv a) { u32 r; __asm__("vmovmskps %1, %0" : "=r"(r) : IN(a));
     BINARY(at_least, T, OF_BOTH("vmax" #kind))                                      \
     BINARY(min, T, r = (T)BLEND(Bits, b != b, a, at_most_##T(a, b)))                \
     BINARY(max, T, r = (T)BLEND(Bits, b != b, a, at_least_##T(a, b)))               \
-    TERNARY(fma, T, r = FMA(kind))
+    TERNARY(fma, T, r = FMA(kind))                                                  \
+    TERNARY(add_product, T, ADD_PRODUCT(kind))
 FLOAT(f32v, ps, i32v) FLOAT(f64h, pd, i64h)
 BINARY(min, i32v, OF_BOTH("vpminsd")) BINARY(max, i32v, OF_BOTH("vpmaxsd"))
 BINARY(min, u32v, OF_BOTH("vpminud")) BINARY(max, u32v, OF_BOTH("vpmaxud"))
@@ -274,6 +282,12 @@ INLINE f16v to_f16(f32v a) {
 
 #endif
 
+// `fma`, for a `c` that is not needed afterwards.
+#ifndef ADD_PRODUCT
+#define add_product_f32v fma_f32v
+#define add_product_f64h fma_f64h
+#endif
+
 INLINE u32v mul_hi_u32v(u32v a, u32v b) {
     u64h even = mul_low_words_u64h((u64h)a, (u64h)b);
     u64h odd = mul_low_words_u64h((u64h)a >> 32, (u64h)b >> 32);
@@ -339,37 +353,52 @@ INLINE f32v exp2_mantissa(f32v x, f32v* rounded) {
     }
 EXPONENTIAL(exp, 86.0f, 104.0f) EXPONENTIAL(exp2, 125.0f, 151.0f)
 
+// Only fast math asks for it, so a subnormal counts as zero. The mantissa lies within √2 of 1, and its
+// logarithm is the series of 2 atanh(s).
+INLINE f32v log2_f32v(f32v x) {
+    i32v power = ((i32v)x - 0x3f3504f3) >> 23;
+    f32v mantissa = (f32v)((i32v)x - (power << 23)), s = (mantissa - 1.0f) / (mantissa + 1.0f);
+    f32v sum = FMA_BY(s * s, 2.0f / 7, splat_f32(2.0f / 5));
+    sum = fma_f32v(fma_f32v(sum, s * s, splat_f32(2.0f / 3)), s * s, splat_f32(2.0f));
+    f32v r = FMA_BY(sum * s, 1.442695f, __builtin_convertvector(power, f32v));
+    r = select_f32(abs_f32v(x) < 0x1p-126f, splat_f32(-__builtin_inff()), r);
+    r = select_f32(x <= -0x1p-126f, splat_f32(__builtin_nanf("")), r);
+    return select_f32(x < __builtin_inff(), r, x);
+}
+
 // The rest are instantiated by the kernels that use them.
 
 // The masks of comparisons of two ramps. Mostly their ends settle it, and `Wider` holds those.
-#define RAMPS(T, Wider)                                                             \
-    APART __attribute__((const, cold)) u32 compare_ramps_##T(                       \
+#define RAMPS(T, Wider, COMPARE)                                                    \
+    APART __attribute__((const, unused)) u32 compare_ramps_##T(                     \
         T a, T a_step, T b, T b_step, bool is_less) {                               \
-        u32 mask = 0;                                                               \
-        for (u32 lane = 0; lane < LANES; lane++, a += a_step, b += b_step)          \
-            mask |= (u32)(is_less ? a < b : a == b) << lane;                        \
-        return mask;                                                                \
+        T##v as = ramp_##T(a, a_step), bs = ramp_##T(b, b_step);                    \
+        return bits(is_less ? COMPARE(as, <, bs) : COMPARE(as, ==, bs));            \
     }                                                                               \
-    INLINE bool ends_below_##T(T a, T a_step, T b, T b_step, T gap) {               \
-        return a + (Wider)a_step * (LANES - 1) + gap <= b &&                        \
+    INLINE bool ends_below_##T(T a, T a_step, T b, T b_step) {                      \
+        return a + (Wider)a_step * (LANES - 1) < b &&                               \
                b + (Wider)b_step * (LANES - 1) <= (T)-1;                            \
     }                                                                               \
     INLINE u32 less_##T(T a, T a_step, T b, T b_step) {                             \
-        if (ends_below_##T(a, a_step, b, b_step, 1)) return FULL;                   \
-        if (ends_below_##T(b, b_step, a, a_step, 0)) return 0;                      \
+        if (LIKELY(ends_below_##T(a, a_step, b, b_step))) return FULL;              \
         return compare_ramps_##T(a, a_step, b, b_step, 1);                          \
     }                                                                               \
     INLINE u32 equal_##T(T a, T a_step, T b, T b_step) {                            \
-        if (ends_below_##T(b, b_step, a, a_step, 1)) return 0;                      \
-        if (ends_below_##T(a, a_step, b, b_step, 1)) return 0;                      \
+        if (LIKELY(ends_below_##T(b, b_step, a, a_step) || ends_below_##T(a, a_step, b, b_step))) \
+            return 0;                                                               \
         return compare_ramps_##T(a, a_step, b, b_step, 0);                          \
     }
+#define WHOLE(a, relation, b) (boolv)(a relation b)
+#define BY_HALVES(a, relation, b) JOIN(a.lo relation b.lo, a.hi relation b.hi)
 
-// Each unit of `mask` moves the scalar at `index * stride`. The others load zero.
+// Each unit of `mask` moves the scalar at `index * stride`. The others load zero. A ramp is passed as its
+// scalars, or compilers would build its vector on the path that does not need it.
 #define PASTE(a, b) a##b
 #define VECTOR(T) PASTE(T, v)
+#define RAMP(T) PASTE(ramp_, T)
 #define POSITION(lane) (((INDEX*)&index)[lane] * stride)
 #define SCALAR(lane) memory[POSITION(lane)]
+#define STEPPED(lane) first + (lane) * step
 #define GATHER(T, ...)                                                              \
     APART __attribute__((pure)) T##v gather_##T(                                    \
         const T* memory, VECTOR(INDEX) index, u64 stride, u32 mask) {               \
@@ -377,10 +406,20 @@ EXPONENTIAL(exp, 86.0f, 104.0f) EXPONENTIAL(exp2, 125.0f, 151.0f)
         T lanes[LANES] = {0};                                                       \
         for (; mask; mask &= mask - 1) lanes[FIRST(mask)] = SCALAR(FIRST(mask));    \
         return load_##T(lanes);                                                     \
+    }                                                                               \
+    APART __attribute__((pure, unused)) T##v gather_ramp_##T(                       \
+        const T* memory, INDEX first, INDEX step, u64 stride, u32 mask) {           \
+        if (mask != FULL) return gather_##T(memory, RAMP(INDEX)(first, step), stride, mask); \
+        INDEX index[] = {EACH(STEPPED)};                                            \
+        return (T##v){__VA_ARGS__};                                                 \
     }
 #define SCATTER(T)                                                                  \
     APART void scatter_##T(T* memory, VECTOR(INDEX) index, u64 stride, u32 mask, T##v a) { \
         for (; mask; mask &= mask - 1) SCALAR(FIRST(mask)) = ((T*)&a)[FIRST(mask)]; \
+    }                                                                               \
+    APART __attribute__((unused)) void scatter_ramp_##T(                            \
+        T* memory, INDEX first, INDEX step, u64 stride, u32 mask, T##v a) {         \
+        scatter_##T(memory, RAMP(INDEX)(first, step), stride, mask, a);             \
     }
 
 // A function of vectors from one of scalars, which calls its operands `a` and `b`.
@@ -405,7 +444,7 @@ EXPONENTIAL(exp, 86.0f, 104.0f) EXPONENTIAL(exp2, 125.0f, 151.0f)
 
 // These two are `Launch` and `Fault` in `program.rs`.
 typedef struct {
-    void* const* buffers;
+    const struct { void* start; u64 bytes; }* buffers;
     const u32* words;
     u32 count[3];
     // The first cube that is known to have faulted.

@@ -75,6 +75,7 @@ pub(super) struct Shapes<'k> {
 struct Lifetime {
     /// The regions that hold every use, outermost first. It is set anew each time the last is entered.
     home: Option<Vec<usize>>,
+    first_set: Option<InstId>,
     last_read: usize,
 }
 
@@ -140,6 +141,7 @@ impl<'k> Shapes<'k> {
                 let lifetime = &mut self.lifetimes[slot.index()];
                 let home = lifetime.home.get_or_insert_with(|| path.clone());
                 home.truncate(home.iter().zip(&*path).take_while(|(a, b)| a == b).count());
+                lifetime.first_set.get_or_insert(inst.id);
                 if matches!(inst.op, Op::Get(_)) {
                     lifetime.last_read = *position;
                 }
@@ -181,14 +183,17 @@ impl<'k> Shapes<'k> {
     /// A unit that is not there needs its old value only if it can come to read the slot: after the
     /// region that it missed, or in a later iteration of a loop around that.
     fn set(&mut self, inst: &Inst, slot: Slot, value: Value) {
-        let Lifetime { home, last_read } = &self.lifetimes[slot.index()];
+        let Lifetime { home, first_set, last_read } = &self.lifetimes[slot.index()];
         let within = &self.around[home.as_ref().map_or(0, Vec::len)..];
         let is_masked = within.iter().rposition(|one| one.diverges).is_some_and(|missed| {
             *last_read > self.ends[within[missed].region]
                 || within[..missed].iter().any(|one| one.repeats.is_some())
         });
         let new = if is_masked { Varying } else { self.value(value) };
-        if is_masked {
+        // No unit has a value before the first.
+        if is_masked
+            && (*first_set != Some(inst.id) || within.iter().any(|one| one.repeats.is_some()))
+        {
             self.masked.insert(inst.id);
         }
         let old = &mut self.slots[slot.index()];

@@ -3,15 +3,17 @@
 
 use super::text::emit;
 use super::{ALIGNMENT, Generator};
-use cubecl_ir::{Barrier, Inst, Op};
+use cubecl_ir::{Barrier, BinaryOp, CompareOp, Inst, Kernel, Op, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// Iterations between the yields of a loop that may be waiting for another unit.
-const PATIENCE: u32 = 64;
+/// Iterations between a plane's yields.
+const PATIENCE: u32 = 256;
 
 /// A place where a plane ends its turn.
 pub(super) struct Suspension {
+    /// The lines at which it leaves, and comes back.
     line: usize,
+    resumption: usize,
     /// The first lines of the loops around it, outermost first.
     loops: Vec<usize>,
     /// Otherwise the plane only lets the others run.
@@ -30,29 +32,59 @@ fn may_wait(body: &[Inst]) -> bool {
     is_used
 }
 
+/// Whether a loop holds no other, and ends when a 32-bit counter comes to a bound that it does not change.
+fn counts_to_an_end(kernel: &Kernel, body: &[Inst]) -> bool {
+    let [get, test, exit, rest @ ..] = body else { return false };
+    let (&Op::Get(slot), &Op::Compare(CompareOp::Le, _, counter), Op::If(done, then, _)) =
+        (&get.op, &test.op, &exit.op)
+    else {
+        return false;
+    };
+    let is_one = |value: Value| kernel[value].constant.is_some_and(|one| one.bits() == 1);
+    let counts = rest.windows(2).any(|pair| {
+        matches!(pair[0].op, Op::Binary(BinaryOp::Add, a, b) if a == counter && is_one(b))
+            && pair[1].op == Op::Set(slot, pair[0].results.first)
+    });
+    let (mut sets, mut has_loop) = (0, false);
+    Inst::visit(body, &mut |inst| {
+        sets += u32::from(matches!(inst.op, Op::Set(set, _) if set == slot));
+        has_loop |= matches!(inst.op, Op::Loop(..));
+    });
+    let leaves = *done == test.results.first && matches!(then[..], [Inst { op: Op::Break(_), .. }]);
+    counter == get.results.first
+        && leaves
+        && counts
+        && sets == 1
+        && !has_loop
+        && kernel[slot].elem.bits() == 32
+}
+
 impl Generator<'_> {
     /// A plane's own units are in step, and one thread sees its own writes.
     pub(super) fn barrier(&mut self, barrier: Barrier) {
-        if barrier != Barrier::Plane {
-            self.suspend(true);
+        if barrier != Barrier::Plane && self.planes > 1 {
+            let (line, loops) = (self.body.reserve(), self.body.loops.clone());
+            let resumption = self.body.reserve();
+            self.suspensions.push(Suspension { line, resumption, loops, is_barrier: true });
         }
     }
 
-    /// The unit that is waited for may be in another plane, or in a cube that has faulted.
-    pub(super) fn yield_if_waiting(&mut self, body: &[Inst]) {
-        if may_wait(body) {
+    /// Starts a loop, which now and then looks for another cube's fault and lets the other planes run. It
+    /// resumes from before its first line, since compilers optimise only a loop that has one entry.
+    pub(super) fn open_loop(&mut self, body: &[Inst]) {
+        // A loop may be endless only because a unit that has yet to run would have faulted.
+        let yields = may_wait(body) || self.may_trap && !counts_to_an_end(self.kernel, body);
+        let resumption = self.body.reserve();
+        self.body.loops.push(self.body.lines.len());
+        emit!(self.body, "for (;;) {{");
+        if yields {
             emit!(self.body, "if (UNLIKELY(++turns % {PATIENCE} == 0)) {{");
             emit!(self.body, "if (STOP != ~0ull) return;");
-            self.suspend(false);
+            if self.planes > 1 {
+                let (line, loops) = (self.body.reserve(), self.body.loops.clone());
+                self.suspensions.push(Suspension { line, resumption, loops, is_barrier: false });
+            }
             emit!(self.body, "}}");
-        }
-    }
-
-    fn suspend(&mut self, is_barrier: bool) {
-        if self.planes > 1 {
-            let (line, loops) = (self.body.lines.len(), self.body.loops.clone());
-            self.suspensions.push(Suspension { line, loops, is_barrier });
-            self.body.lines.push(String::new());
         }
     }
 
@@ -69,7 +101,9 @@ impl Generator<'_> {
         }
         let (mut places, mut frame_bytes) = (FxHashMap::default(), 0_usize);
         let mut texts = Vec::new();
-        for (number, Suspension { line, loops, is_barrier }) in (1..).zip(&self.suspensions) {
+        for (number, Suspension { line, resumption, loops, is_barrier }) in
+            (1..).zip(&self.suspensions)
+        {
             let (mut saves, mut restores) = (String::new(), String::new());
             for (name, kind) in &self.body.variables {
                 let Some(&(first, last)) = spans.get(&**name) else { continue };
@@ -87,7 +121,8 @@ impl Generator<'_> {
             }
             let flag = if *is_barrier { "is_unfinished" } else { "is_unfinished = has_yielded" };
             let leave = format!("places[plane] = {number}, {flag} = 1;\ngoto next_plane;");
-            texts.push((*line, format!("{saves}{leave}\nresume_{number}:;{restores}")));
+            texts.push((*line, saves + &leave));
+            texts.push((*resumption, format!("if (0) {{\nresume_{number}:;{restores}\n}}")));
         }
         texts.into_iter().for_each(|(line, text)| self.body.lines[line] = text);
         frame_bytes.next_multiple_of(ALIGNMENT)

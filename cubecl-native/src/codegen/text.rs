@@ -67,6 +67,12 @@ impl Body {
         format!("{stem}_{}", self.names)
     }
 
+    /// Adds a line that may be written later.
+    pub(super) fn reserve(&mut self) -> usize {
+        self.lines.push(String::new());
+        self.lines.len() - 1
+    }
+
     pub(super) fn note_variable(&mut self, name: &str, kind: Type) {
         self.variables.push((name.into(), kind));
     }

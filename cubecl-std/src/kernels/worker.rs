@@ -173,7 +173,13 @@ impl Worker {
     }
 
     /// A `vector` of the line at `start`. Past the line's end, it is anything.
-    fn load<E: Numeric, N: Size>(&self, vectors: &[Vector<E, N>], vector: usize, start: usize, stride: usize) -> Vector<E, N> {
+    fn load<E: Numeric, N: Size>(
+        &self,
+        vectors: &[Vector<E, N>],
+        vector: usize,
+        start: usize,
+        stride: usize,
+    ) -> Vector<E, N> {
         let device = capabilities();
         if !device.costs.simd_planes {
             return vectors[self.index(vector.min(self.last_vector()), start, stride)];

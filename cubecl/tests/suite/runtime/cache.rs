@@ -43,8 +43,8 @@ fn scale(x: &mut [u32], #[comptime] factor: u32) {
 #[test]
 #[ignore = "another test runs it, in a process of its own"]
 fn child() -> Outcome {
-    tracing::subscriber::set_global_default(Spans).unwrap();
     let (factor, mut x) = (seed() as u32, client().upload(&[7])?);
+    tracing::subscriber::set_global_default(Spans).unwrap();
     for _ in 0..2 {
         scale::launch(client(), ONE_CUBE, ONE_UNIT, &mut x, factor)?;
     }
@@ -77,7 +77,8 @@ fn a_later_process_reuses_a_kernel_unless_it_changed_or_was_damaged() -> std::io
     };
     let folder = folder.path();
     assert_eq!(["3", "3", "4"].map(|factor| hits(folder, factor)), [false, caches, false]);
-    for file in folder.join("kernels").read_dir().into_iter().flatten() {
+    let kept = if info.kind == DeviceKind::Native { "native" } else { "kernels" };
+    for file in folder.join(kept).read_dir().into_iter().flatten() {
         std::fs::File::options().write(true).open(file?.path())?.set_len(100)?;
     }
     assert_eq!(

@@ -1,0 +1,141 @@
+//! What is around a plane's code: the loops over cubes and planes, and the function's memories.
+
+use super::text::{indented, list};
+use super::{ALIGNMENT, ENTRY, Emitted, Generator, Source};
+use cubecl_ir::{Builtin, Elem, Inst, Kernel, MemoryId, Op, Space};
+
+/// The narrowest plane that the prelude has.
+const LEAST_LANES: u32 = 4;
+
+fn contains(kernel: &Kernel, test: impl Fn(&Op) -> bool) -> bool {
+    let mut found = false;
+    Inst::visit(&kernel.body, &mut |inst| found |= test(&inst.op));
+    found
+}
+
+/// A kernel that cannot tell how wide its planes are may get narrower ones, so that each lies in one row of
+/// the cube, and its units' positions are consecutive.
+pub(super) fn fitting_lanes(kernel: &Kernel, lanes: u32) -> u32 {
+    use Builtin::{PlaneDim, PlanePos, UnitPosPlane};
+    let can_tell = contains(kernel, |op| {
+        matches!(op, Op::Plane(_) | Op::Matrix(_) | Op::Builtin(PlaneDim | PlanePos | UnitPosPlane))
+            || *op == Op::Barrier(cubecl_ir::Barrier::Plane)
+    });
+    let fitting = lanes.min(1 << kernel.cube_dim[0].trailing_zeros());
+    let is_line = kernel.units() == kernel.cube_dim[0] && kernel.units() > lanes;
+    if can_tell || is_line || fitting < LEAST_LANES { lanes } else { fitting }
+}
+
+/// The pointers that the kernel's function takes, and those that it derives for each plane. Compilers
+/// trust `restrict` only on a parameter.
+#[derive(Default)]
+struct Arrays {
+    parameters: Vec<String>,
+    arguments: Vec<String>,
+    of_plane: Vec<String>,
+    scratch_bytes: usize,
+}
+
+impl Arrays {
+    fn add(&mut self, name: &str, elem: Elem, argument: String) {
+        self.parameters.push(format!("\n    {elem}* restrict {name}"));
+        self.arguments.push(argument);
+    }
+
+    fn add_scratch(&mut self, name: &str, elem: Elem, len: usize) {
+        self.add(name, elem, format!("({elem}*)(scratch + {})", self.scratch_bytes));
+        self.scratch_bytes += (len * elem.size()).next_multiple_of(ALIGNMENT);
+    }
+}
+
+impl Generator<'_> {
+    pub(super) fn translation_unit(mut self) -> Emitted<Source> {
+        let (kernel, lanes) = (self.kernel, self.lanes);
+        let slots = self.declare_slots();
+        self.kernel_body()?;
+        let frame_bytes = self.save_live_variables();
+        let Arrays { parameters, arguments, of_plane, scratch_bytes } = self.arrays(frame_bytes);
+        let (stack_bytes, body) = (self.body.variable_bytes(lanes), self.body.take_lines());
+        let opening = [of_plane, Vec::from_iter(self.positions.iter().cloned()), slots].concat();
+
+        let (name, common) =
+            (kernel.entry_point(), "const Launch* launch, u64 first, u64 end, Fault* fault");
+        let (bindings, words, index) = (kernel.bindings, kernel.param_words, kernel.index);
+        let text = format!(
+            "// It takes {bindings} buffers, {words} words and {scratch_bytes} bytes of scratch memory.\n\
+             #define LANES {lanes}\n#define INDEX {index}\n{}\n{}\n\
+             APART void {name}({}) {{\n{}}}\n\n\
+             void {ENTRY}({common}, u8* scratch) {{\n    {name}({});\n}}\n",
+            include_str!("prelude.h"),
+            String::from_iter(self.instances.iter().flat_map(|line| [line, "\n"])),
+            list([common.into()].into_iter().chain(parameters)),
+            indented(&self.cubes(opening, body)),
+            list(["launch, first, end, fault".into()].into_iter().chain(arguments)),
+        );
+        Ok(Source { text, scratch_bytes, stack_bytes })
+    }
+
+    fn arrays(&self, frame_bytes: usize) -> Arrays {
+        let mut arrays = Arrays::default();
+        let mut own =
+            Vec::from_iter((frame_bytes > 0).then(|| ("frame".into(), Elem::U8, frame_bytes)));
+        for (id, memory) in (0..).map(MemoryId).zip(&self.kernel.memories) {
+            let (name, elem) = (self.memory_name(id), memory.elem);
+            match memory.space {
+                Space::Global { binding, .. } => {
+                    arrays.add(&name, elem, format!("launch->buffers[{binding}].start"))
+                }
+                Space::Shared(len) => arrays.add_scratch(&name, elem, len as usize),
+                Space::Local(len) => own.push((name, elem, len as usize * self.lanes as usize)),
+            }
+        }
+        // Planes that never suspend take turns at one copy of what is a plane's own.
+        let copies = if self.suspensions.is_empty() { 1 } else { self.planes as usize };
+        for (name, elem, len) in own.into_iter().chain(self.matrix_arrays()) {
+            arrays.add_scratch(&format!("{name}_all"), elem, copies * len);
+            let offset = if copies > 1 { format!(" + plane * {len}ull") } else { String::new() };
+            arrays.of_plane.push(format!("{elem}* const {name} = {name}_all{offset};"));
+        }
+        arrays
+    }
+
+    /// The rows of units that run one after another across neighbouring cubes, so that memory is read in
+    /// long lines. A kernel that shares memory or has a loop may reuse a cube's data, and takes cubes whole.
+    fn rows(&self) -> u32 {
+        let (kernel, width) = (self.kernel, self.kernel.cube_dim[0]);
+        let shares = kernel.memories.iter().any(|memory| matches!(memory.space, Space::Shared(_)));
+        // Prints would come in another order.
+        let is_simple = kernel.prints.is_empty()
+            && !contains(kernel, |op| matches!(op, Op::Loop(..) | Op::Barrier(_)));
+        if is_simple && !shares && width.is_multiple_of(self.lanes) {
+            kernel.units() / width
+        } else {
+            1
+        }
+    }
+
+    /// The function's lines, from those that start a plane and those of its body.
+    fn cubes(&self, opening: Vec<String>, body: Vec<String>) -> Vec<String> {
+        let (rows, planes) = (self.rows(), self.planes / self.rows());
+        let words =
+            self.words.iter().map(|at| format!("const u32 word_{at} = launch->words[{at}];"));
+        let before = format!(
+            "const u32 count_x = launch->count[0], count_y = launch->count[1];\n\
+             u32 start_x = first % count_x, cube_y = first / count_x % count_y;\n\
+             u32 cube_z = first / count_x / count_y;\n\
+             for (u64 line = first - start_x; line < end; line += count_x, start_x = 0) {{\n\
+             const u32 end_x = end - line < count_x ? end - line : count_x;\n\
+             for (u32 row = 0; row < {rows}; row++) {{\n\
+             for (u32 cube_x = start_x; cube_x < end_x; cube_x++) {{\n\
+             if (UNLIKELY(line + cube_x >= STOP)) {};",
+            if rows == 1 { "return" } else { "break" }
+        );
+        let plane = format!(
+            "for (u32 in_row = 0; in_row < {planes}; in_row++) {{\n\
+             const u32 plane = row * {planes} + in_row;\nu32 turns = 0;"
+        );
+        let after = "}\n}\nif (++cube_y == count_y) cube_y = 0, cube_z++;\n}".into();
+        let scheduled = self.scheduled([vec![plane], opening].concat(), body);
+        words.chain([before]).chain(scheduled).chain([after]).collect()
+    }
+}
