@@ -24,7 +24,7 @@ struct Launch {
     stop: AtomicU64,
 }
 
-/// A buffer's address and bytes. Only a bridge to an emulator, which must copy them, needs the second.
+/// A buffer's address and bytes.
 #[repr(C)]
 pub(crate) struct Bound(pub *mut u8, pub usize);
 

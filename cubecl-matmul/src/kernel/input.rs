@@ -2,10 +2,11 @@
 
 use super::im2col::{Unfolding, unfolding};
 use super::schedule;
+use crate::plan::Operand;
 use crate::problem::whole_vectors;
 use crate::source::Source;
 use cubecl_core::prelude::*;
-use cubecl_core::view::{Coords2d, View};
+use cubecl_core::view::{Coords2d, Layout, StridedLayout, View};
 
 /// A [`Source`], in vectors of `N`.
 #[derive(CubeType, CubeLaunch)]
@@ -26,17 +27,23 @@ pub(crate) fn input<'a, I: Numeric, N: Size>(
 
 #[cube]
 impl<I: Numeric, N: Size> Input<I, N> {
-    /// One `batch`, whose vectors run along `axis`, and of which tiles may cross the `ragged` edges.
+    /// One `batch`, read as an `operand`, of which tiles may cross the `ragged` edges.
     pub fn view(
         &self,
         batch: u32,
-        #[comptime] axis: usize,
+        #[comptime] operand: Operand,
         #[comptime] ragged: (bool, bool),
     ) -> View<'_, Vector<I, N>, Coords2d> {
         if let Some(unfolding) = &self.unfolding {
             return unfolding.view(self.tensor, batch, ragged);
         }
-        let layout = schedule::matrix(self.tensor, batch, 0).vectorized(axis, N::value());
+        let (axis, mut layout) = (operand.axis(), schedule::matrix(self.tensor, batch, 0));
+        if operand.dense {
+            let across = self.tensor.stride(self.tensor.rank() - 1 - axis);
+            let strides = if axis == 0 { (1, across) } else { (across, 1) };
+            layout = StridedLayout::new(layout.to_source_pos((0, 0)), layout.shape(), strides);
+        }
+        let layout = layout.vectorized(axis, N::value());
         View::new(self.tensor, layout.checking(ragged.0, ragged.1))
     }
 }

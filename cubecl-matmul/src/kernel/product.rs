@@ -81,8 +81,8 @@ pub(crate) fn matmul<
 ) {
     let work = schedule.work(CUBE_POS_X, CUBE_POS_Y, CUBE_POS_Z, plan);
     let [m_edge, n_edge, k_edge] = plan.ragged;
-    let lhs = lhs.view(work.batch, plan.lhs.axis(), comptime!((m_edge, k_edge)));
-    let rhs = rhs.view(work.batch, plan.rhs.axis(), comptime!((k_edge, n_edge)));
+    let lhs = lhs.view(work.batch, plan.lhs, comptime!((m_edge, k_edge)));
+    let rhs = rhs.view(work.batch, plan.rhs, comptime!((k_edge, n_edge)));
     let layout = schedule::matrix(out, work.batch, work.split as usize * split_stride);
     let layout = layout.vectorized(1, W::value());
     let epilogue = FusedEpilogue::new(&epilogue, work.batch, layout, plan.out_edges(), plan.biased);

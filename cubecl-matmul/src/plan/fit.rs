@@ -67,7 +67,20 @@ pub(crate) fn fit(
             _ => (widest.min(tile[axis]), block[axis].min(lanes(types.stage)).min(4)),
         };
         let (elem, swizzled, units) = (types.stage, false, 0);
-        Operand { tile, k_axis, col_major, load_width, read_width, elem, stages, swizzled, units }
+        let along = source.tensor.axes[source.tensor.axes.len() - 2 + axis];
+        let dense = is_scalar && source.windows.is_none() && along.1 == 1;
+        Operand {
+            tile,
+            k_axis,
+            col_major,
+            dense,
+            load_width,
+            read_width,
+            elem,
+            stages,
+            swizzled,
+            units,
+        }
     };
     // A split's epilogue is all in its second launch.
     let needs =

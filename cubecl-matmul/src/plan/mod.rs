@@ -91,6 +91,8 @@ pub struct Operand {
     pub k_axis: usize,
     /// Whether vectors run down columns.
     pub col_major: bool,
+    /// Whether scalars that way are known to be adjacent, which saves a SIMD plane a test at each load.
+    pub dense: bool,
     /// The width of a load from the buffer.
     pub load_width: u32,
     /// The width of a tile's read from the stage.

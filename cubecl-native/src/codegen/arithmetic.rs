@@ -1,5 +1,6 @@
 //! Pure operations, on scalars where the shapes allow and otherwise on vectors.
 
+use super::memory::blend;
 use super::shape::{Shape, Step};
 use super::text::list;
 use super::{Emitted, FULL, Generator, unsupported};
@@ -187,14 +188,17 @@ impl Generator<'_> {
                 // Flipping the sign's bit gives signed numbers the order of unsigned ones.
                 let sign = u64::from(elem.is_signed()) << (elem.bits() - 1);
                 let flip = if sign == 0 { String::new() } else { format!(" ^ {sign:#x}u") };
+                // A ramp is likeliest to be below a bound that is not constant, and that is tested first.
+                let is_bound = self.is_uniform(a) && self.kernel[a].constant.is_none();
+                let gap = u32::from(op == CompareOp::Lt);
                 let [a, b] = [a, b].map(|x| format!("{}{flip}, {}", self.scalar(x), self.step(x)));
                 let wider = if bits == U32 { "u64, WHOLE" } else { "unsigned __int128, BY_HALVES" };
                 self.instances.insert(format!("RAMPS({bits}, {wider})"));
                 match op {
                     CompareOp::Eq => format!("equal_{bits}({a}, {b})"),
                     CompareOp::Ne => format!("{FULL} ^ equal_{bits}({a}, {b})"),
-                    CompareOp::Lt => format!("less_{bits}({a}, {b})"),
-                    CompareOp::Le => format!("{FULL} ^ less_{bits}({b}, {a})"),
+                    _ if is_bound => format!("{FULL} ^ less_{bits}({b}, {a}, {})", 1 - gap),
+                    _ => format!("less_{bits}({a}, {b}, {gap})"),
                 }
             }
             _ => return None,
@@ -219,6 +223,9 @@ impl Generator<'_> {
             Op::Fma(a, b, c) => call("fma", to, &[&x(a), &x(b), &x(c)]),
             Op::Select(test, a, b) if self.is_uniform(test) => {
                 format!("{} ? {} : {}", self.scalar(test), x(a), x(b))
+            }
+            Op::Select(test, a, b) if self.masks.contains(&test) => {
+                blend(to, &self.bits(test), &x(a), &x(b))
             }
             Op::Select(test, a, b) => format!("select_{to}({}, {}, {})", x(test), x(a), x(b)),
             Op::Cast(a) => convert(self.elem(a), to, &x(a)),

@@ -2,10 +2,13 @@
 
 use super::text::{indented, list};
 use super::{ALIGNMENT, ENTRY, Emitted, Generator, Source};
-use cubecl_ir::{Builtin, Elem, Inst, Kernel, MemoryId, Op, Space};
+use cubecl_ir::{Builtin, Elem, Inst, Kernel, Memory, MemoryId, Op, Space};
 
 /// The narrowest plane that the prelude has.
 const LEAST_LANES: u32 = 4;
+
+/// A buffer this large would not stay in the cache until it is read.
+const STREAMED_BYTES: u32 = 32 << 20;
 
 fn contains(kernel: &Kernel, test: impl Fn(&Op) -> bool) -> bool {
     let mut found = false;
@@ -51,6 +54,7 @@ impl Arrays {
 impl Generator<'_> {
     pub(super) fn translation_unit(mut self) -> Emitted<Source> {
         let (kernel, lanes) = (self.kernel, self.lanes);
+        self.streamed = self.only_written();
         let slots = self.declare_slots();
         self.kernel_body()?;
         let frame_bytes = self.save_live_variables();
@@ -65,7 +69,7 @@ impl Generator<'_> {
             "// It takes {bindings} buffers, {words} words and {scratch_bytes} bytes of scratch memory.\n\
              #define LANES {lanes}\n#define INDEX {index}\n{}\n{}\n\
              APART void {name}({}) {{\n{}}}\n\n\
-             void {ENTRY}({common}, u8* scratch) {{\n    {name}({});\n}}\n",
+             void {ENTRY}({common}, u8* scratch) {{\n    {name}({});\n    END_STREAMS;\n}}\n",
             include_str!("prelude.h"),
             String::from_iter(self.instances.iter().flat_map(|line| [line, "\n"])),
             list([common.into()].into_iter().chain(parameters)),
@@ -114,11 +118,37 @@ impl Generator<'_> {
         }
     }
 
+    /// The buffers that are never read, by a kernel that is likely to fill one cache line before the next.
+    fn only_written(&self) -> Vec<MemoryId> {
+        let kernel = self.kernel;
+        let is_line = self.planes / self.rows() * self.lanes == kernel.cube_dim[0];
+        let is_in_order =
+            self.planes == 1 || is_line && !contains(kernel, |op| matches!(op, Op::Loop(..)));
+        let is_read = |id| {
+            contains(kernel, |op| matches!(op, Op::Load(at) | Op::Atomic(_, at) if at.memory == id))
+        };
+        let suits = |(id, memory): (_, &Memory)| {
+            let is_written = matches!(memory.space, Space::Global { writable: true, .. });
+            (is_written && is_in_order && memory.elem.size() == 4 && !is_read(id)).then_some(id)
+        };
+        (0..).map(MemoryId).zip(&kernel.memories).filter_map(suits).collect()
+    }
+
     /// The function's lines, from those that start a plane and those of its body.
     fn cubes(&self, opening: Vec<String>, body: Vec<String>) -> Vec<String> {
         let (rows, planes) = (self.rows(), self.planes / self.rows());
         let words =
             self.words.iter().map(|at| format!("const u32 word_{at} = launch->words[{at}];"));
+        let streams = self.streamed.iter().filter_map(|&id| {
+            let (Space::Global { binding, .. }, name) =
+                (self.kernel[id].space, self.memory_name(id))
+            else {
+                return None;
+            };
+            Some(format!(
+                "const bool {name}_streams = launch->buffers[{binding}].bytes >= {STREAMED_BYTES};"
+            ))
+        });
         let before = format!(
             "const u32 count_x = launch->count[0], count_y = launch->count[1];\n\
              u32 start_x = first % count_x, cube_y = first / count_x % count_y;\n\
@@ -136,6 +166,6 @@ impl Generator<'_> {
         );
         let after = "}\n}\nif (++cube_y == count_y) cube_y = 0, cube_z++;\n}".into();
         let scheduled = self.scheduled([vec![plane], opening].concat(), body);
-        words.chain([before]).chain(scheduled).chain([after]).collect()
+        words.chain(streams).chain([before]).chain(scheduled).chain([after]).collect()
     }
 }

@@ -248,7 +248,15 @@ impl Generator<'_> {
         let whole = |this: &mut Self, first: &str| {
             let vectors = Vec::from_iter(values.iter().map(|&value| this.vector(value)));
             for (at, lanes) in (0..).zip(dealt(vectors, elem, true, &mut this.body)) {
-                emit!(this.body, "store_{elem}({}, {lanes});", moved(first, at * this.lanes));
+                let place = moved(first, at * this.lanes);
+                match this.streamed.contains(&access.memory) {
+                    true => emit!(
+                        this.body,
+                        "STREAM({elem}, {}_streams, {place}, {lanes});",
+                        array.name
+                    ),
+                    false => emit!(this.body, "store_{elem}({place}, {lanes});"),
+                }
             }
         };
         self.either((array, index, mask), whole, |this| {

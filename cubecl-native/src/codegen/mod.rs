@@ -76,6 +76,8 @@ struct Generator<'k> {
     body: Body,
     suspensions: Vec<suspend::Suspension>,
     may_trap: bool,
+    /// The buffers that are written past the cache, if they are large.
+    streamed: Vec<MemoryId>,
 }
 
 impl<'k> Generator<'k> {
@@ -84,6 +86,7 @@ impl<'k> Generator<'k> {
         Inst::visit(&kernel.body, &mut |inst| may_trap |= matches!(inst.op, Op::Assert(..)));
         Self {
             may_trap,
+            streamed: Vec::new(),
             kernel,
             lanes,
             planes: kernel.units().div_ceil(lanes),

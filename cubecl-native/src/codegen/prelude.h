@@ -169,6 +169,14 @@ INLINE u32 bits(boolv a) { u32 r; __asm__("vmovmskps %1, %0" : "=r"(r) : IN(a));
 #define ADD_PRODUCT(kind) __asm__("vfmadd231" #kind " %2, %1, %0" : "=" IN(r) : IN(a), IN "m"(b), "0"(c))
 #endif
 
+// A store that passes the cache by, and so does not first read what it replaces.
+#define STREAM(T, streams, at, a) ({                                                \
+    T##v lanes_ = a;                                                                \
+    if (streams && (u64)(at) % sizeof lanes_ == 0)                                  \
+        __asm__("vmovntps %1, %0" : "=m"(*(T##v*)(at)) : IN(lanes_));               \
+    else store_##T(at, lanes_); })
+#define END_STREAMS __asm__ volatile("sfence" ::: "memory")
+
 // Of a NaN and a number, `vmin` and `vmax` give `b`.
 #define FLOAT(T, kind, Bits)                                                        \
     UNARY(sqrt, T, OF_A("vsqrt" #kind))                                             \
@@ -282,6 +290,12 @@ INLINE f16v to_f16(f32v a) {
 
 #endif
 
+// Arm's processors notice by themselves when whole lines are being written.
+#ifndef STREAM
+#define STREAM(T, streams, at, a) store_##T(at, a)
+#define END_STREAMS
+#endif
+
 // `fma`, for a `c` that is not needed afterwards.
 #ifndef ADD_PRODUCT
 #define add_product_f32v fma_f32v
@@ -369,24 +383,27 @@ INLINE f32v log2_f32v(f32v x) {
 // The rest are instantiated by the kernels that use them.
 
 // The masks of comparisons of two ramps. Mostly their ends settle it, and `Wider` holds those.
+// `less` is `a + gap <= b`, for a gap of 0 or 1.
 #define RAMPS(T, Wider, COMPARE)                                                    \
     APART __attribute__((const, unused)) u32 compare_ramps_##T(                     \
-        T a, T a_step, T b, T b_step, bool is_less) {                               \
+        T a, T a_step, T b, T b_step, bool is_less, bool is_equal) {                \
         T##v as = ramp_##T(a, a_step), bs = ramp_##T(b, b_step);                    \
-        return bits(is_less ? COMPARE(as, <, bs) : COMPARE(as, ==, bs));            \
+        if (is_less) return bits(is_equal ? COMPARE(as, <=, bs) : COMPARE(as, <, bs)); \
+        return bits(COMPARE(as, ==, bs));                                           \
     }                                                                               \
-    INLINE bool ends_below_##T(T a, T a_step, T b, T b_step) {                      \
-        return a + (Wider)a_step * (LANES - 1) < b &&                               \
+    INLINE bool ends_below_##T(T a, T a_step, T b, T b_step, T gap) {               \
+        return a + (Wider)a_step * (LANES - 1) + gap <= b &&                        \
                b + (Wider)b_step * (LANES - 1) <= (T)-1;                            \
     }                                                                               \
-    INLINE u32 less_##T(T a, T a_step, T b, T b_step) {                             \
-        if (LIKELY(ends_below_##T(a, a_step, b, b_step))) return FULL;              \
-        return compare_ramps_##T(a, a_step, b, b_step, 1);                          \
+    INLINE u32 less_##T(T a, T a_step, T b, T b_step, T gap) {                      \
+        if (LIKELY(ends_below_##T(a, a_step, b, b_step, gap))) return FULL;         \
+        if (LIKELY(ends_below_##T(b, b_step, a, a_step, !gap))) return 0;           \
+        return compare_ramps_##T(a, a_step, b, b_step, 1, !gap);                    \
     }                                                                               \
     INLINE u32 equal_##T(T a, T a_step, T b, T b_step) {                            \
-        if (LIKELY(ends_below_##T(b, b_step, a, a_step) || ends_below_##T(a, a_step, b, b_step))) \
-            return 0;                                                               \
-        return compare_ramps_##T(a, a_step, b, b_step, 0);                          \
+        if (ends_below_##T(b, b_step, a, a_step, 1)) return 0;                      \
+        if (LIKELY(ends_below_##T(a, a_step, b, b_step, 1))) return 0;              \
+        return compare_ramps_##T(a, a_step, b, b_step, 0, 1);                       \
     }
 #define WHOLE(a, relation, b) (boolv)(a relation b)
 #define BY_HALVES(a, relation, b) JOIN(a.lo relation b.lo, a.hi relation b.hi)

@@ -41,6 +41,10 @@ pub struct Tiling {
     /// Teams in a cube.
     pub teams: u32,
     pub pace: Pace,
+    /// Whether a line is known to be contiguous, and to be whole steps. Only SIMD planes gain enough from
+    /// these for another kernel.
+    pub dense: bool,
+    pub whole: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -171,7 +175,8 @@ impl Tiling {
             && (purpose == Purpose::Reduce || device.mixed_widths);
         let width = if ragged { widest } else { fitting.unwrap_or(1) };
         let (team, pace) = (Team::SOLO, Pace::Loop);
-        Self { purpose, across, ragged, width, items: 1, team, teams: 1, pace }
+        let (dense, whole) = (device.costs.simd_planes && lines.stride == 1, false);
+        Self { purpose, across, ragged, width, items: 1, team, teams: 1, pace, dense, whole }
     }
 
     /// The teams that `lines` need, and the most vectors that each reads.
@@ -250,7 +255,9 @@ impl Plan {
             (_, 1) => Pace::Loop,
             _ => Pace::Split,
         };
-        Ok(Self { tiling: Tiling { pace, ..tiling }, steps, split_steps, splits, cubes })
+        let whole =
+            tiling.dense && !tiling.ragged && lines.len == steps * tiling.step() * tiling.run();
+        Ok(Self { tiling: Tiling { pace, whole, ..tiling }, steps, split_steps, splits, cubes })
     }
 
     pub(crate) fn cube_count(&self) -> CubeCount {

@@ -117,7 +117,7 @@ impl Worker {
             end_step,
             groups,
             start,
-            stride: work.input.stride,
+            stride: if tiling.dense { 1 } else { work.input.stride },
             skew: if tiling.ragged { start % tiling.width } else { 0 },
             tiling,
         }
@@ -142,7 +142,8 @@ impl Worker {
     /// Whether a vector's `lane` is within the line.
     pub fn holds(&self, vector: usize, #[comptime] lane: usize) -> bool {
         let tiling = self.tiling;
-        self.position(vector, comptime!(if tiling.ragged { lane } else { 0 })) < self.len
+        tiling.whole
+            || self.position(vector, comptime!(if tiling.ragged { lane } else { 0 })) < self.len
     }
 
     /// `value`, with `filler` in the lanes that are not within the line.
@@ -186,7 +187,7 @@ impl Worker {
         }
         // A mask keeps the indices consecutive.
         let mut loaded = Vector::default();
-        if vector <= self.last_vector() {
+        if self.tiling.whole || vector <= self.last_vector() {
             loaded = vectors[self.index(vector, start, stride)];
         }
         loaded
