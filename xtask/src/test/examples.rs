@@ -1,4 +1,4 @@
-//! Runs the examples of `cubecl`, each of which checks its own result.
+//! Runs the examples, each of which checks its own result.
 
 use super::log::Log;
 use crate::process::Environment;

@@ -27,7 +27,9 @@ pub fn with_rustc(workspace: &Workspace, built: &Artifacts, log: &mut Log) -> Re
         let library = items(&package["targets"]).find(|target| target["kind"][0] == "lib");
         let source =
             library.and_then(|target| target["src_path"].as_str()).context("no library")?;
-        for feature in features(package).map(Some).chain([None]) {
+        // The build has already shown a crate with its only feature.
+        let has_several = features(package).count() > 1;
+        for feature in features(package).filter(|_| has_several).map(Some).chain([None]) {
             let mut check = rustc();
             check.args(["--crate-type=lib", "--emit=metadata", source, "--out-dir"]).arg(&folder);
             check.arg(format!("--edition={}", text("edition")));

@@ -66,7 +66,7 @@ impl Row {
     }
 
     fn shorten(&mut self) {
-        self.is_short = matches!(self.work, Work::MachineCode | Work::Features)
+        self.is_short = matches!(self.work, Work::MachineCode | Work::Fuzz | Work::Features)
             || !skips::of(&self.work).is_empty();
     }
 

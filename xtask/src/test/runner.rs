@@ -100,7 +100,7 @@ impl<'a> Runner<'a> {
             Work::Errors => errors::check(self.workspace, self.built()?.get("cubecl")?),
             Work::Examples => self.examples(log),
             Work::Stress => self.stress(log),
-            Work::Fuzz => self.fuzz(log),
+            Work::Fuzz => self.fuzz(row, log),
             Work::ValidateSpirv => {
                 self.require("spirv-val")?;
                 self.environment(Device::Vulkan { plane_width: 8 })?;
@@ -165,8 +165,9 @@ impl<'a> Runner<'a> {
         Ok("on cpu, vulkan, wgpu and cuda".into())
     }
 
-    fn fuzz(&self, log: &mut Log) -> Result<String> {
-        let (cases, ir_cases, devices) = ("40", "1000", "cpu,vulkan,wgpu,cuda");
+    fn fuzz(&self, row: &Row, log: &mut Log) -> Result<String> {
+        let (cases, ir_cases) = if row.is_short { ("20", "500") } else { ("40", "1000") };
+        let devices = "cpu,vulkan,wgpu,cuda";
         for device in [Device::Wgpu, HOPPER] {
             self.environment(device)?;
         }

@@ -64,6 +64,19 @@ const MATMUL_VARIANTS: Tests = &[
     "matmul::products::tuning_allows_for_what_the_types_lose",
 ];
 
+/// Row operations on each layout of an accumulator, whose kernels are slow to compile for any driver.
+const ROW_OPERATIONS: Tests = &["tile::accumulator::workers_"];
+
+/// Each makes many kernels of cooperative matrices, and lavapipe takes seconds to compile one.
+/// Every precision, attention's ragged tiles and `cmma::` still use them there.
+const MANY_MATRIX_KERNELS: Tests = &[
+    "matmul::attention::extreme_scores_",
+    "matmul::fused::each_kind_of_tile_",
+    "matmul::masks::tensor_cores_",
+    "matmul::products::every_loader_is_right",
+    "matmul::products::plans_are_right_past_every_edge",
+];
+
 /// Attention uses `mma.sync` on sm_90 too, so sm_80 mostly repeats that row.
 const ATTENTION: Tests = &["matmul::attention::"];
 
@@ -78,13 +91,15 @@ pub fn of(work: &Work) -> Vec<&'static str> {
     let second_rows = [FRONT_END, RUNTIME, DERIVED, LARGE_PROBLEMS, DEVICE_INDEPENDENT].concat();
     let groups: &[&[&str]] = match work {
         Work::Suite(Device::Cpu | Device::Simulator { chip: "sm_90", .. }) => &[],
-        Work::Suite(Device::Vulkan { plane_width: 8 }) => &[DEVICE_INDEPENDENT, LARGE_PROBLEMS],
+        Work::Suite(Device::Vulkan { plane_width: 8 }) => {
+            &[DEVICE_INDEPENDENT, FRONT_END, LARGE_PROBLEMS, ROW_OPERATIONS, MANY_MATRIX_KERNELS]
+        }
         Work::Suite(Device::SwiftShader) => &[DEVICE_INDEPENDENT, MATMUL_VARIANTS],
         Work::Suite(Device::Wgpu) => {
             &[DEVICE_INDEPENDENT, DERIVED, LARGE_PROBLEMS, MATMUL_VARIANTS]
         }
         Work::Suite(Device::Simulator { chip: "sm_80", .. }) => {
-            &[&second_rows, INTEGERS, KERNELS, MATMUL_VARIANTS, ATTENTION]
+            &[&second_rows, INTEGERS, KERNELS, MATMUL_VARIANTS, ATTENTION, ROW_OPERATIONS]
         }
         Work::Suite(Device::Vulkan { .. }) => &[
             &second_rows,
@@ -94,6 +109,7 @@ pub fn of(work: &Work) -> Vec<&'static str> {
             KERNELS,
             MATMUL_VARIANTS,
             LOADERS,
+            ROW_OPERATIONS,
         ],
         Work::Suite(_) => {
             &[&second_rows, INTEGERS, FLOATS_AND_ATOMICS, CONTROL_FLOW, KERNELS, MATMUL_VARIANTS]
