@@ -56,7 +56,7 @@ pub fn adopt(workspace: &Workspace, records: &[PathBuf]) -> Result<ExitCode> {
 }
 
 fn build(workspace: &Workspace) -> Result<PathBuf> {
-    Ok(workspace.build(&["--release", "--bin", "cubecl-bench"])?.get("cubecl-bench")?.into())
+    Ok(workspace.build(&["--profile=bench", "--bin", "cubecl-bench"])?.get("cubecl-bench")?.into())
 }
 
 fn build_peer(workspace: &Workspace) -> Result<PathBuf> {

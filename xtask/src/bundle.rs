@@ -19,7 +19,8 @@ pub struct Options {
 pub fn build(workspace: &Workspace, options: &Options) -> Result<ExitCode> {
     let native = cfg!(all(target_os = "linux", target_arch = "x86_64"));
     ensure!(native, "the bundle is for x86-64 Linux, and is built there");
-    let built = workspace.build(&["--release", "--bin", "cubecl-bench", "--test", "suite"])?;
+    let built =
+        workspace.build(&["--profile=bench", "--bin", "cubecl-bench", "--test", "suite"])?;
     let folder = options.out.clone().unwrap_or_else(|| workspace.scratch.join("gpu-bundle"));
     fs::create_dir_all(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
     let mut bytes = fs::copy(workspace.root.join("ci/bundle.sh"), folder.join("run"))?;
