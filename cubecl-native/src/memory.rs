@@ -4,13 +4,23 @@ use crate::codegen::ALIGNMENT;
 use cubecl_runtime::Error;
 use std::alloc::{self, Layout};
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
+
+/// A processor takes a load to depend on a recent store at the same offset in another page, and a stencil
+/// then runs at half speed. So large blocks start this much further into their pages, one after another.
+const STAGGER: usize = 9 * ALIGNMENT;
+const PAGE_BYTES: usize = 4096;
+const LARGE_BYTES: u64 = 64 << 10;
+static NEXT_OFFSET: AtomicUsize = AtomicUsize::new(0);
 
 /// An allocation that starts as zeros, so that reading it is never undefined.
 pub(crate) struct Block {
     allocation: NonNull<u8>,
     layout: Layout,
+    /// The bytes before those that are used.
+    lead: usize,
+    pub bytes: usize,
 }
 
 // SAFETY: a block is only bytes, and whoever takes its pointer orders the accesses.
@@ -20,14 +30,17 @@ unsafe impl Sync for Block {}
 
 impl Block {
     pub(crate) fn new(bytes: u64) -> Result<Self, Error> {
+        let slack = if bytes < LARGE_BYTES { ALIGNMENT } else { PAGE_BYTES };
+        let size = usize::try_from(bytes).ok().and_then(|bytes| bytes.checked_add(slack));
         // Only at its usual alignment can the allocator hand over fresh pages without writing them.
-        let size = usize::try_from(bytes).ok().and_then(|bytes| bytes.checked_add(ALIGNMENT));
         let layout = size.and_then(|size| Layout::from_size_align(size, 1).ok());
+        let layout = layout.ok_or(Error::out_of_memory(bytes))?;
         // SAFETY: the size is not zero.
-        let block = |layout| {
-            Some(Self { allocation: NonNull::new(unsafe { alloc::alloc_zeroed(layout) })?, layout })
-        };
-        let block = layout.and_then(block).ok_or(Error::out_of_memory(bytes))?;
+        let allocation = NonNull::new(unsafe { alloc::alloc_zeroed(layout) });
+        let allocation = allocation.ok_or(Error::out_of_memory(bytes))?;
+        let lead =
+            NEXT_OFFSET.fetch_add(STAGGER, Relaxed).wrapping_sub(allocation.addr().get()) % slack;
+        let block = Self { allocation, layout, lead, bytes: bytes as usize };
         block.prefer_huge_pages();
         Ok(block)
     }
@@ -38,7 +51,7 @@ impl Block {
         {
             const HUGE_PAGE: usize = 2 << 20;
             let lead = self.start().align_offset(HUGE_PAGE);
-            let len = self.bytes().saturating_sub(lead) / HUGE_PAGE * HUGE_PAGE;
+            let len = self.bytes.saturating_sub(lead) / HUGE_PAGE * HUGE_PAGE;
             if len > 0 {
                 // SAFETY: the range is the block's own, and the advice changes no contents.
                 unsafe { libc::madvise(self.start().add(lead).cast(), len, libc::MADV_HUGEPAGE) };
@@ -47,12 +60,7 @@ impl Block {
     }
 
     pub(crate) fn start(&self) -> *mut u8 {
-        let allocation = self.allocation.as_ptr();
-        allocation.wrapping_add(allocation.align_offset(ALIGNMENT))
-    }
-
-    pub(crate) fn bytes(&self) -> usize {
-        self.layout.size() - ALIGNMENT
+        self.allocation.as_ptr().wrapping_add(self.lead)
     }
 }
 
@@ -78,7 +86,7 @@ pub(crate) struct Bytes {
 impl Bytes {
     pub(crate) fn new(bytes: u64) -> Result<Memory, Error> {
         let block = Block::new(bytes)?;
-        let (start, len) = (block.start().into(), block.bytes());
+        let (start, len) = (block.start().into(), block.bytes);
         Ok(Arc::new(Self { start, len, block: block.into(), is_lent_for_writing: false }))
     }
 

@@ -154,7 +154,7 @@ impl Pool {
             Ok(()) => self.deal(count, threads, work),
             Err(_) => {}
         }
-        self.scratch.retain(|block| block.bytes() <= KEPT_SCRATCH_BYTES);
+        self.scratch.retain(|block| block.bytes <= KEPT_SCRATCH_BYTES);
         provided
     }
 
@@ -201,7 +201,7 @@ impl Pool {
     fn provide_scratch(&mut self, threads: usize, bytes: usize) -> Result<(), Error> {
         for number in 0..threads {
             match self.scratch.get_mut(number) {
-                Some(block) if block.bytes() >= bytes => {}
+                Some(block) if block.bytes >= bytes => {}
                 Some(block) => *block = Block::new(bytes as u64)?,
                 None => self.scratch.push(Block::new(bytes.max(1) as u64)?),
             }

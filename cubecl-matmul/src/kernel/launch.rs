@@ -10,6 +10,7 @@ use crate::plan::KernelPlan;
 use crate::problem::{Problem, merged_batches, row_major, whole_vectors};
 use crate::{MatmulPlan, Tile};
 use cubecl_core::prelude::*;
+use cubecl_core::view::Coords2d;
 use cubecl_core::{Error, RawTensor};
 
 /// Queues `problem`.
@@ -20,7 +21,7 @@ pub(crate) fn launch(
 ) -> Result<(), Error> {
     let KernelPlan { tiling, precision, .. } = plan.kernel;
     if tiling.splits == 1 {
-        return multiply(client, problem, plan.kernel);
+        return multiply(client, problem, plan);
     }
     // SAFETY: the product writes every partial result before any is read.
     let mut workspace = unsafe { client.uninit::<u8>(plan.workspace_bytes() as usize)? };
@@ -28,21 +29,23 @@ pub(crate) fn launch(
     let (elem, axes) = (precision.accumulator, row_major(&problem.out.shape()).collect());
     let binding = workspace.binding_mut().with(elem, 0, bytes / elem.size());
     let (out, epilogue) = (RawTensor { binding, axes }, EpilogueSpec::default());
-    multiply(client, &Problem { out, epilogue, ..problem.clone() }, plan.kernel)?;
+    multiply(client, &Problem { out, epilogue, ..problem.clone() }, plan)?;
     split::sum(client, binding, problem, plan)
 }
 
-fn multiply(client: &Client, problem: &Problem<'_>, plan: KernelPlan) -> Result<(), Error> {
+fn multiply(client: &Client, problem: &Problem<'_>, plan: MatmulPlan) -> Result<(), Error> {
+    let (extent, plan) = (plan.extent, plan.kernel);
     let KernelPlan { tiling, precision: types, lhs, rhs, .. } = plan;
     let [m, n, k] = problem.size;
     let value = problem.epilogue.value(types);
-    let [rows, columns, steps] =
-        [0, 1, 2].map(|axis| problem.size[axis].div_ceil(tiling.cube[axis]));
+    let tile = extent.map_or(tiling.cube, |[rows, columns]| [rows, columns, tiling.cube[2]]);
+    let [rows, columns, steps] = [0, 1, 2].map(|axis| problem.size[axis].div_ceil(tile[axis]));
     let rows = rows.div_ceil(tiling.cluster);
     let too_many =
         || Error::InvalidArgument(format!("{tiling} cuts the product into too many tiles"));
     let tiles = rows.checked_mul(columns).ok_or_else(too_many)?;
-    let schedule = ScheduleLaunch::new((rows, columns), problem.batches, steps);
+    let schedule =
+        ScheduleLaunch::new((rows, columns), problem.batches, steps, extent.map(Coords2d::from));
     let cube_dim = CubeDim::new_1d(plan.units());
     if tiling.tile != Tile::Warpgroup {
         let split_stride = if tiling.splits > 1 { problem.outputs() as usize } else { 0 };

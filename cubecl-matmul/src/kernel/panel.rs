@@ -2,11 +2,10 @@
 //!
 //! A cube is one plane, and its tile is far more than its registers hold. At each step it packs both operands
 //! into *panels*, in the accumulator's type and the order in which they will be read. A *microkernel* then
-//! takes a few rows and two registers of columns at a time. A single row uses each element once, so it
-//! packs nothing.
+//! takes a few rows and two registers of columns at a time. A tile of few rows packs nothing.
 
 use super::epilogue::Output;
-use crate::plan::{KernelPlan, Panels};
+use crate::plan::{KernelPlan, Panels, STREAMED_ROWS};
 use cubecl_core::prelude::*;
 use cubecl_core::view::Coords2d;
 use cubecl_tile::{Stage, TileKind, TileMatmul};
@@ -30,15 +29,14 @@ pub struct PanelTile<A: Numeric> {
 
 #[cube]
 impl<A: Numeric> PanelTile<A> {
-    /// For a tile that has `rest` of the result's rows and columns from its origin on, and so many `terms`.
-    pub fn new(rest: Coords2d, terms: u32, #[comptime] plan: KernelPlan) -> Self {
-        let ([m, n, _], [sums, lefts, rights]) =
-            comptime!((plan.tiling.cube, plan.panels().lens()));
+    /// For a tile of this `extent`, which is within the result, and so many `terms` from its first on.
+    pub fn new(extent: Coords2d, terms: u32, #[comptime] plan: KernelPlan) -> Self {
+        let [sums, lefts, rights] = comptime!(plan.panels().lens());
         Self {
             sums: Shared::<[A]>::new_slice(sums as usize),
             lefts: Shared::<[A]>::new_slice(lefts as usize),
             rights: Shared::<[A]>::new_slice(rights as usize),
-            extent: (rest.0.min(m), rest.1.min(n)),
+            extent,
             terms,
             is_empty: true,
             plan,
@@ -130,23 +128,31 @@ impl<A: Numeric> PanelTile<A> {
         }
     }
 
-    /// Adds a step's terms to one row. Each of them is a stream along the right operand, which the
-    /// processor prefetches.
-    fn multiply_row<E: Numeric>(&mut self, lhs: &impl TileKind<E>, rhs: &impl TileKind<E>) {
-        let (depth, lanes) = comptime!((self.plan.tiling.cube[2], self.plan.team));
-        let mut lefts = Array::<A>::new(depth as usize);
+    /// Adds a step's terms to a few rows. Each term is a stream along the right operand, which the processor
+    /// prefetches.
+    fn stream<E: Numeric>(&mut self, lhs: &impl TileKind<E>, rhs: &impl TileKind<E>) {
+        let ([rows, _, depth], lanes) = comptime!((self.plan.tiling.cube, self.plan.team));
+        let mut lefts = Array::<A>::new((rows * depth) as usize);
         #[unroll]
-        for term in 0..depth {
-            lefts[term as usize] = A::cast_from(lhs.get((0, term)));
+        for nth in 0..rows * depth {
+            lefts[nth as usize] = A::cast_from(lhs.get((nth / depth, nth % depth)));
         }
         for run in 0..self.extent.1.div_ceil(lanes) {
-            let column = run * lanes + UNIT_POS;
-            let mut sum = self.sum(column as usize);
+            let mut rights = Array::<A>::new(depth as usize);
             #[unroll]
             for term in 0..depth {
-                sum = fma(lefts[term as usize], A::cast_from(rhs.get((term, column))), sum);
+                rights[term as usize] = A::cast_from(rhs.get((term, run * lanes + UNIT_POS)));
             }
-            self.sums[column as usize] = sum;
+            #[unroll]
+            for row in 0..rows {
+                let index = self.sum_index(row, run * lanes);
+                let mut sum = self.sum(index);
+                #[unroll]
+                for term in 0..depth {
+                    sum = fma(rights[term as usize], lefts[(row * depth + term) as usize], sum);
+                }
+                self.sums[index] = sum;
+            }
         }
     }
 
@@ -177,8 +183,8 @@ impl<E: Numeric, A: Numeric> TileMatmul<E> for PanelTile<A> {
         let ([m, _, k], Panels { height, width, group, unrolled, .. }) =
             comptime!((self.plan.tiling.cube, self.plan.panels()));
         let (lhs, rhs) = (lhs.tile((0, 0)), rhs.tile((0, 0)));
-        if m == 1 {
-            return self.multiply_row(&lhs, &rhs);
+        if m <= STREAMED_ROWS {
+            return self.stream(&lhs, &rhs);
         }
         let (depth, panels) =
             (self.terms.min(k).div_ceil(unrolled) * unrolled, self.extent.1.div_ceil(width));

@@ -119,8 +119,9 @@ pub(crate) fn matmul<
             let lhs = DirectLoader::<I, L, S>::new(&lhs, lhs_at, left);
             let rhs = DirectLoader::<I, R, S>::new(&rhs, rhs_at, right);
             if plan.tiling.tile == Tile::Panel {
-                let rest = (rows - work.origin.0, columns - work.origin.1);
-                let mut tile = PanelTile::<A>::new(rest, terms - work.start, plan);
+                let (m, n) = schedule.extent.unwrap();
+                let extent = (m.min(rows - work.origin.0), n.min(columns - work.origin.1));
+                let mut tile = PanelTile::<A>::new(extent, terms - work.start, plan);
                 Pipeline::new((lhs, rhs)).mainloop(work.steps, &mut tile);
                 return tile.store(out, work.origin);
             } else if plan.tiling.tile != Tile::Dot {

@@ -17,6 +17,8 @@ pub struct Schedule {
     pub batches: u32,
     /// Steps along k in all.
     pub steps: u32,
+    /// A tile's rows and columns, where those are not the tiling's.
+    pub extent: Option<Coords2d>,
 }
 
 /// One tile of the result, over some of the terms.
@@ -49,6 +51,7 @@ impl Schedule {
         let group_len = divisor(rows.min(group) * columns, uses_tma);
         let (first_row, in_group) = (tile / group_len * group, tile % group_len);
         let group_rows = divisor((rows - first_row).min(group), uses_tma);
+        let (m, n) = self.extent.unwrap_or((m, n));
         let origin = ((first_row + in_group % group_rows) * m, in_group / group_rows * n);
         if plan.tiling.splits == 1 {
             return Work { batch, split: 0, origin, start: 0, steps: self.steps };

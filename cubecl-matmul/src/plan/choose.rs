@@ -1,7 +1,7 @@
 //! Picks a plan from the problem and the device's properties, without running anything.
 
 use super::fit::fit;
-use super::{BLOCK_TERMS, LONGEST_SUM, MatmulPlan, cost, lanes, winners};
+use super::{BLOCK_TERMS, LONGEST_SUM, MatmulPlan, STREAMED_ROWS, cost, lanes, winners};
 use crate::precision::Precision;
 use crate::problem::{FEW_ROWS, Problem};
 use crate::tiling::{Loading, MAX_SPLITS, TILES};
@@ -25,6 +25,7 @@ pub(crate) fn ranked(
         // The others take SIMD planes seconds to compile, and lose.
         let is_simd = device.costs.simd_planes && device.planes.is_some();
         match tile {
+            Tile::Dot if is_simd => problem.size[0] <= 2 * STREAMED_ROWS,
             Tile::Dot => problem.size[0] <= FEW_ROWS,
             _ => (tile == Tile::Panel) == is_simd,
         }
@@ -130,13 +131,20 @@ fn candidates(
     let k = 4 * lanes;
     match (tile, device.costs.shared_memory_is_cached) {
         (Tile::Warpgroup, _) => warpgroup_candidates(precision, device.max_shared_bytes),
-        (Tile::Panel, _) if problem.size[0] <= FEW_ROWS => {
-            [2048, 512, 128].map(|n| direct([1, n, 8], [1, 1])).into()
-        }
         (Tile::Panel, _) => {
-            let shapes =
-                [[256, 256, 256], [128, 256, 256], [128, 128, 256], [64, 64, 256], [8, 64, 32]];
-            shapes.map(|cube| direct(cube, [1, 1])).into()
+            let rows = problem.size[0].clamp(1, STREAMED_ROWS).next_power_of_two();
+            let streamed =
+                (problem.size[0] <= 2 * STREAMED_ROWS).then_some([rows, 4096 / rows.max(2), 4]);
+            let packed = (problem.size[0] > FEW_ROWS).then_some([
+                [256, 1024, 256],
+                [256, 1024, 128],
+                [512, 512, 128],
+            ]);
+            streamed
+                .into_iter()
+                .chain(packed.into_iter().flatten())
+                .map(|cube| direct(cube, [1, 1]))
+                .collect()
         }
         (Tile::Dot, _) if device.costs.simd_planes => vec![direct([1, 8, team], [team, 1])],
         (Tile::Plane, _) if device.costs.simd_planes => vec![direct([4, 2 * team, team], [1, 1])],

@@ -32,11 +32,6 @@ const CUBE_CYCLES: f64 = 1000.0;
 const SPLIT_CYCLES: f64 = 10_000.0;
 /// A guess: on a processor, a load's price in multiplications.
 const SOFTWARE_LOAD: f64 = 8.0;
-/// Guesses, for SIMD planes: the price in multiplications of packing an element, how many times that it is
-/// if the elements are not side by side, and those that are read before prefetching starts.
-const PACKING: f64 = 6.0;
-const STRIDED_PACKING: f64 = 3.0;
-const PREFETCH_ELEMENTS: f64 = 128.0;
 
 /// How many cubes the device works on at full speed.
 pub(crate) fn parallelism(client: &Client) -> u32 {
@@ -59,7 +54,7 @@ pub(crate) fn estimate(plan: &KernelPlan, problem: &Problem<'_>, client: &Client
     let depth = f64::from(problem.size[2].div_ceil(tiling.cube[2]).div_ceil(tiling.splits)) * k;
     let rounds = (tiles(plan, problem) / at_once).ceil();
     if client.capabilities().costs.simd_planes {
-        return on_simd_planes(plan, problem, at_once);
+        return super::panels::best_extent(plan, problem, client.capabilities()).1;
     } else if client.capabilities().costs.shared_memory_is_cached {
         // A load brings a cache line or two, of which a short run along a line uses little.
         let waste = match (plan.rhs.col_major, tiling.tile) {
@@ -92,26 +87,6 @@ pub(crate) fn estimate(plan: &KernelPlan, problem: &Problem<'_>, client: &Client
         _ => SPLIT_CYCLES + 3.0 * tiles(plan, problem) * storing / at_once,
     };
     overlapped(working, operands / (MEMORY_BYTES * at_once)) + summing
-}
-
-/// The time in multiplications, on so many `threads` of a processor.
-fn on_simd_planes(plan: &KernelPlan, problem: &Problem<'_>, threads: f64) -> f64 {
-    let ([m, n, k], [height, width, _]) = (problem.size, plan.fragment);
-    let (rows, columns) = (m.min(plan.tiling.cube[0]), n.min(plan.tiling.cube[1]));
-    let [down, across] = [m.div_ceil(rows.max(1)), n.div_ceil(columns.max(1))].map(f64::from);
-    // A short run along a line ends before the processor has begun to prefetch it.
-    let waste = match (plan.rhs.col_major, plan.tiling.tile) {
-        (true, Tile::Dot) if plan.tiling.workers[0] > 1 => 1.0,
-        (true, _) => STRIDED_PACKING,
-        (false, _) => 1.0 + PREFETCH_ELEMENTS / f64::from(columns),
-    };
-    let loading = PACKING * (f64::from(m) * across + waste * f64::from(n) * down);
-    let padded = f64::from(rows.next_multiple_of(height)) / f64::from(rows.max(1));
-    let multiplying = padded * f64::from(m) * f64::from(n.next_multiple_of(width));
-    let all = f64::from(k) * f64::from(problem.batches) * (multiplying + loading);
-    // The last tile may run alone, for half of its time on average.
-    let one = all / tiles(plan, problem) * down * f64::from(rows) / f64::from(m.max(1));
-    one.max(all / threads + one * (1.0 - 1.0 / threads) / 2.0)
 }
 
 /// The time of two things that overlap, but never fully.

@@ -1,6 +1,6 @@
 //! Works out a tiling's plan, or why it cannot run.
 
-use super::panels::microkernel;
+use super::panels::{self, STREAMED_ROWS, microkernel};
 use super::{KernelPlan, MatmulPlan, Operand, lanes};
 use crate::epilogue::EpilogueNeeds;
 use crate::precision::Precision;
@@ -116,8 +116,10 @@ pub(crate) fn fit(
         }
         Tile::Cmma => fit_cmma(&mut plan, device),
         Tile::Dot => fit_dot(&mut plan),
-        // It tests edges only as it packs, so one kernel serves every size.
-        Tile::Panel => (plan.out_width, plan.ragged) = (1, plan.ragged.map(|edge| edge || m > 1)),
+        // One that packs tests edges only as it does so, and one kernel serves every size.
+        Tile::Panel => {
+            (plan.out_width, plan.ragged) = (1, plan.ragged.map(|edge| edge || m > STREAMED_ROWS))
+        }
         _ => {
             let (lhs, run) = ((plan.lhs.axis(), plan.lhs.read_width), plan.adjacent_columns());
             plan.mma = mma.map(|mma| mma.reading(fragment[2], lhs, run));
@@ -140,7 +142,8 @@ pub(crate) fn fit(
     }
     check_limits(&plan, device)?;
     fit_epilogue(&mut plan, needs, problem.bias_axis(), device);
-    Ok(MatmulPlan { kernel: plan, precision, workspace_bytes })
+    let extent = (tile == Tile::Panel).then(|| panels::best_extent(&plan, problem, device).0);
+    Ok(MatmulPlan { kernel: plan, precision, extent, workspace_bytes })
 }
 
 fn mma_layout(
@@ -203,7 +206,7 @@ fn panel_shape(tiling: Tiling, device: &Capabilities) -> Result<(u32, [u32; 3]),
         n >= width && k >= depth,
         "a `panel` tile has at least {width} columns and {depth} terms"
     );
-    require!(m > 1 || k <= 64, "a `panel` tile of one row unrolls its terms, and has at most 64");
+    require!(m > STREAMED_ROWS || k <= 32, "a `panel` tile of so few rows has at most 32 terms");
     Ok((lanes, fragment))
 }
 

@@ -8,7 +8,7 @@ mod registers;
 mod winners;
 
 pub(crate) use choose::ranked;
-pub(crate) use panels::Panels;
+pub(crate) use panels::{Panels, STREAMED_ROWS};
 pub(crate) use registers::BOOKKEEPING;
 
 use crate::precision::Precision;
@@ -43,6 +43,8 @@ pub(crate) fn lanes(elem: Elem) -> u32 {
 pub struct MatmulPlan {
     pub(crate) kernel: KernelPlan,
     pub(crate) precision: Precision,
+    /// For `panel`, the rows and columns that each cube takes, of which the tiling's are the most.
+    pub(crate) extent: Option<[u32; 2]>,
     workspace_bytes: u64,
 }
 
@@ -228,6 +230,9 @@ impl fmt::Display for MatmulPlan {
         )?;
         if tiling.loading != Loading::Tma {
             write!(f, ", vectors of {}/{}/{out_width}", lhs.load_width, rhs.load_width)?;
+        }
+        if let Some([rows, columns]) = self.extent {
+            write!(f, ", {rows}x{columns} for each cube")?;
         }
         let swizzled = if lhs.swizzled { "swizzled " } else { "" };
         write!(f, ", {shared} {swizzled}shared bytes, {} of workspace", self.workspace_bytes)

@@ -5,7 +5,7 @@ use super::arithmetic::{by_register, compare, convert};
 use super::shape::{Shape, Step};
 use super::text::{Body, Type, emit};
 use super::{FULL, Generator};
-use cubecl_ir::{Access, BinaryOp, CompareOp, Elem, Op, Results, Space, Value};
+use cubecl_ir::{Access, BinaryOp, CompareOp, Elem, Inst, Op, Results, Space, Value};
 
 /// A memory or a matrix, as one access sees it.
 pub(super) struct Array {
@@ -30,7 +30,11 @@ fn dealt(mut items: Vec<String>, elem: Elem, joins: bool, body: &mut Body) -> Ve
     let (half, positions) = (items.len() / 2, elem.unsigned());
     for _ in 0..items.len().ilog2() {
         let mut pick = |a: usize, b: usize, lanes| {
-            let picked = format!("PICK({positions}v, {}, {}, EACH({lanes}))", items[a], items[b]);
+            let (a, b) = (&items[a], &items[b]);
+            let picked = match elem.bits() {
+                64 => format!("WIDE_{lanes}({elem}, {a}, {b})"),
+                _ => format!("PICK({positions}v, {a}, {b}, EACH({lanes}))"),
+            };
             body.temporary(Type::vector(elem), "dealt", &picked)
         };
         items = Vec::from_iter((0..2 * half).map(|at| match joins {
@@ -112,7 +116,6 @@ impl Generator<'_> {
     ) -> Option<(Vec<String>, String)> {
         let mut tests = Vec::from_iter((mask != FULL).then(|| format!("{mask} == {FULL}")));
         match self.shapes.value(index).step() {
-            _ if array.width > 1 && array.elem.bits() == 64 => return None,
             Some(Step::Constant(1)) => {}
             Some(Step::Constant(_)) => return None,
             Some(Step::Variable) => tests.push(format!("{} == 1", self.step(index))),
@@ -248,19 +251,50 @@ impl Generator<'_> {
         let whole = |this: &mut Self, first: &str| {
             let vectors = Vec::from_iter(values.iter().map(|&value| this.vector(value)));
             for (at, lanes) in (0..).zip(dealt(vectors, elem, true, &mut this.body)) {
-                let place = moved(first, at * this.lanes);
-                match this.streamed.contains(&access.memory) {
-                    true => emit!(
-                        this.body,
-                        "STREAM({elem}, {}_streams, {place}, {lanes});",
-                        array.name
-                    ),
-                    false => emit!(this.body, "store_{elem}({place}, {lanes});"),
-                }
+                this.store_vector(access, &moved(first, at * this.lanes), &lanes);
             }
         };
         self.either((array, index, mask), whole, |this| {
             (0..).zip(values).for_each(|(at, &value)| this.scatter(array, index, at, mask, value));
+        });
+    }
+
+    fn store_vector(&mut self, access: Access, place: &str, vector: &str) {
+        let Array { name, elem, .. } = self.array(access, 1);
+        match self.streamed.contains(&access.memory) {
+            true => emit!(self.body, "STREAM({elem}, {name}_streams, {place}, {vector});"),
+            false => emit!(self.body, "store_{elem}({place}, {vector});"),
+        }
+    }
+
+    /// A wide load or store whose vectors hold the units' items one after another.
+    pub(super) fn move_unshuffled(&mut self, inst: &Inst, access: Access, mask: &str) {
+        let (values, is_load) = match &inst.op {
+            Op::Store(_, values) => (values.clone(), false),
+            _ => (Vec::from_iter(inst.results.iter()), true),
+        };
+        let (array, mask) = (&self.array(access, values.len() as u32), &self.guarded(access, mask));
+        let Array { name, elem, width, .. } = array;
+        inst.results.iter().for_each(|result| self.define(result, "{0}"));
+        self.instances.insert(format!("ITEMS({elem})"));
+        let whole = |this: &mut Self, first: &str| {
+            for (at, &value) in (0..).zip(&values) {
+                let (place, vector) = (moved(first, at * this.lanes), this.vector(value));
+                match is_load {
+                    true => emit!(this.body, "{vector} = load_{elem}({place});"),
+                    false => this.store_vector(access, &place, &vector),
+                }
+            }
+        };
+        self.either((array, access.index, mask), whole, |this| {
+            for (at, &value) in values.iter().enumerate() {
+                let (index, vector) = (this.vector(access.index), this.vector(value));
+                let place = format!("{name}, {index}, {width}, {at}, {mask}");
+                match is_load {
+                    true => emit!(this.body, "{vector} = gather_items_{elem}({place});"),
+                    false => emit!(this.body, "scatter_items_{elem}({place}, {vector});"),
+                }
+            }
         });
     }
 

@@ -7,6 +7,7 @@
 mod arithmetic;
 mod atomic;
 mod control;
+mod elementwise;
 mod grid;
 mod matrix;
 mod memory;
@@ -17,7 +18,7 @@ mod suspend;
 mod tests;
 mod text;
 
-use cubecl_ir::{Builtin, Elem, Inst, Kernel, MemoryId, Op, Slot, Value};
+use cubecl_ir::{Builtin, Elem, Inst, InstId, Kernel, MemoryId, Op, Slot, Value};
 use cubecl_runtime::Error;
 use rustc_hash::{FxHashMap, FxHashSet};
 use shape::{Shape, Shapes, Step};
@@ -76,21 +77,24 @@ struct Generator<'k> {
     body: Body,
     suspensions: Vec<suspend::Suspension>,
     may_trap: bool,
+    /// See [`elementwise`].
+    unshuffled: FxHashSet<InstId>,
     /// The buffers that are written past the cache, if they are large.
     streamed: Vec<MemoryId>,
 }
 
 impl<'k> Generator<'k> {
     fn new(kernel: &'k Kernel, lanes: u32) -> Self {
-        let mut may_trap = false;
+        let (shapes, mut may_trap) = (Shapes::of(kernel, lanes), false);
         Inst::visit(&kernel.body, &mut |inst| may_trap |= matches!(inst.op, Op::Assert(..)));
         Self {
             may_trap,
+            unshuffled: elementwise::accesses(kernel, &shapes),
             streamed: Vec::new(),
             kernel,
             lanes,
             planes: kernel.units().div_ceil(lanes),
-            shapes: Shapes::of(kernel, lanes),
+            shapes,
             definitions: FxHashMap::default(),
             masks: FxHashSet::default(),
             instances: BTreeSet::new(),
@@ -127,6 +131,9 @@ impl<'k> Generator<'k> {
                 self.define(result, &name);
             }
             Op::Set(slot, value) => self.set(slot, value, self.shapes.is_masked(inst), mask),
+            Op::Load(access) | Op::Store(access, _) if self.unshuffled.contains(&inst.id) => {
+                self.move_unshuffled(inst, access, mask);
+            }
             Op::Load(access) => self.load(access, inst.results, mask),
             Op::Store(access, ref values) => self.store(access, values, mask),
             Op::Atomic(op, access) => self.atomic(op, access, inst.results, mask)?,

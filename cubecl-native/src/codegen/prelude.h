@@ -55,6 +55,12 @@ typedef double f64;
 #define ZIP_LOW(lane) ((lane) / 2 + (lane) % 2 * LANES)
 #define ZIP_HIGH(lane) (ZIP_LOW(lane) + LANES / 2)
 #define TWICE_HIGH(lane) (TWICE(lane) + LANES / 2)
+#define WIDE_EVEN(T, a, b) (T##v){PICK(i64h, a.lo, a.hi, LOW(EVEN)), PICK(i64h, b.lo, b.hi, LOW(EVEN))}
+#define WIDE_ODD(T, a, b) (T##v){PICK(i64h, a.lo, a.hi, LOW(ODD)), PICK(i64h, b.lo, b.hi, LOW(ODD))}
+#define ZIP_HALVES(lane) ((lane) / 2 + (lane) % 2 * LANES / 2)
+#define WIDE_ZIP(T, a, b) (T##v){PICK(i64h, a, b, LOW(ZIP_HALVES)), PICK(i64h, a, b, HIGH(ZIP_HALVES))}
+#define WIDE_ZIP_LOW(T, a, b) WIDE_ZIP(T, a.lo, b.lo)
+#define WIDE_ZIP_HIGH(T, a, b) WIDE_ZIP(T, a.hi, b.hi)
 #define BLEND(Bits, mask, a, b) (((Bits)(a) & (Bits)(mask)) | ((Bits)(b) & ~(Bits)(mask)))
 
 // `Tu` is unaligned, and `Ts` has half of the lanes.
@@ -177,6 +183,15 @@ INLINE u32 bits(boolv a) { u32 r; __asm__("vmovmskps %1, %0" : "=r"(r) : IN(a));
     else store_##T(at, lanes_); })
 #define END_STREAMS __asm__ volatile("sfence" ::: "memory")
 
+// The first unit's index may have wrapped, if it is not there.
+#if LANES < 16
+#define LOAD_MASKED(T) ({                                                           \
+    const T* start = memory + (INDEX)(first + FIRST(mask)) - FIRST(mask);           \
+    union { u32v bits; T##v lanes; } r = {0};                                       \
+    __asm__("vmaskmovps %1, %2, %0" : "=x"(r.bits) : "m"(*(u32u*)start), "x"(spread(mask))); \
+    return r.lanes; })
+#endif
+
 // Of a NaN and a number, `vmin` and `vmax` give `b`.
 #define FLOAT(T, kind, Bits)                                                        \
     UNARY(sqrt, T, OF_A("vsqrt" #kind))                                             \
@@ -288,6 +303,10 @@ INLINE f16v to_f16(f32v a) {
     return __builtin_convertvector(narrow | ((u32v)a >> 16 & 0x8000), f16v);
 }
 
+#endif
+
+#ifndef LOAD_MASKED
+#define LOAD_MASKED(T)
 #endif
 
 // Arm's processors notice by themselves when whole lines are being written.
@@ -426,6 +445,7 @@ INLINE f32v log2_f32v(f32v x) {
     }                                                                               \
     APART __attribute__((pure, unused)) T##v gather_ramp_##T(                       \
         const T* memory, INDEX first, INDEX step, u64 stride, u32 mask) {           \
+        if (sizeof(T) == 4 && step == 1 && stride == 1 && mask) LOAD_MASKED(T);     \
         if (mask != FULL) return gather_##T(memory, RAMP(INDEX)(first, step), stride, mask); \
         INDEX index[] = {EACH(STEPPED)};                                            \
         return (T##v){__VA_ARGS__};                                                 \
@@ -437,6 +457,24 @@ INLINE f32v log2_f32v(f32v x) {
     APART __attribute__((unused)) void scatter_ramp_##T(                            \
         T* memory, INDEX first, INDEX step, u64 stride, u32 mask, T##v a) {         \
         scatter_##T(memory, RAMP(INDEX)(first, step), stride, mask, a);             \
+    }
+
+// The same, for the `nth` vector of the units' items when those are laid end to end.
+#define EACH_ITEM(statement)                                                        \
+    for (u32 lane = 0, at = nth * LANES; lane < LANES; lane++, at++)                \
+        if (mask >> UNIT & 1) statement
+#define UNIT (at >> FIRST(stride))
+#define ITEM memory[POSITION(UNIT) + (at & (stride - 1))]
+#define ITEMS(T)                                                                    \
+    APART __attribute__((pure, unused)) T##v gather_items_##T(                      \
+        const T* memory, VECTOR(INDEX) index, u64 stride, u32 nth, u32 mask) {      \
+        T lanes[LANES] = {0};                                                       \
+        EACH_ITEM(lanes[lane] = ITEM);                                              \
+        return load_##T(lanes);                                                     \
+    }                                                                               \
+    APART __attribute__((unused)) void scatter_items_##T(                           \
+        T* memory, VECTOR(INDEX) index, u64 stride, u32 nth, u32 mask, T##v a) {    \
+        EACH_ITEM(ITEM = ((T*)&a)[lane]);                                           \
     }
 
 // A function of vectors from one of scalars, which calls its operands `a` and `b`.

@@ -51,6 +51,8 @@ pub struct Tiling {
 pub enum Pace {
     OneStep,
     Loop,
+    /// A loop for each thing that is measured, over a copy that a processor keeps in its cache.
+    Passes,
     Split,
 }
 
@@ -142,6 +144,9 @@ impl Heuristics {
 const BURST_BYTES: usize = 128;
 
 const MAX_ITEMS: usize = 16;
+
+/// The most that a unit keeps of a line that is taken in [`Pace::Passes`].
+pub(crate) const CACHED_ITEMS: usize = 4096;
 
 /// A line of up to this many steps is done before a second launch would have started.
 const UNSPLIT_STEPS: usize = 4;
@@ -237,9 +242,12 @@ impl Plan {
         let (groups, vectors) = tiling.extent(lines);
         let cubes = groups.div_ceil(tiling.teams as usize);
         let steps = vectors.div_ceil(tiling.step()).max(1);
+        // A processor's step is far shorter, and it has few cores to fill.
+        let unsplit_steps =
+            if client.capabilities().costs.simd_planes { 512 } else { UNSPLIT_STEPS };
         let busy_cubes = Heuristics::of(client).busy_units / tiling.units() as usize;
         let mut splits =
-            if steps > UNSPLIT_STEPS { (busy_cubes / cubes).clamp(1, steps) } else { 1 };
+            if steps > unsplit_steps { (busy_cubes / cubes).clamp(1, steps) } else { 1 };
         if purpose != Purpose::Reduce {
             // Each split then reads the others' results, which should cost less than its own part.
             splits = splits.min((lines.len / 8).isqrt().max(1));
@@ -250,8 +258,13 @@ impl Plan {
             let (count, len) = (lines.count(), lines.len);
             return invalid(kernel, format_args!("{count} lines of {len} elements are too many"));
         };
+        let is_cached = purpose == Purpose::Normalize
+            && client.capabilities().costs.simd_planes
+            && (tiling.width, tiling.teams) == (1, 1)
+            && steps * tiling.items <= CACHED_ITEMS;
         let pace = match (steps, splits) {
             (1, _) => Pace::OneStep,
+            (_, 1) if is_cached => Pace::Passes,
             (_, 1) => Pace::Loop,
             _ => Pace::Split,
         };

@@ -3,7 +3,7 @@
 use super::summary::{Norm, Origin, Summary};
 use crate::kernels::fold::widened;
 use crate::kernels::lines::{Lines, Workspace, from_start};
-use crate::kernels::plan::{Pace, Plan, Purpose, Tiling};
+use crate::kernels::plan::{CACHED_ITEMS, Pace, Plan, Purpose, Tiling};
 use crate::kernels::worker::{Placement, PlacementLaunch, Work, Worker};
 use cubecl_core::prelude::*;
 use cubecl_core::{Elem, Error};
@@ -76,6 +76,8 @@ fn normalize<E: Float, A: Float, O: Numeric, N: Size, L: Size>(
     let worker = Worker::new(input, work, tiling);
     let origin = Origin::<E, L>::new::<N>(input, &worker, least_size, norm);
     let mut tile = Array::new(tiling.items);
+    let mut kept =
+        Array::new(comptime!(if tiling.pace == Pace::Passes { CACHED_ITEMS } else { 0 }));
     let summary = match tiling.pace {
         Pace::OneStep => {
             tile = origin.read::<A, N>(input, &worker, 0);
@@ -84,6 +86,9 @@ fn normalize<E: Float, A: Float, O: Numeric, N: Size, L: Size>(
             Summary::<A, L>::of_tiles::<E, N>(&mut tile, start, (&worker, 0), team, tiling)
         }
         Pace::Loop => Summary::<A, L>::of_split::<E, N>(input, (&origin, &worker), norm, tiling),
+        Pace::Passes => {
+            Summary::of_passes::<E, N>(input, &mut kept, (&origin, &worker), norm, tiling)
+        }
         Pace::Split => join_splits::<E, A, L>(summaries.unwrap(), (&origin, &worker), norm, tiling),
     };
     let (factor, term) = match norm {
@@ -92,16 +97,21 @@ fn normalize<E: Float, A: Float, O: Numeric, N: Size, L: Size>(
     };
     let (factor, term) = (Vector::<A, N>::cast_from(factor), Vector::<A, N>::cast_from(term));
     let starts = worker.starts::<O, L>(output, at);
+    let rereads = comptime!(matches!(tiling.pace, Pace::Loop | Pace::Split));
     // Backwards, since what was read last is likeliest to be in the cache.
     for step in (worker.first_step..worker.end_step).rev() {
-        if tiling.pace != Pace::OneStep {
+        // A processor writes faster forwards.
+        let step = if tiling.pace == Pace::Passes { worker.end_step - 1 - step } else { step };
+        if rereads {
             tile = origin.read::<A, N>(input, &worker, step);
         }
         #[unroll]
         for item in 0..tiling.items {
             let (vector, mut value) = (worker.vector(step, item), tile[item]);
-            if tiling.pace != Pace::OneStep {
+            if rereads {
                 value = summary.centred::<N>(value, norm);
+            } else if tiling.pace == Pace::Passes {
+                value = kept[step * tiling.items + item];
             }
             value = if norm == Norm::Layer { fma(value, factor, term) } else { value * factor };
             if let Some((table, at)) = weight {

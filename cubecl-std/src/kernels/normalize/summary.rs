@@ -178,6 +178,62 @@ impl<A: Float, L: Size> Summary<A, L> {
         summary
     }
 
+    /// [`of_tiles`](Self::of_tiles) for a whole line, which it leaves in `kept`.
+    pub fn of_passes<E: Float, N: Size>(
+        input: &[E],
+        kept: &mut [Vector<A, N>],
+        (origin, worker): (&Origin<E, L>, &Worker),
+        #[comptime] norm: Norm,
+        #[comptime] tiling: Tiling,
+    ) -> Self {
+        let (mut summary, items, team) =
+            (Self::empty::<E>(origin, norm), tiling.items, tiling.team);
+        summary.count = Vector::new(A::cast_from(worker.len));
+        let mut most = Vector::new(A::min_value());
+        for step in 0..worker.end_step {
+            let mut tile = origin.read::<A, N>(input, worker, step);
+            #[unroll]
+            for item in 0..items {
+                kept[step * items + item] = tile[item];
+                tile[item] = if norm == Norm::Layer { tile[item].abs() } else { tile[item] };
+            }
+            most = most.max(fold_tile::<A, L, N>(&tile, items, Fold::Max));
+        }
+        most = team_fold::<A, L>(most, Fold::Max, team);
+        if norm == Norm::Softmax {
+            summary.centre = most;
+        } else {
+            summary.scale = origin.scale::<A>(most.max(Vector::default()));
+            summary.centre = origin.first::<A>() * summary.scale;
+            let mut offsets = Array::<Vector<A, N>>::new(CHAINS);
+            for step in 0..worker.end_step {
+                #[unroll]
+                for item in 0..items {
+                    offsets[item % CHAINS] += summary.centred::<N>(kept[step * items + item], norm);
+                }
+            }
+            summary.centre += total::<A, L, N>(&offsets, team) * summary.share();
+        }
+        let (mut sums, mut squares) = (Array::new(CHAINS), Array::<Vector<A, N>>::new(CHAINS));
+        for step in 0..worker.end_step {
+            #[unroll]
+            for item in 0..items {
+                let mut value = summary.centred::<N>(kept[step * items + item], norm);
+                if norm == Norm::Layer {
+                    value =
+                        worker.masked::<A, N>(value, worker.vector(step, item), Vector::default());
+                    squares[item % CHAINS] = fma(value, value, squares[item % CHAINS]);
+                }
+                kept[step * items + item] = value;
+                sums[item % CHAINS] += value;
+            }
+        }
+        summary.residual = total::<A, L, N>(&sums, team);
+        summary.spread =
+            if norm == Norm::Layer { total::<A, L, N>(&squares, team) } else { summary.residual };
+        summary
+    }
+
     /// Each element's weight in a mean.
     fn share(&self) -> Vector<A, L> {
         self.count.max(Vector::new(A::new(1.0))).recip()
@@ -283,6 +339,17 @@ impl<A: Float, L: Size> Summary<A, L> {
         let factor = square.sqrt().recip();
         (factor, -mean * factor)
     }
+}
+
+/// The sums that a pass keeps apart, so that an addition need not wait for the one before.
+const CHAINS: usize = 4;
+
+#[cube]
+fn total<A: Float, L: Size, N: Size>(
+    chains: &[Vector<A, N>],
+    #[comptime] team: Team,
+) -> Vector<A, L> {
+    team_fold::<A, L>(fold_tile::<A, L, N>(chains, CHAINS, Fold::Sum), Fold::Sum, team)
 }
 
 /// The `fold` of each line's lanes, over the team. The identity is 0.
