@@ -1,6 +1,7 @@
 //! Softmax and layer norm.
 
 mod kernel;
+mod pipelined;
 mod summary;
 
 use super::lines::{Lines, invalid, matching_lines};

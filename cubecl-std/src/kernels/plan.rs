@@ -51,8 +51,8 @@ pub struct Tiling {
 pub enum Pace {
     OneStep,
     Loop,
-    /// A loop for each thing that is measured, over a copy that a processor keeps in its cache.
-    Passes,
+    /// A processor keeps whole lines in its cache, and a cube takes several.
+    Pipelined,
     Split,
 }
 
@@ -84,6 +84,8 @@ pub(crate) struct Plan {
     pub steps: usize,
     pub split_steps: usize,
     pub splits: usize,
+    /// The lines in each of a cube's pipelines.
+    pub cube_lines: usize,
     cubes: u32,
 }
 
@@ -145,7 +147,7 @@ const BURST_BYTES: usize = 128;
 
 const MAX_ITEMS: usize = 16;
 
-/// The most that a unit keeps of a line that is taken in [`Pace::Passes`].
+/// The most that a unit keeps of a line that is [`Pace::Pipelined`].
 pub(crate) const CACHED_ITEMS: usize = 4096;
 
 /// A line of up to this many steps is done before a second launch would have started.
@@ -203,6 +205,7 @@ impl Tiling {
         let most_items = match self.purpose {
             // Longer runs would leave a store's memory sectors half filled.
             Purpose::Scan if !self.across && device.costs.simd_planes => 1,
+            Purpose::Normalize if !self.across && device.costs.simd_planes => 4,
             Purpose::Scan if !self.across => (32 / vector_bytes).min(8),
             _ => (heuristics.tile_bytes / (self.width * accumulator.size())).clamp(1, MAX_ITEMS),
         };
@@ -244,7 +247,7 @@ impl Plan {
         let steps = vectors.div_ceil(tiling.step()).max(1);
         // A processor's step is far shorter, and it has few cores to fill.
         let unsplit_steps =
-            if client.capabilities().costs.simd_planes { 512 } else { UNSPLIT_STEPS };
+            if client.capabilities().costs.simd_planes { 1024 } else { UNSPLIT_STEPS };
         let busy_cubes = Heuristics::of(client).busy_units / tiling.units() as usize;
         let mut splits =
             if steps > unsplit_steps { (busy_cubes / cubes).clamp(1, steps) } else { 1 };
@@ -264,13 +267,24 @@ impl Plan {
             && steps * tiling.items <= CACHED_ITEMS;
         let pace = match (steps, splits) {
             (1, _) => Pace::OneStep,
-            (_, 1) if is_cached => Pace::Passes,
+            (_, 1) if is_cached => Pace::Pipelined,
             (_, 1) => Pace::Loop,
             _ => Pace::Split,
         };
+        // The first and last lines of a pipeline overlap nothing, so it takes as many as leave work to share.
+        let cube_lines =
+            if pace == Pace::Pipelined { (cubes / busy_cubes as u32).clamp(1, 64) } else { 1 };
+        let cubes = cubes.div_ceil(cube_lines);
         let whole =
             tiling.dense && !tiling.ragged && lines.len == steps * tiling.step() * tiling.run();
-        Ok(Self { tiling: Tiling { pace, whole, ..tiling }, steps, split_steps, splits, cubes })
+        Ok(Self {
+            tiling: Tiling { pace, whole, ..tiling },
+            steps,
+            split_steps,
+            splits,
+            cube_lines: cube_lines as usize,
+            cubes,
+        })
     }
 
     pub(crate) fn cube_count(&self) -> CubeCount {

@@ -13,17 +13,43 @@ use cubecl_core::target::capabilities;
 #[derive(CubeType, CubeLaunch)]
 pub struct Placement {
     pub offset: usize,
-    pub stride: usize,
+    stride: usize,
     /// Whether a vector of the input's lies in one piece here too.
     #[cube(comptime)]
     pub vectors: bool,
+    /// See [`Tiling::dense`].
+    #[cube(comptime)]
+    dense: bool,
+}
+
+#[cube]
+impl Placement {
+    fn stride(&self) -> usize {
+        if self.dense { 1 } else { self.stride }
+    }
+}
+
+impl Tiling {
+    /// The argument for `lines`, which may or may not have the input's `vectors`.
+    pub(crate) fn placement(
+        self,
+        lines: &Lines<'_>,
+        vectors: bool,
+    ) -> impl Argument<Placement> + Argument<&'static Placement> + use<> {
+        PlacementLaunch::new(
+            lines.binding.offset,
+            lines.stride,
+            vectors,
+            self.dense && lines.stride == 1,
+        )
+    }
 }
 
 /// The sizes of a launch.
 #[derive(CubeType, CubeLaunch)]
 pub struct Work {
     input: Placement,
-    lines: usize,
+    pub lines: usize,
     len: usize,
     /// The elements in all of a line's steps. As an argument, it makes `usize` wide enough for them.
     padded_len: usize,
@@ -34,7 +60,7 @@ impl Plan {
     /// The argument that has a kernel work on `input`, for which this is the plan.
     pub(crate) fn work(&self, input: &Lines<'_>) -> impl Argument<Work> + use<> {
         let padded_len = self.steps * self.tiling.step() * self.tiling.run();
-        let placement = PlacementLaunch::new(input.binding.offset, input.stride, true);
+        let placement = self.tiling.placement(input, true);
         WorkLaunch::new(placement, input.count(), input.len, padded_len, self.split_steps)
     }
 
@@ -49,7 +75,7 @@ impl Plan {
             true => other.are_in_step_with(input, width),
             false => other.hold_vectors(width, across),
         };
-        PlacementLaunch::new(other.binding.offset, other.stride, vectors)
+        self.tiling.placement(other, vectors)
     }
 }
 
@@ -98,6 +124,16 @@ impl Worker {
             false => (UNIT_POS / tiling.team.size, UNIT_POS % tiling.team.size),
         };
         let group = CUBE_POS_X as usize * tiling.teams as usize + team as usize;
+        Self::of_group(input, &work, (group, member), tiling)
+    }
+
+    /// A `member` of the team for any `group` of lines.
+    pub fn of_group<E: Numeric>(
+        input: &Tensor<E>,
+        work: &Work,
+        (group, member): (usize, u32),
+        #[comptime] tiling: Tiling,
+    ) -> Self {
         let groups = work.lines / tiling.lines();
         let line = group.min(groups - 1) * tiling.lines();
         let start = work.input.offset + offset_of(input, line);
@@ -117,7 +153,7 @@ impl Worker {
             end_step,
             groups,
             start,
-            stride: if tiling.dense { 1 } else { work.input.stride },
+            stride: work.input.stride(),
             skew: if tiling.ragged { start % tiling.width } else { 0 },
             tiling,
         }
@@ -233,13 +269,18 @@ impl Worker {
         vector: usize,
     ) -> Vector<E, N> {
         if at.vectors {
-            return self.load::<E, N>(table.with_vector_size::<N>(), vector, at.offset, at.stride);
+            return self.load::<E, N>(
+                table.with_vector_size::<N>(),
+                vector,
+                at.offset,
+                at.stride(),
+            );
         }
         let mut values = Vector::default();
         #[unroll]
         for lane in 0..N::value() {
             let position = self.position(vector, lane).min(self.len - 1);
-            values.insert(lane, table[at.offset + position * at.stride]);
+            values.insert(lane, table[at.offset + position * at.stride()]);
         }
         values
     }
@@ -269,13 +310,13 @@ impl Worker {
     ) {
         let whole = self.holds(vector, 0) & self.holds(vector, N::value() - 1);
         if at.vectors && self.active && whole {
-            let index = self.index(vector, starts.extract(0), at.stride);
+            let index = self.index(vector, starts.extract(0), at.stride());
             output.with_vector_size_mut::<N>()[index] = value;
         } else if !at.vectors || self.tiling.ragged {
             #[unroll]
             for lane in 0..N::value() {
                 if self.active & self.holds(vector, lane) {
-                    let along = self.position(vector, lane) * at.stride;
+                    let along = self.position(vector, lane) * at.stride();
                     output[starts.extract(lane % L::value()) + along] = value.extract(lane);
                 }
             }
@@ -301,7 +342,7 @@ impl Worker {
         starts: Vector<usize, L>,
         result: Vector<O, L>,
     ) {
-        let along = CUBE_POS_Y as usize * at.stride;
+        let along = CUBE_POS_Y as usize * at.stride();
         if at.vectors {
             output.with_vector_size_mut::<L>()[(starts.extract(0) + along) / L::value()] = result;
         } else {

@@ -1,10 +1,11 @@
 //! Softmax and layer norm: summarise each line, and then scale it.
 
+use super::pipelined::pipelined;
 use super::summary::{Norm, Origin, Summary};
 use crate::kernels::fold::widened;
 use crate::kernels::lines::{Lines, Workspace, from_start};
-use crate::kernels::plan::{CACHED_ITEMS, Pace, Plan, Purpose, Tiling};
-use crate::kernels::worker::{Placement, PlacementLaunch, Work, Worker};
+use crate::kernels::plan::{Pace, Plan, Purpose, Tiling};
+use crate::kernels::worker::{Placement, Work, Worker};
 use cubecl_core::prelude::*;
 use cubecl_core::{Elem, Error};
 
@@ -57,6 +58,28 @@ fn join_splits<E: Float, A: Float, L: Size>(
     own
 }
 
+/// A line of weights or biases.
+pub(super) type Table<'a, E> = Option<(&'a [E], &'a Placement)>;
+
+/// The result for a centred `value`, which is a `vector` of the worker's line.
+#[cube]
+pub(super) fn finished<E: Float, A: Float, N: Size>(
+    mut value: Vector<A, N>,
+    (factor, term): (Vector<A, N>, Vector<A, N>),
+    (weight, bias): (Table<'_, E>, Table<'_, E>),
+    (worker, vector): (&Worker, usize),
+    #[comptime] norm: Norm,
+) -> Vector<A, N> {
+    value = if norm == Norm::Layer { fma(value, factor, term) } else { value * factor };
+    if let Some((table, at)) = weight {
+        value *= Vector::<A, N>::cast_from(worker.look_up::<E, N>(table, at, vector));
+    }
+    if let Some((table, at)) = bias {
+        value += Vector::<A, N>::cast_from(worker.look_up::<E, N>(table, at, vector));
+    }
+    value
+}
+
 #[cube(launch_unchecked)]
 fn normalize<E: Float, A: Float, O: Numeric, N: Size, L: Size>(
     input: &Tensor<E>,
@@ -76,8 +99,6 @@ fn normalize<E: Float, A: Float, O: Numeric, N: Size, L: Size>(
     let worker = Worker::new(input, work, tiling);
     let origin = Origin::<E, L>::new::<N>(input, &worker, least_size, norm);
     let mut tile = Array::new(tiling.items);
-    let mut kept =
-        Array::new(comptime!(if tiling.pace == Pace::Passes { CACHED_ITEMS } else { 0 }));
     let summary = match tiling.pace {
         Pace::OneStep => {
             tile = origin.read::<A, N>(input, &worker, 0);
@@ -85,41 +106,27 @@ fn normalize<E: Float, A: Float, O: Numeric, N: Size, L: Size>(
                 ((&origin, A::cast_from(worker.len)), comptime!((norm, tiling.team)));
             Summary::<A, L>::of_tiles::<E, N>(&mut tile, start, (&worker, 0), team, tiling)
         }
-        Pace::Loop => Summary::<A, L>::of_split::<E, N>(input, (&origin, &worker), norm, tiling),
-        Pace::Passes => {
-            Summary::of_passes::<E, N>(input, &mut kept, (&origin, &worker), norm, tiling)
+        Pace::Loop | Pace::Pipelined => {
+            Summary::<A, L>::of_split::<E, N>(input, (&origin, &worker), norm, tiling)
         }
         Pace::Split => join_splits::<E, A, L>(summaries.unwrap(), (&origin, &worker), norm, tiling),
     };
-    let (factor, term) = match norm {
-        Norm::Softmax => (summary.spread.recip(), Vector::default()),
-        Norm::Layer => summary.standardizing(epsilon, least_size),
-    };
+    let (factor, term) = summary.normalizing((epsilon, least_size), norm);
     let (factor, term) = (Vector::<A, N>::cast_from(factor), Vector::<A, N>::cast_from(term));
     let starts = worker.starts::<O, L>(output, at);
-    let rereads = comptime!(matches!(tiling.pace, Pace::Loop | Pace::Split));
     // Backwards, since what was read last is likeliest to be in the cache.
     for step in (worker.first_step..worker.end_step).rev() {
-        // A processor writes faster forwards.
-        let step = if tiling.pace == Pace::Passes { worker.end_step - 1 - step } else { step };
-        if rereads {
+        if tiling.pace != Pace::OneStep {
             tile = origin.read::<A, N>(input, &worker, step);
         }
         #[unroll]
         for item in 0..tiling.items {
             let (vector, mut value) = (worker.vector(step, item), tile[item]);
-            if rereads {
+            if tiling.pace != Pace::OneStep {
                 value = summary.centred::<N>(value, norm);
-            } else if tiling.pace == Pace::Passes {
-                value = kept[step * tiling.items + item];
             }
-            value = if norm == Norm::Layer { fma(value, factor, term) } else { value * factor };
-            if let Some((table, at)) = weight {
-                value *= Vector::<A, N>::cast_from(worker.look_up::<E, N>(table, at, vector));
-            }
-            if let Some((table, at)) = bias {
-                value += Vector::<A, N>::cast_from(worker.look_up::<E, N>(table, at, vector));
-            }
+            value =
+                finished::<E, A, N>(value, (factor, term), (weight, bias), (&worker, vector), norm);
             worker.write::<O, N, L>(output, at, starts, vector, Vector::cast_from(value));
         }
     }
@@ -168,9 +175,33 @@ pub(crate) unsafe fn launch(
     let [weight, bias] = tables.map(|table| {
         let table = table?;
         let vectors = !tiling.across && !tiling.ragged && table.hold_vectors(tiling.width, false);
-        let at = PlacementLaunch::new(table.binding.offset, table.stride, vectors);
-        Some((from_start(table.binding), at))
+        Some((from_start(table.binding), tiling.placement(&table, vectors)))
     });
+    if tiling.pace == Pace::Pipelined {
+        let (work, at, small) =
+            (plan.work(input), plan.place(out, input), (epsilon, epsilon.sqrt()));
+        // SAFETY: as below.
+        return unsafe {
+            pipelined::launch_unchecked(
+                client,
+                count,
+                dim,
+                input.firsts(),
+                work,
+                plan.cube_lines,
+                weight,
+                bias,
+                small,
+                out.firsts(),
+                at,
+                norm,
+                tiling,
+                elem,
+                kept,
+                out.binding.elem,
+            )
+        };
+    }
     // SAFETY: a worker keeps to its lines, and the caller vouches for those.
     unsafe {
         normalize::launch_unchecked(

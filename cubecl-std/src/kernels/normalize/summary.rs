@@ -120,6 +120,24 @@ impl<A: Float, L: Size> Summary<A, L> {
         }
     }
 
+    /// The start of a summary of `count` elements, from the `most` that any is, or for layer norm its size.
+    pub fn up_to<E: Float>(
+        most: Vector<A, L>,
+        count: A,
+        origin: &Origin<E, L>,
+        #[comptime] norm: Norm,
+    ) -> Self {
+        let mut summary = Self::empty::<E>(origin, norm);
+        summary.count = Vector::new(count);
+        if norm == Norm::Softmax {
+            summary.centre = most.max(summary.centre);
+        } else {
+            summary.scale = origin.scale::<A>(most.max(origin.first::<A>().abs()));
+            summary.centre = origin.first::<A>() * summary.scale;
+        }
+        summary
+    }
+
     /// `exp(x - centre)` or `x * scale - centre`.
     pub fn centred<N: Size>(&self, x: Vector<A, N>, #[comptime] norm: Norm) -> Vector<A, N> {
         let centre = Vector::<A, N>::cast_from(self.centre);
@@ -138,20 +156,19 @@ impl<A: Float, L: Size> Summary<A, L> {
         #[comptime] (norm, team): (Norm, Team),
         #[comptime] tiling: Tiling,
     ) -> Self {
-        let mut summary = Self::empty::<E>(origin, norm);
-        summary.count = Vector::new(count);
-        if norm == Norm::Softmax {
-            let own = fold_tile::<A, L, N>(tile, tiling.items, Fold::Max);
-            summary.centre = team_fold::<A, L>(own, Fold::Max, team).max(summary.centre);
+        let most = if norm == Norm::Softmax {
+            team_fold::<A, L>(fold_tile::<A, L, N>(tile, tiling.items, Fold::Max), Fold::Max, team)
         } else {
-            let (mut sizes, mut offsets) = (Vector::<A, N>::default(), Vector::<A, N>::default());
+            let mut sizes = Vector::<A, N>::default();
             #[unroll]
             for item in 0..tiling.items {
                 sizes = sizes.max(tile[item].abs());
             }
-            let size = gathered::<A, L, N>(sizes, Fold::Max, team);
-            summary.scale = origin.scale::<A>(size.max(origin.first::<A>().abs()));
-            summary.centre = origin.first::<A>() * summary.scale;
+            gathered::<A, L, N>(sizes, Fold::Max, team)
+        };
+        let mut summary = Self::up_to::<E>(most, count, origin, norm);
+        if norm == Norm::Layer {
+            let mut offsets = Vector::<A, N>::default();
             #[unroll]
             for item in 0..tiling.items {
                 offsets += summary.centred::<N>(tile[item], norm);
@@ -178,64 +195,8 @@ impl<A: Float, L: Size> Summary<A, L> {
         summary
     }
 
-    /// [`of_tiles`](Self::of_tiles) for a whole line, which it leaves in `kept`.
-    pub fn of_passes<E: Float, N: Size>(
-        input: &[E],
-        kept: &mut [Vector<A, N>],
-        (origin, worker): (&Origin<E, L>, &Worker),
-        #[comptime] norm: Norm,
-        #[comptime] tiling: Tiling,
-    ) -> Self {
-        let (mut summary, items, team) =
-            (Self::empty::<E>(origin, norm), tiling.items, tiling.team);
-        summary.count = Vector::new(A::cast_from(worker.len));
-        let mut most = Vector::new(A::min_value());
-        for step in 0..worker.end_step {
-            let mut tile = origin.read::<A, N>(input, worker, step);
-            #[unroll]
-            for item in 0..items {
-                kept[step * items + item] = tile[item];
-                tile[item] = if norm == Norm::Layer { tile[item].abs() } else { tile[item] };
-            }
-            most = most.max(fold_tile::<A, L, N>(&tile, items, Fold::Max));
-        }
-        most = team_fold::<A, L>(most, Fold::Max, team);
-        if norm == Norm::Softmax {
-            summary.centre = most;
-        } else {
-            summary.scale = origin.scale::<A>(most.max(Vector::default()));
-            summary.centre = origin.first::<A>() * summary.scale;
-            let mut offsets = Array::<Vector<A, N>>::new(CHAINS);
-            for step in 0..worker.end_step {
-                #[unroll]
-                for item in 0..items {
-                    offsets[item % CHAINS] += summary.centred::<N>(kept[step * items + item], norm);
-                }
-            }
-            summary.centre += total::<A, L, N>(&offsets, team) * summary.share();
-        }
-        let (mut sums, mut squares) = (Array::new(CHAINS), Array::<Vector<A, N>>::new(CHAINS));
-        for step in 0..worker.end_step {
-            #[unroll]
-            for item in 0..items {
-                let mut value = summary.centred::<N>(kept[step * items + item], norm);
-                if norm == Norm::Layer {
-                    value =
-                        worker.masked::<A, N>(value, worker.vector(step, item), Vector::default());
-                    squares[item % CHAINS] = fma(value, value, squares[item % CHAINS]);
-                }
-                kept[step * items + item] = value;
-                sums[item % CHAINS] += value;
-            }
-        }
-        summary.residual = total::<A, L, N>(&sums, team);
-        summary.spread =
-            if norm == Norm::Layer { total::<A, L, N>(&squares, team) } else { summary.residual };
-        summary
-    }
-
     /// Each element's weight in a mean.
-    fn share(&self) -> Vector<A, L> {
+    pub fn share(&self) -> Vector<A, L> {
         self.count.max(Vector::new(A::new(1.0))).recip()
     }
 
@@ -325,8 +286,15 @@ impl<A: Float, L: Size> Summary<A, L> {
     }
 
     /// The factor and then the term that make a [`centred`](Self::centred) element of a whole line
-    /// its layer norm.
-    pub fn standardizing(&self, epsilon: f32, least_size: f32) -> (Vector<A, L>, Vector<A, L>) {
+    /// its `norm`.
+    pub fn normalizing(
+        &self,
+        (epsilon, least_size): (f32, f32),
+        #[comptime] norm: Norm,
+    ) -> (Vector<A, L>, Vector<A, L>) {
+        if norm == Norm::Softmax {
+            return (self.spread.recip(), Vector::default());
+        }
         let (mean, scale) = (self.residual * self.share(), self.scale);
         let mut square = self.spread * self.share() - mean * mean;
         square += scale * A::cast_from(epsilon) * scale;
@@ -339,17 +307,6 @@ impl<A: Float, L: Size> Summary<A, L> {
         let factor = square.sqrt().recip();
         (factor, -mean * factor)
     }
-}
-
-/// The sums that a pass keeps apart, so that an addition need not wait for the one before.
-const CHAINS: usize = 4;
-
-#[cube]
-fn total<A: Float, L: Size, N: Size>(
-    chains: &[Vector<A, N>],
-    #[comptime] team: Team,
-) -> Vector<A, L> {
-    team_fold::<A, L>(fold_tile::<A, L, N>(chains, CHAINS, Fold::Sum), Fold::Sum, team)
 }
 
 /// The `fold` of each line's lanes, over the team. The identity is 0.
