@@ -1,6 +1,6 @@
 //! A loaded kernel, and one launch of it.
 
-use crate::codegen::{ENTRY, Source};
+use crate::codegen::{ENTRY, Source, is_loop};
 use crate::pool::{self, Pool};
 use cubecl_ir::{FaultSite, Inst, Kernel, Op, Space};
 use cubecl_runtime::Error;
@@ -82,7 +82,7 @@ impl Program {
         let mut plane_work = 1_u64;
         Inst::visit(&kernel.body, &mut |inst| {
             plane_work +=
-                if matches!(inst.op, Op::Loop(..) | Op::Matrix(_)) { SOLO_WORK } else { 1 };
+                if is_loop(&inst.op) || matches!(inst.op, Op::Matrix(_)) { SOLO_WORK } else { 1 };
         });
         let written = kernel.memories.iter().filter_map(|memory| match memory.space {
             Space::Global { binding, writable: true } => Some(binding as usize),

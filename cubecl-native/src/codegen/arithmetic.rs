@@ -127,7 +127,8 @@ impl Generator<'_> {
         match shape.step() {
             Some(Step::Variable) => self.define_step(result, &self.step_of(op)?),
             None if elem == Bool => {
-                self.mask_of(op).into_iter().for_each(|mask| self.define_mask(result, &mask));
+                let mask = self.hoisted.get(&result).cloned().or_else(|| self.mask_of(op));
+                mask.into_iter().for_each(|mask| self.define_mask(result, &mask));
             }
             _ => {}
         }
@@ -171,6 +172,20 @@ impl Generator<'_> {
         })
     }
 
+    /// The type in which the prelude compares two ramps, and its arguments for each.
+    pub(super) fn ramps(&mut self, a: Value, b: Value) -> (Elem, [String; 2]) {
+        let (elem, bits) = (self.elem(a), self.elem(a).unsigned());
+        let wider = if bits == U32 { "u64, WHOLE" } else { "unsigned __int128, BY_HALVES" };
+        self.instances.insert(format!("RAMPS({bits}, {wider})"));
+        // Flipping the sign's bit gives signed numbers the order of unsigned ones.
+        let flip = if elem.is_signed() {
+            format!(" ^ {:#x}u", 1_u64 << (elem.bits() - 1))
+        } else {
+            String::new()
+        };
+        (bits, [a, b].map(|x| format!("{}{flip}, {}", self.scalar(x), self.step(x))))
+    }
+
     /// The mask of a comparison of ramps, or of logic on such masks.
     fn mask_of(&mut self, op: &Op) -> Option<String> {
         let has_mask = |value| self.is_uniform(value) || self.masks.contains(&value);
@@ -184,16 +199,9 @@ impl Generator<'_> {
                 format!("BLEND(u32, {}, {}, {})", self.bits(test), self.bits(a), self.bits(b))
             }
             Op::Compare(op, a, b) if is_ramp(a) && is_ramp(b) => {
-                let (elem, bits) = (self.elem(a), self.elem(a).unsigned());
-                // Flipping the sign's bit gives signed numbers the order of unsigned ones.
-                let sign = u64::from(elem.is_signed()) << (elem.bits() - 1);
-                let flip = if sign == 0 { String::new() } else { format!(" ^ {sign:#x}u") };
                 // A ramp is likeliest to be below a bound that is not constant, and that is tested first.
                 let is_bound = self.is_uniform(a) && self.kernel[a].constant.is_none();
-                let gap = u32::from(op == CompareOp::Lt);
-                let [a, b] = [a, b].map(|x| format!("{}{flip}, {}", self.scalar(x), self.step(x)));
-                let wider = if bits == U32 { "u64, WHOLE" } else { "unsigned __int128, BY_HALVES" };
-                self.instances.insert(format!("RAMPS({bits}, {wider})"));
+                let (gap, (bits, [a, b])) = (u32::from(op == CompareOp::Lt), self.ramps(a, b));
                 match op {
                     CompareOp::Eq => format!("equal_{bits}({a}, {b})"),
                     CompareOp::Ne => format!("{FULL} ^ equal_{bits}({a}, {b})"),

@@ -1,8 +1,9 @@
 //! What is around a plane's code: the loops over cubes and planes, and the function's memories.
 
+use super::span::Hoisted;
 use super::text::{indented, list};
-use super::{ALIGNMENT, ENTRY, Emitted, Generator, Source};
-use cubecl_ir::{Builtin, Elem, Inst, Kernel, Memory, MemoryId, Op, Space};
+use super::{ALIGNMENT, ENTRY, Emitted, Generator, Source, contains, is_loop};
+use cubecl_ir::{Builtin, Elem, Kernel, Memory, MemoryId, Op, Space};
 
 /// The narrowest plane that the prelude has.
 const LEAST_LANES: u32 = 4;
@@ -10,17 +11,11 @@ const LEAST_LANES: u32 = 4;
 /// A buffer this large would not stay in the cache until it is read.
 const STREAMED_BYTES: u32 = 32 << 20;
 
-fn contains(kernel: &Kernel, test: impl Fn(&Op) -> bool) -> bool {
-    let mut found = false;
-    Inst::visit(&kernel.body, &mut |inst| found |= test(&inst.op));
-    found
-}
-
 /// A kernel that cannot tell how wide its planes are may get narrower ones, so that each lies in one row of
 /// the cube, and its units' positions are consecutive.
 pub(super) fn fitting_lanes(kernel: &Kernel, lanes: u32) -> u32 {
     use Builtin::{PlaneDim, PlanePos, UnitPosPlane};
-    let can_tell = contains(kernel, |op| {
+    let can_tell = contains(&kernel.body, |op| {
         matches!(op, Op::Plane(_) | Op::Matrix(_) | Op::Builtin(PlaneDim | PlanePos | UnitPosPlane))
             || *op == Op::Barrier(cubecl_ir::Barrier::Plane)
     });
@@ -59,8 +54,13 @@ impl Generator<'_> {
         self.kernel_body()?;
         let frame_bytes = self.save_live_variables();
         let Arrays { parameters, arguments, of_plane, scratch_bytes } = self.arrays(frame_bytes);
-        let (stack_bytes, body) = (self.body.variable_bytes(lanes), self.body.take_lines());
-        let opening = [of_plane, Vec::from_iter(self.positions.iter().cloned()), slots].concat();
+        let body = self.body.take_lines();
+        let mut opening =
+            [of_plane, Vec::from_iter(self.positions.iter().cloned()), slots].concat();
+        opening.insert(0, self.plane_loop());
+        let mut cube = self.span(&opening)?;
+        cube.extend(self.scheduled(opening, body));
+        let stack_bytes = self.body.variable_bytes(lanes);
 
         let (name, common) =
             (kernel.entry_point(), "const Launch* launch, u64 first, u64 end, Fault* fault");
@@ -73,7 +73,7 @@ impl Generator<'_> {
             include_str!("prelude.h"),
             String::from_iter(self.instances.iter().flat_map(|line| [line, "\n"])),
             list([common.into()].into_iter().chain(parameters)),
-            indented(&self.cubes(opening, body)),
+            indented(&self.grid(cube)),
             list(["launch, first, end, fault".into()].into_iter().chain(arguments)),
         );
         Ok(Source { text, scratch_bytes, stack_bytes })
@@ -103,29 +103,25 @@ impl Generator<'_> {
         arrays
     }
 
-    /// The rows of units that run one after another across neighbouring cubes, so that memory is read in
-    /// long lines. A kernel that shares memory or has a loop may reuse a cube's data, and takes cubes whole.
-    fn rows(&self) -> u32 {
-        let (kernel, width) = (self.kernel, self.kernel.cube_dim[0]);
-        let shares = kernel.memories.iter().any(|memory| matches!(memory.space, Space::Shared(_)));
-        // Prints would come in another order.
-        let is_simple = kernel.prints.is_empty()
-            && !contains(kernel, |op| matches!(op, Op::Loop(..) | Op::Barrier(_)));
-        if is_simple && !shares && width.is_multiple_of(self.lanes) {
-            kernel.units() / width
-        } else {
-            1
-        }
+    /// Whether a row of units may run on across neighbouring cubes, so that memory is read in long lines. A
+    /// kernel that shares memory or has a loop may reuse a cube's data, and prints keep a cube's order.
+    fn runs_by_rows(&self) -> bool {
+        let kernel = self.kernel;
+        kernel.cube_dim[0].is_multiple_of(self.lanes)
+            && kernel.prints.is_empty()
+            && !kernel.memories.iter().any(|memory| matches!(memory.space, Space::Shared(_)))
+            && !contains(&kernel.body, |op| is_loop(op) || matches!(op, Op::Barrier(_)))
     }
 
     /// The buffers that are never read, by a kernel that is likely to fill one cache line before the next.
     fn only_written(&self) -> Vec<MemoryId> {
         let kernel = self.kernel;
-        let is_line = self.planes / self.rows() * self.lanes == kernel.cube_dim[0];
-        let is_in_order =
-            self.planes == 1 || is_line && !contains(kernel, |op| matches!(op, Op::Loop(..)));
+        let is_in_order = self.planes == 1 || self.runs_by_rows();
         let is_read = |id| {
-            contains(kernel, |op| matches!(op, Op::Load(at) | Op::Atomic(_, at) if at.memory == id))
+            contains(
+                &kernel.body,
+                |op| matches!(op, Op::Load(at) | Op::Atomic(_, at) if at.memory == id),
+            )
         };
         let suits = |(id, memory): (_, &Memory)| {
             let is_written = matches!(memory.space, Space::Global { writable: true, .. });
@@ -134,9 +130,37 @@ impl Generator<'_> {
         (0..).map(MemoryId).zip(&kernel.memories).filter_map(suits).collect()
     }
 
-    /// The function's lines, from those that start a plane and those of its body.
-    fn cubes(&self, opening: Vec<String>, body: Vec<String>) -> Vec<String> {
-        let (rows, planes) = (self.rows(), self.planes / self.rows());
+    fn rows(&self) -> u32 {
+        if self.runs_by_rows() { self.kernel.units() / self.kernel.cube_dim[0] } else { 1 }
+    }
+
+    fn plane_loop(&self) -> String {
+        let planes = self.planes / self.rows();
+        format!(
+            "for (u32 in_row = 0; in_row < {planes}; in_row++) {{
+\
+             const u32 plane = row * {planes} + in_row;
+u32 turns = 0;"
+        )
+    }
+
+    /// What runs a span's cubes in place of one, where it can. `opening` starts each plane.
+    fn span(&mut self, opening: &[String]) -> Emitted<Vec<String>> {
+        let hoisted = if self.runs_by_rows() { self.hoist_checks()? } else { None };
+        let Some(Hoisted { test, masks }) = hoisted else { return Ok(Vec::new()) };
+        self.hoisted = masks;
+        self.kernel_body()?;
+        let before = "if (is_settled) {
+for (const u32 after = cube_x + cubes; cube_x < after; cube_x++) {";
+        // A long span that fails is tried again as one cube.
+        let after = "}\n}\n}\nif (is_settled || cubes > 1) {\ncube_x--;\ncontinue;\n}";
+        Ok([test, vec![before.into()], opening.into(), self.body.take_lines(), vec![after.into()]]
+            .concat())
+    }
+
+    /// The function's lines, around those for one row of a `cube`, or all of it.
+    fn grid(&self, cube: Vec<String>) -> Vec<String> {
+        let rows = self.rows();
         let words =
             self.words.iter().map(|at| format!("const u32 word_{at} = launch->words[{at}];"));
         let streams = self.streamed.iter().filter_map(|&id| {
@@ -156,16 +180,11 @@ impl Generator<'_> {
              for (u64 line = first - start_x; line < end; line += count_x, start_x = 0) {{\n\
              const u32 end_x = end - line < count_x ? end - line : count_x;\n\
              for (u32 row = 0; row < {rows}; row++) {{\n\
-             for (u32 cube_x = start_x; cube_x < end_x; cube_x++) {{\n\
+             for (u32 cube_x = start_x, wanted = 1; cube_x < end_x; cube_x++) {{\n\
              if (UNLIKELY(line + cube_x >= STOP)) {};",
             if rows == 1 { "return" } else { "break" }
         );
-        let plane = format!(
-            "for (u32 in_row = 0; in_row < {planes}; in_row++) {{\n\
-             const u32 plane = row * {planes} + in_row;\nu32 turns = 0;"
-        );
         let after = "}\n}\nif (++cube_y == count_y) cube_y = 0, cube_z++;\n}".into();
-        let scheduled = self.scheduled([vec![plane], opening].concat(), body);
-        words.chain(streams).chain([before]).chain(scheduled).chain([after]).collect()
+        words.chain(streams).chain([before]).chain(cube).chain([after]).collect()
     }
 }

@@ -13,6 +13,7 @@ mod matrix;
 mod memory;
 mod plane;
 mod shape;
+mod span;
 mod suspend;
 #[cfg(test)]
 mod tests;
@@ -51,6 +52,22 @@ pub(crate) fn generate(kernel: &Kernel, lanes: u32) -> Result<Source, Error> {
     })
 }
 
+/// Whether a loop's body can come round again. One that cannot is how a block is left early.
+fn iterates(body: &[Inst]) -> bool {
+    !matches!(body.last(), Some(Inst { op: Op::Break(_), .. }))
+}
+
+pub(crate) fn is_loop(op: &Op) -> bool {
+    matches!(op, Op::Loop(_, body) if iterates(body))
+}
+
+/// Whether any instruction of `region`, however deeply nested, passes `test`.
+fn contains(region: &[Inst], test: impl Fn(&Op) -> bool) -> bool {
+    let mut found = false;
+    Inst::visit(region, &mut |inst| found |= test(&inst.op));
+    found
+}
+
 /// Names what cannot be expressed.
 struct Unsupported(String);
 
@@ -77,6 +94,8 @@ struct Generator<'k> {
     body: Body,
     suspensions: Vec<suspend::Suspension>,
     may_trap: bool,
+    /// In the copy for a [`span`], the masks that its test has settled.
+    hoisted: FxHashMap<Value, String>,
     /// See [`elementwise`].
     unshuffled: FxHashSet<InstId>,
     /// The buffers that are written past the cache, if they are large.
@@ -85,10 +104,10 @@ struct Generator<'k> {
 
 impl<'k> Generator<'k> {
     fn new(kernel: &'k Kernel, lanes: u32) -> Self {
-        let (shapes, mut may_trap) = (Shapes::of(kernel, lanes), false);
-        Inst::visit(&kernel.body, &mut |inst| may_trap |= matches!(inst.op, Op::Assert(..)));
+        let shapes = Shapes::of(kernel, lanes);
         Self {
-            may_trap,
+            may_trap: contains(&kernel.body, |op| matches!(op, Op::Assert(..))),
+            hoisted: FxHashMap::default(),
             unshuffled: elementwise::accesses(kernel, &shapes),
             streamed: Vec::new(),
             kernel,

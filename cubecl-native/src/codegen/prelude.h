@@ -410,18 +410,17 @@ INLINE f32v log2_f32v(f32v x) {
         if (is_less) return bits(is_equal ? COMPARE(as, <=, bs) : COMPARE(as, <, bs)); \
         return bits(COMPARE(as, ==, bs));                                           \
     }                                                                               \
-    INLINE bool ends_below_##T(T a, T a_step, T b, T b_step, T gap) {               \
-        return a + (Wider)a_step * (LANES - 1) + gap <= b &&                        \
-               b + (Wider)b_step * (LANES - 1) <= (T)-1;                            \
+    INLINE bool ends_below_##T(T a, T a_step, T b, T b_step, T gap, u32 last) {     \
+        return a + (Wider)a_step * last + gap <= b && b + (Wider)b_step * last <= (T)-1; \
     }                                                                               \
     INLINE u32 less_##T(T a, T a_step, T b, T b_step, T gap) {                      \
-        if (LIKELY(ends_below_##T(a, a_step, b, b_step, gap))) return FULL;         \
-        if (LIKELY(ends_below_##T(b, b_step, a, a_step, !gap))) return 0;           \
+        if (LIKELY(ends_below_##T(a, a_step, b, b_step, gap, LANES - 1))) return FULL;         \
+        if (LIKELY(ends_below_##T(b, b_step, a, a_step, !gap, LANES - 1))) return 0;           \
         return compare_ramps_##T(a, a_step, b, b_step, 1, !gap);                    \
     }                                                                               \
     INLINE u32 equal_##T(T a, T a_step, T b, T b_step) {                            \
-        if (ends_below_##T(b, b_step, a, a_step, 1)) return 0;                      \
-        if (LIKELY(ends_below_##T(a, a_step, b, b_step, 1))) return 0;              \
+        if (ends_below_##T(b, b_step, a, a_step, 1, LANES - 1)) return 0;                      \
+        if (LIKELY(ends_below_##T(a, a_step, b, b_step, 1, LANES - 1))) return 0;              \
         return compare_ramps_##T(a, a_step, b, b_step, 0, 1);                       \
     }
 #define WHOLE(a, relation, b) (boolv)(a relation b)

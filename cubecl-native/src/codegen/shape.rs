@@ -82,8 +82,9 @@ struct Lifetime {
 #[derive(Clone, Copy)]
 struct Around {
     region: usize,
-    /// The loop whose body it is.
-    repeats: Option<Label>,
+    /// Whether it is the body of a loop or a block, and whether that can come round again.
+    is_body: bool,
+    repeats: bool,
     /// Whether only some of the units that were outside it may be in it.
     diverges: bool,
 }
@@ -110,7 +111,7 @@ impl<'k> Shapes<'k> {
         shapes.find_lifetimes(&kernel.body, &mut Vec::new(), &mut 0);
         while std::mem::take(&mut shapes.has_changed) {
             shapes.regions_entered = 0;
-            shapes.region(&kernel.body, None, false);
+            shapes.region(&kernel.body, false, false);
         }
         shapes
     }
@@ -152,18 +153,19 @@ impl<'k> Shapes<'k> {
         self.ends[own] = *position;
     }
 
-    fn region(&mut self, region: &[Inst], repeats: Option<Label>, diverges: bool) {
-        self.around.push(Around { region: self.regions_entered, repeats, diverges });
+    fn region(&mut self, region: &[Inst], is_body: bool, diverges: bool) {
+        let repeats = is_body && super::iterates(region);
+        self.around.push(Around { region: self.regions_entered, is_body, repeats, diverges });
         self.regions_entered += 1;
         for inst in region {
             match &inst.op {
                 Op::If(condition, ..) => {
                     let diverges = !self.value(*condition).is_uniform();
-                    inst.op.regions().for_each(|arm| self.region(arm, None, diverges));
+                    inst.op.regions().for_each(|arm| self.region(arm, false, diverges));
                 }
-                Op::Loop(label, body) => self.region(body, Some(*label), self.splits(*label)),
+                Op::Loop(label, body) => self.region(body, true, self.splits(*label)),
                 Op::Break(label) => {
-                    let mut arms = self.around.iter().rev().take_while(|one| one.repeats.is_none());
+                    let mut arms = self.around.iter().rev().take_while(|one| !one.is_body);
                     if arms.any(|arm| arm.diverges) {
                         self.has_changed |= self.splitting.insert(*label);
                     }
@@ -187,13 +189,11 @@ impl<'k> Shapes<'k> {
         let within = &self.around[home.as_ref().map_or(0, Vec::len)..];
         let is_masked = within.iter().rposition(|one| one.diverges).is_some_and(|missed| {
             *last_read > self.ends[within[missed].region]
-                || within[..missed].iter().any(|one| one.repeats.is_some())
+                || within[..missed].iter().any(|one| one.repeats)
         });
         let new = if is_masked { Varying } else { self.value(value) };
         // No unit has a value before the first.
-        if is_masked
-            && (*first_set != Some(inst.id) || within.iter().any(|one| one.repeats.is_some()))
-        {
+        if is_masked && (*first_set != Some(inst.id) || within.iter().any(|one| one.repeats)) {
             self.masked.insert(inst.id);
         }
         let old = &mut self.slots[slot.index()];

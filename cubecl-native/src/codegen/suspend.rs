@@ -2,7 +2,7 @@
 //! a frame of its own, and its next turn jumps back there.
 
 use super::text::emit;
-use super::{ALIGNMENT, Generator};
+use super::{ALIGNMENT, Generator, is_loop, iterates};
 use cubecl_ir::{Barrier, BinaryOp, CompareOp, Inst, Kernel, Op, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -48,7 +48,7 @@ fn counts_to_an_end(kernel: &Kernel, body: &[Inst]) -> bool {
     let (mut sets, mut has_loop) = (0, false);
     Inst::visit(body, &mut |inst| {
         sets += u32::from(matches!(inst.op, Op::Set(set, _) if set == slot));
-        has_loop |= matches!(inst.op, Op::Loop(..));
+        has_loop |= is_loop(&inst.op);
     });
     let leaves = *done == test.results.first && matches!(then[..], [Inst { op: Op::Break(_), .. }]);
     counter == get.results.first
@@ -73,7 +73,8 @@ impl Generator<'_> {
     /// resumes from before its first line, since compilers optimise only a loop that has one entry.
     pub(super) fn open_loop(&mut self, body: &[Inst]) {
         // A loop may be endless only because a unit that has yet to run would have faulted.
-        let yields = may_wait(body) || self.may_trap && !counts_to_an_end(self.kernel, body);
+        let yields = iterates(body)
+            && (may_wait(body) || self.may_trap && !counts_to_an_end(self.kernel, body));
         let resumption = self.body.reserve();
         self.body.loops.push(self.body.lines.len());
         emit!(self.body, "for (;;) {{");
