@@ -45,7 +45,7 @@ pub struct Survey {
 impl Survey {
     pub fn take() -> Self {
         let mut names: Vec<_> = cubecl::devices().iter().map(|device| device.id()).collect();
-        for backend in ["cuda", "vulkan", "wgpu"] {
+        for backend in ["cuda", "vulkan", "wgpu", "native"] {
             if !names.iter().any(|name| name.starts_with(backend)) {
                 names.push(backend.into());
             }

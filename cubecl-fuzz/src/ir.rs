@@ -1,6 +1,7 @@
 //! Runs random IR on the interpreter before each pass and after it, and then on `native`.
 
 mod generate;
+mod ramps;
 mod undefined;
 
 use anyhow::{Result, bail, ensure};
@@ -27,7 +28,7 @@ pub struct Case {
 }
 
 fn cubes(kernel: &Kernel) -> [u32; 3] {
-    [UNITS / kernel.units(), 1, 1]
+    if kernel.units() > UNITS { ramps::GRID } else { [UNITS / kernel.units(), 1, 1] }
 }
 
 /// What a launch did. What it writes after a fault is unspecified.
@@ -62,6 +63,24 @@ impl Case {
         let params: Vec<_> = launches.chunks(kernel.param_words as usize).map(Vec::from).collect();
         kernel.assumptions = Assumptions::like(&params[0], cubes(&kernel));
         Self { params, kernel, lacking, buffers }
+    }
+
+    fn of_ramps(seed: u64) -> Self {
+        let mut random = Random::new(seed);
+        let mut kernel = ramps::kernel(&mut random);
+        let params = Vec::from_iter((0..kernel.param_words).map(|_| ramps::edge(&mut random)));
+        if random.one_in(2) {
+            kernel.assumptions = Assumptions::like(&params, ramps::GRID);
+        }
+        let units = kernel.units() * ramps::GRID.iter().product::<u32>();
+        let words = |len: u32| {
+            (
+                Elem::U32,
+                (0..len.next_multiple_of(4)).flat_map(|at| (at * 7 % 1000).to_le_bytes()).collect(),
+            )
+        };
+        let buffers = [ramps::INPUT_LEN, 4 * units, units].map(words).into();
+        Self { kernel, lacking: Vec::new(), buffers, params: vec![params] }
     }
 
     fn device(&self) -> Result<Capabilities> {
@@ -195,13 +214,17 @@ pub fn fuzz(seeds: Range<u64>, on_native: u64) -> Result<()> {
     cubecl_fuzz::watch();
     let on_native = on_native.min(seeds.end - seeds.start);
     let open = |width| cubecl::native::open_with(cubecl::native::Options::new().plane_width(width));
-    let widths = [UNITS, UNITS, 8, 16].into_iter().filter(|_| on_native > 0);
+    let widths = [UNITS, 8, UNITS, 16, 8].into_iter().filter(|_| on_native > 0);
     let (clients, mut faulted) = (widths.map(open).collect::<Result<Vec<_>, _>>()?, 0);
     for seed in seeds.clone() {
         announce(Some(format!("IR seed {seed}")));
         let case = Case::new(seed);
-        let client = clients.get(seed as usize % 4).filter(|_| seed - seeds.start < on_native);
-        let check_native = || client.map_or(Ok(()), |client| case.check_on(client));
+        let client = clients.get(seed as usize % 5).filter(|_| seed - seeds.start < on_native);
+        let check_native = || {
+            client.map_or(Ok(()), |client| {
+                case.check_on(client).and_then(|()| Case::of_ramps(seed).check_on(client))
+            })
+        };
         match case.check().and_then(|faults| check_native().map(|()| faults)) {
             Ok(faults) => faulted += u64::from(faults),
             Err(how) => bail!("MISMATCH: IR seed {seed}, without {:?}: {how}", case.lacking),
@@ -209,6 +232,6 @@ pub fn fuzz(seeds: Range<u64>, on_native: u64) -> Result<()> {
     }
     announce(None);
     println!("IR seeds {seeds:?}, of which {faulted} fault, kept their meaning through every pass");
-    println!("{on_native} of them also ran on native");
+    println!("{on_native} of them also ran on native, each beside a kernel of positions");
     Ok(())
 }

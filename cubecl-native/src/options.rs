@@ -1,7 +1,7 @@
 //! What a program or its environment may choose.
 
 use cubecl_runtime::Error;
-use cubecl_runtime::backend::setting;
+use cubecl_runtime::backend::{is_off, setting};
 use std::ffi::OsString;
 
 const MAX_THREADS: u32 = 4096;
@@ -70,7 +70,7 @@ fn number(
     rule: &str,
     holds: fn(u32) -> bool,
 ) -> Result<Option<u32>, Error> {
-    let (number, given) = match (chosen, setting(variable).filter(|typed| !typed.is_empty())) {
+    let (number, given) = match (chosen, setting(variable).filter(|typed| !is_off(typed))) {
         (Some(number), _) => (Some(number), number.to_string()),
         (None, Some(typed)) => {
             let number = typed.to_str().and_then(|typed| typed.parse().ok());

@@ -42,7 +42,7 @@ fn run() -> Result<(), Box<dyn Error>> {
     let client = cubecl::client()?;
     let side = match client.info().class {
         DeviceClass::Interpreter => 100,
-        DeviceClass::Software => 500,
+        DeviceClass::Processor | DeviceClass::Software => 500,
         _ => 4000,
     };
     let len = side * side;

@@ -89,7 +89,7 @@ fn run() -> Result<(), Box<dyn std::error::Error>> {
     let client = cubecl::client()?;
     let len = match client.info().class {
         DeviceClass::Interpreter => 10_000,
-        DeviceClass::Software => 1_000_000,
+        DeviceClass::Processor | DeviceClass::Software => 1_000_000,
         _ => 30_000_000,
     };
     let numbers: Vec<_> = (0..len).map(|_| fastrand::u32(..100)).collect();

@@ -110,13 +110,14 @@ pub fn client() -> Result<Client, Error> {
 }
 
 fn best(backends: &[Backend], tell: &mut dyn FnMut(String)) -> Result<Client, Error> {
-    let mut found = Vec::new();
+    let (mut found, mut no_native) = (Vec::new(), None);
     for (position, backend) in backends.iter().enumerate() {
         match (backend.devices)() {
             Ok(devices) => found.extend(devices.into_iter().map(|device| (backend, device))),
             Err(error) if (backend.has_gpu)() => {
                 tell(format!("passed over {}: {error}", backend.kind));
             }
+            Err(error) if backend.kind == "native" => no_native = Some(error),
             Err(error) => tracing::info!(backend = backend.kind, %error, "not available"),
         }
         found.sort_by_key(|(_, device)| device.class);
@@ -127,6 +128,10 @@ fn best(backends: &[Backend], tell: &mut dyn FnMut(String)) -> Result<Client, Er
         for (backend, device) in found.extract_if(.., unbeaten) {
             match (backend.open)(device.index) {
                 Ok(client) => {
+                    if let Some(error) = no_native.filter(|_| device.class > DeviceClass::Processor)
+                    {
+                        tell(format!("passed over native: {error}"));
+                    }
                     if backend.kind == "cpu" {
                         tell(INTERPRETER_NOTICE.into());
                     }
@@ -141,8 +146,8 @@ fn best(backends: &[Backend], tell: &mut dyn FnMut(String)) -> Result<Client, Er
     Err(Error::NoDevice("none of them opened".into()))
 }
 
-const INTERPRETER_NOTICE: &str = "no GPU driver was found that works, so kernels run on a slow \
-    interpreter. Set CUBECL_DEVICE to cuda, vulkan or wgpu to see why, or to cpu to hide this.";
+const INTERPRETER_NOTICE: &str = "no GPU driver or C compiler was found that works, so kernels run on \
+    a slow interpreter. Set CUBECL_DEVICE to cuda, vulkan, wgpu or native to see why, or to cpu to hide this.";
 
 #[cfg(test)]
 mod tests {
@@ -193,6 +198,16 @@ mod tests {
         let with_gpu = Backend { has_gpu: || true, ..absent };
         assert_eq!(outcome(&[absent, CPU]).1, [INTERPRETER_NOTICE]);
         assert_eq!(outcome(&[with_gpu, CPU]).1[0], "passed over cuda: no device: too old");
+    }
+
+    #[test]
+    fn a_missing_compiler_is_mentioned_only_if_the_device_is_slower_for_it() {
+        let devices = || Err(Error::NoDevice("install GCC".into()));
+        let native = || Backend { kind: "native", devices, ..CPU };
+        let integrated =
+            Backend { kind: "vulkan", devices: || card(DeviceClass::IntegratedGpu), ..CPU };
+        assert_eq!(outcome(&[native(), CPU]).1[0], "passed over native: no device: install GCC");
+        assert_eq!(outcome(&[integrated, native(), CPU]).1, [""; 0]);
     }
 
     #[test]

@@ -22,6 +22,7 @@
 //! | Write a kernel | [`prelude`], and [`cube`](prelude::cube) in it |
 //! | Open a device, and move data | [`client()`], [`open`], [`Client`], [`Buffer`] |
 //! | Find a race or a deadlock | [`cpu`] |
+//! | Set the processor's threads, or lend it a slice | [`native`] |
 //! | Index tensors; reduce, scan or normalise them | [`std`] |
 #![cfg_attr(feature = "matmul", doc = "| Multiply matrices, convolve, or attend | [`matmul`] |")]
 //! | Build a fused kernel of accumulators, stages and a pipeline | [`tile`] |
@@ -38,6 +39,7 @@ mod devices;
 #[doc = include_str!("../../docs/layouts.md")]
 #[doc = include_str!("../../docs/autotuning.md")]
 #[doc = include_str!("../../docs/matmul.md")]
+#[doc = include_str!("../../docs/native.md")]
 #[doc = include_str!("../../docs/attention.md")]
 #[doc = include_str!("../../docs/tiles.md")]
 #[doc = include_str!("../../docs/kernels.md")]

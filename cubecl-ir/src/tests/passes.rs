@@ -31,6 +31,7 @@ fn add(device: &mut Capabilities, name: &str) {
         "capped-loops" => device.capped_loops = true,
         "fragile-loops" => device.fragile_loops = true,
         "folds-zeros" => device.folds_zeros = &[BinaryOp::Div],
+        "masked-accesses" => device.masked_accesses = true,
         "mbarriers" => (device.barriers, device.barrier_votes) = (true, true),
         "shallow-nesting" => device.max_nesting = 4,
         "traps" => device.traps = true,

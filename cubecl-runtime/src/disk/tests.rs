@@ -105,3 +105,25 @@ fn processes_that_are_killed_while_writing_leave_whole_entries() {
         }
     }
 }
+
+#[test]
+#[cfg(unix)]
+fn code_for_the_host_comes_only_from_the_users_own_folder() {
+    use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+    let folder = tempdir().unwrap();
+    let (open, own) = (|| entry(folder.path(), "a").made_private(), folder.path().join("native"));
+    open().unwrap().write(b"code");
+    let kept = open().unwrap();
+    assert_eq!(kept.read().unwrap(), b"code");
+    assert_eq!(fs::metadata(&own).unwrap().mode() & 0o777, 0o700);
+    for (mode, is_trusted) in [(0o770, false), (0o707, false), (0o700, true)] {
+        fs::set_permissions(&own, fs::Permissions::from_mode(mode)).unwrap();
+        assert_eq!(open().is_some(), is_trusted, "{mode:o}");
+    }
+    // Only the superuser can give a file away.
+    if chown(&kept.path, Some(1), None).is_ok() {
+        assert_eq!(kept.read(), None);
+        chown(&own, Some(1), None).unwrap();
+        assert!(open().is_none());
+    }
+}

@@ -12,7 +12,7 @@ const LEFT_OUT: &str = "cannot run";
 pub fn run(
     workspace: &Workspace,
     built: &Artifacts,
-    [cpu, vulkan, wgpu, cuda]: [&Environment; 4],
+    [cpu, native, vulkan, wgpu, cuda]: [&Environment; 5],
     log: &mut Log,
 ) -> Result<String> {
     let folder = workspace.scratch.join("examples");
@@ -29,7 +29,7 @@ pub fn run(
         anyhow::Ok(output)
     };
 
-    let all = [cpu, vulkan, wgpu, cuda];
+    let all = [cpu, native, vulkan, wgpu, cuda];
     for name in [
         "first_kernel",
         "custom_layout",
@@ -49,6 +49,13 @@ pub fn run(
     for dtype in ["f32", "tf32", "f16", "bf16"] {
         run("matmul", &[cpu], &["--shape", "33x40x24", "--dtype", dtype])?;
     }
+    let no_driver = native.clone().set("CUBECL_DEVICE", "").set("CUDA_VISIBLE_DEVICES", "-1");
+    let no_driver = no_driver.set("VK_DRIVER_FILES", folder.join("no-driver.json"));
+    let output = run("matmul", &[&no_driver], &["--shape", "100x90x80"])?;
+    ensure!(
+        output.contains("native:0") && output.contains("GFLOP/s"),
+        "matmul did not run on native"
+    );
     let output = run("matmul", &[vulkan, cuda], &["--shape", "1x200x72", "--tile", "dot"])?;
     ensure!(output.matches("tuning").count() == 2, "matmul did not tune");
     for (name, device) in [("info", wgpu), ("with_wgpu", wgpu), ("with_cudarc", cuda)] {

@@ -36,6 +36,9 @@ pub enum Work {
 #[derive(Clone, Copy)]
 pub enum Device {
     Cpu,
+    Native,
+    /// `native`, through a stand-in for its compiler that builds for AArch64 and runs QEMU.
+    Neon,
     /// Lavapipe, under the validation layer.
     Vulkan {
         plane_width: u32,
@@ -54,7 +57,7 @@ impl Row {
     /// The `pinned` tools serve nearly every row, so with them a skip means that something broke.
     pub fn may_skip(&self, pinned: bool, in_ci: bool) -> bool {
         match self.work {
-            Work::Gpus => true,
+            Work::Gpus | Work::Suite(Device::Neon) => true,
             Work::Chromium | Work::Suite(Device::SwiftShader) => !in_ci,
             _ => !in_ci && !pinned,
         }
@@ -83,6 +86,8 @@ fn all() -> Vec<Row> {
     let vulkan = Device::Vulkan { plane_width: 8 };
     add("unit", "unit tests and doctests, with no driver visible", Work::Unit);
     add("cpu", "the suite on the interpreter", Work::Suite(Device::Cpu));
+    add("native", "the suite on the host's processor", Work::Suite(Device::Native));
+    add("neon", "the suite on native's NEON code, under QEMU", Work::Suite(Device::Neon));
     for plane_width in [4, 8, 16] {
         let about = format!("the suite on lavapipe, validated, with planes of {plane_width}");
         add(&format!("vulkan-{plane_width}"), &about, Work::Suite(Device::Vulkan { plane_width }));
@@ -93,7 +98,8 @@ fn all() -> Vec<Row> {
         let about = format!("the suite on CUDA, simulating {chip} with seed {seed}");
         add(&format!("sim-{chip}"), &about, Work::Suite(Device::Simulator { chip, seed }));
     }
-    for (name, device) in [("cpu", Device::Cpu), ("wgpu", Device::Wgpu)] {
+    for (name, device) in [("cpu", Device::Cpu), ("native", Device::Native), ("wgpu", Device::Wgpu)]
+    {
         let about = format!("the suite on {name}, with no optional capability");
         add(&format!("bare-{name}"), &about, Work::Bare(device));
     }
@@ -123,6 +129,10 @@ pub fn chosen(names: &[String], short: bool) -> Result<Vec<Row>> {
     let mut rows = all();
     if short {
         rows.iter_mut().for_each(Row::shorten);
+        // Each compiles every kernel once more, for code that few changes touch.
+        let is_rare =
+            |row: &Row| matches!(row.work, Work::Suite(Device::Neon) | Work::Bare(Device::Native));
+        rows.retain(|row| !names.is_empty() || !is_rare(row));
     }
     if let Some(name) = names.iter().find(|name| !rows.iter().any(|row| row.answers_to(name))) {
         let known: Vec<_> = rows.iter().map(|row| &*row.name).collect();

@@ -148,33 +148,44 @@ impl<'a> Runner<'a> {
     }
 
     fn examples(&self, log: &mut Log) -> Result<String> {
-        let [cpu, vulkan, wgpu, cuda] =
-            [Device::Cpu, Device::Vulkan { plane_width: 8 }, Device::Wgpu, HOPPER].map(|device| {
-                self.environment(device).map(|(found, _)| found.set("CUBECL_DISABLE", ""))
-            });
-        examples::run(self.workspace, self.built()?, [&cpu?, &vulkan?, &wgpu?, &cuda?], log)
+        let [cpu, native, vulkan, wgpu, cuda] =
+            [Device::Cpu, Device::Native, Device::Vulkan { plane_width: 8 }, Device::Wgpu, HOPPER]
+                .map(|device| {
+                    self.environment(device).map(|(found, _)| found.set("CUBECL_DISABLE", ""))
+                });
+        examples::run(
+            self.workspace,
+            self.built()?,
+            [&cpu?, &native?, &vulkan?, &wgpu?, &cuda?],
+            log,
+        )
     }
 
     fn stress(&self, log: &mut Log) -> Result<String> {
-        for device in [Device::Cpu, Device::Vulkan { plane_width: 8 }, Device::Wgpu, HOPPER] {
+        for device in
+            [Device::Cpu, Device::Native, Device::Vulkan { plane_width: 8 }, Device::Wgpu, HOPPER]
+        {
             let (environment, name) = self.environment(device)?;
             let mut suite = self.suite(&environment, "stress")?;
             suite.args(["runtime::stress::", "--ignored", "--nocapture"]);
             log.test(suite).context(name)?;
         }
-        Ok("on cpu, vulkan, wgpu and cuda".into())
+        Ok("on cpu, native, vulkan, wgpu and cuda".into())
     }
 
     fn fuzz(&self, row: &Row, log: &mut Log) -> Result<String> {
         let (cases, ir_cases) = if row.is_short { ("20", "500") } else { ("40", "1000") };
-        let devices = "cpu,vulkan,wgpu,cuda";
+        let devices = "cpu,native,vulkan,wgpu,cuda";
         for device in [Device::Wgpu, HOPPER] {
             self.environment(device)?;
         }
         let mut fuzzer = fuzz::on_stand_ins(self.workspace, &self.tools, self.built()?)?;
         fuzzer.args(["--cases", cases, "--ir-cases", ir_cases, "--devices", devices]);
+        fuzzer.args(["--native-cases", cases]);
         log.run(fuzzer)?;
-        Ok(format!("{cases} functions on {devices}, and {ir_cases} IR kernels"))
+        Ok(format!(
+            "{cases} functions on {devices}, and {ir_cases} IR kernels, {cases} of them on native"
+        ))
     }
 
     fn gpus(&self, log: &mut Log) -> Result<String> {
@@ -228,6 +239,14 @@ impl<'a> Runner<'a> {
     fn environment(&self, device: Device) -> Result<(Environment, String)> {
         let (backend, environment) = match device {
             Device::Cpu => ("cpu", self.tools.programs()),
+            Device::Native => ("native", self.native()),
+            Device::Neon => {
+                ["aarch64-linux-gnu-gcc", "qemu-aarch64"]
+                    .into_iter()
+                    .try_for_each(|one| self.require(one))?;
+                let emulated = self.native().set("CC", self.workspace.root.join("xtask/neon/cc"));
+                ("native", emulated.set("CUBECL_PLANE_WIDTH", "4").set("CUBECL_THREADS", "1"))
+            }
             Device::SwiftShader => {
                 let missing = || Skip("Chromium's SwiftShader is not installed".into());
                 let driver = chromium::swiftshader().ok_or_else(missing)?;
@@ -255,6 +274,12 @@ impl<'a> Runner<'a> {
             ensure!(fits, Skip(format!("{} has no planes of {plane_width}", found.name)));
         }
         Ok((environment.set("CUBECL_DEVICE", found.id), found.name.into()))
+    }
+
+    /// It has the system's compiler and linker, and not the pinned tools' libraries. Threads must be several, to
+    /// meet each other on any host.
+    fn native(&self) -> Environment {
+        Environment::default().set("CUBECL_THREADS", "3")
     }
 
     fn survey(&self, environment: &Environment) -> Result<Survey> {

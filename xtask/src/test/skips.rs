@@ -94,6 +94,7 @@ pub fn of(work: &Work) -> Vec<&'static str> {
         Work::Suite(Device::Vulkan { plane_width: 8 }) => {
             &[DEVICE_INDEPENDENT, FRONT_END, LARGE_PROBLEMS, ROW_OPERATIONS, MANY_MATRIX_KERNELS]
         }
+        Work::Suite(Device::Native) => &[DEVICE_INDEPENDENT, ROW_OPERATIONS, MANY_MATRIX_KERNELS],
         Work::Suite(Device::SwiftShader) => &[DEVICE_INDEPENDENT, MATMUL_VARIANTS],
         Work::Suite(Device::Wgpu) => {
             &[DEVICE_INDEPENDENT, DERIVED, LARGE_PROBLEMS, MATMUL_VARIANTS]

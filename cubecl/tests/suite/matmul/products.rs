@@ -25,6 +25,27 @@ fn plans_are_right_for_one_row_and_long_sums() -> Outcome {
 }
 
 #[test]
+fn panels_are_right_past_every_edge_and_for_few_rows() -> Outcome {
+    let Some(lanes) = client().capabilities().planes.and_then(|planes| planes.fixed()) else {
+        return crate::support::skip("planes of a fixed width");
+    };
+    let columns = 2 * lanes as usize;
+    let panel = |rows: u32, rest| format!("panel:{rows}x{}x{rest}", 2 * lanes).parse();
+    let cases = [
+        (
+            panel(16, "8:1x1:direct")?,
+            Case::new([37, 2 * columns + 5, 21], ROWS, ROWS).batched(&[2], &[]),
+        ),
+        (panel(16, "8:1x1:direct:split2")?, Case::new([17, columns - 1, 35], COLUMNS, COLUMNS)),
+        (panel(4, "4:1x1:direct")?, Case::new([7, columns + 1, 9], ROWS, ROWS)),
+        (panel(1, "4:1x1:direct")?, Case::new([1, 3 * columns, 8], ROWS, ROWS)),
+    ];
+    cases
+        .iter()
+        .try_for_each(|(tiling, case)| run(client(), Matmul::<f32>::new().tiling(*tiling), case))
+}
+
+#[test]
 fn random_problems_are_right() -> Outcome {
     let mut random = random();
     for _ in 0..if every_plan() { 40 } else { 2 } {

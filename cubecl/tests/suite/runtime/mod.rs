@@ -4,6 +4,7 @@ mod cache;
 mod cuda;
 mod export;
 mod heap;
+mod native;
 mod process;
 mod streams;
 mod stress;
