@@ -3,10 +3,10 @@
 use crate::memory::{Bytes, Memory};
 use crate::queue::NativeQueue;
 use cubecl_runtime::backend::ALLOCATION_GRAIN;
-use cubecl_runtime::{Buffer, Client, Element, Error};
+use cubecl_runtime::{Buffer, Client, DeviceKind, Element, Error};
 use std::sync::Arc;
 
-/// Gives `work` a buffer that is `data` itself, and then reports any fault of its launches.
+/// Gives `work` a buffer that is `data` itself, and then reports faults as a read of it would.
 ///
 /// Kernels read whole vectors, so a slice whose address or size is not a multiple of 16 bytes is copied
 /// instead. So is one whose buffer is written, or is kept after `work`.
@@ -41,6 +41,12 @@ unsafe fn with_loan<T: Element, R>(
 ) -> Result<R, Error> {
     let (start, bytes) = (start.cast::<u8>(), len * size_of::<T>());
     let is_whole = |number: usize| number.is_multiple_of(ALLOCATION_GRAIN as usize);
+    if client.info().kind != DeviceKind::Native {
+        let device = client.info().id();
+        return Err(Error::InvalidArgument(format!(
+            "only `native` can be lent a slice, and this is {device}"
+        )));
+    }
     let mut loan = Loan { client, memory: None, start, bytes, writable };
     let adopt = |_: &mut NativeQueue, padded: u64| {
         let memory = if is_whole(start.addr()) && padded == bytes as u64 {
@@ -55,9 +61,10 @@ unsafe fn with_loan<T: Element, R>(
         Ok(loan.memory.insert(memory).clone())
     };
     // SAFETY: the memory is the host's, and has its padded size.
-    let result = unsafe { client.wrap(len, adopt) }.and_then(work);
-    drop(loan);
-    result.and_then(|result| client.sync().map(|()| result))
+    let buffer = unsafe { client.wrap(len, adopt) }?;
+    let allocation = buffer.binding().allocation().clone();
+    let result = work(buffer);
+    client.sync_with(&allocation).and(result)
 }
 
 /// Takes the slice back when it is dropped, even by a panic.

@@ -100,7 +100,7 @@ impl Program {
         })
     }
 
-    /// Runs a grid, and returns the fault of the first cube that has one.
+    /// Runs a grid, and returns the earliest cube's fault among those that were met.
     ///
     /// # Safety
     ///

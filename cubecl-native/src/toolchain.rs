@@ -19,9 +19,11 @@ use std::{fs, io};
 const INSTALL: &str = "Install GCC or Clang, with `apt install gcc`, `dnf install gcc` or \
     `xcode-select --install`, or set CC to one";
 
-/// Integers wrap, and floats are neither fused nor reordered. The code is already in vectors.
+/// Integers wrap, and floats are neither fused nor reordered. The code is already in vectors. They come after
+/// any in `CC`, some of which would link code that changes the whole process as it loads.
 const FLAGS: &str = "-std=gnu11 -O2 -fPIC -shared -pipe -w -fwrapv -fno-strict-aliasing \
-    -ffp-contract=off -fno-fast-math -fno-math-errno -fno-tree-vectorize -fno-stack-protector";
+    -ffp-contract=off -fno-fast-math -fno-unsafe-math-optimizations -fno-math-errno \
+    -fno-sanitize=all -fno-tree-vectorize -fno-stack-protector";
 
 /// The lines of a compiler's complaint that an error repeats.
 const QUOTED_LINES: usize = 12;
@@ -110,7 +112,7 @@ impl Toolchain {
             )?;
             self.library(&source.text).map_err(|why| {
                 Error::NoDevice(format!(
-                    "`native` cannot use the C compiler, {}: {why}",
+                    "`native` cannot build and load C with {}: {why}",
                     self.version
                 ))
             })?;
@@ -138,7 +140,7 @@ impl Toolchain {
         let [input, output] = ["kernel.c", "kernel.so"].map(|name| folder.path().join(name));
         let mut command = Command::new(&self.command[0]);
         command.args(&self.command[1..]).args(FLAGS.split(' ')).args(self.processor.flags());
-        run(command.arg(input).arg("-o").arg(&output).arg("-lm"))?;
+        run(command.args(["-x", "c"]).arg(input).arg("-o").arg(&output).arg("-lm"))?;
         fs::read(output).map_err(|error| format!("the compiler left no library: {error}"))
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::allocation::{Range, padded};
 use crate::queue::{Erased, Queue};
+use crate::readback::Readback;
 use crate::state::{Block, State};
 use crate::{Allocation, Buffer, Client, Error, Storable};
 use std::any::Any;
@@ -33,6 +34,13 @@ impl Client {
         work: impl FnOnce(&mut Q) -> Result<T, Error>,
     ) -> Result<T, Error> {
         work(self.device.state().backend()?)
+    }
+
+    /// [`sync`](Self::sync), which also reports a fault of any stream or thread that has spoilt `buffer`.
+    #[doc(hidden)]
+    pub fn sync_with(&self, buffer: &Allocation) -> Result<(), Error> {
+        let range = Range { buffer, offset: 0, bytes: buffer.data_bytes().min(1) };
+        Readback::start(self, Some(range))?.wait(|_| ())
     }
 
     /// A buffer of `len` elements, in the memory that `adopt` gives for its padded size.

@@ -146,7 +146,7 @@ fn best(backends: &[Backend], tell: &mut dyn FnMut(String)) -> Result<Client, Er
     Err(Error::NoDevice("none of them opened".into()))
 }
 
-const INTERPRETER_NOTICE: &str = "no GPU driver or C compiler was found that works, so kernels run on \
+const INTERPRETER_NOTICE: &str = "neither a GPU nor `native` works here, so kernels run on \
     a slow interpreter. Set CUBECL_DEVICE to cuda, vulkan, wgpu or native to see why, or to cpu to hide this.";
 
 #[cfg(test)]

@@ -114,7 +114,7 @@ impl Generator<'_> {
 
     /// The whole cube runs them if it `is_together`.
     fn statements(&mut self, depth: usize, is_together: bool) {
-        for _ in 0..[if self.is_simple { 9 } else { 20 }, 5, 3, 2][depth] {
+        for _ in 0..[12, 4, 2, 2][depth] {
             let (elem, slot) =
                 (self.random.pick(&[U32, U32, U32, I32, U64, I64]), self.random.pick(&self.slots));
             let value = match self.random.below(if depth < 3 { 16 } else { 12 }) {

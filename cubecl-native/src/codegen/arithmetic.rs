@@ -1,6 +1,5 @@
 //! Pure operations, on scalars where the shapes allow and otherwise on vectors.
 
-use super::memory::blend;
 use super::shape::{Shape, Step};
 use super::text::list;
 use super::{Emitted, FULL, Generator, unsupported};
@@ -93,6 +92,7 @@ pub(super) fn convert(from: Elem, to: Elem, a: &str) -> String {
         _ if from == F16 => format!("extend_f16({a})"),
         _ if to == F16 => format!("to_f16({a})"),
         (..32, _) => format!("(({to}v)extend_{from}({a}))"),
+        (_, bits @ ..32) => format!("(({to}v)to_i{bits}v((i32v){a}))"),
         (32, 64) => format!("WIDEN({from}, {to}, {a})"),
         (64, 32) => format!("NARROW({from}, {to}, {a})"),
         _ => {
@@ -128,6 +128,13 @@ impl Generator<'_> {
             Some(Step::Variable) => self.define_step(result, &self.step_of(op)?),
             None if elem == Bool => {
                 let mask = self.hoisted.get(&result).cloned().or_else(|| self.mask_of(op));
+                let mut is_agreed = true;
+                op.for_each_operand(|one| {
+                    is_agreed &= self.is_uniform(one) || self.unanimous.contains(&one)
+                });
+                if mask.is_some() && (is_agreed || self.hoisted.contains_key(&result)) {
+                    self.unanimous.insert(result);
+                }
                 mask.into_iter().for_each(|mask| self.define_mask(result, &mask));
             }
             _ => {}
@@ -198,7 +205,7 @@ impl Generator<'_> {
             Op::Select(test, a, b) if [test, a, b].into_iter().all(has_mask) => {
                 format!("BLEND(u32, {}, {}, {})", self.bits(test), self.bits(a), self.bits(b))
             }
-            Op::Compare(op, a, b) if is_ramp(a) && is_ramp(b) => {
+            Op::Compare(op, a, b) if is_ramp(a) && is_ramp(b) && !self.is_compact => {
                 // A ramp is likeliest to be below a bound that is not constant, and that is tested first.
                 let is_bound = self.is_uniform(a) && self.kernel[a].constant.is_none();
                 let (gap, (bits, [a, b])) = (u32::from(op == CompareOp::Lt), self.ramps(a, b));
@@ -232,8 +239,11 @@ impl Generator<'_> {
             Op::Select(test, a, b) if self.is_uniform(test) => {
                 format!("{} ? {} : {}", self.scalar(test), x(a), x(b))
             }
+            Op::Select(test, a, b) if self.unanimous.contains(&test) => {
+                format!("{} ? {} : {}", self.bits(test), x(a), x(b))
+            }
             Op::Select(test, a, b) if self.masks.contains(&test) => {
-                blend(to, &self.bits(test), &x(a), &x(b))
+                self.blend(to, &self.bits(test), &x(a), &x(b))
             }
             Op::Select(test, a, b) => format!("select_{to}({}, {}, {})", x(test), x(a), x(b)),
             Op::Cast(a) => convert(self.elem(a), to, &x(a)),

@@ -66,8 +66,9 @@ impl<'k> Generator<'k> {
         otherwise: &'k [Inst],
         flow: Flow,
     ) -> Emitted {
-        if self.is_uniform(test) {
-            emit!(self.body, "if ({}) {{", self.scalar(test));
+        if self.is_uniform(test) || self.unanimous.contains(&test) {
+            let test = if self.is_uniform(test) { self.scalar(test) } else { self.bits(test) };
+            emit!(self.body, "if ({test}) {{");
             self.region(then, flow)?;
             if !otherwise.is_empty() {
                 emit!(self.body, "}} else {{");
@@ -93,7 +94,7 @@ impl<'k> Generator<'k> {
     fn repeat(&mut self, label: Label, body: &'k [Inst], mask: &str) -> Emitted {
         let looping =
             self.shapes.splits(label).then(|| self.body.temporary(Type::MASK, "mask", mask));
-        self.open_loop(body);
+        self.open_loop(label, body);
         let looping = looping.as_deref();
         self.region(body, Flow { mask: looping.unwrap_or(mask), looping })?;
         emit!(self.body, "}}");
@@ -109,6 +110,9 @@ impl<'k> Generator<'k> {
         bounds: Option<[Value; 2]>,
         mask: &str,
     ) {
+        if self.hoisted.contains_key(&holds) {
+            return;
+        }
         let failing = format!("{mask} & ~{}", self.bits(holds));
         let [index, len] =
             bounds.map_or(["0".into(), "0".into()], |both| both.map(|one| self.lane(one, "lane")));

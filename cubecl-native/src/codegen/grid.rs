@@ -3,10 +3,15 @@
 use super::span::Hoisted;
 use super::text::{indented, list};
 use super::{ALIGNMENT, ENTRY, Emitted, Generator, Source, contains, is_loop};
-use cubecl_ir::{Builtin, Elem, Kernel, Memory, MemoryId, Op, Space};
+use cubecl_ir::{Builtin, Elem, Inst, Kernel, Memory, MemoryId, Op, Space};
 
 /// The narrowest plane that the prelude has.
 const LEAST_LANES: u32 = 4;
+
+/// Code with more comparisons of ramps than the second is compact. With more than the first, so is what a span's
+/// copy leaves seldom run.
+const FEW_COMPARISONS: usize = 16;
+const MANY_COMPARISONS: usize = 48;
 
 /// A buffer this large would not stay in the cache until it is read.
 const STREAMED_BYTES: u32 = 32 << 20;
@@ -51,14 +56,17 @@ impl Generator<'_> {
         let (kernel, lanes) = (self.kernel, self.lanes);
         self.streamed = self.only_written();
         let slots = self.declare_slots();
+        let hoisted = if self.runs_by_rows() { self.hoist_checks()? } else { None };
+        let hoisted_count = hoisted.as_ref().map_or(0, |hoisted| hoisted.masks.len());
+        self.is_compact = hoisted_count > FEW_COMPARISONS || self.comparisons() > MANY_COMPARISONS;
         self.kernel_body()?;
         let frame_bytes = self.save_live_variables();
         let Arrays { parameters, arguments, of_plane, scratch_bytes } = self.arrays(frame_bytes);
-        let body = self.body.take_lines();
-        let mut opening =
-            [of_plane, Vec::from_iter(self.positions.iter().cloned()), slots].concat();
-        opening.insert(0, self.plane_loop());
-        let mut cube = self.span(&opening)?;
+        let (body, positions) =
+            (self.body.take_lines(), Vec::from_iter(self.positions.iter().cloned()));
+        let opening = [vec![self.plane_loop()], of_plane, positions, slots].concat();
+        let mut cube =
+            hoisted.map(|hoisted| self.span(hoisted, &opening)).transpose()?.unwrap_or_default();
         cube.extend(self.scheduled(opening, body));
         let stack_bytes = self.body.variable_bytes(lanes);
 
@@ -136,22 +144,31 @@ impl Generator<'_> {
 
     fn plane_loop(&self) -> String {
         let planes = self.planes / self.rows();
-        format!(
-            "for (u32 in_row = 0; in_row < {planes}; in_row++) {{
-\
-             const u32 plane = row * {planes} + in_row;
-u32 turns = 0;"
-        )
+        let each = format!("for (u32 in_row = 0; in_row < {planes}; in_row++) {{");
+        format!("{each}\nconst u32 plane = row * {planes} + in_row;\nu32 turns = 0;")
+    }
+
+    /// The comparisons of ramps, each of which has a fast path and leads to more.
+    fn comparisons(&self) -> usize {
+        let (is_ramp, mut count) = (|value| self.shapes.value(value).step().is_some(), 0);
+        Inst::visit(&self.kernel.body, &mut |inst| {
+            let compares = matches!(inst.op, Op::Compare(_, a, b) if is_ramp(a) && is_ramp(b));
+            count += usize::from(compares && !self.is_uniform(inst.results.first));
+        });
+        count
     }
 
     /// What runs a span's cubes in place of one, where it can. `opening` starts each plane.
-    fn span(&mut self, opening: &[String]) -> Emitted<Vec<String>> {
-        let hoisted = if self.runs_by_rows() { self.hoist_checks()? } else { None };
-        let Some(Hoisted { test, masks }) = hoisted else { return Ok(Vec::new()) };
-        self.hoisted = masks;
+    fn span(
+        &mut self,
+        Hoisted { test, masks }: Hoisted,
+        opening: &[String],
+    ) -> Emitted<Vec<String>> {
+        self.is_compact = self.comparisons() - masks.len() > MANY_COMPARISONS;
+        (self.hoisted, self.masks) = (masks, Default::default());
         self.kernel_body()?;
-        let before = "if (is_settled) {
-for (const u32 after = cube_x + cubes; cube_x < after; cube_x++) {";
+        let before =
+            "if (is_settled) {\nfor (u32 after = cube_x + cubes; cube_x < after; cube_x++) {";
         // A long span that fails is tried again as one cube.
         let after = "}\n}\n}\nif (is_settled || cubes > 1) {\ncube_x--;\ncontinue;\n}";
         Ok([test, vec![before.into()], opening.into(), self.body.take_lines(), vec![after.into()]]

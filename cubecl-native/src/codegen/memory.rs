@@ -140,6 +140,13 @@ impl Generator<'_> {
         match self.consecutive(array, index, mask) {
             None => apart(self),
             Some((tests, first)) if tests.is_empty() => whole(self, &first),
+            Some(_)
+                if self.is_compact
+                    && array.width == 1
+                    && self.shapes.value(index) != Shape::Varying =>
+            {
+                apart(self)
+            }
             Some((tests, first)) => {
                 emit!(self.body, "if (LIKELY({})) {{", tests.join(" && "));
                 whole(self, &first);
@@ -333,15 +340,17 @@ impl Generator<'_> {
 
     /// Stores the lanes of `mask` to memory that is the plane's own, and so may be read first.
     pub(super) fn store_lanes(&mut self, elem: Elem, place: &str, mask: &str, value: &str) {
-        let blended = blend(elem, mask, value, &format!("load_{elem}({place})"));
+        let blended = self.blend(elem, mask, value, &format!("load_{elem}({place})"));
         emit!(self.body, "store_{elem}({place}, {blended});");
     }
-}
 
-/// The vector of `new` in the units of `mask`, and of `old` in the others.
-pub(super) fn blend(elem: Elem, mask: &str, new: &str, old: &str) -> String {
-    match mask {
-        FULL => new.into(),
-        _ => format!("{mask} == {FULL} ? {new} : select_{elem}(spread({mask}), {new}, {old})"),
+    /// The vector of `new` in the units of `mask`, and of `old` in the others.
+    pub(super) fn blend(&self, elem: Elem, mask: &str, new: &str, old: &str) -> String {
+        let mixed = format!("select_{elem}(spread({mask}), {new}, {old})");
+        match mask {
+            FULL => new.into(),
+            _ if self.is_compact => mixed,
+            _ => format!("{mask} == {FULL} ? {new} : {mixed}"),
+        }
     }
 }

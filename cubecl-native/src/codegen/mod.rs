@@ -96,6 +96,10 @@ struct Generator<'k> {
     may_trap: bool,
     /// In the copy for a [`span`], the masks that its test has settled.
     hoisted: FxHashMap<Value, String>,
+    /// The `bool`s there that come from those alone, and so are the same in a whole plane.
+    unanimous: FxHashSet<Value>,
+    /// Whether to leave out the fast paths, whose branches each take the compiler milliseconds.
+    is_compact: bool,
     /// See [`elementwise`].
     unshuffled: FxHashSet<InstId>,
     /// The buffers that are written past the cache, if they are large.
@@ -108,6 +112,8 @@ impl<'k> Generator<'k> {
         Self {
             may_trap: contains(&kernel.body, |op| matches!(op, Op::Assert(..))),
             hoisted: FxHashMap::default(),
+            unanimous: FxHashSet::default(),
+            is_compact: false,
             unshuffled: elementwise::accesses(kernel, &shapes),
             streamed: Vec::new(),
             kernel,
@@ -192,7 +198,7 @@ impl<'k> Generator<'k> {
     fn set(&mut self, slot: Slot, value: Value, is_masked: bool, mask: &str) {
         let (name, elem) = (self.slot_name(slot), self.elem(value));
         let new = match self.shapes.slot(slot).step() {
-            None if is_masked => memory::blend(elem, mask, &self.vector(value), &name),
+            None if is_masked => self.blend(elem, mask, &self.vector(value), &name),
             None => self.vector(value),
             Some(Step::Constant(_)) => self.scalar(value),
             Some(Step::Variable) => {
@@ -284,7 +290,7 @@ impl<'k> Generator<'k> {
         }
     }
 
-    /// Declares a second form of a varying `bool`. The compiler drops whichever is not used.
+    /// Declares a second form of a varying `bool`. Whichever is not used is dropped.
     fn define_mask(&mut self, value: Value, expression: &str) {
         self.masks.insert(value);
         self.body.declare(Type::MASK, &self.bits(value), expression);

@@ -77,13 +77,27 @@ WIDE_TYPES(i64) WIDE_TYPES(u64) WIDE_TYPES(f64)
 typedef i32v boolv;
 #define IOTA ((u32v){EACH(ITSELF)})
 
+// The low bits of each lane. GCC would take bytes one at a time.
+typedef u8 least __attribute__((vector_size(16)));
+INLINE i32v to_i32v(i32v a) { return a; }
+INLINE i16v to_i16v(i32v a) { return __builtin_convertvector(a, i16v); }
+INLINE i8v to_i8v(i32v a) {
+#if LANES == 8
+    least pairs = (least)to_i16v(a);
+    least bytes = PICK(least, pairs, pairs, EACH(EVEN), EACH(EVEN));
+    return (i8v)((u64 __attribute__((vector_size(16))))bytes)[0];
+#else
+    return __builtin_convertvector(to_i16v(a), i8v);
+#endif
+}
+
 #define BASICS(T, Bits)                                                             \
     INLINE T##v splat_##T(T x) { return (T##v){EACH(X)}; }                          \
     INLINE T lane_##T(T##v a, u32 lane) { return a[lane]; }                         \
     INLINE T##v load_##T(const T* at) { return *(const T##u*)at; }                  \
     INLINE void store_##T(T* at, T##v a) { *(T##u*)at = a; }                        \
     INLINE T##v select_##T(boolv mask, T##v a, T##v b) {                            \
-        return (T##v)BLEND(Bits, __builtin_convertvector(mask, Bits), a, b);        \
+        return (T##v)BLEND(Bits, to_##Bits(mask), a, b);                            \
     }
 #define WIDE_BASICS(T)                                                              \
     INLINE T##v splat_##T(T x) { return (T##v){{LOW(X)}, {LOW(X)}}; }               \
@@ -211,7 +225,6 @@ BINARY(min, u32v, OF_BOTH("vpminud")) BINARY(max, u32v, OF_BOTH("vpmaxud"))
 BINARY(mul_low_words, u64h, OF_BOTH("vpmuludq"))
 
 // An operand of an instruction fills a register, which a narrow vector may not.
-typedef u8 least __attribute__((vector_size(16)));
 #define FILLED(T, Register) union { Register whole; T##v part; }
 #if LANES == 16
 #define SHORTS u16v
@@ -444,6 +457,7 @@ INLINE f32v log2_f32v(f32v x) {
     }                                                                               \
     APART __attribute__((pure, unused)) T##v gather_ramp_##T(                       \
         const T* memory, INDEX first, INDEX step, u64 stride, u32 mask) {           \
+        if (mask == FULL && step == 1 && stride == 1) return load_##T(memory + first); \
         if (sizeof(T) == 4 && step == 1 && stride == 1 && mask) LOAD_MASKED(T);     \
         if (mask != FULL) return gather_##T(memory, RAMP(INDEX)(first, step), stride, mask); \
         INDEX index[] = {EACH(STEPPED)};                                            \
@@ -455,7 +469,8 @@ INLINE f32v log2_f32v(f32v x) {
     }                                                                               \
     APART __attribute__((unused)) void scatter_ramp_##T(                            \
         T* memory, INDEX first, INDEX step, u64 stride, u32 mask, T##v a) {         \
-        scatter_##T(memory, RAMP(INDEX)(first, step), stride, mask, a);             \
+        if (mask == FULL && step == 1 && stride == 1) store_##T(memory + first, a); \
+        else scatter_##T(memory, RAMP(INDEX)(first, step), stride, mask, a);             \
     }
 
 // The same, for the `nth` vector of the units' items when those are laid end to end.

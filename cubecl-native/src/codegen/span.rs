@@ -10,9 +10,6 @@ use super::{Emitted, FULL, Generator};
 use cubecl_ir::{Axis, BinaryOp, Builtin, CompareOp, Inst, Op, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// A longer kernel would gain little, and take twice as long to compile.
-const MAX_COPIED: usize = 256;
-
 /// The cubes in a span double, up to this, for as long as its test passes.
 const MAX_CUBES: u32 = 64;
 
@@ -81,9 +78,6 @@ impl<'k> Generator<'k> {
                 asserted.insert(holds);
             }
         });
-        if insts.len() > MAX_COPIED {
-            return Ok(None);
-        }
         let (mut courses, mut masks, mut outcomes) =
             (FxHashMap::default(), FxHashMap::default(), Vec::new());
         for inst in insts.into_iter().filter(|inst| inst.op.is_pure()) {
@@ -103,7 +97,7 @@ impl<'k> Generator<'k> {
                     emit!(self.body, "is_settled &= {holds};");
                     masks.insert(result, FULL.into());
                 } else {
-                    emit!(self.body, "is_settled &= ({name} = {holds}) || {fails};");
+                    emit!(self.body, "is_settled &= ({name} = {holds}) | {fails};");
                     masks.insert(result, format!("({name} ? {FULL} : 0)"));
                     outcomes.push(format!("bool {name};"));
                 }
@@ -129,7 +123,7 @@ impl<'k> Generator<'k> {
     fn settled(&mut self, op: CompareOp, a: Value, b: Value) -> [String; 2] {
         let (bits, [a, b]) = self.ramps(a, b);
         let below = |a, b, gap: u32| format!("ends_below_{bits}({a}, {b}, {gap}, last)");
-        let apart = format!("({} || {})", below(&a, &b, 1), below(&b, &a, 1));
+        let apart = format!("({} | {})", below(&a, &b, 1), below(&b, &a, 1));
         match op {
             CompareOp::Lt => [below(&a, &b, 1), below(&b, &a, 0)],
             CompareOp::Le => [below(&a, &b, 0), below(&b, &a, 1)],

@@ -1,13 +1,17 @@
 //! Lets a cube's planes take turns. Where one must wait for the others, it saves its live variables in
 //! a frame of its own, and its next turn jumps back there.
 
-use super::text::emit;
-use super::{ALIGNMENT, Generator, is_loop, iterates};
-use cubecl_ir::{Barrier, BinaryOp, CompareOp, Inst, Kernel, Op, Value};
+use super::shape::Step;
+use super::text::{emit, words};
+use super::{ALIGNMENT, Generator, contains, is_loop, iterates};
+use cubecl_ir::{Barrier, BinaryOp, CompareOp, Inst, Kernel, Label, Op, Space, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Iterations between a plane's yields.
 const PATIENCE: u32 = 256;
+
+/// The same, in a grid-stride loop. A plane that ran on would leave each cache line half used.
+const STRIDING_PATIENCE: u32 = 4;
 
 /// A place where a plane ends its turn.
 pub(super) struct Suspension {
@@ -69,17 +73,33 @@ impl Generator<'_> {
         }
     }
 
+    /// Whether a loop holds no other, has a count that differs between units, and gives neighbouring units
+    /// neighbouring items of a buffer.
+    fn strides(&self, label: Label, body: &[Inst]) -> bool {
+        let is_consecutive = |op: &Op| {
+            matches!(op, Op::Load(at) | Op::Store(at, _)
+                if matches!(self.kernel[at.memory].space, Space::Global { .. })
+                    && self.shapes.value(at.index).step() == Some(Step::Constant(1)))
+        };
+        iterates(body)
+            && self.shapes.splits(label)
+            && !contains(body, is_loop)
+            && contains(body, is_consecutive)
+    }
+
     /// Starts a loop, which now and then looks for another cube's fault and lets the other planes run. It
     /// resumes from before its first line, since compilers optimise only a loop that has one entry.
-    pub(super) fn open_loop(&mut self, body: &[Inst]) {
+    pub(super) fn open_loop(&mut self, label: Label, body: &[Inst]) {
         // A loop may be endless only because a unit that has yet to run would have faulted.
         let yields = iterates(body)
             && (may_wait(body) || self.may_trap && !counts_to_an_end(self.kernel, body));
+        let strides = self.planes > 1 && self.strides(label, body);
         let resumption = self.body.reserve();
         self.body.loops.push(self.body.lines.len());
         emit!(self.body, "for (;;) {{");
-        if yields {
-            emit!(self.body, "if (UNLIKELY(++turns % {PATIENCE} == 0)) {{");
+        if yields || strides {
+            let patience = if strides { STRIDING_PATIENCE } else { PATIENCE };
+            emit!(self.body, "if (UNLIKELY(++turns % {patience} == 0)) {{");
             emit!(self.body, "if (STOP != ~0ull) return;");
             if self.planes > 1 {
                 let (line, loops) = (self.body.reserve(), self.body.loops.clone());
@@ -94,9 +114,10 @@ impl Generator<'_> {
         if self.suspensions.is_empty() {
             return 0;
         }
+        self.body.drop_unused();
         let mut spans = FxHashMap::<&str, (usize, usize)>::default();
         for (line, text) in self.body.lines.iter().enumerate() {
-            for word in text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_') {
+            for word in words(text) {
                 spans.entry(word).or_insert((line, line)).1 = line;
             }
         }

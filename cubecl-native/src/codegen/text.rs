@@ -2,6 +2,7 @@
 
 use super::shape::Shape;
 use cubecl_ir::{Const, Elem};
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::fmt;
 
 /// Appends a formatted line to a [`Body`].
@@ -57,6 +58,8 @@ pub(super) struct Body {
     pub variables: Vec<(String, Type)>,
     /// The first lines of the loops around the next line, outermost first.
     pub loops: Vec<usize>,
+    /// The variable that a line declares, with no other effect.
+    declared: FxHashMap<usize, String>,
     names: u32,
 }
 
@@ -79,6 +82,7 @@ impl Body {
 
     pub(super) fn declare(&mut self, kind: Type, name: &str, expression: &str) {
         self.note_variable(name, kind);
+        self.declared.insert(self.lines.len(), name.into());
         emit!(self, "{kind} {name} = {expression};");
     }
 
@@ -93,9 +97,27 @@ impl Body {
         self.variables.iter().map(|(_, kind)| kind.bytes(lanes).max(8)).sum()
     }
 
+    /// Blanks the declarations that nothing uses, such as the vector of a `bool` whose mask serves. The
+    /// compiler would inline their functions first.
+    pub(super) fn drop_unused(&mut self) {
+        let mut used = FxHashSet::<String>::default();
+        for (at, line) in self.lines.iter_mut().enumerate().rev() {
+            match self.declared.remove(&at) {
+                Some(name) if !used.contains(&name) => line.clear(),
+                _ => used.extend(words(line).map(String::from)),
+            }
+        }
+    }
+
     pub(super) fn take_lines(&mut self) -> Vec<String> {
+        self.drop_unused();
         std::mem::take(&mut self.lines)
     }
+}
+
+/// The identifiers and numbers in a line.
+pub(super) fn words(line: &str) -> impl Iterator<Item = &str> {
+    line.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|word| !word.is_empty())
 }
 
 /// The inside of a function, indented by its braces.

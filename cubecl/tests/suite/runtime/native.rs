@@ -37,8 +37,11 @@ fn a_mistaken_option_or_a_missing_compiler_is_named() -> Outcome {
         let error = open_with(Options::new().compiler(compiler)).unwrap_err();
         assert!(matches!(&error, Error::NoDevice(why) if why.contains(words)), "{error}");
     }
+    // Linked as it asks, a kernel would make its thread flush denormals.
+    open_with(Options::new().compiler("cc -funsafe-math-optimizations"))?;
+    assert!(std::hint::black_box(f32::MIN_POSITIVE) / 2.0 > 0.0);
     let interpreter = cubecl::open("cpu")?;
-    assert_invalid(lend(&interpreter, &[1_u32; 4], |_| Ok(())), "another backend");
+    assert_invalid(lend(&interpreter, &[1_u32; 4], |_| Ok(())), "this is cpu:0");
     Ok(())
 }
 
@@ -114,6 +117,9 @@ fn a_loan_reports_its_fault_with_the_first_index_that_is_out() -> Outcome {
         let error = outcome.unwrap_err().to_string();
         assert!(error.ends_with(&cause), "{error}");
     }
+    let (x, stream) = (client.zeros(1)?, client.new_stream()?);
+    let elsewhere = lend_mut(&client, &mut [0; 4], |mut y| launch_add(&stream, &x, &mut y));
+    assert!(matches!(elsewhere, Err(Error::Fault { .. })), "{elsewhere:?}");
     Ok(())
 }
 
@@ -141,6 +147,31 @@ fn a_unit_can_wait_for_a_later_plane_and_an_earlier_cube() -> Outcome {
     let (turn, mut order) = (client.zeros(1)?, client.zeros(300)?);
     relay::launch(&client, CubeCount::new_1d(300), CubeDim::new_1d(64), &turn, &mut order)?;
     assert_eq!(client.read(&order)?, Vec::from_iter(0..300));
+    Ok(())
+}
+
+#[test]
+fn a_kernel_of_many_checks_is_right_in_a_span_and_at_its_edges() -> Outcome {
+    #[cube(launch)]
+    fn window(x: &[u32], y: &mut [u32]) {
+        if ABSOLUTE_POS < y.len() {
+            let mut sum = 0;
+            #[unroll]
+            for offset in 0..30 {
+                if ABSOLUTE_POS + offset >= 15 && ABSOLUTE_POS + offset - 15 < y.len() {
+                    sum += x[ABSOLUTE_POS + offset - 15] * offset as u32;
+                }
+            }
+            y[ABSOLUTE_POS] = sum;
+        }
+    }
+    needs_native!();
+    let (mut y, dim) = (client().zeros(1001)?, CubeDim::new_1d(32));
+    window::launch(client(), CubeCount::covering(1001, dim), dim, &counting(1001)?, &mut y)?;
+    let terms = |at: u32| {
+        (0..30).filter(move |n| (15..1016).contains(&(at + n))).map(move |n| (at + n - 15) * n)
+    };
+    assert_eq!(client().read(&y)?, Vec::from_iter((0..1001).map(|at| terms(at).sum::<u32>())));
     Ok(())
 }
 
