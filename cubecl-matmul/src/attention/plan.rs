@@ -153,6 +153,7 @@ pub(crate) fn choose(
     };
     let vector = problem.tensors.iter().map(along_rows).min().unwrap_or(1);
     let Problem { depth, width, queries, .. } = *problem;
+    let vector = if spreads_lines(problem, device) { 1 } else { vector };
     let teams = teams(problem, vector, device);
     let (method, blocked) = (Method::Units(teams), problem.keys > LONGEST_SUM);
     // The last query sees every key, so one alone needs no mask.
@@ -172,6 +173,12 @@ pub(crate) fn choose(
     }
 }
 
+/// Whether a SIMD register takes consecutive elements of one key. With many queries it has one of each, and
+/// they share the key.
+fn spreads_lines(problem: &Problem<'_>, device: &Capabilities) -> bool {
+    device.costs.simd_planes && problem.queries < MANY_QUERIES
+}
+
 fn teams(problem: &Problem<'_>, vector: u32, device: &Capabilities) -> Teams {
     /// Queries and keys for each step, best first. More queries load each key less often.
     const SHAPES: [(u32, u32); 7] = [(4, 4), (4, 2), (2, 4), (2, 2), (1, 4), (1, 2), (1, 1)];
@@ -182,9 +189,17 @@ fn teams(problem: &Problem<'_>, vector: u32, device: &Capabilities) -> Teams {
     // A processor gains little from a team's shuffles, and takes seconds to compile a unit that holds
     // more than 64.
     let software = device.costs.serial_cubes;
-    let size = len.div_ceil(if software { 64 } else { 8 }).next_power_of_two().min(narrowest);
+    let share = if spreads_lines(problem, device) {
+        1
+    } else if software {
+        64
+    } else {
+        8
+    };
+    let size = len.div_ceil(share).next_power_of_two().min(narrowest);
     let held = len.div_ceil(size * vector) * vector;
     let units = match (software, split) {
+        (true, _) if device.costs.simd_planes => widest,
         (true, _) => widest.max(8),
         (false, true) => 256,
         (false, false) => 128,

@@ -78,6 +78,8 @@ const LOAD: f64 = 12.0;
 const STRIDED: f64 = 3.0;
 /// Fitted likewise: the elements of a line that are read before prefetching has caught up.
 const PREFETCH: f64 = 128.0;
+/// A guess: the most sums that are still in the nearer caches when they are stored.
+const CACHED_SUMS: f64 = 65_536.0;
 /// A guess: how much of a tile's time is lost at the end, to a thread that is slower than the rest.
 const STRAGGLING: f64 = 0.05;
 
@@ -119,7 +121,9 @@ pub(super) fn best_extent(
         // Outside a microkernel, each multiply-add waits for a load.
         let pace = if tiling.cube[0] > STREAMED_ROWS { 1.0 } else { 2.0 };
         let term = pace * rows * columns + LOAD * (rows + waste * columns);
-        (rounds + STRAGGLING) * term * f64::from(problem.size[2].div_ceil(tiling.splits))
+        let storing = rows * columns * LOAD * if rows * columns > CACHED_SUMS { 2.0 } else { 1.0 };
+        (rounds + STRAGGLING)
+            * (term * f64::from(problem.size[2].div_ceil(tiling.splits)) + storing)
     };
     let extents = choices(0).flat_map(|rows| choices(1).map(move |columns| [rows, columns]));
     let best = extents.map(|extent| (extent, time(extent))).min_by(|a, b| a.1.total_cmp(&b.1));

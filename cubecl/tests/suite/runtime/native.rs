@@ -114,8 +114,9 @@ fn a_loan_reports_its_fault_with_the_first_index_that_is_out() -> Outcome {
             len % 64,
             len / 64
         );
+        let cause = if client.capabilities().traps { &cause } else { "index out of range" };
         let error = outcome.unwrap_err().to_string();
-        assert!(error.ends_with(&cause), "{error}");
+        assert!(error.ends_with(cause), "{error}");
     }
     let (x, stream) = (client.zeros(1)?, client.new_stream()?);
     let elsewhere = lend_mut(&client, &mut [0; 4], |mut y| launch_add(&stream, &x, &mut y));
