@@ -126,7 +126,8 @@ impl Case {
     /// Compares `native` with the interpreter. Half of the kernels lack nothing there.
     fn check_on(&self, client: &Client) -> Result<()> {
         let lacking = [&self.lacking[..], &["traps"]].concat().join(",");
-        let client = client.without(if self.lacking.len() % 2 == 0 { "" } else { &lacking })?;
+        let client =
+            client.without(if self.lacking.len().is_multiple_of(2) { "" } else { &lacking })?;
         let (kernel, count) = (client.compile(self.kernel.clone())?, cubes(&self.kernel));
         let upload = |(_, bytes): &(Elem, Vec<u8>)| client.upload(bytes);
         let buffers = self.buffers.iter().map(upload).collect::<Result<Vec<_>, _>>()?;

@@ -19,13 +19,16 @@ pub(crate) fn cache_folder() -> Option<PathBuf> {
     }
 }
 
-/// Whether a file belongs to the user. Only Unix can say.
+/// Whether a file belongs to the user.
+#[cfg(unix)]
 pub(crate) fn is_own(file: &fs::Metadata) -> bool {
-    #[cfg(unix)]
     // SAFETY: `geteuid` has no preconditions.
-    return std::os::unix::fs::MetadataExt::uid(file) == unsafe { libc::geteuid() };
-    #[cfg(not(unix))]
-    return (file, false).1;
+    std::os::unix::fs::MetadataExt::uid(file) == unsafe { libc::geteuid() }
+}
+
+#[cfg(not(unix))]
+pub(crate) fn is_own(_: &fs::Metadata) -> bool {
+    false
 }
 
 /// Makes a folder that only the user may enter, or checks that the one that is there is such.

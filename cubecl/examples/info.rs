@@ -9,7 +9,7 @@ fn main() {
             Err(error) => println!("  it does not open: {error}"),
         }
     }
-    for backend in ["cuda", "vulkan", "wgpu"] {
+    for backend in ["cuda", "vulkan", "wgpu", "native"] {
         if !devices.iter().any(|device| device.kind.to_string() == backend)
             && let Err(reason) = cubecl::open(backend)
         {
