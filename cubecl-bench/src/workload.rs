@@ -356,7 +356,7 @@ pub const IN_MEAN: [&str; 5] = [
 const PROCESSOR: &str = "f32:1x4096x4096:col \
     copy:128 sum:f32:8192x4096 softmax:f32:8192x4096 layer-norm:f32:8192x4096 \
     axpy:16777216 mandelbrot:1024x1024 stencil:4096x4096 \
-    launches:10000 round-trip first-call:f32:1024x1024x1024";
+    launches:10000 round-trip first-call:f32:64x64x64 first-call:f32:1024x1024x1024";
 const SIMULATED: &str = "bf16:128x128x128 f16:128x128x128:col tf32:63x65x61 f32:2x32x32x32:col \
     f16:1x256x256 copy:1 checks:1 launches:10 replay:10 round-trip \
     gelu:bf16:128x128x64 attention:f16:2x16x32x64 \

@@ -13,6 +13,9 @@ const LEAST_LANES: u32 = 4;
 const FEW_COMPARISONS: usize = 16;
 const MANY_COMPARISONS: usize = 48;
 
+/// The longest copy for a span that is unrolled.
+const UNROLLED_LINES: usize = 128;
+
 /// A buffer this large would not stay in the cache until it is read.
 const STREAMED_BYTES: u32 = 32 << 20;
 
@@ -171,7 +174,14 @@ impl Generator<'_> {
             "if (is_settled) {\nfor (u32 after = cube_x + cubes; cube_x < after; cube_x++) {";
         // A long span that fails is tried again as one cube.
         let after = "}\n}\n}\nif (is_settled || cubes > 1) {\ncube_x--;\ncontinue;\n}";
-        Ok([test, vec![before.into()], opening.into(), self.body.take_lines(), vec![after.into()]]
+        let body = self.body.take_lines();
+        // Two planes fill a cache line, which is then written at once.
+        let unroll = if body.iter().filter(|line| !line.is_empty()).count() <= UNROLLED_LINES {
+            "#pragma GCC unroll 2"
+        } else {
+            ""
+        };
+        Ok([test, vec![before.into(), unroll.into()], opening.into(), body, vec![after.into()]]
             .concat())
     }
 

@@ -10,7 +10,8 @@ use super::{Emitted, FULL, Generator};
 use cubecl_ir::{Axis, BinaryOp, Builtin, CompareOp, Inst, Op, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// The cubes in a span double, up to this, for as long as its test passes.
+/// The cubes in a span. After a test that fails, it has one until a test passes. So has the last of a row,
+/// which often holds an edge.
 const MAX_CUBES: u32 = 64;
 
 /// How a value changes along a span.
@@ -108,11 +109,11 @@ impl<'k> Generator<'k> {
         }
         let (width, planes) = (self.kernel.cube_dim[0], self.kernel.cube_dim[0] / self.lanes);
         let opening = format!(
-            "const u32 cubes = end_x - cube_x < wanted ? end_x - cube_x : wanted;\nbool is_settled = 1;\n{{\n\
+            "const u32 others = end_x - cube_x - 1, cubes = !others ? 1 : others < wanted ? others : wanted;\n\
+             bool is_settled = 1;\n{{\n\
              const u32 plane = row * {planes}, last = cubes * {width} - 1;"
         );
-        let closing =
-            format!("}}\nwanted = !is_settled ? 1 : wanted < {MAX_CUBES} ? 2 * wanted : wanted;");
+        let closing = format!("}}\nwanted = is_settled ? {MAX_CUBES} : 1;");
         let (positions, lines) =
             (Vec::from_iter(self.positions.iter().cloned()), self.body.take_lines());
         let test = [outcomes, vec![opening], positions, lines, vec![closing]].concat();
