@@ -77,6 +77,18 @@ const MANY_MATRIX_KERNELS: Tests = &[
     "matmul::products::plans_are_right_past_every_edge",
 ];
 
+/// These force tiles that a processor is never given, and that take its compiler seconds.
+const GPU_TILES: Tests = &[
+    "matmul::attention::extreme_scores_",
+    "matmul::attention::tensor_cores_",
+    "matmul::convolution::each_kind_of_loading_",
+    "matmul::fused::each_kind_of_tile_",
+    "matmul::long::tensor_cores_",
+    "matmul::masks::an_infinity_at_a_ragged_edge_",
+    "matmul::masks::tensor_cores_",
+    "matmul::products::every_loader_is_right",
+];
+
 /// Attention uses `mma.sync` on sm_90 too, so sm_80 mostly repeats that row.
 const ATTENTION: Tests = &["matmul::attention::"];
 
@@ -94,7 +106,7 @@ pub fn of(work: &Work) -> Vec<&'static str> {
         Work::Suite(Device::Vulkan { plane_width: 8 }) => {
             &[DEVICE_INDEPENDENT, FRONT_END, LARGE_PROBLEMS, ROW_OPERATIONS, MANY_MATRIX_KERNELS]
         }
-        Work::Suite(Device::Native) => &[DEVICE_INDEPENDENT, ROW_OPERATIONS, MANY_MATRIX_KERNELS],
+        Work::Suite(Device::Native) => &[DEVICE_INDEPENDENT, ROW_OPERATIONS, GPU_TILES],
         Work::Suite(Device::SwiftShader) => &[DEVICE_INDEPENDENT, MATMUL_VARIANTS],
         Work::Suite(Device::Wgpu) => {
             &[DEVICE_INDEPENDENT, DERIVED, LARGE_PROBLEMS, MATMUL_VARIANTS]

@@ -5,7 +5,7 @@ use crate::client;
 use crate::support::{Outcome, assert_invalid, assert_unsupported};
 use cubecl::matmul::{Matmul, Tile, Tiling, matmul};
 use cubecl::prelude::*;
-use cubecl::{DeviceClass, DeviceKind, Elem, MatrixShape};
+use cubecl::{DeviceKind, Elem, MatrixShape};
 
 fn has_product(input: Elem) -> bool {
     client().capabilities().matrices.iter().any(|matrix| matrix.input == input)
@@ -62,11 +62,11 @@ fn every_precision_is_right() -> Outcome {
     run(client(), Matmul::<tf32>::new(), &case)?;
     run(client(), Matmul::<i8>::new(), &case)?;
     run(client(), Matmul::<(f32, f16, f32, f32)>::new(), &case)?;
-    // lavapipe takes seconds to compile each of these.
+    // A processor's compiler takes seconds to compile each of these.
     for (input, rhs) in [(Elem::TF32, ROWS), (Elem::I8, ROWS), (Elem::I8, COLUMNS)] {
         let case = Case::new([72, 48, 80], ROWS, rhs);
         match input {
-            _ if !has_product(input) || client().info().class == DeviceClass::Software => {}
+            _ if !has_product(input) || client().capabilities().costs.slow_compiler => {}
             Elem::I8 => run(client(), Matmul::<i8>::new().tile(Tile::Cmma), &case)?,
             _ => run(client(), Matmul::<tf32>::new().tile(Tile::Cmma), &case)?,
         }
