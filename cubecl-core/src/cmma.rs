@@ -54,7 +54,7 @@ pub struct Matrix<C>(PhantomData<C>);
 /// The expanded form of a [`Matrix`].
 #[doc(hidden)]
 pub struct MatrixExpand<C> {
-    id: MatrixId,
+    pub(crate) id: MatrixId,
     layout: MatrixLayout,
     element: PhantomData<C>,
 }

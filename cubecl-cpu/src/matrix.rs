@@ -130,6 +130,18 @@ impl Placement {
     }
 }
 
+impl MatrixStep {
+    fn written(&self) -> Option<MatrixId> {
+        match *self {
+            Self::Own(id, ElementStep::Set { .. })
+            | Self::Fill(id, _)
+            | Self::Load(id, _)
+            | Self::Cast { to: id, .. } => Some(id),
+            _ => None,
+        }
+    }
+}
+
 impl Machine<'_> {
     pub(crate) fn matrix(
         &mut self,
@@ -142,6 +154,11 @@ impl Machine<'_> {
             let plane = units[0] / width;
             if !matches!(op, MatrixStep::Own(..)) {
                 check::whole_plane(units, width, line)?;
+            }
+            if self.program.has_pipeline
+                && let Some(written) = op.written()
+            {
+                self.write_fragment(written, units[0], line)?;
             }
             match *op {
                 MatrixStep::Own(id, step) => self.own_elements(id, step, units, line)?,

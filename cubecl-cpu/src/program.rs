@@ -232,7 +232,14 @@ pub(crate) enum WarpgroupStep {
 pub(crate) struct Wgmma {
     pub accumulator: MatrixId,
     pub input: Elem,
-    pub operands: [Operand; 2],
+    pub lhs: LeftOperand,
+    pub rhs: Operand,
+    pub accumulates: Reg,
+}
+
+pub(crate) enum LeftOperand {
+    Shared(Operand),
+    Fragment(MatrixId),
 }
 
 /// A wgmma's operand in shared memory.

@@ -101,6 +101,7 @@ impl<'a> Dependence<'a> {
                 let named =
                     op.places.iter().map(|place| memory(place.0)).chain(op.accumulator.map(matrix));
                 edges.extend(named.flat_map(|place| [reads(place), writes(place)]));
+                edges.extend(op.lhs.map(matrix).map(reads));
             }
             Op::Loop(label, _) | Op::For(label, ..) | Op::Block(label, _) => {
                 self.targets[label.index()] = node;

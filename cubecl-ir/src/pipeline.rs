@@ -23,6 +23,8 @@ pub struct PipelineOp {
     pub operands: Vec<Value>,
     /// A `wgmma`'s accumulator, of shape `[64, n, 0]`.
     pub accumulator: Option<MatrixId>,
+    /// A `wgmma`'s left operand, if that is in registers: each plane's 16 rows.
+    pub lhs: Option<MatrixId>,
 }
 
 /// What a [`PipelineOp`] does. Only `GetAccumulator` and `TryPhase` have a result.
@@ -85,7 +87,8 @@ pub enum Step {
     SetAccumulator(u32),
     /// Orders the unit's accesses to the accumulator before the `wgmma`s that follow.
     WgmmaFence,
-    /// Starts to add the product of two swizzled places, 32 bytes deep, to the accumulator.
+    /// Starts to add the product of two swizzled places, 32 bytes deep, to the accumulator, or to zero
+    /// if the `bool` is false. With a [`PipelineOp::lhs`], the one place is the right operand.
     Wgmma {
         /// The operands' type.
         input: Elem,

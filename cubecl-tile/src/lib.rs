@@ -10,7 +10,7 @@
 //! same kernel then multiplies by `wgmma`, by other tensor cores, by planes or by units.
 //!
 //! Every unit of the cube makes each call together. Where each worker has whole rows, as in
-//! [`MmaLayout::by_rows`], a plane of tensor cores may skip a step's multiplying, but not its pipeline.
+//! [`MmaLayout::by_rows`], a plane or a warpgroup of tensor cores may skip a step's multiplying, but not its pipeline.
 //!
 //! ```
 //! # mod cubecl { pub use {cubecl_core::{*, view as std}, cubecl_tile as tile}; }
@@ -68,8 +68,8 @@ pub use epilogue::{EpilogueTile, TmaStorer};
 pub use layout::{MmaKind, MmaLayout};
 pub use loader::{
     AsyncLoader, Asynchronous, Convert, CopyMechanism, DirectLoader, Immediate, Loader, Loaders,
-    LoadingStrategy, StageConfig, Staged, Strategy, SyncLoader, ThreadLayout, TmaLoader, Transfer,
-    Transform,
+    LoadingStrategy, SharedLoader, StageConfig, Staged, Strategy, SyncLoader, ThreadLayout,
+    TmaLoader, Transfer, Transform,
 };
 pub use mma::{Mma, TileMatmul};
 pub use operand::LeftOperand;

@@ -12,7 +12,7 @@ pub use tma::TmaLoader;
 pub(crate) use tma::matrix_of;
 
 use crate::stage::moved;
-use crate::{Stage, StageLayout, ViewStage};
+use crate::{SharedStages, Stage, StageLayout, ViewStage};
 use cubecl_core::pipeline::Swizzle;
 use cubecl_core::prelude::*;
 use cubecl_core::target::require;
@@ -60,7 +60,7 @@ impl StageConfig {
         u64::from(self.stages) * self.layout.bytes()
     }
 
-    /// The argument for a [`TmaLoader`]'s tensor map, of a matrix or of a batch of them on a first axis.
+    /// The argument for a [`TmaLoader`]'s tensor map, of a matrix or of a batch of them on one or two axes.
     pub fn tiles<'a, E: Element>(&self, tensor: &'a TensorHandle<E>) -> Tiles<'a, E, false> {
         let (tensor, tile, swizzle) = self.tensor_map(tensor.raw());
         tensor.tiles(&tile, swizzle)
@@ -202,6 +202,14 @@ pub trait Loader: Staged + CubeType + Sized {
 
     /// The `stage` that holds the tile of `step`.
     fn stage(&self, step: u32, stage: u32) -> Self::Stage<'_>;
+}
+
+/// A [`Loader`] whose stages are in shared memory.
+#[cube]
+pub trait SharedLoader: Loader {
+    /// That memory. Between a pipeline's wait and its release, consumers may change the
+    /// [current stage](crate::Pipeline::current_stage), and synchronise by themselves.
+    fn memory(&mut self) -> &mut SharedStages<Self::Element>;
 }
 
 /// A tuple of one to four [`Loader`]s. Each method calls theirs.

@@ -1,11 +1,12 @@
 //! Matrix multiply-accumulate: `accumulator += lhs · rhs`, by whatever the layout names.
 
 mod fma;
-mod wgmma;
+pub(crate) mod wgmma;
 
 use crate::elements::{fragment, fragments, origin};
 use crate::{
-    Accumulator, MmaKind, MmaLayout, Stage, StageLayout, TileKind, refuse_if, require_type,
+    Accumulator, FilledStage, MmaKind, MmaLayout, Stage, StageLayout, TileKind, refuse_if,
+    require_type,
 };
 use cubecl_core::cmma::{Matrix, MatrixIdent};
 use cubecl_core::prelude::*;
@@ -80,7 +81,7 @@ impl<E: Numeric, A: Numeric> TileMatmul<E> for Mma<'_, E, A> {
         require_operands(lhs, rhs, layout);
         match layout.kind {
             MmaKind::Wgmma => {
-                if !wgmma::start(self.accumulator, lhs, rhs) {
+                if !wgmma::start(self.accumulator, lhs, rhs, true) {
                     multiply_stages(self.accumulator, lhs, rhs);
                     sync_plane();
                 }
@@ -155,6 +156,46 @@ impl<A: Numeric> Accumulator<A> {
             mma.accumulate(block);
         }
         mma.wait(0);
+    }
+
+    /// Starts [`mma`](Self::mma), or unless it `accumulates`, starts to replace the elements with the product.
+    ///
+    /// `wgmma` goes on while the units do other work, so the accumulator and the stages must be left alone
+    /// until [`wait_mma`](Self::wait_mma). Anything else is done on return.
+    #[track_caller]
+    pub fn start_mma<E: Numeric>(
+        &mut self,
+        lhs: &impl Stage<E>,
+        rhs: &impl Stage<E>,
+        accumulates: bool,
+    ) {
+        let layout = comptime!(self.layout);
+        require_operands(lhs, rhs, layout);
+        if layout.kind != MmaKind::Wgmma || !wgmma::start(self, lhs, rhs, accumulates) {
+            self.clear_unless(accumulates);
+            self.mma(lhs, rhs);
+            self.close_group();
+        }
+    }
+
+    /// Waits for this accumulator's product, after which the worker has started so many `later` ones.
+    pub fn wait_mma(&mut self, #[comptime] later: u32) {
+        if self.layout.kind == MmaKind::Wgmma {
+            self.warpgroup[0].wait(later);
+        }
+    }
+
+    pub(crate) fn clear_unless(&mut self, accumulates: bool) {
+        if !accumulates {
+            self.load(&FilledStage::new(A::from_int(0)));
+        }
+    }
+
+    /// Makes a product that `wgmma` could not do count in [`wait_mma`](Self::wait_mma).
+    pub(crate) fn close_group(&mut self) {
+        if self.layout.kind == MmaKind::Wgmma {
+            self.warpgroup[0].commit();
+        }
     }
 }
 

@@ -1,8 +1,10 @@
 //! A left operand that stays with the workers, for any number of products.
 
 use crate::elements::{each_element, fragments, is_opaque, origin};
-use crate::mma::{multiply_fragments, require_shape, worker_tile};
-use crate::{Accumulator, MmaLayout, SharedStages, Stage, StageLayout, TileKind, require_type};
+use crate::mma::{multiply_fragments, require_shape, wgmma, worker_tile};
+use crate::{
+    Accumulator, MmaKind, MmaLayout, SharedStages, Stage, StageLayout, TileKind, require_type,
+};
 use cubecl_core::cmma::{Matrix, MatrixIdent, MatrixLayout};
 use cubecl_core::prelude::*;
 use cubecl_core::target::{cube_units, elem_of, require};
@@ -105,6 +107,18 @@ impl<A: Numeric> Accumulator<A> {
     /// [`mma`](Self::mma), of a left operand that the workers hold.
     #[track_caller]
     pub fn mma_operand<E: Numeric>(&mut self, lhs: &LeftOperand<E>, rhs: &impl Stage<E>) {
+        self.start_mma_operand(lhs, rhs, true);
+        self.wait_mma(0);
+    }
+
+    /// [`start_mma`](Self::start_mma), of a left operand that the workers hold. That too must be left alone.
+    #[track_caller]
+    pub fn start_mma_operand<E: Numeric>(
+        &mut self,
+        lhs: &LeftOperand<E>,
+        rhs: &impl Stage<E>,
+        accumulates: bool,
+    ) {
         let (layout, theirs) = comptime!((self.layout, lhs.layout));
         require(
             comptime!(layout.holds_rows_as(&theirs) && layout.shape[2] == theirs.shape[2]),
@@ -114,12 +128,19 @@ impl<A: Numeric> Accumulator<A> {
             )),
         );
         if !lhs.shared.is_empty() {
-            return self.mma(&lhs.shared[0].stage(0), rhs);
+            return self.start_mma(&lhs.shared[0].stage(0), rhs, accumulates);
         }
         require_shape(rhs, comptime!([layout.shape[2], layout.shape[1]]), MatrixIdent::B);
+        if layout.kind == MmaKind::Wgmma
+            && wgmma::start_fragments(self, &lhs.fragments, rhs, accumulates)
+        {
+            return;
+        }
+        self.clear_unless(accumulates);
         #[unroll]
         for block in 0..layout.k_blocks() {
             multiply_fragments(self, &lhs.fragments, block * layout.grid()[0], rhs, block);
         }
+        self.close_group();
     }
 }

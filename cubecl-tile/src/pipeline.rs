@@ -20,6 +20,9 @@ use cubecl_core::target::{cube_units, is_checked, require};
 /// The most stages in a pipeline.
 const MAX_STAGES: u32 = 16;
 
+/// The registers with which each unit of three warpgroups starts.
+const EVEN_REGISTERS: u32 = 168;
+
 /// Where a producer or a consumer is in the ring.
 #[derive(CubeType)]
 struct PipelineState {
@@ -83,6 +86,26 @@ impl<L: Loaders> Pipeline<L> {
         #[comptime] layout: MmaLayout,
         produce: impl FnOnce(&mut Producer<'_, L>),
     ) -> Self {
+        // The widest accumulator takes 128.
+        let registers = comptime!(if layout.shape[1] == 256 { 232 } else { EVEN_REGISTERS });
+        Self::specialized_with(loaders, layout, registers, produce)
+    }
+
+    /// [`specialized`](Self::specialized), where two consumer warpgroups take so many `registers` for each
+    /// unit from the producer: from 168, which is an even share, to 240, in steps of 8.
+    #[track_caller]
+    pub fn specialized_with(
+        loaders: L,
+        #[comptime] layout: MmaLayout,
+        #[comptime] registers: u32,
+        produce: impl FnOnce(&mut Producer<'_, L>),
+    ) -> Self {
+        require(
+            comptime!((EVEN_REGISTERS..=240).contains(&registers)),
+            comptime!(format!(
+                "a consumer has {EVEN_REGISTERS} to 240 registers, and not {registers}"
+            )),
+        );
         let (units, transfer) = (cube_units(), loaders.transfers());
         if units == layout.units() {
             return Self::new(loaders);
@@ -101,11 +124,10 @@ impl<L: Loaders> Pipeline<L> {
             ),
         );
         let mut pipeline = Self::with_consumers(loaders, layout.units() / 32);
-        // Three groups start with 168 registers a unit, of which the widest accumulator takes 128.
-        let trades = layout.workers[0] == 2 && layout.shape[1] == 256;
+        let trades = layout.workers[0] == 2 && registers > EVEN_REGISTERS;
         if warpgroup_pos() >= layout.workers[0] {
             if trades {
-                release_registers(40);
+                release_registers(3 * EVEN_REGISTERS - 2 * registers);
             }
             if UNIT_POS == layout.units() {
                 produce(&mut Producer(&mut pipeline));
@@ -114,7 +136,7 @@ impl<L: Loaders> Pipeline<L> {
             terminate!();
         }
         if trades {
-            acquire_registers(232);
+            acquire_registers(registers);
         }
         pipeline
     }
@@ -145,28 +167,52 @@ impl<L: Loaders> Pipeline<L> {
 
     /// Loads the first so many `steps` of tiles, and calls `body` with each step and its tuple of stages.
     ///
-    /// Every unit gives the same `steps`. A plane may `return` from `body` early.
+    /// Every unit gives the same `steps`. A worker may `return` from `body` early.
     #[track_caller]
     pub fn run(&mut self, steps: u32, mut body: impl FnMut(u32, L::Stages<'_>)) {
-        self.start(steps, false);
+        self.start(steps);
         for step in 0..steps {
-            self.enter(step);
-            self.wait(step);
-            self.refill(step, steps, false);
+            self.wait(step, steps);
             body(step, self.stages(step));
-            self.release(self.state.stage, true);
-            self.advance();
+            self.release();
         }
         self.finish();
+    }
+
+    /// Starts a [`run`](Self::run) that the kernel writes out by itself, as one whose first or last step
+    /// differs must. Each step has a [`wait`](Self::wait) and a [`release`](Self::release), and
+    /// [`finish`](Self::finish) ends it.
+    pub fn start(&mut self, steps: u32) {
+        self.prefill(steps, false);
+    }
+
+    /// Waits for the tiles of a `step`, which is the next of so many `steps`.
+    #[track_caller]
+    pub fn wait(&mut self, step: u32, steps: u32) {
+        self.enter(step);
+        self.wait_stage(step);
+        self.refill(step, steps, false);
+    }
+
+    /// The stages of the `step` that has been waited for.
+    pub fn stages(&self, step: u32) -> L::Stages<'_> {
+        self.loaders.stages(step, self.current_stage())
+    }
+
+    /// Which of each loader's stages those are.
+    pub fn current_stage(&self) -> u32 {
+        self.in_range(self.state.stage)
+    }
+
+    /// Lets the step's stages be filled again. No product may still be reading them.
+    pub fn release(&mut self) {
+        self.release_stage(self.state.stage, true);
+        self.advance();
     }
 
     /// `stage`, in a form that shows a checked launch that it is in range.
     fn in_range(&self, stage: u32) -> u32 {
         if is_checked() { stage.min(comptime!(self.transfer.stages.max(1) - 1)) } else { stage }
-    }
-
-    fn stages(&self, step: u32) -> L::Stages<'_> {
-        self.loaders.stages(step, self.in_range(self.state.stage))
     }
 
     /// Double buffering takes its stage from the step, which saves a register and shows its range.
@@ -185,7 +231,7 @@ impl<L: Loaders> Pipeline<L> {
     }
 
     /// Where every unit loads, fills all of the stages but one.
-    fn start(&mut self, steps: u32, #[comptime] predicated: bool) {
+    fn prefill(&mut self, steps: u32, #[comptime] predicated: bool) {
         let Transfer { stages, tma_bytes, .. } = comptime!(self.transfer);
         if self.has_producer || stages == 0 {
             return;
@@ -234,7 +280,7 @@ impl<L: Loaders> Pipeline<L> {
 
     /// Waits until the current stage holds the tiles of `step`.
     #[track_caller]
-    fn wait(&mut self, step: u32) {
+    fn wait_stage(&mut self, step: u32) {
         let (transfer, stage) = (comptime!(self.transfer), self.in_range(self.state.stage));
         if !self.has_producer && transfer.stages > 0 {
             self.loaders.finish_stages(step, stage);
@@ -253,7 +299,7 @@ impl<L: Loaders> Pipeline<L> {
 
     /// Tells every producer in the cluster that this plane is done with `stage`. Units that have read it
     /// `separately` meet first.
-    fn release(&self, stage: u32, #[comptime] separately: bool) {
+    fn release_stage(&self, stage: u32, #[comptime] separately: bool) {
         let cubes = self.transfer.cluster;
         if self.has_producer {
             if separately {
@@ -272,7 +318,7 @@ impl<L: Loaders> Pipeline<L> {
 
     /// Leaves the stages free for another run.
     #[track_caller]
-    fn finish(&mut self) {
+    pub fn finish(&mut self) {
         if !self.has_producer && self.transfer.stages > 0 {
             if self.transfer.copies {
                 wait_copies(0);
@@ -313,16 +359,16 @@ impl<E: Numeric, Lhs: Loader<Element = E>, Rhs: Loader<Element = E>> Pipeline<(L
             transfer.by_units && !transfer.through_registers && transfer.tma_bytes == 0;
         let prefetches = comptime!(copies_alone && blocks.is_multiple_of(2));
         let lags = comptime!(self.has_producer && is_asynchronous);
-        self.start(steps, prefetches);
+        self.prefill(steps, prefetches);
         if prefetches {
-            self.wait(0);
+            self.wait_stage(0);
             let (lhs, rhs) = self.stages(0);
             mma.read(&lhs, &rhs, 0);
         }
         for step in 0..steps {
             self.enter(step);
             if !prefetches {
-                self.wait(step);
+                self.wait_stage(step);
                 self.refill(step, steps, false);
             }
             #[unroll]
@@ -330,7 +376,7 @@ impl<E: Numeric, Lhs: Loader<Element = E>, Rhs: Loader<Element = E>> Pipeline<(L
                 let is_next = comptime!(prefetches && block == blocks - 1);
                 if is_next {
                     self.advance();
-                    self.wait(step + 1);
+                    self.wait_stage(step + 1);
                 }
                 {
                     let (lhs, rhs) = self.stages(step + is_next as u32);
@@ -343,9 +389,9 @@ impl<E: Numeric, Lhs: Loader<Element = E>, Rhs: Loader<Element = E>> Pipeline<(L
             }
             mma.wait(comptime!(u32::from(lags)));
             if !lags {
-                self.release(self.state.stage, true);
+                self.release_stage(self.state.stage, true);
             } else if step > 0 {
-                self.release(self.state.previous, false);
+                self.release_stage(self.state.previous, false);
             }
             if !prefetches {
                 self.advance();
@@ -354,7 +400,7 @@ impl<E: Numeric, Lhs: Loader<Element = E>, Rhs: Loader<Element = E>> Pipeline<(L
         if lags {
             mma.wait(0);
             if steps > 0 {
-                self.release(self.state.previous, false);
+                self.release_stage(self.state.previous, false);
             }
         }
         self.finish();

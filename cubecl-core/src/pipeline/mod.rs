@@ -163,7 +163,7 @@ impl Spot {
 fn emit(step: Step, spots: &[Spot], operands: &[Value], scope: &Scope) {
     let places = spots.iter().map(|spot| (spot.memory, spot.position)).collect();
     emit_op(
-        PipelineOp { step, places, operands: operands.into(), accumulator: None },
+        PipelineOp { step, places, operands: operands.into(), accumulator: None, lhs: None },
         spots,
         scope,
     );

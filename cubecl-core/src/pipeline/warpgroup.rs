@@ -2,6 +2,7 @@
 //! `warpgroups`, and every unit of the group makes each call together, with equal arguments.
 
 use super::{Spot, emit, emit_op};
+use crate::cmma::Matrix;
 use crate::intrinsic;
 use crate::prelude::*;
 use crate::primitive::elem_among;
@@ -110,7 +111,13 @@ impl<C> Traced for WarpgroupMatrixExpand<C> {
 impl<C> WarpgroupMatrixExpand<C> {
     fn op(&self, step: Step, spots: &[Spot], operands: &[Value]) -> PipelineOp {
         let places = spots.iter().map(|spot| (spot.memory, spot.position)).collect();
-        PipelineOp { step, places, operands: operands.into(), accumulator: Some(self.id) }
+        PipelineOp {
+            step,
+            places,
+            operands: operands.into(),
+            accumulator: Some(self.id),
+            lhs: None,
+        }
     }
 
     fn emit(&self, step: Step, scope: &Scope) {
@@ -128,6 +135,17 @@ impl<C> WarpgroupMatrixExpand<C> {
         }
         (index < self.columns / 2).then_some(index)
     }
+}
+
+/// The type `I`, if its products add up in `C`.
+fn input_of<I: Numeric, C: Numeric>(scope: &Scope) -> Option<Elem> {
+    use Elem::*;
+    let (input, sum) = (elem_among::<I>(&scope.chosen), scope.elem::<C>());
+    let is_known = matches!((input, sum), (F16 | BF16 | TF32, F32) | (I8 | U8, I32));
+    if !is_known {
+        scope.error(format_args!("a warpgroup cannot multiply {input} into {sum}"));
+    }
+    is_known.then_some(input)
 }
 
 /// An operand of `across` rows or columns: its place, and its slabs' distance in bytes.
@@ -248,6 +266,7 @@ impl<C: Numeric> WarpgroupMatrix<C> {
     ///
     /// An operand starts at a multiple of eight lines, plus, if they run along k, any multiple of 32
     /// bytes within a line. A `tf32` is truncated, not rounded.
+    #[track_caller]
     pub fn multiply<I: Numeric>(
         &mut self,
         lhs: &[I],
@@ -255,19 +274,53 @@ impl<C: Numeric> WarpgroupMatrix<C> {
         rhs: &[I],
         #[comptime] rhs_lines: Lines,
     ) {
+        self.multiply_shared(lhs, lhs_lines, rhs, rhs_lines, true);
+    }
+
+    /// [`multiply`](Self::multiply). Unless it `accumulates`, the product replaces the accumulator, which
+    /// costs nothing.
+    #[doc(alias = "scale-d")]
+    #[track_caller]
+    pub fn multiply_shared<I: Numeric>(
+        &mut self,
+        lhs: &[I],
+        #[comptime] lhs_lines: Lines,
+        rhs: &[I],
+        #[comptime] rhs_lines: Lines,
+        accumulates: bool,
+    ) {
         intrinsic!(|scope| {
-            let (input, sum) = (elem_among::<I>(&scope.chosen), scope.elem::<C>());
-            if !matches!(
-                (input, sum),
-                (Elem::F16 | Elem::BF16 | Elem::TF32, Elem::F32) | (Elem::I8 | Elem::U8, Elem::I32)
-            ) {
-                scope.error(format_args!("a warpgroup cannot multiply {input} into {sum}"));
-                return None;
-            }
+            let input = input_of::<I, C>(scope)?;
             let (lhs, lhs_slab) = operand(lhs.raw(), lhs_lines, WARPGROUP_ROWS, input, scope)?;
             let (rhs, rhs_slab) = operand(rhs.raw(), rhs_lines, self.columns, input, scope)?;
             let step = Step::Wgmma { input, slabs: [lhs_slab, rhs_slab] };
-            emit_op(self.op(step, &[lhs, rhs], &[]), &[lhs, rhs], scope)
+            emit_op(self.op(step, &[lhs, rhs], &[accumulates.value(scope)]), &[lhs, rhs], scope)
+        })
+    }
+
+    /// [`multiply_shared`](Self::multiply_shared), of a left operand in registers. Each plane gives its own
+    /// 16 rows, which it wrote before [`begin`](Self::begin).
+    pub fn multiply_fragment<I: Numeric>(
+        &mut self,
+        lhs: &Matrix<I>,
+        rhs: &[I],
+        #[comptime] rhs_lines: Lines,
+        accumulates: bool,
+    ) {
+        intrinsic!(|scope| {
+            let input = input_of::<I, C>(scope)?;
+            let (left, depth) =
+                (scope.build(|b| b.kernel[lhs.id].clone()), DEPTH_BYTES / input.size());
+            if left.ident != MatrixIdent::A || left.rows_and_columns() != (16, depth as u32) {
+                scope.error(format_args!(
+                    "a warpgroup's left operand in registers is a matrix `A` of 16x{depth}"
+                ));
+                return None;
+            }
+            let (rhs, slab) = operand(rhs.raw(), rhs_lines, self.columns, input, scope)?;
+            let step = Step::Wgmma { input, slabs: [None, slab] };
+            let op = self.op(step, &[rhs], &[accumulates.value(scope)]);
+            emit_op(PipelineOp { lhs: Some(lhs.id), ..op }, &[rhs], scope)
         })
     }
 

@@ -89,13 +89,20 @@ impl Decoder<'_> {
                 WarpgroupStep::TradeRegisters
             }
             (ir::Step::WgmmaFence, _) => WarpgroupStep::Fence(self.accumulator(op)?),
-            (ir::Step::Wgmma { input, slabs }, &[lhs, rhs]) => WarpgroupStep::Wgmma(Wgmma {
+            (ir::Step::Wgmma { input, slabs }, &[.., rhs]) => WarpgroupStep::Wgmma(Wgmma {
                 accumulator: self.accumulator(op)?,
                 input,
-                operands: [
-                    self.wgmma_operand(lhs, slabs[0], input, line)?,
-                    self.wgmma_operand(rhs, slabs[1], input, line)?,
-                ],
+                lhs: match op.lhs {
+                    Some(fragment) => LeftOperand::Fragment(fragment),
+                    None => LeftOperand::Shared(self.wgmma_operand(
+                        op.places[0],
+                        slabs[0],
+                        input,
+                        line,
+                    )?),
+                },
+                rhs: self.wgmma_operand(rhs, slabs[1], input, line)?,
+                accumulates: self.operand(*op.operands.first().ok_or("a wgmma has no scale-d")?)?,
             }),
             (ir::Step::WgmmaCommit, _) => WarpgroupStep::Commit,
             (ir::Step::WgmmaWait(pending), _) => WarpgroupStep::Wait(pending),

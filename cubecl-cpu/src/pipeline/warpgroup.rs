@@ -9,8 +9,8 @@ use crate::machine::Machine;
 use crate::matrix::element;
 use crate::memory::read;
 use crate::plane::planes;
-use crate::program::{AccumulatorElement, Operand, Program, WarpgroupStep, Wgmma};
-use cubecl_ir::{Const, Location, WARPGROUP_ROWS, WARPGROUP_UNITS};
+use crate::program::{AccumulatorElement, LeftOperand, Operand, Program, WarpgroupStep, Wgmma};
+use cubecl_ir::{Const, Elem, Location, MatrixId, MatrixIdent, WARPGROUP_ROWS, WARPGROUP_UNITS};
 
 /// Bytes along k in one wgmma.
 const K_BYTES: usize = 32;
@@ -22,11 +22,12 @@ const PLANE_ROWS: usize = 16;
 pub(crate) struct Warpgroup {
     wgmmas: Groups,
     /// For each matrix.
-    accumulators: Vec<Accumulator>,
+    matrices: Vec<Lending>,
 }
 
+/// Whether wgmmas or units have a matrix's registers.
 #[derive(Clone, Copy, Default)]
-struct Accumulator {
+struct Lending {
     /// Whether a `begin` has followed the last access by a unit.
     fenced: bool,
     /// The time and the line of the last wgmma.
@@ -35,8 +36,14 @@ struct Accumulator {
 
 impl Warpgroup {
     pub(crate) fn new(program: &Program) -> Self {
-        let accumulators = vec![Accumulator::default(); program.matrices.len()];
-        Self { wgmmas: Groups::default(), accumulators }
+        let matrices = vec![Lending::default(); program.matrices.len()];
+        Self { wgmmas: Groups::default(), matrices }
+    }
+
+    /// The line of a wgmma that still has the `matrix`.
+    fn borrower(&self, matrix: MatrixId) -> Option<Location> {
+        let (time, wgmma) = self.matrices[matrix.index()].last_wgmma?;
+        (time >= self.wgmmas.retired).then_some(wgmma)
     }
 
     pub(crate) fn in_flight(&self) -> Option<Location> {
@@ -69,7 +76,12 @@ impl Machine<'_> {
             match *step {
                 WarpgroupStep::Sync => order.warpgroup_barrier(units)?,
                 WarpgroupStep::TradeRegisters => {}
-                WarpgroupStep::Fence(matrix) => state.accumulators[matrix.index()].fenced = true,
+                WarpgroupStep::Fence(matrix) => {
+                    state.matrices[matrix.index()].fenced = true;
+                    for (own, declared) in state.matrices.iter_mut().zip(&self.program.matrices) {
+                        own.fenced |= declared.ident == MatrixIdent::A;
+                    }
+                }
                 WarpgroupStep::Wgmma(ref wgmma) => self.wgmma(wgmma, location, units)?,
                 WarpgroupStep::Commit => state.wgmmas.commit(order.tick()?),
                 WarpgroupStep::Wait(pending) => {
@@ -83,50 +95,68 @@ impl Machine<'_> {
     }
 
     fn wgmma(&mut self, wgmma: &Wgmma, location: Location, units: &[u32]) -> Result<(), Fault> {
-        let Wgmma { accumulator: id, input, operands: [ref lhs, ref rhs] } = *wgmma;
+        let Wgmma { accumulator: id, input, ref lhs, ref rhs, accumulates } = *wgmma;
         let group = units[0] / WARPGROUP_UNITS;
         let state = &mut self.pipeline.warpgroups[group as usize];
-        let accumulator = &mut state.accumulators[id.index()];
-        if !accumulator.fenced {
-            let cause = format!(
-                "missing `begin`: warpgroup {group} starts a wgmma with no `begin` since its units \
-                 last accessed the accumulator"
-            );
-            return Err(Fault::new(location, cause));
+        let fragment = if let LeftOperand::Fragment(id) = *lhs { Some(id) } else { None };
+        for (matrix, what) in
+            [(Some(id), "accessed the accumulator"), (fragment, "wrote its left operand")]
+        {
+            let Some(own) = matrix.map(|id| &mut state.matrices[id.index()]) else { continue };
+            if !own.fenced {
+                let cause = format!(
+                    "missing `begin`: warpgroup {group} starts a wgmma with no `begin` since its units \
+                     last {what}"
+                );
+                return Err(Fault::new(location, cause));
+            }
+            own.last_wgmma = Some((self.checker.order.now, location));
         }
-        accumulator.last_wgmma = Some((self.checker.order.now, location));
         state.wgmmas.issue(location);
 
-        let (n, k) = (self.program.matrices[id.index()].shape[1] as usize, K_BYTES / input.size());
-        let lhs_start = self.operand_start(lhs, WARPGROUP_ROWS as usize, k, units)?;
-        let rhs_start = self.operand_start(rhs, n, k, units)?;
-        let lhs_rows = |rows: std::ops::Range<usize>| {
-            rows.flat_map(move |row| (0..k).map(move |at| lhs_start + lhs.offset(row, at)))
-        };
-        let rhs_rows =
-            (0..k).flat_map(|at| (0..n).map(move |column| rhs_start + rhs.offset(column, at)));
-
         // Each plane reads its own rows of the left operand, and all of the right.
-        let actor = Actor::wgmmas(group);
+        let (n, k) = (self.program.matrices[id.index()].shape[1] as usize, K_BYTES / input.size());
         let issuers = [0, 1, 2, 3].map(|plane| Actor::plane(units[0] + plane * PLANE_UNITS));
-        if let Some(mut watch) = self.checker.watch(lhs.start.memory, lhs.start.site) {
-            for (first, issuer) in (0..).step_by(PLANE_ROWS).zip(issuers) {
-                watch.async_load(actor, &[issuer], lhs_rows(first..first + PLANE_ROWS))?;
+        let mut a = Vec::new();
+        for (plane, issuer) in (0..).zip(issuers) {
+            match lhs {
+                LeftOperand::Fragment(id) => a.extend(&*self.matrices.get(*id, 4 * group + plane)),
+                LeftOperand::Shared(lhs) => {
+                    let start = self.operand_start(lhs, WARPGROUP_ROWS as usize, k, units)?;
+                    let rows = (plane as usize * PLANE_ROWS..).take(PLANE_ROWS);
+                    let places =
+                        rows.flat_map(|row| (0..k).map(move |at| start + lhs.offset(row, at)));
+                    a.extend(self.read_operand(lhs, input, places, group, &[issuer])?);
+                }
             }
         }
-        if let Some(mut watch) = self.checker.watch(rhs.start.memory, rhs.start.site) {
-            watch.async_load(actor, &issuers, rhs_rows.clone())?;
-        }
+        let start = self.operand_start(rhs, n, k, units)?;
+        let places = (0..k).flat_map(|at| (0..n).map(move |column| start + rhs.offset(column, at)));
+        let b = self.read_operand(rhs, input, places, group, &issuers)?;
 
-        let size = input.size();
-        let value = |operand: &Operand, at| {
-            element(input, read(self.memories[operand.start.memory].get(), size, at))
-        };
-        let a: Vec<_> = lhs_rows(0..WARPGROUP_ROWS as usize).map(|at| value(lhs, at)).collect();
-        let b: Vec<_> = rhs_rows.map(|at| value(rhs, at)).collect();
+        let what = "whether a wgmma accumulates differs within a warpgroup";
+        if check::uniform(&self.registers, accumulates, units, what, location)? == 0 {
+            self.matrices.get(id, group).fill(0.0);
+        }
         self.matrices.accumulate(id, group, &a, &b, k);
         self.changes += 1;
         Ok(())
+    }
+
+    /// The elements at some `places` of an operand, which stay in use until the wgmma is awaited.
+    fn read_operand(
+        &mut self,
+        operand: &Operand,
+        input: Elem,
+        places: impl Iterator<Item = usize> + Clone,
+        group: u32,
+        issuers: &[Actor],
+    ) -> Result<Vec<f64>, Fault> {
+        if let Some(mut watch) = self.checker.watch(operand.start.memory, operand.start.site) {
+            watch.async_load(Actor::wgmmas(group), issuers, places.clone())?;
+        }
+        let memory = self.memories[operand.start.memory].get();
+        Ok(places.map(|at| element(input, read(memory, input.size(), at))).collect())
     }
 
     /// The first scalar of an operand with `rows` rows or columns, once it is known to be in bounds.
@@ -145,6 +175,23 @@ impl Machine<'_> {
         Ok(self.in_bounds(access.memory, access.site, actor, start.into(), len)?.start)
     }
 
+    /// Checks that no wgmma still reads a `matrix` that `unit` writes.
+    pub(crate) fn write_fragment(
+        &mut self,
+        matrix: MatrixId,
+        unit: u32,
+        location: Location,
+    ) -> Result<(), Fault> {
+        let state = &mut self.pipeline.warpgroups[(unit / WARPGROUP_UNITS) as usize];
+        state.matrices[matrix.index()].fenced = false;
+        let Some(wgmma) = state.borrower(matrix) else { return Ok(()) };
+        let cause = format!(
+            "unawaited wgmma: unit {unit} writes the left operand of the wgmma at {wgmma}, with no \
+             `commit` and `wait` for its group between"
+        );
+        Err(Fault::new(location, cause))
+    }
+
     pub(super) fn accumulator_element(
         &mut self,
         AccumulatorElement { matrix, index, register, writes }: AccumulatorElement,
@@ -155,10 +202,7 @@ impl Machine<'_> {
         for units in planes(active, WARPGROUP_UNITS) {
             let group = units[0] / WARPGROUP_UNITS;
             let state = &mut self.pipeline.warpgroups[group as usize];
-            let accumulator = &mut state.accumulators[matrix.index()];
-            if let Some((time, wgmma)) = accumulator.last_wgmma
-                && time >= state.wgmmas.retired
-            {
+            if let Some(wgmma) = state.borrower(matrix) {
                 let cause = format!(
                     "unawaited wgmma: unit {} {} the accumulator of the wgmma at {wgmma}, with no \
                      `commit` and `wait` for its group between",
@@ -167,7 +211,7 @@ impl Machine<'_> {
                 );
                 return Err(Fault::new(location, cause));
             }
-            accumulator.fenced = false;
+            state.matrices[matrix.index()].fenced = false;
             let elements = self.matrices.get(matrix, group);
             for &unit in units {
                 let (plane, lane) = (unit % WARPGROUP_UNITS / PLANE_UNITS, unit % PLANE_UNITS);

@@ -4,7 +4,8 @@ use super::matrix::{bind, places, ptx_type};
 use super::scalar::constraint;
 use super::text::emit;
 use super::{Emitted, Generator, unsupported};
-use cubecl_ir::{Elem, MatrixId, MemoryId, PipelineOp, Results, Step, Value};
+use cubecl_ir::{Elem, Inst, MatrixId, MemoryId, Op, PipelineOp, Results, Step, Value};
+use std::collections::BTreeSet;
 
 /// Bytes along k in one `wgmma`.
 const DEPTH_BYTES: usize = 32;
@@ -25,6 +26,7 @@ impl Generator<'_> {
             (Step::WgmmaFence, ..) => {
                 // An empty statement makes each write to the accumulator come before the fence.
                 touch_accumulator("fence_operand".into(), String::new());
+                self.touch_left_operands(id);
                 emit!(self.body, "asm volatile(\"wgmma.fence.sync.aligned;\" ::: \"memory\");");
             }
             (Step::WgmmaCommit, ..) => {
@@ -38,6 +40,7 @@ impl Generator<'_> {
                     format!("wgmma_wait_{left}"),
                     format!("wgmma.wait_group.sync.aligned {left};"),
                 );
+                self.touch_left_operands(id);
             }
             (Step::GetAccumulator(index), ..) => {
                 self.define(results.first, &format!("{accumulator}[{index}]"))
@@ -46,30 +49,61 @@ impl Generator<'_> {
                 let value = self.operand(value);
                 emit!(self.body, "{accumulator}[{index}] = {value};");
             }
-            (Step::Wgmma { input, slabs }, &[a, b], _) => {
+            (Step::Wgmma { input, slabs }, &[.., b], &[accumulates]) => {
                 let [transpose_a, transpose_b] = slabs.map(|slab| u32::from(slab.is_some()));
                 let (k, operand) = (DEPTH_BYTES / input.size(), ptx_type(input));
                 let options = match input {
+                    Elem::F16 | Elem::BF16 if op.lhs.is_some() => format!(", 1, 1, {transpose_b}"),
                     Elem::F16 | Elem::BF16 => format!(", 1, 1, {transpose_a}, {transpose_b}"),
                     Elem::TF32 => ", 1, 1".into(),
                     _ => String::new(),
                 };
-                let name = format!("wgmma_n{n}_{input}_{transpose_a}{transpose_b}");
+                let (form, a_type, a_places, a_bound, a) = match op.lhs {
+                    Some(lhs) => {
+                        let (places, bound) = (places(n / 2 + 2..n / 2 + 6), bind("r", "a", 0..4));
+                        ("r".into(), "const u32*", places, bound, self.registers(lhs))
+                    }
+                    None => {
+                        let (place, a) =
+                            (format!("%{}", n / 2 + 2), self.descriptor(op.places[0], slabs[0]));
+                        (transpose_a.to_string(), "u64", place, "\"l\"(a)".into(), a)
+                    }
+                };
+                let name = format!("wgmma_n{n}_{input}_{form}{transpose_b}");
                 let body = format!(
-                    "asm volatile(\"wgmma.mma_async.sync.aligned.m64n{n}k{k}.{}.{operand}.{operand} \
-                     {}, %{}, %{}, 1{options};\"\n: {outputs}\n: \"l\"(a), \"l\"(b) : \"memory\");",
+                    "asm volatile(\"{{ .reg .pred scale_d; setp.ne.u32 scale_d, %{}, 0; \
+                     wgmma.mma_async.sync.aligned.m64n{n}k{k}.{}.{operand}.{operand} \
+                     {}, {a_places}, %{}, scale_d{options}; }}\"\n: {outputs}\n\
+                     : \"r\"(accumulates), \"l\"(b), {a_bound} : \"memory\");",
+                    n / 2,
                     ptx_type(elem),
                     places(0..n / 2),
-                    n / 2,
                     n / 2 + 1,
                 );
-                self.prelude.function("void", &name, &format!("{elem}* d, u64 a, u64 b"), &body);
-                let (a, b) = (self.descriptor(a, slabs[0]), self.descriptor(b, slabs[1]));
-                emit!(self.body, "{name}({accumulator}, {a}, {b});");
+                let params = format!("{elem}* d, {a_type} a, u64 b, u32 accumulates");
+                self.prelude.function("void", &name, &params, &body);
+                let (b, accumulates) = (self.descriptor(b, slabs[1]), self.operand(accumulates));
+                emit!(self.body, "{name}({accumulator}, {a}, {b}, {accumulates});");
             }
             (step, ..) => return unsupported(format_args!("{step:?} with these operands")),
         }
         Ok(())
+    }
+
+    /// Names the registers that `wgmma`s multiply into an `accumulator`. Their writes then stay before its
+    /// fences and after its waits.
+    fn touch_left_operands(&mut self, accumulator: MatrixId) {
+        let mut operands = BTreeSet::new();
+        Inst::visit(&self.kernel.body, &mut |inst| match &inst.op {
+            Op::Pipeline(op) if op.accumulator == Some(accumulator) => operands.extend(op.lhs),
+            _ => {}
+        });
+        for lhs in operands {
+            let body = format!("asm volatile(\"\" : {} :: \"memory\");", bind("+r", "a", 0..4));
+            self.prelude.function("void", "fence_fragment", "u32* a", &body);
+            let registers = self.registers(lhs);
+            emit!(self.body, "fence_fragment({registers});");
+        }
     }
 
     /// An operand's descriptor. Its fields count 16 bytes: the start in bits 0 to 13, the distance

@@ -49,7 +49,10 @@ pub(super) fn compact(mut kernel: Kernel) -> Kernel {
             Op::Matrix(op) => op.matrices_mut().into_iter().for_each(|id| matrices.keep(&mut id.0)),
             Op::Pipeline(op) => {
                 op.places.iter_mut().for_each(|(memory, _)| memories.keep(&mut memory.0));
-                op.accumulator.iter_mut().for_each(|id| matrices.keep(&mut id.0));
+                op.accumulator
+                    .iter_mut()
+                    .chain(&mut op.lhs)
+                    .for_each(|id| matrices.keep(&mut id.0));
             }
             _ => {}
         }

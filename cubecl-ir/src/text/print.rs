@@ -177,6 +177,7 @@ impl Kernel {
         let named = op
             .accumulator
             .iter()
+            .chain(&op.lhs)
             .map(|&id| self.matrix_name(id))
             .chain(op.places.iter().map(place));
         let operands = named.chain(op.operands.iter().map(|&value| self.value_name(value)));

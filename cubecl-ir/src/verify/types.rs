@@ -164,7 +164,14 @@ impl Typer<'_> {
             TmaLoad { map, .. } => (2, rank(map)?, Elem::I32),
             TmaStore(map) => (1, rank(map)?, Elem::I32),
             SetAccumulator(_) => (0, 1, accumulator?),
-            Wgmma { .. } => (2, 0, accumulator?),
+            Wgmma { input, .. } => {
+                let is_left = |id: MatrixId| {
+                    let matrix = self.0.matrices.get(id.index());
+                    matrix.is_some_and(|lhs| (lhs.ident, lhs.elem) == (MatrixIdent::A, input))
+                };
+                require(op.lhs.is_none_or(is_left), "a matrix has the wrong role")?;
+                (if op.lhs.is_some() { 1 } else { 2 }, 1, accumulator.and(Ok(Bool))?)
+            }
             GetAccumulator(_) | WgmmaFence | WgmmaCommit | WgmmaWait(_) => (0, 0, accumulator?),
             _ => (0, 0, U32),
         };

@@ -1,7 +1,7 @@
 //! Loading by copies that run beside the units.
 
 use super::strategy::{Copies, FirstCopy};
-use super::{Loader, LoadingStrategy, StageConfig, Staged, Strategy, Transfer};
+use super::{Loader, LoadingStrategy, SharedLoader, StageConfig, Staged, Strategy, Transfer};
 use crate::stage::check_vectors;
 use crate::{SharedStage, SharedStages, refuse_if};
 use cubecl_core::prelude::*;
@@ -150,5 +150,14 @@ impl<I: Numeric, N: Size, E: Numeric, C: CopyMechanism> Loader for AsyncLoader<'
 
     fn stage(&self, _: u32, stage: u32) -> Self::Stage<'_> {
         self.stages.stage(stage)
+    }
+}
+
+#[cube]
+impl<I: Numeric, N: Size, E: Numeric, C: CopyMechanism> SharedLoader
+    for AsyncLoader<'_, I, N, E, C>
+{
+    fn memory(&mut self) -> &mut SharedStages<E> {
+        &mut self.stages
     }
 }

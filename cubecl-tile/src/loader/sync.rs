@@ -1,7 +1,7 @@
 //! Loading through registers, which any device can do ahead of time.
 
 use super::strategy::{Copies, FirstCopy};
-use super::{Loader, StageConfig, Staged, Strategy, Transfer};
+use super::{Loader, SharedLoader, StageConfig, Staged, Strategy, Transfer};
 use crate::stage::check_vectors;
 use crate::{SharedStage, SharedStages, refuse_if};
 use cubecl_core::prelude::*;
@@ -151,5 +151,14 @@ impl<V: CubePrimitive, E: Numeric, N: Size, T: Transform<V, E, N>> Loader
 
     fn stage(&self, _: u32, stage: u32) -> Self::Stage<'_> {
         self.stages.stage(stage)
+    }
+}
+
+#[cube]
+impl<V: CubePrimitive, E: Numeric, N: Size, T: Transform<V, E, N>> SharedLoader
+    for SyncLoader<'_, V, E, N, T>
+{
+    fn memory(&mut self) -> &mut SharedStages<E> {
+        &mut self.stages
     }
 }

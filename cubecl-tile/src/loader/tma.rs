@@ -1,6 +1,6 @@
 //! Loading by the tensor memory accelerator (TMA).
 
-use super::{Loader, StageConfig, Staged, Transfer};
+use super::{Loader, SharedLoader, StageConfig, Staged, Transfer};
 use crate::stage::{moved, offset_in, oriented};
 use crate::{SharedStage, SharedStages, lanes};
 use cubecl_core::pipeline::{Cluster, TensorMap};
@@ -16,6 +16,8 @@ pub struct TmaLoader<'a, E: Numeric> {
     map: &'a TensorMap<E>,
     stages: SharedStages<E>,
     batch: u32,
+    /// The batch's coordinates, in a map of four axes.
+    outer: (u32, u32),
     origin: Coords2d,
     #[cube(comptime)]
     config: StageConfig,
@@ -23,14 +25,22 @@ pub struct TmaLoader<'a, E: Numeric> {
     uses_tma: bool,
 }
 
-/// The layout of one `batch` of a tensor of two or three axes, in scalars.
+/// Where a `batch` is on the two first axes of a tensor that has four.
+#[cube]
+fn outer_and_inner<E: Numeric>(tensor: &Tensor<E>, batch: u32) -> (u32, u32) {
+    let len = (tensor.shape(1) as u32).max(1);
+    (batch / len, batch % len)
+}
+
+/// The layout of one `batch` of a tensor of two to four axes, in scalars.
 #[cube]
 pub(crate) fn matrix_of<E: Numeric>(tensor: &Tensor<E>, batch: u32) -> StridedLayout {
     let (lines, along) = (tensor.rank() - 2, tensor.rank() - 1);
     let (batches, stride) = if lines == 0 { (1, 0) } else { (tensor.shape(0), tensor.stride(0)) };
-    let rows = select((batch as usize) < batches, tensor.shape(lines) as u32, 0);
+    let (outer, inner) = if lines == 2 { outer_and_inner(tensor, batch) } else { (batch, 0) };
+    let rows = select((outer as usize) < batches, tensor.shape(lines) as u32, 0);
     StridedLayout::new(
-        batch as usize * stride,
+        outer as usize * stride + if lines == 2 { inner as usize * tensor.stride(1) } else { 0 },
         (rows, tensor.shape(along) as u32),
         (tensor.stride(lines), 1),
     )
@@ -43,9 +53,9 @@ impl<'a, E: Numeric> TmaLoader<'a, E> {
     pub fn new(map: &'a TensorMap<E>, origin: Coords2d, #[comptime] config: StageConfig) -> Self {
         let (tile, device, elem) = (map.tile(), capabilities(), elem_of::<E>());
         require(
-            comptime!(matches!(tile.0.len(), 2 | 3) && tile == config.tma_box(tile.0.len())),
+            comptime!(matches!(tile.0.len(), 2..=4) && tile == config.tma_box(tile.0.len())),
             comptime!(format!(
-                "a `TmaLoader` takes its `StageConfig::tiles` of two or three axes, and this map has {tile:?}"
+                "a `TmaLoader` takes its `StageConfig::tiles` of two to four axes, and this map has {tile:?}"
             )),
         );
         require(
@@ -56,13 +66,13 @@ impl<'a, E: Numeric> TmaLoader<'a, E> {
             comptime!(device.tensor_maps && device.swizzles && device.has_type(elem.storage()));
         let uses_tma = comptime!(is_able && config.suits_tma());
         let stages = SharedStages::new(config.layout, config.stages);
-        let mut loader = Self { map, stages, batch: 0, origin, config, uses_tma };
+        let mut loader = Self { map, stages, batch: 0, outer: (0, 0), origin, config, uses_tma };
         loader.seek(0, origin);
         loader
     }
 
-    /// Makes step 0 the tile at `origin` of a `batch`, which is 0 if the map has two axes. Along the
-    /// contiguous axis, `origin` is a multiple of 16 bytes.
+    /// Makes step 0 the tile at `origin` of a `batch`, which counts the map's matrices in row-major order.
+    /// Along the contiguous axis, `origin` is a multiple of 16 bytes.
     #[track_caller]
     pub fn seek(&mut self, batch: u32, origin: Coords2d) {
         let layout = comptime!(self.config.layout);
@@ -72,6 +82,9 @@ impl<'a, E: Numeric> TmaLoader<'a, E> {
             assert!(is_aligned, "a tile's last coordinate is not a multiple of 16 bytes");
         }
         (self.batch, self.origin) = (batch, origin);
+        if self.map.as_tensor().rank() == 4 {
+            self.outer = outer_and_inner(self.map.as_tensor(), batch);
+        }
     }
 
     /// The first line of the tile of `step`, and its start along that.
@@ -157,8 +170,11 @@ impl<E: Numeric> Loader for TmaLoader<'_, E> {
                 let cubes = comptime!(if shares { config.cluster } else { 1 });
                 if comptime!(tile.0.len() == 2) {
                     load(self.map, to, [row, column], full, cubes);
-                } else {
+                } else if comptime!(tile.0.len() == 3) {
                     load(self.map, to, [self.batch as i32, row, column], full, cubes);
+                } else {
+                    let (outer, inner) = (self.outer.0 as i32, self.outer.1 as i32);
+                    load(self.map, to, [outer, inner, row, column], full, cubes);
                 }
             }
         }
@@ -166,6 +182,13 @@ impl<E: Numeric> Loader for TmaLoader<'_, E> {
 
     fn stage(&self, _: u32, stage: u32) -> Self::Stage<'_> {
         self.stages.stage(stage)
+    }
+}
+
+#[cube]
+impl<E: Numeric> SharedLoader for TmaLoader<'_, E> {
+    fn memory(&mut self) -> &mut SharedStages<E> {
+        &mut self.stages
     }
 }
 

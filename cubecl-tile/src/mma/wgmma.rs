@@ -1,6 +1,7 @@
 //! Multiplying on tensor cores that read the stages by themselves.
 
 use crate::{Accumulator, Stage, StageLayout, WARPGROUP_ROWS, lanes};
+use cubecl_core::cmma::Matrix;
 use cubecl_core::pipeline::{Lines, warpgroup_pos};
 use cubecl_core::prelude::*;
 
@@ -15,12 +16,13 @@ impl StageLayout {
     }
 }
 
-/// Starts to add the product of two stages, and returns whether `wgmma` can read them.
+/// Starts the product of two stages, and returns whether `wgmma` can read them.
 #[cube]
 pub(super) fn start<E: Numeric, A: Numeric>(
     accumulator: &mut Accumulator<A>,
     lhs: &impl Stage<E>,
     rhs: &impl Stage<E>,
+    accumulates: bool,
 ) -> bool {
     let (Some(lhs), Some(rhs)) = (lhs.as_shared(), rhs.as_shared()) else { return false };
     let layout = comptime!(accumulator.layout);
@@ -37,7 +39,35 @@ pub(super) fn start<E: Numeric, A: Numeric>(
     matrix.begin();
     #[unroll]
     for term in (0..k).step_by(depth as usize) {
-        matrix.multiply(rows.rest((0, term)), left, rhs.rest((term, 0)), right);
+        let (lhs, rhs) = (rows.rest((0, term)), rhs.rest((term, 0)));
+        matrix.multiply_shared(lhs, left, rhs, right, term > 0 || accumulates);
+    }
+    matrix.commit();
+    true
+}
+
+/// [`start`], with a fragment of the left operand for each k-block.
+#[cube]
+pub(crate) fn start_fragments<E: Numeric, A: Numeric>(
+    accumulator: &mut Accumulator<A>,
+    lefts: &Sequence<Matrix<E>>,
+    rhs: &impl Stage<E>,
+    accumulates: bool,
+) -> bool {
+    let Some(rhs) = rhs.as_shared() else { return false };
+    let layout = comptime!(accumulator.layout);
+    let depth = comptime!(2 * lanes(layout.input));
+    let lines = comptime!(rhs.layout.lines(0).filter(|_| layout.fragment[2] == depth));
+    if comptime!(lines.is_none()) {
+        return false;
+    }
+    let (lines, matrix) =
+        (comptime!(lines.expect("it was just tested")), &mut accumulator.warpgroup[0]);
+    matrix.begin();
+    #[unroll]
+    for block in 0..layout.k_blocks() {
+        let (lhs, rhs) = (&lefts[block as usize], rhs.rest((block * depth, 0)));
+        matrix.multiply_fragment(lhs, rhs, lines, block > 0 || accumulates);
     }
     matrix.commit();
     true

@@ -214,6 +214,7 @@ impl Stops {
             places: Vec::new(),
             operands,
             accumulator,
+            lhs: None,
         })));
     }
 

@@ -129,10 +129,16 @@ impl Parser {
             [] => format!("`{name}` is not an operation"),
             _ => format!("`{name}<{}>` is not an operation", immediates.join(", ")),
         })?;
-        let mut op =
-            PipelineOp { step, places: Vec::new(), operands: Vec::new(), accumulator: None };
+        let mut op = PipelineOp {
+            step,
+            places: Vec::new(),
+            operands: Vec::new(),
+            accumulator: None,
+            lhs: None,
+        };
         line.list(PARENTHESES, |line| {
             match line.kind() {
+                Some('x') if op.accumulator.is_some() => op.lhs = Some(self.matrix(line)?),
                 Some('x') => op.accumulator = Some(self.matrix(line)?),
                 Some('m') => op.places.push(self.place(line)?),
                 _ => op.operands.push(self.value(line)?),

@@ -341,6 +341,33 @@ fn fenced(ones: &[Vector<f16, Const<2>>], out: &mut TensorMap<f32>, mistake: u32
     }
 }
 
+/// The first product replaces what the accumulator held.
+#[cube(launch)]
+fn from_registers(out: &mut [f32], mistake: u32) {
+    let mut right = Shared::<[f16]>::new_swizzled(256, Swizzle::B32);
+    for at in (UNIT_POS as usize..256).step_by(128) {
+        right[at] = f16::new(1.0);
+    }
+    publish_shared();
+    sync_cube();
+    let (own, layout) = (f16::cast_from(UNIT_POS / 32), cmma::MatrixLayout::RowMajor);
+    let left = cmma::Matrix::<f16>::from_value(cmma::MatrixIdent::A, 16, 16, 16, layout, own);
+    let mut accumulator = WarpgroupMatrix::<f32>::new(16, 1000.0);
+    accumulator.begin();
+    if mistake == 0 {
+        cmma::fill(&left, own);
+    }
+    for nth in 0..2 {
+        accumulator.multiply_fragment(&left, &right, Lines::AlongK, nth > 0); // 0 here, 1 other
+    }
+    accumulator.commit();
+    if mistake == 1 {
+        cmma::fill(&left, own); // 1 here
+    }
+    accumulator.wait(0);
+    out[UNIT_POS as usize] = accumulator.get(0);
+}
+
 #[test]
 fn a_missing_fence_or_wait_around_a_wgmma_names_its_line() -> Outcome {
     let run = |cpu: &Client, mistake| {
@@ -366,6 +393,19 @@ fn a_missing_fence_or_wait_around_a_wgmma_names_its_line() -> Outcome {
         "the cube ends with this TMA store in flight",
     ];
     check("fenced", run, &[32.0_f32; 2 * TILE], &mistakes)
+}
+
+#[test]
+fn a_left_operand_in_registers_is_left_alone() -> Outcome {
+    let run = |cpu: &Client, mistake| {
+        let mut out = cpu.zeros(128)?;
+        from_registers::launch(cpu, ONE_CUBE, CubeDim::new_1d(128), &mut out, mistake)?;
+        cpu.read(&out)
+    };
+    let expected = Vec::from_iter((0..128).map(|unit| (unit / 32 * 32) as f32));
+    let mistakes =
+        ["since its units last wrote its left operand", "unit 0 writes the left operand"];
+    check("from_registers", run, &expected, &mistakes)
 }
 
 /// One warpgroup waits for another. The planes run separately, so a plane that misses its
