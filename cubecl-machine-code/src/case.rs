@@ -1,5 +1,6 @@
 //! The calls of the library that are compiled, as text.
 
+use crate::chip::Chip;
 use crate::plain::Plain;
 use anyhow::{Context, Result, ensure};
 use cubecl::Error;
@@ -10,7 +11,7 @@ use std::fmt;
 use std::str::FromStr;
 
 /// What the table holds for each chip.
-pub const STANDARD: &str = "\
+const STANDARD: &str = "\
     f32:4096x4096x4096 f32:512x512x512 f32:1x8192x4096 f32:4095x4097x4093 f32:4096x4096x4096:col \
     tf32:4096x4096x4096:col tf32:512x512x512 tf32:16x8192x4096:col tf32:4095x4097x4093 \
     f16:4096x4096x4096 f16:512x512x512 f16:1x8192x8192:col f16:4095x4097x4093 \
@@ -23,6 +24,19 @@ pub const STANDARD: &str = "\
     softmax:f32:8192x4096 softmax:bf16:2048x32768 softmax:f32:512x50257 \
     layer-norm:f32:8192x4096 layer-norm:bf16:8192x4096 sum:f32:8192x4096 \
     axpy:f32:2048x2048 stencil:f32:2048x2048 matvec:f32:8192x2048";
+
+/// What it also holds for sm_90: the benchmarks' shapes, and others that could leave a part of it idle.
+const HOPPER: &str = "\
+    bf16:1024x1024x1024 bf16:2048x2048x2048 bf16:3072x3072x3072 bf16:8192x8192x8192 \
+    bf16:4096x11008x4096 bf16:8192x768x3072 bf16:8192x3072x768:gelu bf16:128x8192x8192 \
+    bf16:64x512x512x512 bf16:4096x50257x768:col tf32:4096x4096x4096 \
+    attention:f16:32x1x32768x128";
+
+/// The table's cases for one chip.
+pub fn standard(chip: &Chip) -> Result<Vec<Case>> {
+    let more = if chip.name == "sm_90" { HOPPER } else { "" };
+    STANDARD.split_whitespace().chain(more.split_whitespace()).map(str::parse).collect()
+}
 
 /// A product with no more rows than this waits for memory, and not for arithmetic.
 const SKINNY_ROWS: usize = 16;
@@ -48,7 +62,8 @@ enum Dtype {
 #[derive(Clone, Copy, Debug)]
 enum Work {
     Product {
-        size: [usize; 3],
+        /// Batches, m, n and k.
+        size: [usize; 4],
         col_major: [bool; 2],
         gelu: bool,
     },
@@ -75,7 +90,7 @@ impl FromStr for Case {
         let (name, tiling) = text.split_once('@').map_or((text, None), |(a, b)| (a, Some(b)));
         let (dtype, work) = parse(name).with_context(|| {
             format!(
-                "`{name}` is not TYPE:MxNxK[:lhs-col][:col][:gelu][@TILING], \
+                "`{name}` is not TYPE:[BATCHESx]MxNxK[:lhs-col][:col][:gelu][@TILING], \
                  conv:TYPE:IMAGESxSIDExCHANNELSxFILTERS, attention:TYPE:HEADSxQUERIESxKEYSxDEPTH or \
                  softmax|layer-norm|sum|axpy|stencil|matvec:TYPE:ROWSxCOLUMNS, where TYPE is f32, f16 \
                  or bf16, or for a product tf32 or i8, and no size is 0"
@@ -112,7 +127,8 @@ fn parse(text: &str) -> Option<(Dtype, Work)> {
         ["matvec", name, size] => (float(name)?, Work::Plain(Plain::Matvec, sizes(size)?)),
         [name, size, ref options @ ..] if options.iter().all(|o| OPTIONS.contains(o)) => {
             let [col_major @ .., gelu] = OPTIONS.map(|option| options.contains(&option));
-            (dtype(name)?, Work::Product { size: sizes(size)?, col_major, gelu })
+            let size = sizes(size).or_else(|| sizes(&format!("1x{size}")))?;
+            (dtype(name)?, Work::Product { size, col_major, gelu })
         }
         _ => return None,
     })
@@ -138,11 +154,27 @@ impl Case {
     /// Whether memory's bandwidth should bound it, rather than arithmetic.
     pub fn is_bound_by_memory(&self) -> bool {
         match self.work {
-            Work::Product { size: [rows, ..], .. } | Work::Attention([_, rows, ..]) => {
+            Work::Product { size: [_, rows, ..], .. } | Work::Attention([_, rows, ..]) => {
                 rows <= SKINNY_ROWS
             }
             Work::Convolution(_) => false,
             _ => true,
+        }
+    }
+
+    /// Whether it is a product or attention, whose main kernel may not be its first.
+    pub fn multiplies(&self) -> bool {
+        self.work.is_product() || matches!(self.work, Work::Attention(_))
+    }
+
+    /// The batches, m, n and k of a product.
+    pub fn product_size(&self) -> Option<[usize; 4]> {
+        match self.work {
+            Work::Product { size, .. } => Some(size),
+            Work::Convolution([images, side, channels, filters]) => {
+                Some([1, images * side * side, filters, 9 * channels])
+            }
+            _ => None,
         }
     }
 
@@ -167,13 +199,15 @@ impl Case {
     {
         let (mut matmul, bias) = (Matmul::<P>::new(), tensor(client, &[self.columns()])?);
         let (lhs, rhs) = match self.work {
-            Work::Product { size: [m, n, k], col_major: [left, right], gelu } => {
+            Work::Product { size: [batches, m, n, k], col_major: [left, right], gelu } => {
                 if gelu {
                     matmul = matmul.bias(&bias).activation(Activation::Gelu);
                 }
+                let first = usize::from(batches == 1);
+                let matrices = |rows, columns| tensor(client, &[batches, rows, columns][first..]);
                 let matrix = |rows, columns, col_major| match col_major {
-                    true => tensor(client, &[columns, rows])?.transpose(0, 1),
-                    false => tensor(client, &[rows, columns]),
+                    true => matrices(columns, rows)?.transpose(1 - first, 2 - first),
+                    false => matrices(rows, columns),
                 };
                 (matrix(m, k, left)?, matrix(k, n, right)?)
             }
@@ -192,7 +226,7 @@ impl Case {
     }
 
     fn columns(&self) -> usize {
-        if let Work::Product { size: [_, columns, _], .. } = self.work { columns } else { 1 }
+        if let Work::Product { size: [_, _, columns, _], .. } = self.work { columns } else { 1 }
     }
 
     fn call<E: Element + Float>(&self, client: &Client) -> Result<(), Error> {

@@ -2,12 +2,20 @@
 
 mod adreno;
 mod amd;
+mod gap;
 mod intel;
 mod nvidia;
+
+pub use gap::Gap;
 
 use crate::chip::{Chip, Compiler};
 use std::cmp::Reverse;
 use std::collections::HashMap;
+use std::ops::Range;
+
+/// The multiply-adds of an m16n8k16, and the bytes that shared memory moves in a cycle.
+const M16N8K16: u32 = 2048;
+const SHARED_BYTES_PER_CYCLE: u32 = 128;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Instruction {
@@ -18,6 +26,27 @@ pub struct Instruction {
     pub paired_fmas: u32,
     /// The loads that must have arrived before it issues.
     pub waits: Wait,
+    /// The rest is read only from NVIDIA's code. These are the cycles until the next may issue.
+    pub stall: u32,
+    pub is_conditional: bool,
+    /// Which of the tensor cores' instructions it is.
+    pub multiplier: Option<Multiplier>,
+    /// What each plane reads or writes of shared memory.
+    pub shared_bytes: u32,
+}
+
+/// What multiplies, the slowest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Multiplier {
+    Multiply,
+    Fma,
+    CooperativeMatrix,
+    MmaSync,
+    Wgmma,
+}
+
+impl Multiplier {
+    pub const NAMES: &[&str] = &["mul", "fma", "coop-matrix", "mma.sync", "wgmma"];
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -40,6 +69,10 @@ pub enum Kind {
     Copy(u32),
     /// A copy by the copy engine.
     BulkCopy,
+    /// A wait at a barrier, and an arrival at one that does not wait.
+    Barrier,
+    Arrive,
+    Exit,
     #[default]
     Other,
 }
@@ -54,6 +87,8 @@ pub enum Wait {
     AllBut(usize),
     /// For all but the latest so many groups of copies.
     CopiesBut(u32),
+    /// For every `wgmma`.
+    Products,
 }
 
 pub fn parse(compiler: Compiler, text: &str) -> Vec<Instruction> {
@@ -76,12 +111,12 @@ pub fn number_after(text: &str, before: &str) -> Option<u32> {
 
 /// Each span from a label to a jump back to it. One that returns from a slow path at the kernel's
 /// end is no loop, and is longer than the loop that it returns to.
-fn loops(code: &[Instruction]) -> Vec<&[Instruction]> {
+fn loops(code: &[Instruction]) -> Vec<Range<usize>> {
     let (mut starts, mut spans) = (HashMap::new(), Vec::new());
     for (at, instruction) in code.iter().enumerate() {
         match &instruction.kind {
             Kind::Label(name) => drop(starts.insert(name, at)),
-            Kind::Jump(name) => spans.extend(starts.get(name).map(|&start| &code[start..=at])),
+            Kind::Jump(name) => spans.extend(starts.get(name).map(|&start| start..at + 1)),
             _ => {}
         }
     }
@@ -91,6 +126,8 @@ fn loops(code: &[Instruction]) -> Vec<&[Instruction]> {
 /// The stretch of a kernel in which it spends its time.
 pub struct Hot<'a> {
     code: &'a [Instruction],
+    /// Where that is in the kernel.
+    span: Range<usize>,
     is_math: fn(&Kind) -> bool,
 }
 
@@ -98,27 +135,61 @@ impl<'a> Hot<'a> {
     /// The innermost loop with the most loads, or else the most multiplications. A kernel that has
     /// no such loop is hot all through.
     pub fn of(code: &'a [Instruction], by_loads: bool) -> Self {
-        let has = |test: fn(&Kind) -> bool| loops(code).iter().any(|span| count(span, test) > 0);
+        let has = |test: fn(&Kind) -> bool| {
+            loops(code).into_iter().any(|span| count(&code[span], test) > 0)
+        };
         let kinds: [fn(&Kind) -> bool; 2] =
             [|kind| matches!(kind, Kind::Matrix(_)), |kind| *kind == Kind::Fma];
         let unfused: fn(&Kind) -> bool = |kind| *kind == Kind::Multiply;
         let is_math = kinds.into_iter().find(|&test| has(test));
         let is_math = is_math.unwrap_or(if has(unfused) { unfused } else { kinds[1] });
         let counted = if by_loads && has(is_load) { is_load } else { is_math };
-        let is_innermost = |span: &&[Instruction]| {
-            loops(&span[1..]).iter().all(|inner| count(inner, counted) == 0)
+        let is_innermost = |span: &Range<usize>| {
+            let body = &code[span.start + 1..span.end];
+            loops(body).into_iter().all(|inner| count(&body[inner], counted) == 0)
         };
         let candidates = loops(code).into_iter().filter(is_innermost);
         let work = |span: &[Instruction]| {
             let paired = span.iter().map(|one| one.paired_fmas).sum::<u32>();
             count(span, counted) + if counted(&Kind::Fma) { paired } else { 0 }
         };
-        let hottest = candidates.max_by_key(|span| (work(span), Reverse(span.len())));
-        let is_hot = |span: &&[Instruction]| match by_loads {
+        let hottest =
+            candidates.max_by_key(|span| (work(&code[span.clone()]), Reverse(span.len())));
+        let is_hot = |span: &[Instruction]| match by_loads {
             true => count(span, is_load) > 0 || count(code, |kind| *kind == Kind::BulkCopy) > 0,
             false => count(span, counted) > 0,
         };
-        Self { code: hottest.filter(is_hot).unwrap_or(code), is_math }
+        let span = hottest.filter(|span| is_hot(&code[span.clone()])).unwrap_or(0..code.len());
+        Self { code: &code[span.clone()], span, is_math }
+    }
+
+    /// The fastest instruction with which it multiplies.
+    pub fn multiplier(&self) -> Option<Multiplier> {
+        let of = |one: &Instruction| match one.kind {
+            Kind::Matrix(_) => one.multiplier.unwrap_or(Multiplier::CooperativeMatrix),
+            Kind::Fma => Multiplier::Fma,
+            _ => Multiplier::Multiply,
+        };
+        self.code.iter().filter(|one| (self.is_math)(&one.kind)).map(of).max()
+    }
+
+    /// Orders a call's kernels, so that the one that multiplies comes after those that only
+    /// prepare its operands or add up its results.
+    pub fn importance(&self, kernel: &[Instruction]) -> impl Ord + use<> {
+        let multiplier = self.multiplier();
+        (multiplier.is_some() && self.code.len() < kernel.len(), multiplier, self.mix()[1])
+    }
+
+    /// Shared memory's cycles for each m16n8k16 that NVIDIA's tensor cores do the work of.
+    pub fn shared_cycles_per_product(&self) -> Option<f64> {
+        let products = |one: &Instruction| match one.kind {
+            Kind::Matrix(products) if one.multiplier.is_some() => products,
+            _ => 0,
+        };
+        let products: u32 = self.code.iter().map(products).sum();
+        let bytes: u32 = self.code.iter().map(|one| one.shared_bytes).sum();
+        let cycles = f64::from(bytes) / f64::from(SHARED_BYTES_PER_CYCLE);
+        (products > 0).then(|| cycles * f64::from(M16N8K16) / f64::from(products))
     }
 
     /// Its instructions: all of them, the multiplications, and those on shared and global memory.
@@ -128,14 +199,19 @@ impl<'a> Hot<'a> {
             .map(|test| count(self.code, test))
     }
 
-    /// The share of its cycles in which it could multiply, if one instruction issues in each.
-    pub fn busy(&self, chip: &Chip) -> f64 {
+    /// The cycles for which a pass occupies the multiplying pipeline.
+    pub fn math_cycles(&self, chip: &Chip) -> u32 {
         let cycles = |kind: &Kind| match kind {
             Kind::Matrix(products) => products / chip.matrix_rate,
             _ => chip.fma_cycles,
         };
         let kinds = self.code.iter().map(|instruction| &instruction.kind);
-        let math: u32 = kinds.filter(|kind| (self.is_math)(kind)).map(cycles).sum();
+        kinds.filter(|kind| (self.is_math)(kind)).map(cycles).sum()
+    }
+
+    /// The share of its cycles in which it could multiply, if one instruction issues in each.
+    pub fn busy(&self, chip: &Chip) -> f64 {
+        let math = self.math_cycles(chip);
         let issued =
             self.code.iter().filter(|one| !one.is_free && !matches!(one.kind, Kind::Label(_)));
         f64::from(math) / f64::from(math.max(issued.count() as u32).max(1))
@@ -196,6 +272,19 @@ mod tests {
         let hot = Hot::of(&code, false);
         assert_eq!(hot.mix(), [6, 2, 1, 0]);
         assert_eq!(hot.busy(&crate::chip::CHIPS[6]), 2.0 / 3.0);
+    }
+
+    #[test]
+    fn the_kernel_that_multiplies_in_a_loop_is_the_most_important() {
+        let kernels = [
+            "v_mul_lo_u32, v_mul_lo_u32, buffer_load_b128",
+            "v_fmac_f32, v_fmac_f32, v_fmac_f32, s_endpgm",
+            "BB1:, v_fmac_f32, s_cbranch_scc0 BB1, s_endpgm",
+            "BB1:, v_fmac_f32, v_fmac_f32, s_cbranch_scc0 BB1, s_endpgm",
+            "BB1:, v_wmma_f32, s_cbranch_scc0 BB1, s_endpgm",
+        ];
+        let ranks = kernels.map(amd).map(|code| Hot::of(&code, false).importance(&code));
+        assert!(ranks.is_sorted_by(|a, b| a < b));
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! Has GPUs' own compilers compile the library's default kernels, with no GPU, and holds what they
 //! make to a table. `cargo xtask machine-code` runs it, and `docs/machine-code.md` explains it.
 
+mod busy;
 mod case;
 mod chip;
 mod listing;
@@ -53,9 +54,9 @@ struct Options {
 }
 
 impl Options {
-    fn cases(&self) -> Result<Vec<Case>> {
+    fn cases(&self, chip: &Chip) -> Result<Vec<Case>> {
         match self.cases.is_empty() {
-            true => case::STANDARD.split_whitespace().map(str::parse).collect(),
+            true => case::standard(chip),
             false => Ok(self.cases.clone()),
         }
     }

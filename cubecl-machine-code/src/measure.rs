@@ -1,8 +1,9 @@
 //! Compiles cases for one chip, and reads the files that each leaves in the dump's folder.
 
+use crate::busy::{self, Tiles};
 use crate::case::Case;
 use crate::chip::{Chip, Compiler};
-use crate::listing::{self, Hot, Kind, number_after};
+use crate::listing::{self, Gap, Hot, Instruction, Kind, number_after};
 use crate::table::{Figures, Row};
 use anyhow::{Context, Result, ensure};
 use cubecl::matmul::Tiling;
@@ -30,9 +31,16 @@ struct Resources {
     plane_width: u32,
 }
 
-/// What a case would launch first, and what was weighed.
-struct Planned {
+/// One of a case's kernels. Its code is empty if it was not read.
+struct Compiled {
     launch: Export,
+    resources: Resources,
+    code: Vec<Instruction>,
+}
+
+/// What a case would launch, and what was weighed.
+struct Planned {
+    launches: Vec<Export>,
     tilings: Vec<Tiling>,
     device: Capabilities,
 }
@@ -62,18 +70,17 @@ impl Bench {
                 cubecl::vulkan::export(client.as_ref().context("no device")?.capabilities(), work)
             }
         }?;
-        let (launch, (tilings, device)) =
-            launches.into_iter().next().zip(seen).context("it launches nothing")?;
-        Ok(Planned { launch, tilings, device })
+        let (tilings, device) = seen.context("it did not run")?;
+        Ok(Planned { launches, tilings, device })
     }
 
-    /// The figures of the case's first kernel, with the spills and the compile time of them all. The
+    /// The figures of the case's main kernel, with the spills and the compile time of them all. The
     /// files are left in `keep`.
     pub fn measure(&self, case: &Case, keep: &Path) -> Result<Row> {
         if self.dump.exists() {
             fs::remove_dir_all(&self.dump)?;
         }
-        let Planned { launch, tilings, device } = self.export(case)?;
+        let Planned { mut launches, tilings, device } = self.export(case)?;
         if let Some(client) = &self.mesa {
             // A new client compiles afresh. A shim never finishes work, so none is waited for.
             client.without("")?.record(|client| case.run(client))?;
@@ -89,17 +96,29 @@ impl Bench {
             }
         }
         logs.sort();
-        let (mut all, mut seconds) = (Vec::new(), 0.0_f64);
+        let (mut kernels, mut seconds) = (Vec::new(), 0.0_f64);
         for (finished, log) in &logs {
             let source = log.with_extension(if self.chip.is_nvidia() { "cu" } else { "spv" });
             seconds = seconds.max(finished.duration_since(modified(&source)?)?.as_secs_f64());
+            let launch = take_launch(&mut launches, log)?;
             let resources = self.resources(&fs::read_to_string(log)?, &launch);
-            all.push(resources.with_context(|| format!("in {}", log.display()))?);
+            let resources = resources.with_context(|| format!("in {}", log.display()))?;
+            let code = match kernels.is_empty() || case.multiplies() {
+                true => listing::parse(self.chip.compiler, &self.listing(log)?),
+                false => Vec::new(),
+            };
+            kernels.push(Compiled { launch, resources, code });
         }
-        let (first, (_, log)) = all.first().zip(logs.first()).context("the driver said nothing")?;
-        let mut figures = self.figures(case, first, &self.listing(log)?, &launch, &device);
-        figures.spills = Some(all.iter().map(|resources| resources.spills).sum());
-        let plan = tilings.first().map_or(format!("{}-units", units(&launch)), Tiling::to_string);
+        let importance = |kernel: &&Compiled| Hot::of(&kernel.code, false).importance(&kernel.code);
+        // The first of those that tie.
+        let main =
+            kernels.iter().rev().max_by_key(importance).context("the driver said nothing")?;
+        let tiles = case.product_size().zip(tilings.first());
+        let tiles = tiles.map(|(size, &tiling)| Tiles::new(size, tiling)).transpose()?;
+        let mut figures = self.figures(case, main, tiles, &device);
+        figures.spills = Some(kernels.iter().map(|kernel| kernel.resources.spills).sum());
+        let units = units(&main.launch);
+        let plan = tilings.first().map_or(format!("{units}-units"), Tiling::to_string);
         Ok(Row { chip: self.chip.name.into(), case: case.name.clone(), plan, figures, seconds })
     }
 
@@ -164,44 +183,52 @@ impl Bench {
     fn figures(
         &self,
         case: &Case,
-        resources: &Resources,
-        listing: &str,
-        launch: &Export,
+        Compiled { launch, resources, code }: &Compiled,
+        tiles: Option<Tiles>,
         device: &Capabilities,
     ) -> Figures {
         let &Resources { registers, shared_bytes, plane_width, .. } = resources;
+        let by_memory = case.is_bound_by_memory();
+        let multiprocessors = u64::from(device.multiprocessors.unwrap_or(1));
+        let cubes = launch.cube_count.iter().map(|&count| u64::from(count)).product::<u64>();
+        let busy = match tiles {
+            Some(tiles) => tiles.busy(cubes, multiprocessors),
+            None => busy::of_equal_cubes(cubes, multiprocessors),
+        };
+        let thousandths = |share: f64| (1000.0 * share).round() as u32;
         let known = Figures {
+            busy: case.multiplies().then_some(thousandths(busy)),
             registers: Some(registers),
             shared: Some(shared_bytes),
             ..Figures::default()
         };
-        let code = listing::parse(self.chip.compiler, listing);
         if code.is_empty() {
             return known;
         }
-        let by_memory = case.is_bound_by_memory();
-        let (hot, units) = (Hot::of(&code, by_memory), units(launch));
+        let (hot, units) = (Hot::of(code, by_memory), units(launch));
         let limits = [
             device.multiprocessor_registers / (registers.next_multiple_of(8) * units),
             self.chip.planes * plane_width / units,
             (self.chip.shared_kib << 10) / shared_bytes.max(1),
         ];
-        let multiprocessors = f64::from(device.multiprocessors.unwrap_or(1));
-        let cubes = launch.cube_count.iter().map(|&count| f64::from(count)).product::<f64>();
         let resident =
-            cubes.min(multiprocessors * f64::from(limits.into_iter().fold(32, u32::min).max(1)));
+            cubes.min(multiprocessors * u64::from(limits.into_iter().fold(32, u32::min).max(1)));
         // The copy engine keeps a cube's whole ring filling.
-        let in_flight = resident
+        let in_flight = resident as f64
             * f64::from(match code.iter().any(|one| one.kind == Kind::BulkCopy) {
                 true => shared_bytes,
                 false => units * hot.bytes_in_flight(),
             });
         let ceiling = match by_memory {
             true => (in_flight / (f64::from(self.chip.bandwidth) * LATENCY_NANOSECONDS)).min(1.0),
-            false => {
-                hot.busy(self.chip) * cubes / ((cubes / multiprocessors).ceil() * multiprocessors)
-            }
+            false => hot.busy(self.chip) * busy,
         };
+        let multiplier = hot.multiplier().filter(|_| case.multiplies());
+        // Attention's tiles have no one length, so none of a gap is taken to be hidden.
+        let tile_cycles =
+            tiles.map_or(0, |tiles| tiles.steps()) * u64::from(hot.math_cycles(self.chip));
+        let gap =
+            Gap::of(code, &hot).map(|gap| gap.exposed(tile_cycles.try_into().unwrap_or(u32::MAX)));
         let [instructions, math, on_shared, loads] = hot.mix();
         let share = |part: u32| Some((1000 * part + instructions / 2) / instructions);
         Figures {
@@ -210,10 +237,24 @@ impl Bench {
             on_shared: Some(on_shared),
             loads: Some(loads),
             in_flight: by_memory.then_some((in_flight / 1e3) as u32),
-            ceiling: Some((1000.0 * ceiling).round() as u32),
+            ceiling: Some(thousandths(ceiling)),
+            multiplier: multiplier.map(|multiplier| multiplier as u32),
+            shared_cycles: hot
+                .shared_cycles_per_product()
+                .map(|cycles| (100.0 * cycles).round() as u32),
+            gap,
             ..known
         }
     }
+}
+
+/// Removes every launch of the kernel whose `log` this is, and gives the first. Kernels are compiled
+/// in the order of their first launches.
+fn take_launch(launches: &mut Vec<Export>, log: &Path) -> Result<Export> {
+    ensure!(!launches.is_empty(), "no launch is left for {}", log.display());
+    let first = launches.remove(0);
+    launches.retain(|launch| launch.code != first.code);
+    Ok(first)
 }
 
 fn units(launch: &Export) -> u32 {

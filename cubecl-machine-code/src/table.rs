@@ -1,10 +1,11 @@
 //! The table of figures, as text, and how one run differs from it.
 
+use crate::listing::Multiplier;
 use anyhow::{Context, Result, ensure};
 use std::fmt;
 use std::str::FromStr;
 
-const FORMAT: &str = "cubecl-machine-code 1";
+const FORMAT: &str = "cubecl-machine-code 2";
 
 /// A figure that is worse than the table's by more than this share fails.
 const TOLERANCE: f64 = 0.02;
@@ -35,12 +36,28 @@ pub struct Figures {
     pub in_flight: Option<u32>,
     /// Thousandths of the chip's peak.
     pub ceiling: Option<u32>,
+    /// The hot loop's [`Multiplier`].
+    pub multiplier: Option<u32>,
+    /// Hundredths of a cycle of shared memory, for each m16n8k16.
+    pub shared_cycles: Option<u32>,
+    /// Stall cycles between a persistent kernel's tiles that are not hidden.
+    pub gap: Option<u32>,
+    /// Thousandths of the chip that do useful work.
+    pub busy: Option<u32>,
 }
 
 struct Column {
     name: &'static str,
     field: fn(&mut Figures) -> &mut Option<u32>,
     more_is_better: bool,
+    notation: Notation,
+}
+
+#[derive(Clone, Copy)]
+enum Notation {
+    /// With so many digits after the point.
+    Number(usize),
+    Name(&'static [&'static str]),
 }
 
 const fn column(
@@ -48,37 +65,62 @@ const fn column(
     more_is_better: bool,
     field: fn(&mut Figures) -> &mut Option<u32>,
 ) -> Column {
-    Column { name, field, more_is_better }
+    Column { name, field, more_is_better, notation: Notation::Number(0) }
 }
 
-const COLUMNS: [Column; 9] = [
+const COLUMNS: [Column; 13] = [
     column("registers", false, |of| &mut of.registers),
     column("spills", false, |of| &mut of.spills),
     column("shared-B", false, |of| &mut of.shared),
     column("loop", false, |of| &mut of.instructions),
-    column("math%", true, |of| &mut of.math),
+    column("math%", true, |of| &mut of.math).written(Notation::Number(1)),
     column("on-shared", false, |of| &mut of.on_shared),
     column("loads", false, |of| &mut of.loads),
     column("flight-kB", true, |of| &mut of.in_flight),
-    column("ceiling%", true, |of| &mut of.ceiling),
+    column("ceiling%", true, |of| &mut of.ceiling).written(Notation::Number(1)),
+    column("multiplier", true, |of| &mut of.multiplier).written(Notation::Name(Multiplier::NAMES)),
+    column("shared/mma", false, |of| &mut of.shared_cycles).written(Notation::Number(2)),
+    column("gap", false, |of| &mut of.gap),
+    column("busy%", true, |of| &mut of.busy).written(Notation::Number(1)),
 ];
 
 impl Column {
+    const fn written(self, notation: Notation) -> Self {
+        Self { notation, ..self }
+    }
+
     fn of(&self, mut figures: Figures) -> Option<u32> {
         *(self.field)(&mut figures)
     }
 
     fn text(&self, figures: Figures) -> String {
-        match self.of(figures) {
-            None => "-".into(),
-            Some(value) if self.name.ends_with('%') => format!("{}.{}", value / 10, value % 10),
-            Some(value) => value.to_string(),
+        match (self.of(figures), self.notation) {
+            (None, _) => "-".into(),
+            (Some(value), Notation::Name(names)) => names[value as usize].into(),
+            (Some(value), Notation::Number(digits)) => {
+                format!("{:.digits$}", f64::from(value) / 10_f64.powi(digits as i32))
+            }
         }
+    }
+
+    fn parse(&self, text: &str) -> Option<u32> {
+        match self.notation {
+            Notation::Name(names) => (0..).zip(names).find(|one| *one.1 == text).map(|one| one.0),
+            Notation::Number(_) => text.replace('.', "").parse().ok(),
+        }
+    }
+
+    fn width(&self) -> usize {
+        let longest = match self.notation {
+            Notation::Name(names) => names.iter().map(|name| name.len()).fold(0, usize::max),
+            Notation::Number(_) => 5,
+        };
+        longest.max(self.name.len())
     }
 }
 
 fn line([chip, case, plan]: [&str; 3], cell: impl Fn(&Column) -> String) -> String {
-    let cells = COLUMNS.map(|column| format!(" {:>1$}", cell(&column), column.name.len().max(5)));
+    let cells = COLUMNS.map(|column| format!(" {:>1$}", cell(&column), column.width()));
     format!("{chip:<10} {case:<31} {plan:<42}{}", cells.concat())
 }
 
@@ -104,7 +146,7 @@ impl FromStr for Row {
             for column in &COLUMNS {
                 *(column.field)(&mut figures) = match words.next()? {
                     "-" => None,
-                    number => Some(number.replace('.', "").parse().ok()?),
+                    text => Some(column.parse(text)?),
                 };
             }
             let seconds = words.next().map_or(Some(0.0), |seconds| seconds.parse().ok())?;
@@ -160,22 +202,31 @@ mod tests {
 
     #[test]
     fn a_table_reads_back_as_it_was_written() {
-        let rows = [row("128 0 4096 600 90.5 40 4 - 88.0")];
+        let rows = [row("128 0 4096 600 90.5 40 4 - 88.0 mma.sync 1.05 - 97.0")];
+        assert_eq!(rows[0].figures.shared_cycles, Some(105));
         assert_eq!(rows[0].figures.math, Some(905));
         assert_eq!(read(&write(&rows)).unwrap(), rows);
-        assert!(read("cubecl-machine-code 2").is_err());
+        assert!(read("cubecl-machine-code 1").is_err());
     }
 
     #[test]
     fn only_a_figure_that_is_worse_by_over_two_per_cent_counts() {
-        let kept = row("100 0 4096 600 90.0 40 4 - 88.0");
-        assert_eq!(row("102 0 2048 500 88.3 40 4 9 99.0").regressions(&kept), [""; 0]);
+        let kept = row("100 0 4096 600 90.0 40 4 - 88.0 wgmma 0.63 500 97.0");
+        assert_eq!(
+            row("102 0 2048 500 88.3 40 4 9 99.0 wgmma 0.50 510 99.0").regressions(&kept),
+            [""; 0]
+        );
         let expected = [
             "registers was 100 and is 103",
             "spills was 0 and is 1",
             "math% was 90.0 and is 88.1",
             "ceiling% was 88.0 and is -",
+            "multiplier was wgmma and is mma.sync",
+            "gap was 500 and is 511",
         ];
-        assert_eq!(row("103 1 4096 600 88.1 40 4 - -").regressions(&kept), expected);
+        assert_eq!(
+            row("103 1 4096 600 88.1 40 4 - - mma.sync 0.63 511 97.0").regressions(&kept),
+            expected
+        );
     }
 }

@@ -13,7 +13,7 @@ use std::process::{Command, Stdio};
 /// Measures in this process, and prints each row with its seconds.
 pub fn serve(chip: &'static Chip, options: &Options) -> Result<()> {
     let bench = Bench::new(chip)?;
-    for case in options.cases()? {
+    for case in options.cases(chip)? {
         let tilings = if options.plans { bench.tilings(&case)? } else { Vec::new() };
         let forced = tilings.into_iter().map(|tiling| case.clone().with(tiling));
         let cases: Vec<Case> = forced.collect();

@@ -28,7 +28,7 @@ fn instructions(line: &str) -> Vec<Instruction> {
     let waits = if line.contains("(sy)") { Wait::AllBut(0) } else { Wait::Nothing };
     let [repeats, empty] =
         ["(rpt", "(nop"].map(|flag| number_after(line, flag).unwrap_or(0) as usize);
-    let mut issued = vec![Instruction { kind, is_free: false, waits, paired_fmas: 0 }; 1 + repeats];
+    let mut issued = vec![Instruction { kind, waits, ..Default::default() }; 1 + repeats];
     issued.resize(1 + repeats + empty, Instruction::default());
     issued
 }

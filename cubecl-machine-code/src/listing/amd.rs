@@ -27,7 +27,7 @@ fn instruction(line: &str) -> Instruction {
     let left = counters.iter().find_map(|counter| number_after(line, counter));
     let waits = left.map_or(Wait::Nothing, |left| Wait::AllBut(left as usize));
     let paired_fmas = line.contains(":: v_dual_fma").into();
-    Instruction { kind, is_free: !is(&["v_"]), paired_fmas, waits }
+    Instruction { kind, is_free: !is(&["v_"]), paired_fmas, waits, ..Default::default() }
 }
 
 fn bytes(opcode: &str) -> u32 {

@@ -31,7 +31,7 @@ pub fn parse(text: &str) -> Vec<Instruction> {
             () if last.contains("allwr") => Wait::AllBut(0),
             () => Wait::Nothing,
         };
-        code.push(Instruction { kind, is_free: opcode == "sync", waits, paired_fmas: 0 });
+        code.push(Instruction { kind, is_free: opcode == "sync", waits, ..Default::default() });
     }
     code
 }
