@@ -1,10 +1,11 @@
 //! The calls of the library that are compiled, as text.
 
+use crate::attention;
 use crate::chip::Chip;
 use crate::plain::Plain;
 use anyhow::{Context, Result, ensure};
 use cubecl::Error;
-use cubecl::matmul::{Activation, Attention, Conv2d, Matmul, MatmulPrecision, Tiling};
+use cubecl::matmul::{Activation, Conv2d, Matmul, MatmulPrecision, Tiling};
 use cubecl::prelude::*;
 use cubecl::std::{LayerNorm, softmax, sum};
 use std::fmt;
@@ -70,7 +71,7 @@ enum Work {
     /// Images, their side, their channels, and filters of 3×3.
     Convolution([usize; 4]),
     /// Heads, queries, keys and depth. It is causal.
-    Attention([usize; 4]),
+    Attention([usize; 4], [bool; 5]),
     Softmax([usize; 2]),
     LayerNorm([usize; 2]),
     Sum([usize; 2]),
@@ -91,7 +92,8 @@ impl FromStr for Case {
         let (dtype, work) = parse(name).with_context(|| {
             format!(
                 "`{name}` is not TYPE:[BATCHESx]MxNxK[:lhs-col][:col][:gelu][@TILING], \
-                 conv:TYPE:IMAGESxSIDExCHANNELSxFILTERS, attention:TYPE:HEADSxQUERIESxKEYSxDEPTH or \
+                 conv:TYPE:IMAGESxSIDExCHANNELSxFILTERS, \
+                 attention:TYPE:HEADSxQUERIESxKEYSxDEPTH[:grouped][:lengths][:paged][:bias][:backward] or \
                  softmax|layer-norm|sum|axpy|stencil|matvec:TYPE:ROWSxCOLUMNS, where TYPE is f32, f16 \
                  or bf16, or for a product tf32 or i8, and no size is 0"
             )
@@ -118,7 +120,12 @@ fn parse(text: &str) -> Option<(Dtype, Work)> {
     let float = |name| dtype(name).filter(|dtype| !matches!(dtype, Tf32 | I8));
     Some(match text.split(':').collect::<Vec<_>>()[..] {
         ["conv", name, size] => (dtype(name)?, Work::Convolution(sizes(size)?)),
-        ["attention", name, size] => (float(name)?, Work::Attention(sizes(size)?)),
+        ["attention", name, size, ref options @ ..]
+            if options.iter().all(|o| attention::OPTIONS.contains(o)) =>
+        {
+            let options = attention::OPTIONS.map(|option| options.contains(&option));
+            (float(name)?, Work::Attention(sizes(size)?, options))
+        }
         ["softmax", name, size] => (float(name)?, Work::Softmax(sizes(size)?)),
         ["layer-norm", name, size] => (float(name)?, Work::LayerNorm(sizes(size)?)),
         ["sum", name, size] => (float(name)?, Work::Sum(sizes(size)?)),
@@ -134,7 +141,7 @@ fn parse(text: &str) -> Option<(Dtype, Work)> {
     })
 }
 
-fn tensor<E: Element>(client: &Client, shape: &[usize]) -> Result<TensorHandle<E>, Error> {
+pub fn tensor<E: Element>(client: &Client, shape: &[usize]) -> Result<TensorHandle<E>, Error> {
     // SAFETY: no kernel runs, and nothing is read.
     unsafe { TensorHandle::uninit(client, shape) }
 }
@@ -154,7 +161,7 @@ impl Case {
     /// Whether memory's bandwidth should bound it, rather than arithmetic.
     pub fn is_bound_by_memory(&self) -> bool {
         match self.work {
-            Work::Product { size: [_, rows, ..], .. } | Work::Attention([_, rows, ..]) => {
+            Work::Product { size: [_, rows, ..], .. } | Work::Attention([_, rows, ..], _) => {
                 rows <= SKINNY_ROWS
             }
             Work::Convolution(_) => false,
@@ -164,7 +171,7 @@ impl Case {
 
     /// Whether it is a product or attention, whose main kernel may not be its first.
     pub fn multiplies(&self) -> bool {
-        self.work.is_product() || matches!(self.work, Work::Attention(_))
+        self.work.is_product() || matches!(self.work, Work::Attention(..))
     }
 
     /// The batches, m, n and k of a product.
@@ -232,10 +239,7 @@ impl Case {
     fn call<E: Element + Float>(&self, client: &Client) -> Result<(), Error> {
         let tensor = |shape: &[usize]| tensor::<E>(client, shape);
         match self.work {
-            Work::Attention([heads, queries, keys, depth]) => {
-                let [q, k, v] = [queries, keys, keys].map(|len| tensor(&[heads, len, depth]));
-                Attention::new().causal(true).run(client, &q?, &k?, &v?).map(drop)
-            }
+            Work::Attention(size, options) => attention::call::<E>(client, size, options),
             Work::Softmax(shape) => softmax(client, &tensor(&shape)?, 1).map(drop),
             Work::LayerNorm(shape) => {
                 let norm =

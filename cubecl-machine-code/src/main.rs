@@ -1,6 +1,7 @@
 //! Has GPUs' own compilers compile the library's default kernels, with no GPU, and holds what they
 //! make to a table. `cargo xtask machine-code` runs it, and `docs/machine-code.md` explains it.
 
+mod attention;
 mod busy;
 mod case;
 mod chip;

@@ -1,71 +1,47 @@
-//! Scaled dot-product attention, as one kernel that never stores the scores.
+//! Scaled dot-product attention, which never stores the scores.
 //!
 //! A query's row of the result is a weighted mean of the values. It is built a few keys at a time,
 //! by an online softmax: beside the running max of its scores and the sum of its weights, and is rescaled as
 //! that max grows.
+//!
+//! - [`problem`] checks the tensors, and [`plan`] divides the work.
+//! - [`layouts`] finds rows and keys in memory, and [`mask`] says which keys a row sees.
+//! - [`kernel`] is the entry point of [`units`] and of [`tensor_cores`], and [`merge`] joins split keys.
+//! - [`backward`] has the gradients.
 
+mod backward;
 mod blocks;
 mod kernel;
+mod layouts;
+mod mask;
+mod merge;
+mod not_finite;
+mod options;
 mod plan;
 mod problem;
+mod softmax;
 mod tensor_cores;
 mod units;
-mod unstaged;
 
-use cubecl_core::TensorHandle;
+pub use backward::AttentionGradients;
+pub use options::{Attention, WithScore};
+
 use cubecl_core::prelude::Float;
-use cubecl_core::{Client, Element, Error};
-use problem::Problem;
+use cubecl_core::{Client, Element, Error, RawTensor, TensorHandle};
+use options::Scoring;
+use problem::{Problem, Shapes};
 
-/// `softmax(Q·Kᵀ · scale) · V`, in one launch that needs no memory but the result.
-///
-/// The queries are `[.., queries, depth]`, the keys `[.., keys, depth]`, the values
-/// `[.., keys, width]` and the result `[.., queries, width]`. Each may have any strides, and the
-/// axes before the last two broadcast. Scores and the result are accumulated in `f32`.
-///
-/// ```
-/// # use cubecl_matmul::Attention;
-/// # use cubecl_core::TensorHandle;
-/// # let client = cubecl_cpu::open(0)?;
-/// let alike = TensorHandle::<f32>::zeros(&client, &[2, 8])?;
-/// let values = TensorHandle::upload(&client, &[1.0, 3.0], &[2, 1])?;
-/// let means = Attention::new().causal(true).run(&client, &alike, &alike, &values)?;
-/// assert_eq!(means.read(&client)?, [1.0, 2.0]);
-/// # Ok::<(), cubecl_core::Error>(())
-/// ```
-#[derive(Clone, Debug, Default)]
-#[must_use]
-#[doc(alias = "FlashAttention")]
-pub struct Attention {
-    causal: bool,
-    scale: Option<f32>,
-    tensor_cores: Option<bool>,
+/// What [`Attention::forward`] computes.
+#[derive(Clone, Debug)]
+pub struct AttentionOutput<E: Element> {
+    /// The result, `[.., queries, width]`.
+    pub result: TensorHandle<E>,
+    /// For each query, the natural logarithm of the sum of `exp(score)` over the keys that it sees, which is
+    /// −∞ if there are none. It is `[.., queries]`.
+    pub log_sum_exp: TensorHandle<f32>,
 }
 
-impl Attention {
-    /// Every query sees every key, and the scale is `1 / sqrt(depth)`.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Hides from each query the keys after its own position. The last query is at the last key,
-    /// so earlier keys may be a cache, and there are no more queries than keys.
-    pub fn causal(self, causal: bool) -> Self {
-        Self { causal, ..self }
-    }
-
-    /// Sets what the scores are multiplied by, which is finite.
-    pub fn scale(self, scale: f32) -> Self {
-        Self { scale: Some(scale), ..self }
-    }
-
-    /// Multiplies on tensor cores, or fails if the device cannot; or never does. Unless told, it
-    /// uses a GPU's for 16 or more queries of `f16` or `bf16`, if their rows fit in shared memory
-    /// and registers. They round each weight to that type.
-    pub fn tensor_cores(self, tensor_cores: bool) -> Self {
-        Self { tensor_cores: Some(tensor_cores), ..self }
-    }
-
+impl<S: Scoring> Attention<S> {
     /// Queues the work, into a new row-major tensor.
     pub fn run<E: Element + Float>(
         &self,
@@ -74,7 +50,8 @@ impl Attention {
         keys: &TensorHandle<E>,
         values: &TensorHandle<E>,
     ) -> Result<TensorHandle<E>, Error> {
-        let shape = problem::output_shape([queries, keys, values].map(TensorHandle::shape))?;
+        let shape =
+            Shapes::new([queries, keys, values].map(TensorHandle::shape), &self.options)?.output();
         // SAFETY: the kernel writes every element, or the tensor is dropped with the error.
         let mut out = unsafe { TensorHandle::uninit(client, &shape)? };
         self.run_into(client, queries, keys, values, &mut out).map(|()| out)
@@ -89,11 +66,44 @@ impl Attention {
         values: &TensorHandle<E>,
         out: &mut TensorHandle<O>,
     ) -> Result<(), Error> {
-        let inputs = [queries, keys, values].map(TensorHandle::raw);
-        match Problem::new(inputs, out.raw_mut(), self)? {
-            Some(problem) => {
-                kernel::launch(client, &problem, plan::choose(client, &problem, self)?)
-            }
+        self.queue(client, [queries, keys, values].map(TensorHandle::raw), out.raw_mut(), None)
+    }
+
+    /// [`run`](Self::run), which also gives each query's log-sum-exp. The gradients need that, and so does
+    /// joining the results for several sets of keys.
+    pub fn forward<E: Element + Float>(
+        &self,
+        client: &Client,
+        queries: &TensorHandle<E>,
+        keys: &TensorHandle<E>,
+        values: &TensorHandle<E>,
+    ) -> Result<AttentionOutput<E>, Error> {
+        let inputs = [queries, keys, values];
+        let shape = Shapes::new(inputs.map(TensorHandle::shape), &self.options)?.output();
+        // SAFETY: the kernel writes every element, or the tensors are dropped with the error.
+        let (mut result, mut log_sum_exp) = unsafe {
+            let rows = &shape[..shape.len() - 1];
+            (TensorHandle::uninit(client, &shape)?, TensorHandle::uninit(client, rows)?)
+        };
+        self.queue(
+            client,
+            inputs.map(TensorHandle::raw),
+            result.raw_mut(),
+            Some(log_sum_exp.raw_mut()),
+        )?;
+        Ok(AttentionOutput { result, log_sum_exp })
+    }
+
+    fn queue(
+        &self,
+        client: &Client,
+        inputs: [RawTensor<'_>; 3],
+        out: RawTensor<'_>,
+        log_sum_exp: Option<RawTensor<'_>>,
+    ) -> Result<(), Error> {
+        let function = self.score.function()?;
+        match Problem::new(inputs, out, log_sum_exp, &self.options, function)? {
+            Some(problem) => kernel::launch(client, &problem, &self.options),
             None => Ok(()),
         }
     }

@@ -33,7 +33,7 @@ mod tiling;
 mod tune;
 
 pub use activation::Activation;
-pub use attention::Attention;
+pub use attention::{Attention, AttentionGradients, AttentionOutput, WithScore};
 pub use convolution::Conv2d;
 #[doc(inline)]
 pub use cubecl_core::Epilogue;

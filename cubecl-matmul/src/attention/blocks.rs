@@ -1,6 +1,6 @@
 //! A second accumulator, so that sums over very many keys do not drift.
 
-use super::kernel::{HIDDEN, weight};
+use super::mask::{FLOOR, weight};
 use cubecl_core::prelude::*;
 
 /// A unit's part of a row's accumulator over the blocks of keys that are done.
@@ -14,7 +14,7 @@ pub struct Earlier {
 #[cube]
 impl Earlier {
     pub fn new(#[comptime] len: usize) -> Self {
-        Self { accumulator: Array::new(len), total: 0.0, running_max: HIDDEN }
+        Self { accumulator: Array::new(len), total: 0.0, running_max: FLOOR }
     }
 
     /// Rescales to a `running_max` that is no lower, and adds a block's `accumulator` and `total` weight.

@@ -1,98 +1,181 @@
 //! The entry point, and what both of its methods need.
 
-use super::plan::{Method, Plan};
+use super::layouts::{Pages, RowLayout, key_view, pages, row_view};
+use super::mask::{Mask, MaskArgs, mask_args};
+use super::options::Options;
+use super::plan::{self, Method, Plan};
 use super::problem::Problem;
-use super::{tensor_cores, units};
-use crate::kernel::schedule;
+use super::{merge, tensor_cores, units};
 use crate::problem::whole_vectors;
+use cubecl_core::pipeline::TensorMap;
 use cubecl_core::prelude::*;
-use cubecl_core::view::{Coords2d, View, ViewMut};
-use cubecl_core::{Elem, Error};
-
-/// The score of a key that is hidden. WebGPU does not promise infinities.
-pub(crate) const HIDDEN: f32 = f32::MIN;
+use cubecl_core::view::{Coords2d, Layout, View, ViewMut};
+use cubecl_core::{Elem, Error, RawTensor};
+use std::f32::consts::LN_2;
 
 /// One batch's matrices, and a cube's part in them.
 #[derive(CubeType)]
-pub struct Head<'a, E: Numeric, N: Size> {
+pub struct Head<'a, E: Numeric, B: Numeric, N: Size> {
+    pub query_tensor: &'a Tensor<Vector<E, N>>,
     pub queries: View<'a, Vector<E, N>, Coords2d>,
     pub keys: View<'a, Vector<E, N>, Coords2d>,
     pub values: View<'a, Vector<E, N>, Coords2d>,
-    /// The cube's first query.
+    pub mask: Mask<'a, B>,
+    /// The cube's first row.
     pub first: u32,
-    /// Makes a score the base-2 logarithm of its weight.
-    pub scale: f32,
+    /// The range of its keys. A split's ends at a whole step, unless it is the last.
+    pub start: u32,
+    pub end: u32,
     #[cube(comptime)]
     pub plan: Plan,
 }
 
+/// A batch's results, or one split's.
+#[derive(CubeType)]
+pub struct Output<'a, O: Numeric, N: Size> {
+    pub means: ViewMut<'a, Vector<O, N>, Coords2d>,
+    /// For each row, its log-sum-exp, or for a split its running max and its total weight.
+    statistics: Option<(&'a mut [f32], RowLayout)>,
+    #[cube(comptime)]
+    pub is_split: bool,
+}
+
 #[cube]
-impl<E: Numeric, N: Size> Head<'_, E, N> {
-    /// How many keys a query sees. One past the last sees them all.
-    pub fn seen_by(&self, query: u32) -> u32 {
-        let (queries, keys) = (self.queries.shape().0, self.keys.shape().0);
-        if self.plan.causal { keys.min(keys - queries + query + 1) } else { keys }
+pub(super) fn log_sum_exp(running_max: f32, total: f32) -> f32 {
+    select(total == 0.0, f32::NEG_INFINITY, (running_max + total.log2()) * LN_2)
+}
+
+/// The share of a row's mean that a weight of 1 has.
+#[cube]
+pub(super) fn share(total: f32) -> f32 {
+    select(total == 0.0, 0.0, 1.0 / total)
+}
+
+#[cube]
+impl<O: Numeric, N: Size> Output<'_, O, N> {
+    pub fn wants_statistics(&self) -> bool {
+        self.statistics.is_some()
+    }
+
+    /// A row's first statistic. Its second is the `total`.
+    pub fn statistic(&self, running_max: f32, total: f32) -> f32 {
+        if self.is_split { running_max } else { log_sum_exp(running_max, total) }
+    }
+
+    /// Stores a row's `nth` statistic, if it has one.
+    pub fn write_statistic(&mut self, row: u32, #[comptime] nth: u32, value: f32) {
+        if let Some((statistics, layout)) = &mut self.statistics
+            && (nth == 0 || self.is_split)
+        {
+            let (index, is_inside) = layout.to_source_pos_checked((row, nth));
+            if is_inside {
+                statistics[index] = value;
+            }
+        }
     }
 }
 
-/// The weight of a score, where that of `running_max` is 1.
-#[cube(fast_math)]
-pub(crate) fn weight(score: f32, running_max: f32) -> f32 {
-    (score - running_max).exp2()
-}
-
-#[cube]
-fn rows<E: Numeric, N: Size>(tensor: &Tensor<Vector<E, N>>) -> View<'_, Vector<E, N>, Coords2d> {
-    View::new(tensor, schedule::matrix(tensor, CUBE_POS_Y, 0).vectorized(1, N::value()))
-}
-
+/// A cube takes some rows of one batch, and one split of their keys. Each split has its own batches in `out`.
 #[cube(launch_unchecked)]
-fn attention<E: Numeric, O: Numeric, N: Size>(
-    queries: &Tensor<Vector<E, N>>,
-    keys: &Tensor<Vector<E, N>>,
-    values: &Tensor<Vector<E, N>>,
+fn attention<E: Numeric, O: Numeric, B: Numeric, N: Size>(
+    (queries, keys, values): (&Tensor<Vector<E, N>>, &Tensor<Vector<E, N>>, &Tensor<Vector<E, N>>),
+    maps: Option<(&TensorMap<E>, &TensorMap<E>)>,
+    pages: Option<Pages>,
+    mask: MaskArgs<B>,
     out: &mut Tensor<Vector<O, N>>,
-    scale: f32,
+    statistics: Option<&mut Tensor<f32>>,
     #[comptime] plan: Plan,
     #[define(E)] _elem: Elem,
     #[define(O)] _output: Elem,
+    #[define(B)] _bias: Elem,
 ) {
     if comptime!(plan.uses_planes()) {
         assert_full_planes();
     }
     // The last queries see the most keys, so they start first.
-    let first = (CUBE_COUNT_X - 1 - CUBE_POS_X) * plan.rows();
-    let head =
-        Head { queries: rows(queries), keys: rows(keys), values: rows(values), first, scale, plan };
-    let layout = schedule::matrix(out, CUBE_POS_Y, 0).vectorized(1, N::value());
-    let mut out = ViewMut::new(out, layout);
+    let (batch, first) = (CUBE_POS_Y, (CUBE_COUNT_X - 1 - CUBE_POS_X) * plan.rows());
+    let mask = Mask::new(&mask, batch);
+    let (mut start, mut end) = mask.seen_by_any(first, plan.rows());
+    if plan.is_split {
+        let each = (end - start).div_ceil(CUBE_COUNT_Z.max(1)).next_multiple_of(plan.step());
+        start = end.min(start + CUBE_POS_Z * each);
+        end = end.min(start + each);
+    }
+    if let Some(pages) = &pages {
+        pages.check(batch, (start, end), plan.units());
+    }
+    let head = Head {
+        query_tensor: queries,
+        queries: row_view(queries, mask.queries, plan.group),
+        keys: key_view(keys, &pages, (batch, mask.keys), false),
+        values: key_view(values, &pages, (batch, mask.keys), true),
+        mask,
+        first,
+        start,
+        end,
+        plan,
+    };
+    let own = if plan.is_split { CUBE_POS_Z * CUBE_COUNT_Y + batch } else { batch };
+    let layout = RowLayout::whole(out, own, plan.group, N::value());
+    let statistics = statistics.map(|tensor| {
+        let layout = RowLayout::whole(tensor, own, plan.group, 1);
+        (&mut **tensor, layout)
+    });
+    let mut out = Output { means: ViewMut::new(out, layout), statistics, is_split: plan.is_split };
     match plan.method {
         Method::Units(teams) => units::attend(&head, &mut out, teams),
-        Method::TensorCores(planes) => {
-            tensor_cores::attend(&head, queries, values, &mut out, planes)
-        }
+        Method::TensorCores(planes) => tensor_cores::attend(&head, maps, &mut out, planes),
     }
 }
 
-pub(crate) fn launch(client: &Client, problem: &Problem<'_>, plan: Plan) -> Result<(), Error> {
-    let [queries, keys, values, out] =
-        problem.tensors.each_ref().map(|tensor| whole_vectors(tensor, plan.vector));
+pub(super) fn launch(
+    client: &Client,
+    problem: &Problem<'_>,
+    options: &Options,
+) -> Result<(), Error> {
+    match plan::choose(client, problem, options)? {
+        (plan, 1) => attend(client, problem, plan, 1, &problem.out, problem.log_sum_exp.clone()),
+        (plan, splits) => merge::run(client, problem, splits, |means, statistics| {
+            attend(client, problem, plan, splits, means, Some(statistics.clone()))
+        }),
+    }
+}
+
+fn attend(
+    client: &Client,
+    problem: &Problem<'_>,
+    plan: Plan,
+    splits: u32,
+    out: &RawTensor<'_>,
+    statistics: Option<RawTensor<'_>>,
+) -> Result<(), Error> {
+    let [queries, keys, values, out] = [&problem.queries, &problem.keys, &problem.values, out]
+        .map(|tensor| whole_vectors(tensor, plan.vector));
+    let maps = match plan.method {
+        Method::TensorCores(planes) if planes.uses_tma => planes.tensor_maps(problem, plan),
+        _ => None,
+    };
+    let maps = maps
+        .map(|maps| maps.map(|(tensor, tile, swizzle)| tensor.tiles::<_, false>(&tile, swizzle)));
+    let (page, output) = (keys.axes[keys.axes.len() - 2].0, out.binding.elem);
     // SAFETY: a tensor's elements lie within its buffer, the kernel tests each of their
-    // coordinates, and the plan has sized the shared memory.
+    // coordinates and clamps each length and page, and the plan has sized the shared memory.
     unsafe {
         attention::launch_unchecked(
             client,
-            CubeCount::new_2d(problem.queries.div_ceil(plan.rows()), problem.batches),
+            CubeCount::new_3d(problem.rows().div_ceil(plan.rows()), problem.batches, splits),
             CubeDim::new_1d(plan.units()),
             plan.vector as usize,
-            queries,
-            keys,
-            values,
+            (queries, keys, values),
+            maps.map(|[keys, values]| (keys, values)),
+            problem.paging.as_ref().map(|paging| pages(paging, page)),
+            mask_args(problem),
             out,
-            problem.scale * std::f32::consts::LOG2_E,
+            statistics,
             plan,
             plan.elem,
-            problem.tensors[3].binding.elem,
+            output,
+            problem.bias_elem(),
         )
     }
 }

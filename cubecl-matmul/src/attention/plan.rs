@@ -1,15 +1,24 @@
 //! Divides attention's work among a device's units.
 
-use super::Attention;
-use super::problem::Problem;
-use crate::plan::{BOOKKEEPING, LONGEST_SUM, lanes, stage_layout};
-use crate::problem::contiguity;
-use cubecl_core::RawTensor;
-use cubecl_core::{Capabilities, Client, Elem, Error};
-use cubecl_tile::{EpilogueTile, MmaKind, MmaLayout, StageConfig, StageLayout, Strategy};
+mod planes;
 
-/// Fewer queries than this leave most of a tile empty, so units divide the keys instead.
-const MANY_QUERIES: u32 = 16;
+pub(super) use planes::Planes;
+
+use super::options::Options;
+use super::problem::{MAX_SPLITS, Problem};
+use crate::plan::{BOOKKEEPING, LONGEST_SUM, lanes};
+use crate::problem::contiguity;
+use cubecl_core::{Capabilities, Client, Elem, Error, RawTensor};
+use cubecl_tile::MmaKind;
+
+/// Fewer rows than this leave most teams idle, so those divide the keys instead.
+const MANY_ROWS: u32 = 16;
+
+/// A warpgroup.
+const PRODUCER_UNITS: u32 = 128;
+
+/// The most rows for which a team reads a key once.
+const SHARED_ROWS: u32 = 4;
 
 /// What the kernel is specialised on. The numbers of queries and of keys are not.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -19,7 +28,10 @@ pub struct Plan {
     pub vector: u32,
     pub depth: u32,
     pub width: u32,
-    pub causal: bool,
+    /// Heads that share their keys.
+    pub group: u32,
+    /// Whether several cubes divide each row's keys.
+    pub is_split: bool,
     /// Whether keys are so many that they are summed in blocks.
     pub blocked: bool,
     pub method: Method,
@@ -39,40 +51,20 @@ pub struct Teams {
     pub size: u32,
     /// Teams in a cube.
     pub count: u32,
-    /// Queries for each.
+    /// Rows for each.
     pub rows: u32,
     /// Keys that a team takes in each step.
     pub keys: u32,
-    /// Whether the teams all have the same query, and take turns at the keys.
+    /// Whether the teams all have the same rows, and take turns at the keys.
     pub split: bool,
-}
-
-/// Each plane holds some queries and their accumulator, as fragments. The cube stages keys and values.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Planes {
-    /// Units in a plane.
-    pub size: u32,
-    /// Planes in a cube.
-    pub count: u32,
-    /// Queries for each.
-    pub rows: u32,
-    /// Keys in each step.
-    pub keys: u32,
-    /// The layouts of `Q·Kᵀ`, of its softmax, and of the weights times `V`.
-    pub scores: MmaLayout,
-    pub softmax: MmaLayout,
-    pub output: MmaLayout,
-    pub epilogue: EpilogueTile,
-    pub swizzled: bool,
-    /// Whether the queries stay in registers, rather than in shared memory.
-    pub holds_queries: bool,
 }
 
 impl Plan {
     pub fn units(&self) -> u32 {
         match self.method {
             Method::Units(Teams { size, count, .. }) => size * count,
-            Method::TensorCores(Planes { size, count, .. }) => size * count,
+            Method::TensorCores(planes) if planes.uses_tma => planes.units() + PRODUCER_UNITS,
+            Method::TensorCores(planes) => planes.units(),
         }
     }
 
@@ -80,7 +72,15 @@ impl Plan {
         !matches!(self.method, Method::Units(Teams { size: 1, .. }))
     }
 
-    /// Queries for each cube.
+    /// Keys in each of a cube's steps.
+    pub fn step(&self) -> u32 {
+        match self.method {
+            Method::Units(Teams { split: true, keys, count, .. }) => keys * count,
+            Method::Units(Teams { keys, .. }) | Method::TensorCores(Planes { keys, .. }) => keys,
+        }
+    }
+
+    /// Rows for each cube.
     pub fn rows(&self) -> u32 {
         match self.method {
             Method::Units(Teams { split: true, rows, .. }) => rows,
@@ -90,101 +90,91 @@ impl Plan {
     }
 }
 
-impl Planes {
-    /// The stage of so many `rows` of queries, keys or values, of `len` elements each.
-    pub fn stage(&self, rows: u32, len: u32, plan: Plan) -> StageLayout {
-        let [_, n, k] = self.scores.fragment();
-        let columns = len.next_power_of_two().max(n).max(k).max(2 * lanes(plan.elem));
-        stage_layout([rows, columns], false, plan.elem, self.swizzled)
-    }
-
-    /// The stages of the keys or the values.
-    pub fn config(&self, len: u32, plan: Plan) -> StageConfig {
-        StageConfig::new(self.stage(self.keys, len, plan), 2, 0)
-    }
-
-    /// Whether a unit lacks the registers for its queries, its accumulator, and a step's scores in each of
-    /// their forms.
-    fn spills(&self, plan: Plan, device: &Capabilities) -> bool {
-        let queries = if self.holds_queries { plan.depth / 2 } else { 0 };
-        let row = queries + plan.width + 3 * self.keys;
-        let needed = self.rows * row / self.size + 4 * BOOKKEEPING;
-        // Shader compilers copy fragments between layouts.
-        let needed = if device.mixed_widths { needed } else { needed * 9 / 8 };
-        needed > device.registers_in_cube(self.size * self.count, true)
-    }
-
-    fn shared_bytes(&self, plan: Plan, device: &Capabilities) -> u64 {
-        let (rows, [m, ..]) = (self.rows * self.count, self.scores.fragment());
-        let queries =
-            StageConfig::new(self.stage(rows, plan.depth, plan), u32::from(!self.holds_queries), 0);
-        let stages = [self.config(plan.depth, plan), self.config(plan.width, plan), queries];
-        let epilogue = self.epilogue.shared.map_or(0, |(_, stride)| self.count * m * stride);
-        // Weights that are no operand as they lie pass through shared memory, and so may the scores.
-        let is_opaque = !device.fragment_layouts || self.scores.fragment() != [16; 3];
-        let opaque = if is_opaque { rows * (self.keys / 2 + self.keys + 12) + 64 } else { 0 };
-        let words = epilogue + opaque + 2 * rows + 16;
-        stages.iter().map(StageConfig::bytes).sum::<u64>() + 4 * u64::from(words)
-    }
-
-    fn fits(&self, plan: Plan, device: &Capabilities) -> bool {
-        let copies = |len| {
-            self.config(len, plan).copy_refusal(
-                Strategy::Cyclic,
-                plan.vector,
-                self.size * self.count,
-            )
+/// The plan, and the splits of the keys.
+pub(super) fn choose(
+    client: &Client,
+    problem: &Problem<'_>,
+    options: &Options,
+) -> Result<(Plan, u32), Error> {
+    let (elem, device) = (problem.queries.binding.elem, client.capabilities());
+    let vector = if spreads_lines(problem, device) { 1 } else { widest_vector(problem) };
+    let (depth, width) = (problem.shapes.depth as u32, problem.shapes.width as u32);
+    let plan = |blocked| {
+        let method = Method::Units(teams(problem, vector, blocked, device));
+        let plan = Plan {
+            elem,
+            vector,
+            depth,
+            width,
+            group: problem.group,
+            blocked,
+            is_split: false,
+            method,
         };
-        self.keys * self.rows / self.size >= lanes(plan.elem)
-            && self.shared_bytes(plan, device) <= device.max_shared_bytes.into()
-            && copies(plan.depth).or(copies(plan.width)).is_none()
+        let suits = problem.rows() > SHARED_ROWS && !device.costs.emulated_tensor_cores;
+        if !options.tensor_cores.unwrap_or(suits) {
+            return Ok(plan);
+        }
+        match Planes::choose(problem, plan, device) {
+            Ok(planes) if options.tensor_cores.is_none() && planes.spills(plan, device) => Ok(plan),
+            Ok(planes) => Ok(Plan { method: Method::TensorCores(planes), ..plan }),
+            Err(_) if options.tensor_cores.is_none() => Ok(plan),
+            Err(reason) => Err(Error::unsupported("attention", reason)),
+        }
+    };
+    let whole = plan(false)?;
+    let splits = options.splits.unwrap_or_else(|| splits(problem, whole, device));
+    let is_long = problem.keys_of(whole.rows()).div_ceil(splits) > LONGEST_SUM;
+    Ok((Plan { is_split: splits > 1, ..if is_long { plan(true)? } else { whole } }, splits))
+}
+
+/// The widest vectors that tile the rows of every tensor.
+pub(super) fn widest_vector(problem: &Problem<'_>) -> u32 {
+    let most = lanes(problem.queries.binding.elem);
+    let tensors = [&problem.queries, &problem.keys, &problem.values, &problem.out];
+    let strides = problem.paging.iter().flat_map(|paging| paging.strides);
+    let pages = strides.map(|stride| 1 << stride.trailing_zeros().min(4));
+    tensors.into_iter().map(|tensor| along_rows(tensor, most)).chain(pages).fold(most, u32::min)
+}
+
+pub(super) fn along_rows(tensor: &RawTensor<'_>, most: u32) -> u32 {
+    match contiguity(tensor, most) {
+        (false, width) => width,
+        (true, _) => 1,
     }
 }
 
-pub(crate) fn choose(
-    client: &Client,
-    problem: &Problem<'_>,
-    options: &Attention,
-) -> Result<Plan, Error> {
-    let (elem, device) = (problem.tensors[0].binding.elem, client.capabilities());
-    let along_rows = |tensor: &RawTensor<'_>| match contiguity(tensor, lanes(tensor.binding.elem)) {
-        (false, width) => width,
-        (true, _) => 1,
+/// As many as a GPU runs at once. A processor has none, so that no sum's order depends on its threads.
+fn splits(problem: &Problem<'_>, plan: Plan, device: &Capabilities) -> u32 {
+    /// Fewer keys than this do not repay a cube's start and the second launch.
+    const MIN_KEYS: u32 = 256;
+    let Some(multiprocessors) = device.multiprocessors.filter(|_| !device.costs.serial_cubes)
+    else {
+        return 1;
     };
-    let vector = problem.tensors.iter().map(along_rows).min().unwrap_or(1);
-    let Problem { depth, width, queries, .. } = *problem;
-    let vector = if spreads_lines(problem, device) { 1 } else { vector };
-    let teams = teams(problem, vector, device);
-    let (method, blocked) = (Method::Units(teams), problem.keys > LONGEST_SUM);
-    // The last query sees every key, so one alone needs no mask.
-    let causal = options.causal && queries > 1;
-    let plan = Plan { elem, vector, depth, width, causal, blocked, method };
-    if !options
-        .tensor_cores
-        .unwrap_or(queries >= MANY_QUERIES && !device.costs.emulated_tensor_cores)
-    {
-        return Ok(plan);
-    }
-    match planes(plan, device) {
-        Ok(planes) if options.tensor_cores.is_none() && planes.spills(plan, device) => Ok(plan),
-        Ok(planes) => Ok(Plan { method: Method::TensorCores(planes), ..plan }),
-        Err(_) if options.tensor_cores.is_none() => Ok(plan),
-        Err(reason) => Err(Error::unsupported("attention", reason)),
-    }
+    let resident = match plan.method {
+        Method::TensorCores(planes) if planes.scores.kind() == MmaKind::Wgmma => 1,
+        _ => 2,
+    };
+    let cubes = problem.rows().div_ceil(plan.rows()).saturating_mul(problem.batches);
+    (resident * multiprocessors / cubes)
+        .min(problem.keys_of(plan.rows()) / MIN_KEYS)
+        .clamp(1, MAX_SPLITS)
 }
 
 /// Whether a SIMD register takes consecutive elements of one key. With many queries it has one of each, and
 /// they share the key.
 fn spreads_lines(problem: &Problem<'_>, device: &Capabilities) -> bool {
-    device.costs.simd_planes && problem.queries < MANY_QUERIES
+    device.costs.simd_planes && problem.rows() < MANY_ROWS
 }
 
-fn teams(problem: &Problem<'_>, vector: u32, device: &Capabilities) -> Teams {
+fn teams(problem: &Problem<'_>, vector: u32, blocked: bool, device: &Capabilities) -> Teams {
     /// Queries and keys for each step, best first. More queries load each key less often.
     const SHAPES: [(u32, u32); 7] = [(4, 4), (4, 2), (2, 4), (2, 2), (1, 4), (1, 2), (1, 1)];
     /// The most elements of its queries, or of a step's keys, that a unit holds.
     const HELD: u32 = 32;
-    let (len, split) = (problem.depth.max(problem.width), problem.queries < MANY_QUERIES);
+    let (len, split) =
+        (problem.shapes.depth.max(problem.shapes.width) as u32, problem.rows() < MANY_ROWS);
     let (narrowest, widest) = device.planes.map_or((1, 1), |planes| (planes.min, planes.max));
     // A processor gains little from a team's shuffles, and takes seconds to compile a unit that holds
     // more than 64.
@@ -205,16 +195,17 @@ fn teams(problem: &Problem<'_>, vector: u32, device: &Capabilities) -> Teams {
         (false, false) => 128,
     };
     let count = units.min(device.max_units) / size;
-    // Teams that share a query leave its accumulator, running max and total weight in shared memory.
-    let room = device.max_shared_bytes / 4 / (problem.width + 8);
+    // Teams that share a row leave its accumulator, running max and total weight in shared memory.
+    let room = device.max_shared_bytes / 4 / (problem.shapes.width as u32 + 8);
     let count = if split { count.min(1 << room.max(1).ilog2()) } else { count };
     let registers = device.registers_in_cube(size * count, size > 1);
     let fits = |&(rows, keys): &(u32, u32)| {
-        let lines = if problem.keys > LONGEST_SUM { 3 } else { 2 };
+        let lines = if blocked { 3 } else { 2 };
         let needed =
             rows * (lines * held + keys + BOOKKEEPING / 2) + keys * held * 3 / 2 + BOOKKEEPING;
         rows.max(keys) * held <= HELD
-            && (rows == 1 || !split && !software)
+            && rows <= problem.rows().next_power_of_two()
+            && (rows == 1 || split || !software)
             && (software || needed <= registers)
     };
     let (rows, keys) = SHAPES.into_iter().find(fits).unwrap_or((1, 1));
@@ -223,67 +214,4 @@ fn teams(problem: &Problem<'_>, vector: u32, device: &Capabilities) -> Teams {
         // Shuffles need full planes.
         false => Teams { size: 1, count, rows: 1, keys: 1, split },
     }
-}
-
-fn planes(plan: Plan, device: &Capabilities) -> Result<Planes, String> {
-    let Plan { elem, depth, width, .. } = plan;
-    let products = device.matrices.iter().filter(|product| {
-        (product.input, product.accumulator, elem.size()) == (elem, Elem::F32, 2)
-            && product.shape.iter().all(|len| len.is_power_of_two() && *len >= 8)
-    });
-    let fragment = products.map(|product| product.shape).max_by_key(|[m, n, k]| m * n * k);
-    let (Some(fragment), Some(size)) = (fragment, device.planes.and_then(|planes| planes.fixed()))
-    else {
-        return Err(format!("the device has no tensor cores that take {elem} and sum in f32"));
-    };
-    // More rows read each staged key less often. A unit holds at most 64 of the result, and 32 scores.
-    let rows = 1 << (64 * size / depth.max(width)).min(size).max(fragment[0]).ilog2();
-    let swizzled = device.swizzles && device.has_type(elem);
-    let forms = [(rows, true), (rows / 2, true), (rows, false), (rows / 2, false)];
-    let options = forms.into_iter().flat_map(|(rows, holds_queries)| {
-        let keys = (32 * size / rows.max(1)).max(1);
-        let options = [(4, 1), (4, 2), (8, 4), (4, 4), (2, 2), (2, 4), (1, 4)];
-        options.into_iter().filter_map(move |(count, parts)| {
-            let ([_, n, k], keys) = (fragment, keys / parts);
-            let shape = [rows * count, keys, depth.next_multiple_of(k)];
-            let scores = MmaLayout::with_workers(
-                device,
-                MmaKind::Cmma,
-                [elem, Elem::F32],
-                shape,
-                [count, 1],
-            );
-            let scores = scores.ok().filter(|scores| scores.fragment() == fragment)?;
-            let output = scores.followed_by(width.next_multiple_of(n)).ok()?;
-            let mut epilogue = EpilogueTile::default();
-            let columns =
-                if width.next_multiple_of(n).is_multiple_of(2 * n) && device.fragment_layouts {
-                    2 * n
-                } else {
-                    n
-                };
-            epilogue.shared = Some((columns, columns + if columns > n { 8 } else { 0 }));
-            Some(Planes {
-                size,
-                count,
-                rows,
-                keys,
-                scores,
-                softmax: scores.for_row_operations(device),
-                output,
-                epilogue,
-                swizzled,
-                holds_queries,
-            })
-        })
-    });
-    let usable = options.filter(|planes| planes.fits(plan, device));
-    usable.min_by_key(|planes| planes.spills(plan, device)).ok_or_else(|| {
-        let [m, n, k] = fragment;
-        format!(
-            "keys of {depth} and values of {width} do not fit {m}x{n}x{k} products, planes of \
-             {size} and {} bytes of shared memory",
-            device.max_shared_bytes
-        )
-    })
 }

@@ -1,29 +1,24 @@
-//! Attention whose two products run on tensor cores, as in FlashAttention-2.
+//! Attention whose two products run on tensor cores.
 //!
-//! Each plane holds some queries, their scores and their accumulator, and the cube stages keys and values.
-//! A row's running max moves only once it is far behind, so most steps neither reduce a row nor rescale.
+//! Each worker holds some rows' queries, scores and weighted values, and the cube stages keys and values. Planes
+//! take a step's parts in turn, as in FlashAttention-2. Warpgroups overlap them, as in FlashAttention-3.
 
-use super::kernel::{HIDDEN, Head, weight};
+use super::kernel::{Head, Output};
+use super::layouts::RowLayout;
+use super::mask::HIDDEN;
+use super::not_finite::{Consumers, Replaced};
 use super::plan::Planes;
-use super::unstaged::{add_unstaged, staged};
-use crate::kernel::schedule::matrix;
-use crate::plan::BLOCK_TERMS;
-use cubecl_core::Elem;
+use super::softmax::{Softmax, Weighted};
+use cubecl_core::pipeline::TensorMap;
 use cubecl_core::prelude::*;
-use cubecl_core::view::{Coords2d, View, ViewMut};
+use cubecl_core::view::View;
 use cubecl_tile::{
-    Accumulator, AsyncLoader, LeftOperand, Pipeline, RowVector, SharedStage, SharedStages, Stage,
-    ViewStage, worker_and_lane,
+    Accumulator, AsyncLoader, LeftOperand, MmaKind, Pipeline, RowVector, SharedLoader,
+    SharedStages, Stage, TmaLoader, ViewStage, worker_and_lane,
 };
 
-/// How far a row's greatest score may rise before its running max moves.
-const SLACK: f32 = 8.0;
-
-/// How far below the greatest score a running max is put. The weights of `f16` then reach 2¹⁵, so that the
-/// small ones, which add up over many keys, are not rounded away.
-fn headroom(elem: Elem) -> f32 {
-    if elem == Elem::F16 { 15.0 - SLACK } else { 0.0 }
-}
+/// What each unit of a consumer warpgroup takes, beside a producer.
+const CONSUMER_REGISTERS: u32 = 240;
 
 /// The cube's queries, in one of two places.
 #[derive(CubeType)]
@@ -34,23 +29,22 @@ struct Queries<E: Numeric> {
 
 #[cube]
 impl<E: Numeric> Queries<E> {
-    fn load<N: Size>(
-        head: &Head<'_, E, N>,
-        tensor: &Tensor<Vector<E, N>>,
+    fn load<B: Numeric, N: Size>(
+        head: &Head<'_, E, B, N>,
+        consumers: &mut Consumers,
         #[comptime] planes: Planes,
     ) -> Self {
         let (mut held, mut shared, plan) = (Sequence::new(), Sequence::new(), comptime!(head.plan));
         if planes.holds_queries && N::value() == 1 {
-            held.push(Self::hold::<N, Const<1>>(tensor, head.first, planes));
+            held.push(Self::hold::<B, N, Const<1>>(head, planes));
         } else if planes.holds_queries {
-            held.push(Self::hold::<N, Const<2>>(tensor, head.first, planes));
+            held.push(Self::hold::<B, N, Const<2>>(head, planes));
         } else {
             let layout = comptime!(planes.stage(plan.rows(), plan.depth, plan));
             let ([rows, columns], mut stage) =
                 (comptime!(layout.shape()), SharedStages::<E>::new(layout, 1));
             let line = columns / plan.vector;
-            // The pipeline's first barrier follows.
-            for at in (UNIT_POS..rows * line).step_by(comptime!(plan.units() as usize)) {
+            for at in (UNIT_POS..rows * line).step_by(comptime!(planes.units() as usize)) {
                 let (row, column) = (at / line, at % line * plan.vector);
                 stage.write(
                     0,
@@ -58,137 +52,220 @@ impl<E: Numeric> Queries<E> {
                     head.queries.read_checked((head.first + row, column)),
                 );
             }
+            consumers.share_stage();
             shared.push(stage);
         }
         Self { held, shared }
     }
 
     /// Each unit reads its own elements, `M` at a time.
-    fn hold<N: Size, M: Size>(
-        tensor: &Tensor<Vector<E, N>>,
-        first: u32,
+    fn hold<B: Numeric, N: Size, M: Size>(
+        head: &Head<'_, E, B, N>,
         #[comptime] planes: Planes,
     ) -> LeftOperand<E> {
-        let layout = matrix(tensor, CUBE_POS_Y, 0).vectorized(1, M::value());
+        let tensor = head.query_tensor;
+        let layout =
+            RowLayout::new(tensor, CUBE_POS_Y, head.mask.queries, head.plan.group, M::value());
         let view = View::new(tensor.with_vector_size::<M>(), layout);
-        LeftOperand::load(planes.scores, &ViewStage::<E, M, E>::new(&view, (first, 0), 1))
+        LeftOperand::load(planes.scores, &ViewStage::<E, M, E>::new(&view, (head.first, 0), 1))
     }
 
-    fn scores(&self, keys: &SharedStage<'_, E>, #[comptime] planes: Planes) -> Accumulator<f32> {
-        let mut scores = Accumulator::filled(planes.scores, 0.0f32);
+    /// Starts to replace `scores` with the products of the queries and a stage of `keys`.
+    fn multiply(&self, keys: &SharedStages<E>, stage: u32, scores: &mut Accumulator<f32>) {
         // Stages are rounded up to powers of two, so the products take a tile of each.
-        let keys = keys.transposed().aligned_tile((0, 0));
-        if planes.holds_queries {
-            scores.mma_operand(&self.held[0], &keys);
+        let keys = keys.stage(stage).transposed().aligned_tile((0, 0));
+        if self.shared.is_empty() {
+            scores.start_mma_operand(&self.held[0], &keys, false);
         } else {
-            scores.mma(&self.shared[0].stage(0).aligned_tile((0, 0)), &keys);
-        }
-        scores
-    }
-}
-
-/// The weighted values so far, and each unit's share of their rows' total weights.
-#[derive(CubeType)]
-struct Weighted {
-    accumulator: Accumulator<f32>,
-    total: RowVector<f32>,
-}
-
-#[cube]
-impl Weighted {
-    fn new(#[comptime] planes: Planes) -> Self {
-        Self {
-            accumulator: Accumulator::filled(planes.output, 0.0f32),
-            total: RowVector::filled(planes.softmax, 0.0f32),
+            scores.start_mma(&self.shared[0].stage(0).aligned_tile((0, 0)), &keys, false);
         }
     }
-
-    fn rescale(&mut self, factors: &RowVector<f32>, #[comptime] planes: Planes) {
-        self.accumulator.zip_rows(&factors.to_layout(planes.output), |value, by| value * by);
-        self.total.zip(factors, |total, factor| total * factor);
-    }
-
-    /// Moves all of `other` here.
-    fn take(&mut self, other: &mut Self) {
-        self.accumulator.zip(&other.accumulator, |a, b| a + b);
-        self.total.zip(&other.total, |a, b| a + b);
-        other.accumulator.map(|_, _| 0.0);
-        other.total.map(|_, _| 0.0);
-    }
 }
 
+/// The first of this plane's rows.
 #[cube]
-pub(crate) fn attend<E: Numeric, O: Numeric, N: Size>(
-    head: &Head<'_, E, N>,
-    queries: &Tensor<Vector<E, N>>,
-    values: &Tensor<Vector<E, N>>,
-    out: &mut ViewMut<'_, Vector<O, N>, Coords2d>,
+fn plane_top<E: Numeric, B: Numeric, N: Size>(
+    head: &Head<'_, E, B, N>,
+    #[comptime] planes: Planes,
+) -> u32 {
+    head.first + worker_and_lane(planes.size).0 * planes.rows
+}
+
+/// Makes the `products` with the keys from `first` logits.
+#[cube]
+fn mask<E: Numeric, B: Numeric, N: Size>(
+    head: &Head<'_, E, B, N>,
+    products: &mut Accumulator<f32>,
+    first: u32,
     #[comptime] planes: Planes,
 ) {
-    let (plan, headroom) = comptime!((head.plan, headroom(head.plan.elem)));
-    let (queries, staged) = (Queries::load(head, queries, planes), staged(head, values, planes));
-    let mut pipeline = Pipeline::new((
-        AsyncLoader::new(&head.keys, (0, 0), planes.config(plan.depth, plan)),
-        AsyncLoader::new(&staged, (0, 0), planes.config(plan.width, plan)),
-    ));
-    // Very many keys are added in blocks, so that the sums do not drift.
-    let (mut weighted, mut earlier) = (Weighted::new(planes), Weighted::new(planes));
-    // It starts so far above a hidden score that such a key never has any weight.
-    let mut running_max = RowVector::filled(planes.softmax, HIDDEN / 2.0);
-    let top = head.first + worker_and_lane(planes.size).0 * planes.rows;
-    let steps = head.seen_by(head.first + plan.rows() - 1).div_ceil(planes.keys);
-    pipeline.run(steps, |step, (keys, values)| {
-        let first = step * planes.keys;
-        if first >= head.seen_by(top + planes.rows - 1) || top >= head.queries.shape().0 {
-            return;
-        }
-        let mut scores = queries.scores(&keys, planes).into_layout(planes.softmax);
-        scores.map(|score, _| score * head.scale);
-        if first + planes.keys > head.seen_by(top) {
-            scores.map(|score, (row, key)| {
-                select(first + key < head.seen_by(head.first + row), score, HIDDEN)
-            });
-        }
-        let (mut raised, mut is_behind) = (running_max.clone(), false);
-        raised.fold(&scores, |a, b| a.max(b));
-        raised.zip(&running_max, |greatest, old| {
-            is_behind |= greatest - old > SLACK + headroom;
-            greatest
-        });
-        if plane_any(is_behind) {
-            raised.reduce(|a, b| a.max(b));
-            // The other rows keep theirs, or keys that they do not see would change their rounding.
-            raised.zip(&running_max, |new, old| {
-                select(new - old > SLACK + headroom, new - headroom, old)
-            });
-            running_max.zip(&raised, weight);
-            weighted.rescale(&running_max, planes);
-            if plan.blocked {
-                earlier.rescale(&running_max, planes);
-            }
-            running_max = raised;
-        }
-        scores.zip_rows(&running_max, weight);
-        weighted.total.fold(&scores, |a, b| a + b);
-        weighted
-            .accumulator
-            .mma_operand(&scores.to_operand_for::<E>(planes.output), &values.aligned_tile((0, 0)));
-        if plan.blocked && (step + 1).is_multiple_of(BLOCK_TERMS / planes.keys) {
-            earlier.take(&mut weighted);
-        }
-    });
+    let factor = head.mask.factor();
+    products.map(|product, _| product * factor);
+    let (start, end) = head.mask.seen_by_all(plane_top(head, planes), planes.rows);
+    if !head.mask.is_plain() || first < start || first + planes.keys > end {
+        products.map(|score, (row, key)| head.mask.logit(score, (head.first + row, first + key)));
+    }
+}
 
-    if plan.blocked {
-        weighted.take(&mut earlier);
+#[cube]
+pub(super) fn attend<E: Numeric, B: Numeric, O: Numeric, N: Size>(
+    head: &Head<'_, E, B, N>,
+    maps: Option<(&TensorMap<E>, &TensorMap<E>)>,
+    out: &mut Output<'_, O, N>,
+    #[comptime] planes: Planes,
+) {
+    let (plan, overlaps) = comptime!((head.plan, planes.scores.kind() == MmaKind::Wgmma));
+    let [of_keys, of_values] =
+        comptime!([plan.depth, plan.width].map(|len| planes.config(len, plan)));
+    let (mut consumers, mut steps) =
+        (Consumers::new(planes), (head.end - head.start).div_ceil(planes.keys));
+    let (keys_at, mut values_at) = ((head.start, 0), (head.start, 0));
+    if overlaps {
+        // The values come a step after their keys. Before the first key is past the edge, and loads zeros.
+        (steps, values_at.0) = (steps.max(1) + 1, head.start.wrapping_sub(planes.keys));
     }
-    let Weighted { accumulator, total: share } = &mut weighted;
-    share.reduce(|a, b| a + b);
-    share.map(|total, _| 1.0 / total);
-    accumulator.zip_rows(&share.to_layout(planes.output), |value, share| value * share);
-    accumulator.for_each_vector::<N>(planes.epilogue, |mean, (row, column)| {
-        out.write_checked((head.first + row, column), Vector::cast_from(mean));
-    });
-    if plan.causal {
-        add_unstaged(head, out, staged.shape().0, (&running_max, &*share));
+    if let Some((keys, values)) = maps {
+        let loaders =
+            (TmaLoader::new(keys, keys_at, of_keys), TmaLoader::new(values, values_at, of_values));
+        let pipeline =
+            Pipeline::specialized_with(loaders, planes.scores, CONSUMER_REGISTERS, |producer| {
+                let (keys, values) = producer.loaders();
+                keys.seek(CUBE_POS_Y, keys_at);
+                values.seek(CUBE_POS_Y, values_at);
+                producer.load(steps);
+            });
+        consume(head, pipeline, steps, &mut consumers, out, planes);
+    } else {
+        let keys = AsyncLoader::new(&head.keys, keys_at, of_keys);
+        let values = AsyncLoader::new(&head.values, values_at, of_values);
+        consume(head, Pipeline::new((keys, values)), steps, &mut consumers, out, planes);
     }
+}
+
+/// What a consumer holds from one step to the next.
+#[derive(CubeType)]
+struct State<'a, E: Numeric> {
+    queries: Queries<E>,
+    softmax: Softmax,
+    weighted: Weighted,
+    replaced: Replaced,
+    consumers: &'a mut Consumers,
+}
+
+#[cube]
+fn consume<E: Numeric, B: Numeric, O: Numeric, N: Size, L: SharedLoader<Element = E>>(
+    head: &Head<'_, E, B, N>,
+    mut pipeline: Pipeline<(L, L)>,
+    steps: u32,
+    consumers: &mut Consumers,
+    out: &mut Output<'_, O, N>,
+    #[comptime] planes: Planes,
+) {
+    pipeline.start(steps);
+    let mut state = State {
+        queries: Queries::load(head, consumers, planes),
+        softmax: Softmax::new(head.plan, planes),
+        weighted: Weighted::new(head.plan, planes),
+        replaced: Replaced::new(planes),
+        consumers,
+    };
+    if comptime!(planes.scores.kind() == MmaKind::Wgmma) {
+        overlapped(head, &mut pipeline, steps, &mut state, planes);
+    } else {
+        for step in 0..steps {
+            pipeline.wait(step, steps);
+            in_turn(head, &mut pipeline, step, &mut state, planes);
+            pipeline.release();
+        }
+    }
+    pipeline.finish();
+    state.softmax.store(&mut state.weighted, head, out);
+    state.replaced.restore(head, out, state.consumers);
+}
+
+/// One step of a plane, which skips keys that none of its rows see.
+#[cube]
+fn in_turn<E: Numeric, B: Numeric, N: Size, L: SharedLoader<Element = E>>(
+    head: &Head<'_, E, B, N>,
+    pipeline: &mut Pipeline<(L, L)>,
+    step: u32,
+    state: &mut State<'_, E>,
+    #[comptime] planes: Planes,
+) {
+    let (first, stage) = (head.start + step * planes.keys, pipeline.current_stage());
+    let (keys, values) = (pipeline.loaders.0.memory(), pipeline.loaders.1.memory());
+    state.replaced.replace(head, (&mut *values, stage), first, state.consumers);
+    let (start, end) = head.mask.seen_by_any(plane_top(head, planes), planes.rows);
+    if first.max(start) < end.min(first + planes.keys) {
+        let mut scores = Accumulator::filled(planes.scores, 0.0f32);
+        state.queries.multiply(keys, stage, &mut scores);
+        let mut scores = scores.into_layout(planes.softmax);
+        mask(head, &mut scores, first, planes);
+        if head.mask.is_plain() || shows_any(&scores) {
+            state.softmax.weigh(&mut scores, |factors| state.weighted.rescale(factors));
+            let weights = scores.to_operand_for::<E>(planes.output);
+            state
+                .weighted
+                .accumulator
+                .mma_operand(&weights, &values.stage(stage).aligned_tile((0, 0)));
+        }
+    }
+    state.softmax.end_step(&mut state.weighted, step);
+}
+
+#[cube]
+fn shows_any(logits: &Accumulator<f32>) -> bool {
+    let mut shows = false;
+    logits.for_each(|logit, _| shows |= logit != HIDDEN);
+    plane_any(shows)
+}
+
+/// Every step of a warpgroup. While its units weigh one step's scores, tensor cores add the last step's values.
+#[cube]
+fn overlapped<E: Numeric, B: Numeric, N: Size, L: SharedLoader<Element = E>>(
+    head: &Head<'_, E, B, N>,
+    pipeline: &mut Pipeline<(L, L)>,
+    steps: u32,
+    state: &mut State<'_, E>,
+    #[comptime] planes: Planes,
+) {
+    let mut scores = Accumulator::filled(planes.scores, 0.0f32);
+    pipeline.wait(0, steps);
+    let stage = pipeline.current_stage();
+    state.queries.multiply(pipeline.loaders.0.memory(), stage, &mut scores);
+    scores.wait_mma(0);
+    pipeline.release();
+    mask(head, &mut scores, head.start, planes);
+    state.softmax.weigh(&mut scores, |_| {});
+    let mut weights = scores.to_operand_for::<E>(planes.output);
+
+    for step in 1..steps - 1 {
+        pipeline.wait(step, steps);
+        let (first, stage) = (head.start + step * planes.keys, pipeline.current_stage());
+        let (keys, values) = (pipeline.loaders.0.memory(), pipeline.loaders.1.memory());
+        state.replaced.replace(head, (&mut *values, stage), first - planes.keys, state.consumers);
+        state.queries.multiply(keys, stage, &mut scores);
+        let values = values.stage(stage).aligned_tile((0, 0));
+        state.weighted.accumulator.start_mma_operand(&weights, &values, true);
+
+        scores.wait_mma(1);
+        mask(head, &mut scores, first, planes);
+        let (mut factors, mut is_behind) = (RowVector::filled(planes.softmax, 1.0f32), false);
+        state.softmax.weigh(&mut scores, |by| (factors, is_behind) = (by.clone(), true));
+
+        state.weighted.accumulator.wait_mma(0);
+        pipeline.release();
+        if is_behind {
+            state.weighted.rescale(&factors);
+        }
+        state.softmax.end_step(&mut state.weighted, step);
+        weights = scores.to_operand_for::<E>(planes.output);
+    }
+
+    pipeline.wait(steps - 1, steps);
+    let (first, stage) = (head.start + (steps - 2) * planes.keys, pipeline.current_stage());
+    let values = pipeline.loaders.1.memory();
+    state.replaced.replace(head, (&mut *values, stage), first, state.consumers);
+    state.weighted.accumulator.mma_operand(&weights, &values.stage(stage).aligned_tile((0, 0)));
+    pipeline.release();
 }

@@ -1,14 +1,15 @@
 //! Attention in units' own registers, for any type and device, and for few queries.
 
 use super::blocks::Earlier;
-use super::kernel::{HIDDEN, Head, weight};
+use super::kernel::{Head, Output};
+use super::mask::{FLOOR, HIDDEN, Mask, weight};
 use super::plan::Teams;
 use crate::plan::BLOCK_TERMS;
 use cubecl_core::prelude::*;
-use cubecl_core::view::{Coords2d, ViewMut};
+use cubecl_core::view::Coords2d;
 use cubecl_tile::worker_and_lane;
 
-/// A unit's part of one query's work. A team's units take turns at the vectors of each line.
+/// A unit's part of one row's work. A team's units take turns at the vectors of each line.
 #[derive(CubeType)]
 struct Row<N: Size> {
     /// Already scaled.
@@ -16,10 +17,10 @@ struct Row<N: Size> {
     accumulator: Array<Vector<f32, N>>,
     /// The scores of this step's keys, and then their weights.
     scores: Array<f32>,
+    is_seen: Array<bool>,
     running_max: f32,
     total: f32,
-    /// The keys that it sees.
-    seen: u32,
+    row: u32,
     earlier: Earlier,
 }
 
@@ -31,8 +32,8 @@ fn column<N: Size>(index: usize, lane: u32, #[comptime] teams: Teams) -> u32 {
 
 #[cube]
 impl<N: Size> Row<N> {
-    fn new<E: Numeric>(
-        head: &Head<'_, E, N>,
+    fn new<E: Numeric, B: Numeric>(
+        head: &Head<'_, E, B, N>,
         row: u32,
         lane: u32,
         #[comptime] teams: Teams,
@@ -45,16 +46,15 @@ impl<N: Size> Row<N> {
         #[unroll]
         for index in 0..terms {
             let part = head.queries.read_checked((row, column::<N>(index, lane, teams)));
-            query[index] = Vector::<f32, N>::cast_from(part) * Vector::new(head.scale);
+            query[index] = Vector::<f32, N>::cast_from(part) * Vector::new(head.mask.factor());
         }
         #[unroll]
         for index in 0..columns {
             accumulator[index] = Vector::new(0.0);
         }
-        let scores = Array::new(teams.keys as usize);
-        let len = columns * N::value();
-        let (seen, earlier) = (head.seen_by(row), Earlier::new(len));
-        Self { query, accumulator, scores, running_max: HIDDEN, total: 0.0, seen, earlier }
+        let (scores, is_seen) = (Array::new(teams.keys as usize), Array::new(teams.keys as usize));
+        let earlier = Earlier::new(columns * N::value());
+        Self { query, accumulator, scores, is_seen, running_max: FLOOR, total: 0.0, row, earlier }
     }
 
     /// Adds a block's accumulator to the earlier ones. After the `last` it holds them all, and else zeros.
@@ -81,7 +81,13 @@ impl<N: Size> Row<N> {
     }
 
     /// Adds up the team's parts of the scores of the keys from `first`, and makes them weights.
-    fn weigh(&mut self, first: u32, #[comptime] masked: bool, #[comptime] teams: Teams) {
+    fn weigh<B: Numeric>(
+        &mut self,
+        mask: &Mask<'_, B>,
+        first: u32,
+        #[comptime] masked: bool,
+        #[comptime] teams: Teams,
+    ) {
         let mut running_max = self.running_max;
         #[unroll]
         for key in 0..teams.keys {
@@ -90,32 +96,53 @@ impl<N: Size> Row<N> {
             for bit in 0..teams.size.ilog2() {
                 *score += plane_shuffle_xor(*score, 1 << bit);
             }
-            running_max =
-                running_max.max(select(!masked || first + key < self.seen, *score, HIDDEN));
+            if masked {
+                *score = mask.logit(*score, (self.row, first + key));
+            }
+            running_max = running_max.max(*score);
         }
         // That is rare after the first few keys.
         if running_max > self.running_max {
             self.rescale(running_max);
         }
         #[unroll]
-        for key in 0..teams.keys {
-            let score = &mut self.scores[key as usize];
-            *score = select(!masked || first + key < self.seen, weight(*score, running_max), 0.0);
-            self.total += *score;
+        for key in 0..teams.keys as usize {
+            self.is_seen[key] = !masked || self.scores[key] != HIDDEN;
+            self.scores[key] = weight(self.scores[key], running_max);
+            self.total += self.scores[key];
         }
     }
 }
 
+/// Stores the mean at a `row` and a `column` from its weighted `sum`, and with the first column the statistics.
 #[cube]
-pub(crate) fn attend<E: Numeric, O: Numeric, N: Size>(
-    head: &Head<'_, E, N>,
-    out: &mut ViewMut<'_, Vector<O, N>, Coords2d>,
+fn store<E: Numeric, B: Numeric, O: Numeric, N: Size>(
+    head: &Head<'_, E, B, N>,
+    out: &mut Output<'_, O, N>,
+    (row, column): Coords2d,
+    sum: Vector<f32, N>,
+    (running_max, total): (f32, f32),
+) {
+    let total = select(row < head.mask.rows(), total, 0.0);
+    let mean = select(total == 0.0, Vector::new(0.0), sum * Vector::new(1.0 / total));
+    out.means.write_checked((row, column), Vector::cast_from(mean));
+    if out.wants_statistics() && column == 0 {
+        let statistic = out.statistic(running_max, total);
+        out.write_statistic(row, 0, statistic);
+        out.write_statistic(row, 1, total);
+    }
+}
+
+#[cube]
+pub(super) fn attend<E: Numeric, B: Numeric, O: Numeric, N: Size>(
+    head: &Head<'_, E, B, N>,
+    out: &mut Output<'_, O, N>,
     #[comptime] teams: Teams,
 ) {
-    let (team, lane) = worker_and_lane(teams.size);
-    let (top, start, stride) = match teams.split {
-        true => (head.first, team * teams.keys, teams.count * teams.keys),
-        false => (head.first + team * teams.rows, 0, teams.keys),
+    let ((team, lane), stride) = (worker_and_lane(teams.size), comptime!(head.plan.step()));
+    let (top, first) = match teams.split {
+        true => (head.first, head.start + team * teams.keys),
+        false => (head.first + team * teams.rows, head.start),
     };
     let mut rows = Sequence::new();
     #[unroll]
@@ -123,17 +150,20 @@ pub(crate) fn attend<E: Numeric, O: Numeric, N: Size>(
         rows.push(Row::new(head, top + row, lane, teams));
     }
     // Every team takes as many steps, since a plane's units shuffle together.
-    let steps = head.seen_by(head.first + comptime!(head.plan.rows()) - 1).div_ceil(stride);
+    let steps = (head.end - head.start).div_ceil(stride);
     // Masks cost enough that the keys which every row sees get a loop without.
-    let mut unmasked = 0;
-    if head.plan.causal && !teams.split {
-        unmasked = head.seen_by(head.first) / stride;
-        for step in 0..unmasked {
-            take_step(head, &mut rows, (step, start + step * stride), false, teams);
+    let (mut skipped, mut unmasked) = (0, 0);
+    if head.mask.is_plain() && head.mask.varies() && !teams.split {
+        let (start, end) = head.mask.seen_by_all(head.first, comptime!(head.plan.rows()));
+        skipped = start.saturating_sub(head.start).div_ceil(stride);
+        unmasked = (end.min(head.end).saturating_sub(head.start) / stride).saturating_sub(skipped);
+        for nth in 0..unmasked {
+            take_step(head, &mut rows, (nth, first + (skipped + nth) * stride), false, teams);
         }
     }
-    for step in unmasked..steps {
-        take_step(head, &mut rows, (step, start + step * stride), true, teams);
+    for nth in unmasked..steps {
+        let step = select(nth - unmasked < skipped, nth - unmasked, nth);
+        take_step(head, &mut rows, (nth, first + step * stride), true, teams);
     }
     if head.plan.blocked {
         #[unroll]
@@ -142,25 +172,25 @@ pub(crate) fn attend<E: Numeric, O: Numeric, N: Size>(
         }
     }
     if teams.split {
-        return merge(head, &mut rows[0], out, teams);
+        return merge(head, &mut rows, out, teams);
     }
     #[unroll]
-    for row in 0..rows.len() {
-        let share = Vector::new(1.0 / rows[row].total);
+    for nth in 0..rows.len() {
+        let row = &rows[nth];
         #[unroll]
-        for index in 0..rows[row].accumulator.len() {
-            let pos = (top + row as u32, column::<N>(index, lane, teams));
-            out.write_checked(pos, Vector::cast_from(rows[row].accumulator[index] * share));
+        for index in 0..row.accumulator.len() {
+            let pos = (row.row, column::<N>(index, lane, teams));
+            store(head, out, pos, row.accumulator[index], (row.running_max, row.total));
         }
     }
 }
 
-/// Takes in the keys from `first`. Unless they are `masked`, every row sees them all.
+/// Takes in the keys from `first`, as its `nth` step. Unless they are `masked`, every row sees them all.
 #[cube]
-fn take_step<E: Numeric, N: Size>(
-    head: &Head<'_, E, N>,
+fn take_step<E: Numeric, B: Numeric, N: Size>(
+    head: &Head<'_, E, B, N>,
     rows: &mut Sequence<Row<N>>,
-    (step, first): (u32, u32),
+    (nth, first): (u32, u32),
     #[comptime] masked: bool,
     #[comptime] teams: Teams,
 ) {
@@ -168,10 +198,10 @@ fn take_step<E: Numeric, N: Size>(
     score(head, rows, first, lane, teams);
     #[unroll]
     for row in 0..rows.len() {
-        rows[row].weigh(first, masked, teams);
+        rows[row].weigh(&head.mask, first, masked, teams);
     }
-    accumulate(head, rows, first, lane, masked && head.plan.causal, teams);
-    if head.plan.blocked && (step + 1).is_multiple_of(BLOCK_TERMS / teams.keys) {
+    accumulate(head, rows, first, lane, teams);
+    if head.plan.blocked && (nth + 1).is_multiple_of(BLOCK_TERMS / teams.keys) {
         #[unroll]
         for row in 0..rows.len() {
             rows[row].end_block(false);
@@ -181,8 +211,8 @@ fn take_step<E: Numeric, N: Size>(
 
 /// Multiplies this unit's parts of the queries and of the keys from `first`.
 #[cube]
-fn score<E: Numeric, N: Size>(
-    head: &Head<'_, E, N>,
+fn score<E: Numeric, B: Numeric, N: Size>(
+    head: &Head<'_, E, B, N>,
     rows: &mut Sequence<Row<N>>,
     first: u32,
     lane: u32,
@@ -210,12 +240,11 @@ fn score<E: Numeric, N: Size>(
 
 /// Adds the weighted values from `first` to the accumulators.
 #[cube]
-fn accumulate<E: Numeric, N: Size>(
-    head: &Head<'_, E, N>,
+fn accumulate<E: Numeric, B: Numeric, N: Size>(
+    head: &Head<'_, E, B, N>,
     rows: &mut Sequence<Row<N>>,
     first: u32,
     lane: u32,
-    #[comptime] masked: bool,
     #[comptime] teams: Teams,
 ) {
     #[unroll]
@@ -226,8 +255,8 @@ fn accumulate<E: Numeric, N: Size>(
             #[unroll]
             for row in 0..rows.len() {
                 let weight = Vector::new(rows[row].scores[key as usize]);
-                // A weight of 0 would not hide an infinity.
-                let is_seen = !masked || first + key < rows[row].seen;
+                // A weight of 0 would not hide an infinity. Past the last key, values load as zeros.
+                let is_seen = !head.mask.varies() || rows[row].is_seen[key as usize];
                 let sum = &mut rows[row].accumulator[index];
                 *sum = select(is_seen, fma(weight, Vector::cast_from(part), *sum), *sum);
             }
@@ -235,12 +264,12 @@ fn accumulate<E: Numeric, N: Size>(
     }
 }
 
-/// Stores the one query whose keys the teams have divided. Their accumulators are added in order.
+/// Stores the rows whose keys the teams have divided. Their accumulators are added in order.
 #[cube]
-fn merge<E: Numeric, O: Numeric, N: Size>(
-    head: &Head<'_, E, N>,
-    row: &mut Row<N>,
-    out: &mut ViewMut<'_, Vector<O, N>, Coords2d>,
+fn merge<E: Numeric, B: Numeric, O: Numeric, N: Size>(
+    head: &Head<'_, E, B, N>,
+    rows: &mut Sequence<Row<N>>,
+    out: &mut Output<'_, O, N>,
     #[comptime] teams: Teams,
 ) {
     let ((team, lane), vector) = (worker_and_lane(teams.size), head.plan.vector);
@@ -248,28 +277,33 @@ fn merge<E: Numeric, O: Numeric, N: Size>(
     let mut accumulator = Shared::<[Vector<f32, N>]>::new_slice(count * line as usize);
     let mut maxes = Shared::<[f32]>::new_slice(count);
     let mut totals = Shared::<[f32]>::new_slice(count);
-    if lane == 0 {
-        maxes[team] = row.running_max;
-    }
-    sync_cube();
-    row.rescale(maxes.iter().copied().fold(HIDDEN, |running_max, other| running_max.max(other)));
-    if lane == 0 {
-        totals[team] = row.total;
-    }
     #[unroll]
-    for index in 0..row.accumulator.len() {
-        let at = column::<N>(index, lane, teams) / vector;
-        if at < line {
-            accumulator[team * line as usize + at as usize] = row.accumulator[index];
+    for nth in 0..rows.len() {
+        let row = &mut rows[nth];
+        if lane == 0 {
+            maxes[team] = row.running_max;
         }
-    }
-    sync_cube();
-    for at in (UNIT_POS..line).step_by(comptime!(head.plan.units() as usize)) {
-        let (mut sum, mut total) = (Vector::new(0.0), 0.0);
-        for team in 0..count {
-            sum += accumulator[team * line as usize + at as usize];
-            total += totals[team];
+        // Every unit is then done with the row before, too.
+        sync_cube();
+        row.rescale(maxes.iter().copied().fold(FLOOR, |running_max, other| running_max.max(other)));
+        if lane == 0 {
+            totals[team] = row.total;
         }
-        out.write((head.first, at * vector), Vector::cast_from(sum * Vector::new(1.0 / total)));
+        #[unroll]
+        for index in 0..row.accumulator.len() {
+            let at = column::<N>(index, lane, teams) / vector;
+            if at < line {
+                accumulator[team * line as usize + at as usize] = row.accumulator[index];
+            }
+        }
+        sync_cube();
+        for at in (UNIT_POS..line).step_by(comptime!(head.plan.units() as usize)) {
+            let (mut sum, mut total) = (Vector::new(0.0), 0.0);
+            for team in 0..count {
+                sum += accumulator[team * line as usize + at as usize];
+                total += totals[team];
+            }
+            store(head, out, (row.row, at * vector), sum, (row.running_max, total));
+        }
     }
 }

@@ -143,7 +143,7 @@ fn extreme_scores_neither_show_hidden_values_nor_lose_weights() -> Outcome {
         )
     };
     let (one, never) = ([1.0, 0.0], [f32::NEG_INFINITY, 0.0]);
-    assert!(first(1.0, &[one; 2], &[never, one], &[one; 2])?.is_nan());
+    assert_eq!(first(1.0, &[one; 2], &[never, one], &[one; 2])?, f16::ZERO);
 
     // The last score is 16 above the others, which is the least step that an `f32` takes there.
     let (mut keys, mut values) = (vec![[16384.0, 16.0]; 300], vec![[0.0; 2]; 300]);
@@ -225,8 +225,8 @@ fn bad_shapes_are_refused_and_empty_results_are_not() -> Outcome {
         (plain(), [square, square, &[3, 2]], "a value for each key"),
         (plain(), [&[2, 2, 2], square, &[3, 2, 2]], "do not broadcast"),
         (plain(), [square, &[0, 2], &[0, 2]], "no key"),
-        (plain(), [&[2, 0], &[2, 0], square], "1 to 512 elements"),
-        (plain(), [square, square, &[2, 513]], "1 to 512 elements"),
+        (plain(), [&[2, 0], &[2, 0], square], "1 to 576 elements"),
+        (plain(), [square, square, &[2, 577]], "1 to 576 elements"),
         (plain().causal(true), [&[3, 2], square, square], "more queries than keys"),
         (plain().scale(f32::NAN), [square; 3], "the scale NaN"),
     ] {

@@ -13,3 +13,4 @@ mod long;
 mod masks;
 mod products;
 mod reference;
+mod sequences;

@@ -1,0 +1,87 @@
+//! Joins the results of split keys, in a fixed order, so that they are the same on every run.
+
+use super::kernel::{log_sum_exp, share};
+use super::layouts::RowLayout;
+use super::mask::{FLOOR, weight};
+use super::problem::Problem;
+use cubecl_core::prelude::*;
+use cubecl_core::view::{Layout, View, ViewMut};
+use cubecl_core::{Elem, Error, RawTensor, TensorHandle};
+
+const UNITS: u32 = 64;
+
+/// A unit takes one element of a row. Each split has its own batches of `means` and `statistics`.
+#[cube(launch_unchecked)]
+fn merge_splits<O: Numeric>(
+    means: &Tensor<f32>,
+    statistics: &Tensor<f32>,
+    out: &mut Tensor<O>,
+    sums: Option<&mut Tensor<f32>>,
+    splits: u32,
+    #[comptime] group: u32,
+    #[define(O)] _output: Elem,
+) {
+    let (batch, pos) = (CUBE_POS_Y, (CUBE_POS_X, ABSOLUTE_POS_Z));
+    let layout = RowLayout::whole(out, batch, group, 1);
+    if !layout.is_in_bounds(pos) {
+        return;
+    }
+    let of_split = |tensor: &Tensor<f32>, split: u32, column: u32| {
+        let layout = RowLayout::whole(tensor, split * CUBE_COUNT_Y + batch, group, 1);
+        View::new(tensor, layout).read((pos.0, column))
+    };
+    let (mut greatest, mut total, mut sum) = (FLOOR, 0.0, 0.0);
+    for split in 0..splits {
+        greatest = greatest.max(of_split(statistics, split, 0));
+    }
+    for split in 0..splits {
+        let own = of_split(statistics, split, 1) * weight(of_split(statistics, split, 0), greatest);
+        (total, sum) = (total + own, fma(own, of_split(means, split, pos.1), sum));
+    }
+    ViewMut::new(out, layout).write(pos, O::cast_from(sum * share(total)));
+    if let Some(sums) = sums
+        && pos.1 == 0
+    {
+        let layout = RowLayout::whole(sums, batch, group, 1);
+        ViewMut::new(sums, layout).write(pos, log_sum_exp(greatest, total));
+    }
+}
+
+/// Has `attend` fill a workspace with the means and the statistics of so many `splits`, and joins them.
+pub(super) fn run(
+    client: &Client,
+    problem: &Problem<'_>,
+    splits: u32,
+    attend: impl FnOnce(&RawTensor<'_>, &RawTensor<'_>) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let (shapes, group) = (&problem.shapes, problem.group as usize);
+    let batches = splits.checked_mul(problem.batches);
+    let batches = batches
+        .ok_or_else(|| shapes.invalid(&format!("has too many batches for {splits} splits")))?;
+    let [means, statistics] = [shapes.width, 2].map(|columns| {
+        let shape = [batches as usize, group, shapes.queries, columns];
+        // SAFETY: the splits write every element before any is read.
+        unsafe { TensorHandle::<f32>::uninit(client, &shape) }
+    });
+    let (mut means, mut statistics) = (means?, statistics?);
+    attend(&means.raw_mut(), &statistics.raw_mut())?;
+    // SAFETY: each tensor's elements lie within its buffer, and the kernel tests its position.
+    unsafe {
+        merge_splits::launch_unchecked(
+            client,
+            CubeCount::new_3d(
+                problem.rows(),
+                problem.batches,
+                (shapes.width as u32).div_ceil(UNITS),
+            ),
+            CubeDim::new_3d(1, 1, UNITS),
+            &means,
+            &statistics,
+            problem.out.clone(),
+            problem.log_sum_exp.clone(),
+            splits,
+            problem.group,
+            problem.out.binding.elem,
+        )
+    }
+}

@@ -1,0 +1,186 @@
+//! Values that tensor cores cannot take.
+//!
+//! They hide a value by a weight of 0, which fails if it is not finite. So where a step has a key that some row
+//! may not see, the cube replaces such values in the stage with zeros. At the end it adds them to the rows that
+//! see them, whose weights no longer matter.
+
+use super::kernel::{Head, Output};
+use super::mask::HIDDEN;
+use super::plan::Planes;
+use cubecl_core::pipeline::publish_shared;
+use cubecl_core::prelude::*;
+use cubecl_tile::{MmaKind, SharedStages, TileKind, worker_and_lane};
+
+/// A barrier for the units that multiply, which are not the whole cube if it has a producer.
+#[derive(CubeType)]
+pub struct Consumers {
+    barrier: Shared<Barrier>,
+    phase: u32,
+    #[cube(comptime)]
+    planes: Planes,
+}
+
+#[cube]
+impl Consumers {
+    /// The whole cube calls it, before it makes its pipeline.
+    pub fn new(#[comptime] planes: Planes) -> Self {
+        let barrier = Shared::<Barrier>::new();
+        if planes.uses_tma && UNIT_POS == 0 {
+            barrier.init(planes.count);
+        }
+        Self { barrier, phase: 0, planes }
+    }
+
+    /// Shows every consumer, and its `wgmma`s, what the others wrote to shared memory.
+    pub fn share_stage(&mut self) {
+        if comptime!(self.planes.scores.kind() == MmaKind::Wgmma) {
+            publish_shared();
+        }
+        if self.planes.uses_tma { self.meet() } else { sync_cube() }
+    }
+
+    fn meet(&mut self) {
+        sync_plane();
+        if UNIT_POS_PLANE == 0 {
+            self.barrier.arrive();
+        }
+        self.barrier.wait(self.phase);
+        self.phase += 1;
+    }
+}
+
+/// The range of the keys whose values this unit has replaced.
+#[derive(CubeType)]
+pub struct Replaced {
+    start: u32,
+    end: u32,
+    #[cube(comptime)]
+    planes: Planes,
+}
+
+/// Whether a stage can hold a value that is hidden. Only TMA loads past a sequence's end.
+#[cube]
+fn may_hide<E: Numeric, B: Numeric, N: Size>(
+    head: &Head<'_, E, B, N>,
+    #[comptime] planes: Planes,
+) -> bool {
+    head.mask.varies() || planes.uses_tma && head.mask.has_key_lengths()
+}
+
+#[cube]
+fn is_finite<E: Numeric, N: Size>(vector: Vector<E, N>) -> bool {
+    let mut mean = 0.0;
+    #[unroll]
+    for lane in 0..N::value() {
+        mean = fma(f32::cast_from(vector.extract(lane)), 1.0 / N::value() as f32, mean);
+    }
+    mean.is_finite()
+}
+
+#[cube]
+impl Replaced {
+    pub fn new(#[comptime] planes: Planes) -> Self {
+        Self { start: u32::MAX, end: 0, planes }
+    }
+
+    /// Makes a `stage` of the values from the key `first` safe to multiply. Every consumer calls it.
+    pub fn replace<E: Numeric, B: Numeric, N: Size>(
+        &mut self,
+        head: &Head<'_, E, B, N>,
+        (stages, stage): (&mut SharedStages<E>, u32),
+        first: u32,
+        consumers: &mut Consumers,
+    ) {
+        let (plan, planes) = comptime!((head.plan, self.planes));
+        let (start, end) = head.mask.seen_by_all(head.first, plan.rows());
+        if may_hide(head, planes)
+            && (!head.mask.is_plain() || first < start || first + planes.keys > end)
+        {
+            let line = plan.width / plan.vector;
+            for at in (UNIT_POS..planes.keys * line).step_by(comptime!(planes.units() as usize)) {
+                let pos = (at / line, at % line * plan.vector);
+                let mut vector = stages.stage(stage).read::<N>(pos);
+                if !is_finite(vector) {
+                    #[unroll]
+                    for lane in 0..N::value() {
+                        let value = vector.extract(lane);
+                        vector.insert(
+                            lane,
+                            select(f32::cast_from(value).is_finite(), value, E::from_int(0)),
+                        );
+                    }
+                    stages.write(stage, pos, vector);
+                    if first + pos.0 < head.end {
+                        (self.start, self.end) = (self.start.min(first + pos.0), first + pos.0 + 1);
+                    }
+                }
+            }
+            consumers.share_stage();
+        }
+    }
+
+    /// Adds what was replaced to the rows that see it, once they are stored. Every consumer calls it.
+    pub fn restore<E: Numeric, B: Numeric, O: Numeric, N: Size>(
+        &self,
+        head: &Head<'_, E, B, N>,
+        out: &mut Output<'_, O, N>,
+        consumers: &mut Consumers,
+    ) {
+        let (plan, planes) = comptime!((head.plan, self.planes));
+        if !may_hide(head, planes) {
+            return;
+        }
+        let (mut start, mut end) = (plane_min(self.start), plane_max(self.end));
+        let (plane, lane) = worker_and_lane(planes.size);
+        let mut ranges = Shared::<[u32]>::new_slice(2 * planes.count as usize);
+        if lane == 0 {
+            (ranges[2 * plane as usize], ranges[2 * plane as usize + 1]) = (start, end);
+        }
+        if planes.uses_tma {
+            consumers.meet()
+        } else {
+            sync_storage()
+        }
+        #[unroll]
+        for plane in 0..planes.count as usize {
+            (start, end) = (start.min(ranges[2 * plane]), end.max(ranges[2 * plane + 1]));
+        }
+        let line = plan.width / plan.vector;
+        let vectors = select(start < end, plan.rows().min(head.mask.rows() - head.first) * line, 0);
+        for at in (UNIT_POS..vectors).step_by(comptime!(planes.units() as usize)) {
+            let pos = (head.first + at / line, at % line * plan.vector);
+            let mut mean = Vector::<f32, N>::cast_from(out.means.read(pos));
+            for key in start..end {
+                let vector = Vector::<f32, N>::cast_from(head.values.read((key, pos.1)));
+                if !is_finite(vector) && sees(head, pos.0, key) {
+                    #[unroll]
+                    for lane in 0..N::value() {
+                        let (old, value) = (mean.extract(lane), vector.extract(lane));
+                        mean.insert(lane, select(value.is_finite(), old, old + value));
+                    }
+                }
+            }
+            out.means.write(pos, Vector::cast_from(mean));
+        }
+    }
+}
+
+#[cube]
+fn sees<E: Numeric, B: Numeric, N: Size>(head: &Head<'_, E, B, N>, row: u32, key: u32) -> bool {
+    let mut product = 0.0;
+    // Only the caller's function can hide a key by its score.
+    if head.mask.has_function() {
+        for term in (0..head.plan.depth).step_by(N::value()) {
+            let (query, part) = (head.queries.read((row, term)), head.keys.read((key, term)));
+            #[unroll]
+            for lane in 0..N::value() {
+                product = fma(
+                    f32::cast_from(query.extract(lane)),
+                    f32::cast_from(part.extract(lane)),
+                    product,
+                );
+            }
+        }
+    }
+    head.mask.logit(product * head.mask.factor(), (row, key)) != HIDDEN
+}
