@@ -148,7 +148,18 @@ impl<'a> Hot<'a> {
             let body = &code[span.start + 1..span.end];
             loops(body).into_iter().all(|inner| count(&body[inner], counted) == 0)
         };
-        let candidates = loops(code).into_iter().filter(is_innermost);
+        // A slow path that returns to the middle of a loop also spans what follows that.
+        let all = loops(code);
+        let enters_another = |span: &Range<usize>| {
+            let is_entered = |other: &&Range<usize>| {
+                other.start < span.start && other.contains(&span.start) && other.end < span.end
+            };
+            all.iter().filter(is_entered).any(|other| {
+                count(&code[other.clone()], |kind| matches!(kind, Kind::Matrix(_))) > 0
+            })
+        };
+        let candidates =
+            all.iter().cloned().filter(|span| is_innermost(span) && !enters_another(span));
         let work = |span: &[Instruction]| {
             let paired = span.iter().map(|one| one.paired_fmas).sum::<u32>();
             count(span, counted) + if counted(&Kind::Fma) { paired } else { 0 }

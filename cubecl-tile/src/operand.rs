@@ -2,6 +2,7 @@
 
 use crate::elements::{each_element, fragments, is_opaque, origin};
 use crate::mma::{multiply_fragments, require_shape, wgmma, worker_tile};
+use crate::stage::read_run;
 use crate::{
     Accumulator, MmaKind, MmaLayout, SharedStages, Stage, StageLayout, TileKind, require_type,
 };
@@ -37,7 +38,22 @@ impl<E: Numeric> LeftOperand<E> {
             #[unroll]
             for nth in 0..rows * layout.k_blocks() {
                 let pos = (nth % rows * layout.fragment[0], nth / rows * layout.fragment[2]);
-                tile.load(&mut operand.fragments[nth as usize], pos);
+                let fragment = &mut operand.fragments[nth as usize];
+                if stage.as_shared().is_some()
+                    || is_opaque(layout)
+                    || comptime!(layout.input.size() != 2)
+                {
+                    tile.load(fragment, pos);
+                    continue;
+                }
+                // `mma.sync` gives each unit pairs of adjacent elements.
+                #[unroll]
+                for index in (0..fragment.len()).step_by(2) {
+                    let (row, column) = fragment.position(index);
+                    let pair = read_run::<E, E>(&tile, (pos.0 + row, pos.1 + column), 1, 2);
+                    fragment.set(index, pair[0]);
+                    fragment.set(index + 1, pair[1]);
+                }
             }
         } else {
             let (tile, units) = (stage.tile((0, 0)), cube_units());

@@ -9,6 +9,7 @@ use super::mask::HIDDEN;
 use super::plan::Planes;
 use cubecl_core::pipeline::publish_shared;
 use cubecl_core::prelude::*;
+use cubecl_core::view::Coords2d;
 use cubecl_tile::{MmaKind, SharedStages, TileKind, worker_and_lane};
 
 /// A barrier for the units that multiply, which are not the whole cube if it has a producer.
@@ -49,11 +50,11 @@ impl Consumers {
     }
 }
 
-/// The range of the keys whose values this unit has replaced.
+/// The keys whose values have been replaced.
 #[derive(CubeType)]
 pub struct Replaced {
-    start: u32,
-    end: u32,
+    /// For each plane, the start and the end of a range that has them all. Registers are too scarce for that.
+    ranges: Shared<[u32]>,
     #[cube(comptime)]
     planes: Planes,
 }
@@ -80,7 +81,12 @@ fn is_finite<E: Numeric, N: Size>(vector: Vector<E, N>) -> bool {
 #[cube]
 impl Replaced {
     pub fn new(#[comptime] planes: Planes) -> Self {
-        Self { start: u32::MAX, end: 0, planes }
+        let mut ranges = Shared::<[u32]>::new_slice(2 * planes.count as usize);
+        let (plane, lane) = worker_and_lane(planes.size);
+        if lane == 0 {
+            (ranges[2 * plane as usize], ranges[2 * plane as usize + 1]) = (u32::MAX, 0);
+        }
+        Self { ranges, planes }
     }
 
     /// Makes a `stage` of the values from the key `first` safe to multiply. Every consumer calls it.
@@ -96,7 +102,7 @@ impl Replaced {
         if may_hide(head, planes)
             && (!head.mask.is_plain() || first < start || first + planes.keys > end)
         {
-            let line = plan.width / plan.vector;
+            let (line, mut has_replaced) = (plan.width / plan.vector, false);
             for at in (UNIT_POS..planes.keys * line).step_by(comptime!(planes.units() as usize)) {
                 let pos = (at / line, at % line * plan.vector);
                 let mut vector = stages.stage(stage).read::<N>(pos);
@@ -110,10 +116,14 @@ impl Replaced {
                         );
                     }
                     stages.write(stage, pos, vector);
-                    if first + pos.0 < head.end {
-                        (self.start, self.end) = (self.start.min(first + pos.0), first + pos.0 + 1);
-                    }
+                    has_replaced |= first + pos.0 < head.end;
                 }
+            }
+            let (plane, lane) = worker_and_lane(planes.size);
+            if plane_any(has_replaced) && lane == 0 {
+                let at = 2 * plane as usize;
+                self.ranges[at] = self.ranges[at].min(first);
+                self.ranges[at + 1] = head.end.min(first + planes.keys);
             }
             consumers.share_stage();
         }
@@ -130,38 +140,58 @@ impl Replaced {
         if !may_hide(head, planes) {
             return;
         }
-        let (mut start, mut end) = (plane_min(self.start), plane_max(self.end));
-        let (plane, lane) = worker_and_lane(planes.size);
-        let mut ranges = Shared::<[u32]>::new_slice(2 * planes.count as usize);
-        if lane == 0 {
-            (ranges[2 * plane as usize], ranges[2 * plane as usize + 1]) = (start, end);
-        }
         if planes.uses_tma {
             consumers.meet()
         } else {
             sync_storage()
         }
+        let (mut start, mut end) = (u32::MAX, 0);
         #[unroll]
         for plane in 0..planes.count as usize {
-            (start, end) = (start.min(ranges[2 * plane]), end.max(ranges[2 * plane + 1]));
+            (start, end) = (start.min(self.ranges[2 * plane]), end.max(self.ranges[2 * plane + 1]));
         }
-        let line = plan.width / plan.vector;
-        let vectors = select(start < end, plan.rows().min(head.mask.rows() - head.first) * line, 0);
-        for at in (UNIT_POS..vectors).step_by(comptime!(planes.units() as usize)) {
-            let pos = (head.first + at / line, at % line * plan.vector);
-            let mut mean = Vector::<f32, N>::cast_from(out.means.read(pos));
-            for key in start..end {
-                let vector = Vector::<f32, N>::cast_from(head.values.read((key, pos.1)));
-                if !is_finite(vector) && sees(head, pos.0, key) {
-                    #[unroll]
-                    for lane in 0..N::value() {
-                        let (old, value) = (mean.extract(lane), vector.extract(lane));
-                        mean.insert(lane, select(value.is_finite(), old, old + value));
-                    }
+        // A long loop that a buffer's contents decide would make every wait in the kernel look for faults.
+        for step in 0..(head.end - head.start).div_ceil(planes.keys) {
+            let (first, line) = (head.start + step * planes.keys, plan.width / plan.vector);
+            if start <= first && first < end {
+                for at in (UNIT_POS..plan.rows() * line).step_by(comptime!(planes.units() as usize))
+                {
+                    restore_vector(
+                        head,
+                        out,
+                        (head.first + at / line, at % line * plan.vector),
+                        first,
+                        planes,
+                    );
                 }
             }
-            out.means.write(pos, Vector::cast_from(mean));
         }
+    }
+}
+
+/// Adds to the result's vector at `pos` what is not finite in the values of the step from the key `first`.
+#[cube]
+fn restore_vector<E: Numeric, B: Numeric, O: Numeric, N: Size>(
+    head: &Head<'_, E, B, N>,
+    out: &mut Output<'_, O, N>,
+    (row, column): Coords2d,
+    first: u32,
+    #[comptime] planes: Planes,
+) {
+    if row < head.mask.rows() {
+        let mut mean = Vector::<f32, N>::cast_from(out.means.read((row, column)));
+        for nth in 0..planes.keys {
+            let vector =
+                Vector::<f32, N>::cast_from(head.values.read_checked((first + nth, column)));
+            if !is_finite(vector) && sees(head, row, first + nth) {
+                #[unroll]
+                for lane in 0..N::value() {
+                    let (old, value) = (mean.extract(lane), vector.extract(lane));
+                    mean.insert(lane, select(value.is_finite(), old, old + value));
+                }
+            }
+        }
+        out.means.write((row, column), Vector::cast_from(mean));
     }
 }
 

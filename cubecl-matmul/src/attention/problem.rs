@@ -310,6 +310,11 @@ impl<'a> Problem<'a> {
         tensor
     }
 
+    /// Whether only its position can hide a key.
+    pub(super) fn is_plain(&self) -> bool {
+        self.bias.is_none() && self.function.is_none()
+    }
+
     /// The rows of each batch.
     pub(super) fn rows(&self) -> u32 {
         self.shapes.queries as u32 * self.group

@@ -253,6 +253,10 @@ fn overlapped<E: Numeric, B: Numeric, N: Size, L: SharedLoader<Element = E>>(
         let (mut factors, mut is_behind) = (RowVector::filled(planes.softmax, 1.0f32), false);
         state.softmax.weigh(&mut scores, |by| (factors, is_behind) = (by.clone(), true));
 
+        // The units of a row already agree, but a branch here keeps ptxas from waiting before the exponentials.
+        if is_behind {
+            factors.reduce(|a, b| a.max(b));
+        }
         state.weighted.accumulator.wait_mma(0);
         pipeline.release();
         if is_behind {

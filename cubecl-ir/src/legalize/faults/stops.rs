@@ -27,7 +27,8 @@ pub(crate) fn follows_buffer(kernel: &Kernel) -> bool {
     Inst::visit(&kernel.body, &mut |inst| {
         if affected.next() == Some(true) {
             values.extend(inst.results.iter());
-            found |= holds(inst, is_handshake);
+            // A `wgmma` of a buffer's contents happens whatever they are.
+            found |= !is_handshake(&inst.op) && holds(inst, is_handshake);
         }
         if is_handshake(&inst.op) {
             inst.op.for_each_operand(|value| found |= values.contains(&value));

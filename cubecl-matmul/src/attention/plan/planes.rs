@@ -95,7 +95,10 @@ impl Planes {
             return row / 2 + if self.uses_tma { 4 } else { 6 } * BOOKKEEPING > limit;
         }
         // Shader compilers copy fragments between layouts.
-        let (forms, margin) = if device.mixed_widths { (1, 8) } else { (3, 9) };
+        let (forms, margin) = match device.mixed_widths {
+            true => (if self.rows > 16 { 1 } else { 3 }, 8),
+            false => (3, 9),
+        };
         let row = queries + plan.width + forms * self.keys;
         (self.rows * row / self.size + 4 * BOOKKEEPING) * margin / 8 > limit
     }
@@ -198,7 +201,9 @@ fn warpgroups(
     plan: Plan,
     device: &Capabilities,
 ) -> impl Iterator<Item = Planes> {
-    let keys = [128, 64, 32].into_iter().filter(|_| device.warpgroups && problem.rows() > FEW_ROWS);
+    // A bias or a function takes more registers for each score.
+    let keys = [128, 64, 32].into_iter().skip(usize::from(!problem.is_plain()));
+    let keys = keys.filter(|_| device.warpgroups && problem.rows() > FEW_ROWS);
     keys.filter_map(move |keys| {
         Planes::new(MmaKind::Wgmma, (8, [16, keys]), fragment, plan, device)
     })
@@ -219,7 +224,11 @@ fn planes(
 ) -> impl Iterator<Item = Planes> {
     // More rows read each staged key less often. NVIDIA's compiler has room for 128 of the result and 64 scores in
     // a unit, and others for half of that.
-    let held = if device.mixed_widths && problem.rows() > FEW_ROWS { 128 } else { 64 };
+    let held = if device.mixed_widths && problem.rows() > FEW_ROWS && problem.is_plain() {
+        128
+    } else {
+        64
+    };
     let most = if problem.rows() > FEW_ROWS { size } else { 0 };
     let rows = 1 << (held * size / plan.depth.max(plan.width)).min(most).max(fragment[0]).ilog2();
     let forms = match held {
