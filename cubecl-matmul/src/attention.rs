@@ -4,7 +4,7 @@
 //! by an online softmax: beside the running max of its scores and the sum of its weights, and is rescaled as
 //! that max grows.
 //!
-//! - [`problem`] checks the tensors, and [`plan`] divides the work.
+//! - [`problem`] checks the tensors, and [`plan`] divides the work, which [`order`] deals to cubes.
 //! - [`layouts`] finds rows and keys in memory, and [`mask`] says which keys a row sees.
 //! - [`kernel`] is the entry point of [`units`] and of [`tensor_cores`], and [`merge`] joins split keys.
 //! - [`backward`] has the gradients.
@@ -17,6 +17,7 @@ mod mask;
 mod merge;
 mod not_finite;
 mod options;
+mod order;
 mod plan;
 mod problem;
 mod softmax;

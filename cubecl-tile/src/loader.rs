@@ -103,11 +103,11 @@ impl StageConfig {
     pub(crate) fn misfit(&self, width: u32, units: u32) -> Option<String> {
         let (StageLayout { lines, line_len, slab_len, .. }, [rows, columns]) =
             (self.layout, self.layout.shape());
-        if ![lines, line_len, width, units].iter().all(|len| len.is_power_of_two()) {
+        if ![lines, width, units].iter().all(|len| len.is_power_of_two()) {
             Some(format!(
                 "a loader needs powers of two, and has a stage of {rows}x{columns}, vectors of {width} and {units} units"
             ))
-        } else if width > slab_len {
+        } else if width > slab_len || !line_len.is_multiple_of(width) {
             Some(format!("a stage of {rows}x{columns} has no room for vectors of {width}"))
         } else {
             None

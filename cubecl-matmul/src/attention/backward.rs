@@ -92,12 +92,13 @@ impl<S: Scoring> Attention<S> {
                     (part != Part::Keys).then_some(&of_values),
                 ),
             };
+            let tiles = count.div_ceil(plan.scores.shape()[0]);
             // SAFETY: a tensor's elements lie within its buffer, the kernel tests each of their
             // coordinates and clamps each length, and the plan has sized the shared memory.
             unsafe {
                 gradients::launch_unchecked(
                     client,
-                    CubeCount::new_2d(count.div_ceil(plan.scores.shape()[0]), problem.batches),
+                    CubeCount::new_2d(tiles, problem.batches),
                     plan.scores.cube_dim(),
                     vector as usize,
                     (queries, gradient),
@@ -107,6 +108,7 @@ impl<S: Scoring> Attention<S> {
                     derivative,
                     first.cloned(),
                     second.cloned(),
+                    problem.section(tiles, client.capabilities()),
                     plan,
                     E::ELEM,
                     problem.bias_elem(),

@@ -3,6 +3,7 @@
 use super::layouts::{Pages, RowLayout, key_view, pages, row_view};
 use super::mask::{Mask, MaskArgs, mask_args};
 use super::options::Options;
+use super::order::batch_and_rank;
 use super::plan::{self, Method, Plan};
 use super::problem::Problem;
 use super::{merge, tensor_cores, units};
@@ -36,6 +37,8 @@ pub struct Output<'a, O: Numeric, N: Size> {
     pub means: ViewMut<'a, Vector<O, N>, Coords2d>,
     /// For each row, its log-sum-exp, or for a split its running max and its total weight.
     statistics: Option<(&'a mut [f32], RowLayout)>,
+    /// Whether the cube has the first columns, and so writes those.
+    is_leftmost: bool,
     #[cube(comptime)]
     pub is_split: bool,
 }
@@ -68,14 +71,14 @@ impl<O: Numeric, N: Size> Output<'_, O, N> {
             && (nth == 0 || self.is_split)
         {
             let (index, is_inside) = layout.to_source_pos_checked((row, nth));
-            if is_inside {
+            if is_inside && self.is_leftmost {
                 statistics[index] = value;
             }
         }
     }
 }
 
-/// A cube takes some rows of one batch, and one split of their keys. Each split has its own batches in `out`.
+/// A cube takes some rows of one batch, one split of their keys and one part of their columns. Each split has its own batches in `out`.
 #[cube(launch_unchecked)]
 fn attention<E: Numeric, O: Numeric, B: Numeric, N: Size>(
     (queries, keys, values): (&Tensor<Vector<E, N>>, &Tensor<Vector<E, N>>, &Tensor<Vector<E, N>>),
@@ -84,6 +87,7 @@ fn attention<E: Numeric, O: Numeric, B: Numeric, N: Size>(
     mask: MaskArgs<B>,
     out: &mut Tensor<Vector<O, N>>,
     statistics: Option<&mut Tensor<f32>>,
+    section: u32,
     #[comptime] plan: Plan,
     #[define(E)] _elem: Elem,
     #[define(O)] _output: Elem,
@@ -93,7 +97,9 @@ fn attention<E: Numeric, O: Numeric, B: Numeric, N: Size>(
         assert_full_planes();
     }
     // The last queries see the most keys, so they start first.
-    let (batch, first) = (CUBE_POS_Y, (CUBE_COUNT_X - 1 - CUBE_POS_X) * plan.rows());
+    let (batch, rank) = batch_and_rank(section);
+    let (first, left) =
+        ((CUBE_COUNT_X - 1 - rank) / plan.parts * plan.rows(), rank % plan.parts * plan.width);
     let mask = Mask::new(&mask, batch);
     let (mut start, mut end) = mask.seen_by_any(first, plan.rows());
     if plan.is_split {
@@ -104,11 +110,16 @@ fn attention<E: Numeric, O: Numeric, B: Numeric, N: Size>(
     if let Some(pages) = &pages {
         pages.check(batch, (start, end), plan.units());
     }
+    let values = key_view(values, &pages, (batch, mask.keys), true);
     let head = Head {
         query_tensor: queries,
-        queries: row_view(queries, mask.queries, plan.group),
+        queries: row_view(queries, (batch, mask.queries), plan.group),
         keys: key_view(keys, &pages, (batch, mask.keys), false),
-        values: key_view(values, &pages, (batch, mask.keys), true),
+        values: if plan.parts > 1 {
+            values.slice((0, left), (mask.keys, plan.width))
+        } else {
+            values
+        },
         mask,
         first,
         start,
@@ -121,7 +132,10 @@ fn attention<E: Numeric, O: Numeric, B: Numeric, N: Size>(
         let layout = RowLayout::whole(tensor, own, plan.group, 1);
         (&mut **tensor, layout)
     });
-    let mut out = Output { means: ViewMut::new(out, layout), statistics, is_split: plan.is_split };
+    let mut all = ViewMut::new(out, layout);
+    let means =
+        if plan.parts > 1 { all.slice_mut((0, left), (layout.shape().0, plan.width)) } else { all };
+    let mut out = Output { means, statistics, is_leftmost: left == 0, is_split: plan.is_split };
     match plan.method {
         Method::Units(teams) => units::attend(&head, &mut out, teams),
         Method::TensorCores(planes) => tensor_cores::attend(&head, maps, &mut out, planes),
@@ -158,12 +172,13 @@ fn attend(
     let maps = maps
         .map(|maps| maps.map(|(tensor, tile, swizzle)| tensor.tiles::<_, false>(&tile, swizzle)));
     let (page, output) = (keys.axes[keys.axes.len() - 2].0, out.binding.elem);
+    let tiles = plan.tiles(problem);
     // SAFETY: a tensor's elements lie within its buffer, the kernel tests each of their
     // coordinates and clamps each length and page, and the plan has sized the shared memory.
     unsafe {
         attention::launch_unchecked(
             client,
-            CubeCount::new_3d(problem.rows().div_ceil(plan.rows()), problem.batches, splits),
+            CubeCount::new_3d(tiles, problem.batches, splits),
             CubeDim::new_1d(plan.units()),
             plan.vector as usize,
             (queries, keys, values),
@@ -172,6 +187,7 @@ fn attend(
             mask_args(problem),
             out,
             statistics,
+            problem.section(tiles, client.capabilities()),
             plan,
             plan.elem,
             output,

@@ -90,14 +90,14 @@ impl Layout for RowLayout {
     }
 }
 
-/// The rows of the first so many `queries` of this cube's batch.
+/// The rows of the first so many `queries` of a `batch`.
 #[cube]
 pub(super) fn row_view<E: Numeric, N: Size>(
     tensor: &Tensor<Vector<E, N>>,
-    queries: u32,
+    (batch, queries): (u32, u32),
     #[comptime] group: u32,
 ) -> View<'_, Vector<E, N>, Coords2d> {
-    View::new(tensor, RowLayout::new(tensor, CUBE_POS_Y, queries, group, N::value()))
+    View::new(tensor, RowLayout::new(tensor, batch, queries, group, N::value()))
 }
 
 /// A [`Paging`].

@@ -66,7 +66,7 @@ impl Problem<'_> {
 #[derive(CubeType)]
 pub struct Mask<'a, B: Numeric> {
     args: &'a MaskArgs<B>,
-    batch: u32,
+    pub batch: u32,
     /// Those that are not padding.
     pub queries: u32,
     pub keys: u32,

@@ -14,6 +14,9 @@ use cubecl_tile::MmaKind;
 /// Fewer rows than this leave most teams idle, so those divide the keys instead.
 const MANY_ROWS: u32 = 16;
 
+/// The most columns of the result that a plane of tensor cores holds.
+const WIDEST: u32 = 256;
+
 /// A warpgroup.
 const PRODUCER_UNITS: u32 = 128;
 
@@ -27,7 +30,9 @@ pub struct Plan {
     /// Elements in each load and store.
     pub vector: u32,
     pub depth: u32,
+    /// A cube's columns of the values, and how many such parts they have.
     pub width: u32,
+    pub parts: u32,
     /// Heads that share their keys.
     pub group: u32,
     /// Whether several cubes divide each row's keys.
@@ -72,6 +77,11 @@ impl Plan {
         !matches!(self.method, Method::Units(Teams { size: 1, .. }))
     }
 
+    /// The cubes of each batch and split.
+    pub(super) fn tiles(&self, problem: &Problem<'_>) -> u32 {
+        problem.rows().div_ceil(self.rows()) * self.parts
+    }
+
     /// Keys in each of a cube's steps.
     pub fn step(&self) -> u32 {
         match self.method {
@@ -106,6 +116,7 @@ pub(super) fn choose(
             vector,
             depth,
             width,
+            parts: 1,
             group: problem.group,
             blocked,
             is_split: false,
@@ -115,9 +126,18 @@ pub(super) fn choose(
         if !options.tensor_cores.unwrap_or(suits) {
             return Ok(plan);
         }
-        match Planes::choose(problem, plan, device) {
-            Ok(planes) if options.tensor_cores.is_none() && planes.spills(plan, device) => Ok(plan),
-            Ok(planes) => Ok(Plan { method: Method::TensorCores(planes), ..plan }),
+        // Registers cannot hold wider rows, so several cubes each work out the same weights.
+        let parts = width.div_ceil(WIDEST);
+        let part = Plan { parts, width: width / parts, ..plan };
+        let planes = match width.is_multiple_of(parts * vector) {
+            true => Planes::choose(problem, part, device).map(|planes| (part, planes)),
+            false => Planes::choose(problem, plan, device).map(|planes| (plan, planes)),
+        };
+        match planes {
+            Ok((part, planes)) if options.tensor_cores.is_none() && planes.spills(part, device) => {
+                Ok(plan)
+            }
+            Ok((part, planes)) => Ok(Plan { method: Method::TensorCores(planes), ..part }),
             Err(_) if options.tensor_cores.is_none() => Ok(plan),
             Err(reason) => Err(Error::unsupported("attention", reason)),
         }
@@ -156,7 +176,7 @@ fn splits(problem: &Problem<'_>, plan: Plan, device: &Capabilities) -> u32 {
         Method::TensorCores(planes) if planes.scores.kind() == MmaKind::Wgmma => 1,
         _ => 2,
     };
-    let cubes = problem.rows().div_ceil(plan.rows()).saturating_mul(problem.batches);
+    let cubes = plan.tiles(problem).saturating_mul(problem.batches);
     (resident * multiprocessors / cubes)
         .min(problem.keys_of(plan.rows()) / MIN_KEYS)
         .clamp(1, MAX_SPLITS)

@@ -65,14 +65,14 @@ impl<E: Numeric> Queries<E> {
     ) -> LeftOperand<E> {
         let tensor = head.query_tensor;
         let layout =
-            RowLayout::new(tensor, CUBE_POS_Y, head.mask.queries, head.plan.group, M::value());
+            RowLayout::new(tensor, head.mask.batch, head.mask.queries, head.plan.group, M::value());
         let view = View::new(tensor.with_vector_size::<M>(), layout);
         LeftOperand::load(planes.scores, &ViewStage::<E, M, E>::new(&view, (head.first, 0), 1))
     }
 
     /// Starts to replace `scores` with the products of the queries and a stage of `keys`.
     fn multiply(&self, keys: &SharedStages<E>, stage: u32, scores: &mut Accumulator<f32>) {
-        // Stages are rounded up to powers of two, so the products take a tile of each.
+        // Stages are rounded up, so the products take a tile of each.
         let keys = keys.stage(stage).transposed().aligned_tile((0, 0));
         if self.shared.is_empty() {
             scores.start_mma_operand(&self.held[0], &keys, false);
@@ -130,8 +130,8 @@ pub(super) fn attend<E: Numeric, B: Numeric, O: Numeric, N: Size>(
         let pipeline =
             Pipeline::specialized_with(loaders, planes.scores, CONSUMER_REGISTERS, |producer| {
                 let (keys, values) = producer.loaders();
-                keys.seek(CUBE_POS_Y, keys_at);
-                values.seek(CUBE_POS_Y, values_at);
+                keys.seek(head.mask.batch, keys_at);
+                values.seek(head.mask.batch, values_at);
                 producer.load(steps);
             });
         consume(head, pipeline, steps, &mut consumers, out, planes);

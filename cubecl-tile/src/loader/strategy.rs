@@ -41,7 +41,9 @@ pub enum Strategy {
 impl LoadingStrategy for Strategy {
     fn thread_layout(&self, lines: u32, vectors: u32, units: u32) -> ThreadLayout {
         match self {
-            Self::Cyclic => ThreadLayout { across: vectors.min(units), run: 1 },
+            Self::Cyclic => {
+                ThreadLayout { across: 1 << (vectors | units).trailing_zeros(), run: 1 }
+            }
             Self::Cooperative => ThreadLayout { across: units, run: 1 },
             Self::LongestSlices => ThreadLayout { across: 1, run: vectors },
             Self::MostUnits => {
@@ -79,7 +81,9 @@ impl StageConfig {
             strategy.thread_layout(self.layout.lines, vectors, units);
         if !across.is_power_of_two() || !run.is_power_of_two() || across > units {
             return Some(format!("{threads:?} is not in powers of two, for {units} units"));
-        } else if run > vectors {
+        } else if across * run < vectors && !vectors.is_multiple_of(across * run) {
+            return Some(format!("{threads:?} does not divide a line of {vectors} vectors"));
+        } else if !vectors.is_multiple_of(run) {
             return Some(format!("a unit's {run} vectors do not fit a line of {vectors}"));
         }
         let copies = self.copies(strategy, width, units).offsets().count();

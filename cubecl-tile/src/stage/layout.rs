@@ -15,7 +15,7 @@ const BANK_CHUNKS: u32 = 8;
 /// It is a list of *lines*: the matrix's rows or columns, whichever its buffer has contiguous. A fragment
 /// reads the same 16 bytes of eight lines, which must cover every bank once. Padding does that by making a
 /// line an odd multiple of 16 bytes. A swizzle does it with no waste, for lines of up to 128 bytes, so
-/// longer ones are cut into *slabs* that follow each other.
+/// longer ones, and those that are no power of two, are cut into *slabs* that follow each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[doc(alias = "SmemLayout")]
 pub struct StageLayout {
@@ -56,13 +56,13 @@ impl StageLayout {
         }
     }
 
-    /// `[rows, columns]` of `elem`, swizzled, if a line is a power of two of at least 32 bytes.
+    /// `[rows, columns]` of `elem`, swizzled, if a line is a multiple of 32 bytes.
     pub fn swizzled(shape: [u32; 2], order: MatrixLayout, elem: Elem) -> Option<Self> {
         let padded = Self::padded(shape, order, elem);
-        let slab_len = padded.line_len.min(BANK_CHUNKS * lanes(elem));
+        let slab_len = 1 << (padded.line_len | (BANK_CHUNKS * lanes(elem))).trailing_zeros();
         let swizzle = Swizzle::of_bytes(slab_len * elem.size() as u32);
         let swizzled = Self { slab_len, stride: slab_len, swizzle, stagger: 1, ..padded };
-        (swizzle != Swizzle::None && padded.line_len.is_power_of_two()).then_some(swizzled)
+        (swizzle != Swizzle::None && padded.line_len > 0).then_some(swizzled)
     }
 
     /// The same, for `wgmma` to read if it is swizzled and has whole eights of lines. Units that write it
@@ -176,6 +176,11 @@ mod tests {
                 let swizzled = StageLayout::swizzled(shape, order, elem);
                 assert_eq!(swizzled.is_some(), chunks > 1);
                 swizzled.into_iter().for_each(check_banks);
+            }
+            for (chunks, slab) in [(6, 2), (12, 4), (24, 8)] {
+                let shape = [32, chunks * lanes(elem)];
+                let swizzled = StageLayout::swizzled(shape, MatrixLayout::RowMajor, elem);
+                assert_eq!(swizzled.map(|layout| layout.slab_len), Some(slab * lanes(elem)));
             }
         }
     }

@@ -5,6 +5,7 @@
 
 use super::super::layouts::{RowLayout, batch_offset, key_view, matrix, row_view};
 use super::super::mask::{Mask, MaskArgs, weight};
+use super::super::order::batch_and_rank;
 use super::plan::Plan;
 use cubecl_core::pipeline::publish_shared;
 use cubecl_core::prelude::*;
@@ -155,15 +156,37 @@ fn accumulator(#[comptime] is_wanted: bool, #[comptime] plan: Plan) -> Sequence<
     accumulator
 }
 
+/// Stores the tile of `sums` from the row or the key `top` of a `batch`, in vectors of `M`.
 #[cube]
-fn store_by_keys<E: Numeric, N: Size>(
+fn store_as<E: Numeric, N: Size, M: Size>(
     sums: &Accumulator<f32>,
     tensor: &mut Tensor<Vector<E, N>>,
-    top: u32,
+    (batch, top): (u32, u32),
+    #[comptime] plan: Plan,
 ) {
-    let keys = tensor.shape(tensor.rank() - 2) as u32;
-    let layout = matrix(tensor, batch_offset(tensor, CUBE_POS_Y, 2), keys, N::value());
-    sums.store(&mut ViewMut::new(tensor, layout), (top, 0));
+    if plan.part == Part::Queries {
+        let layout = RowLayout::whole(tensor, batch, plan.group, M::value());
+        sums.store(&mut ViewMut::new(tensor.with_vector_size_mut::<M>(), layout), (top, 0));
+    } else {
+        let keys = tensor.shape(tensor.rank() - 2) as u32;
+        let layout = matrix(tensor, batch_offset(tensor, batch, 2), keys, M::value());
+        sums.store(&mut ViewMut::new(tensor.with_vector_size_mut::<M>(), layout), (top, 0));
+    }
+}
+
+/// Without tensor cores, whole vectors would pass through as much shared memory as a row is long.
+#[cube]
+fn store<E: Numeric, N: Size>(
+    sums: &Accumulator<f32>,
+    tensor: &mut Tensor<Vector<E, N>>,
+    at: (u32, u32),
+    #[comptime] plan: Plan,
+) {
+    if comptime!(plan.scores.kind() == MmaKind::Unit) {
+        store_as::<E, N, Const<1>>(sums, tensor, at, plan);
+    } else {
+        store_as::<E, N, N>(sums, tensor, at, plan);
+    }
 }
 
 /// `first` takes the gradient of the queries or of the keys, and `second` that of the values.
@@ -176,24 +199,27 @@ pub(super) fn gradients<E: Numeric, B: Numeric, N: Size>(
     derivative: Option<VirtualEpilogue>,
     first: Option<&mut Tensor<Vector<E, N>>>,
     second: Option<&mut Tensor<Vector<E, N>>>,
+    section: u32,
     #[comptime] plan: Plan,
     #[define(E)] _elem: Elem,
     #[define(B)] _bias: Elem,
 ) {
-    let (batch, [own_len, step, _]) = (CUBE_POS_Y, plan.scores.shape());
+    let ((batch, rank), [own_len, step, _]) = (batch_and_rank(section), plan.scores.shape());
     let mask = Mask::new(&mask, batch);
-    let by_rows =
-        (row_view(queries, mask.queries, plan.group), row_view(gradient, mask.queries, plan.group));
+    let by_rows = (
+        row_view(queries, (batch, mask.queries), plan.group),
+        row_view(gradient, (batch, mask.queries), plan.group),
+    );
     let by_keys = (
         key_view(keys, &None, (batch, mask.keys), false),
         key_view(values, &None, (batch, mask.keys), true),
     );
     // The last rows and the first keys have the most work, so they start first.
     let (own, others, top, (start, end)) = if plan.part == Part::Queries {
-        let top = (CUBE_COUNT_X - 1 - CUBE_POS_X) * own_len;
+        let top = (CUBE_COUNT_X - 1 - rank) * own_len;
         (by_rows, by_keys, top, mask.seen_by_any(top, own_len))
     } else {
-        (by_keys, by_rows, CUBE_POS_X * own_len, mask.rows_that_see(CUBE_POS_X * own_len, own_len))
+        (by_keys, by_rows, rank * own_len, mask.rows_that_see(rank * own_len, own_len))
     };
     let mut sums = Sums {
         first: accumulator(plan.part != Part::Values, plan),
@@ -203,7 +229,7 @@ pub(super) fn gradients<E: Numeric, B: Numeric, N: Size>(
         ),
         mask: &mask,
         derivative: &derivative,
-        statistics: row_view(statistics, mask.queries, plan.group),
+        statistics: row_view(statistics, (batch, mask.queries), plan.group),
         top,
         plan,
     };
@@ -248,14 +274,9 @@ pub(super) fn gradients<E: Numeric, B: Numeric, N: Size>(
 
     if let Some(tensor) = first {
         sums.first[0].map(|sum, _| sum * mask.scale());
-        if plan.part == Part::Queries {
-            let layout = RowLayout::whole(tensor, batch, plan.group, N::value());
-            sums.first[0].store(&mut ViewMut::new(tensor, layout), (top, 0));
-        } else {
-            store_by_keys(&sums.first[0], tensor, top);
-        }
+        store(&sums.first[0], tensor, (batch, top), plan);
     }
     if let Some(tensor) = second {
-        store_by_keys(&sums.second[0], tensor, top);
+        store(&sums.second[0], tensor, (batch, top), plan);
     }
 }

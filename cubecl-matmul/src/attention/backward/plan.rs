@@ -34,9 +34,12 @@ impl Plan {
         let ([own, step, _], units) = (self.scores.shape(), self.scores.units());
         let stages = 2 * self.config().bytes() + StageConfig::new(self.stage(own), 2, 0).bytes();
         // Weights may pass through shared memory to be operands, and results do on their way out.
-        let is_held = self.scores.fragment() == [16; 3] && device.fragment_layouts;
+        let is_held = self.scores.fragment() == [16; 3]
+            && device.fragment_layouts
+            && self.scores.kind() != MmaKind::Unit;
         let weights = if is_held { 0 } else { 2 * own * (step + lanes(elem)) * elem.size() as u32 };
-        let passing = u64::from(weights + 2 * 4 * 40 * own + 2048);
+        let results = if self.scores.kind() == MmaKind::Unit { 0 } else { 2 * 4 * 40 * own };
+        let passing = u64::from(weights + results + 2048);
         let copies = self.config().copy_refusal(Strategy::Cyclic, vector, units).is_none();
         match self.is_staged {
             true => copies && stages + passing <= device.max_shared_bytes.into(),
@@ -45,6 +48,9 @@ impl Plan {
     }
 
     fn spills(&self, device: &Capabilities) -> bool {
+        if device.costs.serial_cubes {
+            return false;
+        }
         let ([own, step, len], units) = (self.scores.shape(), self.scores.units());
         let sums = if self.part == Part::KeysAndValues { 2 } else { 1 };
         let needed = own * (sums * len + 3 * step) / units + 5 * BOOKKEEPING;
@@ -72,16 +78,24 @@ pub(super) fn choose(
         (MmaKind::Cmma, [64, 32], [4, 1]),
         (MmaKind::Cmma, [64, 16], [4, 1]),
         (MmaKind::Cmma, [32, 16], [2, 1]),
+        (MmaKind::Cmma, [16, 16], [1, 1]),
     ];
-    // A processor's compiler takes seconds over each hundred elements that a unit holds.
-    let rows = if device.costs.serial_cubes { 8 } else { 1 << (4096 / len).clamp(8, 32).ilog2() };
-    let on_units = [(MmaKind::Unit, [rows, 32], [8, 16]), (MmaKind::Unit, [8, 16], [8, 16])];
+    // A processor's units share their rows, so that each load serves them all. Its compiler takes seconds over
+    // each hundred elements that a unit holds.
+    let first = match device.costs.serial_cubes {
+        true => (MmaKind::Unit, [1 << (512 / len).clamp(1, 8).ilog2(), 16], [1, 16]),
+        false => (MmaKind::Unit, [1 << (4096 / len).clamp(8, 32).ilog2(), 32], [8, 16]),
+    };
+    let on_units = [first, (MmaKind::Unit, [8, 16], [8, 16])];
 
     let find = |shapes: &[(MmaKind, [u32; 2], [u32; 2])], part, is_staged, may_spill: bool| {
         shapes.iter().find_map(|&(kind, [own, step], workers)| {
             let scores =
                 MmaLayout::with_workers(device, kind, [elem, Elem::F32], [own, step, len], workers)
                     .ok()?;
+            // A SIMD register loads consecutive columns.
+            let scores =
+                if device.costs.simd_planes { scores.reading(4, (1, 1), 1) } else { scores };
             let plan = Plan {
                 part,
                 group: problem.group,

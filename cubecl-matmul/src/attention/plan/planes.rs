@@ -50,7 +50,13 @@ impl Planes {
     /// The stage of so many `rows` of queries, keys or values, of `len` elements each.
     pub fn stage(&self, rows: u32, len: u32, plan: Plan) -> StageLayout {
         let [_, n, k] = self.scores.fragment();
-        let columns = len.next_power_of_two().max(n).max(k).max(2 * lanes(plan.elem));
+        // Longer lines are whole slabs of a swizzle.
+        let columns = len
+            .next_power_of_two()
+            .min(len.next_multiple_of(64))
+            .max(n)
+            .max(k)
+            .max(2 * lanes(plan.elem));
         let layout = stage_layout([rows, columns], false, plan.elem, self.swizzled);
         if self.is_wgmma() { layout.for_wgmma() } else { layout }
     }
@@ -81,7 +87,7 @@ impl Planes {
             map.0.tiles_refusal(&map.1, map.2, false).is_none().then_some(map)
         };
         let maps = [map(&problem.keys, plan.depth)?, map(&problem.values, plan.width)?];
-        problem.paging.is_none().then_some(maps)
+        (problem.paging.is_none() && plan.parts == 1).then_some(maps)
     }
 
     /// Whether a unit lacks the registers for its queries, its accumulator, and a step's scores in each of

@@ -5,9 +5,10 @@ mod reference;
 use super::attention::has_tensor_cores;
 use crate::support::{Outcome, assert_invalid, samples, skip};
 use crate::{client, own_client};
+use cubecl::cpu::{Options, open_with};
 use cubecl::matmul::Attention;
 use cubecl::prelude::*;
-use cubecl::{Elem, Error};
+use cubecl::{DeviceKind, Elem, Error};
 use reference::Case;
 
 /// One query for each of three heads to a key. The last two sequences have no key, and no query.
@@ -78,6 +79,18 @@ fn tensor_cores_take_every_mask_from_pages_in_splits() -> Outcome {
 #[test]
 fn tensor_cores_decode_grouped_heads() -> Outcome {
     on_tensor_cores(3, &[Case { heads: [12, 2], page: Some(20), ..decoding() }])
+}
+
+#[test]
+fn tensor_cores_divide_the_columns_of_a_latent_cache() -> Outcome {
+    let roomy = match client().info().kind {
+        _ if !has_tensor_cores(Elem::F16) => return skip("tensor cores"),
+        DeviceKind::Cpu => open_with(Options::new().max_shared_bytes(160 << 10))?,
+        _ if client().capabilities().max_shared_bytes >= 160 << 10 => client().clone(),
+        _ => return skip("160 KiB of shared memory"),
+    };
+    let case = Case { heads: [5, 1], size: [2, 40, 576, 512], causal: true, ..Case::default() };
+    case.check::<f16>(&roomy, Attention::new().splits(1))
 }
 
 #[test]
