@@ -38,6 +38,7 @@ pub(crate) const EVENT_WITHOUT_TIMING: u32 = 2;
 pub(crate) const FUNCTION_MAX_DYNAMIC_SHARED_BYTES: u32 = 8;
 pub(crate) const MEMORY_ON_DEVICE: u32 = 2;
 pub(crate) const LAUNCH_CLUSTER_DIMENSION: u32 = 4;
+pub(crate) const LAUNCH_DEPENDENT: u32 = 6;
 
 /// A `CUdevice_attribute`.
 #[derive(Clone, Copy)]
@@ -195,6 +196,7 @@ functions! {
         function: Raw, grid_x: u32, grid_y: u32, grid_z: u32, block_x: u32, block_y: u32,
         block_z: u32, shared_bytes: u32, stream: Raw, arguments: *mut Raw, extra: *mut Raw
     );
+    fn cuLaunchKernelEx(config: *const LaunchConfig, function: Raw, arguments: *mut Raw, extra: *mut Raw);
     fn cuTensorMapEncodeTiled(
         map: Raw, element: u32, rank: u32, address: Address, lens: *const u64, strides: *const u64,
         tile: *const u32, steps: *const u32, interleave: u32, swizzle: u32, promotion: u32, fill: u32
@@ -276,6 +278,8 @@ mod tests {
                 sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
             MEMORY_ON_DEVICE => sys::CUmemorytype::CU_MEMORYTYPE_DEVICE;
             LAUNCH_CLUSTER_DIMENSION => sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+            LAUNCH_DEPENDENT =>
+                sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
         }
     }
 }

@@ -27,6 +27,8 @@ pub(crate) struct Program {
     pub cube_dim: [u32; 3],
     pub shared_bytes: u32,
     pub tensor_maps: Vec<TensorMap>,
+    /// Whether it may start before the kernel ahead of it ends.
+    pub is_dependent: bool,
     _module: Module,
 }
 
@@ -117,7 +119,8 @@ impl Compiler for CudaCompiler {
     type Program = Program;
 
     fn compile(&self, kernel: &Kernel) -> Result<Program, Error> {
-        let codegen::Source { text, shared_bytes } = codegen::generate(kernel, self.arch())?;
+        let codegen::Source { text, shared_bytes, is_dependent } =
+            codegen::generate(kernel, self.arch())?;
         let compiled = self.toolchain.build(kernel, &text)?;
         let _entered = self.context.enter()?;
         let module = self.load(kernel, &compiled)?;
@@ -131,6 +134,14 @@ impl Compiler for CudaCompiler {
         })?;
         let (name, cube_dim) = (kernel.name.clone(), kernel.cube_dim);
         let tensor_maps = kernel.tensor_maps.clone();
-        Ok(Program { name, function, cube_dim, shared_bytes, tensor_maps, _module: module })
+        Ok(Program {
+            name,
+            function,
+            cube_dim,
+            shared_bytes,
+            tensor_maps,
+            is_dependent,
+            _module: module,
+        })
     }
 }

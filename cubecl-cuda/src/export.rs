@@ -44,7 +44,7 @@ fn export_as(
     work: impl FnOnce(&Client) -> Result<(), Error>,
 ) -> Result<Vec<Export>, Error> {
     let generate = move |kernel: &Kernel| {
-        let Source { text, shared_bytes } = codegen::generate(kernel, arch)?;
+        let Source { text, shared_bytes, .. } = codegen::generate(kernel, arch)?;
         let mut export = Export::new(kernel, finish(kernel, &text)?);
         export.shared_bytes = shared_bytes;
         Ok(export)

@@ -1,6 +1,6 @@
 //! Runs a device's commands, with a CUDA stream for each of the client's.
 
-use crate::api::{self, Address, KernelNode, made};
+use crate::api::{self, Address, KernelNode, LaunchAttribute, LaunchConfig, made};
 use crate::compiler::Program;
 use crate::driver::{Context, Entered, Event, Outcome, Stream};
 use crate::graph::{Builder, Graph};
@@ -168,6 +168,21 @@ impl Queue for CudaQueue {
         let launched = unsafe {
             match &mut self.graph {
                 Some(graph) => graph.launch(&node),
+                None if program.is_dependent => {
+                    let mut early =
+                        LaunchAttribute { id: api::LAUNCH_DEPENDENT, ..Default::default() };
+                    early.value[0] = 1;
+                    let (attributes, attribute_count) = (&raw const early, 1);
+                    let config = LaunchConfig {
+                        grid,
+                        block,
+                        shared_bytes,
+                        stream,
+                        attributes,
+                        attribute_count,
+                    };
+                    api::cuLaunchKernelEx(&config, function, arguments, std::ptr::null_mut())
+                }
                 None => api::cuLaunchKernel(
                     function,
                     x,

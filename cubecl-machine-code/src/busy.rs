@@ -11,6 +11,7 @@ pub struct Tiles {
     tile: [u64; 3],
     cluster: u64,
     splits: u64,
+    stream_k: bool,
 }
 
 impl Tiles {
@@ -26,6 +27,7 @@ impl Tiles {
             tile: sides.try_into().ok().with_context(|| format!("`{text}` has no tile"))?,
             cluster: option("cluster").unwrap_or(1),
             splits: option("split").unwrap_or(1),
+            stream_k: text.contains(":streamk"),
         })
     }
 
@@ -38,7 +40,13 @@ impl Tiles {
     fn longest(&self, cubes: u64) -> u64 {
         let [rows, columns] = [0, 1].map(|axis| self.size[axis].div_ceil(self.tile[axis]));
         let tiles = rows.next_multiple_of(self.cluster) * columns * self.batches * self.splits;
-        tiles.div_ceil(cubes) * self.steps()
+        let last = match tiles % cubes {
+            0 => 0,
+            // The last round's steps are shared evenly, and no fewer than four to a cube.
+            rest if self.stream_k => (rest * self.steps()).div_ceil(cubes).max(4).min(self.steps()),
+            _ => self.steps(),
+        };
+        tiles / cubes * self.steps() + last
     }
 
     /// The product's multiply-adds, over those that every multiprocessor could do until the last
@@ -71,6 +79,9 @@ mod tests {
             assert_eq!(busy([1, 3072, 3072, 3072], tiling, cubes), 288.0 / 396.0);
         }
         assert_eq!(busy([1, 128, 256, 64], tiling, 2), 1.0 / 132.0);
+        // Each cube takes two tiles of 48 steps, and 9 steps of the other 24 tiles.
+        let streamed = busy([1, 3072, 3072, 3072], &format!("{tiling}:streamk"), 132);
+        assert_eq!(streamed, 288.0 * 48.0 / (132.0 * 105.0));
     }
 
     #[test]

@@ -72,6 +72,9 @@ pub enum Kind {
     /// A wait at a barrier, and an arrival at one that does not wait.
     Barrier,
     Arrive,
+    /// The same, at an mbarrier.
+    PhaseWait,
+    PhaseArrive,
     Exit,
     #[default]
     Other,

@@ -83,9 +83,12 @@ impl FromStr for Tile {
 ///    stages; or into a pipeline of 2 to 16 stages, by TMA (`tma4`) or by asynchronous
 ///    copies (`cyclic3`, `cooperative3`, `slices3`, `segments3`);
 /// 5. optionally `cluster2`, for cubes that share their loads of the right operand;
-/// 6. optionally `split4`, for cubes that share each sum's terms.
+/// 6. optionally `split4`, for cubes that share each sum's terms, or `streamk`, for persistent cubes
+///    that share the terms of their last round's tiles;
+/// 7. optionally `pingpong`, for two warpgroups in a cube that take tiles in turn.
 ///
-/// Every number but a pipeline's stages is a power of two.
+/// Every number is a power of two, but for a pipeline's stages and a `warpgroup` tile's `n`, which is
+/// a multiple of 16.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Tiling {
     pub(crate) tile: Tile,
@@ -95,6 +98,8 @@ pub struct Tiling {
     pub(crate) stages: u32,
     pub(crate) cluster: u32,
     pub(crate) splits: u32,
+    pub(crate) stream_k: bool,
+    pub(crate) ping_pong: bool,
 }
 
 impl Tiling {
@@ -111,12 +116,27 @@ impl Tiling {
             Loading::Sync => 2,
             _ => stages,
         };
-        Self { tile, cube, workers, loading, stages, cluster: 1, splits: 1 }
+        Self {
+            tile,
+            cube,
+            workers,
+            loading,
+            stages,
+            cluster: 1,
+            splits: 1,
+            stream_k: false,
+            ping_pong: false,
+        }
     }
 
     /// What multiplies the innermost tiles.
     pub fn tile(&self) -> Tile {
         self.tile
+    }
+
+    /// The tiles that a cube has in hand at once.
+    pub(crate) fn consumers(&self) -> u32 {
+        1 + u32::from(self.ping_pong)
     }
 
     fn parse(text: &str) -> Option<Self> {
@@ -136,27 +156,31 @@ impl Tiling {
             "shared" => (Loading::Sync, 0),
             _ => PIPELINES.iter().find_map(pipeline)?,
         };
-        let mut tiling = Self::new(
-            tile.parse().ok()?,
-            sizes(cube, 4096)?,
-            sizes(workers, 4096)?,
-            loading,
-            stages,
-        );
-        for option in options {
+        let (tile, cube @ [m, n, k]) = (tile.parse().ok()?, numbers(cube, 4096)?);
+        let has_width = n.is_power_of_two() || tile == Tile::Warpgroup && n.is_multiple_of(16);
+        if !(m.is_power_of_two() && has_width && k.is_power_of_two()) {
+            return None;
+        }
+        let mut tiling = Self::new(tile, cube, powers(workers, 4096)?, loading, stages);
+        for &option in options {
             match option.strip_prefix("cluster") {
-                Some(cubes) => [tiling.cluster] = sizes(cubes, 4096)?,
-                None => [tiling.splits] = sizes(option.strip_prefix("split")?, MAX_SPLITS)?,
+                Some(cubes) => [tiling.cluster] = powers(cubes, 4096)?,
+                None if option == "streamk" => tiling.stream_k = true,
+                None if option == "pingpong" => tiling.ping_pong = true,
+                None => [tiling.splits] = powers(option.strip_prefix("split")?, MAX_SPLITS)?,
             }
         }
         Some(tiling)
     }
 }
 
-fn sizes<const N: usize>(text: &str, most: u32) -> Option<[u32; N]> {
-    let size =
-        |text: &str| text.parse().ok().filter(|size: &u32| size.is_power_of_two() && *size <= most);
-    text.split('x').map(size).collect::<Option<Vec<_>>>()?.try_into().ok()
+fn numbers<const N: usize>(text: &str, most: u32) -> Option<[u32; N]> {
+    let number = |text: &str| text.parse().ok().filter(|number| (1..=most).contains(number));
+    text.split('x').map(number).collect::<Option<Vec<_>>>()?.try_into().ok()
+}
+
+fn powers<const N: usize>(text: &str, most: u32) -> Option<[u32; N]> {
+    numbers(text, most).filter(|all: &[u32; N]| all.iter().all(|one| one.is_power_of_two()))
 }
 
 impl fmt::Display for Tiling {
@@ -170,6 +194,8 @@ impl fmt::Display for Tiling {
         for (name, count) in [("cluster", self.cluster), ("split", self.splits)] {
             text.extend((count > 1).then(|| format!(":{name}{count}")));
         }
+        text.extend(self.stream_k.then_some(":streamk"));
+        text.extend(self.ping_pong.then_some(":pingpong"));
         f.pad(&text)
     }
 }

@@ -38,7 +38,9 @@ pub(crate) fn fastest<P: MatmulPrecision<Input: Element, Output: Element>>(
     let Binding { offset, len, .. } = given.out.binding;
     let sizes =
         [given.batches, given.size[0], given.size[1], given.size[2]].map(u32::next_power_of_two);
-    let operands = [best.kernel.lhs, best.kernel.rhs].map(|side| (side.col_major, side.load_width));
+    let operands = [(best.kernel.lhs, best.repacks[0]), (best.kernel.rhs, best.repacks[1])]
+        .map(|(side, copy)| copy.map_or(side, |copy| copy.source))
+        .map(|side| (side.col_major, side.load_width));
     let unfolded = [&given.lhs, &given.rhs].map(|source| source.windows.is_some());
     let key = format!("{sizes:?} {:?} {operands:?} {unfolded:?}", best.precision);
     let mut probe = None;

@@ -39,11 +39,22 @@ pub(crate) enum RegisterUse {
     },
 }
 
+/// How an instruction may meet what another kernel does to global memory.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Reach {
+    None,
+    /// With a global address, or a generic one.
+    Global,
+    /// By a load that `ptxas` takes to have the same result wherever it stands.
+    Noncoherent,
+}
+
 pub(crate) struct Instruction {
     pub action: Action,
     /// The predicate, and whether it is negated.
     pub guard: Option<(Reg, bool)>,
     pub registers: RegisterUse,
+    pub reach: Reach,
     /// The line number and the text, for reports.
     pub quote: String,
 }

@@ -1,8 +1,8 @@
 //! The shape of a launch, and the limits that it must respect.
 
 use crate::chip::Chip;
-use crate::fault::{Result, ensure};
-use crate::kernel::Kernel;
+use crate::fault::{Result, bail, ensure};
+use crate::kernel::{Kernel, Reach};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Launch {
@@ -12,11 +12,20 @@ pub struct Launch {
     pub dynamic_shared: u32,
     /// The kernel's opt-in to more than 48 KiB of shared memory, in dynamic bytes.
     pub max_dynamic_shared: Option<u32>,
+    /// Whether it may start before the kernel ahead of it ends.
+    pub is_dependent: bool,
 }
 
 impl Launch {
     pub fn new(grid: [u32; 3], block: [u32; 3]) -> Self {
-        Self { grid, block, cluster: None, dynamic_shared: 0, max_dynamic_shared: None }
+        Self {
+            grid,
+            block,
+            cluster: None,
+            dynamic_shared: 0,
+            max_dynamic_shared: None,
+            is_dependent: false,
+        }
     }
 
     pub(crate) fn cluster_shape(&self, kernel: &Kernel) -> [u32; 3] {
@@ -49,6 +58,17 @@ impl Launch {
             "{dynamic_shared} bytes of dynamic shared memory are too many: the kernel allows \
              {allowed}, and may opt in to {possible}"
         );
+        if self.is_dependent {
+            ensure!(chip.sm >= 90, Unsupported, "a dependent launch needs sm_90");
+            if let Some(load) = kernel.code.iter().find(|one| one.reach == Reach::Noncoherent) {
+                bail!(
+                    MissingFence,
+                    "a dependent launch has a non-coherent load, which may be moved above \
+                     `griddepcontrol.wait`: {}",
+                    load.quote
+                );
+            }
+        }
         self.check_cluster(chip, kernel)
     }
 

@@ -1,6 +1,6 @@
 //! The accumulator: a cube's tile of a product, in its units' registers.
 
-use crate::elements::{Element, each_element, fragment, fragments, origin};
+use crate::elements::{Element, each_element, fragment, fragments, origin, warpgroup_top};
 use crate::stage::read_run;
 use crate::{FilledStage, MmaKind, MmaLayout, Stage, TileKind, refuse_if, require_type};
 use cubecl_core::cmma::{Matrix, MatrixIdent};
@@ -49,7 +49,7 @@ impl<A: Numeric> Accumulator<A> {
         if is_wgmma {
             if is_checked() && units > layout.units() {
                 assert!(
-                    warpgroup_pos() < layout.workers[0],
+                    warpgroup_pos() < layout.units() / layout.team,
                     "the cube has a producer warpgroup, which needs `Pipeline::specialized`"
                 );
             }
@@ -82,7 +82,7 @@ impl<A: Numeric> Accumulator<A> {
             MatrixIdent::Accumulator,
         );
         if layout.kind == MmaKind::Wgmma {
-            let tile = stage.tile((warpgroup_pos() * crate::WARPGROUP_ROWS, 0));
+            let tile = stage.tile((warpgroup_top(layout), 0));
             #[unroll]
             for index in (0..layout.shape[1] / 2).step_by(2) {
                 let pair = read_run::<A, A>(&tile, self.warpgroup[0].position(index), 1, 2);

@@ -43,6 +43,10 @@ impl MmaLayout {
 #[cube]
 #[track_caller]
 pub(crate) fn sync_between(#[comptime] from: MmaLayout, #[comptime] to: MmaLayout) {
+    require(
+        comptime!(from.consumers == 1 && to.consumers == 1),
+        comptime!("ping-pong consumers cannot pass their tiles through shared memory".into()),
+    );
     let device = capabilities();
     let rows = comptime!([from, to].map(|layout| layout.rows_of_plane(&device)));
     if comptime!(from.holds_rows_as(&to)) {

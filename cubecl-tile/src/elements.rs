@@ -3,8 +3,9 @@
 //! A worker holds a grid of *fragments*. With tensor cores each is a matrix, of which a unit has some
 //! elements. Without them the grid is a unit's own, and a fragment is one element.
 
-use crate::{MmaKind, MmaLayout};
+use crate::{MmaKind, MmaLayout, WARPGROUP_ROWS};
 use cubecl_core::cmma::{Matrix, MatrixIdent, MatrixLayout};
+use cubecl_core::pipeline::warpgroup_pos;
 use cubecl_core::prelude::*;
 use cubecl_core::target::capabilities;
 use cubecl_core::view::Coords2d;
@@ -39,12 +40,21 @@ pub(crate) fn origin(#[comptime] layout: MmaLayout) -> Coords2d {
         // Such units take the rows of their plane, whatever their order in the cube.
         worker = PLANE_POS * PLANE_DIM + UNIT_POS_PLANE;
     }
+    if layout.consumers > 1 {
+        worker %= layout.workers[0] * across;
+    }
     if layout.uses_tensor_cores() {
         let [m, n, _] = layout.fragment;
         (worker / across * (rows * m), worker % across * (columns * n))
     } else {
         (worker / across * rows, (worker % across * layout.team + lane) * layout.run)
     }
+}
+
+/// This warpgroup's first row in its tile.
+#[cube]
+pub(crate) fn warpgroup_top(#[comptime] layout: MmaLayout) -> u32 {
+    if layout.workers[0] == 1 { 0 } else { warpgroup_pos() * WARPGROUP_ROWS }
 }
 
 /// Whether the layout's fragments are matrices whose elements only the running kernel can place.

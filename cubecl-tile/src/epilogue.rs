@@ -6,7 +6,7 @@ pub use tma::TmaStorer;
 
 use crate::elements::{each_element, is_opaque, origin, sync_rows, worker_and_lane};
 use crate::stage::check_vectors;
-use crate::{Accumulator, MmaLayout};
+use crate::{Accumulator, MmaKind, MmaLayout};
 use cubecl_core::cmma::MatrixLayout;
 use cubecl_core::prelude::*;
 use cubecl_core::target::{capabilities, require};
@@ -136,6 +136,10 @@ impl<A: Numeric> Accumulator<A> {
         let mut shared =
             Shared::<[A]>::new_slice((layout.units() / layout.team * m * stride) as usize);
         let vectors = m * span / width;
+        let turns = comptime!(vectors.div_ceil(layout.team));
+        // A cube of warpgroups has too few planes to hide each read's latency behind another's stores.
+        let reads_ahead =
+            comptime!(self.layout.kind == MmaKind::Wgmma && vectors.is_multiple_of(layout.team));
         #[unroll]
         for first in (0..rows * columns).step_by((span / n) as usize) {
             #[unroll]
@@ -147,16 +151,26 @@ impl<A: Numeric> Accumulator<A> {
             }
             sync_plane();
             let (top, left) = (top + first / columns * m, left + first % columns * n);
-            #[unroll(!tile.is_rolled)]
-            for nth in 0..comptime!(vectors.div_ceil(layout.team)) {
+            let place = |nth: u32| {
                 let vector = nth * layout.team + lane;
                 let (row, column) = (vector / (span / width), vector % (span / width));
-                if vectors % layout.team == 0 || vector < vectors {
-                    let index = plane * (m * stride / width) + (row * (stride / width) + column);
-                    f(
-                        shared.with_vector_size::<N>()[index as usize],
-                        (top + row, left + column * width),
-                    );
+                let index = plane * (m * stride / width) + (row * (stride / width) + column);
+                let exists = vectors % layout.team == 0 || vector < vectors;
+                (exists, index as usize, (top + row, left + column * width))
+            };
+            let mut early =
+                Array::<Vector<A, N>>::new(comptime!(if reads_ahead { turns as usize } else { 0 }));
+            #[unroll]
+            for nth in 0..early.len() {
+                early[nth] = shared.with_vector_size::<N>()[place(nth as u32).1];
+            }
+            #[unroll(!tile.is_rolled)]
+            for nth in 0..turns {
+                let (exists, index, pos) = place(nth);
+                if reads_ahead {
+                    f(early[nth as usize], pos);
+                } else if exists {
+                    f(shared.with_vector_size::<N>()[index], pos);
                 }
             }
             sync_plane();
@@ -169,7 +183,7 @@ impl<A: Numeric> Accumulator<A> {
         let (layout, width) = comptime!((self.layout.of_planes(), N::value() as u32));
         let ([rows, columns], [down, across], n) = (layout.grid(), layout.workers, layout.shape[1]);
         let (height, (worker, lane)) = (layout.offset(1, 0).0, worker_and_lane(layout.team));
-        let mut shared = Shared::<[A]>::new_slice((down * height * n) as usize);
+        let mut shared = Shared::<[A]>::new_slice((layout.consumers * down * height * n) as usize);
         let (start, top) = (worker / across * (height * n), origin(layout).0);
         #[unroll]
         for band in 0..rows {

@@ -37,6 +37,8 @@ pub struct MmaLayout {
     pub(crate) workers: [u32; 2],
     /// Units in a worker.
     pub(crate) team: u32,
+    /// The grids of workers in a cube, each with a tile of its own: two for ping-pong.
+    pub(crate) consumers: u32,
     pub(crate) fragment: [u32; 3],
     pub(crate) input: Elem,
     pub(crate) accumulator: Elem,
@@ -97,6 +99,7 @@ impl MmaLayout {
             shape,
             workers,
             team,
+            consumers: 1,
             fragment,
             input,
             accumulator,
@@ -131,7 +134,7 @@ impl MmaLayout {
                 "{m}x{n}x{k} is not a multiple of its workers' {rows}x{columns}x{depth}"
             ));
         }
-        match m * n / self.units().max(1) {
+        match m * n * self.consumers / self.units().max(1) {
             elements if elements > MAX_ELEMENTS => refuse(format!(
                 "a unit would hold {elements} elements, and the limit is {MAX_ELEMENTS}"
             )),
@@ -155,6 +158,15 @@ impl MmaLayout {
             next.lhs_vectors = (1, vector_within(next.fragment[2], self.lhs_vectors.1));
         }
         next.check_shape().map(|()| next)
+    }
+
+    /// The same tile of one warpgroup, in a cube that has two. They
+    /// [take turns](crate::Pipeline::takes_turn), so that one's epilogue runs under the other's products.
+    pub fn ping_pong(self) -> Result<Self, Error> {
+        match self.kind == MmaKind::Wgmma && self.tma && self.workers[0] == 1 {
+            true => Ok(Self { consumers: 2, ..self }),
+            false => refuse(format!("ping-pong needs TMA, and a tile of one warpgroup: {self}")),
+        }
     }
 
     /// Without tensor cores, has each unit read `depth` terms at a time, the left operand in vectors of
@@ -187,7 +199,7 @@ impl MmaLayout {
 
     /// The units that multiply.
     pub fn units(&self) -> u32 {
-        (self.workers[0] * self.workers[1]).saturating_mul(self.team)
+        (self.consumers * self.workers[0] * self.workers[1]).saturating_mul(self.team)
     }
 
     /// The cube to launch.
@@ -208,7 +220,8 @@ impl MmaLayout {
         let swizzled = StageLayout::swizzled(shape, order, self.input);
         match swizzled.filter(|_| self.swizzles && self.uses_tensor_cores()) {
             Some(swizzled) if self.kind == MmaKind::Wgmma => swizzled.for_wgmma(),
-            swizzled => swizzled.unwrap_or(padded),
+            // Fragments' addresses are cheaper in a padded line than across uneven slabs.
+            swizzled => swizzled.filter(|one| one.line_len.is_power_of_two()).unwrap_or(padded),
         }
     }
 
@@ -316,7 +329,8 @@ impl fmt::Display for MmaLayout {
         write!(
             f,
             "{kind:?} {m}x{n}x{k} of {input} to {accumulator}, over {down}x{across} workers of {team}"
-        )
+        )?;
+        f.write_str(if self.consumers > 1 { ", in ping-pong" } else { "" })
     }
 }
 

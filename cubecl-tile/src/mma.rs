@@ -47,6 +47,8 @@ pub struct Mma<'a, E: Numeric, A: Numeric> {
     rights: Sequence<Matrix<E>>,
     /// Without tensor cores.
     registers: Registers<A>,
+    /// Whether the next `wgmma` keeps what the accumulator holds.
+    accumulates: bool,
     #[cube(comptime)]
     layout: MmaLayout,
 }
@@ -65,8 +67,21 @@ impl<'a, E: Numeric, A: Numeric> Mma<'a, E, A> {
             lefts: fragments::<E>(MatrixIdent::A, 2 * rows, layout),
             rights: fragments::<E>(MatrixIdent::B, 2 * columns, layout),
             registers: Registers::new(layout),
+            accumulates: true,
             layout,
         }
+    }
+
+    /// Prepares to replace the elements of `accumulator`, with a product of at least one step. `wgmma` takes
+    /// no instruction to clear them, so a loop over tiles keeps one accumulator for this.
+    #[track_caller]
+    #[doc(alias = "scale-d")]
+    pub fn replacing(accumulator: &'a mut Accumulator<A>) -> Self {
+        let is_wgmma = comptime!(accumulator.layout.kind == MmaKind::Wgmma);
+        accumulator.clear_unless(is_wgmma);
+        let mut mma = Self::new(accumulator);
+        mma.accumulates = !is_wgmma;
+        mma
     }
 }
 
@@ -81,10 +96,12 @@ impl<E: Numeric, A: Numeric> TileMatmul<E> for Mma<'_, E, A> {
         require_operands(lhs, rhs, layout);
         match layout.kind {
             MmaKind::Wgmma => {
-                if !wgmma::start(self.accumulator, lhs, rhs, true) {
+                if !wgmma::start(self.accumulator, lhs, rhs, self.accumulates) {
+                    self.accumulator.clear_unless(self.accumulates);
                     multiply_stages(self.accumulator, lhs, rhs);
                     sync_plane();
                 }
+                self.accumulates = true;
             }
             MmaKind::Cmma => {
                 let ([m, n, k], (top, left)) = (layout.fragment, origin(layout));

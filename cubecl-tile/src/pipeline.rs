@@ -9,6 +9,8 @@
 //! | wait | `wait_copies`, `sync_cube`, and `full` for any TMA loads | `full` |
 //! | release | nothing | each plane arrives at `empty` |
 
+mod turns;
+
 use crate::{Loader, Loaders, MmaLayout, TileMatmul, Transfer, WARPGROUP_UNITS, refuse_if};
 use cubecl_core::pipeline::{
     Cluster, acquire_registers, commit_copies, publish_shared, release_registers, wait_copies,
@@ -16,6 +18,7 @@ use cubecl_core::pipeline::{
 };
 use cubecl_core::prelude::*;
 use cubecl_core::target::{cube_units, is_checked, require};
+use turns::Turns;
 
 /// The most stages in a pipeline.
 const MAX_STAGES: u32 = 16;
@@ -43,6 +46,7 @@ pub struct Pipeline<L: Loaders> {
     /// For each stage, whether every consumer in the cluster is done with it.
     empty: Shared<[Barrier]>,
     state: PipelineState,
+    turns: Option<Turns>,
     #[cube(comptime)]
     transfer: Transfer,
     #[cube(comptime)]
@@ -68,7 +72,7 @@ impl<L: Loaders> Pipeline<L> {
     /// A pipeline in which every unit both loads and computes.
     #[track_caller]
     pub fn new(loaders: L) -> Self {
-        Self::with_consumers(loaders, 0)
+        Self::with_consumers(loaders, 0, false)
     }
 
     /// A warp-specialised pipeline of [`TmaLoader`](crate::TmaLoader)s, in a cube of
@@ -86,8 +90,8 @@ impl<L: Loaders> Pipeline<L> {
         #[comptime] layout: MmaLayout,
         produce: impl FnOnce(&mut Producer<'_, L>),
     ) -> Self {
-        // The widest accumulator takes 128.
-        let registers = comptime!(if layout.shape[1] == 256 { 232 } else { EVEN_REGISTERS });
+        // An accumulator takes one for every two columns.
+        let registers = comptime!(if layout.shape[1] > 128 { 232 } else { EVEN_REGISTERS });
         Self::specialized_with(loaders, layout, registers, produce)
     }
 
@@ -107,7 +111,7 @@ impl<L: Loaders> Pipeline<L> {
             )),
         );
         let (units, transfer) = (cube_units(), loaders.transfers());
-        if units == layout.units() {
+        if units == layout.units() && layout.consumers == 1 {
             return Self::new(loaders);
         }
         require(
@@ -123,9 +127,11 @@ impl<L: Loaders> Pipeline<L> {
                     .into()
             ),
         );
-        let mut pipeline = Self::with_consumers(loaders, layout.units() / 32);
-        let trades = layout.workers[0] == 2 && registers > EVEN_REGISTERS;
-        if warpgroup_pos() >= layout.workers[0] {
+        let (planes, groups) =
+            (layout.units() / layout.consumers / 32, layout.units() / layout.team);
+        let mut pipeline = Self::with_consumers(loaders, planes, layout.consumers > 1);
+        let trades = groups == 2 && registers > EVEN_REGISTERS;
+        if warpgroup_pos() >= groups {
             if trades {
                 release_registers(3 * EVEN_REGISTERS - 2 * registers);
             }
@@ -143,7 +149,7 @@ impl<L: Loaders> Pipeline<L> {
 
     /// With a producer, so many `planes` of each cube release a stage.
     #[track_caller]
-    fn with_consumers(loaders: L, #[comptime] planes: u32) -> Self {
+    fn with_consumers(loaders: L, #[comptime] planes: u32, #[comptime] ping_pong: bool) -> Self {
         let (all, has_producer) = (loaders.transfers(), planes > 0);
         refuse_if(comptime!(all.refusal()));
         let transfer =
@@ -151,6 +157,7 @@ impl<L: Loaders> Pipeline<L> {
         let count = transfer.stages as usize;
         let (full, empty) =
             (Shared::<[Barrier]>::new_slice(count), Shared::<[Barrier]>::new_slice(count));
+        let turns = if ping_pong { Some(Turns::new()) } else { None };
         if transfer.tma_bytes > 0 {
             if UNIT_POS < transfer.stages {
                 full[UNIT_POS as usize].init(1);
@@ -162,7 +169,23 @@ impl<L: Loaders> Pipeline<L> {
         }
         let state =
             PipelineState { stage: 0, previous: comptime!(transfer.stages.max(1) - 1), phase: 0 };
-        Self { loaders, full, empty, state, transfer, has_producer }
+        Self { loaders, full, empty, state, turns, transfer, has_producer }
+    }
+
+    /// Whether the next run, of so many `steps`, is this warpgroup's to make. If not, it is passed over.
+    ///
+    /// Under [`MmaLayout::ping_pong`] both consumers ask before each of the producer's loads, and every
+    /// second one is theirs. Otherwise it is always true.
+    pub fn takes_turn(&mut self, steps: u32) -> bool {
+        let Some(turns) = &mut self.turns else { return true };
+        let (is_own, stages) = (turns.is_own(), self.transfer.stages);
+        if !is_own {
+            turns.skip();
+            let passed = self.state.stage + steps;
+            self.state.stage = passed % stages;
+            self.state.phase += passed / stages;
+        }
+        is_own
     }
 
     /// Loads the first so many `steps` of tiles, and calls `body` with each step and its tuple of stages.
@@ -183,15 +206,15 @@ impl<L: Loaders> Pipeline<L> {
     /// differs must. Each step has a [`wait`](Self::wait) and a [`release`](Self::release), and
     /// [`finish`](Self::finish) ends it.
     pub fn start(&mut self, steps: u32) {
-        self.prefill(steps, false);
+        self.prefill(steps, false, 0);
     }
 
     /// Waits for the tiles of a `step`, which is the next of so many `steps`.
     #[track_caller]
     pub fn wait(&mut self, step: u32, steps: u32) {
         self.enter(step);
-        self.wait_stage(step);
-        self.refill(step, steps, false);
+        self.wait_stage(step, 0);
+        self.refill(step, steps, false, 0);
     }
 
     /// The stages of the `step` that has been waited for.
@@ -230,8 +253,13 @@ impl<L: Loaders> Pipeline<L> {
         self.state.phase += is_last as u32;
     }
 
-    /// Where every unit loads, fills all of the stages but one.
-    fn prefill(&mut self, steps: u32, #[comptime] predicated: bool) {
+    /// Where every unit loads, fills all of the stages but one, and but those that products go on reading
+    /// for a `lag` of 0 or 1 steps.
+    #[track_caller]
+    fn prefill(&mut self, steps: u32, #[comptime] predicated: bool, #[comptime] lag: u32) {
+        if let Some(turns) = &self.turns {
+            turns.wait();
+        }
         let Transfer { stages, tma_bytes, .. } = comptime!(self.transfer);
         if self.has_producer || stages == 0 {
             return;
@@ -241,18 +269,26 @@ impl<L: Loaders> Pipeline<L> {
             (self.state.stage, self.state.previous) = (0, stages - 1);
         }
         #[unroll]
-        for step in 0..stages - 1 {
+        for step in 0..stages - 1 - lag {
             let stage = if tma_bytes == 0 { step } else { (self.state.stage + step) % stages };
             self.fill(step, stage, step < steps, predicated);
         }
     }
 
-    /// Where every unit loads, acquires the stage that was read in the step before, and fills it.
-    fn refill(&mut self, step: u32, steps: u32, #[comptime] predicated: bool) {
-        let stages = self.transfer.stages;
+    /// Where every unit loads, acquires the stage that was last finished with, and fills it.
+    fn refill(
+        &mut self,
+        step: u32,
+        steps: u32,
+        #[comptime] predicated: bool,
+        #[comptime] lag: u32,
+    ) {
+        let (stages, previous) = (self.transfer.stages, self.state.previous);
         if !self.has_producer && stages > 0 {
-            let (ahead, stage) = (step + (stages - 1), self.in_range(self.state.previous));
-            self.fill(ahead, stage, ahead < steps, predicated);
+            let free =
+                if lag == 0 { previous } else { select(previous == 0, stages, previous) - 1 };
+            let ahead = step + (stages - 1 - lag);
+            self.fill(ahead, self.in_range(free), ahead < steps, predicated);
         }
     }
 
@@ -280,12 +316,12 @@ impl<L: Loaders> Pipeline<L> {
 
     /// Waits until the current stage holds the tiles of `step`.
     #[track_caller]
-    fn wait_stage(&mut self, step: u32) {
+    fn wait_stage(&mut self, step: u32, #[comptime] lag: u32) {
         let (transfer, stage) = (comptime!(self.transfer), self.in_range(self.state.stage));
         if !self.has_producer && transfer.stages > 0 {
             self.loaders.finish_stages(step, stage);
             if transfer.copies {
-                wait_copies(transfer.stages - 2);
+                wait_copies(transfer.stages - 2 - lag);
             }
             if transfer.feeds_wgmma {
                 publish_shared();
@@ -319,6 +355,18 @@ impl<L: Loaders> Pipeline<L> {
     /// Leaves the stages free for another run.
     #[track_caller]
     pub fn finish(&mut self) {
+        self.pass_turn();
+        self.settle();
+    }
+
+    fn pass_turn(&mut self) {
+        if let Some(turns) = &mut self.turns {
+            turns.pass();
+        }
+    }
+
+    #[track_caller]
+    fn settle(&mut self) {
         if !self.has_producer && self.transfer.stages > 0 {
             if self.transfer.copies {
                 wait_copies(0);
@@ -350,7 +398,8 @@ impl<E: Numeric, Lhs: Loader<Element = E>, Rhs: Loader<Element = E>> Pipeline<(L
     /// [`run`](Self::run) for one product, which `mma` accumulates.
     ///
     /// It hides the latency of shared memory. With asynchronous copies each k-block's operands are read while
-    /// the one before multiplies, across steps too. With a producer, one step's `wgmma`s stay in flight.
+    /// the one before multiplies, across steps too. With a producer, or four stages of copies, one step's
+    /// `wgmma`s stay in flight.
     #[track_caller]
     pub fn mainloop(&mut self, steps: u32, mma: &mut impl TileMatmul<E>) {
         let (transfer, blocks, is_asynchronous) =
@@ -358,52 +407,66 @@ impl<E: Numeric, Lhs: Loader<Element = E>, Rhs: Loader<Element = E>> Pipeline<(L
         let copies_alone =
             transfer.by_units && !transfer.through_registers && transfer.tma_bytes == 0;
         let prefetches = comptime!(copies_alone && blocks.is_multiple_of(2));
-        let lags = comptime!(self.has_producer && is_asynchronous);
-        self.prefill(steps, prefetches);
+        // Units start their copies once the tensor cores have been given their work.
+        let overlaps = comptime!(copies_alone && is_asynchronous && !prefetches);
+        let lags =
+            comptime!(self.has_producer && is_asynchronous || overlaps && transfer.stages >= 4);
+        let lag = comptime!(u32::from(lags));
+        self.prefill(steps, prefetches, lag);
         if prefetches {
-            self.wait_stage(0);
+            self.wait_stage(0, 0);
             let (lhs, rhs) = self.stages(0);
             mma.read(&lhs, &rhs, 0);
         }
-        for step in 0..steps {
-            self.enter(step);
-            if !prefetches {
-                self.wait_stage(step);
-                self.refill(step, steps, false);
-            }
-            #[unroll]
-            for block in 0..blocks {
-                let is_next = comptime!(prefetches && block == blocks - 1);
-                if is_next {
+        // ptxas serialises every `wgmma` if a way round the loop joins it before the last wait.
+        if !lags || steps > 0 {
+            for step in 0..steps {
+                self.enter(step);
+                if !prefetches {
+                    self.wait_stage(step, lag);
+                }
+                if !prefetches && !overlaps {
+                    self.refill(step, steps, false, 0);
+                }
+                #[unroll]
+                for block in 0..blocks {
+                    let is_next = comptime!(prefetches && block == blocks - 1);
+                    if is_next {
+                        self.advance();
+                        self.wait_stage(step + 1, 0);
+                    }
+                    {
+                        let (lhs, rhs) = self.stages(step + is_next as u32);
+                        mma.read(&lhs, &rhs, comptime!((block + u32::from(prefetches)) % blocks));
+                    }
+                    if prefetches && block == 0 {
+                        self.refill(step, steps, true, 0);
+                    }
+                    mma.accumulate(block);
+                }
+                if overlaps {
+                    self.refill(step, steps, false, lag);
+                }
+                mma.wait(lag);
+                if !lags {
+                    self.release_stage(self.state.stage, true);
+                } else if step > 0 {
+                    self.release_stage(self.state.previous, false);
+                }
+                if !prefetches {
                     self.advance();
-                    self.wait_stage(step + 1);
                 }
-                {
-                    let (lhs, rhs) = self.stages(step + is_next as u32);
-                    mma.read(&lhs, &rhs, comptime!((block + u32::from(prefetches)) % blocks));
-                }
-                if prefetches && block == 0 {
-                    self.refill(step, steps, true);
-                }
-                mma.accumulate(block);
             }
-            mma.wait(comptime!(u32::from(lags)));
-            if !lags {
-                self.release_stage(self.state.stage, true);
-            } else if step > 0 {
+            // The other consumer's first products queue behind this one's last.
+            self.pass_turn();
+            if lags {
+                mma.wait(0);
                 self.release_stage(self.state.previous, false);
             }
-            if !prefetches {
-                self.advance();
-            }
+        } else {
+            self.pass_turn();
         }
-        if lags {
-            mma.wait(0);
-            if steps > 0 {
-                self.release_stage(self.state.previous, false);
-            }
-        }
-        self.finish();
+        self.settle();
     }
 }
 

@@ -7,7 +7,7 @@
 
 use super::plane::FULL_MASK;
 use super::text::emit;
-use super::{Emitted, Generator};
+use super::{Emitted, Generator, dependent};
 use crate::arch::PLANE_WIDTH;
 use cubecl_ir::{Barrier, Inst, Label, Op, Step, Value};
 
@@ -50,7 +50,15 @@ impl Generator<'_> {
             emit!(self.body, "const u32 active = {mask};");
             active = "active";
         }
-        self.region(body, Flow { active, leaving: None })
+        let flow = Flow { active, leaving: None };
+        if !dependent::is_dependent(self.kernel, self.arch) {
+            return self.region(body, flow);
+        }
+        let (prologue, rest) = body.split_at(dependent::prologue_len(self.kernel));
+        self.prefetch_maps();
+        self.region(prologue, flow)?;
+        self.follow_previous();
+        self.region(rest, flow)
     }
 
     fn region(&mut self, region: &[Inst], flow: Flow) -> Emitted {

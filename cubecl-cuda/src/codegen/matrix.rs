@@ -1,4 +1,4 @@
-//! Matrix operations, as `ldmatrix` and `mma.sync` on the registers of a [`Fragment`].
+//! Matrix operations, as `ldmatrix`, `stmatrix` and `mma.sync` on the registers of a [`Fragment`].
 
 use super::fragment::{Fragment, Offset};
 use super::memory::vector_type;
@@ -7,6 +7,7 @@ use super::scalar::constraint;
 use super::swizzle::Split;
 use super::text::{Code, emit, list};
 use super::{Emitted, Generator, unsupported};
+use crate::arch::Arch;
 use cubecl_ir::{
     Elem, Kernel, MatrixAccess, MatrixId, MatrixIdent, MatrixOp, MatrixShape, Results, Space,
     Value, WARPGROUP_ROWS,
@@ -59,8 +60,9 @@ impl Placed {
         run * elem.bits() == 32 && (self.contiguous || elem.bits() == 16)
     }
 
-    /// Lane `l` supplies the address of line `l % 8` in memory of block `l / 8`.
-    fn ldmatrix(&self, lane: &str, locate: impl FnOnce(&str) -> String) -> String {
+    /// `ldmatrix`, or `stmatrix` if it `stores`. Lane `l` supplies the address of line `l % 8` in memory
+    /// of block `l / 8`.
+    fn move_blocks(&self, stores: bool, lane: &str, locate: impl FnOnce(&str) -> String) -> String {
         let (mut line, mut position) = (format!("{lane} % 8"), String::new());
         for (bit, &step) in self.fragment.block_steps.iter().enumerate() {
             let taken = format!("{lane} / {} % 2", 8 << bit);
@@ -71,13 +73,23 @@ impl Placed {
         }
         let count = self.fragment.blocks();
         let transpose = if self.contiguous { "" } else { ".trans" };
-        let (places, outputs) = (places(0..count), bind("=r", "x", 0..count));
+        let (form, places) =
+            (format!("sync.aligned.m8n8.x{count}{transpose}.shared.b16"), places(0..count));
+        let (instruction, bound) = match stores {
+            true => (
+                format!("stmatrix.{form} [%{count}], {places}"),
+                format!(": {},", bind("r", "x", 0..count)),
+            ),
+            false => (
+                format!("ldmatrix.{form} {places}, [%{count}]"),
+                format!(" {} :", bind("=r", "x", 0..count)),
+            ),
+        };
         let address = locate(&format!("({line}) * stride{position}"));
         format!(
             "const u32 address = {address};
-            asm volatile(\"ldmatrix.sync.aligned.m8n8.x{count}{transpose}.shared.b16 {places}, \
-                [%{count}];\"
-            : {outputs} : \"r\"(address) : \"memory\");"
+            asm volatile(\"{instruction};\"
+            :{bound} \"r\"(address) : \"memory\");"
         )
     }
 
@@ -299,24 +311,26 @@ impl Generator<'_> {
         Ok(name)
     }
 
+    /// The body of a function that moves a matrix to or from shared memory in one instruction.
+    fn move_blocks(&mut self, placed: &Placed, at: MatrixAccess, stores: bool) -> String {
+        let lane = self.lane();
+        placed.move_blocks(stores, lane, |offset| match placed.swizzle {
+            0 => self.shared_address(&format!("p + {offset}")),
+            _ => {
+                let (memory, size) = (self.shared_address("p"), placed.fragment.elem.size());
+                let swizzled = self.swizzle(at.memory, &format!("start + {offset}"), 1);
+                format!("{memory} + {swizzled} * {size} + skip")
+            }
+        })
+    }
+
     fn load_matrix(&mut self, id: MatrixId, at: MatrixAccess) -> Emitted<String> {
         let ((placed, suffix), lane) = (self.placed(id, at)?, self.lane());
         let shared = matches!(self.kernel[at.memory].space, Space::Shared(_));
         let swizzle = self.kernel[at.memory].swizzle;
-        let (name, mut body) = match (shared && placed.suits_ldmatrix(), swizzle) {
-            (true, 0) => {
-                let locate = |offset: &str| self.shared_address(&format!("p + {offset}"));
-                (format!("ldmatrix_{suffix}"), placed.ldmatrix(lane, locate))
-            }
-            (false, _) => (format!("load_{suffix}"), placed.plain_loads(lane)?),
-            (true, _) => {
-                let (memory, size) = (self.shared_address("p"), placed.fragment.elem.size());
-                let locate = |offset: &str| {
-                    let swizzled = self.swizzle(at.memory, &format!("start + {offset}"), 1);
-                    format!("{memory} + {swizzled} * {size} + skip")
-                };
-                (format!("ldmatrix_{suffix}"), placed.ldmatrix(lane, locate))
-            }
+        let (name, mut body) = match shared && placed.suits_ldmatrix() {
+            true => (format!("ldmatrix_{suffix}"), self.move_blocks(&placed, at, false)),
+            false => (format!("load_{suffix}"), placed.plain_loads(lane)?),
         };
         let fragment = placed.fragment;
         if fragment.elem == Elem::TF32 {
@@ -341,8 +355,12 @@ impl Generator<'_> {
         let (register, elem) = (placed.fragment.register(), placed.fragment.elem);
         let start = if placed.swizzle == 0 { "" } else { ", u32 start, u32 skip" };
         let params = format!("const {register}* x, {elem}* p, {} stride{start}", self.kernel.index);
-        let name = format!("store_{suffix}");
-        self.prelude.function("void", &name, &params, &placed.plain_stores(lane)?);
+        let shared = matches!(self.kernel[at.memory].space, Space::Shared(_));
+        let (name, body) = match shared && placed.suits_ldmatrix() && self.arch >= Arch::HOPPER {
+            true => (format!("stmatrix_{suffix}"), self.move_blocks(&placed, at, true)),
+            false => (format!("store_{suffix}"), placed.plain_stores(lane)?),
+        };
+        self.prelude.function("void", &name, &params, &body);
         Ok(name)
     }
 

@@ -4,6 +4,7 @@
 //! as one struct.
 
 mod control;
+mod dependent;
 mod fragment;
 mod matrix;
 mod memory;
@@ -38,6 +39,8 @@ pub(crate) struct Source {
     pub text: String,
     /// The dynamic shared memory that a launch must provide.
     pub shared_bytes: u32,
+    /// Whether it waits by itself for the kernel ahead of it, and so may start early.
+    pub is_dependent: bool,
 }
 
 /// Generates `kernel` for `arch`.
@@ -154,7 +157,8 @@ impl<'k> Generator<'k> {
             "{prelude}extern \"C\" __global__ void {attributes} {name}(\n    \
              {arguments}\n) {{\n{declarations}{body}}}\n"
         );
-        Ok(Source { text: text::type_aliases(&code) + &code, shared_bytes })
+        let is_dependent = dependent::is_dependent(kernel, self.arch);
+        Ok(Source { text: text::type_aliases(&code) + &code, shared_bytes, is_dependent })
     }
 
     fn arguments(&mut self) -> Emitted<String> {
@@ -173,11 +177,14 @@ impl<'k> Generator<'k> {
         Inst::visit(&kernel.body, &mut |inst| {
             shares_writes |= inst.op == Op::Barrier(Barrier::Storage);
         });
+        // It would also let a load move above the wait for the kernel ahead.
+        let is_dependent = dependent::is_dependent(kernel, self.arch);
         let mut arguments = vec![String::new(); kernel.bindings as usize];
         for (id, memory) in (0..).map(MemoryId).zip(&kernel.memories) {
             let Space::Global { binding, writable } = memory.space else { continue };
             let constant = if writable { "" } else { "const " };
-            let restrict = if writable && shares_writes { "" } else { " __restrict__" };
+            let restrict =
+                if is_dependent || writable && shares_writes { "" } else { " __restrict__" };
             let name = Kernel::identifier(memory.name, id);
             arguments[binding as usize] = format!("{constant}{}*{restrict} {name}", memory.elem);
         }

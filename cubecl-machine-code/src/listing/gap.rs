@@ -29,9 +29,17 @@ impl Gap {
         let between = [after, before.split(is_product).next()?].concat();
         let drained = between.iter().position(|one| one.waits == Wait::Products).unwrap_or(0);
 
-        let passes = between.iter().position(|one| one.kind == Kind::Arrive);
-        let takes = between.iter().rposition(|one| one.kind == Kind::Barrier);
-        let handover = passes.zip(takes).filter(|(passes, takes)| passes < takes);
+        let turn = |among: &[Instruction], arrive: Kind, wait: Kind| {
+            let passes = among.iter().position(|one| one.kind == arrive);
+            let takes = between.iter().rposition(|one| one.kind == wait);
+            passes.zip(takes).filter(|(passes, takes)| passes < takes)
+        };
+        // An arrival at an mbarrier after the last wait only releases a stage.
+        let handover = turn(&between, Kind::Arrive, Kind::Barrier).or(turn(
+            &between[..drained],
+            Kind::PhaseArrive,
+            Kind::PhaseWait,
+        ));
         let handover = handover.map(|(passes, takes)| {
             longest_path(&between[drained.min(passes)..passes]) + longest_path(&between[takes..])
         });
@@ -109,6 +117,14 @@ mod tests {
         let before = "7 CS2R; 2 BAR.SYNC.DEFER_BLOCKING R2, 0x100; 3 MOV";
         let after = "1 BAR.ARV R3, 0x100; 1 WARPGROUP.DEPBAR.LE gsb0, 0x0; 15 STS; 15 STS";
         assert_eq!([1000, 20, 0].map(|cycles| exposed(before, after, cycles)), [5, 28, 48]);
+    }
+
+    #[test]
+    fn a_turn_may_pass_by_an_mbarrier_and_a_release_is_no_turn() {
+        let before = "7 CS2R; 2 SYNCS.PHASECHK.TRANS64.TRYWAIT P0, [UR12], R4; 3 MOV";
+        let (arrive, wait) = ("1 SYNCS.ARRIVE.TRANS64.A1T0 RZ", "1 WARPGROUP.DEPBAR.LE gsb0, 0x0");
+        assert_eq!(exposed(before, &format!("{arrive}; {wait}; 15 STS"), 1000), 5);
+        assert_eq!(exposed(before, &format!("{wait}; {arrive}; 15 STS"), 1000), 34);
     }
 
     #[test]

@@ -91,6 +91,8 @@ fn kind(opcode: &str, text: &str, token: u32) -> Kind {
         ["UTMALDG", ..] => Kind::BulkCopy,
         ["BAR", "ARV", ..] => Kind::Arrive,
         ["BAR", ..] => Kind::Barrier,
+        ["SYNCS", "PHASECHK", ..] => Kind::PhaseWait,
+        ["SYNCS", "ARRIVE", ..] => Kind::PhaseArrive,
         ["EXIT", ..] => Kind::Exit,
         ["BRA", ..] => {
             Kind::Jump(text.rsplit('(').next().unwrap_or("").trim_end_matches([')', ' ']).into())

@@ -37,7 +37,8 @@ impl<I: Numeric, N: Size> Input<I, N> {
         if let Some(unfolding) = &self.unfolding {
             return unfolding.view(self.tensor, batch, ragged);
         }
-        let (axis, mut layout) = (operand.axis(), schedule::matrix(self.tensor, batch, 0));
+        let axis = operand.axis();
+        let mut layout = schedule::matrix_with(self.tensor, batch, 0, operand.feeds_wgmma);
         if operand.dense {
             let across = self.tensor.stride(self.tensor.rank() - 1 - axis);
             let strides = if axis == 0 { (1, across) } else { (across, 1) };

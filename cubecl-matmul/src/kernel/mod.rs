@@ -2,10 +2,11 @@
 //!
 //! - the [`schedule`] gives each cube its tiles of the result;
 //! - an [`input`] is a view of an operand, by its strides or through [`im2col`];
-//! - [`product`] has the entry points: they make loaders, run the mainloop and store;
+//! - [`product`] is the kernel whose units load one tile, and [`persistent`] the one that TMA loads;
+//! - [`repack`] first copies an operand that TMA cannot read;
 //! - an accumulator starts from zero or a [`bias`], and leaves through the [`epilogue`];
 //! - [`dot`] is a tile of this crate's own, for one row, and [`panel`] is one for processors;
-//! - [`split`] adds the partial results of a split k.
+//! - [`split`] adds the partial results of a split k, and [`stream_k`] those of its tiles.
 //!
 //! The launch chooses every type, so rustc compiles each kernel once.
 
@@ -16,8 +17,11 @@ mod im2col;
 mod input;
 mod launch;
 mod panel;
+mod persistent;
 mod product;
+mod repack;
 pub(crate) mod schedule;
 mod split;
+mod stream_k;
 
 pub(crate) use launch::launch;

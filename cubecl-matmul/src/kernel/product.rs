@@ -1,25 +1,25 @@
-//! The entry points of a product. Both run [`accumulate`], and differ in how tiles come and go.
+//! The kernel in which a cube computes one tile, which its units load.
 
 use super::dot::DotTile;
-use super::epilogue::{EpilogueArgs, FusedEpilogue, Output};
-use super::input::Input;
+use super::epilogue::{EpilogueArgs, FusedEpilogue, Output, epilogue_args};
+use super::input::{Input, input};
 use super::panel::PanelTile;
-use super::schedule::{self, Schedule, Work};
-use crate::Tile;
+use super::schedule::{self, Schedule, ScheduleLaunch, Work};
 use crate::plan::KernelPlan;
+use crate::problem::{Problem, whole_vectors};
 use crate::tiling::Loading;
-use cubecl_core::Elem;
-use cubecl_core::pipeline::TensorMap;
+use crate::{MatmulPlan, Tile};
 use cubecl_core::prelude::*;
-use cubecl_core::view::{Coords2d, StridedLayout};
+use cubecl_core::view::{Coords2d, View};
+use cubecl_core::{Elem, Error};
 use cubecl_tile::{
     Accumulator, AsyncLoader, Asynchronous, DirectLoader, FilledStage, Immediate, Loader, Mma,
-    Pipeline, Strategy, SyncLoader, TmaLoader, TmaStorer,
+    Pipeline, Strategy, SyncLoader,
 };
 
 /// The product of one `work`, on top of any bias.
 #[cube]
-fn accumulate<S: Numeric, A: Numeric, F: Numeric, O: Numeric>(
+pub(super) fn accumulate<S: Numeric, A: Numeric, F: Numeric, O: Numeric>(
     pipeline: &mut Pipeline<(impl Loader<Element = S>, impl Loader<Element = S>)>,
     epilogue: &FusedEpilogue<'_, F, O>,
     work: &Work,
@@ -37,6 +37,19 @@ fn accumulate<S: Numeric, A: Numeric, F: Numeric, O: Numeric>(
     accumulator
 }
 
+/// Has units store the tile at `origin`.
+#[cube]
+pub(super) fn store<A: Numeric, F: Numeric, O: Numeric, W: Size>(
+    accumulator: &Accumulator<A>,
+    out: &mut Output<'_, '_, F, O, W>,
+    (top, left): Coords2d,
+    #[comptime] plan: KernelPlan,
+) {
+    accumulator.for_each_vector::<W>(plan.epilogue_tile, |values, (row, column)| {
+        out.write((top + row, left + column), values);
+    });
+}
+
 /// Computes one `work` from these loaders, and has units store it.
 #[cube]
 fn compute<S: Numeric, A: Numeric, F: Numeric, O: Numeric, W: Size>(
@@ -48,24 +61,11 @@ fn compute<S: Numeric, A: Numeric, F: Numeric, O: Numeric, W: Size>(
 ) {
     let accumulator =
         accumulate::<S, A, F, O>(&mut Pipeline::new((lhs, rhs)), &out.epilogue, work, plan);
-    let (top, left) = work.origin;
-    accumulator.for_each_vector::<W>(plan.epilogue_tile, |values, (row, column)| {
-        out.write((top + row, left + column), values);
-    });
+    store(&accumulator, out, work.origin, plan);
 }
 
-/// A cube computes one tile, which its units load.
 #[cube(launch_unchecked)]
-pub(crate) fn matmul<
-    F: Numeric,
-    O: Numeric,
-    I: Numeric,
-    S: Numeric,
-    A: Numeric,
-    L: Size,
-    R: Size,
-    W: Size,
->(
+fn matmul<F: Numeric, O: Numeric, I: Numeric, S: Numeric, A: Numeric, L: Size, R: Size, W: Size>(
     lhs: Input<I, L>,
     rhs: Input<I, R>,
     out: &mut Tensor<Vector<O, W>>,
@@ -79,53 +79,75 @@ pub(crate) fn matmul<
     #[define(S)] _stage: Elem,
     #[define(A)] _accumulator: Elem,
 ) {
-    let work = schedule.work(CUBE_POS_X, CUBE_POS_Y, CUBE_POS_Z, plan);
+    let work = schedule.work(CUBE_POS_X, CUBE_POS_Y, CUBE_POS_Z, plan.tiling);
     let [m_edge, n_edge, k_edge] = plan.ragged;
     let lhs = lhs.view(work.batch, plan.lhs, comptime!((m_edge, k_edge)));
     let rhs = rhs.view(work.batch, plan.rhs, comptime!((k_edge, n_edge)));
-    let layout = schedule::matrix(out, work.batch, work.split as usize * split_stride);
+    let (offset, unchecked) = (work.split as usize * split_stride, comptime!(plan.lhs.feeds_wgmma));
+    let layout = schedule::matrix_with(out, work.batch, offset, unchecked);
     let layout = layout.vectorized(1, W::value());
     let epilogue = FusedEpilogue::new(&epilogue, work.batch, layout, plan.out_edges(), plan.biased);
     let out = &mut Output { buffer: out, epilogue };
+    multiply_tile::<F, O, I, S, A, L, R, W>(&lhs, &rhs, out, &work, schedule.extent, plan);
+}
 
+/// Computes one `work` by the plan's loaders and tile. A `panel` tile has an `extent`.
+#[cube]
+pub(super) fn multiply_tile<
+    F: Numeric,
+    O: Numeric,
+    I: Numeric,
+    S: Numeric,
+    A: Numeric,
+    L: Size,
+    R: Size,
+    W: Size,
+>(
+    lhs: &View<'_, Vector<I, L>, Coords2d>,
+    rhs: &View<'_, Vector<I, R>, Coords2d>,
+    out: &mut Output<'_, '_, F, O, W>,
+    work: &Work,
+    extent: Option<Coords2d>,
+    #[comptime] plan: KernelPlan,
+) {
     let (left, right) = comptime!((plan.lhs.config(), plan.rhs.config()));
     let (lhs_at, rhs_at) = ((work.origin.0, work.start), (work.start, work.origin.1));
     match plan.tiling.loading {
         Loading::Async(how) if plan.precision.input == plan.precision.stage.storage() => {
             let lhs = AsyncLoader::<I, L, S, Asynchronous>::with_strategy::<Strategy>(
-                &lhs, lhs_at, left, how,
+                lhs, lhs_at, left, how,
             );
             let rhs = AsyncLoader::<I, R, S, Asynchronous>::with_strategy::<Strategy>(
-                &rhs, rhs_at, right, how,
+                rhs, rhs_at, right, how,
             );
-            compute::<S, A, F, O, W>(lhs, rhs, out, &work, plan);
+            compute::<S, A, F, O, W>(lhs, rhs, out, work, plan);
         }
         Loading::Async(how) => {
             let lhs = AsyncLoader::<I, L, S, Immediate>::with_strategy::<Strategy>(
-                &lhs, lhs_at, left, how,
+                lhs, lhs_at, left, how,
             );
             let rhs = AsyncLoader::<I, R, S, Immediate>::with_strategy::<Strategy>(
-                &rhs, rhs_at, right, how,
+                rhs, rhs_at, right, how,
             );
-            compute::<S, A, F, O, W>(lhs, rhs, out, &work, plan);
+            compute::<S, A, F, O, W>(lhs, rhs, out, work, plan);
         }
         Loading::Sync => {
             let (lhs, rhs) =
-                (SyncLoader::new(&lhs, lhs_at, left), SyncLoader::new(&rhs, rhs_at, right));
-            compute::<S, A, F, O, W>(lhs, rhs, out, &work, plan);
+                (SyncLoader::new(lhs, lhs_at, left), SyncLoader::new(rhs, rhs_at, right));
+            compute::<S, A, F, O, W>(lhs, rhs, out, work, plan);
         }
         _ => {
             let ((rows, terms), (_, columns)) = (lhs.shape(), rhs.shape());
-            let lhs = DirectLoader::<I, L, S>::new(&lhs, lhs_at, left);
-            let rhs = DirectLoader::<I, R, S>::new(&rhs, rhs_at, right);
+            let lhs = DirectLoader::<I, L, S>::new(lhs, lhs_at, left);
+            let rhs = DirectLoader::<I, R, S>::new(rhs, rhs_at, right);
             if plan.tiling.tile == Tile::Panel {
-                let (m, n) = schedule.extent.unwrap();
+                let (m, n) = extent.unwrap();
                 let extent = (m.min(rows - work.origin.0), n.min(columns - work.origin.1));
                 let mut tile = PanelTile::<A>::new(extent, terms - work.start, plan);
                 Pipeline::new((lhs, rhs)).mainloop(work.steps, &mut tile);
                 return tile.store(out, work.origin);
             } else if plan.tiling.tile != Tile::Dot {
-                return compute::<S, A, F, O, W>(lhs, rhs, out, &work, plan);
+                return compute::<S, A, F, O, W>(lhs, rhs, out, work, plan);
             }
             let mut tile = match plan.biased {
                 true => DotTile::<A>::new(&out.epilogue.bias(work.origin), plan),
@@ -137,58 +159,42 @@ pub(crate) fn matmul<
     }
 }
 
-/// The result, which TMA stores.
-#[derive(CubeType, CubeLaunch)]
-pub struct TiledOutput<F: Numeric, O: Numeric> {
-    pub map: &'static mut TensorMap<O>,
-    /// Each matrix's, for an epilogue that reads by position.
-    pub shape: Coords2d,
-    /// From one matrix to the next, and from one row.
-    pub strides: (usize, usize),
-    pub epilogue: EpilogueArgs<F, O>,
-}
-
-/// A persistent cube computes many tiles, so the next one's TMA loads run under this one's epilogue. An
-/// operand that is not `batched` has one matrix.
-#[cube(launch_unchecked)]
-pub(crate) fn warpgroup_matmul<F: Numeric, O: Numeric, S: Numeric, A: Numeric>(
-    lhs: &TensorMap<S>,
-    rhs: &TensorMap<S>,
-    schedule: Schedule,
-    batched: (bool, bool),
-    out: &mut TiledOutput<F, O>,
-    #[comptime] plan: KernelPlan,
-    #[define(F)] _value: Elem,
-    #[define(O)] _output: Elem,
-    #[define(S)] _stage: Elem,
-    #[define(A)] _accumulator: Elem,
-) {
-    let [left, right] = plan.tma_configs();
-    let loaders = (TmaLoader::new(lhs, (0, 0), left), TmaLoader::new(rhs, (0, 0), right));
-    let mut pipeline = Pipeline::specialized(loaders, plan.mma(), |producer| {
-        schedule.for_each_work(plan, |work| {
-            let (lhs, rhs) = producer.loaders();
-            lhs.seek(select(batched.0, work.batch, 0), (work.origin.0, work.start));
-            rhs.seek(select(batched.1, work.batch, 0), (work.start, work.origin.1));
-            producer.load(work.steps);
-        });
-    });
-    let mut storer = TmaStorer::<O>::new(plan.mma());
-    schedule.for_each_work(plan, |work| {
-        let offset = work.batch as usize * out.strides.0;
-        let layout = StridedLayout::new(offset, out.shape, (out.strides.1, 1)).vectorized(1, 2);
-        let epilogue =
-            FusedEpilogue::new(&out.epilogue, work.batch, layout, plan.out_edges(), plan.biased);
-        let accumulator = accumulate::<S, A, F, O>(&mut pipeline, &epilogue, work, plan);
-        storer.store_with(
-            &accumulator,
-            out.map,
-            schedule.output(work),
-            work.origin,
-            |map, pair, pos| {
-                epilogue.apply(map.as_slice().with_vector_size::<Const<2>>(), pos, pair)
-            },
-        );
-    });
-    storer.finish();
+/// Queues the product, or each split's.
+pub(crate) fn multiply(
+    client: &Client,
+    problem: &Problem<'_>,
+    plan: MatmulPlan,
+) -> Result<(), Error> {
+    let (extent, plan) = (plan.extent, plan.kernel);
+    let KernelPlan { tiling, precision: types, lhs, rhs, .. } = plan;
+    let [m, n, k] = problem.size;
+    let tile = extent.map_or(tiling.cube, |[rows, columns]| [rows, columns, tiling.cube[2]]);
+    let [rows, columns, steps] = [0, 1, 2].map(|axis| problem.size[axis].div_ceil(tile[axis]));
+    let tiles = rows.checked_mul(columns).ok_or_else(|| {
+        Error::InvalidArgument(format!("{tiling} cuts the product into too many tiles"))
+    })?;
+    // SAFETY: a tensor's elements lie within its buffer, `Problem` has checked that the shapes
+    // agree, and the plan tests every coordinate that can pass an edge or lie in padding.
+    unsafe {
+        matmul::launch_unchecked(
+            client,
+            CubeCount::new_3d(tiles, problem.batches, tiling.splits),
+            CubeDim::new_1d(plan.units()),
+            lhs.load_width as usize,
+            rhs.load_width as usize,
+            plan.out_width as usize,
+            input(&problem.lhs, (m, k), lhs.load_width),
+            input(&problem.rhs, (k, n), rhs.load_width),
+            whole_vectors(&problem.out, plan.out_width),
+            ScheduleLaunch::new((rows, columns), steps, extent.map(Coords2d::from)),
+            schedule::split_stride(problem, tiling),
+            epilogue_args(problem, plan.out_width),
+            plan,
+            problem.epilogue.value(types),
+            types.output,
+            types.input,
+            types.stage,
+            types.accumulator,
+        )
+    }
 }

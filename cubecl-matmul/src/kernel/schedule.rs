@@ -1,20 +1,30 @@
 //! Which cube computes which tile of which matrix.
 
-use crate::plan::KernelPlan;
-use crate::tiling::Loading;
+mod persistent;
+
+pub(crate) use persistent::{PersistentSchedule, persistent_schedule};
+
+use crate::problem::Problem;
+use crate::{Tile, Tiling};
 use cubecl_core::prelude::*;
 use cubecl_core::view::{Coords2d, StridedLayout};
 
-/// Rows of the result that consecutive tiles go down before moving right. Cubes that run together
-/// then share few rows and columns of the operands, which stay in cache.
-const GROUP_ROWS: u32 = 2048;
+/// The rows of tiles in a group, which consecutive tiles go down before moving right. Cubes that run
+/// together then share few rows and columns of the operands, which stay in cache.
+fn group_rows(tiling: Tiling) -> u32 {
+    (2048 / (tiling.cube[0] * tiling.cluster)).clamp(1, 16)
+}
 
-/// How a product is cut up. A cluster's cubes, one under another, count as one tile.
+/// Elements from one split's partial sums to the next's.
+pub(crate) fn split_stride(problem: &Problem<'_>, tiling: Tiling) -> usize {
+    if tiling.splits > 1 { problem.outputs() as usize } else { 0 }
+}
+
+/// How a product is cut up, for cubes that each take one tile.
 #[derive(CubeType, CubeLaunch)]
 pub struct Schedule {
     /// Rows and columns of tiles in each matrix.
     pub tiles: Coords2d,
-    pub batches: u32,
     /// Steps along k in all.
     pub steps: u32,
     /// A tile's rows and columns, where those are not the tiling's.
@@ -34,60 +44,44 @@ pub struct Work {
 }
 
 /// A count that is never zero. If `unchecked`, the compiler is shown that, since one check anywhere in
-/// a TMA kernel adds votes to its main loop.
+/// a kernel with TMA or `wgmma` adds votes to its main loop.
 #[cube]
 fn divisor<N: Int>(count: N, #[comptime] unchecked: bool) -> N {
     if unchecked { count.max(N::from_int(1)) } else { count }
 }
 
 #[cube]
-impl Schedule {
-    pub fn work(&self, tile: u32, batch: u32, split: u32, #[comptime] plan: KernelPlan) -> Work {
-        let ([_, n, k], m) =
-            comptime!((plan.tiling.cube, plan.tiling.cube[0] * plan.tiling.cluster));
-        let group = (GROUP_ROWS / m).clamp(1, 16);
-        let (rows, columns) = self.tiles;
-        let uses_tma = comptime!(plan.tiling.loading == Loading::Tma);
-        let group_len = divisor(rows.min(group) * columns, uses_tma);
-        let (first_row, in_group) = (tile / group_len * group, tile % group_len);
-        let group_rows = divisor((rows - first_row).min(group), uses_tma);
-        let (m, n) = self.extent.unwrap_or((m, n));
-        let origin = ((first_row + in_group % group_rows) * m, in_group / group_rows * n);
-        if plan.tiling.splits == 1 {
-            return Work { batch, split: 0, origin, start: 0, steps: self.steps };
+impl Work {
+    /// One `split` of a tile that has so many `steps` in all.
+    fn new(
+        batch: u32,
+        split: u32,
+        origin: Coords2d,
+        steps: u32,
+        #[comptime] tiling: Tiling,
+    ) -> Self {
+        if tiling.splits == 1 {
+            return Work { batch, split: 0, origin, start: 0, steps };
         }
         // The first splits take the steps that are left over.
-        let (share, extra) = (self.steps / plan.tiling.splits, self.steps % plan.tiling.splits);
-        let start = (split * share + split.min(extra)) * k;
+        let (share, extra) = (steps / tiling.splits, steps % tiling.splits);
+        let start = (split * share + split.min(extra)) * tiling.cube[2];
         Work { batch, split, origin, start, steps: share + (split < extra) as u32 }
     }
+}
 
-    /// Calls `f` with each work of a persistent cube. Its cluster takes every nth.
-    pub fn for_each_work(&self, #[comptime] plan: KernelPlan, mut f: impl FnMut(&Work)) {
-        let mut item = CUBE_POS_X / plan.tiling.cluster;
-        while item < self.tiles.0 * self.tiles.1 * self.batches * plan.tiling.splits {
-            let mut work = self.item(item, plan);
-            work.origin.0 += CUBE_POS_X % plan.tiling.cluster * plan.tiling.cube[0];
-            f(&work);
-            item += CUBE_COUNT_X / plan.tiling.cluster;
-        }
-    }
-
-    fn item(&self, item: u32, #[comptime] plan: KernelPlan) -> Work {
-        let (tiles, batches) =
-            (divisor(self.tiles.0 * self.tiles.1, true), divisor(self.batches, true));
-        let matrix = item / tiles;
-        let (batch, split) = if plan.tiling.splits == 1 {
-            (matrix, 0u32)
-        } else {
-            (matrix % batches, matrix / batches)
-        };
-        self.work(item % tiles, batch, split, plan)
-    }
-
-    /// Which of the output's matrices `work` goes to, where each split has its own.
-    pub fn output(&self, work: &Work) -> u32 {
-        work.split * self.batches + work.batch
+#[cube]
+impl Schedule {
+    pub fn work(&self, tile: u32, batch: u32, split: u32, #[comptime] tiling: Tiling) -> Work {
+        let ([m, n, _], group) = comptime!((tiling.cube, group_rows(tiling)));
+        let (rows, columns) = self.tiles;
+        let unchecked = comptime!(tiling.tile == Tile::Warpgroup);
+        let group_len = divisor(rows.min(group) * columns, unchecked);
+        let (first_row, in_group) = (tile / group_len * group, tile % group_len);
+        let own_rows = divisor((rows - first_row).min(group), unchecked);
+        let (m, n) = self.extent.unwrap_or((m, n));
+        let origin = ((first_row + in_group % own_rows) * m, in_group / own_rows * n);
+        Work::new(batch, split, origin, self.steps, tiling)
     }
 }
 

@@ -1,7 +1,10 @@
 //! Picks a plan from the problem and the device's properties, without running anything.
 
 use super::fit::fit;
-use super::{BLOCK_TERMS, LONGEST_SUM, MatmulPlan, STREAMED_ROWS, cost, lanes, winners};
+use super::rounds::MIN_STEPS;
+use super::{
+    BLOCK_TERMS, LONGEST_SUM, MatmulPlan, STREAMED_ROWS, cost, lanes, warpgroups, winners,
+};
 use crate::precision::Precision;
 use crate::problem::{FEW_ROWS, Problem};
 use crate::tiling::{Loading, MAX_SPLITS, TILES};
@@ -47,15 +50,16 @@ pub(crate) fn ranked(
         let reason = format!("{tiling}: {}", fit(tiling).err().unwrap_or_default());
         return Err(Error::unsupported("matmul", reason));
     }
+    if forced.is_none() {
+        // With nothing to stream, such a plan is another's twin.
+        plans.retain(|plan| !plan.tiling().stream_k || plan.sums_bytes > 0);
+    }
     if forced.is_none() && !client.capabilities().costs.serial_cubes {
         let splits = plans.iter().filter_map(|plan| split(plan, problem, client));
         plans.extend(splits.filter_map(|tiling| fit(tiling).ok()).collect::<Vec<_>>());
     }
     plans.sort_by_cached_key(|plan| {
-        (
-            is_last_resort(plan.tiling().tile, client),
-            cost::estimate(&plan.kernel, problem, client) as u128,
-        )
+        (is_last_resort(plan.tiling().tile, client), cost::estimate(plan, problem, client) as u128)
     });
     let winner = winners::measured(client.info(), problem, precision);
     let winner =
@@ -100,9 +104,7 @@ fn blocked(tiling: Tiling, problem: &Problem<'_>, precision: Precision, client: 
 
 /// The tiling with as many splits as fill the device, if it is half empty without.
 fn split(plan: &MatmulPlan, problem: &Problem<'_>, client: &Client) -> Option<Tiling> {
-    /// Fewer steps than this do not fill a pipeline.
-    const MIN_STEPS: u32 = 4;
-    let room = f64::from(cost::parallelism(client)) / cost::tiles(&plan.kernel, problem);
+    let room = f64::from(cost::parallelism(client)) / cost::tiles(plan.tiling(), problem);
     let Tiling { cube: [.., k], splits, .. } = plan.tiling();
     let most = (room as u32).min((problem.size[2] / k / MIN_STEPS).min(64) / splits);
     (most > 1).then(|| Tiling { splits: splits << most.ilog2(), ..plan.tiling() })
@@ -130,7 +132,7 @@ fn candidates(
     // 64 bytes of each line, which is two of a GPU's memory sectors.
     let k = 4 * lanes;
     match (tile, device.costs.shared_memory_is_cached) {
-        (Tile::Warpgroup, _) => warpgroup_candidates(precision, device.max_shared_bytes),
+        (Tile::Warpgroup, _) => warpgroups::candidates(problem, client, precision),
         (Tile::Panel, _) => {
             let rows = problem.size[0].clamp(1, STREAMED_ROWS).next_power_of_two();
             let streamed =
@@ -225,26 +227,4 @@ fn candidates(
             direct([1, 64, 16], [2, 32]),
         ],
     }
-}
-
-/// Each with as many stages as fit, alone and in pairs.
-fn warpgroup_candidates(precision: Precision, shared_bytes: u32) -> Vec<Tiling> {
-    const LINE_BYTES: u32 = 128;
-    let tiling = |(groups, n): (u32, u32)| {
-        let m = groups * super::WARPGROUP_ROWS;
-        let spare = shared_bytes.saturating_sub(2 * m * LINE_BYTES + 256);
-        let stages = (spare / ((m + n) * LINE_BYTES)).clamp(2, 12);
-        Tiling::new(
-            Tile::Warpgroup,
-            [m, n, 8 * lanes(precision.stage)],
-            [groups, 1],
-            Loading::Tma,
-            stages,
-        )
-    };
-    let alone = [(2, 256), (2, 128), (2, 64), (1, 256), (1, 128), (1, 64), (1, 32)].map(tiling);
-    alone
-        .into_iter()
-        .chain(alone[..2].iter().map(|&tiling| Tiling { cluster: 2, ..tiling }))
-        .collect()
 }

@@ -4,10 +4,10 @@
 //! capabilities. Each constant says whether it is *published* by NVIDIA, *fitted* to compilers'
 //! machine code, or a *guess* that waits for a sweep on hardware.
 
-use super::KernelPlan;
-use crate::Tile;
+use super::{KernelPlan, MatmulPlan, Repack, Rounds};
 use crate::problem::Problem;
 use crate::tiling::Loading;
+use crate::{Tile, Tiling};
 use cubecl_core::Client;
 
 /// Published: the multiply-adds that a multiprocessor starts in a cycle, one for each unit.
@@ -28,8 +28,17 @@ const LOAD_INSTRUCTIONS: f64 = 6.0;
 const SPILL: f64 = 0.5;
 /// A guess: cycles for a cube to start, fill its pipeline and drain it.
 const CUBE_CYCLES: f64 = 1000.0;
+/// Fitted: the cycles between a persistent cube's tiles, whatever their size.
+const TILE_CYCLES: f64 = 200.0;
+/// Fitted: a unit's cycles for each byte that it hands to TMA, for each store of its own, and for each
+/// activation.
+const TMA_BYTE_CYCLES: f64 = 1.1;
+const STORE_CYCLES: f64 = 25.0;
+const ACTIVATION_CYCLES: f64 = 14.0;
 /// A guess: cycles for a split's second launch and its workspace.
 const SPLIT_CYCLES: f64 = 10_000.0;
+/// A guess: cycles for one more launch to start and to end.
+const LAUNCH_CYCLES: f64 = 5000.0;
 /// A guess: on a processor, a load's price in multiplications.
 const SOFTWARE_LOAD: f64 = 8.0;
 
@@ -40,19 +49,19 @@ pub(crate) fn parallelism(client: &Client) -> u32 {
 }
 
 /// The cubes' tiles in all.
-pub(crate) fn tiles(plan: &KernelPlan, problem: &Problem<'_>) -> f64 {
-    let tiling = plan.tiling;
+pub(crate) fn tiles(tiling: Tiling, problem: &Problem<'_>) -> f64 {
     let rows = problem.size[0].div_ceil(tiling.cube[0]).next_multiple_of(tiling.cluster);
     let counts = [rows, problem.size[1].div_ceil(tiling.cube[1]), problem.batches, tiling.splits];
     counts.into_iter().map(f64::from).product()
 }
 
 /// The time, in units that are the same for all of a device's plans.
-pub(crate) fn estimate(plan: &KernelPlan, problem: &Problem<'_>, client: &Client) -> f64 {
+pub(crate) fn estimate(whole: &MatmulPlan, problem: &Problem<'_>, client: &Client) -> f64 {
+    let plan = &whole.kernel;
     let (tiling, at_once) = (plan.tiling, f64::from(parallelism(client)));
     let [m, n, k] = tiling.cube.map(f64::from);
     let depth = f64::from(problem.size[2].div_ceil(tiling.cube[2]).div_ceil(tiling.splits)) * k;
-    let rounds = (tiles(plan, problem) / at_once).ceil();
+    let rounds = (tiles(tiling, problem) / at_once).ceil();
     if client.capabilities().costs.simd_planes {
         return super::panels::best_extent(plan, problem, client.capabilities()).1;
     } else if client.capabilities().costs.shared_memory_is_cached {
@@ -64,7 +73,7 @@ pub(crate) fn estimate(plan: &KernelPlan, problem: &Problem<'_>, client: &Client
         };
         let loads = m * f64::from(tiling.workers[1] * plan.team) / 8.0 + n * waste;
         // The count of its threads is a guess, so whole rounds mean nothing.
-        let rounds = (tiles(plan, problem) / at_once).max(1.0);
+        let rounds = (tiles(tiling, problem) / at_once).max(1.0);
         return rounds * depth * (m * n + SOFTWARE_LOAD * loads);
     }
     // Cubes that share a multiprocessor hide each other's waits.
@@ -77,16 +86,53 @@ pub(crate) fn estimate(plan: &KernelPlan, problem: &Problem<'_>, client: &Client
     let multiplying = spilling * m * n / (busy * rate(plan));
     let loading = spilling * load_cycles(plan, resident);
     let storing = m * n * plan.precision.output.size() as f64 / LOAD_BYTES;
-    let working =
-        rounds * (CUBE_CYCLES / resident + depth * overlapped(multiplying, loading) + storing);
+    let term = overlapped(multiplying, loading);
+    let working = match whole.rounds {
+        Some(rounds) => persistent(whole, rounds, problem, [depth * term, k * term]),
+        None => rounds * (CUBE_CYCLES / resident + depth * term + storing),
+    };
     let [rows, columns, terms] = problem.size.map(f64::from);
     let operands =
         (rows + columns) * terms * f64::from(problem.batches) * plan.precision.input.size() as f64;
     let summing = match tiling.splits {
         1 => 0.0,
-        _ => SPLIT_CYCLES + 3.0 * tiles(plan, problem) * storing / at_once,
+        _ => SPLIT_CYCLES + 3.0 * tiles(tiling, problem) * storing / at_once,
     };
-    overlapped(working, operands / (MEMORY_BYTES * at_once)) + summing
+    // A copy is written once, and about as much is read for it.
+    let copying =
+        |copy: &Repack| LAUNCH_CYCLES + 2.0 * copy.bytes() as f64 / (MEMORY_BYTES * at_once);
+    let repacking: f64 = whole.repacks.iter().flatten().map(copying).sum();
+    repacking + overlapped(working, operands / (MEMORY_BYTES * at_once)) + summing
+}
+
+/// The cycles of a persistent cube, which takes so many to multiply a `tile`, and for one `step`.
+fn persistent(
+    plan: &MatmulPlan,
+    rounds: Rounds,
+    problem: &Problem<'_>,
+    [tile, step]: [f64; 2],
+) -> f64 {
+    let (kernel, [m, n, _]) = (&plan.kernel, plan.tiling().cube.map(f64::from));
+    let storing = match kernel.stores_by_tma {
+        true => TMA_BYTE_CYCLES * kernel.precision.output.size() as f64,
+        false => STORE_CYCLES / f64::from(kernel.out_width),
+    };
+    let computes = problem.epilogue.needs(plan.precision).computes;
+    let epilogue =
+        TILE_CYCLES + n / 2.0 * (storing + if computes { ACTIVATION_CYCLES } else { 0.0 });
+    let tiles = f64::from(rounds.whole.div_ceil(rounds.clusters));
+    let whole = match plan.tiling().ping_pong {
+        true => tiles * tile.max((tile + epilogue) / 2.0) + epilogue,
+        // Two warpgroups share each scheduler.
+        false => tiles * (tile + overlapped(epilogue, epilogue * (m / 64.0 - 1.0))),
+    };
+    if rounds.streamed == 0 {
+        return CUBE_CYCLES + whole;
+    }
+    // Each part is written, and a second launch reads it.
+    let parts = f64::from(rounds.parts()) / f64::from(rounds.clusters);
+    let summing = 2.0 * parts * m * n * plan.precision.accumulator.size() as f64 / MEMORY_BYTES;
+    CUBE_CYCLES + whole + f64::from(rounds.share) * step + LAUNCH_CYCLES + summing
 }
 
 /// The time of two things that overlap, but never fully.
@@ -104,7 +150,11 @@ fn rate(plan: &KernelPlan) -> f64 {
     let detour = if plan.tiling.loading == Loading::Sync { 1.2 } else { 1.0 };
     // The peaks are published, and the shares are guesses.
     match plan.tiling.tile {
-        Tile::Warpgroup => 4096.0 / size * share(plan.worker_tile(), 6.0),
+        Tile::Warpgroup if plan.tiling.loading == Loading::Tma => {
+            4096.0 / size * share(plan.worker_tile(), 6.0)
+        }
+        // Its units meet at every step.
+        Tile::Warpgroup => 4096.0 / size * share(plan.worker_tile(), 12.0) / detour,
         Tile::Cmma => 3072.0 / size * share(plan.worker_tile(), 12.0) / detour,
         Tile::Plane | Tile::Unit => LANES * share_of_multiplications(plan),
         Tile::Dot | Tile::Panel => LANES / 2.0,

@@ -1,14 +1,14 @@
 //! Works out a tiling's plan, or why it cannot run.
 
 use super::panels::{self, STREAMED_ROWS, microkernel};
-use super::{KernelPlan, MatmulPlan, Operand, lanes};
+use super::{KernelPlan, MatmulPlan, Operand, Rounds, lanes, warpgroups};
 use crate::epilogue::EpilogueNeeds;
 use crate::precision::Precision;
-use crate::problem::{Problem, contiguity, imagined, merged_batches};
+use crate::problem::{Problem, contiguity, imagined};
 use crate::source::Source;
 use crate::tiling::Loading;
 use crate::{Tile, Tiling};
-use cubecl_core::{Capabilities, Client, Error, RawTensor};
+use cubecl_core::{Capabilities, Client, Error};
 use cubecl_tile::{EpilogueTile, MmaKind, MmaLayout};
 
 /// Multiplications that one unit may have in its loop, past which compiling takes minutes.
@@ -21,6 +21,7 @@ macro_rules! require {
         }
     };
 }
+pub(super) use require;
 
 pub(crate) fn fit(
     tiling: Tiling,
@@ -31,21 +32,24 @@ pub(crate) fn fit(
     let device = client.capabilities();
     let Tiling { tile, cube: [m, n, k], loading, stages, splits, .. } = tiling;
     let loads = match tile {
-        Tile::Warpgroup => loading == Loading::Tma,
+        Tile::Warpgroup => loading != Loading::Direct,
         Tile::Cmma => !matches!(loading, Loading::Tma | Loading::Direct),
         Tile::Dot | Tile::Panel => loading == Loading::Direct,
         _ => loading != Loading::Tma,
     };
     require!(loads, "a `{tile}` tile cannot be loaded that way");
     require!(tiling.cluster == 1 || loading == Loading::Tma, "only `tma` runs in clusters");
-    let (mut types, mut out, mut workspace_bytes) = (precision, problem.out.clone(), 0);
+    require!(!tiling.stream_k || loading == Loading::Tma, "only `tma` has stream-K");
+    require!(!tiling.ping_pong || loading == Loading::Tma, "only `tma` has ping-pong");
+    require!(!tiling.stream_k || splits == 1, "stream-K cannot go with a split");
+    require!(n.is_power_of_two() || loading == Loading::Tma, "only `tma` loads {n} columns");
+    let (mut types, mut out, mut sums_bytes) = (precision, problem.out.clone(), 0);
     if splits > 1 {
         let (steps, sums) =
             (problem.size[2].div_ceil(k), problem.outputs().saturating_mul(splits.into()));
         require!(splits <= steps, "k has too few steps for {splits} splits");
         require!(sums <= i32::MAX as u64, "its {sums} partial sums are too many");
-        (types.output, workspace_bytes) =
-            (types.accumulator, sums * types.accumulator.size() as u64);
+        (types.output, sums_bytes) = (types.accumulator, sums * types.accumulator.size() as u64);
         out = imagined(&out.shape(), types.output, &out);
     }
 
@@ -53,7 +57,8 @@ pub(crate) fn fit(
     let (team, fragment) = match tile {
         Tile::Panel => panel_shape(tiling, device)?,
         _ => {
-            let team = mma.map_or(1, |mma| mma.units() / (tiling.workers[0] * tiling.workers[1]));
+            let workers = tiling.workers[0] * tiling.workers[1] * tiling.consumers();
+            let team = mma.map_or(1, |mma| mma.units() / workers);
             (team, fragment(tiling, mma, types)?)
         }
     };
@@ -79,11 +84,12 @@ pub(crate) fn fit(
             elem,
             stages,
             swizzled,
+            feeds_wgmma: false,
             units,
         }
     };
     // A split's epilogue is all in its second launch.
-    let needs =
+    let mut needs =
         if splits == 1 { problem.epilogue.needs(precision) } else { EpilogueNeeds::default() };
     // A cluster's cubes are one under another.
     let whole = [m * tiling.cluster, n, k];
@@ -99,21 +105,16 @@ pub(crate) fn fit(
             (false, width) => width,
             (true, _) => 1,
         },
+        stores_by_tma: false,
         epilogue_tile: EpilogueTile::default(),
         ragged: [0, 1, 2].map(|axis| !problem.size[axis].is_multiple_of(whole[axis])),
         biased: false,
         bias_len: 0,
     };
     (plan.lhs.units, plan.rhs.units) = (plan.units(), plan.units());
+    let (mut repacks, mut rounds) = ([None; 2], None);
     match tile {
-        Tile::Warpgroup => {
-            let (lhs, rhs) = (&problem.lhs, &problem.rhs);
-            require!(
-                lhs.windows.or(rhs.windows).is_none(),
-                "a tensor map cannot unfold these windows"
-            );
-            fit_warpgroups(&mut plan, [&lhs.tensor, &rhs.tensor, &out], device)?;
-        }
+        Tile::Warpgroup => repacks = warpgroups::fit(&mut plan, problem, &out, device)?,
         Tile::Cmma => fit_cmma(&mut plan, device),
         Tile::Dot => fit_dot(&mut plan),
         // One that packs tests edges only as it does so, and one kernel serves every size.
@@ -126,14 +127,18 @@ pub(crate) fn fit(
             plan.out_width = plan.out_width.min(run);
         }
     }
-    // TMA minds the edges, so one kernel serves every shape that is not read by position.
     if loading == Loading::Tma {
-        let [rows, columns, _] = plan.ragged.map(|ragged| ragged && needs.positions);
-        plan.ragged = [rows, columns, false];
+        // TMA minds the edges, so one kernel serves every shape that is not read or written by position.
+        let positions = needs.positions || !plan.stores_by_tma;
+        plan.ragged = [plan.ragged[0] && positions, plan.ragged[1] && positions, false];
+        let parts = rounds.insert(Rounds::new(tiling, problem, client)?).parts();
+        sums_bytes += u64::from(parts * whole[0] * n) * types.accumulator.size() as u64;
+        // Each part of a tile would start from the bias.
+        needs.bias_first &= parts == 0;
     }
     if let Loading::Async(strategy) = loading {
         require!(
-            plan.k_blocks() > 1,
+            plan.k_blocks() > 1 || tile == Tile::Warpgroup,
             "a pipeline reads a k-block ahead, so a step must be at least two"
         );
         let refusal =
@@ -143,7 +148,7 @@ pub(crate) fn fit(
     check_limits(&plan, device)?;
     fit_epilogue(&mut plan, needs, problem.bias_axis(), device);
     let extent = (tile == Tile::Panel).then(|| panels::best_extent(&plan, problem, device).0);
-    Ok(MatmulPlan { kernel: plan, precision, extent, workspace_bytes })
+    Ok(MatmulPlan { kernel: plan, precision, extent, repacks, rounds, sums_bytes })
 }
 
 fn mma_layout(
@@ -161,12 +166,12 @@ fn mma_layout(
     let has_hopper = device.warpgroups && device.tensor_maps;
     require!(kind != MmaKind::Wgmma || has_hopper, "the device has no warpgroups with tensor maps");
     let types = [types.stage, types.accumulator];
-    MmaLayout::with_workers(device, kind, types, tiling.cube, tiling.workers).map(Some).map_err(
-        |error| match error {
-            Error::Unsupported { reason, .. } => reason,
-            other => other.to_string(),
-        },
-    )
+    let layout = MmaLayout::with_workers(device, kind, types, tiling.cube, tiling.workers);
+    let layout = if tiling.ping_pong { layout.and_then(MmaLayout::ping_pong) } else { layout };
+    layout.map(Some).map_err(|error| match error {
+        Error::Unsupported { reason, .. } => reason,
+        other => other.to_string(),
+    })
 }
 
 fn fragment(tiling: Tiling, mma: Option<MmaLayout>, types: Precision) -> Result<[u32; 3], String> {
@@ -237,46 +242,6 @@ fn fit_dot(plan: &mut KernelPlan) {
     let run = if plan.rhs.col_major { plan.rhs.read_width } else { 1 };
     let width = plan.lhs.load_width.min(run);
     (plan.lhs.load_width, plan.lhs.read_width, plan.out_width) = (width, width, 1);
-}
-
-fn fit_warpgroups(
-    plan: &mut KernelPlan,
-    tensors: [&RawTensor<'_>; 3],
-    device: &Capabilities,
-) -> Result<(), String> {
-    let Precision { input, stage, accumulator, output } = plan.precision;
-    let Tiling { cube: [.., k], cluster, .. } = plan.tiling;
-    require!(
-        device.has_type(output) && output.size() > 1 && input == stage.storage(),
-        "warpgroups do not take {input}>{stage}>{accumulator}>{output}"
-    );
-    require!(k <= 256, "a step is at least 32 bytes, and at most 256 elements");
-    require!(cluster <= device.max_cluster, "the device has no clusters of {cluster}");
-    for side in [&mut plan.lhs, &mut plan.rhs] {
-        require!(
-            side.is_k_major() || stage.size() == 2,
-            "{stage} operands must be contiguous along k"
-        );
-        (side.swizzled, side.load_width, side.read_width) = (true, 1, 1);
-    }
-    let lines = plan.rhs.tile[1 - plan.rhs.axis()];
-    require!(lines >= 8 * cluster, "each cube of the cluster needs eight lines to load");
-    let [left, right] = plan.tma_configs();
-    let maps = [(left, "left operand"), (right, "right operand"), (plan.out_slabs(), "result")];
-    for (tensor, (config, name)) in tensors.into_iter().zip(maps) {
-        let refusal =
-            merged_batches(tensor).map_or(Some("its batch strides are uneven"), |tensor| {
-                let (tensor, tile, swizzle) = config.tensor_map(tensor);
-                tensor.tiles_refusal(&tile, swizzle, name == "result")
-            });
-        require!(
-            refusal.is_none(),
-            "the {name} has no tensor map: {}",
-            refusal.unwrap_or_default()
-        );
-    }
-    plan.out_width = 2;
-    Ok(())
 }
 
 /// Places the bias and the rest of the epilogue, which never change whether a plan fits.

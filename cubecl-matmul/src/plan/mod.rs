@@ -5,11 +5,16 @@ mod cost;
 mod fit;
 mod panels;
 mod registers;
+mod repack;
+mod rounds;
+mod warpgroups;
 mod winners;
 
 pub(crate) use choose::ranked;
 pub(crate) use panels::{Panels, STREAMED_ROWS};
 pub(crate) use registers::BOOKKEEPING;
+pub(crate) use repack::Repack;
+pub(crate) use rounds::Rounds;
 
 use crate::precision::Precision;
 use crate::tiling::Loading;
@@ -24,6 +29,9 @@ const VECTOR_BYTES: u32 = 16;
 
 /// Rows in a warpgroup's tile.
 pub(crate) const WARPGROUP_ROWS: u32 = 64;
+
+/// A pipeline's three lists of barriers at most, each aligned as a tile is.
+const BARRIER_BYTES: u64 = 384;
 
 /// The most terms that an `f32` sum adds one after another. So many equal terms lose under 0.1%, and
 /// a million lose 1%.
@@ -45,7 +53,12 @@ pub struct MatmulPlan {
     pub(crate) precision: Precision,
     /// For `panel`, the rows and columns that each cube takes, of which the tiling's are the most.
     pub(crate) extent: Option<[u32; 2]>,
-    workspace_bytes: u64,
+    /// For `tma`, the copies of the left and the right operand that it reads in their place.
+    pub(crate) repacks: [Option<Repack>; 2],
+    /// For `tma`, whose cubes are persistent.
+    pub(crate) rounds: Option<Rounds>,
+    /// The partial sums of a split or of stream-K.
+    pub(crate) sums_bytes: u64,
 }
 
 impl MatmulPlan {
@@ -54,9 +67,9 @@ impl MatmulPlan {
         self.kernel.tiling
     }
 
-    /// The device memory that a run takes besides its result. Only a split needs any.
+    /// The device memory that a run takes besides its result. It holds partial sums, and repacked operands.
     pub fn workspace_bytes(&self) -> u64 {
-        self.workspace_bytes
+        self.sums_bytes + self.repacks.iter().flatten().map(Repack::bytes).sum::<u64>()
     }
 }
 
@@ -75,6 +88,7 @@ pub struct KernelPlan {
     pub lhs: Operand,
     pub rhs: Operand,
     pub out_width: u32,
+    pub stores_by_tma: bool,
     pub epilogue_tile: EpilogueTile,
     /// Whether the last tile along m, n and k crosses the edge.
     pub ragged: [bool; 3],
@@ -103,6 +117,7 @@ pub struct Operand {
     pub elem: Elem,
     pub stages: u32,
     pub swizzled: bool,
+    pub feeds_wgmma: bool,
     /// Units that load it.
     pub units: u32,
 }
@@ -119,8 +134,12 @@ impl Operand {
     }
 
     fn layout(&self) -> StageLayout {
-        stage_layout(self.tile, self.col_major, self.elem, self.swizzled)
-            .for_vectors(self.load_width)
+        let order = if self.col_major { MatrixLayout::ColMajor } else { MatrixLayout::RowMajor };
+        match StageLayout::swizzled(self.tile, order, self.elem).filter(|_| self.feeds_wgmma) {
+            Some(swizzled) => swizzled.for_wgmma(),
+            None => stage_layout(self.tile, self.col_major, self.elem, self.swizzled)
+                .for_vectors(self.load_width),
+        }
     }
 
     pub fn config(&self) -> StageConfig {
@@ -128,7 +147,7 @@ impl Operand {
     }
 }
 
-/// A stage that is padded, unless it is to be `swizzled` and can be.
+/// A stage that is padded, unless it is to be `swizzled` and its lines are a power of two.
 pub(crate) fn stage_layout(
     shape: [u32; 2],
     col_major: bool,
@@ -136,6 +155,7 @@ pub(crate) fn stage_layout(
     swizzled: bool,
 ) -> StageLayout {
     let order = if col_major { MatrixLayout::ColMajor } else { MatrixLayout::RowMajor };
+    let swizzled = swizzled && shape[usize::from(!col_major)].is_power_of_two();
     let swizzled = StageLayout::swizzled(shape, order, elem).filter(|_| swizzled);
     swizzled.unwrap_or(StageLayout::padded(shape, order, elem))
 }
@@ -147,15 +167,13 @@ impl KernelPlan {
 
     /// The stages that TMA fills for `wgmma`. A cluster's cubes share the right operand.
     pub fn tma_configs(&self) -> [StageConfig; 2] {
-        [(self.lhs, 1), (self.rhs, self.tiling.cluster)].map(|(side, cubes)| {
-            StageConfig::new(side.layout().for_wgmma(), side.stages, side.k_axis).multicast(cubes)
-        })
+        [self.lhs.config(), self.rhs.config().multicast(self.tiling.cluster)]
     }
 
     pub fn units(&self) -> u32 {
         let [rows, columns] = self.tiling.workers;
         let producers = u32::from(self.tiling.loading == Loading::Tma);
-        (rows * columns + producers).saturating_mul(self.team)
+        (rows * columns * self.tiling.consumers() + producers).saturating_mul(self.team)
     }
 
     /// The rows and columns of the result that one worker computes.
@@ -187,12 +205,10 @@ impl KernelPlan {
     /// a `panel` tile's.
     pub fn scratch_len(&self) -> u32 {
         let [rows, columns] = self.tiling.workers;
+        let stride = self.epilogue_tile.shared.map_or(0, |(_, stride)| stride);
         match self.tiling.tile {
-            Tile::Cmma => {
-                rows * columns
-                    * self.fragment[0]
-                    * self.epilogue_tile.shared.map_or(0, |(_, stride)| stride)
-            }
+            Tile::Cmma => rows * columns * self.fragment[0] * stride,
+            Tile::Warpgroup => self.tiling.consumers() * rows * WARPGROUP_ROWS * stride,
             Tile::Panel => self.panels().lens().iter().sum(),
             Tile::Dot if rows > 1 => rows * self.tiling.cube[1],
             _ => 0,
@@ -211,11 +227,9 @@ impl KernelPlan {
         stage(self.lhs)
             + stage(self.rhs)
             + bytes(self.bias_len, self.precision.accumulator)
-            + match self.tiling.tile {
-                // With two lists of barriers, each aligned as a tile is.
-                Tile::Warpgroup => self.out_slabs().bytes() + 256,
-                _ => bytes(self.scratch_len(), self.precision.accumulator),
-            }
+            + bytes(self.scratch_len(), self.precision.accumulator)
+            + if self.stores_by_tma { self.out_slabs().bytes() } else { 0 }
+            + if self.tiling.loading == Loading::Tma { BARRIER_BYTES } else { 0 }
     }
 }
 
@@ -230,11 +244,21 @@ impl fmt::Display for MatmulPlan {
         )?;
         if tiling.loading != Loading::Tma {
             write!(f, ", vectors of {}/{}/{out_width}", lhs.load_width, rhs.load_width)?;
+        } else if !self.kernel.stores_by_tma {
+            write!(f, ", stored in vectors of {out_width}")?;
+        }
+        match self.repacks.iter().flatten().count() {
+            0 => {}
+            1 => f.write_str(", one operand repacked")?,
+            _ => f.write_str(", both operands repacked")?,
+        }
+        if let Some(Rounds { whole, streamed: streamed @ 1.., .. }) = self.rounds {
+            write!(f, ", {streamed} of {} tiles streamed", whole + streamed)?;
         }
         if let Some([rows, columns]) = self.extent {
             write!(f, ", {rows}x{columns} for each cube")?;
         }
         let swizzled = if lhs.swizzled { "swizzled " } else { "" };
-        write!(f, ", {shared} {swizzled}shared bytes, {} of workspace", self.workspace_bytes)
+        write!(f, ", {shared} {swizzled}shared bytes, {} of workspace", self.workspace_bytes())
     }
 }

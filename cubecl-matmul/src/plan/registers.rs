@@ -66,8 +66,8 @@ impl KernelPlan {
 
     /// The registers that it needs and cannot have.
     pub fn spills(&self, device: &Capabilities) -> u32 {
-        // Warpgroups trade registers. Their tiles, like a microkernel, are sized to what they get.
-        if matches!(self.tiling.tile, Tile::Warpgroup | Tile::Panel) {
+        // A producer gives up its registers. Such tiles, like a microkernel, are sized to what they get.
+        if self.tiling.loading == Loading::Tma || self.tiling.tile == Tile::Panel {
             return 0;
         }
         self.registers(device).saturating_sub(device.registers_in_cube(self.units(), self.team > 1))

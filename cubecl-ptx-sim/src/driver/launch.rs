@@ -37,21 +37,21 @@ impl LaunchConfig {
 
     /// # Safety
     /// There are as many attributes as it says.
-    unsafe fn cluster(&self) -> Result<Option<[u32; 3]>> {
-        let mut cluster = None;
+    unsafe fn launch(&self) -> Result<Launch> {
+        let mut launch =
+            Launch { dynamic_shared: self.dynamic_shared, ..Launch::new(self.grid, self.block) };
         // SAFETY: the caller vouches for the array.
         for attribute in unsafe { array(self.attributes, self.attribute_count as usize) }? {
+            // SAFETY: each attribute below reads only the integers that its value has.
+            let word = |at: usize| unsafe { attribute.value[at].assume_init() };
             match attribute.id {
                 LaunchAttribute::IGNORE => {}
-                LaunchAttribute::CLUSTER_DIMENSION => {
-                    // SAFETY: this attribute's value is three integers.
-                    let size = |axis: usize| unsafe { attribute.value[axis].assume_init() };
-                    cluster = Some([0, 1, 2].map(size));
-                }
+                LaunchAttribute::CLUSTER_DIMENSION => launch.cluster = Some([0, 1, 2].map(word)),
+                LaunchAttribute::DEPENDENT => launch.is_dependent = word(0) != 0,
                 other => bail!(Unsupported, "launch attribute {other} is not simulated"),
             }
         }
-        Ok(cluster)
+        Ok(launch)
     }
 }
 
@@ -66,6 +66,7 @@ pub struct LaunchAttribute {
 impl LaunchAttribute {
     pub const IGNORE: u32 = 0;
     pub const CLUSTER_DIMENSION: u32 = 4;
+    pub const DEPENDENT: u32 = 6;
 }
 
 /// # Safety
@@ -78,13 +79,9 @@ pub(super) unsafe fn prepare(
 ) -> Result<Node> {
     let function = driver.functions.get(handle)?;
     let kernel = driver.modules.get(function.module)?.kernel(&function.name)?;
-    let launch = Launch {
-        dynamic_shared: config.dynamic_shared,
-        max_dynamic_shared: function.max_dynamic_shared,
-        // SAFETY: the caller vouches for the attributes.
-        cluster: unsafe { config.cluster() }?,
-        ..Launch::new(config.grid, config.block)
-    };
+    // SAFETY: the caller vouches for the attributes.
+    let launch = unsafe { config.launch() }?;
+    let launch = Launch { max_dynamic_shared: function.max_dynamic_shared, ..launch };
     // SAFETY: there is a pointer for each parameter.
     let pointers = unsafe { array(arguments, kernel.parameters.len()) }?;
     let values = pointers.iter().zip(&kernel.parameters).map(|(&pointer, parameter)| {
@@ -112,7 +109,8 @@ pub unsafe extern "C" fn cuOccupancyMaxActiveClusters(
         ensure!(driver.device.chip().sm >= 90, Unsupported, "clusters need sm_90");
         driver.functions.get(function)?;
         // SAFETY: the driver API asks the same of its caller.
-        let cluster = config.map(|config| unsafe { config.cluster() }).transpose()?.flatten();
+        let launch = config.map(|config| unsafe { config.launch() }).transpose()?;
+        let cluster = launch.and_then(|launch| launch.cluster);
         let blocks = cluster.map_or(0, |size| size.iter().product());
         ensure!(blocks > 0, InvalidValue, "the cluster has no size");
         put(clusters, GPCS.iter().map(|multiprocessors| multiprocessors / blocks).sum())

@@ -102,6 +102,17 @@ pub fn cluster(d: &mut Decoder) -> Result<Action> {
     })
 }
 
+/// The kernel ahead has always ended here, so a wait only notes that its lanes have waited.
+pub fn grid_dependency(d: &mut Decoder) -> Result<Action> {
+    let waits = d.one_of(&["wait", "launch_dependents"])? == "wait";
+    action(move |cx, lanes| {
+        if waits {
+            cx.warp.early &= !lanes;
+        }
+        Ok(Flow::Next)
+    })
+}
+
 /// Memory is sequentially consistent here, so only the proxy fence has anything to do.
 pub fn fence(d: &mut Decoder) -> Result<Action> {
     d.ignore_ordering();

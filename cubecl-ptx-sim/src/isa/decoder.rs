@@ -110,7 +110,7 @@ impl<'b, 'a> Decoder<'b, 'a> {
             Some((to, from)) => RegisterUse::Renames { to, from },
             None => RegisterUse::Touches(self.touched),
         };
-        steps.push(Decoded { action, registers, jumps, falls_through });
+        steps.push(Decoded { registers, jumps, falls_through, ..Decoded::new(action) });
         Ok(steps)
     }
 

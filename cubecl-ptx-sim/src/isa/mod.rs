@@ -23,7 +23,7 @@ mod mma;
 mod wgmma;
 
 use crate::fault::{Result, bail};
-use crate::kernel::{Action, Flow, Label, RegisterUse};
+use crate::kernel::{Action, Flow, Label, Reach, RegisterUse};
 use crate::machine::{ALL_LANES, Context, Mask, Reg, lanes_of};
 use crate::ptx::Builder;
 use crate::ptx::syntax::Statement;
@@ -32,6 +32,7 @@ use decoder::Decoder;
 pub struct Decoded {
     pub action: Action,
     pub registers: RegisterUse,
+    pub reach: Reach,
     pub jumps: Vec<Label>,
     pub falls_through: bool,
 }
@@ -41,6 +42,7 @@ impl Decoded {
         Self {
             action,
             registers: RegisterUse::Touches(Vec::new()),
+            reach: Reach::None,
             jumps: Vec::new(),
             falls_through: true,
         }
@@ -93,6 +95,7 @@ fn lookup(name: &str, is_float: bool) -> Option<(u32, Decode)> {
         "bar" | "barrier" => (0, barrier::named),
         "bar.warp.sync" => (0, barrier::warp),
         "barrier.cluster" => (90, barrier::cluster),
+        "griddepcontrol" => (90, barrier::grid_dependency),
         "fence" | "membar" => (0, barrier::fence),
         "mbarrier.init" | "mbarrier.inval" => (80, mbarrier::init),
         "mbarrier.arrive" => (80, mbarrier::arrive),
@@ -133,7 +136,23 @@ pub fn decode<'a>(builder: &mut Builder<'a>, statement: &'a Statement<'a>) -> Re
     let mut decoder = Decoder::new(builder, statement, end);
     decoder.require(oldest)?;
     let action = decode(&mut decoder)?;
-    decoder.finish(action)
+    let mut steps = decoder.finish(action)?;
+    if let Some(last) = steps.last_mut() {
+        last.reach = reach(opcode);
+    }
+    Ok(steps)
+}
+
+fn reach(opcode: &str) -> Reach {
+    let has = |word: &str| opcode.split('.').any(|part| part.split("::").next() == Some(word));
+    let is_elsewhere = ["shared", "local", "param", "const"].into_iter().any(has);
+    match opcode.split('.').next() {
+        Some("ld") if has("nc") => Reach::Noncoherent,
+        Some("ldu") => Reach::Noncoherent,
+        Some("ld" | "st" | "atom" | "red") if !is_elsewhere => Reach::Global,
+        Some("cp") if has("global") => Reach::Global,
+        _ => Reach::None,
+    }
 }
 
 fn action(

@@ -31,6 +31,8 @@ pub struct Block {
     pub arrivals: Vec<Arrival>,
     /// Registers per lane that `setmaxnreg` has given back, summed over warps.
     pub spare_registers: u32,
+    /// Whether a thread that has exited came after the kernel ahead.
+    pub has_waited: bool,
 }
 
 impl Block {
@@ -50,6 +52,7 @@ impl Block {
             wgmmas: (0..warps).map(|_| Groups::default()).collect(),
             arrivals: Vec::new(),
             spare_registers: 0,
+            has_waited: false,
         }
     }
 

@@ -4,7 +4,7 @@ use super::special::{Position, unflatten};
 use super::warp::Path;
 use super::{Block, Cluster, Context, GlobalMemory, LANES, Mask, Warp};
 use crate::fault::{Fault, Result, ensure, fault};
-use crate::kernel::{Flow, Instruction, Kernel};
+use crate::kernel::{Flow, Instruction, Kernel, Reach};
 use crate::launch::Launch;
 use crate::random::Random;
 
@@ -74,6 +74,7 @@ struct Round {
 impl Scheduler<'_> {
     fn start(&self, warp: &mut Warp, block: &Block) {
         warp.restart(self.kernel, block.live[warp.index]);
+        warp.early = if self.launch.is_dependent { block.live[warp.index] } else { 0 };
         let mut position = Position {
             grid: self.launch.grid,
             cluster_shape: self.launch.cluster_shape(self.kernel),
@@ -158,6 +159,11 @@ impl Scheduler<'_> {
         let flow = if active == 0 {
             Flow::Next
         } else {
+            ensure!(
+                cx.warp.early & active == 0 || instruction.reach == Reach::None,
+                MissingFence,
+                "a dependent launch reaches global memory before `griddepcontrol.wait`"
+            );
             cx.warp.check_ownership(&instruction.registers)?;
             (instruction.action)(cx, active)?
         };
@@ -190,7 +196,14 @@ impl Scheduler<'_> {
                 cx.warp.place(pc + 1, lanes & !active, false);
                 let block = &mut cx.cluster.blocks[cx.warp.rank];
                 block.live[cx.warp.index] &= !active;
+                block.has_waited |= active & !cx.warp.early != 0;
                 if block.has_exited() {
+                    ensure!(
+                        block.has_waited,
+                        MissingFence,
+                        "a block of a dependent launch ends without `griddepcontrol.wait`, so the next \
+                         kernel could overtake the one before"
+                    );
                     block.retire(cx.global)?;
                 }
             }

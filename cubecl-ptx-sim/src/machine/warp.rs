@@ -74,6 +74,8 @@ pub struct Warp {
     pub synced_at: u32,
     pub wgmma: Ownership,
     pub register_limit: u32,
+    /// In a dependent launch, the lanes that have not waited for the kernel ahead.
+    pub early: Mask,
 }
 
 impl Warp {
@@ -88,6 +90,7 @@ impl Warp {
             synced_at: 0,
             wgmma: Ownership::default(),
             register_limit: 0,
+            early: 0,
         }
     }
 

@@ -272,9 +272,9 @@ impl<'a> Builder<'a> {
     }
 
     fn push(&mut self, decoded: Decoded, guard: Option<(Reg, bool)>, quote: String) {
-        let Decoded { action, registers, jumps, falls_through } = decoded;
+        let Decoded { action, registers, reach, jumps, falls_through } = decoded;
         self.exits.push((jumps, falls_through || guard.is_some()));
-        self.kernel.code.push(Instruction { action, guard, registers, quote });
+        self.kernel.code.push(Instruction { action, guard, registers, reach, quote });
     }
 
     fn new_label(&mut self) -> Label {

@@ -230,6 +230,23 @@ fn launches_past_the_limits() {
 }
 
 #[test]
+fn a_dependent_launch_waits_before_it_reaches_global_memory_or_ends() {
+    const FOLLOW: &str = "griddepcontrol.wait; griddepcontrol.launch_dependents;";
+    let launch = Launch { is_dependent: true, ..threads(64) };
+    let body = format!("prefetch.tensormap [map]; {INIT} {FOLLOW} st.global.u32 [mine], 7;");
+    assert_words(&result(launch, &body), 64, |_| 7);
+    for (body, phrase) in [
+        (format!("ld.global.u32 r0, [mine]; {FOLLOW}"), "reaches global memory"),
+        ("@first griddepcontrol.wait; st.u32 [mine], 7;".into(), "reaches global memory"),
+        (format!("{INIT} @first {TMA_LOAD} [tile], [map, {{0, 0}}], [bar];"), "reaches global"),
+        (format!("{FOLLOW} ld.global.nc.u32 r0, [mine];"), "non-coherent load"),
+        ("griddepcontrol.launch_dependents;".into(), "ends without"),
+    ] {
+        assert_fault(launch, &body, MissingFence, phrase);
+    }
+}
+
+#[test]
 fn fresh_memory_is_poisoned() {
     for read in ["ld.shared.u32 r0, [slot];", ".local .b32 a; ld.local.u32 r0, [a];"] {
         let words = result(threads(32), &format!("{read} st.global.u32 [mine], r0;"));

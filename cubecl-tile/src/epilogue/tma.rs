@@ -1,12 +1,13 @@
 //! Storing by the tensor memory accelerator (TMA).
 
 use super::EpilogueTile;
+use crate::elements::{fragment, warpgroup_top};
 use crate::loader::matrix_of;
 use crate::{
     Accumulator, MmaKind, MmaLayout, SharedStages, StageConfig, StageLayout, WARPGROUP_ROWS,
     WARPGROUP_UNITS, lanes,
 };
-use cubecl_core::cmma::MatrixLayout;
+use cubecl_core::cmma::{MatrixIdent, MatrixLayout};
 use cubecl_core::pipeline::{
     TensorMap, commit_stores, publish_shared, sync_warpgroup, wait_stores, warpgroup_pos,
 };
@@ -25,7 +26,7 @@ impl MmaLayout {
         let (shape, order) = ([WARPGROUP_ROWS, columns], MatrixLayout::RowMajor);
         let layout = StageLayout::swizzled(shape, order, elem)
             .unwrap_or(StageLayout::padded(shape, order, elem));
-        StageConfig::new(layout, 2 * self.workers[0], 1)
+        StageConfig::new(layout, 2 * self.consumers * self.workers[0], 1)
     }
 
     /// The argument for a [`TmaStorer`]'s tensor map, of a row-major matrix or of a batch of them.
@@ -126,25 +127,16 @@ impl<O: Numeric> TmaStorer<O> {
                 },
             );
         }
-        let (layout, matrix) = (comptime!(slabs.layout), &accumulator.warpgroup[0]);
-        let (top, (row, column)) =
-            (origin.0 + warpgroup_pos() * WARPGROUP_ROWS, matrix.position(0));
-        let first_pair = (row * layout.stride + column) / 2;
+        let (layout, top) = (comptime!(slabs.layout), origin.0 + warpgroup_top(own));
+        let count = own.shape[1] / layout.line_len;
         #[unroll]
-        for left in (0..own.shape[1]).step_by(layout.line_len as usize) {
-            let slab = 2 * warpgroup_pos() + self.next % 2;
-            #[unroll]
-            for index in (0..layout.line_len / 2).step_by(2) {
-                let mut pair = Pair::<A>::new(matrix.get(left / 2 + index));
-                pair.insert(1, matrix.get(left / 2 + index + 1));
-                let (down, across) = (index / 2 % 2 * 8, index / 4 * 8);
-                let pair =
-                    epilogue(map, pair, (top + row + down, origin.1 + column + (left + across)));
-                let at = slab * (comptime!(layout.len()) / 2)
-                    + first_pair
-                    + (down * layout.stride + across) / 2;
-                self.slabs.memory.with_vector_size_mut::<Const<2>>()[at as usize] = pair;
-            }
+        for nth in 0..count {
+            // After an even number of slabs, the next tile starts at the same one.
+            let parity = if count % 2 == 0 { nth % 2 } else { (self.next + nth) % 2 };
+            let (slab, left) = (2 * warpgroup_pos() + parity, nth * layout.line_len);
+            self.fill(slab, accumulator, left, |pair, (row, column)| {
+                epilogue(map, pair, (top + row, origin.1 + column))
+            });
             publish_shared();
             // Waiting here for the other slab lets one barrier serve both.
             self.finish();
@@ -161,13 +153,56 @@ impl<O: Numeric> TmaStorer<O> {
                 }
                 commit_stores();
             }
-            self.next ^= 1;
+        }
+        self.next += count % 2;
+    }
+
+    /// Fills a `slab` with what `f` makes of each pair in the columns from `left`, and of its position in the
+    /// warpgroup's rows.
+    fn fill<A: Numeric>(
+        &mut self,
+        slab: u32,
+        accumulator: &Accumulator<A>,
+        #[comptime] left: u32,
+        f: impl Fn(Pair<A>, Coords2d) -> Pair<O>,
+    ) {
+        let (layout, matrix) = (comptime!(self.slabs.layout), &accumulator.warpgroup[0]);
+        let (device, elem, (row, column)) = (capabilities(), elem_of::<O>(), matrix.position(0));
+        let pair = |index: u32| {
+            let mut pair = Pair::<A>::new(matrix.get(left / 2 + index));
+            pair.insert(1, matrix.get(left / 2 + index + 1));
+            f(pair, (row + index / 2 % 2 * 8, column + (left + index / 4 * 8)))
+        };
+        let start = slab * comptime!(layout.len());
+        if comptime!(matches!(elem, Elem::F16 | Elem::BF16) && device.any_float_accumulator) {
+            // A fragment of halves takes one `stmatrix`, where its pairs would take four stores.
+            let first = start + row / 16 * (16 * layout.stride);
+            #[unroll]
+            for across in (0..layout.line_len).step_by(16) {
+                let mut halves = fragment::<O>(MatrixIdent::Accumulator, self.layout);
+                #[unroll]
+                for index in (0..8u32).step_by(2) {
+                    let pair = pair(across / 2 + index);
+                    halves.set(index, pair.extract(0));
+                    halves.set(index + 1, pair.extract(1));
+                }
+                let place = &mut self.slabs.memory[(first + across) as usize..];
+                cmma::store(place, &halves, layout.stride, MatrixLayout::RowMajor);
+            }
+            return;
+        }
+        let first = slab * comptime!(layout.len() / 2) + (row * layout.stride + column) / 2;
+        #[unroll]
+        for index in (0..layout.line_len / 2).step_by(2) {
+            let at = first + (index / 2 % 2 * 8 * layout.stride + index / 4 * 8) / 2;
+            self.slabs.memory.with_vector_size_mut::<Const<2>>()[at as usize] = pair(index);
         }
     }
 
     /// Waits until TMA has read all that it was given. A kernel calls it before it ends.
     pub fn finish(&self) {
-        if self.uses_tma && is_leader() {
+        // The other units have nothing to wait for, and a branch around this takes longer than it does.
+        if self.uses_tma {
             wait_stores(0);
         }
     }

@@ -1,8 +1,9 @@
 //! Multiplying on tensor cores that read the stages by themselves.
 
-use crate::{Accumulator, Stage, StageLayout, WARPGROUP_ROWS, lanes};
+use crate::elements::warpgroup_top;
+use crate::{Accumulator, Stage, StageLayout, lanes};
 use cubecl_core::cmma::Matrix;
-use cubecl_core::pipeline::{Lines, warpgroup_pos};
+use cubecl_core::pipeline::Lines;
 use cubecl_core::prelude::*;
 
 impl StageLayout {
@@ -34,7 +35,7 @@ pub(super) fn start<E: Numeric, A: Numeric>(
         return false;
     }
     let (left, right) = comptime!(lines.expect("it was just tested"));
-    let rows = lhs.aligned_tile((warpgroup_pos() * WARPGROUP_ROWS, 0));
+    let rows = lhs.aligned_tile((warpgroup_top(layout), 0));
     let matrix = &mut accumulator.warpgroup[0];
     matrix.begin();
     #[unroll]

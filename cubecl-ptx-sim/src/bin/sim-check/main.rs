@@ -81,6 +81,7 @@ fn check_product(ptx: &str, manifest: &Manifest, seed: u64) -> Result<()> {
     let launch = Launch {
         dynamic_shared: manifest.dynamic_shared_bytes,
         max_dynamic_shared: Some(manifest.dynamic_shared_bytes),
+        is_dependent: manifest.dependent,
         ..Launch::new(manifest.grid, manifest.block)
     };
     let module = device.load(ptx)?;

@@ -10,6 +10,8 @@ pub struct Manifest {
     pub grid: [u32; 3],
     pub block: [u32; 3],
     pub dynamic_shared_bytes: u32,
+    #[serde(default)]
+    pub dependent: bool,
     pub buffers: Buffers,
     pub params: Vec<Parameter>,
 }

@@ -212,18 +212,32 @@ fn strides_that_do_not_merge_are_followed() -> Outcome {
 }
 
 #[test]
-fn filters_of_one_pixel_are_a_plain_product() -> Outcome {
-    let (hopper, able) =
-        (|| Matmul::<f16>::new().tile(Tile::Warpgroup), client().capabilities().warpgroups);
-    let (case, fused) = (
-        Case::new(true, [2, 4, 6, 16], [24, 1, 1]),
-        Fused { addend: Some((ROWS, 0b11)), ..BIAS_FIRST },
-    );
-    if able {
-        run(forced::<f16>("warpgroup:64x16x16:1x1:tma2"), &fused, &case)?;
+fn warpgroups_take_windows_by_strides_by_copies_or_repacked() -> Outcome {
+    const TMA: &str = "warpgroup:64x16x16:1x1:tma2";
+    let pixel = Case::new(true, [2, 4, 6, 16], [24, 1, 1]);
+    if !client().capabilities().warpgroups {
+        assert_unsupported(
+            run(Matmul::<f16>::new().tile(Tile::Warpgroup), &BARE, &pixel),
+            "no warpgroups",
+        );
+        return crate::support::skip("warpgroups");
     }
-    let padded = run(hopper(), &BARE, &Case { padding: [1; 2], ..case });
-    assert_unsupported(padded, if able { "cannot unfold" } else { "no warpgroups" });
+    let workspace = |case: &Case| {
+        let [images, filters] = convolved::<f16>(case)?.tensors;
+        let plan =
+            forced::<f16>(TMA).convolution(case.geometry()).plan(client(), &images, &filters);
+        plan.map(|plan| plan.workspace_bytes())
+    };
+    run(forced::<f16>(TMA), &Fused { addend: Some((ROWS, 0b11)), ..BIAS_FIRST }, &pixel)?;
+    let case = |nchw| Case::new(nchw, [3, 13, 9, 24], [40, 3, 2]).uneven();
+    assert!(workspace(&pixel)? == 0 && workspace(&case(true))? > 0);
+    run(forced::<f16>("warpgroup:128x32x16:2x1:cyclic4"), &BIAS_FIRST, &case(false))?;
+    run(forced::<f16>(TMA), &BARE, &case(true))?;
+    if client().capabilities().is_checker {
+        run(forced::<f16>(TMA), &IN_PLACE, &case(false))?;
+        run(forced::<tf32>("warpgroup:64x32x16:1x1:cyclic2"), &BARE, &case(false))?;
+        run(forced::<f16>("warpgroup:64x32x16:1x1:shared"), &BARE, &case(true))?;
+    }
     Ok(())
 }
 

@@ -27,7 +27,7 @@ fn check_fused<P: MatmulPrecision<Input: Element, Output: Element>>(
     check_epilogue(client(), (matmul, fused), &expected, &run, &context)
 }
 
-fn run_fused<P: MatmulPrecision<Input: Element, Output: Element>>(
+pub fn run_fused<P: MatmulPrecision<Input: Element, Output: Element>>(
     matmul: Matmul<'static, P>,
     fused: &Fused,
     case: &Case,
@@ -305,6 +305,14 @@ fn an_epilogue_faults_as_any_kernel_does() -> Outcome {
     let matmul = || if hopper { forced("warpgroup:64x16x16:1x1:tma2") } else { tiny() };
     fault(matmul().epilogue::<Power>(PowerLaunch::new(0)), "a power of zero");
     fault(matmul().epilogue::<Power>(PowerLaunch::new(2)), "a power of nothing");
+    if hopper {
+        // The other consumer is waiting for its turn, and the producer for a stage.
+        let many = zeros.broadcast(&[400, 16, 16])?;
+        let turns = forced::<f16>("warpgroup:64x16x16:1x1:tma2:pingpong");
+        let out = turns.epilogue::<Power>(PowerLaunch::new(2)).run(&client, &many, &zeros);
+        let error = out.and_then(|out| out.read(&client)).expect_err("the epilogue panics");
+        assert!(error.to_string().contains("a power of nothing"), "{error}");
+    }
     let uneven = tiny::<f16>().epilogue::<Lookup>(LookupLaunch::new(&odd));
     assert_invalid(uneven.run(&client, &zeros, &zeros), "33 elements at offset 0 do not divide");
     Ok(())

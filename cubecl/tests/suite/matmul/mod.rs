@@ -14,3 +14,4 @@ mod masks;
 mod products;
 mod reference;
 mod sequences;
+mod warpgroups;

@@ -128,20 +128,6 @@ fn warpgroups_take_every_layout_many_tiles_and_batches() -> Outcome {
 }
 
 #[test]
-fn a_result_whose_lines_end_inside_16_bytes_is_not_stored_by_tiles() -> Outcome {
-    for size in [[72, 250, 64], [33, 1, 1024]] {
-        let (case, matmul) =
-            (Case::new(size, ROWS, ROWS), Matmul::<f16>::new().tile(Tile::Warpgroup));
-        let able = client().capabilities().warpgroups;
-        assert_unsupported(
-            run(client(), matmul, &case),
-            if able { "has no tensor map" } else { "no warpgroups" },
-        );
-    }
-    Ok(())
-}
-
-#[test]
 fn tuning_allows_for_what_the_types_lose() -> Outcome {
     let (client, row) = (client(), [0.3, 0.3, 1e5, 0.0]);
     let lhs = TensorHandle::upload(client, &row, &[2, 2])?;
@@ -260,6 +246,7 @@ fn a_tiling_reads_back_as_it_prints() {
         "dot:1x64x512:64x8:direct",
         "cmma:64x64x32:2x2:shared",
         "warpgroup:128x256x64:2x1:tma4:cluster2:split8",
+        "warpgroup:128x208x64:2x1:tma4:cluster2:streamk",
     ] {
         assert_eq!(text.parse::<Tiling>().map(|tiling| tiling.to_string()).as_deref(), Ok(text));
     }
@@ -267,6 +254,8 @@ fn a_tiling_reads_back_as_it_prints() {
         "",
         "cmma:64x64:2x2:shared",
         "cmma:48x64x32:2x2:shared",
+        "cmma:64x48x32:2x2:shared",
+        "warpgroup:64x40x32:1x1:tma2",
         "unit:8x8x8:1x1:cyclic1",
         "unit:8x8x8:1x1:direct:split0",
     ] {

@@ -2,6 +2,7 @@
 
 mod accumulator;
 mod loaders;
+mod persistent;
 mod refusals;
 
 use cubecl::prelude::*;
