@@ -23,6 +23,7 @@ mod activation;
 mod attention;
 mod convolution;
 mod epilogue;
+mod grouped;
 mod kernel;
 mod options;
 mod plan;
@@ -37,6 +38,7 @@ pub use attention::{Attention, AttentionGradients, AttentionOutput, WithScore};
 pub use convolution::Conv2d;
 #[doc(inline)]
 pub use cubecl_core::Epilogue;
+pub use grouped::{GroupedMatmul, Groups};
 pub use options::Matmul;
 pub use plan::MatmulPlan;
 pub use precision::MatmulPrecision;
@@ -54,6 +56,20 @@ pub fn matmul<E: Element + MatmulPrecision<Input = E, Output = E>>(
     rhs: &TensorHandle<E>,
 ) -> Result<TensorHandle<E>, Error> {
     Matmul::<E>::new().run(client, lhs, rhs)
+}
+
+/// Multiplies each group of the rows of `[m, k]` by its own matrix of `[groups, k, n]`, into a new row-major
+/// `[m, n]`, as a mixture of experts does. Rows after the last group are zeros.
+///
+/// The operands may have any strides. [`Matmul::grouped`] has the options.
+#[doc(alias = "grouped_mm")]
+pub fn grouped_matmul<E: Element + MatmulPrecision<Input = E, Output = E>>(
+    client: &Client,
+    lhs: &TensorHandle<E>,
+    rhs: &TensorHandle<E>,
+    groups: Groups<'_>,
+) -> Result<TensorHandle<E>, Error> {
+    Matmul::<E>::new().grouped(groups).run(client, lhs, rhs)
 }
 
 /// Slides `filters` over `images` into a new row-major tensor, accumulating floats in `f32`.

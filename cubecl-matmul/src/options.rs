@@ -20,13 +20,13 @@ use std::sync::Arc;
 #[derive(Debug)]
 #[must_use]
 pub struct Matmul<'a, P> {
-    tile: Option<Tile>,
-    tiling: Option<Tiling>,
-    tuned: bool,
-    convolution: Option<Conv2d>,
-    epilogue: EpilogueSpec<'a>,
+    pub(crate) tile: Option<Tile>,
+    pub(crate) tiling: Option<Tiling>,
+    pub(crate) tuned: bool,
+    pub(crate) convolution: Option<Conv2d>,
+    pub(crate) epilogue: EpilogueSpec<'a>,
     /// What was wrong with the epilogue's arguments.
-    refusal: Option<Error>,
+    pub(crate) refusal: Option<Error>,
     precision: PhantomData<P>,
 }
 
@@ -209,7 +209,7 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>> Matmul<'a, P> {
     }
 
     /// An output that its caller fills, or drops with an error.
-    fn allocate(&self, client: &Client, shape: &[usize]) -> Result<TensorHandle<P::Output>, Error> {
+    pub(crate) fn allocate(&self, client: &Client, shape: &[usize]) -> Result<TensorHandle<P::Output>, Error> {
         if let (Some(beta), None) =
             (self.epilogue.beta.filter(|&x| x != 0.0), &self.epilogue.addend)
         {

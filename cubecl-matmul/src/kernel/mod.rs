@@ -13,6 +13,7 @@
 mod bias;
 mod dot;
 mod epilogue;
+pub(crate) mod grouped;
 mod im2col;
 mod input;
 mod launch;

@@ -9,6 +9,7 @@ mod attention;
 mod convolution;
 mod epilogue;
 mod fused;
+mod grouped;
 mod long;
 mod masks;
 mod products;
