@@ -5,7 +5,7 @@ use crate::chip::Chip;
 use crate::plain::Plain;
 use anyhow::{Context, Result, ensure};
 use cubecl::Error;
-use cubecl::matmul::{Activation, Conv2d, Matmul, MatmulPrecision, Tiling};
+use cubecl::matmul::{Activation, Conv2d, Groups, Matmul, MatmulPrecision, Tiling};
 use cubecl::prelude::*;
 use cubecl::std::{LayerNorm, softmax, sum};
 use std::fmt;
@@ -16,7 +16,7 @@ const STANDARD: &str = "\
     f32:4096x4096x4096 f32:512x512x512 f32:1x8192x4096 f32:4095x4097x4093 f32:4096x4096x4096:col \
     tf32:4096x4096x4096:col tf32:512x512x512 tf32:16x8192x4096:col tf32:4095x4097x4093 \
     f16:4096x4096x4096 f16:512x512x512 f16:1x8192x8192:col f16:4095x4097x4093 \
-    f16:4096x4096x4096:gelu f16:4096x4096x4096:lhs-col \
+    f16:4096x4096x4096:gelu f16:4096x4096x4096:lhs-col bf16:8x1024x4096x4096:col:grouped \
     bf16:4096x4096x4096:col bf16:512x512x512 bf16:1x8192x8192 bf16:16x8192x8192 bf16:4095x4097x4093 \
     i8:4096x4096x4096:col i8:512x512x512 i8:1x8192x8192:col i8:4095x4097x4093 \
     conv:f16:32x56x128x256 conv:f32:32x56x128x256 \
@@ -67,6 +67,8 @@ enum Work {
         size: [usize; 4],
         col_major: [bool; 2],
         gelu: bool,
+        /// Whether the batches are groups of rows, whose sizes only the device knows.
+        grouped: bool,
     },
     /// Images, their side, their channels, and filters of 3×3.
     Convolution([usize; 4]),
@@ -91,7 +93,7 @@ impl FromStr for Case {
         let (name, tiling) = text.split_once('@').map_or((text, None), |(a, b)| (a, Some(b)));
         let (dtype, work) = parse(name).with_context(|| {
             format!(
-                "`{name}` is not TYPE:[BATCHESx]MxNxK[:lhs-col][:col][:gelu][@TILING], \
+                "`{name}` is not TYPE:[BATCHESx]MxNxK[:lhs-col][:col][:gelu][:grouped][@TILING], \
                  conv:TYPE:IMAGESxSIDExCHANNELSxFILTERS, \
                  attention:TYPE:HEADSxQUERIESxKEYSxDEPTH[:grouped][:lengths][:paged][:bias][:backward] or \
                  softmax|layer-norm|sum|axpy|stencil|matvec:TYPE:ROWSxCOLUMNS, where TYPE is f32, f16 \
@@ -108,7 +110,7 @@ impl FromStr for Case {
 
 fn parse(text: &str) -> Option<(Dtype, Work)> {
     use Dtype::*;
-    const OPTIONS: [&str; 3] = ["lhs-col", "col", "gelu"];
+    const OPTIONS: [&str; 4] = ["lhs-col", "col", "gelu", "grouped"];
     fn sizes<const N: usize>(text: &str) -> Option<[usize; N]> {
         let size = |text: &str| text.parse().ok().filter(|&size| size > 0);
         text.split('x').map(size).collect::<Option<Vec<_>>>()?.try_into().ok()
@@ -133,9 +135,9 @@ fn parse(text: &str) -> Option<(Dtype, Work)> {
         ["stencil", name, size] => (float(name)?, Work::Plain(Plain::Stencil, sizes(size)?)),
         ["matvec", name, size] => (float(name)?, Work::Plain(Plain::Matvec, sizes(size)?)),
         [name, size, ref options @ ..] if options.iter().all(|o| OPTIONS.contains(o)) => {
-            let [col_major @ .., gelu] = OPTIONS.map(|option| options.contains(&option));
+            let [col_major @ .., gelu, grouped] = OPTIONS.map(|option| options.contains(&option));
             let size = sizes(size).or_else(|| sizes(&format!("1x{size}")))?;
-            (dtype(name)?, Work::Product { size, col_major, gelu })
+            (dtype(name)?, Work::Product { size, col_major, gelu, grouped })
         }
         _ => return None,
     })
@@ -205,17 +207,31 @@ impl Case {
         P: MatmulPrecision<Input: Element, Output: Element>,
     {
         let (mut matmul, bias) = (Matmul::<P>::new(), tensor(client, &[self.columns()])?);
+        if let Some(tiling) = self.tiling {
+            matmul = matmul.tiling(tiling);
+        }
         let (lhs, rhs) = match self.work {
-            Work::Product { size: [batches, m, n, k], col_major: [left, right], gelu } => {
+            Work::Product { size: [batches, m, n, k], col_major: [left, right], gelu, grouped } => {
                 if gelu {
                     matmul = matmul.bias(&bias).activation(Activation::Gelu);
                 }
-                let first = usize::from(batches == 1);
+                let first = usize::from(batches == 1 && !grouped);
                 let matrices = |rows, columns| tensor(client, &[batches, rows, columns][first..]);
                 let matrix = |rows, columns, col_major| match col_major {
                     true => matrices(columns, rows)?.transpose(1 - first, 2 - first),
                     false => matrices(rows, columns),
                 };
+                if grouped {
+                    let (lhs, rhs) = (tensor(client, &[batches * m, k])?, matrix(k, n, right)?);
+                    let sizes = tensor(client, &[batches])?;
+                    let matmul = matmul.grouped(Groups::Sizes(&sizes));
+                    matmul.run(client, &lhs, &rhs)?;
+                    return Ok(matmul
+                        .plans(client, &lhs, &rhs)?
+                        .iter()
+                        .map(|p| p.tiling())
+                        .collect());
+                }
                 (matrix(m, k, left)?, matrix(k, n, right)?)
             }
             Work::Convolution([images, side, channels, filters]) => {
@@ -225,9 +241,6 @@ impl Case {
             }
             _ => unreachable!("only a product has a precision"),
         };
-        if let Some(tiling) = self.tiling {
-            matmul = matmul.tiling(tiling);
-        }
         matmul.run(client, &lhs, &rhs)?;
         Ok(matmul.plans(client, &lhs, &rhs)?.iter().map(|plan| plan.tiling()).collect())
     }

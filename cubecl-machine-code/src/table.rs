@@ -121,7 +121,7 @@ impl Column {
 
 fn line([chip, case, plan]: [&str; 3], cell: impl Fn(&Column) -> String) -> String {
     let cells = COLUMNS.map(|column| format!(" {:>1$}", cell(&column), column.width()));
-    format!("{chip:<10} {case:<31} {plan:<42}{}", cells.concat())
+    format!("{chip:<10} {case:<33} {plan:<42}{}", cells.concat())
 }
 
 pub fn heading() -> String {

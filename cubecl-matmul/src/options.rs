@@ -209,7 +209,11 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>> Matmul<'a, P> {
     }
 
     /// An output that its caller fills, or drops with an error.
-    pub(crate) fn allocate(&self, client: &Client, shape: &[usize]) -> Result<TensorHandle<P::Output>, Error> {
+    pub(crate) fn allocate(
+        &self,
+        client: &Client,
+        shape: &[usize],
+    ) -> Result<TensorHandle<P::Output>, Error> {
         if let (Some(beta), None) =
             (self.epilogue.beta.filter(|&x| x != 0.0), &self.epilogue.addend)
         {

@@ -24,7 +24,8 @@ pub(super) fn ranked(
         let refit = |plan| plan::ranked(client, &typical, precision, None, whole(plan)).ok();
         plans = plans.iter().filter_map(refit).flatten().collect();
     }
-    let first = plans.iter().find_map(|plan| Some((plan.tiling(), refusal(plan, product, client)?)));
+    let first =
+        plans.iter().find_map(|plan| Some((plan.tiling(), refusal(plan, product, client)?)));
     plans.retain(|plan| refusal(plan, product, client).is_none());
     if plans.is_empty() {
         let reason = first.map(|(tiling, why)| format!("{tiling}: {why}"));

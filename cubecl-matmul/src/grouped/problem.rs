@@ -63,7 +63,8 @@ impl<'a> GroupedProblem<'a> {
         if let Some(mut biases) = biases {
             if biases.shape()[..] != [count, n] {
                 let given = biases.shape();
-                let why = format!("takes a bias of [{n}] or [{count}, {n}], and this one has {given:?}");
+                let why =
+                    format!("takes a bias of [{n}] or [{count}, {n}], and this one has {given:?}");
                 return Err(invalid(why));
             } else if epilogue.beta.is_some() {
                 return Err(invalid("cannot add both a bias for each group and C".into()));

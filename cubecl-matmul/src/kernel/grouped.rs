@@ -103,8 +103,10 @@ fn grouped_warpgroup_matmul<F: Numeric, O: Numeric, S: Numeric, A: Numeric>(
     let mut storer = TmaStorer::<O>::new(plan.mma());
     table.for_each_tile(|tile| {
         let (layout, (top, left)) = (tile.result(out.as_tensor()).vectorized(1, 2), tile.origin);
-        let epilogue = FusedEpilogue::new(&epilogue, tile.group, layout, plan.out_edges(), plan.biased);
-        let accumulator = accumulate::<S, A, F, O>(&mut pipeline, &epilogue, &tile.work(steps), plan);
+        let epilogue =
+            FusedEpilogue::new(&epilogue, tile.group, layout, plan.out_edges(), plan.biased);
+        let accumulator =
+            accumulate::<S, A, F, O>(&mut pipeline, &epilogue, &tile.work(steps), plan);
         // TMA would store the next group's rows too.
         if tile.end - top == plan.tiling.cube[0] {
             storer.store_with(&accumulator, out, 0, tile.origin, |map, pair, pos| {
@@ -112,7 +114,8 @@ fn grouped_warpgroup_matmul<F: Numeric, O: Numeric, S: Numeric, A: Numeric>(
             });
         } else {
             let buffer = out.as_tensor_mut().with_vector_size_mut::<Const<2>>();
-            let (mut out, direct) = (Output { buffer, epilogue }, comptime!(EpilogueTile::default()));
+            let (mut out, direct) =
+                (Output { buffer, epilogue }, comptime!(EpilogueTile::default()));
             accumulator.for_each_vector::<Const<2>>(direct, |pair, (row, column)| {
                 out.write((top + row, left + column), pair);
             });
@@ -130,16 +133,18 @@ pub(crate) fn launch(
     let (product, tiling) = (&problem.product, plan.tiling());
     let [height, width] = plan.extent.unwrap_or([tiling.cube[0], tiling.cube[1]]);
     let (len, across) = (table::len(problem, height), product.size[1].div_ceil(width));
-    let tiles = len.checked_mul(across).filter(|&tiles| tiles <= i32::MAX as u32).ok_or_else(|| {
-        Error::InvalidArgument(format!("{tiling} cuts the product into too many tiles"))
-    })?;
+    let tiles =
+        len.checked_mul(across).filter(|&tiles| tiles <= i32::MAX as u32).ok_or_else(|| {
+            Error::InvalidArgument(format!("{tiling} cuts the product into too many tiles"))
+        })?;
     // SAFETY: the first launch writes every entry, and the second is sound for any.
     let mut entries = unsafe { client.uninit::<u32>(4 * len as usize)? };
     table::fill(client, problem, entries.binding_mut(), height)?;
     if tiles == 0 || product.batches == 0 {
         return Ok(());
     }
-    let table = TableLaunch::new(&entries, across, (height, width), product.size[0], product.batches);
+    let table =
+        TableLaunch::new(&entries, across, (height, width), product.size[0], product.batches);
     match tiling.loading {
         Loading::Tma => by_tma(client, product, table, tiles, plan.kernel),
         _ => by_units(client, product, table, (tiles, width), plan.kernel),

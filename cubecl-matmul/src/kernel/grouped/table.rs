@@ -174,7 +174,11 @@ impl Table {
         let down = (end - top).div_ceil(height.max(1)).max(1);
         let in_band = nth - entry.extract(3) * across;
         let origin = (top + in_band % down * height, (in_band / down).min(across - 1) * width);
-        GroupTile { group: entry.extract(0).min(self.groups - 1), origin, end: end.min(origin.0 + height) }
+        GroupTile {
+            group: entry.extract(0).min(self.groups - 1),
+            origin,
+            end: end.min(origin.0 + height),
+        }
     }
 
     pub fn tile(&self, nth: u32) -> GroupTile {

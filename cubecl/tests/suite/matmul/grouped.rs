@@ -65,7 +65,9 @@ impl<E: Element + Numeric> Experts<E> {
         let groups = TensorHandle::upload(client, sizes, &[sizes.len()])?;
         let grouped = matmul.clone().grouped(Groups::Sizes(&groups));
         grouped.run_into(client, lhs, rhs, &mut out)?;
-        for (at, sum) in offsets(shape, shape, &strides).into_iter().zip(self.product(sizes, epilogue)) {
+        for (at, sum) in
+            offsets(shape, shape, &strides).into_iter().zip(self.product(sizes, epilogue))
+        {
             expected[at] = P::Output::cast_from(sum);
         }
         let is_nan = |x: P::Output| x.partial_cmp(&x).is_none();
@@ -105,11 +107,14 @@ fn each_kind_of_tile_takes_groups() -> Outcome {
     let experts = Experts::new(client(), [5, 150, 24, 40], [ROWS, ROWS])?;
     if every_plan() {
         let ([lhs, rhs], sizes) = (&experts.tensors, TensorHandle::zeros(client(), &[5])?);
-        let plans = Matmul::<f16>::new().grouped(Groups::Sizes(&sizes)).plans(client(), lhs, rhs)?;
+        let plans =
+            Matmul::<f16>::new().grouped(Groups::Sizes(&sizes)).plans(client(), lhs, rhs)?;
         tilings.extend(plans.iter().map(|plan| plan.tiling().to_string()));
     }
     for tiling in &tilings {
-        SIZES[..2].iter().try_for_each(|sizes| experts.check(&forced::<f16>(tiling), sizes, ROWS, bare))?;
+        SIZES[..2]
+            .iter()
+            .try_for_each(|sizes| experts.check(&forced::<f16>(tiling), sizes, ROWS, bare))?;
     }
     Ok(())
 }
@@ -179,7 +184,8 @@ fn one_recording_serves_any_ends_and_bad_ones_are_faults() -> Outcome {
     let ([lhs, rhs], mut numbers) = (&experts.tensors, TensorHandle::zeros(client, &[5])?);
     let record = |groups| client.record(|client| grouped_matmul(client, lhs, rhs, groups));
     let (by_sizes, by_ends) = (record(Groups::Sizes(&numbers))?, record(Groups::Ends(&numbers))?);
-    let mut replay = |(recording, out): &(cubecl::Recording, TensorHandle<f16>), given: [u32; 5]| {
+    let mut replay = |(recording, out): &(cubecl::Recording, TensorHandle<f16>),
+                      given: [u32; 5]| {
         numbers.write(client, &given)?;
         recording.replay()?;
         Ok::<_, Error>(Vec::from_iter(out.read(client)?.into_iter().map(f64::from)))
@@ -191,7 +197,10 @@ fn one_recording_serves_any_ends_and_bad_ones_are_faults() -> Outcome {
         (&by_ends, [10, 20, 19, 30, 30], "before the previous group's"),
     ] {
         let error = replay(recorded, given).expect_err(cause);
-        assert!(matches!(error, Error::Fault { .. }) && error.to_string().contains(cause), "{error}");
+        assert!(
+            matches!(error, Error::Fault { .. }) && error.to_string().contains(cause),
+            "{error}"
+        );
     }
     for sizes in SIZES {
         let ends = [1, 2, 3, 4, 5].map(|count| sizes[..count].iter().sum());
@@ -204,12 +213,16 @@ fn one_recording_serves_any_ends_and_bad_ones_are_faults() -> Outcome {
 fn what_does_not_fit_is_refused() -> Outcome {
     let client = client();
     let zeros = |shape: &[usize]| TensorHandle::<f32>::zeros(client, shape);
-    let (lhs, rhs, sizes) = (zeros(&[6, 32])?, zeros(&[2, 32, 8])?, TensorHandle::zeros(client, &[2])?);
+    let (lhs, rhs, sizes) =
+        (zeros(&[6, 32])?, zeros(&[2, 32, 8])?, TensorHandle::zeros(client, &[2])?);
     let (matmul, groups) = (Matmul::<f32>::new, Groups::Sizes(&sizes));
     let run = |matmul: Matmul<'_, f32>| matmul.grouped(groups).run(client, &lhs, &rhs);
     assert_invalid(grouped_matmul(client, &lhs, &lhs, groups), "must be [m, k] and [groups, k, n]");
     assert_invalid(grouped_matmul(client, &zeros(&[6, 5])?, &rhs, groups), "has 5 columns");
-    assert_invalid(grouped_matmul(client, &lhs, &zeros(&[3, 32, 8])?, groups), "takes sizes of [3]");
+    assert_invalid(
+        grouped_matmul(client, &lhs, &zeros(&[3, 32, 8])?, groups),
+        "takes sizes of [3]",
+    );
     let short = matmul().grouped(groups).run_into(client, &lhs, &rhs, &mut zeros(&[5, 8])?);
     assert_invalid(short, "the output has [5, 8]");
     assert_invalid(run(matmul().bias(&zeros(&[3, 8])?)), "a bias of [8] or [2, 8]");
