@@ -21,6 +21,15 @@ impl Arch {
         self >= Self::AMPERE
     }
 
+    /// Whether one instruction rounds two `f32`s to a word of 16-bit floats.
+    pub(crate) fn converts_pairs(self) -> bool {
+        self >= Self::AMPERE
+    }
+
+    pub(crate) fn is_blackwell(self) -> bool {
+        (Self::BLACKWELL..Self(130)).contains(&self)
+    }
+
     /// The products that the tensor cores compute.
     pub(crate) fn matrices(self) -> Vec<MatrixShape> {
         use Elem::*;
@@ -69,8 +78,7 @@ impl Arch {
         capabilities.swizzles = true;
         capabilities.barrier_votes = true;
         capabilities.barriers = self >= Self::HOPPER;
-        // Later chips' drivers are reported to encode small tensors' maps wrongly.
-        capabilities.tensor_maps = self == Self::HOPPER;
+        capabilities.tensor_maps = self >= Self::HOPPER;
         capabilities.warpgroups = self == Self::HOPPER;
         // The most that every chip with clusters allows.
         capabilities.max_cluster = if self >= Self::HOPPER { 8 } else { 1 };

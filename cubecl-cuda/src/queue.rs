@@ -1,6 +1,7 @@
 //! Runs a device's commands, with a CUDA stream for each of the client's.
 
 use crate::api::{self, Address, KernelNode, LaunchAttribute, LaunchConfig, made};
+use crate::arch::Arch;
 use crate::compiler::Program;
 use crate::driver::{Context, Entered, Event, Outcome, Stream};
 use crate::graph::{Builder, Graph};
@@ -37,13 +38,14 @@ pub(crate) struct CudaQueue {
     /// Events for timing, of which the first `marks` have been recorded.
     clocks: Vec<Event>,
     marks: usize,
+    chip: Arch,
     max_shared_bytes: u32,
     /// The driver's answers so far, by the cubes in a cluster.
     active_clusters: HashMap<u32, u32>,
 }
 
 impl CudaQueue {
-    pub(crate) fn new(first: Stream, max_shared_bytes: u32) -> Result<Self, Error> {
+    pub(crate) fn new(first: Stream, chip: Arch, max_shared_bytes: u32) -> Result<Self, Error> {
         let context = first.context.clone();
         let _entered = context.enter()?;
         let junction = Event::new(&context, api::EVENT_WITHOUT_TIMING)?;
@@ -59,6 +61,7 @@ impl CudaQueue {
             junction,
             clocks,
             marks,
+            chip,
             max_shared_bytes,
             active_clusters,
         })
@@ -151,7 +154,9 @@ impl Queue for CudaQueue {
         let _entered = self.enter()?;
         let addresses = memories.iter().map(|memory| (&raw const memory.address).cast::<c_void>());
         let maps = (program.tensor_maps.iter())
-            .map(|map| tensor_map::encode(map, memories[map.binding as usize].address, params))
+            .map(|map| {
+                tensor_map::encode(map, memories[map.binding as usize].address, params, self.chip)
+            })
             .collect::<Result<SmallVec<[_; 4]>, _>>()?;
         let maps = maps.iter().map(|map| std::ptr::from_ref(map).cast());
         let mut arguments: SmallVec<[_; 24]> = addresses

@@ -1,6 +1,7 @@
 //! Describes a launch's tensors to TMA.
 
 use crate::api::{self, Address};
+use crate::arch::Arch;
 use crate::driver::Outcome;
 use cubecl_ir::TensorMap;
 use cubecl_runtime::Error;
@@ -26,8 +27,25 @@ fn swizzle(bytes: u32) -> u32 {
 #[repr(C, align(128))]
 pub(crate) struct Encoded([u8; 128]);
 
+impl Encoded {
+    /// Some drivers set bit 85 for a strided tensor of under 128 KiB, and Blackwell's TMA may then fault past
+    /// its end. NVIDIA's notes on release 595.71.05 have programs clear it.
+    fn mend(&mut self, chip: Arch, lens: &[u64], strides: &[u64]) {
+        let reach = |(len, stride): (&u64, &u64)| len.saturating_sub(1).saturating_mul(*stride);
+        let last = lens.iter().zip(strides).map(reach).fold(0, u64::saturating_add);
+        if chip.is_blackwell() && last < 128 << 10 {
+            self.0[85 / 8] &= !(1 << (85 % 8));
+        }
+    }
+}
+
 /// Describes the buffer at `address` as `map` and the launch's `params` say.
-pub(crate) fn encode(map: &TensorMap, address: Address, params: &[u32]) -> Result<Encoded, Error> {
+pub(crate) fn encode(
+    map: &TensorMap,
+    address: Address,
+    params: &[u32],
+    chip: Arch,
+) -> Result<Encoded, Error> {
     let number = |position: usize| {
         let words = &params[map.first_word as usize + 2 * position..];
         u64::from(words[0]) | u64::from(words[1]) << 32
@@ -55,13 +73,26 @@ pub(crate) fn encode(map: &TensorMap, address: Address, params: &[u32]) -> Resul
             FILL_WITH_ZEROS,
         )
     };
-    outcome.during("describing a tensor map").map(|()| encoded)
+    outcome.during("describing a tensor map")?;
+    encoded.mend(chip, &lens, &strides);
+    Ok(encoded)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use cudarc::driver::sys::{self, CUtensorMapDataType::*, CUtensorMapSwizzle::*};
+
+    #[test]
+    fn only_a_small_tensors_map_on_blackwell_is_mended() {
+        let second_word = |chip, rows| {
+            let mut map = Encoded([0xff; 128]);
+            map.mend(Arch(chip), &[64, rows, 0], &[2, 1024, 0]);
+            u64::from_le_bytes(map.0.as_chunks().0[1])
+        };
+        assert_eq!([second_word(100, 128), second_word(120, 1)], [!(1 << 21); 2]);
+        assert_eq!([second_word(100, 129), second_word(90, 1)], [u64::MAX; 2]);
+    }
 
     #[test]
     fn constants_are_those_of_the_header() {

@@ -368,7 +368,14 @@ impl Generator<'_> {
         let (source, target) = (Fragment::of(&self.kernel[from])?, Fragment::of(&self.kernel[to])?);
         let through = if source.elem == target.elem { source.elem } else { Elem::F32 };
         let mut body = String::new();
+        let is_paired = source.elem == Elem::F32 && matches!(target.elem, Elem::F16 | Elem::BF16);
         for register in 0..target.registers() {
+            if is_paired && self.arch.converts_pairs() {
+                let [low, high] = [0, 1].map(|lane| element(&source, "from", 2 * register + lane));
+                body +=
+                    &format!("x[{register}] = {};\n", self.cast_pair(target.elem, [&low, &high]));
+                continue;
+            }
             body += &assemble(&target, register, |position| {
                 let wide = self.cast(source.elem, through, &element(&source, "from", position))?;
                 self.cast(through, target.elem, &wide)

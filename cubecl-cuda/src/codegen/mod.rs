@@ -9,6 +9,7 @@ mod fragment;
 mod matrix;
 mod memory;
 mod packing;
+mod pairs;
 mod pipeline;
 mod plane;
 mod recurrences;
@@ -27,6 +28,7 @@ use cubecl_ir::{
 };
 use cubecl_runtime::Error;
 use packing::Packing;
+use pairs::Pairs;
 use std::collections::{BTreeSet, HashSet};
 use text::{Code, Prelude, emit};
 
@@ -110,6 +112,7 @@ struct Generator<'k> {
     arch: Arch,
     uniformity: Uniformity,
     packing: Packing,
+    pairs: Pairs<'k>,
     arithmetic: swizzle::Arithmetic,
     recurrences: HashSet<Value>,
     stopping: Option<stop::Stopping>,
@@ -125,11 +128,13 @@ struct Generator<'k> {
 
 impl<'k> Generator<'k> {
     fn new(kernel: &'k Kernel, arch: Arch) -> Self {
+        let pairs = Pairs::of(kernel, arch);
         Self {
             kernel,
             arch,
             uniformity: Uniformity::of(kernel, UniformityScope::Plane(PLANE_WIDTH)),
-            packing: Packing::of(kernel),
+            packing: Packing::of(kernel, &pairs),
+            pairs,
             arithmetic: swizzle::Arithmetic::of(kernel),
             recurrences: recurrences::of(kernel),
             stopping: stop::Stopping::of(kernel),
@@ -203,6 +208,9 @@ impl<'k> Generator<'k> {
 
     /// Emits an instruction that is not control flow. `active` is the mask of the units here.
     fn instruction(&mut self, inst: &Inst, active: &str) -> Emitted {
+        if self.paired(inst)? {
+            return Ok(());
+        }
         let result = inst.results.first;
         let expression = match inst.op {
             Op::Builtin(builtin) => self.builtin(builtin),

@@ -6,6 +6,7 @@
 //! lanes go the same way, the C++ compiler cancels the masks and moves the word.
 
 use super::Generator;
+use super::pairs::Pairs;
 use super::text::{Code, emit};
 use cubecl_ir::{Elem, Inst, Kernel, Op, Slot, Space, Value};
 use std::collections::HashMap;
@@ -37,8 +38,8 @@ pub(crate) struct Packing {
 /// The word that a value would be a lane of.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Origin {
-    /// Named by its first lane.
-    Loaded(Value),
+    /// A load or a pair, named by its first lane.
+    Value(Value),
     Slot(Slot),
 }
 
@@ -49,30 +50,33 @@ pub(crate) fn lanes_per_word(space: Space, elem: Elem, width: usize) -> Option<u
 }
 
 impl Packing {
-    pub(crate) fn of(kernel: &Kernel) -> Self {
+    pub(crate) fn of(kernel: &Kernel, pairs: &Pairs<'_>) -> Self {
         let mut packing = Self::default();
         // A loop may read a slot above the write that packs it.
         for _ in 0..MAX_ROUNDS {
-            if !packing.group_slots(kernel) {
+            if !packing.group_slots(kernel, pairs) {
                 break;
             }
         }
         packing
     }
 
-    /// Follows lanes from loads into slots, and says whether another slot was packed.
-    fn group_slots(&mut self, kernel: &Kernel) -> bool {
+    /// Follows lanes from loads and pairs into slots, and says whether another slot was packed.
+    fn group_slots(&mut self, kernel: &Kernel, pairs: &Pairs<'_>) -> bool {
         let known = self.slots.len();
         let mut origins = HashMap::new();
         // For each origin, the word that its lanes are going to, and a bit for each lane taken.
         let mut filling = HashMap::new();
-        Inst::visit(&kernel.body, &mut |Inst { op, results, .. }| match *op {
+        Inst::visit(&kernel.body, &mut |inst @ Inst { op, results, .. }| match *op {
+            _ if let Some((low, index)) = pairs.lane(inst) => {
+                origins.insert(results.first, (Origin::Value(low), index));
+            }
             Op::Load(access) => {
                 let memory = &kernel[access.memory];
                 let lanes = lanes_per_word(memory.space, memory.elem, results.count as usize);
                 let Some(lanes) = lanes else { return };
                 for (value, index) in results.iter().zip((0..lanes as u32).cycle()) {
-                    origins.insert(value, (Origin::Loaded(Value(value.0 - index)), index));
+                    origins.insert(value, (Origin::Value(Value(value.0 - index)), index));
                 }
             }
             Op::Select(_, a, b) => {

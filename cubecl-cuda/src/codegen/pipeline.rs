@@ -2,6 +2,7 @@
 
 use super::text::{emit, list};
 use super::{Emitted, Generator, unsupported};
+use crate::arch::Arch;
 use cubecl_ir::{MemoryId, PipelineOp, Results, Step, Value, WARPGROUP_UNITS};
 
 /// The name of a tensor map among the entry point's arguments.
@@ -123,8 +124,12 @@ impl Generator<'_> {
                     ];
                 }
                 let [suffix, modifier, mask] = parts;
+                // For a tile that might go to another cube, ptxas has sm_120 call a routine. Hopper's
+                // NVRTC may predate the other form.
+                let is_own = !multicast && self.arch >= Arch::BLACKWELL;
+                let space = if is_own { "cta" } else { "cluster" };
                 let ptx = format!(
-                    "cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes\
+                    "cp.async.bulk.tensor.{rank}d.shared::{space}.global.mbarrier::complete_tx::bytes\
                      {modifier} [%0], [%{}, {{{coordinates}}}], [%1]{mask};",
                     rank + 2
                 );

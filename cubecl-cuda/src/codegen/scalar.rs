@@ -1,5 +1,6 @@
 //! Expressions on scalars. Every operand that these functions take needs no parentheses.
 
+use super::packing::every_lane;
 use super::text::list;
 use super::{Emitted, Generator, unsupported};
 use cubecl_ir::Elem::{self, *};
@@ -131,14 +132,7 @@ impl Generator<'_> {
         let float = matches!(elem, F32 | F64);
         let int = matches!(elem, I32 | I64 | U32 | U64);
         Ok(match (op, elem) {
-            // An explicit rounding mode forbids fusing.
-            (Add, F16) => self.ptx("add.rn.f16", F16, F16, &[a, b]),
-            (Sub, F16) => self.ptx("sub.rn.f16", F16, F16, &[a, b]),
-            (Mul, F16) => self.ptx("mul.rn.f16", F16, F16, &[a, b]),
-            // sm_80 has only the fused form. These constants make it exact, signed zeros included.
-            (Add, BF16) => self.fma(BF16, &[a.into(), bf16(1.0), b.into()])?,
-            (Sub, BF16) => self.fma(BF16, &[b.into(), bf16(-1.0), a.into()])?,
-            (Mul, BF16) => self.fma(BF16, &[a.into(), b.into(), bf16(-0.0)])?,
+            (_, F16 | BF16) => self.half_binary(op, elem, 1, a, b)?,
             (Add, _) if int || float => wrapping("+"),
             (Sub, _) if int || float => wrapping("-"),
             (Mul, _) if int || float => wrapping("*"),
@@ -202,12 +196,59 @@ impl Generator<'_> {
     }
 
     pub(super) fn fma(&mut self, elem: Elem, [a, b, c]: &[String; 3]) -> Emitted<String> {
-        Ok(match elem {
-            F32 | F64 => math("fma", elem, &format!("{a}, {b}, {c}")),
-            F16 => self.ptx("fma.rn.f16", F16, F16, &[a, b, c]),
-            BF16 if self.arch.has_bf16() => self.ptx("fma.rn.bf16", BF16, BF16, &[a, b, c]),
-            _ => return unsupported(format_args!("{elem} arithmetic on {}", self.arch)),
-        })
+        match elem {
+            F32 | F64 => Ok(math("fma", elem, &format!("{a}, {b}, {c}"))),
+            _ => self.half_fma(elem, 1, [a, b, c]),
+        }
+    }
+
+    /// Of one 16-bit float, or of the two `lanes` of words.
+    pub(super) fn half_binary(
+        &mut self,
+        op: BinaryOp,
+        elem: Elem,
+        lanes: u32,
+        a: &str,
+        b: &str,
+    ) -> Emitted<String> {
+        use BinaryOp::{Add, Mul, Sub};
+        let bf16 = |value| match Const::from_float(BF16, value) {
+            constant if lanes == 1 => literal(constant),
+            constant => format!("{:#x}u", constant.bits() as u32 * every_lane(BF16)),
+        };
+        match (op, elem) {
+            (Add, F16) => Ok(self.half_ptx("add", F16, lanes, &[a, b])),
+            (Sub, F16) => Ok(self.half_ptx("sub", F16, lanes, &[a, b])),
+            (Mul, F16) => Ok(self.half_ptx("mul", F16, lanes, &[a, b])),
+            // sm_80 has only the fused form. These constants make it exact, signed zeros included.
+            (Add, BF16) => self.half_fma(BF16, lanes, [a, &bf16(1.0), b]),
+            (Sub, BF16) => self.half_fma(BF16, lanes, [b, &bf16(-1.0), a]),
+            (Mul, BF16) => self.half_fma(BF16, lanes, [a, b, &bf16(-0.0)]),
+            _ => unsupported(format_args!("{op:?} on {elem}")),
+        }
+    }
+
+    pub(super) fn half_fma(
+        &mut self,
+        elem: Elem,
+        lanes: u32,
+        operands: [&str; 3],
+    ) -> Emitted<String> {
+        match elem == F16 || elem == BF16 && self.arch.has_bf16() {
+            true => Ok(self.half_ptx("fma", elem, lanes, &operands)),
+            false => unsupported(format_args!("{elem} arithmetic on {}", self.arch)),
+        }
+    }
+
+    /// An explicit rounding mode forbids fusing.
+    fn half_ptx(&mut self, name: &str, elem: Elem, lanes: u32, operands: &[&str]) -> String {
+        let (suffix, register) = if lanes == 1 { ("", elem) } else { ("x2", U32) };
+        self.ptx(&format!("{name}.rn.{elem}{suffix}"), register, register, operands)
+    }
+
+    /// The word that has two `f32`s as 16-bit floats, where the chip [converts pairs](crate::arch::Arch::converts_pairs).
+    pub(super) fn cast_pair(&mut self, to: Elem, [low, high]: [&str; 2]) -> String {
+        self.ptx(&format!("cvt.rn.{to}x2.f32"), U32, F32, &[high, low])
     }
 
     /// `a as to`. A `tf32` is its bits, in a `u32`.
@@ -250,8 +291,4 @@ impl Generator<'_> {
         }
         format!("{name}({})", operands.join(", "))
     }
-}
-
-fn bf16(value: f64) -> String {
-    literal(Const::from_float(BF16, value))
 }

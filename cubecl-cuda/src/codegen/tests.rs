@@ -54,6 +54,29 @@ fn halves_that_pass_through_slots_share_words() {
     assert_eq!(slots, ["u32 s0 = 0;", "u32 s2 = 0;", "u32 s4 = 0;", "u32 s6 = 0;"]);
 }
 
+/// Stores two sums of halves, after `between` has had the first.
+fn two_sums(between: fn(&mut Builder, Access, Value)) -> String {
+    let build = |b: &mut Builder| {
+        let memory = b.kernel.new_binding(Elem::F16, true);
+        let access = Access { memory, index: b.constant(0u32), guard: None };
+        let loaded = Vec::from_iter(b.load(access, 4).iter());
+        let low = b.binary(BinaryOp::Add, loaded[0], loaded[2]);
+        between(b, access, low);
+        let high = b.binary(BinaryOp::Add, loaded[1], loaded[3]);
+        b.push(Op::Store(access, [low, high].into_iter().collect()));
+    };
+    code(1, build).unwrap()
+}
+
+#[test]
+fn halves_are_paired_unless_the_first_is_used_before_the_second_is_made() {
+    let paired = two_sums(|_, _, _| {});
+    assert!(paired.contains("= add_rn_f16x2(loaded_1.x, loaded_1.y);"), "{paired}");
+    assert!(!paired.contains("add_rn_f16("), "{paired}");
+    let apart = two_sums(|b, access, low| b.push(Op::Store(access, [low].into_iter().collect())));
+    assert!(apart.contains("add_rn_f16(") && !apart.contains("f16x2"), "{apart}");
+}
+
 #[test]
 fn literals_are_exact() {
     let cases: [(Const, &str); 7] = [

@@ -45,6 +45,17 @@ impl Dumped {
         Ok(Self(traced.with_extension("")))
     }
 
+    /// The SASS of the one kernel that `work` launches, for a chip that need not be here.
+    fn exported(chip: u32, work: fn(&Client) -> Outcome) -> Result<String, Error> {
+        let kernel = Self::by(|| cubecl::cuda::export_ptx(chip, work))?;
+        let sass = kernel.disassembly("nvdisasm", "cubin");
+        // Another chip's may have the same name, and the row checks that dumps are for its own.
+        for extension in ["traced.ir", "ptx", "cubin"] {
+            std::fs::remove_file(kernel.0.with_extension(extension)).expect("it was dumped");
+        }
+        Ok(sass)
+    }
+
     /// What `program`, which may have options, prints of one file.
     fn disassembly(&self, program: &str, extension: &str) -> String {
         let words = Vec::from_iter(program.split(' '));
@@ -98,6 +109,30 @@ mod sm_90 {
     #[ignore = "needs an sm_90 device and nvdisasm"]
     fn an_epilogue_is_cheap() -> Outcome {
         assert_cheap_epilogue()
+    }
+
+    #[test]
+    #[ignore = "needs NVRTC and nvdisasm"]
+    fn halves_are_computed_and_converted_in_pairs() -> Outcome {
+        for chip in [80, 90, 100, 120] {
+            let sass = Dumped::exported(chip, crate::pairs::launch_blend)?;
+            let count = |names: &[&str]| names.iter().map(|name| sass.matches(name).count()).sum();
+            let found: [usize; 2] = [count(&[" F2FP"]), count(&[" F2F.", " PRMT"])];
+            assert_eq!(found, [4, 0], "on sm_{chip}:\n{sass}");
+        }
+        Ok(())
+    }
+
+    #[test]
+    #[ignore = "needs NVRTC and nvdisasm"]
+    fn blackwell_loads_tiles_by_tma() -> Outcome {
+        for chip in [100, 120] {
+            let sass = Dumped::exported(chip, crate::tile::loaders::launch_persistent)?;
+            let found =
+                [" UTMALDG", " HMMA", " LDGSTS", " CALL.ABS"].map(|name| sass.contains(name));
+            assert_eq!(found, [true, true, false, false], "on sm_{chip}");
+        }
+        Ok(())
     }
 
     /// A unit holds 32 elements of a line.

@@ -33,6 +33,7 @@ mod limits;
 mod loops;
 mod matmul;
 mod names;
+mod pairs;
 mod patterns;
 mod pipeline;
 mod pitfalls;

@@ -134,7 +134,28 @@ fn persistent(
 
 #[test]
 fn tma_loads_and_stores_tiles_or_units_do() -> Outcome {
-    let (client, a, b) = (client(), Host::random([150, 72], 6), Host::random([72, 24], 7));
+    check_persistent(client())?;
+    // Blackwell has TMA and no `wgmma`.
+    match client().capabilities().warpgroups {
+        true => check_persistent(&client().without("warpgroups")?),
+        false => Ok(()),
+    }
+}
+
+/// Launches [`persistent`] on zeros, for a look at its code.
+pub fn launch_persistent(client: &Client) -> Outcome {
+    let layout = MmaLayout::new::<f16, f32>(client.capabilities(), [128, 128, 64])?;
+    let configs = [layout.lhs_stages(3), layout.rhs_stages(3)];
+    let (a, mut out) =
+        (TensorHandle::zeros(client, &[128; 2])?, TensorHandle::zeros(client, &[128; 2])?);
+    let (maps, out) =
+        ((configs[0].tiles(&a), configs[1].tiles(&a)), layout.store_tiles::<f32>(&mut out));
+    let (one, dim) = (CubeCount::new_single(), layout.cube_dim_with_producer());
+    persistent::launch(client, one, dim, maps, out, (1, 2), layout, configs)
+}
+
+fn check_persistent(client: &Client) -> Outcome {
+    let (a, b) = (Host::random([150, 72], 6), Host::random([72, 24], 7));
     let layout = layouts(client, [64, 32, 16], false)[0];
     let (expected, configs) =
         (a.times(&b), [layout.lhs_stages(3), layout.rhs_stages(3).col_major()]);
