@@ -113,14 +113,15 @@ impl Session {
         let clock = Clock { client, by_host, shares_cores };
         let alone = |measurement| Measured { measurement, other_tilings: Vec::new() };
         match case.workload {
-            Workload::Matmul(product) | Workload::Gelu(product) | Workload::Compile(product) => {
-                match product.dtype {
-                    Dtype::Bf16 => self.product::<bf16, _>(case, product, &clock),
-                    Dtype::F16 => self.product::<f16, _>(case, product, &clock),
-                    Dtype::Tf32 => self.product::<tf32, _>(case, product, &clock),
-                    Dtype::F32 => self.product::<f32, _>(case, product, &clock),
-                }
-            }
+            Workload::Matmul(product)
+            | Workload::Gelu(product)
+            | Workload::Grouped(product)
+            | Workload::Compile(product) => match product.dtype {
+                Dtype::Bf16 => self.product::<bf16, _>(case, product, &clock),
+                Dtype::F16 => self.product::<f16, _>(case, product, &clock),
+                Dtype::Tf32 => self.product::<tf32, _>(case, product, &clock),
+                Dtype::F32 => self.product::<f32, _>(case, product, &clock),
+            },
             Workload::Stream(stream) => Ok(alone(match stream.dtype {
                 Dtype::Bf16 => against_copy::<bf16>(case, stream, &clock)?,
                 Dtype::F16 => against_copy::<f16>(case, stream, &clock)?,
@@ -165,9 +166,16 @@ impl Session {
             let measurement = against_unfused::<P, E>(product, clock);
             return Ok(Measured { measurement, other_tilings: Vec::new() });
         }
-        let trial = trial::of_product::<E>(product);
+        let ends = (case.workload == Workload::Grouped(product)).then(|| product.uneven_ends());
+        let trial = match &ends {
+            Some(ends) => trial::of_groups::<E>(product, ends),
+            None => trial::of_product(product),
+        };
         let tiling = case.tiling.as_deref().map(str::parse).transpose()?;
-        let ours = ours::Multiplication::<P, E>::new(clock, product, tiling, &trial)?;
+        let mut ours = ours::Multiplication::<P, E>::new(clock, product, tiling, &trial)?;
+        if let Some(ends) = &ends {
+            ours = ours.grouped(product, ends)?;
+        }
         let plans = ours.plans()?;
         let plan = plans.first().map(ToString::to_string);
         if case.workload == Workload::Compile(product) {
@@ -190,12 +198,20 @@ impl Session {
         trial: &Trial<E>,
         ours: impl Contender<E>,
     ) -> Measurement {
+        let even;
         let mut lanes = vec![Lane::start(Ok(ours), trial)];
         match (&case.rival, case.workload) {
             (Some(Rival::Peer(program)), _) => {
                 lanes.push(Lane::start(peer::Peer::start(program, case, trial), trial));
             }
-            (Some(Rival::Cublas { ordinal }), Workload::Matmul(product)) => {
+            (
+                Some(Rival::Cublas { ordinal }),
+                Workload::Matmul(product) | Workload::Grouped(product),
+            ) => {
+                // cuBLAS takes no sizes from the device, so it does as much work in equal groups.
+                even = (case.workload == Workload::Grouped(product))
+                    .then(|| trial::of_product(product));
+                let trial = even.as_ref().unwrap_or(trial);
                 let graph = clock.calls_in_graph(product);
                 let prepared =
                     self.cublas(*ordinal).and_then(|one| one.prepare(product, graph, trial));

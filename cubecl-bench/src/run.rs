@@ -193,7 +193,7 @@ impl Run<'_> {
             let case = Case { device, workload, tiling: None, rival };
             let mut tilings = self.measure(index, case.clone())?;
             tilings.retain(|_| options.sweep);
-            if matches!(workload, Workload::Matmul(_)) {
+            if matches!(workload, Workload::Matmul(_) | Workload::Grouped(_)) {
                 tilings.extend(options.tilings.iter().map(Tiling::to_string));
             }
             for tiling in tilings {

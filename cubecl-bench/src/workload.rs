@@ -12,6 +12,8 @@ pub enum Workload {
     Matmul(Product),
     /// One product with a fused bias and GELU.
     Gelu(Product),
+    /// A batch's rows, dealt unevenly among its right operands.
+    Grouped(Product),
     /// Our compiler's own work on a product's kernel, from tracing to the target's code.
     Compile(Product),
     /// A product's first call in a new process.
@@ -56,6 +58,13 @@ impl Product {
     /// Whether a GPU may finish it before the host has launched the next.
     pub fn is_short(self) -> bool {
         self.size.into_iter().fold(self.batch, usize::saturating_mul) <= 2048 * 2048 * 2048
+    }
+
+    /// Where each group of its rows ends, if they are dealt unevenly. Every run has the same.
+    pub fn uneven_ends(self) -> Vec<usize> {
+        let (rows, mut random) = (self.size[0], fastrand::Rng::with_seed(0));
+        let inner = (1..self.batch).map(|group| group * rows + random.usize(..=rows) - rows / 2);
+        inner.chain([self.batch * rows]).collect()
     }
 }
 
@@ -192,6 +201,10 @@ impl Workload {
     }
 
     fn parse(text: &str) -> Option<Self> {
+        if let Some(batch) = text.strip_prefix("grouped:") {
+            let Self::Matmul(product) = Self::parse(batch)? else { return None };
+            return Some(Self::Grouped(product));
+        }
         if let Some((kind @ ("gelu" | "compile" | "first-call"), product)) = text.split_once(':') {
             let Self::Matmul(product @ Product { batch: 1, .. }) = Self::parse(product)? else {
                 return None;
@@ -265,7 +278,7 @@ impl FromStr for Workload {
     fn from_str(text: &str) -> Result<Self> {
         Self::parse(text).with_context(|| {
             format!(
-                "`{text}` is not bf16|f16|tf32|f32:[BATCHx]MxNxK[:col], gelu|compile|first-call:TYPE:MxNxK[:col], \
+                "`{text}` is not [grouped:]bf16|f16|tf32|f32:[BATCHx]MxNxK[:col], gelu|compile|first-call:TYPE:MxNxK[:col], \
                  axpy:LENGTH, mandelbrot|stencil:WIDTHxHEIGHT, \
                  sum|softmax|layer-norm:bf16|f16|f32:ROWSxCOLUMNS, \
                  attention:bf16|f16|f32:HEADSxQUERIESxKEYSxDEPTH (no more queries than keys), copy|checks:MIB, \
@@ -284,6 +297,7 @@ impl fmt::Display for Workload {
                 write!(f, "{}:{batch}{m}x{n}x{k}{layout}", dtype.name())
             }
             Self::Gelu(product) => write!(f, "gelu:{}", Self::Matmul(product)),
+            Self::Grouped(product) => write!(f, "grouped:{}", Self::Matmul(product)),
             Self::Stream(Stream { operation, dtype, rows, columns }) => {
                 write!(f, "{}:{}:{rows}x{columns}", operation.name(), dtype.name())
             }
@@ -324,11 +338,13 @@ impl TryFrom<String> for Workload {
 
 /// The most telling come first, in case time runs out.
 const CUDA_SHAPES: &str = "4096x4096x4096 8192x8192x8192 2048x2048x2048 1024x1024x1024 512x512x512 \
-    4096x11008x4096 8192x768x3072 1x8192x8192 16x8192x8192 128x8192x8192 4095x4097x4093 \
+    4096x11008x4096 8192x768x3072 3072x3072x3072 1x8192x8192 16x8192x8192 128x8192x8192 4095x4097x4093 \
     64x512x512x512";
 const GPU_OVERHEADS: &str = "copy:256 checks:256 launches:10000 queue:1000 replay:1000 round-trip \
     compile:f16:4096x4096x4096";
 const CUDA_LIBRARY: &str = "gelu:bf16:4096x4096x4096 gelu:bf16:8192x3072x768 \
+    bf16:4096x50257x768 bf16:4096x50257x768:col grouped:bf16:8x1024x4096x4096:col \
+    grouped:bf16:64x256x1536x2048:col grouped:bf16:64x4x1536x2048:col \
     attention:bf16:32x4096x4096x128 attention:bf16:32x4096x4096x64 attention:bf16:256x1x4096x128 \
     sum:f32:8192x4096 softmax:f32:8192x4096 layer-norm:f32:8192x4096 \
     sum:bf16:16384x4096 softmax:bf16:16384x4096 layer-norm:bf16:16384x4096 \
@@ -359,7 +375,7 @@ const PROCESSOR: &str = "f32:1x4096x4096:col \
     launches:10000 round-trip first-call:f32:64x64x64 first-call:f32:1024x1024x1024";
 const SIMULATED: &str = "bf16:128x128x128 f16:128x128x128:col tf32:63x65x61 f32:2x32x32x32:col \
     f16:1x256x256 copy:1 checks:1 launches:10 replay:10 round-trip \
-    gelu:bf16:128x128x64 attention:f16:2x16x32x64 \
+    gelu:bf16:128x128x64 grouped:bf16:4x40x64x64:col attention:f16:2x16x32x64 \
     sum:f32:64x1024 softmax:bf16:4x4096 layer-norm:f32:4x4096";
 
 fn listed(text: &str) -> Result<Vec<Workload>> {
@@ -427,14 +443,31 @@ mod tests {
     fn a_cuda_gpu_runs_each_shape_in_each_type_and_layout() {
         let workloads = standard(&Device::example("cuda:0"), false).unwrap();
         let products = workloads.iter().filter(|workload| matches!(workload, Workload::Matmul(_)));
-        assert_eq!(products.count(), 12 * 4 * 2);
+        assert_eq!(products.count(), 13 * 4 * 2 + 2);
+    }
+
+    #[test]
+    fn uneven_groups_take_every_row_in_order() {
+        for rows in [1, 4, 255] {
+            let product =
+                Product { dtype: Dtype::F32, batch: 64, size: [rows, 1, 1], rhs_col_major: false };
+            let ends = product.uneven_ends();
+            assert!(ends.is_sorted() && ends.len() == 64 && ends[63] == 64 * rows, "{ends:?}");
+            assert!(ends.windows(2).any(|pair| pair[1] - pair[0] != rows), "{ends:?}");
+        }
     }
 
     #[test]
     fn nonsense_is_refused() {
         let products = ["", "f64:1x1x1", "f32:1x1", "f32:0x1x1", "f32:65536x65536x1", "copy:1:col"];
-        let others =
-            ["gelu:f32:2x1x1x1", "gelu:copy:1", "sum:1x1", "sum:tf32:1x1", "sum:f32:1x1x1"];
+        let others = [
+            "gelu:f32:2x1x1x1",
+            "gelu:copy:1",
+            "grouped:copy:1",
+            "sum:1x1",
+            "sum:tf32:1x1",
+            "sum:f32:1x1x1",
+        ];
         let plain =
             ["axpy:0", "axpy:2x2", "stencil:4", "mandelbrot:65536x65536", "first-call:axpy:1"];
         for text in products.into_iter().chain(others).chain(plain) {

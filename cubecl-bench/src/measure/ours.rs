@@ -5,7 +5,7 @@ use super::{CALLS_IN_GRAPH, Contender};
 use crate::kernels::{self, WIDTH};
 use crate::workload::{Product, Workload};
 use anyhow::Result;
-use cubecl::matmul::{Matmul, MatmulPlan, MatmulPrecision, Tiling};
+use cubecl::matmul::{Groups, Matmul, MatmulPlan, MatmulPrecision, Tiling};
 use cubecl::prelude::*;
 use cubecl::{DeviceClass, DeviceKind, Error, Recording};
 use std::time::{Duration, Instant};
@@ -67,6 +67,8 @@ pub struct Multiplication<'a, P, E: Element> {
     lhs: TensorHandle<E>,
     rhs: TensorHandle<E>,
     out: TensorHandle<E>,
+    /// If the product is grouped.
+    ends: Option<TensorHandle<u32>>,
     calls_in_graph: Option<u32>,
     /// Made by the first call.
     graph: Option<Recording>,
@@ -89,21 +91,41 @@ impl<'a, P: MatmulPrecision<Input = E, Output = E>, E: Real> Multiplication<'a, 
             lhs,
             rhs,
             out,
+            ends: None,
             calls_in_graph: clock.calls_in_graph(product),
             graph: None,
         })
     }
 
+    /// The same operands, with the batch's rows in groups that have these `ends`.
+    pub fn grouped(self, product: Product, ends: &[usize]) -> Result<Self> {
+        let (client, Product { batch, size: [m, n, k], .. }) = (&self.clock.client, product);
+        let ends = Vec::from_iter(ends.iter().map(|&end| end as u32));
+        let ends = Some(TensorHandle::upload(client, &ends, &[batch])?);
+        let (lhs, out) = (self.lhs.reshape(&[batch * m, k])?, self.out.reshape(&[batch * m, n])?);
+        let rhs = if batch == 1 { self.rhs.broadcast(&[1, k, n])? } else { self.rhs };
+        client.sync()?;
+        Ok(Self { lhs, rhs, out, ends, ..self })
+    }
+
     /// The plan that runs, then the others that were weighed.
     pub fn plans(&self) -> Result<Vec<MatmulPlan>> {
-        Ok(self.matmul.plans(&self.clock.client, &self.lhs, &self.rhs)?)
+        let Self { clock: Clock { client, .. }, matmul, lhs, rhs, .. } = self;
+        Ok(match &self.ends {
+            Some(ends) => matmul.clone().grouped(Groups::Ends(ends)).plans(client, lhs, rhs),
+            None => matmul.plans(client, lhs, rhs),
+        }?)
     }
 }
 
 impl<P: MatmulPrecision<Input = E, Output = E>, E: Real> Contender<E> for Multiplication<'_, P, E> {
     fn time(&mut self, calls: u32) -> Result<Duration> {
-        let Self { clock, matmul, lhs, rhs, out, calls_in_graph, graph } = self;
-        let mut call = |client: &Client| matmul.run_into(client, lhs, rhs, out);
+        let Self { clock, matmul, lhs, rhs, out, ends, calls_in_graph, graph } = self;
+        let grouped = ends.as_ref().map(|ends| matmul.clone().grouped(Groups::Ends(ends)));
+        let mut call = |client: &Client| match &grouped {
+            Some(grouped) => grouped.run_into(client, lhs, rhs, out),
+            None => matmul.run_into(client, lhs, rhs, out),
+        };
         let Some(each) = *calls_in_graph else { return clock.time(calls, || call(&clock.client)) };
         let graph = match graph {
             Some(graph) => graph,

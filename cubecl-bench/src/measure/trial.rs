@@ -86,11 +86,16 @@ fn weights(len: usize) -> Vec<f64> {
 }
 
 pub fn of_product<E: Real>(product: Product) -> Trial<E> {
+    of_groups(product, &Vec::from_iter((1..=product.batch).map(|count| count * product.size[0])))
+}
+
+/// Of a batch whose right operands take the rows up to these `ends`.
+pub fn of_groups<E: Real>(product: Product, ends: &[usize]) -> Trial<E> {
     let Product { dtype, batch, size: [m, n, k], rhs_col_major } = product;
     let (lhs, rhs, weights) = (random::<E>(batch * m * k), random::<E>(batch * k * n), weights(n));
     let mut sums = Vec::new();
-    for (lhs, rhs) in lhs.chunks(m * k).zip(rhs.chunks(k * n)) {
-        let mut weighted = vec![0.0; k];
+    for (end, rhs) in ends.iter().zip(rhs.chunks(k * n)) {
+        let (lhs, mut weighted) = (&lhs[sums.len() * k..end * k], vec![0.0; k]);
         if rhs_col_major {
             for (column, weight) in rhs.chunks(k).zip(&weights) {
                 weighted.iter_mut().zip(column).for_each(|(sum, &x)| *sum += x.into() * weight);

@@ -102,7 +102,8 @@ pub fn score(workload: Workload, outcome: Option<&Outcome>) -> String {
             | Workload::Plain(_),
             Some(bytes),
         ) => prefixed(bytes / seconds, "B/s"),
-        (Workload::Matmul(Product { batch, size: [m, n, k], .. }), None) => {
+        (Workload::Matmul(product) | Workload::Grouped(product), None) => {
+            let Product { batch, size: [m, n, k], .. } = product;
             prefixed(2.0 * (batch * m * n) as f64 * k as f64 / seconds, "FLOP/s")
         }
         (Workload::Attention(heads), None) => prefixed(heads.operations() / seconds, "FLOP/s"),
