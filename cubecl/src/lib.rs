@@ -39,6 +39,7 @@ mod devices;
 #[doc = include_str!("../../docs/layouts.md")]
 #[doc = include_str!("../../docs/autotuning.md")]
 #[doc = include_str!("../../docs/matmul.md")]
+#[doc = include_str!("../../docs/grouped.md")]
 #[doc = include_str!("../../docs/native.md")]
 #[doc = include_str!("../../docs/attention.md")]
 #[doc = include_str!("../../docs/tiles.md")]

@@ -56,6 +56,7 @@ const LARGE_PROBLEMS: Tests = &[
 const MATMUL_VARIANTS: Tests = &[
     "matmul::convolution::",
     "matmul::fused::",
+    "matmul::grouped::",
     "matmul::long::",
     "matmul::masks::",
     "matmul::products::every_loader_is_right",
@@ -63,6 +64,10 @@ const MATMUL_VARIANTS: Tests = &[
     "matmul::products::sizes_of_zero_and_one_are_right",
     "matmul::products::tuning_allows_for_what_the_types_lose",
 ];
+
+/// Each is several more kernels of a product. Ragged groups, recordings and faults still run.
+const GROUPED_VARIANTS: Tests =
+    &["matmul::grouped::any_", "matmul::grouped::each_", "matmul::grouped::sizes_"];
 
 /// Row operations on each layout of an accumulator, whose kernels are slow to compile for any driver.
 const ROW_OPERATIONS: Tests = &["tile::accumulator::workers_"];
@@ -103,10 +108,17 @@ pub fn of(work: &Work) -> Vec<&'static str> {
     let second_rows = [FRONT_END, RUNTIME, DERIVED, LARGE_PROBLEMS, DEVICE_INDEPENDENT].concat();
     let groups: &[&[&str]] = match work {
         Work::Suite(Device::Cpu | Device::Simulator { chip: "sm_90", .. }) => &[],
-        Work::Suite(Device::Vulkan { plane_width: 8 }) => {
-            &[DEVICE_INDEPENDENT, FRONT_END, LARGE_PROBLEMS, ROW_OPERATIONS, MANY_MATRIX_KERNELS]
+        Work::Suite(Device::Vulkan { plane_width: 8 }) => &[
+            DEVICE_INDEPENDENT,
+            FRONT_END,
+            LARGE_PROBLEMS,
+            ROW_OPERATIONS,
+            MANY_MATRIX_KERNELS,
+            GROUPED_VARIANTS,
+        ],
+        Work::Suite(Device::Native) => {
+            &[DEVICE_INDEPENDENT, ROW_OPERATIONS, GPU_TILES, GROUPED_VARIANTS]
         }
-        Work::Suite(Device::Native) => &[DEVICE_INDEPENDENT, ROW_OPERATIONS, GPU_TILES],
         Work::Suite(Device::SwiftShader) => &[DEVICE_INDEPENDENT, MATMUL_VARIANTS],
         Work::Suite(Device::Wgpu) => {
             &[DEVICE_INDEPENDENT, DERIVED, LARGE_PROBLEMS, MATMUL_VARIANTS]
