@@ -132,7 +132,8 @@ fn are_alike(kernel: &Kernel, arch: Arch, [low, high]: [&Inst; 2]) -> bool {
 
 /// The place of each write of a word's high half, with that of the earlier write of its low half.
 fn sinks(kernel: &Kernel, region: &[Inst]) -> HashMap<usize, usize> {
-    let (mut found, mut slot, mut element) = (HashMap::new(), None, None);
+    // For each matrix, the latest write if that was of a low half, with its index.
+    let (mut found, mut slot, mut elements) = (HashMap::new(), None, HashMap::new());
     for (at, inst) in region.iter().enumerate() {
         let first_slot = slot.take();
         match inst.op {
@@ -141,23 +142,20 @@ fn sinks(kernel: &Kernel, region: &[Inst]) -> HashMap<usize, usize> {
                 _ => slot = Some((at, kernel[value].elem)),
             },
             Op::Matrix(MatrixOp::Set(matrix, index, _)) if is_half(kernel[matrix].elem) => {
-                let index = kernel[index].constant.map(|index| index.bits());
-                match element.take() {
-                    Some((low, same, even)) if same == matrix && index == Some(even + 1) => {
-                        found.insert(at, low);
+                match (elements.remove(&matrix), kernel[index].constant.map(|index| index.bits())) {
+                    (Some((low, even)), Some(odd)) if odd == even + 1 => {
+                        drop(found.insert(at, low))
                     }
-                    _ => {
-                        element =
-                            index.filter(|index| index % 2 == 0).map(|even| (at, matrix, even))
-                    }
+                    (_, Some(even)) if even % 2 == 0 => drop(elements.insert(matrix, (at, even))),
+                    _ => {}
                 }
             }
             // The low half's write is put off, but only past what cannot see it.
-            Op::Matrix(MatrixOp::Get(matrix, _)) => drop(element.take_if(|low| low.1 == matrix)),
+            Op::Matrix(MatrixOp::Get(matrix, _)) => drop(elements.remove(&matrix)),
             Op::Pipeline(ref op) if matches!(op.step, Step::GetAccumulator(_)) => {}
             Op::Get(_) | Op::Set(..) | Op::Load(_) => {}
             ref op if op.is_pure() && !matches!(op, Op::Matrix(_)) => {}
-            _ => element = None,
+            _ => elements.clear(),
         }
     }
     found
