@@ -33,13 +33,16 @@
 //! ```
 
 mod elements;
+mod reduce;
 
 pub(crate) use elements::Probes;
+pub use reduce::*;
 
 use crate::intrinsic;
 use crate::prelude::*;
 use crate::primitive::elem_among;
 use crate::slice::{RawSlice, check};
+use crate::target::{capabilities, elem_of};
 use crate::trace::{Action, Scope, Traced, Walk};
 use cubecl_ir::{BinaryOp, CompareOp, MatrixAccess, MatrixId, MatrixOp, Op, Space, Value};
 pub use cubecl_ir::{MatrixIdent, MatrixLayout};
@@ -184,6 +187,54 @@ pub fn cast<C: Numeric, O: Numeric>(matrix: &Matrix<C>) -> Matrix<O> {
             expect(matrix.id, MatrixIdent::Accumulator, "a matrix that is cast", scope)?.shape;
         let shape = shape.map(|len| len as usize);
         let to = MatrixExpand::<O>::declare(MatrixIdent::Accumulator, shape, matrix.layout, scope);
+        push(MatrixOp::Cast { from: matrix.id, to: to.id }, scope);
+        to
+    })
+}
+
+/// An accumulator of floats as the operand `A` or `B` of a product of the same `[m, n, k]`, with each
+/// converted to `O`. `A` needs `n == k`, and `B` needs `m == k`.
+///
+/// The device must have [`matrix_conversions`](crate::Capabilities::matrix_conversions).
+#[cube]
+#[track_caller]
+pub fn to_operand<C: Numeric, O: Numeric>(
+    matrix: &Matrix<C>,
+    #[comptime] ident: MatrixIdent,
+) -> Matrix<O> {
+    let (device, elem) = (capabilities(), elem_of::<O>());
+    if comptime!(device.has_type(elem.storage())) {
+        return convert::<C, O>(matrix, ident);
+    }
+    // A driver may truncate to a type that only matrices have, so it is given nothing to round.
+    let mut rounded = matrix.clone();
+    for index in 0..rounded.len() {
+        rounded.set(index, C::cast_from(O::cast_from(matrix.get(index))));
+    }
+    convert::<C, O>(&rounded, ident)
+}
+
+#[cube]
+#[track_caller]
+fn convert<C: Numeric, O: Numeric>(
+    matrix: &Matrix<C>,
+    #[comptime] ident: MatrixIdent,
+) -> Matrix<O> {
+    intrinsic!(|scope| {
+        let (from, to) = (scope.elem::<C>(), scope.elem::<O>());
+        let shape @ [m, n, k] =
+            expect(matrix.id, MatrixIdent::Accumulator, "a matrix that is converted", scope)?.shape;
+        if !from.is_float() || !to.is_float() {
+            scope.error(format_args!("`cmma::to_operand` converts floats, and not {from} to {to}"));
+            return None;
+        } else if !(ident == MatrixIdent::A && n == k || ident == MatrixIdent::B && m == k) {
+            scope.error(format_args!(
+                "a {m}x{n} accumulator cannot be the operand `{ident:?}` of a {m}x{n}x{k} product"
+            ));
+            return None;
+        }
+        let shape = shape.map(|len| len as usize);
+        let to = MatrixExpand::<O>::declare(ident, shape, matrix.layout, scope);
         push(MatrixOp::Cast { from: matrix.id, to: to.id }, scope);
         to
     })

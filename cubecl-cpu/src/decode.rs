@@ -298,6 +298,10 @@ impl Decoder<'_> {
                 MatrixStep::Store(matrix, self.tile(access, Touch::Store, location)?)
             }
             MatrixOp::Cast { from, to } => MatrixStep::Cast { from, to },
+            MatrixOp::ReduceRows { how, from, to } => {
+                MatrixStep::ReduceRows { combine: combiner(how), from, to }
+            }
+            MatrixOp::Positions { to, rows } => MatrixStep::Positions { to, rows },
             MatrixOp::MulAdd { a, b, c, d } => MatrixStep::MulAdd { a, b, c, d },
         })
     }

@@ -7,7 +7,7 @@ use crate::memory::{self, POISON};
 use crate::plane::planes;
 use crate::program::{ElementStep, MatrixStep, Program, Tile};
 use crate::registers::Reg;
-use cubecl_ir::{Const, Elem, Location, MatrixId};
+use cubecl_ir::{BinaryOp, Const, Elem, Location, MatrixId, eval};
 use half::{bf16, f16};
 use std::ops::Range;
 
@@ -66,6 +66,25 @@ impl<'a> Matrices<'a> {
                 _ => Const::from_bits(elem, exact as i64 as u64).to_float(),
             };
         }
+    }
+
+    fn reduce_rows(&mut self, combine: BinaryOp, from: MatrixId, to: MatrixId, plane: u32) {
+        let (elem, columns) = (self.elem(from), self.program.matrices[from.index()].shape[1]);
+        self.copy_to_scratch(from, plane);
+        for row in self.scratch.chunks_exact_mut(columns as usize) {
+            let numbers = row.iter().map(|&value| Const::from_float(elem, value));
+            let result = numbers.reduce(|a, b| eval::binary(combine, a, b));
+            row.fill(result.map_or(0.0, Const::to_float));
+        }
+        self.assign_scratch(to, plane);
+    }
+
+    fn number(&mut self, id: MatrixId, rows: bool, plane: u32) {
+        let (height, width) = self.program.matrices[id.index()].rows_and_columns();
+        let numbers = (0..height * width).map(|at| if rows { at / width } else { at % width });
+        self.scratch.clear();
+        self.scratch.extend(numbers.map(f64::from));
+        self.assign_scratch(id, plane);
     }
 
     fn add_product_to_scratch(&mut self, a: MatrixId, b: MatrixId, plane: u32) {
@@ -136,6 +155,8 @@ impl MatrixStep {
             Self::Own(id, ElementStep::Set { .. })
             | Self::Fill(id, _)
             | Self::Load(id, _)
+            | Self::ReduceRows { to: id, .. }
+            | Self::Positions { to: id, .. }
             | Self::Cast { to: id, .. } => Some(id),
             _ => None,
         }
@@ -174,6 +195,10 @@ impl Machine<'_> {
                     self.matrices.copy_to_scratch(from, plane);
                     self.matrices.assign_scratch(to, plane);
                 }
+                MatrixStep::ReduceRows { combine, from, to } => {
+                    self.matrices.reduce_rows(combine, from, to, plane);
+                }
+                MatrixStep::Positions { to, rows } => self.matrices.number(to, rows, plane),
                 MatrixStep::MulAdd { a, b, c, d } => {
                     self.matrices.copy_to_scratch(c, plane);
                     self.matrices.add_product_to_scratch(a, b, plane);

@@ -85,6 +85,9 @@ impl Options {
         capabilities.any_float_accumulator = true;
         capabilities.fragment_layouts =
             self.matrices.iter().all(|product| is_documented(product.shape, width));
+        capabilities.matrix_conversions = true;
+        capabilities.matrix_reductions = true;
+        capabilities.matrix_positions = true;
         capabilities.async_copies = true;
         capabilities.swizzles = true;
         capabilities.barriers = true;

@@ -158,6 +158,8 @@ pub(crate) enum MatrixStep {
     Load(MatrixId, Tile),
     Store(MatrixId, Tile),
     Cast { from: MatrixId, to: MatrixId },
+    ReduceRows { combine: BinaryOp, from: MatrixId, to: MatrixId },
+    Positions { to: MatrixId, rows: bool },
     MulAdd { a: MatrixId, b: MatrixId, c: MatrixId, d: MatrixId },
     Own(MatrixId, ElementStep),
 }

@@ -29,6 +29,13 @@ pub struct Capabilities {
     /// Whether each unit holds the elements of a matrix that `mma.sync` gives it. Elsewhere a kernel
     /// learns which it has as it runs.
     pub fragment_layouts: bool,
+    /// Whether an accumulator can be converted to an operand, without passing through memory.
+    pub matrix_conversions: bool,
+    /// Whether an accumulator's rows can be reduced, without passing through memory.
+    pub matrix_reductions: bool,
+    /// Whether the device tells a running kernel each element's row and column. Otherwise, and without
+    /// `fragment_layouts`, the kernel loads them from shared memory.
+    pub matrix_positions: bool,
     /// Whether a copy to shared memory runs beside its unit. Elsewhere it is emulated.
     pub async_copies: bool,
     /// Whether shared memory can be swizzled. Elsewhere a swizzle is ignored.
@@ -197,6 +204,9 @@ impl Default for Capabilities {
             matrices: Vec::new(),
             any_float_accumulator: false,
             fragment_layouts: false,
+            matrix_conversions: false,
+            matrix_reductions: false,
+            matrix_positions: false,
             async_copies: false,
             swizzles: false,
             barriers: false,
@@ -245,6 +255,9 @@ impl Capabilities {
         "planes",
         "matrices",
         "fragment-layouts",
+        "matrix-conversions",
+        "matrix-reductions",
+        "matrix-positions",
         "async-copies",
         "swizzles",
         "barriers",
@@ -279,6 +292,9 @@ impl Capabilities {
             "planes" => (self.planes, self.matrices, self.warpgroups) = (None, Vec::new(), false),
             "matrices" => (self.matrices, self.warpgroups) = (Vec::new(), false),
             "fragment-layouts" => (self.fragment_layouts, self.warpgroups) = (false, false),
+            "matrix-conversions" => self.matrix_conversions = false,
+            "matrix-reductions" => self.matrix_reductions = false,
+            "matrix-positions" => self.matrix_positions = false,
             "async-copies" => self.async_copies = false,
             "swizzles" => (self.swizzles, self.warpgroups) = (false, false),
             "barriers" => (self.barriers, self.tensor_maps) = (false, false),

@@ -80,7 +80,9 @@ impl<'a> Dependence<'a> {
             Op::Atomic(_, at) => {
                 edges.extend([reads(memory(at.memory)), writes(memory(at.memory))])
             }
-            Op::Matrix(MatrixOp::Fill(id, _) | MatrixOp::Set(id, ..)) => {
+            Op::Matrix(
+                MatrixOp::Fill(id, _) | MatrixOp::Set(id, ..) | MatrixOp::Positions { to: id, .. },
+            ) => {
                 edges.push(writes(matrix(id)));
             }
             Op::Matrix(MatrixOp::Get(id, _)) => edges.push(reads(matrix(id))),
@@ -90,7 +92,11 @@ impl<'a> Dependence<'a> {
             Op::Matrix(MatrixOp::Store(id, at)) => {
                 edges.extend([reads(matrix(id)), writes(memory(at.memory))]);
             }
-            Op::Matrix(MatrixOp::Cast { from, to } | MatrixOp::Copy { from, to }) => {
+            Op::Matrix(
+                MatrixOp::Cast { from, to }
+                | MatrixOp::Copy { from, to }
+                | MatrixOp::ReduceRows { from, to, .. },
+            ) => {
                 edges.extend([reads(matrix(from)), writes(matrix(to))]);
             }
             Op::Matrix(MatrixOp::MulAdd { a, b, c, d }) => {

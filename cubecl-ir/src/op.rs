@@ -333,13 +333,22 @@ pub enum MatrixOp {
     Load(MatrixId, MatrixAccess),
     /// Writes an accumulator to memory.
     Store(MatrixId, MatrixAccess),
-    /// Converts each element between accumulators of one shape, both floats or of one type.
+    /// Converts each element of an accumulator, to a matrix of the same shape, rows and columns. Both
+    /// are floats, or of one type. An operand needs [`matrix_conversions`](crate::Capabilities::matrix_conversions).
     Cast {
         /// The source.
         from: MatrixId,
         /// The destination.
         to: MatrixId,
     },
+    /// Gives each element the reduction of its row in an accumulator of the same type and shape, in
+    /// any order. It needs [`matrix_reductions`](crate::Capabilities::matrix_reductions).
+    #[allow(missing_docs)]
+    ReduceRows { how: Reduction, from: MatrixId, to: MatrixId },
+    /// Sets each element to the number of its row, or else of its column. It needs
+    /// [`matrix_positions`](crate::Capabilities::matrix_positions).
+    #[allow(missing_docs)]
+    Positions { to: MatrixId, rows: bool },
     /// Copies between matrices of one role, type and shape.
     Copy {
         /// The source.
@@ -418,6 +427,7 @@ macro_rules! each_operand {
             | Op::Barrier(_)
             | Op::Matrix(MatrixOp::Cast { .. } | MatrixOp::MulAdd { .. })
             | Op::Matrix(MatrixOp::Copy { .. } | MatrixOp::Len(_))
+            | Op::Matrix(MatrixOp::ReduceRows { .. } | MatrixOp::Positions { .. })
             | Op::Loop(..)
             | Op::Block(..)
             | Op::Break(_) => {}

@@ -53,6 +53,8 @@ impl MatrixOp {
             Self::Fill(matrix, _) | Self::Load(matrix, _) | Self::Store(matrix, _) => vec![matrix],
             Self::Len(matrix) | Self::Get(matrix, _) | Self::Set(matrix, ..) => vec![matrix],
             Self::Cast { from, to } | Self::Copy { from, to } => vec![from, to],
+            Self::ReduceRows { from, to, .. } => vec![from, to],
+            Self::Positions { to, .. } => vec![to],
             Self::MulAdd { a, b, c, d } => vec![a, b, c, d],
         }
     }

@@ -1,4 +1,5 @@
-//! Translates a kernel in legal form to SPIR-V 1.5. It needs no device.
+//! Translates a kernel in legal form to SPIR-V 1.5, or 1.6 if it uses `SPV_NV_cooperative_matrix2`.
+//! It needs no device.
 //!
 //! Buffer `n` is storage buffer `n` of descriptor set 0. The parameter words are push constants
 //! or, if they do not fit, one more storage buffer after the others. The address of each buffer that
@@ -6,6 +7,7 @@
 
 mod arithmetic;
 mod matrix;
+mod matrix2;
 mod memory;
 mod plane;
 mod position;

@@ -10,7 +10,8 @@ const PUSH_WORDS: u32 = 32;
 ///
 /// The default capabilities suit every Vulkan 1.2 device. The code sets no float controls, so a
 /// driver may flush denormals, and assume that there are no NaNs or infinities. Nor does it ask
-/// for a reconvergence mode, since each needs an extension.
+/// for a reconvergence mode, since each needs an extension. A kernel that uses `matrix_conversions`,
+/// `matrix_reductions` or `matrix_positions` is SPIR-V 1.6, and needs `VK_NV_cooperative_matrix2`.
 pub fn export(
     capabilities: &Capabilities,
     work: impl FnOnce(&Client) -> Result<(), Error>,

@@ -11,6 +11,7 @@ mod executable;
 mod features;
 mod fma;
 mod interop;
+mod matrix2;
 mod pipeline;
 mod profile;
 mod queue;

@@ -10,17 +10,23 @@ use cubecl_core::{Capabilities, Elem};
 impl MmaLayout {
     /// The layout in which this tile's rows are cheapest to reduce and to scale, as a softmax does.
     ///
-    /// That is this one, unless the `device` hides which units hold a fragment's elements. Then each plane
-    /// keeps its rows, and each of its units takes a part of one.
+    /// That is this one, unless the `device` hides which units hold a fragment's elements, and cannot reduce
+    /// and convert fragments itself. Then each plane keeps its rows, and each of its units takes a part of one.
     pub fn for_row_operations(&self, device: &Capabilities) -> Self {
         let ([m, n, _], rows) = (self.shape, self.rows_of_plane(device).unwrap_or(0));
         let (team, own) = ((self.team / rows.max(1)).max(1), (rows / self.team).max(1));
         let is_opaque = self.kind == MmaKind::Cmma && !device.fragment_layouts;
-        if !is_opaque || !rows.is_power_of_two() || !n.is_multiple_of(team) {
+        let has_operations = device.matrix_reductions && self.converts(device);
+        if !is_opaque || has_operations || !rows.is_power_of_two() || !n.is_multiple_of(team) {
             return *self;
         }
         let (workers, fragment) = ([m / own, 1], [own, n / team, 1]);
         Self { kind: MmaKind::Plane, team, workers, fragment, ..*self }.reading(1, (1, 1), 8)
+    }
+
+    /// Whether the `device` can make each of the accumulator's fragments one of a left operand.
+    pub(crate) fn converts(&self, device: &Capabilities) -> bool {
+        device.matrix_conversions && self.fragment[1] == self.fragment[2]
     }
 
     /// How many whole rows each plane holds, if planes divide the rows in order.

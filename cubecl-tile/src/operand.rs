@@ -8,7 +8,7 @@ use crate::{
 };
 use cubecl_core::cmma::{Matrix, MatrixIdent, MatrixLayout};
 use cubecl_core::prelude::*;
-use cubecl_core::target::{cube_units, elem_of, require};
+use cubecl_core::target::{capabilities, cube_units, elem_of, require};
 
 /// A product's `m×k` left operand, such as attention's queries or its weights.
 ///
@@ -86,6 +86,7 @@ impl<A: Numeric> Accumulator<A> {
     /// The elements as `E`, to be the left operand of a product of [`MmaLayout::followed_by`].
     ///
     /// A 16-bit operand of `mma.sync` lies just as its accumulator does, so no element leaves its unit.
+    /// With [`matrix_conversions`](cubecl_core::Capabilities::matrix_conversions), none leaves its plane.
     #[track_caller]
     pub fn to_operand<E: Numeric>(&self) -> LeftOperand<E> {
         self.to_operand_for::<E>(comptime!(self.layout))
@@ -101,14 +102,25 @@ impl<A: Numeric> Accumulator<A> {
             shape: [own.shape[0], product.shape[1], own.shape[1]],
             ..product
         });
-        let is_opaque = is_opaque(own);
+        let (is_opaque, device) = (is_opaque(own), capabilities());
         let lies_alike = comptime!(
             own.uses_tensor_cores() && !is_opaque && own.fragment == [16; 3] && elem.size() == 2
         );
-        let in_registers =
-            comptime!(lies_alike && own.workers[1] == 1 && own.holds_rows_as(&product));
+        let converts = comptime!(
+            is_opaque && own.converts(&device) && own.accumulator.is_float() && elem.is_float()
+        );
+        let in_registers = comptime!(
+            (lies_alike || converts) && own.workers[1] == 1 && own.holds_rows_as(&product)
+        );
         let mut operand = LeftOperand::<E>::empty(layout, in_registers);
-        if in_registers {
+        if in_registers && converts {
+            #[unroll]
+            for nth in 0..rows * columns {
+                let fragment = &self.matrices[(nth % rows * columns + nth / rows) as usize];
+                operand.fragments[nth as usize] =
+                    cmma::to_operand::<A, E>(fragment, MatrixIdent::A);
+            }
+        } else if in_registers {
             each_element::<A>(own, columns, |element| {
                 let fragment =
                     &mut operand.fragments[(element.column * rows + element.row) as usize];

@@ -98,7 +98,13 @@ impl<A: Numeric> RowVector<A> {
         if device.traps && layout.team > 1 {
             assert!(plane_sum(1u32) == PLANE_DIM, "only part of a plane reduces its rows");
         }
-        if is_opaque {
+        if is_opaque && layout.workers[1] == 1 && cmma::can_reduce::<A>(&f) {
+            #[unroll]
+            for nth in 0..self.matrices.len() {
+                self.matrices[nth] = cmma::reduce_rows(&self.matrices[nth], &f);
+            }
+            return;
+        } else if is_opaque {
             return self.reduce_fragments(&f);
         }
         #[unroll]

@@ -1,8 +1,8 @@
 //! The elements of a matrix that one unit holds.
 //!
 //! `mma.sync` documents which those are. Vulkan says only how many, and only to the running kernel.
-//! There, a matrix that is loaded from a table of `0, 1, 2, ..` with a stride of 0 holds each element's
-//! own row, or its own column.
+//! There, a matrix holds each element's own row, and another its column. A device with `matrix_positions`
+//! fills those itself. Elsewhere they are loaded from a table of `0, 1, 2, ..` with a stride of 0.
 
 use super::{Matrix, MatrixExpand, MatrixIdent, push};
 use crate::intrinsic;
@@ -132,15 +132,21 @@ fn probed_position(id: MatrixId, index: Value, scope: &Scope) -> [Value; 2] {
     let ((rows, columns), elem) = (matrix.rows_and_columns(), matrix.elem.storage());
     let len = rows.max(columns).min(256);
     let mut probes = scope.probes.borrow_mut();
-    let memory = *(probes.tables.entry((elem, len)))
-        .or_insert_with(|| scope.at_entry(|b| counting_table(elem, len, b)));
+    let table = (!scope.device.matrix_positions || elem == Elem::BF16).then(|| {
+        *(probes.tables.entry((elem, len)))
+            .or_insert_with(|| scope.at_entry(|b| counting_table(elem, len, b)))
+    });
     // With no stride, a load repeats the table down each column, or along each row.
     let load = |col_major| {
         scope.at_entry(|b| {
             let probe = b.kernel.new_matrix(matrix.ident, matrix.elem, matrix.shape);
             let (offset, stride) = (b.int(b.kernel.index, 0), b.constant(0_u32));
-            let access = MatrixAccess { memory, offset, stride, col_major };
-            b.push(Op::Matrix(MatrixOp::Load(probe, access)));
+            b.push(Op::Matrix(match table {
+                Some(memory) => {
+                    MatrixOp::Load(probe, MatrixAccess { memory, offset, stride, col_major })
+                }
+                None => MatrixOp::Positions { to: probe, rows: col_major },
+            }));
             probe
         })
     };

@@ -222,6 +222,9 @@ impl Generator<'_> {
             MatrixOp::Load(x, at) => (self.load_matrix(x, at)?, vec![x], self.location(at)),
             MatrixOp::Store(x, at) => (self.store_matrix(x, at)?, vec![x], self.location(at)),
             MatrixOp::Cast { from, to } => (self.cast_matrix(from, to)?, vec![to, from], vec![]),
+            MatrixOp::ReduceRows { .. } | MatrixOp::Positions { .. } => {
+                return unsupported(format_args!("{op:?}"));
+            }
             MatrixOp::MulAdd { a, b, c, d } => (self.mul_add(a, d)?, vec![d, a, b, c], vec![]),
         };
         let arguments = list(matrices.into_iter().map(|id| self.registers(id)).chain(scalars));

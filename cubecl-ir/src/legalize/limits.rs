@@ -120,6 +120,15 @@ pub(super) fn check_operations(kernel: &Kernel, device: &Capabilities) -> Verdic
             }
             Op::Matrix(op) => {
                 check_matrices(kernel, op, device)?;
+                let (offered, name) = match op {
+                    MatrixOp::Cast { to, .. } if kernel[to].ident != MatrixIdent::Accumulator => {
+                        (device.matrix_conversions, "conversions")
+                    }
+                    MatrixOp::ReduceRows { .. } => (device.matrix_reductions, "reductions"),
+                    MatrixOp::Positions { .. } => (device.matrix_positions, "positions"),
+                    _ => (true, ""),
+                };
+                need!(offered, "the device has no `matrix_{name}` (used at {at})");
                 let shared = inst.op.memory().is_some_and(|id| needs_plain_bits[id.index()]);
                 need!(!shared, "a matrix's memory also has emulated float atomics (used at {at})");
             }

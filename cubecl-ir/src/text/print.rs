@@ -1,6 +1,6 @@
 //! Writes the text form.
 
-use super::names::{function_name, step_name};
+use super::names::{function_name, method_name, step_name};
 use crate::walk::contains;
 use crate::*;
 use std::fmt::{self, Formatter};
@@ -197,6 +197,11 @@ impl Kernel {
             MatrixOp::Store(matrix, at) => format!("{} = {}", place(at), name(matrix)),
             MatrixOp::Cast { from, to } => format!("{} = cast({})", name(to), name(from)),
             MatrixOp::Copy { from, to } => format!("{} = copy({})", name(to), name(from)),
+            MatrixOp::ReduceRows { how, from, to } => {
+                format!("{} = reduce_rows {}({})", name(to), method_name(how), name(from))
+            }
+            MatrixOp::Positions { to, rows: true } => format!("{} = row_numbers", name(to)),
+            MatrixOp::Positions { to, rows: false } => format!("{} = column_numbers", name(to)),
             MatrixOp::Len(matrix) => format!("{}.len()", name(matrix)),
             MatrixOp::Get(matrix, _) => format!("{}.get({operands})", name(matrix)),
             MatrixOp::Set(matrix, ..) => format!("{}.set({operands})", name(matrix)),

@@ -225,10 +225,18 @@ impl Typer<'_> {
                 stores(id, self.memory(at.memory, written, false)?)
             }
             MatrixOp::Cast { from, to } => {
-                roles(&[(from, Accumulator), (to, Accumulator)])?;
+                roles(&[(from, Accumulator), (to, kernel[to].ident)])?;
+                let sides = [from, to].map(|id| kernel[id].rows_and_columns());
+                require(sides[0] == sides[1], "the shapes differ")?;
                 let (from, to) = (kernel[from].elem, kernel[to].elem);
                 require(from == to || from.is_float() && to.is_float(), WRONG_OPERAND)
             }
+            MatrixOp::ReduceRows { from, to, .. } => {
+                roles(&[(from, Accumulator), (to, Accumulator)])?;
+                require(kernel[from].elem == kernel[to].elem, WRONG_OPERAND)
+            }
+            // A `bf16` may be emulated, and then has no conversion from an integer.
+            MatrixOp::Positions { to, .. } => require(kernel[to].elem != Elem::BF16, WRONG_OPERAND),
             MatrixOp::MulAdd { a, b, c, d } => {
                 roles(&[(a, A), (b, B), (c, Accumulator), (d, Accumulator)])?;
                 let paired = kernel[a].elem == kernel[b].elem && kernel[c].elem == kernel[d].elem;

@@ -5,6 +5,7 @@ use super::Generator;
 use super::arithmetic::convert;
 use super::memory::Array;
 use super::text::emit;
+use super::{Emitted, unsupported};
 use cubecl_ir::{Elem, Kernel, MatrixAccess, MatrixId, MatrixOp, Space, Value};
 
 impl Generator<'_> {
@@ -28,7 +29,7 @@ impl Generator<'_> {
         })
     }
 
-    pub(super) fn matrix(&mut self, op: MatrixOp, result: Value, mask: &str) {
+    pub(super) fn matrix(&mut self, op: MatrixOp, result: Value, mask: &str) -> Emitted {
         match op {
             MatrixOp::Fill(id, value) => self.assign(id, &self.vector(value), mask),
             MatrixOp::Cast { from, to } | MatrixOp::Copy { from, to } => {
@@ -49,8 +50,12 @@ impl Generator<'_> {
             MatrixOp::Store(id, at) => {
                 self.transfer(id, at, mask, |own, stored| format!("{stored} = {own};"))
             }
+            MatrixOp::ReduceRows { .. } | MatrixOp::Positions { .. } => {
+                return unsupported(format_args!("{op:?}"));
+            }
             MatrixOp::MulAdd { a, b, c, d } => self.multiply([a, b, c, d]),
         }
+        Ok(())
     }
 
     /// Sets each vector, whose first element is `at`.

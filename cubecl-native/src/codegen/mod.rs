@@ -163,7 +163,7 @@ impl<'k> Generator<'k> {
             Op::Store(access, ref values) => self.store(access, values, mask),
             Op::Atomic(op, access) => self.atomic(op, access, inst.results, mask)?,
             Op::Plane(op) => self.plane(op, inst.results, mask)?,
-            Op::Matrix(op) => self.matrix(op, result, mask),
+            Op::Matrix(op) => self.matrix(op, result, mask)?,
             Op::Barrier(barrier) => self.barrier(barrier),
             Op::Assert(holds, site, bounds) => self.assert(holds, site, bounds, mask),
             _ => self.arithmetic(&inst.op, result)?,

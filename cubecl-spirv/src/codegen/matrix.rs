@@ -37,6 +37,11 @@ impl Generator<'_> {
             MatrixOp::Len(_) | MatrixOp::Get(..) => {
                 return Err(Refusal::of(format_args!("{op:?} with no result")));
             }
+            MatrixOp::Cast { from, to } if self.kernel[to].ident != MatrixIdent::Accumulator => {
+                self.convert_to_operand(from, to)?
+            }
+            MatrixOp::ReduceRows { how, from, to } => self.reduce_rows(how, from, to)?,
+            MatrixOp::Positions { to, rows } => self.positions(to, rows)?,
             MatrixOp::Cast { from, to } | MatrixOp::Copy { from, to } => {
                 let same = self.kernel[from].elem == self.kernel[to].elem;
                 (to, if same { Spv::CopyObject } else { Spv::FConvert }, ids([self.read(from)?]))
@@ -116,7 +121,7 @@ impl Generator<'_> {
     }
 
     /// A matrix's type, and its variable.
-    fn matrix_variable(&mut self, id: MatrixId) -> Result<(Word, Word), Refusal> {
+    pub(super) fn matrix_variable(&mut self, id: MatrixId) -> Result<(Word, Word), Refusal> {
         let matrix = &self.kernel[id];
         let (rows, columns) = matrix.rows_and_columns();
         let role = match matrix.ident {
@@ -137,7 +142,7 @@ impl Generator<'_> {
         Ok((ty, *variable))
     }
 
-    fn read(&mut self, matrix: MatrixId) -> Result<Word, Refusal> {
+    pub(super) fn read(&mut self, matrix: MatrixId) -> Result<Word, Refusal> {
         let (ty, variable) = self.matrix_variable(matrix)?;
         Ok(self.out.value(Spv::Load, ty, ids([variable])))
     }

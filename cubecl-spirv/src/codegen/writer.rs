@@ -20,12 +20,20 @@ pub(crate) struct Writer {
     scalars: HashMap<Elem, Word>,
     builtins: HashMap<spirv::BuiltIn, Word>,
     capabilities: Vec<Capability>,
+    functions: HashMap<String, Word>,
     glsl: Option<Word>,
     globals: Vec<Word>,
     locals: Vec<Instruction>,
     finished_blocks: Vec<dr::Block>,
     block: dr::Block,
 }
+
+/// Those of `SPV_NV_cooperative_matrix2`.
+const MATRIX2: [Capability; 3] = [
+    Capability::CooperativeMatrixConversionsNV,
+    Capability::CooperativeMatrixReductionsNV,
+    Capability::CooperativeMatrixPerElementOperationsNV,
+];
 
 fn new_block(label: Word) -> dr::Block {
     let label = Some(Instruction::new(Spv::Label, None, Some(label), vec![]));
@@ -44,6 +52,7 @@ impl Writer {
             scalars: HashMap::new(),
             builtins: HashMap::new(),
             capabilities: vec![Capability::Shader],
+            functions: HashMap::new(),
             glsl: None,
             globals: Vec::new(),
             locals: Vec::new(),
@@ -61,6 +70,10 @@ impl Writer {
                 true => spirv::AddressingModel::PhysicalStorageBuffer64,
                 false => spirv::AddressingModel::Logical,
             };
+        if MATRIX2.iter().any(|capability| self.capabilities.contains(capability)) {
+            builder.set_version(1, 6);
+            builder.extension("SPV_NV_cooperative_matrix2");
+        }
         for capability in self.capabilities {
             builder.capability(capability);
             match capability {
@@ -85,6 +98,37 @@ impl Writer {
             blocks,
         });
         builder.module().assemble()
+    }
+
+    /// The one function of this `name`, which is a single block. `body` makes its result from its
+    /// parameters.
+    pub(crate) fn function<const N: usize>(
+        &mut self,
+        name: String,
+        (parameters, result): ([Word; N], Word),
+        body: impl FnOnce(&mut Self, [Word; N]) -> Word,
+    ) -> Word {
+        if let Some(&id) = self.functions.get(&name) {
+            return id;
+        }
+        let types = ids([result].into_iter().chain(parameters));
+        let signature = self.declare(Spv::TypeFunction, None, types);
+        let (id, label, arguments) = (self.id(), self.id(), parameters.map(|_| self.id()));
+        let caller = std::mem::replace(&mut self.block, new_block(label));
+        let value = body(self, arguments);
+        self.effect(Spv::ReturnValue, ids([value]));
+        let operands = vec![spirv::FunctionControl::NONE.into(), Operand::IdRef(signature)];
+        let parameter =
+            |(ty, id)| Instruction::new(Spv::FunctionParameter, Some(ty), Some(id), vec![]);
+        self.builder.module_mut().functions.push(dr::Function {
+            def: Some(Instruction::new(Spv::Function, Some(result), Some(id), operands)),
+            end: Some(Instruction::new(Spv::FunctionEnd, None, None, vec![])),
+            parameters: parameters.into_iter().zip(arguments).map(parameter).collect(),
+            blocks: vec![std::mem::replace(&mut self.block, caller)],
+        });
+        self.name(id, &name);
+        self.functions.insert(name, id);
+        id
     }
 
     pub(crate) fn id(&mut self) -> Word {

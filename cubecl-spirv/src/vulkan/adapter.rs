@@ -20,6 +20,8 @@ pub(crate) struct Adapter {
     pub entry: ash::Entry,
     pub instance: ash::Instance,
     pub physical: vk::PhysicalDevice,
+    /// The newest Vulkan that the device has.
+    pub version: u32,
     pub extensions: Vec<vk::ExtensionProperties>,
     pub queue_family: u32,
     /// The valid bits of the queue's timestamps: zero if it has none.
@@ -73,8 +75,9 @@ fn create_instance(entry: &ash::Entry) -> Result<ash::Instance, vk::Result> {
     if version < Some(vk::API_VERSION_1_1) {
         return Err(vk::Result::ERROR_INCOMPATIBLE_DRIVER);
     }
+    // This is the newest that is used, and older devices are still listed.
     let application =
-        vk::ApplicationInfo::default().engine_name(c"cubecl").api_version(vk::API_VERSION_1_2);
+        vk::ApplicationInfo::default().engine_name(c"cubecl").api_version(vk::API_VERSION_1_3);
     let mut info = vk::InstanceCreateInfo::default().application_info(&application);
     // Drivers layered on another API, such as MoltenVK, are listed only on request.
     let portability = [ash::khr::portability_enumeration::NAME.as_ptr()];
@@ -143,6 +146,7 @@ pub(crate) fn describe(
         entry: entry.clone(),
         instance: instance.clone(),
         physical,
+        version: properties.api_version,
         extensions,
         queue_family,
         timestamp_bits: families[queue_family as usize].timestamp_valid_bits,

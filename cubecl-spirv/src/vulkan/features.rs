@@ -1,7 +1,7 @@
 //! The features and extensions that kernels can use: asked of a device, then enabled on it.
 
 use super::adapter::offers;
-use super::{Adapter, bfloat16, failed, fma};
+use super::{Adapter, bfloat16, failed, fma, matrix2};
 use ash::vk::TaggedStructure;
 use ash::{ext, khr, vk};
 use cubecl_runtime::Error;
@@ -17,6 +17,7 @@ pub(crate) struct Features {
     pub v12: vk::PhysicalDeviceVulkan12Features<'static>,
     pub size_control: vk::PhysicalDeviceSubgroupSizeControlFeatures<'static>,
     pub matrix: vk::PhysicalDeviceCooperativeMatrixFeaturesKHR<'static>,
+    pub matrix2: matrix2::Features,
     pub bfloat16: bfloat16::Features,
     pub fma: fma::Features,
     pub atomic_float: vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT<'static>,
@@ -34,9 +35,10 @@ macro_rules! keep {
 }
 
 /// The extensions that kernels can use.
-const EXTENSIONS: [&CStr; 9] = [
+const EXTENSIONS: [&CStr; 10] = [
     ext::subgroup_size_control::NAME,
     khr::cooperative_matrix::NAME,
+    matrix2::NAME,
     bfloat16::NAME,
     fma::NAME,
     ext::shader_atomic_float::NAME,
@@ -51,6 +53,9 @@ impl Features {
     /// Those that a device offers.
     pub(crate) fn query(adapter: &Adapter) -> Self {
         let offered = EXTENSIONS.into_iter().filter(|name| offers(&adapter.extensions, name));
+        // Its instructions need SPIR-V 1.6.
+        let offered =
+            offered.filter(|&name| name != matrix2::NAME || adapter.version >= vk::API_VERSION_1_3);
         let mut all = Self { extensions: offered.collect(), ..Self::default() };
         let mut chain = all.chain();
         // SAFETY: the chain holds only structures that the device knows.
@@ -136,6 +141,7 @@ impl Features {
             keep! { all => kept;
                 v12: vulkan_memory_model, vulkan_memory_model_device_scope;
                 matrix: cooperative_matrix;
+                matrix2: reductions, conversions, per_element_operations;
                 bfloat16: scalar_type, cooperative_matrix;
             }
         }
@@ -154,6 +160,9 @@ impl Features {
         }
         if has(khr::cooperative_matrix::NAME) {
             chain = chain.push_next(&mut self.matrix);
+        }
+        if has(matrix2::NAME) {
+            chain = chain.push_next(&mut self.matrix2);
         }
         if has(bfloat16::NAME) {
             chain = chain.push_next(&mut self.bfloat16);

@@ -14,7 +14,8 @@ use cubecl_runtime::{Buffer, Client, Error, Storable};
 ///
 /// Kernels use the features that `info` enables, among which must be Vulkan 1.2's
 /// `timelineSemaphore`. Those of 1.1 and 1.2 count only in `vk::PhysicalDeviceVulkan11Features` and
-/// `vk::PhysicalDeviceVulkan12Features`. The client's commands come after all that the program has
+/// `vk::PhysicalDeviceVulkan12Features`, and those of `VK_NV_cooperative_matrix2` do not count, since
+/// they need an instance of 1.3. The client's commands come after all that the program has
 /// submitted, and before all that it submits after a [`Client::flush`], with barriers on both sides.
 ///
 /// # Safety

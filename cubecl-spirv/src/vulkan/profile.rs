@@ -137,6 +137,9 @@ impl Profile {
                     capabilities.matrices.push(shape);
                 }
             }
+            capabilities.matrix_conversions = features.matrix2.conversions == vk::TRUE;
+            capabilities.matrix_reductions = features.matrix2.reductions == vk::TRUE;
+            capabilities.matrix_positions = features.matrix2.per_element_operations == vk::TRUE;
         }
 
         capabilities.max_shared_bytes = limits.max_compute_shared_memory_size;

@@ -26,9 +26,12 @@ pub fn cubins(folder: &Path, chip: &str) -> Result<String> {
 pub fn spirv(dumps: &Path, programs: &Environment, log: &mut Log) -> Result<String> {
     let mut seen = HashSet::new();
     for module in entries(dumps).iter().flat_map(|folder| files(folder, "spv")) {
-        if seen.insert(fs::read(&module)?) {
+        let bytes = fs::read(&module)?;
+        // This is the header's minor version, and SPIR-V 1.6 came with Vulkan 1.3.
+        let environment = if bytes.get(5) == Some(&6) { "vulkan1.3" } else { "vulkan1.2" };
+        if seen.insert(bytes) {
             let mut validate = programs.command("spirv-val");
-            validate.args(["--target-env", "vulkan1.2"]).arg(&module);
+            validate.args(["--target-env", environment]).arg(&module);
             log.run(validate).with_context(|| module.display().to_string())?;
         }
     }

@@ -170,6 +170,15 @@ impl Parser {
             MatrixOp::Cast { from: source(line)?, to }
         } else if line.eat("copy") {
             MatrixOp::Copy { from: source(line)?, to }
+        } else if line.eat("reduce_rows") {
+            let how = line.read("a reduction", |name| {
+                Reduction::ALL.iter().copied().find(|&how| names::method_name(how) == name)
+            })?;
+            MatrixOp::ReduceRows { how, from: source(line)?, to }
+        } else if line.eat("row_numbers") {
+            MatrixOp::Positions { to, rows: true }
+        } else if line.eat("column_numbers") {
+            MatrixOp::Positions { to, rows: false }
         } else if line.kind() == Some('x') {
             let (a, b) = (self.matrix(line)?, self.matrix(line.after("*")?)?);
             MatrixOp::MulAdd { a, b, c: self.matrix(line.after("+")?)?, d: to }

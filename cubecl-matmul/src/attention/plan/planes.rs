@@ -117,7 +117,9 @@ impl Planes {
         let epilogue = self.epilogue.shared.map_or(0, |(_, stride)| self.count * m * stride);
         // Weights that are no operand as they lie pass through shared memory, and so may the scores.
         let is_opaque = !device.fragment_layouts || self.scores.fragment() != [16; 3];
-        let opaque = if is_opaque { rows * (self.keys / 2 + self.keys + 12) + 64 } else { 0 };
+        let converts = !device.fragment_layouts && self.softmax == self.scores;
+        let opaque =
+            if is_opaque && !converts { rows * (self.keys / 2 + self.keys + 12) + 64 } else { 0 };
         // Lists of barriers are aligned as tiles are.
         let barriers = if self.uses_tma { 128 } else { 0 };
         let words = epilogue + opaque + barriers + 2 * rows + 16;
