@@ -30,8 +30,9 @@ const STANDARD: &str = "\
 const HOPPER: &str = "\
     bf16:1024x1024x1024 bf16:2048x2048x2048 bf16:3072x3072x3072 bf16:8192x8192x8192 \
     bf16:4096x11008x4096 bf16:8192x768x3072 bf16:8192x3072x768:gelu bf16:128x8192x8192 \
-    bf16:64x512x512x512 bf16:4096x50257x768:col tf32:4096x4096x4096 \
-    attention:f16:32x1x32768x128";
+    bf16:64x512x512x512 bf16:4096x50257x768 bf16:4096x50257x768:col tf32:4096x4096x4096 \
+    attention:f16:32x1x32768x128 attention:f16:32x1x32768x128:grouped \
+    attention:bf16:32x2048x2048x128:paged attention:bf16:32x2048x2048x128:backward";
 
 /// The table's cases for one chip.
 pub fn standard(chip: &Chip) -> Result<Vec<Case>> {

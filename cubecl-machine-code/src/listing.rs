@@ -162,7 +162,7 @@ impl<'a> Hot<'a> {
             })
         };
         let candidates =
-            all.iter().cloned().filter(|span| is_innermost(span) && !enters_another(span));
+            all.iter().filter(|span| is_innermost(span) && !enters_another(span)).cloned();
         let work = |span: &[Instruction]| {
             let paired = span.iter().map(|one| one.paired_fmas).sum::<u32>();
             count(span, counted) + if counted(&Kind::Fma) { paired } else { 0 }

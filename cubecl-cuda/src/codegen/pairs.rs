@@ -138,20 +138,18 @@ fn sinks(kernel: &Kernel, region: &[Inst]) -> HashMap<usize, usize> {
         let first_slot = slot.take();
         match inst.op {
             Op::Set(_, value) if is_half(kernel[value].elem) => match first_slot {
-                Some((low, elem)) if elem == kernel[value].elem => drop(found.insert(at, low)),
+                Some((low, elem)) if elem == kernel[value].elem => _ = found.insert(at, low),
                 _ => slot = Some((at, kernel[value].elem)),
             },
             Op::Matrix(MatrixOp::Set(matrix, index, _)) if is_half(kernel[matrix].elem) => {
                 match (elements.remove(&matrix), kernel[index].constant.map(|index| index.bits())) {
-                    (Some((low, even)), Some(odd)) if odd == even + 1 => {
-                        drop(found.insert(at, low))
-                    }
-                    (_, Some(even)) if even % 2 == 0 => drop(elements.insert(matrix, (at, even))),
+                    (Some((low, even)), Some(odd)) if odd == even + 1 => _ = found.insert(at, low),
+                    (_, Some(even)) if even % 2 == 0 => _ = elements.insert(matrix, (at, even)),
                     _ => {}
                 }
             }
             // The low half's write is put off, but only past what cannot see it.
-            Op::Matrix(MatrixOp::Get(matrix, _)) => drop(elements.remove(&matrix)),
+            Op::Matrix(MatrixOp::Get(matrix, _)) => _ = elements.remove(&matrix),
             Op::Pipeline(ref op) if matches!(op.step, Step::GetAccumulator(_)) => {}
             Op::Get(_) | Op::Set(..) | Op::Load(_) => {}
             ref op if op.is_pure() && !matches!(op, Op::Matrix(_)) => {}

@@ -10,7 +10,7 @@
 mod kernel;
 mod plan;
 
-use super::layouts::RowLayout;
+use super::layouts::{RowLayout, Rows};
 use super::mask::{FLOOR, mask_args};
 use super::options::Scoring;
 use super::plan::{along_rows, widest_vector};
@@ -124,7 +124,7 @@ const UNITS: u32 = 64;
 /// A unit takes one row.
 #[cube(launch_unchecked)]
 fn dot_rows<E: Numeric, N: Size>(
-    (result, gradient): (&Tensor<Vector<E, N>>, &Tensor<Vector<E, N>>),
+    (result, gradient): (&Rows<E, N>, &Rows<E, N>),
     log_sum_exp: &Tensor<f32>,
     statistics: &mut Tensor<f32>,
     #[comptime] group: u32,

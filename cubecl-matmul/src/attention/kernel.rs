@@ -1,6 +1,6 @@
 //! The entry point, and what both of its methods need.
 
-use super::layouts::{Pages, RowLayout, key_view, pages, row_view};
+use super::layouts::{Pages, RowLayout, Rows, key_view, pages, row_view};
 use super::mask::{Mask, MaskArgs, mask_args};
 use super::options::Options;
 use super::order::batch_and_rank;
@@ -81,7 +81,8 @@ impl<O: Numeric, N: Size> Output<'_, O, N> {
 /// A cube takes some rows of one batch, one split of their keys and one part of their columns. Each split has its own batches in `out`.
 #[cube(launch_unchecked)]
 fn attention<E: Numeric, O: Numeric, B: Numeric, N: Size>(
-    (queries, keys, values): (&Tensor<Vector<E, N>>, &Tensor<Vector<E, N>>, &Tensor<Vector<E, N>>),
+    queries: &Rows<E, N>,
+    (keys, values): (&Rows<E, N>, &Rows<E, N>),
     maps: Option<(&TensorMap<E>, &TensorMap<E>)>,
     pages: Option<Pages>,
     mask: MaskArgs<B>,
@@ -181,7 +182,8 @@ fn attend(
             CubeCount::new_3d(tiles, problem.batches, splits),
             CubeDim::new_1d(plan.units()),
             plan.vector as usize,
-            (queries, keys, values),
+            queries,
+            (keys, values),
             maps.map(|[keys, values]| (keys, values)),
             problem.paging.as_ref().map(|paging| pages(paging, page)),
             mask_args(problem),

@@ -4,6 +4,9 @@ use super::problem::Paging;
 use cubecl_core::prelude::*;
 use cubecl_core::view::{Coords1d, Coords2d, Layout, StridedLayout, View};
 
+/// A tensor whose vectors run along its last axis.
+pub(super) type Rows<E, N> = Tensor<Vector<E, N>>;
+
 /// Where a `batch` starts in a tensor whose last so many axes are its `own`.
 #[cube]
 pub(super) fn batch_offset<T: CubePrimitive>(

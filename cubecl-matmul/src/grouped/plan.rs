@@ -16,17 +16,9 @@ pub(super) fn ranked(
     tile: Option<Tile>,
     forced: Option<Tiling>,
 ) -> Result<Vec<MatmulPlan>, Error> {
-    let typical = typical(product);
-    let mut plans = plan::ranked(client, &typical, precision, tile, forced)?;
-    // A very long k has only plans that split it.
-    if forced.is_none() && plans.iter().all(|plan| plan.tiling().splits > 1) {
-        let whole = |plan: &MatmulPlan| Some(Tiling { splits: 1, ..plan.tiling() });
-        let refit = |plan| plan::ranked(client, &typical, precision, None, whole(plan)).ok();
-        plans = plans.iter().filter_map(refit).flatten().collect();
-    }
-    let first =
-        plans.iter().find_map(|plan| Some((plan.tiling(), refusal(plan, product, client)?)));
-    plans.retain(|plan| refusal(plan, product, client).is_none());
+    let mut plans = plan::ranked(client, &typical(product), precision, tile, forced)?;
+    let first = plans.iter().find_map(|plan| Some((plan.tiling(), refusal(plan)?)));
+    plans.retain(|plan| refusal(plan).is_none());
     if plans.is_empty() {
         let reason = first.map(|(tiling, why)| format!("{tiling}: {why}"));
         return Err(Error::unsupported("grouped matmul", reason.unwrap_or("no plan fits".into())));
@@ -52,18 +44,13 @@ fn typical<'a>(product: &Problem<'a>) -> Problem<'a> {
     typical
 }
 
-fn refusal(plan: &MatmulPlan, product: &Problem<'_>, client: &Client) -> Option<&'static str> {
-    let (tiling, output) = (plan.tiling(), plan.precision.output);
-    let has_map = || {
-        let (out, tile, swizzle) = plan.kernel.out_slabs().tensor_map(product.out.clone());
-        let is_stored = client.capabilities().has_type(output) && output.size() > 1;
-        is_stored && out.tiles_refusal(&tile, swizzle, true).is_none()
-    };
+fn refusal(plan: &MatmulPlan) -> Option<&'static str> {
+    let tiling = plan.tiling();
     if tiling.cluster > 1 {
         Some("a cluster's cubes could be in different groups")
-    } else if tiling.splits > 1 || plan.workspace_bytes() > 0 {
+    } else if tiling.splits > 1 || tiling.stream_k || plan.workspace_bytes() > 0 {
         Some("a grouped product neither shares a sum among cubes nor copies an operand")
-    } else if tiling.loading == Loading::Tma && !has_map() {
+    } else if tiling.loading == Loading::Tma && !plan.kernel.stores_by_tma {
         Some("the result has no tensor map")
     } else {
         None

@@ -2,10 +2,11 @@
 
 use super::Groups;
 use crate::epilogue::EpilogueSpec;
+use crate::plan::LONGEST_SUM;
 use crate::precision::Precision;
 use crate::problem::{Problem, check_output};
 use crate::source::Source;
-use cubecl_core::{Error, RawTensor};
+use cubecl_core::{Elem, Error, RawTensor};
 
 pub(crate) struct GroupedProblem<'a> {
     /// Its batches are the groups, and its size has all the rows. The left operand and the result are one
@@ -54,6 +55,10 @@ impl<'a> GroupedProblem<'a> {
         // Half the range, so that a coordinate in a tile past the edge cannot wrap.
         if let Some(len) = [count, m, n, k].into_iter().find(|&len| len > i32::MAX as usize) {
             return Err(invalid(format!("has a size of {len}, and the limit is {}", i32::MAX)));
+        } else if precision.accumulator == Elem::F32 && k > LONGEST_SUM as usize {
+            let why =
+                format!("has sums of {k} terms, which would drift: the limit is {LONGEST_SUM}");
+            return Err(invalid(why));
         }
 
         let mut epilogue = epilogue.clone();

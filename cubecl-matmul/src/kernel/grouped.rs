@@ -8,7 +8,8 @@ mod table;
 
 use super::epilogue::{EpilogueArgs, FusedEpilogue, Output, epilogue_args};
 use super::input::{Input, input};
-use super::product::{accumulate, multiply_tile};
+use super::persistent::replace;
+use super::product::multiply_tile;
 use super::schedule::Work;
 use crate::MatmulPlan;
 use crate::grouped::GroupedProblem;
@@ -19,7 +20,7 @@ use cubecl_core::pipeline::TensorMap;
 use cubecl_core::prelude::*;
 use cubecl_core::view::StridedLayout;
 use cubecl_core::{Elem, Error};
-use cubecl_tile::{EpilogueTile, Pipeline, TmaLoader, TmaStorer};
+use cubecl_tile::{Accumulator, EpilogueTile, Pipeline, TmaLoader, TmaStorer};
 use table::{GroupTile, Table, TableLaunch};
 
 #[cube]
@@ -101,12 +102,15 @@ fn grouped_warpgroup_matmul<F: Numeric, O: Numeric, S: Numeric, A: Numeric>(
         });
     });
     let mut storer = TmaStorer::<O>::new(plan.mma());
+    let mut accumulator = Accumulator::filled(plan.mma(), A::from_int(0));
     table.for_each_tile(|tile| {
+        if !pipeline.takes_turn(steps) {
+            return;
+        }
         let (layout, (top, left)) = (tile.result(out.as_tensor()).vectorized(1, 2), tile.origin);
         let epilogue =
             FusedEpilogue::new(&epilogue, tile.group, layout, plan.out_edges(), plan.biased);
-        let accumulator =
-            accumulate::<S, A, F, O>(&mut pipeline, &epilogue, &tile.work(steps), plan);
+        replace(&mut accumulator, &mut pipeline, &epilogue, &tile.work(steps.max(1)), plan);
         // TMA would store the next group's rows too.
         if tile.end - top == plan.tiling.cube[0] {
             storer.store_with(&accumulator, out, 0, tile.origin, |map, pair, pos| {

@@ -3,6 +3,7 @@
 //! - the [`schedule`] gives each cube its tiles of the result;
 //! - an [`input`] is a view of an operand, by its strides or through [`im2col`];
 //! - [`product`] is the kernel whose units load one tile, and [`persistent`] the one that TMA loads;
+//! - [`grouped`] has both for a grouped product;
 //! - [`repack`] first copies an operand that TMA cannot read;
 //! - an accumulator starts from zero or a [`bias`], and leaves through the [`epilogue`];
 //! - [`dot`] is a tile of this crate's own, for one row, and [`panel`] is one for processors;

@@ -10,7 +10,7 @@ use cubecl_core::pipeline::TensorMap;
 use cubecl_core::prelude::*;
 use cubecl_core::view::{Coords2d, StridedLayout};
 use cubecl_core::{Binding, Elem, Error};
-use cubecl_tile::{Accumulator, EpilogueTile, Mma, Pipeline, TmaLoader, TmaStorer};
+use cubecl_tile::{Accumulator, EpilogueTile, Loader, Mma, Pipeline, TmaLoader, TmaStorer};
 
 /// A result that TMA stores.
 #[derive(CubeType, CubeLaunch)]
@@ -67,6 +67,23 @@ fn store_part<A: Numeric>(
     });
 }
 
+/// Makes the `accumulator` the product of one `work`, on top of any bias.
+#[cube]
+pub(super) fn replace<F: Numeric, O: Numeric, S: Numeric, A: Numeric>(
+    accumulator: &mut Accumulator<A>,
+    pipeline: &mut Pipeline<(impl Loader<Element = S>, impl Loader<Element = S>)>,
+    epilogue: &FusedEpilogue<'_, F, O>,
+    work: &Work,
+    #[comptime] plan: KernelPlan,
+) {
+    if plan.biased {
+        accumulator.load(&epilogue.bias(work.origin));
+        pipeline.mainloop(work.steps, &mut Mma::<S, A>::new(accumulator));
+    } else {
+        pipeline.mainloop(work.steps, &mut Mma::<S, A>::replacing(accumulator));
+    }
+}
+
 /// The next tile's loads run under this one's epilogue. An operand that is not `batched` has one matrix.
 #[cube(launch_unchecked)]
 fn warpgroup_matmul<F: Numeric, O: Numeric, S: Numeric, A: Numeric, W: Size>(
@@ -100,12 +117,7 @@ fn warpgroup_matmul<F: Numeric, O: Numeric, S: Numeric, A: Numeric, W: Size>(
         }
         let (matrix, edges) = (out.matrix(work), plan.out_edges());
         let epilogue = FusedEpilogue::new(&epilogue, work.batch, matrix, edges, plan.biased);
-        if plan.biased {
-            accumulator.load(&epilogue.bias(work.origin));
-            pipeline.mainloop(work.steps, &mut Mma::<S, A>::new(&mut accumulator));
-        } else {
-            pipeline.mainloop(work.steps, &mut Mma::<S, A>::replacing(&mut accumulator));
-        }
+        replace(&mut accumulator, &mut pipeline, &epilogue, work, plan);
         if let Some(parts) = &mut out.parts
             && part.is_partial
         {

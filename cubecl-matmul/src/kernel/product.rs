@@ -19,7 +19,7 @@ use cubecl_tile::{
 
 /// The product of one `work`, on top of any bias.
 #[cube]
-pub(super) fn accumulate<S: Numeric, A: Numeric, F: Numeric, O: Numeric>(
+fn accumulate<S: Numeric, A: Numeric, F: Numeric, O: Numeric>(
     pipeline: &mut Pipeline<(impl Loader<Element = S>, impl Loader<Element = S>)>,
     epilogue: &FusedEpilogue<'_, F, O>,
     work: &Work,

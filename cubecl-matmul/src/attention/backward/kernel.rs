@@ -3,7 +3,7 @@
 //! A cube *owns* some rows or some keys, and steps through the others that those meet. Each side has a pair of
 //! matrices: the queries and `dO`, or the keys and the values. A cube that owns keys has every tile transposed.
 
-use super::super::layouts::{RowLayout, batch_offset, key_view, matrix, row_view};
+use super::super::layouts::{RowLayout, Rows, batch_offset, key_view, matrix, row_view};
 use super::super::mask::{Mask, MaskArgs, weight};
 use super::super::order::batch_and_rank;
 use super::plan::Plan;
@@ -192,8 +192,8 @@ fn store<E: Numeric, N: Size>(
 /// `first` takes the gradient of the queries or of the keys, and `second` that of the values.
 #[cube(launch_unchecked)]
 pub(super) fn gradients<E: Numeric, B: Numeric, N: Size>(
-    (queries, gradient): (&Tensor<Vector<E, N>>, &Tensor<Vector<E, N>>),
-    (keys, values): (&Tensor<Vector<E, N>>, &Tensor<Vector<E, N>>),
+    (queries, gradient): (&Rows<E, N>, &Rows<E, N>),
+    (keys, values): (&Rows<E, N>, &Rows<E, N>),
     statistics: &Tensor<Vector<f32, Const<2>>>,
     mask: MaskArgs<B>,
     derivative: Option<VirtualEpilogue>,

@@ -104,6 +104,10 @@ fn each_kind_of_tile_takes_groups() -> Outcome {
     tilings.extend(small_cmma());
     tilings.extend(device.warpgroups.then(|| "warpgroup:64x16x32:1x1:tma2".into()));
     tilings.extend(device.warpgroups.then(|| "warpgroup:128x32x32:2x1:tma2".into()));
+    if device.warpgroups && device.is_checker {
+        let others = ["warpgroup:64x48x16:1x1:tma3:pingpong", "warpgroup:64x32x16:1x1:cyclic4"];
+        tilings.extend(others.map(String::from));
+    }
     let experts = Experts::new(client(), [5, 150, 24, 40], [ROWS, ROWS])?;
     if every_plan() {
         let ([lhs, rhs], sizes) = (&experts.tensors, TensorHandle::zeros(client(), &[5])?);
@@ -232,8 +236,8 @@ fn what_does_not_fit_is_refused() -> Outcome {
     assert_invalid(run(matmul().convolution(Conv2d::nhwc())), "cannot be a convolution");
     assert_unsupported(run(forced("unit:4x16x8:2x8:shared:split2")), "neither shares a sum");
 
-    // A plain product would split so long a sum.
-    let (lhs, rhs) = (zeros(&[6, 1 << 17])?, zeros(&[2, 1 << 17, 1])?);
-    assert_eq!(matmul().grouped(groups).plans(client, &lhs, &rhs)?[0].workspace_bytes(), 0);
+    let plans = |k| matmul().grouped(groups).plans(client, &zeros(&[6, k])?, &zeros(&[2, k, 1])?);
+    assert_eq!(plans(1 << 16)?[0].workspace_bytes(), 0);
+    assert_invalid(plans((1 << 16) + 1), "would drift");
     Ok(())
 }
