@@ -1,5 +1,6 @@
 //! Measures one case: ours takes turns with a rival or with baselines, and all are checked.
 
+mod attention;
 mod cublas;
 mod cublas_lt;
 pub mod first_call;
@@ -10,16 +11,19 @@ mod library;
 mod ours;
 mod peer;
 mod plain;
+mod pytorch;
 mod trial;
 
 pub use host::Host;
 pub use peer::PEER;
+pub use pytorch::PyTorch;
 
 use crate::devices::is_native;
 use crate::kernels::UNITS;
-use crate::record::{Baseline, Measurement, Memory, Outcome, Timing};
-use crate::workload::{Dtype, Heads, Product, Stream, Workload};
+use crate::record::{Baseline, Library, Measurement, Memory, Outcome, Timing};
+use crate::workload::{Convolution, Dtype, Heads, Product, Stream, Workload};
 use anyhow::Result;
+use attention::Attending;
 use cubecl::DeviceClass;
 use cubecl::matmul::MatmulPrecision;
 use cubecl::prelude::{bf16, f16, tf32};
@@ -57,6 +61,7 @@ pub enum Rival {
     Cublas { ordinal: usize },
     Peer(PathBuf),
     Host(Host),
+    PyTorch(PyTorch),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -109,7 +114,9 @@ impl Session {
         let client = self.client.insert(cubecl::open(&case.device)?).clone();
         let against_peer = matches!(case.rival, Some(Rival::Peer(_)));
         let by_host = against_peer || case.workload.is_latency() || !client.info().is_gpu();
-        let shares_cores = is_native(&case.device) || matches!(case.rival, Some(Rival::Host(_)));
+        let shares_cores = is_native(&case.device)
+            || !client.info().is_gpu()
+                && matches!(case.rival, Some(Rival::Host(_) | Rival::PyTorch(_)));
         let clock = Clock { client, by_host, shares_cores };
         let alone = |measurement| Measured { measurement, other_tilings: Vec::new() };
         match case.workload {
@@ -131,6 +138,11 @@ impl Session {
                 Dtype::Bf16 => self.attention::<bf16>(case, heads, &clock)?,
                 Dtype::F16 => self.attention::<f16>(case, heads, &clock)?,
                 Dtype::Tf32 | Dtype::F32 => self.attention::<f32>(case, heads, &clock)?,
+            })),
+            Workload::Convolution(sizes) => Ok(alone(match sizes.dtype {
+                Dtype::Bf16 => self.convolution::<bf16>(case, sizes, &clock)?,
+                Dtype::F16 => self.convolution::<f16>(case, sizes, &clock)?,
+                Dtype::Tf32 | Dtype::F32 => self.convolution::<f32>(case, sizes, &clock)?,
             })),
             Workload::Checks { .. } => Ok(alone(against_unchecked(case.workload, &clock))),
             Workload::FirstCall(product) => Ok(alone(cold_and_warm(case, product, clock))),
@@ -154,7 +166,17 @@ impl Session {
         clock: &Clock,
     ) -> Result<Measurement> {
         let trial = trial::of_attention::<E>(heads);
-        Ok(self.against_rival(case, clock, &trial, Filling::attention(clock, heads, &trial)?))
+        Ok(self.against_rival(case, clock, &trial, Attending::new(clock, heads, &trial)?))
+    }
+
+    fn convolution<E: Real + MatmulPrecision<Input = E, Output = E>>(
+        &mut self,
+        case: &Case,
+        sizes: Convolution,
+        clock: &Clock,
+    ) -> Result<Measurement> {
+        let trial = trial::of_convolution::<E>(sizes);
+        Ok(self.against_rival(case, clock, &trial, Filling::convolution(clock, sizes, &trial)?))
     }
 
     fn product<P, E>(&mut self, case: &Case, product: Product, clock: &Clock) -> Result<Measured>
@@ -199,7 +221,7 @@ impl Session {
         ours: impl Contender<E>,
     ) -> Measurement {
         let even;
-        let mut lanes = vec![Lane::start(Ok(ours), trial)];
+        let (mut lanes, mut libraries) = (vec![Lane::start(Ok(ours), trial)], Vec::new());
         match (&case.rival, case.workload) {
             (Some(Rival::Peer(program)), _) => {
                 lanes.push(Lane::start(peer::Peer::start(program, case, trial), trial));
@@ -218,17 +240,21 @@ impl Session {
                 lanes.push(Lane::start(prepared, trial));
             }
             (Some(Rival::Host(host)), workload) => {
-                let (libraries, started): (Vec<_>, Vec<_>) =
-                    host.start(workload, trial).into_iter().unzip();
-                lanes.extend(started.into_iter().map(|process| Lane::start(process, trial)));
-                let (ours, others) = contest(clock, lanes);
-                let libraries = libraries.into_iter().zip(others).collect();
-                return Measurement { libraries, ..Measurement::of(workload, ours) };
+                for (library, process) in host.start(workload, trial) {
+                    libraries.push(library);
+                    lanes.push(Lane::start(process, trial));
+                }
+            }
+            (Some(Rival::PyTorch(pytorch)), workload) => {
+                libraries.push(Library::PyTorch);
+                lanes.push(Lane::start(pytorch.start(workload, trial), trial));
             }
             _ => {}
         }
-        let (ours, mut others) = contest(clock, lanes);
-        Measurement { rival: others.pop(), ..Measurement::of(case.workload, ours) }
+        let (ours, others) = contest(clock, lanes);
+        let mut others = others.into_iter();
+        let libraries = libraries.into_iter().zip(&mut others).collect();
+        Measurement { libraries, rival: others.next(), ..Measurement::of(case.workload, ours) }
     }
 }
 

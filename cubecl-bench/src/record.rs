@@ -35,7 +35,7 @@ pub struct DeviceRecord {
     pub device: Device,
     /// What ran interleaved with ours, with its version.
     pub rival: Option<String>,
-    /// The same for the libraries on the host's processor.
+    /// The same for other libraries.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub libraries: BTreeMap<Library, String>,
     pub suite: Option<SuiteResult>,
@@ -68,20 +68,22 @@ pub struct Measurement {
     pub memory: Option<Memory>,
 }
 
-/// A rival on the host's processor.
+/// A rival that has only some of the workloads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Library {
     OpenBlas,
     Faer,
     Rayon,
+    PyTorch,
 }
 
 impl Library {
-    pub const ALL: [Self; 3] = [Self::OpenBlas, Self::Faer, Self::Rayon];
+    /// Those of `bench/host`.
+    pub const HOST: [Self; 3] = [Self::OpenBlas, Self::Faer, Self::Rayon];
 
     pub fn name(self) -> &'static str {
-        ["OpenBLAS", "faer", "rayon"][self as usize]
+        ["OpenBLAS", "faer", "rayon", "PyTorch"][self as usize]
     }
 }
 

@@ -8,7 +8,7 @@ mod table;
 pub use table::line;
 
 use crate::devices::is_native;
-use crate::record::{DeviceRecord, Kind, Record};
+use crate::record::{DeviceRecord, Kind, Measurement, Record};
 use crate::workload::Workload;
 use anyhow::{Context, Result, ensure};
 use std::fs;
@@ -48,7 +48,7 @@ pub fn run(options: &Options) -> Result<()> {
     let mut results = String::from("\n");
     if !records.iter().any(has_gpu) {
         results += "None of these figures is from a GPU. The code that calls cuBLAS has not run \
-            against cuBLAS.\n\n";
+            against cuBLAS, and PyTorch has run only on a processor.\n\n";
     }
     for record in &records {
         results += &section(record, &page.with_extension(""))?;
@@ -134,7 +134,7 @@ fn geometric_mean(ratios: &[f64]) -> f64 {
     (ratios.iter().map(|x| x.ln()).sum::<f64>() / ratios.len() as f64).exp()
 }
 
-/// Fits the end of a log, where a long run keeps its first rows, those with baselines, and failures.
+/// Fits the end of a log, where a long run keeps its first rows, those that have baselines or a library, and failures.
 pub fn summary(record: &Record) -> String {
     const ROWS: usize = 12;
     let mut text = String::new();
@@ -145,7 +145,9 @@ pub fn summary(record: &Record) -> String {
         let is_whole = record.kind == Kind::Sweep || is_native(&entry.device.id);
         let shown = if is_whole { usize::MAX } else { ROWS };
         let later = || entry.measurements.iter().skip(shown);
-        let compared = later().filter(|one| one.is_clean() && !one.baselines.is_empty());
+        let is_compared =
+            |one: &Measurement| !one.baselines.is_empty() || !one.libraries.is_empty();
+        let compared = later().filter(|one| one.is_clean() && is_compared(one));
         let failed = later().filter(|one| !one.is_clean());
         let rows = entry.measurements.iter().take(shown).chain(compared).chain(failed.take(ROWS));
         text.extend(rows.map(|measurement| format!("  {}\n", line(measurement))));
@@ -158,7 +160,7 @@ pub fn summary(record: &Record) -> String {
 mod tests {
     use super::*;
     use crate::devices::Device;
-    use crate::record::{FORMAT, Measurement, Outcome, Timing};
+    use crate::record::{FORMAT, Outcome, Timing};
 
     #[test]
     fn a_record_becomes_a_table_and_a_chart_between_the_marks() {

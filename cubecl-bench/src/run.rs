@@ -1,7 +1,7 @@
 //! Supervises a run: picks devices and cases, keeps to the time limits, and writes the record.
 
-use crate::devices::{Device, Survey, backend};
-use crate::measure::{Case, Host, PEER, Rival};
+use crate::devices::{Device, Survey, backend, is_native};
+use crate::measure::{Case, Host, PEER, PyTorch, Rival};
 use crate::record::{DeviceRecord, FORMAT, Kind, Library, Measurement, Outcome, Record};
 use crate::worker::Worker;
 use crate::workload::{self, Workload};
@@ -51,6 +51,9 @@ pub struct Options {
     /// default device
     #[arg(long, value_name = "FILE", conflicts_with = "peer")]
     host: Option<PathBuf>,
+    /// The Python that has PyTorch, to compare attention and convolution with
+    #[arg(long, value_name = "FILE", default_value = "python3")]
+    python: PathBuf,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -148,6 +151,13 @@ fn cores() -> u32 {
     std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
 }
 
+/// That of the same card.
+fn cuda_ordinal(device: &Device, survey: &Survey) -> Option<usize> {
+    let same_card = survey.devices.iter().filter(|other| other.name == device.name);
+    let mut ids = [device].into_iter().chain(same_card).map(|device| &device.id);
+    ids.find_map(|id| id.strip_prefix("cuda:")?.parse().ok())
+}
+
 impl Run<'_> {
     fn left(&self) -> Duration {
         self.deadline.saturating_duration_since(Instant::now())
@@ -188,9 +198,12 @@ impl Run<'_> {
             (true, true) => workload::swept(&device)?,
             (true, false) => workload::standard(&device, options.peer.is_some())?,
         };
+        let wants_pytorch = options.peer.is_none() && workloads.iter().copied().any(PyTorch::has);
+        let pytorch = wants_pytorch.then(|| self.pytorch(index, survey)).flatten();
         for workload in workloads {
-            let (device, rival) = (device.id.clone(), rival.clone());
-            let case = Case { device, workload, tiling: None, rival };
+            let pytorch = pytorch.clone().filter(|_| PyTorch::has(workload));
+            let rival = pytorch.map(Rival::PyTorch).or_else(|| rival.clone());
+            let case = Case { device: device.id.clone(), workload, tiling: None, rival };
             let mut tilings = self.measure(index, case.clone())?;
             tilings.retain(|_| options.sweep);
             if matches!(workload, Workload::Matmul(_) | Workload::Grouped(_)) {
@@ -208,9 +221,7 @@ impl Run<'_> {
         if let Some(program) = &self.options.peer {
             return Some((PEER.into(), Rival::Peer(program.clone())));
         }
-        let same_card = survey.devices.iter().filter(|other| other.name == device.name);
-        let mut ids = [device].into_iter().chain(same_card).map(|device| &device.id);
-        let ordinal = ids.find_map(|id| id.strip_prefix("cuda:")?.parse().ok())?;
+        let ordinal = cuda_ordinal(device, survey)?;
         match self.worker.start_cublas(ordinal, self.limit.min(self.left())) {
             Ok(name) => Some((name, Rival::Cublas { ordinal })),
             Err(error) => {
@@ -227,7 +238,7 @@ impl Run<'_> {
         let program = self.options.host.clone().filter(|_| !device.is_gpu)?;
         let host =
             Host { program, threads: device.threads.unwrap_or_else(cores), libraries: vec![] };
-        for library in Library::ALL {
+        for library in Library::HOST {
             match host.describe(library, self.limit) {
                 Ok(name) => drop(libraries.insert(library, name)),
                 Err(why) => {
@@ -236,6 +247,30 @@ impl Run<'_> {
             }
         }
         Some(Host { libraries: libraries.keys().copied().collect(), ..host })
+    }
+
+    /// PyTorch on the same card or processor, if it starts there.
+    fn pytorch(&mut self, index: usize, survey: &Survey) -> Option<PyTorch> {
+        let limit = self.limit.min(self.left());
+        let Record { devices, notes, .. } = &mut self.record;
+        let DeviceRecord { device, libraries, .. } = &mut devices[index];
+        let name = match device.is_gpu {
+            true => format!("cuda:{}", cuda_ordinal(device, survey)?),
+            false if is_native(&device.id) => "cpu".into(),
+            false => return None,
+        };
+        let threads = device.threads.unwrap_or_else(cores);
+        let pytorch = PyTorch { python: self.options.python.clone(), device: name, threads };
+        match pytorch.describe(limit) {
+            Ok(name) => libraries.insert(Library::PyTorch, name),
+            Err(why) => {
+                let why = format!("{why:#}");
+                let cause = why.lines().last().unwrap_or_default();
+                notes.push(format!("{} ran without PyTorch: {cause}.", device.id));
+                return None;
+            }
+        };
+        Some(pytorch)
     }
 
     /// Records one case, and returns the other tilings that the library weighed.

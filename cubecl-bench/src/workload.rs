@@ -1,5 +1,9 @@
 //! What is measured, as text, and the sets that suit each kind of device.
 
+mod layers;
+
+pub use layers::{Convolution, Heads, Variant};
+
 use crate::devices::{Device, backend, is_native};
 use anyhow::{Context, Error, Result};
 use serde::{Deserialize, Serialize};
@@ -21,6 +25,7 @@ pub enum Workload {
     Plain(Plain),
     Stream(Stream),
     Attention(Heads),
+    Convolution(Convolution),
     /// A copy of single elements, against the same without bounds checks.
     Checks {
         mebibytes: usize,
@@ -83,25 +88,6 @@ pub enum Plain {
         width: usize,
         height: usize,
     },
-}
-
-/// Causal attention in each of `count` heads, whose values are as long as its keys.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Heads {
-    pub dtype: Dtype,
-    pub count: usize,
-    pub queries: usize,
-    pub keys: usize,
-    pub depth: usize,
-}
-
-impl Heads {
-    /// Those of both products, for the keys that each query sees.
-    pub fn operations(self) -> f64 {
-        let Self { count, queries, keys, depth, .. } = self;
-        let seen = queries as f64 * (keys as f64 - (queries - 1) as f64 / 2.0);
-        4.0 * (count * depth) as f64 * seen
-    }
 }
 
 /// One of the library's kernels, which memory's bandwidth should bound, on a row-major matrix.
@@ -174,10 +160,16 @@ impl Dtype {
     }
 }
 
-impl Workload {
-    /// The most elements in any one buffer, which cuBLAS counts in `int`.
-    const MAX_ELEMENTS: usize = i32::MAX as usize;
+fn sizes(text: &str) -> Option<Vec<usize>> {
+    text.split('x').map(|text| text.parse().ok().filter(|&size| size > 0)).collect()
+}
 
+/// Whether a buffer may have so many elements, which cuBLAS counts in `int`.
+fn fits(factors: &[usize]) -> bool {
+    factors.iter().fold(1usize, |all, factor| all.saturating_mul(*factor)) <= i32::MAX as usize
+}
+
+impl Workload {
     pub fn is_latency(&self) -> bool {
         matches!(self, Self::Launches { .. } | Self::Queue { .. } | Self::RoundTrip)
     }
@@ -188,9 +180,7 @@ impl Workload {
             Self::Matmul(Product { dtype, batch, size: [1, n, k], .. }) => {
                 batch * (n * k + n + k) * dtype.bytes()
             }
-            Self::Attention(Heads { dtype, count, queries: 1, keys, depth }) => {
-                2 * count * (keys + 1) * depth * dtype.bytes()
-            }
+            Self::Attention(heads) => heads.bytes_moved()?,
             Self::Copy { mebibytes } => mebibytes << 21,
             Self::Plain(Plain::Axpy { len }) => 3 * len * size_of::<f32>(),
             Self::Plain(Plain::Stencil { width, height }) => 2 * width * height * size_of::<f32>(),
@@ -201,7 +191,11 @@ impl Workload {
     }
 
     fn parse(text: &str) -> Option<Self> {
-        if let Some(batch) = text.strip_prefix("grouped:") {
+        if let Some(heads) = text.strip_prefix("attention:") {
+            return Heads::parse(heads).map(Self::Attention);
+        } else if let Some(convolution) = text.strip_prefix("conv:") {
+            return Convolution::parse(convolution).map(Self::Convolution);
+        } else if let Some(batch) = text.strip_prefix("grouped:") {
             let Self::Matmul(product) = Self::parse(batch)? else { return None };
             return Some(Self::Grouped(product));
         }
@@ -220,11 +214,7 @@ impl Workload {
             return Some(Self::RoundTrip);
         }
         let (kind, sizes) = text.rsplit_once(':')?;
-        let size = |text: &str| text.parse().ok().filter(|&size: &usize| size > 0);
-        let sizes = sizes.split('x').map(size).collect::<Option<Vec<_>>>()?;
-        let fits = |factors: &[usize]| {
-            factors.iter().fold(1usize, |all, f| all.saturating_mul(*f)) <= Self::MAX_ELEMENTS
-        };
+        let sizes = self::sizes(sizes)?;
         let (batch, [m, n, k]) = match (kind, &sizes[..], rhs_col_major) {
             ("copy", &[mebibytes], false) => {
                 return fits(&[mebibytes, 1 << 18]).then_some(Self::Copy { mebibytes });
@@ -255,13 +245,6 @@ impl Workload {
                 let stream = Stream { operation, dtype, rows, columns };
                 return fits(&sizes).then_some(Self::Stream(stream));
             }
-            (_, &[count, queries, keys, depth], false) if kind.starts_with("attention:") => {
-                let dtype =
-                    Dtype::named(kind.split_once(':')?.1).filter(|&one| one != Dtype::Tf32)?;
-                let heads = Heads { dtype, count, queries, keys, depth };
-                return (queries <= keys && fits(&[count, keys, depth]))
-                    .then_some(Self::Attention(heads));
-            }
             (_, &[m, n, k], _) => (1, [m, n, k]),
             (_, &[batch, m, n, k], _) => (batch, [m, n, k]),
             _ => return None,
@@ -281,7 +264,9 @@ impl FromStr for Workload {
                 "`{text}` is not [grouped:]bf16|f16|tf32|f32:[BATCHx]MxNxK[:col], gelu|compile|first-call:TYPE:MxNxK[:col], \
                  axpy:LENGTH, mandelbrot|stencil:WIDTHxHEIGHT, \
                  sum|softmax|layer-norm:bf16|f16|f32:ROWSxCOLUMNS, \
-                 attention:bf16|f16|f32:HEADSxQUERIESxKEYSxDEPTH (no more queries than keys), copy|checks:MIB, \
+                 attention:bf16|f16|f32:HEADSxQUERIESxKEYSxDEPTH[:grouped][:lengths][:paged][:window][:bias][:backward] \
+                 (no more queries than keys, heads in eights if grouped, and no bias or backward with lengths or pages), \
+                 conv:bf16|f16|f32:IMAGESxSIDExCHANNELSxFILTERS, copy|checks:MIB, \
                  launches|queue|replay:COUNT, round-trip or softmax:ROWSxCOLUMNS, with 1 to 2^31 elements in each buffer"
             )
         })
@@ -301,9 +286,8 @@ impl fmt::Display for Workload {
             Self::Stream(Stream { operation, dtype, rows, columns }) => {
                 write!(f, "{}:{}:{rows}x{columns}", operation.name(), dtype.name())
             }
-            Self::Attention(Heads { dtype, count, queries, keys, depth }) => {
-                write!(f, "attention:{}:{count}x{queries}x{keys}x{depth}", dtype.name())
-            }
+            Self::Attention(heads) => write!(f, "attention:{heads}"),
+            Self::Convolution(convolution) => write!(f, "conv:{convolution}"),
             Self::Compile(product) => write!(f, "compile:{}", Self::Matmul(product)),
             Self::FirstCall(product) => write!(f, "first-call:{}", Self::Matmul(product)),
             Self::Plain(Plain::Axpy { len }) => write!(f, "axpy:{len}"),
@@ -346,6 +330,10 @@ const CUDA_LIBRARY: &str = "gelu:bf16:4096x4096x4096 gelu:bf16:8192x3072x768 \
     bf16:4096x50257x768 bf16:4096x50257x768:col grouped:bf16:8x1024x4096x4096:col \
     grouped:bf16:64x256x1536x2048:col grouped:bf16:64x4x1536x2048:col \
     attention:bf16:32x4096x4096x128 attention:bf16:32x4096x4096x64 attention:bf16:256x1x4096x128 \
+    attention:bf16:32x1x32768x128 attention:bf16:256x1x8192x128:grouped:lengths \
+    attention:bf16:256x1x8192x128:grouped:paged attention:bf16:32x4096x4096x128:window \
+    attention:bf16:32x4096x4096x128:bias attention:bf16:64x2048x2048x128:backward \
+    conv:bf16:32x56x128x256 \
     sum:f32:8192x4096 softmax:f32:8192x4096 layer-norm:f32:8192x4096 \
     sum:bf16:16384x4096 softmax:bf16:16384x4096 layer-norm:bf16:16384x4096 \
     sum:f32:81920x4096 softmax:f32:81920x4096 layer-norm:f32:81920x4096";
@@ -372,10 +360,12 @@ pub const IN_MEAN: [&str; 5] = [
 const PROCESSOR: &str = "f32:1x4096x4096:col \
     copy:128 sum:f32:8192x4096 softmax:f32:8192x4096 layer-norm:f32:8192x4096 \
     axpy:16777216 mandelbrot:1024x1024 stencil:4096x4096 \
+    attention:f32:12x1024x1024x64 attention:f32:32x1x4096x128 attention:f32:32x1x4096x128:grouped:paged \
+    attention:f32:12x1024x1024x64:window attention:f32:12x512x512x64:backward conv:f32:4x56x64x64 \
     launches:10000 round-trip first-call:f32:64x64x64 first-call:f32:1024x1024x1024";
 const SIMULATED: &str = "bf16:128x128x128 f16:128x128x128:col tf32:63x65x61 f32:2x32x32x32:col \
     f16:1x256x256 copy:1 checks:1 launches:10 replay:10 round-trip \
-    gelu:bf16:128x128x64 grouped:bf16:4x40x64x64:col attention:f16:2x16x32x64 \
+    gelu:bf16:128x128x64 grouped:bf16:4x40x64x64:col attention:f16:2x16x32x64 conv:f16:1x5x8x8 \
     sum:f32:64x1024 softmax:bf16:4x4096 layer-norm:f32:4x4096";
 
 fn listed(text: &str) -> Result<Vec<Workload>> {
@@ -464,6 +454,11 @@ mod tests {
             "gelu:f32:2x1x1x1",
             "gelu:copy:1",
             "grouped:copy:1",
+            "attention:f16:4x1x8x8:grouped",
+            "attention:f16:1x2x1x8",
+            "attention:f16:1x1x8x8:paged:backward",
+            "attention:f16:1x1x8x8:bias:bias",
+            "conv:tf32:1x1x1x1",
             "sum:1x1",
             "sum:tf32:1x1",
             "sum:f32:1x1x1",

@@ -26,10 +26,12 @@ fn outcomes(device: &Value) -> Vec<&Value> {
 #[test]
 fn a_simulated_device_is_checked_and_never_timed() {
     let cases = "bf16:9x16x24:col f32:2x5x6x7 softmax:3x10 launches:2 round-trip \
-        attention:f32:2x3x5x8 attention:bf16:2x16x16x32 grouped:f16:5x7x16x24:col grouped:f32:3x4x5";
+        attention:f32:2x3x5x8 attention:bf16:2x16x16x32 grouped:f16:5x7x16x24:col grouped:f32:3x4x5 \
+        attention:f32:16x2x37x8:grouped:lengths:paged attention:f32:8x5x9x8:grouped:window:bias:backward \
+        conv:f32:2x4x3x5";
     let arguments = cases.split(' ').map(|case| format!("--case={case}")).collect::<Vec<_>>();
     let (succeeded, device) = run(&folder("checked"), &arguments.join(" "));
-    assert_eq!(outcomes(&device), [&json!("right"); 9]);
+    assert_eq!(outcomes(&device), [&json!("right"); 12]);
     assert!(succeeded && device["device"]["is_gpu"] == false);
 }
 

@@ -1,13 +1,13 @@
-//! The common kernels, attention and the fused product, and what each is compared with.
+//! The common kernels, convolution and the fused product, and what each is compared with.
 
 use super::Contender;
 use super::ours::{Clock, operands};
 use super::trial::{Real, Trial};
 use crate::record::Baseline;
-use crate::workload::{Heads, Operation, Product, Stream};
+use crate::workload::{Convolution, Operation, Product, Stream};
 use anyhow::Result;
 use cubecl::Error;
-use cubecl::matmul::{Activation, Attention, Matmul, MatmulPrecision};
+use cubecl::matmul::{Activation, Conv2d, Matmul, MatmulPrecision};
 use cubecl::prelude::*;
 use cubecl::std::{LayerNorm, softmax_into, sum_into};
 use std::f32::consts::FRAC_1_SQRT_2;
@@ -56,14 +56,19 @@ impl<'a, E: Real> Filling<'a, E> {
         }
     }
 
-    pub fn attention(clock: &'a Clock, heads: Heads, trial: &Trial<E>) -> Result<Self> {
-        let shapes =
-            [heads.queries, heads.keys, heads.keys].map(|len| [heads.count, len, heads.depth]);
-        let upload =
-            |at: usize| TensorHandle::upload(&clock.client, &trial.inputs[at], &shapes[at]);
-        let (queries, keys, values) = (upload(0)?, upload(1)?, upload(2)?);
-        Self::new(clock, trial, &shapes[0], move |client, out| {
-            Attention::new().causal(true).run_into(client, &queries, &keys, &values, out)
+    pub fn convolution(clock: &'a Clock, sizes: Convolution, trial: &Trial<E>) -> Result<Self>
+    where
+        E: MatmulPrecision<Input = E, Output = E>,
+    {
+        let Convolution { images, side, channels, filters, .. } = sizes;
+        let upload = |at: usize, shape: [usize; 4]| {
+            TensorHandle::upload(&clock.client, &trial.inputs[at], &shape)
+        };
+        let (lhs, rhs) =
+            (upload(0, [images, side, side, channels])?, upload(1, [filters, 3, 3, channels])?);
+        let matmul = Matmul::<E>::new().convolution(Conv2d::nhwc().padding([1, 1]));
+        Self::new(clock, trial, &[images, side, side, filters], move |client, out| {
+            matmul.run_into(client, &lhs, &rhs, out)
         })
     }
 

@@ -1,8 +1,12 @@
 //! A workload's random inputs, and the check of its result.
 
+mod layers;
+
+pub use layers::{of_attention, of_convolution};
+
 use super::plain::{FACTOR, MAX_STEPS};
 use crate::kernels::{UNITS, WIDTH};
-use crate::workload::{Dtype, Heads, Operation, Plain, Product, Stream, Workload};
+use crate::workload::{Dtype, Operation, Plain, Product, Stream, Workload};
 use anyhow::{Result, ensure};
 use cubecl::Element;
 use cubecl::prelude::{Float, FloatMath, bf16, f16};
@@ -135,27 +139,6 @@ pub fn of_gelu<E: Real>(product: Product) -> [Trial<E>; 2] {
     }
     let gelu = Trial { inputs: bare.inputs.clone(), weights: bare.weights.clone(), sums, ..bare };
     [bare, gelu]
-}
-
-pub fn of_attention<E: Real>(heads: Heads) -> Trial<E> {
-    const CHECKED_ROWS: usize = 64;
-    let Heads { dtype, count, queries, keys, depth } = heads;
-    // Larger queries spread the weights, so that a plain mean of the values fails.
-    let sharpened = random(count * queries * depth).into_iter().map(|x: f32| E::nearest(4.0 * x));
-    let inputs =
-        vec![sharpened.collect(), random(count * keys * depth), random(count * keys * depth)];
-    let (weights, mut sums) = (weights(depth), vec![None; count * queries]);
-    for row in (0..CHECKED_ROWS).map(|_| fastrand::usize(..count * queries)) {
-        let (query, seen) =
-            (widened(&inputs[0][row * depth..][..depth]), keys - queries + row % queries + 1);
-        let lines = |at: usize| inputs[at][row / queries * keys * depth..].chunks(depth).take(seen);
-        let powers = lines(1).map(|key| (dot(key, &query) / (depth as f64).sqrt()).exp());
-        let (powers, values) = (Vec::from_iter(powers), lines(2).map(|value| dot(value, &weights)));
-        sums[row] = Some(dot(&Vec::from_iter(values), &powers) / powers.iter().sum::<f64>());
-    }
-    // A mean of many values is small, and one of a few is as large as they are.
-    let scale = (depth as f64).sqrt() / 3.0;
-    Trial { inputs, weights, sums, tolerance: 6.0 * dtype.rounding() + 1e-4, scale }
 }
 
 fn softmax<E: Real>(row: &[E], weights: &[f64]) -> f64 {

@@ -1,13 +1,13 @@
-//! Measurements that are compared with the libraries for the host's processor, as text.
+//! Measurements that are compared with OpenBLAS, faer, rayon or PyTorch, as text.
 
 use super::table::{score, tiling};
 use crate::record::{DeviceRecord, Library, Measurement, Outcome};
 use crate::workload::{self, Workload};
 
-/// A table for the products, and one for the loops.
+/// A table for the products, one for the loops, and one for PyTorch's layers.
 pub fn markdown(entry: &DeviceRecord) -> String {
     let products = table(entry, &[Library::OpenBlas, Library::Faer], true);
-    products + &table(entry, &[Library::Rayon], false)
+    products + &table(entry, &[Library::Rayon], false) + &table(entry, &[Library::PyTorch], false)
 }
 
 fn table(entry: &DeviceRecord, libraries: &[Library], has_plans: bool) -> String {

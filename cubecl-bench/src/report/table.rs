@@ -107,6 +107,7 @@ pub fn score(workload: Workload, outcome: Option<&Outcome>) -> String {
             prefixed(2.0 * (batch * m * n) as f64 * k as f64 / seconds, "FLOP/s")
         }
         (Workload::Attention(heads), None) => prefixed(heads.operations() / seconds, "FLOP/s"),
+        (Workload::Convolution(sizes), _) => prefixed(sizes.operations() / seconds, "FLOP/s"),
         (Workload::Launches { count } | Workload::Queue { count, .. }, _) => {
             prefixed(seconds / count as f64, "s")
         }
