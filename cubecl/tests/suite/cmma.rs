@@ -111,12 +111,7 @@ fn units_get_and_set_their_own_elements() -> Outcome {
     if client.capabilities().matrices.is_empty() {
         return skip("tensor cores");
     }
-    let probing = client
-        .capabilities()
-        .fragment_layouts
-        .then(|| client.without("fragment-layouts"))
-        .transpose()?;
-    for client in probing.iter().chain([&client]) {
+    for client in with_opaque_matrices(&client)?.iter().chain([&client]) {
         for &MatrixShape { input, accumulator, shape, .. } in &client.capabilities().matrices {
             let shape @ [m, n, k] = shape.map(|len| len as usize);
             let numbered = |rows: usize, columns: usize, step: usize| {
@@ -146,6 +141,54 @@ fn units_get_and_set_their_own_elements() -> Outcome {
             let error = run(1).expect_err("the last index is one too many").to_string();
             assert!(error.contains("holds no such element"), "{error}");
         }
+    }
+    Ok(())
+}
+
+/// Takes each row's greatest from a numbered accumulator, and multiplies that by itself, in both roles.
+#[cube(launch)]
+fn squared_in_place(out: &mut [f32], #[comptime] shape: [usize; 3], #[comptime] subtracts: bool) {
+    let mut x = accumulator::<f32>(shape);
+    for index in 0..x.len() {
+        let (row, column) = x.position(index);
+        x.set(index, ((row * 3 + column * column) % 7 + row) as f32);
+    }
+    let greatest = cmma::reduce_rows(&x, |a, b| if subtracts { a - b } else { a.max(b) });
+    for index in 0..x.len() {
+        x.set(index, x.get(index) - greatest.get(index));
+    }
+    let a = cmma::to_operand::<f32, f16>(&x, MatrixIdent::A);
+    let b = cmma::to_operand::<f32, f16>(&x, MatrixIdent::B);
+    let total = cmma::reduce_rows(&x, |a, b| b + a);
+    cmma::execute(&a, &b, &total, &total);
+    cmma::store(out, &total, shape[1] as u32, MatrixLayout::RowMajor);
+}
+
+#[test]
+fn accumulators_are_reduced_and_become_operands_in_place() -> Outcome {
+    let (able, shape @ [side, ..]) = half_shape(client());
+    let run = |client: &Client, subtracts| {
+        let (dim, mut out) = (one_plane(client), client.zeros(side * side)?);
+        squared_in_place::launch(client, ONE_CUBE, dim, &mut out, shape, subtracts)?;
+        client.read(&out)
+    };
+    let device = client().capabilities();
+    if !(able && device.matrix_reductions && device.matrix_conversions && shape == [side; 3]) {
+        return skip("square matrices with reductions and conversions");
+    }
+    let rows = (0..side).flat_map(|row| {
+        let cells = (0..side).map(move |column| ((row * 3 + column * column) % 7) as i32);
+        let greatest = cells.clone().max().unwrap_or(0);
+        cells.map(move |cell| cell - greatest)
+    });
+    let x = Vec::from_iter(rows);
+    let total = |at: usize| x[at / side * side..][..side].iter().sum::<i32>();
+    let expected = multiply(&x, &x, shape).into_iter().enumerate();
+    let expected = Vec::from_iter(expected.map(|(at, sum)| (sum + total(at)) as f32));
+    assert_eq!(run(client(), false)?, expected);
+    assert_miswritten(run(client(), true), "`min` or `max` alone");
+    for lost in ["matrix-conversions", "matrix-reductions"] {
+        assert_unsupported(run(&client().without(lost)?, false), &lost.replace('-', "_"));
     }
     Ok(())
 }

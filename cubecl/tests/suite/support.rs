@@ -152,3 +152,14 @@ pub fn samples(usual: usize) -> usize {
 pub fn seed() -> u64 {
     setting("CUBECL_TEST_SEED", 1)
 }
+
+/// What `VK_NV_cooperative_matrix2` adds, as `Client::without` takes it.
+pub const MATRIX2: &str = "matrix-conversions,matrix-reductions,matrix-positions";
+
+/// The `client` as other kinds of tensor cores would have it: without its fragments' layouts, and without
+/// [`MATRIX2`] too.
+pub fn with_opaque_matrices(client: &Client) -> Result<Vec<Client>, Error> {
+    let (device, opaque) = (client.capabilities(), client.without("fragment-layouts")?);
+    let plainest = device.matrix_reductions.then(|| opaque.without(MATRIX2)).transpose()?;
+    Ok(device.fragment_layouts.then_some(opaque).into_iter().chain(plainest).collect())
+}

@@ -172,10 +172,19 @@ fn other_vendors_shapes_give_the_same_results() -> Outcome {
             let attention = Attention::new().tensor_cores(tensor_cores);
             let case = case([20, 70, 64, 64], true, Some(0.5));
             check::<f16>(&client, attention.clone(), &case)?;
-            check_into::<f16, f32>(&client, attention, &case)?;
+            check_into::<f16, f32>(&client.without(crate::support::MATRIX2)?, attention, &case)?;
         }
     }
     Ok(())
+}
+
+#[test]
+fn tensor_cores_without_reductions_pass_scores_through_shared_memory() -> Outcome {
+    if !has_tensor_cores(Elem::F16) || !client().capabilities().matrix_reductions {
+        return crate::support::skip("tensor cores with reductions to take away");
+    }
+    let client = client().without("fragment-layouts")?.without(crate::support::MATRIX2)?;
+    check::<f16>(&client, Attention::new().tensor_cores(true), &case([70, 90, 16, 8], true, None))
 }
 
 #[test]

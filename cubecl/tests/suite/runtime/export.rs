@@ -67,7 +67,7 @@ fn the_matmul_is_exported_for_its_target() -> Outcome {
     );
     assert_eq!(Vec::from_iter(hopper.tensor_maps.iter().map(|map| map.buffer))[..2], [0, 1]);
     let names = hopper.buffers[..3].iter().map(|buffer| buffer.name.as_deref().unwrap_or_default());
-    assert_eq!(Vec::from_iter(names), ["lhs", "rhs", "out.map"]);
+    assert_eq!(Vec::from_iter(names), ["lhs", "rhs", "out.tiled.map"]);
     assert_eq!(hopper.cube_count, [128, 1, 1], "an H100 takes the 512 tiles in four rounds");
     assert_eq!((spirv?.len(), wgsl?.len()), (1, 1));
 

@@ -2,7 +2,7 @@
 
 use super::{Host, Input, Output, layouts};
 use crate::client;
-use crate::support::{ONE_CUBE, Outcome, skip};
+use crate::support::{MATRIX2, ONE_CUBE, Outcome, skip, with_opaque_matrices};
 use cubecl::cpu::{Options, open_with};
 use cubecl::prelude::*;
 use cubecl::std::Coords2d;
@@ -103,13 +103,17 @@ fn other_vendors_fragments_give_the_same_results() -> Outcome {
             shape,
         )]))
     };
-    let others = [
+    let mut others = vec![
         posing(64, [16; 3])?,
         posing(16, [8, 16, 16])?,
         posing(8, [8, 8, 16])?,
         posing(32, [16, 8, 16])?,
     ];
-    for client in others.iter().chain([&client().without("fragment-layouts")?]) {
+    for client in &mut others[..3] {
+        *client = client.without(MATRIX2)?;
+    }
+    others.extend(with_opaque_matrices(client())?);
+    for client in &others {
         for (whole_rows, width) in [(true, 1), (true, 2), (false, 8)] {
             for layout in layouts(client, [64, 32, 16], whole_rows) {
                 check_chain(client, layout, width)?;
@@ -146,9 +150,7 @@ fn tiles_rows_and_operands_change_layout() -> Outcome {
         2.0 * (shifted + (row * 5 + 6) as f32)
     });
     let (types, shape) = ([Elem::F16, Elem::F32], [64, 32, 32]);
-    let has_layouts = client().capabilities().fragment_layouts;
-    let opaque = has_layouts.then(|| client().without("fragment-layouts")).transpose()?;
-    for client in opaque.into_iter().chain([client().clone()]) {
+    for client in with_opaque_matrices(client())?.into_iter().chain([client().clone()]) {
         let (device, first) = (client.capabilities(), layouts(&client, shape, true)[0]);
         let of_planes =
             |workers| MmaLayout::with_workers(device, MmaKind::Cmma, types, shape, workers);
@@ -157,7 +159,8 @@ fn tiles_rows_and_operands_change_layout() -> Outcome {
         let units = [32, first.units() / 32];
         let units = MmaLayout::with_workers(device, MmaKind::Unit, types, shape, units)?;
         let own_rows = first.for_row_operations(device);
-        assert_eq!(own_rows == first, device.fragment_layouts || first.kind() != MmaKind::Cmma);
+        let reduces = device.fragment_layouts || device.matrix_reductions;
+        assert_eq!(own_rows == first, reduces || first.kind() != MmaKind::Cmma);
         let product = of_planes(crossed).unwrap_or(first);
         for each in [(first, own_rows, first), (first, units, product), (units, product, first)] {
             let mut out = TensorHandle::zeros(&client, &[64, 32])?;
