@@ -9,7 +9,7 @@ pub fn line(measurement: &Measurement) -> String {
     let [ours, rival] = scores(measurement);
     let (workload, speedup) = (measurement.workload.to_string(), speedup(measurement));
     let mut line = match compared(measurement) {
-        Some(cells) => format!("{workload:<34}{cells}"),
+        Some(cells) => format!("{workload:<33} {cells}"),
         None => format!("{workload:<32}{ours:>14}{rival:>14}{speedup:>8}  {}", tiling(measurement)),
     };
     line.extend(failures(measurement).map(|failure| format!("  {failure}")));

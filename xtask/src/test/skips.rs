@@ -63,6 +63,8 @@ const MATMUL_VARIANTS: Tests = &[
     "matmul::products::every_precision_is_right",
     "matmul::products::sizes_of_zero_and_one_are_right",
     "matmul::products::tuning_allows_for_what_the_types_lose",
+    "matmul::sequences::tensor_cores_",
+    "matmul::sequences::units_take_",
 ];
 
 /// Each is several more kernels of a product. Ragged groups, recordings and faults still run.
@@ -80,6 +82,7 @@ const MANY_MATRIX_KERNELS: Tests = &[
     "matmul::masks::tensor_cores_",
     "matmul::products::every_loader_is_right",
     "matmul::products::plans_are_right_past_every_edge",
+    "matmul::sequences::tensor_cores_take_",
 ];
 
 /// These force tiles that a processor is never given, and that take its compiler seconds.
@@ -92,10 +95,11 @@ const GPU_TILES: Tests = &[
     "matmul::masks::an_infinity_at_a_ragged_edge_",
     "matmul::masks::tensor_cores_",
     "matmul::products::every_loader_is_right",
+    "matmul::sequences::tensor_cores_",
 ];
 
-/// Attention uses `mma.sync` on sm_90 too, so sm_80 mostly repeats that row.
-const ATTENTION: Tests = &["matmul::attention::"];
+/// Attention without tensor cores, which is the same on each of NVIDIA's chips.
+const ATTENTION_BY_UNITS: Tests = &["matmul::attention::units_", "matmul::sequences::units_"];
 
 /// A plane's width has no effect on how stages are filled.
 const LOADERS: Tests = &["tile::loaders::"];
@@ -124,7 +128,7 @@ pub fn of(work: &Work) -> Vec<&'static str> {
             &[DEVICE_INDEPENDENT, DERIVED, LARGE_PROBLEMS, MATMUL_VARIANTS]
         }
         Work::Suite(Device::Simulator { chip: "sm_80", .. }) => {
-            &[&second_rows, INTEGERS, KERNELS, MATMUL_VARIANTS, ATTENTION, ROW_OPERATIONS]
+            &[&second_rows, INTEGERS, KERNELS, MATMUL_VARIANTS, ATTENTION_BY_UNITS, ROW_OPERATIONS]
         }
         Work::Suite(Device::Vulkan { .. }) => &[
             &second_rows,
