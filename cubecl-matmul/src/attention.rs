@@ -6,7 +6,8 @@
 //!
 //! - [`problem`] checks the tensors, and [`plan`] divides the work, which [`order`] deals to cubes.
 //! - [`layouts`] finds rows and keys in memory, and [`mask`] says which keys a row sees.
-//! - [`kernel`] is the entry point of [`units`] and of [`tensor_cores`], and [`merge`] joins split keys.
+//! - [`kernel`] is the entry point of [`units`] and [`tensor_cores`], and on a processor of [`panels`] and [`streamed`].
+//! - [`output`] stores rows, and [`merge`] joins split keys.
 //! - [`backward`] has the gradients.
 
 mod backward;
@@ -18,9 +19,12 @@ mod merge;
 mod not_finite;
 mod options;
 mod order;
+mod output;
+mod panels;
 mod plan;
 mod problem;
 mod softmax;
+mod streamed;
 mod tensor_cores;
 mod units;
 

@@ -1,18 +1,18 @@
-//! The entry point, and what both of its methods need.
+//! The entry point, and what each of its methods needs.
 
-use super::layouts::{Pages, RowLayout, Rows, key_view, pages, row_view};
+use super::layouts::{Pages, Rows, key_view, pages, row_view};
 use super::mask::{Mask, MaskArgs, mask_args};
 use super::options::Options;
 use super::order::batch_and_rank;
+use super::output::Results;
 use super::plan::{self, Method, Plan};
 use super::problem::Problem;
-use super::{merge, tensor_cores, units};
+use super::{merge, panels, streamed, tensor_cores, units};
 use crate::problem::whole_vectors;
 use cubecl_core::pipeline::TensorMap;
 use cubecl_core::prelude::*;
-use cubecl_core::view::{Coords2d, Layout, View, ViewMut};
+use cubecl_core::view::{Coords2d, View};
 use cubecl_core::{Elem, Error, RawTensor};
-use std::f32::consts::LN_2;
 
 /// One batch's matrices, and a cube's part in them.
 #[derive(CubeType)]
@@ -22,8 +22,9 @@ pub struct Head<'a, E: Numeric, B: Numeric, N: Size> {
     pub keys: View<'a, Vector<E, N>, Coords2d>,
     pub values: View<'a, Vector<E, N>, Coords2d>,
     pub mask: Mask<'a, B>,
-    /// The cube's first row.
+    /// The cube's first row, and its first column of the values.
     pub first: u32,
+    pub left: u32,
     /// The range of its keys. A split's ends at a whole step, unless it is the last.
     pub start: u32,
     pub end: u32,
@@ -31,54 +32,7 @@ pub struct Head<'a, E: Numeric, B: Numeric, N: Size> {
     pub plan: Plan,
 }
 
-/// A batch's results, or one split's.
-#[derive(CubeType)]
-pub struct Output<'a, O: Numeric, N: Size> {
-    pub means: ViewMut<'a, Vector<O, N>, Coords2d>,
-    /// For each row, its log-sum-exp, or for a split its running max and its total weight.
-    statistics: Option<(&'a mut [f32], RowLayout)>,
-    /// Whether the cube has the first columns, and so writes those.
-    is_leftmost: bool,
-    #[cube(comptime)]
-    pub is_split: bool,
-}
-
-#[cube]
-pub(super) fn log_sum_exp(running_max: f32, total: f32) -> f32 {
-    select(total == 0.0, f32::NEG_INFINITY, (running_max + total.log2()) * LN_2)
-}
-
-/// The share of a row's mean that a weight of 1 has.
-#[cube]
-pub(super) fn share(total: f32) -> f32 {
-    select(total == 0.0, 0.0, 1.0 / total)
-}
-
-#[cube]
-impl<O: Numeric, N: Size> Output<'_, O, N> {
-    pub fn wants_statistics(&self) -> bool {
-        self.statistics.is_some()
-    }
-
-    /// A row's first statistic. Its second is the `total`.
-    pub fn statistic(&self, running_max: f32, total: f32) -> f32 {
-        if self.is_split { running_max } else { log_sum_exp(running_max, total) }
-    }
-
-    /// Stores a row's `nth` statistic, if it has one.
-    pub fn write_statistic(&mut self, row: u32, #[comptime] nth: u32, value: f32) {
-        if let Some((statistics, layout)) = &mut self.statistics
-            && (nth == 0 || self.is_split)
-        {
-            let (index, is_inside) = layout.to_source_pos_checked((row, nth));
-            if is_inside && self.is_leftmost {
-                statistics[index] = value;
-            }
-        }
-    }
-}
-
-/// A cube takes some rows of one batch, one split of their keys and one part of their columns. Each split has its own batches in `out`.
+/// A cube takes some rows of one batch, one split of their keys and one part of their columns.
 #[cube(launch_unchecked)]
 fn attention<E: Numeric, O: Numeric, B: Numeric, N: Size>(
     queries: &Rows<E, N>,
@@ -111,11 +65,11 @@ fn attention<E: Numeric, O: Numeric, B: Numeric, N: Size>(
     if let Some(pages) = &pages {
         pages.check(batch, (start, end), plan.units());
     }
-    let values = key_view(values, &pages, (batch, mask.keys), true);
+    let values = key_view(values, &pages, (batch, mask.keys), true, plan.is_dense);
     let head = Head {
         query_tensor: queries,
         queries: row_view(queries, (batch, mask.queries), plan.group),
-        keys: key_view(keys, &pages, (batch, mask.keys), false),
+        keys: key_view(keys, &pages, (batch, mask.keys), false, plan.is_dense),
         values: if plan.parts > 1 {
             values.slice((0, left), (mask.keys, plan.width))
         } else {
@@ -123,23 +77,17 @@ fn attention<E: Numeric, O: Numeric, B: Numeric, N: Size>(
         },
         mask,
         first,
+        left,
         start,
         end,
         plan,
     };
-    let own = if plan.is_split { CUBE_POS_Z * CUBE_COUNT_Y + batch } else { batch };
-    let layout = RowLayout::whole(out, own, plan.group, N::value());
-    let statistics = statistics.map(|tensor| {
-        let layout = RowLayout::whole(tensor, own, plan.group, 1);
-        (&mut **tensor, layout)
-    });
-    let mut all = ViewMut::new(out, layout);
-    let means =
-        if plan.parts > 1 { all.slice_mut((0, left), (layout.shape().0, plan.width)) } else { all };
-    let mut out = Output { means, statistics, is_leftmost: left == 0, is_split: plan.is_split };
+    let results = Results { means: out, statistics };
     match plan.method {
-        Method::Units(teams) => units::attend(&head, &mut out, teams),
-        Method::TensorCores(planes) => tensor_cores::attend(&head, maps, &mut out, planes),
+        Method::Units(teams) => units::attend(&head, results, teams),
+        Method::TensorCores(planes) => tensor_cores::attend(&head, maps, results, planes),
+        Method::Panels(panels) => panels::attend(&head, results, panels),
+        Method::Streamed(streamed) => streamed::attend(&head, results, streamed),
     }
 }
 

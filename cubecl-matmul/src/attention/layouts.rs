@@ -71,6 +71,24 @@ impl RowLayout {
     ) -> Self {
         Self::new(tensor, batch, tensor.shape(tensor.rank() - 2) as u32, group, width)
     }
+
+    /// So many `columns` of a `batch`, from the `left`.
+    pub fn part<T: CubePrimitive>(
+        tensor: &Tensor<T>,
+        batch: u32,
+        (left, columns): (u32, u32),
+        #[comptime] group: u32,
+        #[comptime] width: usize,
+    ) -> Self {
+        let last = tensor.rank() - 1;
+        let (shape, strides) = (
+            (tensor.shape(last - 1) as u32, columns),
+            (tensor.stride(last - 1), tensor.stride(last)),
+        );
+        let offset = batch_offset(tensor, batch, 3) + left as usize * strides.1;
+        let first_head = StridedLayout::new(offset, shape, strides).vectorized(1, width);
+        Self { first_head, stride: tensor.stride(last - 2) / width, group }
+    }
 }
 
 #[cube]
@@ -179,8 +197,17 @@ pub(super) fn key_view<'a, E: Numeric, N: Size>(
     pages: &Option<Pages>,
     (batch, keys): (u32, u32),
     #[comptime] of_values: bool,
+    #[comptime] is_dense: bool,
 ) -> View<'a, Vector<E, N>, Coords2d> {
-    let page = matrix(tensor, batch_offset(tensor, batch, 2), keys, N::value());
+    let (offset, last) = (batch_offset(tensor, batch, 2), tensor.rank() - 1);
+    let page = match is_dense {
+        true => StridedLayout::new(
+            offset,
+            (keys, tensor.shape(last) as u32),
+            (tensor.stride(last - 1), 1),
+        ),
+        false => matrix(tensor, offset, keys, N::value()),
+    };
     let Some(pages) = pages else { return View::new(tensor, page) };
     let stride = if of_values { pages.strides.1 } else { pages.strides.0 } / N::value();
     let (table, entries, last_page) = (pages.table, pages.entries(batch), pages.count - 1);

@@ -1,8 +1,8 @@
 //! Joins the results of split keys, in a fixed order, so that they are the same on every run.
 
-use super::kernel::{log_sum_exp, share};
 use super::layouts::RowLayout;
 use super::mask::{FLOOR, weight};
+use super::output::{log_sum_exp, share};
 use super::problem::Problem;
 use cubecl_core::prelude::*;
 use cubecl_core::view::{Layout, View, ViewMut};

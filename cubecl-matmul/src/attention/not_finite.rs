@@ -4,8 +4,9 @@
 //! may not see, the cube replaces such values in the stage with zeros. At the end it adds them to the rows that
 //! see them, whose weights no longer matter.
 
-use super::kernel::{Head, Output};
+use super::kernel::Head;
 use super::mask::HIDDEN;
+use super::output::Output;
 use super::plan::Planes;
 use cubecl_core::pipeline::publish_shared;
 use cubecl_core::prelude::*;

@@ -1,8 +1,10 @@
 //! Divides attention's work among a device's units.
 
 mod planes;
+mod processor;
 
 pub(super) use planes::Planes;
+pub(super) use processor::{Panels, Streamed};
 
 use super::options::Options;
 use super::problem::{MAX_SPLITS, Problem};
@@ -29,6 +31,8 @@ pub struct Plan {
     pub elem: Elem,
     /// Elements in each load and store.
     pub vector: u32,
+    /// Whether those are scalars, and adjacent in each key and value. That saves a SIMD plane a test at each load.
+    pub is_dense: bool,
     pub depth: u32,
     /// A cube's columns of the values, and how many such parts they have.
     pub width: u32,
@@ -47,6 +51,8 @@ pub struct Plan {
 pub enum Method {
     Units(Teams),
     TensorCores(Planes),
+    Panels(Panels),
+    Streamed(Streamed),
 }
 
 /// A *team* of units holds a few queries and their accumulators, each unit a part of every one.
@@ -70,6 +76,9 @@ impl Plan {
             Method::Units(Teams { size, count, .. }) => size * count,
             Method::TensorCores(planes) if planes.uses_tma => planes.units() + PRODUCER_UNITS,
             Method::TensorCores(planes) => planes.units(),
+            Method::Panels(Panels { lanes, .. }) | Method::Streamed(Streamed { lanes, .. }) => {
+                lanes
+            }
         }
     }
 
@@ -87,6 +96,7 @@ impl Plan {
         match self.method {
             Method::Units(Teams { split: true, keys, count, .. }) => keys * count,
             Method::Units(Teams { keys, .. }) | Method::TensorCores(Planes { keys, .. }) => keys,
+            Method::Panels(Panels { step, .. }) | Method::Streamed(Streamed { step, .. }) => step,
         }
     }
 
@@ -96,6 +106,8 @@ impl Plan {
             Method::Units(Teams { split: true, rows, .. }) => rows,
             Method::Units(Teams { rows, count, .. }) => rows * count,
             Method::TensorCores(Planes { rows, count, .. }) => rows * count,
+            Method::Panels(panels) => panels.rows(),
+            Method::Streamed(Streamed { lanes, .. }) => lanes,
         }
     }
 }
@@ -107,13 +119,17 @@ pub(super) fn choose(
     options: &Options,
 ) -> Result<(Plan, u32), Error> {
     let (elem, device) = (problem.queries.binding.elem, client.capabilities());
-    let vector = if spreads_lines(problem, device) { 1 } else { widest_vector(problem) };
+    let on_processor =
+        processor::method(problem, device).filter(|_| options.tensor_cores != Some(true));
+    let vector = if on_processor.is_some() { 1 } else { widest_vector(problem) };
     let (depth, width) = (problem.shapes.depth as u32, problem.shapes.width as u32);
     let plan = |blocked| {
-        let method = Method::Units(teams(problem, vector, blocked, device));
+        let method =
+            on_processor.unwrap_or_else(|| Method::Units(teams(problem, vector, blocked, device)));
         let plan = Plan {
             elem,
             vector,
+            is_dense: on_processor.is_some() && problem.has_dense_lines(),
             depth,
             width,
             parts: 1,
@@ -182,12 +198,6 @@ fn splits(problem: &Problem<'_>, plan: Plan, device: &Capabilities) -> u32 {
         .clamp(1, MAX_SPLITS)
 }
 
-/// Whether a SIMD register takes consecutive elements of one key. With many queries it has one of each, and
-/// they share the key.
-fn spreads_lines(problem: &Problem<'_>, device: &Capabilities) -> bool {
-    device.costs.simd_planes && problem.rows() < MANY_ROWS
-}
-
 fn teams(problem: &Problem<'_>, vector: u32, blocked: bool, device: &Capabilities) -> Teams {
     /// Queries and keys for each step, best first. More queries load each key less often.
     const SHAPES: [(u32, u32); 7] = [(4, 4), (4, 2), (2, 4), (2, 2), (1, 4), (1, 2), (1, 1)];
@@ -199,17 +209,10 @@ fn teams(problem: &Problem<'_>, vector: u32, blocked: bool, device: &Capabilitie
     // A processor gains little from a team's shuffles, and takes seconds to compile a unit that holds
     // more than 64.
     let software = device.costs.serial_cubes;
-    let share = if spreads_lines(problem, device) {
-        1
-    } else if software {
-        64
-    } else {
-        8
-    };
+    let share = if software { 64 } else { 8 };
     let size = len.div_ceil(share).next_power_of_two().min(narrowest);
     let held = len.div_ceil(size * vector) * vector;
     let units = match (software, split) {
-        (true, _) if device.costs.simd_planes => widest,
         (true, _) => widest.max(8),
         (false, true) => 256,
         (false, false) => 128,

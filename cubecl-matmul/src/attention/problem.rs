@@ -315,6 +315,11 @@ impl<'a> Problem<'a> {
         self.bias.is_none() && self.function.is_none()
     }
 
+    /// Whether the elements of each key and each value are adjacent.
+    pub(super) fn has_dense_lines(&self) -> bool {
+        [&self.keys, &self.values].iter().all(|tensor| matches!(tensor.axes[..], [.., (_, 1)]))
+    }
+
     /// The rows of each batch.
     pub(super) fn rows(&self) -> u32 {
         self.shapes.queries as u32 * self.group

@@ -2,8 +2,9 @@
 //!
 //! A row's running max moves only once it is far behind, so most steps neither reduce a row nor rescale.
 
-use super::kernel::{Head, Output, share};
+use super::kernel::Head;
 use super::mask::{FLOOR, weight};
+use super::output::{Output, share};
 use super::plan::{Plan, Planes};
 use crate::plan::BLOCK_TERMS;
 use cubecl_core::Elem;

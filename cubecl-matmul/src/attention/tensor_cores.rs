@@ -3,10 +3,11 @@
 //! Each worker holds some rows' queries, scores and weighted values, and the cube stages keys and values. Planes
 //! take a step's parts in turn, as in FlashAttention-2. Warpgroups overlap them, as in FlashAttention-3.
 
-use super::kernel::{Head, Output};
+use super::kernel::Head;
 use super::layouts::RowLayout;
 use super::mask::HIDDEN;
 use super::not_finite::{Consumers, Replaced};
+use super::output::Results;
 use super::plan::Planes;
 use super::softmax::{Softmax, Weighted};
 use cubecl_core::pipeline::TensorMap;
@@ -111,7 +112,7 @@ fn mask<E: Numeric, B: Numeric, N: Size>(
 pub(super) fn attend<E: Numeric, B: Numeric, O: Numeric, N: Size>(
     head: &Head<'_, E, B, N>,
     maps: Option<(&TensorMap<E>, &TensorMap<E>)>,
-    out: &mut Output<'_, O, N>,
+    results: Results<'_, O, N>,
     #[comptime] planes: Planes,
 ) {
     let (plan, overlaps) = comptime!((head.plan, planes.scores.kind() == MmaKind::Wgmma));
@@ -134,11 +135,11 @@ pub(super) fn attend<E: Numeric, B: Numeric, O: Numeric, N: Size>(
                 values.seek(head.mask.batch, values_at);
                 producer.load(steps);
             });
-        consume(head, pipeline, steps, &mut consumers, out, planes);
+        consume(head, pipeline, steps, &mut consumers, results, planes);
     } else {
         let keys = AsyncLoader::new(&head.keys, keys_at, of_keys);
         let values = AsyncLoader::new(&head.values, values_at, of_values);
-        consume(head, Pipeline::new((keys, values)), steps, &mut consumers, out, planes);
+        consume(head, Pipeline::new((keys, values)), steps, &mut consumers, results, planes);
     }
 }
 
@@ -158,7 +159,7 @@ fn consume<E: Numeric, B: Numeric, O: Numeric, N: Size, L: SharedLoader<Element 
     mut pipeline: Pipeline<(L, L)>,
     steps: u32,
     consumers: &mut Consumers,
-    out: &mut Output<'_, O, N>,
+    results: Results<'_, O, N>,
     #[comptime] planes: Planes,
 ) {
     pipeline.start(steps);
@@ -179,6 +180,7 @@ fn consume<E: Numeric, B: Numeric, O: Numeric, N: Size, L: SharedLoader<Element 
         }
     }
     pipeline.finish();
+    let out = &mut results.of(head);
     state.softmax.store(&mut state.weighted, head, out);
     state.replaced.restore(head, out, state.consumers);
 }

@@ -1,12 +1,12 @@
 //! Attention in units' own registers, for any type and device, and for few queries.
 
 use super::blocks::Earlier;
-use super::kernel::{Head, Output};
+use super::kernel::Head;
 use super::mask::{FLOOR, HIDDEN, Mask, weight};
+use super::output::{Output, Results};
 use super::plan::Teams;
 use crate::plan::BLOCK_TERMS;
 use cubecl_core::prelude::*;
-use cubecl_core::view::Coords2d;
 use cubecl_tile::worker_and_lane;
 
 /// A unit's part of one row's work. A team's units take turns at the vectors of each line.
@@ -114,29 +114,10 @@ impl<N: Size> Row<N> {
     }
 }
 
-/// Stores the mean at a `row` and a `column` from its weighted `sum`, and with the first column the statistics.
-#[cube]
-fn store<E: Numeric, B: Numeric, O: Numeric, N: Size>(
-    head: &Head<'_, E, B, N>,
-    out: &mut Output<'_, O, N>,
-    (row, column): Coords2d,
-    sum: Vector<f32, N>,
-    (running_max, total): (f32, f32),
-) {
-    let total = select(row < head.mask.rows(), total, 0.0);
-    let mean = select(total == 0.0, Vector::new(0.0), sum * Vector::new(1.0 / total));
-    out.means.write_checked((row, column), Vector::cast_from(mean));
-    if out.wants_statistics() && column == 0 {
-        let statistic = out.statistic(running_max, total);
-        out.write_statistic(row, 0, statistic);
-        out.write_statistic(row, 1, total);
-    }
-}
-
 #[cube]
 pub(super) fn attend<E: Numeric, B: Numeric, O: Numeric, N: Size>(
     head: &Head<'_, E, B, N>,
-    out: &mut Output<'_, O, N>,
+    results: Results<'_, O, N>,
     #[comptime] teams: Teams,
 ) {
     let ((team, lane), stride) = (worker_and_lane(teams.size), comptime!(head.plan.step()));
@@ -171,6 +152,7 @@ pub(super) fn attend<E: Numeric, B: Numeric, O: Numeric, N: Size>(
             rows[row].end_block(true);
         }
     }
+    let out = &mut results.of(head);
     if teams.split {
         return merge(head, &mut rows, out, teams);
     }
@@ -180,7 +162,7 @@ pub(super) fn attend<E: Numeric, B: Numeric, O: Numeric, N: Size>(
         #[unroll]
         for index in 0..row.accumulator.len() {
             let pos = (row.row, column::<N>(index, lane, teams));
-            store(head, out, pos, row.accumulator[index], (row.running_max, row.total));
+            out.store(pos, row.accumulator[index], (row.running_max, row.total));
         }
     }
 }
@@ -303,7 +285,7 @@ fn merge<E: Numeric, B: Numeric, O: Numeric, N: Size>(
                 sum += accumulator[team * line as usize + at as usize];
                 total += totals[team];
             }
-            store(head, out, (row.row, at * vector), sum, (row.running_max, total));
+            out.store((row.row, at * vector), sum, (row.running_max, total));
         }
     }
 }

@@ -211,8 +211,8 @@ pub(super) fn gradients<E: Numeric, B: Numeric, N: Size>(
         row_view(gradient, (batch, mask.queries), plan.group),
     );
     let by_keys = (
-        key_view(keys, &None, (batch, mask.keys), false),
-        key_view(values, &None, (batch, mask.keys), true),
+        key_view(keys, &None, (batch, mask.keys), false, false),
+        key_view(values, &None, (batch, mask.keys), true, false),
     );
     // The last rows and the first keys have the most work, so they start first.
     let (own, others, top, (start, end)) = if plan.part == Part::Queries {
