@@ -10,9 +10,10 @@
 mod kernel;
 mod plan;
 
-use super::layouts::{RowLayout, Rows};
+use super::layouts::{Batch, RowLayout, Rows};
 use super::mask::{FLOOR, mask_args};
 use super::options::Scoring;
+use super::order::order;
 use super::plan::{along_rows, widest_vector};
 use super::problem::Problem;
 use super::{Attention, AttentionOutput};
@@ -108,7 +109,7 @@ impl<S: Scoring> Attention<S> {
                     derivative,
                     first.cloned(),
                     second.cloned(),
-                    problem.section(tiles, client.capabilities()),
+                    order(&problem, tiles, client.capabilities()),
                     plan,
                     E::ELEM,
                     problem.bias_elem(),
@@ -130,7 +131,7 @@ fn dot_rows<E: Numeric, N: Size>(
     #[comptime] group: u32,
     #[define(E)] _elem: Elem,
 ) {
-    let (batch, row) = (CUBE_POS_Y, ABSOLUTE_POS_X);
+    let (batch, row) = (Batch::of(result, CUBE_POS_Y), ABSOLUTE_POS_X);
     let result = View::new(result, RowLayout::whole(result, batch, group, N::value()));
     let gradient = View::new(gradient, RowLayout::whole(gradient, batch, group, N::value()));
     let (rows, width) = result.shape();

@@ -3,7 +3,7 @@
 use super::layouts::{Pages, Rows, key_view, pages, row_view};
 use super::mask::{Mask, MaskArgs, mask_args};
 use super::options::Options;
-use super::order::batch_and_rank;
+use super::order::{Order, order};
 use super::output::Results;
 use super::plan::{self, Method, Plan};
 use super::problem::Problem;
@@ -42,7 +42,7 @@ fn attention<E: Numeric, O: Numeric, B: Numeric, N: Size>(
     mask: MaskArgs<B>,
     out: &mut Tensor<Vector<O, N>>,
     statistics: Option<&mut Tensor<f32>>,
-    section: u32,
+    order: Order,
     #[comptime] plan: Plan,
     #[define(E)] _elem: Elem,
     #[define(O)] _output: Elem,
@@ -52,7 +52,7 @@ fn attention<E: Numeric, O: Numeric, B: Numeric, N: Size>(
         assert_full_planes();
     }
     // The last queries see the most keys, so they start first.
-    let (batch, rank) = batch_and_rank(section);
+    let (batch, rank) = order.batch_and_rank();
     let (first, left) =
         ((CUBE_COUNT_X - 1 - rank) / plan.parts * plan.rows(), rank % plan.parts * plan.width);
     let mask = Mask::new(&mask, batch);
@@ -137,7 +137,7 @@ fn attend(
             mask_args(problem),
             out,
             statistics,
-            problem.section(tiles, client.capabilities()),
+            order(problem, tiles, client.capabilities()),
             plan,
             plan.elem,
             output,

@@ -7,16 +7,43 @@ use cubecl_core::view::{Coords1d, Coords2d, Layout, StridedLayout, View};
 /// A tensor whose vectors run along its last axis.
 pub(super) type Rows<E, N> = Tensor<Vector<E, N>>;
 
+/// One of a problem's batches.
+#[derive(CubeType, Clone, Copy)]
+pub struct Batch {
+    pub index: u32,
+    /// Its place along the last batch axis, and among the others together.
+    pub inner: u32,
+    pub outer: u32,
+}
+
+#[cube]
+impl Batch {
+    /// That of a tensor of rows at an `index`.
+    pub fn of<T: CubePrimitive>(rows: &Tensor<T>, index: u32) -> Self {
+        let len = (rows.shape(rows.rank() - 4) as u32).max(1);
+        Self { index, inner: index % len, outer: index / len }
+    }
+
+    /// This batch of one `split`, in a workspace whose batches have one axis.
+    pub fn of_split(self, split: u32) -> Self {
+        Self { index: split * CUBE_COUNT_Y + self.index, ..self }
+    }
+}
+
 /// Where a `batch` starts in a tensor whose last so many axes are its `own`.
 #[cube]
 pub(super) fn batch_offset<T: CubePrimitive>(
     tensor: &Tensor<T>,
-    batch: u32,
+    batch: Batch,
     #[comptime] own: usize,
 ) -> usize {
-    let (mut offset, mut rest) = (0, batch);
+    let last = tensor.rank() - own - 1;
+    let (mut offset, mut rest) = (
+        if last == 0 { batch.index } else { batch.inner } as usize * tensor.stride(last),
+        batch.outer,
+    );
     #[unroll]
-    for axis in (0..tensor.rank() - own).rev() {
+    for axis in (0..last).rev() {
         // This shows the compiler that no division needs a check.
         let len = (tensor.shape(axis) as u32).max(1);
         offset += if axis == 0 { rest } else { rest % len } as usize * tensor.stride(axis);
@@ -53,7 +80,7 @@ impl RowLayout {
     /// The first so many `queries` of a `batch`, in vectors of `width`.
     pub fn new<T: CubePrimitive>(
         tensor: &Tensor<T>,
-        batch: u32,
+        batch: Batch,
         queries: u32,
         #[comptime] group: u32,
         #[comptime] width: usize,
@@ -65,7 +92,7 @@ impl RowLayout {
     /// All of a `batch`.
     pub fn whole<T: CubePrimitive>(
         tensor: &Tensor<T>,
-        batch: u32,
+        batch: Batch,
         #[comptime] group: u32,
         #[comptime] width: usize,
     ) -> Self {
@@ -75,7 +102,7 @@ impl RowLayout {
     /// So many `columns` of a `batch`, from the `left`.
     pub fn part<T: CubePrimitive>(
         tensor: &Tensor<T>,
-        batch: u32,
+        batch: Batch,
         (left, columns): (u32, u32),
         #[comptime] group: u32,
         #[comptime] width: usize,
@@ -115,7 +142,7 @@ impl Layout for RowLayout {
 #[cube]
 pub(super) fn row_view<E: Numeric, N: Size>(
     tensor: &Tensor<Vector<E, N>>,
-    (batch, queries): (u32, u32),
+    (batch, queries): (Batch, u32),
     #[comptime] group: u32,
 ) -> View<'_, Vector<E, N>, Coords2d> {
     View::new(tensor, RowLayout::new(tensor, batch, queries, group, N::value()))
@@ -140,7 +167,7 @@ pub(super) fn pages<'a>(paging: &Paging<'a>, size: usize) -> impl Argument<Pages
 #[cube]
 impl Pages {
     /// Faults unless the pages of a `batch`'s keys from `start` to `end` exist. The whole cube calls it.
-    pub fn check(&self, batch: u32, (start, end): (u32, u32), #[comptime] units: u32) {
+    pub fn check(&self, batch: Batch, (start, end): (u32, u32), #[comptime] units: u32) {
         let entries = select(start < end, end.div_ceil(self.size), 0);
         let table = View::new(self.table, self.entries(batch));
         for entry in (start / self.size + UNIT_POS..entries).step_by(units as usize) {
@@ -151,7 +178,7 @@ impl Pages {
         }
     }
 
-    fn entries(&self, batch: u32) -> StridedLayout {
+    fn entries(&self, batch: Batch) -> StridedLayout {
         matrix(self.table, batch_offset(self.table, batch, 2), 1, 1)
     }
 }
@@ -195,7 +222,7 @@ impl Layout for PagedLayout {
 pub(super) fn key_view<'a, E: Numeric, N: Size>(
     tensor: &'a Tensor<Vector<E, N>>,
     pages: &Option<Pages>,
-    (batch, keys): (u32, u32),
+    (batch, keys): (Batch, u32),
     #[comptime] of_values: bool,
     #[comptime] is_dense: bool,
 ) -> View<'a, Vector<E, N>, Coords2d> {

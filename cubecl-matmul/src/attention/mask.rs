@@ -1,6 +1,6 @@
 //! Which keys a row sees, and what is done to their scores.
 
-use super::layouts::{RowLayout, batch_offset};
+use super::layouts::{Batch, RowLayout, batch_offset};
 use super::problem::Problem;
 use cubecl_core::prelude::*;
 use cubecl_core::view::{Coords2d, View};
@@ -66,7 +66,7 @@ impl Problem<'_> {
 #[derive(CubeType)]
 pub struct Mask<'a, B: Numeric> {
     args: &'a MaskArgs<B>,
-    pub batch: u32,
+    pub batch: Batch,
     /// Those that are not padding.
     pub queries: u32,
     pub keys: u32,
@@ -76,7 +76,7 @@ pub struct Mask<'a, B: Numeric> {
 #[cube]
 impl<'a, B: Numeric> Mask<'a, B> {
     /// A length that is too great faults. It is clamped too, since units go on for a while after that.
-    pub fn new(args: &'a MaskArgs<B>, batch: u32) -> Self {
+    pub fn new(args: &'a MaskArgs<B>, batch: Batch) -> Self {
         let (mut queries, mut keys) = (args.queries, args.keys);
         if let Some(lengths) = args.query_lengths {
             let length = lengths[batch_offset(lengths, batch, 2)];
@@ -106,6 +106,10 @@ impl<'a, B: Numeric> Mask<'a, B> {
     /// Whether the tensor of the keys may have more than the sequence.
     pub fn has_key_lengths(&self) -> bool {
         self.args.key_lengths.is_some()
+    }
+
+    pub fn has_window(&self) -> bool {
+        self.args.before.is_some()
     }
 
     pub fn has_function(&self) -> bool {
@@ -188,6 +192,6 @@ impl<'a, B: Numeric> Mask<'a, B> {
     /// The batch, the query and the key, as the caller counts them.
     pub fn position(&self, row: u32, key: u32) -> (usize, usize, usize) {
         let group = self.args.group;
-        ((self.batch * group + row % group) as usize, (row / group) as usize, key as usize)
+        ((self.batch.index * group + row % group) as usize, (row / group) as usize, key as usize)
     }
 }

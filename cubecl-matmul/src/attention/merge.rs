@@ -1,6 +1,6 @@
 //! Joins the results of split keys, in a fixed order, so that they are the same on every run.
 
-use super::layouts::RowLayout;
+use super::layouts::{Batch, RowLayout};
 use super::mask::{FLOOR, weight};
 use super::output::{log_sum_exp, share};
 use super::problem::Problem;
@@ -21,13 +21,13 @@ fn merge_splits<O: Numeric>(
     #[comptime] group: u32,
     #[define(O)] _output: Elem,
 ) {
-    let (batch, pos) = (CUBE_POS_Y, (CUBE_POS_X, ABSOLUTE_POS_Z));
+    let (batch, pos) = (Batch::of(out, CUBE_POS_Y), (CUBE_POS_X, ABSOLUTE_POS_Z));
     let layout = RowLayout::whole(out, batch, group, 1);
     if !layout.is_in_bounds(pos) {
         return;
     }
     let of_split = |tensor: &Tensor<f32>, split: u32, column: u32| {
-        let layout = RowLayout::whole(tensor, split * CUBE_COUNT_Y + batch, group, 1);
+        let layout = RowLayout::whole(tensor, batch.of_split(split), group, 1);
         View::new(tensor, layout).read((pos.0, column))
     };
     let (mut greatest, mut total, mut sum) = (FLOOR, 0.0, 0.0);

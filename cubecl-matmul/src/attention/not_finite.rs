@@ -11,7 +11,7 @@ use super::plan::Planes;
 use cubecl_core::pipeline::publish_shared;
 use cubecl_core::prelude::*;
 use cubecl_core::view::Coords2d;
-use cubecl_tile::{MmaKind, SharedStages, TileKind, worker_and_lane};
+use cubecl_tile::{MmaKind, SharedStages, TileKind};
 
 /// A barrier for the units that multiply, which are not the whole cube if it has a producer.
 #[derive(CubeType)]
@@ -54,8 +54,8 @@ impl Consumers {
 /// The keys whose values have been replaced.
 #[derive(CubeType)]
 pub struct Replaced {
-    /// For each plane, the start and the end of a range that has them all. Registers are too scarce for that.
-    ranges: Shared<[u32]>,
+    /// The start and the end of a range that has them all. Registers are too scarce for that.
+    range: Shared<[Atomic<u32>]>,
     #[cube(comptime)]
     planes: Planes,
 }
@@ -81,18 +81,19 @@ fn is_finite<E: Numeric, N: Size>(vector: Vector<E, N>) -> bool {
 
 #[cube]
 impl Replaced {
+    /// The whole cube calls it, before it makes its pipeline.
     pub fn new(#[comptime] planes: Planes) -> Self {
-        let mut ranges = Shared::<[u32]>::new_slice(2 * planes.count as usize);
-        let (plane, lane) = worker_and_lane(planes.size);
-        if lane == 0 {
-            (ranges[2 * plane as usize], ranges[2 * plane as usize + 1]) = (u32::MAX, 0);
+        let range = Shared::<[Atomic<u32>]>::new_slice(2);
+        if UNIT_POS == 0 {
+            range[0].store(u32::MAX);
+            range[1].store(0);
         }
-        Self { ranges, planes }
+        Self { range, planes }
     }
 
     /// Makes a `stage` of the values from the key `first` safe to multiply. Every consumer calls it.
     pub fn replace<E: Numeric, B: Numeric, N: Size>(
-        &mut self,
+        &self,
         head: &Head<'_, E, B, N>,
         (stages, stage): (&mut SharedStages<E>, u32),
         first: u32,
@@ -103,7 +104,7 @@ impl Replaced {
         if may_hide(head, planes)
             && (!head.mask.is_plain() || first < start || first + planes.keys > end)
         {
-            let (line, mut has_replaced) = (plan.width / plan.vector, false);
+            let line = plan.width / plan.vector;
             for at in (UNIT_POS..planes.keys * line).step_by(comptime!(planes.units() as usize)) {
                 let pos = (at / line, at % line * plan.vector);
                 let mut vector = stages.stage(stage).read::<N>(pos);
@@ -117,14 +118,11 @@ impl Replaced {
                         );
                     }
                     stages.write(stage, pos, vector);
-                    has_replaced |= first + pos.0 < head.end;
+                    if first + pos.0 < head.end {
+                        self.range[0].fetch_min(first);
+                        self.range[1].fetch_max(first + 1);
+                    }
                 }
-            }
-            let (plane, lane) = worker_and_lane(planes.size);
-            if plane_any(has_replaced) && lane == 0 {
-                let at = 2 * plane as usize;
-                self.ranges[at] = self.ranges[at].min(first);
-                self.ranges[at + 1] = head.end.min(first + planes.keys);
             }
             consumers.share_stage();
         }
@@ -146,11 +144,7 @@ impl Replaced {
         } else {
             sync_storage()
         }
-        let (mut start, mut end) = (u32::MAX, 0);
-        #[unroll]
-        for plane in 0..planes.count as usize {
-            (start, end) = (start.min(self.ranges[2 * plane]), end.max(self.ranges[2 * plane + 1]));
-        }
+        let (start, end) = (self.range[0].load(), self.range[1].load());
         // A long loop that a buffer's contents decide would make every wait in the kernel look for faults.
         for step in 0..(head.end - head.start).div_ceil(planes.keys) {
             let (first, line) = (head.start + step * planes.keys, plan.width / plan.vector);

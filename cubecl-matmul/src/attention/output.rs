@@ -43,7 +43,7 @@ impl<'a, O: Numeric, N: Size> Results<'a, O, N> {
     /// A kernel calls it after its loop, through which the offsets would otherwise hold registers.
     pub fn of<E: Numeric, B: Numeric>(self, head: &Head<'_, E, B, N>) -> Output<'a, O, N> {
         let (plan, batch) = (comptime!(head.plan), head.mask.batch);
-        let own = if plan.is_split { CUBE_POS_Z * CUBE_COUNT_Y + batch } else { batch };
+        let own = if plan.is_split { batch.of_split(CUBE_POS_Z) } else { batch };
         let layout =
             RowLayout::part(self.means, own, (head.left, plan.width), plan.group, N::value());
         let statistics = self.statistics.map(|tensor| {

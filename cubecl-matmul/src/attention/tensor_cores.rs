@@ -92,18 +92,28 @@ fn plane_top<E: Numeric, B: Numeric, N: Size>(
     head.first + worker_and_lane(planes.size).0 * planes.rows
 }
 
+/// Whether any of this plane's rows may not see one of a step's keys from `first`.
+#[cube]
+fn is_masked<E: Numeric, B: Numeric, N: Size>(
+    head: &Head<'_, E, B, N>,
+    first: u32,
+    #[comptime] planes: Planes,
+) -> bool {
+    let (start, end) = head.mask.seen_by_all(plane_top(head, planes), planes.rows);
+    !head.mask.is_plain() || first < start || first + planes.keys > end
+}
+
 /// Makes the `products` with the keys from `first` logits.
 #[cube]
 fn mask<E: Numeric, B: Numeric, N: Size>(
     head: &Head<'_, E, B, N>,
     products: &mut Accumulator<f32>,
     first: u32,
-    #[comptime] planes: Planes,
+    is_masked: bool,
 ) {
     let factor = head.mask.factor();
     products.map(|product, _| product * factor);
-    let (start, end) = head.mask.seen_by_all(plane_top(head, planes), planes.rows);
-    if !head.mask.is_plain() || first < start || first + planes.keys > end {
+    if is_masked {
         products.map(|score, (row, key)| head.mask.logit(score, (head.first + row, first + key)));
     }
 }
@@ -120,6 +130,7 @@ pub(super) fn attend<E: Numeric, B: Numeric, O: Numeric, N: Size>(
         comptime!([plan.depth, plan.width].map(|len| planes.config(len, plan)));
     let (mut consumers, mut steps) =
         (Consumers::new(planes), (head.end - head.start).div_ceil(planes.keys));
+    let replaced = Replaced::new(planes);
     let (keys_at, mut values_at) = ((head.start, 0), (head.start, 0));
     if overlaps {
         // The values come a step after their keys. Before the first key is past the edge, and loads zeros.
@@ -131,15 +142,22 @@ pub(super) fn attend<E: Numeric, B: Numeric, O: Numeric, N: Size>(
         let pipeline =
             Pipeline::specialized_with(loaders, planes.scores, CONSUMER_REGISTERS, |producer| {
                 let (keys, values) = producer.loaders();
-                keys.seek(head.mask.batch, keys_at);
-                values.seek(head.mask.batch, values_at);
+                keys.seek(head.mask.batch.index, keys_at);
+                values.seek(head.mask.batch.index, values_at);
                 producer.load(steps);
             });
-        consume(head, pipeline, steps, &mut consumers, results, planes);
+        consume(head, pipeline, steps, (&mut consumers, replaced), results, planes);
     } else {
         let keys = AsyncLoader::new(&head.keys, keys_at, of_keys);
         let values = AsyncLoader::new(&head.values, values_at, of_values);
-        consume(head, Pipeline::new((keys, values)), steps, &mut consumers, results, planes);
+        consume(
+            head,
+            Pipeline::new((keys, values)),
+            steps,
+            (&mut consumers, replaced),
+            results,
+            planes,
+        );
     }
 }
 
@@ -158,7 +176,7 @@ fn consume<E: Numeric, B: Numeric, O: Numeric, N: Size, L: SharedLoader<Element 
     head: &Head<'_, E, B, N>,
     mut pipeline: Pipeline<(L, L)>,
     steps: u32,
-    consumers: &mut Consumers,
+    (consumers, replaced): (&mut Consumers, Replaced),
     results: Results<'_, O, N>,
     #[comptime] planes: Planes,
 ) {
@@ -167,17 +185,13 @@ fn consume<E: Numeric, B: Numeric, O: Numeric, N: Size, L: SharedLoader<Element 
         queries: Queries::load(head, consumers, planes),
         softmax: Softmax::new(head.plan, planes),
         weighted: Weighted::new(head.plan, planes),
-        replaced: Replaced::new(planes),
+        replaced,
         consumers,
     };
     if comptime!(planes.scores.kind() == MmaKind::Wgmma) {
         overlapped(head, &mut pipeline, steps, &mut state, planes);
     } else {
-        for step in 0..steps {
-            pipeline.wait(step, steps);
-            in_turn(head, &mut pipeline, step, &mut state, planes);
-            pipeline.release();
-        }
+        in_turn(head, &mut pipeline, steps, &mut state, planes);
     }
     pipeline.finish();
     let out = &mut results.of(head);
@@ -185,24 +199,64 @@ fn consume<E: Numeric, B: Numeric, O: Numeric, N: Size, L: SharedLoader<Element 
     state.replaced.restore(head, out, state.consumers);
 }
 
-/// One step of a plane, which skips keys that none of its rows see.
+/// Every step of a plane. Masks cost enough that the keys which every row sees get a loop without.
 #[cube]
 fn in_turn<E: Numeric, B: Numeric, N: Size, L: SharedLoader<Element = E>>(
     head: &Head<'_, E, B, N>,
     pipeline: &mut Pipeline<(L, L)>,
-    step: u32,
+    steps: u32,
     state: &mut State<'_, E>,
     #[comptime] planes: Planes,
 ) {
+    let mut done = 0;
+    // Each copy of a step would have its own shared memory for the weights.
+    if head.mask.is_plain() && planes.holds_weights {
+        let (start, end) = head.mask.seen_by_all(head.first, comptime!(head.plan.rows()));
+        if head.mask.has_window() {
+            done = start.saturating_sub(head.start).div_ceil(planes.keys).min(steps);
+            for step in 0..done {
+                take_step(head, pipeline, (step, steps), state, true, planes);
+            }
+        }
+        let unmasked = (end.min(head.end).saturating_sub(head.start) / planes.keys).max(done);
+        for step in done..unmasked {
+            take_step(head, pipeline, (step, steps), state, false, planes);
+        }
+        done = unmasked;
+    }
+    for step in done..steps {
+        take_step(head, pipeline, (step, steps), state, true, planes);
+    }
+}
+
+/// One step of a plane. If it is `masked`, it skips keys that none of its rows see.
+#[cube]
+fn take_step<E: Numeric, B: Numeric, N: Size, L: SharedLoader<Element = E>>(
+    head: &Head<'_, E, B, N>,
+    pipeline: &mut Pipeline<(L, L)>,
+    (step, steps): (u32, u32),
+    state: &mut State<'_, E>,
+    #[comptime] masked: bool,
+    #[comptime] planes: Planes,
+) {
+    pipeline.wait(step, steps);
     let (first, stage) = (head.start + step * planes.keys, pipeline.current_stage());
     let (keys, values) = (pipeline.loaders.0.memory(), pipeline.loaders.1.memory());
-    state.replaced.replace(head, (&mut *values, stage), first, state.consumers);
+    if masked {
+        state.replaced.replace(head, (&mut *values, stage), first, state.consumers);
+    }
     let (start, end) = head.mask.seen_by_any(plane_top(head, planes), planes.rows);
-    if first.max(start) < end.min(first + planes.keys) {
+    // Taller planes have no registers to spare for that test.
+    if !masked || planes.rows > 16 || first.max(start) < end.min(first + planes.keys) {
         let mut scores = Accumulator::filled(planes.scores, 0.0f32);
         state.queries.multiply(keys, stage, &mut scores);
         let mut scores = scores.into_layout(planes.softmax);
-        mask(head, &mut scores, first, planes);
+        mask(
+            head,
+            &mut scores,
+            first,
+            masked && (planes.holds_weights || is_masked(head, first, planes)),
+        );
         if head.mask.is_plain() || shows_any(&scores) {
             state.softmax.weigh(&mut scores, |factors| state.weighted.rescale(factors));
             let weights = scores.to_operand_for::<E>(planes.output);
@@ -213,6 +267,7 @@ fn in_turn<E: Numeric, B: Numeric, N: Size, L: SharedLoader<Element = E>>(
         }
     }
     state.softmax.end_step(&mut state.weighted, step);
+    pipeline.release();
 }
 
 #[cube]
@@ -237,7 +292,7 @@ fn overlapped<E: Numeric, B: Numeric, N: Size, L: SharedLoader<Element = E>>(
     state.queries.multiply(pipeline.loaders.0.memory(), stage, &mut scores);
     scores.wait_mma(0);
     pipeline.release();
-    mask(head, &mut scores, head.start, planes);
+    mask(head, &mut scores, head.start, is_masked(head, head.start, planes));
     state.softmax.weigh(&mut scores, |_| {});
     let mut weights = scores.to_operand_for::<E>(planes.output);
 
@@ -251,7 +306,7 @@ fn overlapped<E: Numeric, B: Numeric, N: Size, L: SharedLoader<Element = E>>(
         state.weighted.accumulator.start_mma_operand(&weights, &values, true);
 
         scores.wait_mma(1);
-        mask(head, &mut scores, first, planes);
+        mask(head, &mut scores, first, is_masked(head, first, planes));
         let (mut factors, mut is_behind) = (RowVector::filled(planes.softmax, 1.0f32), false);
         state.softmax.weigh(&mut scores, |by| (factors, is_behind) = (by.clone(), true));
 

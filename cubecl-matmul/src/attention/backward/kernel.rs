@@ -3,9 +3,9 @@
 //! A cube *owns* some rows or some keys, and steps through the others that those meet. Each side has a pair of
 //! matrices: the queries and `dO`, or the keys and the values. A cube that owns keys has every tile transposed.
 
-use super::super::layouts::{RowLayout, Rows, batch_offset, key_view, matrix, row_view};
+use super::super::layouts::{Batch, RowLayout, Rows, batch_offset, key_view, matrix, row_view};
 use super::super::mask::{Mask, MaskArgs, weight};
-use super::super::order::batch_and_rank;
+use super::super::order::Order;
 use super::plan::Plan;
 use cubecl_core::pipeline::publish_shared;
 use cubecl_core::prelude::*;
@@ -161,7 +161,7 @@ fn accumulator(#[comptime] is_wanted: bool, #[comptime] plan: Plan) -> Sequence<
 fn store_as<E: Numeric, N: Size, M: Size>(
     sums: &Accumulator<f32>,
     tensor: &mut Tensor<Vector<E, N>>,
-    (batch, top): (u32, u32),
+    (batch, top): (Batch, u32),
     #[comptime] plan: Plan,
 ) {
     if plan.part == Part::Queries {
@@ -179,7 +179,7 @@ fn store_as<E: Numeric, N: Size, M: Size>(
 fn store<E: Numeric, N: Size>(
     sums: &Accumulator<f32>,
     tensor: &mut Tensor<Vector<E, N>>,
-    at: (u32, u32),
+    at: (Batch, u32),
     #[comptime] plan: Plan,
 ) {
     if comptime!(plan.scores.kind() == MmaKind::Unit) {
@@ -199,12 +199,12 @@ pub(super) fn gradients<E: Numeric, B: Numeric, N: Size>(
     derivative: Option<VirtualEpilogue>,
     first: Option<&mut Tensor<Vector<E, N>>>,
     second: Option<&mut Tensor<Vector<E, N>>>,
-    section: u32,
+    order: Order,
     #[comptime] plan: Plan,
     #[define(E)] _elem: Elem,
     #[define(B)] _bias: Elem,
 ) {
-    let ((batch, rank), [own_len, step, _]) = (batch_and_rank(section), plan.scores.shape());
+    let ((batch, rank), [own_len, step, _]) = (order.batch_and_rank(), plan.scores.shape());
     let mask = Mask::new(&mask, batch);
     let by_rows = (
         row_view(queries, (batch, mask.queries), plan.group),

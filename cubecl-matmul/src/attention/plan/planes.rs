@@ -30,6 +30,8 @@ pub struct Planes {
     pub swizzled: bool,
     /// Whether the queries stay in registers, rather than in shared memory.
     pub holds_queries: bool,
+    /// Whether the scores stay there on their way to be an operand.
+    pub holds_weights: bool,
     /// Whether a producer warpgroup has TMA load the stages.
     pub uses_tma: bool,
 }
@@ -106,20 +108,19 @@ impl Planes {
             false => (3, 9),
         };
         let row = queries + plan.width + forms * self.keys;
-        (self.rows * row / self.size + 4 * BOOKKEEPING) * margin / 8 > limit
+        // From Hopper on, ptxas keeps more addresses.
+        let spare = if device.tensor_maps { 64 } else { 4 * BOOKKEEPING };
+        (self.rows * row / self.size + spare) * margin / 8 > limit
     }
 
-    fn shared_bytes(&self, plan: Plan, device: &Capabilities) -> u64 {
+    fn shared_bytes(&self, plan: Plan) -> u64 {
         let (rows, [m, ..]) = (self.rows * self.count, self.scores.fragment());
         let queries =
             StageConfig::new(self.stage(rows, plan.depth, plan), u32::from(!self.holds_queries), 0);
         let stages = [self.config(plan.depth, plan), self.config(plan.width, plan), queries];
         let epilogue = self.epilogue.shared.map_or(0, |(_, stride)| self.count * m * stride);
-        // Weights that are no operand as they lie pass through shared memory, and so may the scores.
-        let is_opaque = !device.fragment_layouts || self.scores.fragment() != [16; 3];
-        let converts = !device.fragment_layouts && self.softmax == self.scores;
         let opaque =
-            if is_opaque && !converts { rows * (self.keys / 2 + self.keys + 12) + 64 } else { 0 };
+            if self.holds_weights { 0 } else { rows * (self.keys / 2 + self.keys + 12) + 64 };
         // Lists of barriers are aligned as tiles are.
         let barriers = if self.uses_tma { 128 } else { 0 };
         let words = epilogue + opaque + barriers + 2 * rows + 16;
@@ -130,7 +131,7 @@ impl Planes {
         let copies =
             |len| self.config(len, plan).copy_refusal(Strategy::Cyclic, plan.vector, self.units());
         self.keys * self.rows / self.size >= lanes(plan.elem)
-            && self.shared_bytes(plan, device) <= device.max_shared_bytes.into()
+            && self.shared_bytes(plan) <= device.max_shared_bytes.into()
             && (self.uses_tma || copies(plan.depth).or(copies(plan.width)).is_none())
     }
 
@@ -148,7 +149,7 @@ impl Planes {
         let scores =
             MmaLayout::with_workers(device, kind, [plan.elem, Elem::F32], shape, workers).ok()?;
         let output = scores.followed_by(width).ok().filter(|output| output.kind() == kind)?;
-        let mut epilogue = EpilogueTile::default();
+        let (softmax, mut epilogue) = (scores.for_row_operations(device), EpilogueTile::default());
         let is_wide = width.is_multiple_of(2 * n) && device.fragment_layouts;
         epilogue.shared = Some(if is_wide { (2 * n, 2 * n + 8) } else { (n, n) });
         (scores.fragment() == fragment).then_some(Self {
@@ -158,11 +159,16 @@ impl Planes {
             keys,
             stages: 2,
             scores,
-            softmax: scores.for_row_operations(device),
+            softmax,
             output,
             epilogue,
             swizzled: device.swizzles && device.has_type(plan.elem),
             holds_queries: true,
+            holds_weights: if device.fragment_layouts {
+                fragment == [16; 3]
+            } else {
+                softmax == scores
+            },
             uses_tma: false,
         })
     }
