@@ -1,7 +1,7 @@
 //! The shapes of the GPU that the interpreter emulates.
 
 use crate::fragment::is_documented;
-use cubecl_ir::{Capabilities, Elem, MatrixShape, PlaneWidths};
+use cubecl_ir::{Capabilities, Costs, Elem, MatrixShape, PlaneWidths};
 use cubecl_runtime::Error;
 
 /// How [`open_with`](crate::open_with) shapes the device. The defaults are those of NVIDIA's cards.
@@ -20,6 +20,7 @@ pub struct Options {
     plane_width: u32,
     matrices: Vec<MatrixShape>,
     max_shared_bytes: u32,
+    simd_planes: bool,
 }
 
 impl Default for Options {
@@ -29,7 +30,12 @@ impl Default for Options {
             [(F16, F16, 16), (F16, F32, 16), (BF16, F32, 16), (I8, I32, 16), (U8, I32, 16)];
         let matrices = (products.into_iter().chain([(TF32, F32, 8)]))
             .map(|(input, accumulator, k)| MatrixShape::new(input, accumulator, [16, 16, k]));
-        Self { plane_width: 32, matrices: matrices.collect(), max_shared_bytes: 48 << 10 }
+        Self {
+            plane_width: 32,
+            matrices: matrices.collect(),
+            max_shared_bytes: 48 << 10,
+            simd_planes: false,
+        }
     }
 }
 
@@ -52,6 +58,12 @@ impl Options {
     /// Sets the bytes of shared memory that a cube may use. An H100 allows 232,448.
     pub fn max_shared_bytes(self, max_shared_bytes: u32) -> Self {
         Self { max_shared_bytes, ..self }
+    }
+
+    /// Gives it the [costs](cubecl_ir::Costs::simd_planes) of `native`, so that the kernels which are planned for a
+    /// processor can be checked. That has 4 MiB of shared memory.
+    pub fn simd_planes(self, simd_planes: bool) -> Self {
+        Self { simd_planes, ..self }
     }
 
     pub(crate) fn checked_plane_width(&self) -> Result<u32, Error> {
@@ -80,6 +92,13 @@ impl Options {
         capabilities.planes = Some(PlaneWidths::new(width, width));
         capabilities.full_planes = true;
         (capabilities.registers, capabilities.registers_with_planes) = (255, 255);
+        if self.simd_planes {
+            capabilities.costs = Costs::PROCESSOR;
+            capabilities.costs.simd_planes = true;
+            // AVX2 has half as many as NEON and AVX-512.
+            capabilities.registers = if width == 8 { 16 } else { 32 };
+            capabilities.registers_with_planes = capabilities.registers;
+        }
         capabilities.multiprocessor_registers = 64 << 10;
         capabilities.matrices = self.matrices.clone();
         capabilities.any_float_accumulator = true;

@@ -8,7 +8,9 @@
 //! ```
 
 mod kernel;
+mod panels;
 mod plan;
+mod tiles;
 
 use super::layouts::{Batch, RowLayout, Rows};
 use super::mask::{FLOOR, mask_args};
@@ -93,14 +95,14 @@ impl<S: Scoring> Attention<S> {
                     (part != Part::Keys).then_some(&of_values),
                 ),
             };
-            let tiles = count.div_ceil(plan.scores.shape()[0]);
+            let tiles = count.div_ceil(plan.own());
             // SAFETY: a tensor's elements lie within its buffer, the kernel tests each of their
             // coordinates and clamps each length, and the plan has sized the shared memory.
             unsafe {
                 gradients::launch_unchecked(
                     client,
                     CubeCount::new_2d(tiles, problem.batches),
-                    plan.scores.cube_dim(),
+                    plan.cube_dim(),
                     vector as usize,
                     (queries, gradient),
                     (keys, values),

@@ -7,6 +7,9 @@ use cubecl_core::view::{Coords1d, Coords2d, Layout, StridedLayout, View};
 /// A tensor whose vectors run along its last axis.
 pub(super) type Rows<E, N> = Tensor<Vector<E, N>>;
 
+/// One batch's matrix of those.
+pub(super) type Lines<'a, E, N> = View<'a, Vector<E, N>, Coords2d>;
+
 /// One of a problem's batches.
 #[derive(CubeType, Clone, Copy)]
 pub struct Batch {

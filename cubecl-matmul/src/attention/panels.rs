@@ -4,16 +4,15 @@
 //! two of rows, for each column or key. Each step's keys and values are packed once for all of the cube's panels.
 
 use super::kernel::Head;
+use super::layouts::Lines;
 use super::mask::{FLOOR, HIDDEN, weight};
 use super::output::Results;
 use super::plan::Panels;
 use cubecl_core::prelude::*;
-use cubecl_core::view::{Coords2d, View};
+use cubecl_core::view::Coords2d;
 
 /// The weight of a hidden key. It adds nothing, and unlike one that has underflowed it has a sign.
 const NO_WEIGHT: f32 = -0.0;
-
-pub(super) type Lines<'a, E, N> = View<'a, Vector<E, N>, Coords2d>;
 
 /// A step's lines of a matrix, as `f32`.
 #[derive(CubeType)]

@@ -4,9 +4,9 @@
 //! columns for the products, and at the keys for the softmax.
 
 use super::kernel::Head;
+use super::layouts::Lines;
 use super::mask::{FLOOR, HIDDEN, weight};
 use super::output::Results;
-use super::panels::Lines;
 use super::plan::Streamed;
 use cubecl_core::prelude::*;
 

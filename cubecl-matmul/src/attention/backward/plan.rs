@@ -1,9 +1,11 @@
 //! Divides the gradients' work.
 
+use super::super::plan::Panels;
 use super::super::problem::Problem;
 use super::kernel::Part;
 use crate::plan::{BOOKKEEPING, lanes};
 use cubecl_core::cmma::MatrixLayout::RowMajor;
+use cubecl_core::prelude::CubeDim;
 use cubecl_core::{Capabilities, Elem, Error};
 use cubecl_tile::{MmaKind, MmaLayout, StageConfig, StageLayout, Strategy};
 
@@ -12,6 +14,35 @@ use cubecl_tile::{MmaKind, MmaLayout, StageConfig, StageLayout, Strategy};
 pub(super) struct Plan {
     pub part: Part,
     pub group: u32,
+    pub method: Method,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Method {
+    Tiles(Tiles),
+    /// With the depth and the width.
+    Panels(Panels, [u32; 2]),
+}
+
+impl Plan {
+    /// The rows or the keys that a cube owns.
+    pub(super) fn own(&self) -> u32 {
+        match self.method {
+            Method::Tiles(tiles) => tiles.scores.shape()[0],
+            Method::Panels(panels, _) => panels.rows(),
+        }
+    }
+
+    pub(super) fn cube_dim(&self) -> CubeDim {
+        match self.method {
+            Method::Tiles(tiles) => tiles.scores.cube_dim(),
+            Method::Panels(panels, _) => CubeDim::new_1d(panels.lanes),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Tiles {
     /// The cube's own rows or keys, by a step of the others, by the longer of a key and a value.
     pub scores: MmaLayout,
     /// That of a gradient.
@@ -20,7 +51,7 @@ pub(super) struct Plan {
     pub is_staged: bool,
 }
 
-impl Plan {
+impl Tiles {
     /// The stage of so many `rows` of any operand.
     pub(super) fn stage(&self, rows: u32) -> StageLayout {
         self.scores.stage([rows, self.scores.shape()[2].next_power_of_two()], RowMajor)
@@ -47,12 +78,12 @@ impl Plan {
         }
     }
 
-    fn spills(&self, device: &Capabilities) -> bool {
+    fn spills(&self, part: Part, device: &Capabilities) -> bool {
         if device.costs.serial_cubes {
             return false;
         }
         let ([own, step, len], units) = (self.scores.shape(), self.scores.units());
-        let sums = if self.part == Part::KeysAndValues { 2 } else { 1 };
+        let sums = if part == Part::KeysAndValues { 2 } else { 1 };
         let needed = own * (sums * len + 3 * step) / units + 5 * BOOKKEEPING;
         // Shader compilers copy fragments between layouts.
         let needed = if device.mixed_widths { needed } else { needed * 5 / 4 };
@@ -69,6 +100,19 @@ pub(super) fn choose(
 ) -> Result<Vec<Plan>, Error> {
     let (elem, len) =
         (problem.queries.binding.elem, problem.shapes.depth.max(problem.shapes.width) as u32);
+    let plan = |part, method| Plan { part, group: problem.group, method };
+    let on_processor =
+        [(Part::KeysAndValues, problem.shapes.keys as u32), (Part::Queries, problem.rows())].map(
+            |(part, own)| {
+                let lens = [problem.shapes.depth as u32, problem.shapes.width as u32];
+                Some(plan(part, Method::Panels(Panels::new(own, device)?, lens)))
+            },
+        );
+    if let [Some(of_keys), Some(of_queries)] = on_processor
+        && tensor_cores != Some(true)
+    {
+        return Ok(vec![of_keys, of_queries]);
+    }
     let len = len.next_multiple_of(16);
     let on_tensor_cores = [
         (MmaKind::Wgmma, [64, 64], [1, 1]),
@@ -80,7 +124,7 @@ pub(super) fn choose(
         (MmaKind::Cmma, [32, 16], [2, 1]),
         (MmaKind::Cmma, [16, 16], [1, 1]),
     ];
-    // A processor's units share their rows, so that each load serves them all. Its compiler takes seconds over
+    // A software driver's units share their rows, so that each load serves them all. Its compiler takes seconds over
     // each hundred elements that a unit holds.
     let first = match device.costs.serial_cubes {
         true => (MmaKind::Unit, [1 << (512 / len).clamp(1, 8).ilog2(), 16], [1, 16]),
@@ -93,17 +137,10 @@ pub(super) fn choose(
             let scores =
                 MmaLayout::with_workers(device, kind, [elem, Elem::F32], [own, step, len], workers)
                     .ok()?;
-            // A SIMD register loads consecutive columns.
-            let scores =
-                if device.costs.simd_planes { scores.reading(4, (1, 1), 1) } else { scores };
-            let plan = Plan {
-                part,
-                group: problem.group,
-                scores,
-                sums: scores.followed_by(len).ok()?,
-                is_staged,
-            };
-            (plan.fits(elem, vector, device) && (may_spill || !plan.spills(device))).then_some(plan)
+            let tiles = Tiles { scores, sums: scores.followed_by(len).ok()?, is_staged };
+            let suits =
+                tiles.fits(elem, vector, device) && (may_spill || !tiles.spills(part, device));
+            suits.then(|| plan(part, Method::Tiles(tiles)))
         })
     };
     let all = |shapes: &[_], is_staged, may_spill| {

@@ -57,6 +57,26 @@ fn units_take_a_latent_cache() -> Outcome {
     case.check::<f16>(client(), Attention::new())
 }
 
+#[test]
+fn a_processors_kernels_pass_the_checker_at_each_width() -> Outcome {
+    if client().info().kind != DeviceKind::Cpu || client().capabilities().planes.is_none() {
+        return skip("the interpreter, with planes");
+    }
+    let long = Case { heads: [1, 1], size: [131, 140, 5, 13], lengths: vec![], ..prompts() };
+    let few = Case { size: [1, 140, 20, 70], page: Some(20), ..masked(decoding()) };
+    for (width, case) in [
+        (4, masked(small())),
+        (8, long),
+        (16, Case { size: [8, 40, 17, 3], lengths: vec![], ..small() }),
+    ] {
+        let options = Options::new().plane_width(width).simd_planes(true);
+        let client = open_with(options.max_shared_bytes(4 << 20))?;
+        few.check::<f16>(&client, Attention::new())?;
+        Case { has_gradients: true, ..case }.check::<f32>(&client, Attention::new())?;
+    }
+    Ok(())
+}
+
 /// Checks `cases` on tensor cores, if the device has any.
 fn on_tensor_cores(splits: u32, cases: &[Case]) -> Outcome {
     if !has_tensor_cores(Elem::F16) {
