@@ -65,11 +65,12 @@ fn attention<E: Numeric, O: Numeric, B: Numeric, N: Size>(
     if let Some(pages) = &pages {
         pages.check(batch, (start, end), plan.units());
     }
-    let values = key_view(values, &pages, (batch, mask.keys), true, plan.is_dense);
+    let values =
+        key_view(values, &pages, batch, (mask.keys, plan.width * plan.parts), true, plan.is_dense);
     let head = Head {
         query_tensor: queries,
         queries: row_view(queries, (batch, mask.queries), plan.group),
-        keys: key_view(keys, &pages, (batch, mask.keys), false, plan.is_dense),
+        keys: key_view(keys, &pages, batch, (mask.keys, plan.depth), false, plan.is_dense),
         values: if plan.parts > 1 {
             values.slice((0, left), (mask.keys, plan.width))
         } else {

@@ -40,17 +40,19 @@ pub(super) fn batch_offset<T: CubePrimitive>(
     batch: Batch,
     #[comptime] own: usize,
 ) -> usize {
-    let last = tensor.rank() - own - 1;
-    let (mut offset, mut rest) = (
-        if last == 0 { batch.index } else { batch.inner } as usize * tensor.stride(last),
-        batch.outer,
-    );
+    let (last, mut offset, mut rest) = (tensor.rank() - own - 1, 0, batch.outer);
     #[unroll]
-    for axis in (0..last).rev() {
-        // This shows the compiler that no division needs a check.
+    for axis in (0..last + 1).rev() {
+        // The bounds change nothing, but show the compiler that no division needs a check, nor an offset 64 bits.
         let len = (tensor.shape(axis) as u32).max(1);
-        offset += if axis == 0 { rest } else { rest % len } as usize * tensor.stride(axis);
-        rest /= len;
+        let place = match comptime!((axis == 0, axis == last)) {
+            (true, true) => batch.index,
+            (false, true) => batch.inner,
+            (true, false) => rest,
+            (false, false) => rest % len,
+        };
+        offset += place.min(len - 1) as usize * tensor.stride(axis);
+        rest = if axis == last { rest } else { rest / len };
     }
     offset
 }
@@ -220,24 +222,20 @@ impl Layout for PagedLayout {
     }
 }
 
-/// The first so many `keys` of a `batch`, in the tensor of the keys or else of the values.
+/// The first so many `keys` of a `batch`, in the tensor of the keys or else of the values. If its `columns`
+/// are a constant, most loads need no test of theirs.
 #[cube]
 pub(super) fn key_view<'a, E: Numeric, N: Size>(
     tensor: &'a Tensor<Vector<E, N>>,
     pages: &Option<Pages>,
-    (batch, keys): (Batch, u32),
+    batch: Batch,
+    (keys, columns): Coords2d,
     #[comptime] of_values: bool,
     #[comptime] is_dense: bool,
 ) -> View<'a, Vector<E, N>, Coords2d> {
     let (offset, last) = (batch_offset(tensor, batch, 2), tensor.rank() - 1);
-    let page = match is_dense {
-        true => StridedLayout::new(
-            offset,
-            (keys, tensor.shape(last) as u32),
-            (tensor.stride(last - 1), 1),
-        ),
-        false => matrix(tensor, offset, keys, N::value()),
-    };
+    let strides = (tensor.stride(last - 1), if is_dense { 1 } else { tensor.stride(last) });
+    let page = StridedLayout::new(offset, (keys, columns), strides).vectorized(1, N::value());
     let Some(pages) = pages else { return View::new(tensor, page) };
     let stride = if of_values { pages.strides.1 } else { pages.strides.0 } / N::value();
     let (table, entries, last_page) = (pages.table, pages.entries(batch), pages.count - 1);

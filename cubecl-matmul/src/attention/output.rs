@@ -40,7 +40,7 @@ pub(super) fn share(total: f32) -> f32 {
 
 #[cube]
 impl<'a, O: Numeric, N: Size> Results<'a, O, N> {
-    /// A kernel calls it after its loop, through which the offsets would otherwise hold registers.
+    /// Its offsets take registers from then on, so a loop that has none to spare comes first.
     pub fn of<E: Numeric, B: Numeric>(self, head: &Head<'_, E, B, N>) -> Output<'a, O, N> {
         let (plan, batch) = (comptime!(head.plan), head.mask.batch);
         let own = if plan.is_split { batch.of_split(CUBE_POS_Z) } else { batch };

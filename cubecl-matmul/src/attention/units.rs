@@ -125,7 +125,7 @@ pub(super) fn attend<E: Numeric, B: Numeric, O: Numeric, N: Size>(
         true => (head.first, head.start + team * teams.keys),
         false => (head.first + team * teams.rows, head.start),
     };
-    let mut rows = Sequence::new();
+    let (out, mut rows) = (&mut results.of(head), Sequence::new());
     #[unroll]
     for row in 0..teams.rows {
         rows.push(Row::new(head, top + row, lane, teams));
@@ -152,7 +152,6 @@ pub(super) fn attend<E: Numeric, B: Numeric, O: Numeric, N: Size>(
             rows[row].end_block(true);
         }
     }
-    let out = &mut results.of(head);
     if teams.split {
         return merge(head, &mut rows, out, teams);
     }

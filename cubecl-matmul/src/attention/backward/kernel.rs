@@ -126,8 +126,8 @@ pub(super) fn gradients<E: Numeric, B: Numeric, N: Size>(
         row_view(gradient, (batch, mask.queries), plan.group),
     );
     let by_keys = (
-        key_view(keys, &None, (batch, mask.keys), false, false),
-        key_view(values, &None, (batch, mask.keys), true, false),
+        key_view(keys, &None, batch, (mask.keys, plan.depth), false, false),
+        key_view(values, &None, batch, (mask.keys, plan.width), true, false),
     );
     // The last rows and the first keys have the most work, so they start first.
     let (own, others, top) = match plan.part {
@@ -138,6 +138,6 @@ pub(super) fn gradients<E: Numeric, B: Numeric, N: Size>(
     let share = Share { own, others, mask: &mask, top, derivative: &derivative, statistics, plan };
     match plan.method {
         Method::Tiles(plan) => tiles::differentiate(&share, first, second, plan),
-        Method::Panels(plan, lens) => panels::differentiate(&share, first, second, plan, lens),
+        Method::Panels(plan) => panels::differentiate(&share, first, second, plan),
     }
 }

@@ -72,8 +72,8 @@ pub(super) fn differentiate<E: Numeric, B: Numeric, N: Size>(
     first: Option<&mut Rows<E, N>>,
     second: Option<&mut Rows<E, N>>,
     #[comptime] panels: Panels,
-    #[comptime] [depth, width]: [u32; 2],
 ) {
+    let (depth, width) = comptime!((share.plan.depth, share.plan.width));
     let mut own = (
         columns(&share.own.0, share.top, depth, panels),
         columns(&share.own.1, share.top, width, panels),

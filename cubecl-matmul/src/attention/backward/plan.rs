@@ -13,6 +13,8 @@ use cubecl_tile::{MmaKind, MmaLayout, StageConfig, StageLayout, Strategy};
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Plan {
     pub part: Part,
+    pub depth: u32,
+    pub width: u32,
     pub group: u32,
     pub method: Method,
 }
@@ -20,8 +22,7 @@ pub(super) struct Plan {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Method {
     Tiles(Tiles),
-    /// With the depth and the width.
-    Panels(Panels, [u32; 2]),
+    Panels(Panels),
 }
 
 impl Plan {
@@ -29,14 +30,14 @@ impl Plan {
     pub(super) fn own(&self) -> u32 {
         match self.method {
             Method::Tiles(tiles) => tiles.scores.shape()[0],
-            Method::Panels(panels, _) => panels.rows(),
+            Method::Panels(panels) => panels.rows(),
         }
     }
 
     pub(super) fn cube_dim(&self) -> CubeDim {
         match self.method {
             Method::Tiles(tiles) => tiles.scores.cube_dim(),
-            Method::Panels(panels, _) => CubeDim::new_1d(panels.lanes),
+            Method::Panels(panels) => CubeDim::new_1d(panels.lanes),
         }
     }
 }
@@ -98,22 +99,18 @@ pub(super) fn choose(
     vector: u32,
     tensor_cores: Option<bool>,
 ) -> Result<Vec<Plan>, Error> {
-    let (elem, len) =
-        (problem.queries.binding.elem, problem.shapes.depth.max(problem.shapes.width) as u32);
-    let plan = |part, method| Plan { part, group: problem.group, method };
+    let (elem, depth, width) =
+        (problem.queries.binding.elem, problem.shapes.depth as u32, problem.shapes.width as u32);
+    let plan = |part, method| Plan { part, depth, width, group: problem.group, method };
     let on_processor =
-        [(Part::KeysAndValues, problem.shapes.keys as u32), (Part::Queries, problem.rows())].map(
-            |(part, own)| {
-                let lens = [problem.shapes.depth as u32, problem.shapes.width as u32];
-                Some(plan(part, Method::Panels(Panels::new(own, device)?, lens)))
-            },
-        );
+        [(Part::KeysAndValues, problem.shapes.keys as u32), (Part::Queries, problem.rows())]
+            .map(|(part, own)| Some(plan(part, Method::Panels(Panels::new(own, device)?))));
     if let [Some(of_keys), Some(of_queries)] = on_processor
         && tensor_cores != Some(true)
     {
         return Ok(vec![of_keys, of_queries]);
     }
-    let len = len.next_multiple_of(16);
+    let len = depth.max(width).next_multiple_of(16);
     let on_tensor_cores = [
         (MmaKind::Wgmma, [64, 64], [1, 1]),
         (MmaKind::Wgmma, [64, 32], [1, 1]),

@@ -251,7 +251,7 @@ fn planes(
     };
     let options = [(4, 1), (4, 2), (8, 4), (4, 4), (2, 2), (2, 4), (1, 4)];
     forms.into_iter().flat_map(move |(rows, holds_queries)| {
-        let keys = (held / 2 * size / rows.max(1)).min(2 * size);
+        let keys = (held / 2 * size / rows.max(1)).min(64);
         options.into_iter().filter_map(move |(count, parts)| {
             let planes =
                 Planes::new(MmaKind::Cmma, (count, [rows, keys / parts]), fragment, plan, device)?;
