@@ -147,7 +147,7 @@ impl Operand {
     }
 }
 
-/// A stage that is padded, unless it is to be `swizzled` and its lines are a power of two.
+/// A stage that is padded, unless it is to be `swizzled` and can be.
 pub(crate) fn stage_layout(
     shape: [u32; 2],
     col_major: bool,
@@ -155,7 +155,6 @@ pub(crate) fn stage_layout(
     swizzled: bool,
 ) -> StageLayout {
     let order = if col_major { MatrixLayout::ColMajor } else { MatrixLayout::RowMajor };
-    let swizzled = swizzled && shape[usize::from(!col_major)].is_power_of_two();
     let swizzled = StageLayout::swizzled(shape, order, elem).filter(|_| swizzled);
     swizzled.unwrap_or(StageLayout::padded(shape, order, elem))
 }

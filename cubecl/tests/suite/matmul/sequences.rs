@@ -114,6 +114,17 @@ fn tensor_cores_divide_the_columns_of_a_latent_cache() -> Outcome {
 }
 
 #[test]
+fn warpgroups_take_a_depth_that_is_no_power_of_two() -> Outcome {
+    let roomy = match client().info().kind {
+        _ if !client().capabilities().warpgroups => return skip("warpgroups"),
+        DeviceKind::Cpu => open_with(Options::new().max_shared_bytes(227 << 10))?,
+        _ => client().clone(),
+    };
+    let case = Case { size: [66, 70, 192, 128], causal: true, ..Case::default() };
+    case.check::<f16>(&roomy, Attention::new())
+}
+
+#[test]
 fn random_sequences_match() -> Outcome {
     let mut random = super::reference::random();
     for _ in 0..samples(0) {
