@@ -37,7 +37,8 @@ pub fn call<E: Element + Float>(
     if !backward {
         return attention.run(client, &q, &k, &v).map(drop);
     }
-    let forward =
-        AttentionOutput { result: q.clone(), log_sum_exp: tensor(client, &[1, heads, queries])? };
+    let log_sum_exp = tensor(client, &[1, heads, queries])?;
+    let remainder = bias.then(|| log_sum_exp.clone());
+    let forward = AttentionOutput { result: q.clone(), log_sum_exp, remainder };
     attention.backward(client, &q, &k, &v, &forward, &q).map(drop)
 }

@@ -44,6 +44,9 @@ pub struct AttentionOutput<E: Element> {
     /// For each query, the natural logarithm of the sum of `exp(score)` over the keys that it sees, which is
     /// −∞ if there are none. It is `[.., queries]`.
     pub log_sum_exp: TensorHandle<f32>,
+    /// With a bias or a score function, what rounding took from that, in base 2. Without it, the gradients are wrong
+    /// for a row whose every score is huge, as under a mask of −10⁹.
+    pub remainder: Option<TensorHandle<f32>>,
 }
 
 impl<S: Scoring> Attention<S> {
@@ -71,7 +74,12 @@ impl<S: Scoring> Attention<S> {
         values: &TensorHandle<E>,
         out: &mut TensorHandle<O>,
     ) -> Result<(), Error> {
-        self.queue(client, [queries, keys, values].map(TensorHandle::raw), out.raw_mut(), None)
+        self.queue(
+            client,
+            [queries, keys, values].map(TensorHandle::raw),
+            out.raw_mut(),
+            [None, None],
+        )
     }
 
     /// [`run`](Self::run), which also gives each query's log-sum-exp. The gradients need that, and so does
@@ -85,18 +93,22 @@ impl<S: Scoring> Attention<S> {
     ) -> Result<AttentionOutput<E>, Error> {
         let inputs = [queries, keys, values];
         let shape = Shapes::new(inputs.map(TensorHandle::shape), &self.options)?.output();
+        let (rows, is_plain) = (
+            &shape[..shape.len() - 1],
+            self.options.bias.is_none() && self.score.function()?.is_none(),
+        );
         // SAFETY: the kernel writes every element, or the tensors are dropped with the error.
-        let (mut result, mut log_sum_exp) = unsafe {
-            let rows = &shape[..shape.len() - 1];
-            (TensorHandle::uninit(client, &shape)?, TensorHandle::uninit(client, rows)?)
+        let mut output = unsafe {
+            AttentionOutput {
+                result: TensorHandle::uninit(client, &shape)?,
+                log_sum_exp: TensorHandle::uninit(client, rows)?,
+                remainder: if is_plain { None } else { Some(TensorHandle::uninit(client, rows)?) },
+            }
         };
-        self.queue(
-            client,
-            inputs.map(TensorHandle::raw),
-            result.raw_mut(),
-            Some(log_sum_exp.raw_mut()),
-        )?;
-        Ok(AttentionOutput { result, log_sum_exp })
+        let statistics = [Some(&mut output.log_sum_exp), output.remainder.as_mut()]
+            .map(|one| one.map(TensorHandle::raw_mut));
+        self.queue(client, inputs.map(TensorHandle::raw), output.result.raw_mut(), statistics)?;
+        Ok(output)
     }
 
     fn queue(
@@ -104,10 +116,10 @@ impl<S: Scoring> Attention<S> {
         client: &Client,
         inputs: [RawTensor<'_>; 3],
         out: RawTensor<'_>,
-        log_sum_exp: Option<RawTensor<'_>>,
+        statistics: [Option<RawTensor<'_>>; 2],
     ) -> Result<(), Error> {
         let function = self.score.function()?;
-        match Problem::new(inputs, out, log_sum_exp, &self.options, function)? {
+        match Problem::new(inputs, out, statistics, &self.options, function)? {
             Some(problem) => kernel::launch(client, &problem, &self.options),
             None => Ok(()),
         }

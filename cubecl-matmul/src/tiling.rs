@@ -85,7 +85,8 @@ impl FromStr for Tile {
 /// 5. optionally `cluster2`, for cubes that share their loads of the right operand;
 /// 6. optionally `split4`, for cubes that share each sum's terms, or `streamk`, for persistent cubes
 ///    that share the terms of their last round's tiles;
-/// 7. optionally `pingpong`, for two warpgroups in a cube that take tiles in turn.
+/// 7. optionally `pingpong`, for two warpgroups in a cube that take tiles in turn. The tile and the workers are then
+///    one warpgroup's, as in `warpgroup:64x256x64:1x1:tma4:pingpong`.
 ///
 /// Every number is a power of two, but for a pipeline's stages and a `warpgroup` tile's `n`, which is
 /// a multiple of 16.
@@ -206,7 +207,7 @@ impl FromStr for Tiling {
     fn from_str(text: &str) -> Result<Self, Error> {
         Self::parse(text).ok_or_else(|| {
             Error::InvalidArgument(format!(
-                "`{text}` is not a tiling such as cmma:128x128x32:2x2:cyclic3, in powers of two up to 4096, or {MAX_SPLITS} splits"
+                "`{text}` is not a tiling such as cmma:128x128x32:2x2:cyclic3, in powers of two up to 4096, or {MAX_SPLITS} splits; a `warpgroup` tile's n may be any multiple of 16"
             ))
         })
     }

@@ -13,9 +13,10 @@ mod plan;
 mod tiles;
 
 use super::layouts::{Batch, RowLayout, Rows};
-use super::mask::{FLOOR, mask_args};
+use super::mask::mask_args;
 use super::options::Scoring;
 use super::order::order;
+use super::output::logit_of;
 use super::plan::{along_rows, widest_vector};
 use super::problem::Problem;
 use super::{Attention, AttentionOutput};
@@ -24,7 +25,6 @@ use cubecl_core::prelude::*;
 use cubecl_core::view::{Layout, View};
 use cubecl_core::{Elem, Error, RawTensor, TensorHandle};
 use kernel::{Part, gradients};
-use std::f32::consts::LOG2_E;
 
 /// What [`Attention::backward`] computes. Each is row-major, in the shape of the tensor that it is the gradient of.
 #[derive(Clone, Debug)]
@@ -54,6 +54,7 @@ impl<S: Scoring> Attention<S> {
         for (what, given, wanted) in [
             ("gradient", gradient.shape(), shape),
             ("log-sum-exp", forward.log_sum_exp.shape(), rows),
+            ("remainder", forward.remainder.as_ref().map_or(rows, TensorHandle::shape), rows),
         ] {
             if given != wanted {
                 return Err(Error::InvalidArgument(format!(
@@ -62,7 +63,8 @@ impl<S: Scoring> Attention<S> {
             }
         }
         let (function, derivative) = (self.score.function()?, self.score.derivative()?);
-        let (result, sums) = (forward.result.raw(), Some(forward.log_sum_exp.raw()));
+        let sums = [Some(&forward.log_sum_exp), forward.remainder.as_ref()];
+        let (result, sums) = (forward.result.raw(), sums.map(|one| one.map(TensorHandle::raw)));
         let problem =
             Problem::new(inputs.map(TensorHandle::raw), result, sums, &self.options, function)?;
         problem.as_ref().map_or(Ok(()), Problem::check_differentiable)?;
@@ -106,7 +108,7 @@ impl<S: Scoring> Attention<S> {
                     vector as usize,
                     (queries, gradient),
                     (keys, values),
-                    &statistics,
+                    (&statistics, problem.statistics[1].clone()),
                     mask_args(&problem),
                     derivative,
                     first.cloned(),
@@ -149,8 +151,7 @@ fn dot_rows<E: Numeric, N: Size>(
         let sum =
             View::new(log_sum_exp, RowLayout::whole(log_sum_exp, batch, group, 1)).read((row, 0));
         let at = RowLayout::whole(statistics, batch, group, 1).to_source_pos((row, 0));
-        // Hidden keys must have no weight in a row that sees nothing, too.
-        (statistics[at], statistics[at + 1]) = (select(sum < FLOOR, 0.0, sum * LOG2_E), dot);
+        (statistics[at], statistics[at + 1]) = (logit_of(sum), dot);
     }
 }
 
@@ -171,7 +172,7 @@ fn row_statistics(
             CubeDim::new_1d(UNITS),
             vector as usize,
             (whole_vectors(&problem.out, vector), whole_vectors(gradient, vector)),
-            problem.log_sum_exp.clone().expect("the caller has given one"),
+            problem.statistics[0].clone().expect("the caller has given one"),
             &mut statistics,
             problem.group,
             problem.out.binding.elem,

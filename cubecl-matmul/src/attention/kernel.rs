@@ -4,7 +4,7 @@ use super::layouts::{Pages, Rows, key_view, pages, row_view};
 use super::mask::{Mask, MaskArgs, mask_args};
 use super::options::Options;
 use super::order::{Order, order};
-use super::output::Results;
+use super::output::{Results, Statistic};
 use super::plan::{self, Method, Plan};
 use super::problem::Problem;
 use super::{merge, panels, streamed, tensor_cores, units};
@@ -41,7 +41,7 @@ fn attention<E: Numeric, O: Numeric, B: Numeric, N: Size>(
     pages: Option<Pages>,
     mask: MaskArgs<B>,
     out: &mut Tensor<Vector<O, N>>,
-    statistics: Option<&mut Tensor<f32>>,
+    statistics: (Statistic<'_>, Statistic<'_>),
     order: Order,
     #[comptime] plan: Plan,
     #[define(E)] _elem: Elem,
@@ -98,9 +98,9 @@ pub(super) fn launch(
     options: &Options,
 ) -> Result<(), Error> {
     match plan::choose(client, problem, options)? {
-        (plan, 1) => attend(client, problem, plan, 1, &problem.out, problem.log_sum_exp.clone()),
+        (plan, 1) => attend(client, problem, plan, 1, &problem.out, problem.statistics.clone()),
         (plan, splits) => merge::run(client, problem, splits, |means, statistics| {
-            attend(client, problem, plan, splits, means, Some(statistics.clone()))
+            attend(client, problem, plan, splits, means, statistics.map(Some))
         }),
     }
 }
@@ -111,7 +111,7 @@ fn attend(
     plan: Plan,
     splits: u32,
     out: &RawTensor<'_>,
-    statistics: Option<RawTensor<'_>>,
+    [first, second]: [Option<RawTensor<'_>>; 2],
 ) -> Result<(), Error> {
     let [queries, keys, values, out] = [&problem.queries, &problem.keys, &problem.values, out]
         .map(|tensor| whole_vectors(tensor, plan.vector));
@@ -137,7 +137,7 @@ fn attend(
             problem.paging.as_ref().map(|paging| pages(paging, page)),
             mask_args(problem),
             out,
-            statistics,
+            (first, second),
             order(problem, tiles, client.capabilities()),
             plan,
             plan.elem,

@@ -2,7 +2,7 @@
 
 use super::layouts::{Batch, RowLayout};
 use super::mask::{FLOOR, weight};
-use super::output::{log_sum_exp, share};
+use super::output::{Statistic, log_sum_exp, share, write_statistic};
 use super::problem::Problem;
 use cubecl_core::prelude::*;
 use cubecl_core::view::{Layout, View, ViewMut};
@@ -10,13 +10,13 @@ use cubecl_core::{Elem, Error, RawTensor, TensorHandle};
 
 const UNITS: u32 = 64;
 
-/// A unit takes one element of a row. Each split has its own batches of `means` and `statistics`.
+/// A unit takes one element of a row. Each split has its own batches of `means`, `maxes` and `totals`.
 #[cube(launch_unchecked)]
 fn merge_splits<O: Numeric>(
     means: &Tensor<f32>,
-    statistics: &Tensor<f32>,
+    (maxes, totals): (&Tensor<f32>, &Tensor<f32>),
     out: &mut Tensor<O>,
-    sums: Option<&mut Tensor<f32>>,
+    mut statistics: (Statistic<'_>, Statistic<'_>),
     splits: u32,
     #[comptime] group: u32,
     #[define(O)] _output: Elem,
@@ -32,18 +32,17 @@ fn merge_splits<O: Numeric>(
     };
     let (mut greatest, mut total, mut sum) = (FLOOR, 0.0, 0.0);
     for split in 0..splits {
-        greatest = greatest.max(of_split(statistics, split, 0));
+        greatest = greatest.max(of_split(maxes, split, 0));
     }
     for split in 0..splits {
-        let own = of_split(statistics, split, 1) * weight(of_split(statistics, split, 0), greatest);
+        let own = of_split(totals, split, 0) * weight(of_split(maxes, split, 0), greatest);
         (total, sum) = (total + own, fma(own, of_split(means, split, pos.1), sum));
     }
     ViewMut::new(out, layout).write(pos, O::cast_from(sum * share(total)));
-    if let Some(sums) = sums
-        && pos.1 == 0
-    {
-        let layout = RowLayout::whole(sums, batch, group, 1);
-        ViewMut::new(sums, layout).write(pos, log_sum_exp(greatest, total));
+    if pos.1 == 0 {
+        let (sum, remainder) = log_sum_exp(greatest, total);
+        write_statistic(&mut statistics.0, (batch, pos.0), sum, group);
+        write_statistic(&mut statistics.1, (batch, pos.0), remainder, group);
     }
 }
 
@@ -52,19 +51,20 @@ pub(super) fn run(
     client: &Client,
     problem: &Problem<'_>,
     splits: u32,
-    attend: impl FnOnce(&RawTensor<'_>, &RawTensor<'_>) -> Result<(), Error>,
+    attend: impl FnOnce(&RawTensor<'_>, [RawTensor<'_>; 2]) -> Result<(), Error>,
 ) -> Result<(), Error> {
     let (shapes, group) = (&problem.shapes, problem.group as usize);
     let batches = splits.checked_mul(problem.batches);
     let batches = batches
         .ok_or_else(|| shapes.invalid(&format!("has too many batches for {splits} splits")))?;
-    let [means, statistics] = [shapes.width, 2].map(|columns| {
+    let [means, maxes, totals] = [shapes.width, 1, 1].map(|columns| {
         let shape = [batches as usize, group, shapes.queries, columns];
         // SAFETY: the splits write every element before any is read.
         unsafe { TensorHandle::<f32>::uninit(client, &shape) }
     });
-    let (mut means, mut statistics) = (means?, statistics?);
-    attend(&means.raw_mut(), &statistics.raw_mut())?;
+    let (mut means, mut maxes, mut totals) = (means?, maxes?, totals?);
+    attend(&means.raw_mut(), [maxes.raw_mut(), totals.raw_mut()])?;
+    let [log_sum_exp, remainder] = problem.statistics.clone();
     // SAFETY: each tensor's elements lie within its buffer, and the kernel tests its position.
     unsafe {
         merge_splits::launch_unchecked(
@@ -76,9 +76,9 @@ pub(super) fn run(
             ),
             CubeDim::new_3d(1, 1, UNITS),
             &means,
-            &statistics,
+            (&maxes, &totals),
             problem.out.clone(),
-            problem.log_sum_exp.clone(),
+            (log_sum_exp, remainder),
             splits,
             problem.group,
             problem.out.binding.elem,

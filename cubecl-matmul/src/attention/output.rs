@@ -1,35 +1,49 @@
 //! Where a cube's rows go.
 
 use super::kernel::Head;
-use super::layouts::{RowLayout, Rows};
+use super::layouts::{Batch, RowLayout, Rows};
+use super::mask::FLOOR;
+use super::plan::Plan;
 use cubecl_core::prelude::*;
-use cubecl_core::view::{Coords2d, Layout, ViewMut};
-use std::f32::consts::LN_2;
+use cubecl_core::view::{Coords2d, ViewMut};
+use std::f32::consts::{LN_2, LOG2_E};
+
+/// A number for each row, if it is wanted.
+pub(super) type Statistic<'a> = Option<&'a mut Tensor<f32>>;
 
 /// The tensors of a launch's results. Each split has its own batches in them.
 #[derive(CubeType)]
 pub struct Results<'a, O: Numeric, N: Size> {
     pub means: &'a mut Rows<O, N>,
-    /// For each row, its log-sum-exp, or for a split its running max and its total weight.
-    pub statistics: Option<&'a mut Tensor<f32>>,
+    /// The log-sum-exp and its remainder, or for a split the running max and the total weight.
+    pub statistics: (Statistic<'a>, Statistic<'a>),
 }
 
 /// One batch and split of those.
 #[derive(CubeType)]
 pub struct Output<'a, O: Numeric, N: Size> {
     pub means: ViewMut<'a, Vector<O, N>, Coords2d>,
-    statistics: Option<(&'a mut [f32], RowLayout)>,
+    statistics: (Statistic<'a>, Statistic<'a>),
+    batch: Batch,
     /// The rows that are not padding.
     rows: u32,
     /// Whether the cube has the first columns, and so writes the statistics.
     is_leftmost: bool,
     #[cube(comptime)]
-    is_split: bool,
+    plan: Plan,
 }
 
+/// A row's log-sum-exp, and what rounding has taken from its [`logit_of`].
 #[cube]
-pub(super) fn log_sum_exp(running_max: f32, total: f32) -> f32 {
-    select(total == 0.0, f32::NEG_INFINITY, (running_max + total.log2()) * LN_2)
+pub(super) fn log_sum_exp(running_max: f32, total: f32) -> (f32, f32) {
+    let sum = select(total == 0.0, f32::NEG_INFINITY, (running_max + total.log2()) * LN_2);
+    (sum, select(total == 0.0, 0.0, (running_max - logit_of(sum)) + total.log2()))
+}
+
+/// The logit whose probability is 1. Hidden keys have none in a row that sees nothing, either.
+#[cube]
+pub(super) fn logit_of(log_sum_exp: f32) -> f32 {
+    select(log_sum_exp < FLOOR, 0.0, log_sum_exp * LOG2_E)
 }
 
 /// The share of a row's mean that a weight of 1 has.
@@ -38,24 +52,36 @@ pub(super) fn share(total: f32) -> f32 {
     select(total == 0.0, 0.0, 1.0 / total)
 }
 
+/// Stores a `row`'s number, unless it is past the last.
+#[cube]
+pub(super) fn write_statistic(
+    to: &mut Statistic<'_>,
+    (batch, row): (Batch, u32),
+    value: f32,
+    #[comptime] group: u32,
+) {
+    if let Some(tensor) = to {
+        let tensor = &mut **tensor;
+        let layout = RowLayout::whole(tensor, batch, group, 1);
+        ViewMut::new(tensor, layout).write_checked((row, 0), value);
+    }
+}
+
 #[cube]
 impl<'a, O: Numeric, N: Size> Results<'a, O, N> {
     /// Its offsets take registers from then on, so a loop that has none to spare comes first.
     pub fn of<E: Numeric, B: Numeric>(self, head: &Head<'_, E, B, N>) -> Output<'a, O, N> {
         let (plan, batch) = (comptime!(head.plan), head.mask.batch);
-        let own = if plan.is_split { batch.of_split(CUBE_POS_Z) } else { batch };
+        let batch = if plan.is_split { batch.of_split(CUBE_POS_Z) } else { batch };
         let layout =
-            RowLayout::part(self.means, own, (head.left, plan.width), plan.group, N::value());
-        let statistics = self.statistics.map(|tensor| {
-            let layout = RowLayout::whole(tensor, own, plan.group, 1);
-            (&mut **tensor, layout)
-        });
+            RowLayout::part(self.means, batch, (head.left, plan.width), plan.group, N::value());
         Output {
             means: ViewMut::new(self.means, layout),
-            statistics,
+            statistics: self.statistics,
+            batch,
             rows: head.mask.rows(),
             is_leftmost: head.left == 0,
-            is_split: plan.is_split,
+            plan,
         }
     }
 }
@@ -63,23 +89,20 @@ impl<'a, O: Numeric, N: Size> Results<'a, O, N> {
 #[cube]
 impl<O: Numeric, N: Size> Output<'_, O, N> {
     pub fn wants_statistics(&self) -> bool {
-        self.statistics.is_some()
+        self.statistics.0.is_some()
     }
 
-    /// A row's first statistic. Its second is the `total`.
-    pub fn statistic(&self, running_max: f32, total: f32) -> f32 {
-        if self.is_split { running_max } else { log_sum_exp(running_max, total) }
+    /// A row's `nth` statistic.
+    pub fn statistic(&self, #[comptime] nth: u32, running_max: f32, total: f32) -> f32 {
+        let both =
+            if self.plan.is_split { (running_max, total) } else { log_sum_exp(running_max, total) };
+        if nth == 0 { both.0 } else { both.1 }
     }
 
-    /// Stores a row's `nth` statistic, if it has one.
     pub fn write_statistic(&mut self, row: u32, #[comptime] nth: u32, value: f32) {
-        if let Some((statistics, layout)) = &mut self.statistics
-            && (nth == 0 || self.is_split)
-        {
-            let (index, is_inside) = layout.to_source_pos_checked((row, nth));
-            if is_inside && self.is_leftmost {
-                statistics[index] = value;
-            }
+        let to = if nth == 0 { &mut self.statistics.0 } else { &mut self.statistics.1 };
+        if self.is_leftmost {
+            write_statistic(to, (self.batch, row), value, self.plan.group);
         }
     }
 
@@ -94,9 +117,11 @@ impl<O: Numeric, N: Size> Output<'_, O, N> {
         let mean = select(total == 0.0, Vector::new(0.0), sum * Vector::new(1.0 / total));
         self.means.write_checked((row, column), Vector::cast_from(mean));
         if self.wants_statistics() && column == 0 {
-            let statistic = self.statistic(running_max, total);
-            self.write_statistic(row, 0, statistic);
-            self.write_statistic(row, 1, total);
+            #[unroll]
+            for nth in 0..2u32 {
+                let statistic = self.statistic(nth, running_max, total);
+                self.write_statistic(row, nth, statistic);
+            }
         }
     }
 }

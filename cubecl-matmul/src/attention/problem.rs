@@ -48,18 +48,27 @@ impl Shapes {
             return refuse("needs at least two axes in each");
         };
         if depth != key_depth {
-            return refuse("needs queries and keys of one length");
+            return refuse("needs queries and keys of one depth");
         } else if keys != values {
             return refuse("needs a value for each key");
         }
-        let mismatch = || invalid(&given, "has batch axes that do not broadcast");
+        if options.pages.is_some() && (a.is_empty() || a.len() != b.len() || b != c) {
+            return refuse(
+                "is paged, and needs three or more axes, as many in each, and pages alike",
+            );
+        }
+        let mismatch = || {
+            let heads = "the keys' heads may also divide the queries'";
+            let pages = if options.pages.is_some() {
+                ", and a cache is [pages, heads, keys in a page, depth]"
+            } else {
+                ""
+            };
+            invalid(&given, &format!("has batch axes that do not broadcast: {heads}{pages}"))
+        };
         let (mut shared, mut keys) = (batch_shape(b, c).ok_or_else(mismatch)?, *keys);
         if let Some(table) = options.pages.as_ref().map(TensorHandle::shape) {
-            if a.is_empty() || a.len() != b.len() || b != c {
-                return refuse(
-                    "is paged, and needs three or more axes, as many in each, and pages alike",
-                );
-            } else if !matches!(*table, [sequences, _] if sequences == a[0]) {
+            if !matches!(*table, [sequences, _] if sequences == a[0]) {
                 return refuse(&format!(
                     "needs a page table of [{}, pages], and has {table:?}",
                     a[0]
@@ -186,7 +195,8 @@ pub(super) struct Problem<'a> {
     pub keys: RawTensor<'a>,
     pub values: RawTensor<'a>,
     pub out: RawTensor<'a>,
-    pub log_sum_exp: Option<RawTensor<'a>>,
+    /// The log-sum-exp, and its remainder.
+    pub statistics: [Option<RawTensor<'a>>; 2],
     pub paging: Option<Paging<'a>>,
     pub key_lengths: Option<RawTensor<'a>>,
     pub query_lengths: Option<RawTensor<'a>>,
@@ -205,7 +215,7 @@ impl<'a> Problem<'a> {
     pub(super) fn new(
         [queries, mut keys, mut values]: [RawTensor<'a>; 3],
         out: RawTensor<'a>,
-        log_sum_exp: Option<RawTensor<'a>>,
+        statistics: [Option<RawTensor<'a>>; 2],
         options: &'a Options,
         function: Option<&'a VirtualEpilogueLaunch<'a>>,
     ) -> Result<Option<Self>, Error> {
@@ -218,7 +228,7 @@ impl<'a> Problem<'a> {
             return Err(shapes.invalid("computes in `f32`, and takes no `f64`"));
         } else if !scale.is_finite() {
             return Err(shapes.invalid(&format!("has the scale {scale}")));
-        } else if log_sum_exp.as_ref().unwrap_or(&out).shape().contains(&0) {
+        } else if statistics[0].as_ref().unwrap_or(&out).shape().contains(&0) {
             return Ok(None);
         } else if let Some(why) = shapes.refusal(options) {
             return Err(shapes.invalid(&why));
@@ -249,7 +259,7 @@ impl<'a> Problem<'a> {
             keys: shapes.grouped(keys),
             values: shapes.grouped(values),
             out: shapes.grouped(out),
-            log_sum_exp: log_sum_exp.map(column),
+            statistics: statistics.map(|one| one.map(column)),
             key_lengths: lengths(&options.key_lengths, "key lengths")?,
             query_lengths: lengths(&options.query_lengths, "query lengths")?,
             bias: bias.map(|bias| shapes.bias(bias)).transpose()?,
@@ -277,7 +287,7 @@ impl<'a> Problem<'a> {
             (self.batches, self.group) = (self.batches / group, group);
         } else {
             let own = [&mut self.queries, &mut self.out].into_iter();
-            for tensor in own.chain(&mut self.bias).chain(&mut self.log_sum_exp) {
+            for tensor in own.chain(&mut self.bias).chain(self.statistics.iter_mut().flatten()) {
                 tensor.axes.insert(axis + 1, (1, 0));
             }
         }

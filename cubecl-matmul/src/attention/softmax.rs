@@ -102,9 +102,12 @@ impl Softmax {
         total.reduce(|a, b| a + b);
         total.map(|total, row| select(head.first + row < head.mask.rows(), total, 0.0));
         if out.wants_statistics() {
-            self.running_max.zip(total, |running_max, total| out.statistic(running_max, total));
-            self.running_max.for_each(|value, row| out.write_statistic(head.first + row, 0, value));
-            total.for_each(|value, row| out.write_statistic(head.first + row, 1, value));
+            #[unroll]
+            for nth in 0..2u32 {
+                let mut values = self.running_max.clone();
+                values.zip(total, |running_max, total| out.statistic(nth, running_max, total));
+                values.for_each(|value, row| out.write_statistic(head.first + row, nth, value));
+            }
         }
         total.map(|total, _| share(total));
         let mean = |value: f32, share: f32| select(share == 0.0, 0.0, value * share);

@@ -4,12 +4,12 @@
 //! matrices: the queries and `dO`, or the keys and the values.
 
 use super::super::layouts::{Lines, RowLayout, Rows, batch_offset, key_view, matrix, row_view};
-use super::super::mask::{Mask, MaskArgs};
+use super::super::mask::{Mask, MaskArgs, weight};
 use super::super::order::Order;
 use super::plan::{Method, Plan};
 use super::{panels, tiles};
 use cubecl_core::prelude::*;
-use cubecl_core::view::{Coords2d, ViewMut};
+use cubecl_core::view::{Coords2d, View, ViewMut};
 use cubecl_core::{Elem, VirtualEpilogue};
 
 /// The gradients that a launch makes.
@@ -28,6 +28,26 @@ impl Part {
     }
 }
 
+/// One row's.
+#[derive(CubeType)]
+pub(super) struct Statistics {
+    /// That whose probability is 1, and what rounding took from it.
+    logit: f32,
+    remainder: Option<f32>,
+    /// `D`.
+    pub dot: f32,
+}
+
+#[cube]
+impl Statistics {
+    pub(super) fn probability(&self, logit: f32) -> f32 {
+        let Some(remainder) = self.remainder else { return weight(logit, self.logit) };
+        // A huge logit that rounds the other way than it did in the forward pass would overflow.
+        let above = logit - self.logit;
+        weight(select(above > remainder, remainder, above), remainder)
+    }
+}
+
 /// A cube's share of one batch. Its own rows or keys are counted from its first, and the others from the batch's.
 #[derive(CubeType)]
 pub(super) struct Share<'a, E: Numeric, B: Numeric, N: Size> {
@@ -38,6 +58,7 @@ pub(super) struct Share<'a, E: Numeric, B: Numeric, N: Size> {
     pub top: u32,
     derivative: &'a Option<VirtualEpilogue>,
     statistics: Lines<'a, f32, Const<2>>,
+    remainders: Option<View<'a, f32, Coords2d>>,
     #[cube(comptime)]
     pub plan: Plan,
 }
@@ -70,10 +91,10 @@ impl<E: Numeric, B: Numeric, N: Size> Share<'_, E, B, N> {
         !self.mask.is_plain() || key < start || key + keys > end
     }
 
-    /// A `row`'s logit whose weight is 1, and its `D`.
-    pub(super) fn statistics(&self, row: u32) -> (f32, f32) {
+    pub(super) fn statistics(&self, row: u32) -> Statistics {
         let pair = self.statistics.read_checked((row, 0));
-        (pair.extract(0), pair.extract(1))
+        let remainder = self.remainders.as_ref().map(|view| view.read_checked((row, 0)));
+        Statistics { logit: pair.extract(0), remainder, dot: pair.extract(1) }
     }
 
     /// That of any score function.
@@ -109,7 +130,7 @@ impl<E: Numeric, B: Numeric, N: Size> Share<'_, E, B, N> {
 pub(super) fn gradients<E: Numeric, B: Numeric, N: Size>(
     (queries, gradient): (&Rows<E, N>, &Rows<E, N>),
     (keys, values): (&Rows<E, N>, &Rows<E, N>),
-    statistics: &Tensor<Vector<f32, Const<2>>>,
+    (statistics, remainders): (&Rows<f32, Const<2>>, Option<&Tensor<f32>>),
     mask: MaskArgs<B>,
     derivative: Option<VirtualEpilogue>,
     first: Option<&mut Rows<E, N>>,
@@ -135,7 +156,18 @@ pub(super) fn gradients<E: Numeric, B: Numeric, N: Size>(
         _ => (by_keys, by_rows, rank * own_len),
     };
     let statistics = row_view(statistics, (batch, mask.queries), plan.group);
-    let share = Share { own, others, mask: &mask, top, derivative: &derivative, statistics, plan };
+    let remainders =
+        remainders.map(|tensor| View::new(tensor, RowLayout::whole(tensor, batch, plan.group, 1)));
+    let share = Share {
+        own,
+        others,
+        mask: &mask,
+        top,
+        derivative: &derivative,
+        statistics,
+        remainders,
+        plan,
+    };
     match plan.method {
         Method::Tiles(plan) => tiles::differentiate(&share, first, second, plan),
         Method::Panels(plan) => panels::differentiate(&share, first, second, plan),

@@ -1,7 +1,6 @@
 //! The gradients on a processor, from the forward pass's [`panels`](super::super::panels).
 
 use super::super::layouts::{Lines, Rows};
-use super::super::mask::weight;
 use super::super::panels::{Columns, Packed};
 use super::super::plan::Panels;
 use super::kernel::{Part, Share};
@@ -32,19 +31,18 @@ fn weigh<E: Numeric, B: Numeric, N: Size>(
 ) {
     let own = register * lanes + UNIT_POS;
     let is_masked = share.is_masked((register * lanes, first), (lanes, others));
-    let mut statistics = share.statistics(share.row_and_key((own, first)).0);
+    let of_own = share.statistics(share.row_and_key((own, first)).0);
     for nth in 0..others {
         let (pos, at) = (
             share.row_and_key((own, first + nth)),
             ((nth * across + register % across) * lanes + UNIT_POS) as usize,
         );
-        if share.plan.part != Part::Queries {
-            statistics = share.statistics(pos.0);
-        }
+        let of_other = share.statistics(pos.0);
+        let statistics = if share.plan.part == Part::Queries { &of_own } else { &of_other };
         let score = weights[at] * share.mask.factor();
         let weight =
-            weight(if is_masked { share.mask.logit(score, pos) } else { score }, statistics.0);
-        let slope = (slopes[at] - statistics.1) * share.derivative(score, pos) * weight;
+            statistics.probability(if is_masked { share.mask.logit(score, pos) } else { score });
+        let slope = (slopes[at] - statistics.dot) * share.derivative(score, pos) * weight;
         // A hidden value may not be finite.
         (weights[at], slopes[at]) = (weight, select(weight == 0.0, 0.0, slope));
     }

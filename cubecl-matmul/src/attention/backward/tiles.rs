@@ -1,7 +1,6 @@
 //! The gradients from tiles. A cube that owns keys has every tile transposed.
 
 use super::super::layouts::{Lines, Rows};
-use super::super::mask::weight;
 use super::kernel::{Part, Share};
 use super::plan::Tiles;
 use cubecl_core::pipeline::publish_shared;
@@ -63,7 +62,7 @@ impl Sums {
         }
         weights.wait_mma(0);
         slopes.wait_mma(0);
-        slopes.map(|slope, pos| slope - share.statistics(at(pos).0).1);
+        slopes.map(|slope, pos| slope - share.statistics(at(pos).0).dot);
         weights.map(|product, _| product * mask.factor());
         if mask.has_function() && !self.first.is_empty() {
             let mut inner = Accumulator::filled(plan.scores, 0.0f32);
@@ -76,7 +75,7 @@ impl Sums {
         if share.is_masked((0, left), (own_len, step)) {
             weights.map(|score, pos| mask.logit(score, at(pos)));
         }
-        weights.map(|logit, pos| weight(logit, share.statistics(at(pos).0).0));
+        weights.map(|logit, pos| share.statistics(at(pos).0).probability(logit));
         if !self.second.is_empty() {
             self.second[0].mma_operand(&weights.to_operand_for::<E>(plan.sums), &others.1);
         }

@@ -46,6 +46,22 @@ fn units_take_every_mask_and_give_gradients() -> Outcome {
 }
 
 #[test]
+fn units_take_the_gradients_of_rows_that_a_finite_mask_covers() -> Outcome {
+    const MASKS: [f32; 8] = [0.0, -1e4, -1e6, -3e7, -1e9, -1.234e9, -7e12, -9e37];
+    let upload = |data: &[f32], shape: [usize; 2]| TensorHandle::upload(client(), data, &shape);
+    let (zeros, ones) = (upload(&[0.0; 8], [8, 1])?, upload(&[1.0; 8], [8, 1])?);
+    for splits in [1, 2] {
+        let attention = Attention::new().bias(&upload(&MASKS, [8, 1])?).splits(splits);
+        let forward = attention.forward(client(), &zeros, &zeros, &ones)?;
+        let gradients = attention.backward(client(), &zeros, &zeros, &ones, &forward, &ones)?;
+        // Each value is an eighth of each row.
+        let of_values = gradients.values.read(client())?;
+        assert!(of_values.iter().all(|sum| (sum - 1.0).abs() < 1e-4), "{of_values:?}");
+    }
+    Ok(())
+}
+
+#[test]
 fn units_skip_what_is_outside_a_window() -> Outcome {
     let case = Case { size: [70, 90, 4, 4], lengths: vec![], window: Some([75, 9]), ..small() };
     Case { causal: false, ..case }.check::<f32>(client(), Attention::new())
@@ -226,8 +242,11 @@ fn options_that_do_not_fit_the_tensors_are_refused() -> Outcome {
     let (three, one) = (zeros(&[2, 3, 3, 8])?, zeros(&[1, 4, 3, 8])?);
     assert_invalid(plain().run(client(), &x, &three, &three), "do not broadcast");
 
-    let forward =
-        cubecl::matmul::AttentionOutput { result: x.clone(), log_sum_exp: zeros(&[2, 4, 3])? };
+    let forward = cubecl::matmul::AttentionOutput {
+        result: x.clone(),
+        log_sum_exp: zeros(&[2, 4, 3])?,
+        remainder: None,
+    };
     assert_invalid(
         plain().backward(client(), &x, &one, &one, &forward, &x),
         "broadcasts more than heads",
