@@ -34,9 +34,9 @@ const HOPPER: &str = "\
     attention:f16:32x1x32768x128 attention:f16:32x1x32768x128:grouped \
     attention:bf16:32x2048x2048x128:paged attention:bf16:32x2048x2048x128:backward";
 
-/// The table's cases for one chip.
-pub fn standard(chip: &Chip) -> Result<Vec<Case>> {
-    let more = if chip.name == "sm_90" { HOPPER } else { "" };
+/// The table's cases for one chip, or if `short` only those that every chip has.
+pub fn standard(chip: &Chip, short: bool) -> Result<Vec<Case>> {
+    let more = if chip.name == "sm_90" && !short { HOPPER } else { "" };
     STANDARD.split_whitespace().chain(more.split_whitespace()).map(str::parse).collect()
 }
 

@@ -39,6 +39,9 @@ struct Options {
     /// Puts the figures in the table
     #[arg(long, conflicts_with = "cases")]
     write: bool,
+    /// Leaves out the cases that only sm_90 has
+    #[arg(long, conflicts_with_all = ["cases", "write"])]
+    short: bool,
     #[arg(long, hide = true)]
     table: PathBuf,
     #[arg(long, hide = true)]
@@ -57,7 +60,7 @@ struct Options {
 impl Options {
     fn cases(&self, chip: &Chip) -> Result<Vec<Case>> {
         match self.cases.is_empty() {
-            true => case::standard(chip),
+            true => case::standard(chip, self.short),
             false => Ok(self.cases.clone()),
         }
     }

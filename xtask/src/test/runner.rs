@@ -93,7 +93,7 @@ impl<'a> Runner<'a> {
                 let mut last = String::new();
                 let mut command =
                     machine_code::command(self.workspace, &self.tools, self.built()?)?;
-                command.args(row.is_short.then_some(SHORT_CHIP));
+                command.args(row.is_short.then_some([SHORT_CHIP, "--short"]).into_iter().flatten());
                 log.run_reading(command, |line| last = line.into()).map(|()| last)
             }
             Work::Gpus => self.gpus(log),

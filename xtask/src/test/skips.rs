@@ -101,6 +101,12 @@ const GPU_TILES: Tests = &[
 /// Attention without tensor cores, which is the same on each of NVIDIA's chips.
 const ATTENTION_BY_UNITS: Tests = &["matmul::attention::units_", "matmul::sequences::units_"];
 
+/// These are slow to compile as C, and test the front end and the launch's parameters.
+const LONG_KERNELS: Tests = &["chains::", "launch::nested_structs_"];
+
+/// Attention's options are the same code on every device.
+const SEQUENCES: Tests = &["matmul::sequences::"];
+
 /// A plane's width has no effect on how stages are filled.
 const LOADERS: Tests = &["tile::loaders::"];
 
@@ -121,7 +127,7 @@ pub fn of(work: &Work) -> Vec<&'static str> {
             GROUPED_VARIANTS,
         ],
         Work::Suite(Device::Native) => {
-            &[DEVICE_INDEPENDENT, ROW_OPERATIONS, GPU_TILES, GROUPED_VARIANTS]
+            &[DEVICE_INDEPENDENT, ROW_OPERATIONS, GPU_TILES, GROUPED_VARIANTS, LONG_KERNELS]
         }
         Work::Suite(Device::SwiftShader) => &[DEVICE_INDEPENDENT, MATMUL_VARIANTS],
         Work::Suite(Device::Wgpu) => {
@@ -139,11 +145,18 @@ pub fn of(work: &Work) -> Vec<&'static str> {
             MATMUL_VARIANTS,
             LOADERS,
             ROW_OPERATIONS,
+            SEQUENCES,
         ],
-        Work::Suite(_) => {
-            &[&second_rows, INTEGERS, FLOATS_AND_ATOMICS, CONTROL_FLOW, KERNELS, MATMUL_VARIANTS]
-        }
-        Work::Bare(Device::Cpu) => &[FRONT_END, RUNTIME, LARGE_PROBLEMS],
+        Work::Suite(_) => &[
+            &second_rows,
+            INTEGERS,
+            FLOATS_AND_ATOMICS,
+            CONTROL_FLOW,
+            KERNELS,
+            MATMUL_VARIANTS,
+            ATTENTION_BY_UNITS,
+        ],
+        Work::Bare(Device::Cpu) => &[FRONT_END, RUNTIME, LARGE_PROBLEMS, GROUPED_VARIANTS],
         Work::Bare(_) => &[&second_rows, LIBRARY],
         _ => &[],
     };
