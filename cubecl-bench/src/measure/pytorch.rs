@@ -48,7 +48,8 @@ impl PyTorch {
         let python = if is_name { self.python.clone() } else { std::path::absolute(&self.python)? };
         let mut command = Command::new(python);
         command.args(["-u", "-c", include_str!("pytorch.py"), &self.device]);
-        command.arg(self.threads.to_string());
+        // LLVM's and Intel's OpenMP would spin for 200 ms, through all of our turn.
+        command.arg(self.threads.to_string()).env("KMP_BLOCKTIME", "1");
         Ok(command)
     }
 }
