@@ -141,6 +141,12 @@ impl<'a, B: Numeric> Mask<'a, B> {
         (self.range(first + rows - 1).0, self.range(first).1)
     }
 
+    /// Whether any of so many `keys` from `key` may be hidden from any of so many `rows` from `row`.
+    pub fn hides_any(&self, (row, key): Coords2d, (rows, keys): Coords2d) -> bool {
+        let (start, end) = self.seen_by_all(row, rows);
+        !self.is_plain() || key < start || key + keys > end
+    }
+
     /// The range of the rows that see any of so many `keys` from `first`.
     pub fn rows_that_see(&self, first: u32, keys: u32) -> (u32, u32) {
         // Each counts the keys after the first, or after the last, as `range` does queries.

@@ -100,10 +100,8 @@ impl Replaced {
         consumers: &mut Consumers,
     ) {
         let (plan, planes) = comptime!((head.plan, self.planes));
-        let (start, end) = head.mask.seen_by_all(head.first, plan.rows());
-        if may_hide(head, planes)
-            && (!head.mask.is_plain() || first < start || first + planes.keys > end)
-        {
+        let tile = comptime!((plan.rows(), planes.keys));
+        if may_hide(head, planes) && head.mask.hides_any((head.first, first), tile) {
             let line = plan.width / plan.vector;
             for at in (UNIT_POS..planes.keys * line).step_by(comptime!(planes.units() as usize)) {
                 let pos = (at / line, at % line * plan.vector);

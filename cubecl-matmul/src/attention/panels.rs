@@ -189,8 +189,8 @@ impl Columns {
     }
 }
 
-/// Makes one register's products with so many `keys` from the `first` weights, and returns by how much that has
-/// lowered the earlier ones. `statistics` has the running max and the total weight.
+/// One register's step of the online softmax, over so many `keys` from the `first`. It returns the factor that
+/// rescales the accumulator. `statistics` has the running max and the total weight.
 #[cube]
 fn weigh<E: Numeric, B: Numeric, N: Size>(
     head: &Head<'_, E, B, N>,
@@ -202,8 +202,7 @@ fn weigh<E: Numeric, B: Numeric, N: Size>(
     let Panels { lanes, across, .. } = comptime!(statistics.panels);
     let (top, before) = (head.first + register * lanes, statistics.get(register, 0));
     let index = |key: u32| ((key * across + register % across) * lanes + UNIT_POS) as usize;
-    let (start, end) = head.mask.seen_by_all(top, lanes);
-    if !head.mask.is_plain() || first < start || first + keys > end {
+    if head.mask.hides_any((top, first), (lanes, keys)) {
         for key in 0..keys {
             scores[index(key)] = head.mask.logit(scores[index(key)], (top + UNIT_POS, first + key));
         }

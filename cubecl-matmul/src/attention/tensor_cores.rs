@@ -99,8 +99,7 @@ fn is_masked<E: Numeric, B: Numeric, N: Size>(
     first: u32,
     #[comptime] planes: Planes,
 ) -> bool {
-    let (start, end) = head.mask.seen_by_all(plane_top(head, planes), planes.rows);
-    !head.mask.is_plain() || first < start || first + planes.keys > end
+    head.mask.hides_any((plane_top(head, planes), first), (planes.rows, planes.keys))
 }
 
 /// Makes the `products` with the keys from `first` logits.

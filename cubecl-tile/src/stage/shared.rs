@@ -47,11 +47,6 @@ impl<E: Numeric> SharedStages<E> {
         self.memory.with_vector_size_mut::<N>()[index as usize] = value;
     }
 
-    /// How each stage lies.
-    pub fn layout(&self) -> comptime_type!(StageLayout) {
-        comptime!(self.layout)
-    }
-
     /// One of the stages, to read.
     pub fn stage(&self, stage: u32) -> SharedStage<'_, E> {
         let (layout, start) = (comptime!(self.layout), stage * comptime!(self.layout.len()));

@@ -84,11 +84,8 @@ impl<E: Numeric, B: Numeric, N: Size> Share<'_, E, B, N> {
 
     /// Whether a key may be hidden in a tile of its own by the others.
     pub(super) fn is_masked(&self, origin: Coords2d, (own, others): Coords2d) -> bool {
-        let (row, key) = self.row_and_key(origin);
-        let (rows, keys) =
-            if self.plan.part == Part::Queries { (own, others) } else { (others, own) };
-        let (start, end) = self.mask.seen_by_all(row, rows);
-        !self.mask.is_plain() || key < start || key + keys > end
+        let shape = if self.plan.part == Part::Queries { (own, others) } else { (others, own) };
+        self.mask.hides_any(self.row_and_key(origin), shape)
     }
 
     pub(super) fn statistics(&self, row: u32) -> Statistics {

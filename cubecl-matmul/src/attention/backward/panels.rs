@@ -19,8 +19,8 @@ fn columns<E: Numeric, N: Size>(
     })
 }
 
-/// Makes one register's products with so many `others` from the `first` weights, and the `slopes` by those weights
-/// slopes by the scores.
+/// For one register and so many `others` from the `first`, turns `Q·Kᵀ` in `weights` into `P`, and `dO·Vᵀ` in
+/// `slopes` into `dS`.
 #[cube]
 fn weigh<E: Numeric, B: Numeric, N: Size>(
     share: &Share<'_, E, B, N>,
