@@ -41,7 +41,7 @@ pub(super) struct Statistics {
 #[cube]
 impl Statistics {
     pub(super) fn probability(&self, logit: f32) -> f32 {
-        let Some(remainder) = self.remainder else { return weight(logit, self.logit) };
+        let remainder = self.remainder.unwrap_or(0.0);
         // A huge logit that rounds the other way than it did in the forward pass would overflow.
         let above = logit - self.logit;
         weight(select(above > remainder, remainder, above), remainder)

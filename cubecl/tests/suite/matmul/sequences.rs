@@ -62,6 +62,19 @@ fn units_take_the_gradients_of_rows_that_a_finite_mask_covers() -> Outcome {
 }
 
 #[test]
+fn units_take_the_gradients_of_huge_scores() -> Outcome {
+    let upload = |data: &[f32]| TensorHandle::upload(client(), data, &[data.len(), 1]);
+    let queries = Vec::from_iter((0..32).map(|nth| 1e9 + 3.7e7 * nth as f32));
+    let (queries, one, ones) = (upload(&queries)?, upload(&[1.3])?, upload(&[1.0; 32])?);
+    let forward = Attention::new().forward(client(), &queries, &one, &one)?;
+    let gradients = Attention::new().backward(client(), &queries, &one, &one, &forward, &ones)?;
+    // No weight is over 1, whichever way a score rounds.
+    let sum = gradients.values.read(client())?[0];
+    assert!(sum <= 32.0, "{sum}");
+    Ok(())
+}
+
+#[test]
 fn units_skip_what_is_outside_a_window() -> Outcome {
     let case = Case { size: [70, 90, 4, 4], lengths: vec![], window: Some([75, 9]), ..small() };
     Case { causal: false, ..case }.check::<f32>(client(), Attention::new())
