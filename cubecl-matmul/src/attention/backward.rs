@@ -10,6 +10,7 @@
 mod kernel;
 mod panels;
 mod plan;
+mod repair;
 mod tiles;
 
 use super::layouts::{Batch, RowLayout, Rows};
@@ -86,7 +87,8 @@ impl<S: Scoring> Attention<S> {
         let [of_keys, of_values] =
             [&mut all.keys, &mut all.values].map(|one| problem.like_keys(one.raw_mut()));
         let of_queries = problem.shapes.grouped(all.queries.raw_mut());
-        for plan in plans {
+        let repairs = plan::repairs(&problem, plans[0]);
+        for plan in plans.into_iter().chain(repairs) {
             let [queries, gradient, keys, values] =
                 inputs.map(|tensor| whole_vectors(tensor, vector));
             let (count, first, second) = match plan.part {

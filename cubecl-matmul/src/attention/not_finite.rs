@@ -70,7 +70,7 @@ fn may_hide<E: Numeric, B: Numeric, N: Size>(
 }
 
 #[cube]
-fn is_finite<E: Numeric, N: Size>(vector: Vector<E, N>) -> bool {
+pub(super) fn is_finite<E: Numeric, N: Size>(vector: Vector<E, N>) -> bool {
     let mut mean = 0.0;
     #[unroll]
     for lane in 0..N::value() {

@@ -7,6 +7,7 @@ use super::super::layouts::{Lines, RowLayout, Rows, batch_offset, key_view, matr
 use super::super::mask::{Mask, MaskArgs, weight};
 use super::super::order::Order;
 use super::plan::{Method, Plan};
+use super::repair::repair;
 use super::{panels, tiles};
 use cubecl_core::prelude::*;
 use cubecl_core::view::{Coords2d, View, ViewMut};
@@ -168,5 +169,13 @@ pub(super) fn gradients<E: Numeric, B: Numeric, N: Size>(
     match plan.method {
         Method::Tiles(plan) => tiles::differentiate(&share, first, second, plan),
         Method::Panels(plan) => panels::differentiate(&share, first, second, plan),
+        Method::Repair => {
+            if let Some(tensor) = first {
+                repair(&share, tensor, false);
+            }
+            if let Some(tensor) = second {
+                repair(&share, tensor, true);
+            }
+        }
     }
 }

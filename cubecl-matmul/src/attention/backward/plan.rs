@@ -3,7 +3,7 @@
 use super::super::plan::Panels;
 use super::super::problem::Problem;
 use super::kernel::Part;
-use crate::plan::{BOOKKEEPING, lanes};
+use crate::plan::{BOOKKEEPING, LONGEST_SUM, lanes};
 use cubecl_core::cmma::MatrixLayout::RowMajor;
 use cubecl_core::prelude::CubeDim;
 use cubecl_core::{Capabilities, Elem, Error};
@@ -23,7 +23,10 @@ pub(super) struct Plan {
 pub(super) enum Method {
     Tiles(Tiles),
     Panels(Panels),
+    Repair,
 }
+
+const REPAIR_UNITS: u32 = 64;
 
 impl Plan {
     /// The rows or the keys that a cube owns.
@@ -31,6 +34,7 @@ impl Plan {
         match self.method {
             Method::Tiles(tiles) => tiles.scores.shape()[0],
             Method::Panels(panels) => panels.rows(),
+            Method::Repair => REPAIR_UNITS,
         }
     }
 
@@ -38,6 +42,7 @@ impl Plan {
         match self.method {
             Method::Tiles(tiles) => tiles.scores.cube_dim(),
             Method::Panels(panels) => CubeDim::new_1d(panels.lanes),
+            Method::Repair => CubeDim::new_1d(REPAIR_UNITS),
         }
     }
 }
@@ -50,6 +55,8 @@ pub(super) struct Tiles {
     pub sums: MmaLayout,
     /// Whether operands wait in shared memory, rather than in their buffers.
     pub is_staged: bool,
+    /// Whether each sum is so long that it has a second accumulator, for the blocks that are done.
+    pub is_blocked: bool,
 }
 
 impl Tiles {
@@ -84,7 +91,7 @@ impl Tiles {
             return false;
         }
         let ([own, step, len], units) = (self.scores.shape(), self.scores.units());
-        let sums = if part == Part::KeysAndValues { 2 } else { 1 };
+        let sums = (1 + u32::from(part == Part::KeysAndValues)) << u32::from(self.is_blocked);
         let needed = own * (sums * len + 3 * step) / units + 5 * BOOKKEEPING;
         // Shader compilers copy fragments between layouts.
         let needed = if device.mixed_widths { needed } else { needed * 5 / 4 };
@@ -134,7 +141,10 @@ pub(super) fn choose(
             let scores =
                 MmaLayout::with_workers(device, kind, [elem, Elem::F32], [own, step, len], workers)
                     .ok()?;
-            let tiles = Tiles { scores, sums: scores.followed_by(len).ok()?, is_staged };
+            let terms =
+                if part == Part::Queries { problem.shapes.keys as u32 } else { problem.rows() };
+            let (sums, is_blocked) = (scores.followed_by(len).ok()?, terms > LONGEST_SUM);
+            let tiles = Tiles { scores, sums, is_staged, is_blocked };
             let suits =
                 tiles.fits(elem, vector, device) && (may_spill || !tiles.spills(part, device));
             suits.then(|| plan(part, Method::Tiles(tiles)))
@@ -164,4 +174,13 @@ pub(super) fn choose(
             format!("the device has no {how} for the gradients of keys and values of {len} {elem}");
         Error::unsupported("attention", reason)
     })
+}
+
+/// The launches that follow those `like` this one, if rows may see different keys.
+pub(super) fn repairs(problem: &Problem<'_>, like: Plan) -> impl Iterator<Item = Plan> + use<> {
+    let varies = problem.before.or(problem.after).is_some()
+        || problem.bias.is_some()
+        || problem.function.is_some();
+    let parts = [Part::KeysAndValues, Part::Queries].into_iter().filter(move |_| varies);
+    parts.map(move |part| Plan { part, method: Method::Repair, ..like })
 }

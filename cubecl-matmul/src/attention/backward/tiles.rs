@@ -3,6 +3,7 @@
 use super::super::layouts::{Lines, Rows};
 use super::kernel::{Part, Share};
 use super::plan::Tiles;
+use crate::plan::BLOCK_TERMS;
 use cubecl_core::pipeline::publish_shared;
 use cubecl_core::prelude::*;
 use cubecl_core::target::cube_units;
@@ -31,12 +32,47 @@ impl Layout for Transposed {
     }
 }
 
+/// A cube's part of one gradient.
+#[derive(CubeType)]
+struct Sum {
+    latest: Accumulator<f32>,
+    /// That of the blocks that are done, if there are blocks.
+    earlier: Sequence<Accumulator<f32>>,
+}
+
+#[cube]
+impl Sum {
+    /// One if it `is_wanted`, or none.
+    fn at_most_one(#[comptime] is_wanted: bool, #[comptime] plan: Tiles) -> Sequence<Self> {
+        let (mut sums, mut earlier) = (Sequence::new(), Sequence::new());
+        if is_wanted {
+            if plan.is_blocked {
+                earlier.push(Accumulator::filled(plan.sums, 0.0f32));
+            }
+            sums.push(Self { latest: Accumulator::filled(plan.sums, 0.0f32), earlier });
+        }
+        sums
+    }
+
+    fn end_block(&mut self) {
+        self.earlier[0].zip(&self.latest, |a, b| a + b);
+        self.latest.map(|_, _| 0.0);
+    }
+
+    fn total(&mut self) -> &mut Accumulator<f32> {
+        for earlier in &self.earlier {
+            self.latest.zip(earlier, |a, b| a + b);
+        }
+        &mut self.latest
+    }
+}
+
 /// A cube's gradients so far.
 #[derive(CubeType)]
 struct Sums {
     /// Of the queries or the keys, and of the values. Each is there if the launch makes it.
-    first: Sequence<Accumulator<f32>>,
-    second: Sequence<Accumulator<f32>>,
+    first: Sequence<Sum>,
+    second: Sequence<Sum>,
     #[cube(comptime)]
     plan: Tiles,
 }
@@ -77,12 +113,16 @@ impl Sums {
         }
         weights.map(|logit, pos| share.statistics(at(pos).0).probability(logit));
         if !self.second.is_empty() {
-            self.second[0].mma_operand(&weights.to_operand_for::<E>(plan.sums), &others.1);
+            self.second[0].latest.mma_operand(&weights.to_operand_for::<E>(plan.sums), &others.1);
         }
         if !self.first.is_empty() {
             // A hidden value may not be finite.
             slopes.zip(&weights, |slope, weight| select(weight == 0.0, 0.0, slope * weight));
-            self.first[0].mma_operand(&slopes.to_operand_for::<E>(plan.sums), &others.0);
+            self.first[0].latest.mma_operand(&slopes.to_operand_for::<E>(plan.sums), &others.0);
+        }
+        if plan.is_blocked && left % BLOCK_TERMS < step {
+            self.first.iter_mut().for_each(|sum| sum.end_block());
+            self.second.iter_mut().for_each(|sum| sum.end_block());
         }
     }
 }
@@ -102,15 +142,6 @@ fn stage_own<E: Numeric, N: Size>(
         stage.write(0, (row, column), matrix.read_checked((top + row, column)));
     }
     stage
-}
-
-#[cube]
-fn accumulator(#[comptime] is_wanted: bool, #[comptime] plan: Tiles) -> Sequence<Accumulator<f32>> {
-    let mut accumulator = Sequence::new();
-    if is_wanted {
-        accumulator.push(Accumulator::filled(plan.sums, 0.0f32));
-    }
-    accumulator
 }
 
 /// Without tensor cores, whole vectors would pass through as much shared memory as a row is long.
@@ -139,8 +170,8 @@ pub(super) fn differentiate<E: Numeric, B: Numeric, N: Size>(
     let ((start, end), [_, step, _]) =
         (share.met(0, comptime!(plan.scores.shape()[0])), plan.scores.shape());
     let mut sums = Sums {
-        first: accumulator(comptime!(share.plan.part != Part::Values), plan),
-        second: accumulator(comptime!(share.plan.part.has_values()), plan),
+        first: Sum::at_most_one(comptime!(share.plan.part != Part::Values), plan),
+        second: Sum::at_most_one(comptime!(share.plan.part.has_values()), plan),
         plan,
     };
     let steps = end.saturating_sub(start).div_ceil(step);
@@ -184,10 +215,11 @@ pub(super) fn differentiate<E: Numeric, B: Numeric, N: Size>(
     }
 
     if let Some(tensor) = first {
-        sums.first[0].map(|sum, _| sum * share.mask.scale());
-        store(share, &sums.first[0], tensor, plan);
+        let total = sums.first[0].total();
+        total.map(|sum, _| sum * share.mask.scale());
+        store(share, total, tensor, plan);
     }
     if let Some(tensor) = second {
-        store(share, &sums.second[0], tensor, plan);
+        store(share, sums.second[0].total(), tensor, plan);
     }
 }

@@ -118,3 +118,15 @@ fn tensor_cores_do_not_drift_over_many_keys() -> Outcome {
     }
     check_attention::<f16>(Attention::new().tensor_cores(true), 1)
 }
+
+#[test]
+fn units_do_not_drift_over_the_gradients_of_many_rows() -> Outcome {
+    if is_slow() {
+        return skip("a faster device");
+    }
+    let (rows, key) = (repeated::<f32>(0.1, &[many(), 1])?, repeated(1.0, &[1, 1])?);
+    let forward = Attention::new().forward(client(), &rows, &key, &key)?;
+    let gradients = Attention::new().backward(client(), &rows, &key, &key, &forward, &rows)?;
+    assert_near(&gradients.values.read(client())?, 0.1 * many() as f64, "a value's gradient");
+    Ok(())
+}

@@ -41,7 +41,6 @@ fn units_decode_from_pages_in_splits() -> Outcome {
 #[test]
 fn units_take_every_mask_and_give_gradients() -> Outcome {
     let case = Case { window: Some([9, 3]), ..masked(small()) };
-    case.check::<f32>(client(), Attention::new())?;
     Case { has_gradients: true, ..case }.check::<f32>(client(), Attention::new())
 }
 

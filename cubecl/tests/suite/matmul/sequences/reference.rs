@@ -204,8 +204,10 @@ impl Case {
                 Numbers::new(
                     [lengths.len(), self.heads[side], count, len],
                     |[sequence, _, position, _]| {
-                        // Only a length hides a key from the gradients whatever it holds.
-                        let is_hidden = side == 1 && self.hides(position) && !self.has_gradients;
+                        let is_hidden = match side {
+                            0 => self.has_bias && position == 0,
+                            _ => self.hides(position),
+                        };
                         match position >= lengths[sequence][side] || is_hidden {
                             true => f64::NAN,
                             false => f64::from(random.i8(-6..=6)) / 4.0,
