@@ -4,13 +4,13 @@ use crate::intrinsic;
 use crate::prelude::*;
 use crate::slice::{IndexAny, RawSlice, SliceExpand, slice_like};
 use crate::trace::{
-    Action, Compound, Comptime, Counting, Cursor, Equal, Expand, Footprint, IntoExpand, Iterate,
-    Known, Listed, Operand, Parts, Pass, Ref, Rolled, Runtime, Scope, Traced, Walk, all, assert,
-    read,
+    Action, Computed, Equal, Expand, Footprint, IntoExpand, Iter, Iterable, Known, Operand, Parts,
+    Pass, Ref, Runtime, Scope, Traced, Walk, all, assert, count, listed, read,
 };
 use cubecl_ir::{Space, Value};
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
+use std::rc::Rc;
 
 /// Longer arrays are filled and copied by a loop.
 const MAX_UNROLLED: usize = 256;
@@ -142,13 +142,9 @@ impl<T: CubeType, A> ArrayExpand<T, A> {
 }
 
 fn for_each_index(len: usize, body: &dyn Fn(Value), scope: &Scope) {
-    let bound = |bound: usize| Runtime(bound.into_expand(scope));
-    let positions = Counting::<_, usize>::new(Rolled, bound(0), bound(len), false, scope);
-    let (mut cursor, exit) = Cursor::new(positions, Comptime(len <= MAX_UNROLLED), scope);
-    while let Some(at) = cursor.advance() {
-        body(at.value(scope));
-    }
-    cursor.finish(exit);
+    count([0, len].map(|end| scope.usize_constant(end)), len <= MAX_UNROLLED, scope, &mut |at| {
+        body(at)
+    });
 }
 
 impl<T, A> Deref for ArrayExpand<T, A> {
@@ -174,37 +170,35 @@ impl<T: CubeType, A> Traced for ArrayExpand<T, A> {
             }
             // A reference can move from one record's array to another's.
             _ if self.raw().enclosure.is_some() => self.items.walk(&other.items, walk),
-            _ => walk.pinned(&self.items, &other.items),
+            _ => walk.whole(&self.items, &other.items),
         };
         Self::of(items, len)
     }
 }
 
-impl<T: CubeType, const N: usize> Iterate for ArrayExpand<T, [T; N]> {
-    type Item = T::ExpandType;
-
-    fn count(&self, scope: &Scope) -> Value {
-        scope.index_constant(N)
-    }
-
-    fn nth(&self, position: Value, scope: &Scope) -> Option<T::ExpandType> {
+impl<T: CubeType, const N: usize> ArrayExpand<T, [T; N]> {
+    fn item(&self, position: Value, scope: &Scope) -> Option<T::ExpandType> {
         Some(read(&self.raw().valid_item::<T>(position, scope)?, scope))
     }
 }
 
-impl<T, const N: usize> Operand for ArrayExpand<T, [T; N]> {
-    type Form = Compound<Self>;
+impl<T: CubeType, const N: usize> Iterable for ArrayExpand<T, [T; N]> {
+    type State = Self;
+    type Item = T::ExpandType;
 
-    fn form(self, _: &Scope) -> Self::Form {
-        Compound(self)
+    fn items(self, scope: &Scope) -> Iter<Self, T::ExpandType> {
+        Iter::indexed(self, scope.index_constant(N), Self::item, scope)
     }
 }
+
+crate::operand!([T: CubeType, const N: usize,] [T; N] => ArrayExpand<T, [T; N]>);
+crate::operand!([T: CubeType,] [T] => SliceExpand<T>);
 
 impl<T: CubeType<ExpandType: Equal>, const N: usize> Equal for ArrayExpand<T, [T; N]> {
     fn equal(&self, other: &Self, scope: &Scope) -> Expand<bool> {
         let items = (0..N)
             .map(|at| scope.index_constant(at))
-            .filter_map(|at| Some(self.nth(at, scope)?.equal(&other.nth(at, scope)?, scope)));
+            .filter_map(|at| Some(self.item(at, scope)?.equal(&other.item(at, scope)?, scope)));
         all(items, scope)
     }
 }
@@ -264,11 +258,11 @@ impl<T: Clone> TableKey<T> for Known<usize> {
     }
 }
 
-impl<T: CubeType> TableKey<T> for Expand<usize> {
+impl<T: CubeType> TableKey<T> for Computed<usize> {
     type Item = T::ExpandType;
 
     fn find(self, items: &[T], scope: &Scope) -> Option<T::ExpandType> {
-        IndexAny::__index(&items.lift(scope), self, scope)
+        IndexAny::__index(&items.lift(scope), self.0, scope)
     }
 }
 
@@ -297,7 +291,7 @@ pub trait TableIndex<T> {
     }
 
     /// `self.iter()`, where only its type says that `self` is comptime.
-    fn __iter<const MUT: bool>(&self, _: &Scope) -> Listed<&T>;
+    fn __iter<const MUT: bool>(&self, scope: &Scope) -> Iter<Rc<[&T]>, &T>;
 
     /// `self.len()`, for a pattern.
     fn __len(&self, _: &Scope) -> usize;
@@ -312,9 +306,9 @@ impl<T> TableIndex<T> for [T] {
         index.form(scope).find(self, scope)
     }
 
-    fn __iter<const MUT: bool>(&self, _: &Scope) -> Listed<&T> {
+    fn __iter<const MUT: bool>(&self, scope: &Scope) -> Iter<Rc<[&T]>, &T> {
         const { assert!(!MUT, "change a comptime collection inside `comptime!`") };
-        Listed::new(self)
+        listed(self, scope)
     }
 
     fn __len(&self, _: &Scope) -> usize {

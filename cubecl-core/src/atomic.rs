@@ -39,7 +39,7 @@ impl<T> Traced for AtomicExpand<T> {
 
 impl<T: Numeric> AtomicExpand<T> {
     fn apply(&self, op: AtomicOp, scope: &Scope) -> Expand<T> {
-        Expand::new(scope.build(|b| {
+        Expand::new(self.0.accessed(scope, |b| {
             let (access, results) = (self.0.access(b), !matches!(op, AtomicOp::Store(_)));
             b.push_with_results(Op::Atomic(op, access), scope.elem::<T>(), results.into()).iter()
         }))

@@ -82,6 +82,9 @@ pub mod prelude {
 
     #[doc(hidden)]
     pub use crate::__cube;
+    /// The expansion of the standard prelude's function.
+    #[doc(hidden)]
+    pub use crate::standard::prelude::size_of;
 }
 
 /// What generated code names. None of it is stable.
@@ -90,17 +93,21 @@ pub mod __cube {
     pub use crate::array::{array, repeat};
     pub use crate::launch::{
         Argument, BufferItem, BufferKey, CubeCount, CubeDim, Exactly, KernelLauncher, LaunchArg,
+        Static,
     };
     pub use crate::primitive::Scalar;
     pub use crate::print::Printer;
     pub use crate::slice::SliceItem;
     pub use crate::stand_in::{Chosen, ChosenFloat, ChosenInt, ChosenNumber, LaunchSize};
     pub use crate::standard::functions;
+    pub use crate::standard::overload::*;
     pub use crate::topology::{position, position_on_host, refuse_renamed_position};
     pub use crate::trace::*;
-    pub use crate::{__fast_math, intrinsic, lifts};
+    pub use crate::{__fast_math, compares, fieldless, intrinsic, lifts};
     pub use cubecl_ir::{BinaryOp, Elem, UnaryOp};
-    pub use cubecl_macros::mark_this_function_with_cube;
+    pub use cubecl_macros::{
+        cube, give_its_impl_a_cube_attribute_or_call_it_in_comptime, mark_this_function_with_cube,
+    };
     pub use cubecl_runtime::{Client, Error, Storable};
 
     /// The traits that give expansions to the methods of types defined elsewhere.
@@ -109,11 +116,10 @@ pub mod __cube {
         pub use crate::math::expansions::*;
         pub use crate::slice::{IndexAny as _, VectorSlice as _};
         pub use crate::standard::expansions::*;
-        pub use crate::trace::adapt::Items as _;
         pub use crate::trace::{
-            CloneExpansion as _, ComptimeValue as _, DefaultExpansion as _, HeldAtRunTime as _,
-            InComptime as _, NotUnit as _, Part as _, PlaceFirst as _, Returned as _,
-            RuntimeValue as _,
+            AnyItems as _, CloneExpansion as _, ComptimeValue as _, DefaultExpansion as _,
+            HeldAtRunTime as _, InComptime as _, NotUnit as _, OwnIter as _, Part as _,
+            PlaceFirst as _, Returned as _, RuntimeValue as _, Target as _,
         };
     }
 }

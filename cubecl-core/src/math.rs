@@ -131,6 +131,9 @@ methods! {
         fract() -> Self = recipes::fract;
         recip() -> Self = recipes::recip;
         sqrt() -> Self = unary(Sqrt);
+        /// It is `sqrt` and then `recip`, and one instruction under fast math.
+        #[doc(alias = "inverse_sqrt")]
+        rsqrt() -> Self = recipes::rsqrt;
         cbrt() -> Self = unary(Cbrt);
         exp() -> Self = unary(Exp);
         exp2() -> Self = unary(Exp2);
@@ -175,14 +178,6 @@ pub trait ScalarExpansions: Scalar {
 
     fn from_bits(bits: Self::Bits) -> Self {
         Self::reinterpret(bits)
-    }
-
-    fn from<T: Scalar>(value: T) -> Self {
-        Self::cast_from(value)
-    }
-
-    fn into<T: Scalar>(self) -> T {
-        T::cast_from(self)
     }
 
     fn from_f32(value: f32) -> Self {

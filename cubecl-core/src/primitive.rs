@@ -111,12 +111,12 @@ fn host_elem<T: CubePrimitive>() -> Elem {
 
 fn reinterpret_on_host<From: CubePrimitive, To: CubePrimitive>(value: From) -> To {
     let (from, to) = (host_elem::<From>(), host_elem::<To>());
-    let lane_bytes = |lane| value.lane(lane).bits().to_le_bytes().into_iter().take(from.size());
+    let lane_bytes = |lane| value.lane(lane).to_int().to_le_bytes().into_iter().take(from.size());
     let bytes: Vec<u8> = (0..From::width()).flat_map(lane_bytes).collect();
     assert_eq!(bytes.len(), to.size() * To::width(), "reinterpreting needs equal sizes");
     To::from_lanes(|lane| {
         let bytes = bytes[lane * to.size()..][..to.size()].iter();
-        Const::from_bits(to, bytes.rfold(0, |bits, &byte| bits << 8 | u64::from(byte)))
+        Const::from_wide_bits(to, bytes.rfold(0, |bits, &byte| bits << 8 | u128::from(byte)))
     })
 }
 
@@ -154,6 +154,16 @@ pub trait Numeric:
     /// `value as Self`.
     fn from_int(value: i64) -> Self {
         Self::cast_from(value)
+    }
+
+    /// 0.
+    fn zero() -> Self {
+        Self::from_int(0)
+    }
+
+    /// 1.
+    fn one() -> Self {
+        Self::from_int(1)
     }
 
     /// The least finite value.
@@ -260,7 +270,7 @@ macro_rules! scalars {
             }
 
             fn from_lanes(mut lane: impl FnMut(usize) -> Const) -> Self {
-                $from_const(lane(0).bits())
+                $from_const(lane(0).to_int())
             }
         }
 
@@ -281,13 +291,15 @@ scalars! {
     u8, u8, Elem::U8, false, Const::from, |bits| bits as u8;
     u16, u16, Elem::U16, false, Const::from, |bits| bits as u16;
     u32, u32, Elem::U32, false, Const::from, |bits| bits as u32;
-    u64, u64, Elem::U64, false, Const::from, |bits| bits;
+    u64, u64, Elem::U64, false, Const::from, |bits| bits as u64;
+    i128, u128, Elem::I128, false, Const::from, |bits| bits;
+    u128, u128, Elem::U128, false, Const::from, |bits| bits as u128;
     usize, usize, Elem::U64, true, |x| Const::from(x as u64), |bits| bits as usize;
     isize, usize, Elem::I64, true, |x| Const::from(x as i64), |bits| bits as isize;
     f16, u16, Elem::F16, false, Const::from, |bits| f16::from_bits(bits as u16);
     bf16, u16, Elem::BF16, false, Const::from, |bits| bf16::from_bits(bits as u16);
     f32, u32, Elem::F32, false, Const::from, |bits| f32::from_bits(bits as u32);
-    f64, u64, Elem::F64, false, Const::from, f64::from_bits;
+    f64, u64, Elem::F64, false, Const::from, |bits| f64::from_bits(bits as u64);
 }
 
 macro_rules! numbers {
@@ -306,7 +318,7 @@ macro_rules! numbers {
     };
 }
 
-numbers!(ints: i8, i16, i32, i64, isize, u8, u16, u32, u64, usize; floats: f16, bf16, f32, f64);
+numbers!(ints: i8, i16, i32, i64, i128, isize, u8, u16, u32, u64, u128, usize; floats: f16, bf16, f32, f64);
 
 impl<T: Numeric> Ordered for T {}
 impl<T: Numeric> NumberMath for T {}

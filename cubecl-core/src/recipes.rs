@@ -12,7 +12,7 @@ fn number(b: &mut Builder, like: Value, number: i64) -> Value {
 }
 
 /// `x op number`.
-fn with(b: &mut Builder, op: BinaryOp, x: Value, operand: i64) -> Value {
+pub(crate) fn with(b: &mut Builder, op: BinaryOp, x: Value, operand: i64) -> Value {
     let elem = if matches!(op, Shl | Shr) { Elem::U32 } else { b.elem(x) };
     let operand = b.int(elem, operand);
     b.binary(op, x, operand)
@@ -274,6 +274,11 @@ pub(crate) fn pow(b: &mut Builder, [base, exponent]: [Value; 2]) -> Value {
 pub(crate) fn recip(b: &mut Builder, [x]: [Value; 1]) -> Value {
     let one = number(b, x, 1);
     b.binary(Div, one, x)
+}
+
+pub(crate) fn rsqrt(b: &mut Builder, [x]: [Value; 1]) -> Value {
+    let root = b.unary(cubecl_ir::UnaryOp::Sqrt, x);
+    recip(b, [root])
 }
 
 pub(crate) fn powi(b: &mut Builder, [x, exponent]: [Value; 2]) -> Value {

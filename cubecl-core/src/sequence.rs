@@ -3,7 +3,7 @@
 use crate::intrinsic;
 use crate::launch::KernelLauncher;
 use crate::prelude::*;
-use crate::trace::{Action, Iterate, Pass, Ref, Scope, Traced, Walk, read};
+use crate::trace::{Action, Iter, Iterable, Pass, Ref, Scope, Traced, Walk, read};
 use cubecl_ir::Value;
 use std::cell::RefCell;
 use std::ops::{Index, IndexMut};
@@ -146,8 +146,11 @@ impl<T: CubeType> SequenceExpand<T> {
     }
 
     /// `self.iter()`, or `self.iter_mut()`.
-    pub fn __iter<'a, const MUT: bool>(&self, scope: &Scope) -> Ref<'a, Sequence<T>, MUT> {
-        Ref::to(self, scope)
+    pub fn __iter<'a, const MUT: bool>(
+        &self,
+        scope: &Scope,
+    ) -> Iter<Ref<'a, Sequence<T>, MUT>, Ref<'a, T, MUT>> {
+        Ref::<Sequence<T>, MUT>::to(self, scope).items(scope)
     }
 
     /// `self[index]`.
@@ -216,19 +219,14 @@ impl<T: LaunchArg + Argument<T>> Argument<Self> for Sequence<T> {
 
 macro_rules! iterate {
     ($([$($generics:tt)*] $sequence:ty => $item:ty = $convert:expr;)*) => {$(
-        impl<$($generics)*> Iterate for $sequence {
+        impl<$($generics)*> Iterable for $sequence {
+            type State = Self;
             type Item = $item;
 
-            fn count(&self, scope: &Scope) -> Value {
-                scope.index_constant(self.len())
-            }
-
-            fn nth(&self, position: Value, scope: &Scope) -> Option<$item> {
-                Some($convert(&self.item(position, scope)?, scope))
-            }
-
-            fn must_unroll(&self) -> bool {
-                true
+            fn items(self, scope: &Scope) -> Iter<Self, $item> {
+                let at = |list: &Self, position, scope: &Scope| Some($convert(&list.item(position, scope)?, scope));
+                let count = scope.index_constant(self.len());
+                Iter::indexed(self, count, at, scope).unrolled()
             }
         }
     )*};

@@ -3,8 +3,8 @@
 use crate::intrinsic;
 use crate::prelude::*;
 use crate::slice::{SliceExpand, slice_like};
-use crate::trace::{Coerce, Ref, Scope, Traced, Walk, kernel_only};
-use cubecl_ir::{Space, Value};
+use crate::trace::{Coerce, Scope, Traced, Walk, kernel_only};
+use cubecl_ir::Space;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
@@ -70,6 +70,6 @@ impl<T: CubeType + ?Sized> Deref for SharedExpand<T> {
 
 impl<T: CubeType + ?Sized> Traced for SharedExpand<T> {
     fn walk(&self, other: &Self, walk: &mut Walk<'_>) -> Self {
-        Self(walk.pinned(&self.0, &other.0))
+        Self(walk.whole(&self.0, &other.0))
     }
 }

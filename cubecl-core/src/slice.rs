@@ -3,8 +3,8 @@
 use crate::intrinsic;
 use crate::prelude::*;
 use crate::trace::{
-    Action, Address, Cell, Expand, Expanded, Footprint, Parts, Pass, Ref, Runtime, Scope, Traced,
-    Walk,
+    Action, Address, Cell, Expand, Expanded, Footprint, Iter, Parts, Pass, RangeExpand, Ref,
+    Runtime, Scope, Traced, Walk,
 };
 use cubecl_ir::{BinaryOp, CompareOp, MemoryId, Space, Value};
 use std::marker::PhantomData;
@@ -24,6 +24,8 @@ pub trait SliceItem: CubeType + Sized {
 #[derive(Clone, Copy)]
 pub(crate) struct RawSlice {
     pub memory: MemoryId,
+    /// See [`Address::chosen`].
+    pub chosen: Cell,
     /// Scalars in one step of the offset.
     pub width: u32,
     pub offset: Cell,
@@ -47,11 +49,12 @@ crate::expands_to!([T: CubeType] [T] => SliceExpand<T>, CubeType {
 impl<T> Traced for SliceExpand<T> {
     fn walk(&self, other: &Self, walk: &mut Walk<'_>) -> Self {
         let (slice, other) = (self.0, other.0);
-        let memory = walk.memory(slice.memory, other.memory);
+        let chosen = walk.memory((slice.memory, slice.chosen), (other.memory, other.chosen));
+        walk.fixed(crate::trace::LAYOUTS, &slice.stride, &other.stride);
         let enclosures = slice.enclosure.zip(other.enclosure);
         walk.fixed("arrays", &slice.enclosure.is_some(), &other.enclosure.is_some());
         Self::from_raw(RawSlice {
-            memory,
+            chosen,
             offset: walk.pointer(slice.offset, other.offset),
             len: walk.pointer(slice.len, other.len),
             enclosure: enclosures.map(|(valid, other)| walk.pointer(valid, other)),
@@ -108,17 +111,33 @@ impl RawSlice {
         let (scalars, start) = (item.storage().1 as u32, Cell::Value(scope.index_constant(0)));
         let (width, stride) =
             if item.lanes.is_some() { (scalars, None) } else { (1, Some(scalars)) };
-        let whole =
-            Self { memory, width, offset: start, len: Cell::Value(len), stride, enclosure: None };
+        let chosen = Cell::Value(scope.build(|b| b.constant(memory.0)));
+        let whole = Self {
+            memory,
+            chosen,
+            width,
+            offset: start,
+            len: Cell::Value(len),
+            stride,
+            enclosure: None,
+        };
         Self { offset: Cell::Value(whole.position(skipped, scope)), ..whole }
     }
 
     /// The array of `len` items that is at `address` in a record.
     pub(crate) fn in_record(address: Address, item: Footprint, len: usize, scope: &Scope) -> Self {
-        let Address { memory, index: offset, valid, .. } = address;
+        let Address { memory, chosen, index: offset, valid, .. } = address;
         let stride = item.size / scope.build(|b| b.kernel[memory].elem.size());
         let len = Cell::Value(scope.index_constant(len));
-        Self { memory, width: 1, offset, len, stride: Some(stride as u32), enclosure: Some(valid) }
+        Self {
+            memory,
+            chosen,
+            width: 1,
+            offset,
+            len,
+            stride: Some(stride as u32),
+            enclosure: Some(valid),
+        }
     }
 
     /// The offset and the length.
@@ -145,7 +164,8 @@ impl RawSlice {
             })
         });
         let (index, valid) = (Cell::Value(self.position(index, scope)), Cell::Value(valid));
-        let item = Address { memory: self.memory, width: self.width, index, valid, packed: None };
+        let Self { memory, chosen, width, .. } = self;
+        let item = Address { memory, chosen, width, index, valid, packed: None };
         Parts::of_item(item, self.stride.is_some(), scope)
     }
 
@@ -262,8 +282,33 @@ impl<T: CubeType> SliceExpand<T> {
     }
 
     /// `self.iter()`, or `self.iter_mut()`.
-    pub fn __iter<'a, const MUT: bool>(&self, scope: &Scope) -> Ref<'a, [T], MUT> {
-        Ref::to(self, scope)
+    pub fn __iter<'a, const MUT: bool>(
+        &self,
+        scope: &Scope,
+    ) -> Iter<Ref<'a, [T], MUT>, Ref<'a, T, MUT>> {
+        let (slice, count) = (Ref::<[T], MUT>::to(self, scope), self.0.bounds(scope).1);
+        Iter::indexed(
+            slice,
+            count,
+            |slice, at, scope| slice.raw().valid_item::<T>(at, scope).map(Ref::new),
+            scope,
+        )
+    }
+
+    /// `self[range]`.
+    pub fn __within<const INCLUSIVE: bool>(
+        &self,
+        range: RangeExpand<usize, INCLUSIVE>,
+        scope: &Scope,
+    ) -> Self {
+        self.__range(Some(Runtime(range.start)), Some(Runtime(range.end)), INCLUSIVE, scope)
+    }
+
+    /// The `len` items from `start`, which are known to exist.
+    pub(crate) fn valid_part(&self, start: Value, len: Value, scope: &Scope) -> Self {
+        let (offset, len) =
+            (self.0.position(start, scope), scope.build(|b| b.cast(len, scope.index)));
+        Self::from_raw(RawSlice { offset: Cell::Value(offset), len: Cell::Value(len), ..self.0 })
     }
 
     /// `self.len()`.
@@ -334,15 +379,15 @@ macro_rules! slice_like {
         slice_like!(@iterate [$($generics)*] $container);
     };
     (@iterate [$($generics:tt)*] $container:ty) => {
-        impl<'a, const MUT: bool, $($generics)*> $crate::trace::Iterate for Ref<'a, $container, MUT> {
-            type Item = Ref<'a, T, MUT>;
+        impl<'a, const MUT: bool, $($generics)*> $crate::trace::Iterable for $crate::trace::Ref<'a, $container, MUT>
+        where
+            T: 'a,
+        {
+            type State = $crate::trace::Ref<'a, [T], MUT>;
+            type Item = $crate::trace::Ref<'a, T, MUT>;
 
-            fn count(&self, scope: &Scope) -> Value {
-                self.raw().bounds(scope).1
-            }
-
-            fn nth(&self, position: Value, scope: &Scope) -> Option<Self::Item> {
-                self.raw().valid_item::<T>(position, scope).map(Ref::new)
+            fn items(self, scope: &Scope) -> $crate::trace::Iter<Self::State, Self::Item> {
+                self.__iter(scope)
             }
         }
     };

@@ -26,6 +26,12 @@ thread_local! {
 pub struct LaunchSize<const ID: usize>;
 
 impl<const ID: usize> crate::vector::sealed::Width for LaunchSize<ID> {
+    type Lanes<T: Copy + Send + Sync> = [T; crate::vector::MAX_WIDTH];
+
+    fn lanes<T: Copy + Send + Sync>(lane: impl FnMut(usize) -> T) -> Self::Lanes<T> {
+        std::array::from_fn(lane)
+    }
+
     fn get() -> usize {
         LAUNCH_WIDTHS.get()[ID].into()
     }

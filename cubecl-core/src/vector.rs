@@ -4,11 +4,10 @@ use crate::math::{FloatMath, IntMath, NumberMath, Ordered};
 use crate::prelude::*;
 use crate::primitive::{primitive, sealed::Lanes};
 use crate::slice::SliceItem;
-use crate::trace::{Comparison, Expand, Scope};
+use crate::trace::{Comparison, Expand, Pass, Scope};
 use crate::{intrinsic, recipes};
 use cubecl_ir::{CompareOp, Value};
 use std::fmt;
-use std::marker::PhantomData;
 use std::ops::*;
 
 /// The most lanes that a vector has.
@@ -16,6 +15,11 @@ pub(crate) const MAX_WIDTH: usize = 16;
 
 pub(crate) mod sealed {
     pub trait Width {
+        /// What the host holds the lanes in.
+        type Lanes<T: Copy + Send + Sync>: AsRef<[T]> + AsMut<[T]> + Copy + Send + Sync;
+
+        fn lanes<T: Copy + Send + Sync>(lane: impl FnMut(usize) -> T) -> Self::Lanes<T>;
+
         fn get() -> usize;
     }
 }
@@ -35,6 +39,12 @@ pub trait Size: sealed::Width + Copy + Send + Sync + 'static {
 pub struct Const<const N: usize>;
 
 impl<const N: usize> sealed::Width for Const<N> {
+    type Lanes<T: Copy + Send + Sync> = [T; N];
+
+    fn lanes<T: Copy + Send + Sync>(lane: impl FnMut(usize) -> T) -> [T; N] {
+        std::array::from_fn(lane)
+    }
+
     fn get() -> usize {
         const { assert!(N >= 1 && N <= MAX_WIDTH, "a vector has 1 to 16 lanes") };
         N
@@ -46,7 +56,8 @@ impl<const N: usize> Size for Const<N> {}
 /// `N` lanes of `T`. Operators and number methods work lane by lane, and an operator's right side
 /// may be a scalar.
 #[derive(Clone, Copy)]
-pub struct Vector<T: Scalar, N: Size>([T; MAX_WIDTH], PhantomData<N>);
+#[repr(transparent)]
+pub struct Vector<T: Scalar, N: Size>(N::Lanes<T>);
 
 primitive!([T: Scalar, N: Size] Vector<T, N>: T, Vector<bool, N>, Vector<u32, N>);
 
@@ -66,14 +77,11 @@ impl<T: Scalar, N: Size> Lanes for Vector<T, N> {
 
 impl<T: Scalar, N: Size> Vector<T, N> {
     fn from_fn(mut lane: impl FnMut(usize) -> T) -> Self {
-        Self(
-            std::array::from_fn(|at| if at < N::get() { lane(at) } else { T::default() }),
-            PhantomData,
-        )
+        Self(N::lanes(|at| if at < N::get() { lane(at) } else { T::default() }))
     }
 
     fn lanes(&self) -> &[T] {
-        &self.0[..N::get()]
+        &self.0.as_ref()[..N::get()]
     }
 }
 
@@ -99,7 +107,7 @@ impl<T: Scalar, N: Size> Vector<T, N> {
 
     /// Replaces one lane.
     pub fn insert(&mut self, lane: usize, value: T) {
-        intrinsic!(self.0[..N::get()][lane] = value, |scope| {
+        intrinsic!(self[lane] = value, |scope| {
             let (lane, value) = (checked_lane(lane, N::get(), scope), value.value(scope));
             let replace = |(at, old)| {
                 let at = scope.usize_constant(at);
@@ -111,6 +119,86 @@ impl<T: Scalar, N: Size> Vector<T, N> {
             let place: &Expand<Self> = &self;
             place.0.store(place.lanes(scope).into_iter().enumerate().map(replace).collect(), scope);
         })
+    }
+}
+
+#[cube]
+impl<T: Numeric, N: Size> Vector<T, N> {
+    /// The sum of the lanes, in order.
+    #[doc(alias = "vector_sum")]
+    pub fn sum(self) -> T {
+        let mut sum = self.extract(0);
+        #[unroll]
+        for lane in 1..N::value() {
+            sum += self.extract(lane);
+        }
+        sum
+    }
+
+    /// The sum of the products of each pair of lanes.
+    pub fn dot(self, other: Self) -> T {
+        (self * other).sum()
+    }
+
+    /// Its dot product with itself.
+    pub fn norm_squared(self) -> T {
+        self.dot(self)
+    }
+}
+
+#[cube]
+impl<T: Float, N: Size> Vector<T, N> {
+    /// The Euclidean length.
+    #[doc(alias = "magnitude", alias = "length")]
+    pub fn norm(self) -> T {
+        self.norm_squared().sqrt()
+    }
+
+    /// The vector of length 1 in the same direction.
+    pub fn normalize(self) -> Self {
+        self * self.norm_squared().rsqrt()
+    }
+}
+
+#[cube]
+impl<T: Scalar, const N: usize> From<[T; N]> for Vector<T, Const<N>> {
+    fn from(lanes: [T; N]) -> Self {
+        let mut vector = Self::default();
+        #[unroll]
+        for lane in 0..N {
+            vector.insert(lane, lanes[lane]);
+        }
+        vector
+    }
+}
+
+#[cube]
+impl<T: Scalar, const N: usize> From<Vector<T, Const<N>>> for [T; N] {
+    fn from(vector: Vector<T, Const<N>>) -> Self {
+        core::array::from_fn(|lane| vector.extract(lane))
+    }
+}
+
+impl<T: Scalar, N: Size> Index<usize> for Vector<T, N> {
+    type Output = T;
+
+    fn index(&self, lane: usize) -> &T {
+        &self.lanes()[lane]
+    }
+}
+
+impl<T: Scalar, N: Size> IndexMut<usize> for Vector<T, N> {
+    fn index_mut(&mut self, lane: usize) -> &mut T {
+        &mut self.0.as_mut()[..N::get()][lane]
+    }
+}
+
+impl<T: Scalar, N: Size> Expand<Vector<T, N>> {
+    /// `self[lane]`.
+    pub fn __index(&self, lane: impl Pass<usize>, scope: &Scope) -> Option<Expand<T>> {
+        let lane = lane.pass(scope).value(scope);
+        let valid = crate::slice::check_index(lane, scope.index_constant(N::get()), scope);
+        Some(Expand::at(self.0.lane(lane, valid, scope)))
     }
 }
 
@@ -126,7 +214,7 @@ macro_rules! comparisons {
         impl<T: Scalar, N: Size> Vector<T, N> {$(
             #[doc = concat!("`", stringify!($op), "` of each pair of lanes.")]
             pub fn $name(self, other: Self) -> Vector<bool, N> {
-                intrinsic!(Vector::from_fn(|at| self.0[at] $op other.0[at]), |scope| {
+                intrinsic!(Vector::from_fn(|at| self[at] $op other[at]), |scope| {
                     let operands = [self.lanes(scope), other.lanes(scope)];
                     scope.map::<Vector<bool, N>, 2>(operands, |b, [x, y]| Comparison::$comparison.of(b, x, y))
                 })
@@ -147,13 +235,10 @@ pub fn select_many<T: Scalar, N: Size>(
     then: Vector<T, N>,
     otherwise: Vector<T, N>,
 ) -> Vector<T, N> {
-    intrinsic!(
-        Vector::from_fn(|at| select(condition.0[at], then.0[at], otherwise.0[at])),
-        |scope| {
-            let operands = [condition.lanes(scope), then.lanes(scope), otherwise.lanes(scope)];
-            scope.map::<Vector<T, N>, 3>(operands, |b, [condition, x, y]| b.select(condition, x, y))
-        }
-    )
+    intrinsic!(Vector::from_fn(|at| select(condition[at], then[at], otherwise[at])), |scope| {
+        let operands = [condition.lanes(scope), then.lanes(scope), otherwise.lanes(scope)];
+        scope.map::<Vector<T, N>, 3>(operands, |b, [condition, x, y]| b.select(condition, x, y))
+    })
 }
 
 impl<T: Numeric, N: Size> Vector<T, N> {
@@ -216,7 +301,7 @@ macro_rules! operators {
 
             fn $op(self, other: $Other) -> Self {
                 let other = Vector::<$Lane, N>::cast_from(other);
-                Self::from_fn(|at| self.0[at].$op(other.0[at]))
+                Self::from_fn(|at| self[at].$op(other[at]))
             }
         }
 
@@ -245,7 +330,7 @@ impl<T: Scalar + Neg<Output = T>, N: Size> Neg for Vector<T, N> {
     type Output = Self;
 
     fn neg(self) -> Self {
-        Self::from_fn(|at| -self.0[at])
+        Self::from_fn(|at| -self[at])
     }
 }
 
@@ -253,6 +338,6 @@ impl<T: Scalar + Not<Output = T>, N: Size> Not for Vector<T, N> {
     type Output = Self;
 
     fn not(self) -> Self {
-        Self::from_fn(|at| !self.0[at])
+        Self::from_fn(|at| !self[at])
     }
 }

@@ -4,6 +4,7 @@ mod closure;
 mod control;
 mod expression;
 mod function;
+mod iterator;
 mod number;
 mod option;
 mod pattern;

@@ -9,18 +9,27 @@ use std::fmt;
 pub struct Const {
     elem: Elem,
     bits: u64,
+    /// Those of a 128-bit integer above its lowest 64.
+    high: u64,
 }
 
 impl Const {
     /// The scalar made of the low bits of `bits`.
     #[inline]
     pub const fn from_bits(elem: Elem, bits: u64) -> Self {
-        Self { elem, bits: bits & (u64::MAX >> (64 - elem.bits())) }
+        Self { elem, bits: bits & (u64::MAX >> 64_u32.saturating_sub(elem.bits())), high: 0 }
+    }
+
+    /// The same, of any type.
+    #[inline]
+    pub const fn from_wide_bits(elem: Elem, bits: u128) -> Self {
+        let high = if elem.bits() == 128 { (bits >> 64) as u64 } else { 0 };
+        Self { high, ..Self::from_bits(elem, bits as u64) }
     }
 
     /// Zero, or `false`.
     pub const fn zero(elem: Elem) -> Self {
-        Self { elem, bits: 0 }
+        Self { elem, bits: 0, high: 0 }
     }
 
     /// `value as elem`, for a number type.
@@ -31,9 +40,9 @@ impl Const {
             Elem::F32 => (value as f32).into(),
             _ if elem.is_float() => {
                 let near = value as f32;
-                Self::narrow(elem, near, value.abs().cmp(&(near as i128).abs()))
+                Self::narrow(elem, near, value.unsigned_abs().cmp(&(near.abs() as u128)))
             }
-            _ => Self::from_bits(elem, value as u64),
+            _ => Self::from_wide_bits(elem, value as u128),
         }
     }
 
@@ -48,9 +57,10 @@ impl Const {
                 let side = value.abs().partial_cmp(&f64::from(near).abs());
                 Self::narrow(elem, near, side.unwrap_or(std::cmp::Ordering::Equal))
             }
+            Elem::U128 => (value as u128).into(),
             _ => {
                 let (min, max) = (Self::min_value(elem).to_int(), Self::max_value(elem).to_int());
-                Self::from_bits(elem, (value as i128).clamp(min, max) as u64)
+                Self::from_wide_bits(elem, (value as i128).clamp(min, max) as u128)
             }
         }
     }
@@ -71,22 +81,22 @@ impl Const {
     #[inline]
     pub const fn max_value(elem: Elem) -> Self {
         let bits = match elem {
-            Elem::F16 => f16::MAX.to_bits() as u64,
-            Elem::BF16 => bf16::MAX.to_bits() as u64,
-            Elem::F32 | Elem::TF32 => f32::MAX.to_bits() as u64,
-            Elem::F64 => f64::MAX.to_bits(),
+            Elem::F16 => f16::MAX.to_bits() as u128,
+            Elem::BF16 => bf16::MAX.to_bits() as u128,
+            Elem::F32 | Elem::TF32 => f32::MAX.to_bits() as u128,
+            Elem::F64 => f64::MAX.to_bits() as u128,
             _ if elem.is_signed() => (1 << (elem.bits() - 1)) - 1,
-            _ => u64::MAX,
+            _ => u128::MAX,
         };
-        Self::from_bits(elem, bits)
+        Self::from_wide_bits(elem, bits)
     }
 
     /// The least finite value.
     #[inline]
     pub const fn min_value(elem: Elem) -> Self {
-        let max = Self::max_value(elem).bits;
+        let max = Self::max_value(elem).to_int() as u128;
         let sign = 1 << (elem.bits() - 1);
-        Self::from_bits(elem, if elem.is_float() { max | sign } else { !max })
+        Self::from_wide_bits(elem, if elem.is_float() { max | sign } else { !max })
     }
 
     /// The type.
@@ -95,15 +105,18 @@ impl Const {
         self.elem
     }
 
-    /// The bits, zero-extended.
+    /// The bits, zero-extended, or a 128-bit integer's lowest.
     #[inline]
     pub const fn bits(self) -> u64 {
         self.bits
     }
 
-    /// The value of an integer or a `bool`.
+    /// The value of an integer or a `bool`. That of a `u128` wraps.
     #[inline]
     pub const fn to_int(self) -> i128 {
+        if self.elem.bits() == 128 {
+            return (self.high as i128) << 64 | self.bits as i128;
+        }
         let spare = 64 - self.elem.bits();
         match self.elem.is_signed() {
             true => ((self.bits << spare) as i64 >> spare) as i128,
@@ -119,6 +132,7 @@ impl Const {
             Elem::BF16 => bf16::from_bits(self.bits as u16).to_f64(),
             Elem::F32 | Elem::TF32 => f32::from_bits(self.bits as u32).into(),
             Elem::F64 => f64::from_bits(self.bits),
+            Elem::U128 => self.to_int() as u128 as f64,
             _ => self.to_int() as f64,
         }
     }
@@ -129,7 +143,7 @@ macro_rules! const_from {
         impl From<$ty> for Const {
             #[inline]
             fn from(value: $ty) -> Self {
-                Self::from_bits(Elem::$elem, value$(.$bits())? as u64)
+                Self::from_wide_bits(Elem::$elem, value$(.$bits())? as u128)
             }
         }
     )*};
@@ -137,7 +151,7 @@ macro_rules! const_from {
 
 const_from!(
     bool => Bool, i8 => I8, i16 => I16, i32 => I32, i64 => I64,
-    u8 => U8, u16 => U16, u32 => U32, u64 => U64,
+    u8 => U8, u16 => U16, u32 => U32, u64 => U64, i128 => I128, u128 => U128,
     f16 => F16.to_bits(), bf16 => BF16.to_bits(), f32 => F32.to_bits(), f64 => F64.to_bits()
 );
 
@@ -147,6 +161,7 @@ impl fmt::Display for Const {
             Elem::Bool => write!(f, "{}", self.bits != 0),
             Elem::F64 => write!(f, "{:?}_f64", self.to_float()),
             elem if elem.is_float() => write!(f, "{:?}_{elem}", self.to_float() as f32),
+            Elem::U128 => write!(f, "{}_u128", self.to_int() as u128),
             elem => write!(f, "{}_{elem}", self.to_int()),
         }
     }

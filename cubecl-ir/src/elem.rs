@@ -22,12 +22,14 @@ pub enum Elem {
     TF32,
     F32,
     F64,
+    I128,
+    U128,
 }
 
 use Elem::*;
 
 impl Elem {
-    /// Every type that a value can have.
+    /// Every type that a value can have, once 128-bit integers have been lowered.
     #[doc(hidden)]
     pub const VALUES: &[Elem] = &[Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64];
 
@@ -40,6 +42,7 @@ impl Elem {
             I16 | U16 | F16 | BF16 => 16,
             I32 | U32 | TF32 | F32 => 32,
             I64 | U64 | F64 => 64,
+            I128 | U128 => 128,
         }
     }
 
@@ -58,7 +61,7 @@ impl Elem {
     /// Whether this is a signed integer.
     #[inline]
     pub const fn is_signed(self) -> bool {
-        matches!(self, I8 | I16 | I32 | I64)
+        matches!(self, I8 | I16 | I32 | I64 | I128)
     }
 
     /// Whether this is an integer, signed or not.
@@ -74,7 +77,8 @@ impl Elem {
             1 => U8,
             2 => U16,
             4 => U32,
-            _ => U64,
+            8 => U64,
+            _ => U128,
         }
     }
 
@@ -103,6 +107,8 @@ impl Elem {
             TF32 => "tf32",
             F32 => "f32",
             F64 => "f64",
+            I128 => "i128",
+            U128 => "u128",
         }
     }
 }
@@ -130,7 +136,11 @@ impl ElemSet {
 
     /// The set's members.
     pub fn iter(self) -> impl Iterator<Item = Elem> {
-        Elem::VALUES.iter().copied().chain([TF32]).filter(move |&elem| self.contains(elem))
+        Elem::VALUES
+            .iter()
+            .copied()
+            .chain([TF32, I128, U128])
+            .filter(move |&elem| self.contains(elem))
     }
 }
 

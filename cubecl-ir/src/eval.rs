@@ -2,6 +2,8 @@
 //!
 //! Operands have the types that the operation's documentation gives.
 
+mod wide;
+
 use crate::{BinaryOp, CompareOp, Const, Elem, UnaryOp};
 
 /// Evaluates `$body` in `f64` for an `f64`, and in `f32` for every narrower float.
@@ -22,6 +24,9 @@ macro_rules! in_float {
 pub fn unary(op: UnaryOp, x: Const) -> Const {
     use UnaryOp::*;
     let (elem, bits) = (x.elem(), x.bits());
+    if elem.bits() == 128 {
+        return wide::unary(op, x);
+    }
     let (sign, spare) = (1 << (elem.bits() - 1), 64 - elem.bits());
     match op {
         Neg if elem.is_float() => Const::from_bits(elem, bits ^ sign),
@@ -70,6 +75,9 @@ pub fn unary(op: UnaryOp, x: Const) -> Const {
 pub fn binary(op: BinaryOp, a: Const, b: Const) -> Const {
     use BinaryOp::*;
     let elem = a.elem();
+    if elem.bits() == 128 {
+        return wide::binary(op, a, b);
+    }
     let float = elem.is_float();
     let (x, y) = (a.to_int(), b.to_int());
     let amount = b.bits() as u32 % elem.bits();
@@ -107,6 +115,7 @@ pub fn compare(op: CompareOp, a: Const, b: Const) -> bool {
     use std::cmp::Ordering::{Equal, Less};
     let order = match a.elem().is_float() {
         true => a.to_float().partial_cmp(&b.to_float()),
+        false if a.elem() == Elem::U128 => Some((a.to_int() as u128).cmp(&(b.to_int() as u128))),
         false => Some(a.to_int().cmp(&b.to_int())),
     };
     match op {
@@ -148,6 +157,8 @@ pub fn cast(x: Const, to: Elem) -> Const {
         compare(CompareOp::Ne, x, Const::zero(x.elem())).into()
     } else if x.elem().is_float() {
         Const::from_float(to, x.to_float())
+    } else if x.elem() == Elem::U128 && to.is_float() {
+        wide::to_float(x, to)
     } else {
         Const::from_int(to, x.to_int())
     }

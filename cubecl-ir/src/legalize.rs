@@ -43,8 +43,11 @@ pub enum LegalizeError {
     Invalid(String),
 }
 
-const BEFORE_OPTIMIZING: &[Pass] =
-    &[("copies", copies::lower), ("prints", |kernel, _| prints::lower(kernel))];
+const BEFORE_OPTIMIZING: &[Pass] = &[
+    ("copies", copies::lower),
+    ("prints", |kernel, _| prints::lower(kernel)),
+    ("wide", pairs::lower_wide),
+];
 
 /// What changes the operations that a kernel needs of its device.
 const BEFORE_CHECKING: &[Pass] =
@@ -101,6 +104,7 @@ pub fn legalize_observed(
     };
     verify(&kernel)?;
     limits::check_cube(&kernel, capabilities)?;
+    limits::check_wide(&kernel)?;
     kernel = run(kernel, &[BEFORE_OPTIMIZING, OPTIMIZE, BEFORE_CHECKING]);
     limits::check_operations(&kernel, capabilities)?;
     kernel = run(kernel, &[LOWER, CLEAN, FINISH]);

@@ -73,6 +73,7 @@ mod elem;
 pub mod eval;
 mod kernel;
 mod legalize;
+mod memories;
 mod op;
 mod optimize;
 mod pipeline;
@@ -94,6 +95,7 @@ pub use kernel::{
     MatrixLayout, Memory, MemoryId, PrintId, Slot, Space, Value, Variable,
 };
 pub use legalize::{LegalizeError, legalize, legalize_observed, lower_for_loops};
+pub use memories::MemoryChoices;
 pub use op::{
     Access, AtomicOp, Axis, Barrier, BinaryOp, Builtin, CompareOp, Inst, MatrixAccess, MatrixOp,
     Op, PlaneOp, Reduction, Region, Results, UnaryOp,

@@ -4,7 +4,7 @@
 //!
 //! ```text
 //! buffer: words claimed, records dropped, record, record, ..
-//! record: launch, cube z, cube y, cube x, unit, site, one or two words for each scalar
+//! record: launch, cube z, cube y, cube x, unit, site, one, two or four words for each scalar
 //! ```
 
 use crate::{Const, Elem};
@@ -80,6 +80,8 @@ macro_rules! formats {
                     (Elem::I16, bits) => fmt::$trait::fmt(&(bits as i16), f),
                     (Elem::I32, bits) => fmt::$trait::fmt(&(bits as i32), f),
                     (Elem::I64, bits) => fmt::$trait::fmt(&(bits as i64), f),
+                    (Elem::I128, _) => fmt::$trait::fmt(&x.to_int(), f),
+                    (Elem::U128, _) => fmt::$trait::fmt(&(x.to_int() as u128), f),
                     (Elem::F16, bits) => fmt::$trait::fmt(&f16::from_bits(bits as u16), f),
                     (Elem::BF16, bits) => fmt::$trait::fmt(&bf16::from_bits(bits as u16), f),
                     $((Elem::$elem, bits) => fmt::$trait::fmt(&$from_bits(bits), f),)*
@@ -135,8 +137,8 @@ fn record(
     let writer = [words.next()?, words.next()?, words.next()?, words.next()?, words.next()?];
     let site = launches.get(writer[0].checked_sub(1)? as usize)?.get(words.next()? as usize)?;
     let mut scalar = |elem: Elem| {
-        let (low, high) = (words.next()?, if elem.bits() == 64 { words.next()? } else { 0 });
-        Some(Const::from_bits(elem, u64::from(high) << 32 | u64::from(low)))
+        let join = |bits, at| Some(bits | u128::from(words.next()?) << at);
+        Some(Const::from_wide_bits(elem, (0..elem.bits()).step_by(32).try_fold(0, join)?))
     };
     let mut text = String::new();
     for piece in &site.pieces {

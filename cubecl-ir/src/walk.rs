@@ -38,6 +38,12 @@ impl Op {
         }
     }
 
+    /// Every memory that it touches.
+    pub(crate) fn memories(&self) -> impl Iterator<Item = MemoryId> {
+        let places = if let Op::Pipeline(op) = self { &op.places[..] } else { &[] };
+        self.memory().into_iter().chain(places.iter().map(|place| place.0))
+    }
+
     pub(crate) fn memory_mut(&mut self) -> Option<&mut MemoryId> {
         match self {
             Op::Matrix(MatrixOp::Load(_, at) | MatrixOp::Store(_, at)) => Some(&mut at.memory),
@@ -75,7 +81,7 @@ impl Inst {
     }
 
     /// [`Inst::visit`], for changing instructions in place.
-    pub(crate) fn visit_mut(region: &mut [Inst], f: &mut impl FnMut(&mut Inst)) {
+    pub fn visit_mut(region: &mut [Inst], f: &mut impl FnMut(&mut Inst)) {
         for inst in region {
             f(inst);
             inst.op.regions_mut().for_each(|nested| Self::visit_mut(nested, f));

@@ -48,8 +48,42 @@ pub(crate) fn list(items: impl DoubleEndedIterator<Item = impl ToTokens>) -> Tok
 }
 
 /// `ty` as a launch names it, borrowing nothing.
-fn without_lifetimes(ty: &Type) -> Type {
-    tokens::map_lifetimes(ty, |_| Some(Lifetime::new("'static", ty.span())))
+fn without_lifetimes(ty: &Type, generics: &syn::Generics) -> Type {
+    let named = tokens::map_lifetimes(ty, |_| Some(Lifetime::new("'static", ty.span())));
+    // A function's result takes the lifetimes that it leaves out from the one parameter.
+    match may_hide_lifetime(ty, generics) {
+        true => syn::parse_quote_spanned!(ty.span()=> __cube::Static<fn(&'static ()) -> #named>),
+        false => named,
+    }
+}
+
+/// Whether `ty` names a user's struct, and gives it no lifetime.
+fn may_hide_lifetime(ty: &Type, generics: &syn::Generics) -> bool {
+    const OURS: [&str; 7] =
+        ["Tensor", "TensorMap", "Vector", "Atomic", "Option", "Sequence", "Const"];
+    let hides = |ty| may_hide_lifetime(ty, generics);
+    match ty {
+        Type::Group(inner) => hides(&inner.elem),
+        Type::Reference(borrow) => hides(&borrow.elem),
+        Type::Tuple(parts) => parts.elems.iter().any(hides),
+        Type::Path(syn::TypePath { qself: None, path }) => {
+            path.segments.last().is_some_and(|last| {
+                let arguments = match &last.arguments {
+                    syn::PathArguments::AngleBracketed(list) => Vec::from_iter(&list.args),
+                    _ => Vec::new(),
+                };
+                let is_known = OURS.iter().any(|ours| last.ident == ours)
+                    || !last.ident.to_string().starts_with(char::is_uppercase)
+                    || generics.type_params().any(|param| param.ident == path.segments[0].ident)
+                    || matches!(arguments.first(), Some(syn::GenericArgument::Lifetime(_)));
+                !is_known
+                    || arguments
+                        .iter()
+                        .any(|one| matches!(one, syn::GenericArgument::Type(ty) if hides(ty)))
+            })
+        }
+        _ => false,
+    }
 }
 
 struct Kernel<'a> {
@@ -153,7 +187,13 @@ impl<'a> Kernel<'a> {
     }
 
     fn ty(&self, param: &Param) -> TokenStream {
-        self.substitute(without_lifetimes(&param.ty).into_token_stream())
+        let ty = match param.comptime {
+            true => tokens::map_lifetimes(&param.ty, |_| {
+                Some(Lifetime::new("'static", param.ty.span()))
+            }),
+            false => without_lifetimes(&param.ty, &self.signature.generics),
+        };
+        self.substitute(ty.into_token_stream())
     }
 
     /// The function that traces the kernel for one key. Its type names the kernel in the cache.

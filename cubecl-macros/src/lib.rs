@@ -7,6 +7,7 @@
 #![warn(unreachable_pub)]
 
 mod body;
+mod bounds;
 mod callable;
 mod derive;
 mod fast_math;
@@ -14,6 +15,7 @@ mod function;
 mod launch;
 mod methods;
 mod original;
+mod overload;
 mod precedence;
 mod signature;
 mod tokens;
@@ -85,6 +87,21 @@ pub fn mark_this_function_with_cube(path: TokenStream) -> TokenStream {
     quote::quote!(#path::__expand #arguments).into()
 }
 
+/// The call of a method's locator, from a macro whose name rustc quotes where there is none.
+#[doc(hidden)]
+#[proc_macro]
+pub fn give_its_impl_a_cube_attribute_or_call_it_in_comptime(callee: TokenStream) -> TokenStream {
+    use proc_macro::{Delimiter, Group, Span};
+    let mut trees = Vec::from_iter(callee);
+    if let Some(name) = trees.last_mut() {
+        name.set_span(Span::call_site().located_at(name.span()));
+    }
+    trees
+        .into_iter()
+        .chain([Group::new(Delimiter::Parenthesis, TokenStream::new()).into()])
+        .collect()
+}
+
 #[derive(Default)]
 struct Options {
     launch: bool,
@@ -130,6 +147,10 @@ fn expand(item: &Item, options: &Options) -> Result<proc_macro2::TokenStream> {
         }
         Item::Trait(item) => methods::of_trait(item, options.expansions_only),
         Item::Enum(item) if options.expansions_only => derive::cube_type(&item.clone().into()),
+        Item::Impl(block) if let Some(standard) = overload::standard_trait(block)? => {
+            let original = (!options.expansions_only).then(|| original::item(item));
+            overload::implement(block, standard).map(|added| quote::quote!(#original #added))
+        }
         Item::Impl(item) if options.expansions_only => methods::of_foreign_type(item),
         Item::Impl(item) => methods::of_impl(item),
         _ => at_attribute(

@@ -6,7 +6,7 @@
 //! method's expansion.
 
 use crate::signature::{Receiver, Signature};
-use crate::{body, original, tokens};
+use crate::{body, bounds, original, tokens};
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, format_ident, quote};
 use syn::{
@@ -24,7 +24,7 @@ pub(crate) fn of_trait(item: &ItemTrait, expansions_only: bool) -> Result<TokenS
     let (name, this) = (&item.ident, Ident::new("__Self", Span::call_site()));
     let arguments = item.generics.split_for_impl().1;
     let mut generics = item.generics.clone();
-    generics.type_params_mut().for_each(|param| param.default = None);
+    generics.type_params_mut().for_each(|param| (param.eq_token, param.default) = (None, None));
     generics.params.push(parse_quote!(#this: ?Sized + #name #arguments));
     let owner = quote!(<#this as #name #arguments>);
     let mut table = Table::new(format_ident!("__{name}Methods"), generics, quote!(#this), owner);
@@ -49,6 +49,7 @@ pub(crate) fn of_trait(item: &ItemTrait, expansions_only: bool) -> Result<TokenS
         let required = has_default.reduce(|a, b| a && b) == Some(true) && !tokens::in_language();
         output.items.push(TraitItem::Verbatim(mark(if required { quote!(;) } else { quote!({}) })));
     }
+    output.supertraits.extend(bounds::added(&quote!(Self), item.supertraits.iter()));
     if passes_self {
         output.supertraits.push(parse_quote!(__cube::CubeType));
     }
@@ -60,9 +61,10 @@ pub(crate) fn of_impl(item: &ItemImpl) -> Result<TokenStream> {
     let Item::Impl(mut output) = original::item(&Item::Impl(item.clone())) else {
         unreachable!("cleaning keeps an item's kind")
     };
-    let this = &item.self_ty;
+    output.generics = bounds::for_operators(&item.generics);
+    let (this, generics) = (&item.self_ty, output.generics.clone());
     let name = Ident::new("__Methods", Span::call_site());
-    let mut table = Table::new(name, item.generics.clone(), quote!(#this), quote!(<#this>));
+    let mut table = Table::new(name, generics.clone(), quote!(#this), quote!(<#this>));
     let (mut expansions, mut locators) = (TokenStream::new(), TokenStream::new());
     for member in &item.items {
         let ImplItem::Fn(method) = member else { continue };
@@ -79,7 +81,7 @@ pub(crate) fn of_impl(item: &ItemImpl) -> Result<TokenStream> {
         return Ok(output.into_token_stream());
     }
     let table = table.finish(&parse_quote!(pub));
-    let (generics, _, bounds) = item.generics.split_for_impl();
+    let (generics, _, bounds) = generics.split_for_impl();
     Ok(quote! {
         #output
         const _: () = {
@@ -89,10 +91,14 @@ pub(crate) fn of_impl(item: &ItemImpl) -> Result<TokenStream> {
     })
 }
 
-/// `impl Name for Type` declares the trait `Name`, which leads to expansions of a foreign type's methods.
+/// `impl Name for Type` declares the trait `Name`, which leads to expansions of a foreign type's methods. A
+/// standard trait's `NameExpansion` is declared already.
 pub(crate) fn of_foreign_type(item: &ItemImpl) -> Result<TokenStream> {
     let (name, this) =
         (item.trait_.as_ref().map(|(_, name, _)| name), item.self_ty.to_token_stream());
+    if name.to_token_stream().to_string().ends_with("Expansion") {
+        return crate::overload::expansions(item, Some(quote!(#name)));
+    }
     let table_name = format_ident!("__{}Methods", name.to_token_stream().to_string());
     let mut table = Table::new(table_name.clone(), item.generics.clone(), this.clone(), quote!());
     let mut locators = TokenStream::new();
@@ -135,7 +141,7 @@ fn mark(body: TokenStream) -> TokenStream {
     quote!(#generated fn _this_impl_needs_the_cube_attribute() #body)
 }
 
-fn expansion(
+pub(crate) fn expansion(
     signature: &Signature,
     attributes: &[Attribute],
     visibility: &Visibility,

@@ -46,7 +46,7 @@ fn allow_kernel_idioms(attributes: &mut Vec<Attribute>, body: Option<&Block>) {
     attributes.push(parse_quote! {
         #[allow(
             dead_code, unstable_name_collisions, clippy::needless_range_loop,
-            clippy::too_many_arguments, clippy::manual_memcpy
+            clippy::too_many_arguments, clippy::manual_memcpy, clippy::useless_conversion
         )]
     });
     if body.is_some_and(|body| tokens::mentions(quote::quote!(#body), "intrinsic")) {
@@ -55,8 +55,14 @@ fn allow_kernel_idioms(attributes: &mut Vec<Attribute>, body: Option<&Block>) {
 }
 
 impl VisitMut for Cleaner {
-    /// A nested item has a `#[cube]` of its own, or none.
-    fn visit_item_mut(&mut self, _: &mut Item) {}
+    /// A nested item has a `#[cube]` of its own, or none, unless it is a function.
+    fn visit_item_mut(&mut self, item: &mut Item) {
+        if let Item::Fn(function) = item
+            && tokens::find(&function.attrs, "cube").is_none()
+        {
+            self.visit_item_fn_mut(function);
+        }
+    }
 
     fn visit_attributes_mut(&mut self, attributes: &mut Vec<Attribute>) {
         attributes.retain(|attribute| !is_ours(attribute.path()));

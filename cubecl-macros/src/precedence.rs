@@ -50,6 +50,11 @@ fn in_tokens(tokens: TokenStream) -> TokenStream {
 fn is_loose(expr: &Expr) -> bool {
     matches!(
         expr,
-        Expr::Binary(_) | Expr::Cast(_) | Expr::Range(_) | Expr::Reference(_) | Expr::Unary(_)
+        Expr::Binary(_)
+            | Expr::Cast(_)
+            | Expr::Closure(_)
+            | Expr::Range(_)
+            | Expr::Reference(_)
+            | Expr::Unary(_)
     )
 }

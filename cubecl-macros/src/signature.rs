@@ -80,7 +80,8 @@ impl Signature {
                 ty => (ty.clone(), false),
             },
         };
-        let (name, generics) = (signature.ident.clone(), signature.generics.clone());
+        let (name, generics) =
+            (signature.ident.clone(), crate::bounds::for_operators(&signature.generics));
         Ok(Self { name, generics, params, receiver, output, comptime_output })
     }
 
@@ -149,8 +150,34 @@ pub(crate) fn name_elided<'a>(
 
 /// The type in which an expansion takes or returns a `ty`.
 pub(crate) fn wrap(ty: &Type, comptime: bool) -> TokenStream {
-    match comptime {
-        true => quote_spanned!(ty.span()=> __cube::Comptime<#ty>),
-        false => quote_spanned!(ty.span()=> __cube::Runtime<#ty>),
+    match (comptime, item_type(ty)) {
+        (true, _) => quote_spanned!(ty.span()=> __cube::Comptime<#ty>),
+        // With this crate's own span, the opaque type captures every lifetime in any edition.
+        (_, Some(item)) => quote!(__cube::Iterated<impl __cube::Traced, #item>),
+        (_, None) => quote_spanned!(ty.span()=> __cube::Runtime<#ty>),
     }
+}
+
+/// The `T` of an `impl Iterator<Item = T>` or its like, or of a `&mut` to one.
+pub(crate) fn item_type(ty: &Type) -> Option<&Type> {
+    let bounds = match ty {
+        Type::Group(inner) => return item_type(&inner.elem),
+        Type::Paren(inner) => return item_type(&inner.elem),
+        Type::Reference(borrow) => return borrow.mutability.and(item_type(&borrow.elem)),
+        Type::ImplTrait(opaque) => &opaque.bounds,
+        _ => return None,
+    };
+    bounds.iter().find_map(|bound| {
+        let syn::TypeParamBound::Trait(bound) = bound else { return None };
+        let last = bound
+            .path
+            .segments
+            .last()
+            .filter(|last| last.ident.to_string().ends_with("Iterator"))?;
+        let syn::PathArguments::AngleBracketed(list) = &last.arguments else { return None };
+        match list.args.first()? {
+            syn::GenericArgument::AssocType(item) => Some(&item.ty),
+            _ => None,
+        }
+    })
 }

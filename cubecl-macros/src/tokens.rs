@@ -29,7 +29,7 @@ pub(crate) fn expansion_name(name: &Ident) -> Ident {
 
 /// The name of the method whose return type leads to a method's expansion, worded likewise.
 pub(crate) fn locator_name(name: &Ident) -> Ident {
-    Ident::new(&format!("_{}_marked_as_cube", name.unraw()), in_place_of(name))
+    Ident::new(&format!("_{}_in_a_cube_impl", name.unraw()), in_place_of(name))
 }
 
 /// Where `name` is, but as the macro's own token, for which rustc suggests no replacement.
@@ -85,6 +85,20 @@ pub(crate) fn mentions(tokens: TokenStream, name: &str) -> bool {
         TokenTree::Group(group) => mentions(group.stream(), name),
         _ => false,
     })
+}
+
+/// The identifiers in `tokens`, but for those in a `comptime!`.
+pub(crate) fn outside_comptime(tokens: TokenStream) -> Vec<Ident> {
+    let mut names = Vec::<Ident>::new();
+    for tree in tokens {
+        match tree {
+            TokenTree::Ident(name) => names.push(name),
+            TokenTree::Group(_) if names.pop_if(|last| last == "comptime").is_some() => {}
+            TokenTree::Group(group) => names.extend(outside_comptime(group.stream())),
+            _ => {}
+        }
+    }
+    names
 }
 
 /// Whether `tokens` may use the variable `name`, in a format string too.

@@ -66,15 +66,29 @@ impl<T> Exactly<T> for T {
     }
 }
 
+/// The result of a `fn(&'static ()) -> T`, which is `T` with that lifetime for each that it leaves out.
+pub type Static<F> = <F as Returns>::Type;
+
+/// See [`Static`].
+pub trait Returns {
+    /// The result.
+    type Type;
+}
+
+impl<T> Returns for fn(&'static ()) -> T {
+    type Type = T;
+}
+
 /// Reads the launch's next scalar.
 fn scalar(elem: Elem, scope: &Scope) -> cubecl_ir::Value {
     scope.build(|b| {
         let low = b.next_param();
         match elem {
             Elem::Bool => b.cast(low, elem),
-            _ if elem.bits() == 64 => {
-                let high = b.next_param();
-                recipes::reinterpret(b, &[low, high], elem)[0]
+            _ if elem.bits() >= 64 => {
+                let higher = (1..elem.bits() / 32).map(|_| b.next_param());
+                let words = Vec::from_iter([low].into_iter().chain(higher));
+                recipes::reinterpret(b, &words, elem)[0]
             }
             _ => {
                 let bits = b.cast(low, elem.unsigned());
@@ -116,7 +130,7 @@ impl<T: Scalar> Argument<T> for T {
 }
 
 scalars!(
-    [] bool, [] i8, [] i16, [] i32, [] i64, [] isize, [] u8, [] u16, [] u32, [] u64, [] usize,
+    [] bool, [] i8, [] i16, [] i32, [] i64, [] isize, [] u8, [] u16, [] u32, [] u64, [] usize, [] i128, [] u128,
     [] f16, [] bf16, [] tf32, [] f32, [] f64, [const ID: usize] __cube::ChosenNumber<ID>,
     [const ID: usize] __cube::ChosenFloat<ID>, [const ID: usize] __cube::ChosenInt<ID>
 );

@@ -158,7 +158,7 @@ impl<'a> KernelLauncher<'a> {
     fn push_const<T: Scalar>(&mut self, value: Const) {
         let words = match value.elem().bits() {
             _ if T::IS_SIZE => Words::AsSize,
-            64 => Words::Two,
+            64.. => Words::Two,
             _ => Words::One,
         };
         if T::IS_SIZE {
@@ -166,6 +166,9 @@ impl<'a> KernelLauncher<'a> {
             self.settings.long.sizes |= eval::cast(value, word).to_int() != value.to_int();
         }
         self.scalars.push((value.bits(), words));
+        if value.elem().bits() == 128 {
+            self.scalars.push(((value.to_int() >> 64) as u64, words));
+        }
     }
 
     /// Adds a buffer, its length in items of `width` scalars, and its offset if it has one.

@@ -4,7 +4,7 @@ mod argument;
 mod grid;
 mod launcher;
 
-pub use argument::{Argument, BufferItem, BufferKey, Cast, Exactly, LaunchArg};
+pub use argument::{Argument, BufferItem, BufferKey, Cast, Exactly, LaunchArg, Static};
 pub use grid::{CubeCount, CubeDim};
 pub use launcher::KernelLauncher;
 pub(crate) use launcher::Recording;

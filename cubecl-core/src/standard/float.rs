@@ -47,11 +47,6 @@ fn neighbour<F: Binary>(x: F, downward: bool) -> F {
 /// The methods that only scalar floats have.
 #[cube(__expansions_only)]
 pub trait FloatScalarExpansions: Binary {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        let order = i32::cast_from(*self > *other).cmp(&i32::cast_from(*self < *other));
-        (!self.is_nan() && !other.is_nan()).then_some(order)
-    }
-
     fn total_cmp(&self, other: &Self) -> Ordering {
         ordinal::<Self>(*self).cmp(&ordinal::<Self>(*other))
     }

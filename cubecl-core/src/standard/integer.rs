@@ -1,7 +1,6 @@
 //! The methods that only concrete integer types have.
 
 use crate::prelude::*;
-use std::cmp::Ordering;
 
 /// An integer, and those of its size.
 pub trait Integer: Int {
@@ -58,6 +57,7 @@ integers! {
     i16, u16, 2;
     i32, u32, 4;
     i64, u64, 8;
+    i128, u128, 16;
     isize, usize, 8;
 }
 
@@ -92,18 +92,27 @@ fn divides<I: Int>(dividend: I, divisor: I) -> bool {
 /// The methods that only scalar integers have.
 #[cube(__expansions_only)]
 pub trait IntScalarExpansions: Integer {
-    fn cmp(&self, other: &Self) -> Ordering {
-        if *self < *other {
-            Ordering::Less
-        } else if *self == *other {
-            Ordering::Equal
-        } else {
-            Ordering::Greater
-        }
+    fn carrying_add(self, other: Self, carry: bool) -> (Self, bool) {
+        let (sum, first) = self.overflowing_add(other);
+        let (sum, second) = sum.overflowing_add(Self::cast_from(carry));
+        (sum, first != second)
     }
 
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
+    fn borrowing_sub(self, other: Self, borrow: bool) -> (Self, bool) {
+        let (difference, first) = self.overflowing_sub(other);
+        let (difference, second) = difference.overflowing_sub(Self::cast_from(borrow));
+        (difference, first != second)
+    }
+
+    fn carrying_mul(self, other: Self, carry: Self) -> (Self, Self) {
+        let (low, carried) = (self * other).overflowing_add(carry);
+        (low, self.mul_hi(other) + Self::cast_from(carried))
+    }
+
+    fn carrying_mul_add(self, other: Self, carry: Self, term: Self) -> (Self, Self) {
+        let (low, high) = self.carrying_mul(other, carry);
+        let (low, carried) = low.overflowing_add(term);
+        (low, high + Self::cast_from(carried))
     }
 
     fn is_negative(self) -> bool {

@@ -303,6 +303,10 @@ impl OrderingExpansions for Ordering {
     fn then(self, other: Self) -> Self {
         if self.is_eq() { other } else { self }
     }
+
+    fn then_with(self, other: impl FnOnce() -> Self) -> Self {
+        if self.is_eq() { other() } else { self }
+    }
 }
 
 #[cube(__expansions_only)]

@@ -1,8 +1,65 @@
 //! Slices and arrays.
 
 use crate::array::ArrayExpand;
+use crate::intrinsic;
 use crate::prelude::*;
-use crate::trace::Runtime;
+use crate::slice::SliceExpand;
+use crate::trace::{Expand, Iter, Ref, Runtime, Scope, Traced, Tuple4};
+use cubecl_ir::BinaryOp;
+
+/// The `len` items from `start`, with no check.
+#[cube]
+fn part<'a, T: CubeType>(items: &[T], start: usize, len: usize) -> &'a mut [T] {
+    intrinsic!(|scope| Ref::<[T], true>::new(items.valid_part(
+        start.value(scope),
+        len.value(scope),
+        scope
+    )))
+}
+
+/// So many parts of a slice, each a `step` from the last. They have a `size`, unless they are `clipped` at its end.
+fn parts<'a, T: CubeType, const MUT: bool>(
+    items: SliceExpand<T>,
+    count: Expand<usize>,
+    step: Expand<usize>,
+    size: Expand<usize>,
+    clipped: bool,
+    scope: &Scope,
+) -> Iter<impl Traced + use<'a, T, MUT>, Ref<'a, [T], MUT>> {
+    let state = Tuple4(Ref::<'a, [T], MUT>::new(items), step, size, clipped);
+    let at = |Tuple4(items, step, size, clipped): &Tuple4<
+        Ref<'a, [T], MUT>,
+        Expand<usize>,
+        Expand<usize>,
+        bool,
+    >,
+              nth,
+              scope: &Scope| {
+        let [step, size, all] = [step, size, &items.__len(scope)].map(|number| number.value(scope));
+        let (start, len) = scope.build(|b| {
+            let start = b.binary(BinaryOp::Mul, nth, step);
+            let left = b.binary(BinaryOp::Sub, all, start);
+            (start, if *clipped { b.binary(BinaryOp::Min, size, left) } else { size })
+        });
+        Some(Ref::new(items.valid_part(start, len, scope)))
+    };
+    Iter::indexed(state, count.value(scope), at, scope)
+}
+
+macro_rules! chunks {
+    ($($name:ident $mutable:literal $item:ty),*) => {$(
+        #[cube]
+        fn $name<'a, T: CubeType + 'a>(items: $item, size: usize, #[comptime] is_exact: bool) -> impl Iterator<Item = $item> {
+            assert!(size != 0, "a chunk's size is zero");
+            let count = if is_exact { items.len() / size } else { items.len().div_ceil(size) };
+            intrinsic!(std::iter::empty(), |scope| {
+                parts::<T, $mutable>(items.referent(), count, __cube::read(&size, scope), size, !is_exact, scope)
+            })
+        }
+    )*};
+}
+
+chunks!(chunks false &'a [T], chunks_mut true &'a mut [T]);
 
 #[cube(__expansions_only)]
 impl<T: CubeType> SliceExpansions for [T] {
@@ -20,6 +77,43 @@ impl<T: CubeType> SliceExpansions for [T] {
 
     fn get_mut(&mut self, index: usize) -> Option<&mut T> {
         if index < self.len() { Some(&mut self[index]) } else { None }
+    }
+
+    fn get_unchecked(&self, index: usize) -> &T {
+        &part::<T>(self, index, 1)[0]
+    }
+
+    fn get_unchecked_mut(&mut self, index: usize) -> &mut T {
+        &mut part::<T>(self, index, 1)[0]
+    }
+
+    fn chunks(&self, size: usize) -> impl Iterator<Item = &[T]> {
+        chunks::<T>(self, size, false)
+    }
+
+    fn chunks_mut(&mut self, size: usize) -> impl Iterator<Item = &mut [T]> {
+        chunks_mut::<T>(self, size, false)
+    }
+
+    fn chunks_exact(&self, size: usize) -> impl Iterator<Item = &[T]> {
+        chunks::<T>(self, size, true)
+    }
+
+    fn chunks_exact_mut(&mut self, size: usize) -> impl Iterator<Item = &mut [T]> {
+        chunks_mut::<T>(self, size, true)
+    }
+
+    fn windows(&self, size: usize) -> impl Iterator<Item = &[T]> {
+        assert!(size != 0, "a window's size is zero");
+        let count = (self.len() + 1).saturating_sub(size);
+        intrinsic!(|scope| parts::<T, false>(
+            self.referent(),
+            count,
+            1usize.lift(scope),
+            size,
+            false,
+            scope
+        ))
     }
 
     fn first(&self) -> Option<&T> {
@@ -79,9 +173,9 @@ impl<T: CubeType> SliceExpansions for [T] {
 }
 
 #[cube(__expansions_only)]
-impl<T: CubePrimitive> NumberSliceExpansions for [T] {
+impl<T: __cube::PartialEqExpansion> ComparedSliceExpansions for [T] {
     fn contains(&self, wanted: &T) -> bool {
-        self.iter().any(|item| *item == *wanted)
+        self.iter().any(|item| item == wanted)
     }
 }
 

@@ -99,6 +99,18 @@ pub fn pass<P: Parameter<V>, V>(value: V, scope: &Scope) -> P {
     P::accept(value, scope)
 }
 
+/// A conversion's result, before it is unwrapped.
+impl<T: CubeType> Pass<T> for Runtime<T> {
+    fn pass(self, _: &Scope) -> T::ExpandType {
+        self.0
+    }
+}
+
+/// `place` as an argument of its own type.
+pub fn exactly<'a, T: CubeType>(place: Ref<'a, T, true>) -> Runtime<&'a mut T> {
+    Runtime(place)
+}
+
 /// `value` for a `let` whose type is written.
 pub fn typed<T: CubeType, V: Pass<T>>(value: V, scope: &Scope) -> T::ExpandType {
     value.pass(scope)
@@ -114,8 +126,30 @@ pub fn locate<E: Expanded, T: Default>(_: &E, _locator: impl FnOnce(&E::Source) 
     T::default()
 }
 
+/// How a method takes `self`.
+pub trait Receiver {
+    /// Whether that is by `&mut`.
+    const IS_MUTABLE: bool;
+}
+
+/// A [`Receiver`] that is needed before rustc has inferred it.
+pub struct Receiving<R>(PhantomData<R>);
+
+impl<R: Receiver> Receiving<R> {
+    /// One of any type.
+    pub const UNKNOWN: Self = Self(PhantomData);
+
+    /// See [`Receiver::IS_MUTABLE`].
+    pub fn is_mutable(&self) -> bool {
+        R::IS_MUTABLE
+    }
+
+    /// Gives it its type.
+    pub fn is(&self, _: &R) {}
+}
+
 macro_rules! receivers {
-    ($($(#[$doc:meta])* $name:ident $this:ty = $pass:expr;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident $this:ty = $pass:expr, $mutable:literal;)*) => {$(
         $(#[$doc])*
         pub struct $name<T: ?Sized>(PhantomData<T>);
 
@@ -123,6 +157,10 @@ macro_rules! receivers {
             fn default() -> Self {
                 Self(PhantomData)
             }
+        }
+
+        impl<T: ?Sized> Receiver for $name<T> {
+            const IS_MUTABLE: bool = $mutable;
         }
 
         impl<'a, T: CubeType + ?Sized + 'a> $name<T> {
@@ -136,11 +174,11 @@ macro_rules! receivers {
 
 receivers! {
     /// A method takes `self`.
-    ByValue T = read;
+    ByValue T = read, false;
     /// A method takes `&self`.
-    ByRef &'a T = Ref::to;
+    ByRef &'a T = Ref::to, false;
     /// A method takes `&mut self`.
-    ByMut &'a mut T = Ref::to;
+    ByMut &'a mut T = Ref::to, true;
 }
 
 /// Fails the launch unless cloning a `T` is copying its parts.

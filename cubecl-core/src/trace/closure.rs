@@ -11,19 +11,33 @@ where
     Runtime(value.into_expand(scope))
 }
 
-/// A `move` closure's own copy of a variable. Copying the closure copies it again.
+/// What a closure takes of a variable.
+#[derive(Clone, Copy)]
+pub enum Capture {
+    /// The variable itself.
+    Place,
+    /// Its value.
+    Value,
+    /// Its value, in a variable of the closure's own.
+    Variable,
+}
+
+/// What a closure has taken. Copying the closure takes it again.
 pub struct Captured<'a, T> {
     value: T,
-    mutable: bool,
+    capture: Capture,
     scope: &'a Scope,
 }
 
 impl<'a, T: Traced> Captured<'a, T> {
-    /// Copies `variable`.
-    pub fn new(variable: &T, mutable: bool, scope: &'a Scope) -> Self {
-        let value = read(variable, scope);
-        let value = if mutable { Action::Allocate.of(&value, scope) } else { value };
-        Self { value, mutable, scope }
+    /// Takes it from `variable`.
+    pub fn new(variable: &T, capture: Capture, scope: &'a Scope) -> Self {
+        let value = match capture {
+            Capture::Place => alias(variable, scope),
+            Capture::Value => read(variable, scope),
+            Capture::Variable => Action::Allocate.of(&read(variable, scope), scope),
+        };
+        Self { value, capture, scope }
     }
 
     /// The copy, as the closure's body sees it.
@@ -34,6 +48,6 @@ impl<'a, T: Traced> Captured<'a, T> {
 
 impl<T: Traced> Clone for Captured<'_, T> {
     fn clone(&self) -> Self {
-        Self::new(&self.value, self.mutable, self.scope)
+        Self::new(&self.value, self.capture, self.scope)
     }
 }

@@ -1,11 +1,10 @@
 //! The order in which `place op= value` is evaluated.
 //!
 //! Rust evaluates the value first if both are of its own number types, as written. Otherwise, as for a
-//! type parameter, an `f16` or a vector, the operator is a method and the place comes first. An expansion
+//! type parameter, an `f16`, a vector or a struct, the operator is a method and the place comes first. An expansion
 //! has both orders, and chooses after it has named the two sides, since rustc infers in that order.
 
-use super::{Action, Expand, Scope};
-use crate::prelude::CubePrimitive;
+use super::{Action, Expand, Scope, Traced};
 use std::marker::PhantomData;
 
 /// The types of the two sides.
@@ -15,7 +14,7 @@ pub struct Sides<T, B> {
     types: PhantomData<(T, B)>,
 }
 
-impl<T: CubePrimitive, B> Sides<T, B> {
+impl<T: Traced, B> Sides<T, B> {
     /// With no order yet.
     pub const UNORDERED: Self = Self { value_first: None, types: PhantomData };
 
@@ -25,7 +24,7 @@ impl<T: CubePrimitive, B> Sides<T, B> {
     }
 
     /// A handle to the place, whose type this names.
-    pub fn place(&self, place: &Expand<T>, scope: &Scope) -> Expand<T> {
+    pub fn place(&self, place: &T, scope: &Scope) -> T {
         Action::Alias.of(place, scope)
     }
 }

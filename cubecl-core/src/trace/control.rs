@@ -110,6 +110,14 @@ impl<'a, R: Traced> Exit<'a, R> {
     }
 }
 
+impl Exit<'_, ()> {
+    /// Closes the block around a `for`, and says whether control goes on.
+    pub fn finish_loop(self) -> Option<()> {
+        self.scope.close_target();
+        self.scope.is_reachable().then_some(())
+    }
+}
+
 /// A variable that is declared without a value.
 pub struct Late<E>(OnceCell<E>, Fork);
 

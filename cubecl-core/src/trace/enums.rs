@@ -1,7 +1,7 @@
 //! Runtime enums: a tag, beside a place for each field of every variant.
 
 use super::{
-    Action, Cast, Compound, CubeType, Expand, Expanded, Footprint, IntoExpand, Parts, Pass, Scope,
+    Action, Comparison, CubeType, Expand, Expanded, Footprint, IntoExpand, Parts, Pass, Scope,
     Traced, Walk,
 };
 use crate::prelude::Scalar;
@@ -82,6 +82,14 @@ fn payload<X: Expanded>(this: Option<&X>, other: Option<&X>, walk: &mut Walk<'_>
             );
             None
         }
+        // A reference that is merged may come to refer to a value that has the variant.
+        (None, None, None) if walk.fork.is_some() && !walk.assigns() => {
+            Parts::blank(scope).map(|zeros: X| zeros.walk(&zeros, walk))
+        }
+        (None, Some(_), None) if walk.assigns() => {
+            walk.refuse(super::REFERENCES);
+            None
+        }
         (None, ..) => None,
     }
 }
@@ -135,11 +143,12 @@ pub trait Fieldless: Sized {
     }
 }
 
-impl<E: Fieldless, P> Cast for Compound<EnumExpand<E, P>> {
-    type As<T> = Expand<T>;
+crate::operand!([E: CubeType<ExpandType = Self>, P,] E => EnumExpand<E, P>);
 
-    fn cast<T: Scalar>(self, scope: &Scope) -> Expand<T> {
-        let (tag, elem) = (self.0.tag.value(scope), scope.elem::<T>());
+impl<E: Fieldless, P> EnumExpand<E, P> {
+    /// `self as T`.
+    pub fn cast<T: Scalar>(self, scope: &Scope) -> Expand<T> {
+        let (tag, elem) = (self.tag.value(scope), scope.elem::<T>());
         let numbers: Vec<_> = E::variants().into_iter().map(|(_, number)| number).collect();
         Expand::new([scope.build(|b| {
             if numbers.iter().copied().eq(0..numbers.len() as i64) {
@@ -150,4 +159,48 @@ impl<E: Fieldless, P> Cast for Compound<EnumExpand<E, P>> {
             recipes::pick(b, &numbers, tag)
         })])
     }
+
+    /// `self == other`.
+    pub fn equals(&self, other: &Self, scope: &Scope) -> Expand<bool>
+    where
+        E: PartialEq,
+    {
+        if !E::has_usual_equality() {
+            scope.error("a kernel cannot run this enum's own `PartialEq`: use `match`");
+        }
+        let (a, b) = (self.tag.value(scope), other.tag.value(scope));
+        Expand::new([scope.build(|builder| Comparison::Eq.of(builder, a, b))])
+    }
+}
+
+/// Gives a [`Fieldless`] enum `as`, and `==` if it has a `PartialEq`, which need not be seen to be derived.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! fieldless {
+    ($name:ty) => {
+        impl __cube::Castable for $name {
+            fn cast<T: __cube::Scalar>(self) -> T {
+                __cube::Castable::cast(self as i64)
+            }
+
+            fn trace_cast<T: __cube::Scalar>(value: Self::ExpandType, scope: &__cube::Scope) -> __cube::Expand<T> {
+                value.cast(scope)
+            }
+        }
+
+        impl __cube::PartialEqExpansion for $name
+        where
+            for<'any> Self: ::core::cmp::PartialEq,
+        {
+            fn _eq_marked_with_cube(
+                a: __cube::Runtime<&Self>,
+                b: __cube::Runtime<&Self>,
+                scope: &__cube::Scope,
+            ) -> ::core::option::Option<__cube::Runtime<bool>> {
+                ::core::option::Option::Some(__cube::Runtime(a.0.equals(&b.0, scope)))
+            }
+        }
+
+        $crate::compares!(PartialEq [] $name, $name, where for<'any> Self: ::core::cmp::PartialEq);
+    };
 }

@@ -1,252 +1,401 @@
-//! `for` loops.
+//! Iterators, and the loops that walk them.
+//!
+//! An iterator is *indexed* if any item can be had from its position. Walking one is a counted loop, which can be
+//! unrolled, and whose checks can be hoisted. Any other pushes its items to the loop's body.
 
-use super::scope::MAX_SIZE;
-use super::{Comptime, Exit, Expand, Runtime, Scope};
-use crate::prelude::Int;
-use cubecl_ir::{BinaryOp, Builder, CompareOp, Const, Elem, Op, Results, UnaryOp, Value, eval};
+use super::scope::{FrameKind, MAX_SIZE};
+use super::{
+    Action, Branch, Comptime, CubeType, EnumExpand, Expand, Expanded, IntoExpand, Pass, Payloads,
+    Ref, Runtime, Scope, Traced, Walk, read,
+};
+use cubecl_ir::{BinaryOp, Builder, CompareOp, Const, Elem, Op, Results, Value};
 use std::marker::PhantomData;
+use std::rc::Rc;
 
-/// What a `for` walks. Any item can be had from its position, which is what lets adapters compose
-/// without keeping state.
-#[diagnostic::on_unimplemented(
-    message = "a kernel's `for` cannot walk this",
-    note = "it takes ranges, slices, arrays and sequences, and adapters written in its header"
-)]
-pub trait Iterate {
-    /// What the loop's pattern binds.
-    type Item;
+/// How an iterator is walked.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Traversal {
+    pub unroll: bool,
+    pub reversed: bool,
+    /// Whether it may be walked again, from where this stops.
+    pub resumes: bool,
+}
 
-    /// How many items there are: an unsigned integer of at least 32 bits.
-    fn count(&self, scope: &Scope) -> Value;
+/// What an iterator has from those that it is made of.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Inherited {
+    /// Whether positions must be constants.
+    pub must_unroll: bool,
+    /// Whether making an item runs a closure, so that none may be left out.
+    pub has_effects: bool,
+    /// Whether Rust would make items that are then dropped, before the last one.
+    pub is_uneven: bool,
+}
+
+pub(crate) type Body<'a, X> = &'a mut dyn FnMut(X);
+
+/// An iterator of expanded or comptime `X`s, which it makes from its state `S`.
+pub struct Iter<S, X> {
+    pub(crate) state: S,
+    /// The first position that is left and the end, if it is indexed. They are integers of any one type.
+    pub(crate) positions: Option<[Expand<()>; 2]>,
+    pub(crate) inherited: Inherited,
+    pub(crate) at: fn(&S, Value, &Scope) -> Option<X>,
+    pub(crate) push: fn(&S, Traversal, &Scope, Body<X>),
+}
+
+impl<S: Traced, X> Traced for Iter<S, X> {
+    fn walk(&self, other: &Self, walk: &mut Walk<'_>) -> Self {
+        if walk.is_merging() {
+            walk.scope.error("one variable or result cannot hold different iterators: walk each");
+        }
+        let positions =
+            self.positions.as_ref().map(|ends| ends.each_ref().map(|e| e.walk(e, walk)));
+        Self { state: self.state.walk(&other.state, walk), positions, ..*self }
+    }
+}
+
+impl<S, X> Iter<S, X> {
+    /// One whose items are `at` the positions below `count`.
+    pub(crate) fn indexed(
+        state: S,
+        count: Value,
+        at: fn(&S, Value, &Scope) -> Option<X>,
+        scope: &Scope,
+    ) -> Self {
+        Self::between(state, [scope.build(|b| b.int(b.elem(count), 0)), count], at)
+    }
+
+    pub(crate) fn between(
+        state: S,
+        ends: [Value; 2],
+        at: fn(&S, Value, &Scope) -> Option<X>,
+    ) -> Self {
+        let positions = Some(ends.map(|end| Expand::new([end])));
+        Self { state, positions, inherited: Inherited::default(), at, push: |_, _, _, _| {} }
+    }
+
+    pub(crate) fn pushing(state: S, push: fn(&S, Traversal, &Scope, Body<X>)) -> Self {
+        Self { state, positions: None, inherited: Inherited::default(), at: |_, _, _| None, push }
+    }
+
+    pub(crate) fn inheriting(self, inherited: Inherited) -> Self {
+        Self { inherited, ..self }
+    }
+
+    /// One whose positions must be constants.
+    pub(crate) fn unrolled(self) -> Self {
+        self.inheriting(Inherited { must_unroll: true, ..Default::default() })
+    }
+
+    /// How many items are left, if it is indexed: an unsigned integer of at least 32 bits.
+    pub(crate) fn count(&self, scope: &Scope) -> Option<Value> {
+        Some(distance(self.positions.as_ref()?, scope))
+    }
 
     /// The item at a position below the count.
-    fn nth(&self, position: Value, scope: &Scope) -> Option<Self::Item>;
-
-    /// Whether positions must be constants.
-    fn must_unroll(&self) -> bool {
-        false
+    pub(crate) fn nth(&self, nth: Value, scope: &Scope) -> Option<X> {
+        (self.at)(&self.state, offset(&self.positions.as_ref()?[0], nth, scope), scope)
     }
 
-    /// The start and end of a counter that is itself the item, for [`Iterate::at_counter`].
-    fn counter(&self) -> Option<[Value; 2]> {
-        None
-    }
-
-    /// The item for a counter, which by default is a position.
-    fn at_counter(&self, counter: Value, scope: &Scope) -> Option<Self::Item> {
-        self.nth(counter, scope)
-    }
-}
-
-/// Whether a loop's numbers are comptime values.
-pub trait Mode: Copy {
-    /// A number of type `T`.
-    type Number<T: Int>;
-
-    /// Wraps `value`.
-    fn number<T: Int>(value: Value, scope: &Scope) -> Option<Self::Number<T>>;
-}
-
-/// Numbers are runtime values.
-#[derive(Clone, Copy)]
-pub struct Rolled;
-
-/// Numbers are comptime values.
-#[derive(Clone, Copy)]
-pub struct Unrolled;
-
-impl Mode for Rolled {
-    type Number<T: Int> = Expand<T>;
-
-    fn number<T: Int>(value: Value, _: &Scope) -> Option<Expand<T>> {
-        Some(Expand::new([value]))
-    }
-}
-
-impl Mode for Unrolled {
-    type Number<T: Int> = T;
-
-    fn number<T: Int>(value: Value, scope: &Scope) -> Option<T> {
-        let known = scope.known(value, "an unrolled loop's range")?;
-        Some(T::from_lanes(|_| eval::cast(known, T::elem())))
-    }
-}
-
-/// A range of integers.
-pub struct Counting<M, T> {
-    start: Value,
-    end: Value,
-    inclusive: bool,
-    marker: PhantomData<(M, T)>,
-}
-
-impl<M: Mode, T: Int> Counting<M, T> {
-    /// `start..end`, or `start..=end`.
-    pub fn new(_: M, start: Runtime<T>, end: Runtime<T>, inclusive: bool, scope: &Scope) -> Self {
-        let (start, end) = (start.0.value(scope), end.0.value(scope));
-        Self { start, end, inclusive, marker: PhantomData }
-    }
-}
-
-impl<M: Mode, T: Int> Iterate for Counting<M, T> {
-    type Item = M::Number<T>;
-
-    fn count(&self, scope: &Scope) -> Value {
-        scope.build(|b| {
-            let unsigned = b.elem(self.start).unsigned();
-            let elem = unsigned.max(Elem::U32);
-            let distance = b.binary(BinaryOp::Sub, self.end, self.start);
-            let distance = b.cast(distance, unsigned);
-            let (distance, zero) = (b.cast(distance, elem), b.int(elem, 0));
-            let (op, last) = if self.inclusive { (CompareOp::Le, 1) } else { (CompareOp::Lt, 0) };
-            let (any, last) = (b.compare(op, self.start, self.end), b.int(elem, last));
-            let count = b.binary(BinaryOp::Add, distance, last);
-            if self.inclusive {
-                let (fits, none) =
-                    (b.compare(CompareOp::Ne, count, zero), b.unary(UnaryOp::Not, any));
-                let countable = b.binary(BinaryOp::Or, fits, none);
-                b.assert(countable, "a loop over every value of its type cannot be counted");
+    pub(crate) fn each(&self, traversal: Traversal, scope: &Scope, body: Body<X>) {
+        if !scope.is_reachable() {
+            return;
+        }
+        let Some(positions) = &self.positions else {
+            return (self.push)(&self.state, traversal, scope, body);
+        };
+        let unroll = traversal.unroll || self.inherited.must_unroll;
+        each_position(positions, Traversal { unroll, ..traversal }, scope, &mut |position| {
+            if let Some(item) = (self.at)(&self.state, position, scope) {
+                body(item);
             }
-            b.select(any, count, zero)
-        })
-    }
-
-    fn nth(&self, position: Value, scope: &Scope) -> Option<Self::Item> {
-        let number = scope.build(|b| {
-            let position = b.cast(position, b.elem(self.start));
-            b.binary(BinaryOp::Add, self.start, position)
         });
-        M::number(number, scope)
     }
 
-    fn counter(&self) -> Option<[Value; 2]> {
-        (!self.inclusive).then_some([self.start, self.end])
+    /// A `for` loop.
+    pub fn for_each(&self, unroll: Comptime<bool>, scope: &Scope, body: &mut dyn FnMut(X)) {
+        self.each(Traversal { unroll: unroll.0, ..Default::default() }, scope, body);
     }
 
-    fn at_counter(&self, counter: Value, scope: &Scope) -> Option<Self::Item> {
-        if self.inclusive { self.nth(counter, scope) } else { M::number(counter, scope) }
-    }
-}
-
-/// The items of a comptime collection.
-pub struct Listed<T>(Vec<T>);
-
-impl<T> Listed<T> {
-    /// Collects them, up to one more than a loop may unroll.
-    pub fn new(items: impl IntoIterator<Item = T>) -> Self {
-        Self(items.into_iter().take(MAX_SIZE + 1).collect())
-    }
-}
-
-impl<T: Clone> Iterate for Listed<T> {
-    type Item = T;
-
-    fn count(&self, scope: &Scope) -> Value {
-        if self.0.len() > MAX_SIZE {
-            scope.error(format_args!("a comptime collection has over {MAX_SIZE} items"));
-        }
-        scope.index_constant(self.0.len())
-    }
-
-    fn nth(&self, position: Value, scope: &Scope) -> Option<T> {
-        let position = scope.known(position, "a position in a comptime collection")?;
-        self.0.get(position.bits() as usize).cloned()
-    }
-
-    fn must_unroll(&self) -> bool {
-        true
-    }
-}
-
-/// A `for` loop that is being traced.
-pub struct Cursor<'a, I> {
-    items: I,
-    state: State,
-    scope: &'a Scope,
-}
-
-enum State {
-    Rolled(RolledLoop),
-    Unrolled(std::ops::Range<i128>, Elem),
-}
-
-/// A loop whose body is traced once, as a `Loop`'s, and which then becomes a `For`.
-struct RolledLoop {
-    start: Value,
-    end: Value,
-    counter: Value,
-    is_traced: bool,
-}
-
-impl<'a, I: Iterate> Cursor<'a, I> {
-    /// Opens the loop.
-    pub fn new(items: I, unroll: Comptime<bool>, scope: &'a Scope) -> (Self, Exit<'a, ()>) {
-        let bounds = items.counter().unwrap_or_else(|| {
-            let count = items.count(scope);
-            [scope.build(|b| b.int(b.elem(count), 0)), count]
+    /// `self.len()`.
+    pub fn len(&self, scope: &Scope) -> Expand<usize> {
+        let count = self.count(scope).unwrap_or_else(|| {
+            scope.error("a kernel cannot take the `len` of this iterator: use `count`");
+            scope.usize_constant(0)
         });
-        let (state, exit) = State::start(bounds, unroll.0 || items.must_unroll(), scope);
-        (Self { items, state, scope }, exit)
-    }
-
-    /// The item with which to trace the body, if it is to be traced again.
-    pub fn advance(&mut self) -> Option<I::Item> {
-        let counter = self.state.advance(self.scope)?;
-        self.items.at_counter(counter, self.scope)
-    }
-
-    /// Closes the loop, and says whether control goes on.
-    pub fn finish(self, exit: Exit<'a, ()>) -> Option<()> {
-        exit.finish();
-        if let State::Rolled(rolled) = self.state {
-            rolled.close(self.scope);
-        }
-        self.scope.is_reachable().then_some(())
+        Expand::new([scope.usize_of(count)])
     }
 }
 
-impl State {
-    fn start([start, end]: [Value; 2], unroll: bool, scope: &Scope) -> (Self, Exit<'_, ()>) {
-        let elem = scope.build(|b| b.elem(start));
-        if !unroll {
-            let counter = scope.build(|b| b.kernel.new_value(elem));
-            // This region catches the `Loop` that the exit appends.
-            scope.build(Builder::open);
-            let rolled = RolledLoop { start, end, counter, is_traced: false };
-            return (State::Rolled(rolled), Exit::of_loop(scope));
+fn is_zero(b: &Builder, value: Value) -> bool {
+    b.kernel[value].constant == Some(Const::zero(b.elem(value)))
+}
+
+/// The integers from `start` up to `end`.
+pub(crate) fn distance([start, end]: &[Expand<()>; 2], scope: &Scope) -> Value {
+    let (start, end) = (start.value(scope), end.value(scope));
+    scope.build(|b| {
+        let unsigned = b.elem(start).unsigned();
+        if is_zero(b, start) && !b.elem(start).is_signed() {
+            return b.cast(end, unsigned.max(Elem::U32));
         }
+        let distance = b.binary(BinaryOp::Sub, end, start);
+        let distance = b.cast(distance, unsigned);
+        let distance = b.cast(distance, unsigned.max(Elem::U32));
+        let (any, zero) = (b.compare(CompareOp::Lt, start, end), b.int(b.elem(distance), 0));
+        b.select(any, distance, zero)
+    })
+}
+
+/// `start + by`, in the type of `start`.
+pub(crate) fn offset<T>(start: &Expand<T>, by: Value, scope: &Scope) -> Value {
+    let start = start.value(scope);
+    scope.build(|b| {
+        let by = b.cast(by, b.elem(start));
+        if is_zero(b, start) { by } else { b.binary(BinaryOp::Add, start, by) }
+    })
+}
+
+/// Walks `positions`, and uses them up if the traversal resumes.
+fn each_position(
+    positions: &[Expand<()>; 2],
+    traversal: Traversal,
+    scope: &Scope,
+    body: Body<Value>,
+) {
+    let ([front, back], Traversal { unroll, resumes, .. }) = (positions, traversal);
+    let (start, end) = (front.value(scope), back.value(scope));
+    let step = |op, x| scope.build(|b| crate::recipes::with(b, op, x, 1));
+    count([start, end], unroll, scope, &mut |counter| {
+        let position = match traversal.reversed {
+            true => scope.build(|b| {
+                let done = b.binary(BinaryOp::Sub, counter, start);
+                let left = b.binary(BinaryOp::Sub, end, done);
+                crate::recipes::with(b, BinaryOp::Sub, left, 1)
+            }),
+            false => counter,
+        };
+        match (resumes, traversal.reversed) {
+            (true, true) => back.set(position, scope),
+            (true, false) => front.set(step(BinaryOp::Add, position), scope),
+            _ => {}
+        }
+        body(position);
+    });
+}
+
+/// A loop over the integers from `start` up to `end`.
+pub(crate) fn count([start, end]: [Value; 2], unroll: bool, scope: &Scope, body: Body<Value>) {
+    let (elem, goes_on) = (scope.build(|b| b.elem(start)), || scope.is_reachable() && scope.step());
+    if unroll {
         let bound =
             |value| scope.known(value, "an unrolled loop's length").map_or(0, Const::to_int);
         let range = bound(start)..bound(end);
-        if range.end - range.start > MAX_SIZE as i128 {
+        if range.end.saturating_sub(range.start) > MAX_SIZE as i128 {
             scope.error(format_args!("an unrolled loop has over {MAX_SIZE} iterations"));
         }
-        (State::Unrolled(range, elem), Exit::block(scope))
+        return range.take_while(|_| goes_on()).for_each(|i| body(scope.build(|b| b.int(elem, i))));
     }
+    if !goes_on() {
+        return;
+    }
+    let counter = scope.build(|b| b.kernel.new_value(elem));
+    scope.open(FrameKind::For);
+    body(counter);
+    let body = scope.close_arm();
+    scope.build(|b| {
+        let label = b.kernel.new_label();
+        b.push_defining(Op::For(label, start, end, body), Results::one(counter));
+    });
+    scope.set_reachable(true);
+}
 
-    fn advance(&mut self, scope: &Scope) -> Option<Value> {
-        if !scope.is_reachable() || !scope.step() {
-            return None;
+/// A branch on what `condition` gives, unless control does not get here.
+pub(crate) fn branch(scope: &Scope, condition: impl FnOnce() -> Value, mut arm: impl FnMut(bool)) {
+    if scope.is_reachable() {
+        let mut branch = Branch::<()>::new(Runtime(Expand::new([condition()])), scope);
+        if branch.enter_then() {
+            arm(true);
         }
-        match self {
-            State::Rolled(RolledLoop { counter, is_traced, .. }) => {
-                (!std::mem::replace(is_traced, true)).then_some(*counter)
-            }
-            State::Unrolled(range, elem) => range.next().map(|i| scope.build(|b| b.int(*elem, i))),
+        if branch.enter_else() {
+            arm(false);
         }
+        branch.finish();
     }
 }
 
-impl RolledLoop {
-    fn close(self, scope: &Scope) {
-        scope.build(|b| {
-            for inst in b.close() {
-                let Op::Loop(label, body) = inst.op else { continue };
-                let op = Op::For(label, self.start, self.end, body);
-                b.push_defining(op, Results::one(self.counter));
-            }
+/// What a `for` walks.
+#[diagnostic::on_unimplemented(
+    message = "a kernel cannot iterate over this",
+    note = "it takes ranges, slices, arrays, sequences, options and their iterators"
+)]
+pub trait Iterable {
+    /// The iterator's.
+    type State: Traced;
+    /// What the loop's pattern binds.
+    type Item: Traced;
+
+    /// `self.into_iter()`.
+    fn items(self, scope: &Scope) -> Iter<Self::State, Self::Item>;
+}
+
+impl<S: Traced, X: Traced> Iterable for Iter<S, X> {
+    type State = S;
+    type Item = X;
+
+    fn items(self, _: &Scope) -> Self {
+        self
+    }
+}
+
+/// `items.by_ref()`.
+impl<S: Traced, T: CubeType> Iterable for Ref<'_, Items<S, T>, true> {
+    type State = Self;
+    type Item = T::ExpandType;
+
+    fn items(self, _: &Scope) -> Iter<Self, T::ExpandType> {
+        Iter::pushing(self, |items, traversal, scope, body| {
+            items.each(Traversal { resumes: true, ..traversal }, scope, body);
+        })
+    }
+}
+
+impl<T, X: Expanded> Iterable for EnumExpand<Option<T>, Payloads<X, ()>> {
+    type State = Self;
+    type Item = X;
+
+    fn items(self, scope: &Scope) -> Iter<Self, X> {
+        let count = self.tag.value(scope);
+        Iter::indexed(
+            self,
+            count,
+            |some, _, scope| Some(read(some.payloads.0.as_ref()?, scope)),
+            scope,
+        )
+    }
+}
+
+/// The items of a comptime collection, up to one more than a loop may unroll.
+pub fn listed<T: Clone>(items: impl IntoIterator<Item = T>, scope: &Scope) -> Iter<Rc<[T]>, T> {
+    let items: Rc<[T]> = items.into_iter().take(MAX_SIZE + 1).collect();
+    if items.len() > MAX_SIZE {
+        scope.error(format_args!("a comptime collection has over {MAX_SIZE} items"));
+    }
+    let at = |items: &Rc<[T]>, position, scope: &Scope| {
+        let position = scope.known(position, "a position in a comptime collection")?;
+        items.get(position.bits() as usize).cloned()
+    };
+    Iter::indexed(items.clone(), scope.index_constant(items.len()), at, scope).unrolled()
+}
+
+/// What an `impl Iterator<Item = T>` is to an expansion.
+pub struct Items<S, T>(PhantomData<(S, T)>);
+
+impl<S, T> Clone for Items<S, T> {
+    fn clone(&self) -> Self {
+        Self(PhantomData)
+    }
+}
+
+impl<S: Traced, T: CubeType> CubeType for Items<S, T> {
+    type ExpandType = Iter<S, T::ExpandType>;
+}
+
+impl<S: Traced, X: Expanded<Source: Sized>> Expanded for Iter<S, X> {
+    type Source = Items<S, X::Source>;
+}
+
+crate::expands_to!(@identity [S: Traced, X: Expanded<Source: Sized>] Iter<S, X>);
+
+impl<S: Traced, T: CubeType<ExpandType = X>, X> Pass<Items<S, T>> for Iter<S, X> {
+    fn pass(self, _: &Scope) -> Self {
+        self
+    }
+}
+
+/// A parameter or a result that is written `impl Iterator` or `impl IntoIterator`.
+pub struct Iterated<S, T: CubeType>(pub Iter<S, T::ExpandType>);
+
+impl<S: Traced, T: CubeType> Traced for Iterated<S, T> {
+    fn walk(&self, other: &Self, walk: &mut Walk<'_>) -> Self {
+        Self(self.0.walk(&other.0, walk))
+    }
+}
+
+impl<S, T: CubeType> Iterated<S, T> {
+    /// See [`Returned`](super::Returned).
+    pub fn __value(self) -> Iter<S, T::ExpandType> {
+        self.0
+    }
+}
+
+impl<V, X, T> super::Parameter<V> for Iterated<V::State, T>
+where
+    V: Iterable<Item = X>,
+    X: Expanded<Source = T>,
+    T: CubeType<ExpandType = X>,
+{
+    fn accept(value: V, scope: &Scope) -> Self {
+        Self(value.items(scope))
+    }
+}
+
+impl<S: Traced, X: Traced> Iter<S, X> {
+    /// Takes the next item of an iterator whose state is in slots, or runs `none`, which jumps.
+    pub(crate) fn pull(&self, scope: &Scope, mut none: impl FnMut()) -> Option<X> {
+        if let Some([front, back]) = &self.positions {
+            let (position, end) = (front.value(scope), back.value(scope));
+            let is_done = || scope.build(|b| b.compare(CompareOp::Le, end, position));
+            branch(scope, is_done, |is_done| {
+                if is_done {
+                    none()
+                }
+            });
+            scope.is_reachable().then_some(())?;
+            front.set(scope.build(|b| crate::recipes::with(b, BinaryOp::Add, position, 1)), scope);
+            return (self.at)(&self.state, position, scope);
+        }
+        if self.inherited.must_unroll {
+            scope.error("this `zip` takes comptime items at runtime positions: swap its sides");
+        }
+        let mut found = super::Exit::block(scope);
+        self.each(Traversal { resumes: true, ..Default::default() }, scope, &mut |x| found.jump(x));
+        if scope.is_reachable() {
+            none();
+        }
+        found.finish()
+    }
+
+    /// `self.reduce(combine)`. The result gets its slots from the first item, so it can be a reference.
+    pub fn reduce<Y: Expanded<Source: Sized>>(
+        &self,
+        combine: impl Fn(Y, Y) -> Option<Y>,
+        scope: &Scope,
+    ) -> EnumExpand<Option<Y::Source>, Payloads<Y, ()>>
+    where
+        X: IntoExpand<Expand = Y>,
+    {
+        let (fork, mut best) = (super::walk::Fork::here(scope), None::<Y>);
+        let mut result = EnumExpand::new(0, |_| {}, scope);
+        let is_some = Action::Allocate.of(&false.into_expand(scope), scope);
+        self.each(Traversal::default(), scope, &mut |item| {
+            let item = item.into_expand(scope);
+            let is_first = || scope.not(is_some.value(scope));
+            branch(scope, is_first, |is_first| {
+                let (item, old) = (read(&item, scope), best.as_ref().map(|best| read(best, scope)));
+                let new =
+                    if is_first { Some(item) } else { old.and_then(|old| combine(old, item)) };
+                if let Some(new) = new {
+                    fork.merge(&mut best, new, scope);
+                    is_some.set(scope.build(|b| b.constant(true)), scope);
+                }
+            });
         });
-        // Unlike a `Loop`, it ends without a `break`.
-        scope.set_reachable(self.is_traced);
+        if scope.is_reachable() {
+            result.tag = scope.map([is_some.lanes(scope)], |b, [x]| b.cast(x, Elem::U32));
+            result.payloads = Payloads(best.map(|best| read(&best, scope)), ());
+        }
+        result
     }
 }

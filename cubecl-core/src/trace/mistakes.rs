@@ -1,6 +1,6 @@
 //! Bounds that never hold, through which rustc reports a user's mistake in the language's words.
 
-use super::{Expand, Scope, Traced, alias};
+use super::{Expand, Iter, Scope, Traced, alias};
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap, HashSet, VecDeque};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -44,6 +44,27 @@ impl<T> Expand<T> {
     pub fn __in_comptime<V>(&self, _: &Scope) -> V
     where
         T: KnownEarly<V>,
+    {
+        unreachable!("no type has the bound")
+    }
+}
+
+/// What calling a user's own `iter` needs.
+#[diagnostic::on_unimplemented(
+    message = "a kernel's `iter` takes slices, arrays and sequences",
+    label = "give this method another name, such as `items`"
+)]
+pub trait HasIter {
+    /// What it would yield.
+    type Item;
+}
+
+/// The expanded form of a user's struct.
+pub trait OwnIter {
+    /// `self.iter()`.
+    fn __iter<const MUT: bool>(&self, _: &Scope) -> Iter<(), Self::Item>
+    where
+        Self: HasIter,
     {
         unreachable!("no type has the bound")
     }

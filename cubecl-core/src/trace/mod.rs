@@ -1,37 +1,40 @@
 //! What expansions call to build a kernel's IR. `cubecl-macros` explains expansions.
 
-pub mod adapt;
+mod adapt;
 mod call;
 mod closure;
+mod comparison;
 mod compound;
 mod control;
 mod enums;
-mod equality;
 mod iterate;
 mod mistakes;
 mod operators;
 mod parts;
 mod pattern;
 mod place;
+mod range;
 mod reference;
 mod scope;
 mod tuple;
 mod walk;
 
+pub use adapt::{AnyItems, Walked};
 pub use call::*;
-pub use closure::{Captured, result};
+pub use closure::{Capture, Captured, result};
+pub use comparison::*;
 pub use compound::{BuiltIn, PlaceFirst, Sides};
 pub use control::{Branch, Exit, Late, assert};
 pub use enums::*;
-pub use equality::*;
-pub(crate) use iterate::Iterate;
-pub use iterate::{Counting, Cursor, Listed, Rolled, Unrolled};
+pub use iterate::{Items, Iter, Iterable, Iterated, listed};
+pub(crate) use iterate::{branch, count};
 pub use mistakes::*;
 pub use operators::*;
 pub use parts::{Footprint, Parts};
 pub use pattern::*;
 pub use place::Expand;
 pub(crate) use place::{Address, Cell, Lanes, Place};
+pub use range::{RangeExpand, Rolled, Unrolled, endless, range};
 pub use reference::*;
 pub use scope::Scope;
 pub use tuple::*;

@@ -1,25 +1,89 @@
-//! Operators. One whose operands are all comptime gives a comptime value.
+//! Arithmetic operators and casts. One whose operands are all comptime gives a comptime value.
+//!
+//! Numbers have one `impl` for all their types, so that rustc can choose it before it knows a literal's.
 
-use super::{Expand, IntoExpand, Lanes, Ref, Scope, assign, read};
+use super::{CubeType, Expand, Expanded, Lanes, Pass, Place, Ref, Scope, assign};
 use crate::prelude::{CubePrimitive, Scalar, Size, Vector};
 use crate::recipes;
-use cubecl_ir::{BinaryOp, Builder, CompareOp, UnaryOp, Value, eval};
+use cubecl_ir::{BinaryOp, UnaryOp, eval};
+use std::marker::PhantomData;
+
+/// A type for each operator, named after its trait.
+#[allow(missing_docs)]
+pub mod op {
+    use super::{BinaryOp, PhantomData, UnaryOp};
+
+    /// An operator whose operands have one type, if they are numbers.
+    pub struct Arithmetic<O>(PhantomData<O>);
+    /// One whose right operand is any integer.
+    pub struct Shift<O>(PhantomData<O>);
+
+    pub trait Operator<Op> {
+        const OP: Op;
+    }
+
+    macro_rules! operators {
+        ($($name:ident = $family:ident<$op:ident>),*) => {
+            mod each {$(
+                pub struct $op;
+
+                impl super::Operator<super::BinaryOp> for $op {
+                    const OP: super::BinaryOp = super::BinaryOp::$op;
+                }
+            )*}
+            $(pub type $name = $family<each::$op>;)*
+        };
+    }
+
+    operators!(
+        Add = Arithmetic<Add>, Sub = Arithmetic<Sub>, Mul = Arithmetic<Mul>, Div = Arithmetic<Div>,
+        Rem = Arithmetic<Rem>, BitAnd = Arithmetic<And>, BitOr = Arithmetic<Or>,
+        BitXor = Arithmetic<Xor>, Shl = Shift<Shl>, Shr = Shift<Shr>
+    );
+
+    pub struct Neg;
+    pub struct Not;
+
+    impl Operator<UnaryOp> for Neg {
+        const OP: UnaryOp = UnaryOp::Neg;
+    }
+
+    impl Operator<UnaryOp> for Not {
+        const OP: UnaryOp = UnaryOp::Not;
+    }
+}
+
+use op::{Arithmetic, Operator, Shift};
+
+/// An operand that is passed by value, and whether it is comptime.
+pub struct Owned<const KNOWN: bool>;
+
+/// An operand that is a runtime reference.
+pub struct Borrowed;
 
 /// A comptime operand.
 pub struct Known<T>(pub(crate) T);
 
-/// What an operator takes. Expanded types are not `PartialEq`, so one `impl` covers every comptime
-/// value, and with it a literal whose type rustc has yet to infer.
+/// A runtime operand, or what it refers to.
+pub struct Computed<T: CubeType + ?Sized, By = Owned<false>>(
+    pub T::ExpandType,
+    pub PhantomData<By>,
+);
+
+/// An operand's use in arithmetic, a cast or an index.
+pub struct Computes;
+
+/// What an operator takes. Expanded types are not `Clone`, so one `impl` covers every comptime value.
 #[diagnostic::on_unimplemented(message = "a kernel has no operators for this type")]
-pub trait Operand {
-    /// [`Known`] or [`Expand`].
+pub trait Operand<Use = Computes> {
+    /// [`Known`] or [`Computed`].
     type Form;
 
     /// Converts.
     fn form(self, scope: &Scope) -> Self::Form;
 }
 
-impl<T: PartialEq> Operand for T {
+impl<T: Clone> Operand for T {
     type Form = Known<T>;
 
     fn form(self, _: &Scope) -> Known<T> {
@@ -27,299 +91,319 @@ impl<T: PartialEq> Operand for T {
     }
 }
 
-impl<T> Operand for Expand<T> {
-    type Form = Self;
+/// Makes a type's expanded form an operand.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! operand {
+    ([$($generics:tt)*] $ty:ty => $expand:ty $(where $($bounds:tt)*)?) => {
+        impl<$($generics)* __Use> $crate::__cube::Operand<__Use> for $expand $(where $($bounds)*)? {
+            type Form = $crate::__cube::Computed<$ty>;
 
-    fn form(self, _: &Scope) -> Self {
-        self
-    }
-}
-
-impl<T: CubePrimitive, const MUT: bool> Operand for Ref<'_, T, MUT> {
-    type Form = Expand<T>;
-
-    fn form(self, scope: &Scope) -> Expand<T> {
-        read(&*self, scope)
-    }
-}
-
-impl<T: Scalar> Known<T> {
-    fn lanes(self, scope: &Scope) -> Lanes {
-        self.0.into_expand(scope).lanes(scope)
-    }
-
-    fn binary<U: Scalar>(self, op: BinaryOp, other: Known<U>, scope: &Scope) -> T {
-        let (x, y) = (self.0.lane(0), other.0.lane(0));
-        // Through the builder, so that dividing by zero faults only if the kernel gets here.
-        let result = scope.build(|b| {
-            let (x, y) = (b.constant(x), b.constant(y));
-            let result = recipes::binary(b, op, x, y);
-            b.kernel[result].constant
-        });
-        T::from_lanes(|_| result.unwrap_or(x))
-    }
-}
-
-/// Both operands have one type, or the right one is a vector's scalar.
-#[diagnostic::on_unimplemented(
-    message = "a kernel's operators take numbers and vectors",
-    note = "wrap an operation on other comptime values in `comptime!`"
-)]
-pub trait Arithmetic<B> {
-    /// The result.
-    type Output;
-
-    /// Applies `op`.
-    fn apply(self, op: BinaryOp, other: B, scope: &Scope) -> Self::Output;
-}
-
-/// The right operand is any integer.
-pub trait Shift<B> {
-    /// The result.
-    type Output;
-
-    /// Applies `op`.
-    fn apply(self, op: BinaryOp, other: B, scope: &Scope) -> Self::Output;
-}
-
-macro_rules! binary_operators {
-    ($($trait:ident[$($generics:tt)*] $a:ty, $b:ty => $output:ty;)*) => {$(
-        impl<$($generics)*> $trait<$b> for $a {
-            type Output = Expand<$output>;
-
-            fn apply(self, op: BinaryOp, other: $b, scope: &Scope) -> Self::Output {
-                let operands = [self.lanes(scope), other.lanes(scope)];
-                scope.map(operands, |b, [x, y]| recipes::binary(b, op, x, y))
+            fn form(self, _: &$crate::__cube::Scope) -> Self::Form {
+                $crate::__cube::Computed(self, ::core::marker::PhantomData)
             }
         }
-    )*};
-}
-
-binary_operators! {
-    Arithmetic[T: Scalar] Known<T>, Expand<T> => T;
-    Arithmetic[T: Scalar] Expand<T>, Known<T> => T;
-    Arithmetic[T: CubePrimitive] Expand<T>, Expand<T> => T;
-    Arithmetic[T: Scalar, N: Size] Expand<Vector<T, N>>, Known<T> => Vector<T, N>;
-    Arithmetic[T: Scalar, N: Size] Expand<Vector<T, N>>, Expand<T> => Vector<T, N>;
-    Shift[T: Scalar, U] Known<T>, Expand<U> => T;
-    Shift[T: CubePrimitive, U: Scalar] Expand<T>, Known<U> => T;
-    Shift[T: CubePrimitive, U] Expand<T>, Expand<U> => T;
-}
-
-impl<T: Scalar> Arithmetic<Known<T>> for Known<T> {
-    type Output = T;
-
-    fn apply(self, op: BinaryOp, other: Known<T>, scope: &Scope) -> T {
-        self.binary(op, other, scope)
-    }
-}
-
-/// Lets one operand be a comptime reference, such as an item of a constant table.
-macro_rules! borrowed_operands {
-    ($($a:ty, $b:ty => $output:ty, |$x:ident, $y:ident| $operands:expr;)*) => {$(
-        impl<T: Scalar> Arithmetic<$b> for $a {
-            type Output = $output;
-
-            fn apply(self, op: BinaryOp, $y: $b, scope: &Scope) -> $output {
-                let $x = self;
-                let (x, y) = $operands;
-                Arithmetic::apply(x, op, y, scope)
-            }
-        }
-    )*};
-}
-
-borrowed_operands! {
-    Known<&T>, Expand<T> => Expand<T>, |x, y| (Known(*x.0), y);
-    Expand<T>, Known<&T> => Expand<T>, |x, y| (x, Known(*y.0));
-    Known<&T>, Known<T> => T, |x, y| (Known(*x.0), y);
-    Known<T>, Known<&T> => T, |x, y| (x, Known(*y.0));
-}
-
-impl<T: Scalar, U: Scalar> Shift<Known<U>> for Known<T> {
-    type Output = T;
-
-    fn apply(self, op: BinaryOp, other: Known<U>, scope: &Scope) -> T {
-        self.binary(op, other, scope)
-    }
-}
-
-macro_rules! binary_functions {
-    ($($trait:ident $function:ident $compound:ident;)*) => {$(
-        /// `a op b`.
-        pub fn $function<A: Operand, B: Operand>(
-            op: BinaryOp,
-            a: A,
-            b: B,
-            scope: &Scope,
-        ) -> <A::Form as $trait<B::Form>>::Output
-        where
-            A::Form: $trait<B::Form>,
-        {
-            $trait::apply(a.form(scope), op, b.form(scope), scope)
-        }
-
-        /// `place op= b`.
-        pub fn $compound<T: CubePrimitive, B: Operand>(
-            op: BinaryOp,
-            place: &Expand<T>,
-            b: B,
-            scope: &Scope,
-        ) where
-            Expand<T>: $trait<B::Form, Output = Expand<T>>,
-        {
-            let b = b.form(scope);
-            assign(place, $trait::apply(read(place, scope), op, b, scope), scope);
-        }
-    )*};
-}
-
-binary_functions! {
-    Arithmetic arithmetic arithmetic_assign;
-    Shift shift shift_assign;
-}
-
-/// A comparison operator.
-#[derive(Clone, Copy, PartialEq)]
-#[allow(missing_docs)]
-pub enum Comparison {
-    Eq,
-    Ne,
-    Lt,
-    Le,
-    Gt,
-    Ge,
-}
-
-impl Comparison {
-    pub(crate) fn of(self, b: &mut Builder, x: Value, y: Value) -> Value {
-        match self {
-            Self::Eq => b.compare(CompareOp::Eq, x, y),
-            Self::Ne => b.compare(CompareOp::Ne, x, y),
-            Self::Lt => b.compare(CompareOp::Lt, x, y),
-            Self::Le => b.compare(CompareOp::Le, x, y),
-            Self::Gt => b.compare(CompareOp::Lt, y, x),
-            Self::Ge => b.compare(CompareOp::Le, y, x),
-        }
-    }
-}
-
-/// Two operands of one type.
-pub trait Comparable<B> {
-    /// Their type.
-    type Value;
-    /// `bool`, or its expanded form.
-    type Output;
-
-    /// Applies `op`, which is `known` for comptime operands.
-    fn compare(
-        self,
-        op: Comparison,
-        other: B,
-        known: impl FnOnce(Self::Value, Self::Value) -> bool,
-        scope: &Scope,
-    ) -> Self::Output;
-}
-
-impl<T> Comparable<Known<T>> for Known<T> {
-    type Value = T;
-    type Output = bool;
-
-    fn compare(
-        self,
-        _: Comparison,
-        other: Self,
-        known: impl FnOnce(T, T) -> bool,
-        _: &Scope,
-    ) -> bool {
-        known(self.0, other.0)
-    }
-}
-
-macro_rules! comparisons {
-    ($($bound:ident $a:ty, $b:ty;)*) => {$(
-        impl<T: $bound> Comparable<$b> for $a {
-            type Value = T;
-            type Output = Expand<bool>;
-
-            fn compare(
-                self,
-                op: Comparison,
-                other: $b,
-                _: impl FnOnce(T, T) -> bool,
-                scope: &Scope,
-            ) -> Expand<bool> {
-                compare_lanes(op, self.lanes(scope), other.lanes(scope), scope)
-            }
-        }
-    )*};
-}
-
-comparisons! {
-    Scalar Known<T>, Expand<T>;
-    Scalar Expand<T>, Known<T>;
-    CubePrimitive Expand<T>, Expand<T>;
-}
-
-/// Vectors are equal when all their lanes are.
-pub(super) fn compare_lanes(op: Comparison, xs: Lanes, ys: Lanes, scope: &Scope) -> Expand<bool> {
-    let join = if op == Comparison::Ne { BinaryOp::Or } else { BinaryOp::And };
-    Expand::new(scope.build(|b| {
-        let tests: Lanes = xs.into_iter().zip(ys).map(|(x, y)| op.of(b, x, y)).collect();
-        tests.into_iter().reduce(|all, test| b.binary(join, all, test))
-    }))
-}
-
-/// `a == b` or `a != b`.
-pub fn equality<A: Operand, B: Operand>(
-    op: Comparison,
-    a: A,
-    b: B,
-    scope: &Scope,
-) -> <A::Form as Comparable<B::Form>>::Output
-where
-    A::Form: Comparable<B::Form, Value: PartialEq>,
-{
-    a.form(scope).compare(op, b.form(scope), |a, b| (a == b) == (op == Comparison::Eq), scope)
-}
-
-/// `a < b` and its kin.
-pub fn order<A: Operand, B: Operand>(
-    op: Comparison,
-    a: A,
-    b: B,
-    scope: &Scope,
-) -> <A::Form as Comparable<B::Form>>::Output
-where
-    A::Form: Comparable<B::Form, Value: PartialOrd>,
-{
-    let known = |a, b| match op {
-        Comparison::Lt => a < b,
-        Comparison::Le => a <= b,
-        Comparison::Gt => a > b,
-        _ => a >= b,
     };
-    a.form(scope).compare(op, b.form(scope), known, scope)
 }
 
-/// An operand of `-` or `!`.
+operand!([T: CubePrimitive,] T => Expand<T>);
+
+impl<T: CubeType + ?Sized, Use, const MUT: bool> Operand<Use> for Ref<'_, T, MUT> {
+    type Form = Computed<T, Borrowed>;
+
+    fn form(self, _: &Scope) -> Self::Form {
+        Computed(self.referent(), PhantomData)
+    }
+}
+
+/// The operator `O`, of this and an `R`, which are passed as `A` and `B` say.
 #[diagnostic::on_unimplemented(
-    message = "a kernel's operators take numbers and vectors",
-    note = "wrap an operation on other comptime values in `comptime!`"
+    message = "a kernel does not have this operator for a `{Self}` and a `{R}`",
+    label = "its `impl` needs `#[cube]`",
+    note = "wrap an operation on comptime values of other types in `comptime!`"
 )]
-pub trait Unary: Sized {
-    /// The type of `-self`.
-    type Same;
+pub trait Operation<O, R: CubeType, A, B>: CubeType + Sized {
+    /// The result of runtime operands.
+    type Traced;
 
-    /// Applies `op`.
-    fn apply(self, op: UnaryOp, scope: &Scope) -> Self::Same;
+    /// Applies it, unless control does not come back.
+    fn trace(a: Self::ExpandType, b: R::ExpandType, scope: &Scope) -> Option<Self::Traced>;
 }
 
-/// An operand of `as`.
+/// The same, of comptime operands.
 #[diagnostic::on_unimplemented(
-    message = "a kernel casts numbers, and runtime enums without fields",
+    message = "a kernel does not have this operator for a `{Self}` and a `{R}`",
+    label = "its `impl` needs `#[cube]`",
+    note = "wrap an operation on comptime values of other types in `comptime!`"
+)]
+pub trait KnownOperation<O, R> {
+    /// The result.
+    type Output;
+
+    /// Applies it.
+    fn compute(self, other: R, scope: &Scope) -> Self::Output;
+}
+
+/// `op` of each lane of `a`, and of that of `b` or of its only one.
+fn on_lanes(op: BinaryOp, a: &Place, b: &Place, scope: &Scope) -> Lanes {
+    let pairs = a.load(scope).into_iter().zip(b.load(scope).into_iter().cycle());
+    scope.build(|b| pairs.map(|(x, y)| recipes::binary(b, op, x, y)).collect())
+}
+
+/// Joins two conditions of a pattern.
+pub fn join(op: BinaryOp, a: impl Pass<bool>, b: impl Pass<bool>, scope: &Scope) -> Expand<bool> {
+    Expand::new(on_lanes(op, &a.pass(scope).0, &b.pass(scope).0, scope))
+}
+
+macro_rules! operations {
+    ($([$($generics:tt)*] $op:ty: $a:ty, $b:ty, $by_a:ty, $by_b:ty => $output:ty;)*) => {$(
+        impl<O: Operator<BinaryOp>, $($generics)*> Operation<$op, $b, $by_a, $by_b> for $a {
+            type Traced = Expand<$output>;
+
+            fn trace(
+                a: Self::ExpandType,
+                b: <$b as CubeType>::ExpandType,
+                scope: &Scope,
+            ) -> Option<Self::Traced> {
+                Some(Expand::new(on_lanes(O::OP, &a.0, &b.0, scope)))
+            }
+        }
+    )*};
+}
+
+operations! {
+    [T: CubePrimitive, A, B] Arithmetic<O>: T, T, A, B => T;
+    [T: Scalar, N: Size, A, B] Arithmetic<O>: Vector<T, N>, T, A, B => Vector<T, N>;
+    [T: CubePrimitive, U: CubePrimitive, A, B] Shift<O>: T, U, A, B => T;
+    // A comptime reference, such as an item of a constant table.
+    [T: Scalar, B] Arithmetic<O>: &T, T, Owned<true>, B => T;
+    [T: Scalar, A] Arithmetic<O>: T, &T, A, Owned<true> => T;
+}
+
+/// Through the builder, so that dividing by zero faults only if the kernel gets here.
+fn fold<T: Scalar, U: Scalar>(op: BinaryOp, x: &T, y: &U, scope: &Scope) -> T {
+    let (x, y) = (x.lane(0), y.lane(0));
+    let result = scope.build(|b| {
+        let (x, y) = (b.constant(x), b.constant(y));
+        let result = recipes::binary(b, op, x, y);
+        b.kernel[result].constant
+    });
+    T::from_lanes(|_| result.unwrap_or(x))
+}
+
+macro_rules! known_operations {
+    ($([$($generics:tt)*] $op:ty: $a:ty, $b:ty => $right:ty;)*) => {$(
+        impl<O: Operator<BinaryOp>, T: Scalar, $($generics)*> KnownOperation<$op, $b> for $a {
+            type Output = T;
+
+            fn compute(self, other: $b, scope: &Scope) -> T {
+                fold::<T, $right>(O::OP, &self, &other, scope)
+            }
+        }
+    )*};
+}
+
+known_operations! {
+    [] Arithmetic<O>: T, T => T;
+    [] Arithmetic<O>: &T, T => T;
+    [] Arithmetic<O>: T, &T => T;
+    [U: Scalar] Shift<O>: T, U => U;
+}
+
+/// An operand's form, as a runtime value.
+pub trait Lift {
+    /// Its type.
+    type Source: CubeType + ?Sized;
+    /// How it is passed.
+    type By;
+
+    /// Converts.
+    fn lift(self, scope: &Scope) -> <Self::Source as CubeType>::ExpandType;
+}
+
+impl<T: CubeType> Lift for Known<T> {
+    type Source = T;
+    type By = Owned<true>;
+
+    fn lift(self, scope: &Scope) -> T::ExpandType {
+        self.0.lift(scope)
+    }
+}
+
+impl<T: CubeType + ?Sized, By> Lift for Computed<T, By> {
+    type Source = T;
+    type By = By;
+
+    fn lift(self, _: &Scope) -> T::ExpandType {
+        self.0
+    }
+}
+
+/// The forms of a binary operator's operands.
+pub trait Apply<O, B> {
+    /// The result.
+    type Output;
+
+    /// Applies the operator.
+    fn apply(self, other: B, scope: &Scope) -> Option<Self::Output>;
+}
+
+impl<O, T: KnownOperation<O, U>, U> Apply<O, Known<U>> for Known<T> {
+    type Output = T::Output;
+
+    fn apply(self, other: Known<U>, scope: &Scope) -> Option<T::Output> {
+        Some(self.0.compute(other.0, scope))
+    }
+}
+
+macro_rules! forms {
+    ($([$($generics:tt)*] $a:ty, $b:ty, $by_a:ty, $by_b:ty;)*) => {$(
+        impl<O, T: Operation<O, U, $by_a, $by_b>, U: CubeType, $($generics)*> Apply<O, $b> for $a {
+            type Output = T::Traced;
+
+            fn apply(self, other: $b, scope: &Scope) -> Option<T::Traced> {
+                T::trace(Lift::lift(self, scope), Lift::lift(other, scope), scope)
+            }
+        }
+    )*};
+}
+
+forms! {
+    [B] Known<T>, Computed<U, B>, Owned<true>, B;
+    [A] Computed<T, A>, Known<U>, A, Owned<true>;
+    [A, B] Computed<T, A>, Computed<U, B>, A, B;
+}
+
+/// `a op b`.
+pub fn binary<O, A: Operand, B: Operand>(
+    a: A,
+    b: B,
+    scope: &Scope,
+) -> Option<<A::Form as Apply<O, B::Form>>::Output>
+where
+    A::Form: Apply<O, B::Form>,
+{
+    a.form(scope).apply(b.form(scope), scope)
+}
+
+/// The assigning form of the operator `O`, with an `R` that is passed as `B` says.
+#[diagnostic::on_unimplemented(
+    message = "a kernel does not have this operator for a `{Self}` and a `{R}`",
+    label = "its `impl` needs `#[cube]`"
+)]
+pub trait Assignment<O, R: CubeType, B>: CubeType {
+    /// Applies it, unless control does not come back.
+    fn update(place: &Self::ExpandType, value: R::ExpandType, scope: &Scope) -> Option<()>;
+}
+
+impl<O, T, R: CubeType, B> Assignment<O, R, B> for T
+where
+    T: CubePrimitive + Operation<O, R, Owned<false>, B, Traced = Expand<T>>,
+{
+    fn update(place: &Expand<T>, value: R::ExpandType, scope: &Scope) -> Option<()> {
+        assign(place, T::trace(Expand::at(place.0.clone()), value, scope)?, scope);
+        Some(())
+    }
+}
+
+/// `place op= value`.
+pub fn compound<O, P, B, R, By>(place: &P, value: B, scope: &Scope) -> Option<()>
+where
+    P: Expanded<Source: Assignment<O, R, By, ExpandType = P>>,
+    B: Operand<Form: Lift<Source = R, By = By>>,
+    R: CubeType,
+{
+    P::Source::update(place, Lift::lift(value.form(scope), scope), scope)
+}
+
+/// `-` or `!` of this, which is passed as `A` says.
+#[diagnostic::on_unimplemented(
+    message = "a kernel does not have this operator for a `{Self}`",
+    label = "its `impl` needs `#[cube]`",
+    note = "wrap an operation on a comptime value of another type in `comptime!`"
+)]
+pub trait Unary<O, A> {
+    /// What it takes: the value itself if that is comptime.
+    type Input;
+    /// The result.
+    type Output;
+
+    /// Applies it, unless control does not come back.
+    fn unary(a: Self::Input, scope: &Scope) -> Option<Self::Output>;
+}
+
+impl<O: Operator<UnaryOp>, T: Scalar> Unary<O, Owned<true>> for T {
+    type Input = T;
+    type Output = T;
+
+    fn unary(a: T, _: &Scope) -> Option<T> {
+        Some(T::from_lanes(|_| eval::unary(O::OP, a.lane(0))))
+    }
+}
+
+macro_rules! unary_operations {
+    ($($by:ty),*) => {$(
+        impl<O: Operator<UnaryOp>, T: CubePrimitive> Unary<O, $by> for T {
+            type Input = Expand<T>;
+            type Output = Expand<T>;
+
+            fn unary(a: Expand<T>, scope: &Scope) -> Option<Expand<T>> {
+                Some(scope.map([a.lanes(scope)], |b, [x]| b.unary(O::OP, x)))
+            }
+        }
+    )*};
+}
+
+unary_operations!(Owned<false>, Borrowed);
+
+impl<O, T: Unary<O, Owned<true>, Input = T>> Apply<O, ()> for Known<T> {
+    type Output = T::Output;
+
+    fn apply(self, (): (), scope: &Scope) -> Option<T::Output> {
+        T::unary(self.0, scope)
+    }
+}
+
+impl<O, T: CubeType + Unary<O, A, Input = T::ExpandType>, A> Apply<O, ()> for Computed<T, A> {
+    type Output = T::Output;
+
+    fn apply(self, (): (), scope: &Scope) -> Option<T::Output> {
+        T::unary(self.0, scope)
+    }
+}
+
+/// `-a` or `!a`.
+pub fn unary<O, A: Operand<Form: Apply<O, ()>>>(
+    a: A,
+    scope: &Scope,
+) -> Option<<A::Form as Apply<O, ()>>::Output> {
+    a.form(scope).apply((), scope)
+}
+
+/// A type that `as` takes.
+#[diagnostic::on_unimplemented(
+    message = "a kernel casts numbers, and `CubeType` enums without fields",
     note = "wrap a cast of another comptime value in `comptime!`"
 )]
+pub trait Castable: CubeType {
+    /// `self as T`.
+    fn cast<T: Scalar>(self) -> T;
+
+    /// The same, of a runtime value.
+    fn trace_cast<T: Scalar>(value: Self::ExpandType, scope: &Scope) -> Expand<T>;
+}
+
+impl<S: Scalar> Castable for S {
+    fn cast<T: Scalar>(self) -> T {
+        T::cast_from(self)
+    }
+
+    fn trace_cast<T: Scalar>(value: Expand<S>, scope: &Scope) -> Expand<T> {
+        scope.map([value.lanes(scope)], |b, [x]| b.cast(x, scope.elem::<T>()))
+    }
+}
+
+/// The form of an operand of `as`.
 pub trait Cast {
     /// A `T` that is comptime if this is.
     type As<T>;
@@ -328,31 +412,7 @@ pub trait Cast {
     fn cast<T: Scalar>(self, scope: &Scope) -> Self::As<T>;
 }
 
-impl<S: Scalar> Unary for Known<S> {
-    type Same = S;
-
-    fn apply(self, op: UnaryOp, _: &Scope) -> S {
-        S::from_lanes(|_| eval::unary(op, self.0.lane(0)))
-    }
-}
-
-/// A comptime operand of `as`.
-#[diagnostic::on_unimplemented(
-    message = "a kernel casts numbers, and `CubeType` enums without fields",
-    note = "wrap a cast of another comptime value in `comptime!`"
-)]
-pub trait KnownCast {
-    /// `self as T`.
-    fn cast<T: Scalar>(self) -> T;
-}
-
-impl<S: Scalar> KnownCast for S {
-    fn cast<T: Scalar>(self) -> T {
-        T::cast_from(self)
-    }
-}
-
-impl<S: KnownCast> Cast for Known<S> {
+impl<S: Castable> Cast for Known<S> {
     type As<T> = T;
 
     fn cast<T: Scalar>(self, _: &Scope) -> T {
@@ -360,29 +420,12 @@ impl<S: KnownCast> Cast for Known<S> {
     }
 }
 
-impl<S: CubePrimitive> Unary for Expand<S> {
-    type Same = Self;
-
-    fn apply(self, op: UnaryOp, scope: &Scope) -> Self {
-        scope.map([self.lanes(scope)], |b, [x]| b.unary(op, x))
-    }
-}
-
-impl<S: CubePrimitive> Cast for Expand<S> {
+impl<S: Castable> Cast for Computed<S> {
     type As<T> = Expand<T>;
 
     fn cast<T: Scalar>(self, scope: &Scope) -> Expand<T> {
-        scope.map([self.lanes(scope)], |b, [x]| b.cast(x, scope.elem::<T>()))
+        S::trace_cast(self.0, scope)
     }
-}
-
-/// `-a` or `!a`.
-pub fn unary<A: Operand<Form: Unary>>(
-    op: UnaryOp,
-    a: A,
-    scope: &Scope,
-) -> <A::Form as Unary>::Same {
-    Unary::apply(a.form(scope), op, scope)
 }
 
 /// `a as T`.

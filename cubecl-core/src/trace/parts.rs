@@ -22,7 +22,7 @@ pub struct Footprint {
 }
 
 /// The type that stands for `elem` in a record.
-pub(super) fn in_record(elem: Elem) -> Elem {
+pub(crate) fn in_record(elem: Elem) -> Elem {
     if elem == Elem::Bool { Elem::U32 } else { elem }
 }
 

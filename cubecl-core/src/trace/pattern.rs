@@ -252,22 +252,22 @@ impl<'a, T: CubeType + 'a, const MUT: bool> Ref<'a, T, MUT> {
 
 /// A copy of what a shared reference points to, which cannot change while that lives. Unlike a
 /// reference to a variable, it can come from either of two alternatives.
-pub struct Borrowed<'a, T: CubeType>(T::ExpandType, PhantomData<&'a ()>);
+pub struct Copied<'a, T: CubeType>(T::ExpandType, PhantomData<&'a ()>);
 
 impl<'a, T: CubeType + Clone> Ref<'a, T, false> {
     /// See [`ComptimeValue::__alternative`].
-    pub fn __alternative(&self, scope: &Scope) -> Borrowed<'a, T> {
-        Borrowed(read(&**self, scope), PhantomData)
+    pub fn __alternative(&self, scope: &Scope) -> Copied<'a, T> {
+        Copied(read(&**self, scope), PhantomData)
     }
 }
 
-impl<T: CubeType> Traced for Borrowed<'_, T> {
+impl<T: CubeType> Traced for Copied<'_, T> {
     fn walk(&self, other: &Self, walk: &mut Walk<'_>) -> Self {
         Self(self.0.walk(&other.0, walk), PhantomData)
     }
 }
 
-impl<'a, T: CubeType> Returned for Borrowed<'a, T> {
+impl<'a, T: CubeType> Returned for Copied<'a, T> {
     type Value = Ref<'a, T, false>;
 
     fn __value(self) -> Self::Value {

@@ -31,6 +31,8 @@ impl Cell {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Address {
     pub memory: MemoryId,
+    /// The number of the memory that it is really in, if a reference has been given several.
+    pub chosen: Cell,
     pub width: u32,
     pub index: Cell,
     /// Whether the index was in range.
@@ -55,6 +57,41 @@ impl Address {
             Access { index: b.binary(BinaryOp::Add, first.index, piece), ..first }
         });
         pieces.collect()
+    }
+
+    /// Runs `build`, whose accesses are to this item, and notes them if the memory is chosen as the kernel runs.
+    pub(crate) fn accessed<R>(self, scope: &Scope, build: impl FnOnce(&mut Builder) -> R) -> R {
+        scope.build(|b| {
+            let chosen = self.chosen.get(b);
+            if b.kernel[chosen].constant == Some(self.memory.0.into()) {
+                return build(b);
+            }
+            b.open();
+            let (result, insts) = (build(b), b.close());
+            scope.choices.borrow_mut().accesses.extend(insts.iter().map(|inst| (inst.id, chosen)));
+            b.extend(insts);
+            result
+        })
+    }
+
+    /// The address of one of a vector's lanes.
+    fn lane(self, lane: Value, valid: Value, scope: &Scope) -> Self {
+        scope.build(|b| {
+            let (index, lane, earlier) =
+                (self.index.get(b), b.cast(lane, scope.index), self.valid.get(b));
+            let grain = b.kernel[self.memory].elem.size();
+            let (first, offset) = match self.packed {
+                Some(elem) => (
+                    index,
+                    recipes::with(b, BinaryOp::Mul, lane, (in_record(elem).size() / grain) as i64),
+                ),
+                None => (recipes::with(b, BinaryOp::Mul, index, self.width.into()), lane),
+            };
+            let [index, valid] =
+                [b.binary(BinaryOp::Add, first, offset), b.binary(BinaryOp::And, earlier, valid)]
+                    .map(Cell::Value);
+            Self { index, valid, width: 1, ..self }
+        })
     }
 
     fn load(self, b: &mut Builder) -> Lanes {
@@ -85,13 +122,73 @@ impl Address {
 pub(crate) enum Place {
     Cells(SmallVec<[Cell; 4]>),
     Memory(Address),
+    /// The one at a `u32` position, which a reference chooses as the kernel runs.
+    OneOf(Cell, Vec<Place>),
+}
+
+/// Runs `access` on the place that is `chosen`.
+fn on_chosen(chosen: Cell, places: &[Place], scope: &Scope, mut access: impl FnMut(&Place)) {
+    for (place, position) in places.iter().zip(0u32..) {
+        let is_chosen = || {
+            let (chosen, position) = scope.build(|b| (chosen.get(b), b.constant(position)));
+            scope.compare(cubecl_ir::CompareOp::Eq, chosen, position)
+        };
+        super::branch(scope, is_chosen, |is_chosen| {
+            if is_chosen {
+                access(place)
+            }
+        });
+    }
 }
 
 impl Place {
-    pub(crate) fn load(&self, b: &mut Builder) -> Lanes {
+    pub(crate) fn load(&self, scope: &Scope) -> Lanes {
         match self {
-            Place::Cells(cells) => cells.iter().map(|cell| cell.get(b)).collect(),
-            Place::Memory(address) => address.load(b),
+            Place::Cells(cells) => scope.build(|b| cells.iter().map(|cell| cell.get(b)).collect()),
+            Place::Memory(address) => address.accessed(scope, |b| address.load(b)),
+            Place::OneOf(chosen, places) => {
+                let (elem, width) = scope.build(|b| places[0].shape(b));
+                let slots = scope
+                    .build(|b| (0..width).map(|_| Cell::Slot(b.kernel.new_slot(elem))).collect());
+                let result = Place::Cells(slots);
+                on_chosen(*chosen, places, scope, |place| result.store(place.load(scope), scope));
+                result.load(scope)
+            }
+        }
+    }
+
+    /// The type of its lanes, and how many there are.
+    fn shape(&self, b: &Builder) -> (Elem, usize) {
+        match self {
+            Place::Cells(cells) => match cells[0] {
+                Cell::Value(value) => (b.elem(value), cells.len()),
+                Cell::Slot(slot) => (b.kernel[slot].elem, cells.len()),
+            },
+            Place::Memory(at) => (at.packed.unwrap_or(b.kernel[at.memory].elem), at.width as usize),
+            Place::OneOf(_, places) => places[0].shape(b),
+        }
+    }
+
+    /// One of a vector's lanes, whose position is in range if it is `valid`.
+    pub(crate) fn lane(&self, lane: Value, valid: Value, scope: &Scope) -> Self {
+        match self {
+            Place::Cells(cells) => {
+                let places = cells.iter().map(|&cell| Place::Cells([cell].into_iter().collect()));
+                let known = scope.build(|b| b.kernel[lane].constant);
+                known.and_then(|lane| places.clone().nth(lane.bits() as usize)).unwrap_or_else(
+                    || {
+                        Place::OneOf(
+                            Cell::Value(scope.build(|b| b.cast(lane, Elem::U32))),
+                            places.collect(),
+                        )
+                    },
+                )
+            }
+            Place::Memory(address) => Place::Memory(address.lane(lane, valid, scope)),
+            Place::OneOf(chosen, places) => Place::OneOf(
+                *chosen,
+                places.iter().map(|place| place.lane(lane, valid, scope)).collect(),
+            ),
         }
     }
 
@@ -107,7 +204,10 @@ impl Place {
                     }
                 }
             }
-            Place::Memory(address) => scope.build(|b| address.store(lanes, b)),
+            Place::Memory(address) => address.accessed(scope, |b| address.store(lanes, b)),
+            Place::OneOf(chosen, places) => {
+                on_chosen(*chosen, places, scope, |place| place.store(lanes.clone(), scope));
+            }
         }
     }
 }
@@ -125,12 +225,17 @@ impl<T> Expand<T> {
     }
 
     pub(crate) fn lanes(&self, scope: &Scope) -> Lanes {
-        scope.build(|b| self.0.load(b))
+        self.0.load(scope)
     }
 
     /// A scalar's value.
     pub(crate) fn value(&self, scope: &Scope) -> Value {
         self.lanes(scope)[0]
+    }
+
+    /// Replaces a scalar's value.
+    pub(crate) fn set(&self, value: Value, scope: &Scope) {
+        self.0.store([value].into_iter().collect(), scope);
     }
 }
 

@@ -14,6 +14,11 @@ impl<T: CubeType + ?Sized, const MUT: bool> Ref<'_, T, MUT> {
         Self(target, PhantomData)
     }
 
+    /// The handle to the place.
+    pub(crate) fn referent(self) -> T::ExpandType {
+        self.0
+    }
+
     /// Borrows `place`. A slice's bounds are copied, so that they outlast a change to its source.
     pub(crate) fn to(place: &T::ExpandType, scope: &Scope) -> Self {
         let action = if MUT { Action::MakeMutable } else { Action::Alias };
@@ -43,6 +48,28 @@ impl<T: CubeType + ?Sized, const MUT: bool> Deref for Ref<'_, T, MUT> {
 
     fn deref(&self) -> &T::ExpandType {
         &self.0
+    }
+}
+
+/// What `*` takes.
+pub struct Pointer<'a, P>(pub &'a P);
+
+impl<'a, T: crate::prelude::CubePrimitive, const MUT: bool> Pointer<'a, Ref<'_, T, MUT>> {
+    /// [`Target::__target`], in a type from which rustc can infer a literal's.
+    pub fn __target(self) -> &'a super::Expand<T> {
+        &self.0.0
+    }
+}
+
+/// A [`Pointer`] to anything.
+pub trait Target<'a, P: Deref> {
+    /// What it points to.
+    fn __target(self) -> &'a P::Target;
+}
+
+impl<'a, P: Deref> Target<'a, P> for Pointer<'a, P> {
+    fn __target(self) -> &'a P::Target {
+        self.0
     }
 }
 

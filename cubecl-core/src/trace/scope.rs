@@ -5,7 +5,8 @@ use crate::cmma::Probes;
 use crate::prelude::CubePrimitive;
 use crate::primitive::elem_among;
 use cubecl_ir::{
-    Builder, Capabilities, Const, Elem, Inst, Kernel, Label, Location, Op, Region, Value,
+    Builder, Capabilities, CompareOp, Const, Elem, Inst, Kernel, Label, Location, MemoryChoices,
+    Op, Region, UnaryOp, Value,
 };
 use cubecl_runtime::Error;
 use std::cell::{Cell, OnceCell, RefCell};
@@ -54,6 +55,7 @@ pub struct Scope {
     pub(crate) warpgroup: OnceCell<Value>,
     /// What every unit runs before the traced body.
     entry: RefCell<Region>,
+    pub(super) choices: RefCell<MemoryChoices>,
 }
 
 /// An open region.
@@ -71,6 +73,8 @@ pub(super) enum FrameKind {
     Arm,
     Block,
     Loop,
+    /// A counted loop, which is inside a block that stands for it.
+    For,
 }
 
 /// A call in progress, whether its caller has fast math, and the line that its caller tracks.
@@ -91,6 +95,21 @@ impl Drop for Call<'_> {
 fn stack_position() -> usize {
     let local = 0_u8;
     (&raw const local).addr()
+}
+
+/// Makes the breaks out of a `block` that ends in a counted loop leave that loop, and says whether that is all of them.
+fn leave_by_last_loop(body: &mut [Inst], block: Label) -> bool {
+    let Some((Inst { op: Op::For(own, .., last), .. }, earlier)) = body.split_last_mut() else {
+        return false;
+    };
+    Inst::visit_mut(last, &mut |inst| {
+        if inst.op == Op::Break(block) {
+            inst.op = Op::Break(*own);
+        }
+    });
+    let mut is_all = true;
+    Inst::visit(earlier, &mut |inst| is_all &= inst.op != Op::Break(block));
+    is_all
 }
 
 impl Scope {
@@ -121,16 +140,21 @@ impl Scope {
             probes: RefCell::default(),
             warpgroup: OnceCell::new(),
             entry: RefCell::default(),
+            choices: RefCell::default(),
         };
         scope.open(FrameKind::Block);
         define(&scope);
         scope.close_target();
         let mut kernel = scope.builder.into_inner().finish();
         kernel.body.splice(..0, scope.entry.into_inner());
-        match scope.error.into_inner() {
-            Some(reason) => Err(Error::compile(&kernel.name, reason)),
-            None => Ok(kernel),
+        if let Some(reason) = scope.error.into_inner() {
+            return Err(Error::compile(&kernel.name, reason));
         }
+        let name = kernel.name.clone();
+        scope.choices.into_inner().resolve(kernel).map_err(|at| {
+            let reason = "a matrix or an asynchronous copy cannot use a reference that chooses among buffers or arrays";
+            Error::compile(&name, format!("{at}: {reason}"))
+        })
     }
 
     /// Notes the line that the next instructions come from.
@@ -262,6 +286,14 @@ impl Scope {
         self.build(|b| b.cast(value, Elem::U64))
     }
 
+    pub(crate) fn compare(&self, op: CompareOp, a: Value, b: Value) -> Value {
+        self.build(|builder| builder.compare(op, a, b))
+    }
+
+    pub(crate) fn not(&self, condition: Value) -> Value {
+        self.build(|b| b.unary(UnaryOp::Not, condition))
+    }
+
     /// The constant that `value` is, or an error about `what` if it is not one.
     pub(crate) fn known(&self, value: Value, what: &str) -> Option<Const> {
         let constant = self.build(|b| b.kernel[value].constant);
@@ -310,7 +342,7 @@ impl Scope {
         self.jump(0);
     }
 
-    pub(super) fn is_reachable(&self) -> bool {
+    pub(crate) fn is_reachable(&self) -> bool {
         self.reachable.get()
     }
 
@@ -321,7 +353,9 @@ impl Scope {
     /// Opens a region, and returns the depth at which it stands.
     pub(super) fn open(&self, kind: FrameKind) -> usize {
         let depth = self.depth();
-        if depth == MAX_NESTING {
+        let counted =
+            || self.frames.borrow().iter().filter(|frame| frame.kind != FrameKind::For).count();
+        if depth >= MAX_NESTING && kind != FrameKind::For && counted() == MAX_NESTING {
             self.error(format_args!("branches and loops nest over {MAX_NESTING} deep"));
         }
         let label = self.build(|b| {
@@ -344,7 +378,10 @@ impl Scope {
         };
         self.build(|b| match (b.close(), kind) {
             (body, FrameKind::Loop) => b.push(Op::Loop(label, body)),
-            (body, _) if jumped => b.push(Op::Block(label, body)),
+            (mut body, _) if jumped => match leave_by_last_loop(&mut body, label) {
+                true => b.extend(body),
+                false => b.push(Op::Block(label, body)),
+            },
             (body, _) => b.extend(body),
         });
         self.reachable.update(|falls| falls && kind == FrameKind::Block || jumped || left);

@@ -1,8 +1,8 @@
 //! Tuples. An expansion's own kind can mix comptime and runtime parts, and is not `Clone`.
 
 use super::{
-    Compound, CubeType, Equal, Equatable, Expand, Expanded, Footprint, IntoExpand, Operand, Parts,
-    Pass, Scope, Traced, Walk, all,
+    Computed, CubeType, Equal, Expand, Expanded, Footprint, IntoExpand, Operand, Parts, Pass,
+    Scope, Traced, Walk, all,
 };
 
 macro_rules! tuples {
@@ -56,23 +56,20 @@ macro_rules! tuples {
             }
         }
 
-        impl<$($V: IntoExpand<Expand: Expanded<Source: Sized>>),*> Operand for $tuple<$($V),*> {
-            type Form = Compound<$tuple<$($V::Expand),*>>;
+        impl<Use, $($V, $T),*> Operand<Use> for $tuple<$($V),*>
+        where
+            $($V: IntoExpand<Expand: Expanded<Source = $T>>, $T: CubeType<ExpandType = $V::Expand>),*
+        {
+            type Form = Computed<($($T,)*)>;
 
             fn form(self, scope: &Scope) -> Self::Form {
-                Compound(self.into_expand(scope))
+                Computed($tuple($(self.$at.into_expand(scope)),*), std::marker::PhantomData)
             }
         }
 
         impl<$($V: Equal),*> Equal for $tuple<$($V),*> {
             fn equal(&self, other: &Self, scope: &Scope) -> Expand<bool> {
                 all([$(self.$at.equal(&other.$at, scope)),*], scope)
-            }
-        }
-
-        impl<$($T: Equatable),*> Equatable for ($($T,)*) {
-            fn is_structural() -> bool {
-                $($T::is_structural())&&*
             }
         }
 

@@ -3,7 +3,10 @@
 use super::{Address, Cell, CubeType, Expanded, IntoExpand, Pass, Place, Scope};
 use cubecl_ir::MemoryId;
 
-const REFERENCES: &str = "references: choose among their values, as `.copied().unwrap_or(0)` does";
+const CONTAINERS: &str = "buffers or arrays: choose among references to slices of them";
+pub(crate) const LAYOUTS: &str = "layouts, such as a slice of numbers and a part of a struct";
+pub(super) const REFERENCES: &str =
+    "references of this kind: choose among their values, or declare it by an `if`";
 
 /// Any value in an expansion.
 #[diagnostic::on_unimplemented(
@@ -45,6 +48,8 @@ pub struct Walk<'a> {
     /// References between the whole value and this part. A value owns its parts at 0, and where
     /// its references point at 1.
     references: u32,
+    /// Whether this is a whole array, to which one reference leads. Only its memory can then change.
+    is_whole: bool,
     /// The fork whose ways are being merged. The result then replaces the target of an assignment,
     /// which may therefore gain parts.
     pub(super) fork: Option<Fork>,
@@ -52,7 +57,17 @@ pub struct Walk<'a> {
 
 impl Action {
     pub(crate) fn on<T: Traced>(self, value: &T, other: &T, scope: &Scope) -> T {
-        value.walk(other, &mut Walk { scope, action: self, owners: &[], references: 0, fork: None })
+        value.walk(
+            other,
+            &mut Walk {
+                scope,
+                action: self,
+                owners: &[],
+                references: 0,
+                is_whole: false,
+                fork: None,
+            },
+        )
     }
 
     pub(crate) fn of<T: Traced>(self, value: &T, scope: &Scope) -> T {
@@ -74,13 +89,29 @@ impl Fork {
     /// Moves the first way's `value` into new slots.
     pub(crate) fn allocate<R: Traced>(self, value: &R, scope: &Scope) -> R {
         let action = Action::Allocate;
-        value.walk(value, &mut Walk { scope, action, owners: &[], references: 0, fork: Some(self) })
+        value.walk(
+            value,
+            &mut Walk {
+                scope,
+                action,
+                owners: &[],
+                references: 0,
+                is_whole: false,
+                fork: Some(self),
+            },
+        )
     }
 
     /// Puts one way's `value` into the slots of the common result.
     pub(crate) fn merge<R: Traced>(self, result: &mut Option<R>, value: R, scope: &Scope) {
-        let mut walk =
-            Walk { scope, action: Action::Assign, owners: &[], references: 0, fork: Some(self) };
+        let mut walk = Walk {
+            scope,
+            action: Action::Assign,
+            owners: &[],
+            references: 0,
+            is_whole: false,
+            fork: Some(self),
+        };
         *result = Some(match result {
             Some(slots) => slots.walk(&value, &mut walk),
             None => self.allocate(&value, scope),
@@ -108,19 +139,39 @@ impl Walk<'_> {
     /// A part that no assignment can change, as the device has no way to hold it.
     pub fn fixed<T: Clone + PartialEq>(&mut self, what: &str, value: &T, other: &T) -> T {
         if self.action == Action::Assign && value != other {
-            self.scope.error(format_args!("one variable or result cannot hold different {what}"));
+            self.refuse(what);
         }
         value.clone()
     }
 
+    /// Fails an assignment of two things that differ in `what`.
+    pub(super) fn refuse(&self, what: &str) {
+        self.scope.error(format_args!("one variable or result cannot hold different {what}"));
+    }
+
+    pub(super) fn assigns(&self) -> bool {
+        self.action == Action::Assign
+    }
+
     /// What a reference points to.
     pub(crate) fn referent<T: Traced>(&mut self, value: &T, other: &T) -> T {
-        value.walk(other, &mut Walk { references: self.references + 1, ..*self })
+        value.walk(other, &mut Walk { references: self.references + 1, is_whole: false, ..*self })
     }
 
     /// A part that is never copied or changed with its owner.
     pub(crate) fn pinned<T: Traced>(&mut self, value: &T, other: &T) -> T {
         value.walk(other, &mut Walk { references: self.references + 2, ..*self })
+    }
+
+    /// [`pinned`](Self::pinned), but that a reference to it may move to its like in another memory.
+    pub(crate) fn whole<T: Traced>(&mut self, value: &T, other: &T) -> T {
+        let is_whole = self.is_whole || self.references == 1;
+        value.walk(other, &mut Walk { references: self.references + 2, is_whole, ..*self })
+    }
+
+    /// Whether another value may come to stand in this one's place.
+    pub(crate) fn is_merging(&self) -> bool {
+        self.action == Action::Assign || self.fork.is_some()
     }
 
     /// What happens to a part that the whole value owns, if this is one.
@@ -136,15 +187,29 @@ impl Walk<'_> {
         }
     }
 
-    pub(crate) fn memory(&mut self, memory: MemoryId, other: MemoryId) -> MemoryId {
-        self.scope.build(|b| {
+    /// A memory, with the number of the one that is chosen in its place, which this returns.
+    pub(crate) fn memory(
+        &mut self,
+        (memory, chosen): (MemoryId, Cell),
+        other: (MemoryId, Cell),
+    ) -> Cell {
+        let elems = self.scope.build(|b| {
             let memory = &mut b.kernel[memory];
             if memory.name.is_none() {
                 memory.name = self.name();
                 memory.owners = self.owners.into();
             }
+            (memory.elem, b.kernel[other.0].elem)
         });
-        self.fixed("buffers or arrays", &memory, &other)
+        if self.references != 1 && !self.is_whole {
+            self.fixed(CONTAINERS, &memory, &other.0);
+            return self.pointer(chosen, other.1);
+        }
+        if self.action == Action::Assign && memory != other.0 {
+            self.fixed(LAYOUTS, &elems.0, &elems.1);
+            self.scope.choices.borrow_mut().alternatives.push((memory, other.0));
+        }
+        Walk { references: 1, ..*self }.pointer(chosen, other.1)
     }
 
     /// A scalar that says where a reference points.
@@ -170,8 +235,9 @@ impl Walk<'_> {
     }
 
     pub(crate) fn address(&mut self, address: &Address, other: &Address) -> Address {
+        self.fixed(LAYOUTS, &address.packed, &other.packed);
         Address {
-            memory: self.memory(address.memory, other.memory),
+            chosen: self.memory((address.memory, address.chosen), (other.memory, other.chosen)),
             index: self.pointer(address.index, other.index),
             valid: self.pointer(address.valid, other.valid),
             ..*address
@@ -181,13 +247,71 @@ impl Walk<'_> {
     pub(super) fn place(&mut self, place: &Place, other: &Place) -> Place {
         match (place, other, self.owned_action()) {
             (_, _, Some(Action::Assign)) => {
-                place.store(self.scope.build(|b| other.load(b)), self.scope);
+                place.store(other.load(self.scope), self.scope);
                 place.clone()
             }
-            (Place::Memory(_), _, Some(Action::Read)) => {
-                let lanes = self.scope.build(|b| place.load(b));
-                Place::Cells(lanes.into_iter().map(Cell::Value).collect())
+            (Place::Memory(_) | Place::OneOf(..), _, Some(Action::Read)) => {
+                Place::Cells(place.load(self.scope).into_iter().map(Cell::Value).collect())
             }
+            (Place::OneOf(chosen, places), ..) => self.one_of(*chosen, places, other),
+            // Later ways may refer to other places.
+            (_, _, None)
+                if self.references == 1
+                    && self.fork.is_some()
+                    && self.action == Action::Allocate =>
+            {
+                let first = Cell::Value(self.scope.build(|b| b.constant(0u32)));
+                self.one_of(first, std::slice::from_ref(place), other)
+            }
+            _ => self.single(place, other),
+        }
+    }
+
+    /// A reference to one of several `places`. Merging adds the `other`'s to them.
+    fn one_of(&mut self, chosen: Cell, places: &[Place], other: &Place) -> Place {
+        if self.action != Action::Assign {
+            let mut places = Vec::from_iter(places.iter().map(|place| self.single(place, place)));
+            return match self.action == Action::Read && places.len() == 1 {
+                true => places.remove(0),
+                false => Place::OneOf(self.pointer(chosen, chosen), places),
+            };
+        }
+        let (mut places, first) =
+            (places.to_vec(), Cell::Value(self.scope.build(|b| b.constant(0u32))));
+        let (which, others) = match other {
+            Place::OneOf(which, others) => (*which, &others[..]),
+            single => (first, std::slice::from_ref(single)),
+        };
+        let positions = Vec::from_iter(others.iter().map(|other| {
+            let is_like = |place: &Place| match (place, other) {
+                (Place::Memory(a), Place::Memory(b)) => {
+                    let elems =
+                        self.scope.build(|builder| [a, b].map(|at| builder.kernel[at.memory].elem));
+                    others.len() == 1 && a.packed == b.packed && elems[0] == elems[1]
+                }
+                _ => place == other,
+            };
+            let position = places.iter().position(is_like);
+            match position {
+                Some(position) => drop(self.single(&places[position], other)),
+                None if self.fork.is_some() && self.references == 1 => {
+                    places.push(Walk { action: Action::Allocate, ..*self }.single(other, other));
+                }
+                None => self.refuse(REFERENCES),
+            }
+            self.scope.build(|b| b.constant(position.unwrap_or(places.len() - 1) as u32))
+        }));
+        let position = self.scope.build(|b| {
+            let which = which.get(b);
+            crate::recipes::pick(b, &positions, which)
+        });
+        Place::OneOf(self.pointer(chosen, Cell::Value(position)), places)
+    }
+
+    /// A place that keeps its kind.
+    fn single(&mut self, place: &Place, other: &Place) -> Place {
+        match (place, other, self.owned_action()) {
+            (Place::OneOf(chosen, places), ..) => self.one_of(*chosen, places, other),
             (Place::Memory(address), Place::Memory(other), _) => {
                 Place::Memory(self.address(address, other))
             }

@@ -1,7 +1,7 @@
 //! Expressions of any type. Each is a primary expression, so that precedence never matters.
 
 use super::function::Generator;
-use super::types::{BOOL, RECT, Type, WORD};
+use super::types::{BOOL, PAIR, RECT, Type, WORD};
 use super::variables::Access;
 
 impl Generator {
@@ -49,12 +49,25 @@ impl Generator {
                 format!("[{}]", items.join(", "))
             }
             Type::Optional(elem) => self.option(elem),
+            PAIR if !self.is_spent() && self.random.one_in(2) => self.nested(Self::overloaded),
             Type::Shape => match self.random.below(5) {
                 0 => "Shape::Empty".into(),
                 1..3 => format!("Shape::Circle({})", self.argument(WORD)),
                 _ => self.constructed(RECT),
             },
             _ => ty.assemble(|field| self.expression(field)),
+        }
+    }
+
+    /// An operator that `Pair` implements.
+    fn overloaded(&mut self) -> String {
+        match self.random.below(6) {
+            0 => format!("({} + {})", self.expression(PAIR), self.expression(PAIR)),
+            1 => format!("({} * {})", self.expression(PAIR), self.argument(WORD)),
+            2 => format!("({} * {})", self.expression(WORD), self.expression(PAIR)),
+            3 => format!("(-{})", self.expression(PAIR)),
+            4 => format!("Pair::from({})", self.expression(WORD)),
+            _ => format!("{}.max({})", self.expression(PAIR), self.expression(PAIR)),
         }
     }
 

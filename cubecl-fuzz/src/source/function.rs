@@ -18,6 +18,10 @@ const FUEL: i32 = 11;
 /// How deep they nest, at most.
 const MAX_DEPTH: u32 = 7;
 
+/// What may stand for `u64` and `i64`.
+const LONG: [[&str; 2]; 5] =
+    [["u64", "i64"], ["u64", "i64"], ["usize", "isize"], ["usize", "isize"], ["u128", "i128"]];
+
 pub struct Generator {
     pub random: Random,
     /// The few types of this case, so that its variables meet.
@@ -71,10 +75,8 @@ pub fn generate(seed: u64) -> String {
         "// Seed {seed}.\nuse cubecl_fuzz::prelude::*;\n\n{helpers}\
          #[cube]\npub fn case(words: &mut [u32], record: &mut u32) -> u32 {body}\n"
     );
-    match generator.random.one_in(2) {
-        true => source.replace("u64", "usize").replace("i64", "isize"),
-        false => source,
-    }
+    let [unsigned, signed] = generator.random.pick(&LONG);
+    source.replace("u64", unsigned).replace("i64", signed)
 }
 
 impl Generator {
@@ -182,6 +184,18 @@ impl Generator {
             }
         }
         let (name, body) = (self.fresh("helper"), self.block(|this| this.expression(result)));
+        let body = match self.random.one_in(5) {
+            true => {
+                let names = signature.split(", ").filter_map(|param| param.split_once(':'));
+                let names: String = names
+                    .map(|(name, _)| format!("{}, ", name.trim_start_matches("mut ")))
+                    .collect();
+                format!(
+                    "{{\nfn inner({signature}record: &mut u32) -> {result} {body}\ninner({names}record)\n}}"
+                )
+            }
+            false => body,
+        };
         let source =
             format!("#[cube]\nfn {name}({signature}record: &mut u32) -> {result} {body}\n\n");
         (self.variables, self.closures, self.targets, self.is_inline, self.depth) = caller;

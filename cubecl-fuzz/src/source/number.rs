@@ -111,7 +111,7 @@ impl Generator {
                 (name(&["reverse_bits", "wrapping_neg"]), name(&["div_ceil", "next_multiple_of"]))
             }
         };
-        match self.random.below(14) {
+        match self.random.below(16) {
             0..4 => format!("{x}.{same}({})", self.argument(Type::Scalar(elem))),
             4 => format!("({x}.{count}() as {elem})"),
             5 => format!("{x}.{by_word}({})", self.argument(WORD)),
@@ -123,6 +123,19 @@ impl Generator {
             9 => format!("({x}.abs_diff({}) as {elem})", self.of(elem)),
             10 => format!("{x}.pow({} % 5)", self.expression(WORD)),
             11 => format!("runtime({x}).clamp({} % 8, 6)", self.of(elem)),
+            14 if !elem.is_signed() => {
+                let (name, carry) = self.random.pick(&[
+                    ("carrying_add", BOOL),
+                    ("borrowing_sub", BOOL),
+                    ("carrying_mul", Type::Scalar(elem)),
+                ]);
+                let (other, carry) = (self.of(elem), self.expression(carry));
+                format!("({x}.{name}({other}, {carry}).{} as {elem})", self.random.below(2))
+            }
+            15 => {
+                let (other, lane) = (self.of(elem), self.index(2));
+                format!("runtime(Vector::<{elem}, Const<2>>::from([{x}, {other}]))[{lane}]")
+            }
             12 if elem.is_signed() => format!("(-{x})"),
             _ => format!("(!{x})"),
         }
@@ -131,9 +144,14 @@ impl Generator {
     fn test(&mut self) -> String {
         match self.random.below(10) {
             0..5 => {
-                let elem = self.scalar();
-                let (left, op) = (self.of(elem), self.random.pick(&COMPARISONS));
-                format!("({left} {op} {})", self.argument(Type::Scalar(elem)))
+                let ty = if self.random.one_in(4) {
+                    self.any_type()
+                } else {
+                    Type::Scalar(self.scalar())
+                };
+                // A comparison of other types than numbers borrows its left side.
+                let left = format!("({{ {} }})", self.expression(ty));
+                format!("({left} {} {})", self.random.pick(&COMPARISONS), self.argument(ty))
             }
             5..8 => {
                 let op = self.random.pick(&["&&", "&&", "||", "||", "&", "|", "^"]);

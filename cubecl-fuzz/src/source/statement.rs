@@ -2,7 +2,7 @@
 
 use super::function::Generator;
 use super::number::OPERATORS;
-use super::types::{BOOL, Type};
+use super::types::{BOOL, PAIR, Type};
 use super::variables::Access;
 
 impl Generator {
@@ -38,7 +38,7 @@ impl Generator {
     }
 
     pub fn statement(&mut self) -> String {
-        match self.random.below(27) {
+        match self.random.below(32) {
             0..5 if self.depth() > 1 || self.random.one_in(2) => self.declaration(),
             5..10 if self.depth() > 1 => self.assignment(),
             10..14 if self.targets.any() => self.early_exit(),
@@ -52,6 +52,7 @@ impl Generator {
             }
             23 if self.random.one_in(2) => self.rounded_sums(),
             24 if self.random.one_in(3) => self.long_run(),
+            27..32 => self.iteration(),
             19 => {
                 let ty = self.any_type();
                 format!("note({}, record);", self.call(ty))
@@ -104,6 +105,7 @@ impl Generator {
                 let op = self.random.pick(&OPERATORS);
                 (op, self.right_operand(op, elem))
             }
+            PAIR if self.random.one_in(2) => ("-", self.expression(PAIR)),
             BOOL => (self.random.pick(&["", "^", "|", "&"]), self.expression(BOOL)),
             ty => ("", self.argument(ty)),
         };
@@ -125,6 +127,24 @@ impl Generator {
         let access = self.random.pick(&[Access::Read, Access::Write, Access::Write]);
         let Some(place) = self.place(access, |_| true) else { return self.assignment() };
         let (text, borrow) = (self.spell(&place), access.borrow());
+        let is_sized = !matches!(place.ty, Type::Slice(..));
+        if is_sized
+            && self.random.one_in(3)
+            && let Some(other) = self.place(access, |ty| ty == place.ty)
+        {
+            let (condition, second, name) =
+                (self.expression(BOOL), self.spell(&other), self.fresh("r"));
+            return self.scoped(|this| {
+                this.declare(format!("(*{name})"), place.ty, access);
+                let body = this.limiting(place.root, access.leaves(), |this| {
+                    this.limiting(other.root, access.leaves(), |this| this.arm(None, false))
+                });
+                let choice = format!(
+                    "let {name} = if {condition} {{ {borrow}{text} }} else {{ {borrow}{second} }};"
+                );
+                this.braces(&[choice, body])
+            });
+        }
         let (value, ty) = match (place.ty, self.random.below(3)) {
             (Type::Optional(elem), 0..2) => (format!("{borrow}{text}"), Type::Scalar(elem)),
             (Type::Array(elem, len @ 2..) | Type::Slice(elem, len @ 2..), 0) => {

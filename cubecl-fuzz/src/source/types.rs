@@ -24,7 +24,7 @@ use Type::*;
 
 pub const BOOL: Type = Scalar(Bool);
 pub const WORD: Type = Scalar(U32);
-const PAIR: Type = Struct("Pair", &[("low", Scalar(U8)), ("high", Scalar(I32))]);
+pub const PAIR: Type = Struct("Pair", &[("low", Scalar(U8)), ("high", Scalar(I32))]);
 const NEST: Type = Struct("Nest", &[("pair", PAIR), ("items", Array(I16, 3)), ("flag", BOOL)]);
 
 /// They are few, because rustc compiles generic code again for each.

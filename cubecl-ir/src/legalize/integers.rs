@@ -34,14 +34,16 @@ fn unary(op: UnaryOp, x: Expr) -> Option<Expr> {
         Abs => x.unless(x.lt(0), -x),
         CountOnes | LeadingZeros | TrailingZeros if elem == I32 => x.bits().unary(op),
         ReverseBits if elem == I32 => x.bits().unary(op).bitcast(I32),
-        CountOnes | LeadingZeros | TrailingZeros | ReverseBits if elem.bits() == 64 => {
-            let (low, high) = (x.bits().cast(U32), (x.bits() >> 32).cast(U32));
+        CountOnes | LeadingZeros | TrailingZeros | ReverseBits if elem.bits() >= 64 => {
+            let (half, bits) =
+                (if elem.bits() == 64 { U32 } else { U64 }, i64::from(elem.bits() / 2));
+            let (low, high) = (x.bits().cast(half), (x.bits() >> bits).cast(half));
             let (of_low, of_high) = (low.unary(op), high.unary(op));
             match op {
                 CountOnes => of_low + of_high,
-                LeadingZeros => of_high.unless(high.eq(0), of_low + 32),
-                TrailingZeros => of_low.unless(low.eq(0), of_high + 32),
-                _ => ((of_low.cast(U64) << 32) | of_high.cast(U64)).bitcast(elem),
+                LeadingZeros => of_high.unless(high.eq(0), of_low + bits),
+                TrailingZeros => of_low.unless(low.eq(0), of_high + bits),
+                _ => (of_low.cast(elem) << bits) | of_high.cast(elem),
             }
         }
         _ => return None,
@@ -73,8 +75,9 @@ fn binary<'a>(op: BinaryOp, a: Expr<'a>, b: Expr<'a>) -> Option<Expr<'a>> {
 
 /// `x as to` for a float, which saturates and makes NaN zero.
 fn saturate(x: Expr, to: Elem) -> Expr {
+    let x = if x.elem().bits() < 32 { x.cast(F32) } else { x };
     let (min, max) = (Const::min_value(to), Const::max_value(to));
-    let (low, high) = (x.le(min.to_float()), x.ge((max.to_int() + 1) as f64));
+    let (low, high) = (x.le(min.to_float()), x.ge(max.to_float() + 1.0));
     // A compiler may assume that no float is NaN, but it cannot assume anything of bits. Rounding
     // an `f64` keeps it NaN, and needs no 64-bit integer.
     let is_nan = (x.cast(F32).bits() & 0x7fff_ffff).gt(0x7f80_0000);

@@ -28,6 +28,22 @@ pub(super) fn check_cube(kernel: &Kernel, device: &Capabilities) -> Verdict {
     Ok(())
 }
 
+/// Refuses the operations on 128-bit integers that a pair of words cannot stand in for.
+pub(super) fn check_wide(kernel: &Kernel) -> Verdict {
+    let is_wide = |op: &Op| {
+        let mut is_wide = op.memories().any(|memory| super::pairs::is_wide(kernel[memory].elem));
+        op.for_each_operand(|operand| is_wide |= super::pairs::is_wide(kernel[operand].elem));
+        is_wide
+    };
+    let is_refused =
+        |op: &Op| matches!(op, Op::Atomic(..) | Op::Matrix(_) | Op::Pipeline(_)) && is_wide(op);
+    need!(
+        !crate::walk::contains(&kernel.body, &is_refused),
+        "no device has atomics, matrices or asynchronous copies of 128-bit integers"
+    );
+    Ok(())
+}
+
 /// Checks a legal kernel's memories.
 pub(super) fn check_memory(kernel: &Kernel, device: &Capabilities) -> Verdict {
     let (bytes, most) = (kernel.shared_layout().1, device.max_shared_bytes);

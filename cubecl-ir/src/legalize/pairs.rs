@@ -1,4 +1,4 @@
-//! Emulates 64-bit integers, on a device that lacks them, as pairs of words.
+//! Emulates an integer as a pair of words: one of 128 bits everywhere, and one of 64 on a device that lacks it.
 
 mod arithmetic;
 
@@ -11,29 +11,48 @@ use arithmetic::Pair;
 use rustc_hash::FxHashMap;
 
 struct Emulator {
+    /// The type of each half.
+    word: Elem,
     /// Each value's low and high word.
     values: FxHashMap<Value, [Value; 2]>,
     slots: FxHashMap<Slot, [Slot; 2]>,
-    /// For each memory, the 64-bit type that it held.
+    /// For each memory, the emulated type that it held.
     held: Vec<Option<Elem>>,
     plane_width: Option<u32>,
 }
 
+pub(super) fn is_wide(elem: Elem) -> bool {
+    elem.bits() == 128
+}
+
 pub(super) fn lower(kernel: Kernel, device: &Capabilities) -> Kernel {
+    if device.has_type(U64) { kernel } else { emulate(kernel, is_long, U32, device) }
+}
+
+/// This comes before the optimiser, which knows only 64 bits.
+pub(super) fn lower_wide(kernel: Kernel, device: &Capabilities) -> Kernel {
+    let counts = |op: &Op| matches!(*op, Op::For(_, start, ..) if is_wide(kernel[start].elem));
+    let kernel =
+        if crate::walk::contains(&kernel.body, &counts) { lower_for_loops(kernel) } else { kernel };
+    emulate(kernel, is_wide, U64, device)
+}
+
+fn emulate(kernel: Kernel, is_pair: fn(Elem) -> bool, word: Elem, device: &Capabilities) -> Kernel {
     let values = kernel.values.iter().map(|value| value.elem);
-    if device.has_type(U64) || !values.chain(kernel.memories.iter().map(|m| m.elem)).any(is_long) {
+    if !values.chain(kernel.memories.iter().map(|m| m.elem)).any(is_pair) {
         return kernel;
     }
-    let mut kernel = integers::lower_if(kernel, is_long);
+    let mut kernel = integers::lower_if(kernel, is_pair);
     let retype = |memory: &mut Memory| {
-        let elem = Some(memory.elem).filter(|&elem| is_long(elem))?;
-        memory.elem = U32;
+        let elem = Some(memory.elem).filter(|&elem| is_pair(elem))?;
+        memory.elem = word;
         if let Space::Shared(len) | Space::Local(len) = &mut memory.space {
             *len = len.saturating_mul(2);
         }
         Some(elem)
     };
     let mut emulator = Emulator {
+        word,
         held: kernel.memories.iter_mut().map(retype).collect(),
         values: FxHashMap::default(),
         slots: FxHashMap::default(),
@@ -43,23 +62,28 @@ pub(super) fn lower(kernel: Kernel, device: &Capabilities) -> Kernel {
 }
 
 impl Emulator {
+    fn is_pair(&self, elem: Elem) -> bool {
+        elem.is_int() && elem.bits() == 2 * self.word.bits()
+    }
+
     fn pair<'a>(&self, e: &'a Emitter, value: Value) -> Pair<'a> {
         let Variable { elem, constant, .. } = e.kernel()[value];
         let [low, high] = match constant {
-            Some(constant) => [0, 32].map(|at| e.constant((constant.bits() >> at) as u32)),
+            Some(constant) => [0, self.word.bits()]
+                .map(|at| e.constant(Const::from_int(self.word, constant.to_int() >> at))),
             None => self.values[&value].map(|value| Expr { emitter: e, value }),
         };
         Pair { low, high, signed: elem.is_signed() }
     }
 
     fn slot(&mut self, e: &Emitter, slot: Slot) -> [Slot; 2] {
-        let name = e.kernel()[slot].name;
-        *self.slots.entry(slot).or_insert_with(|| [(); 2].map(|()| e.new_slot(U32, name)))
+        let (name, word) = (e.kernel()[slot].name, self.word);
+        *self.slots.entry(slot).or_insert_with(|| [(); 2].map(|()| e.new_slot(word, name)))
     }
 
     fn inst<'a>(&mut self, e: &'a Emitter, inst: &Inst) -> Expansion<'a> {
         let result = inst.results.iter().next().map(|value| e.elem(value));
-        let long = |value| is_long(e.elem(value));
+        let long = |value| self.is_pair(e.elem(value));
         let pairs = match inst.op {
             Op::Load(access) | Op::Store(access, _) => {
                 self.held[access.memory.index()]?;
@@ -76,10 +100,10 @@ impl Emulator {
             Op::Compare(op, a, b) if long(a) => {
                 return Some(vec![self.pair(e, a).compare(op, self.pair(e, b))]);
             }
-            Op::Cast(a) if long(a) && !is_long(result?) => {
+            Op::Cast(a) if long(a) && !self.is_pair(result?) => {
                 return Some(vec![self.pair(e, a).cast(result?)]);
             }
-            _ if is_long(result?) => vec![self.compute(e, &inst.op, result?.is_signed())],
+            _ if self.is_pair(result?) => vec![self.compute(e, &inst.op, result?.is_signed())],
             _ => return None,
         };
         let words = pairs.iter().map(|pair| [pair.low.value, pair.high.value]);
@@ -115,8 +139,8 @@ impl Emulator {
             Op::Binary(BinaryOp::Shr, a, amount) => pair(a) >> e.operand(amount),
             Op::Binary(op, a, b) => pair(a).binary(op, pair(b)),
             Op::Select(condition, a, b) => pair(b).unless(e.operand(condition), pair(a)),
-            Op::Cast(a) | Op::Bitcast(a) if is_long(e.elem(a)) => pair(a),
-            Op::Cast(a) => Pair::of(e.operand(a), signed),
+            Op::Cast(a) | Op::Bitcast(a) if self.is_pair(e.elem(a)) => pair(a),
+            Op::Cast(a) => Pair::of(e.operand(a), self.word, signed),
             Op::Plane(PlaneOp::Shuffle { value, lane }) => shuffle(pair(value), e.operand(lane)),
             Op::Plane(PlaneOp::Reduce(how, a)) => self.fold(how, pair(a), None),
             Op::Plane(PlaneOp::InclusiveScan(how, a)) => {
@@ -132,6 +156,7 @@ impl Emulator {
     /// Combines `x` of each active lane, or of those that compare with the unit's own by `scan`.
     fn fold<'a>(&self, how: Reduction, x: Pair<'a>, scan: Option<CompareOp>) -> Pair<'a> {
         let (e, zero) = (x.low.emitter, x.low.like(0));
+        let first = e.constant(0u32);
         let builtin = |builtin| e.value(Op::Builtin(builtin), U32);
         let width = self.plane_width.map_or_else(|| builtin(Builtin::PlaneDim), |n| e.constant(n));
         let active = e.values(Op::Plane(PlaneOp::Ballot(e.constant(true).value)), U32, 4);
@@ -141,7 +166,7 @@ impl Emulator {
             Reduction::Min => (BinaryOp::Min, x),
             Reduction::Max => (BinaryOp::Max, x),
         };
-        let (total, next) = (start.variable("total"), e.variable("lane", zero));
+        let (total, next) = (start.variable("total"), e.variable("lane", first));
         e.repeat_until(|| {
             let (lane, so_far) = (e.get(next), Pair { signed: x.signed, ..Pair::get(e, total) });
             let word = (1..4)
@@ -159,5 +184,7 @@ impl Emulator {
 }
 
 fn shuffle<'a>(x: Pair<'a>, Expr { emitter, value: lane }: Expr<'a>) -> Pair<'a> {
-    x.map(|word| emitter.value(Op::Plane(PlaneOp::Shuffle { value: word.value, lane }), U32))
+    x.map(|word| {
+        emitter.value(Op::Plane(PlaneOp::Shuffle { value: word.value, lane }), word.elem())
+    })
 }

@@ -46,7 +46,8 @@ pub(super) fn lower(mut kernel: Kernel) -> Kernel {
 fn words(x: Expr) -> Vec<Expr> {
     match x.elem() {
         Bool => vec![x.cast(U32)],
-        elem if elem.bits() == 64 => vec![x.bits().cast(U32), (x.bits() >> 32).cast(U32)],
-        _ => vec![x.bits().cast(U32)],
+        elem => {
+            (0..i64::from(elem.bits())).step_by(32).map(|at| (x.bits() >> at).cast(U32)).collect()
+        }
     }
 }

@@ -76,7 +76,11 @@ fn functions() -> Vec<Op> {
 }
 
 pub(super) fn elem(name: &str) -> Option<Elem> {
-    Elem::VALUES.iter().copied().chain([Elem::TF32]).find(|elem| elem.name() == name)
+    Elem::VALUES
+        .iter()
+        .copied()
+        .chain([Elem::TF32, Elem::I128, Elem::U128])
+        .find(|elem| elem.name() == name)
 }
 
 /// A pipeline step's name, with its immediates in angle brackets.

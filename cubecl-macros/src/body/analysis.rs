@@ -41,6 +41,7 @@ pub(crate) fn builds_variant(expr: &Expr) -> bool {
     match expr {
         Expr::Path(path) => is_variant(&path.path),
         Expr::Call(call) => builds_variant(&call.func),
+        Expr::Group(inner) => builds_variant(&inner.expr),
         Expr::Struct(literal) => is_variant(&literal.path),
         _ => false,
     }

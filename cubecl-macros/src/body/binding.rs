@@ -60,13 +60,12 @@ pub(crate) fn hashed(name: &str) -> TokenStream {
 /// Joins two conditions that have no effect.
 fn join(op: TokenStream) -> impl Fn(TokenStream, TokenStream) -> TokenStream {
     let scope = tokens::scope();
-    move |a, b| quote!(__cube::arithmetic(__cube::BinaryOp::#op, #a, #b, #scope))
+    move |a, b| quote!(__cube::join(__cube::BinaryOp::#op, #a, #b, #scope))
 }
 
-fn compare(function: &str, op: &str, a: TokenStream, b: TokenStream, span: Span) -> TokenStream {
-    let ([function, op], scope) =
-        ([function, op].map(|name| Ident::new(name, span)), tokens::scope());
-    quote_spanned!(span=> __cube::#function(__cube::Comparison::#op, #a, #b, #scope))
+fn compare(kind: &str, op: &str, a: TokenStream, b: TokenStream, span: Span) -> TokenStream {
+    let ([kind, op], scope) = ([kind, op].map(|name| Ident::new(name, span)), tokens::scope());
+    quote_spanned!(span=> __cube::compare::<__cube::#kind, _, _>(__cube::Comparison::#op, #a, #b, #scope))
 }
 
 /// Whether `subject` is the struct or the variant `path`.
@@ -108,12 +107,12 @@ impl Expander {
         let (name, scope, here) = (self.fresh("part"), tokens::scope(), located(span));
         // An error about the subject's type then points at the pattern.
         let whole = Ident::new(&whole.to_string(), whole.span().located_at(span));
+        let leave = |option| self.or_leave(option);
         let from_end = |distance: &usize| {
             let len = quote_spanned!(span=> #whole.__len(#scope));
-            quote!(__cube::arithmetic(__cube::BinaryOp::Sub, #len, #distance, #scope))
+            leave(quote!(__cube::binary::<__cube::op::Sub, _, _>(#len, #distance, #scope)))
         };
-        let item =
-            |position| self.or_leave(quote_spanned!(span=> #whole.__index(#position, #here)));
+        let item = |position| leave(quote_spanned!(span=> #whole.__index(#position, #here)));
         let reach = |place| quote_spanned!(span=> #whole.__part(&#place, #here));
         let part = match step {
             Step::Field(None, member) => reach(quote_spanned!(span=> #whole.#member)),
@@ -153,14 +152,14 @@ impl Expander {
             }
             Pat::Ident(PatIdent { ident, .. }) => Some(equals(subject, &parse_quote!(#ident))),
             Pat::Path(path) => Some(equals(subject, path)),
-            Pat::Lit(_) => Some(compare("equality", "Eq", value, quote!((#pattern)), span)),
+            Pat::Lit(_) => Some(compare("Equality", "Eq", value, quote!((#pattern)), span)),
             Pat::Range(range) => {
                 let below =
                     if matches!(range.limits, RangeLimits::Closed(_)) { "Le" } else { "Lt" };
                 let ends = [("Ge", &range.start), (below, &range.end)].into_iter();
                 let tests = ends.filter_map(|(op, end)| {
                     end.as_ref()
-                        .map(|end| compare("order", op, value.clone(), quote!((#end)), span))
+                        .map(|end| compare("Order", op, value.clone(), quote!((#end)), span))
                 });
                 tests.reduce(join(quote!(And)))
             }
@@ -170,10 +169,10 @@ impl Expander {
             }
             Pat::Slice(slice) => {
                 let open = slice.elems.iter().any(is_rest);
-                let (function, op) = if open { ("order", "Ge") } else { ("equality", "Eq") };
+                let (kind, op) = if open { ("Order", "Ge") } else { ("Equality", "Eq") };
                 let (len, least) =
                     (quote!(#subject.__len(#scope)), slice.elems.len() - usize::from(open));
-                Some(compare(function, op, len, quote!(#least), span))
+                Some(compare(kind, op, len, quote!(#least), span))
             }
             Pat::Struct(_) | Pat::TupleStruct(_) => {
                 pattern::head(pattern).map(|path| is(subject, path))

@@ -2,6 +2,7 @@
 
 use super::analysis::{is_type_name, last_name};
 use super::binding::hashed;
+use super::closure::bare;
 use super::{Expander, located, unsupported};
 use crate::derive::sorted_list;
 use crate::tokens::{self, hidden};
@@ -11,10 +12,11 @@ use syn::spanned::Spanned;
 use syn::{Expr, ExprCall, ExprMethodCall, ExprPath, ExprStruct, Ident, Member, Path, Result};
 
 /// The standard library's functions that have expansions, by module.
-const STANDARD: [(&str, &str); 6] = [
+const STANDARD: [(&str, &str); 7] = [
     ("mem", "swap"),
     ("mem", "replace"),
     ("mem", "take"),
+    ("mem", "size_of"),
     ("cmp", "min"),
     ("cmp", "max"),
     ("array", "from_fn"),
@@ -65,6 +67,18 @@ fn is_default(call: &ExprCall) -> bool {
     matches!(&*call.func, Expr::Path(path) if path.qself.is_none() && segment_names(&path.path) == ["Default", "default"])
 }
 
+/// Whether `expr` is an `into()`, whose type only the place that it goes to tells.
+pub(super) fn is_conversion(expr: &Expr) -> bool {
+    matches!(bare(expr), Expr::MethodCall(call) if call.method == "into" && call.args.is_empty())
+}
+
+/// Whether the function at `path` is `mem`'s, and takes its type from a `&mut` that nothing coerces.
+fn takes_any_place(path: &Path) -> bool {
+    let is_inferred = path.segments.last().is_some_and(|last| last.arguments.is_none());
+    is_inferred
+        && matches!(&segment_names(path)[..], [.., module, name] if module == "mem" && STANDARD.contains(&("mem", name)))
+}
+
 /// The path of the expansion of the function at `path`.
 pub(crate) fn expansion_path(path: &ExprPath) -> TokenStream {
     let (mut expansion, names) = (path.clone(), segment_names(&path.path));
@@ -108,10 +122,20 @@ impl Expander {
             if let Some(closure) = self.callable(expr, true)? {
                 return Ok(closure);
             }
-            let value = self.value(expr)?;
+            let value = self.passed(expr)?;
             Ok(quote_spanned!(expr.span()=> __cube::pass(#value, #scope)))
         };
         exprs.into_iter().map(argument).collect()
+    }
+
+    /// [`value`](Self::value), for a place that has a type of its own.
+    pub(super) fn passed(&mut self, expr: &Expr) -> Result<TokenStream> {
+        match bare(expr) {
+            Expr::MethodCall(call) if is_conversion(expr) && !self.is_comptime(expr) => {
+                self.located_call(call, quote!())
+            }
+            _ => self.value(expr),
+        }
     }
 
     pub(super) fn call(&mut self, call: &ExprCall, native: bool) -> Result<TokenStream> {
@@ -121,7 +145,7 @@ impl Expander {
         if is_default(call) {
             return Ok(quote!(__cube::Defaulted));
         }
-        let path = match &*call.func {
+        let path = match bare(&call.func) {
             Expr::Path(path) => path,
             other => {
                 return Err(unsupported(
@@ -156,7 +180,12 @@ impl Expander {
             let fields = call.args.iter().enumerate().map(|(at, value)| (Member::from(at), value));
             return self.literal(&path.path, &Vec::from_iter(fields));
         }
-        let (expansion, arguments) = (expansion_path(path), self.arguments(&call.args)?);
+        let mut arguments = Vec::new();
+        if let Some(place) = call.args.first().filter(|_| takes_any_place(&path.path)) {
+            arguments.push(self.value(place).map(|place| quote!(__cube::exactly(#place)))?);
+        }
+        arguments.extend(self.arguments(call.args.iter().skip(arguments.len()))?);
+        let expansion = expansion_path(path);
         let here = located(last.ident.span());
         let mut invocation = quote_spanned!(span=> #expansion(#(#arguments,)* #here));
         if is_on_heap(&names) {
@@ -172,30 +201,74 @@ impl Expander {
         call: &ExprMethodCall,
         native: bool,
     ) -> Result<TokenStream> {
-        if !native && let Some(rewritten) = self.consumer(call) {
-            return rewritten;
-        }
-        if super::iterators::is_iterator(&call.receiver) && !native {
-            let what = format!("an iterator's `{}`", call.method);
-            return Err(unsupported(&call.method, &what, "walk the items with `for`"));
-        }
-        let (name, generics, place) = (&call.method, &call.turbofish, self.place(&call.receiver)?);
+        let (name, generics) = (&call.method, &call.turbofish);
         if native {
-            let guard = self.frozen(quote!(#place));
-            let values = self.values(&call.args)?;
+            let place = self.place(&call.receiver)?;
+            let (guard, values) = (self.frozen(quote!(#place)), self.values(&call.args)?);
             return Ok(quote!({ #guard #place.#name #generics(#(#values),*) }));
         }
+        if let Some(rewritten) = self.adapted(call).or_else(|| self.consumer(call).transpose()) {
+            return rewritten;
+        }
+        let is_chain = matches!(bare(&call.receiver), Expr::MethodCall(last) if super::iterators::is_adapter(last) || last.method == "iter");
+        if is_chain
+            && self.is_iterator(&call.receiver)
+            && self.range_limits(&call.receiver).is_none()
+        {
+            let what = format!("an iterator's `{name}`");
+            return Err(unsupported(name, &what, "walk the items with `for`"));
+        }
+        if let ("get" | "get_mut", Some(Expr::Range(range))) =
+            (&*name.to_string(), call.args.first().map(bare))
+        {
+            return self.get_range(call, range);
+        }
+        self.located_call(call, quote!(.__value()))
+    }
+
+    /// `get` or `get_mut` of a slice's `range`.
+    fn get_range(&mut self, call: &ExprMethodCall, range: &syn::ExprRange) -> Result<TokenStream> {
+        let [items, start, end] = ["items", "start", "end"].map(|name| self.fresh(name));
+        let (receiver, limits) = (&call.receiver, range.limits);
+        let mutability = (call.method == "get_mut").then(|| quote!(mut));
+        let first = range.start.as_ref().map_or(quote!(0), |start| quote!(#start));
+        let last = range.end.as_ref().map_or(quote!(#items.len()), |end| quote!(#end));
+        let fits = match limits {
+            syn::RangeLimits::Closed(_) => quote!(#end < #items.len() && #start <= #end + 1),
+            syn::RangeLimits::HalfOpen(_) => quote!(#end <= #items.len() && #start <= #end),
+        };
+        self.value(&syn::parse_quote_spanned!(call.method.span()=> {
+            let #items = &#mutability #receiver[..];
+            let (#start, #end): (usize, usize) = (#first, #last);
+            if #fits { Some(&#mutability #items[#start #limits #end]) } else { None }
+        }))
+    }
+
+    /// A call of the method that its locator finds, whose result is followed by `unwrap`.
+    fn located_call(&mut self, call: &ExprMethodCall, unwrap: TokenStream) -> Result<TokenStream> {
+        let (name, generics) = (&call.method, &call.turbofish);
         let (span, scope, here) = (name.span(), tokens::scope(), located(name.span()));
         let (locator, expansion) = (tokens::locator_name(name), tokens::expansion_name(name));
-        let [receiver, table, passing] = ["receiver", "table", "passing"].map(|n| self.fresh(n));
+        let [receiver, table, passing, kind] =
+            ["receiver", "table", "passing", "kind"].map(|n| self.fresh(n));
+        let place = self.place_for(&call.receiver, &quote!(#kind.is_mutable()))?;
+        // Rustc learns what kind of `self` the method takes only after it has typed the receiver.
+        let (guess, confirm) = match super::place::is_indexed(&call.receiver) {
+            true => (quote!(let #kind = __cube::Receiving::UNKNOWN;), quote!(#kind.is(&#passing);)),
+            false => Default::default(),
+        };
         let (arguments, original) = (self.arguments(&call.args)?, hidden("original"));
         let returned = self.or_leave(quote_spanned! {span=>
             #table.#expansion #generics(#passing.pass(&#receiver, #scope), #(#arguments,)* #here)
         });
         Ok(quote_spanned!(span=> {
+            #guess
             let #receiver = __cube::receiver(&#place, #scope);
-            let (#table, #passing) = __cube::locate(&#receiver, |#original| (*#original).#locator());
-            #returned.__value()
+            let (#table, #passing) = __cube::locate(&#receiver, |#original| {
+                __cube::give_its_impl_a_cube_attribute_or_call_it_in_comptime!((*#original).#locator)
+            });
+            #confirm
+            #returned #unwrap
         }))
     }
 
@@ -232,7 +305,8 @@ impl Expander {
     /// A runtime value of the struct or the variant `path`.
     fn literal(&mut self, path: &Path, fields: &[(Member, &Expr)]) -> Result<TokenStream> {
         let (name, scope) = (hashed(&last_name(path)), tokens::scope());
-        let values = self.values(fields.iter().map(|(_, value)| *value))?;
+        let values =
+            fields.iter().map(|(_, value)| self.passed(value)).collect::<Result<Vec<_>>>()?;
         let names: Vec<Ident> = values.iter().map(|_| self.fresh("field")).collect();
         let passed = fields.iter().zip(&names).map(|((member, value), name)| {
             (member, quote_spanned!(value.span()=> __cube::pass(#name, #scope)))

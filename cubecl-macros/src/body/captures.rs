@@ -41,6 +41,17 @@ impl Visit<'_> for Names {
     }
 }
 
+/// The closures that borrow, and that the value of `expr` may hold.
+fn held_closures(expr: &Expr) -> Vec<&Expr> {
+    match bare(expr) {
+        Expr::Closure(closure) if closure.capture.is_none() => vec![expr],
+        Expr::MethodCall(call) if super::iterators::is_adapter(call) => {
+            call.args.iter().chain([&*call.receiver]).flat_map(held_closures).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
 fn stale(closure: &Expr, place: &Expr) -> syn::Error {
     let what = format!("a closure that is used after `{}` is replaced", text(place));
     unsupported(closure, &what, "make it `move`, or define it later")
@@ -58,14 +69,11 @@ struct Watch<'a> {
 }
 
 impl<'a> Watch<'a> {
-    /// Watches `expr`, if it is a closure that is not `move`.
+    /// Watches `expr`, if it is a closure that is not `move`, or an iterator that holds any.
     fn of(expr: &Expr) -> Option<Self> {
-        let mut watch = Self::default();
-        watch.names.visit_expr(match bare(expr) {
-            Expr::Closure(closure) if closure.capture.is_none() => expr,
-            _ => return None,
-        });
-        Some(watch)
+        let (mut watch, closures) = (Self::default(), held_closures(expr));
+        closures.iter().for_each(|closure| watch.names.visit_expr(closure));
+        (!closures.is_empty()).then_some(watch)
     }
 
     fn replace(&mut self, place: &'a Expr) {
@@ -149,24 +157,18 @@ impl<'a> Visit<'a> for Watch<'a> {
     fn visit_item(&mut self, _: &'a syn::Item) {}
 }
 
-/// Checks the closures that `block` names.
-pub(crate) fn check(block: &Block) -> Result<()> {
-    for (at, statement) in block.stmts.iter().enumerate() {
-        if let Stmt::Local(local) = statement
-            && let Some((name, value)) = definition(local)
-            && let Some(mut watch) = Watch::of(value)
-        {
-            watch.holders.push(name);
-            block.stmts[at + 1..].iter().for_each(|later| watch.visit_stmt(later));
-            watch.error.map_or(Ok(()), Err)?;
-        }
-    }
-    Ok(())
+/// Checks the closure or the iterator that `local` names, against the statements that come `later`.
+pub(crate) fn check(local: &Local, later: &[Stmt]) -> Result<()> {
+    let Some((name, value)) = definition(local) else { return Ok(()) };
+    let Some(mut watch) = Watch::of(value) else { return Ok(()) };
+    watch.holders.push(name);
+    later.iter().for_each(|later| watch.visit_stmt(later));
+    watch.error.map_or(Ok(()), Err)
 }
 
-/// Checks a closure that is called before each turn of `body`.
-pub(crate) fn check_header(closure: &Expr, body: &Block) -> Result<()> {
-    let Some(mut watch) = Watch::of(closure) else { return Ok(()) };
+/// Checks the closures of an iterator, each of which is called before each turn of `body`.
+pub(crate) fn check_header(items: &Expr, body: &Block) -> Result<()> {
+    let Some(mut watch) = Watch::of(items) else { return Ok(()) };
     watch.visit_block(body);
-    watch.replaced.map_or(Ok(()), |place| Err(stale(closure, place)))
+    watch.replaced.map_or(Ok(()), |place| Err(stale(items, place)))
 }

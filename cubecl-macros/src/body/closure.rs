@@ -1,6 +1,7 @@
 //! Closures, and functions that are passed as one.
 
 use super::analysis::last_name;
+use super::control::Returned;
 use super::{Expander, Kind, located, unsupported};
 use crate::signature::wrap;
 use crate::tokens::{self, hidden};
@@ -24,6 +25,16 @@ pub(crate) fn bare(expr: &Expr) -> &Expr {
         Expr::Group(inner) => bare(&inner.expr),
         _ => expr,
     }
+}
+
+/// How an adapter gives its closure an argument.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Passing {
+    Value,
+    Shared,
+    Mutable,
+    /// The user's closure does not have this one.
+    Ignored,
 }
 
 impl Expander {
@@ -78,7 +89,12 @@ impl Expander {
                     }
                 });
                 let values: Vec<_> = values.collect();
-                let closure = self.closure_over(closure, &names, quote!(#scope: &__cube::Scope))?;
+                let closure = self.closure_over(
+                    closure,
+                    &unwrapped(&names),
+                    quote!(#scope: &__cube::Scope),
+                    false,
+                )?;
                 quote_spanned!(span=> { #(let #names = #values;)* (#closure)(#here) })
             }
             _ => return Ok(None),
@@ -96,36 +112,73 @@ impl Expander {
         });
         let scope = tokens::scope();
         let params = quote!(#(#params,)* #scope: &__cube::Scope);
-        self.closure_over(closure, &names, params)
+        self.closure_over(closure, &unwrapped(&names), params, false)
     }
 
-    /// A closure of `params`, whose body finds its arguments in `names`.
+    /// What an iterator's adapter calls: a closure of bare expanded values. It owns its handles, so that a
+    /// function can return the iterator.
+    pub(super) fn item_closure(&mut self, f: &Expr, passing: &[Passing]) -> Result<TokenStream> {
+        let (names, scope) =
+            (Vec::from_iter(passing.iter().map(|_| self.fresh("argument"))), tokens::scope());
+        let used = names.iter().zip(passing).filter(|(_, passing)| **passing != Passing::Ignored);
+        let own = used.clone().map(|(name, _)| name);
+        let closure = match bare(f) {
+            Expr::Closure(closure) => closure.clone(),
+            Expr::Reference(syn::ExprReference { expr: f, .. }) => {
+                let arguments = own.clone();
+                parse_quote!(|#(#own),*| (#f)(#(#arguments),*))
+            }
+            _ => {
+                let arguments = own.clone();
+                parse_quote!(move |#(#own),*| #f(#(#arguments),*))
+            }
+        };
+        let arguments = used.zip(&closure.inputs).map(|((name, passing), input)| {
+            let value = match passing {
+                Passing::Shared => quote!(__cube::borrow(&#name, #scope)),
+                Passing::Mutable => quote!(__cube::borrow_mut(&#name, #scope)),
+                _ => quote!(#name),
+            };
+            split_type(input)
+                .1
+                .map_or(value.clone(), |ty| quote!(__cube::typed::<#ty, _>(#value, #scope)))
+        });
+        self.closure_over(&closure, &Vec::from_iter(arguments), quote!(#(#names),*), true)
+    }
+
+    /// A closure of `params`, from which its body takes `arguments`. It may be an adapter's, of `items`.
     fn closure_over(
         &mut self,
         closure: &ExprClosure,
-        names: &[Ident],
+        arguments: &[TokenStream],
         params: TokenStream,
+        items: bool,
     ) -> Result<TokenStream> {
         if let Some(token) = &closure.asyncness {
             return Err(unsupported(token, "an `async` closure", "remove `async`"));
         }
-        let (capture, body) = (&closure.capture, &closure.body);
-        let output = match &closure.output {
-            ReturnType::Type(_, ty) => Some(wrap(ty, false)),
-            ReturnType::Default => None,
+        let (copies, mut body) = (closure.capture.is_some(), closure.body.clone());
+        let (output, result) = match &closure.output {
+            ReturnType::Type(_, ty) if items => {
+                let name = self.fresh("result");
+                *body = parse_quote!({ let #name: #ty = #body; #name });
+                (None, Returned::Bare)
+            }
+            ReturnType::Type(_, ty) => (Some(wrap(ty, false)), Returned::Declared),
+            ReturnType::Default => (None, if items { Returned::Bare } else { Returned::Inferred }),
         };
         let mut inner = Expander {
             variables: self.variables.clone(),
             fresh_names: self.fresh_names,
             own_name: self.own_name.clone(),
-            infers_result: output.is_none(),
+            result,
             ..Default::default()
         };
-        let [copies, unpacked] = capture.map(|_| inner.capture(quote!(#body))).unwrap_or_default();
-        let bindings = closure.inputs.iter().zip(names).map(|(input, name)| {
-            let scope = tokens::scope();
-            inner.bind(split_type(input).0, quote!(__cube::alias(&#name.0, #scope)))
-        });
+        let capture = (copies || items).then(|| quote!(move));
+        let [copies, unpacked] =
+            capture.as_ref().map(|_| inner.capture(quote!(#body), copies)).unwrap_or_default();
+        let bindings = (closure.inputs.iter().zip(arguments))
+            .map(|(input, argument)| inner.bind(split_type(input).0, argument.clone()));
         let bindings = bindings.collect::<Result<Vec<_>>>()?;
         let body = inner.function_body(&parse_quote!({ #body }))?;
         self.fresh_names = inner.fresh_names;
@@ -140,8 +193,9 @@ impl Expander {
     }
 
     /// The statements that copy each variable in a `move` closure's `body`, and those that open
-    /// the copies inside it. The expansion's variables stay usable, as a `Copy` one would.
-    fn capture(&mut self, body: TokenStream) -> [TokenStream; 2] {
+    /// the copies inside it. The expansion's variables stay usable, as a `Copy` one would. Unless it `moves`, the
+    /// copies are only of the handles.
+    fn capture(&mut self, body: TokenStream, moves: bool) -> [TokenStream; 2] {
         let ([mut copies, mut unpacked], scope) = (<[TokenStream; 2]>::default(), tokens::scope());
         let mut seen = Vec::new();
         for (name, kind) in self.variables.iter_mut().rev() {
@@ -154,14 +208,30 @@ impl Expander {
             if matches!(kind, Kind::ComptimeMut(_)) {
                 *kind = Kind::Comptime;
             }
+            if *kind == Kind::Callable && !moves {
+                copies.extend(quote!(let #name = &#name;));
+                continue;
+            }
             if matches!(kind, Kind::Callable | Kind::Comptime) {
                 copies.extend(quote!(let #name = ::core::clone::Clone::clone(&#name);));
                 continue;
             }
-            let mutable = matches!(kind, Kind::Mutable | Kind::Late);
-            copies.extend(quote!(let #name = __cube::Captured::new(&#name, #mutable, #scope);));
+            let capture = match kind {
+                _ if !moves => quote!(Place),
+                Kind::Mutable | Kind::Late | Kind::Iterator { mutable: true, .. } => {
+                    quote!(Variable)
+                }
+                _ => quote!(Value),
+            };
+            copies.extend(quote!(let #name = __cube::Captured::new(&#name, __cube::Capture::#capture, #scope);));
             unpacked.extend(quote!(let #name = #name.variable();));
         }
         [copies, unpacked]
     }
+}
+
+/// The values of the parameters with these `names`.
+fn unwrapped(names: &[Ident]) -> Vec<TokenStream> {
+    let scope = tokens::scope();
+    names.iter().map(|name| quote!(__cube::alias(&#name.0, #scope))).collect()
 }

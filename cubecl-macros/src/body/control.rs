@@ -51,15 +51,36 @@ impl<'a> Way<'a> {
     }
 }
 
+/// The form in which a function or a closure returns its value.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Returned {
+    /// That of the type that is written.
+    #[default]
+    Declared,
+    /// The same, of a type that only the value tells.
+    Inferred,
+    /// The expanded value itself, for an iterator's adapter.
+    Bare,
+}
+
 impl Expander {
     /// The function that makes a result of a value.
     fn result_function(&self) -> &'static str {
-        if self.infers_result { "result" } else { "pass" }
+        match self.result {
+            Returned::Declared => "pass",
+            Returned::Inferred => "result",
+            Returned::Bare => "expand",
+        }
     }
 
     pub(super) fn function_body(&mut self, block: &Block) -> Result<TokenStream> {
         let (exit, scope, value) = (hidden("return"), tokens::scope(), hidden("value"));
         let span = block.stmts.last().map_or(block.span(), Spanned::span);
+        if let Some((syn::Stmt::Expr(tail, None), earlier)) = block.stmts.split_last()
+            && super::call::is_conversion(tail)
+        {
+            return self.function_body(&parse_quote!({ #(#earlier)* return #tail; }));
+        }
         let region = self.region(|this| {
             let body = this.block(block)?;
             let convert = Ident::new(this.result_function(), span);
@@ -167,7 +188,11 @@ impl Expander {
 
     fn jump(&mut self, exit: &Ident, convert: &str, value: Option<&Expr>) -> Result<TokenStream> {
         let span = value.map_or(exit.span(), Spanned::span);
-        let value = value.map(|value| self.value(value)).transpose()?.unwrap_or(quote!(()));
+        let value = match value {
+            Some(value) if convert == "pass" => self.passed(value)?,
+            Some(value) => self.value(value)?,
+            None => quote!(()),
+        };
         let (name, scope, leave) = (hidden("value"), tokens::scope(), self.leave());
         let convert = Ident::new(convert, span);
         Ok(quote_spanned!(span=> {

@@ -1,4 +1,4 @@
-//! Values, places, operators and assignment.
+//! Values, operators and assignment.
 
 use super::analysis::{self, is_harmless};
 use super::pattern::is_constant;
@@ -7,7 +7,7 @@ use crate::tokens;
 use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::{BinOp, Expr, ExprBinary, ExprIndex, ExprPath, RangeLimits, Result, UnOp, parse_quote};
+use syn::{BinOp, Expr, ExprBinary, ExprPath, Result, UnOp, parse_quote};
 
 /// The operator that a compound assignment applies.
 pub(crate) fn compound(op: &BinOp) -> Option<BinOp> {
@@ -16,31 +16,28 @@ pub(crate) fn compound(op: &BinOp) -> Option<BinOp> {
     syn::parse_str(plain).ok()
 }
 
-/// The function that traces `op`, and the name of the operation that it takes.
-fn operator(op: &BinOp) -> Result<(TokenStream, TokenStream)> {
-    let (function, name) = match op {
-        BinOp::Add(_) => ("arithmetic", "Add"),
-        BinOp::Sub(_) => ("arithmetic", "Sub"),
-        BinOp::Mul(_) => ("arithmetic", "Mul"),
-        BinOp::Div(_) => ("arithmetic", "Div"),
-        BinOp::Rem(_) => ("arithmetic", "Rem"),
-        BinOp::BitXor(_) => ("arithmetic", "Xor"),
-        BinOp::BitAnd(_) | BinOp::And(_) => ("arithmetic", "And"),
-        BinOp::BitOr(_) | BinOp::Or(_) => ("arithmetic", "Or"),
-        BinOp::Shl(_) => ("shift", "Shl"),
-        BinOp::Shr(_) => ("shift", "Shr"),
-        BinOp::Eq(_) => ("equality", "Eq"),
-        BinOp::Ne(_) => ("equality", "Ne"),
-        BinOp::Lt(_) => ("order", "Lt"),
-        BinOp::Le(_) => ("order", "Le"),
-        BinOp::Gt(_) => ("order", "Gt"),
-        BinOp::Ge(_) => ("order", "Ge"),
+/// The name of the trait of `op`, or of its `Comparison`.
+fn operator(op: &BinOp) -> Result<syn::Ident> {
+    let name = match op {
+        BinOp::Add(_) => "Add",
+        BinOp::Sub(_) => "Sub",
+        BinOp::Mul(_) => "Mul",
+        BinOp::Div(_) => "Div",
+        BinOp::Rem(_) => "Rem",
+        BinOp::BitXor(_) => "BitXor",
+        BinOp::BitAnd(_) | BinOp::And(_) => "BitAnd",
+        BinOp::BitOr(_) | BinOp::Or(_) => "BitOr",
+        BinOp::Shl(_) => "Shl",
+        BinOp::Shr(_) => "Shr",
+        BinOp::Eq(_) => "Eq",
+        BinOp::Ne(_) => "Ne",
+        BinOp::Lt(_) => "Lt",
+        BinOp::Le(_) => "Le",
+        BinOp::Gt(_) => "Gt",
+        BinOp::Ge(_) => "Ge",
         _ => return Err(unsupported(op, "this operator", "call a function")),
     };
-    let kind = if ["equality", "order"].contains(&function) { "Comparison" } else { "BinaryOp" };
-    let [function, kind, name] =
-        [function, kind, name].map(|text| syn::Ident::new(text, op.span()));
-    Ok((quote!(#function), quote!(__cube::#kind::#name)))
+    Ok(syn::Ident::new(name, op.span()))
 }
 
 impl Expander {
@@ -70,11 +67,13 @@ impl Expander {
             Expr::Unary(unary) => {
                 let op = if matches!(unary.op, UnOp::Neg(_)) { quote!(Neg) } else { quote!(Not) };
                 let operand = self.value(&unary.expr)?;
-                quote_spanned!(span=> __cube::unary(__cube::UnaryOp::#op, #operand, #scope))
+                self.or_leave(
+                    quote_spanned!(span=> __cube::unary::<__cube::op::#op, _>(#operand, #scope)),
+                )
             }
             Expr::Binary(binary) => self.binary(binary, native)?,
             Expr::Assign(assign) => {
-                let (value, name) = (self.value(&assign.right)?, self.fresh("assigned"));
+                let (value, name) = (self.assigned(assign)?, self.fresh("assigned"));
                 let store = self.assign(&assign.left, quote!(#name))?;
                 quote!({ let #name = #value; #store })
             }
@@ -82,7 +81,7 @@ impl Expander {
                 (value, ty) if native => quote_spanned!(span=> (#value as #ty)),
                 (value, ty) => quote_spanned!(span=> __cube::cast::<#ty, _>(#value, #scope)),
             },
-            Expr::Reference(borrow) => match (self.place(&borrow.expr)?, borrow.mutability) {
+            Expr::Reference(borrow) => match (self.borrowed(borrow)?, borrow.mutability) {
                 (place, _) if native => quote_spanned!(span=> (&#place)),
                 (place, None) => quote_spanned!(span=> __cube::borrow(&#place, #scope)),
                 (_, Some(_)) if self.is_comptime_variable(&borrow.expr) => {
@@ -128,13 +127,7 @@ impl Expander {
             Expr::Return(jump) => self.jump_back(jump)?,
             Expr::Try(attempt) => self.attempt(attempt)?,
             Expr::Closure(_) => return Err(stored_closure(expr)),
-            Expr::Range(_) => {
-                return Err(unsupported(
-                    expr,
-                    "a range as a value",
-                    "put it in a `for` or an index",
-                ));
-            }
+            Expr::Range(range) => self.range(range)?,
             _ => return Err(unsupported(expr, "this expression", "move it into `comptime!`")),
         })
     }
@@ -155,52 +148,6 @@ impl Expander {
         exprs.into_iter().map(|expr| self.value(expr)).collect()
     }
 
-    /// A Rust place that holds the handle to the kernel's place.
-    pub(super) fn place(&mut self, expr: &Expr) -> Result<TokenStream> {
-        if let Some((name, kind)) = self.variable(expr) {
-            return Ok(if *kind == Kind::Late { quote!((*#name)) } else { quote!(#name) });
-        }
-        Ok(match expr {
-            Expr::Paren(inner) => self.place(&inner.expr)?,
-            Expr::Group(inner) => self.place(&inner.expr)?,
-            Expr::Field(field) => {
-                let (base, member) = (self.place(&field.base)?, &field.member);
-                quote_spanned!(field.span()=> #base.#member)
-            }
-            Expr::Unary(syn::ExprUnary { op: UnOp::Deref(star), expr: pointer, .. }) => {
-                let pointer = self.place(pointer)?;
-                quote_spanned!(expr.span()=> (#star #pointer))
-            }
-            Expr::Index(index) => self.index(index)?,
-            _ => {
-                let value = self.value(expr)?;
-                quote_spanned!(expr.span()=> (#value))
-            }
-        })
-    }
-
-    fn index(&mut self, index: &ExprIndex) -> Result<TokenStream> {
-        let span = index.bracket_token.span.join();
-        let (base, scope, here) = (self.place(&index.expr)?, tokens::scope(), located(span));
-        let mut position = &*index.index;
-        while let Expr::Paren(inner) = position {
-            position = &inner.expr;
-        }
-        let Expr::Range(range) = position else {
-            let position = self.value(position)?;
-            return Ok(self.or_leave(quote_spanned!(span=> #base.__index(#position, #here))));
-        };
-        let mut bound = |bound: &Option<Box<Expr>>| -> Result<_> {
-            Ok(match bound.as_deref().map(|bound| self.value(bound)).transpose()? {
-                Some(bound) => quote!(::core::option::Option::Some(__cube::pass(#bound, #scope))),
-                None => quote!(::core::option::Option::None),
-            })
-        };
-        let (start, end) = (bound(&range.start)?, bound(&range.end)?);
-        let inclusive = matches!(range.limits, RangeLimits::Closed(_));
-        Ok(quote_spanned!(span=> #base.__range(#start, #end, #inclusive, #here)))
-    }
-
     fn binary(&mut self, binary: &ExprBinary, native: bool) -> Result<TokenStream> {
         let ExprBinary { left, op, right, .. } = binary;
         let (span, here) = (op.span(), located(op.span()));
@@ -208,31 +155,29 @@ impl Expander {
             if self.is_comptime_variable(left) {
                 return self.value(&parse_quote!(#left = #left #plain (#right)));
             }
-            let (function, op) = operator(&plain)?;
-            let function = quote::format_ident!("{function}_assign", span = span);
-            let (value, place, name) =
-                (self.value(right)?, self.place(left)?, self.fresh("operand"));
+            let (op, value) = (operator(&plain)?, self.value(right)?);
+            let (place, name) = (self.place_for(left, &quote!(true))?, self.fresh("operand"));
+            let [sides, target] = ["sides", "target"].map(|name| self.fresh(name));
+            let update = |place| {
+                self.or_leave(quote_spanned!(span=> __cube::compound::<__cube::op::#op, _, _, _, _>(&#place, #name, #here)))
+            };
             if analysis::may_depend_on_order(left, right) {
-                let [sides, target] = ["sides", "target"].map(|name| self.fresh(name));
                 let value = quote_spanned!(span=> let #name = #sides.value(#value););
                 let place = quote_spanned!(span=> let #target = #sides.place(&#place, #here););
-                let end =
-                    quote_spanned!(span=> break __cube::#function(#op, &#target, #name, #here));
+                let end = update(quote!(#target));
                 return Ok(quote_spanned!(span=> {
                     let mut #sides = __cube::Sides::UNORDERED;
                     loop {
                         match #sides.value_first {
-                            ::core::option::Option::Some(true) => { #value #place #end }
-                            ::core::option::Option::Some(false) => { #place #value #end }
+                            ::core::option::Option::Some(true) => { #value #place break #end }
+                            ::core::option::Option::Some(false) => { #place #value break #end }
                             ::core::option::Option::None => #sides.__order(),
                         }
                     }
                 }));
             }
-            return Ok(quote_spanned!(span=> {
-                let #name = #value;
-                __cube::#function(#op, &#place, #name, #here);
-            }));
+            let end = update(place);
+            return Ok(quote_spanned!(span=> { let #name = #value; #end; }));
         }
         // The left side may be what assigns a late variable.
         let is_late = |(name, kind): &(_, Kind)| {
@@ -251,10 +196,31 @@ impl Expander {
                 self.branch(&parse_quote!(if (#left) { true } else { #right }), false)
             }
             _ => {
-                let ((function, op), left) = (operator(op)?, self.value(left)?);
-                let right = self.value(right)?;
-                Ok(quote_spanned!(span=> __cube::#function(#op, #left, #right, #here)))
+                let (name, left, right) = (operator(op)?, self.value(left)?, self.value(right)?);
+                let kind = match op {
+                    BinOp::Eq(_) | BinOp::Ne(_) => quote!(Equality),
+                    BinOp::Lt(_) | BinOp::Le(_) | BinOp::Gt(_) | BinOp::Ge(_) => quote!(Order),
+                    _ => {
+                        let result = quote_spanned!(span=> __cube::binary::<__cube::op::#name, _, _>(#left, #right, #here));
+                        return Ok(self.or_leave(result));
+                    }
+                };
+                Ok(quote_spanned! {span=>
+                    __cube::compare::<__cube::#kind, _, _>(__cube::Comparison::#name, #left, #right, #here)
+                })
             }
+        }
+    }
+
+    /// The right side of an assignment. It takes its type from the left, if that is one runtime place.
+    fn assigned(&mut self, assign: &syn::ExprAssign) -> Result<TokenStream> {
+        let is_late = matches!(self.variable(&assign.left), Some((_, Kind::Late)));
+        match analysis::is_place(&assign.left)
+            && !is_late
+            && !self.is_comptime_variable(&assign.left)
+        {
+            true => self.passed(&assign.right),
+            false => self.value(&assign.right),
         }
     }
 
@@ -292,7 +258,7 @@ impl Expander {
                 Err(unsupported(target, "`..` in an assignment", "write `_` for each part"))
             }
             _ => {
-                let place = self.place(target)?;
+                let place = self.place_for(target, &quote!(true))?;
                 Ok(quote_spanned!(span=> __cube::assign(&#place, #value, #here);))
             }
         }

@@ -1,171 +1,213 @@
-//! Iterator methods that take closures or give a value, rewritten as `for` loops.
+//! Iterators that are written as such: a range, an `iter()` or a variable of one, and the adapters after it.
+//!
+//! Going by syntax keeps the items' expanded types, from which rustc can infer a literal's. Any other iterator
+//! reaches this through the language's own methods.
 
-use super::closure::bare;
-use super::{Expander, Kind};
+use super::closure::{Passing, bare};
+use super::{Expander, Kind, located};
+use crate::tokens;
 use proc_macro2::TokenStream;
-use quote::quote;
-use syn::{Expr, ExprForLoop, ExprMethodCall, Result, parse_quote, parse_quote_spanned};
+use quote::{quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::{Expr, ExprMethodCall, ExprRange, RangeLimits, Result, parse_quote};
 
-/// The adapters that take a closure, which moves into the loop's body.
-const STAGES: [&str; 4] = ["map", "filter", "filter_map", "take_while"];
+/// The methods of a slice that give an iterator of its parts.
+const PARTS: [&str; 5] = ["chunks", "chunks_mut", "chunks_exact", "chunks_exact_mut", "windows"];
 
-/// Whether `expr` is written as an iterator is.
-pub(crate) fn is_iterator(expr: &Expr) -> bool {
-    const ADAPTERS: [&str; 8] =
-        ["rev", "step_by", "skip", "take", "zip", "enumerate", "copied", "cloned"];
+const ADAPTERS: [&str; 21] = [
+    "rev",
+    "step_by",
+    "skip",
+    "take",
+    "zip",
+    "enumerate",
+    "copied",
+    "cloned",
+    "chain",
+    "flatten",
+    "by_ref",
+    "clone",
+    "map",
+    "filter",
+    "filter_map",
+    "flat_map",
+    "take_while",
+    "skip_while",
+    "map_while",
+    "scan",
+    "inspect",
+];
+
+pub(super) fn is_adapter(call: &ExprMethodCall) -> bool {
+    ADAPTERS.iter().any(|name| call.method == name)
+}
+
+/// Whether `expr` yields a range's numbers and nothing else.
+pub(super) fn is_counting(expr: &Expr) -> bool {
     match bare(expr) {
         Expr::Range(_) => true,
-        Expr::MethodCall(call) => match &*call.method.to_string() {
-            "iter" | "iter_mut" | "into_iter" => call.args.is_empty(),
-            name => {
-                (ADAPTERS.contains(&name) || STAGES.contains(&name)) && is_iterator(&call.receiver)
-            }
-        },
+        Expr::MethodCall(call) => {
+            ["rev", "step_by", "take", "skip"].iter().any(|name| call.method == name)
+                && is_counting(&call.receiver)
+        }
         _ => false,
     }
 }
 
-/// The call and its closure, if `expr` ends in one of the [`STAGES`].
-pub(crate) fn stage(expr: &Expr) -> Option<(&ExprMethodCall, &Expr)> {
-    let Expr::MethodCall(call) = bare(expr) else { return None };
-    let is_stage = STAGES.iter().any(|name| call.method == name) && is_iterator(&call.receiver);
-    call.args.first().filter(|_| is_stage).map(|closure| (call, closure))
-}
-
 impl Expander {
-    /// A callee for each iteration. A closure that has state of its own is made once, ahead of `before`.
-    fn made_once(&mut self, callee: &Expr, before: &mut TokenStream) -> Expr {
-        let borrows = matches!(bare(callee), Expr::Closure(closure) if closure.capture.is_none());
-        if borrows || matches!(callee, Expr::Path(_)) && self.variable(callee).is_none() {
-            return if borrows { parse_quote!((#callee)) } else { callee.clone() };
+    /// Whether `expr` is written as an iterator is.
+    pub(super) fn is_iterator(&self, expr: &Expr) -> bool {
+        match bare(expr) {
+            Expr::Range(_) => true,
+            Expr::MethodCall(call) => match &*call.method.to_string() {
+                "iter" | "iter_mut" | "into_iter" => call.args.is_empty(),
+                name if PARTS.contains(&name) => call.args.len() == 1,
+                name => ADAPTERS.contains(&name) && self.is_iterator(&call.receiver),
+            },
+            other => matches!(self.variable(other), Some((_, Kind::Iterator { .. } | Kind::Items))),
         }
-        let name = self.fresh("callee");
-        *before = quote!(let #name = #callee; #before);
-        parse_quote!(#name)
     }
 
-    /// Evaluates what `each` walks, then the closures in its header, then `before`, as Rust does.
-    /// `around` is given the statements that follow the first of these.
-    pub(super) fn staged(
-        &mut self,
-        mut each: ExprForLoop,
-        unrolled: bool,
-        mut before: TokenStream,
-        around: impl FnOnce(TokenStream) -> Expr,
-    ) -> Result<TokenStream> {
-        while let Some((call, closure)) = stage(&each.expr) {
-            super::captures::check_header(closure, &each.body)?;
-            let (f, item) = (self.made_once(closure, &mut before), self.fresh("item"));
-            let (pattern, body) = (&each.pat, &each.body);
-            each.body = match &*call.method.to_string() {
-                "map" => parse_quote!({ let (#pattern) = #f(#item); #body }),
-                "filter" => parse_quote!({ if (#f(&#item)) { let (#pattern) = #item; #body } }),
-                "filter_map" => {
-                    parse_quote!({ if let Some(#item) = (#f(#item)) { let (#pattern) = #item; #body } })
-                }
-                _ => parse_quote!({ if (!#f(&#item)) { break } let (#pattern) = #item; #body }),
-            };
-            (*each.pat, each.expr) = (parse_quote!(#item), call.receiver.clone());
+    /// Whether `expr` is written as a range's value is, and if so whether that is inclusive.
+    pub(super) fn range_limits(&self, expr: &Expr) -> Option<bool> {
+        match bare(expr) {
+            Expr::Range(range) => Some(matches!(range.limits, RangeLimits::Closed(_))),
+            Expr::MethodCall(call) if call.method == "clone" => self.range_limits(&call.receiver),
+            other => match self.variable(other)? {
+                (_, Kind::Iterator { inclusive, .. }) => *inclusive,
+                _ => None,
+            },
         }
-        self.scoped(|this| {
-            let mut source = quote!();
-            if !before.is_empty() && !this.is_comptime(&each.expr) {
-                let (name, items) = (this.fresh("items"), this.iterable(&each.expr, unrolled)?);
-                (source, *each.expr) = (quote!(let #name = #items;), parse_quote!(#name));
-                this.variables.push((name, Kind::Items));
+    }
+
+    /// The value of a call that [is an iterator](Self::is_iterator), unless it is an ordinary method's.
+    pub(super) fn adapted(&mut self, call: &ExprMethodCall) -> Option<Result<TokenStream>> {
+        let expr = Expr::MethodCall(call.clone());
+        (self.is_iterator(&expr) && !PARTS.iter().any(|name| call.method == name)).then(|| {
+            if call.method == "clone" {
+                self.value(&call.receiver)
+            } else {
+                self.iterable(&expr, false)
             }
-            let rest = this.value(&around(quote!(#before #each)))?;
-            Ok(quote!(({ #source #rest })))
         })
     }
 
-    /// The loop or the comparison that `call` stands for, if it is such a method of an iterator.
-    pub(super) fn consumer(&mut self, call: &ExprMethodCall) -> Option<Result<TokenStream>> {
-        let (items, span) =
-            (is_iterator(&call.receiver).then_some(&call.receiver)?, call.method.span());
-        let [item, total] = ["item", "total"].map(|name| self.fresh(name));
-        let (done, mut before) = (self.fresh_label("done"), quote!());
-        let (name, arguments) = (call.method.to_string(), Vec::from_iter(&call.args));
-        if let ("contains", [wanted], Expr::Range(range)) = (&*name, &arguments[..], bare(items)) {
-            let (start, end) = (self.fresh("start"), self.fresh("end"));
-            let ends = [(&start, &range.start), (&end, &range.end)];
-            let ends = ends
-                .iter()
-                .filter_map(|(name, end)| end.as_ref().map(|end| quote!(let #name = #end;)));
-            let below = if matches!(range.limits, syn::RangeLimits::Closed(_)) {
-                quote!(<=)
-            } else {
-                quote!(<)
+    /// A range as a value.
+    pub(super) fn range(&mut self, range: &ExprRange) -> Result<TokenStream> {
+        let (span, scope) = (range.span(), tokens::scope());
+        let (Some(start), Some(end)) = (&range.start, &range.end) else {
+            return match range.start {
+                Some(_) => self.iterable(&range.clone().into(), false),
+                None => Err(super::unsupported(range, "a range with no start here", "write `0`")),
             };
-            let from = range.start.iter().map(|_| quote!(#start <= #item));
-            let tests = from.chain(range.end.iter().map(|_| quote!(#item #below #end)));
-            let test = parse_quote!({ #(#ends)* let #item = *(#wanted); true #(&& #tests)* });
-            return Some(self.value(&test));
+        };
+        let (start, end) = (self.value(start)?, self.value(end)?);
+        let inclusive = matches!(range.limits, RangeLimits::Closed(_));
+        Ok(quote_spanned! {span=>
+            __cube::range::<_, #inclusive>(__cube::pass(#start, #scope), __cube::pass(#end, #scope))
+        })
+    }
+
+    /// The `Iter` of what a `for` walks. With `known`, its counters are comptime values.
+    pub(super) fn iterable(&mut self, expr: &Expr, known: bool) -> Result<TokenStream> {
+        let (span, scope, here) = (expr.span(), tokens::scope(), located(expr.span()));
+        let mode = if known { quote!(__cube::Unrolled) } else { quote!(__cube::Rolled) };
+        if let Some((name, Kind::Items)) = self.variable(expr) {
+            return Ok(quote!(#name));
         }
-        let f = arguments.last().map(|last| self.made_once(last, &mut before));
-        let ty = call.turbofish.iter().flat_map(|types| types.args.first());
-        // A variable cannot start as `None` and then hold a reference, so it holds a copy.
-        let borrows = matches!(bare(items), Expr::MethodCall(source) if source.method == "iter");
-        let [copy, kept] = match borrows {
-            true => [quote!(*#item), quote!(#total.as_ref())],
-            false => [quote!(#item), quote!(#total)],
-        };
-        let (method, none) = (&call.method, quote!(let mut #total = None;));
-        let (start, step, end) = match (&*name, &arguments[..]) {
-            // Rust's sum of no floats is negative zero.
-            ("sum", []) => (
-                quote!(let mut #total = __cube::functions::number #(::<#ty>)* (-0.0);),
-                quote!(#total += #item),
-                quote!(#total),
-            ),
-            ("product", []) => (
-                quote!(let mut #total = __cube::functions::number #(::<#ty>)* (1.0);),
-                quote!(#total *= #item),
-                quote!(#total),
-            ),
-            ("count", []) => {
-                (quote!(let mut #total = 0usize;), quote!(#total += 1), quote!(#total))
+        if self.is_comptime(expr) {
+            let items = self.value(expr)?;
+            return Ok(quote_spanned!(span=> __cube::listed(#items, #here)));
+        }
+        match bare(expr) {
+            Expr::Range(ExprRange { start: Some(start), end: None, .. }) => {
+                let start = self.value(start)?;
+                Ok(
+                    quote_spanned!(span=> __cube::endless(__cube::pass(#start, #scope), #mode, #scope)),
+                )
             }
-            ("fold", [first, _]) => (
-                quote!(let mut #total = #first;),
-                quote!(#total = #f(#total, #item)),
-                quote!(#total),
-            ),
-            ("reduce", [_]) => (
-                none,
-                quote!(#total = Some(match __cube::functions::like(#total, &#item) {
-                    Some(#total) => #f(#total, #item),
-                    None => #item,
-                })),
-                quote!(#total),
-            ),
-            ("min" | "max", []) => (
-                none,
-                quote!(#total = Some(__cube::functions::#method(#total.unwrap_or(#copy), #copy))),
-                kept,
-            ),
-            ("last", []) => (none, quote!(#total = Some(#copy)), kept),
-            ("next", []) => (quote!(), quote!(break #done Some(#item)), quote!(None)),
-            ("find_map", [_]) => (
-                quote!(),
-                quote!(if let Some(#item) = (#f(#item)) { break #done Some(#item) }),
-                quote!(None),
-            ),
-            ("for_each", [_]) => (quote!(), quote!(#f(#item)), quote!(())),
-            ("any", [_]) => (quote!(), quote!(if (#f(#item)) { break #done true }), quote!(false)),
-            ("all", [_]) => (quote!(), quote!(if (!#f(#item)) { break #done false }), quote!(true)),
-            ("find", [_]) => {
-                (quote!(), quote!(if (#f(&#item)) { break #done Some(#item) }), quote!(None))
+            Expr::Range(range) => {
+                let range = self.range(range)?;
+                Ok(quote_spanned!(span=> #range.counting(#mode, #here)))
             }
-            ("position", [_]) => (
-                quote!(let mut #total = 0usize;),
-                quote!(if (#f(#item)) { break #done Some(#total) } #total += 1),
-                quote!(None),
+            Expr::MethodCall(call) if let Some(adapter) = self.adapter(call, known, &mode)? => {
+                Ok(adapter)
+            }
+            _ => {
+                let items = self.value(expr)?;
+                Ok(quote_spanned!(span=> __cube::Walked(#items).__items(#here)))
+            }
+        }
+    }
+
+    fn adapter(
+        &mut self,
+        call: &ExprMethodCall,
+        known: bool,
+        mode: &TokenStream,
+    ) -> Result<Option<TokenStream>> {
+        let (receiver, method, span) = (&*call.receiver, &call.method, call.method.span());
+        let (name, scope, here) = (method.to_string(), tokens::scope(), located(span));
+        let arguments = Vec::from_iter(&call.args);
+        match (&*name, &arguments[..]) {
+            ("into_iter", []) => return self.iterable(receiver, known).map(Some),
+            ("iter" | "iter_mut", []) => {
+                let mutable = name == "iter_mut";
+                let place = self.place_for(receiver, &quote!(#mutable))?;
+                return Ok(Some(quote_spanned!(span=> #place.__iter::<#mutable>(#scope))));
+            }
+            ("by_ref", []) => return self.iterable(&parse_quote!(&mut #receiver), false).map(Some),
+            // What a `for` walks is an iterator, but an array and an `Option` have some of these names.
+            ("rev" | "enumerate" | "step_by" | "skip" | "chain", _) => {}
+            _ if name != "clone" && ADAPTERS.contains(&&*name) && self.is_iterator(receiver) => {}
+            _ => return Ok(None),
+        }
+        let items = self.iterable(receiver, known)?;
+        let item = self.fresh("item");
+        let (method, arguments) = match (&*name, &arguments[..]) {
+            ("copied" | "cloned", []) => {
+                let clones = name == "cloned";
+                return Ok(Some(
+                    quote_spanned!(span=> __cube::Walked(#items).__copied(#clones, #here)),
+                ));
+            }
+            ("rev", []) => ("rev", quote!()),
+            ("enumerate", []) => ("enumerate", quote!(#mode,)),
+            ("step_by" | "take" | "skip", [count]) => {
+                let count = self.value(count)?;
+                (&*name, quote!(__cube::pass(#count, #scope),))
+            }
+            ("zip" | "chain", [other]) => {
+                (&*name, self.iterable(other, known).map(|other| quote!(#other,))?)
+            }
+            ("flatten", []) => {
+                ("flat_map", self.stage(&parse_quote!(|#item| #item), &[Passing::Value])?)
+            }
+            ("map" | "filter_map" | "flat_map", [f]) => (&*name, self.stage(f, &[Passing::Value])?),
+            ("filter" | "take_while" | "skip_while", [f]) => {
+                (&*name, self.stage(f, &[Passing::Shared])?)
+            }
+            ("inspect", [f]) => ("inspect", self.stage(f, &[Passing::Shared])?),
+            ("map_while", [f]) => (
+                "scan",
+                self.stage(f, &[Passing::Ignored, Passing::Value]).map(|f| quote!((), #f))?,
             ),
-            _ => return None,
+            ("scan", [first, f]) => {
+                let first = self.value(first)?;
+                (
+                    "scan",
+                    self.stage(f, &[Passing::Mutable, Passing::Value])
+                        .map(|f| quote!(#first, #f))?,
+                )
+            }
+            _ => return Ok(None),
         };
-        let each = parse_quote_spanned!(span=> for #item in (#items) { #step; });
-        let around = |all| parse_quote_spanned!(span=> #done: { #all; #end });
-        Some(self.staged(each, false, quote!(#start #before), around))
+        let method = syn::Ident::new(method, span);
+        Ok(Some(quote_spanned!(span=> #items.#method(#arguments #here))))
+    }
+
+    /// An adapter's closure, and a comma.
+    fn stage(&mut self, f: &Expr, passing: &[Passing]) -> Result<TokenStream> {
+        self.item_closure(f, passing).map(|closure| quote!(#closure,))
     }
 }

@@ -18,6 +18,9 @@ const PANICS: [(&str, &str); 4] = [
     ("todo", "not yet implemented"),
 ];
 
+const OTHER_MACROS: &str =
+    "write a function, have the macro write the whole `#[cube]` item, or move it into `comptime!`";
+
 pub(crate) fn is_comptime(call: &Macro) -> bool {
     ["comptime", "cfg"].contains(&last_name(&call.path).as_str())
 }
@@ -55,7 +58,9 @@ impl Expander {
         let (mut names, scope) = (Names::default(), tokens::scope());
         syn::parse2(quote!({ #code })).iter().for_each(|block| names.visit_block(block));
         let checks = names.read.iter().filter_map(|path| match self.variable(path)? {
-            (name, Kind::Any | Kind::Mutable) if !names.declared.contains(&name) => {
+            (name, Kind::Any | Kind::Mutable | Kind::Iterator { .. })
+                if !names.declared.contains(&name) =>
+            {
                 Some(quote_spanned!(name.span()=> let #name = (&#name).__in_comptime(#scope);))
             }
             _ => None,
@@ -123,6 +128,7 @@ impl Expander {
                 let allowed = &call.tokens;
                 Ok(quote!(#scope.allow_fast_math(#allowed)))
             }
+            "__reduce" => self.reduce(&arguments()?[0], &arguments()?[1]),
             "terminate" => Ok(quote!({ #scope.terminate(); #leave })),
             // A kernel computes what a release build does.
             "debug_assert" | "debug_assert_eq" | "debug_assert_ne" => Ok(quote!(())),
@@ -159,7 +165,7 @@ impl Expander {
                     (&expansion.inputs, plain_self(expansion.body.to_token_stream()));
                 Ok(quote!({ let #name = #scope; #body }))
             }
-            _ => Err(unsupported(&call.path, &format!("`{name}!`"), "move it into `comptime!`")),
+            _ => Err(unsupported(&call.path, &format!("`{name}!`"), OTHER_MACROS)),
         }
     }
 }

@@ -13,13 +13,16 @@ mod call;
 mod captures;
 mod choice;
 mod closure;
+mod consumers;
 mod control;
 mod expr;
 mod iterators;
 mod loops;
 mod macros;
 mod pattern;
+mod place;
 mod print;
+mod rewrite;
 
 use self::pattern::Context;
 use crate::signature::Signature;
@@ -63,7 +66,12 @@ enum Kind {
     ComptimeMut(Ident),
     /// Declared without a value.
     Late,
-    /// What a `for` is to walk.
+    /// Written as an iterator is. If it is a range, it may be `inclusive`.
+    Iterator {
+        mutable: bool,
+        inclusive: Option<bool>,
+    },
+    /// The `Iter` that a rewritten method is to walk.
     Items,
 }
 
@@ -74,8 +82,7 @@ struct Expander {
     regions: Vec<Lifetime>,
     targets: Vec<control::Target>,
     returns: bool,
-    /// Whether this is a closure whose return type is not written.
-    infers_result: bool,
+    result: control::Returned,
     /// The function's name, if nothing comptime could end a recursion.
     own_name: Option<Ident>,
     fresh_names: usize,
@@ -84,13 +91,16 @@ struct Expander {
 impl Expander {
     fn function(mut self, signature: &Signature, block: &Block) -> Result<TokenStream> {
         attributes::check(block)?;
+        let block = &rewrite::apply(block);
         let (scope, call) = (tokens::scope(), hidden("call"));
         let params = signature.params.iter().zip(signature.arguments()).map(|(param, argument)| {
             let (pattern, value) = (&param.pattern, quote!(#argument.0));
             match (&param.callable, param.comptime) {
                 (Some(_), _) => self.bind_callable(pattern, quote!(#argument)),
                 (_, true) => Ok(self.bind_comptime(pattern, quote!(#pattern = #value))),
-                (_, false) => self.bind(pattern, value),
+                (_, false) => {
+                    self.bind_as(pattern, value, self.iterators(pattern, Some(&param.ty), None))
+                }
             }
         });
         let params = params.collect::<Result<Vec<_>>>()?;
@@ -169,9 +179,17 @@ impl Expander {
     }
 
     fn block(&mut self, block: &Block) -> Result<TokenStream> {
-        captures::check(block)?;
         self.scoped(|this| {
-            let statements = block.stmts.iter().map(|statement| this.statement(statement));
+            let statements = block.stmts.iter().enumerate().map(|(at, statement)| {
+                let (declared, expanded) = (this.variables.len(), this.statement(statement)?);
+                if let Stmt::Local(local) = statement
+                    && let [(_, Kind::Callable | Kind::Iterator { .. })] =
+                        this.variables[declared..]
+                {
+                    captures::check(local, &block.stmts[at + 1..])?;
+                }
+                Ok(expanded)
+            });
             let statements = statements.collect::<Result<Vec<_>>>()?;
             Ok(quote_spanned!(block.span()=> { #(#statements)* }))
         })
@@ -219,15 +237,63 @@ impl Expander {
                 self.place(expr).map(|place| quote!(__cube::alias(&#place, #scope)))?
             }
             (Some(ty), _) => {
-                let value = self.value(expr)?;
+                let value = self.passed(expr)?;
                 quote_spanned!(expr.span()=> __cube::typed::<#ty, _>(#value, #scope))
             }
             (None, _) => self.held(expr)?,
         };
-        let Some(otherwise) = otherwise else { return self.bind(pattern, value) };
+        let Some(otherwise) = otherwise else {
+            let iterators = self.iterators(pattern, ty, Some(expr));
+            return self.bind_as(pattern, value, iterators);
+        };
         let subject = self.fresh("subject");
         let variables = self.bind_or_else(pattern, &subject, otherwise)?;
         Ok(quote!(let #subject = #value; #variables))
+    }
+
+    /// The variables of `pattern` that its type or its value show to be iterators, and whether each is an
+    /// inclusive range.
+    fn iterators(
+        &self,
+        pattern: &Pat,
+        ty: Option<&syn::Type>,
+        value: Option<&Expr>,
+    ) -> Vec<(Ident, Option<bool>)> {
+        match (pattern, value.map(closure::bare)) {
+            (Pat::Tuple(names), Some(Expr::Tuple(values)))
+                if names.elems.len() == values.elems.len() =>
+            {
+                let parts = names.elems.iter().zip(&values.elems);
+                parts.flat_map(|(name, value)| self.iterators(name, None, Some(value))).collect()
+            }
+            (Pat::Ident(name), _) if name.by_ref.is_none() => {
+                let written = value
+                    .filter(|value| self.is_iterator(value))
+                    .map(|value| self.range_limits(value));
+                Vec::from_iter(
+                    ty.and_then(iterator_type)
+                        .or(written)
+                        .map(|limits| (name.ident.clone(), limits)),
+                )
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// [`bind`](Self::bind), where some of the variables are `iterators`.
+    fn bind_as(
+        &mut self,
+        pattern: &Pat,
+        value: TokenStream,
+        iterators: Vec<(Ident, Option<bool>)>,
+    ) -> Result<TokenStream> {
+        let declarations = self.bind(pattern, value)?;
+        for (name, inclusive) in iterators {
+            if let Some((_, kind)) = self.variables.iter_mut().rfind(|(known, _)| *known == name) {
+                *kind = Kind::Iterator { mutable: *kind == Kind::Mutable, inclusive };
+            }
+        }
+        Ok(declarations)
     }
 
     fn bind_callable(&mut self, pattern: &Pat, closure: TokenStream) -> Result<TokenStream> {
@@ -239,6 +305,19 @@ impl Expander {
             }
             _ => Err(unsupported(pattern, "this pattern for a closure", "give it a name")),
         }
+    }
+}
+
+/// Whether `ty` is written as an iterator's is, and if it is a range, whether that is inclusive.
+fn iterator_type(ty: &syn::Type) -> Option<Option<bool>> {
+    match ty {
+        syn::Type::Path(ty) => match &*analysis::last_name(&ty.path) {
+            _ if ty.path.segments.last().is_some_and(|last| last.arguments.is_none()) => None,
+            "Range" => Some(Some(false)),
+            "RangeInclusive" => Some(Some(true)),
+            _ => None,
+        },
+        _ => crate::signature::item_type(ty).map(|_| None),
     }
 }
 

@@ -1,6 +1,6 @@
 //! The derives on an enum, whose expanded form is a tag and one list of every variant's fields.
 
-use super::{Field, clone, fields, literal_parameter, member_name};
+use super::{Field, fields, literal_parameter, member_name};
 use crate::launch::list;
 use crate::tokens;
 use proc_macro2::TokenStream;
@@ -50,7 +50,18 @@ impl Variant<'_> {
     }
 }
 
-pub(crate) fn cube_type(input: &DeriveInput, data: &DataEnum) -> Result<TokenStream> {
+/// Whether the type is an enum that `as` can cast.
+pub(super) fn is_fieldless(input: &DeriveInput) -> bool {
+    let is_unit = |variant: &syn::Variant| matches!(variant.fields, syn::Fields::Unit);
+    input.generics.params.is_empty()
+        && matches!(&input.data, syn::Data::Enum(data) if data.variants.iter().all(is_unit))
+}
+
+pub(crate) fn cube_type(
+    input: &DeriveInput,
+    data: &DataEnum,
+    hand_cloned: TokenStream,
+) -> Result<TokenStream> {
     let (variants, name, scope) = (variants(data)?, &input.ident, tokens::scope());
     let (params, arguments, bounds) = input.generics.split_for_impl();
     let this = quote!(#name #arguments #bounds);
@@ -77,9 +88,7 @@ pub(crate) fn cube_type(input: &DeriveInput, data: &DataEnum) -> Result<TokenStr
             #(impl #params __cube::HasField<#hash, #hashes> for #this { type Position = #positions; })*
         }
     });
-    let hand_cloned = clone::hand_cloned(input);
-    let units = data.variants.iter().all(|variant| matches!(variant.fields, syn::Fields::Unit));
-    let fieldless = (units && input.generics.params.is_empty()).then(|| {
+    let fieldless = is_fieldless(input).then(|| {
         let names = variants.iter().map(|variant| variant.name);
         quote! {
             impl __cube::Fieldless for #name {
@@ -87,12 +96,7 @@ pub(crate) fn cube_type(input: &DeriveInput, data: &DataEnum) -> Result<TokenStr
                     ::std::vec![#((Self::#names, Self::#names as i64)),*]
                 }
             }
-            impl __cube::KnownCast for #name {
-                fn cast<__T: __cube::Scalar>(self) -> __T { __cube::KnownCast::cast(self as i64) }
-            }
-            impl __cube::Equatable for #name where for<'__any> Self: ::core::cmp::PartialEq {
-                fn is_structural() -> bool { <Self as __cube::Fieldless>::has_usual_equality() }
-            }
+            __cube::fieldless!(#name);
         }
     });
     Ok(quote! {

@@ -1,6 +1,7 @@
 //! `#[derive(CubeType)]` and `#[derive(CubeLaunch)]`.
 
 mod clone;
+mod compare;
 mod enums;
 mod launch;
 mod storable;
@@ -74,11 +75,14 @@ fn not_a_union(input: &DeriveInput) -> Error {
 }
 
 pub(crate) fn cube_type(input: &DeriveInput) -> Result<TokenStream> {
+    let derives = clone::derives(input);
+    let hand_cloned = clone::hand_cloned(input, &derives);
     let specific = match &input.data {
-        Data::Struct(data) => structs::cube_type(input, &data.fields)?,
-        Data::Enum(data) => enums::cube_type(input, data)?,
+        Data::Struct(data) => structs::cube_type(input, &data.fields, hand_cloned)?,
+        Data::Enum(data) => enums::cube_type(input, data, hand_cloned)?,
         Data::Union(_) => return Err(not_a_union(input)),
     };
+    let comparisons = compare::implement(input, &derives)?;
     let (name, generated) = (&input.ident, tokens::generated());
     let (params, arguments, bounds) = input.generics.split_for_impl();
     let mut bare = input.generics.clone();
@@ -99,6 +103,7 @@ pub(crate) fn cube_type(input: &DeriveInput) -> Result<TokenStream> {
         #generated
         const _: () = {
             #specific
+            #comparisons
             __cube::lifts!([#bare] #name #arguments #bounds);
             #no_destructor
         };

@@ -1,6 +1,6 @@
 //! `#[derive(CubeType)]` on a struct, whose expanded form is a struct of the same fields.
 
-use super::{Field, clone, fields, literal_parameter, member_name, storable, with_param};
+use super::{Field, fields, literal_parameter, member_name, storable, with_param};
 use crate::tokens;
 use proc_macro2::TokenStream;
 use quote::{ToTokens, format_ident, quote, quote_spanned};
@@ -40,7 +40,11 @@ impl Field<'_> {
     }
 }
 
-pub(crate) fn cube_type(input: &DeriveInput, shape: &Fields) -> Result<TokenStream> {
+pub(crate) fn cube_type(
+    input: &DeriveInput,
+    shape: &Fields,
+    hand_cloned: TokenStream,
+) -> Result<TokenStream> {
     let (fields, repr) = (fields(shape)?, storable::Repr::of(input));
     let (name, visibility, scope) = (&input.ident, &input.vis, tokens::scope());
     let expand = format_ident!("{name}Expand");
@@ -134,9 +138,9 @@ pub(crate) fn cube_type(input: &DeriveInput, shape: &Fields) -> Result<TokenStre
         }
     });
     let any_name = with_param(&input.generics, parse_quote!(const __NAME: u64));
+    let any_use = with_param(&input.generics, parse_quote!(__Use));
     let hashes = members.iter().map(|member| tokens::hash(&member_name(member)));
     let storable = storable::implement(input, &fields, &repr);
-    let hand_cloned = clone::hand_cloned(input);
 
     Ok(quote! {
         #visibility struct #expand #params #definition
@@ -172,6 +176,13 @@ pub(crate) fn cube_type(input: &DeriveInput, shape: &Fields) -> Result<TokenStre
                 ::core::option::Option::Some(&self.#members)
             }
         })*
+        impl #any_use __cube::Operand<__Use> for #expanded #bounds {
+            type Form = __cube::Computed<#this>;
+            fn form(self, _: &__cube::Scope) -> Self::Form {
+                __cube::Computed(self, ::core::marker::PhantomData)
+            }
+        }
+        impl #params __cube::OwnIter for #expanded #bounds {}
         #equal
         #unit
         #storable

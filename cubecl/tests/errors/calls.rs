@@ -31,7 +31,7 @@ fn associated() -> u32 {
 
 #[cube]
 fn method(square: &Square) -> u32 {
-    square.area() // error: `_area_marked_as_cube`
+    square.area() // error: `_area_in_a_cube_impl` | give_its_impl_a_cube_attribute
 }
 
 #[cube]
@@ -53,3 +53,43 @@ trait Shape {
 }
 
 impl Shape for Square {} // error: this_impl_needs_the_cube_attribute
+
+impl std::ops::Add for Square {
+    type Output = u32;
+
+    fn add(self, other: Self) -> u32 {
+        self.0 + other.0
+    }
+}
+
+#[cube]
+fn operator(a: Square, b: Square) -> u32 {
+    a + b // error: does not have this operator for a `Square` | needs `#[cube]`
+}
+
+impl PartialEq for Square {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+#[cube]
+fn comparison(a: Square, b: Square) -> bool {
+    a == b // error: cannot compare a `Square` | derive the trait
+}
+
+#[cube]
+impl std::ops::Deref for Square { // error: cannot run an `impl Deref` | write a method
+    type Target = u32;
+    fn deref(&self) -> &u32 { &self.0 }
+}
+
+#[cube]
+impl Square {
+    fn iter(&self) -> impl Iterator<Item = u32> { 0..self.0 }
+}
+
+#[cube]
+fn own_iter(square: &Square) -> u32 {
+    square.iter().sum() // error: `iter` takes slices | another name
+}

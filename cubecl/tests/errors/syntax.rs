@@ -13,12 +13,16 @@ async fn later() {} // error: cannot be `async`
 
 #[cube]
 fn range(n: u32) {
-    let _ = 0..n; // error: a range as a value | put it in a `for`
+    let _ = ..n; // error: a range with no start | write `0`
+}
+
+macro_rules! double {
+    ($x:expr) => { $x * 2 };
 }
 
 #[cube]
-fn endless() {
-    for _ in 0u32.. {} // error: an endless range | give both ends
+fn other_macro(n: u32) -> u32 {
+    double!(n) // error: cannot have `double!` | write a function
 }
 
 #[cube]
@@ -73,7 +77,7 @@ fn retried(a: u32, b: u32) -> u32 {
 
 #[cube]
 fn staged(items: &[u32]) {
-    for _ in items.iter().map(|x| x + 1).rev() {} // error: `map` before another adapter
+    for _ in items.iter().map(|x| x + 1).peekable() {} // error: an iterator's `peekable`
 }
 
 #[cube]

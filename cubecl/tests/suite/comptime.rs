@@ -201,7 +201,9 @@ fn mistake(x: &mut [u32], y: &[u32], #[comptime] which: usize) {
                 x[i] = 0;
             }
         }
-        8 => x[0] = (if x[1] > 0 { &*x } else { y })[0],
+        8 => {
+            x[0] = (if y[1] > 0 { Shared::<[u32]>::new_slice(1) } else { Shared::new_slice(1) })[0]
+        }
         9 => x[0] = u32::reinterpret(x[0] as u16),
         10 => x[0] = Array::<u32>::new(1 << 30)[0],
         _ => {}

@@ -6,8 +6,17 @@ use cubecl::prelude::*;
 
 /// Each type keeps the low bits of these.
 fn edges(bits: u32) -> Vec<i128> {
-    let (top, pattern) = (1 << (bits - 1), 0x6A09_E667_F3BC_C9B5);
-    vec![0, 1, 2, 3, -1, -2, 33, 768, 16_777_217, 1 << (bits / 2), top - 1, top, top + 1, pattern]
+    let (top, pattern) = (1_i128 << (bits - 1), 0x3C6E_F372_FE94_F82B_6A09_E667_F3BC_C9B5);
+    let below = top.wrapping_sub(1);
+    vec![0, 1, 2, 3, -1, -2, 33, 768, 16_777_217, 1 << (bits / 2), below, top, top + 1, pattern]
+}
+
+fn high_product(a: i128, b: i128, bits: u32, is_signed: bool) -> i128 {
+    let excess = |x: i128, y: i128| if is_signed && x < 0 { y } else { 0 };
+    match bits {
+        128 => (a as u128).carrying_mul(b as u128, 0).1 as i128 - excess(a, b) - excess(b, a),
+        _ => a.wrapping_mul(b) >> bits,
+    }
 }
 
 /// A test of each expression for every pair of edge values. `d` is `b` if that can divide `a`.
@@ -43,7 +52,7 @@ macro_rules! table {
             for (at, found) in client().read(&results)?.chunks(COUNT).enumerate() {
                 let (a, b) = (edges[at / len], edges[at % len]);
                 let mut expected = all(a, b);
-                expected[0] = ((a as i128).wrapping_mul(b as i128) >> $T::BITS) as $T;
+                expected[0] = high_product(a as i128, b as i128, $T::BITS, $T::MIN != 0) as $T;
                 for i in 0..COUNT {
                     assert_eq!(found[i], expected[i], "{} of {a} and {b}", NAMES[i]);
                 }
@@ -74,8 +83,8 @@ macro_rules! integers {
     };
 }
 
-integers!(i8 i16 i32 i64: |a, b, d| [-a, a.abs(), a.signum(), a.div_ceil(d)]);
-integers!(u8 u16 u32 u64: |a, b, d| [
+integers!(i8 i16 i32 i64 i128: |a, b, d| [-a, a.abs(), a.signum(), a.div_ceil(d)]);
+integers!(u8 u16 u32 u64 u128: |a, b, d| [
     a.div_ceil(d), a.next_multiple_of(d), a.is_multiple_of(b), a.is_power_of_two(),
     a.next_power_of_two()
 ]);
@@ -111,4 +120,20 @@ fn truth_table(a: u32, b: u32) -> u32 {
 }
 
 agree!(sizes_and_limits: sizes, limits_of_i16);
+#[cube]
+fn wide_casts(a: u32, b: u32) -> u32 {
+    let (big, mut record) = ((u128::MAX >> (a * 18)) - (b as u128) * (1 << 70), 0);
+    let (near, signed) = ((big >> 1) as f32, -(big as i128 >> 2));
+    for part in [
+        near.to_bits() as u128,
+        near as u128,
+        (signed as f32 * 5.0) as i128 as u128,
+        b as i8 as u128,
+    ] {
+        note(&mut record, (part % 0xffff_fffb) as u32);
+    }
+    record + (big..big.saturating_add(b as u128)).map(|number| number as u32).sum::<u32>()
+}
+
+agree!(of_128_bits: wide_casts);
 agree!(of_bool: truth_table);

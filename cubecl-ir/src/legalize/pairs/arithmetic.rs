@@ -1,5 +1,5 @@
 //! Arithmetic on a pair of words. Operands are as legal form has them: a divisor is not zero, a
-//! shift is by less than 64, and a float is in range.
+//! shift is by less than the width, and a float is in range.
 
 use crate::BinaryOp::{And, Div, Max, Min, MulHi, Or, Rem, Xor};
 use crate::Elem::*;
@@ -7,9 +7,7 @@ use crate::rewrite::{Emitter, Expr};
 use crate::*;
 use std::ops::{Add, Mul, Neg, Shl, Shr, Sub};
 
-const WORD: f64 = (1_u64 << 32) as f64;
-
-/// A 64-bit integer, as two `u32`s.
+/// An integer, as two `u32`s or two `u64`s.
 #[derive(Clone, Copy)]
 pub(crate) struct Pair<'a> {
     pub low: Expr<'a>,
@@ -22,34 +20,43 @@ impl<'a> Pair<'a> {
         Self { low, high, signed: false }
     }
 
-    /// A 32-bit integer or a float, as a 64-bit integer that may be `signed`.
-    pub(crate) fn of(x: Expr<'a>, signed: bool) -> Self {
-        if x.elem().is_float() {
-            // Each step is exact, since it only moves or removes digits.
-            let high = (x.abs() * (1.0 / WORD)).cast(U32);
-            let magnitude = Self::unsigned((x.abs() - high.cast(x.elem()) * WORD).cast(U32), high);
-            return if signed { magnitude.negated_if(x.lt(0)) } else { magnitude };
-        }
-        let high = if x.elem().is_signed() { x >> 31 } else { x.like(0) };
-        Self::unsigned(x.cast(U32), high.cast(U32))
+    fn word_bits(self) -> i64 {
+        self.low.elem().bits().into()
     }
 
-    /// This as a 32-bit integer or a float.
-    pub(crate) fn cast(self, to: Elem) -> Expr<'a> {
-        if to.is_int() {
-            return self.low.cast(to);
+    /// A narrower integer or a float, as a pair of this type of `word` that may be `signed`.
+    pub(crate) fn of(x: Expr<'a>, word: Elem, signed: bool) -> Self {
+        if x.elem().is_float() {
+            // Each step is exact, since it only moves or removes digits.
+            let base = 2_f64.powi(word.bits() as i32);
+            let high = (x.abs() * base.recip()).cast(word);
+            let magnitude = Self::unsigned((x.abs() - high.cast(x.elem()) * base).cast(word), high);
+            return if signed { magnitude.negated_if(x.lt(0)) } else { magnitude };
         }
-        let Self { low, high, .. } = self.magnitude();
-        let magnitude = if to == F64 {
-            high.cast(F64) * WORD + low.cast(F64)
+        let low = x.cast(word);
+        let high = match x.elem().is_signed() {
+            true => (x >> i64::from(x.elem().bits() - 1)).cast(word),
+            false => low.like(0),
+        };
+        Self::unsigned(low, high)
+    }
+
+    /// This as a narrower type.
+    pub(crate) fn cast(self, to: Elem) -> Expr<'a> {
+        if !to.is_float() {
+            return if to == Bool { (self.low | self.high).ne(0) } else { self.low.cast(to) };
+        }
+        let (Self { low, high, .. }, bits) = (self.magnitude(), self.word_bits());
+        let magnitude = if to == F64 && bits == 32 {
+            high.cast(F64) * 2_f64.powi(32) + low.cast(F64)
         } else {
             // The top word rounds as the whole would, if its last bit is set when any below is.
             let zeros = high.unary(UnaryOp::LeadingZeros);
-            let top = Self::unsigned(low, high) << zeros;
-            let scale = ((zeros.like(127 + 32) - zeros) << 23).bitcast(F32);
-            (top.high | top.low.min(1)).cast(F32) * scale
+            let (top, float) = (Self::unsigned(low, high) << zeros, to.max(F32));
+            let scale = ((zeros.like(127 + bits) - zeros) << 23).bitcast(F32);
+            (top.high | top.low.min(1)).cast(float) * scale.cast(float)
         };
-        magnitude.unless(self.is_negative(), -magnitude)
+        magnitude.unless(self.is_negative(), -magnitude).cast(to)
     }
 
     pub(crate) fn get(e: &'a Emitter, [low, high]: [Slot; 2]) -> Self {
@@ -78,7 +85,11 @@ impl<'a> Pair<'a> {
 
     /// The high word, in the type that orders it.
     fn top(self) -> Expr<'a> {
-        if self.signed { self.high.bitcast(I32) } else { self.high }
+        if self.signed {
+            self.high.bitcast(if self.word_bits() == 32 { I32 } else { I64 })
+        } else {
+            self.high
+        }
     }
 
     fn is_negative(self) -> Expr<'a> {
@@ -118,7 +129,7 @@ impl<'a> Pair<'a> {
             And | Or | Xor => {
                 Self::unsigned(self.low.binary(op, other.low), self.high.binary(op, other.high))
             }
-            _ => unreachable!("{op:?} does not take two 64-bit integers"),
+            _ => unreachable!("{op:?} does not take two integers"),
         }
     }
 
@@ -129,7 +140,7 @@ impl<'a> Pair<'a> {
 
     /// Long multiplication, in which no partial sum overflows.
     fn mul_hi(self, other: Self) -> Self {
-        let word = |word| Self::of(word, false);
+        let word = |word: Expr<'a>| Self::unsigned(word, word.like(0));
         let first = Self::product(self.high, other.low) + word(self.low.binary(MulHi, other.low));
         let second = Self::product(self.low, other.high) + word(first.low);
         Self::product(self.high, other.high) + word(first.high) + word(second.high)
@@ -145,17 +156,17 @@ impl<'a> Pair<'a> {
             // The dividend's bits leave from the top of `quotient` as the quotient's enter.
             self.set(quotient);
             Self::unsigned(zero, zero).set(rest);
-            let (done, one) = (e.variable("bits", zero), zero + 1);
+            let (done, one) = (e.variable("bits", e.constant(0u32)), e.constant(1u32));
             e.repeat_until(|| {
                 let (bits, old) = (Self::get(e, quotient), Self::get(e, rest));
                 let mut raised = old << one;
-                raised.low = raised.low | (bits.high >> 31);
+                raised.low = raised.low | (bits.high >> (self.word_bits() - 1));
                 let fits = divisor.compare(CompareOp::Le, raised);
                 raised.unless(fits, raised - divisor).set(rest);
                 let bits = bits << one;
-                Self { low: bits.low | fits.select(one, 0), ..bits }.set(quotient);
+                Self { low: bits.low | fits.select(zero + 1, 0), ..bits }.set(quotient);
                 e.set(done, e.get(done) + 1);
-                e.get(done).eq(64)
+                e.get(done).eq(2 * self.word_bits())
             });
         });
         (Self::get(e, quotient), Self::get(e, rest))
@@ -198,7 +209,7 @@ impl Mul for Pair<'_> {
     }
 }
 
-// A word's shift takes its amount modulo 32. The bits that cross between the words are shifted in
+// A word's shift takes its amount modulo its width. The bits that cross between the words are shifted in
 // two steps, so that none cross when the amount is zero.
 impl<'a> Shl<Expr<'a>> for Pair<'a> {
     type Output = Self;
@@ -206,7 +217,7 @@ impl<'a> Shl<Expr<'a>> for Pair<'a> {
     fn shl(self, amount: Expr<'a>) -> Self {
         let low = self.low << amount;
         let near = Self { low, high: (self.high << amount) | (self.low >> 1 >> !amount), ..self };
-        near.unless(amount.ge(32), Self::unsigned(low.like(0), low))
+        near.unless(amount.ge(self.word_bits()), Self::unsigned(low.like(0), low))
     }
 }
 
@@ -217,7 +228,7 @@ impl<'a> Shr<Expr<'a>> for Pair<'a> {
         let high = (self.top() >> amount).bits();
         let near = Self { low: (self.low >> amount) | (self.high << 1 << !amount), high, ..self };
         near.unless(
-            amount.ge(32),
+            amount.ge(self.word_bits()),
             Self::unsigned(high, self.is_negative().select(high.like(-1), 0)),
         )
     }

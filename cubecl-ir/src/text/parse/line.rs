@@ -57,6 +57,7 @@ fn constant(word: &str) -> Option<Const> {
     }
     match elem {
         Elem::F64 => number.parse::<f64>().ok().map(Const::from),
+        Elem::U128 => number.parse::<u128>().ok().map(Const::from),
         _ if elem.is_float() => Some(Const::from_float(elem, number.parse::<f32>().ok()?.into())),
         _ => {
             let number = number.parse().ok()?;

@@ -1,0 +1,152 @@
+//! Iterators and ranges as values, adapters in any order, and the methods of slices that go with them.
+
+use crate::client;
+use crate::support::{ONE_CUBE, ONE_UNIT, Outcome, assert_miswritten, note};
+use cubecl::prelude::*;
+use std::ops::Range;
+
+#[cube]
+fn digest(items: impl Iterator<Item = u32>) -> u32 {
+    items.fold(0, |record, item| record * 31 + item + 1)
+}
+
+#[cube]
+fn numbers(a: u32, b: u32) -> [u32; 7] {
+    [a, 3, b, a ^ b, 5, a * b % 7, 3]
+}
+
+#[cube]
+fn any_order(a: u32, b: u32) -> u32 {
+    let (x, n) = (numbers(a, b), a as usize);
+    digest(x.iter().filter(|&&v| v != b).skip(1).step_by(2).map(|v| v * 2).take(n))
+        ^ digest(x.iter().map(|v| v + 1).rev().enumerate().map(|(i, v)| v * i as u32)) << 1
+        ^ digest(
+            (0..a).filter(|v| v % 2 == 1).rev().chain(x.iter().copied()).skip_while(|&v| v > b),
+        ) << 2
+        ^ digest(
+            (b..).zip((0..9).filter(|v| v % 3 != a)).map(|(p, q)| p * q).take_while(|&v| v < 60),
+        ) << 3
+}
+
+#[cube]
+fn effects(a: u32, b: u32) -> u32 {
+    let (mut sum, mut seen) = (0, 0);
+    let sums = (0..9u32).map(|v| {
+        sum += v;
+        sum
+    });
+    let last =
+        sums.skip(a as usize).step_by(3).inspect(|&v| note(&mut seen, v)).take(b as usize).last();
+    last.unwrap_or(1) + sum * 100 + seen
+}
+
+#[cube]
+fn nested(a: u32, b: u32) -> u32 {
+    let pairs = (0..a).flat_map(|i| (i..b).map(move |j| i * 8 + j));
+    let sums = numbers(a, b).into_iter().scan(0, |sum, v| {
+        *sum += v;
+        (*sum < 20).then_some(*sum)
+    });
+    let mut record = digest(sums) + digest((0..8u32).map_while(|v| a.checked_sub(v)));
+    for pair in pairs.rev() {
+        if pair == 19 {
+            break;
+        }
+        note(&mut record, pair);
+    }
+    record + digest([a.checked_sub(b), Some(b)].into_iter().flatten())
+}
+
+#[cube]
+fn resumed(a: u32, b: u32) -> u32 {
+    let x = numbers(a, b);
+    let (mut items, mut record) = (x.iter().copied().filter(|&v| v != 5).chain(a..b), 0);
+    note(&mut record, items.next().unwrap_or(9));
+    note(&mut record, items.position(|v| v == b).map_or(9, |at| at as u32));
+    note(&mut record, digest(items.clone()) + digest(items.by_ref().take(2)));
+    while let Some(item) = items.next_back() {
+        note(&mut record, item + items.nth(1).unwrap_or(0));
+    }
+    let (mut open, mut closed) = (a..b, u32::MAX - a..=u32::MAX);
+    note(&mut record, open.next().unwrap_or(9) + open.next_back().unwrap_or(9) + open.len() as u32);
+    note(&mut record, closed.nth(b as usize).unwrap_or(9) + closed.count() as u32);
+    record
+}
+
+#[cube]
+fn multiples(of: u32, within: Range<u32>) -> impl Iterator<Item = u32> {
+    within.filter(move |v| v % of == 0)
+}
+
+#[cube]
+fn values(a: u32, b: u32) -> u32 {
+    let (x, part) = (numbers(a, b), a as usize / 2..b as usize);
+    let inside = x.get(part.start..part.end).map_or(1, |part| part.iter().sum());
+    let whole = if part.is_empty() { 0 } else { digest(x[part.clone()].iter().copied()) };
+    let greatest = multiples(a + 1, b..20).map(|v| v % 7).max().unwrap_or(0);
+    inside + whole + greatest + multiples(2, a..b).sum::<u32>() + part.contains(&3) as u32
+}
+
+#[cube]
+fn extremes(a: u32, b: u32) -> u32 {
+    let (x, mut record) = (numbers(a, b), 0);
+    let by_value = x.iter().enumerate().max_by(|p, q| p.1.cmp(q.1));
+    note(&mut record, by_value.map_or(0, |(at, v)| at as u32 * 8 + v));
+    note(&mut record, x.iter().enumerate().min_by_key(|(_, v)| **v % 3).map_or(0, |p| p.0 as u32));
+    note(&mut record, (a..b).max_by_key(|v| v % 3).unwrap_or(9));
+    note(&mut record, (a..b).min_by(|p, q| (p / 4).cmp(&(q / 4))).unwrap_or(9));
+    record + x.iter().filter(|&&v| v > b).min().copied().unwrap_or(0)
+}
+
+#[cube]
+fn parts(a: u32, b: u32) -> u32 {
+    let (mut x, size) = (numbers(a, b), a as usize + 1);
+    for (nth, chunk) in x.chunks_mut(size).enumerate() {
+        chunk[chunk.len() - 1] += nth as u32;
+    }
+    x.chunks_exact_mut(2).for_each(|pair| pair.swap(0, 1));
+    let pair: [u32; 2] = x[..b as usize].try_into().unwrap_or([8, 9]);
+    // SAFETY: it has seven.
+    let unchecked = unsafe { *x.get_unchecked(b as usize % 7) };
+    digest(x.chunks(size).rev().map(|chunk| chunk.iter().sum()))
+        + digest(x.chunks_exact(size).map(|chunk| chunk[0]))
+        + digest(x.windows(size).map(|window| window[0] * window[size - 1]))
+        + pair[1]
+        + unchecked
+}
+
+#[cube]
+fn sorted(a: u32, b: u32) -> u32 {
+    let (mut x, mut y, mut z) = (numbers(a, b), numbers(b, a), numbers(a, b));
+    x.sort();
+    y.sort_by_key(|v| v % 3);
+    z[..b as usize].sort_by(|p, q| q.cmp(p));
+    let found = match x.binary_search(&(b + 1)) {
+        Ok(at) => x[at],
+        Err(at) => 20 + at as u32,
+    };
+    let all = digest(x.into_iter().chain(y).chain(z));
+    all + found + x.partition_point(|&v| v < a) as u32 * 64 + z.is_sorted() as u32
+}
+
+agree!(adapters_come_in_any_order: any_order, effects, nested);
+agree!(iterators_are_values: resumed, values, extremes);
+agree!(slices_are_cut_sorted_and_searched: parts, sorted);
+
+#[test]
+fn what_would_differ_from_rust_is_refused() -> Outcome {
+    #[cube(launch)]
+    fn refused(x: &mut [u32], #[comptime] case: u32) {
+        let (n, mut pairs) = (x[0], (0..x[0]).flat_map(|i| 0..i));
+        let found = match case {
+            0 => pairs.next(),
+            _ => (0..n).map(|v| 10 / v).take(2).next_back(),
+        };
+        x[0] = found.unwrap_or(0);
+    }
+    for (case, words) in [(0, "cannot resume a `flat_map`"), (1, "cannot reverse these adapters")] {
+        let launch = refused::launch(client(), ONE_CUBE, ONE_UNIT, &mut client().zeros(1)?, case);
+        assert_miswritten(launch, words);
+    }
+    Ok(())
+}
