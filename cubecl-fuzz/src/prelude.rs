@@ -31,7 +31,7 @@ impl Add for Pair {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        Self { low: self.low ^ other.low, high: self.high.wrapping_sub(other.high) }
+        Self { low: self.low.wrapping_add(other.low), high: self.high.wrapping_sub(other.high) }
     }
 }
 

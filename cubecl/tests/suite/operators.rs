@@ -148,6 +148,7 @@ impl Point<u32> {
 }
 
 #[cube]
+#[allow(clippy::op_ref)]
 fn arithmetic(a: u32, b: u32) -> u32 {
     let (mut p, q) = (Point { x: a, y: b }, Point::<u32>::from(b));
     p -= -(p + q) * 3 + UP * a + (UP + UP);
