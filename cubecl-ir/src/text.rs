@@ -25,5 +25,5 @@ mod names;
 mod parse;
 mod print;
 
-pub(crate) use names::method_name;
+pub(crate) use names::function_name;
 pub use parse::ParseError;

@@ -2,7 +2,7 @@
 
 use super::atomics::is_native_atomic;
 use super::maths;
-use crate::text::method_name;
+use crate::text::function_name;
 use crate::*;
 
 type Verdict = Result<(), LegalizeError>;
@@ -110,16 +110,14 @@ pub(super) fn check_operations(kernel: &Kernel, device: &Capabilities) -> Verdic
                 let exists = emulated || is_native_atomic(op, elem, device);
                 need!(exists, "the device has no `{elem}` atomics (used at {at})");
             }
-            Op::Unary(op, a) if kernel[a].elem == Elem::F64 && !device.math_library => {
-                let exists = maths::is_base_function(op, Elem::F64)
-                    || matches!(op, UnaryOp::Trunc | UnaryOp::Round | UnaryOp::RoundEven);
-                need!(exists, "the device has no `f64::{}` (used at {at})", method_name(op));
+            ref op if !device.math_library && maths::needs_bits(op, kernel) => {
+                let name = function_name(op);
+                need!(has_u64, "the device has no `u64`, which `f64::{name}` needs (used at {at})");
             }
-            Op::Binary(op, a, _) if kernel[a].elem == Elem::F64 && !device.math_library => {
-                let exists = !matches!(op, BinaryOp::Pow | BinaryOp::Atan2 | BinaryOp::Hypot);
-                need!(exists, "the device has no `f64::{}` (used at {at})", method_name(op));
-                let exists = op != BinaryOp::Rem || has_u64;
-                need!(exists, "the device has no `u64`, which `%` on `f64` needs (used at {at})");
+            Op::Binary(BinaryOp::Rem, a, _)
+                if kernel[a].elem == Elem::F64 && !device.math_library =>
+            {
+                need!(has_u64, "the device has no `u64`, which `%` on `f64` needs (used at {at})");
             }
             Op::Bitcast(a)
                 if [a, inst.results.first].map(|v| kernel[v].elem).contains(&Elem::F64) =>

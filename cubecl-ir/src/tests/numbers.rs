@@ -80,10 +80,7 @@ fn check(types: &[Elem], ulps: u64, op: impl Fn(&mut Builder, &[Value]) -> Value
         devices.extend([without(&["int16"]), without(&["f16", "bf16"])]);
     }
     for device in devices {
-        let legal = match legalize(kernel.clone(), &device) {
-            Err(LegalizeError::Unsupported(why)) if why.contains("`f64::") => continue,
-            legal => legal.unwrap(),
-        };
+        let legal = legalize(kernel.clone(), &device).unwrap();
         let machines =
             [false, true].into_iter().filter(|&careless| !careless || !device.math_library);
         let runs =

@@ -6,7 +6,7 @@ use std::fmt::Debug;
 use std::sync::LazyLock;
 
 /// The name of an enum's variant as Rust spells a method: `CountOnes` is `count_ones`.
-pub(crate) fn method_name(variant: impl Debug) -> String {
+pub(super) fn method_name(variant: impl Debug) -> String {
     let mut name = String::new();
     for letter in format!("{variant:?}").chars().take_while(char::is_ascii_alphanumeric) {
         if letter.is_ascii_uppercase() && !name.is_empty() {
@@ -18,7 +18,7 @@ pub(crate) fn method_name(variant: impl Debug) -> String {
 }
 
 /// The name of an operation, without its operands.
-pub(super) fn function_name(op: &Op) -> String {
+pub(crate) fn function_name(op: &Op) -> String {
     match *op {
         Op::Builtin(builtin @ (Builtin::UnitPos(axis) | Builtin::CubePos(axis))) => {
             format!("{}_{axis:?}", method_name(builtin).to_uppercase())

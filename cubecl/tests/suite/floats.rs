@@ -148,7 +148,7 @@ impl Format {
             Bits | Exact | Choice => return 0.0,
             Rounded | Close if !self.is_shader() => 0.501,
             Function | Exponential if self.has_library => 4.0,
-            Exponential => 10.0 + 2.0 * a.abs().min(200.0),
+            Exponential if self.name != "f64" => 10.0 + 2.0 * a.abs().min(200.0),
             _ => 10.0,
         };
         // Narrower types are computed in `f32`, and rounded.
@@ -233,7 +233,7 @@ fn check<F: Float + Element>() -> Outcome {
             ),
             true => (
                 functions::launch::<F>(client(), count, dim, &operands, &mut results),
-                format.has_library,
+                format.has_library || has_f64_bits(),
             ),
         };
         if ran(launch, size_of::<F>() < 8 || has::<F>() && able, "64") {

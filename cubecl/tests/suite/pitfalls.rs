@@ -109,7 +109,7 @@ fn of_f64() -> Outcome {
         let (able, words) = match which {
             _ if !has::<f64>() => (false, "`f64`"),
             0 => (true, ""),
-            _ => (has_library, name),
+            _ => (has_library || has_f64_bits(), name),
         };
         if ran(launch, able, words) {
             let found = client().read(&operands)?[0];
