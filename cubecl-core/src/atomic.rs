@@ -2,16 +2,19 @@
 
 use crate::prelude::*;
 use crate::slice::SliceItem;
+use crate::sync::push_fence;
 use crate::trace::{Address, Expand, Footprint, Parts, Scope, Traced, Walk};
 use crate::{intrinsic, recipes};
-use cubecl_ir::{AtomicOp, BinaryOp, Op, UnaryOp};
+use cubecl_ir::{AtomicOp, BinaryOp, CompareOp, Op, UnaryOp};
 use std::marker::PhantomData;
+use std::sync::atomic::Ordering;
 
 /// A number in a buffer or in shared memory that units may change at once.
 ///
-/// A `&[Atomic<T>]` binds to a `Buffer<T>`. Every operation is relaxed, and each that changes the
-/// number returns the old one. One on an 8- or 16-bit number tries again until no other unit has
-/// changed the word that holds it, so it is slow where many units meet.
+/// A `&[Atomic<T>]` binds to a `Buffer<T>`. An operation is relaxed, and its `_explicit` form takes an
+/// ordering, as [`fence`] does. Each that changes the number returns the old one. One on an 8- or 16-bit
+/// number tries again until no other unit has changed the word that holds it, so it is slow where many
+/// units meet.
 pub struct Atomic<T>(PhantomData<T>);
 
 /// The expanded form of an [`Atomic`].
@@ -75,6 +78,14 @@ impl<T: Numeric> Atomic<T> {
         })
     }
 
+    /// Replaces the number if its bits are those of `expected`. The old one is `Ok` if they were, and
+    /// else `Err`.
+    #[track_caller]
+    pub fn compare_exchange(&self, expected: T, new: T) -> Result<T, T> {
+        let old = self.compare_exchange_weak(expected, new);
+        if has_same_bits::<T>(old, expected) { Ok(old) } else { Err(old) }
+    }
+
     /// Adds `value`.
     pub fn fetch_add(&self, value: T) -> T {
         intrinsic!(|scope| self.update(BinaryOp::Add, value, scope))
@@ -118,4 +129,116 @@ impl<T: Int> Atomic<T> {
     pub fn fetch_xor(&self, value: T) -> T {
         intrinsic!(|scope| self.update(BinaryOp::Xor, value, scope))
     }
+}
+
+#[cube]
+fn has_same_bits<T: Numeric>(x: T, y: T) -> bool {
+    intrinsic!(|scope| scope.map::<bool, 2>([x.lanes(scope), y.lanes(scope)], |b, operands| {
+        let [x, y] = operands.map(|value| b.bitcast(value, b.elem(value).unsigned()));
+        b.compare(CompareOp::Eq, x, y)
+    }))
+}
+
+/// The fence that goes before an atomic operation with this `order`.
+#[cube]
+#[track_caller]
+fn fence_before(#[comptime] order: Ordering) {
+    intrinsic!(|scope| match order {
+        Ordering::Acquire => {}
+        Ordering::AcqRel => push_fence(Ordering::Release, scope),
+        _ => push_fence(order, scope),
+    })
+}
+
+/// The fence that goes after one that reads.
+#[cube]
+#[track_caller]
+fn fence_after(#[comptime] order: Ordering) {
+    intrinsic!(|scope| if !matches!(order, Ordering::Relaxed | Ordering::Release) {
+        push_fence(Ordering::Acquire, scope);
+    })
+}
+
+/// Fails the launch if `order` is one that Rust would panic at, since `what` cannot do the `absent` half.
+#[cube]
+#[track_caller]
+fn refuse(
+    #[comptime] order: Ordering,
+    #[comptime] absent: Ordering,
+    #[comptime] what: &'static str,
+) {
+    intrinsic!(|scope| if order == absent || order == Ordering::AcqRel {
+        scope.error(format_args!("{what} cannot be `{order:?}`"));
+    })
+}
+
+#[cube]
+impl<T: Numeric> Atomic<T> {
+    /// [`load`](Self::load), with an ordering.
+    #[track_caller]
+    pub fn load_explicit(&self, #[comptime] order: Ordering) -> T {
+        refuse(order, Ordering::Release, "an atomic load");
+        fence_before(order);
+        let value = self.load();
+        fence_after(order);
+        value
+    }
+
+    /// [`store`](Self::store), with an ordering.
+    #[track_caller]
+    pub fn store_explicit(&self, value: T, #[comptime] order: Ordering) {
+        refuse(order, Ordering::Acquire, "an atomic store");
+        fence_before(order);
+        self.store(value);
+    }
+
+    /// [`compare_exchange`](Self::compare_exchange), with an ordering for each outcome.
+    #[track_caller]
+    pub fn compare_exchange_explicit(
+        &self,
+        expected: T,
+        new: T,
+        #[comptime] success: Ordering,
+        #[comptime] failure: Ordering,
+    ) -> Result<T, T> {
+        refuse(failure, Ordering::Release, "a compare-exchange that fails");
+        fence_before(comptime!(if failure == Ordering::SeqCst { failure } else { success }));
+        let result = self.compare_exchange(expected, new);
+        if result.is_ok() {
+            fence_after(success);
+        } else {
+            fence_after(failure);
+        }
+        result
+    }
+}
+
+macro_rules! explicit {
+    ($bound:ident: $($name:ident = $relaxed:ident,)*) => {
+        #[cube]
+        impl<T: $bound> Atomic<T> {$(
+            #[doc = concat!("[`", stringify!($relaxed), "`](Self::", stringify!($relaxed), "), with an ordering.")]
+            #[track_caller]
+            pub fn $name(&self, value: T, #[comptime] order: Ordering) -> T {
+                fence_before(order);
+                let old = self.$relaxed(value);
+                fence_after(order);
+                old
+            }
+        )*}
+    };
+}
+
+explicit! { Numeric:
+    exchange_explicit = exchange,
+    fetch_add_explicit = fetch_add,
+    fetch_sub_explicit = fetch_sub,
+    fetch_min_explicit = fetch_min,
+    fetch_max_explicit = fetch_max,
+}
+
+explicit! { Int:
+    fetch_and_explicit = fetch_and,
+    fetch_or_explicit = fetch_or,
+    fetch_xor_explicit = fetch_xor,
 }

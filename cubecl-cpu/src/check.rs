@@ -1,13 +1,14 @@
 //! The checker: what is undefined on a GPU is a fault here.
 //!
 //! This file has the rules that one operation can break alone. [`races`] has those that need a
-//! history of accesses, [`order`] and [`clocks`] say which accesses happen before which, and
-//! [`relevance`] says which loads count.
+//! history of accesses, [`order`], [`clocks`] and [`releases`] say which accesses happen before which,
+//! and [`relevance`] says which loads count.
 
 mod actor;
 mod clocks;
 mod order;
 mod races;
+mod releases;
 mod relevance;
 mod rules;
 

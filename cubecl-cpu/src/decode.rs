@@ -36,6 +36,7 @@ pub(crate) fn decode(kernel: &Kernel, plane_width: u32) -> Result<Program, Error
         reports_faults: kernel.reports_faults,
         has_pipeline: false,
         has_waits: false,
+        has_fences: false,
         rows: 0,
         slot_rows: allocator.rows,
         depth: 0,
@@ -188,6 +189,9 @@ impl Decoder<'_> {
             Op::Fma(a, b, c) => {
                 (Scalar::Fma, [self.operand(a)?, self.operand(b)?, self.operand(c)?])
             }
+            Op::Dp4a(a, b, c) => {
+                (Scalar::Dp4a, [self.operand(a)?, self.operand(b)?, self.operand(c)?])
+            }
             _ => return Err(format!("{op:?} is out of range")),
         };
         Ok(vec![match lanewise::find(op, operands[0].elem, result.elem) {
@@ -230,6 +234,10 @@ impl Decoder<'_> {
             Op::Pipeline(ref op) => self.pipeline(op, results, location)?,
             Op::Plane(op) => Step::Plane(self.exchange(op)?, results.into()),
             Op::Barrier(barrier) => Step::Barrier(barrier, location),
+            Op::Fence(fence) => {
+                self.program.has_fences = true;
+                Step::Fence(fence)
+            }
             Op::Matrix(op) => Step::Matrix(Box::new(self.matrix(op, results, location)?), location),
             Op::Assert(holds, site, bounds) => {
                 let bounds = match bounds {

@@ -77,6 +77,7 @@ pub(crate) fn find(op: Scalar, from: Elem, to: Elem) -> Option<Loop> {
         Scalar::Unary(op) => unary(op, from),
         Scalar::Binary(op) => binary(op, from),
         Scalar::Compare(op) => compare(op, from),
+        Scalar::Dp4a => None,
         Scalar::Fma => (from == F32).then(fma),
         Scalar::Cast => cast(from, to),
     }

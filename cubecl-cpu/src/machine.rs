@@ -226,6 +226,7 @@ impl Machine<'_> {
                 check::whole_cube(active, self.program.units, location)?;
                 self.checker.order.cube_barrier(barrier == Barrier::Storage)?;
             }
+            Step::Fence(fence) => self.checker.order.fence(fence, active)?,
             Step::Matrix(ref op, location) => self.matrix(op, location, active)?,
             Step::Assert(holds, site, ref bounds) => {
                 let holds = self.registers.row(holds);
@@ -255,6 +256,7 @@ impl Machine<'_> {
                 Scalar::Binary(op) => eval::binary(op, get(a), get(b)),
                 Scalar::Compare(op) => eval::compare(op, get(a), get(b)).into(),
                 Scalar::Fma => eval::fma(get(a), get(b), get(c)),
+                Scalar::Dp4a => eval::dp4a(get(a), get(b), get(c)),
                 Scalar::Cast => eval::cast(get(a), result.elem),
             };
             self.registers.set(result, unit, value.bits());

@@ -262,6 +262,9 @@ impl Machine<'_> {
                 Change::Update(op, value) => Some(eval::binary(op, held, get(value))),
                 Change::CompareSwap { expected, new } => (held == get(expected)).then(|| get(new)),
             };
+            if let Some(releases) = &mut self.checker.order.releases {
+                releases.atomic(unit, (access.memory, first), old.is_some(), new.is_some());
+            }
             if let Some(new) = new {
                 self.changes += u64::from(write(memory.get_mut(), size, first, new.bits()));
             }

@@ -87,6 +87,8 @@ impl Options {
         capabilities.types = Elem::VALUES.iter().copied().collect();
         capabilities.atomics = [Elem::I32, Elem::U32, Elem::I64, Elem::U64].into_iter().collect();
         capabilities.float_atomics = true;
+        (capabilities.fences, capabilities.sequential_consistency) = (true, true);
+        capabilities.dp4a = true;
         capabilities.math_library = true;
         capabilities.mixed_widths = true;
         capabilities.planes = Some(PlaneWidths::new(width, width));

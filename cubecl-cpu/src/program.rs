@@ -4,8 +4,8 @@ use crate::check::{Site, SiteId};
 use crate::lanewise::Loop;
 use crate::registers::Reg;
 use cubecl_ir::{
-    Axis, Barrier, BinaryOp, CompareOp, Elem, FaultSite, Location, Matrix, MatrixId, Reduction,
-    Space, TensorMap, UnaryOp,
+    Axis, Barrier, BinaryOp, CompareOp, Elem, FaultSite, Fence, Location, Matrix, MatrixId,
+    Reduction, Space, TensorMap, UnaryOp,
 };
 use std::sync::Arc;
 
@@ -21,6 +21,8 @@ pub(crate) struct Program {
     pub has_pipeline: bool,
     /// Whether it waits at an mbarrier, and so needs the scheduler.
     pub has_waits: bool,
+    /// Whether it has a fence, so that its atomics may order other accesses.
+    pub has_fences: bool,
     /// Rows of registers, of which the first `slot_rows` hold the slots.
     pub rows: u32,
     pub slot_rows: u32,
@@ -67,6 +69,7 @@ pub(crate) enum Step {
     Pipeline(Box<PipelineStep>, Location),
     Plane(Exchange, Box<[Reg]>),
     Barrier(Barrier, Location),
+    Fence(Fence),
     Matrix(Box<MatrixStep>, Location),
     /// A bounds check also has its index and its length.
     Assert(Reg, FaultSite, Option<Box<[Reg; 2]>>),
@@ -89,6 +92,7 @@ pub(crate) enum Scalar {
     Binary(BinaryOp),
     Compare(CompareOp),
     Fma,
+    Dp4a,
     Cast,
 }
 

@@ -67,6 +67,8 @@ impl Arch {
         capabilities.types.set(Elem::BF16, self.has_bf16());
         capabilities.atomics = [Elem::I32, Elem::U32, Elem::I64, Elem::U64].into_iter().collect();
         capabilities.float_atomics = true;
+        (capabilities.fences, capabilities.sequential_consistency) = (true, true);
+        (capabilities.dp4a, capabilities.inline_ptx) = (true, true);
         capabilities.math_library = true;
         capabilities.mixed_widths = true;
         capabilities.planes = Some(PlaneWidths::new(PLANE_WIDTH, PLANE_WIDTH));

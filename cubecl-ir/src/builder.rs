@@ -106,6 +106,7 @@ impl Builder {
             }
             Op::Compare(op, a, b) => eval::compare(op, known(a)?, known(b)?).into(),
             Op::Fma(a, b, c) => eval::fma(known(a)?, known(b)?, known(c)?),
+            Op::Dp4a(a, b, c) => eval::dp4a(known(a)?, known(b)?, known(c)?),
             Op::Cast(a) => eval::cast(known(a)?, elem),
             Op::Bitcast(a) => Const::from_wide_bits(elem, known(a)?.to_int() as u128),
             _ => return None,

@@ -13,6 +13,14 @@ pub struct Capabilities {
     pub atomics: ElemSet,
     /// Whether `f32` has atomic loads, stores, swaps and additions in both.
     pub float_atomics: bool,
+    /// Whether there are fences, and so atomics with other orderings than `Relaxed`.
+    pub fences: bool,
+    /// Whether `SeqCst` is among those orderings.
+    pub sequential_consistency: bool,
+    /// Whether `dp4a` is one operation. Elsewhere it is emulated.
+    pub dp4a: bool,
+    /// Whether a kernel may hold PTX.
+    pub inline_ptx: bool,
     /// Whether every float function exists, for `f32` and `f64`, with C's special cases.
     pub math_library: bool,
     /// Whether one memory can be accessed at several widths, of up to 16 bytes.
@@ -197,6 +205,10 @@ impl Default for Capabilities {
             types: [Elem::Bool, Elem::I32, Elem::U32, Elem::F32].into_iter().collect(),
             atomics: [Elem::I32, Elem::U32].into_iter().collect(),
             float_atomics: false,
+            fences: false,
+            sequential_consistency: false,
+            dp4a: false,
+            inline_ptx: false,
             math_library: false,
             mixed_widths: false,
             planes: None,
@@ -250,6 +262,9 @@ impl Capabilities {
         "bf16",
         "f64",
         "float-atomics",
+        "fences",
+        "dp4a",
+        "inline-ptx",
         "math-library",
         "mixed-widths",
         "planes",
@@ -287,6 +302,9 @@ impl Capabilities {
             "bf16" => self.remove_types(&[Elem::BF16]),
             "f64" => self.remove_types(&[Elem::F64]),
             "float-atomics" => self.float_atomics = false,
+            "fences" => (self.fences, self.sequential_consistency) = (false, false),
+            "dp4a" => self.dp4a = false,
+            "inline-ptx" => self.inline_ptx = false,
             "math-library" => self.math_library = false,
             "mixed-widths" => self.mixed_widths = false,
             "planes" => (self.planes, self.matrices, self.warpgroups) = (None, Vec::new(), false),

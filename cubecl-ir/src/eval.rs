@@ -148,6 +148,15 @@ pub fn fma(a: Const, b: Const, c: Const) -> Const {
     }
 }
 
+/// The dot product of the bytes of `a` and `b`, plus `c`.
+#[inline]
+pub fn dp4a(a: Const, b: Const, c: Const) -> Const {
+    let byte = if a.elem().is_signed() { Elem::I8 } else { Elem::U8 };
+    let part = |word: Const, at: u32| Const::from_int(byte, word.to_int() >> at).to_int();
+    let dot: i128 = [0, 8, 16, 24].map(|at| part(a, at) * part(b, at)).iter().sum();
+    Const::from_int(c.elem(), dot + c.to_int())
+}
+
 /// `x as to`. A cast to `bool` is `x != 0`.
 #[inline]
 pub fn cast(x: Const, to: Elem) -> Const {

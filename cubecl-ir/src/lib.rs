@@ -61,6 +61,7 @@
 //!   that it has. A copy moves 4, 8 or 16 bytes. A swizzle that the device lacks has been dropped,
 //!   unless TMA or `wgmma` needs it, and then the kernel is refused. A kernel that came with no TMA
 //!   copy has lost its [`TensorMap`]s.
+//! - An [`Op::Fence`], an [`Op::Dp4a`] and an [`Op::Ptx`] are ones that the device has.
 //! - [`Builtin::PlaneDim`] remains only where the plane's width is not fixed.
 
 #![warn(unreachable_pub)]
@@ -78,6 +79,7 @@ mod op;
 mod optimize;
 mod pipeline;
 mod print;
+mod ptx;
 mod ranges;
 mod rewrite;
 mod text;
@@ -97,11 +99,12 @@ pub use kernel::{
 pub use legalize::{LegalizeError, legalize, legalize_observed, lower_for_loops};
 pub use memories::MemoryChoices;
 pub use op::{
-    Access, AtomicOp, Axis, Barrier, BinaryOp, Builtin, CompareOp, Inst, MatrixAccess, MatrixOp,
-    Op, PlaneOp, Reduction, Region, Results, UnaryOp,
+    Access, AtomicOp, Axis, Barrier, BinaryOp, Builtin, CompareOp, Fence, Inst, MatrixAccess,
+    MatrixOp, Op, PlaneOp, Reduction, Region, Results, UnaryOp,
 };
 pub use pipeline::{PipelineOp, Step, TensorMap, WARPGROUP_ROWS, WARPGROUP_UNITS};
 pub use print::{PRINT_BYTES, Piece, Print, PrintSite, Printed};
+pub use ptx::Ptx;
 pub use ranges::Assumptions;
 pub use text::ParseError;
 pub use uniformity::{Uniformity, UniformityScope};

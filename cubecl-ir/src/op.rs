@@ -1,7 +1,7 @@
 //! Instructions.
 
 use crate::{
-    FaultId, InstId, Label, Location, MatrixId, MemoryId, PipelineOp, PrintId, Slot, Value,
+    FaultId, InstId, Label, Location, MatrixId, MemoryId, PipelineOp, PrintId, Ptx, Slot, Value,
 };
 
 /// Declares an enum of plain variants, with a list of them that cannot fall behind.
@@ -77,6 +77,9 @@ pub enum Op {
     Compare(CompareOp, Value, Value),
     /// `a * b + c` on floats. Nothing else is fused, but for `FastBinary`.
     Fma(Value, Value, Value),
+    /// The sum of the products of two words' four bytes, plus a third word, wrapping. All are `i32`,
+    /// and then the bytes are signed, or all are `u32`.
+    Dp4a(Value, Value, Value),
     /// The second operand if the first is true, else the third.
     Select(Value, Value, Value),
     /// Rust's `as`, to the result's type.
@@ -97,6 +100,11 @@ pub enum Op {
     Plane(PlaneOp),
     /// Waits for other units. No result.
     Barrier(Barrier),
+    /// Orders the unit's accesses around its atomics, for the whole device, as Rust's `fence` does. It
+    /// waits for no one, and no access moves across it. No result.
+    Fence(Fence),
+    /// Runs a user's PTX, which touches no memory. The results have one type.
+    Ptx(Box<Ptx>),
     /// An operation on matrices. Only `Len` and `Get` have a result.
     Matrix(MatrixOp),
     /// Starts or awaits work that runs beside the unit.
@@ -309,6 +317,28 @@ pub enum Barrier {
     Plane,
 }
 
+listed! {
+    /// A memory ordering, as Rust has it.
+    pub enum Fence {
+        Acquire,
+        Release,
+        AcqRel,
+        SeqCst,
+    }
+}
+
+impl Fence {
+    /// Whether what the unit does next comes after the releases that its atomics have read.
+    pub fn acquires(self) -> bool {
+        self != Self::Release
+    }
+
+    /// Whether the unit's next atomic writes publish what it has done.
+    pub fn releases(self) -> bool {
+        self != Self::Acquire
+    }
+}
+
 /// Where a matrix lies in shared or global memory. Its start and stride are multiples of 16
 /// bytes, or of one contiguous line of the matrix if that is shorter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -410,10 +440,12 @@ macro_rules! each_operand {
                 | MatrixOp::Store(_, MatrixAccess { offset: a, stride: b, .. })
                 | MatrixOp::Set(_, a, b),
             ) => [a, b].into_iter().for_each($f),
-            Op::Fma(a, b, c) | Op::Select(a, b, c) | Op::Assert(a, _, Some([b, c])) => {
-                [a, b, c].into_iter().for_each($f)
-            }
+            Op::Fma(a, b, c)
+            | Op::Dp4a(a, b, c)
+            | Op::Select(a, b, c)
+            | Op::Assert(a, _, Some([b, c])) => [a, b, c].into_iter().for_each($f),
             Op::Store(_, values) | Op::Print(_, values) => values.$iter().for_each($f),
+            Op::Ptx(ptx) => ptx.inputs.$iter().for_each($f),
             Op::Pipeline(op) => {
                 op.places.$iter().for_each(|(_, position)| $f(position));
                 op.operands.$iter().for_each($f);
@@ -425,6 +457,7 @@ macro_rules! each_operand {
             | Op::Atomic(AtomicOp::Load, _)
             | Op::Plane(PlaneOp::Elect)
             | Op::Barrier(_)
+            | Op::Fence(_)
             | Op::Matrix(MatrixOp::Cast { .. } | MatrixOp::MulAdd { .. })
             | Op::Matrix(MatrixOp::Copy { .. } | MatrixOp::Len(_))
             | Op::Matrix(MatrixOp::ReduceRows { .. } | MatrixOp::Positions { .. })
@@ -473,7 +506,12 @@ impl Op {
         matches!(
             self,
             Builtin(_) | Param(_) | Unary(..) | Binary(..) | Compare(..) | Fma(..) | Select(..)
-        ) || matches!(self, Cast(_) | Bitcast(_) | FastUnary(..) | FastBinary(..))
+        ) || matches!(self, Cast(_) | Bitcast(_) | FastUnary(..) | FastBinary(..) | Dp4a(..))
+    }
+
+    /// Whether it lets a unit see what another has stored in a buffer.
+    pub fn shares_buffers(&self) -> bool {
+        matches!(self, Op::Barrier(Barrier::Storage) | Op::Fence(_))
     }
 }
 

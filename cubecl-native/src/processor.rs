@@ -74,6 +74,7 @@ impl Processor {
         device.atomics = [I32, U32, I64, U64].into_iter().collect();
         (device.float_atomics, device.mixed_widths, device.masked_accesses) = (true, true, true);
         (device.math_library, device.scalar_maths, device.traps) = (true, true, true);
+        (device.fences, device.sequential_consistency) = (true, true);
         (device.planes, device.full_planes) =
             (Some(PlaneWidths::new(self.lanes, self.lanes)), true);
         let products = [

@@ -94,23 +94,27 @@ impl Refusal {
 #[derive(Default)]
 struct Usage {
     planes: bool,
-    /// Matrices require the Vulkan memory model. Other kernels keep to GLSL's, which every device
-    /// has.
     matrices: bool,
-    storage_barriers: bool,
+    /// Matrices and fences require the Vulkan memory model. Other kernels keep to GLSL's, which every
+    /// device has.
+    memory_model: bool,
+    shares_buffers: bool,
 }
 
 impl Usage {
     fn of(kernel: &Kernel) -> Self {
         let mut usage = Self::default();
         Inst::visit(&kernel.body, &mut |inst| match inst.op {
-            Op::Matrix(_) => (usage.planes, usage.matrices) = (true, true),
+            Op::Matrix(_) => {
+                (usage.planes, usage.matrices, usage.memory_model) = (true, true, true)
+            }
             Op::Plane(_)
             | Op::Barrier(Barrier::Plane)
             | Op::Builtin(Builtin::PlaneDim | Builtin::PlanePos | Builtin::UnitPosPlane) => {
                 usage.planes = true;
             }
-            Op::Barrier(Barrier::Storage) => usage.storage_barriers = true,
+            Op::Barrier(Barrier::Storage) => usage.shares_buffers = true,
+            Op::Fence(_) => (usage.shares_buffers, usage.memory_model) = (true, true),
             _ => {}
         });
         usage
@@ -167,7 +171,7 @@ impl<'a> Generator<'a> {
             ),
             None => {}
         }
-        let model = if self.usage.matrices {
+        let model = if self.usage.memory_model {
             self.out.require(Capability::VulkanMemoryModel);
             spirv::MemoryModel::Vulkan
         } else {
@@ -269,6 +273,7 @@ impl<'a> Generator<'a> {
             Op::Binary(op, a, b) => self.binary(op, a, b)?,
             Op::Compare(op, a, b) => self.compare(op, a, b)?,
             Op::Fma(a, b, c) => self.fma([a, b, c], elem)?,
+            Op::Dp4a(a, b, c) => self.dp4a([a, b, c], elem)?,
             Op::Select(condition, a, b) => self.apply(Spv::Select, elem, &[condition, a, b])?,
             Op::Cast(a) => self.cast(a, elem)?,
             Op::Bitcast(a) => self.apply(Spv::Bitcast, elem, &[a])?,
@@ -305,6 +310,7 @@ impl<'a> Generator<'a> {
                 self.atomic_store(*access, *value)
             }
             Op::Barrier(barrier) => self.barrier(*barrier),
+            Op::Fence(fence) => self.fence(*fence),
             Op::Matrix(op) => self.matrix(*op),
             Op::For(..) => Err(Refusal::of("a counted loop")),
             Op::Block(..) => Err(Refusal::of("a labelled block")),

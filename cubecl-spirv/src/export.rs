@@ -12,6 +12,7 @@ const PUSH_WORDS: u32 = 32;
 /// driver may flush denormals, and assume that there are no NaNs or infinities. Nor does it ask
 /// for a reconvergence mode, since each needs an extension. A kernel that uses `matrix_conversions`,
 /// `matrix_reductions` or `matrix_positions` is SPIR-V 1.6, and needs `VK_NV_cooperative_matrix2`.
+/// One that uses `fences` needs `vulkanMemoryModel`, and one that uses `dp4a` `shaderIntegerDotProduct`.
 pub fn export(
     capabilities: &Capabilities,
     work: impl FnOnce(&Client) -> Result<(), Error>,
@@ -36,5 +37,6 @@ pub fn export(
     let mut capabilities = capabilities.clone();
     (capabilities.device_addresses, capabilities.full_planes) = (false, plane_width.is_some());
     capabilities.traps = false;
+    (capabilities.sequential_consistency, capabilities.inline_ptx) = (false, false);
     backend::export(DeviceKind::Vulkan, capabilities, generate, work)
 }

@@ -64,6 +64,8 @@ pub(crate) fn capabilities(device: &wgpu::Device) -> Capabilities {
     }
     let mut capabilities = Capabilities::default();
     capabilities.max_nesting = crate::wgsl::MAX_NESTING;
+    // naga writes it out for a device that has no such instruction.
+    capabilities.dp4a = true;
     for (elem, feature) in [
         (Elem::I16, Features::SHADER_I16),
         (Elem::U16, Features::SHADER_I16),

@@ -22,7 +22,7 @@ pub fn export(
     };
     let mut capabilities = capabilities.clone();
     (capabilities.device_addresses, capabilities.full_planes) = (false, false);
-    capabilities.traps = false;
+    (capabilities.traps, capabilities.fences, capabilities.inline_ptx) = (false, false, false);
     capabilities.max_nesting = capabilities.max_nesting.min(wgsl::MAX_NESTING);
     backend::export(DeviceKind::Wgpu, capabilities, generate, work)
 }

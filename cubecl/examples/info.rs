@@ -39,6 +39,9 @@ fn describe(device: &cubecl::Capabilities) {
         ("clusters", device.max_cluster > 1),
     ];
     list("pipelining", extras.into_iter().filter_map(|(name, offered)| offered.then_some(name)));
+    let others =
+        [("fences", device.fences), ("dp4a", device.dp4a), ("inline PTX", device.inline_ptx)];
+    list("operations", others.into_iter().filter_map(|(name, offered)| offered.then_some(name)));
     println!(
         "  a cube: {} units, {} KiB of shared memory",
         device.max_units,

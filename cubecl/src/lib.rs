@@ -88,7 +88,7 @@ pub use cubecl_core::{
     Binding, Buffer, BufferSlice, BufferSliceMut, Capabilities, Cast, Client, Costs, DeviceClass,
     DeviceInfo, DeviceKind, Elem, ElemSet, Element, Error, Export, ExportedBuffer,
     ExportedTensorMap, KernelTime, MatrixShape, MemoryUsage, Pending, PlaneWidths, Recording,
-    Storable, cmma, pipeline, target,
+    Storable, cmma, pipeline, ptx, target,
 };
 pub use devices::{client, devices, open};
 

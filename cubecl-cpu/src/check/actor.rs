@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// A [`Kind`] and a number, packed so that the history of a scalar stays small.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Actor(u16);
 
 /// The last three are asynchronous. The operations of such an actor are awaited in order.

@@ -1,13 +1,14 @@
 //! The happens-before order of accesses. Time advances at each cube's start and each synchronisation.
 //!
 //! A cube's or a plane's barrier needs only its time. Everything else needs vector clocks, which only
-//! kernels with pipeline steps pay for.
+//! kernels with pipeline steps pay for, or a record of releases, which only those with fences do.
 
 use super::clocks::{Clocks, VectorClock};
+use super::releases::{Release, Releases};
 use super::{Actor, Fault, SiteId};
 use crate::plane::planes;
 use crate::program::Program;
-use cubecl_ir::Location;
+use cubecl_ir::{Fence, Location};
 
 /// An access. Time 0 means that there was none.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -30,6 +31,7 @@ pub(crate) struct Order {
     /// that lane. Empty until only a part of a plane reaches a barrier.
     lane_clocks: Vec<u32>,
     clocks: Option<Clocks>,
+    pub releases: Option<Releases>,
     units: usize,
     width: usize,
 }
@@ -45,6 +47,7 @@ impl Order {
             plane_barriers: vec![0; units.div_ceil(width) as usize],
             lane_clocks: Vec::new(),
             clocks: program.has_pipeline.then(|| Clocks::new(units, width)),
+            releases: program.has_fences.then(|| Releases::new(units)),
             units: units as usize,
             width: width as usize,
         }
@@ -58,6 +61,7 @@ impl Order {
 
     pub(crate) fn start_cube(&mut self) -> Result<(), Fault> {
         self.clocks.iter_mut().for_each(Clocks::reset);
+        self.releases.iter_mut().for_each(Releases::start_cube);
         self.cube_barrier(true)?;
         self.cube_start = self.now;
         Ok(())
@@ -68,6 +72,21 @@ impl Order {
         self.clocks.iter_mut().for_each(Clocks::cube_barrier);
         if orders_global {
             self.global_barrier = self.now;
+            self.releases.iter_mut().for_each(Releases::storage_barrier);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn fence(&mut self, fence: Fence, active: &[u32]) -> Result<(), Fault> {
+        let (time, cube, barrier) = (self.tick()?, self.cube_start, self.global_barrier);
+        let Some(releases) = &mut self.releases else { return Ok(()) };
+        for &unit in active {
+            if fence.acquires() {
+                releases.acquire(unit);
+            }
+            if fence.releases() {
+                releases.release(Release { cube, barrier, unit, time });
+            }
         }
         Ok(())
     }
@@ -143,8 +162,8 @@ impl Order {
     #[inline]
     pub(crate) fn precedes(&self, earlier: Stamp, actor: Actor, global: bool) -> bool {
         if global && earlier.time < self.cube_start {
-            // Nothing orders two cubes.
-            return earlier.time == 0;
+            // Only fences order two cubes.
+            return earlier.time == 0 || self.has_acquired(earlier, actor);
         }
         let barrier = if global { self.global_barrier } else { self.shared_barrier };
         // A barrier does not wait for asynchronous operations, but the end of a cube does.
@@ -154,6 +173,12 @@ impl Order {
                 && self.same_plane(earlier.actor, actor)
                 && self.plane_barrier_since(earlier, actor)
             || self.clocks.as_ref().is_some_and(|clocks| clocks.precedes(earlier, actor))
+            || self.has_acquired(earlier, actor)
+    }
+
+    #[inline]
+    fn has_acquired(&self, earlier: Stamp, actor: Actor) -> bool {
+        self.releases.as_ref().is_some_and(|releases| releases.precedes(earlier, actor))
     }
 
     /// Whether a barrier lies between `earlier` and what the same actor does now.

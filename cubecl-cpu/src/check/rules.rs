@@ -7,6 +7,9 @@ use crate::program::{Array, Program};
 /// The time of a `copy_async`'s accesses until its unit waits. It precedes nothing, even in that unit.
 pub(crate) const IN_FLIGHT: u32 = u32::MAX;
 
+/// What two cubes lack, in a kernel that tries to order them.
+const UNORDERED: &str = "no release and acquire of one atomic between, or no `sync_storage` with the units that make them";
+
 /// What stays the same for all the accesses of one instruction.
 pub(crate) struct Rules<'a> {
     pub program: &'a Program,
@@ -87,6 +90,7 @@ impl Rules<'_> {
         let [site, other] = [self.site, earlier.site].map(|id| self.program.sites[usize::from(id)]);
         let (whose, why) = match missing {
             Some(missing) => ("", format!(", with {missing}")),
+            None if self.program.has_fences => (" of another cube", format!(", with {UNORDERED}")),
             None => (" of another cube", String::new()),
         };
         let cause = format!(

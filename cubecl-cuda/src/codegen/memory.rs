@@ -1,11 +1,11 @@
-//! Loads, stores and atomics, and the layout of shared memory.
+//! Loads, stores, atomics and fences, and the layout of shared memory.
 
 use super::packing::lanes_per_word;
 use super::scalar::bitcast;
 use super::text::{Code, emit, list};
 use super::{Emitted, Generator, Unsupported, unsupported};
 use cubecl_ir::Elem::{self, *};
-use cubecl_ir::{Access, AtomicOp, BinaryOp, Kernel, MemoryId, Results, Space, Value};
+use cubecl_ir::{Access, AtomicOp, BinaryOp, Fence, Kernel, MemoryId, Results, Space, Value};
 
 const FIELDS: [char; 4] = ['x', 'y', 'z', 'w'];
 
@@ -130,6 +130,11 @@ impl Generator<'_> {
         }));
         emit!(self.body, "(({carrier}*){memory})[{index}] = {carrier}{{{fields}}};");
         Ok(())
+    }
+
+    pub(super) fn fence(&mut self, fence: Fence) {
+        let semantics = if fence == Fence::SeqCst { "sc" } else { "acq_rel" };
+        emit!(self.body, "asm volatile(\"fence.{semantics}.gpu;\" ::: \"memory\");");
     }
 
     pub(super) fn atomic(&mut self, op: AtomicOp, access: Access, results: Results) -> Emitted {

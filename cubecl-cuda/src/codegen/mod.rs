@@ -3,6 +3,7 @@
 //! The entry point takes a pointer for each binding, then each tensor map, then the parameter words
 //! as one struct.
 
+mod asm;
 mod control;
 mod dependent;
 mod fragment;
@@ -177,10 +178,11 @@ impl<'k> Generator<'k> {
                 "its arguments take {bytes} bytes, and CUDA passes at most {MAX_ARGUMENT_BYTES}"
             )));
         }
-        // `__restrict__` would let the compiler keep a value across another unit's write.
+        // `__restrict__` would let the compiler keep a value across another unit's write, or load it
+        // through the cache that is not coherent.
         let mut shares_writes = false;
         Inst::visit(&kernel.body, &mut |inst| {
-            shares_writes |= inst.op == Op::Barrier(Barrier::Storage);
+            shares_writes |= inst.op.shares_buffers();
         });
         // It would also let a load move above the wait for the kernel ahead.
         let is_dependent = dependent::is_dependent(kernel, self.arch);
@@ -228,6 +230,7 @@ impl<'k> Generator<'k> {
                 self.compare(op, self.elem(a), &self.operand(a), &self.operand(b))?
             }
             Op::Fma(a, b, c) => self.fma(self.elem(a), &[a, b, c].map(|v| self.operand(v)))?,
+            Op::Dp4a(a, b, c) => self.dp4a(self.elem(a), &[a, b, c].map(|v| self.operand(v))),
             Op::Cast(a) => self.cast(self.elem(a), self.elem(result), &self.operand(a))?,
             Op::Bitcast(a) => scalar::bitcast(self.elem(a), self.elem(result), &self.operand(a)),
             Op::Select(condition, a, b) => self.select(result, condition, a, b),
@@ -242,6 +245,14 @@ impl<'k> Generator<'k> {
             Op::Plane(op) => return self.plane(op, inst.results, active),
             Op::Matrix(op) => return self.matrix(op, inst.results),
             Op::Pipeline(ref op) => return self.pipeline(op, inst.results, active),
+            Op::Ptx(ref ptx) => {
+                self.inline_ptx(ptx, inst.results);
+                return Ok(());
+            }
+            Op::Fence(fence) => {
+                self.fence(fence);
+                return Ok(());
+            }
             Op::Barrier(barrier) => {
                 match barrier {
                     Barrier::Cube | Barrier::Storage => self.sync_cube(),

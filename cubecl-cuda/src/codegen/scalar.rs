@@ -56,6 +56,7 @@ pub(crate) fn bitcast(from: Elem, to: Elem, a: &str) -> String {
 pub(crate) fn constraint(elem: Elem) -> char {
     match elem {
         F32 => 'f',
+        F64 => 'd',
         F16 | BF16 => 'h',
         I64 | U64 => 'l',
         _ => 'r',
@@ -271,6 +272,11 @@ impl Generator<'_> {
         let name = if op == BinaryOp::Add { "add" } else { "sub" };
         let sign = if elem.is_signed() { 's' } else { 'u' };
         self.ptx(&format!("{name}.{sign}{}", elem.bits()), elem, elem, &[a, b])
+    }
+
+    pub(super) fn dp4a(&mut self, elem: Elem, [a, b, c]: &[String; 3]) -> String {
+        let instruction = if elem.is_signed() { "dp4a.s32.s32" } else { "dp4a.u32.u32" };
+        self.ptx(instruction, elem, elem, &[a, b, c])
     }
 
     /// A call to a function that is one pure PTX instruction, and is named after it.

@@ -124,6 +124,24 @@ pub(super) fn check_operations(kernel: &Kernel, device: &Capabilities) -> Verdic
             {
                 need!(has_u64, "the device has no `u64` for an `f64`'s bits (used at {at})");
             }
+            Op::Fence(fence) => {
+                need!(
+                    device.fences,
+                    "the device has no `fences`, so its atomics are `Relaxed` (used at {at})"
+                );
+                let exists = fence != Fence::SeqCst || device.sequential_consistency;
+                need!(exists, "the device has no `SeqCst`, though it has `AcqRel` (used at {at})");
+            }
+            Op::Ptx(ref ptx) => {
+                need!(device.inline_ptx, "the device has no `inline_ptx` (used at {at})");
+                for elem in ptx.inputs.iter().chain([&inst.results.first]).map(|&v| kernel[v].elem)
+                {
+                    need!(
+                        device.has_type(elem),
+                        "the device has no `{elem}` for PTX (used at {at})"
+                    );
+                }
+            }
             Op::Pipeline(ref op) => {
                 if let Some(name) = op.step.missing(device) {
                     need!(false, "the device has no {name} (used at {at})");

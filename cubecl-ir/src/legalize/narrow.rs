@@ -49,6 +49,7 @@ fn compute<'a>(e: &'a Emitter, inst: &Inst, device: &Capabilities) -> Expansion<
         Op::Compare(CompareOp::Eq | CompareOp::Ne, a, _) if e.elem(a) == Bool => return None,
         Op::Compare(op, a, b) if narrow(a) => widened(a).compare(op, widened(b)),
         Op::Fma(a, b, c) if narrow(a) => odd_fma([a, b, c].map(widened)).cast(e.elem(a)),
+        Op::Dp4a(a, b, c) if !device.dp4a => dp4a([a, b, c].map(|value| e.operand(value))),
         Op::Cast(a) if narrow(a) || narrow(inst.results.first) => {
             convert(e.operand(a), e.elem(inst.results.first))
         }
@@ -69,6 +70,14 @@ fn compute<'a>(e: &'a Emitter, inst: &Inst, device: &Capabilities) -> Expansion<
         _ => return None,
     };
     Some(vec![result])
+}
+
+fn dp4a<'a>([a, b, c]: [Expr<'a>; 3]) -> Expr<'a> {
+    let byte = |word: Expr<'a>, at: i64| match word.elem() {
+        I32 => word << (24 - at) >> 24,
+        _ => (word >> at) & 0xff,
+    };
+    [0, 8, 16, 24].into_iter().fold(c, |sum, at| sum + byte(a, at) * byte(b, at))
 }
 
 /// A native 16-bit float has no integer to be bitcast to, on a device without `u16`.

@@ -10,6 +10,7 @@ pub(super) fn remove(mut kernel: Kernel) -> Kernel {
         Op::Store(Access { memory, .. }, _)
         | Op::Matrix(MatrixOp::Store(_, MatrixAccess { memory, .. })) => is_global(memory),
         Op::Atomic(..) | Op::Barrier(_) | Op::Pipeline(_) | Op::Assert(..) => true,
+        Op::Fence(_) | Op::Ptx(_) => true,
         _ => false,
     });
     sweep(&mut kernel.body, &mut needed.into_iter());

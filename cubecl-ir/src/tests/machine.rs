@@ -136,6 +136,7 @@ impl Machine<'_> {
             }
             Op::Compare(op, a, b) => eval::compare(op, self.of(a), self.of(b)).into(),
             Op::Fma(a, b, c) => eval::fma(self.of(a), self.of(b), self.of(c)),
+            Op::Dp4a(a, b, c) => eval::dp4a(self.of(a), self.of(b), self.of(c)),
             Op::Select(c, a, b) => self.of(if self.of(c).bits() != 0 { a } else { b }),
             Op::Cast(a) => eval::cast(self.of(a), elem()),
             Op::Bitcast(a) => Const::from_bits(elem(), self.of(a).bits()),

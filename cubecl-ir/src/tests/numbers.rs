@@ -118,6 +118,13 @@ fn integers_are_exact() {
 }
 
 #[test]
+fn packed_dot_products_are_exact() {
+    for elem in [I32, U32] {
+        check(&[elem, elem], 0, |b, x| b.value(Op::Dp4a(x[0], x[1], x[0]), elem));
+    }
+}
+
+#[test]
 fn casts_and_comparisons_are_exact() {
     for &from in Elem::VALUES {
         for &to in Elem::VALUES {

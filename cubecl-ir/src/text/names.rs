@@ -32,6 +32,7 @@ pub(crate) fn function_name(op: &Op) -> String {
         Op::Atomic(AtomicOp::Update(op, _), _) => format!("atomic_{}", method_name(op)),
         Op::Atomic(op, _) => format!("atomic_{}", method_name(op)),
         Op::Barrier(barrier) => format!("sync_{}", method_name(barrier)),
+        Op::Fence(fence) => format!("fence_{}", method_name(fence)),
         Op::Plane(
             op @ (PlaneOp::Reduce(how, _)
             | PlaneOp::InclusiveScan(how, _)
@@ -54,12 +55,14 @@ fn functions() -> Vec<Op> {
     use {AtomicOp::*, Builtin::*, CompareOp::*, PlaneOp::*};
     let x = Value(0);
     let atomic = |op| Op::Atomic(op, Access { memory: MemoryId(0), index: x, guard: None });
-    let mut ops = vec![Op::Fma(x, x, x), Op::Select(x, x, x), Op::Cast(x), Op::Bitcast(x)];
+    let mut ops =
+        vec![Op::Fma(x, x, x), Op::Dp4a(x, x, x), Op::Select(x, x, x), Op::Cast(x), Op::Bitcast(x)];
     ops.extend([PlaneDim, PlanePos, UnitPosPlane].map(Op::Builtin));
     ops.extend([Eq, Ne, Lt, Le].map(|op| Op::Compare(op, x, x)));
     ops.extend([Load, Store(x), Swap(x), CompareSwap { expected: x, new: x }].map(atomic));
     ops.extend([All(x), Any(x), Ballot(x), Elect, Shuffle { value: x, lane: x }].map(Op::Plane));
     ops.extend([Barrier::Cube, Barrier::Storage, Barrier::Plane].map(Op::Barrier));
+    ops.extend(Fence::ALL.iter().copied().map(Op::Fence));
     for axis in Axis::ALL {
         ops.extend([UnitPos(axis), CubePos(axis)].map(Op::Builtin));
     }

@@ -157,6 +157,7 @@ impl Kernel {
             Op::Atomic(..) => format!("{place}.{}({operands})", function_name(op)),
             Op::Matrix(op) => self.matrix_operation(op, &operands),
             Op::Pipeline(ref op) => self.pipeline_operation(op),
+            Op::Ptx(ref ptx) => format!("ptx {:?}({operands})", ptx.template),
             Op::Assert(_, site, _) => format!("assert({site}, {operands})"),
             Op::Print(site, _) if operands.is_empty() => format!("print({site})"),
             Op::Print(site, _) => format!("print({site}, {operands})"),

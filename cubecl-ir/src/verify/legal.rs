@@ -58,6 +58,7 @@ impl Legal<'_> {
         let legal = match inst.op {
             Op::For(..) | Op::Block(..) | Op::Print(..) => false,
             Op::Assert(..) => device.traps,
+            Op::Dp4a(..) => device.dp4a,
             Op::FastUnary(_, a) | Op::FastBinary(_, a, _) => {
                 kernel[a].elem == F32 && is_fast_instruction(&inst.op)
             }

@@ -1,7 +1,7 @@
 //! The types that each operation takes and gives.
 
 use super::{Check, require};
-use crate::Elem::{Bool, U32};
+use crate::Elem::{Bool, I32, U32};
 use crate::*;
 
 const WRONG_OPERAND: &str = "an operand has the wrong type";
@@ -11,7 +11,7 @@ pub(super) fn check(kernel: &Kernel, inst: &Inst) -> Check {
     let typer = Typer(kernel);
     let expected = typer.result(inst)?;
     let count = match inst.op {
-        Op::Load(_) => inst.results.count,
+        Op::Load(_) | Op::Ptx(_) => inst.results.count,
         Op::Plane(PlaneOp::Ballot(_)) => 4,
         _ => expected.is_some().into(),
     };
@@ -79,6 +79,15 @@ impl Typer<'_> {
                 require(elem(a).is_float(), WRONG_OPERAND)?;
                 self.all(&[b, c], elem(a))?
             }
+            Op::Dp4a(a, b, c) => {
+                require(matches!(elem(a), I32 | U32), WRONG_OPERAND)?;
+                self.all(&[b, c], elem(a))?
+            }
+            Op::Ptx(ref ptx) => {
+                let mut types = ptx.inputs.iter().map(|&input| elem(input)).chain([declared()?]);
+                require(types.all(Ptx::takes), WRONG_OPERAND)?;
+                declared()?
+            }
             Op::Select(c, a, b) => self.all(&[c], Bool).and(self.all(&[b], elem(a)))?,
             Op::Cast(_) => declared()?,
             Op::Bitcast(a) => {
@@ -109,7 +118,9 @@ impl Typer<'_> {
                 require(elem(start).is_int(), WRONG_OPERAND)?;
                 self.all(&[end], elem(start))?
             }
-            Op::Barrier(_) | Op::Loop(..) | Op::Block(..) | Op::Break(_) => return Ok(None),
+            Op::Barrier(_) | Op::Fence(_) | Op::Loop(..) | Op::Block(..) | Op::Break(_) => {
+                return Ok(None);
+            }
         }))
     }
 

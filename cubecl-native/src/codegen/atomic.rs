@@ -1,13 +1,23 @@
-//! Atomics, at which a plane's units take turns.
+//! Atomics, at which a plane's units take turns, and fences.
 
 use super::arithmetic::scalar_binary;
 use super::text::emit;
 use super::{Emitted, Generator, unsupported};
-use cubecl_ir::{Access, AtomicOp, BinaryOp, Memory, Results, Space};
+use cubecl_ir::{Access, AtomicOp, BinaryOp, Fence, Memory, Results, Space};
 
 const RELAXED: &str = "__ATOMIC_RELAXED";
 
 impl Generator<'_> {
+    pub(super) fn fence(&mut self, fence: Fence) {
+        let order = match fence {
+            Fence::Acquire => "ACQUIRE",
+            Fence::Release => "RELEASE",
+            Fence::AcqRel => "ACQ_REL",
+            Fence::SeqCst => "SEQ_CST",
+        };
+        emit!(self.body, "__atomic_thread_fence(__ATOMIC_{order});");
+    }
+
     pub(super) fn atomic(
         &mut self,
         op: AtomicOp,

@@ -43,13 +43,14 @@ struct Arrays {
 }
 
 impl Arrays {
-    fn add(&mut self, name: &str, elem: Elem, argument: String) {
-        self.parameters.push(format!("\n    {elem}* restrict {name}"));
+    fn add(&mut self, name: &str, elem: Elem, is_restricted: bool, argument: String) {
+        let restrict = if is_restricted { " restrict" } else { "" };
+        self.parameters.push(format!("\n    {elem}*{restrict} {name}"));
         self.arguments.push(argument);
     }
 
     fn add_scratch(&mut self, name: &str, elem: Elem, len: usize) {
-        self.add(name, elem, format!("({elem}*)(scratch + {})", self.scratch_bytes));
+        self.add(name, elem, true, format!("({elem}*)(scratch + {})", self.scratch_bytes));
         self.scratch_bytes += (len * elem.size()).next_multiple_of(ALIGNMENT);
     }
 }
@@ -98,7 +99,13 @@ impl Generator<'_> {
             let (name, elem) = (self.memory_name(id), memory.elem);
             match memory.space {
                 Space::Global { binding, .. } => {
-                    arrays.add(&name, elem, format!("launch->buffers[{binding}].start"))
+                    // `restrict` would let the compiler move an access across a fence.
+                    arrays.add(
+                        &name,
+                        elem,
+                        !self.has_fence(),
+                        format!("launch->buffers[{binding}].start"),
+                    )
                 }
                 Space::Shared(len) => arrays.add_scratch(&name, elem, len as usize),
                 Space::Local(len) => own.push((name, elem, len as usize * self.lanes as usize)),
@@ -124,10 +131,15 @@ impl Generator<'_> {
             && !contains(&kernel.body, |op| is_loop(op) || matches!(op, Op::Barrier(_)))
     }
 
+    fn has_fence(&self) -> bool {
+        contains(&self.kernel.body, |op| matches!(op, Op::Fence(_)))
+    }
+
     /// The buffers that are never read, by a kernel that is likely to fill one cache line before the next.
+    /// A fence would not order streaming stores.
     fn only_written(&self) -> Vec<MemoryId> {
         let kernel = self.kernel;
-        let is_in_order = self.planes == 1 || self.runs_by_rows();
+        let is_in_order = (self.planes == 1 || self.runs_by_rows()) && !self.has_fence();
         let is_read = |id| {
             contains(
                 &kernel.body,

@@ -165,6 +165,7 @@ impl<'k> Generator<'k> {
             Op::Plane(op) => self.plane(op, inst.results, mask)?,
             Op::Matrix(op) => self.matrix(op, result, mask)?,
             Op::Barrier(barrier) => self.barrier(barrier),
+            Op::Fence(fence) => self.fence(fence),
             Op::Assert(holds, site, bounds) => self.assert(holds, site, bounds, mask),
             _ => self.arithmetic(&inst.op, result)?,
         }

@@ -3,7 +3,9 @@
 use super::writer::ids;
 use super::{Generator, Refusal};
 use cubecl_ir::{BinaryOp, CompareOp, Elem, UnaryOp, Value};
-use rspirv::spirv::{Capability, Decoration, GlslStd450Op as Glsl, Op as Spv, Word};
+use rspirv::spirv::{
+    Capability, Decoration, GlslStd450Op as Glsl, Op as Spv, PackedVectorFormat, Word,
+};
 
 /// The one of three instructions that suits a number type.
 pub(crate) fn by_kind<T>(elem: Elem, float: T, signed: T, unsigned: T) -> T {
@@ -132,6 +134,17 @@ impl Generator<'_> {
         let id = self.call(Glsl::Fma, elem, &operands)?;
         self.out.decorate(id, Decoration::NoContraction, None);
         Ok(id)
+    }
+
+    /// The instructions that accumulate saturate, so the sum is apart.
+    pub(super) fn dp4a(&mut self, [a, b, c]: [Value; 3], elem: Elem) -> Result<Word, Refusal> {
+        self.out.require(Capability::DotProduct);
+        self.out.require(Capability::DotProductInput4x8BitPacked);
+        let (mut operands, ty) = (ids(self.operands(&[a, b])?), self.out.scalar(elem)?);
+        operands.push(PackedVectorFormat::PackedVectorFormat4x8Bit.into());
+        let instruction = if elem.is_signed() { Spv::SDot } else { Spv::UDot };
+        let terms = [self.out.value(instruction, ty, operands), self.operand(c)?];
+        self.scalar_op(Spv::IAdd, elem, &terms)
     }
 
     pub(super) fn cast(&mut self, a: Value, to: Elem) -> Result<Word, Refusal> {

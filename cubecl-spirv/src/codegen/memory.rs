@@ -1,12 +1,12 @@
-//! Parameters, memories, atomics and barriers.
+//! Parameters, memories, atomics, barriers and fences.
 //!
-//! A barrier orders only the accesses that are marked as seen by other units. Under the Vulkan
+//! A barrier or a fence orders only the accesses that are marked as seen by other units. Under the Vulkan
 //! memory model each such access is `NonPrivatePointer`, and the barrier itself makes writes
 //! available and visible. Under GLSL's, shared memory needs no mark and a buffer is `Coherent`.
 
 use super::writer::ids;
 use super::{Generator, Refusal};
-use cubecl_ir::{Access, AtomicOp, Barrier, BinaryOp, Elem, Kernel, MemoryId, Space, Value};
+use cubecl_ir::{Access, AtomicOp, Barrier, BinaryOp, Elem, Fence, Kernel, MemoryId, Space, Value};
 use rspirv::dr::Operand;
 use rspirv::spirv::{
     Capability, Decoration, MemoryAccess, MemorySemantics, Op as Spv, Scope, StorageClass, Word,
@@ -63,7 +63,7 @@ impl Generator<'_> {
     }
 
     fn is_coherent(&self, writable: bool) -> bool {
-        writable && self.usage.storage_barriers && !self.usage.matrices
+        writable && self.usage.shares_buffers && !self.usage.memory_model
     }
 
     /// The first of the two parameter words that hold a memory's address, if it is reached by that.
@@ -181,14 +181,14 @@ impl Generator<'_> {
     /// The last operands of a load or a store: whether barriers must order it, and its alignment.
     pub(super) fn sharing(&self, memory: MemoryId) -> Vec<Operand> {
         let seen_by_others = match self.kernel[memory].space {
-            Space::Global { writable, .. } => writable && self.usage.storage_barriers,
+            Space::Global { writable, .. } => writable && self.usage.shares_buffers,
             Space::Shared(_) => true,
             Space::Local(_) => false,
         };
         let alignment =
             self.address_word(memory).map(|_| 1 << self.item_bytes(memory).trailing_zeros().min(4));
         let mut flags = MemoryAccess::empty();
-        flags.set(MemoryAccess::NON_PRIVATE_POINTER, seen_by_others && self.usage.matrices);
+        flags.set(MemoryAccess::NON_PRIVATE_POINTER, seen_by_others && self.usage.memory_model);
         flags.set(MemoryAccess::ALIGNED, alignment.is_some());
         let flags = (!flags.is_empty()).then(|| flags.into());
         flags.into_iter().chain(alignment.map(Operand::LiteralBit32)).collect()
@@ -225,7 +225,7 @@ impl Generator<'_> {
             self.out.require(Capability::Int64Atomics);
         }
         let scope = match memory.space {
-            Space::Global { .. } if self.usage.matrices => Scope::QueueFamily,
+            Space::Global { .. } if self.usage.memory_model => Scope::QueueFamily,
             Space::Global { .. } => Scope::Device,
             Space::Shared(_) => Scope::Workgroup,
             Space::Local(_) => return Err(Refusal::of("an atomic in local memory")),
@@ -276,12 +276,29 @@ impl Generator<'_> {
         self.scalar_op(instruction, elem, &operands)
     }
 
+    /// A release makes available what a barrier has shown the unit, too, and an acquire makes visible
+    /// what a later barrier passes on.
+    pub(super) fn fence(&mut self, fence: Fence) -> Result<(), Refusal> {
+        use MemorySemantics as Is;
+        let ordering = match fence {
+            Fence::Acquire => Is::ACQUIRE | Is::MAKE_VISIBLE,
+            Fence::Release => Is::RELEASE | Is::MAKE_AVAILABLE,
+            Fence::AcqRel => Is::ACQUIRE_RELEASE | Is::MAKE_AVAILABLE | Is::MAKE_VISIBLE,
+            Fence::SeqCst => return Err(Refusal::of("`SeqCst`")),
+        };
+        let semantics = ordering | Is::UNIFORM_MEMORY | Is::WORKGROUP_MEMORY;
+        let scope = self.out.constant(Scope::QueueFamily as u32)?;
+        let semantics = self.out.constant(semantics.bits())?;
+        self.out.effect(Spv::MemoryBarrier, ids([scope, semantics]));
+        Ok(())
+    }
+
     pub(super) fn barrier(&mut self, barrier: Barrier) -> Result<(), Refusal> {
         let mut semantics = MemorySemantics::ACQUIRE_RELEASE | MemorySemantics::WORKGROUP_MEMORY;
         if barrier == Barrier::Storage {
             semantics |= MemorySemantics::UNIFORM_MEMORY;
         }
-        if self.usage.matrices {
+        if self.usage.memory_model {
             semantics |= MemorySemantics::MAKE_AVAILABLE | MemorySemantics::MAKE_VISIBLE;
         }
         let scope = if barrier == Barrier::Plane {

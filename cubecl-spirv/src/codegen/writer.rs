@@ -79,6 +79,7 @@ impl Writer {
             match capability {
                 Capability::CooperativeMatrixKHR => builder.extension("SPV_KHR_cooperative_matrix"),
                 Capability::FMAKHR => builder.extension("SPV_KHR_fma"),
+                Capability::DotProduct => builder.extension("SPV_KHR_integer_dot_product"),
                 Capability::BFloat16TypeKHR => builder.extension("SPV_KHR_bfloat16"),
                 Capability::AtomicFloat32AddEXT => {
                     builder.extension("SPV_EXT_shader_atomic_float_add");

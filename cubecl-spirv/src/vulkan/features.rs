@@ -20,6 +20,7 @@ pub(crate) struct Features {
     pub matrix2: matrix2::Features,
     pub bfloat16: bfloat16::Features,
     pub fma: fma::Features,
+    pub dot_product: vk::PhysicalDeviceShaderIntegerDotProductFeatures<'static>,
     pub atomic_float: vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT<'static>,
     pub maximal_reconvergence: vk::PhysicalDeviceShaderMaximalReconvergenceFeaturesKHR<'static>,
     pub uniform_control_flow:
@@ -35,12 +36,13 @@ macro_rules! keep {
 }
 
 /// The extensions that kernels can use.
-const EXTENSIONS: [&CStr; 10] = [
+const EXTENSIONS: [&CStr; 11] = [
     ext::subgroup_size_control::NAME,
     khr::cooperative_matrix::NAME,
     matrix2::NAME,
     bfloat16::NAME,
     fma::NAME,
+    khr::shader_integer_dot_product::NAME,
     ext::shader_atomic_float::NAME,
     khr::shader_maximal_reconvergence::NAME,
     khr::shader_subgroup_uniform_control_flow::NAME,
@@ -84,6 +86,7 @@ impl Features {
                         let v13 = &*next.cast::<vk::PhysicalDeviceVulkan13Features>();
                         all.size_control.subgroup_size_control = v13.subgroup_size_control;
                         all.size_control.compute_full_subgroups = v13.compute_full_subgroups;
+                        all.dot_product.shader_integer_dot_product = v13.shader_integer_dot_product;
                     }
                     kind if kind == all.v11.s_type => all.v11 = *next.cast(),
                     kind if kind == all.v12.s_type => all.v12 = *next.cast(),
@@ -91,6 +94,7 @@ impl Features {
                     kind if kind == all.matrix.s_type => all.matrix = *next.cast(),
                     kind if kind == all.bfloat16.s_type => all.bfloat16 = *next.cast(),
                     kind if kind == all.fma.s_type => all.fma = *next.cast(),
+                    kind if kind == all.dot_product.s_type => all.dot_product = *next.cast(),
                     kind if kind == all.atomic_float.s_type => all.atomic_float = *next.cast(),
                     kind if kind == all.maximal_reconvergence.s_type => {
                         all.maximal_reconvergence = *next.cast();
@@ -129,6 +133,7 @@ impl Features {
             atomic_float: shader_buffer_float32_atomics, shader_buffer_float32_atomic_add,
                 shader_shared_float32_atomics, shader_shared_float32_atomic_add;
             fma: floats;
+            dot_product: shader_integer_dot_product;
             maximal_reconvergence: shader_maximal_reconvergence;
             uniform_control_flow: shader_subgroup_uniform_control_flow;
         }
@@ -169,6 +174,9 @@ impl Features {
         }
         if has(fma::NAME) {
             chain = chain.push_next(&mut self.fma);
+        }
+        if has(khr::shader_integer_dot_product::NAME) {
+            chain = chain.push_next(&mut self.dot_product);
         }
         if has(ext::shader_atomic_float::NAME) {
             chain = chain.push_next(&mut self.atomic_float);

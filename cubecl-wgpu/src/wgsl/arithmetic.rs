@@ -30,6 +30,17 @@ impl Emitter<'_> {
             }
             (&Op::Compare(op, a, _), &[x, y]) => Ok(self.compare(op, kernel[a].elem, x, y)),
             (Op::Fma(..), _) => Ok(self.math(MathFunction::Fma, operands)),
+            (Op::Dp4a(..), &[x, y, sum]) => {
+                let dot = match elem {
+                    Elem::I32 => {
+                        let words =
+                            [self.bitcast(x, Elem::U32, 1)?, self.bitcast(y, Elem::U32, 1)?];
+                        self.math(MathFunction::Dot4I8Packed, &words)
+                    }
+                    _ => self.math(MathFunction::Dot4U8Packed, &[x, y]),
+                };
+                Ok(self.operator(Operator::Add, dot, sum))
+            }
             (Op::Select(..), &[condition, x, y]) => Ok(self.select(condition, x, y)),
             (&Op::Cast(a), &[x]) => self.cast(x, kernel[a].elem, elem),
             (Op::Bitcast(_), &[x]) => self.bitcast(x, elem, 1),

@@ -98,3 +98,28 @@ fn bits_and_tickets_across_cubes() -> Outcome {
     assert_eq!(owners, Vec::from_iter(0..50));
     Ok(())
 }
+
+#[test]
+fn a_strong_exchange_has_one_winner_and_compares_bits() -> Outcome {
+    #[cube(launch)]
+    fn kernel(cells: &[Atomic<f32>], outcomes: &mut [f32]) {
+        let (own, mark) = (UNIT_POS as usize, UNIT_POS as f32 + 1.0);
+        outcomes[own] = match cells[0].compare_exchange(0.0, mark) {
+            Ok(old) => old - mark,
+            Err(winner) => winner,
+        };
+        if own == 0 {
+            outcomes[8] = f32::cast_from(cells[1].compare_exchange(0.0, 5.0).is_ok());
+            outcomes[9] = f32::cast_from(cells[2].compare_exchange(cells[2].load(), 5.0).is_ok());
+        }
+    }
+    let (cells, mut outcomes) = (client().upload(&[0.0, -0.0, f32::NAN])?, client().zeros(10)?);
+    kernel::launch(client(), ONE_CUBE, CubeDim::new_1d(8), &cells, &mut outcomes)?;
+    let cells = client().read(&cells)?;
+    let mut expected = [cells[0]; 10];
+    expected[cells[0] as usize - 1] *= -1.0;
+    (expected[8], expected[9]) = (0.0, 1.0);
+    assert_eq!(client().read(&outcomes)?, expected);
+    assert_eq!(cells[1..], [0.0, 5.0]);
+    Ok(())
+}

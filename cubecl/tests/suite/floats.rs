@@ -121,6 +121,16 @@ impl Format {
         let mut pairs =
             Vec::from_iter(edges.iter().flat_map(|&a| edges.iter().map(move |&b| [a, b])));
         let mut random = fastrand::Rng::with_seed(seed());
+        if self.name == "f64" {
+            // The ends of `exp`'s range.
+            let hard = [709.78, 709.79, 710.47, 710.48, -708.0, -746.0, 1023.9, 1024.0];
+            pairs.extend(hard.map(|a| [a, 1.0]));
+            // A power near the end of the range magnifies the error of its logarithm most.
+            for _ in 0..samples(400) / 8 {
+                let base = 0.7 + 0.72 * random.f64();
+                pairs.push([base, (1400.0 * random.f64() - 700.0) / base.ln()]);
+            }
+        }
         let mut sample = || {
             let (unit, sign) = (random.f64(), if random.bool() { 1.0 } else { -1.0 });
             round(match random.usize(..6) {

@@ -103,7 +103,7 @@ pub(crate) fn of(kernel: &mut Kernel, follows_fault: bool) -> Vec<Plan> {
     if !contains(&kernel.body, &|op| op.is_loop() || waits(op)) {
         return Vec::new();
     }
-    let shares_buffers = contains(&kernel.body, &|op| *op == Op::Barrier(Barrier::Storage));
+    let shares_buffers = contains(&kernel.body, &Op::shares_buffers);
     let space = |inst: &Inst| inst.op.access().map(|access| kernel[access.memory].space);
     let is_shared = |inst: &Inst| match space(inst) {
         Some(Space::Global { writable, .. }) => {

@@ -100,6 +100,10 @@ impl Parser {
                     }
                 }
             }
+            ("ptx", _) => {
+                let (template, inputs) = (line.string()?, self.arguments(line)?);
+                Ok(Op::Ptx(Box::new(Ptx { template, inputs })))
+            }
             ("print", _) => {
                 let (site, operands) = self.site(line, 'p', self.b.kernel.prints.len())?;
                 Ok(Op::Print(PrintId(site), operands))
