@@ -16,8 +16,10 @@
 
 #![warn(unreachable_pub)]
 
+mod complex;
 mod kernels;
 
+pub use complex::Complex;
 #[doc(inline)]
 pub use cubecl_core::view::*;
 #[doc(inline)]

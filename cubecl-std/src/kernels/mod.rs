@@ -4,6 +4,7 @@
 //! `plan` deals them to *teams* of units, `worker` moves a unit's share between memory and
 //! registers, and `team` combines the shares.
 
+mod fft;
 mod fold;
 mod lines;
 mod normalize;
@@ -15,6 +16,7 @@ mod scan;
 mod team;
 mod worker;
 
+pub use fft::{fft, ifft};
 pub use normalize::{LayerNorm, softmax, softmax_into};
 pub use random::{Random, philox};
 pub use reduce::{

@@ -45,6 +45,7 @@ pub fn run(
     let output = run("reduction", &[&cpu.clone().set("CUBECL_DISABLE", "planes")], &[])?;
     ensure!(output.contains(LEFT_OUT), "reduction did not say which steps need planes");
     run("mandelbrot", &all, &["mandelbrot.png", "70", "50"])?;
+    run("path_tracer", &[cpu, native, vulkan], &["--width", "24", "--samples", "2"])?;
     ensure!(run("race", &[cpu], &[])?.contains("data race"), "race caught another fault");
     for dtype in ["f32", "tf32", "f16", "bf16"] {
         run("matmul", &[cpu], &["--shape", "33x40x24", "--dtype", dtype])?;

@@ -8,7 +8,8 @@ use anyhow::{Result, bail};
 type Tests = &'static [&'static str];
 
 /// These need the interpreter, or no device at all.
-const DEVICE_INDEPENDENT: Tests = &["checker::", "kernels::posing::", "runtime::export::"];
+const DEVICE_INDEPENDENT: Tests =
+    &["checker::", "kernels::fft::long_", "kernels::posing::", "runtime::export::"];
 
 /// These trace to plain 32-bit arithmetic, which no capability changes.
 const FRONT_END: Tests = &[
@@ -43,8 +44,13 @@ const FLOATS_AND_ATOMICS: Tests =
 const CONTROL_FLOW: Tests = &["faults::", "limits::", "loops::", "shared::", "stops::"];
 
 /// The common kernels, but for the reductions, on which a plane's width has most effect.
-const KERNELS: Tests =
-    &["kernels::normalize::", "kernels::random::", "kernels::range::", "kernels::scan::"];
+const KERNELS: Tests = &[
+    "kernels::fft::",
+    "kernels::normalize::",
+    "kernels::random::",
+    "kernels::range::",
+    "kernels::scan::",
+];
 
 /// Large or random problems, which take long to compile on lavapipe or to interpret.
 const LARGE_PROBLEMS: Tests = &[

@@ -4,6 +4,7 @@
 //! Random ones follow: `CUBECL_TEST_SAMPLES` is their number, and `CUBECL_TEST_SEED` picks them.
 
 mod cube;
+mod fft;
 mod normalize;
 mod posing;
 mod problem;

@@ -1,0 +1,235 @@
+//! Traces light among a few spheres, in everyday Rust, and writes the picture as a PNG.
+
+use clap::{Parser, value_parser};
+use cubecl::prelude::*;
+use std::error::Error;
+use std::ops::{Add, Mul, Neg, Sub};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+/// Draws a scene on the best device, or on the one that CUBECL_DEVICE names.
+#[derive(Parser)]
+struct Options {
+    /// The PNG file to write
+    #[arg(default_value = "path_tracer.png")]
+    path: PathBuf,
+    /// In pixels. The height is half of it
+    #[arg(long, default_value_t = 800, value_parser = value_parser!(u32).range(16..=8192))]
+    width: u32,
+    /// Paths for each pixel
+    #[arg(long, default_value_t = 256, value_parser = value_parser!(u32).range(1..=65536))]
+    samples: u32,
+}
+
+#[derive(Clone, Copy, CubeType, Default)]
+#[repr(C)]
+struct Vec3(f32, f32, f32);
+
+macro_rules! operators {
+    ($($Op:ident $method:ident $op:tt),*) => {$(
+        #[cube]
+        impl $Op for Vec3 {
+            type Output = Self;
+
+            fn $method(self, other: Self) -> Self {
+                Self(self.0 $op other.0, self.1 $op other.1, self.2 $op other.2)
+            }
+        }
+    )*};
+}
+
+operators!(Add add +, Sub sub -, Mul mul *);
+
+#[cube]
+impl Mul<f32> for Vec3 {
+    type Output = Self;
+
+    fn mul(self, factor: f32) -> Self {
+        self * Self(factor, factor, factor)
+    }
+}
+
+#[cube]
+impl Neg for Vec3 {
+    type Output = Self;
+
+    fn neg(self) -> Self {
+        self * -1.0
+    }
+}
+
+#[cube]
+impl Vec3 {
+    fn dot(self, other: Self) -> f32 {
+        let Self(x, y, z) = self * other;
+        x + y + z
+    }
+
+    fn unit(self) -> Self {
+        self * self.dot(self).rsqrt()
+    }
+}
+
+#[derive(Clone, Copy, CubeType)]
+enum Material {
+    Matte(Vec3),
+    Chequered,
+    Metal { tint: Vec3, roughness: f32 },
+    Glass { index: f32 },
+    Lamp(Vec3),
+}
+
+#[derive(Clone, Copy, CubeType)]
+struct Sphere {
+    centre: Vec3,
+    radius: f32,
+    material: Material,
+}
+
+const fn resting(x: f32, z: f32, radius: f32, material: Material) -> Sphere {
+    Sphere { centre: Vec3(x, radius, z), radius, material }
+}
+
+const SCENE: [Sphere; 7] = [
+    Sphere { centre: Vec3(0.0, -300.0, 0.0), radius: 300.0, material: Material::Chequered },
+    resting(-2.2, 0.0, 1.0, Material::Matte(Vec3(0.75, 0.2, 0.08))),
+    resting(0.0, 0.3, 1.0, Material::Glass { index: 1.5 }),
+    resting(2.2, 0.0, 1.0, Material::Metal { tint: Vec3(0.85, 0.75, 0.55), roughness: 0.03 }),
+    resting(-1.0, 1.9, 0.35, Material::Metal { tint: Vec3(0.4, 0.6, 0.9), roughness: 0.3 }),
+    resting(1.1, 2.0, 0.3, Material::Lamp(Vec3(2.6, 1.9, 0.9))),
+    resting(2.4, 1.8, 0.3, Material::Matte(Vec3(0.1, 0.45, 0.25))),
+];
+
+#[derive(CubeType)]
+struct Random(u32);
+
+#[cube]
+impl Random {
+    /// From 0 to 1.
+    fn fraction(&mut self) -> f32 {
+        self.0 = self.0.wrapping_add(0x9e37_79b9);
+        let mixed = (0..2).fold(self.0, |x, _| (x ^ x >> 16).wrapping_mul(0x045d_9f3b));
+        (mixed >> 8) as f32 / 16_777_216.0
+    }
+
+    fn direction(&mut self) -> Vec3 {
+        let (z, angle) = (2.0 * self.fraction() - 1.0, std::f32::consts::TAU * self.fraction());
+        let across = (1.0 - z * z).sqrt();
+        Vec3(across * angle.cos(), across * angle.sin(), z)
+    }
+}
+
+#[cube]
+impl Sphere {
+    /// How far a ray goes before it meets the surface.
+    fn distance(&self, from: Vec3, direction: Vec3) -> Option<f32> {
+        let offset = self.centre - from;
+        let middle = offset.dot(direction);
+        let square = middle * middle - offset.dot(offset) + self.radius * self.radius;
+        let half = (square > 0.0).then(|| square.sqrt())?;
+        [middle - half, middle + half].into_iter().find(|&distance| distance > 2e-3)
+    }
+}
+
+/// Where a ray goes from glass, whose `normal` faces it, and across which the index has this `ratio`.
+#[cube]
+fn refract(direction: Vec3, normal: Vec3, ratio: f32, random: &mut Random) -> Vec3 {
+    let cosine = -direction.dot(normal);
+    let (inner, least) =
+        (1.0 - ratio * ratio * (1.0 - cosine * cosine), ((1.0 - ratio) / (1.0 + ratio)).powi(2));
+    if inner < 0.0 || random.fraction() < least + (1.0 - least) * (1.0 - cosine).powi(5) {
+        return direction + normal * (2.0 * cosine);
+    }
+    direction * ratio + normal * (ratio * cosine - inner.sqrt())
+}
+
+/// The light that comes back along a ray.
+#[cube]
+fn trace(scene: &[Sphere], mut from: Vec3, mut direction: Vec3, random: &mut Random) -> Vec3 {
+    let mut kept = Vec3(1.0, 1.0, 1.0);
+    for _ in 0..8 {
+        let hits =
+            scene.iter().filter_map(|sphere| Some((sphere.distance(from, direction)?, sphere)));
+        let Some((distance, sphere)) = hits.min_by(|a, b| a.0.total_cmp(&b.0)) else {
+            return kept
+                * (Vec3(0.95, 0.85, 0.8) - Vec3(0.75, 0.5, 0.1) * direction.1.max(0.0).sqrt());
+        };
+        from = from + direction * distance;
+        let normal = (from - sphere.centre).unit();
+        let (scattered, facing) = (normal + random.direction() * 0.999, direction.dot(normal));
+        let (next, tint) = match sphere.material {
+            Material::Lamp(light) => return kept * light,
+            Material::Matte(colour) => (scattered, colour),
+            Material::Chequered if (from.0.floor() + from.2.floor()) as i32 % 2 == 0 => {
+                (scattered, Vec3(0.7, 0.7, 0.7))
+            }
+            Material::Chequered => (scattered, Vec3(0.15, 0.17, 0.22)),
+            Material::Metal { tint, roughness } => {
+                (direction - normal * (2.0 * facing) + random.direction() * roughness, tint)
+            }
+            Material::Glass { index } => {
+                let (normal, ratio) =
+                    if facing < 0.0 { (normal, index.recip()) } else { (-normal, index) };
+                (refract(direction, normal, ratio, random), Vec3(1.0, 1.0, 1.0))
+            }
+        };
+        (direction, kept) = (next.unit(), kept * tint);
+    }
+    Vec3::default()
+}
+
+/// The light of one path through a pixel.
+#[cube]
+fn sample(pixel: u32, width: u32, nth: u32) -> Vec3 {
+    let mut random = Random(pixel.wrapping_mul(0x2c1b_3c6d) ^ nth.wrapping_mul(0x297a_2d39));
+    let x = ((pixel % width) as f32 + random.fraction()) / width as f32 - 0.5;
+    let y = ((pixel / width) as f32 + random.fraction()) / width as f32 - 0.25;
+    trace(&SCENE, Vec3(0.0, 2.0, 8.0), Vec3(x, -0.16 - y, -1.05).unit(), &mut random)
+}
+
+#[cube(launch, fast_math)]
+fn expose(light: &mut [Vec3], width: u32, nth: u32) {
+    if let Some(sum) = light.get_mut(ABSOLUTE_POS) {
+        *sum = *sum + sample(ABSOLUTE_POS as u32, width, nth);
+    }
+}
+
+fn run() -> Result<(), Box<dyn Error>> {
+    let Options { path, width, samples } = Options::parse();
+    let (client, height, dim) = (cubecl::client()?, width / 2, CubeDim::new_1d(64));
+    let mut light = client.zeros::<Vec3>((width * height) as usize)?;
+    let count = CubeCount::covering(light.len(), dim);
+    (0..samples).try_for_each(|nth| expose::launch(&client, count, dim, &mut light, width, nth))?;
+    let light =
+        Vec::from_iter(client.read(&light)?.into_iter().map(|sum| sum * (samples as f32).recip()));
+
+    // The same functions run on the host. A last bit can turn a path, so some pixels may disagree.
+    let checked = (0..width * height).step_by((light.len() / 40) | 1);
+    let differs = |&pixel: &u32| {
+        let sum = (0..samples).fold(Vec3::default(), |sum, nth| sum + sample(pixel, width, nth));
+        let error = light[pixel as usize] - sum * (samples as f32).recip();
+        error.dot(error) > 0.01 || error.0.is_nan()
+    };
+    let (checked, wrong) = (checked.len(), checked.filter(differs).count());
+    if wrong * 10 > checked {
+        return Err(format!("{wrong} of {checked} pixels differ from the host's").into());
+    }
+
+    let channels = light.iter().flat_map(|&Vec3(red, green, blue)| [red, green, blue]);
+    let bytes = Vec::from_iter(channels.map(|channel| (channel.powf(1.0 / 2.2) * 255.0) as u8));
+    let mut file = Vec::new();
+    let mut encoder = png::Encoder::new(&mut file, width, height);
+    encoder.set_color(png::ColorType::Rgb);
+    encoder.write_header()?.write_image_data(&bytes)?;
+    std::fs::write(&path, file).map_err(|why| format!("cannot write {}: {why}", path.display()))?;
+    println!("Drew {}, {width}x{height}, on {}.", path.display(), client.info());
+    Ok(())
+}
+
+fn main() -> ExitCode {
+    if let Err(error) = run() {
+        eprintln!("error: {error}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}
