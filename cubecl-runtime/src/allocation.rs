@@ -14,11 +14,16 @@ use std::sync::atomic::AtomicBool;
 pub struct Allocation(Arc<Lease>);
 
 struct Lease {
-    device: Arc<Device>,
-    block: Block,
+    storage: Arc<Storage>,
     /// What was asked for, before padding.
     data_bytes: u64,
     taint: Taint,
+}
+
+/// A block that is out of the pool. A recording's temporaries take turns in one.
+pub(crate) struct Storage {
+    device: Arc<Device>,
+    pub block: Block,
     was_lent: AtomicBool,
 }
 
@@ -37,8 +42,16 @@ pub(crate) fn padded(bytes: u64) -> Result<u64, Error> {
 
 impl Allocation {
     pub(crate) fn new(device: &Arc<Device>, block: Block, data_bytes: u64) -> Self {
-        let (device, taint, was_lent) = (device.clone(), Taint::of_new_buffer(), false.into());
-        Self(Arc::new(Lease { device, block, data_bytes, taint, was_lent }))
+        let storage = Storage { device: device.clone(), block, was_lent: false.into() };
+        Self::within(Arc::new(storage), data_bytes)
+    }
+
+    pub(crate) fn within(storage: Arc<Storage>, data_bytes: u64) -> Self {
+        Self(Arc::new(Lease { storage, data_bytes, taint: Taint::of_new_buffer() }))
+    }
+
+    pub(crate) fn storage(&self) -> &Arc<Storage> {
+        &self.0.storage
     }
 
     pub(crate) fn taint(&self) -> &Taint {
@@ -53,15 +66,15 @@ impl Allocation {
     }
 
     pub(crate) fn device(&self) -> &Arc<Device> {
-        &self.0.device
+        &self.0.storage.device
     }
 
     pub(crate) fn block(&self) -> &Block {
-        &self.0.block
+        &self.0.storage.block
     }
 
     pub(crate) fn memory(&self) -> &Opaque {
-        &self.0.block.memory
+        &self.0.storage.block.memory
     }
 
     /// The size that was asked for.
@@ -76,11 +89,11 @@ impl Allocation {
 
     /// Whether the program's own code has had the memory.
     pub(crate) fn was_lent(&self) -> &AtomicBool {
-        &self.0.was_lent
+        &self.0.storage.was_lent
     }
 }
 
-impl Drop for Lease {
+impl Drop for Storage {
     fn drop(&mut self) {
         let block = std::mem::replace(&mut self.block, Block::new(Box::new(()), 0));
         self.device.take_back(block, *self.was_lent.get_mut());

@@ -1,6 +1,6 @@
 //! Typed device memory.
 
-use crate::command::Command;
+use crate::recorder::Claim;
 use crate::{Allocation, Binding, Client, Error, Storable};
 use std::fmt;
 use std::marker::PhantomData;
@@ -28,6 +28,7 @@ pub fn start_and_end(range: impl RangeBounds<usize>, len: usize) -> (usize, usiz
 pub struct Buffer<T: Storable> {
     pub(crate) allocation: Allocation,
     len: usize,
+    claim: Option<Claim>,
     element: PhantomData<T>,
 }
 
@@ -43,17 +44,15 @@ impl<T: Storable> Buffer<T> {
     };
 
     pub(crate) fn allocate(client: &Client, len: usize) -> Result<Self, Error> {
-        let allocation = client.allocate(Self::bytes(len))?;
-        if client.recorder().is_some() {
-            // Recorded writes run only at a replay, so an earlier read would show stale memory.
-            let clear = Command::Clear(allocation.clone());
-            client.on_stream(|state| state.run(&client.caller(), &clear))?;
-        }
-        Ok(Self::of(allocation, len))
+        let Some(recorder) = client.recorder() else {
+            return Ok(Self::of(client.allocate(Self::bytes(len))?, len));
+        };
+        let (allocation, claim) = recorder.allocate(client, Self::bytes(len))?;
+        Ok(Self { claim: Some(claim), ..Self::of(allocation, len) })
     }
 
     pub(crate) fn of(allocation: Allocation, len: usize) -> Self {
-        Self { allocation, len, element: PhantomData }
+        Self { allocation, len, claim: None, element: PhantomData }
     }
 
     /// The size of `len` elements. It saturates if they overflow a `usize`, so that allocation fails.

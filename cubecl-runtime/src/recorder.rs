@@ -1,18 +1,30 @@
 //! Holds commands back from the device while they are being recorded.
 
-use crate::Error;
+use crate::allocation::{Storage, padded};
 use crate::command::Command;
 use crate::lock::lock;
 use crate::open_device::Device;
+use crate::{Allocation, Client, Error};
 use std::cell::RefCell;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
-/// The commands so far, until the recording ends.
-pub(crate) struct Recorder(Mutex<Option<Vec<Command>>>);
+/// What has been recorded so far, until the recording ends.
+pub(crate) struct Recorder(Mutex<Option<Draft>>);
+
+#[derive(Default)]
+struct Draft {
+    commands: Vec<Command>,
+    /// The memory of the buffers that were made while recording, each with its latest buffer's claim.
+    made: Vec<(Arc<Storage>, Weak<()>)>,
+}
+
+/// Held by a buffer that was made while recording. Once that is dropped, no later command can name
+/// it, so a later buffer may have its memory.
+pub(crate) type Claim = Arc<()>;
 
 impl Recorder {
     pub(crate) fn new() -> Self {
-        Self(Mutex::new(Some(Vec::new())))
+        Self(Mutex::new(Some(Draft::default())))
     }
 
     /// The recorder that has captured this thread's work on `device`, if one has.
@@ -24,14 +36,45 @@ impl Recorder {
         ACTIVE.try_with(find).ok()?
     }
 
-    pub(crate) fn push(&self, command: Command) -> Result<(), Error> {
+    fn edit<T>(&self, edit: impl FnOnce(&mut Draft) -> T) -> Result<T, Error> {
         let ended = || Error::InvalidArgument("this client's recording has ended".into());
-        lock(&self.0).as_mut().ok_or_else(ended).map(|commands| commands.push(command))
+        lock(&self.0).as_mut().ok_or_else(ended).map(edit)
+    }
+
+    pub(crate) fn push(&self, command: Command) -> Result<(), Error> {
+        self.edit(|draft| draft.commands.push(command))
+    }
+
+    /// Memory for a buffer of `bytes`, which is that of a dropped temporary if one has about its size.
+    pub(crate) fn allocate(
+        &self,
+        client: &Client,
+        bytes: u64,
+    ) -> Result<(Allocation, Claim), Error> {
+        let (room, claim) = (padded(bytes)?, Claim::default());
+        let (most, runs) =
+            client.on_stream(|state| Ok((state.block_sizes(room)?.1, state.runs)))?;
+        // An export numbers its buffers by their memory.
+        let serves = |(storage, claim): &(Arc<Storage>, Weak<()>)| {
+            runs && claim.strong_count() == 0 && (room..=most).contains(&storage.block.bytes)
+        };
+        let free = self.edit(|Draft { made, .. }| {
+            made.iter().position(serves).map(|position| made.swap_remove(position).0)
+        })?;
+        let allocation = match free {
+            Some(storage) => Allocation::within(storage, bytes),
+            None => client.allocate(bytes)?,
+        };
+        self.edit(|draft| draft.made.push((allocation.storage().clone(), Arc::downgrade(&claim))))?;
+        // Recorded writes run only at a replay, so an earlier read would show stale memory.
+        let clear = Command::Clear(allocation.clone());
+        client.on_stream(|state| state.run(&client.caller(), &clear))?;
+        Ok((allocation, claim))
     }
 
     /// Ends the recording.
     pub(crate) fn finish(&self) -> Vec<Command> {
-        lock(&self.0).take().unwrap_or_default()
+        lock(&self.0).take().unwrap_or_default().commands
     }
 }
 

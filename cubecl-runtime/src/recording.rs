@@ -25,7 +25,8 @@ impl Client {
     ///
     /// Each [`Recording::replay`] repeats them on the same buffers with the same scalars, for much
     /// less of the host's time. Write new inputs to those buffers between replays. A buffer that
-    /// `work` makes holds zeros until the first. `work` cannot read, wait, tune or time.
+    /// `work` makes holds zeros until the first, and may have the memory of one that `work` made and
+    /// dropped. `work` cannot read, wait, tune or time.
     pub fn record<T>(
         &self,
         work: impl FnOnce(&Client) -> Result<T, Error>,

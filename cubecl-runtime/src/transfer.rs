@@ -46,7 +46,8 @@ impl Client {
     ///
     /// # Safety
     ///
-    /// No element may be read before it is written: it may hold another buffer's old contents.
+    /// No element may be read before it is written: it may hold another buffer's old contents. If a
+    /// recording makes the buffer, that is so at each replay.
     pub unsafe fn uninit<T: Storable>(&self, len: usize) -> Result<Buffer<T>, Error> {
         Buffer::allocate(self, len)
     }

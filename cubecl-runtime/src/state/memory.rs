@@ -32,21 +32,29 @@ impl Block {
 }
 
 impl State {
-    /// A block of at least `bytes`, whose contents are undefined.
-    pub(crate) fn allocate(&mut self, bytes: u64) -> Result<Block, Error> {
+    /// The size of a new block for `bytes`, and that of the largest old one that may serve.
+    pub(crate) fn block_sizes(&self, bytes: u64) -> Result<(u64, u64), Error> {
         if bytes > self.max_buffer_bytes {
             return Err(Error::OutOfMemory { bytes, limit: Some(self.max_buffer_bytes) });
+        }
+        if !self.pools {
+            return Ok((bytes, bytes));
         }
         // A buffer that a kernel can bind must not get a block that it cannot.
         let limit = Some(self.max_binding_bytes).filter(|&limit| bytes <= limit);
         let limit = limit.unwrap_or(u64::MAX).min(self.max_buffer_bytes);
         let limit = limit - limit % ALLOCATION_GRAIN;
-        let size = if self.pools { pool::rounded(bytes).min(limit) } else { bytes };
+        let size = pool::rounded(bytes).min(limit);
+        Ok((size, bytes.saturating_add(bytes / 8).clamp(size, limit)))
+    }
+
+    /// A block of at least `bytes`, whose contents are undefined.
+    pub(crate) fn allocate(&mut self, bytes: u64) -> Result<Block, Error> {
+        let (size, most) = self.block_sizes(bytes)?;
         let (timeline, current) = (&self.timeline, self.current);
         let is_ready = |block: &Block| {
             lock(&block.uses).conflicts(true).all(|old| timeline.follows(current, old))
         };
-        let most = bytes.saturating_add(bytes / 8).clamp(size, limit);
         let block = match self.pool.take(bytes, most, is_ready) {
             Some(block) => {
                 lock(&block.uses).forget(|old| timeline.has_finished(old));

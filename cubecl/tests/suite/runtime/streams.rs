@@ -114,6 +114,36 @@ fn a_recording_repeats_its_work_on_new_inputs() -> Outcome {
 }
 
 #[test]
+fn a_recording_reuses_its_temporaries() -> Outcome {
+    const LEN: usize = 1024;
+    let client = own_client();
+    let (mut x, dropped) = (client.zeros(LEN)?, client.upload(&[2; LEN])?);
+    let before = client.memory_usage().in_use;
+    let (recording, (first, last)) = client.record(|client| {
+        let next = |from: &Buffer<u32>| {
+            let mut to = client.zeros(LEN)?;
+            add(client, from, &mut to).and(add(client, from, &mut to)).map(|()| to)
+        };
+        let mut first = next(&x)?;
+        add(client, &dropped, &mut first)?;
+        // Every replay reads this one, so its memory is not for reuse.
+        drop(dropped);
+        let last = (0..7).try_fold(next(&first)?, |last, _| next(&last))?;
+        Ok((first, last))
+    })?;
+    assert_eq!(client.memory_usage().in_use - before, 3 * 4 * LEN as u64);
+    for input in [1, 5] {
+        client.write(x.slice_mut(..1)?, &[input]).and(recording.replay())?;
+        let expected = input * 12 + 2;
+        assert_eq!([client.read(&first)?[0], client.read(&last)?[0]], [expected, expected << 16]);
+    }
+    drop((recording, first));
+    assert_eq!(client.memory_usage().in_use, before);
+    assert_eq!(client.read(last.slice(..2)?)?, [62 << 16, 0]);
+    Ok(())
+}
+
+#[test]
 fn a_recording_reports_faults_and_cannot_wait() -> Outcome {
     let client = own_client();
     let mut total = client.zeros(1)?;
