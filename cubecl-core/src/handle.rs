@@ -23,7 +23,8 @@ use std::sync::Arc;
 /// A tensor on a device. Its strides count elements.
 ///
 /// A clone, a slice or any other rearrangement shares the buffer, and so sees what a kernel writes
-/// to the original. A launch that writes to one while using another is refused.
+/// to the original. A launch may write to one while it uses another only if their ranges of the buffer,
+/// from the first element to the last, do not overlap.
 #[derive(Clone)]
 pub struct TensorHandle<T: Element> {
     buffer: Arc<Buffer<T>>,

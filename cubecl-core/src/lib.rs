@@ -58,7 +58,7 @@ pub use cubecl_runtime::{
 
 pub use epilogue::{Epilogue, VirtualEpilogue, VirtualEpilogueLaunch};
 pub use handle::{RawTensor, TensorHandle, Tiles};
-pub use launch::Cast;
+pub use launch::{Cast, Grid, IndirectCount};
 
 /// Everything that kernels and their launches name.
 pub mod prelude {
@@ -98,6 +98,7 @@ pub mod __cube {
         Argument, BufferItem, BufferKey, CubeCount, CubeDim, Exactly, KernelLauncher, LaunchArg,
         Static,
     };
+    pub use crate::launch::{Cubes, Grid};
     pub use crate::primitive::Scalar;
     pub use crate::print::Printer;
     pub use crate::slice::SliceItem;

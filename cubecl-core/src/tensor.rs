@@ -27,6 +27,18 @@ impl<T: SliceItem> Tensor<T> {
         intrinsic!(|scope| of_axis(&self.shape, axis, scope))
     }
 
+    /// The product of the axes' lengths. The slice's `len` measures memory instead: it counts vectors
+    /// and gaps, and no broadcast.
+    #[doc(alias = "numel")]
+    pub fn element_count(&self) -> usize {
+        let mut count = 1;
+        #[unroll]
+        for axis in 0..self.rank() {
+            count *= self.shape(axis);
+        }
+        count
+    }
+
     /// The scalars from one position on an axis to the next.
     pub fn stride(&self, axis: usize) -> usize {
         intrinsic!(|scope| of_axis(&self.strides, axis, scope))
@@ -90,10 +102,11 @@ impl TensorKey {
     /// Adds a tensor of `T` to a launch, with the length and stride of each axis.
     pub fn register<'a, T: SliceItem>(
         binding: Binding<'a>,
+        mutable: bool,
         axes: impl ExactSizeIterator<Item = (usize, usize)>,
         launcher: &mut KernelLauncher<'a>,
     ) -> Self {
-        let buffer = BufferKey::register::<T>(binding, launcher);
+        let buffer = BufferKey::register::<T>(binding, mutable, launcher);
         let rank = axes.len();
         axes.flat_map(|(len, stride)| [len, stride]).for_each(|n| launcher.push_scalar(n));
         Self { buffer, rank }

@@ -134,6 +134,13 @@ pub struct Memory {
     pub owners: Vec<&'static str>,
 }
 
+impl Memory {
+    /// The Rust name after those of its owners, such as `lhs.tensor`.
+    pub fn path(&self) -> Option<String> {
+        self.name.map(|name| [&self.owners[..], &[name]].concat().join("."))
+    }
+}
+
 /// Where a memory lives. Shared and global memory start at a multiple of 16 bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Space {

@@ -23,7 +23,7 @@ mod prints;
 mod widths;
 mod zeros;
 
-pub(crate) use atomics::is_native_atomic;
+pub(crate) use atomics::{is_native_atomic, on_bits as atomic_on_bits};
 pub use counters::lower_for_loops;
 pub(crate) use fast::is_fast_instruction;
 pub(crate) use maths::is_base_function;

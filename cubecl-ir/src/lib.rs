@@ -72,9 +72,11 @@ mod constant;
 mod dependence;
 mod elem;
 pub mod eval;
+mod indirect;
 mod kernel;
 mod legalize;
 mod memories;
+mod merge;
 mod op;
 mod optimize;
 mod pipeline;
@@ -92,12 +94,14 @@ pub use capabilities::{Capabilities, Costs, MatrixShape, PlaneWidths, UnknownCap
 pub use constant::Const;
 pub use dependence::reachable;
 pub use elem::{Elem, ElemSet};
+pub use indirect::IndirectGrid;
 pub use kernel::{
     FaultId, FaultSite, InstId, Kernel, Label, Location, Matrix, MatrixId, MatrixIdent,
     MatrixLayout, Memory, MemoryId, PrintId, Slot, Space, Value, Variable,
 };
 pub use legalize::{LegalizeError, legalize, legalize_observed, lower_for_loops};
 pub use memories::MemoryChoices;
+pub use merge::{fit_accesses, merge_bindings};
 pub use op::{
     Access, AtomicOp, Axis, Barrier, BinaryOp, Builtin, CompareOp, Fence, Inst, MatrixAccess,
     MatrixOp, Op, PlaneOp, Reduction, Region, Results, UnaryOp,

@@ -266,13 +266,13 @@ impl<'a> Kernel<'a> {
             )]
             pub #head<#params>(
                 #client: &__cube::Client,
-                #count: __cube::CubeCount,
+                #count: impl __cube::Grid,
                 #dim: __cube::CubeDim,
                 #(#widths: usize,)*
                 #(#names: #types,)*
             ) -> ::core::result::Result<(), __cube::Error> #bounds {
                 let mut #launcher = __cube::KernelLauncher::new(
-                    #kernel, #count, #dim, &[#(#widths),*], &[#(#elements),*],
+                    #kernel, __cube::Grid::__cubes(#count), #dim, &[#(#widths),*], &[#(#elements),*],
                 )?;
                 let #key_name = #key;
                 #safety { #launcher.#method(#client, #key_name, Self::__define::<#generic_names>) }

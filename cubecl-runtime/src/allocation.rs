@@ -83,7 +83,7 @@ impl Allocation {
     }
 
     /// Its padded size. The block may have more.
-    pub(crate) fn bytes(&self) -> u64 {
+    pub fn bytes(&self) -> u64 {
         self.0.data_bytes.max(1).next_multiple_of(ALLOCATION_GRAIN)
     }
 

@@ -11,7 +11,9 @@ mod chip;
 pub use crate::disk::CacheEntry;
 pub use crate::dump::{dump, is_dumping};
 pub use crate::export::export;
-pub use crate::queue::{ALLOCATION_GRAIN, At, Compiler, Download, MAX_MARKS, Queue};
+pub use crate::queue::{
+    ALLOCATION_GRAIN, At, Compiler, Download, MAX_MARKS, Queue, WINDOW_ALIGNMENT,
+};
 pub use crate::settings::{is_off, setting};
 pub use chip::Chip;
 

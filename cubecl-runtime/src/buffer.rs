@@ -1,5 +1,9 @@
 //! Typed device memory.
 
+mod slices;
+
+pub use slices::{BufferSlice, BufferSliceMut};
+
 use crate::recorder::Claim;
 use crate::{Allocation, Binding, Client, Error, Storable};
 use std::fmt;
@@ -73,8 +77,7 @@ impl<T: Storable> Buffer<T> {
 
     /// A part of the buffer, to read, to copy from or to pass to a kernel's `&[T]`.
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<BufferSlice<'_, T>, Error> {
-        let (binding, len) = self.part(range)?;
-        Ok(BufferSlice(binding, len, PhantomData))
+        BufferSlice::from(self).slice(range)
     }
 
     /// A part of the buffer, to write, to copy to or to pass to a kernel's `&mut [T]`.
@@ -82,34 +85,34 @@ impl<T: Storable> Buffer<T> {
         &mut self,
         range: impl RangeBounds<usize>,
     ) -> Result<BufferSliceMut<'_, T>, Error> {
-        let (binding, len) = self.part(range)?;
-        Ok(BufferSliceMut(binding, len, PhantomData))
+        BufferSliceMut::from(self).within(range)
+    }
+
+    /// The elements before `mid`, and the rest. One launch or copy may take both.
+    pub fn split_at_mut(
+        &mut self,
+        mid: usize,
+    ) -> Result<(BufferSliceMut<'_, T>, BufferSliceMut<'_, T>), Error> {
+        BufferSliceMut::from(self).split_at_mut(mid)
+    }
+
+    /// The same bytes as elements of another type, whose size must divide them. Nothing is copied.
+    /// To keep the buffer, retype a [slice](BufferSlice::retype) of it.
+    #[doc(alias("reinterpret", "transmute"))]
+    pub fn retype<U: Storable>(self) -> Result<Buffer<U>, Error> {
+        let len = BufferSlice::from(&self).retype::<U>()?.len();
+        Ok(Buffer { claim: self.claim, ..Buffer::of(self.allocation, len) })
     }
 
     /// The buffer without its Rust type, for a kernel to read.
     pub fn binding(&self) -> Binding<'_> {
-        self.items(0, self.len)
+        let (allocation, len) = (&self.allocation, self.len * Self::UNITS);
+        Binding { allocation, elem: T::UNIT, offset: 0, len, writable: false, unused_bytes: 0 }
     }
 
     /// The buffer without its Rust type, for a kernel to read and write.
     pub fn binding_mut(&mut self) -> Binding<'_> {
         Binding { writable: true, ..self.binding() }
-    }
-
-    fn items(&self, start: usize, len: usize) -> Binding<'_> {
-        let [offset, len] = [start, len].map(|items| items * Self::UNITS);
-        Binding { allocation: &self.allocation, elem: T::UNIT, offset, len, writable: false }
-    }
-
-    fn part(&self, range: impl RangeBounds<usize>) -> Result<(Binding<'_>, usize), Error> {
-        let (start, end) = start_and_end(range, self.len);
-        if start > end || end > self.len {
-            return Err(Error::InvalidArgument(format!(
-                "the range {start}..{end} is not within a buffer of {} elements",
-                self.len
-            )));
-        }
-        Ok((self.items(start, end - start), end - start))
     }
 }
 
@@ -117,87 +120,5 @@ impl<T: Storable> fmt::Debug for Buffer<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (item, device) = (T::name(), self.allocation.device().info.id());
         write!(f, "Buffer<{item}>[{}] on {device}", self.len)
-    }
-}
-
-/// A range of a [`Buffer`] that may be read.
-#[derive(Debug)]
-pub struct BufferSlice<'a, T>(pub(crate) Binding<'a>, pub(crate) usize, PhantomData<&'a [T]>);
-
-/// A range of a [`Buffer`] that may be written.
-#[derive(Debug)]
-pub struct BufferSliceMut<'a, T>(
-    pub(crate) Binding<'a>,
-    pub(crate) usize,
-    PhantomData<&'a mut [T]>,
-);
-
-impl<'a, T> BufferSlice<'a, T> {
-    /// The number of elements.
-    pub fn len(&self) -> usize {
-        self.1
-    }
-
-    /// Whether there are no elements.
-    pub fn is_empty(&self) -> bool {
-        self.1 == 0
-    }
-
-    /// The range without its Rust type, for a kernel to read.
-    pub fn binding(self) -> Binding<'a> {
-        self.0
-    }
-
-    /// The range as one that may be written, for an owner that shares its buffer as a tensor does.
-    ///
-    /// # Safety
-    ///
-    /// Whoever else has the buffer expects it to change. An unchecked launch may trust the contents
-    /// of one that is only borrowed.
-    pub unsafe fn writable(self) -> BufferSliceMut<'a, T> {
-        BufferSliceMut(self.0, self.1, PhantomData)
-    }
-}
-
-impl<'a, T> BufferSliceMut<'a, T> {
-    /// The range without its Rust type, for a kernel to read and write.
-    pub fn binding(self) -> Binding<'a> {
-        Binding { writable: true, ..self.0 }
-    }
-
-    /// The number of elements.
-    pub fn len(&self) -> usize {
-        self.1
-    }
-
-    /// Whether there are no elements.
-    pub fn is_empty(&self) -> bool {
-        self.1 == 0
-    }
-}
-
-impl<T> Clone for BufferSlice<'_, T> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<T> Copy for BufferSlice<'_, T> {}
-
-impl<'a, T: Storable> From<&'a Buffer<T>> for BufferSlice<'a, T> {
-    fn from(buffer: &'a Buffer<T>) -> Self {
-        Self(buffer.binding(), buffer.len, PhantomData)
-    }
-}
-
-impl<'a, T: Storable> From<&'a mut Buffer<T>> for BufferSlice<'a, T> {
-    fn from(buffer: &'a mut Buffer<T>) -> Self {
-        Self::from(&*buffer)
-    }
-}
-
-impl<'a, T: Storable> From<&'a mut Buffer<T>> for BufferSliceMut<'a, T> {
-    fn from(buffer: &'a mut Buffer<T>) -> Self {
-        Self(buffer.binding(), buffer.len, PhantomData)
     }
 }

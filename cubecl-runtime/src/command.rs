@@ -21,6 +21,8 @@ pub(crate) enum Command {
         kernel: Arc<CompiledKernel>,
         cube_count: [u32; 3],
         buffers: SmallVec<[Allocation; 16]>,
+        /// The positions of the buffers that are bound in part, with those parts.
+        windows: Vec<(usize, Arc<Opaque>)>,
         params: SmallVec<[u32; 64]>,
     },
 }
@@ -104,11 +106,12 @@ impl State {
             Command::Copy { from, to, bytes } => {
                 self.queue.copy((from.0.memory(), from.1), (to.0.memory(), to.1), *bytes)
             }
-            Command::Launch { kernel, cube_count, buffers, params } => {
+            Command::Launch { kernel, cube_count, buffers, windows, params } => {
                 let _span =
                     tracing::trace_span!("launch", kernel = kernel.name, ?cube_count).entered();
                 let mut memories: SmallVec<[&Opaque; 18]> =
                     buffers.iter().map(Allocation::memory).collect();
+                windows.iter().for_each(|(position, window)| memories[*position] = window);
                 let stream = &mut self.streams[self.current];
                 let mut params = SmallVec::<[u32; 64]>::from_slice(params);
                 if let Some(sites) = &kernel.prints {

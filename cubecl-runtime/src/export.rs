@@ -73,8 +73,7 @@ impl Export {
     pub fn new(kernel: &Kernel, code: Vec<u8>) -> Self {
         let mut buffers = Vec::from_iter(kernel.memories.iter().filter_map(|memory| {
             let Space::Global { binding, writable } = memory.space else { return None };
-            let name = memory.name.map(|name| [&memory.owners[..], &[name]].concat().join("."));
-            Some((binding, ExportedBuffer { name, id: 0, bytes: 0, writable }))
+            Some((binding, ExportedBuffer { name: memory.path(), id: 0, bytes: 0, writable }))
         }));
         buffers.sort_by_key(|&(binding, _)| binding);
         let tensor_maps = kernel.tensor_maps.iter().map(|map| ExportedTensorMap {

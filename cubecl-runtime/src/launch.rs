@@ -2,11 +2,13 @@
 
 use crate::command::Command;
 use crate::files::hash;
+use crate::queue::Opaque;
 use crate::state::State;
 use crate::{Allocation, Client, CompiledKernel, Error, dump};
 use cubecl_ir::{Kernel, LegalizeError, Space};
 use rustc_hash::FxHashMap;
 use std::hash::Hash;
+use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 /// One of the kernels that were compiled for a key, under different assumptions.
@@ -153,8 +155,27 @@ impl Client {
         buffers: &[&Allocation],
         params: &mut [u32],
     ) -> Result<(), Error> {
+        // SAFETY: the caller's.
+        unsafe { self.dispatch_within(kernel, cube_count, buffers, &[], params) }
+    }
+
+    /// [`dispatch`](Self::dispatch), which binds only some bytes of the buffers at some positions.
+    ///
+    /// # Safety
+    ///
+    /// The kernel also stays within those, which start at a multiple of
+    /// [`WINDOW_ALIGNMENT`](crate::backend::WINDOW_ALIGNMENT) and lie in their buffers.
+    #[doc(hidden)]
+    pub unsafe fn dispatch_within(
+        &self,
+        kernel: &Arc<CompiledKernel>,
+        cube_count: [u32; 3],
+        buffers: &[&Allocation],
+        windows: &[(usize, Range<u64>)],
+        params: &mut [u32],
+    ) -> Result<(), Error> {
         assert_eq!((buffers.len(), params.len()), (kernel.writable.len(), kernel.param_words));
-        self.check_buffers(kernel, buffers)?;
+        let windows = self.bind(kernel, buffers, windows)?;
         if cube_count.contains(&0) {
             return Ok(());
         }
@@ -168,21 +189,41 @@ impl Client {
             params[Kernel::FAULT_BASE_WORD as usize] = base;
         }
         let (buffers, params) = (buffers.iter().copied().cloned().collect(), params[..].into());
-        self.submit(Command::Launch { kernel: kernel.clone(), cube_count, buffers, params })
+        self.submit(Command::Launch {
+            kernel: kernel.clone(),
+            cube_count,
+            buffers,
+            windows,
+            params,
+        })
     }
 
-    fn check_buffers(&self, kernel: &CompiledKernel, buffers: &[&Allocation]) -> Result<(), Error> {
-        let limit = self.capabilities().max_binding_bytes;
+    /// Checks a launch's buffers, and makes the windows on those that are too large to bind.
+    fn bind(
+        &self,
+        kernel: &CompiledKernel,
+        buffers: &[&Allocation],
+        wanted: &[(usize, Range<u64>)],
+    ) -> Result<Vec<(usize, Arc<Opaque>)>, Error> {
+        let (limit, mut windows) = (self.capabilities().max_binding_bytes, Vec::new());
         for (position, &buffer) in buffers.iter().enumerate() {
             self.check_owner(buffer)?;
             if buffer.bytes() > limit && !self.capabilities().device_addresses {
-                return Err(Error::Unsupported {
-                    kernel: kernel.name.clone(),
-                    reason: format!(
-                        "a buffer has {} bytes, and the device binds at most {limit}",
-                        buffer.bytes()
-                    ),
-                });
+                let refusal = |what, bytes| {
+                    let reason =
+                        format!("{what} {bytes} bytes, and the device binds at most {limit}");
+                    Error::unsupported(&kernel.name, reason)
+                };
+                let whole = || refusal("a buffer has", buffer.bytes());
+                let (_, bytes) = wanted.iter().find(|(at, _)| *at == position).ok_or_else(whole)?;
+                let window = self.device.state().queue.window(buffer.memory(), bytes.clone());
+                windows.push((position, Arc::new(window.ok_or_else(whole)?)));
+                if bytes.end - bytes.start > limit {
+                    return Err(refusal(
+                        "what it takes of one buffer spans",
+                        bytes.end - bytes.start,
+                    ));
+                }
             }
             let uses = || buffers.iter().filter(|&&other| std::ptr::eq(other, buffer)).count();
             if kernel.writable[position] && uses() > 1 {
@@ -192,6 +233,6 @@ impl Client {
                 )));
             }
         }
-        Ok(())
+        Ok(windows)
     }
 }

@@ -6,10 +6,14 @@ pub(crate) use erased::{AnyQueue, Erased, Opaque};
 
 use crate::Error;
 use cubecl_ir::Kernel;
+use std::ops::Range;
 use std::time::Duration;
 
 /// Every allocation's size is a positive multiple of this.
 pub const ALLOCATION_GRAIN: u64 = 16;
+
+/// The most alignment that WebGPU lets a device ask of a binding's start.
+pub const WINDOW_ALIGNMENT: u64 = 256;
 
 /// The most marks between two calls of [`Queue::intervals`].
 pub const MAX_MARKS: u32 = 1024;
@@ -44,6 +48,12 @@ pub trait Queue: Send + 'static {
 
     /// Releases memory once the commands so far, of every stream, have finished.
     fn free(&mut self, memory: Self::Memory);
+
+    /// Some bytes of a memory as one for a launch to bind, if the queue can do that. They start at a
+    /// multiple of [`WINDOW_ALIGNMENT`], and it is never freed.
+    fn window(&self, _memory: &Self::Memory, _bytes: Range<u64>) -> Option<Self::Memory> {
+        None
+    }
 
     /// Sets the first `bytes` to zero: a multiple of [`ALLOCATION_GRAIN`].
     fn clear(&mut self, memory: &Self::Memory, bytes: u64) -> Result<(), Error>;

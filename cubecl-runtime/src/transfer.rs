@@ -146,7 +146,14 @@ impl Client {
         check_lengths("copy", from.1, to.1)?;
         if bytes > 0 && self.check_owner(sink).is_ok() {
             let (from, to) = ((source.clone(), start), (sink.clone(), offset));
-            return other.submit(Command::Copy { from, to, bytes });
+            if !std::ptr::eq(source, sink) {
+                return other.submit(Command::Copy { from, to, bytes });
+            }
+            // A queue copies only between two memories.
+            let staged = Buffer::<u8>::allocate(other, bytes as usize)?;
+            let between = (staged.allocation.clone(), 0);
+            other.submit(Command::Copy { from, to: between.clone(), bytes })?;
+            return other.submit(Command::Copy { from: between, to, bytes });
         }
         (0..bytes).step_by(PIECE_BYTES as usize).try_for_each(|done| {
             let piece = Range {

@@ -34,7 +34,7 @@ pub fn wrap<T: Storable>(
         // An empty write shows whether it is of this device, and neither mapped nor destroyed.
         let gpu = &queue.gpu;
         gpu.catch(|_| gpu.queue.write_buffer(buffer, 0, &[]), |error| refusal(error.to_string()))?;
-        Ok(Memory { buffer: buffer.clone(), bytes })
+        Ok(Memory { buffer: buffer.clone(), start: 0, bytes })
     };
     // SAFETY: `adopt` checks the device and the size.
     unsafe { client.wrap(len, adopt) }

@@ -10,6 +10,7 @@ use cubecl_runtime::Error;
 use cubecl_runtime::backend::{self, At, Queue as _};
 use std::collections::VecDeque;
 use std::num::NonZeroU64;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 use wgpu::{Buffer, BufferUsages};
@@ -27,10 +28,12 @@ const UNIFORM_BYTES: u64 = 4 * MAX_UNIFORM_BYTES;
 pub(crate) const USAGES: BufferUsages =
     BufferUsages::STORAGE.union(BufferUsages::COPY_SRC).union(BufferUsages::COPY_DST);
 
-/// The first so many bytes of a buffer.
+/// So many bytes of a buffer.
 #[derive(Clone, PartialEq)]
 pub(crate) struct Memory {
     pub buffer: Buffer,
+    /// Zero, but for a window, which only a launch takes.
+    pub start: u64,
     pub bytes: u64,
 }
 
@@ -136,13 +139,14 @@ impl Queue {
             }
         }
         let storage = (interface.buffers.iter().zip(buffers()))
-            .map(|(used, memory)| (used.binding, &memory.buffer, memory.bytes));
+            .map(|(used, memory)| (used.binding, &memory.buffer, memory.start, memory.bytes));
         let uniform = (interface.uniform_binding)
-            .map(|binding| (binding, &self.uniforms, interface.param_bytes().into()));
-        let entries = Vec::from_iter(storage.chain(uniform).map(|(binding, buffer, bytes)| {
-            let part = wgpu::BufferBinding { buffer, offset: 0, size: NonZeroU64::new(bytes) };
-            wgpu::BindGroupEntry { binding, resource: wgpu::BindingResource::Buffer(part) }
-        }));
+            .map(|binding| (binding, &self.uniforms, 0, interface.param_bytes().into()));
+        let entries =
+            Vec::from_iter(storage.chain(uniform).map(|(binding, buffer, offset, bytes)| {
+                let part = wgpu::BufferBinding { buffer, offset, size: NonZeroU64::new(bytes) };
+                wgpu::BindGroupEntry { binding, resource: wgpu::BindingResource::Buffer(part) }
+            }));
         let descriptor =
             wgpu::BindGroupDescriptor { label: None, layout: &program.layout, entries: &entries };
         let group = self.gpu.require(|device| device.create_bind_group(&descriptor))?;
@@ -184,13 +188,18 @@ impl backend::Queue for Queue {
         if self.batch.held_bytes >= BATCH_BYTES {
             self.flush()?;
         }
-        Ok(Memory { buffer: self.gpu.buffer(bytes, USAGES)?, bytes })
+        Ok(Memory { buffer: self.gpu.buffer(bytes, USAGES)?, start: 0, bytes })
     }
 
     fn free(&mut self, memory: Memory) {
         // wgpu keeps a buffer for as long as a command or a bind group refers to it.
-        self.last_bound.take_if(|bound| bound.buffers.contains(&memory));
+        self.last_bound
+            .take_if(|bound| bound.buffers.iter().any(|one| one.buffer == memory.buffer));
         self.batch.held_bytes += memory.bytes;
+    }
+
+    fn window(&self, memory: &Memory, Range { start, end }: Range<u64>) -> Option<Memory> {
+        Some(Memory { buffer: memory.buffer.clone(), start, bytes: end - start })
     }
 
     fn clear(&mut self, memory: &Memory, bytes: u64) -> Result<(), Error> {
@@ -325,7 +334,7 @@ impl backend::Queue for Queue {
             let buffer =
                 self.gpu.buffer(bytes, BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC)?;
             self.batch.encoder(&self.gpu).resolve_query_set(&queries, 0..marks, &buffer, 0);
-            self.download(&[((&Memory { buffer, bytes }, 0), bytes)])?
+            self.download(&[((&Memory { buffer, start: 0, bytes }, 0), bytes)])?
                 .wait(&mut |part| ticks = bytemuck::pod_collect_to_vec(part))?;
         }
         Ok(timer::intervals(&self.gpu, &ticks))

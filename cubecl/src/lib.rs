@@ -87,8 +87,8 @@ struct CloneInDoctest;
 pub use cubecl_core::{
     Binding, Buffer, BufferSlice, BufferSliceMut, Capabilities, Cast, Client, Costs, DeviceClass,
     DeviceInfo, DeviceKind, Elem, ElemSet, Element, Error, Export, ExportedBuffer,
-    ExportedTensorMap, KernelTime, MatrixShape, MemoryUsage, Pending, PlaneWidths, Recording,
-    Storable, cmma, pipeline, ptx, target,
+    ExportedTensorMap, Grid, IndirectCount, KernelTime, MatrixShape, MemoryUsage, Pending,
+    PlaneWidths, Recording, Storable, cmma, pipeline, ptx, target,
 };
 pub use devices::{client, devices, open};
 

@@ -74,7 +74,7 @@ impl<T: SliceItem> Argument<&Tensor<T>> for RawTensor<'_> {
     where
         Self: 'a,
     {
-        TensorKey::register::<T>(self.binding, self.axes.into_iter(), launcher)
+        TensorKey::register::<T>(self.binding, false, self.axes.into_iter(), launcher)
     }
 }
 
@@ -84,7 +84,7 @@ impl<T: SliceItem> Argument<&mut Tensor<T>> for RawTensor<'_> {
         Self: 'a,
     {
         self.require_writable(launcher);
-        TensorKey::register::<T>(self.binding, self.axes.into_iter(), launcher)
+        TensorKey::register::<T>(self.binding, true, self.axes.into_iter(), launcher)
     }
 }
 
@@ -108,7 +108,8 @@ macro_rules! arguments {
                 tensor.refuse_strides("a slice", launcher);
                 let len = axes::extent(&tensor.axes);
                 let Binding { elem, offset, .. } = tensor.binding;
-BufferKey::register::<T>(tensor.binding.with(elem, offset, len), launcher)
+                let binding = tensor.binding.with(elem, offset, len);
+                BufferKey::register::<T>(binding, binding.is_writable(), launcher)
             }
         }
     )*};

@@ -186,9 +186,10 @@ fn footprint<T: BufferItem>(chosen: &[Elem]) -> Footprint {
 }
 
 impl BufferKey {
-    /// Adds a slice of `T` to a launch.
+    /// Adds a slice of `T` to a launch, for a parameter that is `mutable` or not.
     pub fn register<'a, T: BufferItem>(
         mut binding: Binding<'a>,
+        mutable: bool,
         launcher: &mut KernelLauncher<'a>,
     ) -> Self {
         let item = footprint::<T>(launcher.chosen());
@@ -203,7 +204,7 @@ impl BufferKey {
             let [offset, len] = [binding.offset, binding.len].map(|bytes| bytes / elem.size());
             binding = binding.with(elem, offset, len);
         }
-        launcher.push_buffer(binding, elem, width);
+        launcher.push_buffer(binding, elem, width, mutable || item.atomic);
         Self { has_offset: binding.offset != 0 }
     }
 
@@ -237,7 +238,7 @@ macro_rules! slices {
                 if $mutable {
                     launcher.require_writable(self);
                 }
-                BufferKey::register::<T>(self, launcher)
+                BufferKey::register::<T>(self, $mutable, launcher)
             }
         }
 
@@ -250,7 +251,7 @@ macro_rules! slices {
                 Self: 'a,
             {
                 let $this = self;
-                BufferKey::register::<T>($binding, launcher)
+                BufferKey::register::<T>($binding, $mutable, launcher)
             }
         })*
     )*};
@@ -260,7 +261,8 @@ slices! {
     &[T], false:
         &Buffer<T::Stored> => |buffer| buffer.binding(),
         &mut Buffer<T::Stored> => |buffer| buffer.binding(),
-        BufferSlice<'_, T::Stored> => |slice| slice.binding();
+        BufferSlice<'_, T::Stored> => |slice| slice.binding(),
+        BufferSliceMut<'_, T::Stored> => |slice| slice.binding();
     &mut [T], true:
         &mut Buffer<T::Stored> => |buffer| buffer.binding(),
         BufferSliceMut<'_, T::Stored> => |slice| slice.binding();

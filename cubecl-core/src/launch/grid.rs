@@ -1,5 +1,7 @@
 //! How many units a launch has.
 
+use crate::{Binding, BufferSlice, Capabilities};
+
 macro_rules! extents {
     ($($(#[$doc:meta])* $name:ident;)*) => {$(
         $(#[$doc])*
@@ -54,5 +56,65 @@ impl CubeCount {
         let cubes = (units as u128).div_ceil(cube_dim.volume().max(1));
         let rows = cubes.div_ceil(u32::MAX.into()).clamp(1, u32::MAX.into());
         Self::new_2d(cubes.div_ceil(rows).try_into().unwrap_or(u32::MAX), rows as u32)
+    }
+
+    /// The cubes that a buffer counts when the launch runs, so that an earlier kernel can decide them.
+    /// It has one to three numbers, for X, Y and Z.
+    ///
+    /// Enough cubes to fill the device take the grid's cubes in turn. So the kernel cannot have clusters,
+    /// a `Barrier`, tensor maps or warpgroups, and one cube must not wait for another.
+    #[doc(alias = "Dynamic")]
+    pub fn indirect<'a>(counts: impl Into<BufferSlice<'a, u32>>) -> IndirectCount<'a> {
+        IndirectCount(counts.into().binding())
+    }
+}
+
+/// See [`CubeCount::indirect`].
+#[derive(Clone, Copy, Debug)]
+pub struct IndirectCount<'a>(pub(super) Binding<'a>);
+
+impl IndirectCount<'_> {
+    /// How many cubes are launched to run the grid's.
+    pub(super) fn launched(cube_dim: CubeDim, device: &Capabilities) -> u32 {
+        /// The most units and cubes that a multiprocessor holds.
+        const RESIDENT: (u32, u32) = (2048, 32);
+        /// Where the device does not say.
+        const MULTIPROCESSORS: u32 = 8;
+        let each = (RESIDENT.0 / cube_dim.volume() as u32).clamp(1, RESIDENT.1);
+        let multiprocessors = device.multiprocessors.unwrap_or(MULTIPROCESSORS);
+        multiprocessors.saturating_mul(each).min(device.max_cube_count[0])
+    }
+}
+
+/// What a launch takes for its cubes: a [`CubeCount`] or an [`IndirectCount`].
+#[diagnostic::on_unimplemented(message = "a launch takes a `CubeCount` here, not `{Self}`")]
+pub trait Grid {
+    #[doc(hidden)]
+    fn __cubes<'a>(self) -> Cubes<'a>
+    where
+        Self: 'a;
+}
+
+/// Either kind of [`Grid`].
+#[derive(Clone, Copy)]
+pub enum Cubes<'a> {
+    /// What the host knows.
+    Direct(CubeCount),
+    /// What a buffer holds.
+    Indirect(IndirectCount<'a>),
+}
+
+impl Grid for CubeCount {
+    fn __cubes<'a>(self) -> Cubes<'a> {
+        Cubes::Direct(self)
+    }
+}
+
+impl Grid for IndirectCount<'_> {
+    fn __cubes<'a>(self) -> Cubes<'a>
+    where
+        Self: 'a,
+    {
+        Cubes::Indirect(self)
     }
 }

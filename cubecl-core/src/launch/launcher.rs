@@ -1,33 +1,34 @@
 //! Collects a launch's arguments, finds or compiles its kernel, and queues its grid.
 
-use super::{ARGUMENTS_WORD, CUBE_COUNT_WORD, CUBE_OFFSET_WORD, CubeCount, CubeDim};
+use super::buffers::{Merges, Part, Window, overlap};
+use super::dispatch::dispatch;
+use super::{ARGUMENTS_WORD, CUBE_COUNT_WORD, CubeCount, CubeDim, Cubes, IndirectCount};
 use crate::prelude::Scalar;
 use crate::primitive::elem_among;
 use crate::stand_in::{LAUNCH_WIDTHS, MAX_DECIDED, Widths};
 use crate::trace::Scope;
 use crate::vector::MAX_WIDTH;
-use cubecl_ir::{Assumptions, Const, Elem, Kernel, eval};
-use cubecl_runtime::{Allocation, Binding, Client, CompiledKernel, Error};
+use cubecl_ir::{Assumptions, Const, Elem, IndirectGrid, Kernel, eval};
+use cubecl_runtime::{Binding, Client, Error};
 use smallvec::SmallVec;
 use std::hash::Hash;
 use std::marker::PhantomData;
-use std::sync::Arc;
 
 /// One launch that is being put together.
 pub struct KernelLauncher<'a> {
     name: &'static str,
-    cube_count: CubeCount,
+    cubes: Cubes<'a>,
     settings: Settings,
     /// What this launch's widths replaced, for a launch made while another is traced.
     outer_widths: Widths,
-    buffers: SmallVec<[&'a Allocation; 16]>,
+    parts: SmallVec<[Part<'a>; 16]>,
     scalars: SmallVec<[(u64, Words); 48]>,
     error: Option<Error>,
 }
 
 /// The data of an argument, which is consumed by registering, kept for any number of launches.
 pub(crate) struct Recording<'a> {
-    buffers: Vec<&'a Allocation>,
+    parts: Vec<Part<'a>>,
     scalars: Vec<(u64, Words)>,
     long: Long,
 }
@@ -40,6 +41,8 @@ struct Settings {
     chosen: [Elem; MAX_DECIDED],
     long: Long,
     checked: bool,
+    /// How many of the grid's axes a buffer counts.
+    indirect_axes: u8,
 }
 
 /// What does not fit in 32 bits.
@@ -67,7 +70,7 @@ impl<'a> KernelLauncher<'a> {
     /// Starts a launch, with what it decides of the kernel's type parameters.
     pub fn new(
         name: &'static str,
-        cube_count: CubeCount,
+        cubes: Cubes<'a>,
         cube_dim: CubeDim,
         widths: &[usize],
         elems: &[Result<Elem, String>],
@@ -94,10 +97,17 @@ impl<'a> KernelLauncher<'a> {
         }
         Ok(Self {
             name,
-            cube_count,
-            settings: Settings { cube_dim, widths, chosen, long: Long::default(), checked: true },
+            cubes,
+            settings: Settings {
+                cube_dim,
+                widths,
+                chosen,
+                long: Long::default(),
+                checked: true,
+                indirect_axes: 0,
+            },
             outer_widths: LAUNCH_WIDTHS.replace(widths),
-            buffers: SmallVec::new(),
+            parts: SmallVec::new(),
             scalars: SmallVec::new(),
             error: None,
         })
@@ -108,17 +118,26 @@ impl<'a> KernelLauncher<'a> {
         name: &'static str,
         register: impl FnOnce(&mut Self) -> K,
     ) -> Result<(K, Recording<'a>), Error> {
-        let mut launcher =
-            Self::new(name, CubeCount::new_single(), CubeDim::new_single(), &[], &[])?;
+        let mut launcher = Self::new(
+            name,
+            Cubes::Direct(CubeCount::new_single()),
+            CubeDim::new_single(),
+            &[],
+            &[],
+        )?;
         let key = register(&mut launcher);
         launcher.error.take().map_or(Ok(()), Err)?;
-        let (buffers, scalars) = (launcher.buffers.to_vec(), launcher.scalars.to_vec());
-        Ok((key, Recording { buffers, scalars, long: launcher.settings.long }))
+        let (parts, scalars) = (launcher.parts.to_vec(), launcher.scalars.to_vec());
+        Ok((key, Recording { parts, scalars, long: launcher.settings.long }))
     }
 
     /// Adds a recorded argument's data.
     pub(crate) fn replay(&mut self, recording: &Recording<'a>) {
-        self.buffers.extend_from_slice(&recording.buffers);
+        let moved = |part: &Part<'a>| Part {
+            offset_scalar: part.offset_scalar.map(|scalar| scalar + self.scalars.len()),
+            ..*part
+        };
+        self.parts.extend(recording.parts.iter().map(moved));
         self.scalars.extend_from_slice(&recording.scalars);
         self.settings.long.positions |= recording.long.positions;
         self.settings.long.sizes |= recording.long.sizes;
@@ -172,7 +191,13 @@ impl<'a> KernelLauncher<'a> {
     }
 
     /// Adds a buffer, its length in items of `width` scalars, and its offset if it has one.
-    pub(super) fn push_buffer(&mut self, binding: Binding<'a>, elem: Elem, width: usize) {
+    pub(super) fn push_buffer(
+        &mut self,
+        binding: Binding<'a>,
+        elem: Elem,
+        width: usize,
+        is_written: bool,
+    ) {
         let Binding { offset, len, .. } = binding;
         if binding.elem != elem {
             self.error(format_args!("a buffer of {} is bound to a slice of {elem}", binding.elem));
@@ -183,13 +208,41 @@ impl<'a> KernelLauncher<'a> {
                 "{len} elements at offset {offset} do not divide into vectors of {width}"
             ));
         }
-        // The kernel may regroup the items as scalars.
-        self.settings.long.positions |= u32::try_from(offset + len).is_err();
-        self.buffers.push(binding.allocation());
         self.push_scalar(len / width);
+        self.push_part(binding, width, is_written, offset != 0);
         if offset != 0 {
             self.push_scalar(offset / width);
         }
+    }
+
+    /// Adds a part of a buffer, whose offset is the next scalar if it has one.
+    fn push_part(
+        &mut self,
+        binding: Binding<'a>,
+        width: usize,
+        is_written: bool,
+        has_offset: bool,
+    ) {
+        // The kernel may regroup the items as scalars.
+        self.settings.long.positions |= u32::try_from(binding.offset + binding.len).is_err();
+        let offset_scalar = has_offset.then_some(self.scalars.len());
+        let item_bytes = (width * binding.elem.size()) as u64;
+        self.parts.push(Part { binding, is_written, offset_scalar, item_bytes });
+    }
+
+    /// The cubes to launch. If a buffer counts the grid's, it becomes the last argument.
+    fn push_grid(&mut self, client: &Client) -> [u32; 3] {
+        let counts = match self.cubes {
+            Cubes::Direct(count) => return count.0,
+            Cubes::Indirect(counts) => counts.0,
+        };
+        if !(1..=3).contains(&counts.len) {
+            self.error(format_args!("a buffer counts cubes along 1 to 3 axes, not {}", counts.len));
+        }
+        self.settings.indirect_axes = counts.len as u8;
+        self.push_part(counts, 1, false, true);
+        self.push_scalar(counts.offset as u64);
+        [IndirectCount::launched(self.settings.cube_dim, client.capabilities()), 1, 1]
     }
 
     /// Queues the kernel that `define` traces for `key`.
@@ -198,12 +251,13 @@ impl<'a> KernelLauncher<'a> {
         K: Hash + Eq + Send + 'static,
         D: Fn(&K, &Scope) + 'static,
     {
-        self.error.take().map_or(Ok(()), Err)?;
+        let count = self.push_grid(client);
+        let (merges, windows) = self.bind(client, &|scope| define(&key, scope))?;
         // The grid is taken whole here. A kernel only ever adds a piece's start to `CubePos`.
-        let (mut words, count) = (self.words(), self.cube_count.0);
-        let key = (key, self.settings, PhantomData::<fn(D)>);
+        let mut words = self.words(count);
+        let key = (key, self.settings, merges.clone(), PhantomData::<fn(D)>);
         let kernel = client.cached_kernel(key, &words, count, |(key, ..), earlier| {
-            let mut kernel = self.trace(client, &|scope| define(key, scope))?;
+            let mut kernel = merges.apply(self.trace(client, &|scope| define(key, scope))?)?;
             // An unchecked launch vouches only for its own arguments anyway.
             let may_assume = !self.settings.checked || client.guards_assumptions();
             if may_assume && earlier < MAX_SPECIALIZATIONS {
@@ -211,7 +265,7 @@ impl<'a> KernelLauncher<'a> {
             }
             Ok(kernel)
         })?;
-        self.dispatch(client, &kernel, &mut words)
+        dispatch(client, &kernel, count, &merges.buffers(&self.parts), &windows, &mut words)
     }
 
     /// [`launch`](Self::launch), without bounds checks.
@@ -233,17 +287,50 @@ impl<'a> KernelLauncher<'a> {
         self.launch(client, key, define)
     }
 
+    /// Decides the bindings, once every argument is in.
+    fn bind(
+        &mut self,
+        client: &Client,
+        define: &dyn Fn(&Scope),
+    ) -> Result<(Merges, Vec<Window>), Error> {
+        self.error.take().map_or(Ok(()), Err)?;
+        let merges = match Merges::of(&self.parts) {
+            Ok(merges) => merges,
+            // Only tracing finds the arguments' names.
+            Err(positions) => {
+                return Err(overlap(&self.trace(client, define)?, &self.parts, positions));
+            }
+        };
+        self.settings.long.positions |= merges.has_long_positions(&self.parts);
+        let device = client.capabilities();
+        let limit = if device.device_addresses { u64::MAX } else { device.max_binding_bytes };
+        let windows =
+            merges.windows(&self.parts, limit, |scalar, items| self.scalars[scalar].0 -= items);
+        Ok((merges, windows))
+    }
+
     fn trace(&self, client: &Client, define: &dyn Fn(&Scope)) -> Result<Kernel, Error> {
-        let Settings { cube_dim, long, checked, .. } = self.settings;
+        let Settings { cube_dim, long, checked, indirect_axes, .. } = self.settings;
         let mut kernel =
             Kernel::new(self.name, cube_dim.0, if long.positions { Elem::U64 } else { Elem::U32 });
         kernel.param_words = ARGUMENTS_WORD;
-        Scope::trace(kernel, checked, long.sizes, client.capabilities(), self.chosen(), define)
+        let device = client.capabilities();
+        let kernel = Scope::trace(kernel, checked, long.sizes, device, self.chosen(), define)?;
+        if indirect_axes == 0 {
+            return Ok(kernel);
+        }
+        let (axes, launched) = (indirect_axes.into(), IndirectCount::launched(cube_dim, device));
+        IndirectGrid { axes, launched, count_word: CUBE_COUNT_WORD }.apply(kernel).map_err(|what| {
+            Error::compile(
+                self.name,
+                format!("a kernel with {what} cannot take its cube count from a buffer"),
+            )
+        })
     }
 
-    fn words(&self) -> SmallVec<[u32; 64]> {
+    fn words(&self, count: [u32; 3]) -> SmallVec<[u32; 64]> {
         let mut words = SmallVec::from_elem(0, ARGUMENTS_WORD as usize);
-        words[CUBE_COUNT_WORD as usize..][..3].copy_from_slice(&self.cube_count.0);
+        words[CUBE_COUNT_WORD as usize..][..3].copy_from_slice(&count);
         for &(bits, size) in &self.scalars {
             words.push(bits as u32);
             if size == Words::Two || size == Words::AsSize && self.settings.long.sizes {
@@ -251,32 +338,6 @@ impl<'a> KernelLauncher<'a> {
             }
         }
         words
-    }
-
-    fn dispatch(
-        &self,
-        client: &Client,
-        kernel: &Arc<CompiledKernel>,
-        words: &mut [u32],
-    ) -> Result<(), Error> {
-        let (count, limit) = (self.cube_count.0, client.capabilities().max_cube_count);
-        // An empty grid is still dispatched once, so that its arguments are checked.
-        let ends = if count.contains(&0) { [1; 3] } else { count };
-        let starts = |axis: usize| (0..ends[axis]).step_by(limit[axis] as usize);
-        for z in starts(2) {
-            for y in starts(1) {
-                for x in starts(0) {
-                    let start = [x, y, z];
-                    words[CUBE_OFFSET_WORD as usize..][..3].copy_from_slice(&start);
-                    let piece = [0, 1, 2].map(|axis| (count[axis] - start[axis]).min(limit[axis]));
-                    // SAFETY: the kernel checks each index against the lengths in `words`, which
-                    // are the buffers' own and meet its assumptions, or the caller of
-                    // `launch_unchecked` vouched for it.
-                    unsafe { client.dispatch(kernel, piece, &self.buffers, words)? };
-                }
-            }
-        }
-        Ok(())
     }
 }
 

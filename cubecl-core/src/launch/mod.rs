@@ -1,11 +1,13 @@
 //! Typed launch: arguments, grids, and the launcher that a kernel's `launch` drives.
 
 mod argument;
+mod buffers;
+mod dispatch;
 mod grid;
 mod launcher;
 
 pub use argument::{Argument, BufferItem, BufferKey, Cast, Exactly, LaunchArg, Static};
-pub use grid::{CubeCount, CubeDim};
+pub use grid::{CubeCount, CubeDim, Cubes, Grid, IndirectCount};
 pub use launcher::KernelLauncher;
 pub(crate) use launcher::Recording;
 

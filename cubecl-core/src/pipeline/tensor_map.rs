@@ -273,7 +273,7 @@ impl TensorMapKey {
             ));
         }
         let (buffer, size) = (
-            BufferKey::register::<T>(binding, launcher),
+            BufferKey::register::<T>(binding, stored, launcher),
             elem_among::<T>(launcher.chosen()).size() as u64,
         );
         launcher.push_scalar(binding.offset as u64 * size);

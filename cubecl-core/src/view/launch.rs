@@ -185,7 +185,7 @@ fn register<'a, E: CubePrimitive, C, L: LayoutArgument<C> + 'a>(
     }
     let description = BufferDescription::of(&tensor, E::width());
     tensor.binding.len = tensor.binding.len.min(description.extent());
-    let buffer = BufferKey::register::<E>(tensor.binding, launcher);
+    let buffer = BufferKey::register::<E>(tensor.binding, mutable, launcher);
     (buffer, layout.register_layout(description, launcher))
 }
 
@@ -267,6 +267,7 @@ buffers! {
     false [Element] BufferSlice<'_, T> => |slice| line(slice.binding());
     false [Element] &TensorHandle<T> => |tensor| tensor.raw();
     false [Sized] RawTensor<'_> => |tensor| tensor;
+    false [Element] BufferSliceMut<'_, T> => |slice| line(slice.binding());
     true [Element] &mut Buffer<T> => |buffer| line(buffer.binding_mut());
     true [Element] BufferSliceMut<'_, T> => |slice| line(slice.binding());
     true [Element] &mut TensorHandle<T> => |tensor| tensor.raw_mut();

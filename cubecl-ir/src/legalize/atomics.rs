@@ -39,7 +39,8 @@ pub(super) fn lower(mut kernel: Kernel, device: &Capabilities) -> Kernel {
     })
 }
 
-fn on_bits(e: &Emitter, op: AtomicOp, access: Access, float: Elem) -> Option<Expr<'_>> {
+/// An atomic on a `float`, in a memory of its bits.
+pub(crate) fn on_bits(e: &Emitter, op: AtomicOp, access: Access, float: Elem) -> Option<Expr<'_>> {
     let bits = |value| e.operand(value).bits().value;
     let op = match op {
         AtomicOp::Load => AtomicOp::Load,

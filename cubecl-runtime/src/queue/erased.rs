@@ -5,6 +5,7 @@ use crate::Error;
 use cubecl_ir::Kernel;
 use smallvec::SmallVec;
 use std::any::Any;
+use std::ops::Range;
 use std::time::Duration;
 
 /// A backend's program, memory or graph, whose type only that backend knows.
@@ -49,6 +50,10 @@ impl<Q: Queue> Queue for Erased<Q> {
         if let Ok(memory) = memory.downcast() {
             self.0.free(*memory);
         }
+    }
+
+    fn window(&self, memory: &Opaque, bytes: Range<u64>) -> Option<Opaque> {
+        Some(Box::new(self.0.window(reveal(memory), bytes)?))
     }
 
     fn clear(&mut self, memory: &Opaque, bytes: u64) -> Result<(), Error> {

@@ -33,6 +33,8 @@ pub(crate) struct Lines<'a> {
     pub stride: usize,
     /// The other axes, with the fastest last.
     pub others: Axes,
+    /// Whether the launch writes to another part of the buffer, into which no vector may then reach.
+    pub crowded: bool,
 }
 
 impl<'a> Lines<'a> {
@@ -42,7 +44,12 @@ impl<'a> Lines<'a> {
         order.sort_by_key(|&at| Reverse(distance(like.axes[at])));
         let (len, stride) = tensor.axes[axis];
         let others = order.into_iter().map(|at| tensor.axes[at]).collect();
-        Self { binding: tensor.binding, len, stride, others }
+        Self { binding: tensor.binding, len, stride, others, crowded: false }
+    }
+
+    /// The lines as the input of a launch that writes to `out`.
+    pub(crate) fn beside(self, out: &RawTensor<'_>) -> Self {
+        Self { crowded: self.binding.shares_buffer(&out.binding), ..self }
     }
 
     pub(crate) fn count(&self) -> usize {
@@ -91,7 +98,7 @@ pub(crate) fn merged(axes: &[(usize, usize)]) -> Axes {
 
 /// The range from its buffer's start, so that vectors can straddle the range's own.
 pub(crate) fn from_start(binding: Binding<'_>) -> Binding<'_> {
-    binding.with(binding.elem, 0, binding.offset + binding.len)
+    binding.stretched_to_start()
 }
 
 /// Memory between one launch and the next.
@@ -147,7 +154,7 @@ pub(crate) fn check_apart(
     input: &RawTensor<'_>,
     out: &RawTensor<'_>,
 ) -> Result<(), Error> {
-    match input.binding.shares_buffer(&out.binding) {
+    match input.binding.overlaps(&out.binding) {
         true => invalid(kernel, format_args!("the output shares the input's buffer")),
         false => Ok(()),
     }
@@ -164,5 +171,6 @@ pub(crate) fn matching_lines<'a>(
     check_axis(kernel, &shape, axis)?;
     check_output(kernel, out, &shape)?;
     check_apart(kernel, input, out)?;
-    Ok((!shape.contains(&0)).then(|| [input, out].map(|tensor| Lines::of(tensor, axis, input))))
+    Ok((!shape.contains(&0))
+        .then(|| [Lines::of(input, axis, input).beside(out), Lines::of(out, axis, input)]))
 }

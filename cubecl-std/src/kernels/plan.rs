@@ -178,7 +178,7 @@ impl Tiling {
         let fitting = [8, 4, 2].into_iter().find(|&w| w <= widest && lines.hold_vectors(w, across));
         // A line's ends are stored as scalars, which on some devices would narrow every store.
         let ragged = fitting.unwrap_or(1) != widest
-            && (!across && lines.stride == 1 && lines.len >= 16 * widest)
+            && (!across && !lines.crowded && lines.stride == 1 && lines.len >= 16 * widest)
             && (purpose == Purpose::Reduce || device.mixed_widths);
         let width = if ragged { widest } else { fitting.unwrap_or(1) };
         let (team, pace) = (Team::SOLO, Pace::Loop);

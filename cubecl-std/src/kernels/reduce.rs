@@ -125,7 +125,7 @@ impl Reduction<'_> {
             Fold::Sum => accumulator(elem, out.binding.elem),
             _ => widened(elem),
         };
-        let lines = Lines::of(&input, axis, &input);
+        let lines = Lines::of(&input, axis, &input).beside(out);
         let plan = Plan::new(client, self.name, Purpose::Reduce, &lines, kept)?;
         if plan.splits == 1 && (wanted.is_some() || input.axes.len() == 1) {
             let lines = [&lines, &Lines::of(out, axis, &input)];

@@ -146,7 +146,7 @@ fn run<'a>(
     let [sums, scaled_sums] = workspaces.each_ref().map(|one| one.as_ref().map(Workspace::binding));
     if let Some(binding) = sums {
         let others = Axes::from_elem((count, 1), 1);
-        let results = Lines { binding, len: plan.splits, stride: count, others };
+        let results = Lines { binding, len: plan.splits, stride: count, others, crowded: false };
         let (lines, scaled) = ([&input, &results], [None, scaled_sums]);
         // SAFETY: each workspace has an element for every split of every line.
         unsafe { fold_splits(client, &plan, lines, scaled, (Fold::Sum, kept), None)? };

@@ -216,6 +216,16 @@ fn other_vendors_tensor_cores_get_plans() -> Outcome {
 }
 
 #[test]
+fn the_operands_and_the_output_may_be_parts_of_one_tensor() -> Outcome {
+    let data = [[1.0f32, 2.0, 3.0, 4.0], [9.0; 4], [0.0, 1.0, 1.0, 0.0]].concat();
+    let arena = TensorHandle::upload(client(), &data, &[3, 2, 2])?;
+    let part = |at| arena.slice(0, at..=at);
+    Matmul::<f32>::new().run_into(client(), &part(0)?, &part(2)?, &mut part(1)?)?;
+    assert_eq!(arena.read(client())?, [&data[..4], &[2.0, 1.0, 4.0, 3.0], &data[8..]].concat());
+    Ok(())
+}
+
+#[test]
 fn mismatched_shapes_are_both_shown() -> Outcome {
     let zeros = |shape: &[usize]| TensorHandle::<f32>::zeros(client(), shape);
     let product = |lhs: &[usize], rhs: &[usize]| matmul(client(), &zeros(lhs)?, &zeros(rhs)?);
