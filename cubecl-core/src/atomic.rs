@@ -3,9 +3,10 @@
 use crate::prelude::*;
 use crate::slice::SliceItem;
 use crate::sync::push_fence;
-use crate::trace::{Address, Expand, Footprint, Parts, Scope, Traced, Walk};
+use crate::trace::{Action, Address, Expand, Footprint, Parts, Scope, Traced, Walk};
 use crate::{intrinsic, recipes};
 use cubecl_ir::{AtomicOp, BinaryOp, CompareOp, Op, UnaryOp};
+use cubecl_runtime::{Elem, Layout, Storable};
 use std::marker::PhantomData;
 use std::sync::atomic::Ordering;
 
@@ -15,13 +16,40 @@ use std::sync::atomic::Ordering;
 /// ordering, as [`fence`] does. Each that changes the number returns the old one. One on an 8- or 16-bit
 /// number tries again until no other unit has changed the word that holds it, so it is slow where many
 /// units meet.
-pub struct Atomic<T>(PhantomData<T>);
+#[derive(Debug, Default)]
+#[repr(transparent)]
+pub struct Atomic<T>(T);
+
+impl<T> Atomic<T> {
+    /// On the host, an atomic for a record that is to be uploaded.
+    pub const fn new(value: T) -> Self {
+        Self(value)
+    }
+
+    /// On the host, the number of one that was read.
+    pub fn into_inner(self) -> T {
+        self.0
+    }
+}
+
+impl<T: Numeric + Storable> Storable for Atomic<T> {
+    const UNIT: Elem = T::UNIT;
+    const LAYOUT: Layout = T::LAYOUT;
+
+    fn store_bytes(&self, bytes: &mut [u8]) {
+        self.0.store_bytes(bytes);
+    }
+
+    fn load_bytes(bytes: &[u8]) -> Self {
+        Self(T::load_bytes(bytes))
+    }
+}
 
 /// The expanded form of an [`Atomic`].
 pub struct AtomicExpand<T>(Address, PhantomData<T>);
 
 crate::expands_to!([T: Numeric] Atomic<T> => AtomicExpand<T>, Expanded {
-    fn footprint(chosen: &[crate::Elem]) -> Option<Footprint> {
+    fn footprint(chosen: &[Elem]) -> Option<Footprint> {
         Some(Footprint::of_atomic::<T>(chosen))
     }
 
@@ -36,6 +64,10 @@ impl<T: Numeric> SliceItem for Atomic<T> {
 
 impl<T> Traced for AtomicExpand<T> {
     fn walk(&self, other: &Self, walk: &mut Walk<'_>) -> Self {
+        if walk.owned_action() == Some(Action::Assign) {
+            walk.scope
+                .error("an `Atomic` cannot be assigned or swapped: use its `load` and `store`");
+        }
         Self(walk.address(&self.0, &other.0), PhantomData)
     }
 }

@@ -7,6 +7,8 @@ use crate::slice::SliceItem;
 use crate::trace::{Comparison, Expand, Pass, Scope};
 use crate::{intrinsic, recipes};
 use cubecl_ir::{CompareOp, Value};
+use cubecl_runtime::{Elem, Layout, Storable};
+use std::borrow::Cow;
 use std::fmt;
 use std::ops::*;
 
@@ -82,6 +84,31 @@ impl<T: Scalar, N: Size> Vector<T, N> {
 
     fn lanes(&self) -> &[T] {
         &self.0.as_ref()[..N::get()]
+    }
+}
+
+/// A buffer of vectors alone is laid out as one of their scalars, to which it can be retyped.
+impl<T: Scalar + Storable, const N: usize> Storable for Vector<T, Const<N>> {
+    const UNIT: Elem = T::UNIT;
+    const LAYOUT: Layout = <[T; N]>::LAYOUT;
+    const STRIDE: usize = N * T::STRIDE;
+
+    fn store_bytes(&self, bytes: &mut [u8]) {
+        self.0.store_bytes(bytes);
+    }
+
+    fn load_bytes(bytes: &[u8]) -> Self {
+        Self(Storable::load_bytes(bytes))
+    }
+
+    fn to_bytes(items: &[Self]) -> Cow<'_, [u8]> {
+        T::to_bytes(&Vec::from_iter(items.iter().flat_map(|item| item.0))).into_owned().into()
+    }
+
+    fn append_bytes(bytes: &[u8], len: usize, items: &mut Vec<Self>) {
+        let mut lanes = Vec::new();
+        T::append_bytes(bytes, len * N, &mut lanes);
+        items.extend(lanes.as_chunks().0.iter().map(|&lanes| Self(lanes)));
     }
 }
 

@@ -38,6 +38,8 @@ impl MemoryChoices {
             let (chosen, mut results) = (e.operand(*self.accesses.get(&inst.id)?), Vec::new());
             for memory in self.class(access.memory) {
                 let Memory { space, elem, .. } = e.kernel()[memory];
+                // An atomic in a record need not have its memory's type.
+                let elem = inst.results.iter().next().map_or(elem, |result| e.elem(result));
                 if matches!(space, Space::Global { writable: false, .. })
                     && !matches!(inst.op, Op::Load(_))
                 {

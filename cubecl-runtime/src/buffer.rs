@@ -40,11 +40,8 @@ impl<T: Storable> Buffer<T> {
     /// The scalars of type `T::UNIT` in one element, which are what a [`Binding`] counts.
     const UNITS: usize = {
         // A hand-written `Storable` could otherwise get less memory than it writes.
-        assert!(
-            size_of::<T>().is_multiple_of(T::UNIT.size()),
-            "derive `CubeType` to be `Storable`"
-        );
-        size_of::<T>() / T::UNIT.size()
+        assert!(T::STRIDE.is_multiple_of(T::UNIT.size()), "derive `CubeType` to be `Storable`");
+        T::STRIDE / T::UNIT.size()
     };
 
     pub(crate) fn allocate(client: &Client, len: usize) -> Result<Self, Error> {

@@ -1,20 +1,36 @@
 //! What a buffer holds, and its bytes.
 
+mod compound;
+mod layout;
+
+pub use layout::Layout;
+
 use cubecl_ir::Elem;
 use half::{bf16, f16};
 use std::borrow::Cow;
 use std::fmt;
 
-/// What a [`Buffer`](crate::Buffer) can hold: an [`Element`], or an array or a `#[repr(C)]` struct
-/// of such types. A struct implements it only by deriving `CubeType`.
+/// What a [`Buffer`](crate::Buffer) can hold: a number, a `bool`, a vector or an atomic; or an array, a
+/// tuple, an `Option`, an enum or a `#[repr(C)]` struct of such types. An enum or a struct implements it
+/// only by deriving `CubeType`.
+///
+/// Any bytes are read as a valid value, so what a kernel writes cannot make one that Rust forbids.
 #[diagnostic::on_unimplemented(
     message = "a buffer cannot hold a `{Self}`",
-    note = "it holds numbers of a fixed size, and arrays and `#[repr(C)]` `CubeType` structs of them"
+    note = "it holds numbers, `bool`s, vectors and atomics, and arrays, tuples, `Option`s, `CubeType` enums and `#[repr(C)]` `CubeType` structs of them"
 )]
 pub trait Storable: Sized + Send + Sync + 'static {
     /// The type in which a binding counts.
     #[doc(hidden)]
     const UNIT: Elem = Elem::U8;
+
+    /// What it takes up as a part of another value, as [`store_bytes`](Self::store_bytes) writes it.
+    #[doc(hidden)]
+    const LAYOUT: Layout = Layout::of_number(size_of::<Self>());
+
+    /// What it takes up as a buffer's element, as [`to_bytes`](Self::to_bytes) writes it.
+    #[doc(hidden)]
+    const STRIDE: usize = Self::LAYOUT.size;
 
     /// Writes the value at the start of `bytes`, and leaves its padding as it is.
     #[doc(hidden)]
@@ -26,7 +42,7 @@ pub trait Storable: Sized + Send + Sync + 'static {
 
     #[doc(hidden)]
     fn to_bytes(items: &[Self]) -> Cow<'_, [u8]> {
-        let mut bytes = vec![0; size_of_val(items)];
+        let mut bytes = vec![0; items.len() * Self::LAYOUT.size];
         store_each(items, &mut bytes);
         bytes.into()
     }
@@ -34,7 +50,7 @@ pub trait Storable: Sized + Send + Sync + 'static {
     /// Adds the first `len` values in `bytes` to `items`.
     #[doc(hidden)]
     fn append_bytes(bytes: &[u8], len: usize, items: &mut Vec<Self>) {
-        items.extend((0..len).map(|at| Self::load_bytes(&bytes[at * size_of::<Self>()..])));
+        items.extend((0..len).map(|at| Self::load_bytes(&bytes[at * Self::LAYOUT.size..])));
     }
 
     #[doc(hidden)]
@@ -45,17 +61,7 @@ pub trait Storable: Sized + Send + Sync + 'static {
 
 fn store_each<T: Storable>(items: &[T], bytes: &mut [u8]) {
     for (at, item) in items.iter().enumerate() {
-        item.store_bytes(&mut bytes[at * size_of::<T>()..]);
-    }
-}
-
-impl<T: Storable, const N: usize> Storable for [T; N] {
-    fn store_bytes(&self, bytes: &mut [u8]) {
-        store_each(self, bytes);
-    }
-
-    fn load_bytes(bytes: &[u8]) -> Self {
-        std::array::from_fn(|at| T::load_bytes(&bytes[at * size_of::<T>()..]))
+        item.store_bytes(&mut bytes[at * T::LAYOUT.size..]);
     }
 }
 
@@ -111,3 +117,46 @@ elements!(
     i8 => I8, i16 => I16, i32 => I32, i64 => I64, u8 => U8, u16 => U16, u32 => U32, u64 => U64,
     i128 => I128, u128 => U128, f16 => F16, bf16 => BF16, f32 => F32, f64 => F64
 );
+
+macro_rules! sizes {
+    ($($ty:ty => $stored:ty),*) => {$(
+        /// It has 64 bits on a device.
+        impl Storable for $ty {
+            const UNIT: Elem = <$stored>::UNIT;
+            const LAYOUT: Layout = <$stored>::LAYOUT;
+
+            fn store_bytes(&self, bytes: &mut [u8]) {
+                (*self as $stored).store_bytes(bytes);
+            }
+
+            fn load_bytes(bytes: &[u8]) -> Self {
+                <$stored>::load_bytes(bytes) as Self
+            }
+        }
+    )*};
+}
+
+sizes!(usize => u64, isize => i64);
+
+/// It is a byte in a buffer of its own, and a word in a record. Only zero is false.
+impl Storable for bool {
+    const UNIT: Elem = Elem::Bool;
+    const LAYOUT: Layout = u32::LAYOUT;
+    const STRIDE: usize = 1;
+
+    fn store_bytes(&self, bytes: &mut [u8]) {
+        u32::from(*self).store_bytes(bytes);
+    }
+
+    fn load_bytes(bytes: &[u8]) -> Self {
+        u32::load_bytes(bytes) != 0
+    }
+
+    fn to_bytes(items: &[Self]) -> Cow<'_, [u8]> {
+        Cow::Borrowed(bytemuck::cast_slice(items))
+    }
+
+    fn append_bytes(bytes: &[u8], len: usize, items: &mut Vec<Self>) {
+        items.extend(bytes[..len].iter().map(|&byte| byte != 0));
+    }
+}

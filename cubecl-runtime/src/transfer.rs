@@ -26,7 +26,7 @@ impl Client {
         let buffer = Buffer::allocate(self, data.len())?;
         let bytes = T::to_bytes(data);
         // Whole words are quicker on some devices, and the buffer is padded.
-        let (words, rest) = bytes[..size_of_val(data)].as_chunks::<4>();
+        let (words, rest) = bytes[..data.len() * T::STRIDE].as_chunks::<4>();
         self.write_bytes(&buffer.allocation, 0, words.as_flattened())?;
         if !rest.is_empty() {
             let mut last = [0; 4];
@@ -61,7 +61,7 @@ impl Client {
         let BufferSliceMut { 0: to, 1: len, .. } = to.into();
         let Range { buffer, offset, .. } = self.range(to)?;
         check_lengths("write", data.len(), len)?;
-        self.write_bytes(buffer, offset, &T::to_bytes(data)[..size_of_val(data)])
+        self.write_bytes(buffer, offset, &T::to_bytes(data)[..data.len() * T::STRIDE])
     }
 
     pub(crate) fn write_bytes(
@@ -95,7 +95,7 @@ impl Client {
     ) -> Result<Vec<T>, Error> {
         let BufferSlice { 0: from, 1: len, .. } = from.into();
         let Range { buffer, offset: start, bytes } = self.range(from)?;
-        let (mut all, size) = (Vec::new(), size_of::<T>() as u64);
+        let (mut all, size) = (Vec::new(), T::STRIDE as u64);
         all.try_reserve_exact(len).map_err(|_| Error::out_of_memory(bytes))?;
         let most = if bytes <= LONG_READ_BYTES { len } else { PIECE_BYTES.div_ceil(size) as usize };
         loop {

@@ -5,12 +5,9 @@
 
 use super::KernelLauncher;
 use crate::prelude::*;
-use crate::primitive::sealed::Typed;
-use crate::slice::{RawSlice, SliceExpand, SliceItem};
-use crate::trace::{Expand, Expanded, Footprint, Ref, Scope, Tuple2, Tuple3, Tuple4, Tuple5};
-use crate::{BufferSlice, BufferSliceMut, Storable, recipes};
+use crate::recipes;
+use crate::trace::{Expand, Runtime, Scope, Tuple2, Tuple3, Tuple4, Tuple5};
 use cubecl_ir::Elem;
-use cubecl_runtime::Binding;
 use std::hash::Hash;
 use std::marker::PhantomData;
 
@@ -18,7 +15,8 @@ use std::marker::PhantomData;
 /// by deriving `CubeLaunch`.
 #[diagnostic::on_unimplemented(
     message = "a launched kernel cannot take a `{Self}`",
-    note = "it takes scalars, slices, tensors, types that derive `CubeLaunch`, and `#[comptime]` values"
+    note = "it takes scalars, slices, tensors, types that derive `CubeLaunch`, and `#[comptime]` values",
+    note = "a slice holds what a buffer can, and a struct in a buffer is `#[repr(C)]`"
 )]
 pub trait LaunchArg: CubeType {
     /// What the kernel is specialised on.
@@ -35,12 +33,13 @@ pub trait LaunchArg: CubeType {
 ///
 /// | `P` | Arguments |
 /// |---|---|
-/// | a scalar | the same type |
-/// | `&[T]` | `&Buffer`, `BufferSlice` or `&TensorHandle` of `T`'s scalar, or of `T` if it is a struct or an array |
+/// | a scalar, or a vector of a `Const` width | the same type |
+/// | `&[T]` | `&Buffer`, `BufferSlice` or `&TensorHandle` of `T`'s scalar, or of `T` if it is a record |
 /// | `&mut [T]` | `&mut Buffer`, `BufferSliceMut` or `&mut TensorHandle` |
+/// | `&T` or `&mut T`, of a number, a vector or an atomic | a buffer or a slice that holds one |
 /// | `&Tensor<T>`, `&mut Tensor<T>` | `&TensorHandle`, `&mut TensorHandle` |
-/// | those, of a type that a `#[define]` chooses | a [`Cast`], a [`Binding`] or a [`RawTensor`](crate::RawTensor) |
-/// | a tuple of 2 to 5 | the same, of arguments |
+/// | those, of a type that a `#[define]` chooses | a [`Cast`], a [`Binding`](crate::Binding) or a [`RawTensor`](crate::RawTensor) |
+/// | an array, `()`, or a tuple of 2 to 5 | the same, of arguments |
 /// | `Sequence<T>` | a `Vec` of arguments |
 /// | an `Option` | an `Option` of an argument |
 /// | a struct `Name` | `NameLaunch::new(..)`, or a `Name` that holds only values |
@@ -99,12 +98,17 @@ fn scalar(elem: Elem, scope: &Scope) -> cubecl_ir::Value {
 }
 
 /// Reads the launch's next `usize` or `isize`, as an `elem`.
-fn size(elem: Elem, scope: &Scope) -> cubecl_ir::Value {
+pub(super) fn size(elem: Elem, scope: &Scope) -> cubecl_ir::Value {
     let value = match (scope.long_sizes, elem.is_signed()) {
         (true, _) => scalar(Elem::U64, scope),
         (false, signed) => scalar(if signed { Elem::I32 } else { Elem::U32 }, scope),
     };
     scope.build(|b| b.cast(value, elem))
+}
+
+/// Reads the launch's next `T`.
+fn next<T: Scalar>(scope: &Scope) -> cubecl_ir::Value {
+    if T::IS_SIZE { size(scope.elem::<T>(), scope) } else { scalar(scope.elem::<T>(), scope) }
 }
 
 macro_rules! scalars {
@@ -113,8 +117,7 @@ macro_rules! scalars {
             type Key = ();
 
             fn define(_: &(), scope: &Scope) -> Expand<Self> {
-                let elem = scope.elem::<Self>();
-                Expand::new([if Self::IS_SIZE { size(elem, scope) } else { scalar(elem, scope) }])
+                Expand::new([next::<Self>(scope)])
             }
         }
     )*};
@@ -149,125 +152,6 @@ impl<From: Scalar, To: Scalar> Argument<To> for Cast<From> {
     }
 }
 
-/// What a kernel is specialised on, of a buffer.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct BufferKey {
-    has_offset: bool,
-}
-
-/// What a launched kernel's slice can hold: a number, a vector, an atomic, or a [`Storable`] array
-/// or struct. A struct implements it only by deriving `CubeType`.
-#[diagnostic::on_unimplemented(
-    message = "a launched kernel cannot take a slice of `{Self}`",
-    note = "a struct in a buffer is `#[repr(C)]`, and holds only numbers of a fixed size, and arrays and such structs of them"
-)]
-pub trait BufferItem: CubeType + Sized {
-    /// What its buffer holds.
-    type Stored;
-
-    /// Keeps an `impl` written by hand out of the stable interface.
-    #[doc(hidden)]
-    const __SEALED: ();
-}
-
-#[diagnostic::do_not_recommend]
-impl<T: SliceItem> BufferItem for T {
-    type Stored = <T::Primitive as CubePrimitive>::Scalar;
-    const __SEALED: () = ();
-}
-
-impl<T: CubeType + Storable, const N: usize> BufferItem for [T; N] {
-    type Stored = Self;
-    const __SEALED: () = ();
-}
-
-fn footprint<T: BufferItem>(chosen: &[Elem]) -> Footprint {
-    T::ExpandType::footprint(chosen).expect("what a buffer holds has a footprint")
-}
-
-impl BufferKey {
-    /// Adds a slice of `T` to a launch, for a parameter that is `mutable` or not.
-    pub fn register<'a, T: BufferItem>(
-        mut binding: Binding<'a>,
-        mutable: bool,
-        launcher: &mut KernelLauncher<'a>,
-    ) -> Self {
-        let item = footprint::<T>(launcher.chosen());
-        let (elem, width) = item.storage();
-        if item.lanes.is_none() {
-            if item.size != size_of::<T>() || item.size == 0 {
-                let name = std::any::type_name::<T>();
-                launcher.error(format_args!("`{name}` is empty, or not laid out as on a device"));
-                return Self { has_offset: false };
-            }
-            // The host counts a buffer of records in bytes.
-            let [offset, len] = [binding.offset, binding.len].map(|bytes| bytes / elem.size());
-            binding = binding.with(elem, offset, len);
-        }
-        launcher.push_buffer(binding, elem, width, mutable || item.atomic);
-        Self { has_offset: binding.offset != 0 }
-    }
-
-    pub(crate) fn define<T: BufferItem>(&self, mutable: bool, scope: &Scope) -> SliceExpand<T> {
-        let item = footprint::<T>(&scope.chosen);
-        let memory =
-            scope.build(|b| b.kernel.new_binding(item.storage().0, mutable || item.atomic));
-        let len = size(scope.index, scope);
-        let offset =
-            if self.has_offset { size(scope.index, scope) } else { scope.index_constant(0) };
-        SliceExpand::from_raw(RawSlice::new(memory, item, offset, len, scope))
-    }
-}
-
-macro_rules! slices {
-    ($($parameter:ty, $mutable:literal: $($argument:ty => |$this:ident| $binding:expr),*;)*) => {$(
-        impl<T: BufferItem> LaunchArg for $parameter {
-            type Key = BufferKey;
-
-            fn define(key: &BufferKey, scope: &Scope) -> Self::ExpandType {
-                Ref::new(key.define($mutable, scope))
-            }
-        }
-
-        /// For a slice whose type the launch decides, and checks.
-        impl<T: SliceItem> Argument<$parameter> for Binding<'_> {
-            fn register<'a>(self, launcher: &mut KernelLauncher<'a>) -> BufferKey
-            where
-                Self: 'a,
-            {
-                if $mutable {
-                    launcher.require_writable(self);
-                }
-                BufferKey::register::<T>(self, $mutable, launcher)
-            }
-        }
-
-        $(impl<T: BufferItem> Argument<$parameter> for $argument
-        where
-            T::Stored: Storable,
-        {
-            fn register<'a>(self, launcher: &mut KernelLauncher<'a>) -> BufferKey
-            where
-                Self: 'a,
-            {
-                let $this = self;
-                BufferKey::register::<T>($binding, $mutable, launcher)
-            }
-        })*
-    )*};
-}
-
-slices! {
-    &[T], false:
-        &Buffer<T::Stored> => |buffer| buffer.binding(),
-        &mut Buffer<T::Stored> => |buffer| buffer.binding(),
-        BufferSlice<'_, T::Stored> => |slice| slice.binding(),
-        BufferSliceMut<'_, T::Stored> => |slice| slice.binding();
-    &mut [T], true:
-        &mut Buffer<T::Stored> => |buffer| buffer.binding(),
-        BufferSliceMut<'_, T::Stored> => |slice| slice.binding();
-}
-
 macro_rules! tuples {
     ($($tuple:ident($($at:tt $A:ident $P:ident),*);)*) => {$(
         impl<$($P: LaunchArg),*> LaunchArg for ($($P,)*) {
@@ -294,6 +178,54 @@ tuples! {
     Tuple3(0 A0 P0, 1 A1 P1, 2 A2 P2);
     Tuple4(0 A0 P0, 1 A1 P1, 2 A2 P2, 3 A3 P3);
     Tuple5(0 A0 P0, 1 A1 P1, 2 A2 P2, 3 A3 P3, 4 A4 P4);
+}
+
+impl LaunchArg for () {
+    type Key = ();
+
+    fn define(_: &(), _: &Scope) {}
+}
+
+impl Argument<()> for () {
+    fn register<'a>(self, _: &mut KernelLauncher<'a>)
+    where
+        Self: 'a,
+    {
+    }
+}
+
+impl<P: LaunchArg, const N: usize> LaunchArg for [P; N] {
+    type Key = [P::Key; N];
+
+    fn define(keys: &Self::Key, scope: &Scope) -> Self::ExpandType {
+        __cube::array(keys.each_ref().map(|key| Runtime(P::define(key, scope))), scope)
+    }
+}
+
+impl<A: Argument<P>, P: LaunchArg, const N: usize> Argument<[P; N]> for [A; N] {
+    fn register<'a>(self, launcher: &mut KernelLauncher<'a>) -> [P::Key; N]
+    where
+        Self: 'a,
+    {
+        self.map(|argument| argument.register(launcher))
+    }
+}
+
+impl<T: Scalar, const N: usize> LaunchArg for Vector<T, Const<N>> {
+    type Key = ();
+
+    fn define(_: &(), scope: &Scope) -> Expand<Self> {
+        Expand::new((0..N).map(|_| next::<T>(scope)))
+    }
+}
+
+impl<T: Scalar, const N: usize> Argument<Self> for Vector<T, Const<N>> {
+    fn register<'a>(self, launcher: &mut KernelLauncher<'a>)
+    where
+        Self: 'a,
+    {
+        (0..N).for_each(|lane| launcher.push_scalar(self.extract(lane)));
+    }
 }
 
 impl<P: LaunchArg> LaunchArg for Option<P> {

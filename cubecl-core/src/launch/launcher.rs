@@ -8,7 +8,7 @@ use crate::primitive::elem_among;
 use crate::stand_in::{LAUNCH_WIDTHS, MAX_DECIDED, Widths};
 use crate::trace::Scope;
 use crate::vector::MAX_WIDTH;
-use cubecl_ir::{Assumptions, Const, Elem, IndirectGrid, Kernel, eval};
+use cubecl_ir::{Assumptions, Const, Elem, IndirectGrid, Kernel, eval, fit_accesses};
 use cubecl_runtime::{Binding, Client, Error};
 use smallvec::SmallVec;
 use std::hash::Hash;
@@ -316,6 +316,10 @@ impl<'a> KernelLauncher<'a> {
         kernel.param_words = ARGUMENTS_WORD;
         let device = client.capabilities();
         let kernel = Scope::trace(kernel, checked, long.sizes, device, self.chosen(), define)?;
+        let kernel = fit_accesses(kernel).map_err(|at| {
+            let reason = "an atomic in a record has 4 or 8 bytes, and no other part of the record is smaller";
+            Error::compile(self.name, format!("{at}: {reason}"))
+        })?;
         if indirect_axes == 0 {
             return Ok(kernel);
         }

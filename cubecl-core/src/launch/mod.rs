@@ -5,11 +5,13 @@ mod buffers;
 mod dispatch;
 mod grid;
 mod launcher;
+mod slices;
 
-pub use argument::{Argument, BufferItem, BufferKey, Cast, Exactly, LaunchArg, Static};
+pub use argument::{Argument, Cast, Exactly, LaunchArg, Static};
 pub use grid::{CubeCount, CubeDim, Cubes, Grid, IndirectCount};
 pub use launcher::KernelLauncher;
 pub(crate) use launcher::Recording;
+pub use slices::{BufferItem, BufferKey};
 
 /// The first of three parameter words that hold the whole grid's size.
 pub(crate) const CUBE_COUNT_WORD: u32 = cubecl_ir::Kernel::FAULT_BASE_WORD + 1;

@@ -21,8 +21,8 @@ pub struct Barrier(());
 pub struct BarrierExpand(Address);
 
 crate::expands_to!([] Barrier => BarrierExpand, Expanded {
-    fn footprint(chosen: &[crate::Elem]) -> Option<Footprint> {
-        Some(Footprint::of_atomic::<u64>(chosen))
+    fn footprint(_: &[crate::Elem]) -> Option<Footprint> {
+        Some(Footprint::of_barrier())
     }
 
     fn assemble(parts: &mut Parts<'_>) -> Option<Self> {

@@ -19,6 +19,8 @@ pub struct Footprint {
     pub(crate) lanes: Option<(Elem, usize)>,
     /// Whether a shared reference can write to it.
     pub(crate) atomic: bool,
+    /// Whether it needs a memory of its own kind, and so cannot be in a record.
+    alone: bool,
 }
 
 /// The type that stands for `elem` in a record.
@@ -31,22 +33,30 @@ impl Footprint {
         let elem = elem_among::<T>(chosen).storage();
         let (grain, lanes) = (in_record(elem), Some((elem, T::width())));
         let (size, align) = (grain.size() * T::width(), grain.size());
-        Self { size, align, grain: Some(grain), lanes, atomic: false }
+        Self { size, align, grain: Some(grain), lanes, atomic: false, alone: false }
     }
 
     pub(crate) fn of_atomic<T: CubePrimitive>(chosen: &[Elem]) -> Self {
         Self { atomic: true, ..Self::of::<T>(chosen) }
     }
 
+    pub(crate) fn of_barrier() -> Self {
+        Self { alone: true, ..Self::of_atomic::<u64>(&[]) }
+    }
+
     /// That of `fields` in order, aligned to at least `align`.
     pub fn of_record(fields: &[Option<Self>], align: usize) -> Option<Self> {
-        let mut record = Self { size: 0, align, grain: None, lanes: None, atomic: false };
+        let mut record =
+            Self { size: 0, align, grain: None, lanes: None, atomic: false, alone: false };
+        record.atomic = fields.iter().flatten().any(|field| field.atomic);
+        // An atomic cannot be split.
+        let widest = if record.atomic { Elem::U64 } else { Elem::U32 };
         for field in fields {
-            let field = field.filter(|field| !field.atomic)?;
+            let field = field.filter(|field| !field.alone)?;
             record.size = record.size.next_multiple_of(field.align) + field.size;
             record.align = record.align.max(field.align);
             record.grain = record.grain.into_iter().chain(field.grain).reduce(|a, b| {
-                let smallest = [a, b, Elem::U32].into_iter().min_by_key(|elem| elem.size());
+                let smallest = [a, b, widest].into_iter().min_by_key(|elem| elem.size());
                 smallest.filter(|_| a != b).map_or(a, Elem::unsigned)
             });
         }

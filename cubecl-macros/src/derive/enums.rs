@@ -1,6 +1,6 @@
 //! The derives on an enum, whose expanded form is a tag and one list of every variant's fields.
 
-use super::{Field, fields, literal_parameter, member_name};
+use super::{Field, fields, literal_parameter, member_name, storable};
 use crate::launch::list;
 use crate::tokens;
 use proc_macro2::TokenStream;
@@ -8,12 +8,12 @@ use quote::quote;
 use syn::ext::IdentExt;
 use syn::{DataEnum, DeriveInput, Error, Ident, Result, parse_quote};
 
-struct Variant<'a> {
-    name: &'a Ident,
-    tag: u32,
-    fields: Vec<Field<'a>>,
+pub(super) struct Variant<'a> {
+    pub name: &'a Ident,
+    pub tag: u32,
+    pub fields: Vec<Field<'a>>,
     /// How many fields the variants before it have.
-    skipped: usize,
+    pub skipped: usize,
 }
 
 fn variants(data: &DataEnum) -> Result<Vec<Variant<'_>>> {
@@ -32,7 +32,7 @@ fn variants(data: &DataEnum) -> Result<Vec<Variant<'_>>> {
 
 impl Variant<'_> {
     /// A pattern that binds each field to its variable.
-    fn pattern(&self) -> TokenStream {
+    pub(super) fn pattern(&self) -> TokenStream {
         let name = self.name;
         let fields =
             self.fields.iter().map(|Field { member, variable, .. }| quote!(#member: #variable));
@@ -99,6 +99,7 @@ pub(crate) fn cube_type(
             __cube::fieldless!(#name);
         }
     });
+    let storable = storable::of_enum(input, &variants);
     Ok(quote! {
         impl #params __cube::CubeType for #this {
             type ExpandType = __cube::EnumExpand<Self, #payloads>;
@@ -109,6 +110,7 @@ pub(crate) fn cube_type(
         }
         #(#each)*
         #fieldless
+        #storable
     })
 }
 

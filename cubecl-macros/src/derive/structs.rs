@@ -140,7 +140,7 @@ pub(crate) fn cube_type(
     let any_name = with_param(&input.generics, parse_quote!(const __NAME: u64));
     let any_use = with_param(&input.generics, parse_quote!(__Use));
     let hashes = members.iter().map(|member| tokens::hash(&member_name(member)));
-    let storable = storable::implement(input, &fields, &repr);
+    let storable = storable::of_struct(input, &fields, &repr);
 
     Ok(quote! {
         #visibility struct #expand #params #definition

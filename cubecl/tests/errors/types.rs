@@ -48,7 +48,7 @@ struct Owner {
 }
 
 #[cube(launch)]
-fn buffer(items: &[Unordered]) {} // error: cannot take a slice of `Unordered` | #[repr(C)]
+fn buffer(items: &[Unordered]) {} // error: cannot take a `&'static [Unordered]` | #[repr(C)]
 
 
 mod guarded {

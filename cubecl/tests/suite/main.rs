@@ -53,6 +53,7 @@ mod shared;
 mod sizes;
 mod standard;
 mod stops;
+mod stored;
 mod structs;
 mod tensors;
 mod tile;

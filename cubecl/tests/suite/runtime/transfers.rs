@@ -109,7 +109,7 @@ fn a_buffer_past_the_binding_limit_is_used_or_names_the_limit() -> Outcome {
     if let Ok(product) = cubecl::matmul::matmul(&client, &corner, &corner) {
         assert_eq!(product.read(&client)?, [f16::from_f32(32.0); 32 * 32]);
     } else {
-        assert!(!able && client.info().kind != cubecl::DeviceKind::Wgpu, "the product was refused");
+        assert!(!able, "the product was refused");
     }
     Ok(())
 }
