@@ -2,6 +2,7 @@
 
 use crate::support::*;
 use crate::{client, own_client};
+use cubecl::pipeline::{commit_copies, copy_async, wait_copies};
 use cubecl::prelude::*;
 
 #[cube(launch)]
@@ -99,5 +100,36 @@ fn a_bad_grid_in_a_buffer_is_an_error() -> Outcome {
         "cannot take its cube count from a buffer",
     );
     assert_eq!(client.read(counts.slice(3..)?)?, [100 << 16]);
+    Ok(())
+}
+
+#[cube(launch)]
+fn staged_sums(x: &[u32], sums: &mut [u32]) {
+    let (mut stage, own) = (Shared::<[u32]>::new_slice(32), UNIT_POS as usize);
+    copy_async(&mut stage[own], x, ABSOLUTE_POS, true);
+    commit_copies();
+    wait_copies(0);
+    sync_cube();
+    let sum = cubecl::std::cube_sum(stage[31 - own]);
+    if own == 0 {
+        sums[CUBE_POS] = sum;
+    }
+}
+
+#[test]
+fn cubes_that_take_turns_copy_and_sum_within_one_buffer() -> Outcome {
+    const CUBES: u32 = 300;
+    let mut arena = counting(33 * CUBES + 1)?;
+    let (x, rest) = arena.split_at_mut(32 * CUBES as usize)?;
+    let (mut sums, mut count) = rest.split_at_mut(CUBES as usize)?;
+    client().write(count.slice_mut(..)?, &[CUBES])?;
+    staged_sums::launch(
+        client(),
+        CubeCount::indirect(count),
+        CubeDim::new_1d(32),
+        x,
+        sums.slice_mut(..)?,
+    )?;
+    assert_eq!(client().read(sums)?, Vec::from_iter((0..CUBES).map(|cube| cube * 1024 + 496)));
     Ok(())
 }
