@@ -14,7 +14,7 @@ fn check(client: &Client, len: usize, signals: usize) -> Outcome {
     let spectra = fft(client, &client.upload(&data)?, len)?;
     let (found, back) = (client.read(&spectra)?, client.read(&ifft(client, &spectra, len)?)?);
     let widen = |z: Complex<f32>| Complex::new(f64::from(z.re), z.im.into());
-    for at in (0..data.len()).step_by(data.len() / 50 | 1) {
+    for at in (0..data.len()).step_by((data.len() / 50) | 1) {
         let terms = data[at - at % len..][..len].iter().zip(0..);
         let angle = |nth: usize| -TAU * (nth * at % len) as f64 / len as f64;
         let term = |(&z, nth)| widen(z) * Complex::new(angle(nth).cos(), angle(nth).sin());
