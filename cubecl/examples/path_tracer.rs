@@ -152,7 +152,8 @@ fn trace(scene: &[Sphere], mut from: Vec3, mut direction: Vec3, random: &mut Ran
             scene.iter().filter_map(|sphere| Some((sphere.distance(from, direction)?, sphere)));
         let Some((distance, sphere)) = hits.min_by(|a, b| a.0.total_cmp(&b.0)) else {
             return kept
-                * (Vec3(0.95, 0.85, 0.8) - Vec3(0.75, 0.5, 0.1) * direction.1.max(0.0).sqrt());
+                * (Vec3(0.95, 0.85, 0.8)
+                    - Vec3(0.75, 0.5, 0.1) * (direction.1 * 3.0 + 0.3).clamp(0.0, 1.0));
         };
         from = from + direction * distance;
         let normal = (from - sphere.centre).unit();

@@ -101,6 +101,9 @@ methods! {
     fn take_while[](f: impl FnMut(&T) -> bool) -> impl Iterator<Item = T>;
     fn skip_while[](f: impl FnMut(&T) -> bool) -> impl Iterator<Item = T>;
     fn filter_map[U: CubeType](f: impl FnMut(T) -> Option<U>) -> impl Iterator<Item = U>;
+    fn map_while[U: CubeType](f: impl FnMut(T) -> Option<U>) -> impl Iterator<Item = U>;
+    fn scan[A: CubeType, U: CubeType](first: A, f: impl FnMut(&mut A, T) -> Option<U>) -> impl Iterator<Item = U>;
+    fn inspect[](f: impl FnMut(&T)) -> impl Iterator<Item = T>;
     fn count[]() -> usize;
     fn len[]() -> usize;
     fn last[]() -> Option<T>;
@@ -126,6 +129,14 @@ macro_rules! resuming {
                 self.into_iter().next()
             }
 
+            fn next_back(&mut self) -> Option<T> {
+                self.into_iter().next_back()
+            }
+
+            fn find_map<U: CubeType>(&mut self, f: impl FnMut(T) -> Option<U>) -> Option<U> {
+                self.into_iter().find_map(f)
+            }
+
             fn nth(&mut self, nth: usize) -> Option<T> {
                 self.into_iter().nth(nth)
             }
@@ -147,6 +158,17 @@ macro_rules! resuming {
             }
         }
     )*};
+}
+
+#[cube(__expansions_only)]
+impl<'a, S: Traced, T: CubeType> BorrowingExpansions for Items<S, &'a T> {
+    fn copied(self) -> impl Iterator<Item = T> {
+        self.into_iter().copied()
+    }
+
+    fn cloned(self) -> impl Iterator<Item = T> {
+        self.into_iter().cloned()
+    }
 }
 
 resuming! {

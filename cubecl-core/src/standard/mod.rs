@@ -19,8 +19,8 @@ pub(crate) mod expansions {
     pub use super::float::FloatScalarExpansions as _;
     pub use super::integer::{ByteExpansions as _, IntScalarExpansions as _};
     pub use super::iterator::{
-        InclusiveRangeExpansions as _, IteratorExpansions as _, RangeExpansions as _,
-        ResumingExpansions as _, ResumingRangeExpansions as _,
+        BorrowingExpansions as _, InclusiveRangeExpansions as _, IteratorExpansions as _,
+        RangeExpansions as _, ResumingExpansions as _, ResumingRangeExpansions as _,
     };
     pub use super::option::{
         BoolExpansions as _, BorrowedOptionExpansions as _, NestedOptionExpansions as _,

@@ -61,6 +61,8 @@ impl Expander {
             Expr::Range(_) => true,
             Expr::MethodCall(call) => match &*call.method.to_string() {
                 "iter" | "iter_mut" | "into_iter" => call.args.is_empty(),
+                // No signature could say what its closure returns.
+                "flat_map" => true,
                 name if PARTS.contains(&name) => call.args.len() == 1,
                 name => ADAPTERS.contains(&name) && self.is_iterator(&call.receiver),
             },
@@ -158,7 +160,7 @@ impl Expander {
             }
             ("by_ref", []) => return self.iterable(&parse_quote!(&mut #receiver), false).map(Some),
             // What a `for` walks is an iterator, but an array and an `Option` have some of these names.
-            ("rev" | "enumerate" | "step_by" | "skip" | "chain", _) => {}
+            ("flat_map" | "rev" | "enumerate" | "step_by" | "skip" | "chain", _) => {}
             _ if name != "clone" && ADAPTERS.contains(&&*name) && self.is_iterator(receiver) => {}
             _ => return Ok(None),
         }
