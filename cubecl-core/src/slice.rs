@@ -33,6 +33,8 @@ pub(crate) struct RawSlice {
     pub len: Cell,
     /// Scalars from one item to the next, if they are records or lie in one.
     pub stride: Option<u32>,
+    /// An item's [`Footprint::padding`].
+    pub padding: u64,
     /// Whether the record that the slice lies in, if it does, is itself in range.
     pub enclosure: Option<Cell>,
 }
@@ -112,6 +114,7 @@ impl RawSlice {
         let (width, stride) =
             if item.lanes.is_some() { (scalars, None) } else { (1, Some(scalars)) };
         let chosen = Cell::Value(scope.build(|b| b.constant(memory.0)));
+        scope.build(|b| b.kernel[memory].holds_records = stride.is_some());
         let whole = Self {
             memory,
             chosen,
@@ -119,6 +122,7 @@ impl RawSlice {
             offset: start,
             len: Cell::Value(len),
             stride,
+            padding: item.padding,
             enclosure: None,
         };
         Self { offset: Cell::Value(whole.position(skipped, scope)), ..whole }
@@ -136,6 +140,7 @@ impl RawSlice {
             offset,
             len,
             stride: Some(stride as u32),
+            padding: item.padding,
             enclosure: Some(valid),
         }
     }
@@ -165,8 +170,8 @@ impl RawSlice {
         });
         let (index, valid) = (Cell::Value(self.position(index, scope)), Cell::Value(valid));
         let Self { memory, chosen, width, .. } = self;
-        let item = Address { memory, chosen, width, index, valid, packed: None };
-        Parts::of_item(item, self.stride.is_some(), scope)
+        let item = Address { memory, chosen, width, index, valid, packed: None, padding: 0 };
+        Parts::of_item(item, self.stride.is_some(), self.padding, scope)
     }
 
     /// An item that is known to exist. It is `None` only if declaring the memory was an error.

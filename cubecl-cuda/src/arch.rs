@@ -71,6 +71,7 @@ impl Arch {
         (capabilities.dp4a, capabilities.inline_ptx) = (true, true);
         capabilities.math_library = true;
         capabilities.mixed_widths = true;
+        capabilities.embeds_tables = true;
         capabilities.planes = Some(PlaneWidths::new(PLANE_WIDTH, PLANE_WIDTH));
         capabilities.full_planes = true;
         capabilities.matrices = self.matrices();

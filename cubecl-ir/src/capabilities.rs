@@ -70,7 +70,8 @@ pub struct Capabilities {
     pub costs: Costs,
     /// Bytes of shared memory for one cube.
     pub max_shared_bytes: u32,
-    /// Bytes in all of one unit's own arrays, but for those that are indexed by constants alone.
+    /// Bytes in all of one unit's own arrays, but for constant tables and those that are indexed by
+    /// constants alone.
     pub max_local_bytes: u32,
     /// Units in one cube.
     pub max_units: u32,
@@ -102,6 +103,12 @@ pub struct Capabilities {
     /// Whether a barrier can take a vote as it waits, so that a cube can [stop](crate::Step::Stop).
     #[doc(hidden)]
     pub barrier_votes: bool,
+    /// Whether a constant table can be part of the generated code.
+    #[doc(hidden)]
+    pub embeds_tables: bool,
+    /// Whether a constant table can be one more binding, which the runtime fills.
+    #[doc(hidden)]
+    pub binds_tables: bool,
     /// Whether the driver is SwiftShader, whose loops need care.
     #[doc(hidden)]
     pub fragile_loops: bool,
@@ -244,6 +251,8 @@ impl Default for Capabilities {
             masked_accesses: false,
             scalar_maths: false,
             barrier_votes: false,
+            embeds_tables: false,
+            binds_tables: false,
             fragile_loops: false,
             capped_loops: false,
             folds_zeros: &[],

@@ -30,7 +30,8 @@ impl IndirectGrid {
             return Err("barriers in shared memory, tensor maps or warpgroups");
         }
         let shares = kernel.memories.iter().any(|memory| matches!(memory.space, Space::Shared(_)));
-        let (unset, mut body) = (slots_read_unset(&kernel), std::mem::take(&mut kernel.body));
+        let (unset, mut body) =
+            (slots_read_unset(&kernel.body, &kernel), std::mem::take(&mut kernel.body));
         let mut b = Builder::new(kernel);
         b.location = body.first().map_or(b.location, |inst| inst.location);
         let counts = self.counts(&mut b);

@@ -3,7 +3,8 @@
 use crate::{Assumptions, Const, Elem, Inst, Op, PrintSite, Region, Results, TensorMap};
 use rustc_hash::FxHashMap;
 use std::fmt;
-use std::ops::{Index, IndexMut};
+use std::ops::{Index, IndexMut, Range};
+use std::sync::Arc;
 
 macro_rules! entities {
     ($($(#[$doc:meta])* $id:ident $prefix:literal $($table:ident: $entry:ty)?;)*) => {$(
@@ -61,7 +62,7 @@ entities! {
     InstId "i";
 }
 
-/// A whole kernel, with every call inlined. Passes may leave unused entries in its tables.
+/// A whole kernel, with every call traced in its place. Passes may leave unused entries in its tables.
 #[derive(Clone, Debug)]
 pub struct Kernel {
     /// The Rust function's name.
@@ -94,10 +95,16 @@ pub struct Kernel {
     /// Every place that can fault.
     pub faults: Vec<FaultSite>,
     /// Every place that prints. If there is one, legalising adds a binding for the prints, before
-    /// the one for faults, and a parameter word for the launch's number.
+    /// those for tables and faults, and a parameter word for the launch's number.
     pub prints: Vec<PrintSite>,
     /// What the optimiser may take for granted of a launch, and what it has.
     pub assumptions: Assumptions,
+    /// For each call of an `#[inline(never)]` function, the ids of its instructions. What a call alone
+    /// writes is undefined as it starts. The text form leaves these out.
+    pub calls: Vec<Range<InstId>>,
+    /// For each unrolled loop, the id at which each iteration starts, and then that of its end. The same
+    /// holds of an iteration as of a call.
+    pub unrolled: Vec<Vec<InstId>>,
     /// The instructions.
     pub body: Region,
     pub(crate) labels: u32,
@@ -132,6 +139,11 @@ pub struct Memory {
     pub name: Option<&'static str>,
     /// If that is a field's, the names of what holds it, outermost first.
     pub owners: Vec<&'static str>,
+    /// Whether its items are records, whose neighbouring accesses are worth merging.
+    pub holds_records: bool,
+    /// A constant table's bytes, padded to a multiple of 16. Nothing writes to such a memory. The
+    /// runtime binds a global one, and a local one is part of the generated code.
+    pub contents: Option<Arc<[u8]>>,
 }
 
 impl Memory {
@@ -254,6 +266,8 @@ impl Kernel {
             faults: Vec::new(),
             prints: Vec::new(),
             assumptions: Assumptions::default(),
+            calls: Vec::new(),
+            unrolled: Vec::new(),
             body: Region::new(),
             labels: 0,
             insts: 0,
@@ -297,6 +311,8 @@ impl Kernel {
             swizzle: 0,
             name: None,
             owners: Vec::new(),
+            holds_records: false,
+            contents: None,
         });
         MemoryId(self.memories.len() as u32 - 1)
     }
@@ -322,6 +338,11 @@ impl Kernel {
     /// Makes an instruction, with an id of its own, for the caller to place.
     pub fn new_inst(&mut self, op: Op, results: Results, location: Location) -> Inst {
         Inst { id: self.new_inst_id(), op, results, location }
+    }
+
+    /// The id that the next instruction will have.
+    pub fn next_inst_id(&self) -> InstId {
+        InstId(self.insts)
     }
 
     pub(crate) fn new_inst_id(&mut self) -> InstId {

@@ -28,7 +28,7 @@ pub use counters::lower_for_loops;
 pub(crate) use fast::is_fast_instruction;
 pub(crate) use maths::is_base_function;
 
-use crate::optimize::{CLEAN, COMPACT, OPTIMIZE, Pass};
+use crate::optimize::{CALLS, CLEAN, COMPACT, OPTIMIZE, Pass};
 use crate::verify::{check_depth, verify, verify_legal};
 use crate::{Capabilities, Kernel};
 
@@ -44,6 +44,7 @@ pub enum LegalizeError {
 }
 
 const BEFORE_OPTIMIZING: &[Pass] = &[
+    CALLS,
     ("copies", copies::lower),
     ("prints", |kernel, _| prints::lower(kernel)),
     ("wide", pairs::lower_wide),

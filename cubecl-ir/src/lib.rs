@@ -11,7 +11,8 @@
 //!   there. A loop's counter is usable only in its body. There are no vector values: a vector is its
 //!   lanes, and only a load or a store moves several at once.
 //! - A [`Slot`] is a unit's mutable scalar. It is visible everywhere and starts at zero.
-//! - A [`Memory`] is an array of scalars. Local and shared memory start undefined.
+//! - A [`Memory`] is an array of scalars. Local and shared memory start undefined, unless the
+//!   optimiser has found [`Memory::contents`] for them.
 //!   A swizzle moves shared scalars between banks, and changes no position that the kernel sees.
 //! - A [`Matrix`] is a variable whose elements start undefined, and are spread over a plane's units.
 //!   [`MatrixOp::Copy`], [`MatrixOp::Len`], [`MatrixOp::Get`] and [`MatrixOp::Set`] concern only the

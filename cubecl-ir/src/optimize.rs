@@ -6,14 +6,17 @@
 mod alignment;
 mod blocks;
 mod bounds;
+mod calls;
 mod compact;
 mod dce;
 mod demote;
 mod facts;
 mod identities;
 mod induction;
+mod records;
 mod simplify;
 mod sroa;
+mod tables;
 mod versioning;
 
 pub(crate) use demote::is_long;
@@ -28,14 +31,18 @@ const SIMPLIFY: Pass = ("simplify", simplify::simplify);
 const DCE: Pass = ("dce", |kernel, _| dce::remove(kernel));
 const DEMOTE: Pass = ("demote", |kernel, _| demote::demote(kernel));
 const SROA: Pass = ("sroa", |kernel, _| sroa::replace_with_slots(kernel));
+const TABLES: Pass = ("tables", tables::make_constant);
 const INDUCTION: Pass = ("induction", induction::recognize);
 const VERSIONING: Pass = ("versioning", versioning::hoist_checks);
+const RECORDS: Pass = ("records", records::widen);
+/// It goes first, while the ids of a call's instructions are those that it was traced with.
+pub(crate) const CALLS: Pass = ("calls", |kernel, _| calls::merge(kernel));
 pub(crate) const COMPACT: Pass = ("compact", |kernel, _| compact::compact(kernel));
 
 /// Folding reveals constant indices and blocks that nothing leaves, which reveal more to fold.
 pub(crate) const OPTIMIZE: &[Pass] = &[
-    BLOCKS, SIMPLIFY, DCE, SROA, BLOCKS, SIMPLIFY, DCE, DEMOTE, SIMPLIFY, DCE, INDUCTION,
-    VERSIONING, COMPACT,
+    BLOCKS, SIMPLIFY, DCE, SROA, BLOCKS, SIMPLIFY, DCE, TABLES, DEMOTE, SIMPLIFY, DCE, INDUCTION,
+    VERSIONING, RECORDS, COMPACT,
 ];
 
 /// Simplifies each instruction, then removes those that nothing needs.

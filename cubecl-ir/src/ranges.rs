@@ -37,7 +37,7 @@ impl Ranges {
         let anything = |slot: &Variable| ranges.constant(Interval::of(slot.elem));
         let mut carried: Vec<_> = kernel.slots.iter().map(anything).collect();
         let mut initial = vec![ranges.constant(Interval::EMPTY); kernel.slots.len()];
-        for slot in slots_read_unset(kernel) {
+        for slot in slots_read_unset(&kernel.body, kernel) {
             initial[slot.index()] = ranges.constant(Interval::point(0));
         }
         // The first walk takes a slot that a loop writes to hold anything, and bounds what is written

@@ -107,8 +107,8 @@ pub(crate) fn holds(inst: &Inst, test: impl Fn(&Op) -> bool) -> bool {
     inst.op.regions().any(|region| contains(region, &test))
 }
 
-/// The slots that may be read before they are set.
-pub(crate) fn slots_read_unset(kernel: &Kernel) -> Vec<Slot> {
+/// The slots of `kernel` that `region` may read before it sets them.
+pub(crate) fn slots_read_unset(region: &[Inst], kernel: &Kernel) -> Vec<Slot> {
     /// Returns the slots that `region` is the first to set, and leaves `set` as it was.
     fn scan(region: &[Inst], set: &mut [bool], unset: &mut Vec<Slot>) -> Vec<Slot> {
         let mut newly = Vec::new();
@@ -130,7 +130,7 @@ pub(crate) fn slots_read_unset(kernel: &Kernel) -> Vec<Slot> {
         newly
     }
     let mut unset = Vec::new();
-    scan(&kernel.body, &mut vec![false; kernel.slots.len()], &mut unset);
+    scan(region, &mut vec![false; kernel.slots.len()], &mut unset);
     unset.sort_unstable();
     unset.dedup();
     unset

@@ -26,13 +26,15 @@ const STANDARD: &str = "\
     layer-norm:f32:8192x4096 layer-norm:bf16:8192x4096 sum:f32:8192x4096 \
     axpy:f32:2048x2048 stencil:f32:2048x2048 matvec:f32:8192x2048";
 
-/// What it also holds for sm_90: the benchmarks' shapes, and others that could leave a part of it idle.
+/// What it also holds for sm_90: the benchmarks' shapes, others that could leave a part of it idle, and
+/// more plain kernels.
 const HOPPER: &str = "\
     bf16:1024x1024x1024 bf16:2048x2048x2048 bf16:3072x3072x3072 bf16:8192x8192x8192 \
     bf16:4096x11008x4096 bf16:8192x768x3072 bf16:8192x3072x768:gelu bf16:128x8192x8192 \
     bf16:64x512x512x512 bf16:4096x50257x768 bf16:4096x50257x768:col tf32:4096x4096x4096 \
     attention:f16:32x1x32768x128 attention:f16:32x1x32768x128:grouped \
-    attention:bf16:32x2048x2048x128:paged attention:bf16:32x2048x2048x128:backward";
+    attention:bf16:32x2048x2048x128:paged attention:bf16:32x2048x2048x128:backward \
+    laplacian:f32:256x256 drift:f32:1024x1024 lookup:f32:2048x2048";
 
 /// The table's cases for one chip, or if `short` only those that every chip has.
 pub fn standard(chip: &Chip, short: bool) -> Result<Vec<Case>> {
@@ -96,9 +98,9 @@ impl FromStr for Case {
             format!(
                 "`{name}` is not TYPE:[BATCHESx]MxNxK[:lhs-col][:col][:gelu][:grouped][@TILING], \
                  conv:TYPE:IMAGESxSIDExCHANNELSxFILTERS, \
-                 attention:TYPE:HEADSxQUERIESxKEYSxDEPTH[:grouped][:lengths][:paged][:bias][:backward] or \
-                 softmax|layer-norm|sum|axpy|stencil|matvec:TYPE:ROWSxCOLUMNS, where TYPE is f32, f16 \
-                 or bf16, or for a product tf32 or i8, and no size is 0"
+                 attention:TYPE:HEADSxQUERIESxKEYSxDEPTH[:grouped][:lengths][:paged][:bias][:backward], \
+                 softmax|layer-norm|sum|axpy|stencil|matvec|laplacian|lookup:TYPE:ROWSxCOLUMNS or \
+                 drift:f32:ROWSxCOLUMNS, where TYPE is f32, f16 or bf16, or for a product tf32 or i8, and no size is 0"
             )
         })?;
         ensure!(
@@ -135,6 +137,9 @@ fn parse(text: &str) -> Option<(Dtype, Work)> {
         ["axpy", name, size] => (float(name)?, Work::Plain(Plain::Axpy, sizes(size)?)),
         ["stencil", name, size] => (float(name)?, Work::Plain(Plain::Stencil, sizes(size)?)),
         ["matvec", name, size] => (float(name)?, Work::Plain(Plain::Matvec, sizes(size)?)),
+        ["laplacian", name, size] => (float(name)?, Work::Plain(Plain::Laplacian, sizes(size)?)),
+        ["lookup", name, size] => (float(name)?, Work::Plain(Plain::Lookup, sizes(size)?)),
+        ["drift", "f32", size] => (F32, Work::Plain(Plain::Drift, sizes(size)?)),
         [name, size, ref options @ ..] if options.iter().all(|o| OPTIONS.contains(o)) => {
             let [col_major @ .., gelu, grouped] = OPTIONS.map(|option| options.contains(&option));
             let size = sizes(size).or_else(|| sizes(&format!("1x{size}")))?;

@@ -6,6 +6,7 @@
 
 #![warn(unreachable_pub)]
 
+mod attributes;
 mod body;
 mod bounds;
 mod callable;
@@ -19,7 +20,6 @@ mod overload;
 mod precedence;
 mod signature;
 mod tokens;
-mod track_caller;
 
 use proc_macro::TokenStream;
 use syn::{Error, Item, Result};
@@ -43,7 +43,7 @@ use syn::{Error, Item, Result};
 pub fn cube(options: TokenStream, item: TokenStream) -> TokenStream {
     let mut item = syn::parse_macro_input!(item as Item);
     precedence::preserve(&mut item);
-    track_caller::apply(&mut item);
+    attributes::apply(&mut item);
     let expanded = Options::parse(options).and_then(|options| {
         fast_math::apply(&mut item, options.fast_math)?;
         expand(&item, &options)

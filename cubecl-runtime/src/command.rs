@@ -3,7 +3,7 @@
 use crate::faults::{self, Caller, Spans};
 use crate::kernels::launched;
 use crate::queue::Opaque;
-use crate::state::State;
+use crate::state::{Block, State};
 use crate::{Allocation, CompiledKernel, Error};
 use smallvec::SmallVec;
 use std::sync::Arc;
@@ -82,10 +82,12 @@ impl State {
             Command::Launch { kernel, buffers, .. } => {
                 let word = self.fault_word(caller)?;
                 let uses = || buffers.iter().zip(kernel.writable.iter().copied());
-                let launch = self.order(uses().map(|(buffer, writes)| match writes {
+                let accesses = uses().map(|(buffer, writes)| match writes {
                     true => buffer.block().write(),
                     false => buffer.block().read(),
-                }))?;
+                });
+                let tables = kernel.tables.blocks();
+                let launch = self.order(accesses.chain(tables.iter().map(Block::read)))?;
                 let read = buffers.iter().map(Allocation::taint);
                 let written =
                     uses().filter(|(_, writes)| *writes).map(|(buffer, _)| buffer.taint());
@@ -109,6 +111,7 @@ impl State {
             Command::Launch { kernel, cube_count, buffers, windows, params } => {
                 let _span =
                     tracing::trace_span!("launch", kernel = kernel.name, ?cube_count).entered();
+                let tables = kernel.tables.blocks();
                 let mut memories: SmallVec<[&Opaque; 18]> =
                     buffers.iter().map(Allocation::memory).collect();
                 windows.iter().for_each(|(position, window)| memories[*position] = window);
@@ -119,6 +122,7 @@ impl State {
                     params.push(number);
                     memories.push(memory);
                 }
+                memories.extend(tables.iter().map(|table| &table.memory));
                 let word = &mut stream.fault_words[word];
                 if kernel.polls_faults && word.found.is_some() {
                     // An interpreter never set the word, so this kernel could poll it for ever.

@@ -116,11 +116,13 @@ impl Client {
 /// What `generate` makes of each launch of `work`, on a GPU with these capabilities.
 pub fn export(
     kind: DeviceKind,
-    capabilities: Capabilities,
+    mut capabilities: Capabilities,
     generate: impl Fn(&Kernel) -> Result<Export, Error> + Send + Sync + 'static,
     work: impl FnOnce(&Client) -> Result<(), Error>,
 ) -> Result<Vec<Export>, Error> {
     check_limits(&capabilities)?;
+    // They may be a device's of another kind.
+    capabilities.embeds_tables &= kind == DeviceKind::Cuda;
     let info = DeviceInfo::new(kind, 0, "export".into(), DeviceClass::DiscreteGpu, String::new());
     let (generator, launches) = (Generator(generate), Launches::default());
     let client = Client::from_backend(info, capabilities.clone(), generator, launches)?;

@@ -5,6 +5,7 @@
 
 pub(crate) mod launched;
 
+use crate::state::Tables;
 use crate::stream::Timestamp;
 use cubecl_ir::{Assumptions, PrintSite};
 use std::any::Any;
@@ -25,6 +26,7 @@ pub struct CompiledKernel {
     /// For each buffer that the caller binds.
     pub(crate) writable: Vec<bool>,
     pub(crate) prints: Option<Arc<[PrintSite]>>,
+    pub(crate) tables: Tables,
     pub(crate) param_words: usize,
     pub(crate) cluster: u32,
     pub(crate) assumptions: Assumptions,

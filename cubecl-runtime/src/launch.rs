@@ -105,7 +105,10 @@ impl Client {
             }
         }
         let traced = dump::folder().map(|_| kernel.to_string());
-        let kernel = cubecl_ir::legalize(kernel, self.capabilities()).map_err(|error| {
+        // Nobody would fill the binding of an exported kernel's table.
+        let mut device = self.capabilities().clone();
+        device.binds_tables = self.device.state().runs;
+        let kernel = cubecl_ir::legalize(kernel, &device).map_err(|error| {
             let (kernel, reason) = (name.clone(), error.to_string());
             match error {
                 LegalizeError::Unsupported(_) => Error::Unsupported { kernel, reason },
@@ -128,6 +131,7 @@ impl Client {
                 name,
                 program,
                 writable,
+                tables: state.upload_tables(&kernel)?,
                 param_words,
                 cluster: kernel.cluster,
                 fault_base: kernel.reports_faults.then(|| state.sites.register(&kernel)),

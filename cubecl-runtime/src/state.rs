@@ -7,11 +7,13 @@ mod collection;
 mod fault_words;
 mod memory;
 mod profile;
+mod tables;
 
 pub(crate) use collection::Collection;
 pub(crate) use memory::Block;
 pub use profile::KernelTime;
 pub(crate) use profile::Profile;
+pub(crate) use tables::Tables;
 
 use crate::faults::{Ledger, Sites, Span, print_uncollected};
 use crate::kernels::{KEPT_KERNELS, Kernels};
@@ -147,6 +149,7 @@ impl State {
             if let Some(base) = kernel.fault_base {
                 self.sites.remove(base);
             }
+            kernel.tables.free(&mut *self.queue);
         });
         Ok(())
     }
@@ -162,6 +165,7 @@ impl Drop for State {
         prints::show(&self.printed);
         self.ledger.spans().for_each(|span| span.abandon());
         while self.evict() {}
+        self.kernels.0.iter().for_each(|kernel| kernel.tables.free(&mut *self.queue));
         for Stream { fault_words, prints, .. } in self.streams.drain(..) {
             let words = fault_words.into_iter().map(|word| word.memory);
             words.chain(prints.memory).for_each(|memory| self.queue.free(memory));

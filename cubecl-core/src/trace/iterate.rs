@@ -195,7 +195,12 @@ pub(crate) fn count([start, end]: [Value; 2], unroll: bool, scope: &Scope, body:
         if range.end.saturating_sub(range.start) > MAX_SIZE as i128 {
             scope.error(format_args!("an unrolled loop has over {MAX_SIZE} iterations"));
         }
-        return range.take_while(|_| goes_on()).for_each(|i| body(scope.build(|b| b.int(elem, i))));
+        let mut starts = vec![scope.build(|b| b.kernel.next_inst_id())];
+        for i in range.take_while(|_| goes_on()) {
+            body(scope.build(|b| b.int(elem, i)));
+            starts.push(scope.build(|b| b.kernel.next_inst_id()));
+        }
+        return scope.build(|b| b.kernel.unrolled.push(starts));
     }
     if !goes_on() {
         return;

@@ -13,6 +13,8 @@ use cubecl_ir::{BinaryOp, Const, Elem};
 pub struct Footprint {
     pub(crate) size: usize,
     align: usize,
+    /// A bit for each of the first 64 bytes that no part takes up.
+    pub(crate) padding: u64,
     /// `None` if it has no parts.
     grain: Option<Elem>,
     /// The type and number of lanes of an item that is not a record.
@@ -33,7 +35,7 @@ impl Footprint {
         let elem = elem_among::<T>(chosen).storage();
         let (grain, lanes) = (in_record(elem), Some((elem, T::width())));
         let (size, align) = (grain.size() * T::width(), grain.size());
-        Self { size, align, grain: Some(grain), lanes, atomic: false, alone: false }
+        Self { size, align, padding: 0, grain: Some(grain), lanes, atomic: false, alone: false }
     }
 
     pub(crate) fn of_atomic<T: CubePrimitive>(chosen: &[Elem]) -> Self {
@@ -46,26 +48,45 @@ impl Footprint {
 
     /// That of `fields` in order, aligned to at least `align`.
     pub fn of_record(fields: &[Option<Self>], align: usize) -> Option<Self> {
-        let mut record =
-            Self { size: 0, align, grain: None, lanes: None, atomic: false, alone: false };
+        let mut record = Self {
+            size: 0,
+            align,
+            padding: 0,
+            grain: None,
+            lanes: None,
+            atomic: false,
+            alone: false,
+        };
         record.atomic = fields.iter().flatten().any(|field| field.atomic);
         // An atomic cannot be split.
         let widest = if record.atomic { Elem::U64 } else { Elem::U32 };
         for field in fields {
             let field = field.filter(|field| !field.alone)?;
-            record.size = record.size.next_multiple_of(field.align) + field.size;
+            record.pad_to(field.align);
+            record.padding |= field.padding.unbounded_shl(record.size.min(64) as u32);
+            record.size += field.size;
             record.align = record.align.max(field.align);
             record.grain = record.grain.into_iter().chain(field.grain).reduce(|a, b| {
                 let smallest = [a, b, widest].into_iter().min_by_key(|elem| elem.size());
                 smallest.filter(|_| a != b).map_or(a, Elem::unsigned)
             });
         }
-        record.size = record.size.next_multiple_of(record.align);
+        record.pad_to(record.align);
         Some(record)
     }
 
+    fn pad_to(&mut self, align: usize) {
+        let end = self.size.next_multiple_of(align);
+        self.padding |= (self.size..end.min(64)).fold(0, |bits, byte| bits | 1 << byte);
+        self.size = end;
+    }
+
     pub(crate) fn repeated(self, times: usize) -> Option<Self> {
-        Some(Self { size: self.size.checked_mul(times)?, ..Self::of_record(&[Some(self)], 1)? })
+        Some(Self {
+            size: self.size.checked_mul(times)?,
+            padding: 0,
+            ..Self::of_record(&[Some(self)], 1)?
+        })
     }
 
     /// The type of a memory of such items, and how many of its scalars one takes.
@@ -83,16 +104,18 @@ pub struct Parts<'a> {
     item: Option<Address>,
     /// The next part's distance from the item in bytes, if that is a record or lies in one.
     offset: Option<usize>,
+    /// The item's [`Footprint::padding`].
+    padding: u64,
 }
 
 impl<'a> Parts<'a> {
     /// The value whose every part is zero, if the type has one.
     pub(crate) fn blank<E: Expanded>(scope: &Scope) -> Option<E> {
-        E::assemble(&mut Parts { scope, item: None, offset: None })
+        E::assemble(&mut Parts { scope, item: None, offset: None, padding: 0 })
     }
 
-    pub(crate) fn of_item(item: Address, in_record: bool, scope: &'a Scope) -> Self {
-        Self { scope, item: Some(item), offset: in_record.then_some(0) }
+    pub(crate) fn of_item(item: Address, in_record: bool, padding: u64, scope: &'a Scope) -> Self {
+        Self { scope, item: Some(item), offset: in_record.then_some(0), padding }
     }
 
     /// A record's next field.
@@ -120,6 +143,9 @@ impl<'a> Parts<'a> {
             return Expand::new(vec![self.scope.build(|b| b.constant(Const::zero(elem))); width]);
         };
         let packed = self.offset.map(|_| elem);
-        Expand::at(Place::Memory(Address { width: width as u32, packed, ..address }))
+        let end = self.offset.map_or(0, |offset| offset + in_record(elem).size() * width);
+        let unused = self.padding.unbounded_shr(end.min(64) as u32).trailing_ones();
+        let padding = unused.min((end.next_multiple_of(4) - end) as u32) as u8;
+        Expand::at(Place::Memory(Address { width: width as u32, packed, padding, ..address }))
     }
 }

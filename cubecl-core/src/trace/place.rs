@@ -4,7 +4,7 @@ use super::parts::in_record;
 use super::{Footprint, IntoExpand, Parts, Pass, Scope, Traced, Walk};
 use crate::prelude::{CubePrimitive, Scalar};
 use crate::recipes;
-use cubecl_ir::{Access, BinaryOp, Builder, Elem, MemoryId, Op, Slot, Value};
+use cubecl_ir::{Access, BinaryOp, Builder, Const, Elem, Memory, MemoryId, Op, Slot, Space, Value};
 use smallvec::SmallVec;
 use std::marker::PhantomData;
 
@@ -39,6 +39,9 @@ pub(crate) struct Address {
     pub valid: Cell,
     /// The lanes' type, for a part of a record. The index then counts the memory's scalars.
     pub packed: Option<Elem>,
+    /// The bytes of padding after such a part, up to the end of its word. A store zeroes them, so that it
+    /// can be one of a whole word.
+    pub padding: u8,
 }
 
 impl Address {
@@ -48,10 +51,11 @@ impl Address {
         Access { memory: self.memory, index, guard: (!always).then_some(valid) }
     }
 
-    /// An access to each scalar of a part of a record, which need not be aligned as a whole.
-    fn pieces(self, elem: Elem, b: &mut Builder) -> Vec<Access> {
+    /// An access to each scalar of a part of a record, and of `padding` bytes after it. The optimiser
+    /// merges those that are aligned.
+    fn pieces(self, elem: Elem, padding: u8, b: &mut Builder) -> Vec<Access> {
         let first = self.access(b);
-        let bytes = in_record(elem).size() * self.width as usize;
+        let bytes = in_record(elem).size() * self.width as usize + usize::from(padding);
         let pieces = (0..bytes / b.kernel[self.memory].elem.size()).map(|piece| {
             let piece = b.int(b.elem(first.index), piece as i64);
             Access { index: b.binary(BinaryOp::Add, first.index, piece), ..first }
@@ -90,7 +94,7 @@ impl Address {
             let [index, valid] =
                 [b.binary(BinaryOp::Add, first, offset), b.binary(BinaryOp::And, earlier, valid)]
                     .map(Cell::Value);
-            Self { index, valid, width: 1, ..self }
+            Self { index, valid, width: 1, padding: 0, ..self }
         })
     }
 
@@ -99,7 +103,7 @@ impl Address {
             let access = self.access(b);
             return b.load(access, self.width).iter().collect();
         };
-        let pieces = self.pieces(elem, b).into_iter();
+        let pieces = self.pieces(elem, 0, b).into_iter();
         let pieces: Lanes = pieces.flat_map(|piece| b.load(piece, 1).iter()).collect();
         let lanes = recipes::reinterpret(b, &pieces, in_record(elem));
         lanes.into_iter().map(|lane| b.cast(lane, elem)).collect()
@@ -111,8 +115,14 @@ impl Address {
             return b.push(Op::Store(access, lanes.to_vec()));
         };
         let lanes: Lanes = lanes.into_iter().map(|lane| b.cast(lane, in_record(elem))).collect();
-        let values = recipes::reinterpret(b, &lanes, b.kernel[self.memory].elem);
-        for (piece, value) in self.pieces(elem, b).into_iter().zip(values) {
+        let Memory { elem: grain, space, .. } = b.kernel[self.memory];
+        let zeros = std::iter::repeat(b.constant(Const::zero(grain)));
+        let values = recipes::reinterpret(b, &lanes, grain).into_iter().chain(zeros);
+        // A reference whose index is in a slot may have moved to another field.
+        let pads = matches!(self.index, Cell::Value(_)) && !matches!(space, Space::Local(_));
+        for (piece, value) in
+            self.pieces(elem, if pads { self.padding } else { 0 }, b).into_iter().zip(values)
+        {
             b.push(Op::Store(piece, vec![value]));
         }
     }

@@ -5,8 +5,8 @@ use crate::cmma::Probes;
 use crate::prelude::CubePrimitive;
 use crate::primitive::elem_among;
 use cubecl_ir::{
-    Builder, Capabilities, CompareOp, Const, Elem, Inst, Kernel, Label, Location, MemoryChoices,
-    Op, Region, UnaryOp, Value,
+    Builder, Capabilities, CompareOp, Const, Elem, Inst, InstId, Kernel, Label, Location,
+    MemoryChoices, Op, Region, UnaryOp, Value,
 };
 use cubecl_runtime::Error;
 use std::cell::{Cell, OnceCell, RefCell};
@@ -33,6 +33,8 @@ pub struct Scope {
     reachable: Cell<bool>,
     /// Each function in progress, known by where it is defined.
     calls: RefCell<Vec<&'static panic::Location<'static>>>,
+    /// Whether the current function is `#[inline(never)]`.
+    is_never_inlined: Cell<bool>,
     /// Calls and iterations so far. They may add no value, and still never end.
     steps: Cell<usize>,
     stack_start: usize,
@@ -77,16 +79,27 @@ pub(super) enum FrameKind {
     For,
 }
 
-/// A call in progress, whether its caller has fast math, and the line that its caller tracks.
-pub struct Call<'a>(&'a Scope, bool, Option<Location>);
+/// A call in progress, and what it must restore for its caller.
+pub struct Call<'a> {
+    scope: &'a Scope,
+    /// Its first instruction.
+    start: InstId,
+    fast_math: bool,
+    tracked: Option<Location>,
+    is_never_inlined: bool,
+}
 
 impl Drop for Call<'_> {
     fn drop(&mut self) {
-        self.0.calls.borrow_mut().pop();
-        self.0.allow_fast_math(self.1);
-        self.0.caller.set(self.2);
-        if let Some(tracked) = self.2 {
-            self.0.builder.borrow_mut().location = tracked;
+        let Self { scope, start, .. } = *self;
+        scope.calls.borrow_mut().pop();
+        scope.allow_fast_math(self.fast_math);
+        scope.caller.set(self.tracked);
+        if let Some(tracked) = self.tracked {
+            scope.builder.borrow_mut().location = tracked;
+        }
+        if scope.is_never_inlined.replace(self.is_never_inlined) {
+            scope.build(|b| b.kernel.calls.push(start..b.kernel.next_inst_id()));
         }
     }
 }
@@ -129,6 +142,7 @@ impl Scope {
             frames: RefCell::default(),
             reachable: Cell::new(true),
             calls: RefCell::default(),
+            is_never_inlined: Cell::new(false),
             steps: Cell::new(0),
             stack_start: stack_position(),
             caller: Cell::new(None),
@@ -166,6 +180,11 @@ impl Scope {
     /// Gives the rest of the current function its caller's line, as `#[track_caller]` does.
     pub fn track_caller(&self) {
         self.caller.set(Some(self.builder.borrow().location));
+    }
+
+    /// Lets the current call share its code with others like it, as `#[inline(never)]` asks.
+    pub fn never_inline(&self) {
+        self.is_never_inlined.set(true);
     }
 
     /// Fails the compilation, at the current line.
@@ -240,7 +259,9 @@ impl Scope {
         }
         self.step().then(|| {
             calls.push(function);
-            Call(self, self.builder.borrow().fast_math, self.caller.take())
+            let (start, fast_math) = self.build(|b| (b.kernel.next_inst_id(), b.fast_math));
+            let (tracked, is_never_inlined) = (self.caller.take(), self.is_never_inlined.take());
+            Call { scope: self, start, fast_math, tracked, is_never_inlined }
         })
     }
 

@@ -30,6 +30,14 @@ pub(crate) fn vector_type(elem: Elem, count: usize) -> Emitted<String> {
     }
 }
 
+/// A table is in global memory, since the constant cache serves a plane's different addresses in turn.
+fn table(name: &str, contents: &[u8]) -> String {
+    let word = |&word| format!("{:#x}", u32::from_le_bytes(word));
+    let lines = contents.as_chunks::<4>().0.chunks(8);
+    let lines = lines.map(|words| format!("    {},\n", list(words.iter().map(word))));
+    format!("__device__ const __align__(16) u32 {name}[] = {{\n{}}};\n", String::from_iter(lines))
+}
+
 impl Generator<'_> {
     /// The name of a pointer to a memory's scalars.
     pub(super) fn memory(&mut self, id: MemoryId) -> String {
@@ -47,6 +55,11 @@ impl Generator<'_> {
             let (elem, name) = (memory.elem, Kernel::identifier(memory.name, id));
             match memory.space {
                 Space::Global { .. } => {}
+                Space::Local(_) if let Some(contents) = &memory.contents => {
+                    let words = format!("{name}_words");
+                    self.prelude.declare(&words, || table(&words, contents));
+                    emit!(code, "const {elem}* const {name} = (const {elem}*){words};");
+                }
                 Space::Local(len) => emit!(code, "{elem} {name}[{len}];"),
                 Space::Shared(_) => {
                     self.prelude.declare("shared", || {

@@ -24,13 +24,13 @@ mod warpgroup;
 
 use crate::arch::{Arch, PLANE_WIDTH};
 use cubecl_ir::{
-    Access, Barrier, Elem, Inst, Kernel, MatrixId, MemoryId, Op, Slot, Space, Step, Uniformity,
-    UniformityScope, Value,
+    Access, Barrier, BinaryOp, Elem, Inst, Kernel, MatrixId, MemoryId, Op, Slot, Space, Step,
+    UnaryOp, Uniformity, UniformityScope, Value,
 };
 use cubecl_runtime::Error;
 use packing::Packing;
 use pairs::Pairs;
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use text::{Code, Prelude, emit};
 
 /// Bytes of arguments that every driver passes to a kernel.
@@ -116,6 +116,8 @@ struct Generator<'k> {
     pairs: Pairs<'k>,
     arithmetic: swizzle::Arithmetic,
     recurrences: HashSet<Value>,
+    /// What each approximate square root so far is of.
+    radicands: HashMap<Value, Value>,
     stopping: Option<stop::Stopping>,
     prelude: Prelude,
     body: Code,
@@ -138,6 +140,7 @@ impl<'k> Generator<'k> {
             pairs,
             arithmetic: swizzle::Arithmetic::of(kernel),
             recurrences: recurrences::of(kernel),
+            radicands: HashMap::new(),
             stopping: stop::Stopping::of(kernel),
             prelude: Prelude::default(),
             body: Code::indented(),
@@ -224,7 +227,13 @@ impl<'k> Generator<'k> {
             Op::Binary(op, a, b) => {
                 self.binary(op, self.elem(a), &self.operand(a), &self.operand(b))?
             }
-            Op::FastUnary(op, a) => self.fast_unary(op, &self.operand(a))?,
+            Op::FastUnary(op, a) => {
+                self.radicands.extend((op == UnaryOp::Sqrt).then_some((result, a)));
+                self.fast_unary(op, &self.operand(a))?
+            }
+            Op::FastBinary(BinaryOp::Div, a, b) if let Some(&radicand) = self.radicands.get(&b) => {
+                self.over_root(&self.operand(a), &self.operand(radicand))
+            }
             Op::FastBinary(op, a, b) => self.fast_binary(op, &self.operand(a), &self.operand(b))?,
             Op::Compare(op, a, b) => {
                 self.compare(op, self.elem(a), &self.operand(a), &self.operand(b))?

@@ -171,6 +171,11 @@ impl Generator<'_> {
         Ok(self.ptx(&format!("{name}.approx.ftz.f32"), F32, F32, &[a]))
     }
 
+    /// `a` over the approximate square root of `radicand`, which NVRTC cannot see through.
+    pub(super) fn over_root(&mut self, a: &str, radicand: &str) -> String {
+        format!("{a} * {}", self.ptx("rsqrt.approx.ftz.f32", F32, F32, &[radicand]))
+    }
+
     /// NVRTC fuses all of a kernel or none of it, so the legaliser has fused what may be.
     pub(super) fn fast_binary(&mut self, op: BinaryOp, a: &str, b: &str) -> Emitted<String> {
         match op {

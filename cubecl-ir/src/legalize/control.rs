@@ -94,7 +94,7 @@ impl Exits {
 
 /// Spells out the zero that a slot starts with, where it may be read.
 pub(super) fn initialize_slots(mut kernel: Kernel) -> Kernel {
-    let unset = slots_read_unset(&kernel);
+    let unset = slots_read_unset(&kernel.body, &kernel);
     let initialize = |slot: Slot| {
         let op = Op::Set(slot, kernel.constant(Const::zero(kernel[slot].elem)));
         kernel.new_inst(op, Results::NONE, Location::default())

@@ -76,8 +76,8 @@ fn retype(memory: &mut Memory, device: &Capabilities) -> Holding {
     let per_word = (32 / elem.bits()).max(1);
     match &mut memory.space {
         // It lives in registers, where packing would cost more than it saved.
-        Space::Local(_) => return Holding::Integer,
-        Space::Shared(len) => *len = len.div_ceil(per_word),
+        Space::Local(_) if memory.contents.is_none() => return Holding::Integer,
+        Space::Shared(len) | Space::Local(len) => *len = len.div_ceil(per_word),
         Space::Global { .. } => {}
     }
     Holding::Packed(per_word)

@@ -52,7 +52,9 @@ pub(super) fn check_memory(kernel: &Kernel, device: &Capabilities) -> Verdict {
         "a cube needs {bytes} bytes of shared memory, and the device has {most}"
     );
     let local = kernel.memories.iter().filter_map(|memory| match memory.space {
-        Space::Local(len) => Some((u64::from(len) * memory.elem.size() as u64, memory.name)),
+        Space::Local(len) if memory.contents.is_none() => {
+            Some((u64::from(len) * memory.elem.size() as u64, memory.name))
+        }
         _ => None,
     });
     let (bytes, most) =

@@ -33,11 +33,13 @@ pub(super) fn hoist_checks(mut kernel: Kernel, device: &Capabilities) -> Kernel 
     if has_changed { super::clean(b.finish(), device) } else { b.finish() }
 }
 
+pub(super) fn is_collective(op: &Op) -> bool {
+    matches!(op, Op::Barrier(_) | Op::Plane(_) | Op::Matrix(_) | Op::Pipeline(_))
+}
+
 /// The instructions that decide whether units reach an operation that they run together. Units may
 /// choose different versions of a loop, so these must keep their one.
-fn steering_collectives(kernel: &Kernel) -> FxHashSet<InstId> {
-    let is_collective =
-        |op: &Op| matches!(op, Op::Barrier(_) | Op::Plane(_) | Op::Matrix(_) | Op::Pipeline(_));
+pub(super) fn steering_collectives(kernel: &Kernel) -> FxHashSet<InstId> {
     let mut steers =
         Dependence::new(kernel).needed_by(|inst| holds(inst, is_collective)).into_iter();
     let mut ids = FxHashSet::default();

@@ -6,6 +6,7 @@
 //! | `// without: int64, planes` | What the device lacks, by [`Capabilities::OPTIONAL`]'s names |
 //! | `// with: capped-loops` | What it has besides [`rich`]'s, by the names in [`add`] |
 //! | `// sample: 0, 100` | The parameter words of a launch of one cube, which passes may assume |
+//! | `// calls: 2..10, 10..18` | The ids of the instructions of each `#[inline(never)]` call |
 //!
 //! After [`SEPARATOR`] comes the result, renumbered, or the error. `CUBECL_BLESS=1` rewrites that.
 
@@ -29,6 +30,8 @@ fn add(device: &mut Capabilities, name: &str) {
     match name {
         "bf16-matrices" => device.matrices.push(MatrixShape::new(Elem::BF16, Elem::F32, [16; 3])),
         "capped-loops" => device.capped_loops = true,
+        "bound-tables" => device.binds_tables = true,
+        "embedded-tables" => device.embeds_tables = true,
         "fragile-loops" => device.fragile_loops = true,
         "folds-zeros" => device.folds_zeros = &[BinaryOp::Div],
         "masked-accesses" => device.masked_accesses = true,
@@ -53,6 +56,9 @@ fn run(input: &str, effective: &mut BTreeSet<&'static str>) -> Result<String, Le
     if !sample.is_empty() {
         kernel.assumptions = Assumptions::like(&sample, [1; 3]);
     }
+    let id = |digits: &str| InstId(digits.parse().unwrap());
+    let calls = setting(input, "calls").map(|ids| ids.split_once("..").unwrap());
+    kernel.calls = calls.map(|(start, end)| id(start)..id(end)).collect();
     verify(&kernel)?;
     let mut text = None;
     for wanted in setting(input, "passes") {

@@ -75,6 +75,12 @@ impl Kernel {
                 Space::Shared(len) => write!(f, "    shared {name}: [{item}; {}]", items(len))?,
                 Space::Local(len) => write!(f, "    local {name}: [{item}; {}]", items(len))?,
             }
+            if let Some(contents) = &memory.contents {
+                f.write_str(" = \"")?;
+                contents.iter().try_for_each(|byte| write!(f, "{byte:02x}"))?;
+                f.write_str("\"")?;
+            }
+            f.write_str(if memory.holds_records { " of records" } else { "" })?;
             match memory.swizzle {
                 0 => writeln!(f)?,
                 bytes => writeln!(f, ", swizzle {bytes}")?,

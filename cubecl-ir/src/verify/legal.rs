@@ -32,7 +32,10 @@ impl Legal<'_> {
                 require(len > 0 && len % memory.width == 0, "a memory is not whole items")?;
             }
         }
-        require(slots_read_unset(kernel).is_empty(), "a slot may be read before it is set")
+        require(
+            slots_read_unset(&kernel.body, kernel).is_empty(),
+            "a slot may be read before it is set",
+        )
     }
 
     fn region(&self, region: &[Inst], innermost: Option<Label>) -> Result<(), LegalizeError> {

@@ -35,7 +35,7 @@ impl Typer<'_> {
     fn memory(&self, id: MemoryId, written: bool, private: bool) -> Check<Elem> {
         let memory = self.0.memories.get(id.index()).ok_or("the memory is not declared")?;
         let read_only = matches!(memory.space, Space::Global { writable: false, .. });
-        require(!(written && read_only), "the memory is read-only")?;
+        require(!(written && (read_only || memory.contents.is_some())), "the memory is read-only")?;
         require(private || !matches!(memory.space, Space::Local(_)), "the memory is local")?;
         Ok(memory.elem)
     }

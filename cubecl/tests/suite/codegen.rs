@@ -5,6 +5,7 @@
 
 #[path = "../../examples/flash_attention.rs"]
 mod flash_attention;
+mod plain;
 mod views;
 
 use crate::support::Outcome;
@@ -109,6 +110,18 @@ mod sm_90 {
     #[ignore = "needs an sm_90 device and nvdisasm"]
     fn an_epilogue_is_cheap() -> Outcome {
         assert_cheap_epilogue()
+    }
+
+    #[test]
+    #[ignore = "needs NVRTC and nvdisasm"]
+    fn records_move_in_the_widest_accesses() -> Outcome {
+        plain::assert_widest_accesses()
+    }
+
+    #[test]
+    #[ignore = "needs NVRTC and nvdisasm"]
+    fn a_fast_inverse_root_is_one_instruction() -> Outcome {
+        plain::assert_one_inverse_root()
     }
 
     #[test]

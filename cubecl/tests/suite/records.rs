@@ -231,3 +231,69 @@ fn what_memory_cannot_hold_is_refused() -> Outcome {
     assert_miswritten(launch(false), "an array cannot hold a `&f32`");
     Ok(())
 }
+
+/// `kind` has its word to itself, and `low`, `high` and `count` share one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, CubeType)]
+#[repr(C)]
+struct Cell {
+    total: u64,
+    low: u8,
+    high: i8,
+    count: u16,
+    kind: u8,
+    pair: [f32; 2],
+    marks: [u8; 4],
+}
+
+/// Each `way` moves its memory in another type: words, words again, halves and bytes.
+#[cube]
+fn revise(cells: &mut [Cell], at: usize, #[comptime] way: u32) {
+    let other = (cells[at].kind as usize % 2) * 2 + at % 2;
+    if way == 0 {
+        let old = cells[at];
+        cells[at] = cells[other];
+        cells[other] = Cell { total: old.total << 9, high: -old.high, ..old };
+    } else if way == 1 {
+        cells[at].pair[0] += cells[at].marks[other] as f32;
+        cells[other].pair[0] *= 2.0;
+        cells[at].pair[1] = cells[at].pair[0] + cells[at].high as f32;
+        cells[at].kind = cells[at].low;
+        cells[at].kind += cells[at].count as u8;
+    } else if way == 2 {
+        cells[at].count += (cells[at].total >> 28) as u16 + cells[at].marks[3] as u16;
+    } else {
+        cells[at].marks[other] = cells[at].pair[1] as u8;
+        cells[at].high += cells[at].marks[2] as i8;
+        let cell = &mut cells[at];
+        let byte = if other > 1 { &mut cell.low } else { &mut cell.kind };
+        *byte += 1;
+    }
+}
+
+#[cube(launch)]
+fn revise_both(cells: &mut [Cell], #[comptime] way: u32) {
+    for at in 0..cells.len() / 2 {
+        revise(cells, at, way);
+    }
+}
+
+#[test]
+fn widened_accesses_keep_their_order_and_their_neighbours() -> Outcome {
+    let cell = |at: u8| Cell {
+        total: 0x0012_3456_789a_bcde + u64::from(at),
+        low: 10 + at,
+        high: -20 - at as i8,
+        count: 0x1234 + u16::from(at),
+        kind: at,
+        pair: [1.5, 2.0 + f32::from(at)],
+        marks: [at, 3, 5, 7],
+    };
+    for way in 0..4 {
+        let mut expected = [0, 1, 2, 3].map(cell);
+        let mut cells = client().upload(&expected)?;
+        revise_both::launch(client(), ONE_CUBE, ONE_UNIT, &mut cells, way)?;
+        (0..2).for_each(|at| revise(&mut expected, at, way));
+        assert_eq!(client().read(&cells)?, expected, "way {way}");
+    }
+    Ok(())
+}

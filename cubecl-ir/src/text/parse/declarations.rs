@@ -34,7 +34,7 @@ pub(crate) fn declare(kernel: &mut Kernel, line: &mut Line) -> Parsed<bool> {
         kernel.bindings += 1;
         let id = kernel.new_memory(Space::Global { binding, writable }, elem);
         (kernel[id].name, kernel[id].width) = (name, width);
-        line.after("]")?;
+        qualifiers(&mut kernel[id], line.after("]")?)?;
     } else if line.eat("shared") {
         array(kernel, line, Space::Shared)?;
     } else if line.eat("local") {
@@ -88,15 +88,26 @@ fn array(kernel: &mut Kernel, line: &mut Line, space: fn(u32) -> Space) -> Parse
     let name = next_name(line, 'm', kernel.memories.len())?;
     let (elem, width) = item_type(line.after(":")?.after("[")?)?;
     let len = width.checked_mul(line.after(";")?.number()?).ok_or("the array is too long")?;
-    let swizzle = if line.after("]")?.eat(",") { line.after("swizzle")?.number()? } else { 0 };
-    kernel.memories.push(Memory {
-        space: space(len),
-        elem,
-        width,
-        swizzle,
-        name,
-        owners: Vec::new(),
-    });
+    let id = kernel.new_memory(space(len), elem);
+    (kernel[id].name, kernel[id].width) = (name, width);
+    qualifiers(&mut kernel[id], line.after("]")?)
+}
+
+/// What follows a memory's type.
+fn qualifiers(memory: &mut Memory, line: &mut Line) -> Parsed {
+    if line.eat("=") {
+        let digits = line.string()?;
+        let byte = |at| u8::from_str_radix(digits.get(at..at + 2)?, 16).ok();
+        let bytes: Option<_> = (0..digits.len()).step_by(2).map(byte).collect();
+        memory.contents = Some(bytes.ok_or("expected two hexadecimal digits for each byte")?);
+    }
+    if line.eat("of") {
+        line.after("records")?;
+        memory.holds_records = true;
+    }
+    if line.eat(",") {
+        memory.swizzle = line.after("swizzle")?.number()?;
+    }
     Ok(())
 }
 

@@ -1,7 +1,8 @@
-//! `#[track_caller]`, which gives a function's faults its caller's line, as Rust does its panics.
+//! Rust's own attributes that an expansion follows. `#[track_caller]` gives a function's faults its
+//! caller's line, and `#[inline(never)]` lets its calls share their code.
 
 use crate::tokens;
-use syn::{Attribute, Block, ImplItem, Item, TraitItem, parse_quote};
+use syn::{Attribute, Block, Ident, ImplItem, Item, TraitItem, parse_quote};
 
 pub(crate) fn apply(item: &mut Item) {
     match item {
@@ -21,7 +22,13 @@ pub(crate) fn apply(item: &mut Item) {
 }
 
 fn begin(attributes: &[Attribute], body: Option<&mut Block>) {
-    if let Some((_, body)) = tokens::find(attributes, "track_caller").zip(body) {
+    let Some(body) = body else { return };
+    if tokens::find(attributes, "track_caller").is_some() {
         body.stmts.insert(0, parse_quote!(__cube::intrinsic!({}, |scope| scope.track_caller());));
+    }
+    let hint =
+        tokens::find(attributes, "inline").and_then(|inline| inline.parse_args::<Ident>().ok());
+    if hint.is_some_and(|hint| hint == "never") {
+        body.stmts.insert(0, parse_quote!(__cube::intrinsic!({}, |scope| scope.never_inline());));
     }
 }
