@@ -1,6 +1,6 @@
 //! The user's code as rustc should see it: without the attributes that only `#[cube]` knows.
 
-use crate::body::analysis::is_topology;
+use crate::body::analysis::{is_topology, last_name};
 use crate::tokens;
 use proc_macro2::{Group, TokenStream, TokenTree};
 use syn::spanned::Spanned;
@@ -58,7 +58,7 @@ impl VisitMut for Cleaner {
     /// A nested item has a `#[cube]` of its own, or none, unless it is a function.
     fn visit_item_mut(&mut self, item: &mut Item) {
         if let Item::Fn(function) = item
-            && tokens::find(&function.attrs, "cube").is_none()
+            && !function.attrs.iter().any(|attribute| last_name(attribute.path()) == "cube")
         {
             self.visit_item_fn_mut(function);
         }

@@ -392,7 +392,11 @@ impl<S: Traced, X: Traced> Iter<S, X> {
                 let new =
                     if is_first { Some(item) } else { old.and_then(|old| combine(old, item)) };
                 if let Some(new) = new {
-                    fork.merge(&mut best, new, scope);
+                    // A later iteration reads it as it is now, so only a first item may add to its parts.
+                    match best.as_ref().filter(|_| !is_first) {
+                        Some(best) => drop(Action::Assign.on(best, &new, scope)),
+                        None => fork.merge(&mut best, new, scope),
+                    }
                     is_some.set(scope.build(|b| b.constant(true)), scope);
                 }
             });
