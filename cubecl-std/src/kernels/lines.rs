@@ -174,3 +174,15 @@ pub(crate) fn matching_lines<'a>(
     Ok((!shape.contains(&0))
         .then(|| [Lines::of(input, axis, input).beside(out), Lines::of(out, axis, input)]))
 }
+
+/// The lines of `tensor`, for a kernel that overwrites them, unless they are empty.
+pub(crate) fn own_lines<'a>(
+    kernel: &str,
+    axis: usize,
+    tensor: &RawTensor<'a>,
+) -> Result<Option<Lines<'a>>, Error> {
+    let shape = tensor.shape();
+    check_axis(kernel, &shape, axis)?;
+    check_output(kernel, tensor, &shape)?;
+    Ok((!shape.contains(&0)).then(|| Lines::of(tensor, axis, tensor)))
+}

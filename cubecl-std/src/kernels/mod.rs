@@ -17,7 +17,7 @@ mod team;
 mod worker;
 
 pub use fft::{fft, ifft};
-pub use normalize::{LayerNorm, softmax, softmax_into};
+pub use normalize::{LayerNorm, RmsNorm, softmax, softmax_in_place, softmax_into};
 pub use random::{Random, philox};
 pub use reduce::{
     argmax, argmax_into, argmin, argmin_into, max, max_into, mean, mean_into, min, min_into, sum,

@@ -1,10 +1,11 @@
-//! Softmax and layer norm.
+//! Softmax, layer norm and RMS norm.
 
 mod kernel;
 mod pipelined;
+mod source;
 mod summary;
 
-use super::lines::{Lines, invalid, matching_lines};
+use super::lines::{Lines, invalid, matching_lines, own_lines};
 use crate::{RawTensor, TensorHandle};
 use cubecl_core::Error;
 use cubecl_core::prelude::*;
@@ -28,11 +29,20 @@ pub fn softmax_into<E: Element + Float, O: Element>(
     axis: usize,
     out: &mut TensorHandle<O>,
 ) -> Result<(), Error> {
-    let Some(lines) = matching_lines("softmax", &input.raw(), axis, &out.raw_mut())? else {
-        return Ok(());
-    };
-    // SAFETY: the lines match.
-    unsafe { kernel::launch(client, "softmax", Norm::Softmax, &lines, [None, None], 0.0) }
+    // SAFETY: there are no tables.
+    unsafe {
+        run(client, Norm::Softmax, (Some(input.raw()), out.raw_mut()), axis, [None, None], 0.0)
+    }
+}
+
+/// [`softmax`], which replaces the tensor's elements.
+pub fn softmax_in_place<E: Element + Float>(
+    client: &Client,
+    tensor: &mut TensorHandle<E>,
+    axis: usize,
+) -> Result<(), Error> {
+    // SAFETY: there are no tables.
+    unsafe { run(client, Norm::Softmax, (None, tensor.raw_mut()), axis, [None, None], 0.0) }
 }
 
 /// `(x - mean) / sqrt(variance + epsilon) * weight + bias`, along the last axis.
@@ -86,35 +96,121 @@ impl<E: Element + Float> LayerNorm<E> {
         input: &TensorHandle<E>,
         out: &mut TensorHandle<O>,
     ) -> Result<(), Error> {
+        self.queue(client, Norm::Layer, Some(input.raw()), out.raw_mut())
+    }
+
+    /// Queues the work, which replaces the tensor's elements.
+    pub fn run_in_place(&self, client: &Client, tensor: &mut TensorHandle<E>) -> Result<(), Error> {
+        self.queue(client, Norm::Layer, None, tensor.raw_mut())
+    }
+
+    fn queue<'a>(
+        &'a self,
+        client: &Client,
+        norm: Norm,
+        input: Option<RawTensor<'a>>,
+        out: RawTensor<'a>,
+    ) -> Result<(), Error> {
         let tables = [&self.weight, &self.bias].map(|table| table.as_ref().map(TensorHandle::raw));
-        layer_norm(client, input.raw(), tables, self.epsilon, out.raw_mut())
+        along_last_axis(client, norm, input, tables, self.epsilon, out)
     }
 }
 
-fn layer_norm<'a>(
+/// `x / sqrt(mean(x²) + epsilon) * weight`, along the last axis.
+///
+/// Half floats are computed in `f32`. A line that has a NaN gives NaN throughout.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct RmsNorm<E: Element>(LayerNorm<E>);
+
+impl<E: Element + Float> Default for RmsNorm<E> {
+    fn default() -> Self {
+        Self(LayerNorm::new())
+    }
+}
+
+impl<E: Element + Float> RmsNorm<E> {
+    /// With no weight, and an epsilon of 10⁻⁵.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Multiplies by `weight`, which has one axis as long as the input's last. It is not copied.
+    pub fn weight(self, weight: &TensorHandle<E>) -> Self {
+        Self(self.0.weight(weight))
+    }
+
+    /// Sets what is added to the mean of the squares, which is finite and not negative.
+    pub fn epsilon(self, epsilon: f32) -> Self {
+        Self(self.0.epsilon(epsilon))
+    }
+
+    /// Queues the work, into a new row-major tensor.
+    pub fn run(&self, client: &Client, input: &TensorHandle<E>) -> Result<TensorHandle<E>, Error> {
+        super::lines::filled(client, input.shape(), |out| self.run_into(client, input, out))
+    }
+
+    /// Queues the work, into `out`, which has the input's shape.
+    pub fn run_into<O: Element>(
+        &self,
+        client: &Client,
+        input: &TensorHandle<E>,
+        out: &mut TensorHandle<O>,
+    ) -> Result<(), Error> {
+        self.0.queue(client, Norm::Rms, Some(input.raw()), out.raw_mut())
+    }
+
+    /// Queues the work, which replaces the tensor's elements.
+    pub fn run_in_place(&self, client: &Client, tensor: &mut TensorHandle<E>) -> Result<(), Error> {
+        self.0.queue(client, Norm::Rms, None, tensor.raw_mut())
+    }
+}
+
+fn along_last_axis<'a>(
     client: &Client,
-    input: RawTensor<'a>,
+    norm: Norm,
+    input: Option<RawTensor<'a>>,
     tables: [Option<RawTensor<'a>>; 2],
     epsilon: f32,
     out: RawTensor<'a>,
 ) -> Result<(), Error> {
-    const NAME: &str = "layer norm";
-    let shape = input.shape();
+    let (name, shape) = (norm.name(), input.as_ref().unwrap_or(&out).shape());
     let Some(&len) = shape.last() else {
-        return invalid(NAME, format_args!("the shape [] has no last axis"));
+        return invalid(name, format_args!("the shape [] has no last axis"));
     };
     if !(0.0..f32::INFINITY).contains(&epsilon) {
-        return invalid(NAME, format_args!("epsilon is {epsilon}, not a finite number from 0 up"));
+        return invalid(name, format_args!("epsilon is {epsilon}, not a finite number from 0 up"));
     }
     for (table, role) in tables.iter().zip(["weight", "bias"]) {
         if let Some(found) = table.as_ref().map(RawTensor::shape).filter(|found| found[..] != [len])
         {
             let needs = format_args!("an input of {shape:?} needs [{len}]");
-            return invalid(NAME, format_args!("the {role} has the shape {found:?}, and {needs}"));
+            return invalid(name, format_args!("the {role} has the shape {found:?}, and {needs}"));
         }
     }
-    let Some(lines) = matching_lines(NAME, &input, shape.len() - 1, &out)? else { return Ok(()) };
     let tables = tables.map(|table| table.map(|table| Lines::of(&table, 0, &table)));
-    // SAFETY: the lines match, and each table is as long as one.
-    unsafe { kernel::launch(client, NAME, Norm::Layer, &lines, tables, epsilon) }
+    // SAFETY: each table is as long as a line.
+    unsafe { run(client, norm, (input, out), shape.len() - 1, tables, epsilon) }
+}
+
+/// With no `input`, it works on `out` in place.
+///
+/// # Safety
+///
+/// Each table is one line along `axis`, of the input's type.
+unsafe fn run<'a>(
+    client: &Client,
+    norm: Norm,
+    (input, out): (Option<RawTensor<'a>>, RawTensor<'a>),
+    axis: usize,
+    tables: [Option<Lines<'_>>; 2],
+    epsilon: f32,
+) -> Result<(), Error> {
+    let lines = match &input {
+        Some(input) => matching_lines(norm.name(), input, axis, &out)?.map(|[a, b]| (Some(a), b)),
+        None => own_lines(norm.name(), axis, &out)?.map(|lines| (None, lines)),
+    };
+    let Some((input, out)) = lines else { return Ok(()) };
+    // SAFETY: the lines match, and the caller vouches for the tables.
+    unsafe { kernel::launch(client, norm, (input.as_ref(), &out), tables, epsilon) }
 }

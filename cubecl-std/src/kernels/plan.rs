@@ -38,13 +38,15 @@ pub struct Tiling {
     /// Vectors in a tile.
     pub items: usize,
     pub team: Team,
-    /// Teams in a cube.
+    /// Teams in a cube, if they are as large as they can be.
     pub teams: u32,
     pub pace: Pace,
     /// Whether a line is known to be contiguous, and to be whole steps. Only SIMD planes gain enough from
     /// these for another kernel.
     pub dense: bool,
     pub whole: bool,
+    /// Whether the lines are overwritten, so that a unit may load only its own elements.
+    pub in_place: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -80,6 +82,8 @@ impl Tiling {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Plan {
     pub tiling: Tiling,
+    /// Units in a team.
+    pub members: u32,
     /// Steps in a line, and in each of its splits.
     pub steps: usize,
     pub split_steps: usize,
@@ -147,6 +151,9 @@ const BURST_BYTES: usize = 128;
 
 const MAX_ITEMS: usize = 16;
 
+/// Lines of up to this many elements have elastic teams, so that one that grows compiles few kernels.
+const SHORT_LINE: usize = 2048;
+
 /// The most that a unit keeps of a line that is [`Pace::Pipelined`].
 pub(crate) const CACHED_ITEMS: usize = 4096;
 
@@ -180,10 +187,14 @@ impl Tiling {
         let ragged = fitting.unwrap_or(1) != widest
             && (!across && !lines.crowded && lines.stride == 1 && lines.len >= 16 * widest)
             && (purpose == Purpose::Reduce || device.mixed_widths);
+        // Each narrower width would be more kernels, for lines that are too short to be ragged.
+        let is_short = !across && lines.stride == 1 && device.mixed_widths;
+        let fitting = fitting.filter(|&width| width == widest || !is_short);
         let width = if ragged { widest } else { fitting.unwrap_or(1) };
         let (team, pace) = (Team::SOLO, Pace::Loop);
         let (dense, whole) = (device.costs.simd_planes && lines.stride == 1, false);
-        Self { purpose, across, ragged, width, items: 1, team, teams: 1, pace, dense, whole }
+        let (items, teams, in_place) = (1, 1, false);
+        Self { purpose, across, ragged, width, items, team, teams, pace, dense, whole, in_place }
     }
 
     /// The teams that `lines` need, and the most vectors that each reads.
@@ -192,8 +203,20 @@ impl Tiling {
         (lines.count() / self.lines(), lines.len.saturating_add(lead).div_ceil(self.run()))
     }
 
-    /// Sizes the tiles, teams and cubes.
-    fn dealt(self, client: &Client, lines: &Lines<'_>, accumulator: Elem) -> Self {
+    /// The smallest elastic team that holds `vectors`, with one of three sizes of tile, if the cube's
+    /// `units` are enough.
+    fn elastic(self, vectors: usize, most_items: usize, units: usize) -> Option<(Self, u32)> {
+        let fewest = most_items.min(2);
+        let is_tiny = vectors <= fewest * units.min(16);
+        let members = power_above(vectors.div_ceil(if is_tiny { fewest } else { most_items }));
+        let sizes = [fewest, (most_items * 3).div_ceil(4), most_items];
+        let items = sizes.into_iter().find(|items| items * members >= vectors)?;
+        let team = Team { size: units as u32, stride: 1, elastic: true };
+        (members <= units).then_some((Self { items, team, teams: 1, ..self }, members as u32))
+    }
+
+    /// Sizes the tiles, teams and cubes, and returns the units in a team too.
+    fn dealt(self, client: &Client, lines: &Lines<'_>, accumulator: Elem) -> (Self, u32) {
         let (device, heuristics) = (client.capabilities(), Heuristics::of(client));
         let (groups, vectors) = self.extent(lines);
         let vector_bytes = self.width * lines.binding.elem.size();
@@ -214,6 +237,12 @@ impl Tiling {
         let limit = device.max_units.min(device.max_cube_dim[0]) as usize;
         let limit = power_below(limit.min(sharing * (plane_width(client) / side_by_side).max(1)));
 
+        if !self.across && !device.costs.simd_planes && lines.len <= SHORT_LINE {
+            let units = heuristics.units.min(limit);
+            if let Some(elastic) = self.elastic(vectors, most_items, units) {
+                return elastic;
+            }
+        }
         let holding = power_above(vectors.div_ceil(most_items));
         let most_units = match self.purpose {
             Purpose::Normalize if holding <= heuristics.holding_units / side_by_side => limit,
@@ -225,9 +254,11 @@ impl Tiling {
         let teams = (heuristics.units.min(limit) / size).max(side_by_side) as u32;
         // Rounded, so that a line that grows from call to call compiles few kernels.
         let items = vectors.div_ceil(size).clamp(1, most_items);
-        let items = items.next_multiple_of((power_above(items) / 4).max(1));
-        let team = Team { size: size as u32, stride: if self.across { teams } else { 1 } };
-        Self { items, team, teams, ..self }
+        let grains = if self.across && lines.len <= SHORT_LINE { 1 } else { 4 };
+        let items = items.next_multiple_of((power_above(items) / grains).max(1));
+        let stride = if self.across { teams } else { 1 };
+        let team = Team { size: size as u32, stride, elastic: false };
+        (Self { items, team, teams, ..self }, team.size)
     }
 }
 
@@ -241,9 +272,9 @@ impl Plan {
         accumulator: Elem,
     ) -> Result<Self, Error> {
         let tiling = Tiling::of_vectors(client.capabilities(), purpose, lines);
-        let tiling = tiling.dealt(client, lines, accumulator);
+        let (tiling, members) = tiling.dealt(client, lines, accumulator);
         let (groups, vectors) = tiling.extent(lines);
-        let cubes = groups.div_ceil(tiling.teams as usize);
+        let cubes = groups.div_ceil((tiling.units() / members) as usize);
         let steps = vectors.div_ceil(tiling.step()).max(1);
         // A processor's step is far shorter, and it has few cores to fill.
         let unsplit_steps =
@@ -279,6 +310,7 @@ impl Plan {
             tiling.dense && !tiling.ragged && lines.len == steps * tiling.step() * tiling.run();
         Ok(Self {
             tiling: Tiling { pace, whole, ..tiling },
+            members,
             steps,
             split_steps,
             splits,

@@ -80,14 +80,14 @@ fn scan<E: Numeric, A: Numeric, O: Numeric, N: Size, L: Size, W: Size>(
         for split in (worker.member..CUBE_POS_Y as usize).step_by(tiling.team.size as usize) {
             carried += paired::<A, L, W>(sums[worker.slot(split)], scaled_sums[worker.slot(split)]);
         }
-        carried = team_fold::<A, W>(carried, Fold::Sum, tiling.team);
+        carried = team_fold::<A, W>(carried, Fold::Sum, worker.members);
     }
     for step in worker.first_step..worker.end_step {
         let tile = worker.read::<E, A, N>(input, step, Vector::default());
         let plain = fold_tile::<A, L, N>(&tile, tiling.items, Fold::Sum);
         let own = paired::<A, L, W>(plain, scaled_sum::<A, L, N>(&tile, tiling.items));
         let (mut running, total) =
-            exchange::<A, W>(own, Fold::Sum, tiling.team, tiling.pace != Pace::OneStep);
+            exchange::<A, W>(own, Fold::Sum, worker.members, tiling.pace != Pace::OneStep);
         #[unroll]
         for item in 0..tiling.items {
             let mut prefixes = Vector::<A, N>::default();

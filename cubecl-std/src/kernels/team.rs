@@ -12,11 +12,29 @@ const RADIX: u32 = 8;
 pub struct Team {
     pub size: u32,
     pub stride: u32,
+    /// Whether `size` is only the most, and the launch says how many [`Members`] there are.
+    pub elastic: bool,
+}
+
+/// The units that a team has in this launch.
+#[derive(CubeType, Clone, Copy)]
+pub struct Members {
+    pub count: u32,
+    #[cube(comptime)]
+    pub team: Team,
+}
+
+#[cube]
+impl Members {
+    /// Of a team that is not elastic.
+    pub fn all(#[comptime] team: Team) -> Self {
+        Self { count: team.size, team }
+    }
 }
 
 impl Team {
     /// Each unit by itself.
-    pub const SOLO: Self = Self { size: 1, stride: 1 };
+    pub const SOLO: Self = Self { size: 1, stride: 1, elastic: false };
 
     /// For each round, how far apart the groups that it joins are, and how many it joins.
     fn rounds(self, plane: u32) -> Vec<(u32, u32)> {
@@ -38,10 +56,10 @@ impl Team {
 pub(crate) fn exchange<A: Numeric, L: Size>(
     value: Vector<A, L>,
     #[comptime] fold: Fold,
-    #[comptime] team: Team,
+    members: Members,
     #[comptime] repeated: bool,
 ) -> (Vector<A, L>, Vector<A, L>) {
-    let (units, device) = (cube_units(), capabilities());
+    let (units, device, team) = (cube_units(), capabilities(), members.team);
     // So many units in a row surely share a plane, once the planes are seen to be full.
     let planes = comptime!(device.planes.filter(|widths| units.is_multiple_of(widths.max)));
     let plane = comptime!(planes.map_or(1, |widths| widths.min));
@@ -54,6 +72,9 @@ pub(crate) fn exchange<A: Numeric, L: Size>(
     for round in 0..comptime!(rounds.len()) {
         let (gap, radix) = comptime!(rounds[round]);
         let (group, groups) = (UNIT_POS / gap, comptime!(units.div_ceil(gap)));
+        if team.elastic && gap >= members.count {
+            continue;
+        }
         if gap < plane {
             let other = plane_shuffle_xor(total, gap);
             before = select(group % 2 == 1, other + before, before);
@@ -64,17 +85,22 @@ pub(crate) fn exchange<A: Numeric, L: Size>(
                 totals[(group * stride + UNIT_POS % stride) as usize] = total;
             }
             sync_cube();
-            let first = group / radix * radix;
+            let (mut joining, mut first) = (radix, group / radix * radix);
+            if team.elastic {
+                joining = (members.count / gap).min(radix);
+                first = group & !(joining - 1);
+            }
             total = totals[(first * stride + UNIT_POS % stride) as usize];
             let mut earlier = Vector::<A, L>::default();
             #[unroll]
             for next in 1..comptime!(radix.min(groups)) {
-                earlier = select(group % radix == next, total, earlier);
+                earlier = select(group & (joining - 1) == next, total, earlier);
                 // A cube of an odd size lacks the last groups.
                 let present = (first + next).min(groups - 1);
                 let other = totals[(present * stride + UNIT_POS % stride) as usize];
                 let joined = fold_into::<A, L, L>(total, other, fold);
-                total = select(first + next < groups, joined, total);
+                let is_member = if team.elastic { next < joining } else { first + next < groups };
+                total = select(is_member, joined, total);
             }
             before = earlier + before;
         }
@@ -91,15 +117,16 @@ pub(crate) fn exchange<A: Numeric, L: Size>(
 pub(crate) fn team_fold<A: Numeric, L: Size>(
     value: Vector<A, L>,
     #[comptime] fold: Fold,
-    #[comptime] team: Team,
+    members: Members,
 ) -> Vector<A, L> {
-    exchange::<A, L>(value, fold, team, false).1
+    exchange::<A, L>(value, fold, members, false).1
 }
 
+/// [`exchange`] among all the cube's units.
 #[cube]
-fn across_cube<T: Numeric>(value: T, #[comptime] fold: Fold) -> (T, T) {
+pub(crate) fn across_cube<T: Numeric>(value: T, #[comptime] fold: Fold) -> (T, T) {
     let units = cube_units();
-    let team = comptime!(Team { size: units.next_power_of_two(), stride: 1 });
+    let team = Members::all(comptime!(Team { size: units.next_power_of_two(), ..Team::SOLO }));
     let (before, total) = exchange::<T, Const<1>>(Vector::new(value), fold, team, true);
     (before.extract(0), total.extract(0))
 }

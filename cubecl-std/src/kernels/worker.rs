@@ -2,10 +2,12 @@
 //!
 //! No load is under a branch, so that all of a tile's are in flight at once. One that would pass
 //! the line's end reads the last vector again, and the result is replaced. A vector that holds
-//! only part of a line is still in the buffer, which is padded to 16 bytes.
+//! only part of a line is still in the buffer, which is padded to 16 bytes. In place, such loads
+//! would race with other units' stores, and are left out.
 
 use super::lines::Lines;
 use super::plan::{Pace, Plan, Purpose, Tiling};
+use super::team::Members;
 use cubecl_core::prelude::*;
 use cubecl_core::target::capabilities;
 
@@ -54,6 +56,27 @@ pub struct Work {
     /// The elements in all of a line's steps. As an argument, it makes `usize` wide enough for them.
     padded_len: usize,
     split_steps: usize,
+    /// The logarithm of an elastic team's size.
+    doublings: u32,
+}
+
+#[cube]
+impl Work {
+    fn doublings(&self, #[comptime] tiling: Tiling) -> u32 {
+        let most = comptime!(tiling.team.size.ilog2());
+        if tiling.team.elastic { self.doublings.min(most) } else { most }
+    }
+
+    /// Which group of lines is the unit's team's, and which member of that the unit is.
+    pub fn seat(&self, #[comptime] tiling: Tiling) -> (usize, u32) {
+        let doublings = self.doublings(tiling);
+        let (team, member) = match tiling.across {
+            true => (UNIT_POS % tiling.teams, UNIT_POS / tiling.teams),
+            false => (UNIT_POS >> doublings, UNIT_POS & ((1 << doublings) - 1)),
+        };
+        let teams = (tiling.team.size >> doublings) * tiling.teams;
+        (CUBE_POS_X as usize * teams as usize + team as usize, member)
+    }
 }
 
 impl Plan {
@@ -61,7 +84,15 @@ impl Plan {
     pub(crate) fn work(&self, input: &Lines<'_>) -> impl Argument<Work> + use<> {
         let padded_len = self.steps * self.tiling.step() * self.tiling.run();
         let placement = self.tiling.placement(input, true);
-        WorkLaunch::new(placement, input.count(), input.len, padded_len, self.split_steps)
+        let doublings = self.members.ilog2();
+        WorkLaunch::new(
+            placement,
+            input.count(),
+            input.len,
+            padded_len,
+            self.split_steps,
+            doublings,
+        )
     }
 
     /// The argument for `other`, whose lines match those of `input`.
@@ -101,6 +132,7 @@ pub struct Worker {
     pub active: bool,
     /// The unit's position in its team.
     pub member: usize,
+    pub members: Members,
     pub len: usize,
     /// The split's steps.
     pub first_step: usize,
@@ -119,12 +151,7 @@ pub struct Worker {
 #[cube]
 impl Worker {
     pub fn new<E: Numeric>(input: &Tensor<E>, work: Work, #[comptime] tiling: Tiling) -> Self {
-        let (team, member) = match tiling.across {
-            true => (UNIT_POS % tiling.teams, UNIT_POS / tiling.teams),
-            false => (UNIT_POS / tiling.team.size, UNIT_POS % tiling.team.size),
-        };
-        let group = CUBE_POS_X as usize * tiling.teams as usize + team as usize;
-        Self::of_group(input, &work, (group, member), tiling)
+        Self::of_group(input, &work, work.seat(tiling), tiling)
     }
 
     /// A `member` of the team for any `group` of lines.
@@ -148,6 +175,10 @@ impl Worker {
             line,
             active: group < groups,
             member: member as usize,
+            members: Members {
+                count: tiling.team.size.min(1 << work.doublings(tiling)),
+                team: tiling.team,
+            },
             len: work.len,
             first_step,
             end_step,
@@ -164,7 +195,7 @@ impl Worker {
         let tiling = self.tiling;
         let within = match tiling.purpose {
             Purpose::Scan => self.member * tiling.items + item,
-            _ => item * tiling.team.size as usize + self.member,
+            _ => item * self.members.count as usize + self.member,
         };
         step * comptime!(tiling.step()) + within
     }
@@ -229,6 +260,22 @@ impl Worker {
         loaded
     }
 
+    /// A `vector` of the input's line, of which nothing outside the team's own line is loaded.
+    fn load_own<E: Numeric, N: Size>(&self, input: &[E], vector: usize) -> Vector<E, N> {
+        let mut loaded = Vector::default();
+        if self.active & self.holds(vector, 0) & self.holds(vector, N::value() - 1) {
+            loaded = input.with_vector_size::<N>()[self.index(vector, self.start, self.stride)];
+        } else if self.tiling.ragged {
+            #[unroll]
+            for lane in 0..N::value() {
+                if self.active & self.holds(vector, lane) {
+                    loaded.insert(lane, input[self.start + self.position(vector, lane)]);
+                }
+            }
+        }
+        loaded
+    }
+
     /// Where an element of one of the team's lines is in the input.
     pub fn input_index(&self, position: usize, #[comptime] line: usize) -> usize {
         self.start + position * self.stride + line
@@ -242,10 +289,21 @@ impl Worker {
         filler: Vector<E, N>,
     ) -> Array<Vector<A, N>> {
         let (vectors, mut tile) = (input.with_vector_size::<N>(), Array::new(self.tiling.items));
+        let mut own = Array::new(self.tiling.items);
+        if self.tiling.in_place {
+            // All before any is used, so that no branch waits for its load.
+            #[unroll]
+            for item in 0..self.tiling.items {
+                own[item] = self.load_own::<E, N>(input, self.vector(step, item));
+            }
+        }
         #[unroll]
         for item in 0..self.tiling.items {
             let vector = self.vector(step, item);
-            let loaded = self.load::<E, N>(vectors, vector, self.start, self.stride);
+            let loaded = match self.tiling.in_place {
+                true => own[item],
+                false => self.load::<E, N>(vectors, vector, self.start, self.stride),
+            };
             tile[item] = Vector::cast_from(self.masked::<E, N>(loaded, vector, filler));
         }
         tile

@@ -1,6 +1,7 @@
-//! Softmax and layer norm: summarise each line, and then scale it.
+//! Softmax and the norms: summarise each line, and then scale it.
 
 use super::pipelined::pipelined;
+use super::source::Source;
 use super::summary::{Norm, Origin, Summary};
 use crate::kernels::fold::widened;
 use crate::kernels::lines::{Lines, Workspace, from_start};
@@ -9,7 +10,8 @@ use crate::kernels::worker::{Placement, Work, Worker};
 use cubecl_core::prelude::*;
 use cubecl_core::{Elem, Error};
 
-/// The rows of a workspace that each split's summaries fill.
+/// The rows of a workspace that each split's summaries fill. One more, after them all, has each
+/// line's first element, which a cube may overwrite before another reads it.
 const ROWS: usize = 5;
 
 #[cube(launch_unchecked)]
@@ -24,8 +26,9 @@ fn summarize<E: Float, A: Float, N: Size, L: Size>(
     #[define(A)] _accumulator_type: Elem,
 ) {
     let worker = Worker::new(input, work, tiling);
-    let origin = Origin::<E, L>::new::<N>(input, &worker, least_size, norm);
-    let summary = Summary::<A, L>::of_split::<E, N>(input, (&origin, &worker), norm, tiling);
+    let source = Source::<E, E> { input: None, output: input };
+    let origin = Origin::<E, L>::new::<E, N>(&source, &worker, least_size, norm);
+    let summary = Summary::<A, L>::of_split::<E, E, N>(&source, (&origin, &worker), norm, tiling);
     if worker.leads() {
         let row = CUBE_POS_Y as usize * ROWS;
         summaries[worker.slot(row)] = summary.count;
@@ -33,6 +36,9 @@ fn summarize<E: Float, A: Float, N: Size, L: Size>(
         summaries[worker.slot(row + 2)] = summary.centre;
         summaries[worker.slot(row + 3)] = summary.residual;
         summaries[worker.slot(row + 4)] = summary.spread;
+        if norm == Norm::Layer && row == 0 {
+            summaries[worker.slot(CUBE_COUNT_Y as usize * ROWS)] = origin.first::<A>();
+        }
     }
 }
 
@@ -54,7 +60,7 @@ fn join_splits<E: Float, A: Float, L: Size>(
         };
         own.absorb(more, norm);
     }
-    own.join::<E>(origin, comptime!((norm, tiling.team)));
+    own.join::<E>(origin, worker.members, norm);
     own
 }
 
@@ -82,7 +88,7 @@ pub(super) fn finished<E: Float, A: Float, N: Size>(
 
 #[cube(launch_unchecked)]
 fn normalize<E: Float, A: Float, O: Numeric, N: Size, L: Size>(
-    input: &Tensor<E>,
+    input: Option<&Tensor<E>>,
     work: Work,
     summaries: Option<&[Vector<A, L>]>,
     weight: Option<(&[E], &Placement)>,
@@ -96,28 +102,37 @@ fn normalize<E: Float, A: Float, O: Numeric, N: Size, L: Size>(
     #[define(A)] _accumulator_type: Elem,
     #[define(O)] _output_type: Elem,
 ) {
-    let worker = Worker::new(input, work, tiling);
-    let origin = Origin::<E, L>::new::<N>(input, &worker, least_size, norm);
+    let source = Source::<E, O> { input, output };
+    let worker = source.worker(&work, work.seat(tiling), tiling);
+    let origin = if comptime!(norm == Norm::Layer && tiling.pace == Pace::Split) {
+        let firsts = summaries.unwrap()[worker.slot(CUBE_COUNT_Y as usize * ROWS)];
+        Origin::<E, L> { filler: Vector::cast_from(firsts), least_size }
+    } else {
+        Origin::<E, L>::new::<O, N>(&source, &worker, least_size, norm)
+    };
     let mut tile = Array::new(tiling.items);
     let summary = match tiling.pace {
         Pace::OneStep => {
-            tile = origin.read::<A, N>(input, &worker, 0);
-            let (start, team) =
-                ((&origin, A::cast_from(worker.len)), comptime!((norm, tiling.team)));
-            Summary::<A, L>::of_tiles::<E, N>(&mut tile, start, (&worker, 0), team, tiling)
+            tile = origin.read::<O, A, N>(&source, &worker, 0);
+            let (start, team) = ((&origin, A::cast_from(worker.len)), worker.members);
+            Summary::<A, L>::of_tiles::<E, N>(&mut tile, start, (&worker, 0), team, norm, tiling)
         }
         Pace::Loop | Pace::Pipelined => {
-            Summary::<A, L>::of_split::<E, N>(input, (&origin, &worker), norm, tiling)
+            Summary::<A, L>::of_split::<E, O, N>(&source, (&origin, &worker), norm, tiling)
         }
         Pace::Split => join_splits::<E, A, L>(summaries.unwrap(), (&origin, &worker), norm, tiling),
     };
     let (factor, term) = summary.normalizing((epsilon, least_size), norm);
     let (factor, term) = (Vector::<A, N>::cast_from(factor), Vector::<A, N>::cast_from(term));
     let starts = worker.starts::<O, L>(output, at);
+    if comptime!(tiling.in_place && norm == Norm::Layer) {
+        // Every unit has read its line's first element.
+        sync_storage();
+    }
     // Backwards, since what was read last is likeliest to be in the cache.
     for step in (worker.first_step..worker.end_step).rev() {
         if tiling.pace != Pace::OneStep {
-            tile = origin.read::<A, N>(input, &worker, step);
+            tile = origin.read::<O, A, N>(&Source::<E, O> { input, output }, &worker, step);
         }
         #[unroll]
         for item in 0..tiling.items {
@@ -132,28 +147,29 @@ fn normalize<E: Float, A: Float, O: Numeric, N: Size, L: Size>(
     }
 }
 
-/// Queues `norm` of `input`, times the first of `tables` and plus the second.
+/// Queues `norm` of the input, which is `out` unless it is `apart`, times the first of `tables` and plus the
+/// second.
 ///
 /// # Safety
 ///
-/// `out` has the lines of `input`, which are not empty, and each table is one such line of its type.
+/// `out` has the lines of the input, which are not empty, and each table is one such line of its type.
 pub(crate) unsafe fn launch(
     client: &Client,
-    name: &str,
     norm: Norm,
-    [input, out]: &[Lines<'_>; 2],
+    (apart, out): (Option<&Lines<'_>>, &Lines<'_>),
     tables: [Option<Lines<'_>>; 2],
     epsilon: f32,
 ) -> Result<(), Error> {
+    let input = apart.unwrap_or(out);
     let (elem, kept) = (input.binding.elem, widened(input.binding.elem));
-    let plan = Plan::new(client, name, Purpose::Normalize, input, kept)?;
+    let plan = Plan::new(client, norm.name(), Purpose::Normalize, input, kept)?;
     let (count, dim, tiling) = (plan.cube_count(), plan.cube_dim(), plan.tiling);
     let (workspace, mut summaries);
     summaries = None;
     if plan.splits > 1 {
         // SAFETY: a worker keeps to its lines, and each writes its split's rows of the workspace.
         unsafe {
-            workspace = Workspace::new(client, ROWS * plan.splits * input.count(), kept)?;
+            workspace = Workspace::new(client, (ROWS * plan.splits + 1) * input.count(), kept)?;
             summaries = Some(workspace.binding());
             summarize::launch_unchecked(
                 client,
@@ -172,6 +188,7 @@ pub(crate) unsafe fn launch(
             )?;
         }
     }
+    let tiling = Tiling { in_place: apart.is_none(), ..tiling };
     let [weight, bias] = tables.map(|table| {
         let table = table?;
         let vectors = !tiling.across && !tiling.ragged && table.hold_vectors(tiling.width, false);
@@ -186,7 +203,7 @@ pub(crate) unsafe fn launch(
                 client,
                 count,
                 dim,
-                input.firsts(),
+                apart.map(Lines::firsts),
                 work,
                 plan.cube_lines,
                 weight,
@@ -210,7 +227,7 @@ pub(crate) unsafe fn launch(
             dim,
             tiling.width,
             tiling.lines(),
-            input.firsts(),
+            apart.map(Lines::firsts),
             plan.work(input),
             summaries,
             weight,

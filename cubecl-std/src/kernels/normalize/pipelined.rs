@@ -1,14 +1,15 @@
-//! Softmax and layer norm on a processor, where no other plane hides a wait for memory.
+//! Softmax and the norms on a processor, where no other plane hides a wait for memory.
 //!
 //! A cube is one plane, and takes several lines. In each turn, one loop writes a line, reads the second after
 //! it in its place, and measures the one between, which it has kept in the cache.
 
 use super::kernel::finished;
+use super::source::Source;
 use super::summary::{Norm, Origin, Summary};
 use crate::kernels::fold::{Fold, fold_tile};
 use crate::kernels::plan::{CACHED_ITEMS, Tiling};
-use crate::kernels::team::team_fold;
-use crate::kernels::worker::{Placement, Work, Worker};
+use crate::kernels::team::{Members, team_fold};
+use crate::kernels::worker::{Placement, Work};
 use cubecl_core::Elem;
 use cubecl_core::prelude::*;
 
@@ -24,12 +25,16 @@ fn total<A: Float>(
     #[comptime] fold: Fold,
     #[comptime] tiling: Tiling,
 ) -> Vector<A, One> {
-    team_fold::<A, One>(fold_tile::<A, One, One>(parts, tiling.items, fold), fold, tiling.team)
+    team_fold::<A, One>(
+        fold_tile::<A, One, One>(parts, tiling.items, fold),
+        fold,
+        Members::all(tiling.team),
+    )
 }
 
 #[cube(launch_unchecked)]
 pub(super) fn pipelined<E: Float, A: Float, O: Numeric>(
-    input: &Tensor<E>,
+    input: Option<&Tensor<E>>,
     work: Work,
     cube_lines: usize,
     weight: Option<(&[E], &Placement)>,
@@ -45,16 +50,19 @@ pub(super) fn pipelined<E: Float, A: Float, O: Numeric>(
 ) {
     let (first, items) = (CUBE_POS_X as usize * cube_lines, tiling.items);
     let lines = cube_lines.min(work.lines - first);
-    let worker = |turn: usize, lag: usize| {
-        Worker::of_group(input, &work, (first + turn.max(lag) - lag, UNIT_POS), tiling)
-    };
     let mut kept = Array::<Vector<A, One>>::new(2 * BANK);
     let (mut most, mut normalizing) = (Vector::default(), (Vector::default(), Vector::default()));
     for turn in 0..lines + 2 {
+        let source = Source::<E, O> { input, output };
+        let worker = |turn: usize, lag: usize| {
+            // The next cube may be writing its lines.
+            let line = first + (turn.max(lag) - lag).min(lines - 1);
+            source.worker(&work, (line, UNIT_POS), tiling)
+        };
         let (reader, measurer, writer) = (worker(turn, 0), worker(turn, 1), worker(turn, 2));
         let (reads, measures, writes) = (turn < lines, turn >= 1 && turn <= lines, turn >= 2);
         let (passing, staying) = (turn % 2 * BANK, (turn + 1) % 2 * BANK);
-        let origin = Origin::<E, One>::new::<One>(input, &measurer, least_size, norm);
+        let origin = Origin::<E, One>::new::<O, One>(&source, &measurer, least_size, norm);
         let mut summary =
             Summary::<A, One>::up_to::<E>(most, A::cast_from(measurer.len), &origin, norm);
         if norm == Norm::Layer && measures {
@@ -70,7 +78,7 @@ pub(super) fn pipelined<E: Float, A: Float, O: Numeric>(
         }
 
         let (origin, starts) = (
-            Origin::<E, One>::new::<One>(input, &reader, least_size, norm),
+            Origin::<E, One>::new::<O, One>(&source, &reader, least_size, norm),
             writer.starts::<O, One>(output, at),
         );
         let (mut sums, mut squares) = (Array::new(items), Array::new(items));
@@ -98,11 +106,12 @@ pub(super) fn pipelined<E: Float, A: Float, O: Numeric>(
                 }
             }
             if reads {
-                let mut tile = origin.read::<A, One>(input, &reader, step);
+                let source = Source::<E, O> { input, output };
+                let mut tile = origin.read::<O, A, One>(&source, &reader, step);
                 #[unroll]
                 for item in 0..items {
                     kept[passing + item] = tile[item];
-                    tile[item] = if norm == Norm::Layer { tile[item].abs() } else { tile[item] };
+                    tile[item] = if norm == Norm::Softmax { tile[item] } else { tile[item].abs() };
                 }
                 most = most.max(fold_tile::<A, One, One>(&tile, items, Fold::Max));
             }
@@ -116,19 +125,21 @@ pub(super) fn pipelined<E: Float, A: Float, O: Numeric>(
                             measurer.vector(step, item),
                             Vector::default(),
                         );
-                        squares[item] = fma(value, value, squares[item]);
                     }
+                    squares[item] = fma(value, value, squares[item]);
                     kept[staying + item] = value;
                     sums[item] += value;
                 }
             }
         }
-        most = team_fold::<A, One>(most, Fold::Max, tiling.team);
-        summary.residual = total::<A>(&sums, Fold::Sum, tiling);
-        summary.spread = if norm == Norm::Layer {
-            total::<A>(&squares, Fold::Sum, tiling)
-        } else {
+        most = team_fold::<A, One>(most, Fold::Max, reader.members);
+        if norm != Norm::Rms {
+            summary.residual = total::<A>(&sums, Fold::Sum, tiling);
+        }
+        summary.spread = if norm == Norm::Softmax {
             summary.residual
+        } else {
+            total::<A>(&squares, Fold::Sum, tiling)
         };
         normalizing = summary.normalizing((epsilon, least_size), norm);
     }

@@ -1,8 +1,9 @@
-//! What softmax and layer norm need to know of a line, and how its parts' add up.
+//! What softmax and the norms need to know of a line, and how its parts' add up.
 
+use super::source::Source;
 use crate::kernels::fold::{Fold, fold_into, fold_tile};
 use crate::kernels::plan::Tiling;
-use crate::kernels::team::{Team, team_fold};
+use crate::kernels::team::{Members, Team, team_fold};
 use crate::kernels::worker::Worker;
 use cubecl_core::Elem;
 use cubecl_core::prelude::*;
@@ -13,9 +14,17 @@ use std::f64::consts::LOG2_E;
 pub enum Norm {
     Softmax,
     Layer,
+    Rms,
 }
 
-/// Some elements of each of `L` lines. Softmax uses only the centre and the spread.
+impl Norm {
+    pub(super) fn name(self) -> &'static str {
+        ["softmax", "layer norm", "RMS norm"][self as usize]
+    }
+}
+
+/// Some elements of each of `L` lines. Softmax uses only the centre and the spread, and RMS norm
+/// keeps the centre and the residual at 0.
 #[derive(CubeType)]
 pub struct Summary<A: Float, L: Size> {
     pub count: Vector<A, L>,
@@ -62,39 +71,40 @@ fn inverse_power<A: Float, L: Size>(mut size: Vector<A, L>) -> Vector<A, L> {
 /// What a summary of a team's lines starts from.
 #[derive(CubeType)]
 pub struct Origin<E: Float, L: Size> {
-    /// What is read past a line's ends: -∞, or for layer norm its first element. Means are measured
+    /// What is read past a line's ends: -∞, 0, or for layer norm its first element. Means are measured
     /// from that, so that a constant line's is exact.
-    filler: Vector<E, L>,
+    pub filler: Vector<E, L>,
     /// The root of epsilon, which is scaled with the elements and must not overflow either.
-    least_size: f32,
+    pub least_size: f32,
 }
 
 #[cube]
 impl<E: Float, L: Size> Origin<E, L> {
-    pub fn new<N: Size>(
-        input: &[E],
+    pub fn new<O: Numeric, N: Size>(
+        input: &Source<'_, E, O>,
         worker: &Worker,
         least_size: f32,
         #[comptime] norm: Norm,
     ) -> Self {
-        let mut filler = Vector::new(E::new(f32::NEG_INFINITY));
-        if norm == Norm::Layer {
-            filler = worker.firsts::<E, N, L>(input);
-        }
+        let filler = match norm {
+            Norm::Softmax => Vector::new(E::new(f32::NEG_INFINITY)),
+            Norm::Layer => input.firsts::<N, L>(worker),
+            Norm::Rms => Vector::default(),
+        };
         Self { filler, least_size }
     }
 
     /// The unit's tile for `step`.
-    pub fn read<A: Float, N: Size>(
+    pub fn read<O: Numeric, A: Float, N: Size>(
         &self,
-        input: &[E],
+        input: &Source<'_, E, O>,
         worker: &Worker,
         step: usize,
     ) -> Array<Vector<A, N>> {
-        worker.read::<E, A, N>(input, step, Vector::cast_from(self.filler))
+        input.read::<A, N>(worker, step, Vector::cast_from(self.filler))
     }
 
-    fn first<A: Float>(&self) -> Vector<A, L> {
+    pub fn first<A: Float>(&self) -> Vector<A, L> {
         Vector::cast_from(self.filler)
     }
 
@@ -120,7 +130,7 @@ impl<A: Float, L: Size> Summary<A, L> {
         }
     }
 
-    /// The start of a summary of `count` elements, from the `most` that any is, or for layer norm its size.
+    /// The start of a summary of `count` elements, from the `most` that any is, or for a norm its size.
     pub fn up_to<E: Float>(
         most: Vector<A, L>,
         count: A,
@@ -144,6 +154,7 @@ impl<A: Float, L: Size> Summary<A, L> {
         match norm {
             Norm::Softmax => exp::<A, N>(x - centre),
             Norm::Layer => fma(x, Vector::cast_from(self.scale), -centre),
+            Norm::Rms => x * Vector::<A, N>::cast_from(self.scale),
         }
     }
 
@@ -153,7 +164,8 @@ impl<A: Float, L: Size> Summary<A, L> {
         tile: &mut [Vector<A, N>],
         (origin, count): (&Origin<E, L>, A),
         (worker, step): (&Worker, usize),
-        #[comptime] (norm, team): (Norm, Team),
+        team: Members,
+        #[comptime] norm: Norm,
         #[comptime] tiling: Tiling,
     ) -> Self {
         let most = if norm == Norm::Softmax {
@@ -181,15 +193,17 @@ impl<A: Float, L: Size> Summary<A, L> {
             let mut value = summary.centred::<N>(tile[item], norm);
             if norm == Norm::Layer {
                 value = worker.masked::<A, N>(value, worker.vector(step, item), Vector::default());
-                squares = fma(value, value, squares);
             }
+            squares = fma(value, value, squares);
             tile[item] = value;
             sums += value;
         }
         if norm == Norm::Softmax {
             summary.spread = gathered::<A, L, N>(sums, Fold::Sum, team);
         } else {
-            summary.residual = gathered::<A, L, N>(sums, Fold::Sum, team);
+            if norm == Norm::Layer {
+                summary.residual = gathered::<A, L, N>(sums, Fold::Sum, team);
+            }
             summary.spread = gathered::<A, L, N>(squares, Fold::Sum, team);
         }
         summary
@@ -216,6 +230,7 @@ impl<A: Float, L: Size> Summary<A, L> {
         self.spread = match norm {
             Norm::Softmax => self.spread * exp::<A, L>(shift),
             Norm::Layer => fma(self.residual + residual, shift, self.spread),
+            Norm::Rms => self.spread,
         };
         (self.centre, self.residual) = (centre, residual);
     }
@@ -240,48 +255,46 @@ impl<A: Float, L: Size> Summary<A, L> {
     }
 
     /// Takes in the elements that the team's other units have summarised.
-    pub fn join<E: Float>(
-        &mut self,
-        origin: &Origin<E, L>,
-        #[comptime] (norm, team): (Norm, Team),
-    ) {
+    pub fn join<E: Float>(&mut self, origin: &Origin<E, L>, team: Members, #[comptime] norm: Norm) {
         if norm == Norm::Softmax {
             self.recentre(team_fold::<A, L>(self.centre, Fold::Max, team), norm);
         } else {
             self.rescale(team_fold::<A, L>(self.scale, Fold::Min, team));
             let first = origin.first::<A>() * self.scale;
             let count = team_fold::<A, L>(self.count, Fold::Sum, team);
-            let offset = team_fold::<A, L>(self.residual_about(first), Fold::Sum, team);
-            self.recentre(first + offset / count.max(Vector::new(A::new(1.0))), norm);
+            if norm == Norm::Layer {
+                let offset = team_fold::<A, L>(self.residual_about(first), Fold::Sum, team);
+                self.recentre(first + offset / count.max(Vector::new(A::new(1.0))), norm);
+                self.residual = team_fold::<A, L>(self.residual, Fold::Sum, team);
+            }
             self.count = count;
-            self.residual = team_fold::<A, L>(self.residual, Fold::Sum, team);
         }
         self.spread = team_fold::<A, L>(self.spread, Fold::Sum, team);
     }
 
     /// Of the worker's split, in one pass over it.
-    pub fn of_split<E: Float, N: Size>(
-        input: &[E],
+    pub fn of_split<E: Float, O: Numeric, N: Size>(
+        input: &Source<'_, E, O>,
         (origin, worker): (&Origin<E, L>, &Worker),
         #[comptime] norm: Norm,
         #[comptime] tiling: Tiling,
     ) -> Self {
         let mut own = Self::empty::<E>(origin, norm);
         for step in worker.first_step..worker.end_step {
-            let mut tile = origin.read::<A, N>(input, worker, step);
+            let mut tile = origin.read::<O, A, N>(input, worker, step);
             let mut count = 0;
             #[unroll]
             for index in 0..tiling.items * tiling.run() {
                 let vector = worker.vector(step, index / tiling.run());
                 count += worker.holds(vector, index % tiling.run()) as u32;
             }
-            let (start, alone) = ((origin, A::cast_from(count)), comptime!((norm, Team::SOLO)));
+            let (start, alone) = ((origin, A::cast_from(count)), Members::all(Team::SOLO));
             own.absorb(
-                Self::of_tiles::<E, N>(&mut tile, start, (worker, step), alone, tiling),
+                Self::of_tiles::<E, N>(&mut tile, start, (worker, step), alone, norm, tiling),
                 norm,
             );
         }
-        own.join::<E>(origin, comptime!((norm, tiling.team)));
+        own.join::<E>(origin, worker.members, norm);
         own
     }
 
@@ -314,7 +327,7 @@ impl<A: Float, L: Size> Summary<A, L> {
 fn gathered<A: Float, L: Size, N: Size>(
     lanes: Vector<A, N>,
     #[comptime] fold: Fold,
-    #[comptime] team: Team,
+    team: Members,
 ) -> Vector<A, L> {
     team_fold::<A, L>(fold_into::<A, L, N>(Vector::default(), lanes, fold), fold, team)
 }

@@ -54,9 +54,9 @@ fn reduce<E: Numeric, A: Numeric, O: Numeric, N: Size, L: Size>(
     if let Some(earlier) = earlier {
         scaled = fold_share::<E, A, N, L>(earlier, &worker, comptime!((fold, false)), tiling).0;
     }
-    let mut total = team_fold::<A, L>(own, fold, tiling.team);
+    let mut total = team_fold::<A, L>(own, fold, worker.members);
     if scales {
-        scaled = team_fold::<A, L>(scaled, fold, tiling.team);
+        scaled = team_fold::<A, L>(scaled, fold, worker.members);
     }
     if worker.leads() {
         if let Some(divisor) = divisor {
@@ -159,13 +159,13 @@ fn arg_reduce<E: Numeric, A: Numeric, N: Size, L: Size>(
             found.insert(line, select(wins, position, found.extract(line)));
         }
     }
-    let top = team_fold::<A, L>(best, fold, tiling.team);
+    let top = team_fold::<A, L>(best, fold, worker.members);
     #[unroll]
     for line in 0..L::value() {
         let ties = is_nan(best.extract(line)) | (best.extract(line) == top.extract(line));
         found.insert(line, select(ties, found.extract(line), u32::MAX));
     }
-    found = team_fold::<u32, L>(found, Fold::Min, tiling.team);
+    found = team_fold::<u32, L>(found, Fold::Min, worker.members);
     if worker.leads() {
         if let Some((earlier, splits, line_len)) = earlier {
             #[unroll]

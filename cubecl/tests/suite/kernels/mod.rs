@@ -3,6 +3,7 @@
 //! Every device runs a few chosen problems, which between them take each path through the kernels.
 //! Random ones follow: `CUBECL_TEST_SAMPLES` is their number, and `CUBECL_TEST_SEED` picks them.
 
+mod compiles;
 mod cube;
 mod fft;
 mod normalize;

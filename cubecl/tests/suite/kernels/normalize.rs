@@ -2,7 +2,7 @@ use super::problem::*;
 use crate::client;
 use crate::support::{Outcome, assert_invalid};
 use cubecl::prelude::*;
-use cubecl::std::{LayerNorm, softmax, softmax_into};
+use cubecl::std::{LayerNorm, RmsNorm, softmax, softmax_in_place, softmax_into};
 use fastrand::Rng;
 
 pub fn host_softmax(line: &[f64]) -> Vec<f64> {
@@ -17,6 +17,11 @@ pub fn host_layer_norm(line: &[f64], epsilon: f64) -> Vec<f64> {
     let mean = offsets.iter().sum::<f64>() / line.len() as f64;
     let variance = offsets.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / line.len() as f64;
     offsets.iter().map(|x| (x - mean) / (variance + epsilon).sqrt()).collect()
+}
+
+pub fn host_rms_norm(line: &[f64], epsilon: f64) -> Vec<f64> {
+    let square = line.iter().map(|x| x * x).sum::<f64>() / line.len() as f64;
+    line.iter().map(|x| x / (square + epsilon).sqrt()).collect()
 }
 
 /// The elements are where `exp` overflows, and they rise, so that a line's parts differ.
@@ -63,6 +68,66 @@ fn check_layer_norm<E: Number + Float>(
     Ok(())
 }
 
+/// The elements' squares overflow, and they rise, so that a line's parts have different scales.
+fn check_rms_norm<E: Number + Float>(mut problem: Problem) -> Outcome {
+    problem.axis = problem.shape.len() - 1;
+    let (mut random, len) = (seeded(), problem.shape[problem.axis]);
+    let mut value = |index| 1e25 * (random.f64() - 0.3) * (1 + index % len) as f64;
+    let input = Guarded::<E>::new(&problem.shape, problem.input, &mut value)?;
+    let weight = Guarded::<E>::new(&[len], DENSE, &mut |_| random.f64() - 0.5)?;
+    let mut expected = problem.map_lines(&input.values, &|line| host_rms_norm(line, 1e-5));
+    expected.iter_mut().zip(weight.values.iter().cycle()).for_each(|(x, weight)| *x *= weight);
+    let mut out = Guarded::<E>::output(&problem.shape, problem.output)?;
+    RmsNorm::new().weight(&weight.tensor).run_into(client(), &input.tensor, &mut out.tensor)?;
+    let name = format!("RMS norm of {} {problem:?}", E::ELEM);
+    assert_close(&out.read()?, &expected, [0.0, rounding::<E>()], &name);
+    Ok(())
+}
+
+/// Of softmax, layer norm or RMS norm, by `which`.
+fn check_in_place<E: Number + Float>(mut problem: Problem, which: u8) -> Outcome {
+    problem.axis = if which == 0 { problem.axis } else { problem.shape.len() - 1 };
+    let (mut random, input) = (seeded(), problem.input.unrepeated());
+    let mut x = Guarded::<E>::new(&problem.shape, input, &mut |_| 4.0 * random.f64() - 1.0)?;
+    let host: fn(&[f64]) -> Vec<f64> = match which {
+        0 => softmax_in_place(client(), &mut x.tensor, problem.axis).map(|()| host_softmax)?,
+        1 => {
+            LayerNorm::new().epsilon(0.5).run_in_place(client(), &mut x.tensor)?;
+            |line| host_layer_norm(line, 0.5)
+        }
+        _ => {
+            RmsNorm::new().epsilon(0.5).run_in_place(client(), &mut x.tensor)?;
+            |line| host_rms_norm(line, 0.5)
+        }
+    };
+    let (name, expected) = (format!("{which} {problem:?}"), problem.map_lines(&x.values, &host));
+    let absolute = if which == 1 { 1e-5 } else { 0.0 };
+    assert_close(&x.read()?, &expected, [absolute, rounding::<E>()], &name);
+    Ok(())
+}
+
+#[test]
+fn rms_norm_matches_the_host() -> Outcome {
+    check_rms_norm::<bf16>(Problem::new(&[3, 200], 1, DENSE))?;
+    if is_thorough() {
+        check_rms_norm::<f32>(Problem::new(&[2, 17_001], 1, SPARSE))?;
+        check_rms_norm::<f32>(Problem::new(&[1, 66_001], 1, SPARSE))?;
+    }
+    Ok(())
+}
+
+/// Lines share vectors with their neighbours, and the longest are split among cubes.
+#[test]
+fn norms_work_in_place() -> Outcome {
+    check_in_place::<f32>(Problem::new(&[37, 301], 1, DENSE), 1)?;
+    check_in_place::<bf16>(Problem::new(&[9, 8], 0, DENSE), 0)?;
+    if is_thorough() {
+        check_in_place::<f32>(Problem::new(&[2, 17_001], 1, SPARSE), 2)?;
+        check_in_place::<f32>(Problem::new(&[2, 66_001], 1, SPARSE), 1)?;
+    }
+    Ok(())
+}
+
 #[test]
 fn softmax_matches_the_host() -> Outcome {
     check_softmax::<bf16>(Problem::new(&[5, 301], 1, DENSE))
@@ -87,10 +152,13 @@ fn lines_too_long_for_registers_match_the_host() -> Outcome {
 
 fn check_any(problem: Problem, random: &mut Rng) -> Outcome {
     let tables = [(); 2].map(|()| [None, Some(DENSE), Some(SPARSE)][random.usize(..3)]);
-    match random.u8(..6) {
+    match random.u8(..9) {
         0 => check_softmax::<bf16>(problem),
         1 | 2 => check_softmax::<f32>(problem),
         3 => check_layer_norm::<bf16>(problem, tables),
+        4 => check_rms_norm::<f32>(problem),
+        5 => check_in_place::<bf16>(problem, random.u8(..3)),
+        6 => check_in_place::<f32>(problem, random.u8(..3)),
         _ => check_layer_norm::<f32>(problem, tables),
     }
 }
@@ -126,6 +194,8 @@ fn empty_input_is_fine_and_bad_arguments_are_named() -> Outcome {
     assert_invalid(softmax_into(client, &x, 0, &mut zeros(&[3, 2])?), "[3, 2], and needs [2, 3]");
     assert_invalid(softmax_into(client, &x, 0, &mut x.clone()), "shares the input's buffer");
     assert_invalid(norm().run(client, &zeros(&[])?), "the shape [] has no last axis");
+    assert_invalid(softmax_in_place(client, &mut x.broadcast(&[2, 2, 3])?, 0), "overlap itself");
+    assert_invalid(RmsNorm::new().weight(&x).run(client, &x), "RMS norm: the weight has the shape");
     assert_invalid(norm().epsilon(-1.0).run(client, &x), "epsilon is -1");
     assert_invalid(
         norm().bias(&zeros(&[2])?).run(client, &x),

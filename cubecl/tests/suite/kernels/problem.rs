@@ -60,6 +60,11 @@ impl Storage {
         Self { turn: random.usize(..4), step, gap, start, far, ..DENSE }
     }
 
+    /// The same, for a tensor that is written.
+    pub fn unrepeated(self) -> Self {
+        Self { repeated: usize::MAX, ..self }
+    }
+
     /// The strides, and the length of a buffer.
     fn strides(self, shape: &[usize]) -> (Vec<usize>, usize) {
         let (mut strides, mut reach, rank) = (vec![0; shape.len()], self.step, shape.len());
