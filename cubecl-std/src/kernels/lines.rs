@@ -96,6 +96,11 @@ pub(crate) fn merged(axes: &[(usize, usize)]) -> Axes {
     RawTensor::merge_axes(axes).into_iter().rev().collect()
 }
 
+/// The axes of a row-major tensor.
+pub(crate) fn row_major(shape: &[usize]) -> Axes {
+    (0..shape.len()).map(|at| (shape[at], shape[at + 1..].iter().product())).collect()
+}
+
 /// The range from its buffer's start, so that vectors can straddle the range's own.
 pub(crate) fn from_start(binding: Binding<'_>) -> Binding<'_> {
     binding.stretched_to_start()

@@ -6,6 +6,8 @@
 mod compiles;
 mod cube;
 mod fft;
+mod gather;
+mod map;
 mod normalize;
 mod posing;
 mod problem;
@@ -13,3 +15,4 @@ mod random;
 mod range;
 mod reduce;
 mod scan;
+mod sort;

@@ -5,7 +5,7 @@ use crate::client;
 use crate::support::Outcome;
 use cubecl::cpu::{Options, open_with};
 use cubecl::prelude::*;
-use cubecl::std::{argmax, prefix_sum, softmax, sum};
+use cubecl::std::{SortOrder, argmax, prefix_sum, softmax, sort, sum, top_k};
 use cubecl::{DeviceKind, Error};
 
 fn results(client: &Client, shape: [usize; 2], axis: usize) -> Result<Vec<f64>, Error> {
@@ -15,6 +15,8 @@ fn results(client: &Client, shape: [usize; 2], axis: usize) -> Result<Vec<f64>, 
     for result in [sum(client, &x, axis), prefix_sum(client, &x, axis), softmax(client, &x, axis)] {
         all.extend(result?.read(client)?);
     }
+    all.extend(sort(client, &x, axis, SortOrder::Ascending)?.read(client)?);
+    all.extend(top_k(client, &x, axis, 5)?.1.cast::<f32>(client)?.read(client)?);
     Ok(all.into_iter().map(f64::from).collect())
 }
 

@@ -51,7 +51,7 @@ pub const PADDED: Storage = Storage { gap: 3, start: 1, ..DENSE };
 pub const SPARSE: Storage = Storage { step: 2, ..DENSE };
 
 impl Storage {
-    fn random(random: &mut Rng) -> Self {
+    pub fn random(random: &mut Rng) -> Self {
         if random.bool() {
             return DENSE;
         }
@@ -84,6 +84,13 @@ fn offsets(shape: &[usize], strides: &[usize]) -> Vec<usize> {
     shape.iter().zip(strides).fold(vec![0], |outer, (&len, &stride)| {
         outer.iter().flat_map(|start| (0..len).map(move |at| start + at * stride)).collect()
     })
+}
+
+/// For each position in `shape`, the row-major index in a tensor of `own` that is broadcast to it.
+pub fn broadcast_indices(own: &[usize], shape: &[usize]) -> Vec<usize> {
+    let strides = DENSE.strides(own).0.into_iter().zip(own);
+    let strides = strides.map(|(stride, &len)| if len == 1 { 0 } else { stride });
+    offsets(shape, &Vec::from_iter(vec![0; shape.len() - own.len()].into_iter().chain(strides)))
 }
 
 /// A tensor among guards, which spoil a result that reads them and show a write that strays.
