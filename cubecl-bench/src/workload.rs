@@ -104,6 +104,18 @@ impl Stream {
         self.rows * self.columns * self.dtype.bytes()
     }
 
+    /// The elements of each row that top-k keeps.
+    pub fn k(self) -> usize {
+        self.columns.min(32)
+    }
+
+    /// The rows in the order in which a gather reads them, or a scatter writes. Every run has the same.
+    pub fn shuffled_rows(self) -> Vec<u32> {
+        let mut rows = Vec::from_iter(0..self.rows as u32);
+        fastrand::Rng::with_seed(0).shuffle(&mut rows);
+        rows
+    }
+
     /// A copy of about as much as the input holds.
     pub fn copy(self) -> Workload {
         Workload::Copy { mebibytes: self.input_bytes().div_ceil(1 << 20) }
@@ -117,13 +129,47 @@ pub enum Operation {
     Softmax,
     /// With a weight and a bias.
     LayerNorm,
+    /// With a weight.
+    RmsNorm,
+    /// Each row times one vector, plus another.
+    Map,
+    /// A copy of a column-major matrix.
+    Transpose,
+    /// Of whole rows.
+    Gather,
+    Scatter,
+    TopK,
+    /// Of each row.
+    Sort,
+    SortPairs,
 }
 
 impl Operation {
-    const ALL: [Self; 3] = [Self::Sum, Self::Softmax, Self::LayerNorm];
+    const ALL: [(Self, &str); 11] = [
+        (Self::Sum, "sum"),
+        (Self::Softmax, "softmax"),
+        (Self::LayerNorm, "layer-norm"),
+        (Self::RmsNorm, "rms-norm"),
+        (Self::Map, "map"),
+        (Self::Transpose, "transpose"),
+        (Self::Gather, "gather"),
+        (Self::Scatter, "scatter"),
+        (Self::TopK, "top-k"),
+        (Self::Sort, "sort"),
+        (Self::SortPairs, "sort-pairs"),
+    ];
 
     fn name(self) -> &'static str {
-        ["sum", "softmax", "layer-norm"][self as usize]
+        Self::ALL[self as usize].1
+    }
+
+    /// How many matrices of the input's size it must read or write.
+    fn matrices(self) -> usize {
+        match self {
+            Self::Sum | Self::TopK => 1,
+            Self::SortPairs => 4,
+            _ => 2,
+        }
     }
 }
 
@@ -184,8 +230,7 @@ impl Workload {
             Self::Copy { mebibytes } => mebibytes << 21,
             Self::Plain(Plain::Axpy { len }) => 3 * len * size_of::<f32>(),
             Self::Plain(Plain::Stencil { width, height }) => 2 * width * height * size_of::<f32>(),
-            Self::Stream(stream) if stream.operation == Operation::Sum => stream.input_bytes(),
-            Self::Stream(stream) => 2 * stream.input_bytes(),
+            Self::Stream(stream) => stream.operation.matrices() * stream.input_bytes(),
             _ => return None,
         } as f64)
     }
@@ -240,7 +285,7 @@ impl Workload {
             }
             (_, &[rows, columns], false) => {
                 let (operation, dtype) = kind.split_once(':')?;
-                let operation = Operation::ALL.into_iter().find(|one| one.name() == operation)?;
+                let (operation, _) = Operation::ALL.into_iter().find(|one| one.1 == operation)?;
                 let dtype = Dtype::named(dtype).filter(|&dtype| dtype != Dtype::Tf32)?;
                 let stream = Stream { operation, dtype, rows, columns };
                 return fits(&sizes).then_some(Self::Stream(stream));
@@ -263,7 +308,7 @@ impl FromStr for Workload {
             format!(
                 "`{text}` is not [grouped:]bf16|f16|tf32|f32:[BATCHx]MxNxK[:col], gelu|compile|first-call:TYPE:MxNxK[:col], \
                  axpy:LENGTH, mandelbrot|stencil:WIDTHxHEIGHT, \
-                 sum|softmax|layer-norm:bf16|f16|f32:ROWSxCOLUMNS, \
+                 sum|softmax|layer-norm|rms-norm|map|transpose|gather|scatter|top-k|sort|sort-pairs:bf16|f16|f32:ROWSxCOLUMNS, \
                  attention:bf16|f16|f32:HEADSxQUERIESxKEYSxDEPTH[:grouped][:lengths][:paged][:window][:bias][:backward] \
                  (no more queries than keys, heads in eights if grouped, and no bias or backward with lengths or pages), \
                  conv:bf16|f16|f32:IMAGESxSIDExCHANNELSxFILTERS, copy|checks:MIB, \
@@ -336,7 +381,15 @@ const CUDA_LIBRARY: &str = "gelu:bf16:4096x4096x4096 gelu:bf16:8192x3072x768 \
     conv:bf16:32x56x128x256 \
     sum:f32:8192x4096 softmax:f32:8192x4096 layer-norm:f32:8192x4096 \
     sum:bf16:16384x4096 softmax:bf16:16384x4096 layer-norm:bf16:16384x4096 \
-    sum:f32:81920x4096 softmax:f32:81920x4096 layer-norm:f32:81920x4096";
+    sum:f32:81920x4096 softmax:f32:81920x4096 layer-norm:f32:81920x4096 \
+    rms-norm:bf16:16384x4096 map:bf16:16384x4096 transpose:bf16:16384x4096 top-k:bf16:512x131072";
+/// The other common kernels: on a GPU, and on a processor by any backend.
+const GPU_STREAMS: &str = "rms-norm:f32:8192x4096 map:f32:8192x4096 transpose:f32:8192x4096 \
+    gather:f32:8192x4096 scatter:f32:8192x4096 top-k:f32:256x131072 sort:f32:1x33554432 \
+    sort:f32:32768x1024 sort-pairs:f32:1x16777216";
+const HOST_STREAMS: &str = "rms-norm:f32:3072x1024 map:f32:3072x1024 transpose:f32:3072x1024 \
+    gather:f32:3072x1024 scatter:f32:3072x1024 top-k:f32:32x32768 sort:f32:1x1048576 \
+    sort-pairs:f32:1x1048576";
 const PORTABLE_GPU: &str = "f16:4096x4096x4096 f16:4096x4096x4096:col f16:1024x1024x1024 \
     f16:1x8192x8192 f32:4096x4096x4096 gelu:f16:4096x4096x4096 \
     attention:f16:32x2048x2048x128 attention:f16:256x1x4096x128 \
@@ -366,7 +419,9 @@ const PROCESSOR: &str = "f32:1x4096x4096:col \
 const SIMULATED: &str = "bf16:128x128x128 f16:128x128x128:col tf32:63x65x61 f32:2x32x32x32:col \
     f16:1x256x256 copy:1 checks:1 launches:10 replay:10 round-trip \
     gelu:bf16:128x128x64 grouped:bf16:4x40x64x64:col attention:f16:2x16x32x64 conv:f16:1x5x8x8 \
-    sum:f32:64x1024 softmax:bf16:4x4096 layer-norm:f32:4x4096";
+    sum:f32:64x1024 softmax:bf16:4x4096 layer-norm:f32:4x4096 \
+    rms-norm:f16:4x256 map:bf16:4x256 transpose:f32:16x24 gather:f32:9x64 scatter:f32:9x64 top-k:f32:2x600 \
+    sort:f16:3x100 sort-pairs:f16:1x2100";
 
 fn listed(text: &str) -> Result<Vec<Workload>> {
     text.split_whitespace().map(str::parse).collect()
@@ -383,13 +438,13 @@ pub fn standard(device: &Device, against_peer: bool) -> Result<Vec<Workload>> {
     } else if against_peer {
         return listed(AGAINST_PEER);
     } else if is_native(&device.id) {
-        return listed(&format!("{} {PROCESSOR}", IN_MEAN.join(" ")));
+        return listed(&format!("{} {PROCESSOR} {HOST_STREAMS}", IN_MEAN.join(" ")));
     } else if !device.is_gpu {
-        return listed(SOFTWARE);
+        return listed(&format!("{SOFTWARE} {HOST_STREAMS}"));
     }
     let mut workloads = listed(GPU_OVERHEADS)?;
     if backend(&device.id) != "cuda" {
-        workloads.extend(listed(PORTABLE_GPU)?);
+        workloads.extend(listed(&format!("{PORTABLE_GPU} {GPU_STREAMS}"))?);
         return Ok(workloads);
     }
     for dtype in Dtype::ALL.map(Dtype::name) {
@@ -397,7 +452,7 @@ pub fn standard(device: &Device, against_peer: bool) -> Result<Vec<Workload>> {
             workloads.extend(listed(&format!("{dtype}:{shape} {dtype}:{shape}:col"))?);
         }
         if dtype == Dtype::Bf16.name() {
-            workloads.extend(listed(CUDA_LIBRARY)?);
+            workloads.extend(listed(&format!("{CUDA_LIBRARY} {GPU_STREAMS}"))?);
         }
     }
     Ok(workloads)
@@ -423,7 +478,7 @@ mod tests {
     #[test]
     fn every_listed_workload_prints_as_it_was_written() {
         let sets = [GPU_OVERHEADS, CUDA_LIBRARY, PORTABLE_GPU, AGAINST_PEER, SOFTWARE, SIMULATED];
-        for text in sets.into_iter().chain([PROCESSOR]).chain(IN_MEAN) {
+        for text in sets.into_iter().chain([PROCESSOR, GPU_STREAMS, HOST_STREAMS]).chain(IN_MEAN) {
             let printed: Vec<_> = listed(text).unwrap().into_iter().map(String::from).collect();
             assert_eq!(printed.join(" "), text);
         }

@@ -9,7 +9,9 @@ use anyhow::Result;
 use cubecl::Error;
 use cubecl::matmul::{Activation, Conv2d, Matmul, MatmulPrecision};
 use cubecl::prelude::*;
-use cubecl::std::{LayerNorm, softmax_into, sum_into};
+use cubecl::std::{
+    self as common, Elementwise, LayerNorm, RmsNorm, SortOrder, softmax_into, sum_into,
+};
 use std::f32::consts::FRAC_1_SQRT_2;
 use std::time::Duration;
 
@@ -52,6 +54,51 @@ impl<'a, E: Real> Filling<'a, E> {
             Operation::LayerNorm => {
                 let norm = LayerNorm::new().weight(&upload(1, &row)?).bias(&upload(2, &row)?);
                 Self::new(clock, trial, &shape, move |client, out| norm.run_into(client, &x, out))
+            }
+            Operation::RmsNorm => {
+                let norm = RmsNorm::new().weight(&upload(1, &row)?);
+                Self::new(clock, trial, &shape, move |client, out| norm.run_into(client, &x, out))
+            }
+            Operation::Map => {
+                let (weight, bias) = (upload(1, &row)?, upload(2, &row)?);
+                Self::new(clock, trial, &shape, move |client, out| {
+                    common::map_into(client, MultiplyAdd, [&x, &weight, &bias], out)
+                })
+            }
+            Operation::Transpose => {
+                let x = x.reshape(&[stream.columns, stream.rows])?.transpose(0, 1)?;
+                Self::new(clock, trial, &shape, move |client, out| {
+                    common::copy_into(client, &x, out)
+                })
+            }
+            Operation::Gather | Operation::Scatter => {
+                let rows = TensorHandle::upload(
+                    &clock.client,
+                    &stream.shuffled_rows(),
+                    &[stream.rows, 1],
+                )?;
+                Self::new(clock, trial, &shape, move |client, out| match stream.operation {
+                    Operation::Gather => common::gather_into(client, &x, 0, &rows, out),
+                    _ => common::scatter_into(client, &x, 0, &rows, out),
+                })
+            }
+            Operation::TopK => {
+                let kept = [stream.rows, stream.k()];
+                let mut positions = TensorHandle::zeros(&clock.client, &kept)?;
+                Self::new(clock, trial, &kept, move |client, out| {
+                    common::top_k_into(client, &x, 1, stream.k(), (out, &mut positions))
+                })
+            }
+            Operation::Sort => Self::new(clock, trial, &shape, move |client, out| {
+                common::sort_into(client, &x, 1, SortOrder::Ascending, out)
+            }),
+            Operation::SortPairs => {
+                let values = upload(3, &shape)?;
+                let mut keys = TensorHandle::zeros(&clock.client, &shape)?;
+                Self::new(clock, trial, &shape, move |client, out| {
+                    let out = (&mut keys, out);
+                    common::sort_pairs_into(client, (&x, &values), 1, SortOrder::Ascending, out)
+                })
             }
         }
     }
@@ -106,6 +153,18 @@ impl<E: Real> Contender<E> for Filling<'_, E> {
 
     fn output(&mut self) -> Result<Vec<E>> {
         Ok(self.out.read(&self.clock.client)?)
+    }
+}
+
+#[derive(CubeType, CubeLaunch)]
+struct MultiplyAdd;
+
+#[cube]
+impl Elementwise<3> for MultiplyAdd {
+    type Value = f32;
+
+    fn apply(&self, [x, weight, bias]: [f32; 3]) -> f32 {
+        fma(x, weight, bias)
     }
 }
 

@@ -156,10 +156,25 @@ fn standardized<E: Real>(row: &[E]) -> Vec<f64> {
     values
 }
 
+/// The `values` in the order of a stable sort of their `keys`.
+fn sorted<E: Real>(keys: &[E], values: &[E]) -> Vec<E> {
+    let mut pairs = Vec::from_iter(keys.iter().zip(values));
+    // Adding zero makes -0 equal to 0.
+    pairs.sort_by(|a, b| ((*a.0).into() + 0.0).total_cmp(&((*b.0).into() + 0.0)));
+    pairs.into_iter().map(|(_, &value)| value).collect()
+}
+
 pub fn of_stream<E: Real>(stream: Stream) -> Trial<E> {
     let Stream { operation, dtype, rows, columns } = stream;
-    let inputs = vec![random::<E>(rows * columns), random(columns), random(columns)];
-    let weights = weights(if operation == Operation::Sum { 1 } else { columns });
+    let mut inputs = vec![random::<E>(rows * columns), random(columns), random(columns)];
+    inputs.extend((operation == Operation::SortPairs).then(|| random(rows * columns)));
+    let weights = weights(match operation {
+        Operation::Sum => 1,
+        Operation::TopK => stream.k(),
+        _ => columns,
+    });
+    let scaled = || Vec::from_iter(inputs[1].iter().zip(&weights).map(|(&x, y)| x.into() * y));
+    let sum = |row: &[E]| Some(dot(row, &weights));
     let (root, each_row) = ((columns as f64).sqrt(), inputs[0].chunks(columns));
     let (sums, scale) = match operation {
         Operation::Sum => {
@@ -171,13 +186,44 @@ pub fn of_stream<E: Real>(stream: Stream) -> Trial<E> {
             (each_row.map(|row| Some(softmax(row, &weights))).collect(), root.recip())
         }
         Operation::LayerNorm => {
-            let scaled: Vec<_> =
-                inputs[1].iter().zip(&weights).map(|(&x, y)| x.into() * y).collect();
-            let shift = dot(&inputs[2], &weights);
+            let (scaled, shift) = (scaled(), dot(&inputs[2], &weights));
             (each_row.map(|row| Some(dot(&standardized(row), &scaled) + shift)).collect(), root)
         }
+        Operation::RmsNorm => {
+            let scaled = scaled();
+            let size = |row: &[E]| (dot(row, &widened(row)) / columns as f64 + 1e-5).sqrt();
+            (each_row.map(|row| Some(dot(row, &scaled) / size(row))).collect(), root)
+        }
+        Operation::Map => {
+            let (scaled, shift) = (scaled(), dot(&inputs[2], &weights));
+            (each_row.map(|row| Some(dot(row, &scaled) + shift)).collect(), root)
+        }
+        Operation::Transpose => {
+            let row = |at| Vec::from_iter(inputs[0][at..].iter().step_by(rows).copied());
+            ((0..rows).map(|at| sum(&row(at))).collect(), 0.0)
+        }
+        Operation::Gather => {
+            let row = |at: u32| sum(&inputs[0][at as usize * columns..][..columns]);
+            (stream.shuffled_rows().into_iter().map(row).collect(), 0.0)
+        }
+        Operation::Scatter => {
+            let mut sums = vec![None; rows];
+            each_row.zip(stream.shuffled_rows()).for_each(|(row, at)| sums[at as usize] = sum(row));
+            (sums, 0.0)
+        }
+        Operation::TopK => {
+            let falling = |row| Vec::from_iter(sorted(row, row).into_iter().rev());
+            (each_row.map(|row| sum(&falling(row))).collect(), 0.0)
+        }
+        Operation::Sort => (each_row.map(|row| sum(&sorted(row, row))).collect(), 0.0),
+        Operation::SortPairs => {
+            let pairs = each_row.zip(inputs[3].chunks(columns));
+            (pairs.map(|(keys, values)| sum(&sorted(keys, values))).collect(), 0.0)
+        }
     };
-    Trial { inputs, weights, sums, tolerance: 6.0 * dtype.rounding() + 2e-4, scale }
+    // What only moves elements has no scale, and is exact.
+    let tolerance = if scale == 0.0 { 0.0 } else { 6.0 * dtype.rounding() + 2e-4 };
+    Trial { inputs, weights, sums, tolerance, scale }
 }
 
 /// The trial of one of the benchmarks' own kernels.
