@@ -6,6 +6,7 @@
 mod key;
 mod radix;
 mod select;
+mod serial;
 
 use super::fold::widened;
 use super::lines::{

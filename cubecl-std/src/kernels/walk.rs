@@ -93,11 +93,13 @@ impl Walk {
             let items = if patches && turned.is_some() { ITEMS } else { 1 };
             walk.pattern = Pattern { items, patches, ..pattern };
             if patches {
-                walk.dim[0] = if turned.is_some() || columns < 256 { 16 } else { UNITS };
+                let across = if turned.is_some() || columns < 256 { 16 } else { UNITS };
+                walk.dim = [across, items as u32];
             }
             return walk;
         }
-        let largest = tensors.iter().map(|tensor| tensor.binding.elem.size()).max().unwrap_or(1);
+        let moving = tensors.iter().zip(&walk.axes[0].1).filter(|(_, stride)| **stride != 0);
+        let largest = moving.map(|(tensor, _)| tensor.binding.elem.size()).max().unwrap_or(1);
         let widest = widest.min(16 / largest).min(columns);
         let fits = |&width: &usize| width <= widest && walk.holds_vectors(0, 0, width);
         let (width, patches) = ([8, 4, 2].into_iter().find(fits).unwrap_or(1), turned.is_some());

@@ -5,7 +5,7 @@
 //! count their tiles' digits, a prefix sum adds the counts up, and each tile is dealt out by them.
 
 use super::key::{Key, Tile, bins_each, digit, ordinal, own_bin, striped, unrolls};
-use super::{BINS, Pairs, Sort, bindings};
+use super::{BINS, Pairs, Sort, bindings, serial};
 use crate::kernels::fold::{Fold, widened};
 use crate::kernels::lines::filled;
 use crate::kernels::team::{across_cube, cube_exclusive_sum};
@@ -30,7 +30,12 @@ pub(super) fn shared_bytes(elem: Elem) -> u32 {
 
 impl Sort<'_> {
     fn tile(&self) -> usize {
-        self.units as usize * ITEMS
+        if self.is_serial() { serial::TILE } else { self.units as usize * ITEMS }
+    }
+
+    /// Whether a unit takes a tile by itself, which needs lines that outweigh their counts.
+    fn is_serial(&self) -> bool {
+        self.client.capabilities().costs.simd_planes && self.len >= BINS as usize
     }
 
     /// Queues the sort.
@@ -40,7 +45,7 @@ impl Sort<'_> {
         to: Pairs<Binding<'_>>,
     ) -> Result<(), Error> {
         let (bytes, each) = (self.key.bytes(), self.tile() / self.len);
-        if each > 0 {
+        if each > 0 && !self.is_serial() {
             let line_bits = each.min(self.lines).next_power_of_two().ilog2();
             let count = Self { lines: 1, ..*self }.cube_count(self.lines.div_ceil(each))?;
             let sizes = (self.lines * self.len, each * self.len);
@@ -63,11 +68,37 @@ impl Sort<'_> {
         let tiles = self.len.div_ceil(self.tile());
         let (count, dim) = (self.cube_count(tiles)?, CubeDim::new_1d(self.units));
         let (keys, elem) = (from.0, from.0.elem);
+        let (key, wide, one) = (self.key, widened(elem), CubeDim::new_single());
         let counts = filled(client, &[self.lines, tiles, BINS as usize], |counts| {
-            let (key, wide) = (self.key, widened(elem));
-            count_digits::launch(client, count, dim, keys, sizes, byte, counts, key, elem, wide)
+            if self.is_serial() {
+                serial::count::launch(
+                    client, count, one, keys, sizes, byte, counts, key, elem, wide,
+                )
+            } else {
+                count_digits::launch(client, count, dim, keys, sizes, byte, counts, key, elem, wide)
+            }
         })?;
-        self.deal(count, sizes, byte..byte + 1, Some(&prefix_sum(client, &counts, 1)?), [from, to])
+        let counts = if tiles > 1 { prefix_sum(client, &counts, 1)? } else { counts };
+        if !self.is_serial() {
+            return self.deal(count, sizes, byte..byte + 1, Some(&counts), [from, to]);
+        }
+        let value = to.1.map_or(Elem::U32, |values| values.elem);
+        serial::deal::launch(
+            client,
+            count,
+            one,
+            keys,
+            from.1,
+            sizes,
+            (byte, self.kept),
+            &counts,
+            to.0,
+            to.1,
+            key,
+            elem,
+            wide,
+            value,
+        )
     }
 
     fn deal(

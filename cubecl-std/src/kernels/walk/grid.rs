@@ -45,11 +45,16 @@ impl Grid {
             index = (index * pattern.items + item) * units as usize + UNIT_POS_X as usize;
         }
         let (mut is_inside, mut coordinates) = (index < self.count, Sequence::<usize>::new());
+        // The minimums change no item that is inside, and show the compiler that 32 bits are enough.
+        if comptime!(pattern.patches || item > 0) && !self.counts.is_empty() {
+            index = index.min(self.count);
+        }
         #[unroll]
         for axis in 0..self.counts.len() + 1 {
             let mut own = index;
             if axis < self.counts.len() {
                 (index, own) = self.counts[axis].div_rem(index);
+                own = own.min(self.counts[axis].get());
             }
             if comptime!(pattern.patches && axis == 0) {
                 own = own * CUBE_DIM_X as usize + UNIT_POS_X as usize;

@@ -68,9 +68,13 @@ fn check_top<K: Number>(problem: Problem, k: usize) -> Outcome {
 }
 
 #[test]
-fn short_lines_and_long_ones_are_sorted_stably() -> Outcome {
-    check_pairs::<f32>(Problem::new(&[420, 5], 1, DENSE), Ascending)?;
-    check_pairs::<i16>(Problem::new(&[2, 4200], 1, DENSE), Descending)
+fn short_lines_are_sorted_stably() -> Outcome {
+    check_pairs::<f32>(Problem::new(&[420, 5], 1, DENSE), Ascending)
+}
+
+#[test]
+fn long_lines_are_sorted_stably() -> Outcome {
+    check_pairs::<i16>(Problem::new(&[2, 16_500], 1, DENSE), Descending)
 }
 
 #[test]
