@@ -21,7 +21,7 @@ pub use pytorch::PyTorch;
 use crate::devices::is_native;
 use crate::kernels::UNITS;
 use crate::record::{Baseline, Library, Measurement, Memory, Outcome, Timing};
-use crate::workload::{Convolution, Dtype, Heads, Product, Stream, Workload};
+use crate::workload::{Convolution, Dtype, Heads, Operation, Product, Stream, Workload};
 use anyhow::Result;
 use attention::Attending;
 use cubecl::DeviceClass;
@@ -260,10 +260,15 @@ impl Session {
 
 fn against_copy<E: Real>(case: &Case, stream: Stream, clock: &Clock) -> Result<Measurement> {
     let (trial, copied) = (trial::of_stream::<E>(stream), trial::of_kernel(stream.copy()));
-    let ours = Filling::stream(clock, stream, &trial)?;
-    let operands = clock.client.memory_usage().peak;
-    let ours = Lane::start(Ok(ours), &trial)?;
-    let memory = Some(Memory { operands, workspace: clock.client.memory_usage().peak - operands });
+    let peak = || clock.client.memory_usage().peak;
+    let (operands, ours) = if stream.operation == Operation::Fft {
+        let ours = library::Transform::new(clock, stream.columns, &trial)?;
+        (peak(), Lane::start(Ok(ours), &trial)?)
+    } else {
+        let ours = Filling::stream(clock, stream, &trial)?;
+        (peak(), Lane::start(Ok(ours), &trial)?)
+    };
+    let memory = Some(Memory { operands, workspace: peak() - operands });
     let copy = ours::Kernel::new(clock, stream.copy(), STREAMING_UNITS, &copied);
     let mut lanes = vec![Ok(ours), Lane::start(copy, &copied)];
     // A slow copy of our own would flatter the kernel.

@@ -101,7 +101,12 @@ pub struct Stream {
 
 impl Stream {
     fn input_bytes(self) -> usize {
-        self.rows * self.columns * self.dtype.bytes()
+        self.rows * self.numbers() * self.dtype.bytes()
+    }
+
+    /// The real numbers in a row.
+    pub fn numbers(self) -> usize {
+        self.columns << u32::from(self.operation == Operation::Fft)
     }
 
     /// The elements of each row that top-k keeps.
@@ -142,10 +147,12 @@ pub enum Operation {
     /// Of each row.
     Sort,
     SortPairs,
+    /// Of each row, of complex numbers.
+    Fft,
 }
 
 impl Operation {
-    const ALL: [(Self, &str); 11] = [
+    const ALL: [(Self, &str); 12] = [
         (Self::Sum, "sum"),
         (Self::Softmax, "softmax"),
         (Self::LayerNorm, "layer-norm"),
@@ -157,6 +164,7 @@ impl Operation {
         (Self::TopK, "top-k"),
         (Self::Sort, "sort"),
         (Self::SortPairs, "sort-pairs"),
+        (Self::Fft, "fft"),
     ];
 
     fn name(self) -> &'static str {
@@ -288,7 +296,9 @@ impl Workload {
                 let (operation, _) = Operation::ALL.into_iter().find(|one| one.1 == operation)?;
                 let dtype = Dtype::named(dtype).filter(|&dtype| dtype != Dtype::Tf32)?;
                 let stream = Stream { operation, dtype, rows, columns };
-                return fits(&sizes).then_some(Self::Stream(stream));
+                let has_type = operation != Operation::Fft || dtype == Dtype::F32;
+                let exists = has_type && fits(&sizes) && fits(&[rows, stream.numbers()]);
+                return exists.then_some(Self::Stream(stream));
             }
             (_, &[m, n, k], _) => (1, [m, n, k]),
             (_, &[batch, m, n, k], _) => (batch, [m, n, k]),
@@ -309,6 +319,7 @@ impl FromStr for Workload {
                 "`{text}` is not [grouped:]bf16|f16|tf32|f32:[BATCHx]MxNxK[:col], gelu|compile|first-call:TYPE:MxNxK[:col], \
                  axpy:LENGTH, mandelbrot|stencil:WIDTHxHEIGHT, \
                  sum|softmax|layer-norm|rms-norm|map|transpose|gather|scatter|top-k|sort|sort-pairs:bf16|f16|f32:ROWSxCOLUMNS, \
+                 fft:f32:ROWSxCOLUMNS, \
                  attention:bf16|f16|f32:HEADSxQUERIESxKEYSxDEPTH[:grouped][:lengths][:paged][:window][:bias][:backward] \
                  (no more queries than keys, heads in eights if grouped, and no bias or backward with lengths or pages), \
                  conv:bf16|f16|f32:IMAGESxSIDExCHANNELSxFILTERS, copy|checks:MIB, \
@@ -386,10 +397,10 @@ const CUDA_LIBRARY: &str = "gelu:bf16:4096x4096x4096 gelu:bf16:8192x3072x768 \
 /// The other common kernels: on a GPU, and on a processor by any backend.
 const GPU_STREAMS: &str = "rms-norm:f32:8192x4096 map:f32:8192x4096 transpose:f32:8192x4096 \
     gather:f32:8192x4096 scatter:f32:8192x4096 top-k:f32:256x131072 sort:f32:1x33554432 \
-    sort:f32:32768x1024 sort-pairs:f32:1x16777216";
+    sort:f32:32768x1024 sort-pairs:f32:1x16777216 fft:f32:16384x1024 fft:f32:16x1048576";
 const HOST_STREAMS: &str = "rms-norm:f32:3072x1024 map:f32:3072x1024 transpose:f32:3072x1024 \
     gather:f32:3072x1024 scatter:f32:3072x1024 top-k:f32:32x32768 sort:f32:1x1048576 \
-    sort-pairs:f32:1x1048576";
+    sort-pairs:f32:1x1048576 fft:f32:1536x1024";
 const PORTABLE_GPU: &str = "f16:4096x4096x4096 f16:4096x4096x4096:col f16:1024x1024x1024 \
     f16:1x8192x8192 f32:4096x4096x4096 gelu:f16:4096x4096x4096 \
     attention:f16:32x2048x2048x128 attention:f16:256x1x4096x128 \
@@ -421,7 +432,7 @@ const SIMULATED: &str = "bf16:128x128x128 f16:128x128x128:col tf32:63x65x61 f32:
     gelu:bf16:128x128x64 grouped:bf16:4x40x64x64:col attention:f16:2x16x32x64 conv:f16:1x5x8x8 \
     sum:f32:64x1024 softmax:bf16:4x4096 layer-norm:f32:4x4096 \
     rms-norm:f16:4x256 map:bf16:4x256 transpose:f32:16x24 gather:f32:9x64 scatter:f32:9x64 top-k:f32:2x600 \
-    sort:f16:3x100 sort-pairs:f16:1x2100";
+    sort:f16:3x100 sort-pairs:f16:1x2100 fft:f32:2x64";
 
 fn listed(text: &str) -> Result<Vec<Workload>> {
     text.split_whitespace().map(str::parse).collect()
@@ -516,6 +527,7 @@ mod tests {
             "conv:tf32:1x1x1x1",
             "sum:1x1",
             "sum:tf32:1x1",
+            "fft:f16:1x8",
             "sum:f32:1x1x1",
         ];
         let plain =

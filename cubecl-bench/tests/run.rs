@@ -39,10 +39,10 @@ fn a_simulated_device_is_checked_and_never_timed() {
 fn the_librarys_kernels_are_checked_with_their_baselines() {
     let cases = "sum:f32:64x1024 softmax:f16:3x10 layer-norm:bf16:3x64 gelu:f16:9x16x24:col \
         rms-norm:f16:3x64 map:bf16:3x10 transpose:f32:9x12 gather:f32:5x8 scatter:f16:5x7 top-k:f32:2x200 \
-        sort:f32:3x50 sort-pairs:bf16:2x300";
+        sort:f32:3x50 sort-pairs:bf16:2x300 fft:f32:3x24";
     let arguments = cases.split(' ').map(|case| format!("--case={case}")).collect::<Vec<_>>();
     let (succeeded, device) = run(&folder("library"), &arguments.join(" "));
-    assert_eq!(outcomes(&device), [&json!("right"); 12]);
+    assert_eq!(outcomes(&device), [&json!("right"); 13]);
     let (sum, gelu) = (&device["measurements"][0], &device["measurements"][3]);
     assert_eq!(sum["baselines"], json!({"copy": "right"}));
     // The input and a padded result, and then a plain and a scaled sum for each of eight splits.

@@ -5,12 +5,12 @@ use super::ours::{Clock, operands};
 use super::trial::{Real, Trial};
 use crate::record::Baseline;
 use crate::workload::{Convolution, Operation, Product, Stream};
-use anyhow::Result;
+use anyhow::{Result, bail};
 use cubecl::Error;
 use cubecl::matmul::{Activation, Conv2d, Matmul, MatmulPrecision};
 use cubecl::prelude::*;
 use cubecl::std::{
-    self as common, Elementwise, LayerNorm, RmsNorm, SortOrder, softmax_into, sum_into,
+    self as common, Complex, Elementwise, LayerNorm, RmsNorm, SortOrder, softmax_into, sum_into,
 };
 use std::f32::consts::FRAC_1_SQRT_2;
 use std::time::Duration;
@@ -92,6 +92,7 @@ impl<'a, E: Real> Filling<'a, E> {
             Operation::Sort => Self::new(clock, trial, &shape, move |client, out| {
                 common::sort_into(client, &x, 1, SortOrder::Ascending, out)
             }),
+            Operation::Fft => bail!("a transform fills no tensor"),
             Operation::SortPairs => {
                 let values = upload(3, &shape)?;
                 let mut keys = TensorHandle::zeros(&clock.client, &shape)?;
@@ -153,6 +154,37 @@ impl<E: Real> Contender<E> for Filling<'_, E> {
 
     fn output(&mut self) -> Result<Vec<E>> {
         Ok(self.out.read(&self.clock.client)?)
+    }
+}
+
+/// The FFT, which makes its own output.
+pub struct Transform<'a, E: Real> {
+    clock: &'a Clock,
+    len: usize,
+    input: Buffer<Complex<E>>,
+    output: Buffer<Complex<E>>,
+}
+
+impl<'a, E: Real> Transform<'a, E> {
+    pub fn new(clock: &'a Clock, len: usize, trial: &Trial<E>) -> Result<Self> {
+        let upload = |numbers: &[E]| {
+            let pairs = numbers.chunks(2).map(|pair| Complex::new(pair[0], pair[1]));
+            clock.client.upload(&Vec::from_iter(pairs))
+        };
+        let (input, output) = (upload(&trial.inputs[0])?, upload(&trial.poison())?);
+        clock.client.sync()?;
+        Ok(Self { clock, len, input, output })
+    }
+}
+
+impl<E: Real> Contender<E> for Transform<'_, E> {
+    fn time(&mut self, calls: u32) -> Result<Duration> {
+        let Self { clock, len, input, output } = self;
+        clock.time(calls, || common::fft(&clock.client, input, *len).map(|new| *output = new))
+    }
+
+    fn output(&mut self) -> Result<Vec<E>> {
+        Ok(self.clock.client.read(&self.output)?.iter().flat_map(|z| [z.re, z.im]).collect())
     }
 }
 

@@ -10,7 +10,8 @@ use crate::workload::{Dtype, Operation, Plain, Product, Stream, Workload};
 use anyhow::{Result, ensure};
 use cubecl::Element;
 use cubecl::prelude::{Float, FloatMath, bf16, f16};
-use std::f64::consts::FRAC_1_SQRT_2;
+use cubecl::std::Complex;
+use std::f64::consts::{FRAC_1_SQRT_2, TAU};
 
 pub trait Real: Element + Float + Into<f64> {
     fn nearest(value: f32) -> Self;
@@ -164,18 +165,34 @@ fn sorted<E: Real>(keys: &[E], values: &[E]) -> Vec<E> {
     pairs.into_iter().map(|(_, &value)| value).collect()
 }
 
+/// The discrete Fourier transform, from those of the parts that the length's least factor interleaves.
+fn transformed(x: &[Complex<f64>]) -> Vec<Complex<f64>> {
+    let len = x.len();
+    let Some(factor) = (2..=len).find(|&factor| len.is_multiple_of(factor)) else {
+        return x.into();
+    };
+    let mut sums = vec![Complex::default(); len];
+    for first in 0..factor {
+        let part = transformed(&Vec::from_iter(x[first..].iter().step_by(factor).copied()));
+        for (at, (sum, &term)) in sums.iter_mut().zip(part.iter().cycle()).enumerate() {
+            *sum += term * Complex::from_polar(1.0, -TAU * (first * at % len) as f64 / len as f64);
+        }
+    }
+    sums
+}
+
 pub fn of_stream<E: Real>(stream: Stream) -> Trial<E> {
     let Stream { operation, dtype, rows, columns } = stream;
-    let mut inputs = vec![random::<E>(rows * columns), random(columns), random(columns)];
+    let mut inputs = vec![random::<E>(rows * stream.numbers()), random(columns), random(columns)];
     inputs.extend((operation == Operation::SortPairs).then(|| random(rows * columns)));
     let weights = weights(match operation {
         Operation::Sum => 1,
         Operation::TopK => stream.k(),
-        _ => columns,
+        _ => stream.numbers(),
     });
     let scaled = || Vec::from_iter(inputs[1].iter().zip(&weights).map(|(&x, y)| x.into() * y));
     let sum = |row: &[E]| Some(dot(row, &weights));
-    let (root, each_row) = ((columns as f64).sqrt(), inputs[0].chunks(columns));
+    let (root, each_row) = ((columns as f64).sqrt(), inputs[0].chunks(stream.numbers()));
     let (sums, scale) = match operation {
         Operation::Sum => {
             let sum: f64 = inputs[0].iter().map(|&x| x.into()).sum();
@@ -219,6 +236,13 @@ pub fn of_stream<E: Real>(stream: Stream) -> Trial<E> {
         Operation::SortPairs => {
             let pairs = each_row.zip(inputs[3].chunks(columns));
             (pairs.map(|(keys, values)| sum(&sorted(keys, values))).collect(), 0.0)
+        }
+        Operation::Fft => {
+            // The transform's matrix is symmetric, so it can be applied to the weights instead.
+            let conjugates = weights.chunks(2).map(|pair| Complex::new(pair[0], -pair[1]));
+            let turned = transformed(&Vec::from_iter(conjugates));
+            let turned = Vec::from_iter(turned.iter().flat_map(|z| [z.re, -z.im]));
+            (each_row.map(|row| Some(dot(row, &turned))).collect(), columns as f64)
         }
     };
     // What only moves elements has no scale, and is exact.
