@@ -18,6 +18,7 @@ mod scan;
 mod sort;
 mod team;
 mod walk;
+mod work;
 mod worker;
 
 pub use fft::{fft, ifft};

@@ -8,8 +8,13 @@ use anyhow::{Result, bail};
 type Tests = &'static [&'static str];
 
 /// These need the interpreter, or no device at all.
-const DEVICE_INDEPENDENT: Tests =
-    &["checker::", "kernels::compiles::", "kernels::fft::long_", "kernels::posing::", "runtime::export::"];
+const DEVICE_INDEPENDENT: Tests = &[
+    "checker::",
+    "kernels::compiles::",
+    "kernels::fft::long_",
+    "kernels::posing::",
+    "runtime::export::",
+];
 
 /// These trace to plain 32-bit arithmetic, which no capability changes.
 const FRONT_END: Tests = &[

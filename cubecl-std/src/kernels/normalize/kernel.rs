@@ -6,7 +6,8 @@ use super::summary::{Norm, Origin, Summary};
 use crate::kernels::fold::widened;
 use crate::kernels::lines::{Lines, Workspace, from_start};
 use crate::kernels::plan::{Pace, Plan, Purpose, Tiling};
-use crate::kernels::worker::{Placement, Work, Worker};
+use crate::kernels::work::{Placement, Work};
+use crate::kernels::worker::Worker;
 use cubecl_core::prelude::*;
 use cubecl_core::{Elem, Error};
 

@@ -9,7 +9,7 @@ use super::summary::{Norm, Origin, Summary};
 use crate::kernels::fold::{Fold, fold_tile};
 use crate::kernels::plan::{CACHED_ITEMS, Tiling};
 use crate::kernels::team::{Members, team_fold};
-use crate::kernels::worker::{Placement, Work};
+use crate::kernels::work::{Placement, Work};
 use cubecl_core::Elem;
 use cubecl_core::prelude::*;
 
@@ -81,6 +81,10 @@ pub(super) fn pipelined<E: Float, A: Float, O: Numeric>(
             Origin::<E, One>::new::<O, One>(&source, &reader, least_size, norm),
             writer.starts::<O, One>(output, at),
         );
+        if comptime!(tiling.in_place && norm == Norm::Layer) {
+            // Every unit has read its lines' first elements.
+            sync_storage();
+        }
         let (mut sums, mut squares) = (Array::new(items), Array::new(items));
         most = Vector::new(A::min_value());
         for step in 0..reader.end_step {

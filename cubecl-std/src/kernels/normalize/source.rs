@@ -1,7 +1,8 @@
 //! Where the lines are read from: an input, or the output that they are about to replace.
 
 use crate::kernels::plan::Tiling;
-use crate::kernels::worker::{Work, Worker};
+use crate::kernels::work::Work;
+use crate::kernels::worker::Worker;
 use cubecl_core::prelude::*;
 
 /// With no `input`, `E` and `O` are one type.

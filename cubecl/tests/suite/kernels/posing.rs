@@ -5,7 +5,7 @@ use crate::client;
 use crate::support::Outcome;
 use cubecl::cpu::{Options, open_with};
 use cubecl::prelude::*;
-use cubecl::std::{SortOrder, argmax, prefix_sum, softmax, sort, sum, top_k};
+use cubecl::std::{LayerNorm, argmax, prefix_sum, softmax, sum, top_k};
 use cubecl::{DeviceKind, Error};
 
 fn results(client: &Client, shape: [usize; 2], axis: usize) -> Result<Vec<f64>, Error> {
@@ -15,9 +15,38 @@ fn results(client: &Client, shape: [usize; 2], axis: usize) -> Result<Vec<f64>, 
     for result in [sum(client, &x, axis), prefix_sum(client, &x, axis), softmax(client, &x, axis)] {
         all.extend(result?.read(client)?);
     }
-    all.extend(sort(client, &x, axis, SortOrder::Ascending)?.read(client)?);
-    all.extend(top_k(client, &x, axis, 5)?.1.cast::<f32>(client)?.read(client)?);
     Ok(all.into_iter().map(f64::from).collect())
+}
+
+/// `native` does not check, so the interpreter runs its plan.
+#[test]
+fn a_pipelined_norm_in_place_has_no_race() -> Outcome {
+    if client().info().kind != DeviceKind::Cpu {
+        return crate::support::skip("the interpreter");
+    }
+    let simd = open_with(Options::new().plane_width(8).simd_planes(true))?;
+    let values = Vec::from_iter((0..40 * 75).map(|at| (at * at % 1009) as f32));
+    let mut x = TensorHandle::upload(&simd, &values, &[40, 75])?;
+    let expected = LayerNorm::new().run(&simd, &x)?.read(&simd)?;
+    LayerNorm::new().run_in_place(&simd, &mut x)?;
+    assert_eq!(x.read(&simd)?, expected);
+    Ok(())
+}
+
+#[test]
+fn a_sort_needs_no_planes_and_little_shared_memory() -> Outcome {
+    if client().info().kind != DeviceKind::Cpu {
+        return crate::support::skip("the interpreter");
+    }
+    let keys = Vec::from_iter((0..900u32).map(|at| (at * at % 1009) as u16));
+    let mut expected = Vec::from_iter(0..900u32);
+    expected.sort_by_key(|&at| !keys[at as usize]);
+    let small = open_with(Options::new().max_shared_bytes(4096))?.without("all")?;
+    let x = TensorHandle::upload(&small, &keys, &[900])?;
+    for k in [5, 900] {
+        assert_eq!(top_k(&small, &x, 0, k)?.1.read(&small)?, expected[..k]);
+    }
+    Ok(())
 }
 
 #[test]
