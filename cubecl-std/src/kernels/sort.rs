@@ -5,6 +5,7 @@
 
 mod key;
 mod radix;
+mod screen;
 mod select;
 mod serial;
 
@@ -163,7 +164,10 @@ fn run<'a>(
     [&input.0].into_iter().chain(&input.1).try_for_each(|one| one.load(client))?;
     let [from, to] =
         [&input, &out].map(|(keys, values)| (keys.binding(), values.as_ref().map(Packed::binding)));
-    sort.select(from, to)?;
+    match (from, to) {
+        ((keys, None), (best, Some(positions))) => sort.screen(keys, [best, positions])?,
+        _ => sort.sort(from, to)?,
+    }
     [&out.0].into_iter().chain(&out.1).try_for_each(|one| one.store(client))
 }
 

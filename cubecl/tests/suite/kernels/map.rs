@@ -126,6 +126,14 @@ fn a_copy_goes_between_any_strides() -> Outcome {
     check_copy::<u8, f32>(Problem::new(&[3, 9, 35], 0, TURNED).written(PADDED))
 }
 
+#[test]
+fn a_copy_goes_between_parts_of_one_buffer() -> Outcome {
+    let x = TensorHandle::upload(client(), &[1, 2, 3, 4, 5, 6], &[2, 3])?;
+    copy_into(client(), &x.slice(0, 1..)?, &mut x.slice(0, ..1)?)?;
+    assert_eq!(x.read(client())?, [4, 5, 6, 4, 5, 6]);
+    Ok(())
+}
+
 fn check_any(problem: Problem, random: &mut Rng) -> Outcome {
     let [y, mask] = [(); 2].map(|()| {
         let lens = problem.shape[random.usize(..=problem.shape.len()) / 2..].iter();

@@ -86,12 +86,14 @@ fn a_sort_keeps_every_bit() -> Outcome {
     Ok(())
 }
 
-/// The first takes two rounds, and its last tile has fewer than `k`.
+/// On a GPU's plan the first takes two rounds, and its last tile has fewer than `k`. On a processor's it
+/// is screened by runs, as the last is on any.
 #[test]
 fn the_top_k_are_the_start_of_a_stable_sort() -> Outcome {
     check_top::<f32>(Problem::new(&[2, 16_400], 1, DENSE), 40)?;
     if is_thorough() {
         check_top::<u8>(Problem::new(&[2100, 2], 0, DENSE).written(PADDED), 600)?;
+        check_top::<bf16>(Problem::new(&[3, 350_003], 1, DENSE), 50)?;
     }
     Ok(())
 }
