@@ -36,7 +36,7 @@ fn step(body: &mut Body) {
     body.alive = !body.alive;
     body.position *= (body.kind as u32) as f32;
     body.kind = if body.tags.1[1] { Kind::Matte } else { Kind::Metal };
-    body.next = if let Some(next) = body.next { Some(next << 33) } else { None };
+    body.next = body.next.map(|next| next << 33);
     body.tags = (body.tags.0 + 1, [body.tags.1[1], body.tags.1[0]], body.tags.2 - 3);
     body.shape = match body.shape {
         Shape::Point => Shape::Line(1, 2),
