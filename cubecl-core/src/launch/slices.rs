@@ -147,12 +147,12 @@ macro_rules! parameters {
 
 macro_rules! arguments {
     (false, $($rest:tt)*) => {
-        arguments!([&Buffer<Stored<T>>, &mut Buffer<Stored<T>>, BufferSlice<'_, Stored<T>>, BufferSliceMut<'_, Stored<T>>] false, $($rest)*);
+        arguments!([&Buffer<Stored<T>>, &mut Buffer<Stored<T>>, BufferSlice<'_, Stored<T>>, BufferSliceMut<'_, Stored<T>>, &BufferSliceMut<'_, Stored<T>>] BufferSlice false, $($rest)*);
     };
     (true, $($rest:tt)*) => {
-        arguments!([&mut Buffer<Stored<T>>, BufferSliceMut<'_, Stored<T>>] true, $($rest)*);
+        arguments!([&mut Buffer<Stored<T>>, BufferSliceMut<'_, Stored<T>>, &mut BufferSliceMut<'_, Stored<T>>] BufferSliceMut true, $($rest)*);
     };
-    ([$($argument:ty),*] $mutable:tt, $parameter:ty, $item:ident, $register:ident) => {$(
+    ([$($argument:ty),*] $Slice:ident $mutable:tt, $parameter:ty, $item:ident, $register:ident) => {$(
         impl<T: $item> Argument<$parameter> for $argument
         where
             Stored<T>: Storable,
@@ -161,7 +161,7 @@ macro_rules! arguments {
             where
                 Self: 'a,
             {
-                BufferKey::$register::<T>(self.binding(), $mutable, launcher)
+                BufferKey::$register::<T>($Slice::from(self).binding(), $mutable, launcher)
             }
         }
     )*};

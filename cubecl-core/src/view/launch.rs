@@ -268,6 +268,8 @@ buffers! {
     false [Element] &TensorHandle<T> => |tensor| tensor.raw();
     false [Sized] RawTensor<'_> => |tensor| tensor;
     false [Element] BufferSliceMut<'_, T> => |slice| line(slice.binding());
+    false [Element] &BufferSliceMut<'_, T> => |slice| line(BufferSlice::from(slice).binding());
+    true [Element] &mut BufferSliceMut<'_, T> => |slice| line(BufferSliceMut::from(slice).binding());
     true [Element] &mut Buffer<T> => |buffer| line(buffer.binding_mut());
     true [Element] BufferSliceMut<'_, T> => |slice| line(slice.binding());
     true [Element] &mut TensorHandle<T> => |tensor| tensor.raw_mut();

@@ -159,3 +159,15 @@ impl<'a, T: Storable> From<BufferSliceMut<'a, T>> for BufferSlice<'a, T> {
         slice.shared()
     }
 }
+
+impl<'a, T: Storable> From<&'a BufferSliceMut<'_, T>> for BufferSlice<'a, T> {
+    fn from(slice: &'a BufferSliceMut<'_, T>) -> Self {
+        slice.shared()
+    }
+}
+
+impl<'a, T: Storable> From<&'a mut BufferSliceMut<'_, T>> for BufferSliceMut<'a, T> {
+    fn from(slice: &'a mut BufferSliceMut<'_, T>) -> Self {
+        slice.shared().into_mut()
+    }
+}

@@ -17,8 +17,8 @@ fn a_launch_writes_one_part_of_a_buffer_and_reads_others() -> Outcome {
     let (mut all, other) = (client.upload(&[1, 2, 3, 4, 5, 6])?, client.upload(&[10, 20])?);
     let (mut low, rest) = all.split_at_mut(2)?;
     let (mut middle, mut high) = rest.split_at_mut(2)?;
-    add::launch(&client, ONE_CUBE, dim, low.slice(..)?, middle.slice(..)?, high.slice_mut(..)?)?;
-    add::launch(&client, ONE_CUBE, dim, &other, high.slice(..)?, low.slice_mut(..)?)?;
+    add::launch(&client, ONE_CUBE, dim, &low, &middle, &mut high)?;
+    add::launch(&client, ONE_CUBE, dim, &other, &high, &mut low)?;
     add::launch(&client, ONE_CUBE, dim, low.slice(..)?, low.slice(..)?, middle.slice_mut(..)?)?;
     assert_eq!(client.read(&all)?, [14, 26, 28, 52, 4, 6]);
 

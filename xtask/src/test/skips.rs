@@ -10,10 +10,18 @@ type Tests = &'static [&'static str];
 /// These need the interpreter, or no device at all.
 const DEVICE_INDEPENDENT: Tests = &[
     "checker::",
+    "disjoint::an_overlap_",
+    "fences::cuda_",
+    "fences::orderings_",
+    "fences::the_checker_",
+    "instructions::a_template_",
+    "instructions::ptx_",
     "kernels::compiles::",
     "kernels::fft::long_",
     "kernels::posing::",
+    "merging::the_code_",
     "runtime::export::",
+    "tables::an_export_",
 ];
 
 /// These trace to plain 32-bit arithmetic, which no capability changes.
@@ -31,35 +39,53 @@ const FRONT_END: Tests = &[
     "operators::",
     "patterns::",
     "pitfalls::",
+    "references::",
     "structs::",
     "variables::",
 ];
 
 /// A backend's queue, which is the same for each of its chips.
-const RUNTIME: Tests = &["launch::", "prints::", "runtime::"];
+const RUNTIME: Tests = &["disjoint::", "indirect::", "launch::", "prints::", "runtime::"];
 
 /// Index arithmetic, and functions that are built from operations that other modules test.
 const DERIVED: Tests = &["handles::", "layouts::", "standard::", "tensors::", "views::"];
 
-const INTEGERS: Tests = &["integers::", "records::", "sizes::", "vectors::"];
+const INTEGERS: Tests =
+    &["instructions::", "integers::", "records::", "sizes::", "stored::", "vectors::"];
+
+/// A pass makes these of 64-bit integers before any backend sees them.
+const WIDE_INTEGERS: Tests = &["integers::i128", "integers::u128"];
 
 const FLOATS_AND_ATOMICS: Tests =
-    &["atomics::", "casts::", "fast_math::", "floats::", "rounding::"];
+    &["atomics::", "casts::", "fast_math::", "fences::", "floats::", "rounding::"];
 
-const CONTROL_FLOW: Tests = &["faults::", "limits::", "loops::", "shared::", "stops::"];
+const CONTROL_FLOW: Tests =
+    &["faults::", "limits::", "loops::", "merging::", "shared::", "stops::", "tables::"];
 
 /// The common kernels, but for the reductions, on which a plane's width has most effect.
 const KERNELS: Tests = &[
     "kernels::fft::",
+    "kernels::gather::",
+    "kernels::map::",
     "kernels::normalize::",
     "kernels::random::",
     "kernels::range::",
     "kernels::scan::",
+    "kernels::sort::",
 ];
+
+/// Each compiles a kernel for each of many lengths. The short lines' sort still runs.
+const MANY_LENGTHS: Tests =
+    &["kernels::fft::a_transform_", "kernels::sort::a_sort_keeps_", "kernels::sort::long_"];
 
 /// Large or random problems, which take long to compile on lavapipe or to interpret.
 const LARGE_PROBLEMS: Tests = &[
     "gpt2::",
+    "kernels::gather::random_",
+    "kernels::map::random_",
+    "kernels::sort::random_",
+    "kernels::sort::the_top_k_",
+    "matmul::long::units_do_not_drift_over_the_gradients_",
     "tile::accumulator::tiles_rows_and_operands_change_layout",
     "matmul::products::a_tall_ragged_product_of_long_lines_is_right",
     "matmul::products::random_problems_are_right",
@@ -139,13 +165,25 @@ pub fn of(work: &Work) -> Vec<&'static str> {
             MANY_MATRIX_KERNELS,
             GROUPED_VARIANTS,
         ],
-        Work::Suite(Device::Native) => {
-            &[DEVICE_INDEPENDENT, ROW_OPERATIONS, GPU_TILES, GROUPED_VARIANTS, LONG_KERNELS]
+        Work::Suite(Device::Native) => &[
+            DEVICE_INDEPENDENT,
+            ROW_OPERATIONS,
+            GPU_TILES,
+            GROUPED_VARIANTS,
+            LONG_KERNELS,
+            WIDE_INTEGERS,
+        ],
+        Work::Suite(Device::SwiftShader) => {
+            &[DEVICE_INDEPENDENT, LARGE_PROBLEMS, MATMUL_VARIANTS, MANY_LENGTHS, WIDE_INTEGERS]
         }
-        Work::Suite(Device::SwiftShader) => &[DEVICE_INDEPENDENT, MATMUL_VARIANTS],
-        Work::Suite(Device::Wgpu) => {
-            &[DEVICE_INDEPENDENT, DERIVED, LARGE_PROBLEMS, MATMUL_VARIANTS]
-        }
+        Work::Suite(Device::Wgpu) => &[
+            DEVICE_INDEPENDENT,
+            DERIVED,
+            LARGE_PROBLEMS,
+            MATMUL_VARIANTS,
+            MANY_LENGTHS,
+            WIDE_INTEGERS,
+        ],
         Work::Suite(Device::Simulator { chip: "sm_80", .. }) => {
             &[&second_rows, INTEGERS, KERNELS, MATMUL_VARIANTS, ATTENTION_BY_UNITS, ROW_OPERATIONS]
         }
@@ -170,7 +208,7 @@ pub fn of(work: &Work) -> Vec<&'static str> {
             ATTENTION_BY_UNITS,
         ],
         Work::Bare(Device::Cpu) => &[FRONT_END, RUNTIME, LARGE_PROBLEMS, GROUPED_VARIANTS],
-        Work::Bare(_) => &[&second_rows, LIBRARY],
+        Work::Bare(_) => &[&second_rows, LIBRARY, WIDE_INTEGERS],
         _ => &[],
     };
     groups.concat()
