@@ -11,8 +11,8 @@ use std::marker::PhantomData;
 
 /// What a tensor can hold: a scalar, a vector or an atomic.
 #[diagnostic::on_unimplemented(
-    message = "a kernel's tensors cannot hold a `{Self}`",
-    note = "they hold numbers, vectors and atomics; a slice holds structs too"
+    message = "a kernel's tensors, and its references to one item, cannot hold a `{Self}`",
+    note = "they hold numbers, vectors and atomics; take a struct or an array by value, or in a slice"
 )]
 pub trait SliceItem: CubeType + Sized {
     /// What is in memory.

@@ -33,7 +33,11 @@ impl IndirectGrid {
         let (unset, mut body) =
             (slots_read_unset(&kernel.body, &kernel), std::mem::take(&mut kernel.body));
         let mut b = Builder::new(kernel);
-        b.location = body.first().map_or(b.location, |inst| inst.location);
+        b.location = body
+            .iter()
+            .map(|inst| inst.location)
+            .find(|&at| at != b.location)
+            .unwrap_or(b.location);
         let counts = self.counts(&mut b);
         let (total, first) = (self.total(counts, &mut b), b.builtin(Builtin::CubePos(Axis::X)));
         let [zero, one, stride] = [0, 1, self.launched].map(|number| b.constant(number));

@@ -63,6 +63,35 @@ impl<F: Float> Complex<F> {
         Self::new(self.norm().ln(), self.arg())
     }
 
+    /// This to an integer's power, by repeated squaring.
+    pub fn powi(self, power: i32) -> Self {
+        let one = Self::new(F::one(), F::zero());
+        let (mut result, mut square, mut left) = (one, self, power.unsigned_abs());
+        while left != 0 {
+            if left % 2 == 1 {
+                result *= square;
+            }
+            square *= square;
+            left /= 2;
+        }
+        if power < 0 { one / result } else { result }
+    }
+
+    /// This to a real power, on the branch of [`ln`](Self::ln).
+    pub fn powf(self, power: F) -> Self {
+        Self::from_polar(self.norm().powf(power), self.arg() * power)
+    }
+
+    /// The sine.
+    pub fn sin(self) -> Self {
+        Self::new(self.re.sin() * self.im.cosh(), self.re.cos() * self.im.sinh())
+    }
+
+    /// The cosine.
+    pub fn cos(self) -> Self {
+        Self::new(self.re.cos() * self.im.cosh(), -self.re.sin() * self.im.sinh())
+    }
+
     /// The root whose real part is not negative.
     pub fn sqrt(self) -> Self {
         let half = F::new(0.5);

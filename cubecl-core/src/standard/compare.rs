@@ -48,6 +48,36 @@ impl<T: Scalar + Eq> OrdExpansion for T {
     }
 }
 
+/// For a reference in a key, a tuple or an `Option`. One `impl` for every `&T` would overlap that of numbers.
+macro_rules! references {
+    ($($integer:ty)*; $($float:ty)*) => {
+        references!($($integer)* $($float)*);
+        $(#[cube(__expansions_only)]
+        impl<'a> Ord for &'a $integer {
+            fn cmp(&self, other: &Self) -> Ordering {
+                order(**self, **other)
+            }
+        })*
+    };
+    ($($number:ty)*) => {$(
+        #[cube(__expansions_only)]
+        impl<'a> PartialEq for &'a $number {
+            fn eq(&self, other: &Self) -> bool {
+                **self == **other
+            }
+        }
+
+        #[cube(__expansions_only)]
+        impl<'a> PartialOrd for &'a $number {
+            fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+                <$number as PartialOrdExpansion>::partial_cmp(*self, *other)
+            }
+        }
+    )*};
+}
+
+references!(u8 u16 u32 u64 usize i8 i16 i32 i64; f32 f64);
+
 #[cube(__expansions_only)]
 impl<T: PartialEqExpansion> PartialEq for Option<T> {
     fn eq(&self, other: &Self) -> bool {
@@ -94,6 +124,13 @@ impl<T: PartialEqExpansion, E: PartialEqExpansion> PartialEq for Result<T, E> {
 impl<T: PartialEqExpansion> PartialEq for [T] {
     fn eq(&self, other: &Self) -> bool {
         self.len() == other.len() && self.iter().zip(other).all(|(a, b)| a == b)
+    }
+}
+
+#[cube(__expansions_only)]
+impl<T: PartialEqExpansion, const N: usize> PartialEq<[T; N]> for [T] {
+    fn eq(&self, other: &[T; N]) -> bool {
+        self == other.as_slice()
     }
 }
 

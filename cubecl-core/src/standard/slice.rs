@@ -158,6 +158,16 @@ impl<T: CubeType> SliceExpansions for [T] {
         }
     }
 
+    fn rotate_left(&mut self, by: usize) {
+        self[..by].reverse();
+        self[by..].reverse();
+        self.reverse();
+    }
+
+    fn rotate_right(&mut self, by: usize) {
+        self.rotate_left(self.len() - by);
+    }
+
     fn fill(&mut self, value: T) {
         for item in self.iter_mut() {
             *item = value;
@@ -176,6 +186,14 @@ impl<T: CubeType> SliceExpansions for [T] {
 impl<T: __cube::PartialEqExpansion> ComparedSliceExpansions for [T] {
     fn contains(&self, wanted: &T) -> bool {
         self.iter().any(|item| item == wanted)
+    }
+
+    fn starts_with(&self, start: &[T]) -> bool {
+        start.len() <= self.len() && &self[..start.len()] == start
+    }
+
+    fn ends_with(&self, end: &[T]) -> bool {
+        end.len() <= self.len() && &self[self.len() - end.len()..] == end
     }
 }
 

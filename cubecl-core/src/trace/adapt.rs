@@ -291,18 +291,17 @@ impl<S: Traced, X: Traced> Iter<S, X> {
                     second.each(traversal, scope, body);
                 }
                 // The first may not be fused, and is never asked again.
-                let ended = Counter::of(ended, scope);
-                let goes_on = || {
-                    if traversal.resumes {
-                        ended.is_zero()
-                    } else {
-                        scope.build(|b| b.constant(true))
-                    }
-                };
-                when(scope, goes_on, || {
-                    first.each(traversal, scope, body);
-                    scope.is_reachable().then(|| ended.add(1));
-                });
+                let goes_on = Counter(alias(ended, scope), scope).is_zero();
+                when(
+                    scope,
+                    || goes_on,
+                    || {
+                        first.each(traversal, scope, body);
+                        if traversal.resumes && scope.is_reachable() {
+                            Counter::of(ended, scope).add(1);
+                        }
+                    },
+                );
                 if !traversal.reversed {
                     second.each(traversal, scope, body);
                 }

@@ -89,6 +89,11 @@ macro_rules! numbers {
 numbers!(CubePrimitive Equality, Scalar Order);
 
 /// The forms of a comparison's operands.
+#[diagnostic::on_unimplemented(
+    message = "a kernel cannot compare these",
+    label = "derive the trait, or give its `impl` a `#[cube]`",
+    note = "in a key, a tuple or an `Option`, only references to numbers compare: copy any other"
+)]
 pub trait Compare<Kind, B> {
     /// `bool`, or its expanded form.
     type Output;

@@ -240,6 +240,10 @@ impl<T: CubeType + ?Sized, By> Lift for Computed<T, By> {
 }
 
 /// The forms of a binary operator's operands.
+#[diagnostic::on_unimplemented(
+    message = "a kernel does not have this operator for these operands",
+    label = "its `impl` needs `#[cube]`"
+)]
 pub trait Apply<O, B> {
     /// The result.
     type Output;

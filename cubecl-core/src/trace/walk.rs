@@ -3,7 +3,7 @@
 use super::{Address, Cell, CubeType, Expanded, IntoExpand, Pass, Place, Scope};
 use cubecl_ir::MemoryId;
 
-const CONTAINERS: &str = "buffers or arrays: choose among references to slices of them";
+const CONTAINERS: &str = "buffers or arrays: choose among slices of them, such as `&mut a[..]`";
 pub(crate) const LAYOUTS: &str = "layouts, such as a slice of numbers and a part of a struct";
 pub(super) const REFERENCES: &str =
     "references of this kind: choose among their values, or declare it by an `if`";

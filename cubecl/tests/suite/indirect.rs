@@ -87,7 +87,11 @@ fn a_bad_grid_in_a_buffer_is_an_error() -> Outcome {
     assert_invalid(launch(0), "1 to 3 axes, not 0");
     assert_invalid(launch(4), "1 to 3 axes, not 4");
     launch(2)?;
-    assert!(client.sync().unwrap_err().to_string().contains("a buffer counts 2^32 cubes or more"));
+    let fault = client.sync().unwrap_err().to_string();
+    assert!(
+        fault.contains("indirect.rs:") && fault.contains("counts 2^32 cubes or more"),
+        "{fault}"
+    );
     launch(1)?;
     assert!(client.sync().unwrap_err().to_string().contains("index out of range"));
 

@@ -48,6 +48,10 @@ fn nested(a: u32, b: u32) -> u32 {
         (*sum < 20).then_some(*sum)
     });
     let mut record = digest(sums) + digest((0..8u32).map_while(|v| a.checked_sub(v)));
+    // What comes first in a chain is not asked again once it has ended.
+    let mut rest = (0..8u32).map_while(|v| (v != a).then_some(v)).chain(20..23);
+    note(&mut record, rest.nth(b as usize).unwrap_or(9));
+    note(&mut record, digest(rest));
     for pair in pairs.rev() {
         if pair == 19 {
             break;
@@ -129,9 +133,25 @@ fn sorted(a: u32, b: u32) -> u32 {
     all + found + x.partition_point(|&v| v < a) as u32 * 64 + z.is_sorted() as u32
 }
 
+#[cube]
+fn compared(a: u32, b: u32) -> u32 {
+    let mut x = numbers(a, b);
+    x.rotate_left(a as usize % 8);
+    x[1..].rotate_right(b as usize % 7);
+    let greatest = x.iter().enumerate().max_by_key(|&(_, v)| v).unwrap().0;
+    let least = x.iter().zip(0usize..).min().unwrap().1;
+    let tests = [
+        x.get(b as usize) == Some(&3),
+        x[..2] == [3, b],
+        x.starts_with(&[3, a]),
+        x.ends_with(&x[..a as usize % 3]),
+    ];
+    digest(x.into_iter().chain(tests.map(|holds| holds as u32))) + (greatest * 7 + least) as u32
+}
+
 agree!(adapters_come_in_any_order: any_order, effects, nested);
 agree!(iterators_are_values: resumed, values, extremes);
-agree!(slices_are_cut_sorted_and_searched: parts, sorted);
+agree!(slices_are_cut_sorted_and_searched: parts, sorted, compared);
 
 #[test]
 fn what_would_differ_from_rust_is_refused() -> Outcome {

@@ -10,6 +10,9 @@ use super::kernel::Share;
 use crate::plan::BLOCK_TERMS;
 use cubecl_core::prelude::*;
 
+/// How many columns' sums a unit keeps in its registers.
+const COLUMNS: u32 = 32;
+
 /// The dot product of a line of each matrix.
 #[cube]
 fn dot<E: Numeric, N: Size>(
@@ -59,21 +62,28 @@ pub(super) fn repair<E: Numeric, B: Numeric, N: Size>(
         return;
     }
     let terms = if of_values { &share.others.1 } else { &share.others.0 };
-    let ((start, end), vectors) = (share.met(UNIT_POS, 1), len as usize / lanes);
-    let mut sums = Array::<Vector<f32, N>>::new(vectors);
-    for first in (start..end).step_by(BLOCK_TERMS as usize) {
-        let mut block = Array::<Vector<f32, N>>::new(vectors);
-        for other in first..end.min(first + BLOCK_TERMS) {
-            let Some(factor) = factor(share, other, of_values) else { continue };
+    let ((start, end), vectors) = (share.met(UNIT_POS, 1), len.min(COLUMNS) as usize / lanes);
+    for left in (0..len).step_by(COLUMNS as usize) {
+        let mut sums = Array::<Vector<f32, N>>::new(vectors);
+        for first in (start..end).step_by(BLOCK_TERMS as usize) {
+            let mut block = Array::<Vector<f32, N>>::new(vectors);
+            for other in first..end.min(first + BLOCK_TERMS) {
+                let Some(factor) = factor(share, other, of_values) else { continue };
+                for nth in 0..vectors {
+                    let term =
+                        terms.read((other, (left + (nth * lanes) as u32).min(len - lanes as u32)));
+                    block[nth] += Vector::cast_from(term) * factor;
+                }
+            }
             for nth in 0..vectors {
-                block[nth] += Vector::cast_from(terms.read((other, (nth * lanes) as u32))) * factor;
+                sums[nth] += block[nth];
             }
         }
         for nth in 0..vectors {
-            sums[nth] += block[nth];
+            let column = left + (nth * lanes) as u32;
+            if column < len {
+                result.write((own, column), Vector::cast_from(sums[nth]));
+            }
         }
-    }
-    for nth in 0..vectors {
-        result.write((own, (nth * lanes) as u32), Vector::cast_from(sums[nth]));
     }
 }

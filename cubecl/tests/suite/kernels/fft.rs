@@ -57,7 +57,19 @@ fn identities(a: u32, b: u32) -> u32 {
     let mut sum = z;
     sum += -z.conj();
     sum *= 0.5;
-    let pairs = [(z * w / w, z), (z.sqrt() * z.sqrt(), z), (z.ln().exp(), z), (sum + z.re, z)];
+    let (small, one) = (z / 8.0, Complex::new(1.0, 0.0));
+    let pairs = [
+        (z * w / w, z),
+        (z.sqrt() * z.sqrt(), z),
+        (z.ln().exp(), z),
+        (sum + z.re, z),
+        (z.powi(-3) * z * z * z, one),
+        (z.powf(0.5), z.sqrt()),
+        (
+            small.cos() + small.sin() * Complex::new(0.0, 1.0),
+            (small * Complex::new(0.0, 1.0)).exp(),
+        ),
+    ];
     pairs.iter().fold(0, |bits, &(x, y)| bits * 2 + ((x - y).norm() > 1e-4) as u32)
 }
 
