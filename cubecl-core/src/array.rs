@@ -191,8 +191,8 @@ impl<T: CubeType, const N: usize> Iterable for ArrayExpand<T, [T; N]> {
     }
 }
 
-crate::operand!([T: CubeType, const N: usize,] [T; N] => ArrayExpand<T, [T; N]>);
-crate::operand!([T: CubeType,] [T] => SliceExpand<T>);
+crate::expanded_operand!([T: CubeType, const N: usize,] [T; N] => ArrayExpand<T, [T; N]>);
+crate::expanded_operand!([T: CubeType,] [T] => SliceExpand<T>);
 
 impl<T: CubeType<ExpandType: Equal>, const N: usize> Equal for ArrayExpand<T, [T; N]> {
     fn equal(&self, other: &Self, scope: &Scope) -> Expand<bool> {

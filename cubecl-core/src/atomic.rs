@@ -6,7 +6,7 @@ use crate::sync::push_fence;
 use crate::trace::{Action, Address, Expand, Footprint, Parts, Scope, Traced, Walk};
 use crate::{intrinsic, recipes};
 use cubecl_ir::{AtomicOp, BinaryOp, CompareOp, Op, UnaryOp};
-use cubecl_runtime::{Elem, Layout, Storable};
+use cubecl_runtime::{ByteLayout, Elem, Storable};
 use std::marker::PhantomData;
 use std::sync::atomic::Ordering;
 
@@ -34,7 +34,7 @@ impl<T> Atomic<T> {
 
 impl<T: Numeric + Storable> Storable for Atomic<T> {
     const UNIT: Elem = T::UNIT;
-    const LAYOUT: Layout = T::LAYOUT;
+    const LAYOUT: ByteLayout = T::LAYOUT;
 
     fn store_bytes(&self, bytes: &mut [u8]) {
         self.0.store_bytes(bytes);

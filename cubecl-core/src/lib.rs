@@ -112,7 +112,7 @@ pub mod __cube {
     pub use cubecl_macros::{
         cube, give_its_impl_a_cube_attribute_or_call_it_in_comptime, mark_this_function_with_cube,
     };
-    pub use cubecl_runtime::{Client, Error, Layout, Storable};
+    pub use cubecl_runtime::{ByteLayout, Client, Error, Storable};
 
     /// The traits that give expansions to the methods of types defined elsewhere.
     pub mod methods {

@@ -7,7 +7,7 @@ use crate::slice::SliceItem;
 use crate::trace::{Comparison, Expand, Pass, Scope};
 use crate::{intrinsic, recipes};
 use cubecl_ir::{CompareOp, Value};
-use cubecl_runtime::{Elem, Layout, Storable};
+use cubecl_runtime::{ByteLayout, Elem, Storable};
 use std::borrow::Cow;
 use std::fmt;
 use std::ops::*;
@@ -90,7 +90,7 @@ impl<T: Scalar, N: Size> Vector<T, N> {
 /// A buffer of vectors alone is laid out as one of their scalars, to which it can be retyped.
 impl<T: Scalar + Storable, const N: usize> Storable for Vector<T, Const<N>> {
     const UNIT: Elem = T::UNIT;
-    const LAYOUT: Layout = <[T; N]>::LAYOUT;
+    const LAYOUT: ByteLayout = <[T; N]>::LAYOUT;
     const STRIDE: usize = N * T::STRIDE;
 
     fn store_bytes(&self, bytes: &mut [u8]) {

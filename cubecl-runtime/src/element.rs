@@ -3,7 +3,7 @@
 mod compound;
 mod layout;
 
-pub use layout::Layout;
+pub use layout::ByteLayout;
 
 use cubecl_ir::Elem;
 use half::{bf16, f16};
@@ -26,7 +26,7 @@ pub trait Storable: Sized + Send + Sync + 'static {
 
     /// What it takes up as a part of another value, as [`store_bytes`](Self::store_bytes) writes it.
     #[doc(hidden)]
-    const LAYOUT: Layout = Layout::of_number(size_of::<Self>());
+    const LAYOUT: ByteLayout = ByteLayout::of_number(size_of::<Self>());
 
     /// What it takes up as a buffer's element, as [`to_bytes`](Self::to_bytes) writes it.
     #[doc(hidden)]
@@ -123,7 +123,7 @@ macro_rules! sizes {
         /// It has 64 bits on a device.
         impl Storable for $ty {
             const UNIT: Elem = <$stored>::UNIT;
-            const LAYOUT: Layout = <$stored>::LAYOUT;
+            const LAYOUT: ByteLayout = <$stored>::LAYOUT;
 
             fn store_bytes(&self, bytes: &mut [u8]) {
                 (*self as $stored).store_bytes(bytes);
@@ -141,7 +141,7 @@ sizes!(usize => u64, isize => i64);
 /// It is a byte in a buffer of its own, and a word in a record. Only zero is false.
 impl Storable for bool {
     const UNIT: Elem = Elem::Bool;
-    const LAYOUT: Layout = u32::LAYOUT;
+    const LAYOUT: ByteLayout = u32::LAYOUT;
     const STRIDE: usize = 1;
 
     fn store_bytes(&self, bytes: &mut [u8]) {

@@ -55,4 +55,6 @@ pub use readback::Pending;
 pub use recording::Recording;
 pub use state::KernelTime;
 #[doc(hidden)]
-pub use {allocation::Allocation, buffer::start_and_end, element::Layout, kernels::CompiledKernel};
+pub use {
+    allocation::Allocation, buffer::start_and_end, element::ByteLayout, kernels::CompiledKernel,
+};

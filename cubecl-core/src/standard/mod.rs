@@ -37,7 +37,8 @@ pub(crate) mod expansions {
 pub(crate) mod prelude {
     use crate::trace::{Comptime, CubeType, Scope};
 
-    #[allow(missing_docs, non_camel_case_types)]
+    #[doc(hidden)]
+    #[allow(non_camel_case_types)]
     pub enum size_of {}
 
     impl size_of {

@@ -143,7 +143,7 @@ pub trait Fieldless: Sized {
     }
 }
 
-crate::operand!([E: CubeType<ExpandType = Self>, P,] E => EnumExpand<E, P>);
+crate::expanded_operand!([E: CubeType<ExpandType = Self>, P,] E => EnumExpand<E, P>);
 
 impl<E: Fieldless, P> EnumExpand<E, P> {
     /// `self as T`.

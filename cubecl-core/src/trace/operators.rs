@@ -94,7 +94,7 @@ impl<T: Clone> Operand for T {
 /// Makes a type's expanded form an operand.
 #[doc(hidden)]
 #[macro_export]
-macro_rules! operand {
+macro_rules! expanded_operand {
     ([$($generics:tt)*] $ty:ty => $expand:ty $(where $($bounds:tt)*)?) => {
         impl<$($generics)* __Use> $crate::__cube::Operand<__Use> for $expand $(where $($bounds)*)? {
             type Form = $crate::__cube::Computed<$ty>;
@@ -106,7 +106,7 @@ macro_rules! operand {
     };
 }
 
-operand!([T: CubePrimitive,] T => Expand<T>);
+expanded_operand!([T: CubePrimitive,] T => Expand<T>);
 
 impl<T: CubeType + ?Sized, Use, const MUT: bool> Operand<Use> for Ref<'_, T, MUT> {
     type Form = Computed<T, Borrowed>;

@@ -28,11 +28,11 @@ pub(super) fn of_struct(input: &DeriveInput, fields: &[Field], repr: &Repr) -> O
     }
     let align = if repr.aligned { quote!(::core::mem::align_of::<Self>()) } else { quote!(1) };
     let (layouts, members) = (layouts(fields.iter()), fields.iter().map(|field| &field.member));
-    let offsets = quote!(let __offsets = __cube::Layout::offsets(#layouts););
+    let offsets = quote!(let __offsets = __cube::ByteLayout::offsets(#layouts););
     let stores = members.zip(0_usize..).map(|(member, at)| store(quote!(&self.#member), at));
     let loads = loads(fields, 0);
     let items = quote! {
-        const LAYOUT: __cube::Layout = __cube::Layout::of_record(&#layouts, #align);
+        const LAYOUT: __cube::ByteLayout = __cube::ByteLayout::of_record(&#layouts, #align);
         fn store_bytes(&self, __bytes: &mut [u8]) { #offsets #(#stores)* }
         fn load_bytes(__bytes: &[u8]) -> Self { #offsets Self { #loads } }
     };
@@ -48,7 +48,7 @@ pub(super) fn of_enum(input: &DeriveInput, variants: &[Variant]) -> Option<Token
     let last = variants.last()?.tag;
     let fields = variants.iter().flat_map(|variant| &variant.fields);
     let layouts = layouts(fields.clone());
-    let offsets = quote!(let __offsets = __cube::Layout::enum_offsets(#layouts););
+    let offsets = quote!(let __offsets = __cube::ByteLayout::enum_offsets(#layouts););
     let stores = variants.iter().map(|variant| {
         let (pattern, tag, fields) = (variant.pattern(), variant.tag, variant.fields.iter());
         let stores = fields.zip(variant.skipped..).map(|(field, at)| store(&field.variable, at));
@@ -60,7 +60,7 @@ pub(super) fn of_enum(input: &DeriveInput, variants: &[Variant]) -> Option<Token
         quote!(#tag => Self::#name { #loads },)
     });
     let items = quote! {
-        const LAYOUT: __cube::Layout = __cube::Layout::of_enum(&#layouts);
+        const LAYOUT: __cube::ByteLayout = __cube::ByteLayout::of_enum(&#layouts);
         fn store_bytes(&self, __bytes: &mut [u8]) { #offsets match self { #(#stores)* } }
         fn load_bytes(__bytes: &[u8]) -> Self {
             #offsets

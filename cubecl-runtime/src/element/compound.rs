@@ -1,9 +1,9 @@
 //! Arrays, tuples and `Option`s in a buffer.
 
-use super::{Layout, Storable, store_each};
+use super::{ByteLayout, Storable, store_each};
 
 impl<T: Storable, const N: usize> Storable for [T; N] {
-    const LAYOUT: Layout = Layout { size: N * T::LAYOUT.size, ..T::LAYOUT };
+    const LAYOUT: ByteLayout = ByteLayout { size: N * T::LAYOUT.size, ..T::LAYOUT };
 
     fn store_bytes(&self, bytes: &mut [u8]) {
         store_each(self, bytes);
@@ -17,15 +17,15 @@ impl<T: Storable, const N: usize> Storable for [T; N] {
 macro_rules! tuples {
     ($(($($at:tt $T:ident),*))*) => {$(
         impl<$($T: Storable),*> Storable for ($($T,)*) {
-            const LAYOUT: Layout = Layout::of_record(&[$($T::LAYOUT),*], 1);
+            const LAYOUT: ByteLayout = ByteLayout::of_record(&[$($T::LAYOUT),*], 1);
 
             fn store_bytes(&self, bytes: &mut [u8]) {
-                let offsets = Layout::offsets([$($T::LAYOUT),*]);
+                let offsets = ByteLayout::offsets([$($T::LAYOUT),*]);
                 $(self.$at.store_bytes(&mut bytes[offsets[$at]..]);)*
             }
 
             fn load_bytes(bytes: &[u8]) -> Self {
-                let offsets = Layout::offsets([$($T::LAYOUT),*]);
+                let offsets = ByteLayout::offsets([$($T::LAYOUT),*]);
                 ($($T::load_bytes(&bytes[offsets[$at]..]),)*)
             }
         }
@@ -40,16 +40,16 @@ tuples! {
 }
 
 impl<T: Storable> Storable for Option<T> {
-    const LAYOUT: Layout = Layout::of_enum(&[T::LAYOUT]);
+    const LAYOUT: ByteLayout = ByteLayout::of_enum(&[T::LAYOUT]);
 
     fn store_bytes(&self, bytes: &mut [u8]) {
-        let [offset] = Layout::enum_offsets([T::LAYOUT]);
+        let [offset] = ByteLayout::enum_offsets([T::LAYOUT]);
         u32::from(self.is_some()).store_bytes(bytes);
         self.iter().for_each(|value| value.store_bytes(&mut bytes[offset..]));
     }
 
     fn load_bytes(bytes: &[u8]) -> Self {
-        let [offset] = Layout::enum_offsets([T::LAYOUT]);
+        let [offset] = ByteLayout::enum_offsets([T::LAYOUT]);
         (u32::load_bytes(bytes) != 0).then(|| T::load_bytes(&bytes[offset..]))
     }
 }

@@ -3,15 +3,15 @@
 /// A size and an alignment, in bytes.
 #[derive(Clone, Copy)]
 #[doc(hidden)]
-pub struct Layout {
+pub struct ByteLayout {
     pub(crate) size: usize,
     pub(super) align: usize,
 }
 
 /// An enum's tag, which is the position of its variant.
-const TAG: Layout = Layout::of_number(4);
+const TAG: ByteLayout = ByteLayout::of_number(4);
 
-impl Layout {
+impl ByteLayout {
     pub(super) const fn of_number(size: usize) -> Self {
         Self { size, align: if size == 0 { 1 } else { size } }
     }

@@ -17,7 +17,7 @@ use super::map::copy_raw;
 use crate::{RawTensor, TensorHandle};
 use cubecl_core::prelude::*;
 use cubecl_core::{Binding, Elem, Error};
-use key::Key;
+use key::SortKey;
 
 /// Which way keys are sorted. Every NaN counts as the greatest key, and -0 as equal to 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -154,7 +154,7 @@ fn run<'a>(
         return Ok(());
     }
     let (len, elem) = (shape[axis], input.0.binding.elem);
-    let (lines, key) = (shape.iter().product::<usize>() / len, Key { elem, order });
+    let (lines, key) = (shape.iter().product::<usize>() / len, SortKey { elem, order });
     let sort = Sort { client, key, lines, len, kept: kept[axis], units: units(client, elem) };
     let [input, out] = [input, out].map(|(keys, values)| -> Result<_, Error> {
         let packed = |tensor| Packed::new(client, tensor, axis);
@@ -186,7 +186,7 @@ fn units(client: &Client, elem: Elem) -> u32 {
 #[derive(Clone, Copy)]
 struct Sort<'a> {
     client: &'a Client,
-    key: Key,
+    key: SortKey,
     lines: usize,
     len: usize,
     kept: usize,

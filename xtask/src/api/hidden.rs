@@ -13,7 +13,7 @@ use std::path::Path;
 const LIBRARIES: [&str; 3] = ["cubecl-std", "cubecl-tile", "cubecl-matmul"];
 
 /// Rust's own library has these too, so they count as shared with a visible item.
-const STANDARD_NAMES: [&str; 4] = ["name", "new", "remove", "to_bytes"];
+const STANDARD_NAMES: [&str; 5] = ["name", "new", "remove", "size_of", "to_bytes"];
 
 /// Each use of a hidden item, with its file and line.
 pub fn uses(workspace: &Workspace) -> Result<Vec<String>> {
@@ -47,7 +47,7 @@ fn hidden_mentions<'a>(own: &'a [File], below: &[File]) -> Vec<(&'a Path, &'a Me
         (None, Position::Method | Position::Field) => false,
         // A module is reached by a path, and a bare word of that name is a variable.
         (None, Position::Bare) if item.keyword == "mod" => false,
-        (None, _) => !is_own(&item.name),
+        (None, _) => !is_own(&item.name) && !STANDARD_NAMES.contains(&&*item.name),
         (Some(owner), Position::Path { qualifier }) if owner == qualifier => true,
         (Some(_), Position::Path { qualifier }) if is_enum(qualifier) => false,
         (Some(_), Position::Path { .. } | Position::Method) => !is_shared(&item.name),

@@ -6,12 +6,12 @@ use cubecl_core::prelude::*;
 use cubecl_core::target::{capabilities, cube_units};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Key {
+pub(super) struct SortKey {
     pub elem: Elem,
     pub order: SortOrder,
 }
 
-impl Key {
+impl SortKey {
     pub(super) fn bytes(self) -> u32 {
         self.elem.size() as u32
     }
@@ -30,7 +30,7 @@ impl Key {
 
 /// A number of the key's size that is less for each key that comes before the one of these `bits`.
 #[cube]
-pub(super) fn ordinal<W: Int>(bits: W, #[comptime] key: Key) -> W {
+pub(super) fn ordinal<W: Int>(bits: W, #[comptime] key: SortKey) -> W {
     let (sign, all, infinity) = comptime!(key.masks());
     let (sign, all) = (W::cast_from(sign), W::cast_from(all));
     let mut rising = bits;

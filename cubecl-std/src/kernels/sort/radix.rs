@@ -4,7 +4,7 @@
 //! number within the tile is the highest digit. For longer lines each byte is a pass over memory: cubes
 //! count their tiles' digits, a prefix sum adds the counts up, and each tile is dealt out by them.
 
-use super::key::{Key, Tile, bins_each, digit, ordinal, own_bin, striped, unrolls};
+use super::key::{SortKey, Tile, bins_each, digit, ordinal, own_bin, striped, unrolls};
 use super::{BINS, Pairs, Sort, bindings, serial};
 use crate::kernels::fold::{Fold, widened};
 use crate::kernels::lines::filled;
@@ -135,7 +135,7 @@ fn count_digits<K: Int, W: Int>(
     sizes: (usize, usize),
     byte: u32,
     counts: &mut [u32],
-    #[comptime] key: Key,
+    #[comptime] key: SortKey,
     #[define(K)] _key_type: Elem,
     #[define(W)] _wide_type: Elem,
 ) {
@@ -236,7 +236,7 @@ fn sort_tiles<K: Int, W: Int, V: Int>(
     counts: Option<&[u32]>,
     sorted_keys: &mut [K],
     mut sorted_values: Option<&mut [V]>,
-    #[comptime] key: Key,
+    #[comptime] key: SortKey,
     #[define(K)] _key_type: Elem,
     #[define(W)] _wide_type: Elem,
     #[define(V)] _value_type: Elem,

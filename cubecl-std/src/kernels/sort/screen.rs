@@ -3,7 +3,7 @@
 //! The line is cut into *runs*. Its first `kept` keys all lie in the `kept` runs whose own first keys
 //! come first, or after the last whole run.
 
-use super::key::{Key, ordinal};
+use super::key::{SortKey, ordinal};
 use super::{Sort, SortOrder};
 use crate::kernels::fold::{Fold, fold_into, widened};
 use crate::kernels::lines::{Axes, Lines, Workspace};
@@ -55,7 +55,7 @@ impl Sort<'_> {
             )?;
         }
         let rising =
-            |elem, len| Self { key: Key { elem, order: SortOrder::Ascending }, len, ..*self };
+            |elem, len| Self { key: SortKey { elem, order: SortOrder::Ascending }, len, ..*self };
         let (best, numbers) = (new(kept, elem)?, new(kept, Elem::U32)?);
         rising(elem, runs).screen(leaders.binding(), [best.binding(), numbers.binding()])?;
         // Equal keys keep their order only if the runs do.
@@ -83,7 +83,7 @@ fn find_leaders<K: Int, W: Int, N: Size>(
     keys: &Tensor<K>,
     work: Work,
     leaders: &mut [K],
-    #[comptime] key: Key,
+    #[comptime] key: SortKey,
     #[comptime] tiling: Tiling,
     #[define(K)] _key_type: Elem,
     #[define(W)] _wide_type: Elem,

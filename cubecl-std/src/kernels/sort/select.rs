@@ -3,7 +3,7 @@
 //! A cube reads a tile once, and finds the digits of its `kept`th key from the highest, by a histogram
 //! for each. It writes the keys up to that one in their order, and those are the next round's line.
 
-use super::key::{Key, Tile, bins_each, digit, ordinal, own_bin, striped, unrolls};
+use super::key::{SortKey, Tile, bins_each, digit, ordinal, own_bin, striped, unrolls};
 use super::{BINS, Pairs, Sort, bindings};
 use crate::kernels::fold::widened;
 use crate::kernels::team::cube_exclusive_sum;
@@ -65,7 +65,7 @@ fn threshold<W: Int>(
     ordinals: &[W],
     count: usize,
     mut wanted: u32,
-    #[comptime] key: Key,
+    #[comptime] key: SortKey,
 ) -> (W, u32) {
     let bins = Shared::<[Atomic<u32>]>::new_slice(BINS as usize);
     let mut found = Shared::<[u32]>::new_slice(2);
@@ -113,7 +113,7 @@ fn select_tiles<K: Int, W: Int>(
     (left, kept): (usize, usize),
     chosen_keys: &mut [K],
     mut chosen_positions: Option<&mut [u32]>,
-    #[comptime] key: Key,
+    #[comptime] key: SortKey,
     #[define(K)] _key_type: Elem,
     #[define(W)] _wide_type: Elem,
 ) {

@@ -2,7 +2,7 @@
 //! in order.
 
 use super::BINS;
-use super::key::{Key, Tile, digit, ordinal};
+use super::key::{SortKey, Tile, digit, ordinal};
 use cubecl_core::Elem;
 use cubecl_core::prelude::*;
 
@@ -16,7 +16,7 @@ pub(super) fn count<K: Int, W: Int>(
     sizes: (usize, usize),
     byte: u32,
     counts: &mut [u32],
-    #[comptime] key: Key,
+    #[comptime] key: SortKey,
     #[define(K)] _key_type: Elem,
     #[define(W)] _wide_type: Elem,
 ) {
@@ -38,7 +38,7 @@ pub(super) fn deal<K: Int, W: Int, V: Int>(
     counts: &[u32],
     sorted_keys: &mut [K],
     mut sorted_values: Option<&mut [V]>,
-    #[comptime] key: Key,
+    #[comptime] key: SortKey,
     #[define(K)] _key_type: Elem,
     #[define(W)] _wide_type: Elem,
     #[define(V)] _value_type: Elem,
