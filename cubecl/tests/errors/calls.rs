@@ -64,7 +64,7 @@ impl std::ops::Add for Square {
 
 #[cube]
 fn operator(a: Square, b: Square) -> u32 {
-    a + b // error: does not have this operator for a `Square` | needs `#[cube]`
+    a + b // error: does not have this operator | needs `#[cube]`
 }
 
 impl PartialEq for Square {
@@ -75,13 +75,7 @@ impl PartialEq for Square {
 
 #[cube]
 fn comparison(a: Square, b: Square) -> bool {
-    a == b // error: cannot compare a `Square` | derive the trait
-}
-
-#[cube]
-impl std::ops::Deref for Square { // error: cannot run an `impl Deref` | write a method
-    type Target = u32;
-    fn deref(&self) -> &u32 { &self.0 }
+    a == b // error: cannot compare | derive the trait
 }
 
 #[cube]

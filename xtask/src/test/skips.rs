@@ -106,6 +106,9 @@ const MATMUL_VARIANTS: Tests = &[
     "matmul::sequences::units_take_",
 ];
 
+/// These take the longest of the variants, and their arithmetic is the same on every device.
+const LONG_SUMS_AND_MASKS: Tests = &["matmul::long::", "matmul::masks::units_"];
+
 /// Each is several more kernels of a product. Ragged groups, recordings and faults still run.
 const GROUPED_VARIANTS: Tests =
     &["matmul::grouped::any_", "matmul::grouped::each_", "matmul::grouped::sizes_"];
@@ -163,6 +166,7 @@ pub fn of(work: &Work) -> Vec<&'static str> {
             LARGE_PROBLEMS,
             ROW_OPERATIONS,
             MANY_MATRIX_KERNELS,
+            LONG_SUMS_AND_MASKS,
             GROUPED_VARIANTS,
         ],
         Work::Suite(Device::Native) => &[
@@ -207,7 +211,9 @@ pub fn of(work: &Work) -> Vec<&'static str> {
             MATMUL_VARIANTS,
             ATTENTION_BY_UNITS,
         ],
-        Work::Bare(Device::Cpu) => &[FRONT_END, RUNTIME, LARGE_PROBLEMS, GROUPED_VARIANTS],
+        Work::Bare(Device::Cpu) => {
+            &[FRONT_END, RUNTIME, LARGE_PROBLEMS, GROUPED_VARIANTS, LONG_SUMS_AND_MASKS]
+        }
         Work::Bare(_) => &[&second_rows, LIBRARY, WIDE_INTEGERS],
         _ => &[],
     };
