@@ -121,6 +121,13 @@ impl Generator {
             7 => format!("nth({count})"),
             8 => format!("position(|x| x % 6 == {word})"),
             9 => return format!("note(digest({text}), record);"),
+            // Rust does not say what a `scan` and its adapters give after their first `None`.
+            10..13 if !is_flat && text.contains("scan(") => {
+                return format!(
+                    "let mut rest = {text}; if let Some(x) = rest.next() && let Some(y) = rest.nth(1) \
+                     && let Some(z) = rest.find(|x| x % 6 > {word}) {{ note([x, y, z, digest(rest)], record); }}"
+                );
+            }
             10..13 if !is_flat => {
                 let back = if is_reversible { "next_back()" } else { "nth(1)" };
                 return format!(

@@ -28,7 +28,15 @@ fn variables(a: u32, b: u32) -> u32 {
     low + high * 100 + items[0] * 7 + *items.get(b as usize).unwrap_or(&a)
 }
 
-agree!(references_choose_among_arrays_and_variables: arrays, variables);
+#[cube]
+fn constants(a: u32, b: u32) -> u32 {
+    let (yes, no, few, many) = (true, false, 3u32, 50u32);
+    let flag = if a < b { &yes } else { &no };
+    let number = if *flag { &few } else { &many };
+    *number + a
+}
+
+agree!(references_choose_among_arrays_and_variables: arrays, variables, constants);
 
 #[derive(CubeType, CubeLaunch)]
 struct Input<'a> {
