@@ -2,14 +2,14 @@
 
 use crate::intrinsic;
 use crate::prelude::*;
-use crate::slice::{IndexAny, RawSlice, SliceExpand, slice_like};
+use crate::slice::{RawSlice, SliceExpand, SliceKey, slice_like};
 use crate::trace::{
     Action, Computed, Equal, Expand, Footprint, IntoExpand, Iter, Iterable, Known, Operand, Parts,
     Pass, Ref, Runtime, Scope, Traced, Walk, all, assert, count, listed, read,
 };
 use cubecl_ir::{Space, Value};
 use std::marker::PhantomData;
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range, RangeInclusive};
 use std::rc::Rc;
 
 /// Longer arrays are filled and copied by a loop.
@@ -105,7 +105,7 @@ slice_like!([T: CubeType] Array<T>);
 slice_like!([T: CubeType, const N: usize] [T; N]);
 
 impl<T: CubeType, A> ArrayExpand<T, A> {
-    fn of(items: SliceExpand<T>, len: usize) -> Self {
+    pub(crate) fn of(items: SliceExpand<T>, len: usize) -> Self {
         Self { items, len, array: PhantomData }
     }
 
@@ -168,7 +168,7 @@ impl<T: CubeType, A> Traced for ArrayExpand<T, A> {
                 self.copy_from(other, walk.scope);
                 SliceExpand::from_raw(self.raw())
             }
-            // A reference can move from one record's array to another's.
+            // A reference can move from one record's array, or one part of a slice, to another.
             _ if self.raw().enclosure.is_some() => self.items.walk(&other.items, walk),
             _ => walk.whole(&self.items, &other.items),
         };
@@ -258,13 +258,23 @@ impl<T: Clone> TableKey<T> for Known<usize> {
     }
 }
 
-impl<T: CubeType> TableKey<T> for Computed<usize> {
-    type Item = T::ExpandType;
+macro_rules! table_keys {
+    ($($key:ty => $item:ty),*) => {$(
+        impl<T: CubeType> TableKey<T> for $key {
+            type Item = $item;
 
-    fn find(self, items: &[T], scope: &Scope) -> Option<T::ExpandType> {
-        IndexAny::__index(&items.lift(scope), self.0, scope)
-    }
+            fn find(self, items: &[T], scope: &Scope) -> Option<$item> {
+                SliceKey::find(self.0, &items.lift(scope), scope)
+            }
+        }
+    )*};
 }
+
+table_keys!(
+    Computed<usize> => T::ExpandType,
+    Computed<Range<usize>> => SliceExpand<T>, Computed<RangeInclusive<usize>> => SliceExpand<T>,
+    Known<Range<usize>> => SliceExpand<T>, Known<RangeInclusive<usize>> => SliceExpand<T>
+);
 
 /// Indexes a comptime slice, array or `Vec`.
 pub trait TableIndex<T> {

@@ -110,7 +110,8 @@ pub mod __cube {
     pub use crate::{__fast_math, compares, fieldless, intrinsic, lifts};
     pub use cubecl_ir::{BinaryOp, Elem, UnaryOp};
     pub use cubecl_macros::{
-        cube, give_its_impl_a_cube_attribute_or_call_it_in_comptime, mark_this_function_with_cube,
+        call_a_standard_function_by_its_module_or_mark_yours_with_cube, cube,
+        give_its_impl_a_cube_attribute_or_call_it_in_comptime, mark_this_function_with_cube,
     };
     pub use cubecl_runtime::{ByteLayout, Client, Error, Storable};
 
@@ -121,9 +122,10 @@ pub mod __cube {
         pub use crate::slice::{IndexAny as _, VectorSlice as _};
         pub use crate::standard::expansions::*;
         pub use crate::trace::{
-            AnyItems as _, CloneExpansion as _, ComptimeValue as _, DefaultExpansion as _,
-            HeldAtRunTime as _, InComptime as _, NotUnit as _, OwnIter as _, Part as _,
-            PlaceFirst as _, Returned as _, RuntimeValue as _, Target as _,
+            AnyConversion as _, AnyItems as _, AnyReceiver as _, CloneExpansion as _,
+            ComptimeValue as _, DefaultExpansion as _, HeldAtRunTime as _, InComptime as _,
+            NoTarget as _, NotUnit as _, OwnType as _, Part as _, PlaceFirst as _, Returned as _,
+            RuntimeValue as _, Target as _,
         };
     }
 }

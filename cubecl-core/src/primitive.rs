@@ -36,6 +36,10 @@ pub(crate) mod sealed {
 }
 
 /// A scalar or a [`Vector`](crate::prelude::Vector).
+#[diagnostic::on_unimplemented(
+    message = "a kernel needs a number or a vector here, and not a `{Self}`",
+    note = "for another type, an operator's `impl` needs `#[cube]`, and `fold` does what `sum` and `product` do"
+)]
 #[cube]
 pub trait CubePrimitive:
     CubeType<ExpandType = Expand<Self>>
@@ -279,6 +283,15 @@ macro_rules! scalars {
                 Ref::new((*self).into_expand(scope))
             }
         }
+
+        /// A branch may choose among references to comptime numbers.
+        impl<'a> IntoExpand for &'a $ty {
+            type Expand = Ref<'a, $ty, false>;
+
+            fn into_expand(self, scope: &Scope) -> Self::Expand {
+                CubeType::lift(&self, scope)
+            }
+        }
     )*};
 }
 
@@ -302,6 +315,14 @@ scalars! {
     f64, u64, Elem::F64, false, Const::from, |bits| f64::from_bits(bits as u64);
 }
 
+/// Calls a macro with every number type.
+macro_rules! with_numbers {
+    ($each:ident) => {
+        $each!(ints: i8, i16, i32, i64, i128, isize, u8, u16, u32, u64, u128, usize; floats: half::f16, half::bf16, f32, f64);
+    };
+}
+pub(crate) use with_numbers;
+
 macro_rules! numbers {
     (ints: $($int:ty),*; floats: $($float:ty),*) => {
         $(impl Numeric for $int {}
@@ -318,7 +339,7 @@ macro_rules! numbers {
     };
 }
 
-numbers!(ints: i8, i16, i32, i64, i128, isize, u8, u16, u32, u64, u128, usize; floats: f16, bf16, f32, f64);
+with_numbers!(numbers);
 
 impl<T: Numeric> Ordered for T {}
 impl<T: Numeric> NumberMath for T {}

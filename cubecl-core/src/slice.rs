@@ -8,6 +8,7 @@ use crate::trace::{
 };
 use cubecl_ir::{BinaryOp, CompareOp, MemoryId, Space, Value};
 use std::marker::PhantomData;
+use std::ops::{Range, RangeInclusive};
 
 /// What a tensor can hold: a scalar, a vector or an atomic.
 #[diagnostic::on_unimplemented(
@@ -35,7 +36,7 @@ pub(crate) struct RawSlice {
     pub stride: Option<u32>,
     /// An item's [`Footprint::padding`].
     pub padding: u64,
-    /// Whether the record that the slice lies in, if it does, is itself in range.
+    /// For an array in a record or in a longer slice, whether it is itself in range.
     pub enclosure: Option<Cell>,
 }
 
@@ -161,13 +162,18 @@ impl RawSlice {
         })
     }
 
-    fn parts(self, index: Value, valid: Value, scope: &Scope) -> Parts<'_> {
-        let valid = self.enclosure.map_or(valid, |enclosure| {
+    /// Whether what is `valid` in the slice is so in its memory.
+    fn enclosed(self, valid: Value, scope: &Scope) -> Value {
+        self.enclosure.map_or(valid, |enclosure| {
             scope.build(|b| {
                 let enclosure = enclosure.get(b);
                 b.binary(BinaryOp::And, enclosure, valid)
             })
-        });
+        })
+    }
+
+    fn parts(self, index: Value, valid: Value, scope: &Scope) -> Parts<'_> {
+        let valid = self.enclosed(valid, scope);
         let (index, valid) = (Cell::Value(self.position(index, scope)), Cell::Value(valid));
         let Self { memory, chosen, width, .. } = self;
         let item = Address { memory, chosen, width, index, valid, packed: None, padding: 0 };
@@ -300,20 +306,24 @@ impl<T: CubeType> SliceExpand<T> {
         )
     }
 
-    /// `self[range]`.
-    pub fn __within<const INCLUSIVE: bool>(
-        &self,
-        range: RangeExpand<usize, INCLUSIVE>,
-        scope: &Scope,
-    ) -> Self {
-        self.__range(Some(Runtime(range.start)), Some(Runtime(range.end)), INCLUSIVE, scope)
-    }
-
     /// The `len` items from `start`, which are known to exist.
     pub(crate) fn valid_part(&self, start: Value, len: Value, scope: &Scope) -> Self {
         let (offset, len) =
             (self.0.position(start, scope), scope.build(|b| b.cast(len, scope.index)));
         Self::from_raw(RawSlice { offset: Cell::Value(offset), len: Cell::Value(len), ..self.0 })
+    }
+
+    /// The `len` items from `start`, none of which can be reached unless they are `valid`.
+    pub(crate) fn guarded_part(
+        &self,
+        start: Value,
+        len: usize,
+        valid: Value,
+        scope: &Scope,
+    ) -> Self {
+        let (offset, len) = (self.0.position(start, scope), scope.index_constant(len));
+        let enclosure = Some(Cell::Value(self.0.enclosed(valid, scope)));
+        Self::from_raw(RawSlice { enclosure, ..self.0.part(offset, len, valid, scope) })
     }
 
     /// `self.len()`.
@@ -334,24 +344,72 @@ impl<T: CubeType> SliceExpand<T> {
     }
 }
 
+/// A position in a slice, or a range of it.
+#[diagnostic::on_unimplemented(
+    message = "a kernel cannot index a slice by this",
+    label = "write a range with an open end in the brackets"
+)]
+pub trait SliceKey {
+    /// Whichever it finds of an item and a slice.
+    type Found<Item, Slice>;
+
+    /// Looks it up.
+    fn find<T: CubeType>(
+        self,
+        items: &SliceExpand<T>,
+        scope: &Scope,
+    ) -> Option<Found<Self, T, T::ExpandType>>;
+}
+
+type Found<K, T, Item> = <K as SliceKey>::Found<Item, SliceExpand<T>>;
+
+#[diagnostic::do_not_recommend]
+impl<P: Pass<usize>> SliceKey for P {
+    type Found<Item, Slice> = Item;
+
+    fn find<T: CubeType>(self, items: &SliceExpand<T>, scope: &Scope) -> Option<T::ExpandType> {
+        let index = self.pass(scope).value(scope);
+        let valid = check_index(index, items.0.bounds(scope).1, scope);
+        Expanded::assemble(&mut items.0.parts(index, valid, scope))
+    }
+}
+
+macro_rules! range_keys {
+    ($($range:ty => $source:ty, $inclusive:expr;)*) => {$(
+        impl SliceKey for $range {
+            type Found<Item, Slice> = Slice;
+
+            fn find<T: CubeType>(self, items: &SliceExpand<T>, scope: &Scope) -> Option<SliceExpand<T>> {
+                let RangeExpand { start, end } = Pass::<$source>::pass(self, scope);
+                Some(items.__range(Some(Runtime(start)), Some(Runtime(end)), $inclusive, scope))
+            }
+        }
+    )*};
+}
+
+range_keys! {
+    RangeExpand<usize, false> => Range<usize>, false;
+    RangeExpand<usize, true> => RangeInclusive<usize>, true;
+    Range<usize> => Range<usize>, false;
+    RangeInclusive<usize> => RangeInclusive<usize>, true;
+}
+
 /// Indexes a slice of any item.
 pub trait IndexAny<T: CubeType> {
-    /// `self[index]`.
-    fn __index(&self, index: impl Pass<usize>, scope: &Scope) -> Option<T::ExpandType>;
+    /// `self[key]`.
+    fn __index<K: SliceKey>(&self, key: K, scope: &Scope) -> Option<Found<K, T, T::ExpandType>>;
 }
 
 impl<T: CubeType> IndexAny<T> for SliceExpand<T> {
-    fn __index(&self, index: impl Pass<usize>, scope: &Scope) -> Option<T::ExpandType> {
-        let index = index.pass(scope).value(scope);
-        let valid = check_index(index, self.0.bounds(scope).1, scope);
-        Expanded::assemble(&mut self.0.parts(index, valid, scope))
+    fn __index<K: SliceKey>(&self, key: K, scope: &Scope) -> Option<Found<K, T, T::ExpandType>> {
+        key.find(self, scope)
     }
 }
 
 impl<T: CubePrimitive> SliceExpand<T> {
     /// [`IndexAny::__index`], in a type from which rustc can infer that of `[0.0; 4]`.
-    pub fn __index(&self, index: impl Pass<usize>, scope: &Scope) -> Option<Expand<T>> {
-        IndexAny::__index(self, index, scope)
+    pub fn __index<K: SliceKey>(&self, key: K, scope: &Scope) -> Option<Found<K, T, Expand<T>>> {
+        key.find(self, scope)
     }
 
     /// `self[index]`, which is also out of range unless `valid`.

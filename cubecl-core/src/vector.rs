@@ -56,7 +56,7 @@ impl<const N: usize> sealed::Width for Const<N> {
 impl<const N: usize> Size for Const<N> {}
 
 /// `N` lanes of `T`. Operators and number methods work lane by lane, and an operator's right side
-/// may be a scalar.
+/// may be a scalar. So may the left of `+`, `-`, `*` and `/`, if its type is named.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub struct Vector<T: Scalar, N: Size>(N::Lanes<T>);
@@ -352,6 +352,24 @@ operators! {
     Shl shl ShlAssign shl_assign u32;
     Shr shr ShrAssign shr_assign u32;
 }
+
+macro_rules! scalar_first {
+    (ints: $($int:ty),*; floats: $($float:ty),*) => {
+        $(scalar_first!($int: Add add Sub sub Mul mul Div div);)*
+        $(scalar_first!($float: Add add Sub sub Mul mul Div div);)*
+    };
+    ($number:ty: $($Op:ident $op:ident)*) => {$(
+        impl<N: Size> $Op<Vector<$number, N>> for $number {
+            type Output = Vector<$number, N>;
+
+            fn $op(self, other: Self::Output) -> Self::Output {
+                Vector::new(self).$op(other)
+            }
+        }
+    )*};
+}
+
+crate::primitive::with_numbers!(scalar_first);
 
 impl<T: Scalar + Neg<Output = T>, N: Size> Neg for Vector<T, N> {
     type Output = Self;

@@ -87,19 +87,37 @@ pub fn mark_this_function_with_cube(path: TokenStream) -> TokenStream {
     quote::quote!(#path::__expand #arguments).into()
 }
 
-/// The call of a method's locator, from a macro whose name rustc quotes where there is none.
+/// The same, for a name that one of the standard library's functions has.
 #[doc(hidden)]
 #[proc_macro]
-pub fn give_its_impl_a_cube_attribute_or_call_it_in_comptime(callee: TokenStream) -> TokenStream {
-    use proc_macro::{Delimiter, Group, Span};
-    let mut trees = Vec::from_iter(callee);
-    if let Some(name) = trees.last_mut() {
-        name.set_span(Span::call_site().located_at(name.span()));
-    }
-    trees
-        .into_iter()
-        .chain([Group::new(Delimiter::Parenthesis, TokenStream::new()).into()])
-        .collect()
+pub fn call_a_standard_function_by_its_module_or_mark_yours_with_cube(
+    path: TokenStream,
+) -> TokenStream {
+    mark_this_function_with_cube(path)
+}
+
+/// The same, for the call of a method's locator, or the path of an associated function's expansion.
+#[doc(hidden)]
+#[proc_macro]
+pub fn give_its_impl_a_cube_attribute_or_call_it_in_comptime(code: TokenStream) -> TokenStream {
+    let own = |mut tree: proc_macro::TokenTree| {
+        if tree.to_string().ends_with("_a_cube_impl") {
+            tree.set_span(proc_macro::Span::call_site().located_at(tree.span()));
+        }
+        tree
+    };
+    code.into_iter().map(own).collect()
+}
+
+/// After a bound that never holds, the names of methods. Each gets a locator that needs the bound.
+#[doc(hidden)]
+#[proc_macro]
+pub fn refused_methods(names: TokenStream) -> TokenStream {
+    let names = tokens::outside_comptime(names.into());
+    let Some((bound, names)) = names.split_first() else { return TokenStream::new() };
+    let locators = names.iter().map(tokens::locator_name);
+    quote::quote!(#(fn #locators(&self) -> Self::Result where Self: #bound { unreachable!() })*)
+        .into()
 }
 
 #[derive(Default)]
@@ -147,6 +165,7 @@ fn expand(item: &Item, options: &Options) -> Result<proc_macro2::TokenStream> {
         }
         Item::Trait(item) => methods::of_trait(item, options.expansions_only),
         Item::Enum(item) if options.expansions_only => derive::cube_type(&item.clone().into()),
+        Item::Struct(item) if options.expansions_only => derive::cube_type(&item.clone().into()),
         Item::Impl(block) if let Some(standard) = overload::standard_trait(block)? => {
             let original = (!options.expansions_only).then(|| original::item(item));
             overload::implement(block, standard).map(|added| quote::quote!(#original #added))

@@ -96,7 +96,7 @@ pub(crate) fn of_impl(item: &ItemImpl) -> Result<TokenStream> {
 pub(crate) fn of_foreign_type(item: &ItemImpl) -> Result<TokenStream> {
     let (name, this) =
         (item.trait_.as_ref().map(|(_, name, _)| name), item.self_ty.to_token_stream());
-    if name.to_token_stream().to_string().ends_with("Expansion") {
+    if name.is_some_and(|name| body::analysis::last_name(name).ends_with("Expansion")) {
         return crate::overload::expansions(item, Some(quote!(#name)));
     }
     let table_name = format_ident!("__{}Methods", name.to_token_stream().to_string());

@@ -30,12 +30,14 @@ const OTHERS: [(&str, &[&str]); 10] = [
 ];
 
 /// Those that it cannot, each with a method and what to write.
-const REFUSED: [(&str, &str, &str); 7] = [
+const REFUSED: [(&str, &str, &str); 9] = [
     ("Clone", "clone", "derive it, or write a method of another name"),
     ("Drop", "drop", "call a method before the value goes"),
     ("Deref", "deref", "write a method that returns the reference"),
     ("Iterator", "next", "write a method that returns `impl Iterator`"),
     ("IntoIterator", "into_iter", "write a method that returns `impl Iterator`"),
+    ("Sum", "sum", "call `fold`"),
+    ("Product", "product", "call `fold`"),
     ("Into", "into", "implement `From`"),
     ("TryFrom", "try_from", "write a function that returns a `Result`"),
 ];
@@ -52,7 +54,11 @@ pub(crate) fn standard_trait(item: &ItemImpl) -> Result<Option<&PathSegment>> {
     let name = last.ident.to_string();
     let methods = Vec::from_iter(functions(item).map(|method| method.sig.ident.to_string()));
     let has_only = |names: &[&str]| methods.iter().all(|method| names.contains(&&**method));
-    if let Some((.., remedy)) = REFUSED.iter().find(|one| one.0 == name && methods == [one.1]) {
+    let is_own_total =
+        ["Sum", "Product"].contains(&&*name) && !tokens::mentions(quote!(#item), "Iterator");
+    if let Some((.., remedy)) =
+        REFUSED.iter().find(|one| one.0 == name && methods == [one.1] && !is_own_total)
+    {
         return Err(Error::new_spanned(
             path,
             format!("a kernel cannot run an `impl {name}`: {remedy}"),
@@ -97,7 +103,11 @@ pub(crate) fn expansions(item: &ItemImpl, name: Option<TokenStream>) -> Result<T
     let (generics, this, name) =
         (bounds::for_operators(&item.generics), &item.self_ty, name.iter());
     let ((params, _, bounds), generated) = (generics.split_for_impl(), tokens::generated());
-    Ok(quote!(#generated impl #params #(#name for)* #this #bounds { #expansions }))
+    let types = item
+        .items
+        .iter()
+        .filter(|member| matches!(member, ImplItem::Type(ty) if ty.ident != "Output"));
+    Ok(quote!(#generated impl #params #(#name for)* #this #bounds { #(#types)* #expansions }))
 }
 
 /// What goes beside `item`, which implements the `standard` trait.
@@ -173,17 +183,15 @@ fn operator(item: &ItemImpl, standard: &PathSegment, expansion: &Ident) -> Token
             let (input, result) = (expanded(&source), expanded(&output));
             quote! {
                 impl #params __cube::Unary<__cube::op::#op, __cube::#by> for #source #bounds {
-                    type Input = #input;
-                    type Output = #result;
+                    type Traced = #result;
                     fn unary(a: #input, #scope) -> #option<#result> {
                         <#this as __cube::#expansion>::#traced(__cube::Runtime(#wrap(a)), scope).map(|result| result.0)
                     }
                 }
-                impl #params __cube::Unary<__cube::op::#op, __cube::Owned<true>> for #this #bounds {
-                    type Input = Self;
+                impl #params __cube::KnownOperation<__cube::op::#op, ()> for #this #bounds {
                     type Output = #output;
-                    fn unary(a: Self, #scope) -> #option<#output> {
-                        #option::Some(::core::ops::#op::#method(a))
+                    fn compute(self, (): (), #scope) -> #output {
+                        ::core::ops::#op::#method(self)
                     }
                 }
             }

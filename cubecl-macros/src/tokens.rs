@@ -11,6 +11,12 @@ pub(crate) fn hidden(name: &str) -> Ident {
     Ident::new(&format!("__{name}"), Span::mixed_site())
 }
 
+/// `name`, for which rustc reports errors at `span`.
+pub(crate) fn located_at(mut name: Ident, span: Span) -> Ident {
+    name.set_span(name.span().located_at(span));
+    name
+}
+
 /// The expansion's `&Scope`.
 pub(crate) fn scope() -> Ident {
     hidden("scope")
@@ -24,7 +30,7 @@ pub(crate) fn receiver() -> Ident {
 /// The name of an associated function's expansion. Rustc quotes it where it finds none, so it is worded
 /// to finish the sentence.
 pub(crate) fn expansion_name(name: &Ident) -> Ident {
-    Ident::new(&format!("_{}_marked_with_cube", name.unraw()), in_place_of(name))
+    Ident::new(&format!("_{}_inside_a_cube_impl", name.unraw()), in_place_of(name))
 }
 
 /// The name of the method whose return type leads to a method's expansion, worded likewise.

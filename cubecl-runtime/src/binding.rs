@@ -14,7 +14,7 @@ use std::ops::Range;
 pub struct Binding<'a> {
     pub(crate) allocation: &'a Allocation,
     pub(crate) writable: bool,
-    /// Bytes at the buffer's start that the range covers, and that a kernel is to leave alone.
+    /// Where in the buffer the bytes end that the range covers and that a kernel is to leave alone.
     pub(crate) unused_bytes: u64,
     /// The elements' type.
     pub elem: Elem,
@@ -31,11 +31,17 @@ impl<'a> Binding<'a> {
         Self { elem, offset, len, unused_bytes: 0, ..self }
     }
 
-    /// The range stretched back to its buffer's start, for a kernel that is told the offset and keeps to
+    /// The range with up to `elements` more at its start, for a kernel that is told how many and keeps to
     /// the range itself. Another argument may overlap what is added.
-    pub fn stretched_to_start(self) -> Self {
-        let unused_bytes = self.bytes().start.max(self.unused_bytes);
-        Self { offset: 0, len: self.offset.saturating_add(self.len), unused_bytes, ..self }
+    pub fn stretched_back(self, elements: usize) -> Self {
+        let (added, unused_bytes) =
+            (elements.min(self.offset), self.bytes().start.max(self.unused_bytes));
+        Self {
+            offset: self.offset - added,
+            len: self.len.saturating_add(added),
+            unused_bytes,
+            ..self
+        }
     }
 
     /// Whether a kernel may write to it.

@@ -3,7 +3,8 @@
 use cubecl_core::prelude::*;
 use std::ops::{Add, AddAssign, Div, DivAssign, Mul, MulAssign, Neg, Sub, SubAssign};
 
-/// A complex number, on the host, in a kernel or in a buffer. An operator's right side may be real.
+/// A complex number, on the host, in a kernel or in a buffer. An operator's right side may be real, and
+/// its left an `f32` or an `f64`.
 ///
 /// ```
 /// # use cubecl_std::Complex;
@@ -150,6 +151,26 @@ operators! {
     Mul mul MulAssign mul_assign |a, b: F| Self::new(a.re * b, a.im * b);
     Div div DivAssign div_assign |a, b: F| Self::new(a.re / b, a.im / b);
 }
+
+macro_rules! real_first {
+    ($($F:ty),*) => {$(
+        real_first!($F: Add add |a, b| b + a; Sub sub |a, b| -b + a; Mul mul |a, b| b * a;
+            Div div |a, b| Complex::<$F>::from(a) / b;);
+    )*};
+    ($F:ty: $($Op:ident $op:ident |$a:ident, $b:ident| $body:expr;)*) => {$(
+        #[cube]
+        impl $Op<Complex<$F>> for $F {
+            type Output = Complex<$F>;
+
+            fn $op(self, $b: Complex<$F>) -> Complex<$F> {
+                let $a = self;
+                $body
+            }
+        }
+    )*};
+}
+
+real_first!(f32, f64);
 
 #[cube]
 fn product<F: Float>(a: Complex<F>, b: Complex<F>) -> Complex<F> {

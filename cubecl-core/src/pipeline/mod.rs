@@ -91,7 +91,7 @@ impl<T: CubePrimitive> Shared<[T]> {
             // The permutation stays within a line, so the last must be whole.
             let item_bytes = scope.elem::<T>().size() * T::width();
             let line = (swizzle.bytes() as usize).max(1);
-            let shared = Self::_new_slice_marked_with_cube(__cube::Comptime(len), scope)?.0;
+            let shared = Self::_new_slice_inside_a_cube_impl(__cube::Comptime(len), scope)?.0;
             if !len.saturating_mul(item_bytes).is_multiple_of(line) {
                 scope.error(format_args!(
                     "{len} items of {item_bytes} bytes are not whole lines of {line}"

@@ -2,7 +2,7 @@
 
 use super::overload::{OrdExpansion, PartialEqExpansion, PartialOrdExpansion};
 use crate::prelude::*;
-use std::cmp::Ordering;
+use std::cmp::{Ordering, Reverse};
 
 #[cube(__expansions_only)]
 impl<T: CubePrimitive> PartialEqExpansion for T {
@@ -50,7 +50,7 @@ impl<T: Scalar + Eq> OrdExpansion for T {
 
 /// For a reference in a key, a tuple or an `Option`. One `impl` for every `&T` would overlap that of numbers.
 macro_rules! references {
-    ($($integer:ty)*; $($float:ty)*) => {
+    (ints: $($integer:ty),*; floats: $($float:ty),*) => {
         references!($($integer)* $($float)*);
         $(#[cube(__expansions_only)]
         impl<'a> Ord for &'a $integer {
@@ -76,7 +76,31 @@ macro_rules! references {
     )*};
 }
 
-references!(u8 u16 u32 u64 usize i8 i16 i32 i64; f32 f64);
+crate::primitive::with_numbers!(references);
+
+#[cube(__expansions_only)]
+pub struct Reverse<T: CubeType>(pub T);
+
+#[cube(__expansions_only)]
+impl<T: PartialEqExpansion> PartialEq for Reverse<T> {
+    fn eq(&self, other: &Self) -> bool {
+        &self.0 == &other.0
+    }
+}
+
+#[cube(__expansions_only)]
+impl<T: PartialOrdExpansion> PartialOrd for Reverse<T> {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        T::partial_cmp(&other.0, &self.0)
+    }
+}
+
+#[cube(__expansions_only)]
+impl<T: OrdExpansion> Ord for Reverse<T> {
+    fn cmp(&self, other: &Self) -> Ordering {
+        T::cmp(&other.0, &self.0)
+    }
+}
 
 #[cube(__expansions_only)]
 impl<T: PartialEqExpansion> PartialEq for Option<T> {

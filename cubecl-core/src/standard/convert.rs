@@ -3,6 +3,7 @@
 #![allow(missing_docs, reason = "each stands for the standard item of its name")]
 
 use super::integer::Integer;
+use super::slice::array_at;
 use crate::prelude::*;
 use crate::trace::{Scope, Traced, Walk};
 use std::array::TryFromSliceError;
@@ -59,21 +60,35 @@ pub trait IntegerConversions: Integer {
 
 impl<T: Integer> IntegerConversions for T {}
 
+/// An array of `T`, or a reference to one.
+#[cube(__expansions_only)]
+pub trait ArrayExpansion<T: CubeType>: Sized {
+    fn try_from(items: &[T]) -> Result<Self, TryFromSliceError>;
+}
+
+macro_rules! arrays {
+    ($([$($lifetime:tt)*] $ty:ty, |$array:ident| $converted:expr;)*) => {$(
+        #[cube(__expansions_only)]
+        impl<$($lifetime)* T: CubeType, const N: usize> ArrayExpansion<T> for $ty {
+            fn try_from(items: &[T]) -> Result<Self, TryFromSliceError> {
+                let Some($array) = array_at::<T, N>(items, 0, items.len() == N) else {
+                    return Err(failure::<TryFromSliceError>());
+                };
+                Ok($converted)
+            }
+        }
+    )*};
+}
+
+arrays! {
+    [] [T; N], |array| *array;
+    ['a,] &'a [T; N], |array| &*array;
+    ['a,] &'a mut [T; N], |array| array;
+}
+
 #[cube(__expansions_only)]
 impl<T: CubeType> SliceConversions for [T] {
-    fn try_into<const N: usize>(&self) -> Result<[T; N], TryFromSliceError> {
-        if self.len() != N {
-            return Err(failure::<TryFromSliceError>());
-        }
-        Ok(core::array::from_fn::<T, N>(|at| self[at]))
+    fn try_into<U: ArrayExpansion<T>>(&self) -> Result<U, TryFromSliceError> {
+        U::try_from(self)
     }
 }
-
-#[cube(__expansions_only)]
-pub trait ArrayConversions<T: CubeType, const N: usize> {
-    fn try_from(items: &[T]) -> Result<[T; N], TryFromSliceError> {
-        items.try_into::<N>()
-    }
-}
-
-impl<T: CubeType, const N: usize> ArrayConversions<T, N> for [T; N] {}

@@ -6,22 +6,23 @@ mod convert;
 mod float;
 mod integer;
 mod iterator;
+mod missing;
 mod option;
 mod ordered;
 pub(crate) mod overload;
 mod slice;
+mod sources;
 
 /// The traits that lead to the expansions.
 pub(crate) mod expansions {
-    pub use super::convert::{
-        ArrayConversions as _, IntegerConversions as _, SliceConversions as _,
-    };
+    pub use super::convert::{ArrayExpansion as _, IntegerConversions as _, SliceConversions as _};
     pub use super::float::FloatScalarExpansions as _;
     pub use super::integer::{ByteExpansions as _, IntScalarExpansions as _};
     pub use super::iterator::{
         BorrowingExpansions as _, InclusiveRangeExpansions as _, IteratorExpansions as _,
         RangeExpansions as _, ResumingExpansions as _, ResumingRangeExpansions as _,
     };
+    pub use super::missing::methods::*;
     pub use super::option::{
         BoolExpansions as _, BorrowedOptionExpansions as _, NestedOptionExpansions as _,
         OptionExpansions as _, OrderingExpansions as _, ResultExpansions as _,
@@ -56,6 +57,12 @@ pub mod functions {
     use crate::array::ArrayExpand;
     use crate::intrinsic;
     use crate::prelude::*;
+
+    pub use crate::sync::fence;
+
+    pub mod iter {
+        pub use crate::standard::sources::*;
+    }
 
     #[cube]
     pub fn replace<T: CubeType>(place: &mut T, value: T) -> T {

@@ -62,6 +62,19 @@ impl<T: CubeType> OrderedSliceExpansions for [T] {
         (1..self.len()).all(|at| &self[at - 1] <= &self[at])
     }
 
+    fn is_sorted_by(&self, is_in_order: impl FnMut(&T, &T) -> bool) -> bool {
+        (1..self.len()).all(|at| is_in_order(&self[at - 1], &self[at]))
+    }
+
+    fn is_sorted_by_key<K: PartialOrdExpansion>(&self, key: impl FnMut(&T) -> K) -> bool {
+        let Some((first, rest)) = self.split_first() else { return true };
+        let mut last = key(first);
+        rest.iter().all(|item| {
+            let before = core::mem::replace::<K>(&mut last, key(item));
+            &before <= &last
+        })
+    }
+
     /// An insertion sort, which swaps only neighbours and so is stable.
     fn __sort(&mut self, is_less: impl FnMut(&T, &T) -> bool) {
         let short = short_len::<T>(self);

@@ -181,7 +181,7 @@ impl<T: IndexExpansion<I>, I: CubeType> Indexed for Indexing<T, I> {
 
     fn __at(self, _: bool, scope: &Scope) -> Option<Self::Item> {
         let this = Runtime(Ref::new(self.0));
-        Some(T::_index_marked_with_cube(this, Runtime(self.1), scope)?.0.referent())
+        Some(T::_index_inside_a_cube_impl(this, Runtime(self.1), scope)?.0.referent())
     }
 }
 
@@ -192,7 +192,7 @@ impl<T: IndexMutExpansion<I>, I: CubeType> Indexing<T, I> {
             return Indexed::__at(self, false, scope);
         }
         let this = Runtime(Ref::to(&self.0, scope));
-        Some(T::_index_mut_marked_with_cube(this, Runtime(self.1), scope)?.0.referent())
+        Some(T::_index_mut_inside_a_cube_impl(this, Runtime(self.1), scope)?.0.referent())
     }
 }
 
@@ -234,7 +234,7 @@ bounds! {
     ];
     HasAssignment<O, R: CubeType> = [Assignment<O, R, Owned<false>> + Assignment<O, R, Owned<true>>];
     HasUnary<O, Y: CubeType> = [
-        Unary<O, Owned<false>, Input = <Self as CubeType>::ExpandType, Output = Y::ExpandType>
+        Unary<O, Owned<false>, Traced = Y::ExpandType>
     ];
 }
 
@@ -243,13 +243,13 @@ bounds! {
 #[macro_export]
 macro_rules! compares {
     (PartialEq $($rest:tt)*) => {
-        $crate::compares!(Equality PartialEqExpansion {Ne _ne_marked_with_cube} _eq_marked_with_cube $($rest)*);
+        $crate::compares!(Equality PartialEqExpansion {Ne _ne_inside_a_cube_impl} _eq_inside_a_cube_impl $($rest)*);
     };
     (PartialOrd $($rest:tt)*) => {
         $crate::compares!(
             Order PartialOrdExpansion
-            {Lt _lt_marked_with_cube Le _le_marked_with_cube Gt _gt_marked_with_cube}
-            _ge_marked_with_cube $($rest)*
+            {Lt _lt_inside_a_cube_impl Le _le_inside_a_cube_impl Gt _gt_inside_a_cube_impl}
+            _ge_inside_a_cube_impl $($rest)*
         );
     };
     (

@@ -6,6 +6,7 @@ use crate::prelude::*;
 use crate::slice::SliceExpand;
 use crate::trace::{Expand, Iter, Ref, Runtime, Scope, Traced, Tuple4};
 use cubecl_ir::BinaryOp;
+use std::ops::{Range, RangeInclusive};
 
 /// The `len` items from `start`, with no check.
 #[cube]
@@ -15,6 +16,80 @@ fn part<'a, T: CubeType>(items: &[T], start: usize, len: usize) -> &'a mut [T] {
         len.value(scope),
         scope
     )))
+}
+
+/// The array at `start`, if it `fits`.
+#[cube]
+pub(super) fn array_at<'a, T: CubeType, const N: usize>(
+    items: &[T],
+    start: usize,
+    fits: bool,
+) -> Option<&'a mut [T; N]> {
+    fits.then_some(guarded::<T, N>(items, start, fits))
+}
+
+#[cube]
+fn guarded<'a, T: CubeType, const N: usize>(
+    items: &[T],
+    start: usize,
+    fits: bool,
+) -> &'a mut [T; N] {
+    intrinsic!(|scope| {
+        let part = items.guarded_part(start.value(scope), N, fits.value(scope), scope);
+        Ref::<[T; N], true>::new(ArrayExpand::of(part, N))
+    })
+}
+
+/// What `get` takes.
+#[diagnostic::on_unimplemented(
+    message = "a kernel cannot index a slice by this",
+    label = "write a range with an open end as the argument itself"
+)]
+#[cube(__expansions_only)]
+pub trait KeyExpansion<T: CubeType>: Sized {
+    type Part: CubeType + ?Sized;
+
+    fn __start(&self) -> usize;
+
+    fn __fits(&self, len: usize) -> bool;
+
+    fn __part<'a>(self, items: &[T]) -> &'a mut Self::Part;
+
+    fn __unchecked_part<'a>(self, items: &[T]) -> &'a mut Self::Part;
+}
+
+macro_rules! keys {
+    ($($key:ty => $part:ty, |$this:ident, $len:ident| $start:expr, $fits:expr, $count:expr, $whole:expr;)*) => {$(
+        #[cube(__expansions_only)]
+        impl<T: CubeType> KeyExpansion<T> for $key {
+            type Part = $part;
+
+            fn __start(&self) -> usize {
+                let $this = self;
+                $start
+            }
+
+            fn __fits(&self, $len: usize) -> bool {
+                let $this = self;
+                $fits
+            }
+
+            fn __part<'a>(self, items: &[T]) -> &'a mut $part {
+                &mut items[self]
+            }
+
+            fn __unchecked_part<'a>(self, items: &[T]) -> &'a mut $part {
+                let $this = &self;
+                &mut part::<T>(items, $start, $count)[$whole]
+            }
+        }
+    )*};
+}
+
+keys! {
+    usize => T, |at, len| *at, *at < len, 1, 0;
+    Range<usize> => [T], |key, len| key.start, key.start <= key.end && key.end <= len, key.end - key.start, ..;
+    RangeInclusive<usize> => [T], |key, len| key.start, key.end < len && key.start <= key.end + 1, key.end + 1 - key.start, ..;
 }
 
 /// So many parts of a slice, each a `step` from the last. They have a `size`, unless they are `clipped` at its end.
@@ -71,20 +146,44 @@ impl<T: CubeType> SliceExpansions for [T] {
         self.len() == 0
     }
 
-    fn get(&self, index: usize) -> Option<&T> {
-        if index < self.len() { Some(&self[index]) } else { None }
+    fn get<K: KeyExpansion<T>>(&self, key: K) -> Option<&K::Part> {
+        if key.__fits(self.len()) { Some(&*key.__part(self)) } else { None }
     }
 
-    fn get_mut(&mut self, index: usize) -> Option<&mut T> {
-        if index < self.len() { Some(&mut self[index]) } else { None }
+    fn get_mut<K: KeyExpansion<T>>(&mut self, key: K) -> Option<&mut K::Part> {
+        if key.__fits(self.len()) { Some(key.__part(self)) } else { None }
     }
 
-    fn get_unchecked(&self, index: usize) -> &T {
-        &part::<T>(self, index, 1)[0]
+    fn get_unchecked<K: KeyExpansion<T>>(&self, key: K) -> &K::Part {
+        key.__unchecked_part(self)
     }
 
-    fn get_unchecked_mut(&mut self, index: usize) -> &mut T {
-        &mut part::<T>(self, index, 1)[0]
+    fn get_unchecked_mut<K: KeyExpansion<T>>(&mut self, key: K) -> &mut K::Part {
+        key.__unchecked_part(self)
+    }
+
+    fn as_array<const N: usize>(&self) -> Option<&[T; N]> {
+        Some(&*array_at::<T, N>(self, 0, self.len() == N)?)
+    }
+
+    fn as_mut_array<const N: usize>(&mut self) -> Option<&mut [T; N]> {
+        array_at::<T, N>(self, 0, self.len() == N)
+    }
+
+    fn first_chunk<const N: usize>(&self) -> Option<&[T; N]> {
+        Some(&*array_at::<T, N>(self, 0, N <= self.len())?)
+    }
+
+    fn first_chunk_mut<const N: usize>(&mut self) -> Option<&mut [T; N]> {
+        array_at::<T, N>(self, 0, N <= self.len())
+    }
+
+    fn last_chunk<const N: usize>(&self) -> Option<&[T; N]> {
+        Some(&*array_at::<T, N>(self, self.len() - N, N <= self.len())?)
+    }
+
+    fn last_chunk_mut<const N: usize>(&mut self) -> Option<&mut [T; N]> {
+        array_at::<T, N>(self, self.len() - N, N <= self.len())
     }
 
     fn chunks(&self, size: usize) -> impl Iterator<Item = &[T]> {
@@ -140,6 +239,22 @@ impl<T: CubeType> SliceExpansions for [T] {
         if let [rest @ .., last] = self { Some((last, rest)) } else { None }
     }
 
+    fn split_first_mut(&mut self) -> Option<(&mut T, &mut [T])> {
+        if let [first, rest @ ..] = self { Some((first, rest)) } else { None }
+    }
+
+    fn split_last_mut(&mut self) -> Option<(&mut T, &mut [T])> {
+        if let [rest @ .., last] = self { Some((last, rest)) } else { None }
+    }
+
+    fn split_at_checked(&self, middle: usize) -> Option<(&[T], &[T])> {
+        if middle <= self.len() { Some(self.split_at(middle)) } else { None }
+    }
+
+    fn split_at_mut_checked(&mut self, middle: usize) -> Option<(&mut [T], &mut [T])> {
+        if middle <= self.len() { Some(self.split_at_mut(middle)) } else { None }
+    }
+
     fn split_at(&self, middle: usize) -> (&[T], &[T]) {
         (&self[..middle], &self[middle..])
     }
@@ -171,6 +286,30 @@ impl<T: CubeType> SliceExpansions for [T] {
     fn fill(&mut self, value: T) {
         for item in self.iter_mut() {
             *item = value;
+        }
+    }
+
+    fn fill_with(&mut self, value: impl FnMut() -> T) {
+        for item in self.iter_mut() {
+            *item = value();
+        }
+    }
+
+    fn swap_with_slice(&mut self, other: &mut [T]) {
+        assert!(self.len() == other.len(), "`swap_with_slice` meets slices of two lengths");
+        for (item, other) in self.iter_mut().zip(other) {
+            core::mem::swap::<T>(item, other);
+        }
+    }
+
+    fn copy_within<K: KeyExpansion<T, Part = [T]>>(&mut self, source: K, to: usize) {
+        let from = source.__start();
+        let source = source.__part(self);
+        let (len, target) = (source.len(), &mut self[to..][..source.len()]);
+        for done in 0..len {
+            // No item may be overwritten before it is read.
+            let at = select(to <= from, done, len - 1 - done);
+            target[at] = source[at];
         }
     }
 

@@ -1,17 +1,16 @@
 //! Iterator adapters. Each is indexed if what it adapts is, unless that would leave out a closure's call.
 
-use super::iterate::{Inherited, Iter, Iterable, Traversal, branch};
+mod closures;
+mod walked;
+
+pub use walked::{AnyItems, Walked};
+
+use super::iterate::{Inherited, Iter, Traversal, branch};
 use super::range::Mode;
-use super::{
-    Action, CubeType, EnumExpand, Exit, Expand, Expanded, IntoExpand, Payloads, Ref, Runtime,
-    Scope, Traced, Tuple2, Tuple3, Walk, alias, read,
-};
-use crate::array::ArrayExpand;
-use crate::prelude::CubePrimitive;
+use super::{Action, Exit, Expand, IntoExpand, Runtime, Scope, Traced, Tuple2, Tuple3, alias};
 use crate::recipes::{self, with};
 use cubecl_ir::BinaryOp::{self, Add, Min, Mul, Sub};
 use cubecl_ir::{CompareOp, Value};
-use std::rc::Rc;
 
 /// Applies `op` in the wider of two counts' types.
 fn combine(op: BinaryOp, x: Value, y: Value, scope: &Scope) -> Value {
@@ -20,18 +19,6 @@ fn combine(op: BinaryOp, x: Value, y: Value, scope: &Scope) -> Value {
         let (x, y) = (b.cast(x, elem), b.cast(y, elem));
         b.binary(op, x, y)
     })
-}
-
-/// An adapter's closure. Copying the iterator copies what that has captured.
-pub struct Function<F>(Rc<F>);
-
-impl<F: Clone> Traced for Function<F> {
-    fn walk(&self, _: &Self, walk: &mut Walk<'_>) -> Self {
-        match walk.owned_action() {
-            Some(Action::Read) => Self(Rc::new(F::clone(&self.0))),
-            _ => Self(self.0.clone()),
-        }
-    }
 }
 
 /// A count that an adapter keeps, in a slot.
@@ -75,24 +62,6 @@ fn forward(traversal: Traversal, scope: &Scope) -> Traversal {
     traversal
 }
 
-/// An `Option` whose payload is an `X`.
-type Optional<T, X> = EnumExpand<Option<T>, Payloads<X, ()>>;
-
-/// Gives `body` the payload if there is one, and else runs `none`.
-fn unpack<T, X: Traced>(
-    option: Optional<T, X>,
-    scope: &Scope,
-    body: &mut dyn FnMut(X),
-    none: &mut dyn FnMut(),
-) {
-    let is_some =
-        || scope.compare(CompareOp::Ne, option.tag.value(scope), scope.build(|b| b.constant(0u32)));
-    branch(scope, is_some, |is_some| match (is_some, &option.payloads.0) {
-        (true, Some(item)) => body(alias(item, scope)),
-        _ => none(),
-    });
-}
-
 #[allow(
     missing_docs,
     clippy::type_complexity,
@@ -114,17 +83,6 @@ impl<S: Traced, X: Traced> Iter<S, X> {
             None => Iter::pushing(state, push),
         }
         .inheriting(inherited)
-    }
-
-    /// An adapter with a closure and more `state`, that is not indexed.
-    fn calling<F: Clone, A: Traced, Y>(
-        self,
-        f: F,
-        state: A,
-        push: fn(&Tuple3<Self, Function<F>, A>, Traversal, &Scope, &mut dyn FnMut(Y)),
-    ) -> Iter<Tuple3<Self, Function<F>, A>, Y> {
-        let inherited = Inherited { has_effects: true, ..self.inherited };
-        Iter::pushing(Tuple3(self, Function(Rc::new(f)), state), push).inheriting(inherited)
     }
 
     /// The count, if items may be passed over.
@@ -308,171 +266,6 @@ impl<S: Traced, X: Traced> Iter<S, X> {
             });
         chained.inheriting(inherited)
     }
-
-    pub fn map<Y, F: Fn(X) -> Option<Y> + Clone>(
-        self,
-        f: F,
-        scope: &Scope,
-    ) -> Iter<Tuple2<Self, Function<F>>, Y> {
-        let inherited = Inherited { has_effects: true, ..self.inherited };
-        let count = self.count(scope);
-        self.inheriting(inherited).adapt(
-            Function(Rc::new(f)),
-            count,
-            |Tuple2(items, f), nth, scope| f.0(items.nth(nth, scope)?),
-            |Tuple2(items, f), traversal, scope, body| {
-                items
-                    .each(traversal, scope, &mut |item| f.0(item).into_iter().for_each(&mut *body));
-            },
-            scope,
-        )
-    }
-
-    pub fn filter<F: Fn(X) -> Option<Expand<bool>> + Clone>(
-        self,
-        f: F,
-        _: &Scope,
-    ) -> Iter<impl Traced + use<S, X, F>, X> {
-        self.calling(f, (), |Tuple3(items, f, ()), traversal, scope, body| {
-            items.each(traversal, scope, &mut |item| {
-                if let Some(is_kept) = f.0(alias(&item, scope)) {
-                    when(scope, || is_kept.value(scope), || body(item));
-                }
-            });
-        })
-    }
-
-    pub fn inspect<F: Fn(X) -> Option<()> + Clone>(
-        self,
-        f: F,
-        scope: &Scope,
-    ) -> Iter<impl Traced + use<S, X, F>, X> {
-        let (inherited, count) =
-            (Inherited { has_effects: true, ..self.inherited }, self.count(scope));
-        self.inheriting(inherited).adapt(
-            Function(Rc::new(f)),
-            count,
-            |Tuple2(items, f), nth, scope| {
-                items.nth(nth, scope).filter(|item| f.0(alias(item, scope)).is_some())
-            },
-            |Tuple2(items, f), traversal, scope, body| {
-                items.each(traversal, scope, &mut |item| {
-                    if f.0(alias(&item, scope)).is_some() {
-                        body(item)
-                    }
-                });
-            },
-            scope,
-        )
-    }
-
-    pub fn filter_map<T, Y: Traced, F: Fn(X) -> Option<Optional<T, Y>> + Clone>(
-        self,
-        f: F,
-        _: &Scope,
-    ) -> Iter<impl Traced + use<S, X, T, Y, F>, Y> {
-        self.calling(f, (), |Tuple3(items, f, ()), traversal, scope, body| {
-            items.each(traversal, scope, &mut |item| {
-                f.0(item).into_iter().for_each(|option| unpack(option, scope, body, &mut || {}));
-            });
-        })
-    }
-
-    pub fn flat_map<I: Iterable, F: Fn(X) -> Option<I> + Clone>(
-        self,
-        f: F,
-        _: &Scope,
-    ) -> Iter<impl Traced + use<S, X, I, F>, I::Item> {
-        self.calling(f, (), |Tuple3(items, f, ()), traversal, scope, body| {
-            if traversal.resumes {
-                scope.error("a kernel cannot resume a `flat_map` or a `flatten`: walk it once, and first in a `zip`");
-            }
-            items.each(traversal, scope, &mut |item| {
-                f.0(item).into_iter().for_each(|inner| inner.items(scope).each(traversal, scope, body));
-            });
-        })
-    }
-
-    pub fn take_while<F: Fn(X) -> Option<Expand<bool>> + Clone>(
-        self,
-        f: F,
-        scope: &Scope,
-    ) -> Iter<impl Traced + use<S, X, F>, X> {
-        self.calling(
-            f,
-            1usize.into_expand(scope),
-            |Tuple3(items, f, is_open), traversal, scope, body| {
-                let is_open = Counter::of(is_open, scope);
-                stoppable(scope, |stop| {
-                    when(scope, || is_open.is_zero(), &mut *stop);
-                    items.each(traversal, scope, &mut |item| {
-                        let Some(is_kept) = f.0(alias(&item, scope)) else { return };
-                        when(
-                            scope,
-                            || scope.not(is_kept.value(scope)),
-                            || {
-                                is_open.add(-1);
-                                stop();
-                            },
-                        );
-                        scope.is_reachable().then(|| body(item));
-                    });
-                });
-            },
-        )
-    }
-
-    pub fn skip_while<F: Fn(X) -> Option<Expand<bool>> + Clone>(
-        self,
-        f: F,
-        scope: &Scope,
-    ) -> Iter<impl Traced + use<S, X, F>, X> {
-        self.calling(
-            f,
-            1usize.into_expand(scope),
-            |Tuple3(items, f, skips), traversal, scope, body| {
-                let skips = Counter::of(skips, scope);
-                items.each(traversal, scope, &mut |item| {
-                    when(
-                        scope,
-                        || scope.not(skips.is_zero()),
-                        || {
-                            if let Some(goes_on) = f.0(alias(&item, scope)) {
-                                skips.0.set(scope.usize_of(goes_on.value(scope)), scope);
-                            }
-                        },
-                    );
-                    when(scope, || skips.is_zero(), || body(item));
-                });
-            },
-        )
-    }
-
-    /// `map_while` is this, with no state.
-    pub fn scan<V: IntoExpand<Expand = A>, A: Expanded, T, Y: Traced, F>(
-        self,
-        state: V,
-        f: F,
-        scope: &Scope,
-    ) -> Iter<impl Traced + use<S, X, V, A, T, Y, F>, Y>
-    where
-        F: Fn(A, X) -> Option<Optional<T, Y>> + Clone,
-    {
-        self.calling(
-            f,
-            state.into_expand(scope),
-            |Tuple3(items, f, state), traversal, scope, body| {
-                let state = Action::MakeMutable.of(state, scope);
-                stoppable(scope, |stop| {
-                    items.each(traversal, scope, &mut |item| {
-                        f.0(alias(&state, scope), item)
-                            .into_iter()
-                            .for_each(|option| unpack(option, scope, body, stop));
-                    });
-                });
-            },
-        )
-    }
 }
 
 impl Inherited {
@@ -482,64 +275,5 @@ impl Inherited {
             has_effects: self.has_effects || other.has_effects,
             is_uneven: self.is_uneven || other.is_uneven,
         }
-    }
-}
-
-/// What a `for` header walks, which gives the items' type to rustc directly if they are numbers.
-/// It could not infer a literal's type through [`AnyItems`].
-pub struct Walked<I>(pub I);
-
-impl<'a, S: Traced, T: CubePrimitive> Walked<Iter<S, Ref<'a, T, false>>> {
-    /// `items.copied()`, or with `clones`, `items.cloned()`.
-    #[allow(clippy::type_complexity)]
-    pub fn __copied(
-        self,
-        clones: bool,
-        scope: &Scope,
-    ) -> Iter<Tuple2<Iter<S, Ref<'a, T, false>>, ()>, Expand<T>> {
-        AnyItems::__copied(self, clones, scope)
-    }
-}
-
-impl<T: CubePrimitive, const N: usize> Walked<ArrayExpand<T, [T; N]>> {
-    /// `items.into_iter()`.
-    pub fn __items(self, scope: &Scope) -> Iter<ArrayExpand<T, [T; N]>, Expand<T>> {
-        self.0.items(scope)
-    }
-}
-
-/// The methods of a [`Walked`] for any item.
-pub trait AnyItems<I: Iterable>: Sized {
-    /// `items.into_iter()`.
-    fn __items(self, scope: &Scope) -> Iter<I::State, I::Item>;
-
-    /// `items.copied()`, or with `clones`, `items.cloned()`.
-    #[allow(clippy::type_complexity)]
-    fn __copied<'a, T: CubeType>(
-        self,
-        clones: bool,
-        scope: &Scope,
-    ) -> Iter<Tuple2<Iter<I::State, I::Item>, ()>, T::ExpandType>
-    where
-        I: Iterable<Item = Ref<'a, T, false>>,
-    {
-        clones.then(|| super::before_clone::<T>(scope));
-        let items = self.__items(scope);
-        let count = items.count(scope);
-        items.adapt(
-            (),
-            count,
-            |Tuple2(items, ()), nth, scope| Some(read(&*items.nth(nth, scope)?, scope)),
-            |Tuple2(items, ()), traversal, scope, body| {
-                items.each(traversal, scope, &mut |item| body(read(&*item, scope)));
-            },
-            scope,
-        )
-    }
-}
-
-impl<I: Iterable> AnyItems<I> for Walked<I> {
-    fn __items(self, scope: &Scope) -> Iter<I::State, I::Item> {
-        self.0.items(scope)
     }
 }

@@ -1,7 +1,10 @@
 //! How values go into and out of expansions.
 
-use super::{Action, CubeType, Expand, Expanded, IntoExpand, Ref, Scope, Traced, Walk, read};
+use super::{
+    Action, CubeType, EnumExpand, Expand, Expanded, IntoExpand, Ref, Scope, Traced, Walk, read,
+};
 use crate::prelude::{__cube, CubePrimitive, cube};
+use std::array::TryFromSliceError;
 use std::marker::PhantomData;
 
 /// An expansion's runtime parameter or result. Naming the kernel's type lets rustc infer generics.
@@ -65,7 +68,10 @@ pub trait NotUnit: Sized {
 impl<T> NotUnit for T {}
 
 /// An expansion's value that is accepted where the kernel wants a runtime `T`.
-#[diagnostic::on_unimplemented(message = "this value cannot be a runtime `{T}`")]
+#[diagnostic::on_unimplemented(
+    message = "this value cannot be a runtime `{T}`",
+    note = "convert it yourself: give a literal its suffix, a `?` a `map_err`, or a slice an `as_array`"
+)]
 pub trait Pass<T: CubeType + ?Sized> {
     /// Converts.
     fn pass(self, scope: &Scope) -> T::ExpandType;
@@ -102,6 +108,28 @@ pub fn pass<P: Parameter<V>, V>(value: V, scope: &Scope) -> P {
 /// A conversion's result, before it is unwrapped.
 impl<T: CubeType> Pass<T> for Runtime<T> {
     fn pass(self, _: &Scope) -> T::ExpandType {
+        self.0
+    }
+}
+
+/// The result of a `try_into` whose place has no type.
+pub struct Converted<V>(pub V);
+
+impl<T, P, const N: usize> Converted<EnumExpand<Result<[T; N], TryFromSliceError>, P>> {
+    /// [`AnyConversion::__result`], in a type from which rustc infers that a slice becomes an array.
+    pub fn __result(self) -> EnumExpand<Result<[T; N], TryFromSliceError>, P> {
+        self.0
+    }
+}
+
+/// A [`Converted`] of any type.
+pub trait AnyConversion<V> {
+    /// Unwraps it.
+    fn __result(self) -> V;
+}
+
+impl<V> AnyConversion<V> for Converted<V> {
+    fn __result(self) -> V {
         self.0
     }
 }

@@ -192,7 +192,7 @@ macro_rules! fieldless {
         where
             for<'any> Self: ::core::cmp::PartialEq,
         {
-            fn _eq_marked_with_cube(
+            fn _eq_inside_a_cube_impl(
                 a: __cube::Runtime<&Self>,
                 b: __cube::Runtime<&Self>,
                 scope: &__cube::Scope,

@@ -6,7 +6,7 @@
 use super::scope::{FrameKind, MAX_SIZE};
 use super::{
     Action, Branch, Comptime, CubeType, EnumExpand, Expand, Expanded, IntoExpand, Pass, Payloads,
-    Ref, Runtime, Scope, Traced, Walk, read,
+    Ref, Returned, Runtime, Scope, Traced, Walk, read,
 };
 use cubecl_ir::{BinaryOp, Builder, CompareOp, Const, Elem, Op, Results, Value};
 use std::marker::PhantomData;
@@ -233,7 +233,8 @@ pub(crate) fn branch(scope: &Scope, condition: impl FnOnce() -> Value, mut arm: 
 /// What a `for` walks.
 #[diagnostic::on_unimplemented(
     message = "a kernel cannot iterate over this",
-    note = "it takes ranges, slices, arrays, sequences, options and their iterators"
+    note = "it takes ranges, slices, arrays, sequences, options and their iterators",
+    note = "give a type of your own a method that returns `impl Iterator`"
 )]
 pub trait Iterable {
     /// The iterator's.
@@ -328,9 +329,17 @@ impl<S: Traced, T: CubeType> Traced for Iterated<S, T> {
     }
 }
 
-impl<S, T: CubeType> Iterated<S, T> {
-    /// See [`Returned`](super::Returned).
-    pub fn __value(self) -> Iter<S, T::ExpandType> {
+impl<S, T: crate::prelude::CubePrimitive> Iterated<S, T> {
+    /// [`Returned::__value`], in a type from which rustc can infer a literal's.
+    pub fn __value(self) -> Iter<S, Expand<T>> {
+        self.0
+    }
+}
+
+impl<S, T: CubeType> Returned for Iterated<S, T> {
+    type Value = Iter<S, T::ExpandType>;
+
+    fn __value(self) -> Self::Value {
         self.0
     }
 }

@@ -1,6 +1,7 @@
 //! Bounds that never hold, through which rustc reports a user's mistake in the language's words.
 
-use super::{Expand, Iter, Scope, Traced, alias};
+use super::{EnumExpand, Expand, Iter, Pointer, Runtime, Scope, Traced, alias};
+use crate::prelude::Atomic;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap, HashSet, VecDeque};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -52,15 +53,35 @@ impl<T> Expand<T> {
 /// What calling a user's own `iter` needs.
 #[diagnostic::on_unimplemented(
     message = "a kernel's `iter` takes slices, arrays and sequences",
-    label = "give this method another name, such as `items`"
+    label = "call an `Option`'s `into_iter`, or give a method of yours another name"
 )]
 pub trait HasIter {
     /// What it would yield.
     type Item;
 }
 
-/// The expanded form of a user's struct.
-pub trait OwnIter {
+/// What indexing a user's type needs, if nothing else has that.
+#[diagnostic::on_unimplemented(
+    message = "a kernel cannot index this type",
+    label = "its `impl Index` needs `#[cube]`"
+)]
+pub trait HasIndex {
+    /// What it would give.
+    type Item;
+}
+
+/// What a range in the brackets of a user's type needs.
+#[diagnostic::on_unimplemented(
+    message = "a kernel cannot index this type by a range in the brackets",
+    label = "name the range with `let`, and give it both ends"
+)]
+pub trait HasRanges {
+    /// What it would give.
+    type Part;
+}
+
+/// The expanded form of a user's type.
+pub trait OwnType {
     /// `self.iter()`.
     fn __iter<const MUT: bool>(&self, _: &Scope) -> Iter<(), Self::Item>
     where
@@ -68,7 +89,79 @@ pub trait OwnIter {
     {
         unreachable!("no type has the bound")
     }
+
+    /// `self[index]`. Rustc tries `&mut self` only after the `&self` of a type that has an index.
+    fn __index(&mut self, _: impl Sized, _: &Scope) -> Self::Item
+    where
+        Self: HasIndex,
+    {
+        unreachable!("no type has the bound")
+    }
+
+    /// `self[start..end]`.
+    fn __range(
+        &self,
+        _: Option<Runtime<usize>>,
+        _: Option<Runtime<usize>>,
+        _: bool,
+        _: &Scope,
+    ) -> Self::Part
+    where
+        Self: HasRanges,
+    {
+        unreachable!("no type has the bound")
+    }
 }
+
+impl<T, P> OwnType for EnumExpand<T, P> {}
+
+/// What `*` of a user's type needs.
+#[diagnostic::on_unimplemented(
+    message = "a kernel cannot run an `impl Deref`",
+    label = "write a method that returns the reference"
+)]
+pub trait HasTarget {
+    /// What it would give.
+    type Target;
+}
+
+/// A [`Pointer`] that is a user's type.
+pub trait NoTarget: Sized {
+    /// `*self`.
+    fn __target(self) -> Self::Target
+    where
+        Self: HasTarget,
+    {
+        unreachable!("no type has the bound")
+    }
+}
+
+impl<P: OwnType> NoTarget for Pointer<'_, P> {}
+
+/// What giving an ordering to a relaxed atomic operation needs.
+#[diagnostic::on_unimplemented(
+    message = "this operation of an `Atomic` is relaxed, and takes no ordering",
+    label = "to give it one, add `_explicit` to its name"
+)]
+pub trait TakesOrdering {}
+
+impl<T> Atomic<T> {
+    /// See [`AnyReceiver`].
+    #[doc(hidden)]
+    pub fn __with_ordering(&self)
+    where
+        Self: TakesOrdering,
+    {
+    }
+}
+
+/// The receiver of a call that ends in an ordering.
+pub trait AnyReceiver {
+    /// Compiles, unless the receiver is an [`Atomic`].
+    fn __with_ordering(&self) {}
+}
+
+impl<T: ?Sized> AnyReceiver for T {}
 
 /// A variable that `comptime!` may name: a comptime value, or a struct that may hold one.
 pub trait InComptime: Traced {

@@ -46,6 +46,7 @@ use std::marker::PhantomData;
 #[diagnostic::on_unimplemented(
     message = "a kernel cannot hold a `{Self}` at run time",
     note = "derive `CubeType` for a struct or an enum, or mark the value `#[comptime]`",
+    note = "write an iterator's type as `impl Iterator<Item = T>`, and a function's as `impl Fn(T) -> U`",
     note = "a kernel has no heap: use an array, `Array::new(len)` or a `Sequence`"
 )]
 pub trait CubeType {

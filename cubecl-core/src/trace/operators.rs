@@ -130,9 +130,9 @@ pub trait Operation<O, R: CubeType, A, B>: CubeType + Sized {
     fn trace(a: Self::ExpandType, b: R::ExpandType, scope: &Scope) -> Option<Self::Traced>;
 }
 
-/// The same, of comptime operands.
+/// The same, of comptime operands. For `-` and `!`, `R` is `()`.
 #[diagnostic::on_unimplemented(
-    message = "a kernel does not have this operator for a `{Self}` and a `{R}`",
+    message = "a kernel does not have this operator for a `{Self}`",
     label = "its `impl` needs `#[cube]`",
     note = "wrap an operation on comptime values of other types in `comptime!`"
 )]
@@ -144,9 +144,10 @@ pub trait KnownOperation<O, R> {
     fn compute(self, other: R, scope: &Scope) -> Self::Output;
 }
 
-/// `op` of each lane of `a`, and of that of `b` or of its only one.
+/// `op` of each pair of lanes, where a scalar stands for all of its side's.
 fn on_lanes(op: BinaryOp, a: &Place, b: &Place, scope: &Scope) -> Lanes {
-    let pairs = a.load(scope).into_iter().zip(b.load(scope).into_iter().cycle());
+    let (a, b) = (a.load(scope), b.load(scope));
+    let pairs = (0..a.len().max(b.len())).map(|lane| (a[lane % a.len()], b[lane % b.len()]));
     scope.build(|b| pairs.map(|(x, y)| recipes::binary(b, op, x, y)).collect())
 }
 
@@ -157,6 +158,7 @@ pub fn join(op: BinaryOp, a: impl Pass<bool>, b: impl Pass<bool>, scope: &Scope)
 
 macro_rules! operations {
     ($([$($generics:tt)*] $op:ty: $a:ty, $b:ty, $by_a:ty, $by_b:ty => $output:ty;)*) => {$(
+        #[diagnostic::do_not_recommend]
         impl<O: Operator<BinaryOp>, $($generics)*> Operation<$op, $b, $by_a, $by_b> for $a {
             type Traced = Expand<$output>;
 
@@ -174,6 +176,7 @@ macro_rules! operations {
 operations! {
     [T: CubePrimitive, A, B] Arithmetic<O>: T, T, A, B => T;
     [T: Scalar, N: Size, A, B] Arithmetic<O>: Vector<T, N>, T, A, B => Vector<T, N>;
+    [T: Scalar, N: Size, A, B] Arithmetic<O>: T, Vector<T, N>, A, B => Vector<T, N>;
     [T: CubePrimitive, U: CubePrimitive, A, B] Shift<O>: T, U, A, B => T;
     // A comptime reference, such as an item of a constant table.
     [T: Scalar, B] Arithmetic<O>: &T, T, Owned<true>, B => T;
@@ -262,6 +265,7 @@ impl<O, T: KnownOperation<O, U>, U> Apply<O, Known<U>> for Known<T> {
 
 macro_rules! forms {
     ($([$($generics:tt)*] $a:ty, $b:ty, $by_a:ty, $by_b:ty;)*) => {$(
+        #[diagnostic::do_not_recommend]
         impl<O, T: Operation<O, U, $by_a, $by_b>, U: CubeType, $($generics)*> Apply<O, $b> for $a {
             type Output = T::Traced;
 
@@ -300,6 +304,7 @@ pub trait Assignment<O, R: CubeType, B>: CubeType {
     fn update(place: &Self::ExpandType, value: R::ExpandType, scope: &Scope) -> Option<()>;
 }
 
+#[diagnostic::do_not_recommend]
 impl<O, T, R: CubeType, B> Assignment<O, R, B> for T
 where
     T: CubePrimitive + Operation<O, R, Owned<false>, B, Traced = Expand<T>>,
@@ -323,55 +328,53 @@ where
 /// `-` or `!` of this, which is passed as `A` says.
 #[diagnostic::on_unimplemented(
     message = "a kernel does not have this operator for a `{Self}`",
-    label = "its `impl` needs `#[cube]`",
-    note = "wrap an operation on a comptime value of another type in `comptime!`"
+    label = "its `impl` needs `#[cube]`"
 )]
-pub trait Unary<O, A> {
-    /// What it takes: the value itself if that is comptime.
-    type Input;
+pub trait Unary<O, A>: CubeType {
     /// The result.
-    type Output;
+    type Traced;
 
     /// Applies it, unless control does not come back.
-    fn unary(a: Self::Input, scope: &Scope) -> Option<Self::Output>;
+    fn unary(a: Self::ExpandType, scope: &Scope) -> Option<Self::Traced>;
 }
 
-impl<O: Operator<UnaryOp>, T: Scalar> Unary<O, Owned<true>> for T {
-    type Input = T;
-    type Output = T;
+#[diagnostic::do_not_recommend]
+impl<O: Operator<UnaryOp>, T: CubePrimitive, A> Unary<O, A> for T {
+    type Traced = Expand<T>;
 
-    fn unary(a: T, _: &Scope) -> Option<T> {
-        Some(T::from_lanes(|_| eval::unary(O::OP, a.lane(0))))
+    fn unary(a: Expand<T>, scope: &Scope) -> Option<Expand<T>> {
+        Some(scope.map([a.lanes(scope)], |b, [x]| b.unary(O::OP, x)))
     }
 }
 
-macro_rules! unary_operations {
-    ($($by:ty),*) => {$(
-        impl<O: Operator<UnaryOp>, T: CubePrimitive> Unary<O, $by> for T {
-            type Input = Expand<T>;
-            type Output = Expand<T>;
+macro_rules! known_unary_operations {
+    ($($op:ident)*) => {$(
+        #[diagnostic::do_not_recommend]
+        impl<T: Scalar> KnownOperation<op::$op, ()> for T {
+            type Output = T;
 
-            fn unary(a: Expand<T>, scope: &Scope) -> Option<Expand<T>> {
-                Some(scope.map([a.lanes(scope)], |b, [x]| b.unary(O::OP, x)))
+            fn compute(self, (): (), _: &Scope) -> T {
+                T::from_lanes(|_| eval::unary(UnaryOp::$op, self.lane(0)))
             }
         }
     )*};
 }
 
-unary_operations!(Owned<false>, Borrowed);
+known_unary_operations!(Neg Not);
 
-impl<O, T: Unary<O, Owned<true>, Input = T>> Apply<O, ()> for Known<T> {
+impl<O, T: KnownOperation<O, ()>> Apply<O, ()> for Known<T> {
     type Output = T::Output;
 
     fn apply(self, (): (), scope: &Scope) -> Option<T::Output> {
-        T::unary(self.0, scope)
+        Some(self.0.compute((), scope))
     }
 }
 
-impl<O, T: CubeType + Unary<O, A, Input = T::ExpandType>, A> Apply<O, ()> for Computed<T, A> {
-    type Output = T::Output;
+#[diagnostic::do_not_recommend]
+impl<O, T: Unary<O, A>, A> Apply<O, ()> for Computed<T, A> {
+    type Output = T::Traced;
 
-    fn apply(self, (): (), scope: &Scope) -> Option<T::Output> {
+    fn apply(self, (): (), scope: &Scope) -> Option<T::Traced> {
         T::unary(self.0, scope)
     }
 }

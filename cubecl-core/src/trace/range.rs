@@ -160,6 +160,7 @@ macro_rules! ranges {
             }
         });
         crate::lifts!([T: Int] $range<T>);
+        crate::expanded_operand!([T: Int,] $range<T> => RangeExpand<T, $inclusive>);
 
         /// `range.by_ref()`.
         impl<T: Int> Iterable for Ref<'_, $range<T>, true> {

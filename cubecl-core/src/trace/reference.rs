@@ -115,21 +115,6 @@ macro_rules! references {
 references!(false borrow);
 references!(true borrow_mut mut);
 
-/// A branch may choose among references to comptime numbers. One `impl` for all would overlap that of numbers.
-macro_rules! known_references {
-    ($($number:ty)*) => {$(
-        impl<'a> IntoExpand for &'a $number {
-            type Expand = Ref<'a, $number, false>;
-
-            fn into_expand(self, scope: &Scope) -> Self::Expand {
-                CubeType::lift(&self, scope)
-            }
-        }
-    )*};
-}
-
-known_references!(bool u8 u16 u32 u64 usize i8 i16 i32 i64 f32 f64);
-
 /// A reference to this type is accepted where one to a `T` is wanted.
 pub trait Coerce<T: CubeType + ?Sized>: CubeType {
     /// Converts the referent.

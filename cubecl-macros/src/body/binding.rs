@@ -106,7 +106,7 @@ impl Expander {
     fn part(&mut self, whole: &Ident, step: &Step, span: Span) -> (Ident, TokenStream) {
         let (name, scope, here) = (self.fresh("part"), tokens::scope(), located(span));
         // An error about the subject's type then points at the pattern.
-        let whole = Ident::new(&whole.to_string(), whole.span().located_at(span));
+        let whole = tokens::located_at(whole.clone(), span);
         let leave = |option| self.or_leave(option);
         let from_end = |distance: &usize| {
             let len = quote_spanned!(span=> #whole.__len(#scope));
@@ -126,7 +126,9 @@ impl Expander {
                     }, #scope)
                 })
             }
-            Step::Referent => quote_spanned!(span=> __cube::alias(&*#whole, #scope)),
+            Step::Referent => {
+                quote_spanned!(span=> __cube::alias(__cube::Pointer(&#whole).__target(), #scope))
+            }
             Step::FromStart(position) => reach(item(quote!(#position))),
             Step::FromEnd(distance) => reach(item(from_end(distance))),
             Step::Rest(before, after, by_ref) => {

@@ -3,6 +3,7 @@
 use super::analysis::{is_type_name, last_name};
 use super::binding::hashed;
 use super::closure::bare;
+use super::standard::{self, segment_names, takes_any_place};
 use super::{Expander, located, unsupported};
 use crate::derive::sorted_list;
 use crate::tokens::{self, hidden};
@@ -11,15 +12,13 @@ use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{Expr, ExprCall, ExprMethodCall, ExprPath, ExprStruct, Ident, Member, Path, Result};
 
-/// The standard library's functions that have expansions, by module.
-const STANDARD: [(&str, &str); 7] = [
-    ("mem", "swap"),
-    ("mem", "replace"),
-    ("mem", "take"),
-    ("mem", "size_of"),
-    ("cmp", "min"),
-    ("cmp", "max"),
-    ("array", "from_fn"),
+/// A slice's methods that take a range, and whether each takes `&mut self`.
+const TAKE_RANGES: [(&str, bool); 5] = [
+    ("get", false),
+    ("get_mut", true),
+    ("get_unchecked", false),
+    ("get_unchecked_mut", true),
+    ("copy_within", true),
 ];
 
 /// The standard library's owners of heap memory.
@@ -55,10 +54,6 @@ fn heap_expansions(function: &Ident, arity: usize) -> TokenStream {
     }
 }
 
-fn segment_names(path: &Path) -> Vec<String> {
-    path.segments.iter().map(|segment| segment.ident.to_string()).collect()
-}
-
 fn is_on_heap(path: &[String]) -> bool {
     path.iter().rev().nth(1).is_some_and(|owner| HEAP.contains(&&**owner))
 }
@@ -72,15 +67,33 @@ pub(super) fn is_conversion(expr: &Expr) -> bool {
     matches!(bare(expr), Expr::MethodCall(call) if call.method == "into" && call.args.is_empty())
 }
 
-/// Whether the function at `path` is `mem`'s, and takes its type from a `&mut` that nothing coerces.
-fn takes_any_place(path: &Path) -> bool {
-    let is_inferred = path.segments.last().is_some_and(|last| last.arguments.is_none());
-    is_inferred
-        && matches!(&segment_names(path)[..], [.., module, name] if module == "mem" && STANDARD.contains(&("mem", name)))
+/// The `try_into()` that `expr` is, or unwraps.
+fn attempted_conversion(expr: &mut Expr) -> Option<&mut ExprMethodCall> {
+    let Expr::MethodCall(call) = expr else { return None };
+    match &*call.method.to_string() {
+        "try_into" => Some(call),
+        "unwrap" | "expect" => attempted_conversion(&mut call.receiver),
+        _ => None,
+    }
+}
+
+/// Whether `call` is written as one of a standard atomic's is, which ours would take for a relaxed one.
+fn passes_ordering(call: &ExprMethodCall) -> bool {
+    let name = call.method.to_string();
+    let is_atomic = ["load", "store", "swap", "compare_exchange", "fetch_"]
+        .iter()
+        .any(|start| name.starts_with(start));
+    let is_ordering = |path: &ExprPath| matches!(&segment_names(&path.path)[..], [.., owner, _] if owner == "Ordering");
+    is_atomic
+        && !name.ends_with("_explicit")
+        && matches!(call.args.last(), Some(Expr::Path(path)) if is_ordering(path))
 }
 
 /// The path of the expansion of the function at `path`.
 pub(crate) fn expansion_path(path: &ExprPath) -> TokenStream {
+    if let Some(expansion) = standard::expansion(path) {
+        return expansion;
+    }
     let (mut expansion, names) = (path.clone(), segment_names(&path.path));
     let segments = &mut expansion.path.segments;
     let in_type = segments.iter().rev().nth(1).is_some_and(|owner| is_type_name(&owner.ident));
@@ -90,24 +103,15 @@ pub(crate) fn expansion_path(path: &ExprPath) -> TokenStream {
         last.ident = tokens::expansion_name(&last.ident);
         if is_on_heap(&names) {
             last.ident.set_span(own);
+            return quote!(#expansion);
         }
-        return quote!(#expansion);
+        return quote!(__cube::give_its_impl_a_cube_attribute_or_call_it_in_comptime!(#expansion));
     }
-    let expansion = |path| quote!(__cube::mark_this_function_with_cube!(#path));
-    let standard = expansion(quote!(__cube::functions::#last));
-    match &names[..] {
-        [root, module, name]
-            if (root == "core" || root == "std") && STANDARD.contains(&(module, name)) =>
-        {
-            standard
+    match standard::is_function_name(&path.path) {
+        true => {
+            quote!(__cube::call_a_standard_function_by_its_module_or_mark_yours_with_cube!(#path))
         }
-        // Rustc confirms that the module is the standard one.
-        [module, name] if module != "array" && STANDARD.contains(&(module, name)) => {
-            let [module, name] = [0, 1].map(|at| &path.path.segments[at].ident);
-            let own = quote!(#module::#name::<u8>);
-            quote_spanned!(name.span()=> ({ __cube::functions::same(&#own, &::core::#own); #standard }))
-        }
-        _ => expansion(quote!(#path)),
+        false => quote!(__cube::mark_this_function_with_cube!(#path)),
     }
 }
 
@@ -130,8 +134,14 @@ impl Expander {
 
     /// [`value`](Self::value), for a place that has a type of its own.
     pub(super) fn passed(&mut self, expr: &Expr) -> Result<TokenStream> {
-        match bare(expr) {
-            Expr::MethodCall(call) if is_conversion(expr) && !self.is_comptime(expr) => {
+        let mut marked = bare(expr).clone();
+        let is_attempted = attempted_conversion(&mut marked)
+            .map(|call| call.attrs.push(syn::parse_quote!(#[typed])))
+            .is_some();
+        match &marked {
+            Expr::MethodCall(call)
+                if (is_attempted || is_conversion(expr)) && !self.is_comptime(expr) =>
+            {
                 self.located_call(call, quote!())
             }
             _ => self.value(expr),
@@ -210,37 +220,34 @@ impl Expander {
         if let Some(rewritten) = self.adapted(call).or_else(|| self.consumer(call).transpose()) {
             return rewritten;
         }
-        let is_chain = matches!(bare(&call.receiver), Expr::MethodCall(last) if super::iterators::is_adapter(last) || last.method == "iter");
-        if is_chain
-            && self.is_iterator(&call.receiver)
-            && self.range_limits(&call.receiver).is_none()
+        if let Some(Expr::Range(range)) = call.args.first().map(bare)
+            && (range.start.is_none() || range.end.is_none())
+            && let Some((_, mutable)) = TAKE_RANGES.iter().find(|(known, _)| name == known)
         {
-            let what = format!("an iterator's `{name}`");
-            return Err(unsupported(name, &what, "walk the items with `for`"));
+            return self.with_open_range(call, range, *mutable);
         }
-        if let ("get" | "get_mut", Some(Expr::Range(range))) =
-            (&*name.to_string(), call.args.first().map(bare))
-        {
-            return self.get_range(call, range);
-        }
-        self.located_call(call, quote!(.__value()))
+        let value = self.located_call(call, quote!(.__value()))?;
+        Ok(match name == "try_into" && tokens::find(&call.attrs, "typed").is_none() {
+            true => quote_spanned!(name.span()=> __cube::Converted(#value).__result()),
+            false => value,
+        })
     }
 
-    /// `get` or `get_mut` of a slice's `range`.
-    fn get_range(&mut self, call: &ExprMethodCall, range: &syn::ExprRange) -> Result<TokenStream> {
-        let [items, start, end] = ["items", "start", "end"].map(|name| self.fresh(name));
-        let (receiver, limits) = (&call.receiver, range.limits);
-        let mutability = (call.method == "get_mut").then(|| quote!(mut));
-        let first = range.start.as_ref().map_or(quote!(0), |start| quote!(#start));
-        let last = range.end.as_ref().map_or(quote!(#items.len()), |end| quote!(#end));
-        let fits = match limits {
-            syn::RangeLimits::Closed(_) => quote!(#end < #items.len() && #start <= #end + 1),
-            syn::RangeLimits::HalfOpen(_) => quote!(#end <= #items.len() && #start <= #end),
-        };
-        self.value(&syn::parse_quote_spanned!(call.method.span()=> {
+    /// A slice's method of a `range` that is open at an end, and so is not a value.
+    fn with_open_range(
+        &mut self,
+        call: &ExprMethodCall,
+        range: &syn::ExprRange,
+        mutable: bool,
+    ) -> Result<TokenStream> {
+        let (items, receiver, method) = (self.fresh("items"), &call.receiver, &call.method);
+        let (mutability, limits, rest) =
+            (mutable.then(|| quote!(mut)), range.limits, call.args.iter().skip(1));
+        let first = range.start.as_ref().map_or(quote!(0usize), |start| quote!((#start)));
+        let last = range.end.as_ref().map_or(quote!(#items.len()), |end| quote!((#end)));
+        self.value(&syn::parse_quote_spanned!(method.span()=> {
             let #items = &#mutability #receiver[..];
-            let (#start, #end): (usize, usize) = (#first, #last);
-            if #fits { Some(&#mutability #items[#start #limits #end]) } else { None }
+            #items.#method(#first #limits #last #(, #rest)*)
         }))
     }
 
@@ -249,25 +256,30 @@ impl Expander {
         let (name, generics) = (&call.method, &call.turbofish);
         let (span, scope, here) = (name.span(), tokens::scope(), located(name.span()));
         let (locator, expansion) = (tokens::locator_name(name), tokens::expansion_name(name));
-        let [receiver, table, passing, kind] =
-            ["receiver", "table", "passing", "kind"].map(|n| self.fresh(n));
+        let [receiver, table, passing, kind] = ["receiver", "table", "passing", "kind"]
+            .map(|n| tokens::located_at(self.fresh(n), span));
         let place = self.place_for(&call.receiver, &quote!(#kind.is_mutable()))?;
         // Rustc learns what kind of `self` the method takes only after it has typed the receiver.
         let (guess, confirm) = match super::place::is_indexed(&call.receiver) {
             true => (quote!(let #kind = __cube::Receiving::UNKNOWN;), quote!(#kind.is(&#passing);)),
             false => Default::default(),
         };
-        let (arguments, original) = (self.arguments(&call.args)?, hidden("original"));
+        let (arguments, original) =
+            (self.arguments(&call.args)?, tokens::located_at(hidden("original"), span));
         let returned = self.or_leave(quote_spanned! {span=>
             #table.#expansion #generics(#passing.pass(&#receiver, #scope), #(#arguments,)* #here)
+        });
+        let refusal = passes_ordering(call).then(|| {
+            quote_spanned!(span=> __cube::locate(&#receiver, |#original| (*#original).__with_ordering());)
         });
         Ok(quote_spanned!(span=> {
             #guess
             let #receiver = __cube::receiver(&#place, #scope);
             let (#table, #passing) = __cube::locate(&#receiver, |#original| {
-                __cube::give_its_impl_a_cube_attribute_or_call_it_in_comptime!((*#original).#locator)
+                __cube::give_its_impl_a_cube_attribute_or_call_it_in_comptime!((*#original).#locator())
             });
             #confirm
+            #refusal
             #returned #unwrap
         }))
     }

@@ -194,7 +194,10 @@ impl Expander {
     }
 
     pub(super) fn attempt(&mut self, attempt: &ExprTry) -> Result<TokenStream> {
-        let (name, value) = (self.fresh("tried"), self.value(&attempt.expr)?);
+        let (name, value) = (
+            tokens::located_at(self.fresh("tried"), attempt.question_token.span),
+            self.value(&attempt.expr)?,
+        );
         let rest = self.scoped(|this| {
             this.variables.push((name.clone(), super::Kind::Any));
             this.block(&parse_quote_spanned!(attempt.question_token.span=> {

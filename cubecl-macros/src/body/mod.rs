@@ -23,6 +23,7 @@ mod pattern;
 mod place;
 mod print;
 mod rewrite;
+mod standard;
 
 use self::pattern::Context;
 use crate::signature::Signature;

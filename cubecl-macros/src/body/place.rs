@@ -56,14 +56,9 @@ impl Expander {
         let (base, scope, here) =
             (self.place_for(&index.expr, mutable)?, tokens::scope(), located(span));
         let Expr::Range(range) = position else {
-            let (is_range, position) =
-                (self.range_limits(position).is_some(), self.value(position)?);
-            return Ok(match is_range {
-                true => quote_spanned!(span=> #base.__within(#position, #here)),
-                false => self.or_leave(
-                    quote_spanned!(span=> #base.__index(#position, #here).__at(#mutable, #scope)),
-                ),
-            });
+            let value = self.value(position)?;
+            let item = quote_spanned!(span=> #base.__index(#value, #here).__at(#mutable, #scope));
+            return Ok(self.or_leave(item));
         };
         let mut bound = |bound: &Option<Box<Expr>>| -> Result<_> {
             Ok(match bound.as_deref().map(|bound| self.value(bound)).transpose()? {

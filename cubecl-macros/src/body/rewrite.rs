@@ -75,9 +75,14 @@ impl VisitMut for Rewriter {
         }
     }
 
-    /// Nothing gives `Err(error)?` a type, so it becomes the `return` that it is.
+    /// An operator's method becomes a closure. Nothing gives `Err(error)?` a type, so it becomes the `return` that it is.
     fn visit_expr_mut(&mut self, expr: &mut Expr) {
         visit_mut::visit_expr_mut(self, expr);
+        if let Expr::Path(path) = expr
+            && let Some(closure) = super::standard::operator(path)
+        {
+            *expr = closure;
+        }
         let Expr::Try(attempt) = expr else { return };
         let variant = match bare(&attempt.expr) {
             Expr::Call(call) => &*call.func,

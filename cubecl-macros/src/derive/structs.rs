@@ -182,7 +182,7 @@ pub(crate) fn cube_type(
                 __cube::Computed(self, ::core::marker::PhantomData)
             }
         }
-        impl #params __cube::OwnIter for #expanded #bounds {}
+        impl #params __cube::OwnType for #expanded #bounds {}
         #equal
         #unit
         #storable

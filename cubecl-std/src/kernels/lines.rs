@@ -5,6 +5,7 @@ use cubecl_core::Binding;
 use cubecl_core::prelude::*;
 use cubecl_core::{BufferSlice, Elem, Error};
 use smallvec::SmallVec;
+use std::cmp::Reverse;
 
 /// Each axis's length and stride.
 pub(crate) type Axes = SmallVec<[(usize, usize); 6]>;
@@ -22,7 +23,6 @@ pub(crate) fn filled<T: Element>(
     let mut out = unsafe { TensorHandle::uninit(client, shape)? };
     fill(&mut out).map(|()| out)
 }
-use std::cmp::Reverse;
 
 /// The runs of a tensor along one axis.
 #[derive(Clone)]
@@ -82,7 +82,7 @@ impl<'a> Lines<'a> {
 
     /// The argument for a kernel's tensor of the lines' first elements.
     pub(crate) fn firsts(&self) -> RawTensor<'a> {
-        RawTensor { binding: from_start(self.binding), axes: merged(&self.others) }
+        RawTensor { binding: aligned(self.binding), axes: merged(&self.others) }
     }
 }
 
@@ -101,9 +101,14 @@ pub(crate) fn row_major(shape: &[usize]) -> Axes {
     (0..shape.len()).map(|at| (shape[at], shape[at + 1..].iter().product())).collect()
 }
 
-/// The range from its buffer's start, so that vectors can straddle the range's own.
-pub(crate) fn from_start(binding: Binding<'_>) -> Binding<'_> {
-    binding.stretched_to_start()
+/// The elements between a range and the start of the widest vector that it begins in.
+pub(crate) fn skew(binding: Binding<'_>) -> usize {
+    binding.offset % 16
+}
+
+/// The range with its [`skew`], so that vectors can straddle its start.
+pub(crate) fn aligned(binding: Binding<'_>) -> Binding<'_> {
+    binding.stretched_back(skew(binding))
 }
 
 /// Memory between one launch and the next.

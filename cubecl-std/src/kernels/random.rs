@@ -1,6 +1,6 @@
 //! Random numbers that depend only on a seed and a position.
 
-use super::lines::{check_output, from_start, invalid, merged};
+use super::lines::{aligned, check_output, invalid, merged, skew};
 use super::worker::offset_of;
 use crate::{RawTensor, TensorHandle};
 use cubecl_core::prelude::*;
@@ -104,8 +104,8 @@ impl Random {
     ) -> Result<(), Error> {
         let shape = out.shape();
         check_output(NAME, &out, &shape)?;
-        let (count, offset) = (shape.iter().product::<usize>(), out.binding.offset);
-        let out = RawTensor { binding: from_start(out.binding), axes: merged(&out.axes) };
+        let (count, offset) = (shape.iter().product::<usize>(), skew(out.binding));
+        let out = RawTensor { binding: aligned(out.binding), axes: merged(&out.axes) };
         let vectors = out.axes[..] == [(count, 1)] && (offset | count).is_multiple_of(4);
         let halves = |number: u64| (number as u32, (number >> 32) as u32);
         let (dim, elem) = (CubeDim::new_1d(128), out.binding.elem);

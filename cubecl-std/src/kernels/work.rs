@@ -1,6 +1,6 @@
 //! The arguments that tell a kernel its lines and its plan.
 
-use super::lines::Lines;
+use super::lines::{Lines, skew};
 use super::plan::{Plan, Tiling};
 use cubecl_core::prelude::*;
 
@@ -32,7 +32,7 @@ impl Tiling {
         vectors: bool,
     ) -> impl Argument<Placement> + Argument<&'static Placement> + use<> {
         PlacementLaunch::new(
-            lines.binding.offset,
+            skew(lines.binding),
             lines.stride,
             vectors,
             self.dense && lines.stride == 1,

@@ -26,7 +26,7 @@ fn function(x: u32) -> u32 {
 
 #[cube]
 fn associated() -> u32 {
-    Square::unit().0 // error: `_unit_marked_with_cube`
+    Square::unit().0 // error: inside_a_cube_impl | give_its_impl_a_cube_attribute
 }
 
 #[cube]
@@ -86,4 +86,43 @@ impl Square {
 #[cube]
 fn own_iter(square: &Square) -> u32 {
     square.iter().sum() // error: `iter` takes slices | another name
+}
+
+impl std::ops::Neg for Square {
+    type Output = u32;
+    fn neg(self) -> u32 { self.0 }
+}
+
+#[cube]
+fn negation(square: Square) -> u32 {
+    -square // error: does not have this operator | needs `#[cube]`
+}
+
+impl std::ops::Index<usize> for Square {
+    type Output = u32;
+    fn index(&self, _: usize) -> &u32 { &self.0 }
+}
+
+#[cube]
+fn index(square: &Square) -> u32 {
+    square[0] // error: cannot index this type | needs `#[cube]`
+}
+
+impl std::iter::Sum<u32> for Square {
+    fn sum<I: Iterator<Item = u32>>(items: I) -> Self { Self(items.sum()) }
+}
+
+#[cube]
+fn total(n: u32) -> Square {
+    (0..n).sum() // error: needs a number | `fold`
+}
+
+impl std::ops::Deref for Square {
+    type Target = u32;
+    fn deref(&self) -> &u32 { &self.0 }
+}
+
+#[cube]
+fn dereference(square: Square) -> u32 {
+    *square // error: cannot run an `impl Deref` | write a method
 }

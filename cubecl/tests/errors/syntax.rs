@@ -77,7 +77,7 @@ fn retried(a: u32, b: u32) -> u32 {
 
 #[cube]
 fn staged(items: &[u32]) {
-    for _ in items.iter().map(|x| x + 1).peekable() {} // error: an iterator's `peekable`
+    for _ in items.iter().map(|x| x + 1).peekable() {} // error: does not have this method | `for`
 }
 
 #[cube]

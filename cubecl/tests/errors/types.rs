@@ -28,11 +28,6 @@ fn list_macro(x: u32) {
 }
 
 #[cube]
-fn collected(x: &[u32]) {
-    let _: Vec<_> = x.iter().collect(); // error: an iterator's `collect` | `for`
-}
-
-#[cube]
 fn parameter(items: &Vec<u32>) -> u32 { // error: cannot hold a `Vec<u32>` | a kernel has no heap
     items[0]
 }

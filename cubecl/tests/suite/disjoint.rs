@@ -4,7 +4,10 @@ use crate::support::*;
 use crate::{client, own_client};
 use cubecl::DeviceKind;
 use cubecl::prelude::*;
-use cubecl::std::{TensorHandle, softmax, softmax_into};
+use cubecl::std::{
+    LayerNorm, Random, SortOrder, TensorHandle, copy_into, prefix_sum_into, softmax, softmax_into,
+    sort_into, sum_into,
+};
 
 #[cube(launch)]
 fn add(lhs: &[u32], rhs: &[u32], sums: &mut [u32]) {
@@ -124,13 +127,17 @@ fn triples(x: &[[u32; 3]], sums: &mut [u32]) {
     sums[ABSOLUTE_POS] = x[ABSOLUTE_POS][0] + x[ABSOLUTE_POS][2];
 }
 
+const LOW_LIMIT: &str = "wgpu, with a low limit on a binding";
+
+fn low_limit(client: &Client) -> Option<usize> {
+    let limit = client.capabilities().max_binding_bytes as usize;
+    (client.info().kind == DeviceKind::Wgpu && limit <= 256 << 20).then_some(limit)
+}
+
 #[test]
 fn wgpu_binds_small_parts_of_a_buffer_past_the_limit() -> Outcome {
     let client = own_client();
-    let limit = client.capabilities().max_binding_bytes as usize;
-    if client.info().kind != DeviceKind::Wgpu || limit > 256 << 20 {
-        return skip("wgpu, with a low limit on a binding");
-    }
+    let Some(limit) = low_limit(&client) else { return skip(LOW_LIMIT) };
     let (len, dim) = ((limit / 4 + 1000).next_multiple_of(192), CubeDim::new_1d(2));
     let (mut large, mut small) = (client.zeros::<u32>(len)?, client.zeros(2)?);
     client.write(large.slice_mut(..2)?, &[10, 20])?;
@@ -154,6 +161,42 @@ fn wgpu_binds_small_parts_of_a_buffer_past_the_limit() -> Outcome {
         far,
         &format!("spans {} bytes, and the device binds at most {limit}", len * 4),
     );
+    Ok(())
+}
+
+#[test]
+fn the_library_takes_small_parts_of_a_buffer_past_the_limit() -> Outcome {
+    type Tensor = TensorHandle<f32>;
+    type Kernel = fn(&Client, &Tensor, &mut Tensor) -> Outcome;
+    let kernels: [Kernel; 7] = [
+        |client, x, out| {
+            LayerNorm::new().weight(&x.slice(0, 1..2)?.reshape(&[6])?).run_into(client, x, out)
+        },
+        |client, x, out| prefix_sum_into(client, x, 1, out),
+        |client, x, out| sum_into(client, x, 0, &mut out.slice(0, ..1)?.reshape(&[6])?),
+        |client, _, out| Random::new(1).normal_into(client, 0.0, 1.0, out),
+        |client, x, out| copy_into(client, &x.permute(&[1, 0])?, out),
+        |client, x, out| sort_into(client, x, 1, SortOrder::Descending, out),
+        |client, x, out| cubecl::matmul::Matmul::<f32>::new().run_into(client, x, x, out),
+    ];
+    let client = own_client();
+    let Some(limit) = low_limit(&client) else { return skip(LOW_LIMIT) };
+    let numbers = Vec::from_iter((0..36).map(|at| (at * 7 % 11) as f32));
+    let (near, start) = (Tensor::upload(&client, &numbers, &[6, 6])?, limit / 4 + 19);
+    let large = Tensor::zeros(&client, &[start + 72])?;
+    let [mut x, mut far] = [start, start + 36]
+        .map(|at| large.slice(0, at..at + 36).unwrap().reshape(&[6, 6]).unwrap());
+    copy_into(&client, &near, &mut x)?;
+    for (nth, kernel) in kernels.iter().enumerate() {
+        let mut expected = Tensor::upload(&client, &far.read(&client)?, &[6, 6])?;
+        kernel(&client, &near, &mut expected)?;
+        kernel(&client, &x, &mut far)?;
+        let pairs = far.read(&client)?.into_iter().zip(expected.read(&client)?);
+        assert!(
+            pairs.into_iter().all(|(found, right)| (found - right).abs() < 1e-5),
+            "kernel {nth}"
+        );
+    }
     Ok(())
 }
 

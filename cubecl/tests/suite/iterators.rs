@@ -6,7 +6,7 @@ use cubecl::prelude::*;
 use std::ops::Range;
 
 #[cube]
-fn digest(items: impl Iterator<Item = u32>) -> u32 {
+pub fn digest(items: impl Iterator<Item = u32>) -> u32 {
     items.fold(0, |record, item| record * 31 + item + 1)
 }
 
@@ -149,6 +149,64 @@ fn compared(a: u32, b: u32) -> u32 {
     digest(x.into_iter().chain(tests.map(|holds| holds as u32))) + (greatest * 7 + least) as u32
 }
 
+#[cube]
+fn row(nth: u32) -> Range<usize> {
+    nth as usize..nth as usize + 2
+}
+
+const PRIMES: [u32; 9] = [2, 3, 5, 7, 11, 13, 17, 19, 23];
+
+#[cube]
+fn ranges_index(a: u32, b: u32) -> u32 {
+    let (mut x, pair) = (numbers(a, b), (row(b % 4), 1..=a as usize % 5));
+    let (own, mut record) = (row(a % 6), 0);
+    x[own][1] += digest(PRIMES[row(b)].iter().copied());
+    x.get_mut(row(a)).into_iter().for_each(|part| part.reverse());
+    x.copy_within(row(a % 6), b as usize % 6);
+    x.copy_within(5.., 1);
+    for part in [x.get(b as usize..a as usize).is_some(), x.get(b as usize..=a as usize).is_some()]
+    {
+        note(&mut record, part as u32);
+    }
+    let parts = x[pair.0].iter().chain(&x[pair.1]).chain(x.get(..a as usize).unwrap_or(&x[6..]));
+    digest(parts.copied().chain(x)) + record
+}
+
+#[cube]
+fn rotate(items: &mut [u32; 3]) {
+    *items = [items[1], items[2], items[0]];
+}
+
+#[cube]
+fn arrays_in_slices(a: u32, b: u32) -> u32 {
+    let (mut x, from) = (numbers(a, b), a as usize % 5);
+    rotate((&mut x[from..from + 3]).try_into().unwrap());
+    let shared: &[u32; 2] = x[from..][..2].try_into().expect("it has two");
+    let mut record = shared[b as usize % 2];
+    if let Ok(copy) = x[..b as usize].try_into() {
+        let mut copy: [u32; 3] = copy;
+        rotate(&mut copy);
+        note(&mut record, copy[0]);
+    }
+    if let Some(last) = x[..b as usize].last_chunk_mut::<3>() {
+        rotate(last);
+    }
+    let (low, high) = x.split_at_mut(3);
+    low[..2].swap_with_slice(&mut high[2..]);
+    if let Some((first, rest)) = x[a as usize..].split_first_mut() {
+        rest[..b as usize % 2 * (6 - from) / 6].fill_with(|| *first + 1);
+    }
+    let first = x[b as usize..].first_chunk::<4>().map_or(9, |first| first[3]);
+    let tests = [
+        x[..b as usize].as_array::<2>().is_some(),
+        x.split_at_checked((a + b) as usize).is_some(),
+        x[..3].is_sorted_by_key(|item| item % 4),
+        x[..3].is_sorted_by(|p, q| p >= q),
+    ];
+    digest(x.into_iter().chain(tests.map(|holds| holds as u32))) + record * 64 + first
+}
+
+agree!(ranges_and_arrays_are_parts_of_slices: ranges_index, arrays_in_slices);
 agree!(adapters_come_in_any_order: any_order, effects, nested);
 agree!(iterators_are_values: resumed, values, extremes);
 agree!(slices_are_cut_sorted_and_searched: parts, sorted, compared);

@@ -41,6 +41,7 @@ mod merging;
 mod names;
 mod operators;
 mod pairs;
+mod paths;
 mod patterns;
 mod pipeline;
 mod pitfalls;

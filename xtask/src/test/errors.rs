@@ -1,7 +1,8 @@
 //! Compiles the files in `cubecl/tests/errors`, and compares rustc's errors with their comments.
 //!
 //! Blank lines part the items. The line of an item's first error ends in `// error: WORDS | MORE`.
-//! Rustc's own phrasing changes from release to release, so only those words are pinned.
+//! Rustc's own phrasing changes from release to release, so only those words are pinned. After
+//! `then:`, they are those of a later error on the line, where rustc has one of its own first.
 
 use crate::workspace::{Workspace, files, items, rustc};
 use anyhow::{Context, Result, ensure};
@@ -29,11 +30,15 @@ pub fn check(workspace: &Workspace, library: &Path) -> Result<String> {
         let lines: Vec<_> = source.lines().zip(1..).collect();
         for item in lines.split(|(text, _)| text.is_empty()) {
             let mark = item.iter().find_map(|&(text, line)| Some((line, text.split_once(MARK)?.1)));
+            let later = mark.and_then(|(line, words)| Some((line, words.strip_prefix("then: ")?)));
+            let mut own =
+                errors.iter().filter(|error| item.iter().any(|&(_, line)| line == error.line));
             let first =
-                errors.iter().find(|error| item.iter().any(|&(_, line)| line == error.line));
+                own.find(|error| later.is_none_or(|(_, words)| error.headline.contains(words)));
             count += usize::from(mark.is_some());
             problems.extend(
-                problem(mark, first).map(|problem| format!("{}: {problem}", file.display())),
+                problem(later.or(mark), first)
+                    .map(|problem| format!("{}: {problem}", file.display())),
             );
         }
     }

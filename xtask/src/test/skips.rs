@@ -37,6 +37,7 @@ const FRONT_END: Tests = &[
     "iterators::",
     "names::",
     "operators::",
+    "paths::",
     "patterns::",
     "pitfalls::",
     "references::",

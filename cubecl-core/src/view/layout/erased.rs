@@ -122,11 +122,11 @@ where
     L: Layout<Coordinates = C, SourceCoordinates = S> + 'static,
 {
     fn to_source_pos(&self, pos: Runtime<C>, scope: &Scope) -> Option<Runtime<S>> {
-        L::_to_source_pos_marked_with_cube(ByRef::default().pass(&self.0, scope), pos, scope)
+        L::_to_source_pos_inside_a_cube_impl(ByRef::default().pass(&self.0, scope), pos, scope)
     }
 
     fn to_source_pos_checked(&self, pos: Runtime<C>, scope: &Scope) -> Option<Runtime<(S, bool)>> {
-        L::_to_source_pos_checked_marked_with_cube(
+        L::_to_source_pos_checked_inside_a_cube_impl(
             ByRef::default().pass(&self.0, scope),
             pos,
             scope,
@@ -134,15 +134,15 @@ where
     }
 
     fn shape(&self, scope: &Scope) -> Option<Runtime<C>> {
-        L::_shape_marked_with_cube(ByRef::default().pass(&self.0, scope), scope)
+        L::_shape_inside_a_cube_impl(ByRef::default().pass(&self.0, scope), scope)
     }
 
     fn is_in_bounds(&self, pos: Runtime<C>, scope: &Scope) -> Option<Runtime<bool>> {
-        L::_is_in_bounds_marked_with_cube(ByRef::default().pass(&self.0, scope), pos, scope)
+        L::_is_in_bounds_inside_a_cube_impl(ByRef::default().pass(&self.0, scope), pos, scope)
     }
 
     fn may_overlap(&self, scope: &Scope) -> Option<Comptime<bool>> {
-        L::_may_overlap_marked_with_cube(ByRef::default().pass(&self.0, scope), scope)
+        L::_may_overlap_inside_a_cube_impl(ByRef::default().pass(&self.0, scope), scope)
     }
 
     fn walk_beside(&self, other: &dyn Any, walk: &mut Walk<'_>) -> Box<dyn Expansions<C, S>> {

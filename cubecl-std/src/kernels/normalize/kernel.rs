@@ -4,7 +4,7 @@ use super::pipelined::pipelined;
 use super::source::Source;
 use super::summary::{Norm, Origin, Summary};
 use crate::kernels::fold::widened;
-use crate::kernels::lines::{Lines, Workspace, from_start};
+use crate::kernels::lines::{Lines, Workspace, aligned};
 use crate::kernels::plan::{Pace, Plan, Purpose, Tiling};
 use crate::kernels::work::{Placement, Work};
 use crate::kernels::worker::Worker;
@@ -193,7 +193,7 @@ pub(crate) unsafe fn launch(
     let [weight, bias] = tables.map(|table| {
         let table = table?;
         let vectors = !tiling.across && !tiling.ragged && table.hold_vectors(tiling.width, false);
-        Some((from_start(table.binding), tiling.placement(&table, vectors)))
+        Some((aligned(table.binding), tiling.placement(&table, vectors)))
     });
     if tiling.pace == Pace::Pipelined {
         let (work, at, small) =
