@@ -61,6 +61,11 @@ impl Builder {
         self.current.extend(insts);
     }
 
+    /// Puts instructions at the start of the innermost open region.
+    pub fn prepend(&mut self, insts: Region) {
+        self.current.splice(..0, insts);
+    }
+
     /// Appends an operation with no result.
     pub fn push(&mut self, op: Op) {
         self.push_defining(op, Results::NONE);

@@ -154,7 +154,7 @@ impl Memory {
 }
 
 /// Where a memory lives. Shared and global memory start at a multiple of 16 bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Space {
     /// A buffer of the launch. It is padded to a multiple of 16 bytes, and is never empty.
     Global {

@@ -115,6 +115,14 @@ fn fit<'a>(e: &'a Emitter, inst: &Inst) -> Expansion<'a> {
         let whole = widened.reduce(|low, high| low | high)?;
         Some(if elem == Elem::Bool { whole.ne(0) } else { whole.bitcast(elem) })
     };
+    // An access that would be too wide is made lane by lane.
+    let width = inst.width() as usize;
+    let (lanes, count) = if width * pieces > 16 { (1, width as i64) } else { (width, 1) };
+    let first = e.operand(inst.op.access()?.index);
+    let places = (0..count).map(|at| match count {
+        1 => access,
+        _ => Access { index: (first * count + at).value, ..access },
+    });
     match inst.op {
         // These do not depend on the sign, and so need no loop.
         Op::Atomic(AtomicOp::Update(op, value), _)
@@ -125,9 +133,15 @@ fn fit<'a>(e: &'a Emitter, inst: &Inst) -> Expansion<'a> {
         }
         Op::Atomic(op, _) => Some(Vec::from_iter(atomic_on_bits(e, op, access, elem))),
         Op::Store(_, ref values) => {
-            e.store(access, values.iter().copied().flat_map(split));
+            for (place, values) in places.zip(values.chunks(lanes)) {
+                e.store(place, values.iter().copied().flat_map(split));
+            }
             Some(Vec::new())
         }
-        _ => e.load(access, inst.width() * pieces as u32).chunks(pieces).map(join).collect(),
+        _ => {
+            let loaded =
+                Vec::from_iter(places.flat_map(|place| e.load(place, (lanes * pieces) as u32)));
+            loaded.chunks(pieces).map(join).collect()
+        }
     }
 }

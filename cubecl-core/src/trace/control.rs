@@ -62,12 +62,15 @@ impl<'a, R: Traced> Branch<'a, R> {
 
     /// The value of the `if`, unless no arm has one.
     pub fn finish(self) -> Option<R> {
-        let Self { scope, condition, known, then: (then, then_ends), result, .. } = self;
+        let Self { scope, condition, known, then: (then, then_ends), fork, result } = self;
         if known.is_some() {
             return result;
         }
-        let otherwise = scope.close_arm();
-        scope.build(|b| b.push(Op::If(condition, then, otherwise)));
+        let (otherwise, clearing) = (scope.close_arm(), fork.clearing(result.as_ref(), scope));
+        scope.build(|b| {
+            b.extend(clearing);
+            b.push(Op::If(condition, then, otherwise));
+        });
         scope.set_reachable(then_ends || scope.is_reachable());
         result.map(|slots| read(&slots, scope))
     }
@@ -78,31 +81,47 @@ pub struct Exit<'a, R> {
     scope: &'a Scope,
     depth: usize,
     fork: Fork,
+    has_merged: bool,
     result: Option<R>,
 }
 
 impl<'a, R: Traced> Exit<'a, R> {
     /// Opens a block.
     pub fn block(scope: &'a Scope) -> Self {
-        Self { scope, depth: scope.open(FrameKind::Block), fork: Fork::here(scope), result: None }
+        Self::new(FrameKind::Block, scope)
     }
 
     /// Opens a loop.
     pub fn of_loop(scope: &'a Scope) -> Self {
-        Self { scope, depth: scope.open(FrameKind::Loop), fork: Fork::here(scope), result: None }
+        Self::new(FrameKind::Loop, scope)
+    }
+
+    fn new(kind: FrameKind, scope: &'a Scope) -> Self {
+        Self {
+            scope,
+            depth: scope.open(kind),
+            fork: Fork::here(scope),
+            has_merged: false,
+            result: None,
+        }
     }
 
     /// Goes to the end.
     pub fn jump(&mut self, value: R) {
-        match self.scope.is_unconditional_since(self.depth) {
-            true => self.result = Some(value),
-            false => self.fork.merge(&mut self.result, value, self.scope),
+        self.has_merged = !self.scope.is_unconditional_since(self.depth);
+        match self.has_merged {
+            true => self.fork.merge(&mut self.result, value, self.scope),
+            false => self.result = Some(value),
         }
         self.scope.jump(self.depth);
     }
 
     /// Closes it, and gives its value unless nothing jumps to its end.
     pub fn finish(self) -> Option<R> {
+        if self.has_merged {
+            let clearing = self.fork.clearing(self.result.as_ref(), self.scope);
+            self.scope.build(|b| b.prepend(clearing));
+        }
         match self.scope.close_target() {
             true => self.result.map(|slots| read(&slots, self.scope)),
             false => self.result,

@@ -60,7 +60,8 @@ impl<X: Expanded, Rest: Traced> Traced for Payloads<X, Rest> {
 }
 
 fn payload<X: Expanded>(this: Option<&X>, other: Option<&X>, walk: &mut Walk<'_>) -> Option<X> {
-    let scope = walk.scope;
+    let (scope, lacks_one) = (walk.scope, this.is_some() != other.is_some());
+    scope.partial_merges.update(|count| count + usize::from(lacks_one && walk.assigns()));
     match (this, other, walk.owned_action()) {
         (Some(this), Some(other), _) => Some(this.walk(other, walk)),
         (Some(this), None, Some(Action::Assign)) => Some(match Parts::blank(scope) {

@@ -118,8 +118,7 @@ impl Address {
         let Memory { elem: grain, space, .. } = b.kernel[self.memory];
         let zeros = std::iter::repeat(b.constant(Const::zero(grain)));
         let values = recipes::reinterpret(b, &lanes, grain).into_iter().chain(zeros);
-        // A reference whose index is in a slot may have moved to another field.
-        let pads = matches!(self.index, Cell::Value(_)) && !matches!(space, Space::Local(_));
+        let pads = !matches!(space, Space::Local(_));
         for (piece, value) in
             self.pieces(elem, if pads { self.padding } else { 0 }, b).into_iter().zip(values)
         {

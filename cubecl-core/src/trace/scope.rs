@@ -43,6 +43,8 @@ pub struct Scope {
     error: RefCell<Option<String>>,
     /// Whether indices are checked.
     pub(crate) checked: Cell<bool>,
+    /// How many payloads have been merged with a way that does not have them.
+    pub(super) partial_merges: Cell<usize>,
     /// The name of the caller's code that is being traced in a library's kernel.
     guest: Cell<Option<&'static str>>,
     /// The type of a slice's offset and length, and of a position in memory.
@@ -148,6 +150,7 @@ impl Scope {
             caller: Cell::new(None),
             error: RefCell::default(),
             checked: Cell::new(checked),
+            partial_merges: Cell::new(0),
             guest: Cell::new(None),
             device: device.clone(),
             chosen: chosen.into(),

@@ -1,7 +1,7 @@
 //! Reading, assigning and naming any value, as one traversal of its parts.
 
 use super::{Address, Cell, CubeType, Expanded, IntoExpand, Pass, Place, Scope};
-use cubecl_ir::MemoryId;
+use cubecl_ir::{Builder, Const, MemoryId, Op, Region};
 
 const CONTAINERS: &str = "buffers or arrays: choose among slices of them, such as `&mut a[..]`";
 pub(crate) const LAYOUTS: &str = "layouts, such as a slice of numbers and a part of a struct";
@@ -79,11 +79,37 @@ impl Action {
 #[derive(Clone, Copy)]
 pub(super) struct Fork {
     values: usize,
+    partial_merges: usize,
 }
 
 impl Fork {
     pub(crate) fn here(scope: &Scope) -> Self {
-        Self { values: scope.build(|b| b.kernel.values.len()) }
+        Self {
+            values: scope.build(|b| b.kernel.values.len()),
+            partial_merges: scope.partial_merges.get(),
+        }
+    }
+
+    /// What zeroes the slots of `result`, if some way may not set them all. In a loop they would otherwise be
+    /// carried from one iteration to the next.
+    pub(crate) fn clearing<R: Traced>(self, result: Option<&R>, scope: &Scope) -> Region {
+        let Some(result) = result.filter(|_| scope.partial_merges.get() > self.partial_merges)
+        else {
+            return Region::new();
+        };
+        scope.build(Builder::open);
+        Action::Read.of(result, scope);
+        scope.build(|b| {
+            let reads = b.close();
+            b.region(|b| {
+                for inst in reads {
+                    if let Op::Get(slot) = inst.op {
+                        let zero = b.constant(Const::zero(b.kernel[slot].elem));
+                        b.set(slot, zero);
+                    }
+                }
+            })
+        })
     }
 
     /// Moves the first way's `value` into new slots.
@@ -236,12 +262,12 @@ impl Walk<'_> {
 
     pub(crate) fn address(&mut self, address: &Address, other: &Address) -> Address {
         self.fixed(LAYOUTS, &address.packed, &other.packed);
-        Address {
-            chosen: self.memory((address.memory, address.chosen), (other.memory, other.chosen)),
-            index: self.pointer(address.index, other.index),
-            valid: self.pointer(address.valid, other.valid),
-            ..*address
-        }
+        let chosen = self.memory((address.memory, address.chosen), (other.memory, other.chosen));
+        let (index, valid) =
+            (self.pointer(address.index, other.index), self.pointer(address.valid, other.valid));
+        // A reference whose index is in a slot may move to a field that another follows.
+        let padding = if matches!(index, Cell::Slot(_)) { 0 } else { address.padding };
+        Address { chosen, index, valid, padding, ..*address }
     }
 
     pub(super) fn place(&mut self, place: &Place, other: &Place) -> Place {

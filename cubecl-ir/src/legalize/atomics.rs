@@ -63,37 +63,56 @@ pub(crate) fn on_bits(e: &Emitter, op: AtomicOp, access: Access, float: Elem) ->
     Some(e.value(Op::Atomic(op, access), float.unsigned()).bitcast(float))
 }
 
-/// Makes words of each memory of narrow numbers that only atomics touch. A buffer's are packed.
-/// Shared memory has a word for each, so that a store need not read what nothing has written.
+/// Makes words of each memory of narrow numbers that atomics touch. A buffer's are packed, and its other
+/// parts' loads and stores become atomics too. Shared memory has a word for each, so that a store need not
+/// read what nothing has written.
 pub(super) fn widen(mut kernel: Kernel) -> Kernel {
-    let mut all_atomic = vec![None; kernel.memories.len()];
+    let mut uses = vec![(false, false); kernel.memories.len()];
     Inst::visit(&kernel.body, &mut |inst| {
-        if let Some(memory) = inst.op.memory() {
-            *all_atomic[memory.index()].get_or_insert(true) &= matches!(inst.op, Op::Atomic(..));
+        for memory in inst.op.memories() {
+            let (has_atomic, has_tile) = &mut uses[memory.index()];
+            *has_atomic |= matches!(inst.op, Op::Atomic(..));
+            *has_tile |= inst.op.access().is_none();
         }
     });
-    let retype = |(memory, all_atomic): (&mut Memory, _)| {
-        let is_narrow = all_atomic == Some(true) && matches!(memory.elem.bits(), 8 | 16);
+    let retype = |(memory, (has_atomic, has_tile)): (&mut Memory, (bool, bool))| {
+        let is_narrow = has_atomic && !has_tile && matches!(memory.elem.bits(), 8 | 16);
         is_narrow.then(|| std::mem::replace(&mut memory.elem, Elem::U32))
     };
-    let narrow: Vec<_> = kernel.memories.iter_mut().zip(all_atomic).map(retype).collect();
+    let narrow: Vec<_> = kernel.memories.iter_mut().zip(uses).map(retype).collect();
     if narrow.iter().all(Option::is_none) {
         return kernel;
     }
     rewrite(kernel, |e, inst| {
-        let Op::Atomic(op, access) = inst.op else { return None };
-        let elem = narrow[access.memory.index()]?;
-        Some(vec![e.guarded(e.access(access).guard, elem, || in_word(e, op, access, elem))])
+        let (access, width) = (inst.op.access()?, inst.width());
+        let (elem, first) =
+            (narrow[access.memory.index()]?, e.operand(access.index) * i64::from(width));
+        let lanes = (0..width).map(|lane| {
+            let op = match &inst.op {
+                Op::Atomic(op, _) => *op,
+                Op::Store(_, values) => AtomicOp::Store(values[lane as usize]),
+                _ => AtomicOp::Load,
+            };
+            e.guarded(e.access(access).guard, elem, || {
+                in_word(e, op, access.memory, first + i64::from(lane), elem)
+            })
+        });
+        Some(lanes.collect())
     })
 }
 
 /// An atomic on an `elem` in a word, whose guard has passed. A store's result is ignored.
-fn in_word(e: &Emitter, op: AtomicOp, access: Access, elem: Elem) -> Expr<'_> {
-    let is_packed = matches!(e.kernel()[access.memory].space, Space::Global { .. });
-    let (bits, index) = (i64::from(elem.bits()), e.operand(access.index));
+fn in_word<'a>(
+    e: &'a Emitter,
+    op: AtomicOp,
+    memory: MemoryId,
+    index: Expr<'a>,
+    elem: Elem,
+) -> Expr<'a> {
+    let is_packed = matches!(e.kernel()[memory].space, Space::Global { .. });
+    let bits = i64::from(elem.bits());
     let per_word = if is_packed { 32 / bits } else { 1 };
-    let word =
-        Access { index: (index >> i64::from(per_word.ilog2())).value, guard: None, ..access };
+    let word = Access { memory, index: (index >> i64::from(per_word.ilog2())).value, guard: None };
     let shift = (index.cast(Elem::U32) & (per_word - 1)) * bits;
     let take =
         |held| Expr::cast(Expr::binary(held, BinaryOp::Shr, shift), elem.unsigned()).bitcast(elem);

@@ -168,7 +168,9 @@ impl Merger {
         for site in sites {
             b.extend(insts.by_ref().take(site.insts.start - at));
             b.location = insts.nth(site.insts.len() - 1).map_or(b.location, |last| last.location);
-            for (_, function) in functions.iter().filter(|(number, _)| *number == site.function) {
+            if let Some((_, function)) =
+                functions.iter().find(|(number, _)| *number == site.function)
+            {
                 function.pass_arguments(b, &site.call);
                 let number = b.constant(site.function as u32);
                 b.set(called, number);

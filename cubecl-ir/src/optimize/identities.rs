@@ -65,6 +65,8 @@ impl Simplifier<'_> {
         let (ones, unsigned) = (Const::from_bits(elem, u64::MAX).bits(), is_unsigned(elem));
         Some(match (op, self.bits(b)) {
             (And | Or | Min | Max, _) if a == b => a,
+            (And | Or, _) if self.is_dual_of(op, b, a) => a,
+            (And | Or, _) if self.is_dual_of(op, a, b) => b,
             (Sub | Xor, _) if a == b => self.builder.int(elem, 0),
             (Add | Sub | Or | Xor | Shl | Shr, Some(0)) | (Mul | Div, Some(1)) => a,
             (Mul | MulHi | And | Div | Rem, Some(0)) => b,
@@ -84,6 +86,11 @@ impl Simplifier<'_> {
             }
             _ => return None,
         })
+    }
+
+    /// Whether `value` is `x | y` where `op` is `&`, or the reverse. Either way, `x op value` is `x`.
+    fn is_dual_of(&self, op: BinaryOp, value: Value, x: Value) -> bool {
+        matches!(self.definition(value), Some(&Op::Binary(inner @ (And | Or), a, b)) if inner != op && (a == x || b == x))
     }
 
     /// `value` as `x op constant`.

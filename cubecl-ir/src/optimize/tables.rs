@@ -29,7 +29,7 @@ pub(super) fn make_constant(mut kernel: Kernel, device: &Capabilities) -> Kernel
     tables.sort_by_key(|(_, bytes)| Reverse(bytes.len()));
     let (mut merged, mut replacements) = (FxHashMap::default(), FxHashMap::default());
     for (id, bytes) in &tables {
-        let key = (kernel[*id].elem, bytes);
+        let key = (kernel[*id].elem, kernel[*id].space, bytes);
         if room > 0 && !merged.contains_key(&key) {
             room -= 1;
             merged.insert(key, *id);

@@ -123,6 +123,31 @@ fn a_buffer_is_retyped_if_the_sizes_divide() -> Outcome {
 }
 
 #[cube(launch)]
+fn spread(halves: &[u16], wide: &mut [Vector<u32, Const<16>>]) {
+    wide[0] += halves[0] as u32;
+}
+
+#[cube(launch)]
+fn count_bytes(bytes: &mut [Vector<u8, Const<2>>], counts: &[Atomic<u8>]) {
+    counts[bytes[ABSOLUTE_POS][1] as usize].fetch_add(1);
+    bytes[ABSOLUTE_POS] += 10;
+}
+
+#[test]
+fn a_part_may_hold_wide_vectors_or_narrow_atomics() -> Outcome {
+    let (client, mut arena) = (client(), counting(17)?);
+    let (wide, last) = arena.split_at_mut(16)?;
+    spread::launch(client, ONE_CUBE, ONE_UNIT, last.retype()?, wide)?;
+    assert_eq!(client.read(&arena)?, Vec::from_iter((16..32).chain([16])));
+
+    let mut arena = client.upload(&[5u8, 1, 6, 0, 7, 1, 20, 30])?;
+    let (bytes, counts) = arena.split_at_mut(6)?;
+    count_bytes::launch(client, ONE_CUBE, CubeDim::new_1d(3), bytes, counts)?;
+    assert_eq!(client.read(&arena)?, [15, 11, 16, 10, 17, 11, 21, 32]);
+    Ok(())
+}
+
+#[cube(launch)]
 fn triples(x: &[[u32; 3]], sums: &mut [u32]) {
     sums[ABSOLUTE_POS] = x[ABSOLUTE_POS][0] + x[ABSOLUTE_POS][2];
 }

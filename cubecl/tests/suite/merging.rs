@@ -138,6 +138,32 @@ fn chain(x: &mut [u32], #[comptime] calls: u32) {
 }
 
 #[test]
+fn the_code_carries_no_option_from_one_iteration_to_the_next() -> Outcome {
+    #[cube]
+    fn item(x: &[u32], at: usize) -> Option<&u32> {
+        x.get(at.checked_sub(1)?)
+    }
+
+    #[cube(launch)]
+    fn look_up(x: &[u32], places: &mut [u32]) {
+        for place in places {
+            if let Some(found) = item(x, *place as usize) {
+                *place = *found;
+            }
+        }
+    }
+    let exports = cubecl::cuda::export(90, |client| {
+        look_up::launch(client, ONE_CUBE, ONE_UNIT, &client.zeros(1)?, &mut client.zeros(1)?)
+    })?;
+    let code = String::from_utf8_lossy(&exports[0].code);
+    assert!(
+        code.contains(" s0;") && !code.contains(" s1;"),
+        "only the counter is a variable: {code}"
+    );
+    Ok(())
+}
+
+#[test]
 fn the_code_has_one_copy() -> Outcome {
     let exports = cubecl::cuda::export(90, |client| {
         chain::launch(client, ONE_CUBE, ONE_UNIT, &mut client.zeros(2)?, 54)?;

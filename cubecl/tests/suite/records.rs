@@ -267,6 +267,8 @@ fn revise(cells: &mut [Cell], at: usize, #[comptime] way: u32) {
         let cell = &mut cells[at];
         let byte = if other > 1 { &mut cell.low } else { &mut cell.kind };
         *byte += 1;
+        // Padding follows only the first of these.
+        *(if other > 1 { &mut cell.kind } else { &mut cell.low }) += 2;
     }
 }
 

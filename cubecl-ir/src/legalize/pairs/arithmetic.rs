@@ -123,6 +123,7 @@ impl<'a> Pair<'a> {
                 let (quotient, _) = self.magnitude().div_rem(other.magnitude());
                 quotient.negated_if(self.is_negative().ne(other.is_negative()))
             }
+            // A signed remainder has already become a quotient and a product.
             Rem => self.div_rem(other).1,
             Min => self.unless(other.compare(CompareOp::Lt, self), other),
             Max => self.unless(self.compare(CompareOp::Lt, other), other),
