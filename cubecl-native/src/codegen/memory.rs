@@ -1,9 +1,9 @@
-//! Loads and stores. A full plane that takes consecutive items moves whole vectors, and any other access
-//! goes unit by unit.
+//! Loads and stores. A full plane that takes consecutive items moves whole vectors. Items of 32-bit scalars that
+//! lie apart move four scalars at a time, and any other access goes unit by unit.
 
 use super::arithmetic::{by_register, compare, convert};
 use super::shape::{Shape, Step};
-use super::text::{Body, Type, emit};
+use super::text::{Body, Type, emit, list};
 use super::{FULL, Generator};
 use cubecl_ir::{Access, BinaryOp, CompareOp, Elem, Inst, Op, Results, Space, Value};
 
@@ -43,6 +43,22 @@ fn dealt(mut items: Vec<String>, elem: Elem, joins: bool, body: &mut Body) -> Ve
         }));
     }
     items
+}
+
+/// Four vectors of 32-bit lanes, transposed within each block of four lanes.
+fn transposed(mut rows: [String; 4], body: &mut Body) -> [String; 4] {
+    for _ in 0..2 {
+        rows = std::array::from_fn(|at| {
+            let (a, b, lanes) =
+                (&rows[at / 2], &rows[at / 2 + 2], ["BLOCK_LOW", "BLOCK_HIGH"][at % 2]);
+            body.temporary(
+                Type::vector(Elem::U32),
+                "zipped",
+                &format!("PICK(u32v, {a}, {b}, EACH({lanes}))"),
+            )
+        });
+    }
+    rows
 }
 
 /// `pointer`, moved by a constant.
@@ -157,6 +173,38 @@ impl Generator<'_> {
         }
     }
 
+    /// Emits `by_blocks` for a full plane, if its items suit that, and `by_scalars` for any other. The first
+    /// is given each fourth scalar's position in an item, and where the four units of each block have it.
+    fn apart(
+        &mut self,
+        (array, index, mask): (&Array, Value, &str),
+        mut by_blocks: impl FnMut(&mut Self, usize, [String; 4]),
+        by_scalars: impl FnOnce(&mut Self),
+    ) {
+        let Array { name, elem, width, .. } = array;
+        if elem.bits() != 32 || !width.is_multiple_of(4) || self.is_compact {
+            return by_scalars(self);
+        }
+        emit!(self.body, "if (LIKELY({mask} == {FULL})) {{");
+        for at in (0..*width).step_by(4) {
+            let address = |unit: u32| {
+                format!(
+                    "{} + (u64){} * {width}",
+                    moved(name, at),
+                    self.lane(index, &unit.to_string())
+                )
+            };
+            let blocks = |first| {
+                format!("(void*[]){{{}}}", list((first..self.lanes).step_by(4).map(address)))
+            };
+            let addresses = [0, 1, 2, 3].map(blocks);
+            by_blocks(self, at as usize, addresses);
+        }
+        emit!(self.body, "}} else {{");
+        by_scalars(self);
+        emit!(self.body, "}}");
+    }
+
     /// Where each unit has the scalar `at` of its item.
     fn positions(&self, array: &Array, index: Value, at: u32) -> Positions {
         let (Array { name, elem, width, .. }, kind) = (array, self.kernel.index);
@@ -230,12 +278,22 @@ impl Generator<'_> {
                 emit!(this.body, "{} = {lanes};", this.name(result));
             }
         };
-        self.either((array, index, mask), whole, |this| {
+        let by_blocks = |this: &mut Self, at, addresses: [String; 4]| {
+            let rows = addresses.map(|all| {
+                this.body.temporary(Type::vector(Elem::U32), "row", &format!("load_blocks({all})"))
+            });
+            for (result, lanes) in results.iter().skip(at).zip(transposed(rows, &mut this.body)) {
+                emit!(this.body, "{} = ({elem}v){lanes};", this.name(result));
+            }
+        };
+        let by_scalars = |this: &mut Self| {
             for (at, result) in (0..).zip(results.iter()) {
                 let gathered = this.gather(array, index, at, mask);
                 emit!(this.body, "{} = {gathered};", this.name(result));
             }
-        });
+        };
+        let place = (array, index, &**mask);
+        self.either(place, whole, |this| this.apart(place, by_blocks, by_scalars));
     }
 
     pub(super) fn store(&mut self, access: Access, values: &[Value], mask: &str) {
@@ -261,9 +319,18 @@ impl Generator<'_> {
                 this.store_vector(access, &moved(first, at * this.lanes), &lanes);
             }
         };
-        self.either((array, index, mask), whole, |this| {
+        let by_blocks = |this: &mut Self, at: usize, addresses: [String; 4]| {
+            let columns =
+                std::array::from_fn(|nth| format!("(u32v){}", this.vector(values[at + nth])));
+            for (all, lanes) in addresses.iter().zip(transposed(columns, &mut this.body)) {
+                emit!(this.body, "store_blocks({all}, {lanes});");
+            }
+        };
+        let by_scalars = |this: &mut Self| {
             (0..).zip(values).for_each(|(at, &value)| this.scatter(array, index, at, mask, value));
-        });
+        };
+        let place = (array, index, &**mask);
+        self.either(place, whole, |this| this.apart(place, by_blocks, by_scalars));
     }
 
     fn store_vector(&mut self, access: Access, place: &str, vector: &str) {

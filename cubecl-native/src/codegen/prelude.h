@@ -473,7 +473,29 @@ INLINE f32v log2_f32v(f32v x) {
         else scatter_##T(memory, RAMP(INDEX)(first, step), stride, mask, a);             \
     }
 
-// The same, for the `nth` vector of the units' items when those are laid end to end.
+// A vector whose blocks of four lanes each have an address. `BLOCK_LOW` and `BLOCK_HIGH` zip within blocks.
+typedef u32 quad __attribute__((vector_size(16), aligned(1)));
+#define BLOCK_LOW(lane) ((lane) / 4 * 4 + (lane) % 4 / 2 + (lane) % 2 * LANES)
+#define BLOCK_HIGH(lane) (BLOCK_LOW(lane) + 2)
+#if LANES == 8 && defined(__AVX2__)
+INLINE u32v load_blocks(void** at) {
+    u32v r;
+    __asm__("vinsertf128 $1, %2, %t1, %0" : "=x"(r) : "x"(*(quad*)at[0]), "m"(*(quad*)at[1]));
+    return r;
+}
+INLINE void store_blocks(void** at, u32v a) {
+    __asm__("vmovups %x1, %0" : "=m"(*(quad*)at[0]) : "x"(a));
+    __asm__("vextractf128 $1, %1, %0" : "=m"(*(quad*)at[1]) : "x"(a));
+}
+#else
+#define IN_BLOCK(lane) (*(quad*)at[(lane) / 4])[(lane) % 4]
+INLINE u32v load_blocks(void** at) { return (u32v){EACH(IN_BLOCK)}; }
+INLINE void store_blocks(void** at, u32v a) {
+    for (u32 i = 0; i < LANES; i += 4) *(quad*)at[i / 4] = (quad){a[i], a[i + 1], a[i + 2], a[i + 3]};
+}
+#endif
+
+// Like a gather, for the `nth` vector of the units' items when those are laid end to end.
 #define EACH_ITEM(statement)                                                        \
     for (u32 lane = 0, at = nth * LANES; lane < LANES; lane++, at++)                \
         if (mask >> UNIT & 1) statement

@@ -3,6 +3,7 @@
 //! One whose prime factors are small takes a launch of [`stockham`] for each part that fits in shared memory. Any
 //! other is a convolution with a chirp, by Bluestein's algorithm, which takes transforms of a power of two.
 
+mod columns;
 mod stockham;
 
 use crate::Complex;
@@ -55,7 +56,9 @@ fn run<F: Element + Float>(
         true => [Complex::new(one, -one), Complex::new(scale, -scale)],
         false => [Complex::new(one, one); 2],
     };
-    let Some(passes) = Pass::all(len as u32, size_of::<Complex<F>>(), client.capabilities()) else {
+    let Some(passes) =
+        Pass::all(input.len() / len, len as u32, size_of::<Complex<F>>(), client.capabilities())
+    else {
         return by_chirp(client, input, len, ends);
     };
     let mut done = None::<Signals<F>>;
@@ -65,14 +68,22 @@ fn run<F: Element + Float>(
         let factors = (factor(0, nth == 0), factor(1, nth + 1 == passes.len()));
         // SAFETY: a pass writes every number, or the buffer is dropped with the error.
         let mut out = unsafe { client.uninit(input.len())? };
+        let from = done.as_ref().unwrap_or(input);
         let count =
             CubeCount::covering(input.len() / pass.radix as usize, CubeDim::new_1d(pass.columns));
-        let (dim, from) = (CubeDim::new_1d(pass.units), done.as_ref().unwrap_or(input));
-        // SAFETY: both buffers hold whole signals, and the kernel tests each column.
+        let (dim, [loaded, stored]) = (CubeDim::new_1d(pass.units), pass.widths());
+        // SAFETY: both buffers hold whole signals, and each kernel tests its columns.
         unsafe {
-            stockham::transform::launch_unchecked::<F>(
-                client, count, dim, from, &mut out, factors, pass,
-            )?
+            if client.capabilities().costs.simd_planes {
+                let (from, out) = (from.slice(..)?.retype()?, out.slice_mut(..)?.retype()?);
+                columns::transform_columns::launch_unchecked::<F>(
+                    client, count, dim, loaded, stored, from, out, factors, pass,
+                )?
+            } else {
+                stockham::transform::launch_unchecked::<F>(
+                    client, count, dim, from, &mut out, factors, pass,
+                )?
+            }
         };
         done = Some(out);
     }

@@ -327,3 +327,12 @@ impl Plan {
         CubeDim::new_1d(self.tiling.units())
     }
 }
+
+/// The units in a plane, if that is a processor's register. Those have up to 16.
+pub(crate) fn simd_lanes(device: &Capabilities) -> Option<u32> {
+    device
+        .planes
+        .filter(|_| device.costs.simd_planes)
+        .map(|widths| widths.max)
+        .filter(|&lanes| lanes <= 16)
+}

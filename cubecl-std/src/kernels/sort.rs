@@ -3,7 +3,9 @@
 //! The kernels take lines that follow one another in memory, so other tensors are copied. They move
 //! elements as unsigned integers, which keeps every bit and needs no type of the device.
 
+mod heap;
 mod key;
+mod network;
 mod radix;
 mod screen;
 mod select;
@@ -14,6 +16,7 @@ use super::lines::{
     PerAxis, Workspace, check_apart, check_axis, check_output, filled, invalid, merged, row_major,
 };
 use super::map::copy_raw;
+use super::plan::simd_lanes;
 use crate::{RawTensor, TensorHandle};
 use cubecl_core::prelude::*;
 use cubecl_core::{Binding, Elem, Error};
@@ -165,6 +168,7 @@ fn run<'a>(
     let [from, to] =
         [&input, &out].map(|(keys, values)| (keys.binding(), values.as_ref().map(Packed::binding)));
     match (from, to) {
+        ((_, None), (_, Some(_))) if sort.is_serial() => sort.by_heaps(from, to)?,
         ((keys, None), (best, Some(positions))) => sort.screen(keys, [best, positions])?,
         _ => sort.sort(from, to)?,
     }
@@ -174,9 +178,12 @@ fn run<'a>(
 /// The values of a digit, which is a byte.
 const BINS: u32 = 256;
 
-/// The units in a cube whose shared memory has room for its keys, which are `elem`.
+/// The units in a processor's plane, or else in a cube whose shared memory has room for its keys of `elem`.
 fn units(client: &Client, elem: Elem) -> u32 {
     let device = client.capabilities();
+    if let Some(lanes) = simd_lanes(device) {
+        return lanes;
+    }
     let room = device.max_shared_bytes.saturating_sub(4 * BINS);
     let most = room / radix::shared_bytes(widened(elem));
     1 << most.min(device.max_units).min(device.max_cube_dim[0]).clamp(1, BINS).ilog2()

@@ -90,11 +90,11 @@ impl Walk {
         if client.capabilities().costs.simd_planes {
             // A plane's units take consecutive scalars, and only a patch lets the compiler see that.
             let patches = walk.axes.len() > 1 && columns >= 16;
-            let items = if patches && turned.is_some() { ITEMS } else { 1 };
+            // Those of a tensor that lies the other way then come in whole cache lines.
+            let items = if patches && turned.is_some() { 4 * ITEMS } else { 1 };
             walk.pattern = Pattern { items, patches, ..pattern };
             if patches {
-                let across = if turned.is_some() || columns < 256 { 16 } else { UNITS };
-                walk.dim = [across, items as u32];
+                walk.dim = [if turned.is_some() || columns < 256 { 16 } else { UNITS }, 1];
             }
             return walk;
         }
@@ -134,11 +134,11 @@ impl Walk {
 
     fn access(&self, nth: usize) -> Access {
         let Pattern { width, items, patches, .. } = self.pattern;
-        let has_blocks = patches && width > 1 && self.axes[1].0.is_multiple_of(items);
+        let has_blocks = patches && items >= ITEMS && self.axes[1].0.is_multiple_of(ITEMS);
         match self.axes[0].1[nth] {
             0 => Access::Repeated,
             _ if self.holds_vectors(nth, 0, width) => Access::Along,
-            _ if has_blocks && self.holds_vectors(nth, 1, items) => Access::Down,
+            _ if has_blocks && self.holds_vectors(nth, 1, ITEMS) => Access::Down,
             _ => Access::Scalars,
         }
     }

@@ -107,6 +107,27 @@ fn masks(a: u32, b: u32) -> u32 {
 
 agree!(lane_by_lane: operators, masks);
 
+/// The last plane is not full, and no plane's items are consecutive.
+#[test]
+fn wide_items_may_lie_apart() -> Outcome {
+    #[cube(launch)]
+    fn kernel<N: Size>(x: &[Vector<u32, N>], y: &mut [Vector<u32, N>]) {
+        let mut item = x[ABSOLUTE_POS * 7 % x.len()];
+        item[1] += 1000 * item[N::value() - 1];
+        y[2 * ABSOLUTE_POS] = item;
+    }
+    for width in [4, 8] {
+        let (x, mut y) = (counting(19 * width as u32)?, client().zeros(38 * width)?);
+        kernel::launch(client(), ONE_CUBE, CubeDim::new_1d(19), width, &x, &mut y)?;
+        for (unit, found) in client().read(&y)?.chunks(2 * width).enumerate() {
+            let mut item = Vec::from_iter(((unit * 7 % 19 * width) as u32..).take(width));
+            item[1] += 1000 * item[width - 1];
+            assert_eq!(found, [item, vec![0; width]].concat(), "unit {unit} of width {width}");
+        }
+    }
+    Ok(())
+}
+
 #[test]
 fn one_memory_at_several_widths() -> Outcome {
     #[cube(launch)]

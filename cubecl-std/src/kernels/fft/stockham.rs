@@ -5,12 +5,14 @@
 
 use super::scaled;
 use crate::Complex;
+use crate::kernels::plan::simd_lanes;
 use cubecl_core::Capabilities;
 use cubecl_core::prelude::*;
 use std::f64::consts::TAU;
 
 /// The radices of a unit's butterflies, best first.
 const RADICES: [u32; 8] = [8, 4, 2, 3, 5, 7, 11, 13];
+const PRIMES: [u32; 6] = [13, 11, 7, 5, 3, 2];
 /// The most numbers that a cube takes.
 const MAX_TILE: u32 = 4096;
 /// Columns enough for whole sectors, where a column's own numbers are far apart.
@@ -21,50 +23,68 @@ const RUN: u32 = 16;
 /// One launch.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Pass {
-    len: u32,
+    pub len: u32,
     /// The product of the earlier radices.
-    done: u32,
+    pub done: u32,
     pub radix: u32,
     pub columns: u32,
     pub units: u32,
 }
 
-/// The small radices whose product is `len`, if there are such.
-fn factors(mut len: u32) -> Option<Vec<u32>> {
+/// The first of `radices` that divides `len`, and so on for what is left, if that comes to 1.
+fn factors(mut len: u32, radices: &[u32]) -> Option<Vec<u32>> {
     let mut factors = Vec::new();
     while len > 1 {
-        factors.push(RADICES.into_iter().find(|&radix| len.is_multiple_of(radix))?);
+        factors.push(*radices.iter().find(|&&radix| len.is_multiple_of(radix))?);
         len /= factors.last()?;
     }
     Some(factors)
 }
 
 impl Pass {
-    /// Those of a transform of `len` numbers of this `size`, unless that has a large prime factor.
-    pub(super) fn all(len: u32, size: usize, device: &Capabilities) -> Option<Vec<Self>> {
-        let tile =
-            MAX_TILE.min(1 << (device.max_shared_bytes / size as u32 / (RUN + 1) * RUN).ilog2());
-        let most = if len <= tile { tile } else { tile / MIN_COLUMNS };
-        let mut radices = vec![1];
-        for factor in factors(len)? {
-            match radices.iter_mut().find(|radix| **radix * factor <= most) {
+    /// Those of so many `signals` of `len` numbers of this `size`, unless that has a large prime factor.
+    pub(super) fn all(
+        signals: usize,
+        len: u32,
+        size: usize,
+        device: &Capabilities,
+    ) -> Option<Vec<Self>> {
+        let lanes = simd_lanes(device);
+        let room = device.max_shared_bytes / size as u32 / lanes.unwrap_or(1);
+        let tile = MAX_TILE.min(1 << (room / (RUN + 1) * RUN).max(RUN).ilog2());
+        // A processor's plane needs a column for each unit.
+        let is_whole = len <= tile
+            && lanes.is_none_or(|lanes| signals >= lanes as usize || len <= lanes * lanes);
+        let room = if is_whole || lanes.is_some() { tile } else { (tile / MIN_COLUMNS).max(2) };
+        let launches = len.next_power_of_two().ilog2().div_ceil(room.ilog2()).max(if is_whole {
+            1
+        } else {
+            2
+        });
+        let mut radices = vec![1; launches as usize];
+        for factor in factors(len, &PRIMES)? {
+            match radices.iter_mut().min().filter(|radix| **radix == 1 || **radix * factor <= room)
+            {
                 Some(radix) => *radix *= factor,
                 None => radices.push(factor),
             }
         }
+        radices.retain(|&radix| radix > 1 || len == 1);
         let passes = radices.into_iter().scan(1, |product, radix| {
             let done = std::mem::replace(product, *product * radix);
             let columns = (if radix == len { tile / 4 } else { tile } / radix).clamp(1, 256);
             let units =
                 (columns * radix).div_ceil(8).next_multiple_of(32).min(device.max_units).min(256);
+            let [columns, units] = lanes.map_or([columns, units], |lanes| [lanes; 2]);
             Some(Self { len, done, radix, columns, units })
         });
         Some(passes.collect())
     }
 
     /// The radix of each stage in shared memory, and the product of the earlier ones.
-    fn stages(self) -> Vec<(u32, u32)> {
-        let radices = factors(self.radix).filter(|all| !all.is_empty()).unwrap_or(vec![1]);
+    pub(super) fn stages(self) -> Vec<(u32, u32)> {
+        let radices =
+            factors(self.radix, &RADICES).filter(|all| !all.is_empty()).unwrap_or(vec![1]);
         let stage =
             |product: &mut u32, radix| Some((radix, std::mem::replace(product, *product * radix)));
         radices.into_iter().scan(1, stage).collect()
@@ -81,6 +101,12 @@ pub(super) fn turn<F: Float>(part: u32, whole: u32) -> Complex<F> {
     )
 }
 
+/// A product in four operations, which rounds less than `*` does in six.
+#[cube]
+pub(super) fn times<F: Float>(z: Complex<F>, w: Complex<F>) -> Complex<F> {
+    Complex::<F>::new(fma(z.re, w.re, -z.im * w.im), fma(z.re, w.im, z.im * w.re))
+}
+
 /// `z`, times a [`turn`] that is comptime.
 #[cube]
 fn turned<F: Float>(
@@ -92,13 +118,13 @@ fn turned<F: Float>(
     match 4 * (part % whole) {
         0 => z,
         quarters if quarters == whole => Complex::<F>::new(z.im, -z.re),
-        _ => z * Complex::<F>::new(F::cast_from(cos), F::cast_from(sin)),
+        _ => times(z, Complex::<F>::new(F::cast_from(cos), F::cast_from(sin))),
     }
 }
 
 /// The transform of so `many` numbers of `from`, which are a `stride` apart from the `first`.
 #[cube]
-fn butterfly<F: Float>(
+pub(super) fn butterfly<F: Float>(
     from: &[Complex<F>],
     #[comptime] (first, stride, many): (usize, usize, usize),
 ) -> Array<Complex<F>> {
@@ -126,7 +152,7 @@ fn butterfly<F: Float>(
 
 /// Where the result `nth` of the butterfly `at` goes, in a step of this `radix` after those that are `done`.
 #[cube]
-fn destination(at: u32, nth: u32, #[comptime] radix: u32, #[comptime] done: u32) -> u32 {
+pub(super) fn destination(at: u32, nth: u32, #[comptime] radix: u32, #[comptime] done: u32) -> u32 {
     (at / done * radix + nth) * done + at % done
 }
 
@@ -186,8 +212,9 @@ pub(super) fn transform<F: Element + Float>(
                         false => tile[in_tile(column, from, pass)],
                     };
                     let is_plain = if is_first { pass.done == 1 } else { nth == 0 };
-                    held[(round * radix + nth) as usize] = if is_plain { z } else { z * twiddle };
-                    twiddle = if nth == 0 && !is_first { step } else { twiddle * step };
+                    held[(round * radix + nth) as usize] =
+                        if is_plain { z } else { times(z, twiddle) };
+                    twiddle = if nth == 0 && !is_first { step } else { times(twiddle, step) };
                 }
             }
         }

@@ -35,13 +35,20 @@ pub(super) fn ordinal<W: Int>(bits: W, #[comptime] key: SortKey) -> W {
     let (sign, all) = (W::cast_from(sign), W::cast_from(all));
     let mut rising = bits;
     if comptime!(key.elem.is_float()) {
-        let size = bits & !sign;
-        rising = select(size == bits, sign + size, sign - size);
+        // A processor's compiler would make a branch of a choice by the sign.
+        let (size, is_negative) = (bits & !sign, bits >> comptime!(key.elem.bits() - 1));
+        rising = sign + (size ^ (W::zero() - is_negative)) + is_negative;
         rising = select(size > W::cast_from(infinity), all, rising);
     } else if comptime!(key.elem.is_signed()) {
         rising ^= sign;
     }
     if key.order == SortOrder::Descending { rising ^ all } else { rising }
+}
+
+/// Whether the key of one ordinal and position comes before that of another. It does not branch.
+#[cube]
+pub(super) fn is_before<W: Int>(a: (W, u32), b: (W, u32)) -> bool {
+    (a.0 < b.0) | ((a.0 == b.0) & (a.1 < b.1))
 }
 
 /// One of the bytes of `number`, counting from the lowest.

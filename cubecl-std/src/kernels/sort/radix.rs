@@ -5,9 +5,10 @@
 //! count their tiles' digits, a prefix sum adds the counts up, and each tile is dealt out by them.
 
 use super::key::{SortKey, Tile, bins_each, digit, ordinal, own_bin, striped, unrolls};
-use super::{BINS, Pairs, Sort, bindings, serial};
+use super::{BINS, Pairs, Sort, bindings, network, serial};
 use crate::kernels::fold::{Fold, widened};
 use crate::kernels::lines::filled;
+use crate::kernels::plan::simd_lanes;
 use crate::kernels::team::{across_cube, cube_exclusive_sum};
 use crate::{FastDivisor, TensorHandle, prefix_sum};
 use cubecl_core::prelude::*;
@@ -33,9 +34,9 @@ impl Sort<'_> {
         if self.is_serial() { serial::TILE } else { self.units as usize * ITEMS }
     }
 
-    /// Whether a unit takes a tile by itself, which needs lines that outweigh their counts.
-    fn is_serial(&self) -> bool {
-        self.client.capabilities().costs.simd_planes && self.len >= BINS as usize
+    /// Whether the device is a processor, on which a unit or a plane takes keys by itself.
+    pub(super) fn is_serial(&self) -> bool {
+        simd_lanes(self.client.capabilities()).is_some()
     }
 
     /// Queues the sort.
@@ -44,6 +45,9 @@ impl Sort<'_> {
         from: Pairs<Binding<'_>>,
         to: Pairs<Binding<'_>>,
     ) -> Result<(), Error> {
+        if self.is_serial() && self.len <= network::MAX_LEN {
+            return self.by_network(from, to);
+        }
         let (bytes, each) = (self.key.bytes(), self.tile() / self.len);
         if each > 0 && !self.is_serial() {
             let line_bits = each.min(self.lines).next_power_of_two().ilog2();
@@ -66,13 +70,16 @@ impl Sort<'_> {
     fn pass(&self, byte: u32, [from, to]: [Pairs<Binding<'_>>; 2]) -> Result<(), Error> {
         let (client, sizes) = (self.client, (self.len, self.tile()));
         let tiles = self.len.div_ceil(self.tile());
-        let (count, dim) = (self.cube_count(tiles)?, CubeDim::new_1d(self.units));
+        let (count, dim) = (
+            self.cube_count(tiles)?,
+            CubeDim::new_1d(if self.is_serial() { 1 } else { self.units }),
+        );
         let (keys, elem) = (from.0, from.0.elem);
-        let (key, wide, one) = (self.key, widened(elem), CubeDim::new_single());
+        let (key, wide) = (self.key, widened(elem));
         let counts = filled(client, &[self.lines, tiles, BINS as usize], |counts| {
             if self.is_serial() {
                 serial::count::launch(
-                    client, count, one, keys, sizes, byte, counts, key, elem, wide,
+                    client, count, dim, keys, sizes, byte, counts, key, elem, wide,
                 )
             } else {
                 count_digits::launch(client, count, dim, keys, sizes, byte, counts, key, elem, wide)
@@ -86,7 +93,7 @@ impl Sort<'_> {
         serial::deal::launch(
             client,
             count,
-            one,
+            dim,
             keys,
             from.1,
             sizes,

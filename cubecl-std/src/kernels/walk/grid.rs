@@ -85,14 +85,18 @@ impl Grid {
     pub fn read<E: Numeric, N: Size>(&self, tensor: &[E], at: &Steps) -> Array<Vector<E, N>> {
         let mut items = Array::<Vector<E, N>>::new(self.pattern.items);
         if at.access == Access::Down {
-            let (spot, vectors) = (self.spot(0), tensor.with_vector_size::<Const<ITEMS>>());
+            let vectors = tensor.with_vector_size::<Const<ITEMS>>();
             #[unroll]
-            for lane in 0..N::value() {
-                if spot.holds(lane) {
-                    let column = vectors[spot.offset(at, lane) / ITEMS];
-                    #[unroll]
-                    for item in 0..ITEMS {
-                        items[item].insert(lane, column.extract(item));
+            for first in (0..self.pattern.items).step_by(ITEMS) {
+                let spot = self.spot(first);
+                #[unroll]
+                for lane in 0..N::value() {
+                    if spot.holds(lane) {
+                        let column = vectors[spot.offset(at, lane) / ITEMS];
+                        #[unroll]
+                        for item in 0..ITEMS {
+                            items[first + item].insert(lane, column.extract(item));
+                        }
                     }
                 }
             }

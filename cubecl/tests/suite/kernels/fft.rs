@@ -6,7 +6,7 @@ use cubecl::prelude::*;
 use cubecl::std::{Complex, fft, ifft};
 use std::f64::consts::TAU;
 
-fn check(client: &Client, len: usize, signals: usize) -> Outcome {
+pub fn check(client: &Client, len: usize, signals: usize) -> Outcome {
     let mut random = fastrand::Rng::with_seed(len as u64);
     let data = Vec::from_iter(
         (0..len * signals).map(|_| Complex::new(random.f32() - 0.5, random.f32() - 0.5)),

@@ -34,6 +34,29 @@ fn a_pipelined_norm_in_place_has_no_race() -> Outcome {
 }
 
 #[test]
+fn a_processors_sorts_and_transforms_have_no_race() -> Outcome {
+    if client().info().kind != DeviceKind::Cpu {
+        return crate::support::skip("the interpreter");
+    }
+    for lanes in [4, 16] {
+        let simd = open_with(
+            Options::new().plane_width(lanes).simd_planes(true).max_shared_bytes(4 << 20),
+        )?;
+        for (len, k) in [(1, 1), (7, 1), (70, 70), (200, 9), (700, 700), (66_000, 20)] {
+            let keys = Vec::from_iter((0..2 * len).map(|at| (at * at % 1009) as u16));
+            let mut expected = Vec::from_iter(0..len as u32);
+            expected.sort_by_key(|&at| !keys[len + at as usize]);
+            let x = TensorHandle::upload(&simd, &keys, &[2, len])?;
+            assert_eq!(top_k(&simd, &x, 1, k)?.1.read(&simd)?[k..], expected[..k], "{k} of {len}");
+        }
+        for (len, signals) in [(1, 3), (15, 5), (96, 19), (2 * 27 * 25, 1)] {
+            super::fft::check(&simd, len, signals)?;
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn a_sort_needs_no_planes_and_little_shared_memory() -> Outcome {
     if client().info().kind != DeviceKind::Cpu {
         return crate::support::skip("the interpreter");

@@ -86,8 +86,8 @@ fn a_sort_keeps_every_bit() -> Outcome {
     Ok(())
 }
 
-/// On a GPU's plan the first takes two rounds, and its last tile has fewer than `k`. On a processor's it
-/// is screened by runs, as the last is on any.
+/// On a GPU's plan the first takes two rounds, and its last tile has fewer than `k`. A software device
+/// screens it by runs, as a GPU does the last.
 #[test]
 fn the_top_k_are_the_start_of_a_stable_sort() -> Outcome {
     check_top::<f32>(Problem::new(&[2, 16_400], 1, DENSE), 40)?;
