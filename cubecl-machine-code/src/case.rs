@@ -1,13 +1,13 @@
 //! The calls of the library that are compiled, as text.
 
 use crate::attention;
-use crate::chip::Chip;
+use crate::chip::{Chip, Compiler};
+use crate::common::Common;
 use crate::plain::Plain;
 use anyhow::{Context, Result, ensure};
 use cubecl::Error;
 use cubecl::matmul::{Activation, Conv2d, Groups, Matmul, MatmulPrecision, Tiling};
 use cubecl::prelude::*;
-use cubecl::std::{LayerNorm, softmax, sum};
 use std::fmt;
 use std::str::FromStr;
 
@@ -26,6 +26,14 @@ const STANDARD: &str = "\
     layer-norm:f32:8192x4096 layer-norm:bf16:8192x4096 sum:f32:8192x4096 \
     axpy:f32:2048x2048 stencil:f32:2048x2048 matvec:f32:8192x2048";
 
+/// The other common kernels, which a short run leaves out.
+const COMMON: &str = "\
+    rms-norm:bf16:8192x4096 transpose:f32:8192x4096 gather:f32:8192x4096 \
+    fft:f32:16384x1024 fft:f32:16x1048576";
+
+/// The same. They spill on Intel's chips, for which the table therefore lacks them.
+const SORTS: &str = "top-k:f32:256x131072 sort:f32:32768x1024 sort:f32:1x16777216";
+
 /// What it also holds for sm_90: the benchmarks' shapes, others that could leave a part of it idle, and
 /// more plain kernels.
 const HOPPER: &str = "\
@@ -36,10 +44,20 @@ const HOPPER: &str = "\
     attention:bf16:32x2048x2048x128:paged attention:bf16:32x2048x2048x128:backward \
     laplacian:f32:256x256 drift:f32:1024x1024 lookup:f32:2048x2048";
 
-/// The table's cases for one chip, or if `short` only those that every chip has.
+/// The table's cases for one chip, or if `short` only the standard ones.
 pub fn standard(chip: &Chip, short: bool) -> Result<Vec<Case>> {
-    let more = if chip.name == "sm_90" && !short { HOPPER } else { "" };
-    STANDARD.split_whitespace().chain(more.split_whitespace()).map(str::parse).collect()
+    let lists = [
+        (STANDARD, true),
+        (COMMON, !short),
+        (SORTS, !short && !matches!(chip.compiler, Compiler::Anv(_))),
+        (HOPPER, !short && chip.name == "sm_90"),
+    ];
+    lists
+        .iter()
+        .filter(|list| list.1)
+        .flat_map(|list| list.0.split_whitespace())
+        .map(str::parse)
+        .collect()
 }
 
 /// A product with no more rows than this waits for memory, and not for arithmetic.
@@ -77,9 +95,7 @@ enum Work {
     Convolution([usize; 4]),
     /// Heads, queries, keys and depth. It is causal.
     Attention([usize; 4], [bool; 5]),
-    Softmax([usize; 2]),
-    LayerNorm([usize; 2]),
-    Sum([usize; 2]),
+    Common(Common, [usize; 2]),
     Plain(Plain, [usize; 2]),
 }
 
@@ -99,7 +115,8 @@ impl FromStr for Case {
                 "`{name}` is not TYPE:[BATCHESx]MxNxK[:lhs-col][:col][:gelu][:grouped][@TILING], \
                  conv:TYPE:IMAGESxSIDExCHANNELSxFILTERS, \
                  attention:TYPE:HEADSxQUERIESxKEYSxDEPTH[:grouped][:lengths][:paged][:bias][:backward], \
-                 softmax|layer-norm|sum|axpy|stencil|matvec|laplacian|lookup:TYPE:ROWSxCOLUMNS or \
+                 softmax|layer-norm|rms-norm|sum|transpose|gather|top-k|sort|fft|\
+                 axpy|stencil|matvec|laplacian|lookup:TYPE:ROWSxCOLUMNS or \
                  drift:f32:ROWSxCOLUMNS, where TYPE is f32, f16 or bf16, or for a product tf32 or i8, and no size is 0"
             )
         })?;
@@ -131,9 +148,9 @@ fn parse(text: &str) -> Option<(Dtype, Work)> {
             let options = attention::OPTIONS.map(|option| options.contains(&option));
             (float(name)?, Work::Attention(sizes(size)?, options))
         }
-        ["softmax", name, size] => (float(name)?, Work::Softmax(sizes(size)?)),
-        ["layer-norm", name, size] => (float(name)?, Work::LayerNorm(sizes(size)?)),
-        ["sum", name, size] => (float(name)?, Work::Sum(sizes(size)?)),
+        [kernel, name, size] if let Some(kernel) = Common::named(kernel) => {
+            (float(name)?, Work::Common(kernel, sizes(size)?))
+        }
         ["axpy", name, size] => (float(name)?, Work::Plain(Plain::Axpy, sizes(size)?)),
         ["stencil", name, size] => (float(name)?, Work::Plain(Plain::Stencil, sizes(size)?)),
         ["matvec", name, size] => (float(name)?, Work::Plain(Plain::Matvec, sizes(size)?)),
@@ -256,16 +273,9 @@ impl Case {
     }
 
     fn call<E: Element + Float>(&self, client: &Client) -> Result<(), Error> {
-        let tensor = |shape: &[usize]| tensor::<E>(client, shape);
         match self.work {
             Work::Attention(size, options) => attention::call::<E>(client, size, options),
-            Work::Softmax(shape) => softmax(client, &tensor(&shape)?, 1).map(drop),
-            Work::LayerNorm(shape) => {
-                let norm =
-                    LayerNorm::new().weight(&tensor(&shape[1..])?).bias(&tensor(&shape[1..])?);
-                norm.run(client, &tensor(&shape)?).map(drop)
-            }
-            Work::Sum(shape) => sum(client, &tensor(&shape)?, None).map(drop),
+            Work::Common(kernel, shape) => kernel.call::<E>(client, shape),
             Work::Plain(kernel, shape) => kernel.launch::<E>(client, shape),
             Work::Product { .. } | Work::Convolution(_) => {
                 unreachable!("a product has a precision")

@@ -5,6 +5,7 @@ mod attention;
 mod busy;
 mod case;
 mod chip;
+mod common;
 mod listing;
 mod measure;
 mod plain;

@@ -83,22 +83,43 @@ impl Pass {
 
     /// The radix of each stage in shared memory, and the product of the earlier ones.
     pub(super) fn stages(self) -> Vec<(u32, u32)> {
-        let radices =
+        let mut radices =
             factors(self.radix, &RADICES).filter(|all| !all.is_empty()).unwrap_or(vec![1]);
+        // A small radix has the most butterflies, and a first pass's first stage has no twiddles.
+        if self.done == 1 {
+            radices.sort();
+        }
         let stage =
             |product: &mut u32, radix| Some((radix, std::mem::replace(product, *product * radix)));
         radices.into_iter().scan(1, stage).collect()
     }
 }
 
-/// The point `part` of a `whole` of the way round the unit circle, clockwise.
+/// The point `part` of a `whole` of the way round the unit circle, clockwise. A whole is at most 2²⁹.
+///
+/// Whole quarters come off exactly, which leaves an angle for short series. `sin` and `cos` would allow for any.
 #[cube]
 pub(super) fn turn<F: Float>(part: u32, whole: u32) -> Complex<F> {
-    let signed = if part > whole / 2 { part.wrapping_sub(whole) } else { part } as i32;
-    Complex::<F>::from_polar(
-        F::one(),
-        F::cast_from(signed) * (F::cast_from(-TAU) / F::cast_from(whole)),
-    )
+    let quarters = (4 * part + whole / 2) / whole;
+    let rest = (4 * part).wrapping_sub(quarters * whole) as i32;
+    let angle = F::cast_from(rest) * (F::cast_from(-TAU / 4.0) / F::cast_from(whole));
+    let (cos, sin) = (series::<F>(angle * angle, 0), angle * series::<F>(angle * angle, 1));
+    let (re, im) = if quarters % 2 == 1 { (sin, -cos) } else { (cos, sin) };
+    if quarters & 2 == 2 { Complex::<F>::new(-re, -im) } else { Complex::<F>::new(re, im) }
+}
+
+/// The sum of (−`square`)ⁿ / (2n + `first`)!, to the type's precision for a square of up to (π/4)².
+#[cube]
+fn series<F: Float>(square: F, #[comptime] first: i32) -> F {
+    let (last, mut sum) = (comptime!(if size_of::<F>() > 4 { 8 } else { 5 - first }), F::zero());
+    #[unroll]
+    for n in (0..=last).rev() {
+        let term = F::cast_from(comptime!(
+            (-1f64).powi(n) / (1..=2 * n + first).map(f64::from).product::<f64>()
+        ));
+        sum = if n == last { term } else { fma(sum, square, term) };
+    }
+    sum
 }
 
 /// A product in four operations, which rounds less than `*` does in six.
