@@ -270,7 +270,8 @@ impl Expander {
             #table.#expansion #generics(#passing.pass(&#receiver, #scope), #(#arguments,)* #here)
         });
         let refusal = passes_ordering(call).then(|| {
-            quote_spanned!(span=> __cube::locate(&#receiver, |#original| (*#original).__with_ordering());)
+            // With a hygienic name here, rustc would point at the attribute.
+            quote_spanned!(span=> __cube::locate(&#receiver, |__own| (*__own).__with_ordering());)
         });
         Ok(quote_spanned!(span=> {
             #guess
