@@ -197,14 +197,21 @@ INLINE u32 bits(boolv a) { u32 r; __asm__("vmovmskps %1, %0" : "=r"(r) : IN(a));
     else store_##T(at, lanes_); })
 #define END_STREAMS __asm__ volatile("sfence" ::: "memory")
 
-// The first unit's index may have wrapped, if it is not there.
-#if LANES < 16
-#define LOAD_MASKED(T) ({                                                           \
-    const T* start = memory + (INDEX)(first + FIRST(mask)) - FIRST(mask);           \
-    union { u32v bits; T##v lanes; } r = {0};                                       \
-    __asm__("vmaskmovps %1, %2, %0" : "=x"(r.bits) : "m"(*(u32u*)start), "x"(spread(mask))); \
-    return r.lanes; })
+// Some units move consecutive 32-bit scalars. The first unit's index may have wrapped, if it is not there.
+#define CONSECUTIVE *(u32u*)(memory + (INDEX)(first + FIRST(mask)) - FIRST(mask))
+#define WORDS(T) union { T##v lanes; u32v bits; }
+#if LANES == 16
+#define MASKED_LOAD "vmovups %1, %0%{%2%}%{z%}" : "=v"(r.bits) : "m"(CONSECUTIVE), "Yk"((u16)mask)
+// AVX2's masked store is left out, since AMD's processors take longer over it than over the scalars.
+#define STORE_MASKED(T) ({                                                          \
+    WORDS(T) words = {.bits = {0}};                                                 \
+    words.lanes = a;                                                                \
+    __asm__("vmovups %1, %0%{%2%}" : "+m"(CONSECUTIVE) : "v"(words.bits), "Yk"((u16)mask)); \
+    return; })
+#else
+#define MASKED_LOAD "vmaskmovps %1, %2, %0" : "=x"(r.bits) : "m"(CONSECUTIVE), "x"(spread(mask))
 #endif
+#define LOAD_MASKED(T) ({ WORDS(T) r = {0}; __asm__(MASKED_LOAD); return r.lanes; })
 
 // Of a NaN and a number, `vmin` and `vmax` give `b`.
 #define FLOAT(T, kind, Bits)                                                        \
@@ -320,6 +327,9 @@ INLINE f16v to_f16(f32v a) {
 
 #ifndef LOAD_MASKED
 #define LOAD_MASKED(T)
+#endif
+#ifndef STORE_MASKED
+#define STORE_MASKED(T)
 #endif
 
 // Arm's processors notice by themselves when whole lines are being written.
@@ -469,8 +479,9 @@ INLINE f32v log2_f32v(f32v x) {
     }                                                                               \
     APART __attribute__((unused)) void scatter_ramp_##T(                            \
         T* memory, INDEX first, INDEX step, u64 stride, u32 mask, T##v a) {         \
-        if (mask == FULL && step == 1 && stride == 1) store_##T(memory + first, a); \
-        else scatter_##T(memory, RAMP(INDEX)(first, step), stride, mask, a);             \
+        if (mask == FULL && step == 1 && stride == 1) { store_##T(memory + first, a); return; } \
+        if (sizeof(T) == 4 && step == 1 && stride == 1 && mask) STORE_MASKED(T);    \
+        scatter_##T(memory, RAMP(INDEX)(first, step), stride, mask, a);             \
     }
 
 // A vector whose blocks of four lanes each have an address. `BLOCK_LOW` and `BLOCK_HIGH` zip within blocks.
@@ -486,6 +497,18 @@ INLINE u32v load_blocks(void** at) {
 INLINE void store_blocks(void** at, u32v a) {
     __asm__("vmovups %x1, %0" : "=m"(*(quad*)at[0]) : "x"(a));
     __asm__("vextractf128 $1, %1, %0" : "=m"(*(quad*)at[1]) : "x"(a));
+}
+#elif LANES == 16 && defined(__AVX512F__)
+#define BLOCKS(constraint) constraint(*(quad*)at[1]), constraint(*(quad*)at[2]), constraint(*(quad*)at[3])
+INLINE u32v load_blocks(void** at) {
+    u32v r;
+    __asm__("vinserti32x4 $1, %2, %g1, %0\nvinserti32x4 $2, %3, %0, %0\nvinserti32x4 $3, %4, %0, %0"
+            : "=v"(r) : "v"(*(quad*)at[0]), BLOCKS("m"));
+    return r;
+}
+INLINE void store_blocks(void** at, u32v a) {
+    __asm__("vmovups %x4, %0\nvextracti32x4 $1, %4, %1\nvextracti32x4 $2, %4, %2\nvextracti32x4 $3, %4, %3"
+            : "=m"(*(quad*)at[0]), BLOCKS("=m") : "v"(a));
 }
 #else
 #define IN_BLOCK(lane) (*(quad*)at[(lane) / 4])[(lane) % 4]
