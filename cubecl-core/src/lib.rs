@@ -122,9 +122,9 @@ pub mod __cube {
         pub use crate::slice::{IndexAny as _, VectorSlice as _};
         pub use crate::standard::expansions::*;
         pub use crate::trace::{
-            AnyConversion as _, AnyItems as _, AnyReceiver as _, CloneExpansion as _,
-            ComptimeValue as _, DefaultExpansion as _, HeldAtRunTime as _, InComptime as _,
-            NoTarget as _, NotUnit as _, OwnType as _, Part as _, PlaceFirst as _, Returned as _,
+            AnyConversion as _, AnyReceiver as _, CloneExpansion as _, ComptimeValue as _,
+            DefaultExpansion as _, HeldAtRunTime as _, InComptime as _, NoTarget as _,
+            NotUnit as _, OwnType as _, Part as _, PlaceFirst as _, Returned as _,
             RuntimeValue as _, Target as _,
         };
     }

@@ -23,6 +23,18 @@ pub(crate) mod sealed {
         fn from_lanes(lane: impl FnMut(usize) -> Const) -> Self;
     }
 
+    /// `CubePrimitive`, with `CubeType`'s message, since rustc may show this one in its place.
+    #[diagnostic::on_unimplemented(
+        message = "a kernel cannot hold a `{Self}` at run time",
+        note = "derive `CubeType` for a struct or an enum, or mark the value `#[comptime]`",
+        note = "a kernel has no heap: use an array, `Array::new(len)` or a `Sequence`"
+    )]
+    pub trait Primitive: super::CubePrimitive {}
+
+    /// Holds of each primitive's `PhantomData`. Rustc supposes that another crate may make a reference
+    /// a `Primitive`, but knows that none can add to these.
+    pub trait Listed {}
+
     pub trait Typed {
         /// Whether it is `usize` or `isize`.
         const IS_SIZE: bool = false;
@@ -224,16 +236,24 @@ pub trait Float: Numeric + FloatMath + Neg<Output = Self> {
     }
 }
 
+/// One `impl` serves them all, so that rustc knows a literal's expanded form before it knows its type.
+#[diagnostic::do_not_recommend]
+impl<T: sealed::Primitive> CubeType for T
+where
+    std::marker::PhantomData<T>: sealed::Listed,
+{
+    type ExpandType = Expand<T>;
+
+    fn lift(&self, scope: &Scope) -> Expand<T> {
+        Expand::constant(*self, scope)
+    }
+}
+
 /// Makes a type that has [`sealed::Lanes`] a [`CubePrimitive`].
 macro_rules! primitive {
     ([$($generics:tt)*] $ty:ty: $scalar:ty, $mask:ty, $count:ty) => {
-        impl<$($generics)*> CubeType for $ty {
-            type ExpandType = Expand<Self>;
-
-            fn lift(&self, scope: &Scope) -> Expand<Self> {
-                Expand::constant(*self, scope)
-            }
-        }
+        impl<$($generics)*> $crate::primitive::sealed::Primitive for $ty {}
+        impl<$($generics)*> $crate::primitive::sealed::Listed for std::marker::PhantomData<$ty> {}
 
         impl<$($generics)*> SliceItem for $ty {
             type Primitive = Self;

@@ -218,7 +218,8 @@ impl RawSlice {
         });
         // The end is at fault if it is past the length, and otherwise the start is.
         let culprit = scope.build(|b| b.select(within, start, end));
-        let valid = check_naming(valid, "range out of bounds", Some([culprit, len]), scope);
+        let valid =
+            check_naming(valid, "range out of bounds, or reversed", Some([culprit, len]), scope);
         self.part(offset, count, valid, scope)
     }
 
@@ -347,7 +348,7 @@ impl<T: CubeType> SliceExpand<T> {
 /// A position in a slice, or a range of it.
 #[diagnostic::on_unimplemented(
     message = "a kernel cannot index a slice by this",
-    label = "write a range with an open end in the brackets"
+    label = "it takes a `usize`, or a range of them, which must be written here if it has an open end"
 )]
 pub trait SliceKey {
     /// Whichever it finds of an item and a slice.
@@ -407,7 +408,7 @@ impl<T: CubeType> IndexAny<T> for SliceExpand<T> {
 }
 
 impl<T: CubePrimitive> SliceExpand<T> {
-    /// [`IndexAny::__index`], in a type from which rustc can infer that of `[0.0; 4]`.
+    /// [`IndexAny::__index`], which takes a type that is not yet known, as after `Array::new`, for a number's.
     pub fn __index<K: SliceKey>(&self, key: K, scope: &Scope) -> Option<Found<K, T, Expand<T>>> {
         key.find(self, scope)
     }

@@ -1,10 +1,9 @@
 //! Types that exist for the compiler's sake: `tf32`, and those that a launch decides.
 
 use crate::math::{FloatMath, IntMath};
-use crate::prelude::{CubePrimitive, CubeType, Float, Int, Numeric, Scalar, Size};
+use crate::prelude::{CubePrimitive, Float, Int, Numeric, Scalar, Size};
 use crate::primitive::{primitive, sealed};
 use crate::slice::SliceItem;
-use crate::trace::{Expand, Scope};
 use cubecl_ir::{Const, Elem};
 use std::cell::Cell;
 use std::fmt;

@@ -120,6 +120,10 @@ fn is_bounded(signature: &Signature, name: &Ident, wanted: &str) -> bool {
 
 impl<'a> Kernel<'a> {
     fn new(signature: &'a Signature) -> Result<Self> {
+        if !matches!(&signature.output, Type::Tuple(unit) if unit.elems.is_empty()) {
+            let message = "a launched kernel returns nothing: write its result to a buffer";
+            return Err(Error::new_spanned(&signature.output, message));
+        }
         let types = signature.generics.type_params().map(|param| &param.ident);
         let sizes = types.filter(|name| is_bounded(signature, name, "Size")).collect();
         let mut elements = Vec::<Chosen>::new();

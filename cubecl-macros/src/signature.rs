@@ -13,7 +13,7 @@ pub(crate) struct Signature {
     /// `self` comes first, under the expansion's name for it.
     pub params: Vec<Param>,
     pub receiver: Option<Receiver>,
-    output: Type,
+    pub output: Type,
     comptime_output: bool,
 }
 

@@ -66,6 +66,10 @@ fn store_each<T: Storable>(items: &[T], bytes: &mut [u8]) {
 }
 
 /// A number type that a [`Buffer`](crate::Buffer) or a tensor can hold.
+#[diagnostic::on_unimplemented(
+    message = "a tensor cannot hold a `{Self}`",
+    note = "it holds floats and integers of a fixed size, and a `Buffer` also holds `bool`, `usize` and records"
+)]
 pub trait Element: Storable + bytemuck::Pod + fmt::Debug + sealed::Sealed {
     /// The type, as a value.
     const ELEM: Elem;

@@ -44,7 +44,10 @@ pub trait LaunchArg: CubeType {
 /// | an `Option` | an `Option` of an argument |
 /// | a struct `Name` | `NameLaunch::new(..)`, or a `Name` that holds only values |
 /// | an enum | the same type |
-#[diagnostic::on_unimplemented(message = "`{Self}` is not an argument for a kernel's `{P}`")]
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not an argument for a kernel's `{P}`",
+    note = "a slice of vectors or atomics takes a buffer of their scalars, which `retype` gives"
+)]
 pub trait Argument<P: LaunchArg> {
     /// Gives the launcher the data, and returns the key.
     #[doc(hidden)]

@@ -1,13 +1,13 @@
 //! Iterator adapters. Each is indexed if what it adapts is, unless that would leave out a closure's call.
 
 mod closures;
-mod walked;
-
-pub use walked::{AnyItems, Walked};
 
 use super::iterate::{Inherited, Iter, Traversal, branch};
 use super::range::Mode;
-use super::{Action, Exit, Expand, IntoExpand, Runtime, Scope, Traced, Tuple2, Tuple3, alias};
+use super::{
+    Action, CubeType, Exit, Expand, IntoExpand, Ref, Runtime, Scope, Traced, Tuple2, Tuple3, alias,
+    before_clone, read,
+};
 use crate::recipes::{self, with};
 use cubecl_ir::BinaryOp::{self, Add, Min, Mul, Sub};
 use cubecl_ir::{CompareOp, Value};
@@ -85,19 +85,33 @@ impl<S: Traced, X: Traced> Iter<S, X> {
         .inheriting(inherited)
     }
 
+    /// [`adapt`](Self::adapt), to as many items.
+    fn adapt_each<A: Traced, Y>(
+        self,
+        state: A,
+        at: fn(&Tuple2<Self, A>, Value, &Scope) -> Option<Y>,
+        push: fn(&Tuple2<Self, A>, Traversal, &Scope, &mut dyn FnMut(Y)),
+        scope: &Scope,
+    ) -> Iter<Tuple2<Self, A>, Y> {
+        let (count, overflows) =
+            (self.position_count(scope), self.overflows.as_ref().map(|flag| read(flag, scope)));
+        Iter { overflows, ..self.adapt(state, count, at, push, scope) }
+    }
+
     /// The count, if items may be passed over.
     fn skippable(&self, scope: &Scope) -> Option<Value> {
         (!self.inherited.has_effects).then(|| self.count(scope))?
     }
 
     pub fn rev(self, scope: &Scope) -> Iter<Tuple2<Self, ()>, X> {
-        let count = self.count(scope);
         forward(Traversal { reversed: self.inherited.is_uneven, ..Default::default() }, scope);
-        self.adapt(
+        self.adapt_each(
             (),
-            count,
             |Tuple2(items, ()), nth, scope| {
-                let left = combine(Sub, items.count(scope)?, nth, scope);
+                let mut left = combine(Sub, items.position_count(scope)?, nth, scope);
+                if let Some(overflows) = &items.overflows {
+                    left = combine(Add, left, overflows.value(scope), scope);
+                }
                 items.nth(scope.build(|b| with(b, Sub, left, 1)), scope)
             },
             |Tuple2(items, ()), traversal, scope, body| {
@@ -187,10 +201,8 @@ impl<S: Traced, X: Traced> Iter<S, X> {
         _: M,
         scope: &Scope,
     ) -> Iter<Tuple2<Self, Expand<usize>>, Tuple2<M::Number<usize>, X>> {
-        let count = self.count(scope);
-        self.adapt(
+        self.adapt_each(
             0usize.into_expand(scope),
-            count,
             |Tuple2(items, _), nth, scope| {
                 Some(Tuple2(M::number(scope.usize_of(nth), scope)?, items.nth(nth, scope)?))
             },
@@ -265,6 +277,21 @@ impl<S: Traced, X: Traced> Iter<S, X> {
                 }
             });
         chained.inheriting(inherited)
+    }
+}
+
+impl<S: Traced, T: CubeType> Iter<S, Ref<'_, T, false>> {
+    /// `self.copied()`, or with `clones`, `self.cloned()`.
+    pub fn copied(self, clones: bool, scope: &Scope) -> Iter<Tuple2<Self, ()>, T::ExpandType> {
+        clones.then(|| before_clone::<T>(scope));
+        self.adapt_each(
+            (),
+            |Tuple2(items, ()), nth, scope| Some(read(&*items.nth(nth, scope)?, scope)),
+            |Tuple2(items, ()), traversal, scope, body| {
+                items.each(traversal, scope, &mut |item| body(read(&*item, scope)));
+            },
+            scope,
+        )
     }
 }
 

@@ -26,7 +26,7 @@ impl<T: Clone + PartialEq> Traced for Comptime<T> {
 }
 
 impl<T: CubePrimitive> Runtime<T> {
-    /// [`Returned::__value`], in a type from which rustc can infer a literal's.
+    /// [`Returned::__value`], which takes a type that is not yet known for a number's.
     pub fn __value(self) -> Expand<T> {
         self.0
     }
@@ -70,7 +70,7 @@ impl<T> NotUnit for T {}
 /// An expansion's value that is accepted where the kernel wants a runtime `T`.
 #[diagnostic::on_unimplemented(
     message = "this value cannot be a runtime `{T}`",
-    note = "convert it yourself: give a literal its suffix, a `?` a `map_err`, or a slice an `as_array`"
+    note = "convert it yourself: give a `?` a `map_err`, or a slice an `as_array`"
 )]
 pub trait Pass<T: CubeType + ?Sized> {
     /// Converts.

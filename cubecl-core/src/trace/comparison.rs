@@ -1,7 +1,7 @@
 //! `==`, `<` and their kin, and constants as patterns.
 
 use super::{
-    Computed, CubeType, EnumExpand, Expand, IntoExpand, Known, Lift, Operand, Payloads, Place,
+    Computed, CubeType, EnumExpand, Expand, IntoExpand, Known, Lift, Operand, Payloads, Place, Ref,
     Scope,
 };
 use crate::prelude::{CubePrimitive, Scalar};
@@ -81,6 +81,19 @@ macro_rules! numbers {
         impl<T: $bound> Comparable<$kind> for T {
             fn compare(op: Comparison, a: Expand<T>, b: Expand<T>, scope: &Scope) -> Option<Expand<bool>> {
                 Some(op.of_lanes(&a.0, &b.0, scope))
+            }
+        }
+
+        // A comptime reference, such as `&3`, beside a runtime one.
+        impl<T: $bound> Comparable<$kind, &T> for T {
+            fn compare(op: Comparison, a: Expand<T>, b: Ref<'_, T, false>, scope: &Scope) -> Option<Expand<bool>> {
+                Some(op.of_lanes(&a.0, &b.referent().0, scope))
+            }
+        }
+
+        impl<T: $bound> Comparable<$kind, T> for &T {
+            fn compare(op: Comparison, a: Ref<'_, T, false>, b: Expand<T>, scope: &Scope) -> Option<Expand<bool>> {
+                Some(op.of_lanes(&a.referent().0, &b.0, scope))
             }
         }
     )*};

@@ -36,7 +36,7 @@ impl<E, P: Default> EnumExpand<E, P> {
     }
 }
 
-/// `Some(value)`, in a type from which rustc can infer a literal's.
+/// `Some(value)`.
 pub fn some<V: IntoExpand<Expand = X>, X: Expanded<Source: Sized>>(
     value: V,
     scope: &Scope,

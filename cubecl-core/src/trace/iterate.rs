@@ -39,6 +39,9 @@ pub struct Iter<S, X> {
     pub(crate) state: S,
     /// The first position that is left and the end, if it is indexed. They are integers of any one type.
     pub(crate) positions: Option<[Expand<()>; 2]>,
+    /// Whether it has one item more than its positions can count, as `0..=u32::MAX` has. Wider positions would
+    /// slow every inclusive range, so a walk that gets to that item faults.
+    pub(crate) overflows: Option<Expand<bool>>,
     pub(crate) inherited: Inherited,
     pub(crate) at: fn(&S, Value, &Scope) -> Option<X>,
     pub(crate) push: fn(&S, Traversal, &Scope, Body<X>),
@@ -51,7 +54,8 @@ impl<S: Traced, X> Traced for Iter<S, X> {
         }
         let positions =
             self.positions.as_ref().map(|ends| ends.each_ref().map(|e| e.walk(e, walk)));
-        Self { state: self.state.walk(&other.state, walk), positions, ..*self }
+        let overflows = self.overflows.as_ref().map(|flag| flag.walk(flag, walk));
+        Self { state: self.state.walk(&other.state, walk), positions, overflows, ..*self }
     }
 }
 
@@ -72,11 +76,12 @@ impl<S, X> Iter<S, X> {
         at: fn(&S, Value, &Scope) -> Option<X>,
     ) -> Self {
         let positions = Some(ends.map(|end| Expand::new([end])));
-        Self { state, positions, inherited: Inherited::default(), at, push: |_, _, _, _| {} }
+        Self { positions, at, ..Self::pushing(state, |_, _, _, _| {}) }
     }
 
     pub(crate) fn pushing(state: S, push: fn(&S, Traversal, &Scope, Body<X>)) -> Self {
-        Self { state, positions: None, inherited: Inherited::default(), at: |_, _, _| None, push }
+        let inherited = Inherited::default();
+        Self { state, positions: None, overflows: None, inherited, at: |_, _, _| None, push }
     }
 
     pub(crate) fn inheriting(self, inherited: Inherited) -> Self {
@@ -90,7 +95,31 @@ impl<S, X> Iter<S, X> {
 
     /// How many items are left, if it is indexed: an unsigned integer of at least 32 bits.
     pub(crate) fn count(&self, scope: &Scope) -> Option<Value> {
+        let count = self.position_count(scope)?;
+        let Some(overflows) = &self.overflows else { return Some(count) };
+        if scope.build(|b| b.elem(count)) != Elem::U32 {
+            self.assert_countable(scope);
+            return Some(count);
+        }
+        let parts = [count, overflows.value(scope)];
+        Some(scope.build(|b| {
+            let [count, more] = parts.map(|part| b.cast(part, Elem::U64));
+            b.binary(BinaryOp::Add, count, more)
+        }))
+    }
+
+    /// [`count`](Self::count), without an item that overflows.
+    pub(crate) fn position_count(&self, scope: &Scope) -> Option<Value> {
         Some(distance(self.positions.as_ref()?, scope))
+    }
+
+    fn assert_countable(&self, scope: &Scope) {
+        if let Some(overflows) = self.overflows.as_ref().filter(|_| scope.is_reachable()) {
+            let fits = scope.not(overflows.value(scope));
+            scope.build(|b| {
+                b.assert(fits, "a range of every value of its type is too long to count")
+            });
+        }
     }
 
     /// The item at a position below the count.
@@ -105,12 +134,16 @@ impl<S, X> Iter<S, X> {
         let Some(positions) = &self.positions else {
             return (self.push)(&self.state, traversal, scope, body);
         };
+        if traversal.reversed {
+            self.assert_countable(scope);
+        }
         let unroll = traversal.unroll || self.inherited.must_unroll;
         each_position(positions, Traversal { unroll, ..traversal }, scope, &mut |position| {
             if let Some(item) = (self.at)(&self.state, position, scope) {
                 body(item);
             }
         });
+        self.assert_countable(scope);
     }
 
     /// A `for` loop.
@@ -329,13 +362,6 @@ impl<S: Traced, T: CubeType> Traced for Iterated<S, T> {
     }
 }
 
-impl<S, T: crate::prelude::CubePrimitive> Iterated<S, T> {
-    /// [`Returned::__value`], in a type from which rustc can infer a literal's.
-    pub fn __value(self) -> Iter<S, Expand<T>> {
-        self.0
-    }
-}
-
 impl<S, T: CubeType> Returned for Iterated<S, T> {
     type Value = Iter<S, T::ExpandType>;
 
@@ -363,6 +389,7 @@ impl<S: Traced, X: Traced> Iter<S, X> {
             let is_done = || scope.build(|b| b.compare(CompareOp::Le, end, position));
             branch(scope, is_done, |is_done| {
                 if is_done {
+                    self.assert_countable(scope);
                     none()
                 }
             });

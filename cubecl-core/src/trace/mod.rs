@@ -19,7 +19,6 @@ mod scope;
 mod tuple;
 mod walk;
 
-pub use adapt::{AnyItems, Walked};
 pub use call::*;
 pub use closure::{Capture, Captured, result};
 pub use comparison::*;

@@ -4,7 +4,7 @@ use super::iterate::{Iter, Iterable, Traversal, distance, offset};
 use super::{Expand, Footprint, Parts, Ref, Runtime, Scope, Traced, Walk, read};
 use crate::prelude::Int;
 use crate::recipes::with;
-use cubecl_ir::{BinaryOp, CompareOp, Elem, UnaryOp, Value, eval};
+use cubecl_ir::{BinaryOp, CompareOp, Const, Elem, Value, eval};
 use std::ops::{Range, RangeInclusive};
 
 /// Whether a loop's numbers are comptime values.
@@ -65,17 +65,23 @@ impl<T, const INCLUSIVE: bool> Traced for RangeExpand<T, INCLUSIVE> {
     }
 }
 
-/// The integers from `start` to `end`, both included.
-fn inclusive_count(start: Value, end: Value, scope: &Scope) -> Value {
+/// How many integers there are from `start` to `end`, both included, and whether that has saturated.
+fn inclusive_count(start: Value, end: Value, scope: &Scope) -> (Value, Option<Expand<bool>>) {
     let distance = distance(&[start, end].map(|end| Expand::new([end])), scope);
     scope.build(|b| {
-        let (any, count) =
-            (b.compare(CompareOp::Le, start, end), with(b, BinaryOp::Add, distance, 1));
-        let zero = b.int(b.elem(count), 0);
-        let (fits, none) = (b.compare(CompareOp::Ne, count, zero), b.unary(UnaryOp::Not, any));
-        let countable = b.binary(BinaryOp::Or, fits, none);
-        b.assert(countable, "a loop over every value of its type cannot be counted");
-        b.select(any, count, zero)
+        let elem = b.elem(start);
+        let may_be =
+            |value: Value, limit| b.kernel[value].constant.is_none_or(|known| known == limit);
+        let may_be_whole =
+            may_be(start, Const::min_value(elem)) && may_be(end, Const::max_value(elem));
+        let (any, zero) = (b.compare(CompareOp::Le, start, end), b.int(b.elem(distance), 0));
+        let mut count = with(b, BinaryOp::Add, distance, 1);
+        let overflows = (may_be_whole && elem.bits() >= 32).then(|| {
+            let wraps = b.compare(CompareOp::Eq, count, zero);
+            count = b.select(wraps, distance, count);
+            Expand::new([wraps])
+        });
+        (b.select(any, count, zero), overflows)
     })
 }
 
@@ -84,7 +90,10 @@ impl<T: Int, const INCLUSIVE: bool> RangeExpand<T, INCLUSIVE> {
     pub fn counting<M: Mode>(self, _: M, scope: &Scope) -> Iter<Expand<T>, M::Number<T>> {
         let ends = [self.start.value(scope), self.end.value(scope)];
         match INCLUSIVE {
-            true => from::<T, M>(self.start, inclusive_count(ends[0], ends[1], scope), scope),
+            true => {
+                let (count, overflows) = inclusive_count(ends[0], ends[1], scope);
+                Iter { overflows, ..from::<T, M>(self.start, count, scope) }
+            }
             false => Iter::between(self.start, ends, |_, counter, scope| M::number(counter, scope)),
         }
     }

@@ -169,19 +169,11 @@ impl Expander {
             let values = self.values(&call.args)?;
             return Ok(quote!(#path(#(#values),*)));
         }
-        let (span, scope, names) = (call.func.span(), tokens::scope(), segment_names(&path.path));
+        let (span, names) = (call.func.span(), segment_names(&path.path));
         let Some(last) = path.path.segments.last() else { unreachable!("a path has a segment") };
         if self.own_name.as_ref().is_some_and(|own| path.path.is_ident(own)) {
             let remedy = "write a loop, or end it by a `#[comptime]` parameter";
             return Err(unsupported(path, "recursion at run time", remedy));
-        }
-        if let (["Some"], Some(value), true) = (
-            &*Vec::from_iter(names.iter().map(String::as_str)),
-            call.args.first(),
-            last.arguments.is_none(),
-        ) {
-            let value = self.value(value)?;
-            return Ok(quote_spanned!(span=> __cube::some(#value, #scope)));
         }
         let in_type = path.qself.is_some()
             || path.path.segments.iter().rev().nth(1).is_some_and(|s| is_type_name(&s.ident));

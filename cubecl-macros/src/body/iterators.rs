@@ -1,6 +1,6 @@
 //! Iterators that are written as such: a range, an `iter()` or a variable of one, and the adapters after it.
 //!
-//! Going by syntax keeps the items' expanded types, from which rustc can infer a literal's. Any other iterator
+//! Going by syntax lets items be comptime, as an unrolled loop's are. Any other iterator
 //! reaches this through the language's own methods.
 
 use super::closure::{Passing, bare};
@@ -137,7 +137,7 @@ impl Expander {
             }
             _ => {
                 let items = self.value(expr)?;
-                Ok(quote_spanned!(span=> __cube::Walked(#items).__items(#here)))
+                Ok(quote_spanned!(span=> __cube::Iterable::items(#items, #here)))
             }
         }
     }
@@ -169,9 +169,7 @@ impl Expander {
         let (method, arguments) = match (&*name, &arguments[..]) {
             ("copied" | "cloned", []) => {
                 let clones = name == "cloned";
-                return Ok(Some(
-                    quote_spanned!(span=> __cube::Walked(#items).__copied(#clones, #here)),
-                ));
+                return Ok(Some(quote_spanned!(span=> #items.copied(#clones, #here))));
             }
             ("rev", []) => ("rev", quote!()),
             ("enumerate", []) => ("enumerate", quote!(#mode,)),

@@ -98,10 +98,11 @@ impl Expander {
         let (scope, here, leave) = (tokens::scope(), located(span), self.leave());
         let arguments = || call.parse_body_with(Punctuated::<Expr, Token![,]>::parse_terminated);
         if let Some((_, default)) = PANICS.iter().find(|(panic, _)| name == *panic) {
-            let message = message(arguments()?.first()).unwrap_or_else(|| (*default).into());
-            return Ok(
-                quote!({ __cube::assert(__cube::pass(false, #scope), #message, #here); #leave }),
-            );
+            let arguments = Vec::from_iter(arguments()?);
+            let (message, typed) = self.message(&arguments)?;
+            let message = message.unwrap_or_else(|| (*default).into());
+            let fault = quote!(__cube::assert(__cube::pass(false, #scope), #message, #here));
+            return Ok(quote!({ #typed #fault; #leave }));
         }
         match name.as_str() {
             "comptime" => Ok(self.comptime(call.tokens.clone())),
@@ -131,7 +132,10 @@ impl Expander {
             "__reduce" => self.reduce(&arguments()?[0], &arguments()?[1]),
             "terminate" => Ok(quote!({ #scope.terminate(); #leave })),
             // A kernel computes what a release build does.
-            "debug_assert" | "debug_assert_eq" | "debug_assert_ne" => Ok(quote!(())),
+            "debug_assert" | "debug_assert_eq" | "debug_assert_ne" => {
+                let name = Ident::new(&name["debug_".len()..], span);
+                self.macro_value(&Macro { path: name.into(), ..call.clone() }).map(only_typed)
+            }
             "assert" | "assert_eq" | "assert_ne" => {
                 let arguments: Vec<_> = arguments()?.into_iter().collect();
                 let (condition, rest): (Expr, _) = match (name.as_str(), &arguments[..]) {
@@ -148,12 +152,12 @@ impl Expander {
                     "assert" => call.tokens.to_string(),
                     _ => format!("{name}!({})", call.tokens),
                 };
-                let message =
-                    message(rest.first()).unwrap_or(format!("assertion failed: {source}"));
-                let condition = self.value(&condition)?;
-                Ok(
-                    quote_spanned!(span=> __cube::assert(__cube::pass(#condition, #scope), #message, #here)),
-                )
+                let (condition, (message, typed)) = (self.value(&condition)?, self.message(rest)?);
+                let message = message.unwrap_or(format!("assertion failed: {source}"));
+                Ok(quote_spanned!(span=> {
+                    __cube::assert(__cube::pass(#condition, #scope), #message, #here);
+                    #typed
+                }))
             }
             "intrinsic" => {
                 let Some(Expr::Closure(expansion)) =
@@ -168,14 +172,28 @@ impl Expander {
             _ => Err(unsupported(&call.path, &format!("`{name}!`"), OTHER_MACROS)),
         }
     }
+
+    /// A panic's format string, and its arguments, which are not filled in.
+    fn message(&mut self, parts: &[Expr]) -> Result<(Option<String>, Option<TokenStream>)> {
+        let [Expr::Lit(syn::ExprLit { lit: Lit::Str(text), .. }), arguments @ ..] = parts else {
+            return Ok((None, None));
+        };
+        let values = arguments.iter().map(|argument| {
+            let value = if let Expr::Assign(named) = argument { &named.right } else { argument };
+            let is_variable = matches!(value, Expr::Path(_));
+            (!is_variable)
+                .then(|| self.value(&parse_quote_spanned!(value.span()=> &(#value))))
+                .transpose()
+        });
+        let values = Vec::from_iter(values.collect::<Result<Vec<_>>>()?.into_iter().flatten());
+        let typed = (!values.is_empty()).then(|| only_typed(quote!(#(let _ = #values;)*)));
+        Ok((Some(text.value()), typed))
+    }
 }
 
-/// A panic's format string. Its arguments are not filled in.
-fn message(format: Option<&Expr>) -> Option<String> {
-    match format? {
-        Expr::Lit(syn::ExprLit { lit: Lit::Str(text), .. }) => Some(text.value()),
-        _ => None,
-    }
+/// `code` for rustc to check and never run. Without it, a literal might take another type than on the host.
+fn only_typed(code: TokenStream) -> TokenStream {
+    quote!(if false { #code })
 }
 
 fn plain_self(code: TokenStream) -> TokenStream {

@@ -299,7 +299,7 @@ impl Expander {
 
     fn bind_callable(&mut self, pattern: &Pat, closure: TokenStream) -> Result<TokenStream> {
         match pattern {
-            Pat::Wild(_) => Ok(quote!()),
+            Pat::Wild(_) => Ok(quote!(let _ = #closure;)),
             Pat::Ident(syn::PatIdent { ident, by_ref: None, subpat: None, .. }) => {
                 self.variables.push((ident.clone(), Kind::Callable));
                 Ok(quote!(let #ident = #closure;))

@@ -240,8 +240,7 @@ struct Packed<'a> {
 impl<'a> Packed<'a> {
     fn new(client: &Client, tensor: RawTensor<'a>, axis: usize) -> Result<Self, Error> {
         let RawTensor { binding, mut axes } = tensor;
-        let bits =
-            [Elem::U8, Elem::U16, Elem::U32, Elem::U64][binding.elem.size().ilog2() as usize];
+        let bits = binding.elem.unsigned();
         axes[axis..].rotate_left(1);
         let count = axes.iter().map(|(len, _)| len).product();
         // SAFETY: an input's is loaded before it is sorted, and an output's sorted before it is stored.

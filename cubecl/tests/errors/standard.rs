@@ -42,7 +42,7 @@ fn by_trait(n: u32) -> usize {
 #[cube]
 fn open_range(x: &[u32], start: usize) {
     let range = start..;
-    let _ = &x[range]; // error: cannot index a slice by this | in the brackets
+    let _ = &x[range]; // error: cannot index a slice by this | must be written here if it has an open end
 }
 
 #[cube]

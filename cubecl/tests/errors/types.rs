@@ -28,13 +28,18 @@ fn list_macro(x: u32) {
 }
 
 #[cube]
-fn parameter(items: &Vec<u32>) -> u32 { // error: cannot hold a `Vec<u32>` | a kernel has no heap
+fn parameter(items: &Vec<u32>) -> u32 { // error: cannot hold a `&Vec<u32>` | a kernel has no heap
     items[0]
 }
 
 #[cube]
 fn literal(x: u32) -> u32 {
     Plain { x }.x // error: cannot hold a `Plain` | derive `CubeType`
+}
+
+#[cube(launch)]
+fn launched(x: &[u32]) -> u32 { // error: a launched kernel returns nothing
+    x[0]
 }
 
 #[derive(CubeType)]

@@ -39,10 +39,10 @@ fn each_kind(x: &mut [u32], tensor: &Tensor<u32>, cells: &[Atomic<u32>], which: 
         11 => _ = vector.extract(four),                         // index out of range
         12 => _ = tensor.shape(four),                           // index out of range
         13 => x[3] = cells[four].fetch_add(9),                  // index out of range
-        14 => x[2..four + 1][0] = 9,                            // range out of bounds
-        15 => x[four - 1..2][0] = 9,                            // range out of bounds
-        16 => x[..=four][3] = 9,                                // range out of bounds
-        17 => x[..=zero as usize - 1][3] = 9,                   // range out of bounds
+        14 => x[2..four + 1][0] = 9,                            // range out of bounds, or reversed
+        15 => x[four - 1..2][0] = 9,                            // range out of bounds, or reversed
+        16 => x[..=four][3] = 9,                                // range out of bounds, or reversed
+        17 => x[..=zero as usize - 1][3] = 9,                   // range out of bounds, or reversed
         18 => x[3] = one / zero,                                // division by zero
         19 => x[3] %= zero,                                     // division by zero
         20 => x[3] = (one as i8).rem_euclid(zero as i8) as u32, // division by zero
@@ -390,8 +390,7 @@ fn the_interpreter_names_the_index_the_length_and_the_unit() -> Outcome {
     let wrapped =
         format!("the index is {} and the length is 2, in unit 3 of cube 0, 0, 0", usize::MAX);
     assert!(cause(2).unwrap_err().to_string().ends_with(&wrapped));
-    let range =
-        "range out of bounds: the index is 9 and the length is 4, in unit 0 of cube 0, 0, 0";
+    let range = "range out of bounds, or reversed: the index is 9 and the length is 4, in unit 0 of cube 0, 0, 0";
     assert!(cause(9).unwrap_err().to_string().ends_with(range));
     Ok(())
 }

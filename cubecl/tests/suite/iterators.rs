@@ -206,10 +206,34 @@ fn arrays_in_slices(a: u32, b: u32) -> u32 {
     digest(x.into_iter().chain(tests.map(|holds| holds as u32))) + record * 64 + first
 }
 
+/// With `a` 0 and `b` 7 each range has every value of its type.
+#[cube]
+fn whole_ranges(a: u32, b: u32) -> u32 {
+    let (all, mut record) = (a..=u32::MAX - 7 + b, 0);
+    for number in all.clone() {
+        note(&mut record, number);
+        if number > 3 {
+            break;
+        }
+    }
+    note(&mut record, digest(all.clone().step_by(1 << 30)) ^ digest(all.clone().rev().take(3)));
+    note(&mut record, all.skip(u32::MAX as usize - 1).count() as u32);
+    let mut signed = (i32::MIN + a as i32..=i32::MAX - 7 + b as i32).rev().map(|v| v / 3);
+    note(&mut record, signed.nth(2).unwrap_or(0) as u32 ^ signed.next().unwrap_or(0) as u32);
+    let mut wide = (a as u64..=u64::MAX - 7 + b as u64).enumerate().filter(|(_, v)| v % 4 == 3);
+    record + wide.next().map_or(0, |(at, _)| at as u32)
+}
+
+#[cube]
+fn references_to_constants(a: u32, b: u32) -> u32 {
+    let x = numbers(a, b);
+    digest(x.iter().filter(|&v| v == &3 || &4 < v).copied())
+}
+
 agree!(ranges_and_arrays_are_parts_of_slices: ranges_index, arrays_in_slices);
 agree!(adapters_come_in_any_order: any_order, effects, nested);
-agree!(iterators_are_values: resumed, values, extremes);
-agree!(slices_are_cut_sorted_and_searched: parts, sorted, compared);
+agree!(iterators_are_values: resumed, values, extremes, whole_ranges);
+agree!(slices_are_cut_sorted_and_searched: parts, sorted, compared, references_to_constants);
 
 #[test]
 fn what_would_differ_from_rust_is_refused() -> Outcome {

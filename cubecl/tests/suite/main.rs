@@ -35,6 +35,7 @@ mod kernels;
 mod launch;
 mod layouts;
 mod limits;
+mod literals;
 mod loops;
 mod matmul;
 mod merging;

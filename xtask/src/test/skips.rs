@@ -35,6 +35,7 @@ const FRONT_END: Tests = &[
     "enums::",
     "evaluation::",
     "iterators::",
+    "literals::",
     "names::",
     "operators::",
     "paths::",

@@ -62,10 +62,8 @@ impl<S: Traced, X: Traced> Iter<S, X> {
         scope: &Scope,
     ) -> Iter<Tuple2<Self, Function<F>>, Y> {
         let inherited = Inherited { has_effects: true, ..self.inherited };
-        let count = self.count(scope);
-        self.inheriting(inherited).adapt(
+        self.inheriting(inherited).adapt_each(
             Function(Rc::new(f)),
-            count,
             |Tuple2(items, f), nth, scope| f.0(items.nth(nth, scope)?),
             |Tuple2(items, f), traversal, scope, body| {
                 items
@@ -94,11 +92,9 @@ impl<S: Traced, X: Traced> Iter<S, X> {
         f: F,
         scope: &Scope,
     ) -> Iter<impl Traced + use<S, X, F>, X> {
-        let (inherited, count) =
-            (Inherited { has_effects: true, ..self.inherited }, self.count(scope));
-        self.inheriting(inherited).adapt(
+        let inherited = Inherited { has_effects: true, ..self.inherited };
+        self.inheriting(inherited).adapt_each(
             Function(Rc::new(f)),
-            count,
             |Tuple2(items, f), nth, scope| {
                 items.nth(nth, scope).filter(|item| f.0(alias(item, scope)).is_some())
             },

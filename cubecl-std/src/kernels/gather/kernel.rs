@@ -3,17 +3,19 @@
 use crate::kernels::walk::{Grid, Spot, Steps};
 use cubecl_core::Elem;
 use cubecl_core::prelude::*;
+use cubecl_core::target::elem_of;
 
 type One = Const<1>;
 
 /// An item's `indices`, which must be below `len`. Past the tensor's end they are zeros.
 #[cube]
 fn checked<I: Int, N: Size>(indices: Vector<I, N>, len: usize) -> Vector<usize, N> {
-    let mut places = Vector::<usize, N>::cast_from(indices);
+    let (mut places, elem) = (Vector::<usize, N>::cast_from(indices), elem_of::<I>());
     #[unroll]
     for lane in 0..N::value() {
         let place = places.extract(lane);
-        assert!(place < len, "an index is not on the axis");
+        let is_whole = comptime!(elem.size() <= 8) || I::cast_from(place) == indices.extract(lane);
+        assert!(place < len && is_whole, "an index is not on the axis");
         // A unit that carries on after the fault keeps to the tensor.
         places.insert(lane, place.min(len - 1));
     }

@@ -17,14 +17,14 @@ impl SortKey {
     }
 
     /// The bits of the sign, of every place, and of a float's infinity.
-    fn masks(self) -> (u64, u64, u64) {
+    fn masks(self) -> (u128, u128, u64) {
         let infinity = match self.elem {
             Elem::F16 => f16::INFINITY.to_bits().into(),
             Elem::BF16 => bf16::INFINITY.to_bits().into(),
             Elem::F64 => f64::INFINITY.to_bits(),
             _ => f32::INFINITY.to_bits().into(),
         };
-        (1 << (self.elem.bits() - 1), u64::MAX >> (64 - self.elem.bits()), infinity)
+        (1 << (self.elem.bits() - 1), u128::MAX >> (128 - self.elem.bits()), infinity)
     }
 }
 

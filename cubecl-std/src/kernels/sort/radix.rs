@@ -22,7 +22,7 @@ const ITEMS: usize = 8;
 type Items = Const<ITEMS>;
 
 /// The most bytes in a key and a line's number.
-const MAX_PASSES: u32 = 10;
+const MAX_PASSES: u32 = 18;
 
 /// The shared memory that each unit needs: its keys of `elem`, its words, its counters, and two sums.
 pub(super) fn shared_bytes(elem: Elem) -> u32 {

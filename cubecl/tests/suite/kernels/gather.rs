@@ -101,6 +101,9 @@ fn an_index_that_is_not_on_the_axis_is_a_fault() -> Outcome {
             assert!(cause.contains("an index is not on the axis"), "{cause}");
         }
     }
+    let wide = TensorHandle::upload(client, &[(1u128 << 64) + 1], &[1, 1])?;
+    let result = gather(client, &x, 1, &wide).and_then(|_| client.sync());
+    assert!(matches!(result, Err(Error::Fault { .. })), "{result:?}");
     Ok(())
 }
 

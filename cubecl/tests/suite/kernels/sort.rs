@@ -86,6 +86,17 @@ fn a_sort_keeps_every_bit() -> Outcome {
     Ok(())
 }
 
+#[test]
+fn long_integers_are_keys_and_values() -> Outcome {
+    let mut keys = Vec::from_iter((0..90).map(|at: i128| ((at * 37 % 91 - 45) << 120) / 3 + at));
+    let tensor = TensorHandle::upload(client(), &keys, &[90])?;
+    let (sorted, values) = sort_pairs(client(), (&tensor, &tensor), 0, Ascending)?;
+    keys.sort();
+    assert_eq!([sorted.read(client())?, values.read(client())?], [&keys[..]; 2]);
+    assert_eq!(top_k(client(), &tensor, 0, 2)?.0.read(client())?, [keys[89], keys[88]]);
+    Ok(())
+}
+
 /// On a GPU's plan the first takes two rounds, and its last tile has fewer than `k`. A software device
 /// screens it by runs, as a GPU does the last.
 #[test]
