@@ -240,7 +240,8 @@ struct Packed<'a> {
 impl<'a> Packed<'a> {
     fn new(client: &Client, tensor: RawTensor<'a>, axis: usize) -> Result<Self, Error> {
         let RawTensor { binding, mut axes } = tensor;
-        let bits = binding.elem.unsigned();
+        let by_size = [Elem::U8, Elem::U16, Elem::U32, Elem::U64, Elem::U128];
+        let bits = by_size[binding.elem.size().ilog2() as usize];
         axes[axis..].rotate_left(1);
         let count = axes.iter().map(|(len, _)| len).product();
         // SAFETY: an input's is loaded before it is sorted, and an output's sorted before it is stored.
