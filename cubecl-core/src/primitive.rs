@@ -31,8 +31,8 @@ pub(crate) mod sealed {
     )]
     pub trait Primitive: super::CubePrimitive {}
 
-    /// Holds of each primitive's `PhantomData`. Rustc supposes that another crate may make a reference
-    /// a `Primitive`, but knows that none can add to these.
+    /// Implemented for `PhantomData<T>` of each primitive. No other crate can add an `impl`, so coherence
+    /// sees that the blanket `impl CubeType` does not overlap those for references.
     pub trait Listed {}
 
     pub trait Typed {

@@ -408,7 +408,7 @@ impl<T: CubeType> IndexAny<T> for SliceExpand<T> {
 }
 
 impl<T: CubePrimitive> SliceExpand<T> {
-    /// [`IndexAny::__index`], which takes a type that is not yet known, as after `Array::new`, for a number's.
+    /// [`IndexAny::__index`], which rustc picks while `T` is still being inferred, as after `Array::new`.
     pub fn __index<K: SliceKey>(&self, key: K, scope: &Scope) -> Option<Found<K, T, Expand<T>>> {
         key.find(self, scope)
     }

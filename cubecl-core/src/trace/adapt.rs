@@ -85,7 +85,7 @@ impl<S: Traced, X: Traced> Iter<S, X> {
         .inheriting(inherited)
     }
 
-    /// [`adapt`](Self::adapt), to as many items.
+    /// [`adapt`](Self::adapt), for an adapter that gives one item for each that it takes.
     fn adapt_each<A: Traced, Y>(
         self,
         state: A,

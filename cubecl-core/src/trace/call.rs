@@ -26,7 +26,7 @@ impl<T: Clone + PartialEq> Traced for Comptime<T> {
 }
 
 impl<T: CubePrimitive> Runtime<T> {
-    /// [`Returned::__value`], which takes a type that is not yet known for a number's.
+    /// [`Returned::__value`], which rustc picks while `T` is still being inferred.
     pub fn __value(self) -> Expand<T> {
         self.0
     }

@@ -55,7 +55,7 @@ impl<T: CubeType + ?Sized, const MUT: bool> Deref for Ref<'_, T, MUT> {
 pub struct Pointer<'a, P>(pub &'a P);
 
 impl<'a, T: crate::prelude::CubePrimitive, const MUT: bool> Pointer<'a, Ref<'_, T, MUT>> {
-    /// [`Target::__target`], which takes a type that is not yet known for a number's.
+    /// [`Target::__target`], which rustc picks while `T` is still being inferred.
     pub fn __target(self) -> &'a super::Expand<T> {
         &self.0.0
     }

@@ -173,20 +173,20 @@ impl Expander {
         }
     }
 
-    /// A panic's format string, and its arguments, which are not filled in.
-    fn message(&mut self, parts: &[Expr]) -> Result<(Option<String>, Option<TokenStream>)> {
+    /// A panic's format string, and the code that type-checks its arguments, which are not filled in.
+    fn message(&mut self, parts: &[Expr]) -> Result<(Option<String>, TokenStream)> {
+        let mut typed = TokenStream::new();
         let [Expr::Lit(syn::ExprLit { lit: Lit::Str(text), .. }), arguments @ ..] = parts else {
-            return Ok((None, None));
+            return Ok((None, typed));
         };
-        let values = arguments.iter().map(|argument| {
+        for argument in arguments {
             let value = if let Expr::Assign(named) = argument { &named.right } else { argument };
-            let is_variable = matches!(value, Expr::Path(_));
-            (!is_variable)
-                .then(|| self.value(&parse_quote_spanned!(value.span()=> &(#value))))
-                .transpose()
-        });
-        let values = Vec::from_iter(values.collect::<Result<Vec<_>>>()?.into_iter().flatten());
-        let typed = (!values.is_empty()).then(|| only_typed(quote!(#(let _ = #values;)*)));
+            // A bare name decides no type.
+            if !matches!(value, Expr::Path(_)) {
+                let value = self.value(&parse_quote_spanned!(value.span()=> &(#value)))?;
+                typed.extend(only_typed(quote!(let _ = #value;)));
+            }
+        }
         Ok((Some(text.value()), typed))
     }
 }

@@ -201,17 +201,21 @@ INLINE u32 bits(boolv a) { u32 r; __asm__("vmovmskps %1, %0" : "=r"(r) : IN(a));
 #define CONSECUTIVE *(u32u*)(memory + (INDEX)(first + FIRST(mask)) - FIRST(mask))
 #define WORDS(T) union { T##v lanes; u32v bits; }
 #if LANES == 16
-#define MASKED_LOAD "vmovups %1, %0%{%2%}%{z%}" : "=v"(r.bits) : "m"(CONSECUTIVE), "Yk"((u16)mask)
-// AVX2's masked store is left out, since AMD's processors take longer over it than over the scalars.
+#define LOAD_MASKED(T) ({                                                           \
+    WORDS(T) words = {0};                                                           \
+    __asm__("vmovups %1, %0%{%2%}%{z%}" : "=v"(words.bits) : "m"(CONSECUTIVE), "Yk"((u16)mask)); \
+    return words.lanes; })
 #define STORE_MASKED(T) ({                                                          \
-    WORDS(T) words = {.bits = {0}};                                                 \
-    words.lanes = a;                                                                \
+    WORDS(T) words = {a};                                                           \
     __asm__("vmovups %1, %0%{%2%}" : "+m"(CONSECUTIVE) : "v"(words.bits), "Yk"((u16)mask)); \
     return; })
 #else
-#define MASKED_LOAD "vmaskmovps %1, %2, %0" : "=x"(r.bits) : "m"(CONSECUTIVE), "x"(spread(mask))
+// AVX2's masked store is left out, since it is microcoded on AMD's Zen.
+#define LOAD_MASKED(T) ({                                                           \
+    WORDS(T) words = {0};                                                           \
+    __asm__("vmaskmovps %1, %2, %0" : "=x"(words.bits) : "m"(CONSECUTIVE), "x"(spread(mask))); \
+    return words.lanes; })
 #endif
-#define LOAD_MASKED(T) ({ WORDS(T) r = {0}; __asm__(MASKED_LOAD); return r.lanes; })
 
 // Of a NaN and a number, `vmin` and `vmax` give `b`.
 #define FLOAT(T, kind, Bits)                                                        \
