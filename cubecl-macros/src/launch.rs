@@ -120,7 +120,7 @@ fn is_bounded(signature: &Signature, name: &Ident, wanted: &str) -> bool {
 
 impl<'a> Kernel<'a> {
     fn new(signature: &'a Signature) -> Result<Self> {
-        if !matches!(&signature.output, Type::Tuple(unit) if unit.elems.is_empty()) {
+        if signature.output.to_token_stream().to_string() != "()" {
             let message = "a launched kernel returns nothing: write its result to a buffer";
             return Err(Error::new_spanned(&signature.output, message));
         }

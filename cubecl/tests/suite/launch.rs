@@ -177,6 +177,23 @@ fn a_struct_is_a_parameter_by_value_or_by_reference() -> Outcome {
 }
 
 #[test]
+fn a_macro_may_write_the_result_as_a_unit() -> Outcome {
+    macro_rules! kernel {
+        ($result:ty) => {
+            #[cube(launch)]
+            fn kernel(out: &mut [u32]) -> $result {
+                out[0] = 7;
+            }
+        };
+    }
+    kernel!(());
+    let mut out = client().zeros(1)?;
+    kernel::launch(client(), ONE_CUBE, ONE_UNIT, &mut out)?;
+    assert_eq!(client().read(&out)?, [7]);
+    Ok(())
+}
+
+#[test]
 fn the_end_of_a_huge_buffer_is_written_or_refused() -> Outcome {
     #[cube(launch)]
     fn kernel(huge: &mut [u8], out: &mut [u32], at: usize) {
