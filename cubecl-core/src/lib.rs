@@ -26,6 +26,7 @@ mod array;
 mod atomic;
 pub mod cmma;
 mod epilogue;
+mod function;
 mod handle;
 mod launch;
 mod math;
@@ -57,6 +58,7 @@ pub use cubecl_runtime::{
 };
 
 pub use epilogue::{Epilogue, VirtualEpilogue, VirtualEpilogueLaunch};
+pub use function::{Function, VirtualFunction, call_virtual};
 pub use handle::{RawTensor, TensorHandle, Tiles};
 pub use launch::{Cast, Grid, IndirectCount};
 

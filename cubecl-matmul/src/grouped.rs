@@ -7,7 +7,7 @@ pub(crate) use problem::GroupedProblem;
 
 use crate::precision::Precision;
 use crate::problem::imagined;
-use crate::{Matmul, MatmulPlan, MatmulPrecision, kernel};
+use crate::{Matmul, MatmulPlan, MatmulPrecision, RightOperand, kernel};
 use cubecl_core::{Client, Element, Error, RawTensor, TensorHandle};
 
 /// Which rows are in each group, as a tensor with one number for each. Only the device reads it, so one
@@ -28,38 +28,38 @@ pub enum Groups<'a> {
 /// [`Matmul::grouped`] makes.
 #[derive(Debug)]
 #[must_use]
-pub struct GroupedMatmul<'a, P> {
-    matmul: Matmul<'a, P>,
+pub struct GroupedMatmul<'a, P, R = P> {
+    matmul: Matmul<'a, P, R>,
     groups: Groups<'a>,
 }
 
-impl<P> Clone for GroupedMatmul<'_, P> {
+impl<P, R> Clone for GroupedMatmul<'_, P, R> {
     fn clone(&self) -> Self {
         Self { matmul: self.matmul.clone(), groups: self.groups }
     }
 }
 
-impl<'a, P> Matmul<'a, P> {
+impl<'a, P, R> Matmul<'a, P, R> {
     /// Multiplies each group of the rows of `[m, k]` by its own matrix of `[groups, k, n]`, with the
     /// options given so far.
     ///
     /// A [`bias`](Self::bias) may be `[groups, n]`, if there is no `C`. An [`Epilogue`](crate::Epilogue) sees
     /// the group as its batch, and the row among all `m`. Rows after the last group are zeros, whatever
     /// the options.
-    pub fn grouped(self, groups: Groups<'a>) -> GroupedMatmul<'a, P> {
+    pub fn grouped(self, groups: Groups<'a>) -> GroupedMatmul<'a, P, R> {
         GroupedMatmul { matmul: self, groups }
     }
 }
 
-impl<P: MatmulPrecision<Input: Element, Output: Element>> GroupedMatmul<'_, P> {
+impl<P: MatmulPrecision<Input: Element, Output: Element>, R: RightOperand> GroupedMatmul<'_, P, R> {
     /// Every plan that the library weighs for these operands, the one that [`run`](Self::run) uses first.
     pub fn plans(
         &self,
         client: &Client,
         lhs: &TensorHandle<P::Input>,
-        rhs: &TensorHandle<P::Input>,
+        rhs: &R::Tensor,
     ) -> Result<Vec<MatmulPlan>, Error> {
-        let shape = problem::output_shape(lhs.shape(), rhs.shape())?;
+        let shape = problem::output_shape(lhs.shape(), &R::erased(rhs).shape())?;
         let out = imagined(&shape, P::Output::ELEM, &lhs.raw());
         self.ranked(client, &self.problem(lhs, rhs, out)?)
     }
@@ -69,9 +69,9 @@ impl<P: MatmulPrecision<Input: Element, Output: Element>> GroupedMatmul<'_, P> {
         &self,
         client: &Client,
         lhs: &TensorHandle<P::Input>,
-        rhs: &TensorHandle<P::Input>,
+        rhs: &R::Tensor,
     ) -> Result<TensorHandle<P::Output>, Error> {
-        let shape = problem::output_shape(lhs.shape(), rhs.shape())?;
+        let shape = problem::output_shape(lhs.shape(), &R::erased(rhs).shape())?;
         let mut out = self.matmul.allocate(client, &shape)?;
         self.run_into(client, lhs, rhs, &mut out)?;
         Ok(out)
@@ -82,17 +82,14 @@ impl<P: MatmulPrecision<Input: Element, Output: Element>> GroupedMatmul<'_, P> {
         &self,
         client: &Client,
         lhs: &TensorHandle<P::Input>,
-        rhs: &TensorHandle<P::Input>,
+        rhs: &R::Tensor,
         out: &mut TensorHandle<P::Output>,
     ) -> Result<(), Error> {
         let problem = self.problem(lhs, rhs, out.raw_mut())?;
         let (product, precision) = (&problem.product, Precision::of::<P>());
-        // No vector is wider than 16 elements.
-        let forms = [&product.lhs.tensor, &product.rhs.tensor, &product.out]
-            .map(|tensor| (tensor.axes.clone(), tensor.binding.offset % 16));
         let forced = (self.matmul.tile, self.matmul.tiling);
         // Weighing the plans takes longer than a small product does.
-        let key = (forms, product.epilogue.needs(precision), precision, forced);
+        let key = (product.forms(), product.epilogue.needs(precision), precision, forced);
         let plan = client.remembered(key, |_| Ok(self.ranked(client, &problem)?[0]))?;
         tracing::trace!(%plan, "grouped matmul");
         kernel::grouped::launch(client, &problem, plan)
@@ -101,7 +98,7 @@ impl<P: MatmulPrecision<Input: Element, Output: Element>> GroupedMatmul<'_, P> {
     fn problem<'t>(
         &'t self,
         lhs: &'t TensorHandle<P::Input>,
-        rhs: &'t TensorHandle<P::Input>,
+        rhs: &'t R::Tensor,
         out: RawTensor<'t>,
     ) -> Result<GroupedProblem<'t>, Error> {
         let Matmul { refusal, convolution, tuned, epilogue, .. } = &self.matmul;
@@ -112,7 +109,9 @@ impl<P: MatmulPrecision<Input: Element, Output: Element>> GroupedMatmul<'_, P> {
         } else if *tuned {
             return invalid("cannot be tuned, since its time depends on its groups");
         }
-        GroupedProblem::new(lhs.raw(), rhs.raw(), out, self.groups, epilogue, Precision::of::<P>())
+        let (lhs, precision) = (lhs.raw(), Precision::of::<P>());
+        let rhs = R::erased(rhs).source(&lhs, precision)?;
+        GroupedProblem::new(lhs, rhs, out, self.groups, epilogue, precision)
     }
 
     fn ranked(

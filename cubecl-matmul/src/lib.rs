@@ -41,7 +41,7 @@ pub use cubecl_core::Epilogue;
 pub use grouped::{GroupedMatmul, Groups};
 pub use options::Matmul;
 pub use plan::MatmulPlan;
-pub use precision::MatmulPrecision;
+pub use precision::{MatmulPrecision, Quantized, RightOperand};
 pub use tiling::{Tile, Tiling};
 
 use cubecl_core::TensorHandle;

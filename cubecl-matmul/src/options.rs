@@ -4,7 +4,7 @@ use crate::epilogue::EpilogueSpec;
 use crate::precision::Precision;
 use crate::problem::{self, Problem};
 use crate::{
-    Activation, Conv2d, Epilogue, MatmulPlan, MatmulPrecision, Tile, Tiling, kernel, plan, tune,
+    Activation, Conv2d, Epilogue, MatmulPlan, MatmulPrecision, RightOperand, Tile, Tiling, kernel, plan, tune,
 };
 use cubecl_core::prelude::Argument;
 use cubecl_core::{Client, Element, Error, VirtualEpilogueLaunch};
@@ -12,14 +12,15 @@ use cubecl_core::{RawTensor, TensorHandle};
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-/// A [`matmul`](crate::matmul) with options, in the types that `P` names.
+/// A [`matmul`](crate::matmul) with options, in the types that `P` names. `R` gives the
+/// [right operand](RightOperand) another.
 ///
 /// It stores `epilogue(activation(alpha·AB + bias + beta·C))`, whatever the order in which those
 /// are given, with no launch or memory of their own. They compute in `f32`, unless the accumulator
 /// is `f64`, or both it and the result are integers.
 #[derive(Debug)]
 #[must_use]
-pub struct Matmul<'a, P> {
+pub struct Matmul<'a, P, R = P> {
     pub(crate) tile: Option<Tile>,
     pub(crate) tiling: Option<Tiling>,
     pub(crate) tuned: bool,
@@ -27,16 +28,16 @@ pub struct Matmul<'a, P> {
     pub(crate) epilogue: EpilogueSpec<'a>,
     /// What was wrong with the epilogue's arguments.
     pub(crate) refusal: Option<Error>,
-    precision: PhantomData<P>,
+    precision: PhantomData<(P, R)>,
 }
 
-impl<P> Clone for Matmul<'_, P> {
+impl<P, R> Clone for Matmul<'_, P, R> {
     fn clone(&self) -> Self {
         Self { epilogue: self.epilogue.clone(), refusal: self.refusal.clone(), ..*self }
     }
 }
 
-impl<P> Default for Matmul<'_, P> {
+impl<P, R> Default for Matmul<'_, P, R> {
     fn default() -> Self {
         let (epilogue, precision) = (EpilogueSpec::default(), PhantomData);
         Self {
@@ -51,7 +52,7 @@ impl<P> Default for Matmul<'_, P> {
     }
 }
 
-impl<'a, P: MatmulPrecision<Input: Element, Output: Element>> Matmul<'a, P> {
+impl<'a, P: MatmulPrecision<Input: Element, Output: Element>, R: RightOperand> Matmul<'a, P, R> {
     /// Leaves every choice to the library.
     pub fn new() -> Self {
         Self::default()
@@ -127,7 +128,7 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>> Matmul<'a, P> {
         &self,
         client: &Client,
         lhs: &TensorHandle<P::Input>,
-        rhs: &TensorHandle<P::Input>,
+        rhs: &R::Tensor,
     ) -> Result<MatmulPlan, Error> {
         Ok(self.plans(client, lhs, rhs)?[0])
     }
@@ -138,11 +139,11 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>> Matmul<'a, P> {
         &self,
         client: &Client,
         lhs: &TensorHandle<P::Input>,
-        rhs: &TensorHandle<P::Input>,
+        rhs: &R::Tensor,
     ) -> Result<MatmulPlan, Error> {
         let mut out = TensorHandle::<P::Output>::zeros(
             client,
-            &self.output_shape(lhs.shape(), rhs.shape())?,
+            &self.output_shape(lhs.shape(), &R::erased(rhs).shape())?,
         )?;
         let problem = self.product(lhs, rhs, out.raw_mut())?;
         self.chosen(client, &problem, true)
@@ -154,9 +155,9 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>> Matmul<'a, P> {
         &self,
         client: &Client,
         lhs: &TensorHandle<P::Input>,
-        rhs: &TensorHandle<P::Input>,
+        rhs: &R::Tensor,
     ) -> Result<Vec<MatmulPlan>, Error> {
-        let shape = self.output_shape(lhs.shape(), rhs.shape())?;
+        let shape = self.output_shape(lhs.shape(), &R::erased(rhs).shape())?;
         let out = problem::imagined(&shape, P::Output::ELEM, &lhs.raw());
         self.ranked(client, &self.product(lhs, rhs, out)?)
     }
@@ -166,9 +167,9 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>> Matmul<'a, P> {
         &self,
         client: &Client,
         lhs: &TensorHandle<P::Input>,
-        rhs: &TensorHandle<P::Input>,
+        rhs: &R::Tensor,
     ) -> Result<TensorHandle<P::Output>, Error> {
-        let mut out = self.allocate(client, &self.output_shape(lhs.shape(), rhs.shape())?)?;
+        let mut out = self.allocate(client, &self.output_shape(lhs.shape(), &R::erased(rhs).shape())?)?;
         self.run_into(client, lhs, rhs, &mut out)?;
         Ok(out)
     }
@@ -178,7 +179,7 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>> Matmul<'a, P> {
         &self,
         client: &Client,
         lhs: &TensorHandle<P::Input>,
-        rhs: &TensorHandle<P::Input>,
+        rhs: &R::Tensor,
         out: &mut TensorHandle<P::Output>,
     ) -> Result<(), Error> {
         let problem = self.product(lhs, rhs, out.raw_mut())?;
@@ -190,13 +191,17 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>> Matmul<'a, P> {
     fn product<'t>(
         &'t self,
         lhs: &'t TensorHandle<P::Input>,
-        rhs: &'t TensorHandle<P::Input>,
+        rhs: &'t R::Tensor,
         out: RawTensor<'t>,
     ) -> Result<Problem<'t>, Error> {
         self.refusal.clone().map_or(Ok(()), Err)?;
-        let (lhs, rhs, precision) = (lhs.raw(), rhs.raw(), Precision::of::<P>());
+        let (lhs, precision) = (lhs.raw(), Precision::of::<P>());
+        let rhs = R::erased(rhs).source(&lhs, precision)?;
         match self.convolution {
-            Some(convolution) => convolution.problem(lhs, rhs, out, &self.epilogue, precision),
+            Some(_) if rhs.weights.is_some() => {
+                Err(Error::InvalidArgument("a convolution's filters cannot be quantised".into()))
+            }
+            Some(convolution) => convolution.problem(lhs, rhs.tensor, out, &self.epilogue, precision),
             None => Problem::product(lhs, rhs, out, &self.epilogue, precision),
         }
     }
@@ -236,13 +241,9 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>> Matmul<'a, P> {
         tuned: bool,
     ) -> Result<MatmulPlan, Error> {
         let precision = Precision::of::<P>();
-        // No vector is wider than 16 elements.
-        let form = |tensor: &RawTensor<'_>| (tensor.axes.clone(), tensor.binding.offset % 16);
-        let operands = [&problem.lhs, &problem.rhs].map(|side| (form(&side.tensor), side.windows));
-        let axes = (operands, form(&problem.out));
         let fused = (problem.epilogue.needs(precision), problem.transposed);
         // Weighing the plans takes longer than a small product does.
-        let key = (axes, fused, precision, self.tile, self.tiling, tuned);
+        let key = (problem.forms(), fused, precision, self.tile, self.tiling, tuned);
         client.remembered(key, |_| {
             let plans = self.ranked(client, problem)?;
             match tuned && plans.len() > 1 && problem.outputs() > 0 {

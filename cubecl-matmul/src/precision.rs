@@ -1,17 +1,19 @@
 //! The types that a product goes through.
 
-use cubecl_core::Elem;
+use crate::source::Right;
 use cubecl_core::prelude::*;
 use cubecl_core::target::elem_of;
+use cubecl_core::{Elem, TensorHandle};
+use cubecl_quant::QuantizedTensor;
 
 /// The types that a product goes through.
 ///
 /// `f32`, `f16` and `bf16` keep their own type and sum in `f32`. `tf32` takes and gives `f32`, and
 /// lets tensor cores keep only the operands' first ten bits of mantissa, rounded or cut as the plan
-/// has it. `i8` sums in `i32` and gives that. A tuple of four types names each one in order:
+/// has it. `i8` and `u8` sum in `i32` and give that. A tuple of four types names each one in order:
 /// `(f16, f16, f32, f32)` multiplies `f16` into `f32`. No other type can implement it.
 pub trait MatmulPrecision: sealed::Sealed + 'static {
-    /// The operands' elements.
+    /// The left operand's elements, and the right one's unless that has a [type of its own](RightOperand).
     type Input: Numeric;
     /// What they are converted to for multiplying.
     type Stage: Numeric;
@@ -21,8 +23,46 @@ pub trait MatmulPrecision: sealed::Sealed + 'static {
     type Output: Numeric;
 }
 
+/// The second type of a [`Matmul`](crate::Matmul), which says what its right operand is: a tensor of a
+/// precision's input, or [`Quantized`]. No other type can implement it.
+///
+/// `Matmul::<f32, f16>` multiplies `f32` by `f16`, and `Matmul::<f16, i8>` `f16` by `i8`. Elements are converted to the
+/// first type's [stage](MatmulPrecision::Stage) as they are loaded, as `as` does.
+pub trait RightOperand: sealed::Operand<<Self as RightOperand>::Tensor> + 'static {
+    /// The operand.
+    type Tensor;
+}
+
+/// The [`RightOperand`] that is the [`transpose`](QuantizedTensor::transpose) of a [`QuantizedTensor`].
+#[derive(Debug)]
+pub enum Quantized {}
+
+impl<P: MatmulPrecision<Input: Element>> RightOperand for P {
+    type Tensor = TensorHandle<P::Input>;
+}
+
+impl RightOperand for Quantized {
+    type Tensor = QuantizedTensor;
+}
+
 mod sealed {
     pub trait Sealed {}
+
+    pub trait Operand<T> {
+        fn erased(tensor: &T) -> super::Right<'_>;
+    }
+}
+
+impl<P: MatmulPrecision<Input: Element>> sealed::Operand<TensorHandle<P::Input>> for P {
+    fn erased(tensor: &TensorHandle<P::Input>) -> Right<'_> {
+        Right::Plain(tensor.raw())
+    }
+}
+
+impl sealed::Operand<QuantizedTensor> for Quantized {
+    fn erased(tensor: &QuantizedTensor) -> Right<'_> {
+        Right::Quantized(tensor)
+    }
 }
 
 macro_rules! precisions {
@@ -44,6 +84,7 @@ precisions! {
     [] f16 = f16, f16, f32, f16;
     [] bf16 = bf16, bf16, f32, bf16;
     [] i8 = i8, i8, i32, i32;
+    [] u8 = u8, u8, i32, i32;
     [I: Numeric, S: Numeric, A: Numeric, O: Numeric] (I, S, A, O) = I, S, A, O;
 }
 

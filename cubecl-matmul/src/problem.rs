@@ -12,7 +12,7 @@ pub(crate) const FEW_ROWS: u32 = 2;
 /// A product whose shapes agree. Each tensor has the result's batch axes, then its two own.
 ///
 /// Kernels store along rows. So a result that has few columns, or is better stored down them, is
-/// transposed, with the operands transposed and exchanged.
+/// transposed, with the operands transposed and exchanged. Quantised weights stay on the right.
 #[derive(Clone)]
 pub(crate) struct Problem<'a> {
     pub lhs: Source<'a>,
@@ -23,7 +23,8 @@ pub(crate) struct Problem<'a> {
     pub size: [u32; 3],
     pub batches: u32,
     pub transposed: bool,
-    /// For a convolution, the windows in an image, by which its epilogue counts.
+    /// The rows in one of the epilogue's batches, where those are not the product's: a convolution's windows in an
+    /// image, or the rows of each matrix in a stack.
     pub pixels: Option<u32>,
 }
 
@@ -84,23 +85,43 @@ pub(crate) fn check_output(out: &RawTensor<'_>, shape: &[usize]) -> Result<(), S
     }
 }
 
+/// Makes each tensor one matrix, if the strides of all allow it, and says whether they did.
+fn stack_batches(tensors: Vec<&mut RawTensor<'_>>) -> bool {
+    let rows = |tensor: &RawTensor<'_>| {
+        let rows = merged(&tensor.axes[..tensor.axes.len() - 1]);
+        rows.filter(|&(len, _)| (1..=i32::MAX as usize).contains(&len))
+    };
+    let Some(rows) = tensors.iter().map(|tensor| rows(tensor)).collect::<Option<Vec<_>>>() else {
+        return false;
+    };
+    for (tensor, rows) in tensors.into_iter().zip(rows) {
+        tensor.axes = [rows, tensor.axes[tensor.axes.len() - 1]].into_iter().collect();
+    }
+    true
+}
+
 impl<'a> Problem<'a> {
     pub(crate) fn product(
-        lhs: RawTensor<'a>,
-        rhs: RawTensor<'a>,
-        out: RawTensor<'a>,
+        mut lhs: RawTensor<'a>,
+        rhs: Source<'a>,
+        mut out: RawTensor<'a>,
         epilogue: &EpilogueSpec<'a>,
         precision: Precision,
     ) -> Result<Self, Error> {
-        let [lhs_shape, rhs_shape] = [&lhs, &rhs].map(RawTensor::shape);
+        let [lhs_shape, rhs_shape] = [&lhs, &rhs.tensor].map(RawTensor::shape);
         let shape = output_shape(&lhs_shape, &rhs_shape)?;
         let invalid = |why: String| {
             Error::InvalidArgument(format!("the product of {lhs_shape:?} and {rhs_shape:?} {why}"))
         };
         check_output(&out, &shape).map_err(invalid)?;
-        let epilogue = epilogue.checked(&shape, shape.len() - 1, precision)?;
-        let terms = lhs_shape[lhs_shape.len() - 1];
-        Self::new([lhs, rhs].map(Source::strided), out, epilogue, terms).map_err(invalid)
+        let mut epilogue = epilogue.checked(&shape, shape.len() - 1, precision)?;
+        let (terms, rows) = (lhs_shape[lhs_shape.len() - 1], shape[shape.len() - 2]);
+        // Batches that share their weights become rows, so that those are decoded once for all.
+        let shares = rhs.weights.is_some() && rhs_shape.len() == 2 && shape.len() > 2;
+        let tensors = [Some(&mut lhs), Some(&mut out), epilogue.addend.as_mut()];
+        let pixels = (shares && stack_batches(tensors.into_iter().flatten().collect())).then_some(rows as u32);
+        let problem = Self::new([Source::strided(lhs), rhs], out, epilogue, terms);
+        Ok(Self { pixels, ..problem.map_err(invalid)? })
     }
 
     /// The product of operands that agree with `out`, with so many `terms` in each sum.
@@ -127,7 +148,8 @@ impl<'a> Problem<'a> {
         let batches =
             narrow(batch.iter().fold(1, |all: usize, &len| all.saturating_mul(len)), "batches")?;
         let [m, n, _] = size;
-        let transposed = if m.min(n) <= FEW_ROWS { n < m } else { contiguity(&out, 1).0 };
+        let is_better = if m.min(n) <= FEW_ROWS { n < m } else { contiguity(&out, 1).0 };
+        let transposed = is_better && rhs.weights.is_none();
         if transposed {
             for tensor in [&mut out].into_iter().chain(&mut epilogue.addend) {
                 tensor.axes.swap(rows, rows + 1);
@@ -138,6 +160,16 @@ impl<'a> Problem<'a> {
             size.swap(0, 1);
         }
         Ok(Self { lhs, rhs, out, epilogue, size, batches, transposed, pixels: None })
+    }
+
+    /// All that a plan depends on, of the operands and the result.
+    pub(crate) fn forms(&self) -> impl std::hash::Hash + Eq + Send + Sync + use<> {
+        [&self.lhs, &self.rhs, &Source::strided(self.out.clone())].map(Source::form)
+    }
+
+    /// Whether the operands differ in type.
+    pub(crate) fn is_mixed(&self) -> bool {
+        self.rhs.weights.is_some() || self.lhs.elem() != self.rhs.elem()
     }
 
     /// The axis of the result's matrices that a bias runs along.

@@ -1,7 +1,9 @@
-//! Where an operand's elements are: at strides, or in a convolution's windows.
+//! Where an operand's elements are: at strides, in a convolution's windows, or in quantised blocks.
 
-use crate::problem::{broadcast, contiguity, merged, position};
-use cubecl_core::RawTensor;
+use crate::precision::Precision;
+use crate::problem::{Shape, broadcast, contiguity, imagined, merged, position};
+use cubecl_core::{Elem, Error, RawTensor};
+use cubecl_quant::{Format, QuantizedTensor};
 
 /// An operand's matrices.
 #[derive(Clone)]
@@ -9,6 +11,41 @@ pub(crate) struct Source<'a> {
     /// The matrices, or the `[n, h, w, c]` images that have the `windows`.
     pub tensor: RawTensor<'a>,
     pub windows: Option<Windows>,
+    /// If there are these, `tensor` is only their shape.
+    pub weights: Option<&'a QuantizedTensor>,
+}
+
+/// A right operand, as its caller gives it.
+pub enum Right<'a> {
+    Plain(RawTensor<'a>),
+    Quantized(&'a QuantizedTensor),
+}
+
+impl<'a> Right<'a> {
+    pub(crate) fn shape(&self) -> Shape {
+        match self {
+            Self::Plain(tensor) => tensor.shape()[..].into(),
+            Self::Quantized(weights) => weights.shape().into(),
+        }
+    }
+
+    /// The operand of a product of `lhs`, in these `types`.
+    pub(crate) fn source(self, lhs: &RawTensor<'a>, types: Precision) -> Result<Source<'a>, Error> {
+        let weights = match self {
+            Self::Plain(tensor) => return Ok(Source::strided(tensor)),
+            Self::Quantized(weights) => weights,
+        };
+        let Precision { stage, accumulator, .. } = types;
+        let refuse = |why: String| Err(Error::InvalidArgument(format!("a product by {weights:?} {why}")));
+        if !weights.is_transposed() {
+            return refuse("needs blocks that run along k: store [n, k], and pass its `transpose()`".into());
+        } else if !stage.is_float() || stage.size() == 1 || accumulator != Elem::F32 {
+            return refuse(format!("needs a stage of 16-bit floats or wider, and sums in f32, and has {stage} and {accumulator}"));
+        }
+        let mut source = Source::strided(imagined(weights.shape(), stage.storage(), lhs));
+        source.weights = Some(weights);
+        Ok(source)
+    }
 }
 
 /// A matrix that is not in memory, with a row for each window of some images and a column for each
@@ -78,7 +115,21 @@ impl Windows {
 
 impl<'a> Source<'a> {
     pub(crate) fn strided(tensor: RawTensor<'a>) -> Self {
-        Self { tensor, windows: None }
+        Self { tensor, windows: None, weights: None }
+    }
+
+    pub(crate) fn elem(&self) -> Elem {
+        self.tensor.binding.elem
+    }
+
+    pub(crate) fn format(&self) -> Option<Format> {
+        self.weights.map(QuantizedTensor::format)
+    }
+
+    /// All of it that a plan depends on. No vector is wider than 16 elements.
+    pub(crate) fn form(&self) -> impl std::hash::Hash + Eq + Send + Sync + use<> {
+        let RawTensor { binding, axes } = &self.tensor;
+        (axes.clone(), binding.offset % 16, binding.elem, self.windows, self.format())
     }
 
     /// The `windows` of `images`, where the first `batch_axes` that count them are the product's
@@ -88,7 +139,7 @@ impl<'a> Source<'a> {
         let (batch, rows) = counted.split_at(batch_axes);
         let (Some(rows), Some(terms), [0, 0]) = (merged(rows), merged(&terms), windows.padding)
         else {
-            return Self { tensor: images, windows: Some(windows) };
+            return Self { tensor: images, windows: Some(windows), weights: None };
         };
         images.axes = batch.iter().copied().chain([rows, terms]).collect();
         Self::strided(images)
@@ -110,6 +161,9 @@ impl<'a> Source<'a> {
 
     /// See [`contiguity`]. Only a pixel's channels make a vector, as padding may cut any other run.
     pub(crate) fn contiguity(&self, most: u32) -> (bool, u32) {
+        if self.weights.is_some() {
+            return (true, 1);
+        }
         let (across, width) = contiguity(&self.tensor, most);
         self.windows.map_or((across, width), |windows| {
             let col_major = (across && windows.count[1] > 1) != windows.transposed;

@@ -42,7 +42,10 @@ pub(crate) fn fastest<P: MatmulPrecision<Input: Element, Output: Element>>(
         .map(|(side, copy)| copy.map_or(side, |copy| copy.source))
         .map(|side| (side.col_major, side.load_width));
     let unfolded = [&given.lhs, &given.rhs].map(|source| source.windows.is_some());
-    let key = format!("{sizes:?} {:?} {operands:?} {unfolded:?}", best.precision);
+    let mut key = format!("{sizes:?} {:?} {operands:?} {unfolded:?}", best.precision);
+    if given.is_mixed() {
+        key += &format!(" {:?}", [&given.lhs, &given.rhs].map(|side| (side.elem(), side.format())));
+    }
     let mut probe = None;
     let winner = client.tune(
         concat!("matmul ", env!("CARGO_PKG_VERSION")),

@@ -55,6 +55,11 @@ impl StageConfig {
         Self { cluster: cubes.max(1), ..self }
     }
 
+    /// How each stage lies in shared memory.
+    pub fn layout(&self) -> StageLayout {
+        self.layout
+    }
+
     /// The bytes of shared memory that the stages take.
     pub fn bytes(&self) -> u64 {
         u64::from(self.stages) * self.layout.bytes()
@@ -144,6 +149,11 @@ impl Transfer {
             feeds_wgmma: config.layout.feeds_wgmma,
             ..Self::default()
         }
+    }
+
+    /// The same, of units which hold each tile until [`Loader::finish_stage`].
+    pub fn through_registers(config: StageConfig) -> Self {
+        Self { through_registers: true, ..Self::by_units(config) }
     }
 
     /// That of several loaders together.

@@ -90,11 +90,15 @@ pub use cubecl_core::{
     ExportedTensorMap, Grid, IndirectCount, KernelTime, MatrixShape, MemoryUsage, Pending,
     PlaneWidths, Recording, Storable, cmma, pipeline, ptx, target,
 };
+pub use cubecl_core::{Function, VirtualFunction, call_virtual};
 pub use devices::{client, devices, open};
 
 #[cfg(feature = "matmul")]
 #[doc(inline)]
 pub use cubecl_matmul as matmul;
+#[cfg(feature = "matmul")]
+#[doc(inline)]
+pub use cubecl_quant as quant;
 #[doc(inline)]
 pub use cubecl_std as std;
 #[doc(inline)]

@@ -16,6 +16,19 @@ impl Field<'_> {
             fn visit_type_reference(&mut self, reference: &syn::TypeReference) {
                 self.0.push((*reference.elem).clone());
             }
+
+            // These pass their items on as they are.
+            fn visit_path_segment(&mut self, segment: &syn::PathSegment) {
+                if ["Option", "Result", "Sequence"].iter().any(|name| segment.ident == name)
+                    && let syn::PathArguments::AngleBracketed(items) = &segment.arguments
+                {
+                    self.0.extend(items.args.iter().filter_map(|item| match item {
+                        syn::GenericArgument::Type(ty @ Type::Path(_)) => Some(ty.clone()),
+                        _ => None,
+                    }));
+                }
+                syn::visit::visit_path_segment(self, segment);
+            }
         }
         let mut fixed = Referents(self.comptime.then(|| self.ty.clone()).into_iter().collect());
         syn::visit::Visit::visit_type(&mut fixed, self.ty);

@@ -29,13 +29,13 @@ pub(super) fn output_shape(lhs: &[usize], rhs: &[usize]) -> Result<[usize; 2], E
 impl<'a> GroupedProblem<'a> {
     pub(super) fn new(
         mut lhs: RawTensor<'a>,
-        rhs: RawTensor<'a>,
+        rhs: Source<'a>,
         mut out: RawTensor<'a>,
         groups: Groups<'a>,
         epilogue: &EpilogueSpec<'a>,
         precision: Precision,
     ) -> Result<Self, Error> {
-        let [lhs_shape, rhs_shape] = [&lhs, &rhs].map(RawTensor::shape);
+        let [lhs_shape, rhs_shape] = [&lhs, &rhs.tensor].map(RawTensor::shape);
         let shape @ [m, n] = output_shape(&lhs_shape, &rhs_shape)?;
         let (count, k) = (rhs_shape[0], rhs_shape[1]);
         let invalid = |why: String| {
@@ -82,7 +82,7 @@ impl<'a> GroupedProblem<'a> {
         out.axes.insert(0, (1, 0));
         let product = Problem {
             lhs: Source::strided(lhs),
-            rhs: Source::strided(rhs),
+            rhs,
             out,
             epilogue,
             size: [m, n, k].map(|len| len as u32),

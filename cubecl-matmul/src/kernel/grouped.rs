@@ -7,7 +7,7 @@
 mod table;
 
 use super::epilogue::{EpilogueArgs, FusedEpilogue, Output, epilogue_args};
-use super::input::{Input, input};
+use super::input::{Input, RightInput, input, right_input};
 use super::persistent::replace;
 use super::product::multiply_tile;
 use super::schedule::Work;
@@ -41,6 +41,7 @@ fn grouped_matmul<
     F: Numeric,
     O: Numeric,
     I: Numeric,
+    J: Numeric,
     S: Numeric,
     A: Numeric,
     L: Size,
@@ -48,7 +49,7 @@ fn grouped_matmul<
     W: Size,
 >(
     lhs: Input<I, L>,
-    rhs: Input<I, R>,
+    rhs: RightInput<J, R>,
     out: &mut Tensor<Vector<O, W>>,
     table: Table,
     steps: u32,
@@ -57,7 +58,8 @@ fn grouped_matmul<
     #[comptime] plan: KernelPlan,
     #[define(F)] _value: Elem,
     #[define(O)] _output: Elem,
-    #[define(I)] _input: Elem,
+    #[define(I)] _left: Elem,
+    #[define(J)] _right: Elem,
     #[define(S)] _stage: Elem,
     #[define(A)] _accumulator: Elem,
 ) {
@@ -65,13 +67,10 @@ fn grouped_matmul<
     if tile.end <= tile.origin.0 {
         terminate!();
     }
-    let [m_edge, n_edge, k_edge] = plan.ragged;
-    let lhs = lhs.view(0, plan.lhs, comptime!((m_edge, k_edge)));
-    let rhs = rhs.view(tile.group, plan.rhs, comptime!((k_edge, n_edge)));
     let layout = tile.result(out).vectorized(1, W::value());
     let epilogue = FusedEpilogue::new(&epilogue, tile.group, layout, plan.out_edges(), plan.biased);
     let (out, extent) = (&mut Output { buffer: out, epilogue }, (tile.end - tile.origin.0, width));
-    multiply_tile::<F, O, I, S, A, L, R, W>(&lhs, &rhs, out, &tile.work(steps), Some(extent), plan);
+    multiply_tile::<F, O, I, J, S, A, L, R, W>((&lhs, 0), &rhs, out, &tile.work(steps), Some(extent), plan);
 }
 
 /// A persistent cube computes many tiles, which TMA loads. If the right operand is not `batched`, every
@@ -174,7 +173,7 @@ fn by_units(
             rhs.load_width as usize,
             plan.out_width as usize,
             input(&product.lhs, (m, k), lhs.load_width),
-            input(&product.rhs, (k, n), rhs.load_width),
+            right_input(&product.rhs, (k, n), rhs.load_width),
             whole_vectors(&product.out, plan.out_width),
             table,
             k.div_ceil(plan.tiling.cube[2]),
@@ -183,7 +182,8 @@ fn by_units(
             plan,
             product.epilogue.value(types),
             types.output,
-            types.input,
+            lhs.input,
+            rhs.input,
             types.stage,
             types.accumulator,
         )

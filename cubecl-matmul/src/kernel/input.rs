@@ -7,6 +7,7 @@ use crate::problem::whole_vectors;
 use crate::source::Source;
 use cubecl_core::prelude::*;
 use cubecl_core::view::{Coords2d, Layout, StridedLayout, View};
+use cubecl_quant::{QuantizedTensor, QuantizedView};
 
 /// A [`Source`], in vectors of `N`.
 #[derive(CubeType, CubeLaunch)]
@@ -23,6 +24,23 @@ pub(crate) fn input<'a, I: Numeric, N: Size>(
 ) -> impl Argument<Input<I, N>> + use<'a, I, N> {
     let unfolded = source.windows.map(|windows| unfolding(windows, source.tensor.axes[3].0, shape));
     InputLaunch::new(whole_vectors(&source.tensor, width), unfolded)
+}
+
+/// A right operand, which is one of these.
+#[derive(CubeType, CubeLaunch)]
+pub struct RightInput<I: Numeric, N: Size> {
+    pub plain: Option<Input<I, N>>,
+    pub weights: Option<QuantizedView>,
+}
+
+/// [`input`], for a right operand.
+pub(crate) fn right_input<'a, I: Numeric, N: Size>(
+    source: &Source<'a>,
+    shape: Coords2d,
+    width: u32,
+) -> impl Argument<RightInput<I, N>> + use<'a, I, N> {
+    let plain = source.weights.is_none().then(|| input(source, shape, width));
+    RightInputLaunch::new(plain, source.weights.map(QuantizedTensor::view))
 }
 
 #[cube]

@@ -6,12 +6,15 @@
 //! - [`grouped`] has both for a grouped product;
 //! - [`repack`] first copies an operand that TMA cannot read;
 //! - an accumulator starts from zero or a [`bias`], and leaves through the [`epilogue`];
-//! - [`dot`] is a tile of this crate's own, for one row, and [`panel`] is one for processors;
+//! - [`staging`] is the loader that a plan has chosen;
+//! - [`dot`] is a tile of this crate's own, for one row, [`decode`] its form for quantised weights, and [`panel`] is
+//!   one for processors;
 //! - [`split`] adds the partial results of a split k, and [`stream_k`] those of its tiles.
 //!
 //! The launch chooses every type, so rustc compiles each kernel once.
 
 mod bias;
+mod decode;
 mod dot;
 mod epilogue;
 pub(crate) mod grouped;
@@ -24,6 +27,7 @@ mod product;
 mod repack;
 pub(crate) mod schedule;
 mod split;
+mod staging;
 mod stream_k;
 
 pub(crate) use launch::launch;

@@ -8,9 +8,9 @@ use super::epilogue::Output;
 use crate::plan::{KernelPlan, Panels, STREAMED_ROWS};
 use cubecl_core::prelude::*;
 use cubecl_core::view::Coords2d;
-use cubecl_tile::{Stage, TileKind, TileMatmul};
+use cubecl_tile::{TileKind, read_run};
 
-/// A cube's accumulator, and its packed operands. A step is one k-block.
+/// A cube's accumulator, and its packed operands.
 #[derive(CubeType)]
 pub struct PanelTile<A: Numeric> {
     /// Each column panel, row by row. So are `rights`.
@@ -19,8 +19,6 @@ pub struct PanelTile<A: Numeric> {
     rights: Shared<[A]>,
     /// The rows and columns that are within the result.
     extent: Coords2d,
-    /// The terms from this step's first to the last of all.
-    terms: u32,
     /// Whether `sums` has yet to be written, and stands for zeros.
     is_empty: bool,
     #[cube(comptime)]
@@ -29,15 +27,14 @@ pub struct PanelTile<A: Numeric> {
 
 #[cube]
 impl<A: Numeric> PanelTile<A> {
-    /// For a tile of this `extent`, which is within the result, and so many `terms` from its first on.
-    pub fn new(extent: Coords2d, terms: u32, #[comptime] plan: KernelPlan) -> Self {
+    /// For a tile of this `extent`, which is within the result.
+    pub fn new(extent: Coords2d, #[comptime] plan: KernelPlan) -> Self {
         let [sums, lefts, rights] = comptime!(plan.panels().lens());
         Self {
             sums: Shared::<[A]>::new_slice(sums as usize),
             lefts: Shared::<[A]>::new_slice(lefts as usize),
             rights: Shared::<[A]>::new_slice(rights as usize),
             extent,
-            terms,
             is_empty: true,
             plan,
         }
@@ -76,11 +73,17 @@ impl<A: Numeric> PanelTile<A> {
     ) {
         let Panels { lanes, width, panel_len, .. } = comptime!(self.plan.panels());
         if comptime!(self.plan.rhs.col_major) {
+            // Only quantised weights come several terms at a time, and k is a multiple of those.
+            let (_, len) = rhs.vectors();
             for run in 0..panels * (width / lanes) {
                 let place = run * lanes / width * panel_len + run * lanes % width + UNIT_POS;
-                for term in 0..depth {
-                    let value = rhs.get((term, first + run * lanes + UNIT_POS));
-                    self.rights[(place + term * width) as usize] = A::cast_from(value);
+                for nth in 0..depth / len {
+                    let (term, column) = (nth * len, first + run * lanes + UNIT_POS);
+                    let values = read_run::<E, A>(rhs, (term, column), 0, len);
+                    #[unroll]
+                    for next in 0..len {
+                        self.rights[(place + (term + next) * width) as usize] = values[next as usize];
+                    }
                 }
             }
             return;
@@ -170,29 +173,22 @@ impl<A: Numeric> PanelTile<A> {
             }
         }
     }
-}
 
-#[cube]
-impl<E: Numeric, A: Numeric> TileMatmul<E> for PanelTile<A> {
-    fn k_blocks(&self) -> comptime_type!(u32) {
-        1
-    }
-
-    /// It also multiplies, since only a few of the right operand's panels are packed at a time.
-    fn read(&mut self, lhs: &impl Stage<E>, rhs: &impl Stage<E>, #[comptime] _: u32) {
+    /// Adds one step's product. So many `terms` are left, from its first to the last of all.
+    pub fn add<E: Numeric>(&mut self, lhs: &impl TileKind<E>, rhs: &impl TileKind<E>, terms: u32) {
         let ([m, _, k], Panels { height, width, group, unrolled, .. }) =
             comptime!((self.plan.tiling.cube, self.plan.panels()));
-        let (lhs, rhs) = (lhs.tile((0, 0)), rhs.tile((0, 0)));
         if m <= STREAMED_ROWS {
-            return self.stream(&lhs, &rhs);
+            self.stream(lhs, rhs);
+            self.is_empty = false;
+            return;
         }
-        let (depth, panels) =
-            (self.terms.min(k).div_ceil(unrolled) * unrolled, self.extent.1.div_ceil(width));
-        self.pack_lefts(&lhs, depth);
+        let (depth, panels) = (terms.min(k).div_ceil(unrolled) * unrolled, self.extent.1.div_ceil(width));
+        self.pack_lefts(lhs, depth);
         sync_plane();
         for first in (0..panels).step_by(group as usize) {
             let packed = group.min(panels - first);
-            self.pack_rights(&rhs, first * width, packed, depth);
+            self.pack_rights(rhs, first * width, packed, depth);
             for panel in 0..packed {
                 for block in 0..self.extent.0.div_ceil(height) {
                     let sums = self.sum_index(block * height, (first + panel) * width);
@@ -201,10 +197,6 @@ impl<E: Numeric, A: Numeric> TileMatmul<E> for PanelTile<A> {
             }
         }
         sync_plane();
-    }
-
-    fn accumulate(&mut self, #[comptime] _: u32) {
-        self.terms = self.terms.saturating_sub(comptime!(self.plan.tiling.cube[2]));
         self.is_empty = false;
     }
 }

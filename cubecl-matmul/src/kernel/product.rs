@@ -1,10 +1,12 @@
 //! The kernel in which a cube computes one tile, which its units load.
 
+use super::decode;
 use super::dot::DotTile;
 use super::epilogue::{EpilogueArgs, FusedEpilogue, Output, epilogue_args};
-use super::input::{Input, input};
+use super::input::{Input, RightInput, input, right_input};
 use super::panel::PanelTile;
 use super::schedule::{self, Schedule, ScheduleLaunch, Work};
+use super::staging::StagingLoader;
 use crate::plan::KernelPlan;
 use crate::problem::{Problem, whole_vectors};
 use crate::tiling::Loading;
@@ -12,10 +14,8 @@ use crate::{MatmulPlan, Tile};
 use cubecl_core::prelude::*;
 use cubecl_core::view::{Coords2d, View};
 use cubecl_core::{Elem, Error};
-use cubecl_tile::{
-    Accumulator, AsyncLoader, Asynchronous, DirectLoader, FilledStage, Immediate, Loader, Mma,
-    Pipeline, Strategy, SyncLoader,
-};
+use cubecl_quant::DecodedStage;
+use cubecl_tile::{Accumulator, DirectLoader, FilledStage, Loader, Mma, Pipeline, TileKind, ViewStage};
 
 /// The product of one `work`, on top of any bias.
 #[cube]
@@ -65,9 +65,9 @@ fn compute<S: Numeric, A: Numeric, F: Numeric, O: Numeric, W: Size>(
 }
 
 #[cube(launch_unchecked)]
-fn matmul<F: Numeric, O: Numeric, I: Numeric, S: Numeric, A: Numeric, L: Size, R: Size, W: Size>(
+fn matmul<F: Numeric, O: Numeric, I: Numeric, J: Numeric, S: Numeric, A: Numeric, L: Size, R: Size, W: Size>(
     lhs: Input<I, L>,
-    rhs: Input<I, R>,
+    rhs: RightInput<J, R>,
     out: &mut Tensor<Vector<O, W>>,
     schedule: Schedule,
     split_stride: usize,
@@ -75,88 +75,93 @@ fn matmul<F: Numeric, O: Numeric, I: Numeric, S: Numeric, A: Numeric, L: Size, R
     #[comptime] plan: KernelPlan,
     #[define(F)] _value: Elem,
     #[define(O)] _output: Elem,
-    #[define(I)] _input: Elem,
+    #[define(I)] _left: Elem,
+    #[define(J)] _right: Elem,
     #[define(S)] _stage: Elem,
     #[define(A)] _accumulator: Elem,
 ) {
     let work = schedule.work(CUBE_POS_X, CUBE_POS_Y, CUBE_POS_Z, plan.tiling);
-    let [m_edge, n_edge, k_edge] = plan.ragged;
-    let lhs = lhs.view(work.batch, plan.lhs, comptime!((m_edge, k_edge)));
-    let rhs = rhs.view(work.batch, plan.rhs, comptime!((k_edge, n_edge)));
     let (offset, unchecked) = (work.split as usize * split_stride, comptime!(plan.lhs.feeds_wgmma));
     let layout = schedule::matrix_with(out, work.batch, offset, unchecked);
     let layout = layout.vectorized(1, W::value());
     let epilogue = FusedEpilogue::new(&epilogue, work.batch, layout, plan.out_edges(), plan.biased);
     let out = &mut Output { buffer: out, epilogue };
-    multiply_tile::<F, O, I, S, A, L, R, W>(&lhs, &rhs, out, &work, schedule.extent, plan);
+    multiply_tile::<F, O, I, J, S, A, L, R, W>((&lhs, work.batch), &rhs, out, &work, schedule.extent, plan);
 }
 
-/// Computes one `work` by the plan's loaders and tile. A `panel` tile has an `extent`.
+/// Computes one `work` by the plan's loaders and tile, from one `batch` of the left operand. A `panel` tile has an
+/// `extent`.
 #[cube]
-pub(super) fn multiply_tile<
-    F: Numeric,
-    O: Numeric,
-    I: Numeric,
-    S: Numeric,
-    A: Numeric,
-    L: Size,
-    R: Size,
-    W: Size,
->(
-    lhs: &View<'_, Vector<I, L>, Coords2d>,
-    rhs: &View<'_, Vector<I, R>, Coords2d>,
+pub(super) fn multiply_tile<F: Numeric, O: Numeric, I: Numeric, J: Numeric, S: Numeric, A: Numeric, L: Size, R: Size, W: Size>(
+    (lhs, batch): (&Input<I, L>, u32),
+    rhs: &RightInput<J, R>,
     out: &mut Output<'_, '_, F, O, W>,
     work: &Work,
     extent: Option<Coords2d>,
     #[comptime] plan: KernelPlan,
 ) {
-    let (left, right) = comptime!((plan.lhs.config(), plan.rhs.config()));
+    let ([m_edge, n_edge, k_edge], tile) = (plan.ragged, plan.tiling.tile);
     let (lhs_at, rhs_at) = ((work.origin.0, work.start), (work.start, work.origin.1));
-    match plan.tiling.loading {
-        Loading::Async(how) if plan.precision.input == plan.precision.stage.storage() => {
-            let lhs = AsyncLoader::<I, L, S, Asynchronous>::with_strategy::<Strategy>(
-                lhs, lhs_at, left, how,
-            );
-            let rhs = AsyncLoader::<I, R, S, Asynchronous>::with_strategy::<Strategy>(
-                rhs, rhs_at, right, how,
-            );
+    let tests_edges = comptime!(tile != Tile::Dot || plan.rhs.format.is_none());
+    let lhs = &lhs.view(batch, plan.lhs, comptime!((m_edge && tests_edges, k_edge && tests_edges)));
+    if let Some(weights) = &rhs.weights {
+        let (matrices, columns, _) = weights.shape();
+        let matrix = work.batch % matrices.max(1);
+        if tile == Tile::Dot {
+            decode::multiply(lhs, weights, matrix, out, work, plan);
+        } else if tile == Tile::Panel {
+            // This shows a SIMD plane that its columns are in one panel of the weights.
+            let left = work.origin.1 / plan.team * plan.team;
+            let stage = |term: u32| DecodedStage::<S>::new(weights, matrix, (term, left));
+            by_panels::<F, O, I, S, A, L, W, _>(lhs, stage, columns, out, work, extent, plan);
+        } else {
+            let lhs = StagingLoader::<I, L, S>::new(lhs, lhs_at, plan.lhs);
+            let rhs = StagingLoader::<J, R, S>::decoding(weights, matrix, rhs_at, plan.rhs);
             compute::<S, A, F, O, W>(lhs, rhs, out, work, plan);
         }
-        Loading::Async(how) => {
-            let lhs = AsyncLoader::<I, L, S, Immediate>::with_strategy::<Strategy>(
-                lhs, lhs_at, left, how,
-            );
-            let rhs = AsyncLoader::<I, R, S, Immediate>::with_strategy::<Strategy>(
-                rhs, rhs_at, right, how,
-            );
-            compute::<S, A, F, O, W>(lhs, rhs, out, work, plan);
-        }
-        Loading::Sync => {
-            let (lhs, rhs) =
-                (SyncLoader::new(lhs, lhs_at, left), SyncLoader::new(rhs, rhs_at, right));
-            compute::<S, A, F, O, W>(lhs, rhs, out, work, plan);
-        }
-        _ => {
-            let ((rows, terms), (_, columns)) = (lhs.shape(), rhs.shape());
-            let lhs = DirectLoader::<I, L, S>::new(lhs, lhs_at, left);
-            let rhs = DirectLoader::<I, R, S>::new(rhs, rhs_at, right);
-            if plan.tiling.tile == Tile::Panel {
-                let (m, n) = extent.unwrap();
-                let extent = (m.min(rows - work.origin.0), n.min(columns - work.origin.1));
-                let mut tile = PanelTile::<A>::new(extent, terms - work.start, plan);
-                Pipeline::new((lhs, rhs)).mainloop(work.steps, &mut tile);
-                return tile.store(out, work.origin);
-            } else if plan.tiling.tile != Tile::Dot {
-                return compute::<S, A, F, O, W>(lhs, rhs, out, work, plan);
-            }
-            let mut tile = match plan.biased {
-                true => DotTile::<A>::new(&out.epilogue.bias(work.origin), plan),
-                false => DotTile::<A>::new(&FilledStage::new(A::from_int(0)), plan),
-            };
-            Pipeline::new((lhs, rhs)).mainloop(work.steps, &mut tile);
-            tile.store(out, work.origin);
-        }
+        return;
     }
+    let rhs = &rhs.plain.as_ref().unwrap().view(work.batch, plan.rhs, comptime!((k_edge, n_edge)));
+    if plan.tiling.loading != Loading::Direct {
+        let lhs = StagingLoader::<I, L, S>::new(lhs, lhs_at, plan.lhs);
+        let rhs = StagingLoader::<J, R, S>::new(rhs, rhs_at, plan.rhs);
+        return compute::<S, A, F, O, W>(lhs, rhs, out, work, plan);
+    } else if tile == Tile::Panel {
+        let stage = |term: u32| ViewStage::<J, R, S>::new(rhs, (term, work.origin.1), plan.rhs.axis());
+        return by_panels::<F, O, I, S, A, L, W, _>(lhs, stage, rhs.shape().1, out, work, extent, plan);
+    }
+    let lhs = DirectLoader::<I, L, S>::new(lhs, lhs_at, plan.lhs.config());
+    let rhs = DirectLoader::<J, R, S>::new(rhs, rhs_at, plan.rhs.config());
+    if tile != Tile::Dot {
+        return compute::<S, A, F, O, W>(lhs, rhs, out, work, plan);
+    }
+    let mut tile = match plan.biased {
+        true => DotTile::<A>::new(&out.epilogue.bias(work.origin), plan),
+        false => DotTile::<A>::new(&FilledStage::new(A::from_int(0)), plan),
+    };
+    Pipeline::new((lhs, rhs)).mainloop(work.steps, &mut tile);
+    tile.store(out, work.origin);
+}
+
+/// Computes one `work` by a `panel` tile. The right operand has so many `columns`, and `rhs` gives it from a term on.
+#[cube]
+fn by_panels<F: Numeric, O: Numeric, I: Numeric, S: Numeric, A: Numeric, L: Size, W: Size, T: TileKind<S> + CubeType>(
+    lhs: &View<'_, Vector<I, L>, Coords2d>,
+    rhs: impl Fn(u32) -> T,
+    columns: u32,
+    out: &mut Output<'_, '_, F, O, W>,
+    work: &Work,
+    extent: Option<Coords2d>,
+    #[comptime] plan: KernelPlan,
+) {
+    let (((rows, terms), (m, n)), (top, left)) = ((lhs.shape(), extent.unwrap()), work.origin);
+    let mut tile = PanelTile::<A>::new((m.min(rows - top), n.min(columns - left)), plan);
+    for step in 0..work.steps {
+        let term = work.start + step * plan.tiling.cube[2];
+        let lhs = ViewStage::<I, L, S>::new(lhs, (top, term), plan.lhs.axis());
+        tile.add::<S>(&lhs, &rhs(term), terms - term);
+    }
+    tile.store(out, work.origin);
 }
 
 /// Queues the product, or each split's.
@@ -184,7 +189,7 @@ pub(crate) fn multiply(
             rhs.load_width as usize,
             plan.out_width as usize,
             input(&problem.lhs, (m, k), lhs.load_width),
-            input(&problem.rhs, (k, n), rhs.load_width),
+            right_input(&problem.rhs, (k, n), rhs.load_width),
             whole_vectors(&problem.out, plan.out_width),
             ScheduleLaunch::new((rows, columns), steps, extent.map(Coords2d::from)),
             schedule::split_stride(problem, tiling),
@@ -192,7 +197,8 @@ pub(crate) fn multiply(
             plan,
             problem.epilogue.value(types),
             types.output,
-            types.input,
+            lhs.input,
+            rhs.input,
             types.stage,
             types.accumulator,
         )

@@ -3,7 +3,7 @@
 use super::fit::fit;
 use super::rounds::MIN_STEPS;
 use super::{
-    BLOCK_TERMS, LONGEST_SUM, MatmulPlan, STREAMED_ROWS, cost, lanes, warpgroups, winners,
+    BLOCK_TERMS, LONGEST_SUM, MatmulPlan, STREAMED_ROWS, cost, lanes, quantized, warpgroups, winners,
 };
 use crate::precision::Precision;
 use crate::problem::{FEW_ROWS, Problem};
@@ -28,6 +28,7 @@ pub(crate) fn ranked(
         // The others take SIMD planes seconds to compile, and lose.
         let is_simd = device.costs.simd_planes && device.planes.is_some();
         match tile {
+            _ if problem.rhs.weights.is_some() => quantized::suits(tile, problem, device),
             Tile::Dot if is_simd => problem.size[0] <= 2 * STREAMED_ROWS,
             Tile::Dot => problem.size[0] <= FEW_ROWS,
             _ => (tile == Tile::Panel) == is_simd,
@@ -122,8 +123,12 @@ fn candidates(
     let direct = |cube, workers| Tiling::new(tile, cube, workers, Loading::Direct, 0);
     // Where copies are emulated, loading through registers is the only way to load ahead.
     let staged = |shapes: &[([u32; 3], [u32; 2])]| -> Vec<_> {
-        let loadings = [(CYCLIC, 4), (CYCLIC, 3), (Loading::Sync, 2)];
-        let loadings = &loadings[if device.async_copies { 0 } else { 2 }..];
+        let loadings = match (device.async_copies, problem.is_mixed()) {
+            (false, _) => &[(Loading::Sync, 2)][..],
+            (true, false) => &[(CYCLIC, 4), (CYCLIC, 3), (Loading::Sync, 2)],
+            // The operand that is converted goes through registers, and the other is copied.
+            (true, true) => &[(CYCLIC, 2), (Loading::Sync, 2)],
+        };
         let each = |&(cube, workers)| {
             loadings.iter().map(move |&(how, stages)| Tiling::new(tile, cube, workers, how, stages))
         };
@@ -131,13 +136,18 @@ fn candidates(
     };
     // 64 bytes of each line, which is two of a GPU's memory sectors.
     let k = 4 * lanes;
-    match (tile, device.costs.shared_memory_is_cached) {
-        (Tile::Warpgroup, _) => warpgroups::candidates(problem, client, precision),
+    // Only `dot` and `panel` take quantised weights without a stage.
+    let (format, costs) = (problem.rhs.format(), device.costs);
+    let [is_simd, is_cached] = [costs.simd_planes, costs.shared_memory_is_cached].map(|holds| holds && format.is_none());
+    let mut tilings = match (tile, is_cached) {
+        (Tile::Warpgroup, _) if format.is_some() => Vec::new(),
+        (Tile::Warpgroup, _) => return warpgroups::candidates(problem, client, precision),
+        (Tile::Dot, _) if let Some(format) = format => quantized::dots(format, problem, device),
         (Tile::Panel, _) => {
             let rows = problem.size[0].clamp(1, STREAMED_ROWS).next_power_of_two();
             let streamed =
                 (problem.size[0] <= 2 * STREAMED_ROWS).then_some([rows, 4096 / rows.max(2), 4]);
-            let packed = (problem.size[0] > FEW_ROWS).then_some([
+            let packed = (problem.size[0] > FEW_ROWS || format.is_some()).then_some([
                 [256, 1024, 256],
                 [256, 1024, 128],
                 [512, 512, 128],
@@ -148,9 +158,9 @@ fn candidates(
                 .map(|cube| direct(cube, [1, 1]))
                 .collect()
         }
-        (Tile::Dot, _) if device.costs.simd_planes => vec![direct([1, 8, team], [team, 1])],
-        (Tile::Plane, _) if device.costs.simd_planes => vec![direct([4, 2 * team, team], [1, 1])],
-        (Tile::Unit, _) if device.costs.simd_planes => vec![direct([4, 2 * team, 4], [1, team])],
+        (Tile::Dot, _) if is_simd => vec![direct([1, 8, team], [team, 1])],
+        (Tile::Plane, _) if is_simd => vec![direct([4, 2 * team, team], [1, 1])],
+        (Tile::Unit, _) if is_simd => vec![direct([4, 2 * team, 4], [1, team])],
         // A processor has caches where a GPU has shared memory, and its loads are what is dear.
         (Tile::Plane | Tile::Unit, true) => {
             let (units, workers) = if tile == Tile::Unit { (8, [1, 8]) } else { (team, [1, 1]) };
@@ -220,11 +230,18 @@ fn candidates(
             ][if device.async_copies { 0 } else { 2 }..],
         ),
         // Eight vectors in flight for each unit, with units first along k and then along n.
-        (Tile::Dot, _) => vec![
-            direct([1, 16, 4 * lanes * 32], [32, 8]),
-            direct([1, 8 * lanes, 512], [64, 8]),
-            direct([1, 8 * lanes, 256], [32, 8]),
-            direct([1, 64, 16], [2, 32]),
-        ],
+        (Tile::Dot, _) => {
+            let lanes = if problem.is_mixed() { super::lanes(problem.rhs.elem()) } else { lanes };
+            vec![
+                direct([1, 16, 4 * lanes * 32], [32, 8]),
+                direct([1, 8 * lanes, 512], [64, 8]),
+                direct([1, 8 * lanes, 256], [32, 8]),
+                direct([1, 64, 16], [2, 32]),
+            ]
+        }
+    };
+    if problem.is_mixed() {
+        tilings.extend(quantized::deep_steps(tile, device));
     }
+    tilings
 }

@@ -4,7 +4,8 @@
 //! capabilities. Each constant says whether it is *published* by NVIDIA, *fitted* to compilers'
 //! machine code, or a *guess* that waits for a sweep on hardware.
 
-use super::{KernelPlan, MatmulPlan, Repack, Rounds};
+use super::quantized::{DECODING, STAGING};
+use super::{KernelPlan, MatmulPlan, Operand, Repack, Rounds, Staging};
 use crate::problem::Problem;
 use crate::tiling::Loading;
 use crate::{Tile, Tiling};
@@ -83,7 +84,11 @@ pub(crate) fn estimate(whole: &MatmulPlan, problem: &Problem<'_>, client: &Clien
     // Too few units leave some of its lanes idle.
     let busy = (resident * units / LANES).min(1.0);
     let spilling = 1.0 + SPILL * f64::from(plan.spills(device));
-    let multiplying = spilling * m * n / (busy * rate(plan));
+    let decoding = match plan.rhs.format {
+        Some(_) => n * if tiling.tile == Tile::Dot { DECODING } else { STAGING } / LANES,
+        None => 0.0,
+    };
+    let multiplying = spilling * (m * n / rate(plan) + decoding) / busy;
     let loading = spilling * load_cycles(plan, resident);
     let storing = m * n * plan.precision.output.size() as f64 / LOAD_BYTES;
     let term = overlapped(multiplying, loading);
@@ -92,8 +97,8 @@ pub(crate) fn estimate(whole: &MatmulPlan, problem: &Problem<'_>, client: &Clien
         None => rounds * (CUBE_CYCLES / resident + depth * term + storing),
     };
     let [rows, columns, terms] = problem.size.map(f64::from);
-    let operands =
-        (rows + columns) * terms * f64::from(problem.batches) * plan.precision.input.size() as f64;
+    let term_bytes = rows * plan.lhs.input_bytes() + columns * plan.rhs.input_bytes();
+    let operands = term_bytes * terms * f64::from(problem.batches);
     let summing = match tiling.splits {
         1 => 0.0,
         _ => SPLIT_CYCLES + 3.0 * tiles(tiling, problem) * storing / at_once,
@@ -157,6 +162,8 @@ fn rate(plan: &KernelPlan) -> f64 {
         Tile::Warpgroup => 4096.0 / size * share(plan.worker_tile(), 12.0) / detour,
         Tile::Cmma => 3072.0 / size * share(plan.worker_tile(), 12.0) / detour,
         Tile::Plane | Tile::Unit => LANES * share_of_multiplications(plan),
+        // A unit loads and converts each term of the left operand for its own columns.
+        Tile::Dot if plan.rhs.format.is_some() => LANES / (1.0 + 1.5 / f64::from(plan.fragment[1])),
         Tile::Dot | Tile::Panel => LANES / 2.0,
     }
 }
@@ -177,23 +184,25 @@ fn share_of_multiplications(plan: &KernelPlan) -> f64 {
 
 /// Cycles to load one term's row and column, which few bytes in flight make longer.
 fn load_cycles(plan: &KernelPlan, resident: f64) -> f64 {
-    let (tiling, size) = (plan.tiling, plan.precision.input.size() as u32);
+    let (tiling, [left, right]) = (plan.tiling, [plan.lhs, plan.rhs].map(|side| side.input_bytes()));
     let [m, n, k] = tiling.cube.map(f64::from);
     // A copy that is under a word, or converts, is a load and a store with nothing between.
-    let stalls = plan.precision.input != plan.precision.stage.storage()
-        || plan.lhs.load_width.min(plan.rhs.load_width) * size < 4;
+    let stalls = [plan.lhs, plan.rhs].iter().any(|side: &Operand| match side.staging {
+        Staging::Copies(_) => side.load_width as usize * side.input.size() < 4,
+        staging => matches!(staging, Staging::Immediate(_)),
+    });
     let steps_ahead = match tiling.loading {
         Loading::Async(_) if stalls => 0.25,
         Loading::Async(_) | Loading::Tma => f64::from(tiling.stages - 1),
         Loading::Sync | Loading::Direct => 1.0,
     };
-    let in_flight = resident * steps_ahead * (m + n) * k * f64::from(size);
+    let in_flight = resident * steps_ahead * (m * left + n * right) * k;
     // Without a stage, only units that stand along a line share a memory transaction.
     let along = if plan.rhs.col_major { tiling.workers[0] } else { tiling.workers[1] * plan.team };
     let used = match tiling.loading {
-        Loading::Direct => (f64::from(along * plan.rhs.load_width * size) / 128.0).min(1.0),
+        Loading::Direct if plan.rhs.format.is_none() => (f64::from(along * plan.rhs.load_width) * right / 128.0).min(1.0),
         _ => 1.0,
     };
-    let bytes = (m + n / f64::from(tiling.cluster)) * f64::from(size);
+    let bytes = m * left + n * right / f64::from(tiling.cluster);
     bytes / (used * LOAD_BYTES.min(in_flight / LATENCY))
 }

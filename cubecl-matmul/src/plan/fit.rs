@@ -1,7 +1,7 @@
 //! Works out a tiling's plan, or why it cannot run.
 
 use super::panels::{self, STREAMED_ROWS, microkernel};
-use super::{KernelPlan, MatmulPlan, Operand, Rounds, lanes, warpgroups};
+use super::{KernelPlan, MatmulPlan, Operand, Rounds, Staging, lanes, quantized, warpgroups};
 use crate::epilogue::EpilogueNeeds;
 use crate::precision::Precision;
 use crate::problem::{Problem, contiguity, imagined};
@@ -9,6 +9,7 @@ use crate::source::Source;
 use crate::tiling::Loading;
 use crate::{Tile, Tiling};
 use cubecl_core::{Capabilities, Client, Error};
+use cubecl_quant::PART_LEN;
 use cubecl_tile::{EpilogueTile, MmaKind, MmaLayout};
 
 /// Multiplications that one unit may have in its loop, past which compiling takes minutes.
@@ -65,8 +66,17 @@ pub(crate) fn fit(
     // A SIMD register loads its units' scalars together.
     let is_scalar = tile == Tile::Panel || device.costs.simd_planes && loading == Loading::Direct;
     let operand = |source: &Source<'_>, tile: [u32; 2], block: [u32; 2], k_axis| {
-        let (col_major, widest) = source.contiguity(if is_scalar { 1 } else { lanes(types.input) });
+        let (col_major, widest) = source.contiguity(if is_scalar { 1 } else { lanes(source.elem()) });
         let axis = usize::from(!col_major);
+        let (input, format) = (source.elem(), source.format());
+        // A decoder writes vectors of its own to the stage.
+        let widest = if format.is_some() { lanes(types.stage).max(4) } else { widest };
+        let staging = match loading {
+            Loading::Direct | Loading::Tma => Staging::None,
+            Loading::Async(how) if format.is_none() && input == types.stage.storage() => Staging::Copies(how),
+            Loading::Async(how) if stages > 2 => Staging::Immediate(how),
+            _ => Staging::Registers,
+        };
         let (load_width, read_width) = match loading {
             Loading::Direct => (widest.min(block[axis]), widest.min(block[axis])),
             _ => (widest.min(tile[axis]), block[axis].min(lanes(types.stage)).min(4)),
@@ -81,6 +91,9 @@ pub(crate) fn fit(
             dense,
             load_width,
             read_width,
+            input,
+            format,
+            staging,
             elem,
             stages,
             swizzled,
@@ -113,6 +126,12 @@ pub(crate) fn fit(
     };
     (plan.lhs.units, plan.rhs.units) = (plan.units(), plan.units());
     let (mut repacks, mut rounds) = ([None; 2], None);
+    if plan.rhs.format.is_some() {
+        quantized::fit(&mut plan, problem)?;
+        needs.bias_first &= tile != Tile::Dot;
+    } else {
+        require!(tile != Tile::Dot || m == 1, "a `dot` tile has one row, unless the weights are quantised");
+    }
     match tile {
         Tile::Warpgroup => repacks = warpgroups::fit(&mut plan, problem, &out, device)?,
         Tile::Cmma => fit_cmma(&mut plan, device),
@@ -141,8 +160,10 @@ pub(crate) fn fit(
             plan.k_blocks() > 1 || tile == Tile::Warpgroup,
             "a pipeline reads a k-block ahead, so a step must be at least two"
         );
-        let refusal =
-            |side: Operand| side.config().copy_refusal(strategy, side.load_width, side.units);
+        let refusal = |side: Operand| {
+            let refusal = side.config().copy_refusal(strategy, side.load_width, side.units);
+            refusal.filter(|_| side.staging != Staging::Registers)
+        };
         refusal(plan.lhs).or(refusal(plan.rhs)).map_or(Ok(()), Err)?;
     }
     check_limits(&plan, device)?;
@@ -184,7 +205,6 @@ fn fragment(tiling: Tiling, mma: Option<MmaLayout>, types: Precision) -> Result<
         Some(fragment) => fragment,
     };
     require!(!fragment.contains(&0), "it has more units than work for them");
-    require!(tile != Tile::Dot || m == 1, "a `dot` tile has one row");
     let product = |lens: [u32; 3]| lens.into_iter().map(u64::from).product::<u64>();
     let unrolled = match tile {
         Tile::Warpgroup => 0,
@@ -239,7 +259,11 @@ fn fit_cmma(plan: &mut KernelPlan, device: &Capabilities) {
 
 fn fit_dot(plan: &mut KernelPlan) {
     // Both operands deal their terms to the units alike.
-    let run = if plan.rhs.col_major { plan.rhs.read_width } else { 1 };
+    let run = match plan.rhs {
+        Operand { format: Some(_), .. } => PART_LEN,
+        Operand { col_major: true, read_width, .. } => read_width,
+        _ => 1,
+    };
     let width = plan.lhs.load_width.min(run);
     (plan.lhs.load_width, plan.lhs.read_width, plan.out_width) = (width, width, 1);
 }

@@ -4,6 +4,7 @@ mod choose;
 mod cost;
 mod fit;
 mod panels;
+mod quantized;
 mod registers;
 mod repack;
 mod rounds;
@@ -21,7 +22,8 @@ use crate::tiling::Loading;
 use crate::{Tile, Tiling};
 use cubecl_core::cmma::MatrixLayout;
 use cubecl_core::{Capabilities, Elem};
-use cubecl_tile::{EpilogueTile, MmaLayout, StageConfig, StageLayout};
+use cubecl_quant::Format;
+use cubecl_tile::{EpilogueTile, MmaLayout, StageConfig, StageLayout, Strategy};
 use std::fmt;
 
 /// The widest access that any device makes in one instruction.
@@ -113,6 +115,10 @@ pub struct Operand {
     pub load_width: u32,
     /// The width of a tile's read from the stage.
     pub read_width: u32,
+    /// Its type in the buffer, unless it is in blocks of a `format`.
+    pub input: Elem,
+    pub format: Option<Format>,
+    pub staging: Staging,
     /// The stages' type.
     pub elem: Elem,
     pub stages: u32,
@@ -122,7 +128,26 @@ pub struct Operand {
     pub units: u32,
 }
 
+/// How units fill an operand's stages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Staging {
+    /// They do not.
+    None,
+    /// By asynchronous copies.
+    Copies(Strategy),
+    /// By a load, a conversion and a store with nothing between, in a pipeline too long for registers.
+    Immediate(Strategy),
+    /// Through registers, a step ahead.
+    Registers,
+}
+
 impl Operand {
+    /// The bytes that an element takes in its buffer.
+    pub fn input_bytes(&self) -> f64 {
+        let in_blocks = |format: Format| format.block_bytes() as f64 / format.block_len() as f64;
+        self.format.map_or(self.input.size() as f64, in_blocks)
+    }
+
     /// The axis along which vectors run.
     pub fn axis(&self) -> usize {
         usize::from(!self.col_major)
@@ -209,7 +234,7 @@ impl KernelPlan {
             Tile::Cmma => rows * columns * self.fragment[0] * stride,
             Tile::Warpgroup => self.tiling.consumers() * rows * WARPGROUP_ROWS * stride,
             Tile::Panel => self.panels().lens().iter().sum(),
-            Tile::Dot if rows > 1 => rows * self.tiling.cube[1],
+            Tile::Dot if rows > 1 => rows * self.tiling.cube[0] * self.tiling.cube[1],
             _ => 0,
         }
     }
@@ -237,9 +262,12 @@ impl fmt::Display for MatmulPlan {
         let KernelPlan { tiling, fragment: [m, n, k], lhs, rhs, out_width, .. } = self.kernel;
         let Precision { input, stage, accumulator, output } = self.precision;
         let (units, shared) = (self.kernel.units(), self.kernel.shared_bytes());
+        let other = [lhs.input, rhs.input].into_iter().find(|&elem| elem != input);
+        let other = rhs.format.map(|format| format.to_string()).or(other.map(|elem| elem.to_string()));
+        let other = other.map_or(String::new(), |name| format!(" by {name}"));
         write!(
             f,
-            "{tiling}, {input}>{stage}>{accumulator}>{output}, {units} units, {m}x{n}x{k} fragments"
+            "{tiling}, {input}{other}>{stage}>{accumulator}>{output}, {units} units, {m}x{n}x{k} fragments"
         )?;
         if tiling.loading != Loading::Tma {
             write!(f, ", vectors of {}/{}/{out_width}", lhs.load_width, rhs.load_width)?;

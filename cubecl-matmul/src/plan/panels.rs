@@ -112,6 +112,7 @@ pub(super) fn best_extent(
         let (rows, columns) =
             (f64::from(rows.next_multiple_of(plan.fragment[0])), f64::from(columns));
         let waste = match (plan.rhs.col_major, tiling.tile) {
+            _ if plan.rhs.format.is_some() => 0.5,
             // Rows after the first find the columns in the cache.
             (true, Tile::Dot) => 1.0 / f64::from(problem.size[0].clamp(1, 4)),
             (true, _) => STRIDED,

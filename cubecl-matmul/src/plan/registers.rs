@@ -3,13 +3,16 @@
 //! The constants are fitted to what `cargo xtask machine-code --plans` reports for its cases.
 //! Other shapes and other compilers may spill where these say that a plan fits.
 
-use super::{KernelPlan, Operand};
+use super::{KernelPlan, Operand, Staging};
 use crate::Tile;
 use crate::tiling::Loading;
 use cubecl_core::{Capabilities, Elem};
 
 /// Registers for positions, strides and the loop's counters.
 pub(crate) const BOOKKEEPING: u32 = 12;
+
+/// Registers for a part of a block on its way to the stage.
+const DECODER: u32 = 16;
 
 fn words(count: u32, elem: Elem) -> u32 {
     (count * elem.size() as u32).div_ceil(4)
@@ -33,25 +36,30 @@ impl KernelPlan {
                 (m * n, words((m * k).div_ceil(team) + n * k, types.accumulator))
             }
             Tile::Panel => (m * n / team, n / team + 1),
+            // A part of each row, and of each column, is held as `f32`.
+            Tile::Dot if self.rhs.format.is_some() => {
+                (m * n, (f64::from(k * n) * self.rhs.input_bytes() / 4.0) as u32 + 8 * (m + n))
+            }
             // What it loads is converted as it is used.
-            Tile::Dot => (n, words(k + k * n, types.input)),
+            Tile::Dot => (n, words(k, self.lhs.input) + words(k * n, self.rhs.input)),
         };
         // Shader compilers keep bytes apart, as emulation does any type.
         let is_bytes = types.input.size() == 1;
-        let is_packed = device.has_type(types.input) && (device.mixed_widths || !is_bytes);
-        let held = if is_packed { types.input } else { Elem::U32 };
+        let held = |elem: Elem| {
+            let is_packed = device.has_type(elem) && (device.mixed_widths || elem.size() > 1);
+            if is_packed { elem } else { Elem::U32 }
+        };
         // Each load has an address, and at an edge a condition.
         let place = 1 + u32::from(self.ragged.contains(&true));
-        let copies_words = |side: Operand| side.load_width as usize * types.input.size() >= 4;
-        let loading = |side: Operand| match self.tiling.loading {
-            Loading::Sync => side.loads() * (words(side.load_width, held) + place),
+        let copies_words = |side: Operand| side.load_width as usize * side.input.size() >= 4;
+        let loading = |side: Operand| match side.staging {
+            Staging::None => 0,
+            _ if let Some(format) = side.format => format.loader_registers(side.tile, side.units) + DECODER,
+            Staging::Registers => side.loads() * (words(side.load_width, held(side.input)) + place),
             // A copy of under a word passes through a register. Between fragments, ptxas finds
             // the time to work an address out afresh.
-            Loading::Async(_) if self.tiling.tile == Tile::Cmma && copies_words(side) => {
-                side.loads()
-            }
-            Loading::Async(_) => side.loads() * (1 + place),
-            Loading::Direct | Loading::Tma => 0,
+            _ if self.tiling.tile == Tile::Cmma && copies_words(side) => side.loads(),
+            _ => side.loads() * (1 + place),
         };
         // Compilers start on the next k-block's reads.
         let ahead = match (self.tiling.tile, self.tiling.loading) {

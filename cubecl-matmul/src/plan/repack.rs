@@ -1,6 +1,6 @@
 //! Operands that TMA cannot read where they are, and the copies that it reads in their place.
 
-use super::{Operand, lanes};
+use super::{Operand, Staging, lanes};
 use crate::precision::Precision;
 use crate::problem::{Problem, merged_batches};
 use crate::source::Source;
@@ -30,7 +30,8 @@ pub(super) fn suits_wgmma(source: &Source<'_>, k_axis: usize, stage: Elem) -> bo
 }
 
 /// Whether TMA can fill those stages from it.
-fn suits_tma(source: &Source<'_>, Precision { input, stage, .. }: Precision) -> bool {
+fn suits_tma(source: &Source<'_>, stage: Elem) -> bool {
+    let input = source.elem();
     let has_map = |mut tensor: RawTensor<'_>| {
         if source.contiguity(1).0 {
             tensor.axes.swap(1, 2);
@@ -47,7 +48,7 @@ impl Repack {
     pub(crate) fn needed(problem: &Problem<'_>, precision: Precision) -> [Option<Self>; 2] {
         [(&problem.lhs, 1), (&problem.rhs, 0)].map(|(source, k_axis)| {
             let suits =
-                suits_wgmma(source, k_axis, precision.stage) && suits_tma(source, precision);
+                suits_wgmma(source, k_axis, precision.stage) && suits_tma(source, precision.stage);
             (!suits).then(|| Self::new(source, k_axis, problem, precision))
         })
     }
@@ -56,7 +57,7 @@ impl Repack {
         let elem = types.stage.storage();
         let mut tile = [64; 2];
         tile[k_axis] = LINE_BYTES / elem.size() as u32;
-        let (col_major, load_width) = source.contiguity(lanes(types.input));
+        let (col_major, load_width) = source.contiguity(lanes(source.elem()));
         let repeats = match source.windows {
             Some(windows) => windows.batch_step == 0,
             None => merged_batches(&source.tensor).is_some_and(|tensor| tensor.axes[0].0 == 1),
@@ -69,6 +70,9 @@ impl Repack {
                 dense: false,
                 load_width,
                 read_width: 1,
+                input: source.elem(),
+                format: None,
+                staging: Staging::Registers,
                 elem,
                 stages: 2,
                 swizzled: false,

@@ -119,10 +119,13 @@ pub(super) fn candidates(
     let streams = [tma(2, 256), paired(tma(2, 256)), tma(2, 128), tma(1, 128)];
     tilings.extend(streams.map(|tiling| Tiling { stream_k: true, ..tiling }));
 
+    if problem.is_mixed() {
+        tilings.extend(super::quantized::deep_steps(Tile::Warpgroup, device));
+    }
     // Units can copy whole vectors from where TMA cannot, as from a convolution's windows.
     let is_copied = [(&problem.lhs, 1), (&problem.rhs, 0)].iter().all(|&(source, k_axis)| {
         suits_wgmma(source, k_axis, precision.stage)
-            && source.contiguity(lanes(precision.input)).1 == lanes(precision.stage)
+            && source.contiguity(lanes(source.elem())).1 == lanes(precision.stage)
     });
     if is_copied && repacks != [None; 2] {
         tilings.extend([(2, 256), (2, 128), (2, 64), (1, 64)].map(|(groups, n)| {

@@ -2,6 +2,9 @@
 //!
 //! A sound bound on the rounding of a caller's own sums grows with k, until it admits a plan that
 //! drops terms. Sums of -1, 0 and 1 do not round in any order, so their bound is zero.
+//!
+//! Only its own decoder knows a quantised format, so those weights stand for themselves, and the bound is that of
+//! rounding errors which do not all lean one way.
 
 use crate::problem::{Problem, position};
 use crate::source::Source;
@@ -9,16 +12,17 @@ use crate::{MatmulPlan, MatmulPrecision, kernel};
 use cubecl_core::Binding;
 use cubecl_core::prelude::*;
 use cubecl_core::target::elem_of;
-use cubecl_core::{Elem, Error};
+use cubecl_core::{Elem, Error, TensorHandle};
+use std::ops::RangeInclusive;
 
 /// Elements of each plan's result that are checked.
 const SAMPLES: usize = 256;
 
 /// Buffers to stand in for a problem's operands, and some elements of their product.
 pub(crate) struct Probe<P: MatmulPrecision<Input: Element, Output: Element>> {
-    operands: [Buffer<P::Input>; 2],
-    /// Each one's place in the output's buffer, and its value.
-    samples: Vec<(usize, P::Output)>,
+    operands: [Buffer<u8>; 2],
+    /// Each one's place in the output's buffer, and the least and the most that it may be.
+    samples: Vec<(usize, RangeInclusive<P::Output>)>,
 }
 
 /// The pseudorandom elements of one operand.
@@ -62,37 +66,61 @@ impl<P: MatmulPrecision<Input: Element, Output: Element>> Probe<P> {
     /// For a `problem` whose result is not empty.
     pub(crate) fn new(client: &Client, problem: &Problem<'_>) -> Result<Self, Error> {
         let ([rows, columns, depth], range) = (problem.size, exact_range::<P::Accumulator>());
-        let types = [elem_of::<P::Input>(), elem_of::<P::Stage>(), elem_of::<P::Accumulator>()];
+        let types = [problem.lhs.elem(), problem.rhs.elem(), elem_of::<P::Stage>(), elem_of::<P::Accumulator>()];
         let signed = types.iter().all(|elem| elem.is_float() || elem.is_signed());
         // So few terms are not zero that even their sizes add up within the range.
         let left = Pattern { seed: 1, rarity: depth.div_ceil(range / 2).max(1), signed };
         let right = Pattern { seed: 1 << 31, rarity: 1, signed };
         let operand = |source: &Source<'_>, pattern: Pattern| {
             let Binding { offset, len, elem, .. } = source.tensor.binding;
-            let (mut buffer, dim) = (client.zeros::<P::Input>(offset + len)?, CubeDim::new_1d(128));
-            let count = CubeCount::covering(buffer.len(), dim);
-            fill::launch(client, count, dim, buffer.binding_mut(), pattern, elem)?;
+            let len = if source.weights.is_some() { 0 } else { offset + len };
+            let (mut buffer, dim) = (client.zeros::<u8>(len * elem.size())?, CubeDim::new_1d(128));
+            let (count, elements) = (CubeCount::covering(len, dim), buffer.binding_mut().with(elem, 0, len));
+            fill::launch(client, count, dim, elements, pattern, elem)?;
             Ok::<_, Error>(buffer)
         };
         let operands = [operand(&problem.lhs, left)?, operand(&problem.rhs, right)?];
 
         let (count, [rows, columns]) =
             (problem.outputs() as usize, [rows, columns].map(|len| len as usize));
-        let sample = |number: usize| {
-            // From the last element, which is on every edge, by a step that shares no factor with a tile.
-            let index = count - 1 - number * ((count / SAMPLES) | 1) % count;
-            let (batch, row, column) =
-                (index / columns / rows, index / columns % rows, index % columns);
-            let terms = (0..depth as usize).filter_map(|term| {
-                let first = left.at(problem.lhs.position(batch, row, term)?);
-                Some(first * right.at(problem.rhs.position(batch, term, column)?))
-            });
-            let (sum, size) =
-                terms.fold((0, 0), |(sum, size), term| (sum + term, size + term.unsigned_abs()));
-            let value = P::Output::cast_from(P::Accumulator::cast_from(sum));
-            (size <= range).then(|| (position(&problem.out, batch, row, column), value))
+        // From the last element, which is on every edge, by a step that shares no factor with a tile.
+        let indices = (0..SAMPLES.min(count)).map(|nth| count - 1 - nth * ((count / SAMPLES) | 1) % count);
+        let places: Vec<_> = indices.map(|at| (at / columns / rows, at / columns % rows, at % columns)).collect();
+        let lines = problem.rhs.weights.map(|weights| {
+            let matrices = weights.shape().iter().rev().nth(2).unwrap_or(&1);
+            let indices = places.iter().map(|(batch, _, column)| (batch % matrices * columns + column) as u32);
+            let indices = TensorHandle::upload(client, &Vec::from_iter(indices), &[places.len()])?;
+            weights.transpose().gather::<f32>(client, &indices)?.read(client)
+        });
+        let (lines, depth) = (lines.transpose()?, depth as usize);
+        let sample = |(nth, &(batch, row, column)): (usize, &(usize, usize, usize))| {
+            let first = |term| problem.lhs.position(batch, row, term).map_or(0, |at| left.at(at));
+            let bounds = if let Some(lines) = &lines {
+                Self::bounds(lines[nth * depth..][..depth].iter().enumerate().map(|(term, &x)| first(term) as f32 * x))?
+            } else {
+                let terms = (0..depth).filter_map(|term| Some(first(term) * right.at(problem.rhs.position(batch, term, column)?)));
+                let (sum, size) = terms.fold((0, 0), |(sum, size), term| (sum + term, size + term.unsigned_abs()));
+                let value = P::Output::cast_from(P::Accumulator::cast_from(sum));
+                (size <= range).then_some(value..=value)?
+            };
+            Some((position(&problem.out, batch, row, column), bounds))
         };
-        Ok(Self { operands, samples: (0..SAMPLES.min(count)).filter_map(sample).collect() })
+        Ok(Self { operands, samples: places.iter().enumerate().filter_map(sample).collect() })
+    }
+
+    /// Those of a sum of `terms`, which a plan may or may not round to its stage's type.
+    fn bounds(terms: impl Iterator<Item = f32>) -> Option<RangeInclusive<P::Output>> {
+        let (mut exact, mut rounded, mut squares, mut count) = (0.0, 0.0, 0.0, 0.0);
+        for term in terms {
+            exact += f64::from(term);
+            rounded += f64::cast_from(P::Stage::cast_from(term));
+            (squares, count) = (f64::from(term).mul_add(term.into(), squares), count + 1.0);
+        }
+        // `tf32` cuts every term the same way, and a sum rounds at each.
+        let cut = if elem_of::<P::Stage>() == Elem::TF32 { 1.0 / 128.0 } else { 0.0 };
+        let margin = squares.sqrt() * (cut + (count + 256.0) / f64::from(1 << 21));
+        let [least, most] = [exact.min(rounded) - margin, exact.max(rounded) + margin];
+        (exact + rounded).is_finite().then(|| P::Output::cast_from(least)..=P::Output::cast_from(most))
     }
 
     /// Whether `plan` gives the right product, which it writes to `out` in place of the problem's output.
@@ -107,11 +135,12 @@ impl<P: MatmulPrecision<Input: Element, Output: Element>> Probe<P> {
         let tensors = [&mut trial.lhs.tensor, &mut trial.rhs.tensor, &mut trial.out];
         let buffers = [self.operands[0].binding(), self.operands[1].binding(), out.binding_mut()];
         for (tensor, buffer) in tensors.into_iter().zip(buffers) {
-            tensor.binding = buffer.with(buffer.elem, tensor.binding.offset, tensor.binding.len);
+            let Binding { elem, offset, len, .. } = tensor.binding;
+            tensor.binding = buffer.with(elem, offset, len);
         }
         kernel::launch(client, &trial, plan)?;
         let stored = client.read(out)?;
-        Ok(self.samples.iter().all(|&(at, value)| stored[at] == value))
+        Ok(self.samples.iter().all(|(at, bounds)| bounds.contains(&stored[*at])))
     }
 }
 
@@ -134,7 +163,7 @@ mod tests {
         let (lhs, rhs) = (zeros(&[2, depth])?, zeros(&[depth, 4])?);
         let out = TensorHandle::<P::Output>::zeros(client, &[2, 4])?;
         let whole =
-            Problem::product(lhs.raw(), rhs.raw(), out.raw(), &EpilogueSpec::default(), types)?;
+            Problem::product(lhs.raw(), Source::strided(rhs.raw()), out.raw(), &EpilogueSpec::default(), types)?;
         let mut short = whole.clone();
         short.size[2] -= last as u32;
         short.lhs.tensor.axes[1].0 -= last;

@@ -121,7 +121,7 @@ impl<V: CubePrimitive, E: Numeric, N: Size, T: Transform<V, E, N>> Loader
     for SyncLoader<'_, V, E, N, T>
 {
     fn transfer(&self) -> comptime_type!(Transfer) {
-        comptime!(Transfer { through_registers: true, ..Transfer::by_units(self.config) })
+        comptime!(Transfer::through_registers(self.config))
     }
 
     fn fill_stage(&mut self, step: u32, _: u32, wanted: bool) {

@@ -84,6 +84,11 @@ impl StageLayout {
         if self.col_major { [self.line_len, self.lines] } else { [self.lines, self.line_len] }
     }
 
+    /// Whether its lines are columns.
+    pub fn is_col_major(&self) -> bool {
+        self.col_major
+    }
+
     /// The bytes of shared memory that one stage takes.
     pub(crate) fn bytes(&self) -> u64 {
         u64::from(self.len()) * self.elem.size() as u64

@@ -10,7 +10,7 @@ use crate::workspace::Workspace;
 use anyhow::Result;
 use std::path::Path;
 
-const LIBRARIES: [&str; 3] = ["cubecl-std", "cubecl-tile", "cubecl-matmul"];
+const LIBRARIES: [&str; 4] = ["cubecl-std", "cubecl-tile", "cubecl-quant", "cubecl-matmul"];
 
 /// Rust's own library has these too, so they count as shared with a visible item.
 const STANDARD_NAMES: [&str; 5] = ["name", "new", "remove", "size_of", "to_bytes"];

@@ -1,0 +1,124 @@
+//! The `dot` tile for quantised weights: a few rows, for which loading and decoding the weights is what costs.
+//!
+//! Each unit decodes its own columns, so no weight is loaded twice or leaves its registers. Neighbouring units have
+//! neighbouring columns, whose blocks lie side by side, and read the same terms of the left operand.
+
+use super::epilogue::Output;
+use super::schedule::Work;
+use crate::plan::KernelPlan;
+use cubecl_core::prelude::*;
+use cubecl_core::view::{Coords2d, View};
+use cubecl_quant::{Block, Decoded, PART_LEN, QuantizedView};
+use cubecl_tile::{ViewStage, read_run};
+
+/// Adds the products of one part of each of the `blocks`, and the terms that `left` gives for each row.
+#[cube]
+fn add_part(
+    sums: &mut Array<f32>,
+    blocks: &Sequence<Block>,
+    part: u32,
+    left: impl Fn(u32) -> Array<f32>,
+    #[comptime] rows: u32,
+) {
+    let columns = blocks.len();
+    if rows == 1 {
+        let left = left(0);
+        #[unroll]
+        for column in 0..columns {
+            let Decoded { codes, scale, min } = blocks[column].decode(part);
+            let (mut dot, mut total) = (codes[0] * left[0], left[0]);
+            #[unroll]
+            for term in 1..16 {
+                (dot, total) = (fma(left[term], codes[term], dot), total + left[term]);
+            }
+            let sum = &mut sums[column];
+            *sum = scale.map_or(dot + *sum, |scale| fma(dot, scale, *sum));
+            *sum = min.map_or(*sum, |min| fma(-total, min, *sum));
+        }
+        return;
+    }
+    let (mut lefts, mut weights) = (Sequence::new(), Sequence::new());
+    #[unroll]
+    for row in 0..rows {
+        lefts.push(left(row));
+    }
+    #[unroll]
+    for column in 0..columns {
+        weights.push(blocks[column].weights(part));
+    }
+    #[unroll]
+    for term in 0..16 {
+        #[unroll]
+        for nth in 0..rows as usize * columns {
+            sums[nth] = fma(lefts[nth / columns][term], weights[nth % columns][term], sums[nth]);
+        }
+    }
+}
+
+/// Computes one `work` of the product by a `matrix` of `weights`. No coordinate of `lhs` is tested.
+#[cube]
+pub(super) fn multiply<F: Numeric, O: Numeric, I: Numeric, L: Size, W: Size>(
+    lhs: &View<'_, Vector<I, L>, Coords2d>,
+    weights: &QuantizedView,
+    matrix: u32,
+    out: &mut Output<'_, '_, F, O, W>,
+    work: &Work,
+    #[comptime] plan: KernelPlan,
+) {
+    let ([rows, columns, terms], [deep, across]) = comptime!((plan.fragment, plan.tiling.workers));
+    let ([_, n, k], format) = (plan.tiling.cube, weights.format());
+    let (len, (top, left), (height, depth)) =
+        (comptime!(format.block_len() as u32), work.origin, lhs.shape());
+    let (rank, lane) = if deep == 1 { (0, UNIT_POS) } else { (UNIT_POS / across, UNIT_POS % across) };
+    let lhs = ViewStage::<I, L, f32>::new(lhs, (0, 0), plan.lhs.axis());
+    // Rows past the edge repeat the last, and are never stored.
+    let own_row = |row: u32| if plan.ragged[0] { (top + row).min(height - 1) } else { top + row };
+
+    let mut sums = Array::<f32>::new((rows * columns) as usize);
+    let turns = (work.steps * k).min(depth - work.start) / terms;
+    for turn in (rank..turns).step_by(deep as usize) {
+        let first = (work.start / terms + turn) * terms;
+        #[unroll]
+        for run in (0..terms).step_by(len as usize) {
+            let mut blocks = Sequence::new();
+            #[unroll]
+            for column in 0..columns {
+                let own = left / across * across + column * across + lane;
+                blocks.push(weights.block(matrix, own, first / len + run / len));
+            }
+            #[unroll]
+            for within in (0..comptime!(terms.min(len))).step_by(PART_LEN as usize) {
+                let part = (if terms < len { first % len } else { 0 }) / PART_LEN + within / PART_LEN;
+                let left = |row: u32| {
+                    read_run::<f32, f32>(&lhs, (own_row(row), first + (run + within)), 1, PART_LEN)
+                };
+                add_part(&mut sums, &blocks, part, left, rows);
+            }
+        }
+    }
+
+    if deep == 1 {
+        // A rolled loop's indices would keep the sums themselves out of registers.
+        let copy = sums.clone();
+        #[unroll(!plan.epilogue_tile.is_rolled)]
+        for nth in 0..rows * columns {
+            let pos = (top + nth / columns, left + nth % columns * across + lane);
+            out.write(pos, Vector::new(copy[nth as usize]));
+        }
+        return;
+    }
+    // Shares meet in shared memory, and are added in order.
+    let mut shares = Shared::<[f32]>::new_slice(plan.scratch_len() as usize);
+    #[unroll]
+    for nth in 0..rows * columns {
+        shares[(rank * (rows * n) + nth * across + lane) as usize] = sums[nth as usize];
+    }
+    sync_cube();
+    for place in (UNIT_POS..rows * n).step_by(plan.units() as usize) {
+        let mut sum = shares[place as usize];
+        for rank in 1..deep {
+            sum += shares[(rank * (rows * n) + place) as usize];
+        }
+        out.write((top + place / n, left + place % n), Vector::new(sum));
+    }
+}
