@@ -163,7 +163,12 @@ impl<T: CubeType> Traced for SequenceExpand<T> {
     fn walk(&self, other: &Self, walk: &mut Walk<'_>) -> Self {
         let same = Self { items: self.items.clone(), depth: self.depth };
         match walk.owned_action() {
-            Some(Action::Alias | Action::MakeMutable) => same,
+            Some(Action::Alias) => same,
+            // One that was moved holds only values.
+            Some(Action::MakeMutable) => {
+                self.items.borrow_mut().iter_mut().for_each(|item| *item = item.walk(item, walk));
+                same
+            }
             None => {
                 walk.fixed("references", &Rc::as_ptr(&self.items), &Rc::as_ptr(&other.items));
                 same

@@ -6,8 +6,12 @@ use crate::common::Common;
 use crate::plain::Plain;
 use anyhow::{Context, Result, ensure};
 use cubecl::Error;
-use cubecl::matmul::{Activation, Conv2d, Groups, Matmul, MatmulPrecision, Tiling};
+use cubecl::matmul::{
+    Activation, Conv2d, Groups, Matmul, MatmulPlan, MatmulPrecision, Quantized, RightOperand,
+    Tiling,
+};
 use cubecl::prelude::*;
+use cubecl::quant::{Format, QuantizedTensor};
 use std::fmt;
 use std::str::FromStr;
 
@@ -31,6 +35,14 @@ const COMMON: &str = "\
     rms-norm:bf16:8192x4096 transpose:f32:8192x4096 gather:f32:8192x4096 \
     fft:f32:16384x1024 fft:f32:16x1048576";
 
+/// Products of two types, and by quantised weights: decoding, a few rows, and a prompt.
+const QUANTIZED: &str = "\
+    f16:1x8192x8192:col:by-i8 f16:4096x4096x4096:col:by-i8 f32:1x8192x8192:col:by-f16 \
+    f16:1x8192x8192:by-Q8_0 f16:1x8192x8192:by-Q4_0 f16:1x8192x8192:by-Q4_K f16:1x8192x8192:by-Q6_K \
+    f16:1x8192x8192:by-UINT4 f16:4x8192x8192:by-Q4_0 f16:16x8192x8192:by-Q4_0 \
+    f16:2048x4096x4096:by-Q8_0 f16:2048x4096x4096:by-Q4_0 f16:2048x4096x4096:by-Q4_K \
+    f16:2048x4096x4096:by-Q6_K f16:2048x4096x4096:by-UINT4";
+
 /// The same. They spill on Intel's chips, for which the table therefore lacks them.
 const SORTS: &str = "top-k:f32:256x131072 sort:f32:32768x1024 sort:f32:1x16777216";
 
@@ -42,6 +54,9 @@ const HOPPER: &str = "\
     bf16:64x512x512x512 bf16:4096x50257x768 bf16:4096x50257x768:col tf32:4096x4096x4096 \
     attention:f16:32x1x32768x128 attention:f16:32x1x32768x128:grouped \
     attention:bf16:32x2048x2048x128:paged attention:bf16:32x2048x2048x128:backward \
+    f16:1x8192x8192:by-Q5_0 f16:1x8192x8192:by-Q5_K f16:1x8192x8192:by-MXFP4 f16:1x8192x8192:by-INT8 \
+    f32:1x4096x4096:by-Q4_0 f16:1x4096x14336:by-Q4_K f16:2048x4096x4096:by-Q5_0 f16:2048x4096x4096:by-Q5_K \
+    bf16:8x256x2048x4096:grouped:by-MXFP4 \
     laplacian:f32:256x256 drift:f32:1024x1024 lookup:f32:2048x2048";
 
 /// The table's cases for one chip, or if `short` only the standard ones.
@@ -49,6 +64,7 @@ pub fn standard(chip: &Chip, short: bool) -> Result<Vec<Case>> {
     let lists = [
         (STANDARD, true),
         (COMMON, !short),
+        (QUANTIZED, !short),
         (SORTS, !short && !matches!(chip.compiler, Compiler::Anv(_))),
         (HOPPER, !short && chip.name == "sm_90"),
     ];
@@ -68,6 +84,8 @@ pub struct Case {
     pub name: String,
     dtype: Dtype,
     work: Work,
+    /// A product's right operand, unless that is of the same type.
+    right: Option<Right>,
     /// Forced on a product.
     tiling: Option<Tiling>,
 }
@@ -79,6 +97,25 @@ enum Dtype {
     F16,
     Bf16,
     I8,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Right {
+    F16,
+    I8,
+    /// Integers have an `f16` scale for each 128, and unsigned ones a zero point.
+    Blocks(Format),
+}
+
+impl Right {
+    fn named(name: &str) -> Option<Self> {
+        let format = Format::ALL.iter().find(|format| format.to_string() == name);
+        match name {
+            "f16" => Some(Self::F16),
+            "i8" => Some(Self::I8),
+            _ => format.copied().map(Self::Blocks),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -110,9 +147,13 @@ impl FromStr for Case {
 
     fn from_str(text: &str) -> Result<Self> {
         let (name, tiling) = text.split_once('@').map_or((text, None), |(a, b)| (a, Some(b)));
-        let (dtype, work) = parse(name).with_context(|| {
+        let (plain, right) = name.split_once(":by-").map_or((name, None), |(a, b)| (a, Some(b)));
+        let right = right.map(|right| {
+            Right::named(right).with_context(|| format!("`{right}` is not f16, i8 or a format"))
+        });
+        let (dtype, work) = parse(plain).with_context(|| {
             format!(
-                "`{name}` is not TYPE:[BATCHESx]MxNxK[:lhs-col][:col][:gelu][:grouped][@TILING], \
+                "`{name}` is not TYPE:[BATCHESx]MxNxK[:lhs-col][:col][:gelu][:grouped][:by-RIGHT][@TILING], \
                  conv:TYPE:IMAGESxSIDExCHANNELSxFILTERS, \
                  attention:TYPE:HEADSxQUERIESxKEYSxDEPTH[:grouped][:lengths][:paged][:bias][:backward], \
                  softmax|layer-norm|rms-norm|sum|transpose|gather|top-k|sort|fft|\
@@ -124,7 +165,16 @@ impl FromStr for Case {
             work.is_product() || tiling.is_none(),
             "`{name}` is not a product, so it takes no tiling"
         );
-        Ok(Self { name: name.into(), dtype, work, tiling: tiling.map(str::parse).transpose()? })
+        let is_float =
+            matches!((dtype, work), (Dtype::F32 | Dtype::F16 | Dtype::Bf16, Work::Product { .. }));
+        ensure!(is_float || right.is_none(), "only a product of f32, f16 or bf16 takes a `by-`");
+        Ok(Self {
+            name: name.into(),
+            dtype,
+            work,
+            right: right.transpose()?,
+            tiling: tiling.map(str::parse).transpose()?,
+        })
     }
 }
 
@@ -169,6 +219,38 @@ fn parse(text: &str) -> Option<(Dtype, Work)> {
 pub fn tensor<E: Element>(client: &Client, shape: &[usize]) -> Result<TensorHandle<E>, Error> {
     // SAFETY: no kernel runs, and nothing is read.
     unsafe { TensorHandle::uninit(client, shape) }
+}
+
+fn transposed(shape: &[usize]) -> Vec<usize> {
+    let mut other = shape.to_vec();
+    other.swap(shape.len() - 2, shape.len() - 1);
+    other
+}
+
+fn matrices<E: Element>(
+    client: &Client,
+    shape: &[usize],
+    col_major: bool,
+) -> Result<TensorHandle<E>, Error> {
+    match col_major {
+        true => tensor(client, &transposed(shape))?.transpose(shape.len() - 2, shape.len() - 1),
+        false => tensor(client, shape),
+    }
+}
+
+fn weights(client: &Client, shape: &[usize], format: Format) -> Result<QuantizedTensor, Error> {
+    let mut shape = transposed(shape);
+    let bytes =
+        vec![0; shape.iter().product::<usize>() / format.block_len() * format.block_bytes()];
+    let mut weights = QuantizedTensor::upload(client, format, &bytes, &shape)?;
+    shape.last_mut().into_iter().for_each(|len| *len = len.div_ceil(128));
+    if format.to_string().contains("INT") {
+        weights = weights.with_scales(client, &tensor::<f16>(client, &shape)?)?;
+    }
+    if format.to_string().starts_with("UINT") {
+        weights = weights.with_zero_points(client, &tensor::<u8>(client, &shape)?)?;
+    }
+    Ok(weights.transpose())
 }
 
 impl fmt::Display for Case {
@@ -229,43 +311,61 @@ impl Case {
     where
         P: MatmulPrecision<Input: Element, Output: Element>,
     {
-        let (mut matmul, bias) = (Matmul::<P>::new(), tensor(client, &[self.columns()])?);
+        match self.right {
+            None => self
+                .multiply_by::<P, P>(client, |shape, col_major| matrices(client, shape, col_major)),
+            Some(Right::F16) => self.multiply_by::<P, f16>(client, |shape, col_major| {
+                matrices(client, shape, col_major)
+            }),
+            Some(Right::I8) => self.multiply_by::<P, i8>(client, |shape, col_major| {
+                matrices(client, shape, col_major)
+            }),
+            Some(Right::Blocks(format)) => {
+                self.multiply_by::<P, Quantized>(client, |shape, _| weights(client, shape, format))
+            }
+        }
+    }
+
+    /// `right` makes the right operand, of a shape, column-major or not.
+    fn multiply_by<P, R>(
+        &self,
+        client: &Client,
+        right: impl Fn(&[usize], bool) -> Result<R::Tensor, Error>,
+    ) -> Result<Vec<Tiling>, Error>
+    where
+        P: MatmulPrecision<Input: Element, Output: Element>,
+        R: RightOperand,
+    {
+        let (mut matmul, bias) = (Matmul::<P, R>::new(), tensor(client, &[self.columns()])?);
         if let Some(tiling) = self.tiling {
             matmul = matmul.tiling(tiling);
         }
+        let tilings = |plans: Vec<MatmulPlan>| plans.iter().map(MatmulPlan::tiling).collect();
         let (lhs, rhs) = match self.work {
-            Work::Product { size: [batches, m, n, k], col_major: [left, right], gelu, grouped } => {
+            Work::Product { size: [batches, m, n, k], col_major, gelu, grouped } => {
                 if gelu {
                     matmul = matmul.bias(&bias).activation(Activation::Gelu);
                 }
                 let first = usize::from(batches == 1 && !grouped);
-                let matrices = |rows, columns| tensor(client, &[batches, rows, columns][first..]);
-                let matrix = |rows, columns, col_major| match col_major {
-                    true => matrices(columns, rows)?.transpose(1 - first, 2 - first),
-                    false => matrices(rows, columns),
-                };
+                let rhs = right(&[batches, k, n][first..], col_major[1])?;
                 if grouped {
-                    let (lhs, rhs) = (tensor(client, &[batches * m, k])?, matrix(k, n, right)?);
-                    let sizes = tensor(client, &[batches])?;
+                    let (lhs, sizes) =
+                        (tensor(client, &[batches * m, k])?, tensor(client, &[batches])?);
                     let matmul = matmul.grouped(Groups::Sizes(&sizes));
                     matmul.run(client, &lhs, &rhs)?;
-                    return Ok(matmul
-                        .plans(client, &lhs, &rhs)?
-                        .iter()
-                        .map(|p| p.tiling())
-                        .collect());
+                    return matmul.plans(client, &lhs, &rhs).map(tilings);
                 }
-                (matrix(m, k, left)?, matrix(k, n, right)?)
+                (matrices(client, &[batches, m, k][first..], col_major[0])?, rhs)
             }
             Work::Convolution([images, side, channels, filters]) => {
                 matmul = matmul.convolution(Conv2d::nhwc().padding([1, 1]));
                 let images = tensor(client, &[images, side, side, channels])?;
-                (images, tensor(client, &[filters, 3, 3, channels])?)
+                (images, right(&[filters, 3, 3, channels], false)?)
             }
             _ => unreachable!("only a product has a precision"),
         };
         matmul.run(client, &lhs, &rhs)?;
-        Ok(matmul.plans(client, &lhs, &rhs)?.iter().map(|plan| plan.tiling()).collect())
+        matmul.plans(client, &lhs, &rhs).map(tilings)
     }
 
     fn columns(&self) -> usize {

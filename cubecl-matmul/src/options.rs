@@ -4,7 +4,8 @@ use crate::epilogue::EpilogueSpec;
 use crate::precision::Precision;
 use crate::problem::{self, Problem};
 use crate::{
-    Activation, Conv2d, Epilogue, MatmulPlan, MatmulPrecision, RightOperand, Tile, Tiling, kernel, plan, tune,
+    Activation, Conv2d, Epilogue, MatmulPlan, MatmulPrecision, RightOperand, Tile, Tiling, kernel,
+    plan, tune,
 };
 use cubecl_core::prelude::Argument;
 use cubecl_core::{Client, Element, Error, VirtualEpilogueLaunch};
@@ -169,7 +170,8 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>, R: RightOperand> M
         lhs: &TensorHandle<P::Input>,
         rhs: &R::Tensor,
     ) -> Result<TensorHandle<P::Output>, Error> {
-        let mut out = self.allocate(client, &self.output_shape(lhs.shape(), &R::erased(rhs).shape())?)?;
+        let mut out =
+            self.allocate(client, &self.output_shape(lhs.shape(), &R::erased(rhs).shape())?)?;
         self.run_into(client, lhs, rhs, &mut out)?;
         Ok(out)
     }
@@ -201,7 +203,9 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>, R: RightOperand> M
             Some(_) if rhs.weights.is_some() => {
                 Err(Error::InvalidArgument("a convolution's filters cannot be quantised".into()))
             }
-            Some(convolution) => convolution.problem(lhs, rhs.tensor, out, &self.epilogue, precision),
+            Some(convolution) => {
+                convolution.problem(lhs, rhs.tensor, out, &self.epilogue, precision)
+            }
             None => Problem::product(lhs, rhs, out, &self.epilogue, precision),
         }
     }

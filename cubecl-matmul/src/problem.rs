@@ -119,7 +119,8 @@ impl<'a> Problem<'a> {
         // Batches that share their weights become rows, so that those are decoded once for all.
         let shares = rhs.weights.is_some() && rhs_shape.len() == 2 && shape.len() > 2;
         let tensors = [Some(&mut lhs), Some(&mut out), epilogue.addend.as_mut()];
-        let pixels = (shares && stack_batches(tensors.into_iter().flatten().collect())).then_some(rows as u32);
+        let pixels = (shares && stack_batches(tensors.into_iter().flatten().collect()))
+            .then_some(rows as u32);
         let problem = Self::new([Source::strided(lhs), rhs], out, epilogue, terms);
         Ok(Self { pixels, ..problem.map_err(invalid)? })
     }

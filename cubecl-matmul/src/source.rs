@@ -36,11 +36,16 @@ impl<'a> Right<'a> {
             Self::Quantized(weights) => weights,
         };
         let Precision { stage, accumulator, .. } = types;
-        let refuse = |why: String| Err(Error::InvalidArgument(format!("a product by {weights:?} {why}")));
+        let refuse =
+            |why: String| Err(Error::InvalidArgument(format!("a product by {weights:?} {why}")));
         if !weights.is_transposed() {
-            return refuse("needs blocks that run along k: store [n, k], and pass its `transpose()`".into());
+            return refuse(
+                "needs blocks that run along k: store [n, k], and pass its `transpose()`".into(),
+            );
         } else if !stage.is_float() || stage.size() == 1 || accumulator != Elem::F32 {
-            return refuse(format!("needs a stage of 16-bit floats or wider, and sums in f32, and has {stage} and {accumulator}"));
+            return refuse(format!(
+                "needs a stage of 16-bit floats or wider, and sums in f32, and has {stage} and {accumulator}"
+            ));
         }
         let mut source = Source::strided(imagined(weights.shape(), stage.storage(), lhs));
         source.weights = Some(weights);

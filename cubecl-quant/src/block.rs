@@ -21,8 +21,7 @@ pub struct Decoded {
 }
 
 /// A block's bytes. Most are in *quads* of four little-endian words, each of which is one load.
-#[derive(CubeType)]
-#[derive(Clone)]
+#[derive(CubeType, Clone)]
 pub struct Block {
     pub(crate) quads: &'static [Vector<u32, Const<4>>],
     /// Where its first quad is, counting the loads that this device makes.
@@ -109,7 +108,7 @@ impl Block {
     }
 
     /// The same block, with all of its loads started, for a loader to keep until it decodes it.
-    pub fn fetch(&self) -> Self {
+    pub(crate) fn fetch(&self) -> Self {
         let (quads, block) = (comptime!(self.storage.format.quads()), self.clone());
         if quads == 0 {
             return block;
@@ -122,11 +121,20 @@ impl Block {
         Self { fetched: Some(words), ..block }
     }
 
+    /// Becomes an `other` block of the same tensor.
+    pub(crate) fn replace(&mut self, other: Self) {
+        (self.first, self.fetched, self.rest) = (other.first, other.fetched, other.rest);
+        (self.skipped, self.scale, self.zero_point) =
+            (other.skipped, other.scale, other.zero_point);
+    }
+
     /// A `part`, with the tensor's own scale and zero point folded into the format's.
     pub fn decode(&self, part: u32) -> Decoded {
         let Decoded { codes, scale, min } = self.decode_bytes(part);
         let min = match &self.zero_point {
-            Some(zero_point) => Some(min.map_or(zero_point.value(), |min| min + zero_point.value())),
+            Some(zero_point) => {
+                Some(min.map_or(zero_point.value(), |min| min + zero_point.value()))
+            }
             None => min,
         };
         let Some(outer) = &self.scale else { return Decoded { codes, scale, min } };

@@ -157,7 +157,8 @@ impl Decoder for Mxfp4 {
         let biased = each(nibbles(block, 0, part), |word, _| {
             // The magnitudes are 0, 1, 2, 3, 4, 6, 8 and 12.
             let above_four = word & (((word >> 2) & ONES) * 3);
-            let magnitude = (word & (7 * ONES)) + above_four + (above_four & (above_four << 1) & (2 * ONES));
+            let magnitude =
+                (word & (7 * ONES)) + above_four + (above_four & (above_four << 1) & (2 * ONES));
             let negative = ((word >> 3) & ONES) * 15;
             (magnitude ^ negative) + (16 * ONES - negative)
         });
@@ -178,10 +179,12 @@ impl<const BITS: u32, const SIGNED: bool> Decoder for Integers<BITS, SIGNED> {
         let zero = comptime!(u32::from(SIGNED) << (BITS - 1));
         let signs = comptime!(u32::MAX / ((1 << BITS) - 1) * zero);
         let [a, b, c, d] = each(block.quad(0), |word, _| word ^ signs);
-        let (words, mut codes) = ([select(part == 0, a, c), select(part == 0, b, d), c, d], [0.0; 16]);
+        let (words, mut codes) =
+            ([select(part == 0, a, c), select(part == 0, b, d), c, d], [0.0; 16]);
         #[unroll]
         for nth in 0..16 {
-            codes[nth as usize] = field(words[(nth * BITS / 32) as usize], nth * BITS % 32, BITS, zero);
+            codes[nth as usize] =
+                field(words[(nth * BITS / 32) as usize], nth * BITS % 32, BITS, zero);
         }
         unscaled(codes)
     }

@@ -79,8 +79,12 @@ impl QuantizedTensor {
     fn gathered_shape(&self, indices: &TensorHandle<u32>) -> Result<[usize; 2], Error> {
         self.refuse_transposed("have its rows gathered")?;
         match *indices.shape() {
-            [count] if count <= i32::MAX as usize => Ok([count, self.shape()[self.shape().len() - 1]]),
-            ref shape => invalid(format!("indices have one axis, of under 2^31, and these have {shape:?}")),
+            [count] if count <= i32::MAX as usize => {
+                Ok([count, self.shape()[self.shape().len() - 1]])
+            }
+            ref shape => {
+                invalid(format!("indices have one axis, of under 2^31, and these have {shape:?}"))
+            }
         }
     }
 
@@ -92,13 +96,17 @@ impl QuantizedTensor {
         mut out: RawTensor<'_>,
     ) -> Result<(), Error> {
         if out.shape()[..] != *shape {
-            return invalid(format!("the weights have the shape {shape:?}, and the output has {:?}", out.shape()));
+            return invalid(format!(
+                "the weights have the shape {shape:?}, and the output has {:?}",
+                out.shape()
+            ));
         }
         out.axes.insert_many(0, (shape.len()..3).map(|_| (1, 0)));
         if self.is_transposed() {
             out.axes.swap(1, 2);
         }
-        let ([matrices, rows, len], elem) = ([0, 1, 2].map(|axis| out.axes[axis].0 as u32), out.binding.elem);
+        let ([matrices, rows, len], elem) =
+            ([0, 1, 2].map(|axis| out.axes[axis].0 as u32), out.binding.elem);
         let count = CubeCount::new_3d((len / PART_LEN).div_ceil(UNITS), rows, matrices);
         dequantize::launch(client, count, CubeDim::new_1d(UNITS), self.view(), indices, out, elem)
     }

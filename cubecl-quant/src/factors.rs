@@ -32,8 +32,7 @@ pub struct FactorsView {
 }
 
 /// One, as it was loaded. Converting it would wait for that.
-#[derive(CubeType)]
-#[derive(Clone)]
+#[derive(CubeType, Clone)]
 pub struct Factor {
     low: u32,
     high: Option<u32>,
@@ -69,7 +68,8 @@ impl FactorsView {
         let at = place(group, lane, self.form);
         // SAFETY: each of the tensor's panels has a factor for every group of every lane.
         let load = |at: usize| unsafe { *self.halves.get_unchecked(at) as u32 };
-        let high = if self.form.is_single { Some(load(at + self.form.lanes as usize)) } else { None };
+        let high =
+            if self.form.is_single { Some(load(at + self.form.lanes as usize)) } else { None };
         Factor { low: load(at), high }
     }
 }
@@ -114,12 +114,16 @@ impl Factors {
         };
         let sharers = (rows as usize).div_ceil(lines.max(1)).max(1);
         // Where the last run of rows is shorter, as with blocks of 128, the others are a power of two.
-        let sharers = if sharers * lines == rows as usize { sharers } else { sharers.next_power_of_two() };
+        let sharers =
+            if sharers * lines == rows as usize { sharers } else { sharers.next_power_of_two() };
         if count != 1 && count != matrices as usize {
             return refuse(format!("are not for {matrices} matrices"));
         } else if lines != (rows as usize).div_ceil(sharers) && (rows, lines) != (0, 1) {
             return refuse(format!("do not divide {rows} rows into equal runs"));
-        } else if groups == 0 || !(blocks as usize).is_multiple_of(groups) || groups > blocks.max(1) as usize {
+        } else if groups == 0
+            || !(blocks as usize).is_multiple_of(groups)
+            || groups > blocks.max(1) as usize
+        {
             let (format, len) = (storage.format, storage.format.len);
             return refuse(format!(
                 "do not divide rows of {} into groups of whole blocks of {format}, which have {len}",
@@ -130,7 +134,8 @@ impl Factors {
 
         let (elem, groups) = (given.binding.elem, groups as u32);
         let is_single = elem != Elem::F16 && elem.size() > 1;
-        let form = Form { blocks: (groups > 1).then(|| blocks / groups), is_single, lanes: storage.lanes };
+        let form =
+            Form { blocks: (groups > 1).then(|| blocks / groups), is_single, lanes: storage.lanes };
         let mut halves = client.zeros(place(extent.panels() * groups as usize, 0, form))?;
         let (dim, sizes) = (CubeDim::new_1d(64), (rows, sharers as u32));
         let count = CubeCount::new_3d(rows.div_ceil(64), groups, matrices);

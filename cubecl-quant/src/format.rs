@@ -76,6 +76,24 @@ impl Format {
     /// The same, of `f32`.
     pub const F32: Self = Self::of::<builtin::F32>();
 
+    /// Each of those.
+    pub const ALL: &[Self] = &[
+        Self::Q8_0,
+        Self::Q4_0,
+        Self::Q5_0,
+        Self::Q4_K,
+        Self::Q5_K,
+        Self::Q6_K,
+        Self::MXFP4,
+        Self::INT8,
+        Self::UINT8,
+        Self::INT4,
+        Self::UINT4,
+        Self::F16,
+        Self::BF16,
+        Self::F32,
+    ];
+
     /// The format that `D` decodes.
     pub const fn of<D: Decoder>() -> Self {
         let decode = VirtualFunction::new::<Decode<D>>();

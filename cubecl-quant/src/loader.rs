@@ -76,7 +76,9 @@ impl<'a, E: Numeric> DecodingLoader<'a, E> {
         );
         require(
             comptime!(terms.is_power_of_two() && terms >= PART_LEN),
-            comptime!(format!("a `DecodingLoader` needs a power of two from 16 terms, and has {terms}")),
+            comptime!(format!(
+                "a `DecodingLoader` needs a power of two from 16 terms, and has {terms}"
+            )),
         );
         if is_checked() {
             assert!(origin.0 % terms == 0, "a tile does not start at a multiple of its terms");
@@ -95,7 +97,8 @@ impl<'a, E: Numeric> DecodingLoader<'a, E> {
     fn place(&self, step: u32, #[comptime] nth: usize) -> (Coords2d, u32, bool) {
         let ([terms, columns], runs) = comptime!((self.config.layout().shape(), self.runs));
         let first = nth as u32 * cube_units();
-        let (down, column) = ((first + UNIT_POS) / columns * runs.len, (first + UNIT_POS) % columns);
+        let (down, column) =
+            ((first + UNIT_POS) / columns * runs.len, (first + UNIT_POS) % columns);
         let exists = first + cube_units() <= runs.count || first + UNIT_POS < runs.count;
         ((down, column), self.origin.0 + step * terms + down, exists)
     }
@@ -136,8 +139,12 @@ impl<E: Numeric> Loader for DecodingLoader<'_, E> {
         for nth in 0..self.blocks.len() {
             let ((_, column), term, exists) = self.place(step, nth);
             if wanted && exists {
-                let block = self.tensor.nearest_block(self.matrix, self.origin.1 + column, term / format.len);
-                self.blocks[nth] = if self.runs.are_fetched { block.fetch() } else { block };
+                let block = self.tensor.nearest_block(
+                    self.matrix,
+                    self.origin.1 + column,
+                    term / format.len,
+                );
+                self.blocks[nth].replace(if self.runs.are_fetched { block.fetch() } else { block });
             }
         }
     }
@@ -147,7 +154,8 @@ impl<E: Numeric> Loader for DecodingLoader<'_, E> {
         #[unroll]
         for nth in 0..self.blocks.len() {
             let ((down, column), term, exists) = self.place(step, nth);
-            let first = if runs.len == format.len { 0 } else { term / runs.len * (runs.len / PART_LEN) };
+            let first =
+                if runs.len == format.len { 0 } else { term / runs.len * (runs.len / PART_LEN) };
             let mut write = |part: u32, weights: [f32; 16]| {
                 let pos = (down + part * PART_LEN, column);
                 match comptime!(elem.size() <= 2) {
@@ -226,8 +234,10 @@ impl<E: Numeric> TileKind<E> for DecodedStage<'_, E> {
 
     fn read<N: Size>(&self, (term, column): Coords2d) -> Vector<E, N> {
         let (term, format) = (self.origin.0 + term, self.tensor.format());
-        let block = self.tensor.nearest_block(self.matrix, self.origin.1 + column, term / format.len);
-        let (weights, mut vector) = (block.weights(term / PART_LEN), Vector::<E, N>::cast_from(0u32));
+        let block =
+            self.tensor.nearest_block(self.matrix, self.origin.1 + column, term / format.len);
+        let (weights, mut vector) =
+            (block.weights(term / PART_LEN), Vector::<E, N>::cast_from(0u32));
         let first = if N::value() == 16 { 0 } else { term as usize };
         #[unroll]
         for lane in 0..N::value() {

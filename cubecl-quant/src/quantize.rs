@@ -91,7 +91,11 @@ fn quantize<E: Numeric>(
         weights[at as usize] = read(tensor, nth * format.len + at);
     }
     if let Some(groups) = groups {
-        let at = group_index(tensor, nth * format.len / groups.len, tensor.shape(2) / groups.len as usize);
+        let at = group_index(
+            tensor,
+            nth * format.len / groups.len,
+            tensor.shape(2) / groups.len as usize,
+        );
         let (scale, zero) = (groups.scales[at], groups.zero_points.map_or(0, |zeros| zeros[at]));
         for weight in weights.iter_mut() {
             *weight = select(scale == 0.0, 0.0, divide(*weight, scale)).round() + zero as f32;
@@ -100,7 +104,8 @@ fn quantize<E: Numeric>(
     let mut words = Array::<u32>::new(comptime!(4 * format.quads() as usize));
     let (low, high) = encode(&weights, &mut words, encoder);
 
-    let (panel, lane) = (CUBE_POS_Z as usize * tensor.shape(1).div_ceil(lanes) + row / lanes, row % lanes);
+    let (panel, lane) =
+        (CUBE_POS_Z as usize * tensor.shape(1).div_ceil(lanes) + row / lanes, row % lanes);
     let first = first_quad(panel * blocks + nth as usize, lane, storage);
     for (at, &word) in words.iter().enumerate() {
         match storage.by_words {
@@ -112,7 +117,8 @@ fn quantize<E: Numeric>(
     let first = panel * (blocks * bytes).next_multiple_of(2) + nth as usize * bytes;
     for at in 0..bytes {
         let word = select(at < 2, low, high);
-        rest[rest_byte(first + at, lane, storage.lanes)] = (word >> (8 * select(at < 2, at, at - 2))) as u8;
+        rest[rest_byte(first + at, lane, storage.lanes)] =
+            (word >> (8 * select(at < 2, at, at - 2))) as u8;
     }
 }
 
@@ -127,7 +133,9 @@ impl QuantizedTensor {
         format: Format,
     ) -> Result<Self, Error> {
         match Encoder::of(format) {
-            Some(Encoder::Integers { .. }) => invalid(format!("{format} has no scales of its own: use `quantize_groups`")),
+            Some(Encoder::Integers { .. }) => {
+                invalid(format!("{format} has no scales of its own: use `quantize_groups`"))
+            }
             Some(encoder) => Self::pack(client, tensor.raw(), format, encoder, None),
             None => invalid(format!("{format} has no quantiser: upload its bytes")),
         }
@@ -144,9 +152,14 @@ impl QuantizedTensor {
         let Some(encoder @ Encoder::Integers { bits, signed }) = Encoder::of(format) else {
             return invalid(format!("{format} is not a format of integers: use `quantize`"));
         };
-        let (extent, mut shape) = (Extent::new(client, format, tensor.shape())?, tensor.shape().to_vec());
+        let (extent, mut shape) =
+            (Extent::new(client, format, tensor.shape())?, tensor.shape().to_vec());
         let len = shape.last_mut().expect("it has two axes or three");
-        if group == 0 || group > *len || !len.is_multiple_of(group) || !group.is_multiple_of(format.block_len()) {
+        if group == 0
+            || group > *len
+            || !len.is_multiple_of(group)
+            || !group.is_multiple_of(format.block_len())
+        {
             return invalid(format!(
                 "groups of {group} must divide rows of {len}, and be whole blocks of {format}, which have {}",
                 format.len
@@ -156,12 +169,25 @@ impl QuantizedTensor {
         let count = CubeCount::new_3d(extent.rows.div_ceil(UNITS), *len as u32, extent.matrices);
         let mut scales = TensorHandle::zeros(client, &shape)?;
         let mut zero_points = (!signed).then(|| TensorHandle::zeros(client, &shape)).transpose()?;
-        let (sizes, source) = ((group as u32, ((1 << (bits - u32::from(signed))) - 1) as f32), matrices(tensor.raw()));
+        let (sizes, source) = (
+            (group as u32, ((1 << (bits - u32::from(signed))) - 1) as f32),
+            matrices(tensor.raw()),
+        );
         let dim = CubeDim::new_1d(UNITS);
-        choose_scales::launch(client, count, dim, source, &mut scales, zero_points.as_mut(), sizes, E::ELEM)?;
+        choose_scales::launch(
+            client,
+            count,
+            dim,
+            source,
+            &mut scales,
+            zero_points.as_mut(),
+            sizes,
+            E::ELEM,
+        )?;
 
         let chosen = Scales { scales, zero_points };
-        let mut packed = Self::pack(client, tensor.raw(), format, encoder, Some((&chosen, group as u32)))?;
+        let mut packed =
+            Self::pack(client, tensor.raw(), format, encoder, Some((&chosen, group as u32)))?;
         if let Some(zero_points) = &chosen.zero_points {
             packed = packed.with_zero_points(client, zero_points)?;
         }
@@ -184,7 +210,9 @@ impl QuantizedTensor {
             CubeCount::new_3d(extent.rows.div_ceil(UNITS), extent.blocks, extent.matrices),
             CubeDim::new_1d(UNITS),
             matrices(tensor),
-            groups.map(|(chosen, len)| GroupsLaunch::new(&chosen.scales, chosen.zero_points.as_ref(), len)),
+            groups.map(|(chosen, len)| {
+                GroupsLaunch::new(&chosen.scales, chosen.zero_points.as_ref(), len)
+            }),
             &mut blocks.quads,
             blocks.rest.binding_mut().with(Elem::U8, 0, bytes),
             encoder,

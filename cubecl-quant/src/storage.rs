@@ -22,7 +22,8 @@ pub struct Storage {
 
 impl Storage {
     pub fn new(format: Format, device: &Capabilities) -> Self {
-        let simd = device.planes.and_then(|widths| widths.fixed()).filter(|_| device.costs.simd_planes);
+        let simd =
+            device.planes.and_then(|widths| widths.fixed()).filter(|_| device.costs.simd_planes);
         Self { format, lanes: simd.unwrap_or(GPU_LANES), by_words: simd.is_some() }
     }
 
@@ -42,11 +43,17 @@ impl Storage {
         mut piece: impl FnMut(usize, usize, usize, usize),
     ) {
         let (format, lanes) = (self.format, self.lanes as usize);
-        let [bytes, first, rest] = [format.bytes, format.first_quad, format.rest()].map(|n| n as usize);
+        let [bytes, first, rest] =
+            [format.bytes, format.first_quad, format.rest()].map(|n| n as usize);
         let (in_quads, run) = (bytes - rest, if self.by_words { 4 } else { 16 });
         for block in 0..blocks {
             for at in (0..in_quads).step_by(run) {
-                piece(0, (block * in_quads + at) * lanes + lane * run, block * bytes + first + at, run);
+                piece(
+                    0,
+                    (block * in_quads + at) * lanes + lane * run,
+                    block * bytes + first + at,
+                    run,
+                );
             }
             for at in 0..rest {
                 let within = if at < first { at } else { at + in_quads };

@@ -54,8 +54,12 @@ impl Extent {
             _ => return refuse("needs two axes or three".into()),
         };
         let count = shape.iter().try_fold(1usize, |count, &len| count.checked_mul(len.max(1)));
-        if shape.iter().any(|&len| len > i32::MAX as usize) || count.is_none_or(|count| count >> 48 > 0) {
-            return refuse("is too large: an axis has under 2^31 weights, and a tensor under 2^48".into());
+        if shape.iter().any(|&len| len > i32::MAX as usize)
+            || count.is_none_or(|count| count >> 48 > 0)
+        {
+            return refuse(
+                "is too large: an axis has under 2^31 weights, and a tensor under 2^48".into(),
+            );
         } else if !len.is_multiple_of(format.block_len()) {
             return refuse(format!("has rows that are not whole blocks of {}", format.len));
         }
@@ -83,8 +87,13 @@ impl Extent {
     }
 
     /// Calls [`Storage::for_each_piece`] for the rows of some `panels`, with places among those and in the file.
-    fn for_each_piece(&self, panels: std::ops::Range<usize>, mut piece: impl FnMut(usize, usize, usize, usize)) {
-        let [rows, blocks, lanes] = [self.rows, self.blocks, self.storage.lanes].map(|n| n as usize);
+    fn for_each_piece(
+        &self,
+        panels: std::ops::Range<usize>,
+        mut piece: impl FnMut(usize, usize, usize, usize),
+    ) {
+        let [rows, blocks, lanes] =
+            [self.rows, self.blocks, self.storage.lanes].map(|n| n as usize);
         let ([words, pairs], in_matrix) = (self.storage.panel_lens(blocks), rows.div_ceil(lanes));
         for (nth, panel) in panels.enumerate() {
             let (starts, top) = ([4 * words * nth, 2 * pairs * nth], panel % in_matrix * lanes);
@@ -120,11 +129,14 @@ impl QuantizedTensor {
         }
         let mut blocks = extent.allocate(client)?;
         let [words, pairs] = extent.storage.panel_lens(extent.blocks as usize);
-        let (panels, run) = (extent.panels(), UPLOAD_BYTES.div_ceil((4 * words + 2 * pairs).max(1)));
+        let (panels, run) =
+            (extent.panels(), UPLOAD_BYTES.div_ceil((4 * words + 2 * pairs).max(1)));
         for first in (0..panels).step_by(run).filter(|_| !bytes.is_empty()) {
             let end = panels.min(first + run);
-            let (mut quads, mut rest) = (vec![0; (end - first) * words], vec![0; (end - first) * pairs]);
-            let buffers = [bytemuck::cast_slice_mut(&mut quads), bytemuck::cast_slice_mut(&mut rest)];
+            let (mut quads, mut rest) =
+                (vec![0; (end - first) * words], vec![0; (end - first) * pairs]);
+            let buffers =
+                [bytemuck::cast_slice_mut(&mut quads), bytemuck::cast_slice_mut(&mut rest)];
             extent.for_each_piece(first..end, |buffer, place, at, len| {
                 buffers[buffer][place..][..len].copy_from_slice(&bytes[at..][..len]);
             });
@@ -230,6 +242,11 @@ impl QuantizedTensor {
 impl fmt::Debug for QuantizedTensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let transposed = if self.is_transposed { ", transposed" } else { "" };
-        write!(f, "QuantizedTensor<{}>{}{transposed}", self.format(), format_args!("{:?}", self.shape))
+        write!(
+            f,
+            "QuantizedTensor<{}>{}{transposed}",
+            self.format(),
+            format_args!("{:?}", self.shape)
+        )
     }
 }

@@ -45,7 +45,10 @@ impl QuantizedView {
     pub fn block(&self, matrix: u32, row: u32, nth: u32) -> Block {
         let (matrices, rows, blocks) = self.extent;
         if is_checked() {
-            assert!(matrix < matrices && row < rows && nth < blocks, "the tensor has no such block");
+            assert!(
+                matrix < matrices && row < rows && nth < blocks,
+                "the tensor has no such block"
+            );
         }
         self.nearest_block(matrix, row, nth)
     }
@@ -68,7 +71,8 @@ impl QuantizedView {
             #[unroll]
             for pair in 0..comptime!(bytes.div_ceil(2)) {
                 // SAFETY: the panel and the block are the tensor's, and an empty one has room for one of each.
-                rest[pair] = unsafe { *pairs.get_unchecked((first + pair) * lanes as usize + lane) } as u32;
+                rest[pair] =
+                    unsafe { *pairs.get_unchecked((first + pair) * lanes as usize + lane) } as u32;
             }
         }
         // SAFETY: as above.

@@ -69,7 +69,8 @@ pub(super) fn multiply<F: Numeric, O: Numeric, I: Numeric, L: Size, W: Size>(
     let ([_, n, k], format) = (plan.tiling.cube, weights.format());
     let (len, (top, left), (height, depth)) =
         (comptime!(format.block_len() as u32), work.origin, lhs.shape());
-    let (rank, lane) = if deep == 1 { (0, UNIT_POS) } else { (UNIT_POS / across, UNIT_POS % across) };
+    let (rank, lane) =
+        if deep == 1 { (0, UNIT_POS) } else { (UNIT_POS / across, UNIT_POS % across) };
     let lhs = ViewStage::<I, L, f32>::new(lhs, (0, 0), plan.lhs.axis());
     // Rows past the edge repeat the last, and are never stored.
     let own_row = |row: u32| if plan.ragged[0] { (top + row).min(height - 1) } else { top + row };
@@ -88,7 +89,8 @@ pub(super) fn multiply<F: Numeric, O: Numeric, I: Numeric, L: Size, W: Size>(
             }
             #[unroll]
             for within in (0..comptime!(terms.min(len))).step_by(PART_LEN as usize) {
-                let part = (if terms < len { first % len } else { 0 }) / PART_LEN + within / PART_LEN;
+                let part =
+                    (if terms < len { first % len } else { 0 }) / PART_LEN + within / PART_LEN;
                 let left = |row: u32| {
                     read_run::<f32, f32>(&lhs, (own_row(row), first + (run + within)), 1, PART_LEN)
                 };

@@ -70,7 +70,14 @@ fn grouped_matmul<
     let layout = tile.result(out).vectorized(1, W::value());
     let epilogue = FusedEpilogue::new(&epilogue, tile.group, layout, plan.out_edges(), plan.biased);
     let (out, extent) = (&mut Output { buffer: out, epilogue }, (tile.end - tile.origin.0, width));
-    multiply_tile::<F, O, I, J, S, A, L, R, W>((&lhs, 0), &rhs, out, &tile.work(steps), Some(extent), plan);
+    multiply_tile::<F, O, I, J, S, A, L, R, W>(
+        (&lhs, 0),
+        &rhs,
+        out,
+        &tile.work(steps),
+        Some(extent),
+        plan,
+    );
 }
 
 /// A persistent cube computes many tiles, which TMA loads. If the right operand is not `batched`, every

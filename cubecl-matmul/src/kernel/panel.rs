@@ -82,7 +82,8 @@ impl<A: Numeric> PanelTile<A> {
                     let values = read_run::<E, A>(rhs, (term, column), 0, len);
                     #[unroll]
                     for next in 0..len {
-                        self.rights[(place + (term + next) * width) as usize] = values[next as usize];
+                        self.rights[(place + (term + next) * width) as usize] =
+                            values[next as usize];
                     }
                 }
             }
@@ -183,7 +184,8 @@ impl<A: Numeric> PanelTile<A> {
             self.is_empty = false;
             return;
         }
-        let (depth, panels) = (terms.min(k).div_ceil(unrolled) * unrolled, self.extent.1.div_ceil(width));
+        let (depth, panels) =
+            (terms.min(k).div_ceil(unrolled) * unrolled, self.extent.1.div_ceil(width));
         self.pack_lefts(lhs, depth);
         sync_plane();
         for first in (0..panels).step_by(group as usize) {

@@ -15,7 +15,9 @@ use cubecl_core::prelude::*;
 use cubecl_core::view::{Coords2d, View};
 use cubecl_core::{Elem, Error};
 use cubecl_quant::DecodedStage;
-use cubecl_tile::{Accumulator, DirectLoader, FilledStage, Loader, Mma, Pipeline, TileKind, ViewStage};
+use cubecl_tile::{
+    Accumulator, DirectLoader, FilledStage, Loader, Mma, Pipeline, TileKind, ViewStage,
+};
 
 /// The product of one `work`, on top of any bias.
 #[cube]
@@ -65,7 +67,17 @@ fn compute<S: Numeric, A: Numeric, F: Numeric, O: Numeric, W: Size>(
 }
 
 #[cube(launch_unchecked)]
-fn matmul<F: Numeric, O: Numeric, I: Numeric, J: Numeric, S: Numeric, A: Numeric, L: Size, R: Size, W: Size>(
+fn matmul<
+    F: Numeric,
+    O: Numeric,
+    I: Numeric,
+    J: Numeric,
+    S: Numeric,
+    A: Numeric,
+    L: Size,
+    R: Size,
+    W: Size,
+>(
     lhs: Input<I, L>,
     rhs: RightInput<J, R>,
     out: &mut Tensor<Vector<O, W>>,
@@ -86,13 +98,30 @@ fn matmul<F: Numeric, O: Numeric, I: Numeric, J: Numeric, S: Numeric, A: Numeric
     let layout = layout.vectorized(1, W::value());
     let epilogue = FusedEpilogue::new(&epilogue, work.batch, layout, plan.out_edges(), plan.biased);
     let out = &mut Output { buffer: out, epilogue };
-    multiply_tile::<F, O, I, J, S, A, L, R, W>((&lhs, work.batch), &rhs, out, &work, schedule.extent, plan);
+    multiply_tile::<F, O, I, J, S, A, L, R, W>(
+        (&lhs, work.batch),
+        &rhs,
+        out,
+        &work,
+        schedule.extent,
+        plan,
+    );
 }
 
 /// Computes one `work` by the plan's loaders and tile, from one `batch` of the left operand. A `panel` tile has an
 /// `extent`.
 #[cube]
-pub(super) fn multiply_tile<F: Numeric, O: Numeric, I: Numeric, J: Numeric, S: Numeric, A: Numeric, L: Size, R: Size, W: Size>(
+pub(super) fn multiply_tile<
+    F: Numeric,
+    O: Numeric,
+    I: Numeric,
+    J: Numeric,
+    S: Numeric,
+    A: Numeric,
+    L: Size,
+    R: Size,
+    W: Size,
+>(
     (lhs, batch): (&Input<I, L>, u32),
     rhs: &RightInput<J, R>,
     out: &mut Output<'_, '_, F, O, W>,
@@ -127,8 +156,17 @@ pub(super) fn multiply_tile<F: Numeric, O: Numeric, I: Numeric, J: Numeric, S: N
         let rhs = StagingLoader::<J, R, S>::new(rhs, rhs_at, plan.rhs);
         return compute::<S, A, F, O, W>(lhs, rhs, out, work, plan);
     } else if tile == Tile::Panel {
-        let stage = |term: u32| ViewStage::<J, R, S>::new(rhs, (term, work.origin.1), plan.rhs.axis());
-        return by_panels::<F, O, I, S, A, L, W, _>(lhs, stage, rhs.shape().1, out, work, extent, plan);
+        let stage =
+            |term: u32| ViewStage::<J, R, S>::new(rhs, (term, work.origin.1), plan.rhs.axis());
+        return by_panels::<F, O, I, S, A, L, W, _>(
+            lhs,
+            stage,
+            rhs.shape().1,
+            out,
+            work,
+            extent,
+            plan,
+        );
     }
     let lhs = DirectLoader::<I, L, S>::new(lhs, lhs_at, plan.lhs.config());
     let rhs = DirectLoader::<J, R, S>::new(rhs, rhs_at, plan.rhs.config());
@@ -145,7 +183,16 @@ pub(super) fn multiply_tile<F: Numeric, O: Numeric, I: Numeric, J: Numeric, S: N
 
 /// Computes one `work` by a `panel` tile. The right operand has so many `columns`, and `rhs` gives it from a term on.
 #[cube]
-fn by_panels<F: Numeric, O: Numeric, I: Numeric, S: Numeric, A: Numeric, L: Size, W: Size, T: TileKind<S> + CubeType>(
+fn by_panels<
+    F: Numeric,
+    O: Numeric,
+    I: Numeric,
+    S: Numeric,
+    A: Numeric,
+    L: Size,
+    W: Size,
+    T: TileKind<S> + CubeType,
+>(
     lhs: &View<'_, Vector<I, L>, Coords2d>,
     rhs: impl Fn(u32) -> T,
     columns: u32,

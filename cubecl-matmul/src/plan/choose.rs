@@ -3,7 +3,8 @@
 use super::fit::fit;
 use super::rounds::MIN_STEPS;
 use super::{
-    BLOCK_TERMS, LONGEST_SUM, MatmulPlan, STREAMED_ROWS, cost, lanes, quantized, warpgroups, winners,
+    BLOCK_TERMS, LONGEST_SUM, MatmulPlan, STREAMED_ROWS, cost, lanes, quantized, warpgroups,
+    winners,
 };
 use crate::precision::Precision;
 use crate::problem::{FEW_ROWS, Problem};
@@ -138,7 +139,8 @@ fn candidates(
     let k = 4 * lanes;
     // Only `dot` and `panel` take quantised weights without a stage.
     let (format, costs) = (problem.rhs.format(), device.costs);
-    let [is_simd, is_cached] = [costs.simd_planes, costs.shared_memory_is_cached].map(|holds| holds && format.is_none());
+    let [is_simd, is_cached] =
+        [costs.simd_planes, costs.shared_memory_is_cached].map(|holds| holds && format.is_none());
     let mut tilings = match (tile, is_cached) {
         (Tile::Warpgroup, _) if format.is_some() => Vec::new(),
         (Tile::Warpgroup, _) => return warpgroups::candidates(problem, client, precision),

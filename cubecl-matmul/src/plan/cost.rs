@@ -184,7 +184,8 @@ fn share_of_multiplications(plan: &KernelPlan) -> f64 {
 
 /// Cycles to load one term's row and column, which few bytes in flight make longer.
 fn load_cycles(plan: &KernelPlan, resident: f64) -> f64 {
-    let (tiling, [left, right]) = (plan.tiling, [plan.lhs, plan.rhs].map(|side| side.input_bytes()));
+    let (tiling, [left, right]) =
+        (plan.tiling, [plan.lhs, plan.rhs].map(|side| side.input_bytes()));
     let [m, n, k] = tiling.cube.map(f64::from);
     // A copy that is under a word, or converts, is a load and a store with nothing between.
     let stalls = [plan.lhs, plan.rhs].iter().any(|side: &Operand| match side.staging {
@@ -200,7 +201,9 @@ fn load_cycles(plan: &KernelPlan, resident: f64) -> f64 {
     // Without a stage, only units that stand along a line share a memory transaction.
     let along = if plan.rhs.col_major { tiling.workers[0] } else { tiling.workers[1] * plan.team };
     let used = match tiling.loading {
-        Loading::Direct if plan.rhs.format.is_none() => (f64::from(along * plan.rhs.load_width) * right / 128.0).min(1.0),
+        Loading::Direct if plan.rhs.format.is_none() => {
+            (f64::from(along * plan.rhs.load_width) * right / 128.0).min(1.0)
+        }
         _ => 1.0,
     };
     let bytes = m * left + n * right / f64::from(tiling.cluster);

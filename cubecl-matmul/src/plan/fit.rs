@@ -66,14 +66,17 @@ pub(crate) fn fit(
     // A SIMD register loads its units' scalars together.
     let is_scalar = tile == Tile::Panel || device.costs.simd_planes && loading == Loading::Direct;
     let operand = |source: &Source<'_>, tile: [u32; 2], block: [u32; 2], k_axis| {
-        let (col_major, widest) = source.contiguity(if is_scalar { 1 } else { lanes(source.elem()) });
+        let (col_major, widest) =
+            source.contiguity(if is_scalar { 1 } else { lanes(source.elem()) });
         let axis = usize::from(!col_major);
         let (input, format) = (source.elem(), source.format());
         // A decoder writes vectors of its own to the stage.
         let widest = if format.is_some() { lanes(types.stage).max(4) } else { widest };
         let staging = match loading {
             Loading::Direct | Loading::Tma => Staging::None,
-            Loading::Async(how) if format.is_none() && input == types.stage.storage() => Staging::Copies(how),
+            Loading::Async(how) if format.is_none() && input == types.stage.storage() => {
+                Staging::Copies(how)
+            }
             Loading::Async(how) if stages > 2 => Staging::Immediate(how),
             _ => Staging::Registers,
         };
@@ -130,7 +133,10 @@ pub(crate) fn fit(
         quantized::fit(&mut plan, problem)?;
         needs.bias_first &= tile != Tile::Dot;
     } else {
-        require!(tile != Tile::Dot || m == 1, "a `dot` tile has one row, unless the weights are quantised");
+        require!(
+            tile != Tile::Dot || m == 1,
+            "a `dot` tile has one row, unless the weights are quantised"
+        );
     }
     match tile {
         Tile::Warpgroup => repacks = warpgroups::fit(&mut plan, problem, &out, device)?,

@@ -263,7 +263,8 @@ impl fmt::Display for MatmulPlan {
         let Precision { input, stage, accumulator, output } = self.precision;
         let (units, shared) = (self.kernel.units(), self.kernel.shared_bytes());
         let other = [lhs.input, rhs.input].into_iter().find(|&elem| elem != input);
-        let other = rhs.format.map(|format| format.to_string()).or(other.map(|elem| elem.to_string()));
+        let other =
+            rhs.format.map(|format| format.to_string()).or(other.map(|elem| elem.to_string()));
         let other = other.map_or(String::new(), |name| format!(" by {name}"));
         write!(
             f,

@@ -23,14 +23,23 @@ pub(super) fn fit(plan: &mut KernelPlan, problem: &Problem<'_>) -> Result<(), St
     match (tile, loading) {
         (Tile::Dot, _) => {
             require!(m <= DOT_ROWS, "a `dot` tile has at most {DOT_ROWS} rows");
-            require!(problem.size[2].is_multiple_of(terms), "a unit's {terms} terms do not divide k");
+            require!(
+                problem.size[2].is_multiple_of(terms),
+                "a unit's {terms} terms do not divide k"
+            );
             if plan.lhs.col_major {
                 plan.lhs.load_width = 1;
             }
         }
-        (Tile::Panel, _) => require!(m > STREAMED_ROWS, "so few rows of quantised weights need `dot`"),
+        (Tile::Panel, _) => {
+            require!(m > STREAMED_ROWS, "so few rows of quantised weights need `dot`")
+        }
         (_, Loading::Sync | Loading::Async(_)) if stages == 2 => {}
-        _ => return Err("quantised weights are decoded into two stages, as by `shared` or `cyclic2`".into()),
+        _ => {
+            return Err(
+                "quantised weights are decoded into two stages, as by `shared` or `cyclic2`".into(),
+            );
+        }
     }
     Ok(())
 }
@@ -56,23 +65,43 @@ pub(super) fn dots(format: Format, problem: &Problem<'_>, device: &Capabilities)
     if device.costs.shared_memory_is_cached {
         let lanes = device.planes.map_or(8, |planes| planes.min);
         let terms = len.min(if rows == 1 { 64 } else { 32 });
-        return [4, 2, 1].map(|columns| dot([rows, columns, terms], [1, lanes])).into();
+        let columns: &[u32] = if rows == 1 { &[1, 2] } else { &[2, 1] };
+        return columns
+            .iter()
+            .copied()
+            .map(|columns| dot([rows, columns, terms], [1, lanes]))
+            .collect();
     }
     // Some 32 bytes of each column at a time. Four columns share the cost of converting the left operand.
     let bytes = |terms: u32| terms * format.block_bytes() as u32 / len;
-    let fits = |&terms: &u32| depth.is_multiple_of(terms) && bytes(terms) <= 56 && terms * rows <= 128;
+    let fits =
+        |&terms: &u32| depth.is_multiple_of(terms) && bytes(terms) <= 56 && terms * rows <= 128;
     let terms = [64, 32].into_iter().find(fits).unwrap_or(PART_LEN);
     let shapes = [4, 2, 1].map(|columns| [rows, columns, terms]);
-    shapes.into_iter().flat_map(|shape| [[32, 8], [16, 8], [8, 32], [4, 32]].map(|workers| dot(shape, workers))).collect()
+    shapes
+        .into_iter()
+        .flat_map(|shape| [[32, 8], [16, 8], [8, 32], [4, 32]].map(|workers| dot(shape, workers)))
+        .collect()
 }
 
 /// Tensor cores' tilings whose steps are long enough for every unit to decode a block.
 pub(super) fn deep_steps(tile: Tile, device: &Capabilities) -> Vec<Tiling> {
     let shapes: &[_] = match tile {
-        Tile::Warpgroup => &[([128, 256, 64], [2, 1]), ([128, 128, 64], [2, 1]), ([64, 128, 64], [1, 1]), ([64, 64, 64], [1, 1])],
-        Tile::Cmma => &[([128, 128, 64], [2, 4]), ([64, 128, 64], [2, 4]), ([64, 64, 64], [2, 2]), ([16, 128, 64], [1, 8])],
+        Tile::Warpgroup => &[
+            ([128, 256, 64], [2, 1]),
+            ([128, 128, 64], [2, 1]),
+            ([64, 128, 64], [1, 1]),
+            ([64, 64, 64], [1, 1]),
+        ],
+        Tile::Cmma => &[
+            ([128, 128, 64], [2, 4]),
+            ([64, 128, 64], [2, 4]),
+            ([64, 64, 64], [2, 2]),
+            ([16, 128, 64], [1, 8]),
+        ],
         _ => &[],
     };
-    let loading = if device.async_copies { Loading::Async(Strategy::Cyclic) } else { Loading::Sync };
+    let loading =
+        if device.async_copies { Loading::Async(Strategy::Cyclic) } else { Loading::Sync };
     shapes.iter().map(|&(cube, workers)| Tiling::new(tile, cube, workers, loading, 2)).collect()
 }

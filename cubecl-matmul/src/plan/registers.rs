@@ -54,7 +54,9 @@ impl KernelPlan {
         let copies_words = |side: Operand| side.load_width as usize * side.input.size() >= 4;
         let loading = |side: Operand| match side.staging {
             Staging::None => 0,
-            _ if let Some(format) = side.format => format.loader_registers(side.tile, side.units) + DECODER,
+            _ if let Some(format) = side.format => {
+                format.loader_registers(side.tile, side.units) + DECODER
+            }
             Staging::Registers => side.loads() * (words(side.load_width, held(side.input)) + place),
             // A copy of under a word passes through a register. Between fragments, ptxas finds
             // the time to work an address out afresh.

@@ -66,7 +66,12 @@ impl<P: MatmulPrecision<Input: Element, Output: Element>> Probe<P> {
     /// For a `problem` whose result is not empty.
     pub(crate) fn new(client: &Client, problem: &Problem<'_>) -> Result<Self, Error> {
         let ([rows, columns, depth], range) = (problem.size, exact_range::<P::Accumulator>());
-        let types = [problem.lhs.elem(), problem.rhs.elem(), elem_of::<P::Stage>(), elem_of::<P::Accumulator>()];
+        let types = [
+            problem.lhs.elem(),
+            problem.rhs.elem(),
+            elem_of::<P::Stage>(),
+            elem_of::<P::Accumulator>(),
+        ];
         let signed = types.iter().all(|elem| elem.is_float() || elem.is_signed());
         // So few terms are not zero that even their sizes add up within the range.
         let left = Pattern { seed: 1, rarity: depth.div_ceil(range / 2).max(1), signed };
@@ -75,7 +80,8 @@ impl<P: MatmulPrecision<Input: Element, Output: Element>> Probe<P> {
             let Binding { offset, len, elem, .. } = source.tensor.binding;
             let len = if source.weights.is_some() { 0 } else { offset + len };
             let (mut buffer, dim) = (client.zeros::<u8>(len * elem.size())?, CubeDim::new_1d(128));
-            let (count, elements) = (CubeCount::covering(len, dim), buffer.binding_mut().with(elem, 0, len));
+            let (count, elements) =
+                (CubeCount::covering(len, dim), buffer.binding_mut().with(elem, 0, len));
             fill::launch(client, count, dim, elements, pattern, elem)?;
             Ok::<_, Error>(buffer)
         };
@@ -84,11 +90,15 @@ impl<P: MatmulPrecision<Input: Element, Output: Element>> Probe<P> {
         let (count, [rows, columns]) =
             (problem.outputs() as usize, [rows, columns].map(|len| len as usize));
         // From the last element, which is on every edge, by a step that shares no factor with a tile.
-        let indices = (0..SAMPLES.min(count)).map(|nth| count - 1 - nth * ((count / SAMPLES) | 1) % count);
-        let places: Vec<_> = indices.map(|at| (at / columns / rows, at / columns % rows, at % columns)).collect();
+        let indices =
+            (0..SAMPLES.min(count)).map(|nth| count - 1 - nth * ((count / SAMPLES) | 1) % count);
+        let places: Vec<_> =
+            indices.map(|at| (at / columns / rows, at / columns % rows, at % columns)).collect();
         let lines = problem.rhs.weights.map(|weights| {
             let matrices = weights.shape().iter().rev().nth(2).unwrap_or(&1);
-            let indices = places.iter().map(|(batch, _, column)| (batch % matrices * columns + column) as u32);
+            let indices = places
+                .iter()
+                .map(|(batch, _, column)| (batch % matrices * columns + column) as u32);
             let indices = TensorHandle::upload(client, &Vec::from_iter(indices), &[places.len()])?;
             weights.transpose().gather::<f32>(client, &indices)?.read(client)
         });
@@ -96,10 +106,18 @@ impl<P: MatmulPrecision<Input: Element, Output: Element>> Probe<P> {
         let sample = |(nth, &(batch, row, column)): (usize, &(usize, usize, usize))| {
             let first = |term| problem.lhs.position(batch, row, term).map_or(0, |at| left.at(at));
             let bounds = if let Some(lines) = &lines {
-                Self::bounds(lines[nth * depth..][..depth].iter().enumerate().map(|(term, &x)| first(term) as f32 * x))?
+                Self::bounds(
+                    lines[nth * depth..][..depth]
+                        .iter()
+                        .enumerate()
+                        .map(|(term, &x)| first(term) as f32 * x),
+                )?
             } else {
-                let terms = (0..depth).filter_map(|term| Some(first(term) * right.at(problem.rhs.position(batch, term, column)?)));
-                let (sum, size) = terms.fold((0, 0), |(sum, size), term| (sum + term, size + term.unsigned_abs()));
+                let terms = (0..depth).filter_map(|term| {
+                    Some(first(term) * right.at(problem.rhs.position(batch, term, column)?))
+                });
+                let (sum, size) = terms
+                    .fold((0, 0), |(sum, size), term| (sum + term, size + term.unsigned_abs()));
                 let value = P::Output::cast_from(P::Accumulator::cast_from(sum));
                 (size <= range).then_some(value..=value)?
             };
@@ -120,7 +138,9 @@ impl<P: MatmulPrecision<Input: Element, Output: Element>> Probe<P> {
         let cut = if elem_of::<P::Stage>() == Elem::TF32 { 1.0 / 128.0 } else { 0.0 };
         let margin = squares.sqrt() * (cut + (count + 256.0) / f64::from(1 << 21));
         let [least, most] = [exact.min(rounded) - margin, exact.max(rounded) + margin];
-        (exact + rounded).is_finite().then(|| P::Output::cast_from(least)..=P::Output::cast_from(most))
+        (exact + rounded)
+            .is_finite()
+            .then(|| P::Output::cast_from(least)..=P::Output::cast_from(most))
     }
 
     /// Whether `plan` gives the right product, which it writes to `out` in place of the problem's output.
@@ -162,8 +182,13 @@ mod tests {
         let zeros = |shape: &[usize]| TensorHandle::<P::Input>::zeros(client, shape);
         let (lhs, rhs) = (zeros(&[2, depth])?, zeros(&[depth, 4])?);
         let out = TensorHandle::<P::Output>::zeros(client, &[2, 4])?;
-        let whole =
-            Problem::product(lhs.raw(), Source::strided(rhs.raw()), out.raw(), &EpilogueSpec::default(), types)?;
+        let whole = Problem::product(
+            lhs.raw(),
+            Source::strided(rhs.raw()),
+            out.raw(),
+            &EpilogueSpec::default(),
+            types,
+        )?;
         let mut short = whole.clone();
         short.size[2] -= last as u32;
         short.lhs.tensor.axes[1].0 -= last;

@@ -13,7 +13,10 @@ pub(super) enum Encoder {
     Offset(u32),
     Mxfp4,
     /// Their weights are already whole numbers.
-    Integers { bits: u32, signed: bool },
+    Integers {
+        bits: u32,
+        signed: bool,
+    },
     Floats(Elem),
 }
 
@@ -82,7 +85,8 @@ fn stored_scale(scale: f32) -> (u32, f32) {
 /// The exponent that brings a block's greatest `magnitude` to between 4 and 8.
 #[cube]
 fn shared_exponent(magnitude: f32) -> u32 {
-    let (biased, below_next) = (magnitude.to_bits() >> 23, 0x80_0000 - (magnitude.to_bits() & 0x7f_ffff));
+    let (biased, below_next) =
+        (magnitude.to_bits() >> 23, 0x80_0000 - (magnitude.to_bits() & 0x7f_ffff));
     // GGUF takes the floor of a logarithm in `f32`, which rounds up from just below a power of two.
     let next = biased as f32 - 126.0;
     let rounds_up = next - below_next as f32 * (std::f32::consts::LOG2_E / 16_777_216.0) == next;
@@ -125,7 +129,11 @@ fn in_halves(weights: &[f32], words: &mut [u32], code: impl Fn(f32) -> u32) -> u
 
 /// Fills the quads' `words`, which are zero, and returns the first two of the other bytes and the next four.
 #[cube]
-pub(super) fn encode(weights: &[f32], words: &mut [u32], #[comptime] encoder: Encoder) -> (u32, u32) {
+pub(super) fn encode(
+    weights: &[f32],
+    words: &mut [u32],
+    #[comptime] encoder: Encoder,
+) -> (u32, u32) {
     match encoder {
         Encoder::Q8 => {
             let (scale, inverse) = stored_scale(divide(extreme(weights).abs(), 127.0));
@@ -135,7 +143,8 @@ pub(super) fn encode(weights: &[f32], words: &mut [u32], #[comptime] encoder: En
         Encoder::Offset(bits) => {
             let zero = comptime!((1u32 << (bits - 1)) as f32);
             let (scale, inverse) = stored_scale(extreme(weights) * comptime!(-1.0 / zero));
-            let code = |weight: f32| ((weight * inverse + (zero + 0.5)) as u32).min((1 << bits) - 1);
+            let code =
+                |weight: f32| ((weight * inverse + (zero + 0.5)) as u32).min((1 << bits) - 1);
             return (scale, in_halves(weights, words, code));
         }
         Encoder::Mxfp4 => {
@@ -148,8 +157,12 @@ pub(super) fn encode(weights: &[f32], words: &mut [u32], #[comptime] encoder: En
             let least = comptime!(if signed { -most } else { 0 });
             in_order(weights, words, bits, |weight| (weight as i32).clamp(least, most) as u32);
         }
-        Encoder::Floats(Elem::F16) => in_order(weights, words, 16, |x| f16::cast_from(x).to_bits() as u32),
-        Encoder::Floats(Elem::BF16) => in_order(weights, words, 16, |x| bf16::cast_from(x).to_bits() as u32),
+        Encoder::Floats(Elem::F16) => {
+            in_order(weights, words, 16, |x| f16::cast_from(x).to_bits() as u32)
+        }
+        Encoder::Floats(Elem::BF16) => {
+            in_order(weights, words, 16, |x| bf16::cast_from(x).to_bits() as u32)
+        }
         Encoder::Floats(_) => in_order(weights, words, 32, |x| x.to_bits()),
     }
     (0, 0)

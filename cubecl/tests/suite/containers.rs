@@ -128,5 +128,31 @@ fn sequences_of_containers(a: u32, b: u32) -> u32 {
     record
 }
 
+#[cube]
+fn a_moved_sequence_changes(a: u32, b: u32) -> u32 {
+    fn bumped(pair: &mut (Sequence<u32>, u32)) -> u32 {
+        if pair.1 > 3 {
+            pair.0[0] += pair.1;
+        }
+        pair.0[0]
+    }
+    let mut list = Sequence::new();
+    list.push(a);
+    bumped(&mut (list, b))
+}
+
+#[derive(CubeType)]
+struct Borrowed<'a>(&'a [u32]);
+
+#[derive(CubeType)]
+struct Perhaps<'a>(Option<Borrowed<'a>>);
+
+#[cube]
+fn an_optional_field_borrows(a: u32, b: u32) -> u32 {
+    let items = [a, b, 7];
+    Perhaps(Some(Borrowed(&items))).0.map_or(0, |inner| inner.0[a as usize % 3])
+}
+
 agree!(containers: ranges, writes_through_ranges, arrays_pass_by_value, arrays_of_comptime_length,
-    long_and_narrow_arrays, sequences, sequences_of_containers);
+    long_and_narrow_arrays, sequences, sequences_of_containers, a_moved_sequence_changes,
+    an_optional_field_borrows);

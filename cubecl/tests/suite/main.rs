@@ -48,6 +48,7 @@ mod pipeline;
 mod pitfalls;
 mod planes;
 mod prints;
+mod quantized;
 mod records;
 mod references;
 mod rounding;
