@@ -57,6 +57,7 @@ pub use cubecl_runtime::{
     Storable,
 };
 
+pub use cubecl_ir::{e4m3, e5m2};
 pub use epilogue::{Epilogue, VirtualEpilogue, VirtualEpilogueLaunch};
 pub use function::{Function, VirtualFunction, call_virtual};
 pub use handle::{RawTensor, TensorHandle, Tiles};
@@ -81,7 +82,9 @@ pub mod prelude {
     pub use crate::topology::positions::*;
     pub use crate::trace::CubeType;
     pub use crate::vector::{Const, Size, Vector, select_many};
-    pub use crate::{Buffer, Client, Element, cmma, comptime, comptime_type, terminate};
+    pub use crate::{
+        Buffer, Client, Element, cmma, comptime, comptime_type, e4m3, e5m2, terminate,
+    };
     pub use cubecl_macros::{CubeLaunch, CubeType, cube};
     pub use half::{bf16, f16};
 

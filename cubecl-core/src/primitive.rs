@@ -5,7 +5,7 @@ use crate::prelude::{__cube, CubeType, cube};
 use crate::slice::SliceItem;
 use crate::trace::{Expand, IntoExpand, Pass, Ref, Scope};
 use crate::{intrinsic, recipes};
-use cubecl_ir::{Const, Elem, eval};
+use cubecl_ir::{Const, Elem, e4m3, e5m2, eval};
 use half::{bf16, f16};
 use std::fmt::{Debug, Display};
 use std::ops::*;
@@ -223,9 +223,9 @@ pub trait Int:
 /// A float.
 #[cube]
 pub trait Float: Numeric + FloatMath + Neg<Output = Self> {
-    /// Positive infinity.
+    /// Positive infinity. `e4m3` has none, and this is its greatest value.
     const INFINITY: Self;
-    /// Negative infinity.
+    /// Negative infinity, or the least `e4m3`.
     const NEG_INFINITY: Self;
     /// Not a number.
     const NAN: Self;
@@ -329,6 +329,8 @@ scalars! {
     u128, u128, Elem::U128, false, Const::from, |bits| bits as u128;
     usize, usize, Elem::U64, true, |x| Const::from(x as u64), |bits| bits as usize;
     isize, usize, Elem::I64, true, |x| Const::from(x as i64), |bits| bits as isize;
+    e4m3, u8, Elem::E4M3, false, Const::from, |bits| e4m3::from_bits(bits as u8);
+    e5m2, u8, Elem::E5M2, false, Const::from, |bits| e5m2::from_bits(bits as u8);
     f16, u16, Elem::F16, false, Const::from, |bits| f16::from_bits(bits as u16);
     bf16, u16, Elem::BF16, false, Const::from, |bits| bf16::from_bits(bits as u16);
     f32, u32, Elem::F32, false, Const::from, |bits| f32::from_bits(bits as u32);
@@ -338,7 +340,7 @@ scalars! {
 /// Calls a macro with every number type.
 macro_rules! with_numbers {
     ($each:ident) => {
-        $each!(ints: i8, i16, i32, i64, i128, isize, u8, u16, u32, u64, u128, usize; floats: half::f16, half::bf16, f32, f64);
+        $each!(ints: i8, i16, i32, i64, i128, isize, u8, u16, u32, u64, u128, usize; floats: $crate::e4m3, $crate::e5m2, half::f16, half::bf16, f32, f64);
     };
 }
 pub(crate) use with_numbers;
@@ -350,16 +352,24 @@ macro_rules! numbers {
         impl IntMath for $int {})*
 
         $(impl Numeric for $float {}
-        impl FloatMath for $float {}
-        impl Float for $float {
-            const INFINITY: Self = <$float>::INFINITY;
-            const NEG_INFINITY: Self = <$float>::NEG_INFINITY;
-            const NAN: Self = <$float>::NAN;
-        })*
+        impl FloatMath for $float {})*
     };
 }
 
 with_numbers!(numbers);
+
+macro_rules! floats {
+    ($greatest:ident, $least:ident: $($float:ty),*) => {$(
+        impl Float for $float {
+            const INFINITY: Self = <$float>::$greatest;
+            const NEG_INFINITY: Self = <$float>::$least;
+            const NAN: Self = <$float>::NAN;
+        }
+    )*};
+}
+
+floats!(INFINITY, NEG_INFINITY: e5m2, f16, bf16, f32, f64);
+floats!(MAX, MIN: e4m3);
 
 impl<T: Numeric> Ordered for T {}
 impl<T: Numeric> NumberMath for T {}

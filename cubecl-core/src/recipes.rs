@@ -1,6 +1,6 @@
 //! Rust's operators and number methods on one lane, in terms of the IR's operations.
 
-use crate::trace::Lanes;
+use crate::trace::{Comparison, Lanes};
 use cubecl_ir::BinaryOp::{self, *};
 use cubecl_ir::CompareOp::{Eq, Le, Lt, Ne};
 use cubecl_ir::UnaryOp::{Abs, CountOnes, LeadingZeros, Neg, Not, Trunc};
@@ -78,14 +78,16 @@ pub(crate) fn reinterpret(b: &mut Builder, lanes: &[Value], to: Elem) -> Lanes {
 }
 
 /// Compares magnitudes as bits, since a shader compiler may assume that no float is special.
-pub(crate) fn compare_to_infinity(
-    b: &mut Builder,
-    x: Value,
-    op: crate::trace::Comparison,
-) -> Value {
+pub(crate) fn compare_to_infinity(b: &mut Builder, x: Value, op: Comparison) -> Value {
     let (elem, bits) = (b.elem(x), to_bits(b, [x]));
     let magnitude = with(b, And, bits, i64::MAX >> (64 - elem.bits()));
-    let infinity = b.int(elem.unsigned(), Const::from_float(elem, f64::INFINITY).bits());
+    let infinity = match (elem, op) {
+        // It has no infinity, and one magnitude that is a NaN.
+        (Elem::E4M3, Comparison::Eq) => return b.constant(false),
+        (Elem::E4M3, Comparison::Lt) => Const::from_float(elem, f64::NAN),
+        _ => Const::from_literal(elem, f64::INFINITY),
+    };
+    let infinity = b.int(elem.unsigned(), infinity.bits());
     op.of(b, magnitude, infinity)
 }
 
@@ -106,7 +108,7 @@ pub(crate) fn copysign(b: &mut Builder, [x, sign]: [Value; 2]) -> Value {
 pub(crate) fn signum(b: &mut Builder, [x]: [Value; 1]) -> Value {
     let (elem, one) = (b.elem(x), number(b, x, 1));
     if elem.is_float() {
-        let nan = compare_to_infinity(b, x, crate::trace::Comparison::Gt);
+        let nan = compare_to_infinity(b, x, Comparison::Gt);
         let unit = copysign(b, [one, x]);
         return b.select(nan, x, unit);
     }
@@ -283,7 +285,8 @@ pub(crate) fn rsqrt(b: &mut Builder, [x]: [Value; 1]) -> Value {
 
 pub(crate) fn powi(b: &mut Builder, [x, exponent]: [Value; 2]) -> Value {
     let (elem, magnitude) = (b.elem(x), b.unary(Abs, exponent));
-    let operands = [b.cast(x, elem.max(Elem::F32)), b.cast(magnitude, Elem::U32)];
+    let operands =
+        [b.cast(x, if elem == Elem::F64 { elem } else { Elem::F32 }), b.cast(magnitude, Elem::U32)];
     let power = pow(b, operands);
     let (negative, inverse) = (is(b, exponent, Lt, 0), recip(b, [power]));
     let power = b.select(negative, inverse, power);

@@ -89,9 +89,9 @@ impl<'a> Matrices<'a> {
 
     fn add_product_to_scratch(&mut self, a: MatrixId, b: MatrixId, plane: u32) {
         let [_, n, k] = self.program.matrices[a.index()].shape.map(|side| side as usize);
-        let (in_a, in_b) = (self.locate(a, plane), self.locate(b, plane));
+        let (input, in_a, in_b) = (self.elem(a), self.locate(a, plane), self.locate(b, plane));
         let (a, b) = (&self.elements[a.index()][in_a], &self.elements[b.index()][in_b]);
-        add_product(&mut self.scratch, a, b, n, k);
+        add_product(&mut self.scratch, input, [a, b], n, k);
     }
 
     /// Adds the product of the row-major `a` and `b` to a warpgroup's accumulator.
@@ -99,22 +99,42 @@ impl<'a> Matrices<'a> {
         &mut self,
         id: MatrixId,
         warpgroup: u32,
-        a: &[f64],
-        b: &[f64],
+        input: Elem,
+        [a, b]: [&[f64]; 2],
         k: usize,
     ) {
         self.copy_to_scratch(id, warpgroup);
-        add_product(&mut self.scratch, a, b, b.len() / k, k);
+        add_product(&mut self.scratch, input, [a, b], b.len() / k, k);
         self.assign_scratch(id, warpgroup);
     }
 }
 
-fn add_product(accumulator: &mut [f64], a: &[f64], b: &[f64], n: usize, k: usize) {
+fn add_product(accumulator: &mut [f64], input: Elem, [a, b]: [&[f64]; 2], n: usize, k: usize) {
     for (row, a_row) in accumulator.chunks_exact_mut(n).zip(a.chunks_exact(k)) {
+        if input.is_fp8() {
+            for (column, element) in row.iter_mut().enumerate() {
+                let products = a_row.iter().zip(b[column..].iter().step_by(n)).map(|(a, b)| a * b);
+                *element = truncated_sum(products.chain([*element]));
+            }
+            continue;
+        }
         for (a, b_row) in a_row.iter().zip(b.chunks_exact(n)) {
             row.iter_mut().zip(b_row).for_each(|(element, b)| *element += a * b);
         }
     }
+}
+
+/// A sum as Ada's and Hopper's tensor cores take it of fp8 products. Each term loses what is below the
+/// top 14 bits of the largest, and the result keeps 14 of its own.
+fn truncated_sum(terms: impl Iterator<Item = f64> + Clone) -> f64 {
+    const EXPONENT: u64 = 0x7ff << 52;
+    let truncate = |value: f64, largest: f64| {
+        let unit = f64::from_bits(largest.to_bits() & EXPONENT) / f64::from(1 << 13);
+        if unit.is_normal() { (value / unit).trunc() * unit } else { value }
+    };
+    let largest = terms.clone().map(f64::abs).fold(0.0, f64::max);
+    let sum = terms.map(|term| truncate(term, largest)).sum();
+    truncate(sum, sum)
 }
 
 /// The element that `bits` in memory stand for.
@@ -234,7 +254,7 @@ impl Machine<'_> {
                 ElementStep::Len(result) => self.registers.set(result, unit, fragment.len.into()),
                 ElementStep::Get { index, result } => {
                     let value = self.matrices.get(id, plane)[locate(index)?];
-                    let bits = Const::from_float(elem.storage(), value).bits();
+                    let bits = Const::from_literal(elem.storage(), value).bits();
                     self.registers.set(result, unit, bits);
                 }
                 ElementStep::Set { index, value } => {

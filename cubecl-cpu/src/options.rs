@@ -28,8 +28,9 @@ impl Default for Options {
         use Elem::*;
         let products =
             [(F16, F16, 16), (F16, F32, 16), (BF16, F32, 16), (I8, I32, 16), (U8, I32, 16)];
-        let matrices = (products.into_iter().chain([(TF32, F32, 8)]))
-            .map(|(input, accumulator, k)| MatrixShape::new(input, accumulator, [16, 16, k]));
+        let matrices =
+            (products.into_iter().chain([(TF32, F32, 8), (E4M3, F32, 32), (E5M2, F32, 32)]))
+                .map(|(input, accumulator, k)| MatrixShape::new(input, accumulator, [16, 16, k]));
         Self {
             plane_width: 32,
             matrices: matrices.collect(),
@@ -40,7 +41,7 @@ impl Default for Options {
 }
 
 impl Options {
-    /// Planes of 32 units, 16×16×16 matrices (16×16×8 in tf32) and 48 KiB of shared memory.
+    /// Planes of 32 units, 16×16×16 matrices (16×16×8 in tf32, and 16×16×32 in fp8) and 48 KiB of shared memory.
     pub fn new() -> Self {
         Self::default()
     }

@@ -14,6 +14,7 @@ impl Arch {
     /// The oldest that is supported.
     pub(crate) const TURING: Self = Self(75);
     pub(crate) const AMPERE: Self = Self(80);
+    pub(crate) const ADA: Self = Self(89);
     pub(crate) const HOPPER: Self = Self(90);
     pub(crate) const BLACKWELL: Self = Self(100);
 
@@ -33,7 +34,7 @@ impl Arch {
     /// The products that the tensor cores compute.
     pub(crate) fn matrices(self) -> Vec<MatrixShape> {
         use Elem::*;
-        const PRODUCTS: [(Arch, Elem, Elem, [u32; 3]); 9] = [
+        const PRODUCTS: [(Arch, Elem, Elem, [u32; 3]); 11] = [
             (Arch::TURING, F16, F32, [16, 16, 16]),
             (Arch::TURING, F16, F32, [16, 8, 16]),
             (Arch::TURING, F16, F16, [16, 16, 16]),
@@ -43,6 +44,8 @@ impl Arch {
             (Arch::AMPERE, TF32, F32, [16, 16, 8]),
             (Arch::TURING, I8, I32, [16, 16, 32]),
             (Arch::TURING, U8, I32, [16, 16, 32]),
+            (Arch::ADA, E4M3, F32, [16, 16, 32]),
+            (Arch::ADA, E5M2, F32, [16, 16, 32]),
         ];
         let offered = PRODUCTS.into_iter().filter(|&(since, ..)| self >= since);
         offered
@@ -63,7 +66,8 @@ impl Arch {
     /// the multiprocessors, which here are those of the best-known chip.
     pub(crate) fn capabilities(self) -> Capabilities {
         let mut capabilities = Capabilities::default();
-        capabilities.types = Elem::VALUES.iter().copied().collect();
+        let types = Elem::VALUES.iter().copied();
+        capabilities.types = types.filter(|elem| !elem.is_fp8() || self >= Self::ADA).collect();
         capabilities.types.set(Elem::BF16, self.has_bf16());
         capabilities.atomics = [Elem::I32, Elem::U32, Elem::I64, Elem::U64].into_iter().collect();
         capabilities.float_atomics = true;

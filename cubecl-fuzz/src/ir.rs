@@ -14,8 +14,8 @@ use std::ops::Range;
 const UNITS: u32 = 4;
 const LAUNCHES: u32 = 4;
 /// The capabilities that change what the passes do to these kernels.
-const VARIED: [&str; 7] =
-    ["int8", "int16", "f16", "bf16", "float-atomics", "math-library", "mixed-widths"];
+const VARIED: [&str; 8] =
+    ["int8", "int16", "f16", "bf16", "fp8", "float-atomics", "math-library", "mixed-widths"];
 
 /// A kernel, a device to compile it for, and a launch.
 pub struct Case {

@@ -269,6 +269,7 @@ impl Capabilities {
         "int64",
         "f16",
         "bf16",
+        "fp8",
         "f64",
         "float-atomics",
         "fences",
@@ -296,7 +297,11 @@ impl Capabilities {
     #[doc(hidden)]
     pub fn remove(&mut self, name: &str) -> Result<(), UnknownCapability> {
         match &*name.replace('_', "-") {
-            "int8" => self.remove_types(&[Elem::I8, Elem::U8]),
+            "int8" => {
+                // Without a byte to be bitcast to, a float's bits would not all survive.
+                self.remove("fp8")?;
+                self.remove_types(&[Elem::I8, Elem::U8]);
+            }
             "int16" => {
                 // An emulated bf16 matrix lives in u16 memory.
                 let native = self.types.contains(Elem::BF16);
@@ -309,6 +314,7 @@ impl Capabilities {
             }
             "f16" => self.remove_types(&[Elem::F16]),
             "bf16" => self.remove_types(&[Elem::BF16]),
+            "fp8" => self.remove_types(&[Elem::E4M3, Elem::E5M2]),
             "f64" => self.remove_types(&[Elem::F64]),
             "float-atomics" => self.float_atomics = false,
             "fences" => (self.fences, self.sequential_consistency) = (false, false),

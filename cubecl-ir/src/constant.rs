@@ -1,6 +1,6 @@
 //! Scalars whose bits are known.
 
-use crate::Elem;
+use crate::{Elem, e4m3, e5m2};
 use half::{bf16, f16};
 use std::fmt;
 
@@ -52,7 +52,7 @@ impl Const {
         match elem {
             Elem::F64 => value.into(),
             Elem::F32 | Elem::TF32 => (value as f32).into(),
-            Elem::F16 | Elem::BF16 => {
+            Elem::E4M3 | Elem::E5M2 | Elem::F16 | Elem::BF16 => {
                 let near = value as f32;
                 let side = value.abs().partial_cmp(&f64::from(near).abs());
                 Self::narrow(elem, near, side.unwrap_or(std::cmp::Ordering::Equal))
@@ -65,13 +65,24 @@ impl Const {
         }
     }
 
-    /// Rounds to a 16-bit float the number that lies on `side` of `near`, by magnitude. Making an
+    /// [`from_float`](Self::from_float), but an infinity stays one in `e5m2`, where a cast saturates.
+    pub fn from_literal(elem: Elem, value: f64) -> Self {
+        match (elem, value) {
+            (Elem::E5M2, f64::INFINITY) => e5m2::INFINITY.into(),
+            (Elem::E5M2, f64::NEG_INFINITY) => e5m2::NEG_INFINITY.into(),
+            _ => Self::from_float(elem, value),
+        }
+    }
+
+    /// Rounds to a narrow float the number that lies on `side` of `near`, by magnitude. Making an
     /// inexact `near` odd keeps the second rounding from seeing a tie that was not there.
     fn narrow(elem: Elem, near: f32, side: std::cmp::Ordering) -> Self {
         let even = near.to_bits() & 1 == 0;
         let step = if even { side as i32 } else { 0 };
         let odd = f32::from_bits(near.to_bits().wrapping_add_signed(step));
         match elem {
+            Elem::E4M3 => e4m3::from_f32(odd).into(),
+            Elem::E5M2 => e5m2::from_f32(odd).into(),
             Elem::F16 => f16::from_f32(odd).into(),
             _ => bf16::from_f32(odd).into(),
         }
@@ -81,6 +92,8 @@ impl Const {
     #[inline]
     pub const fn max_value(elem: Elem) -> Self {
         let bits = match elem {
+            Elem::E4M3 => e4m3::MAX.to_bits() as u128,
+            Elem::E5M2 => e5m2::MAX.to_bits() as u128,
             Elem::F16 => f16::MAX.to_bits() as u128,
             Elem::BF16 => bf16::MAX.to_bits() as u128,
             Elem::F32 | Elem::TF32 => f32::MAX.to_bits() as u128,
@@ -128,6 +141,8 @@ impl Const {
     #[inline]
     pub fn to_float(self) -> f64 {
         match self.elem {
+            Elem::E4M3 => e4m3::from_bits(self.bits as u8).into(),
+            Elem::E5M2 => e5m2::from_bits(self.bits as u8).into(),
             Elem::F16 => f16::from_bits(self.bits as u16).to_f64(),
             Elem::BF16 => bf16::from_bits(self.bits as u16).to_f64(),
             Elem::F32 | Elem::TF32 => f32::from_bits(self.bits as u32).into(),

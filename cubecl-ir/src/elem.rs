@@ -24,6 +24,8 @@ pub enum Elem {
     F64,
     I128,
     U128,
+    E4M3,
+    E5M2,
 }
 
 use Elem::*;
@@ -31,14 +33,15 @@ use Elem::*;
 impl Elem {
     /// Every type that a value can have, once 128-bit integers have been lowered.
     #[doc(hidden)]
-    pub const VALUES: &[Elem] = &[Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64];
+    pub const VALUES: &[Elem] =
+        &[Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64, E4M3, E5M2];
 
     /// The width in bits: 1 for `bool`.
     #[inline]
     pub const fn bits(self) -> u32 {
         match self {
             Bool => 1,
-            I8 | U8 => 8,
+            I8 | U8 | E4M3 | E5M2 => 8,
             I16 | U16 | F16 | BF16 => 16,
             I32 | U32 | TF32 | F32 => 32,
             I64 | U64 | F64 => 64,
@@ -55,7 +58,13 @@ impl Elem {
     /// Whether this is a floating-point type.
     #[inline]
     pub const fn is_float(self) -> bool {
-        matches!(self, F16 | BF16 | TF32 | F32 | F64)
+        matches!(self, E4M3 | E5M2 | F16 | BF16 | TF32 | F32 | F64)
+    }
+
+    /// Whether this is `e4m3` or `e5m2`.
+    #[inline]
+    pub const fn is_fp8(self) -> bool {
+        matches!(self, E4M3 | E5M2)
     }
 
     /// Whether this is a signed integer.
@@ -109,6 +118,8 @@ impl Elem {
             F64 => "f64",
             I128 => "i128",
             U128 => "u128",
+            E4M3 => "e4m3",
+            E5M2 => "e5m2",
         }
     }
 }
@@ -121,17 +132,17 @@ impl fmt::Display for Elem {
 
 /// A set of scalar types.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub struct ElemSet(u16);
+pub struct ElemSet(u32);
 
 impl ElemSet {
     /// Whether `elem` is in the set.
     pub const fn contains(self, elem: Elem) -> bool {
-        self.0 & (1 << elem as u16) != 0
+        self.0 & (1 << elem as u32) != 0
     }
 
     /// Adds `elem` if `present`, and removes it otherwise.
     pub fn set(&mut self, elem: Elem, present: bool) {
-        self.0 = self.0 & !(1 << elem as u16) | u16::from(present) << elem as u16;
+        self.0 = self.0 & !(1 << elem as u32) | u32::from(present) << elem as u32;
     }
 
     /// The set's members.
@@ -146,7 +157,7 @@ impl ElemSet {
 
 impl FromIterator<Elem> for ElemSet {
     fn from_iter<I: IntoIterator<Item = Elem>>(elems: I) -> Self {
-        Self(elems.into_iter().fold(0, |set, elem| set | 1 << elem as u16))
+        Self(elems.into_iter().fold(0, |set, elem| set | 1 << elem as u32))
     }
 }
 
@@ -158,5 +169,5 @@ impl fmt::Debug for ElemSet {
 
 #[test]
 fn a_set_lists_all_that_it_contains() {
-    assert_eq!(format!("{:?}", ElemSet::from_iter([TF32, U8])), "{U8, TF32}");
+    assert_eq!(format!("{:?}", ElemSet::from_iter([TF32, U8, E5M2])), "{U8, E5M2, TF32}");
 }

@@ -41,7 +41,7 @@
 //!   [`Capabilities::mixed_widths`] it is at most 4 and equals the [`Memory::width`].
 //! - 8- and 16-bit integers are only loaded, stored, selected, held in slots, cast to and from
 //!   32-bit integers and bitcast. `f16` and `bf16` also have `Neg`, `Add`, `Sub`, `Mul`, `Fma` and
-//!   comparisons, and are cast only to and from `f32`.
+//!   comparisons, and are cast only to and from `f32`. So are 8-bit floats, which have no arithmetic.
 //! - `bool` has `Not`, `And`, `Or`, `Eq`, `Ne` and `Select`, and is never cast.
 //! - A shift's amount is less than the width. An integer divisor is not zero, nor -1 under `MIN`.
 //!   `Rem` is never signed. A float cast to an integer is in range. `Abs` is only for floats.
@@ -73,6 +73,7 @@ mod constant;
 mod dependence;
 mod elem;
 pub mod eval;
+mod fp8;
 mod indirect;
 mod kernel;
 mod legalize;
@@ -95,6 +96,7 @@ pub use capabilities::{Capabilities, Costs, MatrixShape, PlaneWidths, UnknownCap
 pub use constant::Const;
 pub use dependence::reachable;
 pub use elem::{Elem, ElemSet};
+pub use fp8::{e4m3, e5m2};
 pub use indirect::IndirectGrid;
 pub use kernel::{
     FaultId, FaultSite, InstId, Kernel, Label, Location, Matrix, MatrixId, MatrixIdent,

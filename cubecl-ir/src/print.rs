@@ -7,7 +7,7 @@
 //! record: launch, cube z, cube y, cube x, unit, site, one, two or four words for each scalar
 //! ```
 
-use crate::{Const, Elem};
+use crate::{Const, Elem, e4m3, e5m2};
 use half::{bf16, f16};
 use std::fmt::{self, Formatter};
 use std::sync::Arc;
@@ -96,8 +96,11 @@ fn single(bits: u64) -> f32 {
     f32::from_bits(bits as u32)
 }
 
-formats!(Display Debug: [F32 single, F64 f64::from_bits, Bool |bits| bits != 0]);
-formats!(LowerExp UpperExp: [F32 single, F64 f64::from_bits]);
+const E4M3: fn(u64) -> e4m3 = |bits| e4m3::from_bits(bits as u8);
+const E5M2: fn(u64) -> e5m2 = |bits| e5m2::from_bits(bits as u8);
+
+formats!(Display Debug: [E4M3 E4M3, E5M2 E5M2, F32 single, F64 f64::from_bits, Bool |bits| bits != 0]);
+formats!(LowerExp UpperExp: [E4M3 E4M3, E5M2 E5M2, F32 single, F64 f64::from_bits]);
 formats!(LowerHex UpperHex Binary Octal: []);
 
 /// What one unit printed at one site.

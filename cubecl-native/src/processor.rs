@@ -69,8 +69,9 @@ impl Processor {
     pub(crate) fn capabilities(self, threads: u32) -> Capabilities {
         use Elem::*;
         let mut device = Capabilities::default();
-        // Emulating `bf16` takes only a shift.
-        device.types = Elem::VALUES.iter().copied().filter(|&elem| elem != BF16).collect();
+        // Emulating `bf16` takes only a shift, and no processor converts 8-bit floats.
+        device.types =
+            Elem::VALUES.iter().copied().filter(|&elem| elem != BF16 && !elem.is_fp8()).collect();
         device.atomics = [I32, U32, I64, U64].into_iter().collect();
         (device.float_atomics, device.mixed_widths, device.masked_accesses) = (true, true, true);
         (device.math_library, device.scalar_maths, device.traps) = (true, true, true);

@@ -5,7 +5,7 @@ mod layout;
 
 pub use layout::ByteLayout;
 
-use cubecl_ir::Elem;
+use cubecl_ir::{Elem, e4m3, e5m2};
 use half::{bf16, f16};
 use std::borrow::Cow;
 use std::fmt;
@@ -119,7 +119,8 @@ macro_rules! elements {
 
 elements!(
     i8 => I8, i16 => I16, i32 => I32, i64 => I64, u8 => U8, u16 => U16, u32 => U32, u64 => U64,
-    i128 => I128, u128 => U128, f16 => F16, bf16 => BF16, f32 => F32, f64 => F64
+    i128 => I128, u128 => U128, f16 => F16, bf16 => BF16, f32 => F32, f64 => F64, e4m3 => E4M3,
+    e5m2 => E5M2
 );
 
 macro_rules! sizes {

@@ -39,7 +39,7 @@ impl MmaLayout {
     /// Whether the `device` can store this layout's fragments as `elem`.
     fn stores_as(&self, device: &Capabilities, elem: Elem) -> bool {
         let mut products = device.matrices.iter().filter(|product| product.shape == self.fragment);
-        let has_type = device.any_float_accumulator && device.has_type(elem)
+        let has_type = device.any_float_accumulator && device.has_type(elem) && !elem.is_fp8()
             || products.any(|product| product.accumulator == elem);
         elem == self.accumulator || self.accumulator.is_float() && elem.is_float() && has_type
     }

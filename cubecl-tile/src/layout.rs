@@ -373,7 +373,7 @@ fn wgmma_fragment(
     workers: [u32; 2],
 ) -> Result<[u32; 3], Error> {
     use Elem::*;
-    if !matches!(types, [F16 | BF16 | TF32, F32] | [I8 | U8, I32])
+    if !matches!(types, [E4M3 | E5M2 | F16 | BF16 | TF32, F32] | [I8 | U8, I32])
         || !device.has_type(input.storage())
     {
         return refuse(format!("warpgroups do not multiply {input} into {sum}"));

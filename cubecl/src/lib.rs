@@ -88,7 +88,7 @@ pub use cubecl_core::{
     Binding, Buffer, BufferSlice, BufferSliceMut, Capabilities, Cast, Client, Costs, DeviceClass,
     DeviceInfo, DeviceKind, Elem, ElemSet, Element, Error, Export, ExportedBuffer,
     ExportedTensorMap, Grid, IndirectCount, KernelTime, MatrixShape, MemoryUsage, Pending,
-    PlaneWidths, Recording, Storable, cmma, pipeline, ptx, target,
+    PlaneWidths, Recording, Storable, cmma, e4m3, e5m2, pipeline, ptx, target,
 };
 pub use cubecl_core::{Function, VirtualFunction, call_virtual};
 pub use devices::{client, devices, open};

@@ -132,10 +132,11 @@ fn probed_position(id: MatrixId, index: Value, scope: &Scope) -> [Value; 2] {
     let ((rows, columns), elem) = (matrix.rows_and_columns(), matrix.elem.storage());
     let len = rows.max(columns).min(256);
     let mut probes = scope.probes.borrow_mut();
-    let table = (!scope.device.matrix_positions || elem == Elem::BF16).then(|| {
-        *(probes.tables.entry((elem, len)))
-            .or_insert_with(|| scope.at_entry(|b| counting_table(elem, len, b)))
-    });
+    let table =
+        (!scope.device.matrix_positions || elem == Elem::BF16 || elem.is_fp8()).then(|| {
+            *(probes.tables.entry((elem, len)))
+                .or_insert_with(|| scope.at_entry(|b| counting_table(elem, len, b)))
+        });
     // With no stride, a load repeats the table down each column, or along each row.
     let load = |col_major| {
         scope.at_entry(|b| {
@@ -157,6 +158,9 @@ fn probed_position(id: MatrixId, index: Value, scope: &Scope) -> [Value; 2] {
             let number = b.value(Op::Matrix(MatrixOp::Get(probe, index)), elem);
             let bits = if elem.is_int() {
                 b.cast(number, Elem::U32)
+            } else if elem.is_fp8() {
+                let byte = b.bitcast(number, Elem::U8);
+                b.cast(byte, Elem::U32)
             } else {
                 // Above 2²³ a float's low bits count units. A saturating cast takes ten instructions.
                 let (number, shift) = (b.cast(number, Elem::F32), b.constant(8_388_608_f32));
@@ -172,7 +176,8 @@ fn probed_position(id: MatrixId, index: Value, scope: &Scope) -> [Value; 2] {
     })
 }
 
-/// Has the cube fill shared memory with the numbers below `len`.
+/// Has the cube fill shared memory with the numbers below `len`. An 8-bit float has too few digits to
+/// count with, so its bits do.
 fn counting_table(elem: Elem, len: u32, b: &mut Builder) -> MemoryId {
     let memory = b.kernel.new_memory(Space::Shared(len.max(1)), elem);
     let (unit, end) = (crate::topology::unit_in_cube(b), b.constant(len));
@@ -181,7 +186,8 @@ fn counting_table(elem: Elem, len: u32, b: &mut Builder) -> MemoryId {
         let number = b.binary(BinaryOp::Add, unit, first);
         let (index, guard) =
             (b.cast(number, b.kernel.index), b.compare(CompareOp::Lt, number, end));
-        let number = b.cast(number, elem);
+        let number = b.cast(number, if elem.is_fp8() { Elem::U8 } else { elem });
+        let number = b.bitcast(number, elem);
         b.push(Op::Store(Access { memory, index, guard: Some(guard) }, vec![number]));
     }
     b.push(Op::Barrier(Barrier::Cube));

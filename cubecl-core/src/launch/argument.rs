@@ -137,7 +137,7 @@ impl<T: Scalar> Argument<T> for T {
 
 scalars!(
     [] bool, [] i8, [] i16, [] i32, [] i64, [] isize, [] u8, [] u16, [] u32, [] u64, [] usize, [] i128, [] u128,
-    [] f16, [] bf16, [] tf32, [] f32, [] f64, [const ID: usize] __cube::ChosenNumber<ID>,
+    [] e4m3, [] e5m2, [] f16, [] bf16, [] tf32, [] f32, [] f64, [const ID: usize] __cube::ChosenNumber<ID>,
     [const ID: usize] __cube::ChosenFloat<ID>, [const ID: usize] __cube::ChosenInt<ID>
 );
 

@@ -141,7 +141,7 @@ impl<C> WarpgroupMatrixExpand<C> {
 fn input_of<I: Numeric, C: Numeric>(scope: &Scope) -> Option<Elem> {
     use Elem::*;
     let (input, sum) = (elem_among::<I>(&scope.chosen), scope.elem::<C>());
-    let is_known = matches!((input, sum), (F16 | BF16 | TF32, F32) | (I8 | U8, I32));
+    let is_known = matches!((input, sum), (E4M3 | E5M2 | F16 | BF16 | TF32, F32) | (I8 | U8, I32));
     if !is_known {
         scope.error(format_args!("a warpgroup cannot multiply {input} into {sum}"));
     }
@@ -262,10 +262,10 @@ impl<C: Numeric> WarpgroupMatrix<C> {
     }
 
     /// Starts to add the product of two operands in swizzled shared memory, 32 bytes deep along k.
-    /// They are `f16`, `bf16` or `tf32` for an accumulator of `f32`, and `i8` or `u8` for `i32`.
+    /// They are `e4m3`, `e5m2`, `f16`, `bf16` or `tf32` for an accumulator of `f32`, and `i8` or `u8` for `i32`.
     ///
     /// An operand starts at a multiple of eight lines, plus, if they run along k, any multiple of 32
-    /// bytes within a line. A `tf32` is truncated, not rounded.
+    /// bytes within a line. A `tf32` is truncated, not rounded, and sums of 8-bit floats keep 14 bits.
     #[track_caller]
     pub fn multiply<I: Numeric>(
         &mut self,

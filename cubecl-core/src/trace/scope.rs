@@ -292,7 +292,12 @@ impl Scope {
 
     /// The value for a comptime scalar.
     pub(crate) fn constant(&self, constant: Const, elem: Elem) -> Value {
-        self.build(|b| b.constant(cubecl_ir::eval::cast(constant, elem)))
+        let constant = match (constant.elem(), elem) {
+            // The host holds a chosen type's `INFINITY` as an `f64`, and a cast would saturate it.
+            (Elem::F64, Elem::E5M2) => Const::from_literal(elem, constant.to_float()),
+            _ => cubecl_ir::eval::cast(constant, elem),
+        };
+        self.build(|b| b.constant(constant))
     }
 
     /// `value` as a position in memory.

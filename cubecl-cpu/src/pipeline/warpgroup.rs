@@ -138,7 +138,7 @@ impl Machine<'_> {
         if check::uniform(&self.registers, accumulates, units, what, location)? == 0 {
             self.matrices.get(id, group).fill(0.0);
         }
-        self.matrices.accumulate(id, group, &a, &b, k);
+        self.matrices.accumulate(id, group, input, [&a, &b], k);
         self.changes += 1;
         Ok(())
     }

@@ -117,8 +117,8 @@ fn each_plane_multiplies_its_own_matrices() {
         let (input, shape) = (product.input.storage(), product.shape);
         let depth = shape[2] as usize;
         let number = |at: usize| (at * 7 % 11) as i128 - if input == Elem::U8 { 0 } else { 5 };
-        let mut bytes = vec![0; 512 * input.size()];
-        for at in 0..512 {
+        let mut bytes = vec![0; 1024 * input.size()];
+        for at in 0..1024 {
             crate::memory::write(
                 &mut bytes,
                 input.size(),
@@ -134,23 +134,25 @@ fn each_plane_multiplies_its_own_matrices() {
         let wide = if input.is_float() { Elem::F32 } else { Elem::I32 };
         let d = k.kernel.new_matrix(MatrixIdent::Accumulator, wide, shape);
         k.kernel[OUT].elem = wide;
-        let [zero, stride, area] = [0u32, 16, 256].map(|n| k.constant(n));
+        let [zero, area, wide_area] = [0u32, 256, 512].map(|n| k.constant(n));
+        let [stride, wide_stride] = [16u32, 32].map(|n| k.constant(n));
         let (plane, three) = (k.builtin(Builtin::PlanePos), k.int(product.accumulator, 3));
-        let own = k.binary(Mul, plane, area);
-        let tile = |memory, offset, col_major| MatrixAccess { memory, offset, stride, col_major };
+        let [own, rows] = [area, wide_area].map(|area| k.binary(Mul, plane, area));
+        let tile =
+            |memory, offset, stride, col_major| MatrixAccess { memory, offset, stride, col_major };
         for op in [
-            MatrixOp::Load(a, tile(source, own, false)),
-            MatrixOp::Load(b, tile(source, zero, true)),
+            MatrixOp::Load(a, tile(source, rows, wide_stride, false)),
+            MatrixOp::Load(b, tile(source, zero, wide_stride, true)),
             MatrixOp::Fill(c, three),
             MatrixOp::MulAdd { a, b, c, d: c },
             MatrixOp::Cast { from: c, to: d },
-            MatrixOp::Store(d, tile(OUT, own, false)),
+            MatrixOp::Store(d, tile(OUT, own, stride, false)),
         ] {
             k.push(Op::Matrix(op));
         }
         let out = k.run_with(Options::new(), 1, &[&bytes]).unwrap();
         for (at, &got) in out[..512].iter().enumerate() {
-            let term = |i| number(at / 16 * 16 + i) * number(at % 16 * 16 + i);
+            let term = |i| number(at / 16 * 32 + i) * number(at % 16 * 32 + i);
             let want = Const::from_int(wide, 3 + (0..depth).map(term).sum::<i128>());
             assert_eq!(u64::from(got), want.bits(), "{product} at {at}");
         }

@@ -44,7 +44,8 @@ impl Fragment {
             MatrixIdent::Accumulator => (2, matches!(elem, F16 | BF16 | F32 | I32)),
             MatrixIdent::A | MatrixIdent::B => {
                 let run = 32 / elem.bits();
-                (run, matches!(elem, F16 | BF16 | TF32 | I8 | U8) && k == 2 * LINE_RUNS * run)
+                let is_input = matches!(elem, E4M3 | E5M2 | F16 | BF16 | TF32 | I8 | U8);
+                (run, is_input && k == 2 * LINE_RUNS * run)
             }
             _ => (0, false),
         };

@@ -15,7 +15,7 @@ pub(crate) fn vector_type(elem: Elem, count: usize) -> Emitted<String> {
         _ if count == 1 => return Ok(elem.to_string()),
         _ if !matches!(count, 2 | 4) || count * elem.size() > 16 => None,
         I8 => Some("char"),
-        U8 => Some("uchar"),
+        U8 | E4M3 | E5M2 => Some("uchar"),
         I32 => Some("int"),
         U32 => Some("uint"),
         I64 => Some("longlong"),

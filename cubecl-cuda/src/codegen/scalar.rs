@@ -12,6 +12,7 @@ pub(crate) fn literal(constant: Const) -> String {
     let (int, float) = (constant.to_int(), constant.to_float());
     let text = match elem {
         Bool => (bits != 0).to_string(),
+        E4M3 | E5M2 => format!("{elem}({bits:#04x})"),
         F16 | BF16 => format!("{elem}({bits:#06x})"),
         F32 | TF32 => {
             let narrow = float as f32;
@@ -57,7 +58,7 @@ pub(crate) fn constraint(elem: Elem) -> char {
     match elem {
         F32 => 'f',
         F64 => 'd',
-        F16 | BF16 => 'h',
+        F16 | BF16 | U16 => 'h',
         I64 | U64 => 'l',
         _ => 'r',
     }
@@ -259,7 +260,7 @@ impl Generator<'_> {
 
     /// `a as to`. A `tf32` is its bits, in a `u32`.
     pub(super) fn cast(&mut self, from: Elem, to: Elem, a: &str) -> Emitted<String> {
-        let native = |elem| !matches!(elem, F16 | BF16 | TF32);
+        let native = |elem| !matches!(elem, E4M3 | E5M2 | F16 | BF16 | TF32);
         Ok(match (from, to) {
             _ if from == to => a.into(),
             _ if native(from) && native(to) => format!("{to}({a})"),
@@ -267,6 +268,15 @@ impl Generator<'_> {
             (BF16, F32) => format!("__uint_as_float(u32({a}) << 16)"),
             (F32, F16) => self.ptx("cvt.rn.f16.f32", F16, F32, &[a]),
             (F32, BF16) if self.arch.has_bf16() => self.ptx("cvt.rn.bf16.f32", BF16, F32, &[a]),
+            // These convert only pairs, of which the low half is used.
+            (E4M3 | E5M2, F32) => {
+                let pair = self.ptx(&format!("cvt.rn.f16x2.{from}x2"), U32, U16, &[a]);
+                self.cast(F16, F32, &format!("f16({pair})"))?
+            }
+            (F32, E4M3 | E5M2) => {
+                let instruction = format!("cvt.rn.satfinite.{to}x2.f32");
+                format!("{to}({})", self.ptx(&instruction, U16, F32, &["0.0f", a]))
+            }
             (F32, TF32) => self.ptx("cvt.rna.tf32.f32", U32, F32, &[a]),
             _ => return unsupported(format_args!("a cast from {from} to {to} on {}", self.arch)),
         })

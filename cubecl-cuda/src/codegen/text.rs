@@ -80,9 +80,9 @@ impl fmt::Display for Prelude {
     }
 }
 
-/// Defines those of Rust's type names that `code` mentions. A 16-bit float is its bits.
+/// Defines those of Rust's type names that `code` mentions. A narrow float is its bits.
 pub(crate) fn type_aliases(code: &str) -> String {
-    const TYPES: [(&str, &str); 12] = [
+    const TYPES: [(&str, &str); 14] = [
         ("i8", "signed char"),
         ("i16", "short"),
         ("i32", "int"),
@@ -91,6 +91,8 @@ pub(crate) fn type_aliases(code: &str) -> String {
         ("u16", "unsigned short"),
         ("u32", "unsigned int"),
         ("u64", "unsigned long long"),
+        ("e4m3", "unsigned char"),
+        ("e5m2", "unsigned char"),
         ("f16", "unsigned short"),
         ("bf16", "unsigned short"),
         ("f32", "float"),

@@ -55,7 +55,7 @@ impl Generator<'_> {
                 let options = match input {
                     Elem::F16 | Elem::BF16 if op.lhs.is_some() => format!(", 1, 1, {transpose_b}"),
                     Elem::F16 | Elem::BF16 => format!(", 1, 1, {transpose_a}, {transpose_b}"),
-                    Elem::TF32 => ", 1, 1".into(),
+                    Elem::E4M3 | Elem::E5M2 | Elem::TF32 => ", 1, 1".into(),
                     _ => String::new(),
                 };
                 let (form, a_type, a_places, a_bound, a) = match op.lhs {

@@ -75,7 +75,7 @@ impl Generator<'_> {
             let mut value = self.b.get(slot);
             if self.b.elem(value).is_float() {
                 // One NaN is as good as another.
-                let elem = self.b.elem(value).max(F32);
+                let elem = if self.b.elem(value) == F64 { F64 } else { F32 };
                 let wide = self.b.cast(value, elem);
                 let (is_nan, nan) =
                     (self.b.compare(CompareOp::Ne, wide, wide), self.b.int(elem, 99));

@@ -139,8 +139,8 @@ impl Emulator<'_> {
     /// A cast between an emulated type and its 32-bit counterpart.
     fn cast<'a>(&self, x: Expr<'a>, from: Elem, to: Elem) -> Expr<'a> {
         match (from, to) {
-            (F16 | BF16, _) => half::decode(x, from),
-            (_, F16 | BF16) => half::encode(x, to),
+            (E4M3 | E5M2 | F16 | BF16, _) => half::decode(x, from),
+            (_, E4M3 | E5M2 | F16 | BF16) => half::encode(x, to),
             (I8 | I16, _) => sign_extend(x, from).bitcast(to),
             (U8 | U16, _) => x.bitcast(to),
             _ => x.bits() & ((1_i64 << to.bits()) - 1),

@@ -23,7 +23,7 @@ fn wide(elem: Elem) -> Elem {
     match elem {
         I8 | I16 => I32,
         Bool | U8 | U16 => U32,
-        F16 | BF16 => F32,
+        E4M3 | E5M2 | F16 | BF16 => F32,
         other => other,
     }
 }
@@ -35,7 +35,9 @@ fn widen(x: Expr) -> Expr {
 fn compute<'a>(e: &'a Emitter, inst: &Inst, device: &Capabilities) -> Expansion<'a> {
     use BinaryOp::{Add, Mul, Sub};
     let narrow = |value| e.elem(value).bits() < 32;
-    let native_half = |value| e.elem(value).is_float() && device.has_type(e.elem(value));
+    let native_half = |value| {
+        e.elem(value).is_float() && !e.elem(value).is_fp8() && device.has_type(e.elem(value))
+    };
     let widened = |value| widen(e.operand(value));
     let result = match inst.op {
         Op::Unary(UnaryOp::Neg, a) if native_half(a) => return None,
@@ -82,17 +84,17 @@ fn dp4a<'a>([a, b, c]: [Expr<'a>; 3]) -> Expr<'a> {
 
 /// A native 16-bit float has no integer to be bitcast to, on a device without `u16`.
 fn has_cheap_bits(half: Elem, device: &Capabilities) -> bool {
-    !device.has_type(half) || device.has_type(U16)
+    !device.has_type(half) || device.has_type(half.unsigned())
 }
 
 fn unary<'a>(op: UnaryOp, x: Expr<'a>, device: &Capabilities) -> Expr<'a> {
     let (elem, spare) = (x.elem(), i64::from(32 - x.elem().bits()));
-    let bits = || x.bits().cast(U32);
+    let (bits, sign) = (|| x.bits().cast(U32), 1_i64 << (elem.bits() - 1));
     let from_bits = |bits: Expr<'a>| bits.cast(elem.unsigned()).bitcast(elem);
     match op {
-        UnaryOp::Neg if elem.is_float() => from_bits(bits() ^ 0x8000),
+        UnaryOp::Neg if elem.is_float() => from_bits(bits() ^ sign),
         UnaryOp::Abs if elem.is_float() && has_cheap_bits(elem, device) => {
-            from_bits(bits() & 0x7fff)
+            from_bits(bits() & (sign - 1))
         }
         UnaryOp::CountOnes => bits().unary(op),
         UnaryOp::LeadingZeros => bits().unary(op) - spare,
@@ -123,8 +125,8 @@ fn convert(x: Expr, to: Elem) -> Expr {
     let (exact_in_f32, x) = (x.elem().bits() <= 16, widen(x));
     match to {
         Bool => x.ne(0),
-        F16 | BF16 if x.elem() == F64 => f64_to_odd_f32(x).cast(to),
-        // An integer that `f32` rounds is too large for `f16` anyway.
+        E4M3 | E5M2 | F16 | BF16 if x.elem() == F64 => f64_to_odd_f32(x).cast(to),
+        // An integer that `f32` rounds is too large for the other narrow floats anyway.
         BF16 if x.elem().is_int() && !exact_in_f32 => int_to_odd_f32(x).cast(to),
         I8 | I16 | U8 | U16 if x.elem().is_float() => {
             let [min, max] = [Const::min_value(to), Const::max_value(to)].map(Const::to_int);

@@ -79,6 +79,9 @@ fn check(types: &[Elem], ulps: u64, op: impl Fn(&mut Builder, &[Value]) -> Value
     if types.iter().chain([&elem]).any(|elem| elem.bits() == 16) {
         devices.extend([without(&["int16"]), without(&["f16", "bf16"])]);
     }
+    if types.iter().chain([&elem]).any(|elem| elem.is_fp8()) {
+        devices.push(without(&["fp8"]));
+    }
     for device in devices {
         let legal = legalize(kernel.clone(), &device).unwrap();
         let machines =

@@ -61,6 +61,7 @@ impl Legal<'_> {
         let legal = match inst.op {
             Op::For(..) | Op::Block(..) | Op::Print(..) => false,
             Op::Assert(..) => device.traps,
+            Op::Fma(a, ..) => !kernel[a].elem.is_fp8(),
             Op::Dp4a(..) => device.dp4a,
             Op::FastUnary(_, a) | Op::FastBinary(_, a, _) => {
                 kernel[a].elem == F32 && is_fast_instruction(&inst.op)
@@ -71,6 +72,7 @@ impl Legal<'_> {
             Op::Binary(op, a, b) => self.binary(op, kernel[a].elem, kernel[b].constant),
             Op::Compare(op, a, _) => match kernel[a].elem {
                 Bool => matches!(op, CompareOp::Eq | CompareOp::Ne),
+                E4M3 | E5M2 => false,
                 elem => elem.is_float() || elem.bits() >= 32,
             },
             Op::Cast(a) => {
@@ -95,7 +97,7 @@ impl Legal<'_> {
     fn unary(&self, op: UnaryOp, elem: Elem) -> bool {
         use UnaryOp::*;
         match (op, elem) {
-            (_, I8 | U8 | I16 | U16) => false,
+            (_, I8 | U8 | I16 | U16 | E4M3 | E5M2) => false,
             (Neg | Not, _) => true,
             (CountOnes | LeadingZeros | TrailingZeros | ReverseBits, _) => elem == U32,
             (_, F32 | F64) => self.device.math_library || is_base_function(op, elem),
@@ -106,7 +108,7 @@ impl Legal<'_> {
     fn binary(&self, op: BinaryOp, elem: Elem, right: Option<Const>) -> bool {
         use BinaryOp::*;
         match (op, elem) {
-            (_, I8 | U8 | I16 | U16) => false,
+            (_, I8 | U8 | I16 | U16 | E4M3 | E5M2) => false,
             (_, Bool) => matches!(op, And | Or),
             (_, F16 | BF16) => matches!(op, Add | Sub | Mul),
             (Rem | Pow | Atan2 | Hypot, F32 | F64) => self.device.math_library,
@@ -123,7 +125,7 @@ fn casts_with(elem: Elem, other: Elem) -> bool {
     match elem {
         Bool => false,
         I8 | U8 | I16 | U16 => matches!(other, I32 | U32),
-        F16 | BF16 => other == F32,
+        E4M3 | E5M2 | F16 | BF16 => other == F32,
         _ => true,
     }
 }

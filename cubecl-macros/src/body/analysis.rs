@@ -20,9 +20,9 @@ pub(crate) fn last_name(path: &Path) -> String {
 
 /// Whether `name` is written as a type's is, or is a primitive type.
 pub(crate) fn is_type_name(name: &Ident) -> bool {
-    const PRIMITIVES: [&str; 18] = [
+    const PRIMITIVES: [&str; 20] = [
         "bool", "i8", "i16", "i32", "i64", "i128", "isize", "u8", "u16", "u32", "u64", "u128",
-        "usize", "f16", "bf16", "tf32", "f32", "f64",
+        "usize", "e4m3", "e5m2", "f16", "bf16", "tf32", "f32", "f64",
     ];
     name.to_string().starts_with(char::is_uppercase) || PRIMITIVES.iter().any(|known| name == known)
 }

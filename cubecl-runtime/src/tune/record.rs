@@ -104,10 +104,12 @@ fn with_checksum(body: String) -> String {
     body + &checksum
 }
 
-/// The fields that the format has. The others follow from the device's name.
+/// The fields and the types that the format has. The others follow from the device's name.
 pub(super) fn capabilities(device: &Capabilities, kind: DeviceKind) -> String {
     let mut device = device.clone();
     device.multiprocessors.take_if(|_| kind != DeviceKind::Cuda);
+    device.types = device.types.iter().filter(|elem| !elem.is_fp8()).collect();
+    device.matrices.retain(|product| !product.input.is_fp8());
     macro_rules! fields {
         ($($name:ident)*) => { [$(format!("{}: {:?}", stringify!($name), device.$name)),*] };
     }
@@ -127,11 +129,14 @@ fn line(field: &str, value: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{Elem, MatrixShape};
 
     #[test]
     fn the_capabilities_line_is_that_of_format_1() {
         let mut device = Capabilities::default();
         (device.multiprocessors, device.registers) = (Some(40), 256);
+        device.types.set(Elem::E4M3, true);
+        device.matrices.push(MatrixShape::new(Elem::E4M3, Elem::F32, [16, 16, 32]));
         let stored = "Capabilities { types: {Bool, I32, U32, F32}, atomics: {I32, U32}, \
             float_atomics: false, math_library: false, mixed_widths: false, planes: None, \
             matrices: [], any_float_accumulator: false, async_copies: false, swizzles: false, \

@@ -34,11 +34,12 @@ pub(crate) fn accumulator(input: Elem, output: Elem) -> Elem {
 #[cube]
 pub(crate) fn identity<E: Numeric>(#[comptime] fold: Fold) -> E {
     let elem = elem_of::<E>();
+    // Only its own infinities stay infinite as `e5m2`.
     match comptime!((fold, elem.is_float())) {
         (Fold::Sum, _) => E::from_int(0),
-        (Fold::Min | Fold::MinOrNan, true) => E::cast_from(f32::INFINITY),
+        (Fold::Min | Fold::MinOrNan, true) => E::cast_from(e5m2::INFINITY),
         (Fold::Min | Fold::MinOrNan, false) => E::max_value(),
-        (Fold::Max | Fold::MaxOrNan, true) => E::cast_from(f32::NEG_INFINITY),
+        (Fold::Max | Fold::MaxOrNan, true) => E::cast_from(e5m2::NEG_INFINITY),
         (Fold::Max | Fold::MaxOrNan, false) => E::min_value(),
     }
 }

@@ -206,6 +206,11 @@ unsafe fn run<'a>(
     tables: [Option<Lines<'_>>; 2],
     epsilon: f32,
 ) -> Result<(), Error> {
+    let elem = input.as_ref().unwrap_or(&out).binding.elem;
+    // It reads -∞ past a line's ends, which no conversion to these types gives.
+    if norm == Norm::Softmax && elem.is_fp8() {
+        return invalid(norm.name(), format_args!("takes floats of 16 bits or more, not {elem}"));
+    }
     let lines = match &input {
         Some(input) => matching_lines(norm.name(), input, axis, &out)?.map(|[a, b]| (Some(a), b)),
         None => own_lines(norm.name(), axis, &out)?.map(|lines| (None, lines)),

@@ -71,7 +71,11 @@ impl Random {
         let Some((least, most)) = least.zip(first_within(&range, range.end, elem, -1)) else {
             return invalid(NAME, format_args!("there is no {elem} in the range {range:?}"));
         };
-        let fits = |end: f32| f32::cast_from(E::cast_from(end)).is_finite();
+        // An 8-bit float saturates, and so does not show an overflow.
+        let fits = |end: f32| match elem.is_fp8() {
+            true => end.abs() <= f32::cast_from(E::max_value()),
+            false => E::cast_from(end).is_finite(),
+        };
         if !(span.is_finite() && fits(range.start) && fits(range.end)) {
             return invalid(NAME, format_args!("the range {range:?} is too wide for {elem}"));
         }
@@ -136,7 +140,10 @@ fn first_within(range: &Range<f32>, end: f32, elem: Elem, direction: i32) -> Opt
         next.unsigned_abs() | if next < 0 { sign } else { 0 }
     };
     let half = |bits: u16| [bits, step(bits.into(), 1 << 15) as u16];
+    let byte = |bits: u8| [bits, step(bits.into(), 1 << 7) as u8];
     let candidates = match elem {
+        Elem::E4M3 => byte(e4m3::from_f32(end).to_bits()).map(|bits| e4m3::from_bits(bits).into()),
+        Elem::E5M2 => byte(e5m2::from_f32(end).to_bits()).map(|bits| e5m2::from_bits(bits).into()),
         Elem::F16 => half(f16::from_f32(end).to_bits()).map(|bits| f16::from_bits(bits).into()),
         Elem::BF16 => half(bf16::from_f32(end).to_bits()).map(|bits| bf16::from_bits(bits).into()),
         _ => [end, f32::from_bits(step(end.to_bits(), 1 << 31))],

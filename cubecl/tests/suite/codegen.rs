@@ -148,6 +148,16 @@ mod sm_90 {
         Ok(())
     }
 
+    #[test]
+    #[ignore = "needs NVRTC and nvdisasm"]
+    fn fp8_is_multiplied_on_tensor_cores() -> Outcome {
+        for (chip, product) in [(89, " QMMA"), (90, " QGMMA"), (100, " HMMA"), (120, " QMMA")] {
+            let sass = Dumped::exported(chip, crate::tile::fp8::launch_product)?;
+            assert!(sass.contains(product) && !sass.contains(" FFMA"), "on sm_{chip}:\n{sass}");
+        }
+        Ok(())
+    }
+
     /// A unit holds 32 elements of a line.
     fn assert_one_wide_pass<E: Element + Float>() -> Outcome {
         use cubecl::std::{LayerNorm, softmax, sum};

@@ -25,6 +25,7 @@ mod fast_math;
 mod faults;
 mod fences;
 mod floats;
+mod fp8;
 mod gpt2;
 mod handles;
 mod indirect;

@@ -33,6 +33,7 @@ fn describe<F: Float>(n: u32, x: F, #[comptime] mode: Mode, #[comptime] width: u
         print!("{} ", turn * 2);
     }
     println!("{lanes:.1} {lanes:?} {:?}", lanes.less_than(Vector::cast_from(2)));
+    println!("{} {:?} {:e}", e4m3::cast_from(x), e5m2::cast_from(x), e4m3::cast_from(n));
     if n == 2 {
         println!();
     }

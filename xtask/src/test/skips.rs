@@ -59,7 +59,7 @@ const INTEGERS: Tests =
 const WIDE_INTEGERS: Tests = &["integers::i128", "integers::u128"];
 
 const FLOATS_AND_ATOMICS: Tests =
-    &["atomics::", "casts::", "fast_math::", "fences::", "floats::", "rounding::"];
+    &["atomics::", "casts::", "fast_math::", "fences::", "floats::", "fp8::", "rounding::"];
 
 const CONTROL_FLOW: Tests =
     &["faults::", "limits::", "loops::", "merging::", "shared::", "stops::", "tables::"];
@@ -67,6 +67,7 @@ const CONTROL_FLOW: Tests =
 /// The common kernels, but for the reductions, on which a plane's width has most effect.
 const KERNELS: Tests = &[
     "kernels::fft::",
+    "kernels::fp8::",
     "kernels::gather::",
     "kernels::map::",
     "kernels::normalize::",

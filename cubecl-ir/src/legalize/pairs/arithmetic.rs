@@ -52,7 +52,8 @@ impl<'a> Pair<'a> {
         } else {
             // The top word rounds as the whole would, if its last bit is set when any below is.
             let zeros = high.unary(UnaryOp::LeadingZeros);
-            let (top, float) = (Self::unsigned(low, high) << zeros, to.max(F32));
+            let (top, float) =
+                (Self::unsigned(low, high) << zeros, if to == F64 { F64 } else { F32 });
             let scale = ((zeros.like(127 + bits) - zeros) << 23).bitcast(F32);
             (top.high | top.low.min(1)).cast(float) * scale.cast(float)
         };

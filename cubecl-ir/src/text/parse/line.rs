@@ -58,7 +58,7 @@ fn constant(word: &str) -> Option<Const> {
     match elem {
         Elem::F64 => number.parse::<f64>().ok().map(Const::from),
         Elem::U128 => number.parse::<u128>().ok().map(Const::from),
-        _ if elem.is_float() => Some(Const::from_float(elem, number.parse::<f32>().ok()?.into())),
+        _ if elem.is_float() => Some(Const::from_literal(elem, number.parse::<f32>().ok()?.into())),
         _ => {
             let number = number.parse().ok()?;
             Some(Const::from_int(elem, number)).filter(|constant| constant.to_int() == number)

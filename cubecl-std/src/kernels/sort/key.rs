@@ -16,9 +16,11 @@ impl SortKey {
         self.elem.size() as u32
     }
 
-    /// The bits of the sign, of every place, and of a float's infinity.
+    /// The bits of the sign, of every place, and of a float's greatest value that is not a NaN.
     fn masks(self) -> (u128, u128, u64) {
         let infinity = match self.elem {
+            Elem::E4M3 => e4m3::MAX.to_bits().into(),
+            Elem::E5M2 => e5m2::INFINITY.to_bits().into(),
             Elem::F16 => f16::INFINITY.to_bits().into(),
             Elem::BF16 => bf16::INFINITY.to_bits().into(),
             Elem::F64 => f64::INFINITY.to_bits(),

@@ -6,6 +6,7 @@
 mod compiles;
 mod cube;
 mod fft;
+mod fp8;
 mod gather;
 mod map;
 mod normalize;

@@ -1,6 +1,7 @@
 //! The tile layer, as a user's kernels take it. Operands are small integers, so every result is exact.
 
 mod accumulator;
+pub mod fp8;
 pub mod loaders;
 mod persistent;
 mod refusals;
