@@ -39,25 +39,29 @@ fn multiply<I: Float + Element>(
     let b = upload(&Host::from_fn([n, k], |column, row| b.at(row, column)))?.transpose(0, 1)?;
     let (a, mut out) = (upload(a)?, TensorHandle::zeros(client, &[m, n])?);
     let maps = (layout.lhs_stages(2).tiles(&a), layout.rhs_stages(2).col_major().tiles(&b));
-    let (one, steps) = (CubeCount::new_single(), (k as u32).div_ceil(SHAPE[2]));
+    let (one, steps) = (CubeCount::new_single(), (k as u32).div_ceil(layout.shape()[2]));
     product::launch::<I>(client, one, layout.cube_dim(), maps, &mut out, steps, layout)?;
     Ok(out)
 }
 
-fn operands() -> [Host; 2] {
-    [Host::random([50, 176], 1), Host::random([176, 20], 2)]
+/// Their product is a little smaller than a tile.
+fn operands([m, n, _]: [u32; 3]) -> [Host; 2] {
+    [Host::random([m as usize - 3, 176], 1), Host::random([176, n as usize - 4], 2)]
 }
 
 /// For a client that only compiles.
 pub fn launch_product(client: &Client) -> Outcome {
-    let (layout, [a, b]) = (MmaLayout::new::<e4m3, f32>(client.capabilities(), SHAPE)?, operands());
+    let (layout, [a, b]) =
+        (MmaLayout::new::<e4m3, f32>(client.capabilities(), SHAPE)?, operands(SHAPE));
     multiply::<e4m3>(client, [&a, &b], layout).map(drop)
 }
 
 fn check<I: Float + Element>(client: &Client) -> Outcome {
-    let (device, [a, b]) = (client.capabilities(), operands());
-    let layout = MmaLayout::new::<I, f32>(device, SHAPE)?;
+    let device = client.capabilities();
     let has_product = device.matrices.iter().any(|product| product.input == I::ELEM);
+    // Units unroll their share of a tile, which a driver takes seconds to compile if it is large.
+    let shape = if has_product { SHAPE } else { [16; 3] };
+    let (layout, [a, b]) = (MmaLayout::new::<I, f32>(device, shape)?, operands(shape));
     match (has_product, device.warpgroups) {
         (true, true) => assert_eq!(layout.kind(), MmaKind::Wgmma),
         (true, false) => assert_eq!(layout.kind(), MmaKind::Cmma),
