@@ -43,6 +43,12 @@ const QUANTIZED: &str = "\
     f16:2048x4096x4096:by-Q8_0 f16:2048x4096x4096:by-Q4_0 f16:2048x4096x4096:by-Q4_K \
     f16:2048x4096x4096:by-Q6_K f16:2048x4096x4096:by-UINT4";
 
+/// Products of fp8, for the chips whose tensor cores take it.
+const FP8: &str = "\
+    e4m3:4096x4096x4096:col e4m3:4096x4096x4096:col:row-scales e4m3:4096x4096x4096:col:block-scales \
+    e4m3:1x8192x8192:col:block-scales e4m3:64x8192x8192:col:block-scales \
+    e4m3:8x1024x2048x4096:col:grouped:block-scales";
+
 /// The same. They spill on Intel's chips, for which the table therefore lacks them.
 const SORTS: &str = "top-k:f32:256x131072 sort:f32:32768x1024 sort:f32:1x16777216";
 
@@ -65,12 +71,14 @@ pub fn standard(chip: &Chip, short: bool) -> Result<Vec<Case>> {
         (STANDARD, true),
         (COMMON, !short),
         (QUANTIZED, !short),
+        (FP8, !short && matches!(chip.compiler, Compiler::Nvrtc(89..))),
         (SORTS, !short && !matches!(chip.compiler, Compiler::Anv(_))),
         (HOPPER, !short && chip.name == "sm_90"),
     ];
+    // But for fp8, Ada's code is that of sm_86.
     lists
         .iter()
-        .filter(|list| list.1)
+        .filter(|list| list.1 && (chip.name != "sm_89" || list.0 == FP8))
         .flat_map(|list| list.0.split_whitespace())
         .map(str::parse)
         .collect()
@@ -97,6 +105,7 @@ enum Dtype {
     F16,
     Bf16,
     I8,
+    E4m3,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -127,6 +136,8 @@ enum Work {
         gelu: bool,
         /// Whether the batches are groups of rows, whose sizes only the device knows.
         grouped: bool,
+        /// The terms and the columns that share a scale. Each row of the left operand has its own.
+        scales: Option<[usize; 2]>,
     },
     /// Images, their side, their channels, and filters of 3×3.
     Convolution([usize; 4]),
@@ -153,12 +164,12 @@ impl FromStr for Case {
         });
         let (dtype, work) = parse(plain).with_context(|| {
             format!(
-                "`{name}` is not TYPE:[BATCHESx]MxNxK[:lhs-col][:col][:gelu][:grouped][:by-RIGHT][@TILING], \
+                "`{name}` is not TYPE:[BATCHESx]MxNxK[:lhs-col][:col][:gelu][:grouped][:row-scales|:block-scales][:by-RIGHT][@TILING], \
                  conv:TYPE:IMAGESxSIDExCHANNELSxFILTERS, \
                  attention:TYPE:HEADSxQUERIESxKEYSxDEPTH[:grouped][:lengths][:paged][:bias][:backward], \
                  softmax|layer-norm|rms-norm|sum|transpose|gather|top-k|sort|fft|\
                  axpy|stencil|matvec|laplacian|lookup:TYPE:ROWSxCOLUMNS or \
-                 drift:f32:ROWSxCOLUMNS, where TYPE is f32, f16 or bf16, or for a product tf32 or i8, and no size is 0"
+                 drift:f32:ROWSxCOLUMNS, where TYPE is f32, f16 or bf16, or for a product tf32, i8 or e4m3, and no size is 0"
             )
         })?;
         ensure!(
@@ -180,16 +191,23 @@ impl FromStr for Case {
 
 fn parse(text: &str) -> Option<(Dtype, Work)> {
     use Dtype::*;
-    const OPTIONS: [&str; 4] = ["lhs-col", "col", "gelu", "grouped"];
+    const OPTIONS: [&str; 6] = ["lhs-col", "col", "gelu", "grouped", "row-scales", "block-scales"];
     fn sizes<const N: usize>(text: &str) -> Option<[usize; N]> {
         let size = |text: &str| text.parse().ok().filter(|&size| size > 0);
         text.split('x').map(size).collect::<Option<Vec<_>>>()?.try_into().ok()
     }
     let dtype = |name| {
-        let all = [("f32", F32), ("tf32", Tf32), ("f16", F16), ("bf16", Bf16), ("i8", I8)];
+        let all = [
+            ("f32", F32),
+            ("tf32", Tf32),
+            ("f16", F16),
+            ("bf16", Bf16),
+            ("i8", I8),
+            ("e4m3", E4m3),
+        ];
         all.into_iter().find(|one| one.0 == name).map(|one| one.1)
     };
-    let float = |name| dtype(name).filter(|dtype| !matches!(dtype, Tf32 | I8));
+    let float = |name| dtype(name).filter(|dtype| !matches!(dtype, Tf32 | I8 | E4m3));
     Some(match text.split(':').collect::<Vec<_>>()[..] {
         ["conv", name, size] => (dtype(name)?, Work::Convolution(sizes(size)?)),
         ["attention", name, size, ref options @ ..]
@@ -208,9 +226,11 @@ fn parse(text: &str) -> Option<(Dtype, Work)> {
         ["lookup", name, size] => (float(name)?, Work::Plain(Plain::Lookup, sizes(size)?)),
         ["drift", "f32", size] => (F32, Work::Plain(Plain::Drift, sizes(size)?)),
         [name, size, ref options @ ..] if options.iter().all(|o| OPTIONS.contains(o)) => {
-            let [col_major @ .., gelu, grouped] = OPTIONS.map(|option| options.contains(&option));
+            let [col_major @ .., gelu, grouped, by_rows, by_blocks] =
+                OPTIONS.map(|option| options.contains(&option));
+            let scales = by_rows.then_some([usize::MAX, 1]).or(by_blocks.then_some([128, 128]));
             let size = sizes(size).or_else(|| sizes(&format!("1x{size}")))?;
-            (dtype(name)?, Work::Product { size, col_major, gelu, grouped })
+            (dtype(name)?, Work::Product { size, col_major, gelu, grouped, scales })
         }
         _ => return None,
     })
@@ -300,6 +320,7 @@ impl Case {
             (Dtype::F16, true) => self.multiply::<f16>(client),
             (Dtype::Bf16, true) => self.multiply::<bf16>(client),
             (Dtype::Tf32, _) => self.multiply::<tf32>(client),
+            (Dtype::E4m3, _) => self.multiply::<(e4m3, e4m3, f32, bf16)>(client),
             (Dtype::I8, _) => self.multiply::<i8>(client),
             (Dtype::F32, false) => self.call::<f32>(client).map(|()| Vec::new()),
             (Dtype::F16, false) => self.call::<f16>(client).map(|()| Vec::new()),
@@ -336,13 +357,22 @@ impl Case {
         P: MatmulPrecision<Input: Element, Output: Element>,
         R: RightOperand,
     {
+        let (left_scales, right_scales);
         let (mut matmul, bias) = (Matmul::<P, R>::new(), tensor(client, &[self.columns()])?);
         if let Some(tiling) = self.tiling {
             matmul = matmul.tiling(tiling);
         }
         let tilings = |plans: Vec<MatmulPlan>| plans.iter().map(MatmulPlan::tiling).collect();
         let (lhs, rhs) = match self.work {
-            Work::Product { size: [batches, m, n, k], col_major, gelu, grouped } => {
+            Work::Product { size: [batches, m, n, k], col_major, gelu, grouped, scales } => {
+                if let Some(block @ [terms, columns]) = scales {
+                    let (rows, blocks) = (if grouped { batches * m } else { m }, k.div_ceil(terms));
+                    left_scales = matrices(client, &[rows, blocks], true)?;
+                    right_scales = tensor(client, &[blocks, n.div_ceil(columns)])?;
+                    matmul = matmul
+                        .lhs_scales(&left_scales, [1, terms])
+                        .rhs_scales(&right_scales, block);
+                }
                 if gelu {
                     matmul = matmul.bias(&bias).activation(Activation::Gelu);
                 }

@@ -34,11 +34,12 @@ const fn chip(name: &'static str, compiler: Compiler, figures: [u32; 5]) -> Chip
 
 use Compiler::*;
 
-pub static CHIPS: [Chip; 15] = [
-    // A T4, an A100, an RTX 3090, an H100, a B200 and an RTX 5090.
+pub static CHIPS: [Chip; 16] = [
+    // A T4, an A100, an RTX 3090, an RTX 4090, an H100, a B200 and an RTX 5090.
     chip("sm_75", Nvrtc(75), [320, 32, 64, 2, 128]),
     chip("sm_80", Nvrtc(80), [2039, 64, 164, 2, 256]),
     chip("sm_86", Nvrtc(86), [936, 48, 100, 1, 64]),
+    chip("sm_89", Nvrtc(89), [1008, 48, 100, 1, 128]),
     chip("sm_90", Nvrtc(90), [3350, 64, 228, 1, 512]),
     chip("sm_100", Nvrtc(100), [8000, 64, 228, 1, 1024]),
     chip("sm_120", Nvrtc(120), [1792, 48, 100, 1, 64]),

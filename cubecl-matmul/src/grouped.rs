@@ -101,7 +101,7 @@ impl<P: MatmulPrecision<Input: Element, Output: Element>, R: RightOperand> Group
         rhs: &'t R::Tensor,
         out: RawTensor<'t>,
     ) -> Result<GroupedProblem<'t>, Error> {
-        let Matmul { refusal, convolution, tuned, epilogue, .. } = &self.matmul;
+        let Matmul { refusal, convolution, tuned, scales, epilogue, .. } = &self.matmul;
         refusal.clone().map_or(Ok(()), Err)?;
         let invalid = |why: &str| Err(Error::InvalidArgument(format!("a grouped product {why}")));
         if convolution.is_some() {
@@ -111,7 +111,7 @@ impl<P: MatmulPrecision<Input: Element, Output: Element>, R: RightOperand> Group
         }
         let (lhs, precision) = (lhs.raw(), Precision::of::<P>());
         let rhs = R::erased(rhs).source(&lhs, precision)?;
-        GroupedProblem::new(lhs, rhs, out, self.groups, epilogue, precision)
+        GroupedProblem::new(lhs, rhs, out, self.groups, scales, epilogue, precision)
     }
 
     fn ranked(

@@ -29,6 +29,7 @@ mod options;
 mod plan;
 mod precision;
 mod problem;
+mod scales;
 mod source;
 mod tiling;
 mod tune;

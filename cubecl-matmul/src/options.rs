@@ -3,6 +3,7 @@
 use crate::epilogue::EpilogueSpec;
 use crate::precision::Precision;
 use crate::problem::{self, Problem};
+use crate::scales::Scales;
 use crate::{
     Activation, Conv2d, Epilogue, MatmulPlan, MatmulPrecision, RightOperand, Tile, Tiling, kernel,
     plan, tune,
@@ -26,6 +27,7 @@ pub struct Matmul<'a, P, R = P> {
     pub(crate) tiling: Option<Tiling>,
     pub(crate) tuned: bool,
     pub(crate) convolution: Option<Conv2d>,
+    pub(crate) scales: [Option<Scales<'a>>; 2],
     pub(crate) epilogue: EpilogueSpec<'a>,
     /// What was wrong with the epilogue's arguments.
     pub(crate) refusal: Option<Error>,
@@ -34,7 +36,8 @@ pub struct Matmul<'a, P, R = P> {
 
 impl<P, R> Clone for Matmul<'_, P, R> {
     fn clone(&self) -> Self {
-        Self { epilogue: self.epilogue.clone(), refusal: self.refusal.clone(), ..*self }
+        let (scales, epilogue) = (self.scales.clone(), self.epilogue.clone());
+        Self { scales, epilogue, refusal: self.refusal.clone(), ..*self }
     }
 }
 
@@ -46,6 +49,7 @@ impl<P, R> Default for Matmul<'_, P, R> {
             tiling: None,
             tuned: false,
             convolution: None,
+            scales: [None, None],
             epilogue,
             refusal: None,
             precision,
@@ -65,6 +69,23 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>, R: RightOperand> M
     /// filter. An [`Epilogue`] sees the image as its batch, and `y * ow + x` as its row.
     pub fn convolution(self, convolution: Conv2d) -> Self {
         Self { convolution: Some(convolution), ..self }
+    }
+
+    /// Multiplies each `block` of `[rows, terms]` of the left operand by its own scale, as 8-bit floats need. The
+    /// accumulator is `f32`.
+    ///
+    /// `scales` has the operand's shape, counted in blocks, of which the last may be short. Its batch axes broadcast.
+    /// So a block of `[m, k]` or more takes `[1, 1]`, `[1, k]` takes `[m, 1]`, and `[1, 128]` takes
+    /// `[m, k.div_ceil(128)]`. Blocks that cut k are best a multiple of 128 terms, and must be one of 32.
+    pub fn lhs_scales(mut self, scales: &'a TensorHandle<f32>, block: [usize; 2]) -> Self {
+        self.scales[0] = Some(Scales { tensor: scales.raw(), block });
+        self
+    }
+
+    /// The same, for blocks of `[terms, columns]` of the right operand.
+    pub fn rhs_scales(mut self, scales: &'a TensorHandle<f32>, block: [usize; 2]) -> Self {
+        self.scales[1] = Some(Scales { tensor: scales.raw(), block });
+        self
     }
 
     /// Scales the product. For integers it is a whole number.
@@ -200,13 +221,15 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>, R: RightOperand> M
         let (lhs, precision) = (lhs.raw(), Precision::of::<P>());
         let rhs = R::erased(rhs).source(&lhs, precision)?;
         match self.convolution {
-            Some(_) if rhs.weights.is_some() => {
-                Err(Error::InvalidArgument("a convolution's filters cannot be quantised".into()))
+            Some(_) if rhs.weights.is_some() || self.scales.iter().any(Option::is_some) => {
+                Err(Error::InvalidArgument(
+                    "a convolution takes neither quantised filters nor scales".into(),
+                ))
             }
             Some(convolution) => {
                 convolution.problem(lhs, rhs.tensor, out, &self.epilogue, precision)
             }
-            None => Problem::product(lhs, rhs, out, &self.epilogue, precision),
+            None => Problem::product(lhs, rhs, out, &self.scales, &self.epilogue, precision),
         }
     }
 

@@ -10,7 +10,7 @@ use cubecl_quant::QuantizedTensor;
 ///
 /// `f32`, `f16` and `bf16` keep their own type and sum in `f32`. `tf32` takes and gives `f32`, and
 /// lets tensor cores keep only the operands' first ten bits of mantissa, rounded or cut as the plan
-/// has it. `i8` and `u8` sum in `i32` and give that. A tuple of four types names each one in order:
+/// has it. `e4m3` and `e5m2` sum in `f32`, and `i8` and `u8` sum in `i32`, and give that. A tuple of four types names each one in order:
 /// `(f16, f16, f32, f32)` multiplies `f16` into `f32`. No other type can implement it.
 pub trait MatmulPrecision: sealed::Sealed + 'static {
     /// The left operand's elements, and the right one's unless that has a [type of its own](RightOperand).
@@ -83,6 +83,8 @@ precisions! {
     [] tf32 = f32, tf32, f32, f32;
     [] f16 = f16, f16, f32, f16;
     [] bf16 = bf16, bf16, f32, bf16;
+    [] e4m3 = e4m3, e4m3, f32, f32;
+    [] e5m2 = e5m2, e5m2, f32, f32;
     [] i8 = i8, i8, i32, i32;
     [] u8 = u8, u8, i32, i32;
     [I: Numeric, S: Numeric, A: Numeric, O: Numeric] (I, S, A, O) = I, S, A, O;

@@ -2,6 +2,7 @@
 
 use crate::epilogue::EpilogueSpec;
 use crate::precision::Precision;
+use crate::scales::{Block, Scales, checked_scales};
 use crate::source::Source;
 use cubecl_core::RawTensor;
 use cubecl_core::{Elem, Error};
@@ -18,6 +19,8 @@ pub(crate) struct Problem<'a> {
     pub lhs: Source<'a>,
     pub rhs: Source<'a>,
     pub out: RawTensor<'a>,
+    /// The left operand's, and the right one's.
+    pub scales: [Option<Scales<'a>>; 2],
     pub epilogue: EpilogueSpec<'a>,
     /// `[m, n, k]`.
     pub size: [u32; 3],
@@ -105,6 +108,7 @@ impl<'a> Problem<'a> {
         mut lhs: RawTensor<'a>,
         rhs: Source<'a>,
         mut out: RawTensor<'a>,
+        scales: &[Option<Scales<'a>>; 2],
         epilogue: &EpilogueSpec<'a>,
         precision: Precision,
     ) -> Result<Self, Error> {
@@ -115,14 +119,22 @@ impl<'a> Problem<'a> {
         };
         check_output(&out, &shape).map_err(invalid)?;
         let mut epilogue = epilogue.checked(&shape, shape.len() - 1, precision)?;
+        let shapes = [&lhs_shape[..], &rhs_shape[..]];
+        let mut scales = checked_scales(scales, shapes, &shape[..shape.len() - 2], &rhs, precision)
+            .map_err(invalid)?;
         let (terms, rows) = (lhs_shape[lhs_shape.len() - 1], shape[shape.len() - 2]);
         // Batches that share their weights become rows, so that those are decoded once for all.
         let shares = rhs.weights.is_some() && rhs_shape.len() == 2 && shape.len() > 2;
         let tensors = [Some(&mut lhs), Some(&mut out), epilogue.addend.as_mut()];
         let pixels = (shares && stack_batches(tensors.into_iter().flatten().collect()))
             .then_some(rows as u32);
-        let problem = Self::new([Source::strided(lhs), rhs], out, epilogue, terms);
-        Ok(Self { pixels, ..problem.map_err(invalid)? })
+        let problem =
+            Self::new([Source::strided(lhs), rhs], out, epilogue, terms).map_err(invalid)?;
+        if problem.transposed {
+            scales.reverse();
+            scales.iter_mut().flatten().for_each(Scales::transpose);
+        }
+        Ok(Self { scales, pixels, ..problem })
     }
 
     /// The product of operands that agree with `out`, with so many `terms` in each sum.
@@ -160,12 +172,27 @@ impl<'a> Problem<'a> {
             std::mem::swap(&mut lhs, &mut rhs);
             size.swap(0, 1);
         }
-        Ok(Self { lhs, rhs, out, epilogue, size, batches, transposed, pixels: None })
+        Ok(Self {
+            lhs,
+            rhs,
+            out,
+            scales: [None, None],
+            epilogue,
+            size,
+            batches,
+            transposed,
+            pixels: None,
+        })
     }
 
     /// All that a plan depends on, of the operands and the result.
     pub(crate) fn forms(&self) -> impl std::hash::Hash + Eq + Send + Sync + use<> {
-        [&self.lhs, &self.rhs, &Source::strided(self.out.clone())].map(Source::form)
+        let tensors = [&self.lhs, &self.rhs, &Source::strided(self.out.clone())].map(Source::form);
+        (tensors, self.scale_blocks())
+    }
+
+    pub(crate) fn scale_blocks(&self) -> [Option<Block>; 2] {
+        self.scales.each_ref().map(|scales| scales.as_ref().map(Scales::block))
     }
 
     /// Whether the operands differ in type.

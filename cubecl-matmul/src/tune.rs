@@ -43,6 +43,9 @@ pub(crate) fn fastest<P: MatmulPrecision<Input: Element, Output: Element>>(
         .map(|side| (side.col_major, side.load_width));
     let unfolded = [&given.lhs, &given.rhs].map(|source| source.windows.is_some());
     let mut key = format!("{sizes:?} {:?} {operands:?} {unfolded:?}", best.precision);
+    if given.scale_blocks() != [None; 2] {
+        key += &format!(" {:?}", given.scale_blocks());
+    }
     if given.is_mixed() {
         key += &format!(" {:?}", [&given.lhs, &given.rhs].map(|side| (side.elem(), side.format())));
     }

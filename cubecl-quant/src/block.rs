@@ -49,21 +49,21 @@ impl Block {
         );
         assert!(nth < comptime!(format.quads()), "the block has no such quad");
         let nth = nth.min(comptime!(format.quads() - 1)) as usize;
-        let mut words = [0u32; 4];
-        #[unroll]
-        for word in 0..4 {
-            // SAFETY: the view has kept the block within the buffer, and the quad is one of its own.
-            words[word] = unsafe {
-                if let Some(fetched) = &self.fetched {
-                    fetched[4 * nth + word]
-                } else if comptime!(self.storage.by_words) {
-                    *self.quads.as_scalars().get_unchecked(self.first + (4 * nth + word) * lanes)
-                } else {
-                    self.quads.get_unchecked(self.first + nth * lanes).extract(word)
-                }
-            };
+        if let Some(fetched) = &self.fetched {
+            return std::array::from_fn(|word| fetched[4 * nth + word]);
         }
-        words
+        // SAFETY: the view has kept the block within the buffer, and the quad is one of its own.
+        unsafe {
+            if comptime!(self.storage.by_words) {
+                let words = self.quads.as_scalars();
+                std::array::from_fn(|word| {
+                    *words.get_unchecked(self.first + (4 * nth + word) * lanes)
+                })
+            } else {
+                let quad = *self.quads.get_unchecked(self.first + nth * lanes);
+                std::array::from_fn(|word| quad.extract(word))
+            }
+        }
     }
 
     /// The byte that is `at` from the block's start.

@@ -74,18 +74,17 @@ impl FactorsView {
     }
 }
 
-/// Each row of `given` serves so many `sharers`.
 #[cube(launch)]
 fn interleave<E: Numeric>(
     given: &Tensor<E>,
     halves: &mut [u16],
-    (rows, sharers): (u32, u32),
+    rows: u32,
     #[comptime] form: Form,
     #[define(E)] _elem: Elem,
 ) {
     let (matrix, group, row) = (CUBE_POS_Z as usize, CUBE_POS_Y as usize, ABSOLUTE_POS_X);
     if row < rows {
-        let at = matrix * given.stride(0) + (row / sharers) as usize * given.stride(1);
+        let at = matrix * given.stride(0) + row as usize * given.stride(1);
         let value = f32::cast_from(given[at + group * given.stride(2)]);
         let panel = matrix * rows.div_ceil(form.lanes) as usize + (row / form.lanes) as usize;
         let at = place(panel * given.shape(2) + group, (row % form.lanes) as usize, form);
@@ -112,14 +111,10 @@ impl Factors {
         let [(count, _), (lines, _), (groups, _)] = given.axes[..] else {
             return refuse("have over three axes".into());
         };
-        let sharers = (rows as usize).div_ceil(lines.max(1)).max(1);
-        // Where the last run of rows is shorter, as with blocks of 128, the others are a power of two.
-        let sharers =
-            if sharers * lines == rows as usize { sharers } else { sharers.next_power_of_two() };
         if count != 1 && count != matrices as usize {
             return refuse(format!("are not for {matrices} matrices"));
-        } else if lines != (rows as usize).div_ceil(sharers) && (rows, lines) != (0, 1) {
-            return refuse(format!("do not divide {rows} rows into equal runs"));
+        } else if lines != 1 && lines != rows as usize {
+            return refuse(format!("are not for {rows} rows"));
         } else if groups == 0
             || !(blocks as usize).is_multiple_of(groups)
             || groups > blocks.max(1) as usize
@@ -131,15 +126,16 @@ impl Factors {
             ));
         }
         given.axes[0].1 *= usize::from(count != 1);
+        given.axes[1].1 *= usize::from(lines != 1);
 
         let (elem, groups) = (given.binding.elem, groups as u32);
         let is_single = elem != Elem::F16 && elem.size() > 1;
         let form =
             Form { blocks: (groups > 1).then(|| blocks / groups), is_single, lanes: storage.lanes };
         let mut halves = client.zeros(place(extent.panels() * groups as usize, 0, form))?;
-        let (dim, sizes) = (CubeDim::new_1d(64), (rows, sharers as u32));
+        let dim = CubeDim::new_1d(64);
         let count = CubeCount::new_3d(rows.div_ceil(64), groups, matrices);
-        interleave::launch(client, count, dim, given, &mut halves, sizes, form, elem)?;
+        interleave::launch(client, count, dim, given, &mut halves, rows, form, elem)?;
         Ok(Self { halves: Arc::new(halves), form, groups })
     }
 

@@ -23,9 +23,12 @@ struct Runs {
 }
 
 impl Runs {
-    fn new(format: Format, [terms, columns]: [u32; 2]) -> Self {
+    fn new(format: Format, [terms, columns]: [u32; 2], units: u32) -> Self {
         let are_fetched = format.len <= terms && format.bytes <= FETCHED_BYTES;
-        let len = format.len.min(if are_fetched { terms } else { terms.min(2 * PART_LEN) });
+        // A longer run shares more of its block's loads.
+        let share =
+            (1 << (terms * columns / units).max(1).ilog2()).clamp(2 * PART_LEN, 4 * PART_LEN);
+        let len = format.len.min(if are_fetched { terms } else { terms.min(share) });
         Self { len, count: terms / len * columns, are_fetched }
     }
 }
@@ -33,7 +36,7 @@ impl Runs {
 impl Format {
     /// The registers in which each of so many `units` holds a [`DecodingLoader`]'s next stage of `[k, n]`.
     pub fn loader_registers(&self, stage: [u32; 2], units: u32) -> u32 {
-        let runs = Runs::new(*self, stage);
+        let runs = Runs::new(*self, stage, units);
         let quads = if runs.are_fetched { 4 * self.quads() } else { 1 };
         runs.count.div_ceil(units) * (quads + self.rest().div_ceil(2))
     }
@@ -84,13 +87,31 @@ impl<'a, E: Numeric> DecodingLoader<'a, E> {
             assert!(origin.0 % terms == 0, "a tile does not start at a multiple of its terms");
             assert!(matrix < tensor.shape().0, "the tensor has no such matrix");
         }
-        let (runs, mut blocks) = (comptime!(Runs::new(format, [terms, columns])), Sequence::new());
+        let (runs, mut blocks) =
+            (comptime!(Runs::new(format, [terms, columns], units)), Sequence::new());
         #[unroll]
         for _ in 0..comptime!(runs.count.div_ceil(units)) {
             let block = tensor.nearest_block(0, 0, 0);
             blocks.push(if runs.are_fetched { block.fetch() } else { block });
         }
         Self { tensor, stages: SharedStages::new(layout, 2), blocks, matrix, origin, config, runs }
+    }
+
+    /// Starts the loads of a `step`. Past a row's end, they are its last block's again.
+    fn fetch(&mut self, step: u32) {
+        let format = self.tensor.format();
+        #[unroll]
+        for nth in 0..self.blocks.len() {
+            let ((_, column), term, exists) = self.place(step, nth);
+            if exists {
+                let block = self.tensor.nearest_block(
+                    self.matrix,
+                    self.origin.1 + column,
+                    term / format.len,
+                );
+                self.blocks[nth].replace(if self.runs.are_fetched { block.fetch() } else { block });
+            }
+        }
     }
 
     /// Where this unit's `nth` run is in a stage, and the term that it starts at in a `step`, if it has one.
@@ -134,18 +155,9 @@ impl<E: Numeric> Loader for DecodingLoader<'_, E> {
     }
 
     fn fill_stage(&mut self, step: u32, _: u32, wanted: bool) {
-        let format = self.tensor.format();
-        #[unroll]
-        for nth in 0..self.blocks.len() {
-            let ((_, column), term, exists) = self.place(step, nth);
-            if wanted && exists {
-                let block = self.tensor.nearest_block(
-                    self.matrix,
-                    self.origin.1 + column,
-                    term / format.len,
-                );
-                self.blocks[nth].replace(if self.runs.are_fetched { block.fetch() } else { block });
-            }
+        // Each later step's loads start as soon as the one before has left the registers.
+        if wanted && step == 0 {
+            self.fetch(0);
         }
     }
 
@@ -176,6 +188,7 @@ impl<E: Numeric> Loader for DecodingLoader<'_, E> {
                 }
             }
         }
+        self.fetch(step + 1);
     }
 
     fn stage(&self, _: u32, stage: u32) -> Self::Stage<'_> {

@@ -161,8 +161,7 @@ impl QuantizedTensor {
     /// Multiplies each weight by its group's scale, in place of any earlier one. The scales are copied.
     ///
     /// For rows of `[n, k]`, scales of `[n, 1]` are one for each channel, and `[n, k / 128]` one for each group of 128.
-    /// A group is whole blocks. With fewer than `n` rows, neighbouring rows share theirs, so `[1, 1]` scales the whole
-    /// tensor, and `[n.div_ceil(128), k / 128]` its squares. A first axis gives each matrix its own.
+    /// A group is whole blocks. `[1, 1]` scales the whole tensor, and a first axis gives each matrix its own.
     pub fn with_scales<S: Element>(
         self,
         client: &Client,

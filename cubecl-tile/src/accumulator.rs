@@ -116,6 +116,12 @@ impl<A: Numeric> Accumulator<A> {
     /// Replaces each element with what `f` gives for it and the `other`'s at the same position.
     #[track_caller]
     pub fn zip(&mut self, other: &Self, mut f: impl FnMut(A, A) -> A) {
+        self.require_alike(other);
+        self.update(|value, element| f(value, other.get(element)));
+    }
+
+    #[track_caller]
+    pub(crate) fn require_alike(&self, other: &Self) {
         let (own, theirs) = comptime!((self.layout, other.layout));
         require(
             comptime!(
@@ -125,7 +131,6 @@ impl<A: Numeric> Accumulator<A> {
             ),
             comptime!(format!("{own} and {theirs} do not hold their elements alike")),
         );
-        self.update(|value, element| f(value, other.get(element)));
     }
 
     /// Calls `f` with each element and its position.

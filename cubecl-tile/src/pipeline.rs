@@ -317,9 +317,17 @@ impl<L: Loaders> Pipeline<L> {
     /// Waits until the current stage holds the tiles of `step`.
     #[track_caller]
     fn wait_stage(&mut self, step: u32, #[comptime] lag: u32) {
+        if !self.has_producer && self.transfer.stages > 0 {
+            self.loaders.finish_stages(step, self.in_range(self.state.stage));
+        }
+        self.wait_finished(lag);
+    }
+
+    /// The same, once this unit has stored what it held of them.
+    #[track_caller]
+    fn wait_finished(&mut self, #[comptime] lag: u32) {
         let (transfer, stage) = (comptime!(self.transfer), self.in_range(self.state.stage));
         if !self.has_producer && transfer.stages > 0 {
-            self.loaders.finish_stages(step, stage);
             if transfer.copies {
                 wait_copies(transfer.stages - 2 - lag);
             }
@@ -399,7 +407,7 @@ impl<E: Numeric, Lhs: Loader<Element = E>, Rhs: Loader<Element = E>> Pipeline<(L
     ///
     /// It hides the latency of shared memory. With asynchronous copies each k-block's operands are read while
     /// the one before multiplies, across steps too. With a producer, or four stages of copies, one step's
-    /// `wgmma`s stay in flight.
+    /// `wgmma`s stay in flight. Tiles that go through registers are stored under the last step's `wgmma`s.
     #[track_caller]
     pub fn mainloop(&mut self, steps: u32, mma: &mut impl TileMatmul<E>) {
         let (transfer, blocks, is_asynchronous) =
@@ -412,7 +420,12 @@ impl<E: Numeric, Lhs: Loader<Element = E>, Rhs: Loader<Element = E>> Pipeline<(L
         let lags =
             comptime!(self.has_producer && is_asynchronous || overlaps && transfer.stages >= 4);
         let lag = comptime!(u32::from(lags));
+        // Units convert the next step's tiles while the tensor cores multiply this one's.
+        let converts_ahead = comptime!(transfer.through_registers && is_asynchronous);
         self.prefill(steps, prefetches, lag);
+        if converts_ahead && steps > 0 {
+            self.loaders.finish_stages(0, self.in_range(self.state.stage));
+        }
         if prefetches {
             self.wait_stage(0, 0);
             let (lhs, rhs) = self.stages(0);
@@ -422,7 +435,9 @@ impl<E: Numeric, Lhs: Loader<Element = E>, Rhs: Loader<Element = E>> Pipeline<(L
         if !lags || steps > 0 {
             for step in 0..steps {
                 self.enter(step);
-                if !prefetches {
+                if converts_ahead {
+                    self.wait_finished(lag);
+                } else if !prefetches {
                     self.wait_stage(step, lag);
                 }
                 if !prefetches && !overlaps {
@@ -446,6 +461,9 @@ impl<E: Numeric, Lhs: Loader<Element = E>, Rhs: Loader<Element = E>> Pipeline<(L
                 }
                 if overlaps {
                     self.refill(step, steps, false, lag);
+                }
+                if converts_ahead && step + 1 < steps {
+                    self.loaders.finish_stages(step + 1, self.in_range(self.state.previous));
                 }
                 mma.wait(lag);
                 if !lags {

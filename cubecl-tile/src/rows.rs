@@ -290,6 +290,17 @@ impl<A: Numeric> Accumulator<A> {
         rows
     }
 
+    /// Adds each element of a `partial` product, times what `scale` gives for its row's value and its column.
+    #[track_caller]
+    #[doc(alias = "promote")]
+    pub fn add_scaled(&mut self, partial: &Self, rows: &RowVector<A>, scale: impl Fn(A, u32) -> A) {
+        rows.require_rows(self.layout);
+        self.require_alike(partial);
+        self.update(|sum, element| {
+            fma(partial.get(element), scale(rows.get(element), element.pos.1), sum)
+        });
+    }
+
     /// Replaces each element with what `f` gives for it and its row's value.
     #[track_caller]
     pub fn zip_rows(&mut self, rows: &RowVector<A>, mut f: impl FnMut(A, A) -> A) {

@@ -118,6 +118,8 @@ struct Generator<'k> {
     recurrences: HashSet<Value>,
     /// What each approximate square root so far is of.
     radicands: HashMap<Value, Value>,
+    /// The operands of each `and` with a constant so far.
+    masked: HashMap<Value, [Value; 2]>,
     stopping: Option<stop::Stopping>,
     prelude: Prelude,
     body: Code,
@@ -141,6 +143,7 @@ impl<'k> Generator<'k> {
             arithmetic: swizzle::Arithmetic::of(kernel),
             recurrences: recurrences::of(kernel),
             radicands: HashMap::new(),
+            masked: HashMap::new(),
             stopping: stop::Stopping::of(kernel),
             prelude: Prelude::default(),
             body: Code::indented(),
@@ -224,7 +227,10 @@ impl<'k> Generator<'k> {
             Op::Binary(op, a, b) if self.recurrences.contains(&result) => {
                 self.opaque_sum(op, self.elem(a), &self.operand(a), &self.operand(b))
             }
+            Op::Binary(BinaryOp::Or, a, b) if let Some(fused) = self.masked_into(a, b) => fused,
             Op::Binary(op, a, b) => {
+                let is_mask = op == BinaryOp::And && self.kernel[b].constant.is_some();
+                self.masked.extend(is_mask.then_some((result, [a, b])));
                 self.binary(op, self.elem(a), &self.operand(a), &self.operand(b))?
             }
             Op::FastUnary(op, a) => {

@@ -4,7 +4,7 @@ use super::packing::every_lane;
 use super::text::list;
 use super::{Emitted, Generator, unsupported};
 use cubecl_ir::Elem::{self, *};
-use cubecl_ir::{BinaryOp, CompareOp, Const, UnaryOp};
+use cubecl_ir::{BinaryOp, CompareOp, Const, UnaryOp, Value};
 
 /// An expression with exactly the constant's type and bits.
 pub(crate) fn literal(constant: Const) -> String {
@@ -287,6 +287,18 @@ impl Generator<'_> {
         let name = if op == BinaryOp::Add { "add" } else { "sub" };
         let sign = if elem.is_signed() { 's' } else { 'u' };
         self.ptx(&format!("{name}.{sign}{}", elem.bits()), elem, elem, &[a, b])
+    }
+
+    /// `a | b` as one instruction, if that puts a field of a word under a float's exponent. With two constants,
+    /// ptxas would make two. Any other bits stay in NVRTC's sight, since they may be an address's.
+    pub(super) fn masked_into(&mut self, a: Value, b: Value) -> Option<String> {
+        let [word, mask] = *self.masked.get(&a)?;
+        self.kernel[b].constant.filter(|bits| bits.elem() == U32 && bits.bits() >= 1 << 29)?;
+        let body = "u32 d;
+            asm(\"lop3.b32 %0, %1, %2, %3, 0xea;\" : \"=r\"(d) : \"r\"(a), \"r\"(b), \"r\"(c));
+            return d;";
+        self.prelude.function(U32, "and_or", "u32 a, u32 b, u32 c", body);
+        Some(format!("and_or({})", [word, mask, b].map(|value| self.operand(value)).join(", ")))
     }
 
     pub(super) fn dp4a(&mut self, elem: Elem, [a, b, c]: &[String; 3]) -> String {

@@ -226,6 +226,8 @@ impl<'a> Problem<'a> {
         let bias = options.bias.as_ref().map(|bias| bias.raw());
         if [&queries, &out].into_iter().chain(&bias).any(|one| one.binding.elem == Elem::F64) {
             return Err(shapes.invalid("computes in `f32`, and takes no `f64`"));
+        } else if queries.binding.elem.is_fp8() {
+            return Err(shapes.invalid("takes no 8-bit floats: cast them to `f16`"));
         } else if !scale.is_finite() {
             return Err(shapes.invalid(&format!("has the scale {scale}")));
         } else if statistics[0].as_ref().unwrap_or(&out).shape().contains(&0) {

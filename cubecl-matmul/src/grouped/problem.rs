@@ -5,6 +5,7 @@ use crate::epilogue::EpilogueSpec;
 use crate::plan::LONGEST_SUM;
 use crate::precision::Precision;
 use crate::problem::{Problem, check_output};
+use crate::scales::{Scales, checked_scales};
 use crate::source::Source;
 use cubecl_core::{Elem, Error, RawTensor};
 
@@ -32,6 +33,7 @@ impl<'a> GroupedProblem<'a> {
         rhs: Source<'a>,
         mut out: RawTensor<'a>,
         groups: Groups<'a>,
+        scales: &[Option<Scales<'a>>; 2],
         epilogue: &EpilogueSpec<'a>,
         precision: Precision,
     ) -> Result<Self, Error> {
@@ -61,6 +63,8 @@ impl<'a> GroupedProblem<'a> {
             return Err(invalid(why));
         }
 
+        let scales = checked_scales(scales, [&lhs_shape, &rhs_shape], &[count], &rhs, precision)
+            .map_err(invalid)?;
         let mut epilogue = epilogue.clone();
         let biases = epilogue.bias.take_if(|bias| bias.axes.len() == 2);
         let mut epilogue = epilogue.checked(&shape, 1, precision)?;
@@ -84,6 +88,7 @@ impl<'a> GroupedProblem<'a> {
             lhs: Source::strided(lhs),
             rhs,
             out,
+            scales,
             epilogue,
             size: [m, n, k].map(|len| len as u32),
             batches: count as u32,

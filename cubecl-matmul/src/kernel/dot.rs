@@ -7,15 +7,12 @@ use super::epilogue::Output;
 use crate::plan::KernelPlan;
 use cubecl_core::prelude::*;
 use cubecl_core::view::Coords2d;
-use cubecl_tile::{Stage, TileKind, TileMatmul, read_run};
+use cubecl_tile::{Stage, TileKind, read_run};
 
-/// A unit's share of the accumulator of some columns. A step is one k-block.
+/// A unit's share of the accumulator of some columns.
 #[derive(CubeType)]
 pub struct DotTile<A: Numeric> {
     accumulator: Array<A>,
-    left: Array<A>,
-    /// Row by row.
-    right: Array<A>,
     /// Which of the units that share its columns this is.
     rank: u32,
     /// Its first column.
@@ -41,7 +38,7 @@ fn spread(index: u32, #[comptime] axis: usize, #[comptime] plan: KernelPlan) -> 
 impl<A: Numeric> DotTile<A> {
     /// Starts from the values of `first`.
     pub fn new(first: &impl Stage<A>, #[comptime] plan: KernelPlan) -> Self {
-        let ([_, columns, depth], [deep, across]) = comptime!((plan.fragment, plan.tiling.workers));
+        let ([_, columns, _], [deep, across]) = comptime!((plan.fragment, plan.tiling.workers));
         let (rank, group) = match plan.rhs.col_major {
             true => (UNIT_POS % deep, UNIT_POS / deep),
             false => (UNIT_POS / across, UNIT_POS % across),
@@ -53,8 +50,7 @@ impl<A: Numeric> DotTile<A> {
             let value = first.tile((0, column)).get((0, spread(index, 1, plan)));
             accumulator[index as usize] = select(rank == 0, value, A::from_int(0));
         }
-        let (left, right) = (Array::new(depth as usize), Array::new((depth * columns) as usize));
-        Self { accumulator, left, right, rank, column, plan }
+        Self { accumulator, rank, column, plan }
     }
 
     /// Writes its part of the cube's tile at `origin`. Shares meet in shared memory, and are added in order.
@@ -90,17 +86,13 @@ impl<A: Numeric> DotTile<A> {
             out.write((origin.0, origin.1 + column), Vector::new(sum));
         }
     }
-}
 
-#[cube]
-impl<E: Numeric, A: Numeric> TileMatmul<E> for DotTile<A> {
-    fn k_blocks(&self) -> comptime_type!(u32) {
-        1
-    }
-
-    fn read(&mut self, lhs: &impl Stage<E>, rhs: &impl Stage<E>, #[comptime] _: u32) {
+    /// Adds one step's product.
+    pub fn add(&mut self, lhs: &impl Stage<A>, rhs: &impl Stage<A>) {
         let (plan, [down, across]) = comptime!((self.plan, runs(self.plan)));
         let ([_, columns, depth], width) = (plan.fragment, plan.lhs.read_width);
+        let (mut left, mut right) =
+            (Array::<A>::new(depth as usize), Array::<A>::new((depth * columns) as usize));
         let (lhs, rhs) =
             (lhs.tile((0, self.rank * down)), rhs.tile((self.rank * down, self.column)));
         #[unroll]
@@ -108,31 +100,27 @@ impl<E: Numeric, A: Numeric> TileMatmul<E> for DotTile<A> {
             #[unroll]
             for column in (0..columns).step_by(across as usize) {
                 let pos = (spread(term, 0, plan), spread(column, 1, plan));
-                let run = read_run::<E, A>(&rhs, pos, plan.rhs.axis(), down * across);
+                let run = read_run::<A, A>(&rhs, pos, plan.rhs.axis(), down * across);
                 #[unroll]
                 for lane in 0..down * across {
-                    self.right
-                        [((term + lane % down) * columns + column + lane % across) as usize] =
+                    right[((term + lane % down) * columns + column + lane % across) as usize] =
                         run[lane as usize];
                 }
             }
         }
         #[unroll]
         for term in (0..depth).step_by(width as usize) {
-            let run = read_run::<E, A>(&lhs, (0, spread(term, 0, plan)), 1, width);
+            let run = read_run::<A, A>(&lhs, (0, spread(term, 0, plan)), 1, width);
             #[unroll]
             for lane in 0..width {
-                self.left[(term + lane) as usize] = run[lane as usize];
+                left[(term + lane) as usize] = run[lane as usize];
             }
         }
-    }
-
-    fn accumulate(&mut self, #[comptime] _: u32) {
-        let [_, columns, depth] = comptime!(self.plan.fragment.map(|len| len as usize));
+        let (columns, depth) = (columns as usize, depth as usize);
         #[unroll]
         for index in 0..depth * columns {
             let sum = &mut self.accumulator[index % columns];
-            *sum = fma(self.left[index / columns], self.right[index], *sum);
+            *sum = fma(left[index / columns], right[index], *sum);
         }
     }
 }

@@ -10,6 +10,7 @@ use super::epilogue::{EpilogueArgs, FusedEpilogue, Output, epilogue_args};
 use super::input::{Input, RightInput, input, right_input};
 use super::persistent::replace;
 use super::product::multiply_tile;
+use super::scales::{ScaleArgs, scale_args};
 use super::schedule::Work;
 use crate::MatmulPlan;
 use crate::grouped::GroupedProblem;
@@ -50,6 +51,7 @@ fn grouped_matmul<
 >(
     lhs: Input<I, L>,
     rhs: RightInput<J, R>,
+    scales: ScaleArgs,
     out: &mut Tensor<Vector<O, W>>,
     table: Table,
     steps: u32,
@@ -73,6 +75,7 @@ fn grouped_matmul<
     multiply_tile::<F, O, I, J, S, A, L, R, W>(
         (&lhs, 0),
         &rhs,
+        &scales,
         out,
         &tile.work(steps),
         Some(extent),
@@ -86,6 +89,7 @@ fn grouped_matmul<
 fn grouped_warpgroup_matmul<F: Numeric, O: Numeric, S: Numeric, A: Numeric>(
     lhs: &TensorMap<S>,
     rhs: &TensorMap<S>,
+    scales: ScaleArgs,
     out: &mut TensorMap<O>,
     table: Table,
     steps: u32,
@@ -99,14 +103,15 @@ fn grouped_warpgroup_matmul<F: Numeric, O: Numeric, S: Numeric, A: Numeric>(
 ) {
     let [left, right] = plan.tma_configs();
     let loaders = (TmaLoader::new(lhs, (0, 0), left), TmaLoader::new(rhs, (0, 0), right));
-    let mut pipeline = Pipeline::specialized(loaders, plan.mma(), |producer| {
-        table.for_each_tile(|tile| {
-            let (lhs, rhs) = producer.loaders();
-            lhs.seek(0, (tile.origin.0, 0));
-            rhs.seek(select(batched, tile.group, 0), (0, tile.origin.1));
-            producer.load(steps);
+    let mut pipeline =
+        Pipeline::specialized_with(loaders, plan.mma(), plan.consumer_registers(), |producer| {
+            table.for_each_tile(|tile| {
+                let (lhs, rhs) = producer.loaders();
+                lhs.seek(0, (tile.origin.0, 0));
+                rhs.seek(select(batched, tile.group, 0), (0, tile.origin.1));
+                producer.load(steps);
+            });
         });
-    });
     let mut storer = TmaStorer::<O>::new(plan.mma());
     let mut accumulator = Accumulator::filled(plan.mma(), A::from_int(0));
     table.for_each_tile(|tile| {
@@ -116,7 +121,14 @@ fn grouped_warpgroup_matmul<F: Numeric, O: Numeric, S: Numeric, A: Numeric>(
         let (layout, (top, left)) = (tile.result(out.as_tensor()).vectorized(1, 2), tile.origin);
         let epilogue =
             FusedEpilogue::new(&epilogue, tile.group, layout, plan.out_edges(), plan.biased);
-        replace(&mut accumulator, &mut pipeline, &epilogue, &tile.work(steps.max(1)), plan);
+        replace(
+            &mut accumulator,
+            &mut pipeline,
+            &scales.of((0, tile.group), plan),
+            &epilogue,
+            &tile.work(steps.max(1)),
+            plan,
+        );
         // TMA would store the next group's rows too.
         if tile.end - top == plan.tiling.cube[0] {
             storer.store_with(&accumulator, out, 0, tile.origin, |map, pair, pos| {
@@ -181,6 +193,7 @@ fn by_units(
             plan.out_width as usize,
             input(&product.lhs, (m, k), lhs.load_width),
             right_input(&product.rhs, (k, n), rhs.load_width),
+            scale_args(product),
             whole_vectors(&product.out, plan.out_width),
             table,
             k.div_ceil(plan.tiling.cube[2]),
@@ -218,6 +231,7 @@ fn by_tma(
             CubeDim::new_1d(plan.units()),
             lhs.0.tiles::<_, false>(&lhs.1, lhs.2),
             rhs.0.tiles::<_, false>(&rhs.1, rhs.2),
+            scale_args(product),
             out.0.tiles::<_, true>(&out.1, out.2),
             table,
             product.size[2].div_ceil(plan.tiling.cube[2]),

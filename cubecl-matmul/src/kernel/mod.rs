@@ -5,6 +5,7 @@
 //! - [`product`] is the kernel whose units load one tile, and [`persistent`] the one that TMA loads;
 //! - [`grouped`] has both for a grouped product;
 //! - [`repack`] first copies an operand that TMA cannot read;
+//! - [`scales`] multiply blocks of the operands;
 //! - an accumulator starts from zero or a [`bias`], and leaves through the [`epilogue`];
 //! - [`staging`] is the loader that a plan has chosen;
 //! - [`dot`] is a tile of this crate's own, for one row, [`decode`] its form for quantised weights, and [`panel`] is
@@ -25,6 +26,7 @@ mod panel;
 mod persistent;
 mod product;
 mod repack;
+mod scales;
 pub(crate) mod schedule;
 mod split;
 mod staging;

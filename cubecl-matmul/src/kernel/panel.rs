@@ -5,6 +5,7 @@
 //! takes a few rows and two registers of columns at a time. A tile of few rows packs nothing.
 
 use super::epilogue::Output;
+use super::schedule::Work;
 use crate::plan::{KernelPlan, Panels, STREAMED_ROWS};
 use cubecl_core::prelude::*;
 use cubecl_core::view::Coords2d;
@@ -27,17 +28,34 @@ pub struct PanelTile<A: Numeric> {
 
 #[cube]
 impl<A: Numeric> PanelTile<A> {
-    /// For a tile of this `extent`, which is within the result.
-    pub fn new(extent: Coords2d, #[comptime] plan: KernelPlan) -> Self {
+    /// The product of one `work`, in tiles of this `extent`. `lhs` and `rhs` give the operands from a term on, and
+    /// those have the `size` `(m, n, k)`.
+    pub fn product<Lhs: TileKind<A> + CubeType, Rhs: TileKind<A> + CubeType>(
+        lhs: impl Fn(u32) -> Lhs,
+        rhs: impl Fn(u32) -> Rhs,
+        (rows, columns, terms): (u32, u32, u32),
+        (m, n): Coords2d,
+        work: &Work,
+        #[comptime] plan: KernelPlan,
+    ) -> Self {
         let [sums, lefts, rights] = comptime!(plan.panels().lens());
-        Self {
+        let mut tile = Self {
             sums: Shared::<[A]>::new_slice(sums as usize),
             lefts: Shared::<[A]>::new_slice(lefts as usize),
             rights: Shared::<[A]>::new_slice(rights as usize),
-            extent,
+            extent: (m.min(rows - work.origin.0), n.min(columns - work.origin.1)),
             is_empty: true,
             plan,
+        };
+        for step in 0..work.steps {
+            let term = work.start + step * plan.tiling.cube[2];
+            match plan.tiling.cube[0] <= STREAMED_ROWS {
+                true => tile.stream(&lhs(term), &rhs(term)),
+                false => tile.add(&lhs(term), &rhs(term), terms - term),
+            }
+            tile.is_empty = false;
         }
+        tile
     }
 
     /// Where this unit's sum of a `row` and of the register at `column` is.
@@ -51,26 +69,19 @@ impl<A: Numeric> PanelTile<A> {
     }
 
     /// Rows past the edge repeat the last, and are never stored.
-    fn pack_lefts<E: Numeric>(&mut self, lhs: &impl TileKind<E>, depth: u32) {
+    fn pack_lefts(&mut self, lhs: &impl TileKind<A>, depth: u32) {
         let Panels { lanes, height, pitch, .. } = comptime!(self.plan.panels());
         let (rows, last) = (self.extent.0.div_ceil(height) * height, self.extent.0 - 1);
         for row in 0..rows {
             for run in 0..depth.div_ceil(lanes) {
                 let term = run * lanes + UNIT_POS;
-                self.lefts[(row * pitch + term) as usize] =
-                    A::cast_from(lhs.get((row.min(last), term)));
+                self.lefts[(row * pitch + term) as usize] = lhs.get((row.min(last), term));
             }
         }
     }
 
     /// Packs so many `panels` from the column `first`.
-    fn pack_rights<E: Numeric>(
-        &mut self,
-        rhs: &impl TileKind<E>,
-        first: u32,
-        panels: u32,
-        depth: u32,
-    ) {
+    fn pack_rights(&mut self, rhs: &impl TileKind<A>, first: u32, panels: u32, depth: u32) {
         let Panels { lanes, width, panel_len, .. } = comptime!(self.plan.panels());
         if comptime!(self.plan.rhs.col_major) {
             // Only quantised weights come several terms at a time, and k is a multiple of those.
@@ -79,7 +90,7 @@ impl<A: Numeric> PanelTile<A> {
                 let place = run * lanes / width * panel_len + run * lanes % width + UNIT_POS;
                 for nth in 0..depth / len {
                     let (term, column) = (nth * len, first + run * lanes + UNIT_POS);
-                    let values = read_run::<E, A>(rhs, (term, column), 0, len);
+                    let values = read_run::<A, A>(rhs, (term, column), 0, len);
                     #[unroll]
                     for next in 0..len {
                         self.rights[(place + (term + next) * width) as usize] =
@@ -95,7 +106,7 @@ impl<A: Numeric> PanelTile<A> {
                 for column in (0..width).step_by(lanes as usize) {
                     let value = rhs.get((term, first + panel * width + column + UNIT_POS));
                     let place = panel * panel_len + term * width + column + UNIT_POS;
-                    self.rights[place as usize] = A::cast_from(value);
+                    self.rights[place as usize] = value;
                 }
             }
         }
@@ -134,18 +145,18 @@ impl<A: Numeric> PanelTile<A> {
 
     /// Adds a step's terms to a few rows. Each term is a stream along the right operand, which the processor
     /// prefetches.
-    fn stream<E: Numeric>(&mut self, lhs: &impl TileKind<E>, rhs: &impl TileKind<E>) {
+    fn stream(&mut self, lhs: &impl TileKind<A>, rhs: &impl TileKind<A>) {
         let ([rows, _, depth], lanes) = comptime!((self.plan.tiling.cube, self.plan.team));
         let mut lefts = Array::<A>::new((rows * depth) as usize);
         #[unroll]
         for nth in 0..rows * depth {
-            lefts[nth as usize] = A::cast_from(lhs.get((nth / depth, nth % depth)));
+            lefts[nth as usize] = lhs.get((nth / depth, nth % depth));
         }
         for run in 0..self.extent.1.div_ceil(lanes) {
             let mut rights = Array::<A>::new(depth as usize);
             #[unroll]
             for term in 0..depth {
-                rights[term as usize] = A::cast_from(rhs.get((term, run * lanes + UNIT_POS)));
+                rights[term as usize] = rhs.get((term, run * lanes + UNIT_POS));
             }
             #[unroll]
             for row in 0..rows {
@@ -176,14 +187,9 @@ impl<A: Numeric> PanelTile<A> {
     }
 
     /// Adds one step's product. So many `terms` are left, from its first to the last of all.
-    pub fn add<E: Numeric>(&mut self, lhs: &impl TileKind<E>, rhs: &impl TileKind<E>, terms: u32) {
-        let ([m, _, k], Panels { height, width, group, unrolled, .. }) =
+    fn add(&mut self, lhs: &impl TileKind<A>, rhs: &impl TileKind<A>, terms: u32) {
+        let ([_, _, k], Panels { height, width, group, unrolled, .. }) =
             comptime!((self.plan.tiling.cube, self.plan.panels()));
-        if m <= STREAMED_ROWS {
-            self.stream(lhs, rhs);
-            self.is_empty = false;
-            return;
-        }
         let (depth, panels) =
             (terms.min(k).div_ceil(unrolled) * unrolled, self.extent.1.div_ceil(width));
         self.pack_lefts(lhs, depth);
@@ -199,6 +205,5 @@ impl<A: Numeric> PanelTile<A> {
             }
         }
         sync_plane();
-        self.is_empty = false;
     }
 }

@@ -2,6 +2,7 @@
 
 use super::epilogue::{EpilogueArgs, FusedEpilogue, Output, epilogue_args};
 use super::product::store;
+use super::scales::{MatrixScales, ScaleArgs, promote, scale_args};
 use super::schedule::{self, PersistentSchedule, Work, persistent_schedule};
 use crate::MatmulPlan;
 use crate::plan::{KernelPlan, Rounds};
@@ -10,7 +11,9 @@ use cubecl_core::pipeline::TensorMap;
 use cubecl_core::prelude::*;
 use cubecl_core::view::{Coords2d, StridedLayout};
 use cubecl_core::{Binding, Elem, Error};
-use cubecl_tile::{Accumulator, EpilogueTile, Loader, Mma, Pipeline, TmaLoader, TmaStorer};
+use cubecl_tile::{
+    Accumulator, EpilogueTile, FilledStage, Loader, Mma, Pipeline, TmaLoader, TmaStorer,
+};
 
 /// A result that TMA stores.
 #[derive(CubeType, CubeLaunch)]
@@ -72,12 +75,20 @@ fn store_part<A: Numeric>(
 pub(super) fn replace<F: Numeric, O: Numeric, S: Numeric, A: Numeric>(
     accumulator: &mut Accumulator<A>,
     pipeline: &mut Pipeline<(impl Loader<Element = S>, impl Loader<Element = S>)>,
+    scales: &(MatrixScales, MatrixScales),
     epilogue: &FusedEpilogue<'_, F, O>,
     work: &Work,
     #[comptime] plan: KernelPlan,
 ) {
     if plan.biased {
         accumulator.load(&epilogue.bias(work.origin));
+    }
+    if comptime!(plan.promotes()) {
+        if !plan.biased {
+            accumulator.load(&FilledStage::new(A::from_int(0)));
+        }
+        promote::<S, A>(accumulator, pipeline, scales, work, plan);
+    } else if plan.biased {
         pipeline.mainloop(work.steps, &mut Mma::<S, A>::new(accumulator));
     } else {
         pipeline.mainloop(work.steps, &mut Mma::<S, A>::replacing(accumulator));
@@ -89,6 +100,7 @@ pub(super) fn replace<F: Numeric, O: Numeric, S: Numeric, A: Numeric>(
 fn warpgroup_matmul<F: Numeric, O: Numeric, S: Numeric, A: Numeric, W: Size>(
     lhs: &TensorMap<S>,
     rhs: &TensorMap<S>,
+    scales: ScaleArgs,
     schedule: PersistentSchedule,
     batched: (bool, bool),
     out: &mut Outputs<O, A, W>,
@@ -101,14 +113,15 @@ fn warpgroup_matmul<F: Numeric, O: Numeric, S: Numeric, A: Numeric, W: Size>(
 ) {
     let [left, right] = plan.tma_configs();
     let loaders = (TmaLoader::new(lhs, (0, 0), left), TmaLoader::new(rhs, (0, 0), right));
-    let mut pipeline = Pipeline::specialized(loaders, plan.mma(), |producer| {
-        schedule.for_each_work(|work, _| {
-            let (lhs, rhs) = producer.loaders();
-            lhs.seek(select(batched.0, work.batch, 0), (work.origin.0, work.start));
-            rhs.seek(select(batched.1, work.batch, 0), (work.start, work.origin.1));
-            producer.load(work.steps);
+    let mut pipeline =
+        Pipeline::specialized_with(loaders, plan.mma(), plan.consumer_registers(), |producer| {
+            schedule.for_each_work(|work, _| {
+                let (lhs, rhs) = producer.loaders();
+                lhs.seek(select(batched.0, work.batch, 0), (work.origin.0, work.start));
+                rhs.seek(select(batched.1, work.batch, 0), (work.start, work.origin.1));
+                producer.load(work.steps);
+            });
         });
-    });
     let mut storer = if plan.stores_by_tma { Some(TmaStorer::<O>::new(plan.mma())) } else { None };
     let mut accumulator = Accumulator::filled(plan.mma(), A::from_int(0));
     schedule.for_each_work(|work, part| {
@@ -117,7 +130,14 @@ fn warpgroup_matmul<F: Numeric, O: Numeric, S: Numeric, A: Numeric, W: Size>(
         }
         let (matrix, edges) = (out.matrix(work), plan.out_edges());
         let epilogue = FusedEpilogue::new(&epilogue, work.batch, matrix, edges, plan.biased);
-        replace(&mut accumulator, &mut pipeline, &epilogue, work, plan);
+        replace(
+            &mut accumulator,
+            &mut pipeline,
+            &scales.of((work.batch, work.batch), plan),
+            &epilogue,
+            work,
+            plan,
+        );
         if let Some(parts) = &mut out.parts
             && part.is_partial
         {
@@ -174,6 +194,7 @@ pub(crate) fn multiply(
             plan.out_width as usize,
             left.0.tiles::<_, false>(&left.1, left.2),
             right.0.tiles::<_, false>(&right.1, right.2),
+            scale_args(problem),
             persistent_schedule(problem, tiling, rounds),
             batched,
             OutputsLaunch::new(tiled, strided, parts),

@@ -5,6 +5,7 @@ use super::dot::DotTile;
 use super::epilogue::{EpilogueArgs, FusedEpilogue, Output, epilogue_args};
 use super::input::{Input, RightInput, input, right_input};
 use super::panel::PanelTile;
+use super::scales::{MatrixScales, ScaleArgs, ScaledStage, promote, scale_args};
 use super::schedule::{self, Schedule, ScheduleLaunch, Work};
 use super::staging::StagingLoader;
 use crate::plan::KernelPlan;
@@ -12,17 +13,16 @@ use crate::problem::{Problem, whole_vectors};
 use crate::tiling::Loading;
 use crate::{MatmulPlan, Tile};
 use cubecl_core::prelude::*;
-use cubecl_core::view::{Coords2d, View};
+use cubecl_core::view::Coords2d;
 use cubecl_core::{Elem, Error};
 use cubecl_quant::DecodedStage;
-use cubecl_tile::{
-    Accumulator, DirectLoader, FilledStage, Loader, Mma, Pipeline, TileKind, ViewStage,
-};
+use cubecl_tile::{Accumulator, DirectLoader, FilledStage, Loader, Mma, Pipeline, ViewStage};
 
 /// The product of one `work`, on top of any bias.
 #[cube]
 fn accumulate<S: Numeric, A: Numeric, F: Numeric, O: Numeric>(
     pipeline: &mut Pipeline<(impl Loader<Element = S>, impl Loader<Element = S>)>,
+    scales: &(MatrixScales, MatrixScales),
     epilogue: &FusedEpilogue<'_, F, O>,
     work: &Work,
     #[comptime] plan: KernelPlan,
@@ -35,7 +35,10 @@ fn accumulate<S: Numeric, A: Numeric, F: Numeric, O: Numeric>(
     } else {
         Accumulator::new(plan.mma(), &epilogue.bias(work.origin))
     };
-    pipeline.mainloop(work.steps, &mut Mma::<S, A>::new(&mut accumulator));
+    match comptime!(plan.promotes()) {
+        true => promote::<S, A>(&mut accumulator, pipeline, scales, work, plan),
+        false => pipeline.mainloop(work.steps, &mut Mma::<S, A>::new(&mut accumulator)),
+    }
     accumulator
 }
 
@@ -57,12 +60,13 @@ pub(super) fn store<A: Numeric, F: Numeric, O: Numeric, W: Size>(
 fn compute<S: Numeric, A: Numeric, F: Numeric, O: Numeric, W: Size>(
     lhs: impl Loader<Element = S>,
     rhs: impl Loader<Element = S>,
+    scales: &(MatrixScales, MatrixScales),
     out: &mut Output<'_, '_, F, O, W>,
     work: &Work,
     #[comptime] plan: KernelPlan,
 ) {
     let accumulator =
-        accumulate::<S, A, F, O>(&mut Pipeline::new((lhs, rhs)), &out.epilogue, work, plan);
+        accumulate::<S, A, F, O>(&mut Pipeline::new((lhs, rhs)), scales, &out.epilogue, work, plan);
     store(&accumulator, out, work.origin, plan);
 }
 
@@ -80,6 +84,7 @@ fn matmul<
 >(
     lhs: Input<I, L>,
     rhs: RightInput<J, R>,
+    scales: ScaleArgs,
     out: &mut Tensor<Vector<O, W>>,
     schedule: Schedule,
     split_stride: usize,
@@ -101,6 +106,7 @@ fn matmul<
     multiply_tile::<F, O, I, J, S, A, L, R, W>(
         (&lhs, work.batch),
         &rhs,
+        &scales,
         out,
         &work,
         schedule.extent,
@@ -124,6 +130,7 @@ pub(super) fn multiply_tile<
 >(
     (lhs, batch): (&Input<I, L>, u32),
     rhs: &RightInput<J, R>,
+    scales: &ScaleArgs,
     out: &mut Output<'_, '_, F, O, W>,
     work: &Work,
     extent: Option<Coords2d>,
@@ -133,82 +140,60 @@ pub(super) fn multiply_tile<
     let (lhs_at, rhs_at) = ((work.origin.0, work.start), (work.start, work.origin.1));
     let tests_edges = comptime!(tile != Tile::Dot || plan.rhs.format.is_none());
     let lhs = &lhs.view(batch, plan.lhs, comptime!((m_edge && tests_edges, k_edge && tests_edges)));
+    let scales = &scales.of((batch, work.batch), plan);
+    let left = |term: u32| {
+        let origin = (work.origin.0, term);
+        let stage = ViewStage::<I, L, S>::new(lhs, origin, plan.lhs.axis());
+        ScaledStage { stage, scales: scales.0.clone(), origin }
+    };
     if let Some(weights) = &rhs.weights {
-        let (matrices, columns, _) = weights.shape();
+        let (matrices, columns, terms) = weights.shape();
         let matrix = work.batch % matrices.max(1);
         if tile == Tile::Dot {
             decode::multiply(lhs, weights, matrix, out, work, plan);
         } else if tile == Tile::Panel {
             // This shows a SIMD plane that its columns are in one panel of the weights.
-            let left = work.origin.1 / plan.team * plan.team;
-            let stage = |term: u32| DecodedStage::<S>::new(weights, matrix, (term, left));
-            by_panels::<F, O, I, S, A, L, W, _>(lhs, stage, columns, out, work, extent, plan);
+            let first = work.origin.1 / plan.team * plan.team;
+            let right = |term: u32| DecodedStage::<A>::new(weights, matrix, (term, first));
+            let size = (lhs.shape().0, columns, terms);
+            PanelTile::<A>::product(left, right, size, extent.unwrap(), work, plan)
+                .store(out, work.origin);
         } else {
             let lhs = StagingLoader::<I, L, S>::new(lhs, lhs_at, plan.lhs);
             let rhs = StagingLoader::<J, R, S>::decoding(weights, matrix, rhs_at, plan.rhs);
-            compute::<S, A, F, O, W>(lhs, rhs, out, work, plan);
+            compute::<S, A, F, O, W>(lhs, rhs, scales, out, work, plan);
         }
         return;
     }
     let rhs = &rhs.plain.as_ref().unwrap().view(work.batch, plan.rhs, comptime!((k_edge, n_edge)));
+    let right = |term: u32| {
+        let origin = (term, work.origin.1);
+        let stage = ViewStage::<J, R, S>::new(rhs, origin, plan.rhs.axis());
+        ScaledStage { stage, scales: scales.1.clone(), origin }
+    };
     if plan.tiling.loading != Loading::Direct {
         let lhs = StagingLoader::<I, L, S>::new(lhs, lhs_at, plan.lhs);
         let rhs = StagingLoader::<J, R, S>::new(rhs, rhs_at, plan.rhs);
-        return compute::<S, A, F, O, W>(lhs, rhs, out, work, plan);
+        compute::<S, A, F, O, W>(lhs, rhs, scales, out, work, plan);
     } else if tile == Tile::Panel {
-        let stage =
-            |term: u32| ViewStage::<J, R, S>::new(rhs, (term, work.origin.1), plan.rhs.axis());
-        return by_panels::<F, O, I, S, A, L, W, _>(
-            lhs,
-            stage,
-            rhs.shape().1,
-            out,
-            work,
-            extent,
-            plan,
-        );
+        let size = (lhs.shape().0, rhs.shape().1, lhs.shape().1);
+        PanelTile::<A>::product(left, right, size, extent.unwrap(), work, plan)
+            .store(out, work.origin);
+    } else if tile == Tile::Dot {
+        let mut tile = match plan.biased {
+            true => DotTile::<A>::new(&out.epilogue.bias(work.origin), plan),
+            false => DotTile::<A>::new(&FilledStage::new(A::from_int(0)), plan),
+        };
+        for step in 0..work.steps {
+            let term = work.start + step * plan.tiling.cube[2];
+            tile.add(&left(term), &right(term));
+        }
+        tile.store(out, work.origin);
+    } else {
+        let lhs = DirectLoader::<I, L, S>::new(lhs, lhs_at, plan.lhs.config());
+        let rhs = DirectLoader::<J, R, S>::new(rhs, rhs_at, plan.rhs.config());
+        compute::<S, A, F, O, W>(lhs, rhs, scales, out, work, plan);
     }
-    let lhs = DirectLoader::<I, L, S>::new(lhs, lhs_at, plan.lhs.config());
-    let rhs = DirectLoader::<J, R, S>::new(rhs, rhs_at, plan.rhs.config());
-    if tile != Tile::Dot {
-        return compute::<S, A, F, O, W>(lhs, rhs, out, work, plan);
-    }
-    let mut tile = match plan.biased {
-        true => DotTile::<A>::new(&out.epilogue.bias(work.origin), plan),
-        false => DotTile::<A>::new(&FilledStage::new(A::from_int(0)), plan),
-    };
-    Pipeline::new((lhs, rhs)).mainloop(work.steps, &mut tile);
-    tile.store(out, work.origin);
-}
-
-/// Computes one `work` by a `panel` tile. The right operand has so many `columns`, and `rhs` gives it from a term on.
-#[cube]
-fn by_panels<
-    F: Numeric,
-    O: Numeric,
-    I: Numeric,
-    S: Numeric,
-    A: Numeric,
-    L: Size,
-    W: Size,
-    T: TileKind<S> + CubeType,
->(
-    lhs: &View<'_, Vector<I, L>, Coords2d>,
-    rhs: impl Fn(u32) -> T,
-    columns: u32,
-    out: &mut Output<'_, '_, F, O, W>,
-    work: &Work,
-    extent: Option<Coords2d>,
-    #[comptime] plan: KernelPlan,
-) {
-    let (((rows, terms), (m, n)), (top, left)) = ((lhs.shape(), extent.unwrap()), work.origin);
-    let mut tile = PanelTile::<A>::new((m.min(rows - top), n.min(columns - left)), plan);
-    for step in 0..work.steps {
-        let term = work.start + step * plan.tiling.cube[2];
-        let lhs = ViewStage::<I, L, S>::new(lhs, (top, term), plan.lhs.axis());
-        tile.add::<S>(&lhs, &rhs(term), terms - term);
-    }
-    tile.store(out, work.origin);
 }
 
 /// Queues the product, or each split's.
@@ -237,6 +222,7 @@ pub(crate) fn multiply(
             plan.out_width as usize,
             input(&problem.lhs, (m, k), lhs.load_width),
             right_input(&problem.rhs, (k, n), rhs.load_width),
+            scale_args(problem),
             whole_vectors(&problem.out, plan.out_width),
             ScheduleLaunch::new((rows, columns), steps, extent.map(Coords2d::from)),
             schedule::split_stride(problem, tiling),

@@ -57,8 +57,14 @@ pub(crate) fn ranked(
         plans.retain(|plan| !plan.tiling().stream_k || plan.sums_bytes > 0);
     }
     if forced.is_none() && !client.capabilities().costs.serial_cubes {
-        let splits = plans.iter().filter_map(|plan| split(plan, problem, client));
-        plans.extend(splits.filter_map(|tiling| fit(tiling).ok()).collect::<Vec<_>>());
+        // A cube that decodes into stages has one step's loads in flight, so several share a multiprocessor.
+        let depths = if problem.rhs.weights.is_some() { &[1, 4][..] } else { &[1] };
+        let splits = plans.iter().flat_map(|plan| {
+            depths.iter().filter_map(|&cubes| split(plan, problem, client, cubes))
+        });
+        let mut splits: Vec<_> = splits.filter_map(|tiling| fit(tiling).ok()).collect();
+        splits.dedup();
+        plans.extend(splits);
     }
     plans.sort_by_cached_key(|plan| {
         (is_last_resort(plan.tiling().tile, client), cost::estimate(plan, problem, client) as u128)
@@ -104,9 +110,9 @@ fn blocked(tiling: Tiling, problem: &Problem<'_>, precision: Precision, client: 
     Tiling { splits: splits.max(tiling.splits), ..tiling }
 }
 
-/// The tiling with as many splits as fill the device, if it is half empty without.
-fn split(plan: &MatmulPlan, problem: &Problem<'_>, client: &Client) -> Option<Tiling> {
-    let room = f64::from(cost::parallelism(client)) / cost::tiles(plan.tiling(), problem);
+/// The tiling with as many splits as give each multiprocessor so many `cubes`, if it has under half without.
+fn split(plan: &MatmulPlan, problem: &Problem<'_>, client: &Client, cubes: u32) -> Option<Tiling> {
+    let room = f64::from(cubes * cost::parallelism(client)) / cost::tiles(plan.tiling(), problem);
     let Tiling { cube: [.., k], splits, .. } = plan.tiling();
     let most = (room as u32).min((problem.size[2] / k / MIN_STEPS).min(64) / splits);
     (most > 1).then(|| Tiling { splits: splits << most.ilog2(), ..plan.tiling() })
@@ -242,6 +248,10 @@ fn candidates(
             ]
         }
     };
+    // Some step must divide the shortest block that can have a scale.
+    if tile == Tile::Cmma && k > 32 && problem.scale_blocks() != [None; 2] {
+        tilings.push(Tiling::new(tile, [64, 64, 32], [2, 2], Loading::Sync, 2));
+    }
     if problem.is_mixed() {
         tilings.extend(quantized::deep_steps(tile, device));
     }

@@ -1,7 +1,9 @@
 //! Works out a tiling's plan, or why it cannot run.
 
 use super::panels::{self, STREAMED_ROWS, microkernel};
-use super::{KernelPlan, MatmulPlan, Operand, Rounds, Staging, lanes, quantized, warpgroups};
+use super::{
+    KernelPlan, MatmulPlan, Operand, Rounds, Staging, lanes, promotion, quantized, warpgroups,
+};
 use crate::epilogue::EpilogueNeeds;
 use crate::precision::Precision;
 use crate::problem::{Problem, contiguity, imagined};
@@ -117,6 +119,7 @@ pub(crate) fn fit(
         fragment,
         lhs: operand(&problem.lhs, [m, k], [fragment[0], fragment[2]], 1),
         rhs: operand(&problem.rhs, [k, n], [fragment[2], fragment[1]], 0),
+        scales: problem.scale_blocks(),
         out_width: match contiguity(&out, lanes(types.output)) {
             (false, width) => width,
             (true, _) => 1,
@@ -172,6 +175,7 @@ pub(crate) fn fit(
         };
         refusal(plan.lhs).or(refusal(plan.rhs)).map_or(Ok(()), Err)?;
     }
+    promotion::check(&plan)?;
     check_limits(&plan, device)?;
     fit_epilogue(&mut plan, needs, problem.bias_axis(), device);
     let extent = (tile == Tile::Panel).then(|| panels::best_extent(&plan, problem, device).0);

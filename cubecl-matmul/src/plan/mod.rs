@@ -4,6 +4,7 @@ mod choose;
 mod cost;
 mod fit;
 mod panels;
+mod promotion;
 mod quantized;
 mod registers;
 mod repack;
@@ -18,6 +19,7 @@ pub(crate) use repack::Repack;
 pub(crate) use rounds::Rounds;
 
 use crate::precision::Precision;
+use crate::scales::Block;
 use crate::tiling::Loading;
 use crate::{Tile, Tiling};
 use cubecl_core::cmma::MatrixLayout;
@@ -89,6 +91,8 @@ pub struct KernelPlan {
     pub fragment: [u32; 3],
     pub lhs: Operand,
     pub rhs: Operand,
+    /// The blocks of each operand that has scales.
+    pub scales: [Option<Block>; 2],
     pub out_width: u32,
     pub stores_by_tma: bool,
     pub epilogue_tile: EpilogueTile,
@@ -282,6 +286,9 @@ impl fmt::Display for MatmulPlan {
         }
         if let Some(Rounds { whole, streamed: streamed @ 1.., .. }) = self.rounds {
             write!(f, ", {streamed} of {} tiles streamed", whole + streamed)?;
+        }
+        if self.kernel.promotes() {
+            f.write_str(", promoted at each step")?;
         }
         if let Some([rows, columns]) = self.extent {
             write!(f, ", {rows}x{columns} for each cube")?;

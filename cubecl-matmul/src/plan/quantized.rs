@@ -72,16 +72,16 @@ pub(super) fn dots(format: Format, problem: &Problem<'_>, device: &Capabilities)
             .map(|columns| dot([rows, columns, terms], [1, lanes]))
             .collect();
     }
-    // Some 32 bytes of each column at a time. Four columns share the cost of converting the left operand.
-    let bytes = |terms: u32| terms * format.block_bytes() as u32 / len;
-    let fits =
-        |&terms: &u32| depth.is_multiple_of(terms) && bytes(terms) <= 56 && terms * rows <= 128;
-    let terms = [64, 32].into_iter().find(fits).unwrap_or(PART_LEN);
+    // Four columns share the cost of converting the left operand. Short runs leave registers for many units.
+    let terms = if depth.is_multiple_of(32) && format.block_bytes() < 2 * len as usize && rows <= 2
+    {
+        32
+    } else {
+        PART_LEN
+    };
     let shapes = [4, 2, 1].map(|columns| [rows, columns, terms]);
-    shapes
-        .into_iter()
-        .flat_map(|shape| [[32, 8], [16, 8], [8, 32], [4, 32]].map(|workers| dot(shape, workers)))
-        .collect()
+    let workers = [[64, 8], [32, 8], [16, 8], [8, 32], [4, 32]];
+    shapes.into_iter().flat_map(|shape| workers.map(|workers| dot(shape, workers))).collect()
 }
 
 /// Tensor cores' tilings whose steps are long enough for every unit to decode a block.

@@ -71,7 +71,13 @@ impl KernelPlan {
             _ => operands / 2,
         };
         let loads = loading(self.lhs) + loading(self.rhs);
+        let accumulator = accumulator << u32::from(self.promotes());
         words(accumulator, types.accumulator) + operands + ahead + loads + BOOKKEEPING
+    }
+
+    /// What each of two warpgroups takes from a producer. An accumulator has one for every two columns.
+    pub fn consumer_registers(&self) -> u32 {
+        if self.tiling.cube[1] << u32::from(self.promotes()) > 128 { 232 } else { 168 }
     }
 
     /// The registers that it needs and cannot have.

@@ -102,7 +102,8 @@ pub(super) fn candidates(
 
     // A line across k is cut into boxes that divide it, and narrow ones are slow.
     let is_k_major = repacks[1].is_some() || problem.rhs.contiguity(1).0;
-    let widths = (80..256).step_by(16).filter(|&n| n != 128 && (is_k_major || n % 32 == 0));
+    let widest = if precision.stage.is_fp8() { 208 } else { 256 };
+    let widths = (80..widest).step_by(16).filter(|&n| n != 128 && (is_k_major || n % 32 == 0));
     let rounds = |tiling| cost::tiles(tiling, problem) / f64::from(cost::parallelism(client));
     // The width whose rounds end soonest, where a tile's other costs are worth 64 columns.
     let filling = |groups| {

@@ -71,6 +71,7 @@ fn class_of(problem: &Problem<'_>, types: Precision) -> Option<Class> {
     let is_swept = (types.input, types.accumulator, types.output) == (storage, Elem::F32, storage)
         && problem.pixels.is_none()
         && !problem.is_mixed()
+        && problem.scale_blocks() == [None; 2]
         && (!left || m == 1 || k == 1);
     is_swept.then(|| Class::new([problem.batches, m, n, k], right))
 }

@@ -21,6 +21,8 @@ const SAMPLES: usize = 256;
 /// Buffers to stand in for a problem's operands, and some elements of their product.
 pub(crate) struct Probe<P: MatmulPrecision<Input: Element, Output: Element>> {
     operands: [Buffer<u8>; 2],
+    /// It stands in for every scale.
+    one: Buffer<f32>,
     /// Each one's place in the output's buffer, and the least and the most that it may be.
     samples: Vec<(usize, RangeInclusive<P::Output>)>,
 }
@@ -123,7 +125,11 @@ impl<P: MatmulPrecision<Input: Element, Output: Element>> Probe<P> {
             };
             Some((position(&problem.out, batch, row, column), bounds))
         };
-        Ok(Self { operands, samples: places.iter().enumerate().filter_map(sample).collect() })
+        Ok(Self {
+            operands,
+            one: client.upload(&[1.0])?,
+            samples: places.iter().enumerate().filter_map(sample).collect(),
+        })
     }
 
     /// Those of a sum of `terms`, which a plan may or may not round to its stage's type.
@@ -158,6 +164,10 @@ impl<P: MatmulPrecision<Input: Element, Output: Element>> Probe<P> {
             let Binding { elem, offset, len, .. } = tensor.binding;
             tensor.binding = buffer.with(elem, offset, len);
         }
+        for scales in trial.scales.iter_mut().flatten() {
+            scales.tensor.binding = self.one.binding();
+            scales.tensor.axes.iter_mut().for_each(|axis| axis.1 = 0);
+        }
         kernel::launch(client, &trial, plan)?;
         let stored = client.read(out)?;
         Ok(self.samples.iter().all(|(at, bounds)| bounds.contains(&stored[*at])))
@@ -186,6 +196,7 @@ mod tests {
             lhs.raw(),
             Source::strided(rhs.raw()),
             out.raw(),
+            &[None, None],
             &EpilogueSpec::default(),
             types,
         )?;

@@ -2,6 +2,7 @@
 
 mod formats;
 mod products;
+mod scales;
 
 use cubecl::prelude::*;
 use cubecl::quant::{Block, Decoded, Decoder};

@@ -111,15 +111,15 @@ fn integers_round_to_the_nearest_step_of_their_group() -> Outcome {
 }
 
 #[test]
-fn scales_serve_runs_of_rows_and_rows_are_gathered() -> Outcome {
+fn scales_and_zero_points_broadcast_and_rows_are_gathered() -> Outcome {
     let (client, bytes) = (client(), bytes(6 * 32));
-    let scales = TensorHandle::upload(client, &[1.0, 2.0, 3.0, 4.0].map(f16::from_f32), &[2, 2])?;
+    let scales = TensorHandle::upload(client, &Vec::from_iter((1..13u8).map(f16::from)), &[6, 2])?;
     let tensor = QuantizedTensor::upload(client, Format::INT4, &bytes, &[6, 64])?;
     let zero_points = TensorHandle::upload(client, &[-3i8], &[1, 1])?;
     let tensor = tensor.with_scales(client, &scales)?.with_zero_points(client, &zero_points)?;
     let weight = |row: usize, at: usize| {
         let code = (bytes[row * 32 + at / 2] >> (at % 2 * 4) << 4) as i8 >> 4;
-        (f32::from(code) + 3.0) * (1 + row / 3 * 2 + at / 32) as f32
+        (f32::from(code) + 3.0) * (1 + row * 2 + at / 32) as f32
     };
     let rows = tensor.gather::<f32>(client, &TensorHandle::upload(client, &[5, 0, 3], &[3])?)?;
     let expected = [5, 0, 3].into_iter().flat_map(|row| (0..64).map(move |at| weight(row, at)));
@@ -181,7 +181,7 @@ fn mistakes_are_named() -> Outcome {
     let (tensor, floats) = (upload(Format::INT8, 320, &[5, 64])?, |shape: &[usize]| {
         TensorHandle::<f32>::zeros(client, shape)
     });
-    assert_invalid(tensor.clone().with_scales(client, &floats(&[4, 1])?), "do not divide 5 rows");
+    assert_invalid(tensor.clone().with_scales(client, &floats(&[4, 1])?), "are not for 5 rows");
     assert_invalid(tensor.clone().with_scales(client, &floats(&[5, 8])?), "groups of whole blocks");
     assert_invalid(
         tensor.transpose().with_scales(client, &floats(&[1, 1])?),

@@ -14,7 +14,7 @@ type Single<'a> = Matmul<'a, f32, Quantized>;
 type Half<'a> = Matmul<'a, (f16, f16, f32, f32), Quantized>;
 
 /// Small whole numbers, which differ for each shape.
-fn integers<E: Element + Numeric>(shape: &[usize]) -> Result<TensorHandle<E>, Error> {
+pub(super) fn integers<E: Element + Numeric>(shape: &[usize]) -> Result<TensorHandle<E>, Error> {
     let words = words(shape.iter().product::<usize>() + shape[0]).skip(shape[0]);
     let values = words.map(|word| E::cast_from((word >> 8) as i32 % 9 - 4));
     TensorHandle::upload(client(), &Vec::from_iter(values), shape)
@@ -73,7 +73,7 @@ fn expanded(weights: &QuantizedTensor) -> Result<Vec<f32>, Error> {
     weights.dequantize(client())?.read(client())
 }
 
-fn floats<E: Element + Numeric>(tensor: &TensorHandle<E>) -> Result<Vec<f32>, Error> {
+pub(super) fn floats<E: Element + Numeric>(tensor: &TensorHandle<E>) -> Result<Vec<f32>, Error> {
     Ok(tensor.read(client())?.into_iter().map(f32::cast_from).collect())
 }
 
@@ -237,7 +237,7 @@ fn mistakes_are_named() -> Outcome {
     let filters = Single::new().convolution(Conv2d::nhwc());
     assert_invalid(
         filters.run_into(client, &lhs, &rhs, &mut lhs.clone()),
-        "filters cannot be quantised",
+        "neither quantised filters nor scales",
     );
     let forced = Single::new().tiling("unit:16x16x16:4x4:cyclic3".parse()?);
     assert_unsupported(forced.run(client, &lhs, &rhs), "decoded into two stages");
