@@ -2,6 +2,7 @@
 
 use crate::devices::backend;
 use crate::record::{DeviceRecord, Measurement, Record};
+use crate::workload::Workload;
 use anyhow::{Context, Result, ensure};
 use std::fs;
 use std::path::PathBuf;
@@ -43,7 +44,10 @@ pub fn run(Options { records, table }: &Options) -> Result<()> {
 /// Puts a line last for each case whose default was beaten, in place of any that it had.
 fn adopt(entry: &DeviceRecord, lines: &mut Vec<String>) -> usize {
     let mut adopted = 0;
-    for default in entry.measurements.iter().filter(|one| one.forced.is_none()) {
+    // The library's table is of plain products.
+    let is_default =
+        |one: &&Measurement| one.forced.is_none() && matches!(one.workload, Workload::Matmul(_));
+    for default in entry.measurements.iter().filter(is_default) {
         let rivals = entry.measurements.iter().filter(|one| one.workload == default.workload);
         let gains = rivals.filter_map(|one| Some((one.forced.as_ref()?, gain(one, default)?)));
         let Some((tiling, gain)) = gains.max_by(|a, b| a.1.total_cmp(&b.1)) else { continue };

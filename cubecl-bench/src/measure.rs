@@ -12,6 +12,7 @@ mod ours;
 mod peer;
 mod plain;
 mod pytorch;
+mod quantized;
 mod trial;
 
 pub use host::Host;
@@ -21,7 +22,7 @@ pub use pytorch::PyTorch;
 use crate::devices::is_native;
 use crate::kernels::UNITS;
 use crate::record::{Baseline, Library, Measurement, Memory, Outcome, Timing};
-use crate::workload::{Convolution, Dtype, Heads, Operation, Product, Stream, Workload};
+use crate::workload::{Convolution, Dtype, Heads, Operation, Packing, Product, Stream, Workload};
 use anyhow::Result;
 use attention::Attending;
 use cubecl::DeviceClass;
@@ -129,6 +130,11 @@ impl Session {
                 Dtype::Tf32 => self.product::<tf32, _>(case, product, &clock),
                 Dtype::F32 => self.product::<f32, _>(case, product, &clock),
             },
+            Workload::Quantized(product, packing) => match product.dtype {
+                Dtype::Bf16 => self.quantized::<bf16>(case, product, packing, &clock),
+                Dtype::F16 => self.quantized::<f16>(case, product, packing, &clock),
+                Dtype::Tf32 | Dtype::F32 => self.quantized::<f32>(case, product, packing, &clock),
+            },
             Workload::Stream(stream) => Ok(alone(match stream.dtype {
                 Dtype::Bf16 => against_copy::<bf16>(case, stream, &clock)?,
                 Dtype::F16 => against_copy::<f16>(case, stream, &clock)?,
@@ -209,6 +215,38 @@ impl Session {
         }
         Ok(Measured {
             measurement: Measurement { plan, ..self.against_rival(case, clock, &trial, ours) },
+            other_tilings: plans.iter().skip(1).map(|plan| plan.tiling().to_string()).collect(),
+        })
+    }
+
+    /// It faces the plain product of what its operands stand for: ours, and cuBLAS's if there is one.
+    fn quantized<E: Real + MatmulPrecision<Input = E, Output = E>>(
+        &mut self,
+        case: &Case,
+        product: Product,
+        packing: Packing,
+        clock: &Clock,
+    ) -> Result<Measured> {
+        let tiling = case.tiling.as_deref().map(str::parse).transpose()?;
+        let (ours, trial, plans) = quantized::prepare::<E>(clock, product, packing, tiling)?;
+        let ours = ours.in_graphs(clock.calls_in_graph(product));
+        let expanded = ours::Multiplication::<E, E>::new(clock, product, None, &trial);
+        let mut lanes = vec![Lane::start(Ok(ours), &trial), Lane::start(expanded, &trial)];
+        if let Some(Rival::Cublas { ordinal }) = case.rival {
+            let graph = clock.calls_in_graph(product);
+            let prepared = self.cublas(ordinal).and_then(|one| one.prepare(product, graph, &trial));
+            lanes.push(Lane::start(prepared, &trial));
+        }
+        let (ours, others) = contest(clock, lanes);
+        let (mut others, plan) = (others.into_iter(), plans.first().map(ToString::to_string));
+        let baselines = [Baseline::Expanded].into_iter().zip(&mut others).collect();
+        Ok(Measured {
+            measurement: Measurement {
+                baselines,
+                rival: others.next(),
+                plan,
+                ..Measurement::of(case.workload, ours)
+            },
             other_tilings: plans.iter().skip(1).map(|plan| plan.tiling().to_string()).collect(),
         })
     }

@@ -101,6 +101,8 @@ pub enum Baseline {
     Memcpy,
     /// A first call that finds its kernels on disk.
     WarmCache,
+    /// Our plain product of what quantised operands stand for.
+    Expanded,
 }
 
 /// Bytes of the device's buffers, as the client counts them.

@@ -206,7 +206,10 @@ impl Run<'_> {
             let case = Case { device: device.id.clone(), workload, tiling: None, rival };
             let mut tilings = self.measure(index, case.clone())?;
             tilings.retain(|_| options.sweep);
-            if matches!(workload, Workload::Matmul(_) | Workload::Grouped(_)) {
+            if matches!(
+                workload,
+                Workload::Matmul(_) | Workload::Grouped(_) | Workload::Quantized(..)
+            ) {
                 tilings.extend(options.tilings.iter().map(Tiling::to_string));
             }
             for tiling in tilings {

@@ -6,6 +6,7 @@ pub use layers::{Convolution, Heads, Variant};
 
 use crate::devices::{Device, backend, is_native};
 use anyhow::{Context, Error, Result};
+use cubecl::quant::Format;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::str::FromStr;
@@ -18,6 +19,8 @@ pub enum Workload {
     Gelu(Product),
     /// A batch's rows, dealt unevenly among its right operands.
     Grouped(Product),
+    /// One product, whose right operand is column-major, and is packed.
+    Quantized(Product, Packing),
     /// Our compiler's own work on a product's kernel, from tracing to the target's code.
     Compile(Product),
     /// A product's first call in a new process.
@@ -70,6 +73,38 @@ impl Product {
         let (rows, mut random) = (self.size[0], fastrand::Rng::with_seed(0));
         let inner = (1..self.batch).map(|group| group * rows + random.usize(..=rows) - rows / 2);
         inner.chain([self.batch * rows]).collect()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Packing {
+    Blocks(Format),
+    /// Both operands are `e4m3`, with a scale for each 1×128 of the left and each 128×128 of the right.
+    Fp8,
+}
+
+impl Packing {
+    fn named(name: &str) -> Option<Self> {
+        let formats =
+            Format::ALL.iter().filter(|format| format.block_bytes() < 2 * format.block_len());
+        formats.copied().map(Self::Blocks).chain([Self::Fp8]).find(|one| one.to_string() == name)
+    }
+
+    /// Those of so many weights, without scales that are kept apart.
+    fn bytes(self, weights: usize) -> usize {
+        match self {
+            Self::Blocks(format) => weights / format.block_len() * format.block_bytes(),
+            Self::Fp8 => weights,
+        }
+    }
+}
+
+impl fmt::Display for Packing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Blocks(format) => format.fmt(f),
+            Self::Fp8 => f.write_str("e4m3"),
+        }
     }
 }
 
@@ -234,6 +269,9 @@ impl Workload {
             Self::Matmul(Product { dtype, batch, size: [1, n, k], .. }) => {
                 batch * (n * k + n + k) * dtype.bytes()
             }
+            Self::Quantized(Product { dtype, size: [1, n, k], .. }, packing) => {
+                packing.bytes(n * k) + (n + k) * dtype.bytes()
+            }
             Self::Attention(heads) => heads.bytes_moved()?,
             Self::Copy { mebibytes } => mebibytes << 21,
             Self::Plain(Plain::Axpy { len }) => 3 * len * size_of::<f32>(),
@@ -251,6 +289,19 @@ impl Workload {
         } else if let Some(batch) = text.strip_prefix("grouped:") {
             let Self::Matmul(product) = Self::parse(batch)? else { return None };
             return Some(Self::Grouped(product));
+        } else if let Some((packing, product)) = text.split_once(':')
+            && let Some(packing) = Packing::named(packing)
+        {
+            let Self::Matmul(product @ Product { batch: 1, rhs_col_major: false, .. }) =
+                Self::parse(product)?
+            else {
+                return None;
+            };
+            let quantized = Self::Quantized(Product { rhs_col_major: true, ..product }, packing);
+            // The check has no room for what tensor cores lose of fp8 in a result of 32 bits.
+            let has_type = product.dtype.bytes() == 2
+                || product.dtype == Dtype::F32 && packing != Packing::Fp8;
+            return has_type.then_some(quantized);
         }
         if let Some((kind @ ("gelu" | "compile" | "first-call"), product)) = text.split_once(':') {
             let Self::Matmul(product @ Product { batch: 1, .. }) = Self::parse(product)? else {
@@ -317,7 +368,7 @@ impl FromStr for Workload {
         Self::parse(text).with_context(|| {
             format!(
                 "`{text}` is not [grouped:]bf16|f16|tf32|f32:[BATCHx]MxNxK[:col], gelu|compile|first-call:TYPE:MxNxK[:col], \
-                 axpy:LENGTH, mandelbrot|stencil:WIDTHxHEIGHT, \
+                 Q4_0|..|e4m3:bf16|f16:MxNxK, or a format with f32, axpy:LENGTH, mandelbrot|stencil:WIDTHxHEIGHT, \
                  sum|softmax|layer-norm|rms-norm|map|transpose|gather|scatter|top-k|sort|sort-pairs:bf16|f16|f32:ROWSxCOLUMNS, \
                  fft:f32:ROWSxCOLUMNS, \
                  attention:bf16|f16|f32:HEADSxQUERIESxKEYSxDEPTH[:grouped][:lengths][:paged][:window][:bias][:backward] \
@@ -339,6 +390,9 @@ impl fmt::Display for Workload {
             }
             Self::Gelu(product) => write!(f, "gelu:{}", Self::Matmul(product)),
             Self::Grouped(product) => write!(f, "grouped:{}", Self::Matmul(product)),
+            Self::Quantized(product, packing) => {
+                write!(f, "{packing}:{}", Self::Matmul(Product { rhs_col_major: false, ..product }))
+            }
             Self::Stream(Stream { operation, dtype, rows, columns }) => {
                 write!(f, "{}:{}:{rows}x{columns}", operation.name(), dtype.name())
             }
@@ -382,7 +436,14 @@ const CUDA_SHAPES: &str = "4096x4096x4096 8192x8192x8192 2048x2048x2048 1024x102
     64x512x512x512";
 const GPU_OVERHEADS: &str = "copy:256 checks:256 launches:10000 queue:1000 replay:1000 round-trip \
     compile:f16:4096x4096x4096";
-const CUDA_LIBRARY: &str = "gelu:bf16:4096x4096x4096 gelu:bf16:8192x3072x768 \
+/// Decoding, whose weights are too large for the cache, and a prompt: on any GPU, and on a processor.
+const GPU_QUANTIZED: &str = "Q4_0:f16:1x16384x8192 Q8_0:f16:1x16384x8192 Q4_K:f16:1x16384x8192 \
+    Q4_0:f16:2048x4096x4096 Q4_K:f16:2048x4096x4096";
+const HOST_QUANTIZED: &str = "Q8_0:f32:1x16384x4096 Q4_0:f32:1x32768x4096 Q4_K:f32:1x32768x4096 \
+    Q6_K:f32:1x24576x4096 MXFP4:f32:1x32768x4096 Q4_0:f32:128x4096x4096 Q4_K:f32:128x4096x4096";
+const CUDA_LIBRARY: &str = "e4m3:bf16:4096x4096x4096 e4m3:bf16:1x16384x8192 UINT4:f16:16x16384x8192 \
+    MXFP4:bf16:1x16384x8192 Q6_K:f16:1x16384x8192 \
+    gelu:bf16:4096x4096x4096 gelu:bf16:8192x3072x768 \
     bf16:4096x50257x768 bf16:4096x50257x768:col grouped:bf16:8x1024x4096x4096:col \
     grouped:bf16:64x256x1536x2048:col grouped:bf16:64x4x1536x2048:col \
     attention:bf16:32x4096x4096x128 attention:bf16:32x4096x4096x64 attention:bf16:256x1x4096x128 \
@@ -429,6 +490,7 @@ const PROCESSOR: &str = "f32:1x4096x4096:col \
     launches:10000 round-trip first-call:f32:64x64x64 first-call:f32:1024x1024x1024";
 const SIMULATED: &str = "bf16:128x128x128 f16:128x128x128:col tf32:63x65x61 f32:2x32x32x32:col \
     f16:1x256x256 copy:1 checks:1 launches:10 replay:10 round-trip \
+    Q4_K:f16:1x32x256 UINT4:f16:20x32x128 e4m3:bf16:20x32x256 \
     gelu:bf16:128x128x64 grouped:bf16:4x40x64x64:col attention:f16:2x16x32x64 conv:f16:1x5x8x8 \
     sum:f32:64x1024 softmax:bf16:4x4096 layer-norm:f32:4x4096 \
     rms-norm:f16:4x256 map:bf16:4x256 transpose:f32:16x24 gather:f32:9x64 scatter:f32:9x64 top-k:f32:2x600 \
@@ -449,13 +511,16 @@ pub fn standard(device: &Device, against_peer: bool) -> Result<Vec<Workload>> {
     } else if against_peer {
         return listed(AGAINST_PEER);
     } else if is_native(&device.id) {
-        return listed(&format!("{} {PROCESSOR} {HOST_STREAMS}", IN_MEAN.join(" ")));
+        return listed(&format!(
+            "{} {PROCESSOR} {HOST_QUANTIZED} {HOST_STREAMS}",
+            IN_MEAN.join(" ")
+        ));
     } else if !device.is_gpu {
         return listed(&format!("{SOFTWARE} {HOST_STREAMS}"));
     }
     let mut workloads = listed(GPU_OVERHEADS)?;
     if backend(&device.id) != "cuda" {
-        workloads.extend(listed(&format!("{PORTABLE_GPU} {GPU_STREAMS}"))?);
+        workloads.extend(listed(&format!("{PORTABLE_GPU} {GPU_QUANTIZED} {GPU_STREAMS}"))?);
         return Ok(workloads);
     }
     for dtype in Dtype::ALL.map(Dtype::name) {
@@ -463,7 +528,7 @@ pub fn standard(device: &Device, against_peer: bool) -> Result<Vec<Workload>> {
             workloads.extend(listed(&format!("{dtype}:{shape} {dtype}:{shape}:col"))?);
         }
         if dtype == Dtype::Bf16.name() {
-            workloads.extend(listed(&format!("{CUDA_LIBRARY} {GPU_STREAMS}"))?);
+            workloads.extend(listed(&format!("{GPU_QUANTIZED} {CUDA_LIBRARY} {GPU_STREAMS}"))?);
         }
     }
     Ok(workloads)
@@ -474,7 +539,7 @@ pub fn swept(device: &Device) -> Result<Vec<Workload>> {
     listed(match (device.is_gpu, device.is_simulated) {
         (true, _) if backend(&device.id) == "cuda" => {
             "bf16:4096x4096x4096 bf16:8192x8192x8192 bf16:1024x1024x1024 bf16:1x8192x8192 \
-             bf16:16x8192x8192 f32:4096x4096x4096"
+             bf16:16x8192x8192 f32:4096x4096x4096 Q4_0:f16:1x16384x8192"
         }
         (true, _) => "f16:4096x4096x4096 f32:4096x4096x4096",
         (_, false) => "f32:1024x1024x1024",
@@ -489,7 +554,11 @@ mod tests {
     #[test]
     fn every_listed_workload_prints_as_it_was_written() {
         let sets = [GPU_OVERHEADS, CUDA_LIBRARY, PORTABLE_GPU, AGAINST_PEER, SOFTWARE, SIMULATED];
-        for text in sets.into_iter().chain([PROCESSOR, GPU_STREAMS, HOST_STREAMS]).chain(IN_MEAN) {
+        for text in sets
+            .into_iter()
+            .chain([PROCESSOR, GPU_STREAMS, HOST_STREAMS, GPU_QUANTIZED, HOST_QUANTIZED])
+            .chain(IN_MEAN)
+        {
             let printed: Vec<_> = listed(text).unwrap().into_iter().map(String::from).collect();
             assert_eq!(printed.join(" "), text);
         }

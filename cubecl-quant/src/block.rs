@@ -107,8 +107,9 @@ impl Block {
         half(self.short(at))
     }
 
-    /// The same block, with all of its loads started, for a loader to keep until it decodes it.
-    pub(crate) fn fetch(&self) -> Self {
+    /// The same block, with all of its loads started, to keep in registers until it is decoded. Those are fastest if
+    /// each part that is asked for is known while compiling.
+    pub fn fetch(&self) -> Self {
         let (quads, block) = (comptime!(self.storage.format.quads()), self.clone());
         if quads == 0 {
             return block;

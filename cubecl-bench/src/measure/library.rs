@@ -1,7 +1,7 @@
 //! The common kernels, convolution and the fused product, and what each is compared with.
 
 use super::Contender;
-use super::ours::{Clock, operands};
+use super::ours::{Clock, Graph, operands};
 use super::trial::{Real, Trial};
 use crate::record::Baseline;
 use crate::workload::{Convolution, Operation, Product, Stream};
@@ -25,10 +25,11 @@ pub struct Filling<'a, E: Element> {
     clock: &'a Clock,
     call: Box<Call<'a, E>>,
     out: TensorHandle<E>,
+    graph: Graph,
 }
 
 impl<'a, E: Real> Filling<'a, E> {
-    fn new(
+    pub fn new(
         clock: &'a Clock,
         trial: &Trial<E>,
         shape: &[usize],
@@ -36,7 +37,12 @@ impl<'a, E: Real> Filling<'a, E> {
     ) -> Result<Self> {
         let out = TensorHandle::upload(&clock.client, &trial.poison(), shape)?;
         clock.client.sync()?;
-        Ok(Self { clock, call: Box::new(call), out })
+        Ok(Self { clock, call: Box::new(call), out, graph: Graph::of(None) })
+    }
+
+    /// Replays so many `calls` at a time, if any.
+    pub fn in_graphs(self, calls: Option<u32>) -> Self {
+        Self { graph: Graph::of(calls), ..self }
     }
 
     pub fn stream(clock: &'a Clock, stream: Stream, trial: &Trial<E>) -> Result<Self> {
@@ -148,8 +154,8 @@ impl<'a, E: Real> Filling<'a, E> {
 
 impl<E: Real> Contender<E> for Filling<'_, E> {
     fn time(&mut self, calls: u32) -> Result<Duration> {
-        let Self { clock, call, out } = self;
-        clock.time(calls, || call(&clock.client, out))
+        let Self { clock, call, out, graph } = self;
+        graph.time(clock, calls, |client| call(client, out))
     }
 
     fn output(&mut self) -> Result<Vec<E>> {

@@ -41,6 +41,30 @@ impl Clock {
     }
 }
 
+/// A recording of so many calls, if they are to be replayed. The first call makes it.
+pub struct Graph(Option<u32>, Option<Recording>);
+
+impl Graph {
+    pub fn of(calls: Option<u32>) -> Self {
+        Self(calls, None)
+    }
+
+    pub fn time(
+        &mut self,
+        clock: &Clock,
+        calls: u32,
+        mut call: impl FnMut(&Client) -> Result<(), Error>,
+    ) -> Result<Duration> {
+        let Some(each) = self.0 else { return clock.time(calls, || call(&clock.client)) };
+        let graph = match &mut self.1 {
+            Some(graph) => graph,
+            none => none.insert(clock.client.record(|to| (0..each).try_for_each(|_| call(to)))?.0),
+        };
+        let replays = calls.div_ceil(each);
+        Ok(clock.time(replays, || graph.replay())? * calls / (replays * each))
+    }
+}
+
 /// A batch of one has no axis.
 fn matrices<E: Real>(client: &Client, data: &[E], shape: [usize; 3]) -> Result<TensorHandle<E>> {
     Ok(TensorHandle::upload(client, data, &shape[usize::from(shape[0] == 1)..])?)
@@ -69,9 +93,7 @@ pub struct Multiplication<'a, P, E: Element> {
     out: TensorHandle<E>,
     /// If the product is grouped.
     ends: Option<TensorHandle<u32>>,
-    calls_in_graph: Option<u32>,
-    /// Made by the first call.
-    graph: Option<Recording>,
+    graph: Graph,
 }
 
 impl<'a, P: MatmulPrecision<Input = E, Output = E>, E: Real> Multiplication<'a, P, E> {
@@ -92,8 +114,7 @@ impl<'a, P: MatmulPrecision<Input = E, Output = E>, E: Real> Multiplication<'a, 
             rhs,
             out,
             ends: None,
-            calls_in_graph: clock.calls_in_graph(product),
-            graph: None,
+            graph: Graph::of(clock.calls_in_graph(product)),
         })
     }
 
@@ -120,19 +141,12 @@ impl<'a, P: MatmulPrecision<Input = E, Output = E>, E: Real> Multiplication<'a, 
 
 impl<P: MatmulPrecision<Input = E, Output = E>, E: Real> Contender<E> for Multiplication<'_, P, E> {
     fn time(&mut self, calls: u32) -> Result<Duration> {
-        let Self { clock, matmul, lhs, rhs, out, ends, calls_in_graph, graph } = self;
+        let Self { clock, matmul, lhs, rhs, out, ends, graph } = self;
         let grouped = ends.as_ref().map(|ends| matmul.clone().grouped(Groups::Ends(ends)));
-        let mut call = |client: &Client| match &grouped {
+        graph.time(clock, calls, |client| match &grouped {
             Some(grouped) => grouped.run_into(client, lhs, rhs, out),
             None => matmul.run_into(client, lhs, rhs, out),
-        };
-        let Some(each) = *calls_in_graph else { return clock.time(calls, || call(&clock.client)) };
-        let graph = match graph {
-            Some(graph) => graph,
-            None => graph.insert(clock.client.record(|to| (0..each).try_for_each(|_| call(to)))?.0),
-        };
-        let replays = calls.div_ceil(each);
-        Ok(clock.time(replays, || graph.replay())? * calls / (replays * each))
+        })
     }
 
     fn output(&mut self) -> Result<Vec<E>> {

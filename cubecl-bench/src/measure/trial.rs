@@ -80,7 +80,7 @@ fn widened<E: Real>(values: &[E]) -> Vec<f64> {
 }
 
 /// Uniform in `-1..1`. Zeros would run faster than real data on a GPU, which draws less power.
-fn random<E: Real>(len: usize) -> Vec<E> {
+pub fn random<E: Real>(len: usize) -> Vec<E> {
     let mut random = fastrand::Rng::new();
     (0..len).map(|_| E::nearest(random.f32() * 2.0 - 1.0)).collect()
 }
@@ -96,9 +96,19 @@ pub fn of_product<E: Real>(product: Product) -> Trial<E> {
 
 /// Of a batch whose right operands take the rows up to these `ends`.
 pub fn of_groups<E: Real>(product: Product, ends: &[usize]) -> Trial<E> {
-    let Product { dtype, batch, size: [m, n, k], rhs_col_major } = product;
-    let (lhs, rhs, weights) = (random::<E>(batch * m * k), random::<E>(batch * k * n), weights(n));
-    let mut sums = Vec::new();
+    let Product { batch, size: [m, n, k], .. } = product;
+    of_operands(product, random(batch * m * k), random(batch * k * n), ends)
+}
+
+/// The same, of given operands, whose elements are about as large as random ones.
+pub fn of_operands<E: Real>(
+    product: Product,
+    lhs: Vec<E>,
+    rhs: Vec<E>,
+    ends: &[usize],
+) -> Trial<E> {
+    let Product { dtype, size: [_, n, k], rhs_col_major, .. } = product;
+    let (weights, mut sums) = (weights(n), Vec::new());
     for (end, rhs) in ends.iter().zip(rhs.chunks(k * n)) {
         let (lhs, mut weighted) = (&lhs[sums.len() * k..end * k], vec![0.0; k]);
         if rhs_col_major {

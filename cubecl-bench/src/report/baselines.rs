@@ -1,6 +1,6 @@
 //! Measurements that are compared with their baselines, as text.
 
-use super::table::{prefixed, score};
+use super::table::{prefixed, score, tiling};
 use crate::record::{Baseline, DeviceRecord, Measurement, Outcome};
 use crate::workload::Workload;
 
@@ -11,12 +11,22 @@ const MEMCPY_HEADER: &str =
 const FIRST_CALL_HEADER: &str = "Case | Empty cache | Warm cache | Spread";
 const GELU_HEADER: &str =
     "Case | Fused | Bare | Two launches | Cost over bare | Speed-up over two | Spread";
+const QUANTIZED_HEADER: &str = "Case | Ours | Speed-up over expanded | Plan | Spread";
+const CUBLAS_HEADER: &str = "Case | Ours | Speed-up over expanded | Over cuBLAS | Plan | Spread";
 const CHECKS_HEADER: &str = "Case | Checked | Unchecked | Cost of the checks | Spread";
 
 /// A table for each kind of such measurement that the device has.
 pub fn markdown(entry: &DeviceRecord) -> String {
     let mut text = String::new();
-    for header in [STREAM_HEADER, MEMCPY_HEADER, GELU_HEADER, CHECKS_HEADER, FIRST_CALL_HEADER] {
+    for header in [
+        QUANTIZED_HEADER,
+        CUBLAS_HEADER,
+        STREAM_HEADER,
+        MEMCPY_HEADER,
+        GELU_HEADER,
+        CHECKS_HEADER,
+        FIRST_CALL_HEADER,
+    ] {
         let rows = entry.measurements.iter().filter_map(|measurement| {
             let (_, cells) = cells(measurement).filter(|(own, _)| *own == header)?;
             Some(format!("| `{}` | {} |\n", measurement.workload, cells.join(" | ")))
@@ -73,6 +83,13 @@ fn cells(measurement: &Measurement) -> Option<(&'static str, Vec<String>)> {
             cells.push(cost(Baseline::Bare));
             cells.push(ratio(Baseline::TwoLaunches).map(|x| format!("{x:.2}×")));
             (GELU_HEADER, cells)
+        }
+        Workload::Quantized(..) => {
+            let times = |ratio: Option<f64>| ratio.map(|x| format!("{x:.2}×"));
+            let mut cells = vec![Some(score(workload, ours)), times(ratio(Baseline::Expanded))];
+            cells.extend(measurement.rival.as_ref().map(|_| times(measurement.speedup())));
+            cells.push(Some(format!("`{}`", tiling(measurement))));
+            (if measurement.rival.is_some() { CUBLAS_HEADER } else { QUANTIZED_HEADER }, cells)
         }
         Workload::Checks { .. } => {
             let [checked, unchecked] =

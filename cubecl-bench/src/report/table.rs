@@ -97,12 +97,18 @@ pub fn score(workload: Workload, outcome: Option<&Outcome>) -> String {
     match (workload, workload.bytes_moved()) {
         (
             Workload::Matmul(_)
+            | Workload::Quantized(..)
             | Workload::Attention(_)
             | Workload::Copy { .. }
             | Workload::Plain(_),
             Some(bytes),
         ) => prefixed(bytes / seconds, "B/s"),
-        (Workload::Matmul(product) | Workload::Grouped(product), None) => {
+        (
+            Workload::Matmul(product)
+            | Workload::Grouped(product)
+            | Workload::Quantized(product, _),
+            None,
+        ) => {
             let Product { batch, size: [m, n, k], .. } = product;
             prefixed(2.0 * (batch * m * n) as f64 * k as f64 / seconds, "FLOP/s")
         }

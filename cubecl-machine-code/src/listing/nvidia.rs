@@ -51,8 +51,8 @@ fn width(parts: &[&str]) -> u32 {
 
 fn multiplier(opcode: &str) -> Option<Multiplier> {
     match opcode.split('.').next()? {
-        "HMMA" | "IMMA" => Some(Multiplier::MmaSync),
-        "HGMMA" | "IGMMA" => Some(Multiplier::Wgmma),
+        "HMMA" | "IMMA" | "QMMA" => Some(Multiplier::MmaSync),
+        "HGMMA" | "IGMMA" | "QGMMA" => Some(Multiplier::Wgmma),
         _ => None,
     }
 }
@@ -65,7 +65,7 @@ fn shared_bytes(opcode: &str, text: &str) -> u32 {
         ["LDS" | "STS" | "SHFL", ..] => 32 * width(&parts).max(4),
         // Four planes share the reading of 32 bytes of k for each column, and for each of 64 rows
         // unless the left operand is in registers.
-        ["HGMMA" | "IGMMA", shape, ..] => {
+        ["HGMMA" | "IGMMA" | "QGMMA", shape, ..] => {
             let is_shared = text.split(',').nth(1).is_some_and(|left| left.contains("gdesc"));
             8 * (number_after(shape, "x").unwrap_or(0) + if is_shared { 64 } else { 0 })
         }
@@ -81,9 +81,11 @@ fn kind(opcode: &str, text: &str, token: u32) -> Kind {
         ["IMAD"] | ["IDP", ..] => Kind::Multiply,
         ["HMMA", "1688", ..] if !parts.contains(&"TF32") => Kind::Matrix(1024),
         ["IMMA", "8816", ..] => Kind::Matrix(512),
-        ["HMMA" | "IMMA", ..] => Kind::Matrix(2048),
+        ["HMMA" | "IMMA" | "QMMA", ..] => Kind::Matrix(2048),
         // Each plane has 16 rows, and 32 bytes of k.
-        ["HGMMA" | "IGMMA", shape, ..] => Kind::Matrix(256 * number_after(shape, "x").unwrap_or(0)),
+        ["HGMMA" | "IGMMA" | "QGMMA", shape, ..] => {
+            Kind::Matrix(256 * number_after(shape, "x").unwrap_or(0))
+        }
         ["LDS" | "LDSM" | "STS" | "STSM" | "SHFL", ..] => Kind::Shared,
         // The fault word is read that way.
         ["LDG", ..] if !parts.contains(&"STRONG") => Kind::Load { bytes, token },

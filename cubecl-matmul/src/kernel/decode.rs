@@ -11,21 +11,21 @@ use cubecl_core::view::{Coords2d, View};
 use cubecl_quant::{Block, Decoded, PART_LEN, QuantizedView};
 use cubecl_tile::{ViewStage, read_run};
 
-/// Adds the products of one part of each of the `blocks`, and the terms that `left` gives for each row.
+/// Adds the products of one part of each column's `block`, and the terms that `left` gives for each row.
 #[cube]
 fn add_part(
     sums: &mut Array<f32>,
-    blocks: &Sequence<Block>,
+    block: impl Fn(usize) -> Block,
     part: u32,
     left: impl Fn(u32) -> Array<f32>,
     #[comptime] rows: u32,
+    #[comptime] columns: usize,
 ) {
-    let columns = blocks.len();
     if rows == 1 {
         let left = left(0);
         #[unroll]
         for column in 0..columns {
-            let Decoded { codes, scale, min } = blocks[column].decode(part);
+            let Decoded { codes, scale, min } = block(column).decode(part);
             let (mut dot, mut total) = (codes[0] * left[0], left[0]);
             #[unroll]
             for term in 1..16 {
@@ -44,7 +44,7 @@ fn add_part(
     }
     #[unroll]
     for column in 0..columns {
-        weights.push(blocks[column].weights(part));
+        weights.push(block(column).weights(part));
     }
     #[unroll]
     for term in 0..16 {
@@ -77,28 +77,42 @@ pub(super) fn multiply<F: Numeric, O: Numeric, I: Numeric, L: Size, W: Size>(
 
     let mut sums = Array::<f32>::new((rows * columns) as usize);
     let turns = (work.steps * k).min(depth - work.start) / terms;
+    let first_term = |turn: u32| (work.start / terms + turn) * terms;
+    // A turn has so many runs of terms, each within one block of every column.
+    let (runs, columns) = (comptime!(terms.div_ceil(len) as usize), columns as usize);
+    let block = |turn: u32, nth: usize| {
+        let column = left / across * across + (nth % columns) as u32 * across + lane;
+        let block = weights.block(matrix, column, first_term(turn) / len + (nth / columns) as u32);
+        if plan.fetches_ahead { block.fetch() } else { block }
+    };
+    let mut ahead = Sequence::new();
+    #[unroll]
+    for nth in 0..if plan.fetches_ahead { runs * columns } else { 0 } {
+        ahead.push(block(rank, nth));
+    }
     for turn in (rank..turns).step_by(deep as usize) {
-        let first = (work.start / terms + turn) * terms;
+        let (first, mut blocks) = (first_term(turn), Sequence::new());
         #[unroll]
-        for run in (0..terms).step_by(len as usize) {
-            let mut blocks = Sequence::new();
+        for nth in 0..runs * columns {
+            blocks.push(if plan.fetches_ahead { ahead[nth].clone() } else { block(turn, nth) });
+        }
+        if turn + deep < turns {
             #[unroll]
-            for column in 0..columns {
-                let own = left / across * across + column * across + lane;
-                blocks.push(weights.block(matrix, own, first / len + run / len));
+            for nth in 0..ahead.len() {
+                ahead[nth] = block(turn + deep, nth);
             }
-            #[unroll]
-            for within in (0..comptime!(terms.min(len))).step_by(PART_LEN as usize) {
-                let part =
-                    (if terms < len { first % len } else { 0 }) / PART_LEN + within / PART_LEN;
-                let left = |row: u32| {
-                    read_run::<f32, f32>(&lhs, (own_row(row), first + (run + within)), 1, PART_LEN)
-                };
-                add_part(&mut sums, &blocks, part, left, rows);
-            }
+        }
+        #[unroll]
+        for within in (0..terms).step_by(PART_LEN as usize) {
+            let part = (if terms < len { first % len } else { 0 }) / PART_LEN + within / PART_LEN;
+            let block = |column: usize| blocks[(within / len) as usize * columns + column].clone();
+            let left =
+                |row: u32| read_run::<f32, f32>(&lhs, (own_row(row), first + within), 1, PART_LEN);
+            add_part(&mut sums, block, part, left, rows, columns);
         }
     }
 
+    let columns = columns as u32;
     if deep == 1 {
         // A rolled loop's indices would keep the sums themselves out of registers.
         let copy = sums.clone();

@@ -2,7 +2,7 @@
 
 use super::epilogue::{EpilogueArgs, FusedEpilogue, Output, epilogue_args};
 use super::product::store;
-use super::scales::{MatrixScales, ScaleArgs, promote, scale_args};
+use super::scales::{MatrixScales, ScaleArgs, promote, scale_args, scale_result};
 use super::schedule::{self, PersistentSchedule, Work, persistent_schedule};
 use crate::MatmulPlan;
 use crate::plan::{KernelPlan, Rounds};
@@ -93,6 +93,7 @@ pub(super) fn replace<F: Numeric, O: Numeric, S: Numeric, A: Numeric>(
     } else {
         pipeline.mainloop(work.steps, &mut Mma::<S, A>::replacing(accumulator));
     }
+    scale_result(accumulator, scales, work, plan);
 }
 
 /// The next tile's loads run under this one's epilogue. An operand that is not `batched` has one matrix.

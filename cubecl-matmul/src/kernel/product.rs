@@ -5,7 +5,7 @@ use super::dot::DotTile;
 use super::epilogue::{EpilogueArgs, FusedEpilogue, Output, epilogue_args};
 use super::input::{Input, RightInput, input, right_input};
 use super::panel::PanelTile;
-use super::scales::{MatrixScales, ScaleArgs, ScaledStage, promote, scale_args};
+use super::scales::{MatrixScales, ScaleArgs, ScaledStage, promote, scale_args, scale_result};
 use super::schedule::{self, Schedule, ScheduleLaunch, Work};
 use super::staging::StagingLoader;
 use crate::plan::KernelPlan;
@@ -39,6 +39,7 @@ fn accumulate<S: Numeric, A: Numeric, F: Numeric, O: Numeric>(
         true => promote::<S, A>(&mut accumulator, pipeline, scales, work, plan),
         false => pipeline.mainloop(work.steps, &mut Mma::<S, A>::new(&mut accumulator)),
     }
+    scale_result(&mut accumulator, scales, work, plan);
     accumulator
 }
 

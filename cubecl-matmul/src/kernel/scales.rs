@@ -1,7 +1,7 @@
 //! Scales for blocks of the operands.
 //!
-//! A tile with an accumulator multiplies each step by itself, and *promotes* that: it adds it to the total, times its
-//! scales. `dot` and `panel` tiles widen their operands anyway, and scale them as they do.
+//! Where they change along k, a tile with an accumulator multiplies each step by itself, and *promotes* that: it adds it
+//! to the total, times its scales. Any others multiply the total. `dot` and `panel` tiles widen their operands anyway, and scale them as they do.
 
 use super::schedule::{self, Work};
 use crate::plan::KernelPlan;
@@ -62,6 +62,11 @@ impl MatrixScales {
         }
     }
 
+    /// [`at`](Self::at), or 1 unless it `applies`.
+    fn factor<A: Numeric>(&self, pos: Coords2d, #[comptime] applies: bool) -> A {
+        A::cast_from(if applies { self.at(pos).unwrap() } else { 1.0 })
+    }
+
     /// That of the element at `pos`, or past an edge that of the last.
     fn at(&self, (row, column): Coords2d) -> Option<f32> {
         let (values, layout) = self.values.as_ref()?;
@@ -89,14 +94,15 @@ pub(super) fn promote<S: Numeric, A: Numeric>(
     #[comptime] plan: KernelPlan,
 ) {
     let ((top, first), is_uniform) = (work.origin, comptime!(plan.has_one_right_scale()));
+    let [by_left, by_right] = comptime!(plan.scales_steps());
     let mut partial = Accumulator::filled(plan.mma(), A::from_int(0));
     pipeline.start(work.steps);
     for step in 0..work.steps {
         // These loads arrive while the tensor cores work.
         let term = work.start + step * plan.tiling.cube[2];
-        let of_column = |column: u32| A::cast_from(right.at((term, first + column)).unwrap_or(1.0));
+        let of_column = |column: u32| right.factor::<A>((term, first + column), by_right);
         let (mut rows, shared) = (RowVector::filled(plan.mma(), A::from_int(1)), of_column(0));
-        rows.map(|_, row| A::cast_from(left.at((top + row, term)).unwrap_or(1.0)));
+        rows.map(|_, row| left.factor::<A>((top + row, term), by_left));
 
         pipeline.wait(step, work.steps);
         {
@@ -113,6 +119,23 @@ pub(super) fn promote<S: Numeric, A: Numeric>(
         });
     }
     pipeline.finish();
+}
+
+/// Multiplies the finished `total` of one `work` by the scales that are the same for every step.
+#[cube]
+pub(super) fn scale_result<A: Numeric>(
+    total: &mut Accumulator<A>,
+    (left, right): &(MatrixScales, MatrixScales),
+    work: &Work,
+    #[comptime] plan: KernelPlan,
+) {
+    let ((top, first), [by_left, by_right]) = (work.origin, comptime!(plan.scales_result()));
+    if by_left || by_right {
+        total.map(|sum, (row, column)| {
+            sum * left.factor::<A>((top + row, 0), by_left)
+                * right.factor::<A>((0, first + column), by_right)
+        });
+    }
 }
 
 /// An operand in its buffer, as `A`, times any scales. A tile of it is the same, from a later origin.

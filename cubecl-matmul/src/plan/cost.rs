@@ -4,7 +4,7 @@
 //! capabilities. Each constant says whether it is *published* by NVIDIA, *fitted* to compilers'
 //! machine code, or a *guess* that waits for a sweep on hardware.
 
-use super::quantized::{DECODING, STAGING};
+use super::quantized::{DECODING, DECODING_REGISTERS, STAGING};
 use super::{KernelPlan, MatmulPlan, Operand, Repack, Rounds, Staging};
 use crate::problem::Problem;
 use crate::tiling::Loading;
@@ -79,10 +79,21 @@ pub(crate) fn estimate(whole: &MatmulPlan, problem: &Problem<'_>, client: &Clien
     }
     // Cubes that share a multiprocessor hide each other's waits.
     let (device, units) = (client.capabilities(), f64::from(plan.units()));
-    let by_registers = device.multiprocessor_registers / (plan.registers(device) * plan.units());
+    let is_decoding = plan.rhs.format.is_some() && tiling.tile == Tile::Dot;
+    let registers = match is_decoding {
+        true => device.registers_in_cube(plan.units(), false).clamp(1, DECODING_REGISTERS),
+        false => plan.registers(device),
+    };
+    let by_registers = device.multiprocessor_registers / (registers * plan.units());
     let resident = rounds.min(plan.room(device) as f64).min(by_registers.into()).max(1.0);
     // Too few units leave some of its lanes idle.
-    let busy = (resident * units / LANES).min(1.0);
+    let mut busy = (resident * units / LANES).min(1.0);
+    if is_decoding {
+        // A plane waits for its loads at each turn, and only the others' turns hide that.
+        let [rows, columns, terms] = plan.fragment.map(f64::from);
+        let turns = resident * units / LANES * columns * terms * (rows + DECODING);
+        busy *= turns / (turns + LATENCY);
+    }
     let spilling = 1.0 + SPILL * f64::from(plan.spills(device));
     let decoding = match plan.rhs.format {
         Some(_) => n * if tiling.tile == Tile::Dot { DECODING } else { STAGING } / LANES,

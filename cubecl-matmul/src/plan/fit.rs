@@ -125,6 +125,7 @@ pub(crate) fn fit(
             (true, _) => 1,
         },
         stores_by_tma: false,
+        fetches_ahead: false,
         epilogue_tile: EpilogueTile::default(),
         ragged: [0, 1, 2].map(|axis| !problem.size[axis].is_multiple_of(whole[axis])),
         biased: false,
@@ -132,8 +133,8 @@ pub(crate) fn fit(
     };
     (plan.lhs.units, plan.rhs.units) = (plan.units(), plan.units());
     let (mut repacks, mut rounds) = ([None; 2], None);
-    if plan.rhs.format.is_some() {
-        quantized::fit(&mut plan, problem)?;
+    if let Some(format) = plan.rhs.format {
+        quantized::fit(&mut plan, format, problem, device)?;
         needs.bias_first &= tile != Tile::Dot;
     } else {
         require!(
@@ -176,6 +177,7 @@ pub(crate) fn fit(
         refusal(plan.lhs).or(refusal(plan.rhs)).map_or(Ok(()), Err)?;
     }
     promotion::check(&plan)?;
+    needs.bias_first &= !plan.scales_result().contains(&true);
     check_limits(&plan, device)?;
     fit_epilogue(&mut plan, needs, problem.bias_axis(), device);
     let extent = (tile == Tile::Panel).then(|| panels::best_extent(&plan, problem, device).0);

@@ -95,6 +95,8 @@ pub struct KernelPlan {
     pub scales: [Option<Block>; 2],
     pub out_width: u32,
     pub stores_by_tma: bool,
+    /// Whether a `dot` tile loads quantised blocks a turn before it decodes them.
+    pub fetches_ahead: bool,
     pub epilogue_tile: EpilogueTile,
     /// Whether the last tile along m, n and k crosses the edge.
     pub ragged: [bool; 3],

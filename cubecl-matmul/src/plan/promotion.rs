@@ -8,17 +8,31 @@ use crate::Tile;
 const NARROW_TERMS: u32 = 128;
 
 impl KernelPlan {
+    /// Whether the left operand's scales change along k, and whether the right one's do.
+    pub fn scales_steps(&self) -> [bool; 2] {
+        [0, 1].map(|side| self.scales[side].is_some_and(|block| block[1 - side].is_some()))
+    }
+
+    /// Whether each has scales that do not, and so multiply the finished accumulator.
+    pub fn scales_result(&self) -> [bool; 2] {
+        [0, 1].map(|side| {
+            self.mma.is_some() && self.scales[side].is_some() && !self.scales_steps()[side]
+        })
+    }
+
     pub fn promotes(&self) -> bool {
         let has_tensor_cores = matches!(self.tiling.tile, Tile::Warpgroup | Tile::Cmma);
         self.mma.is_some()
-            && (self.scales != [None; 2] || has_tensor_cores && self.precision.stage.is_fp8())
+            && (self.scales_steps().contains(&true)
+                || has_tensor_cores && self.precision.stage.is_fp8())
     }
 
-    /// Whether all of a tile's columns are in one block of the right operand.
+    /// Whether all of a tile's columns have one scale at each step.
     pub fn has_one_right_scale(&self) -> bool {
-        self.scales[1]
-            .and_then(|[_, columns]| columns)
-            .is_none_or(|columns| columns % self.tiling.cube[1] == 0)
+        !self.scales_steps()[1]
+            || self.scales[1]
+                .and_then(|[_, columns]| columns)
+                .is_none_or(|columns| columns % self.tiling.cube[1] == 0)
     }
 }
 

@@ -16,7 +16,15 @@ pub(super) const DOT_ROWS: u32 = 16;
 pub(super) const DECODING: f64 = 2.5;
 pub(super) const STAGING: f64 = 4.5;
 
-pub(super) fn fit(plan: &mut KernelPlan, problem: &Problem<'_>) -> Result<(), String> {
+/// Fitted: the registers that ptxas takes to decode ahead in a `dot` tile, unless its cube has too few.
+pub(super) const DECODING_REGISTERS: u32 = 160;
+
+pub(super) fn fit(
+    plan: &mut KernelPlan,
+    format: Format,
+    problem: &Problem<'_>,
+    device: &Capabilities,
+) -> Result<(), String> {
     let Tiling { tile, cube: [m, _, k], loading, stages, .. } = plan.tiling;
     let terms = if tile == Tile::Dot { plan.fragment[2] } else { k };
     require!(terms >= PART_LEN, "a unit decodes {PART_LEN} terms or more at a time");
@@ -30,6 +38,11 @@ pub(super) fn fit(plan: &mut KernelPlan, problem: &Problem<'_>) -> Result<(), St
             if plan.lhs.col_major {
                 plan.lhs.load_width = 1;
             }
+            // A processor prefetches by itself, and a GPU with few registers has none to spare.
+            let has_room = device.registers_in_cube(plan.units(), false) >= 128 && m == 1;
+            plan.fetches_ahead = has_room
+                && format.block_len() as u32 <= terms
+                && !device.costs.shared_memory_is_cached;
         }
         (Tile::Panel, _) => {
             require!(m > STREAMED_ROWS, "so few rows of quantised weights need `dot`")

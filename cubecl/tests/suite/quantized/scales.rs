@@ -105,8 +105,8 @@ fn each_kind_of_tile_takes_scales() -> Outcome {
         return skip("warpgroups");
     }
     let forced = |tiling: &str| Ok::<_, Error>(Matmul::<e4m3>::new().tiling(tiling.parse()?));
-    check(forced("warpgroup:128x32x128:2x1:tma2")?, size, by_rows, None)?;
-    check(forced("warpgroup:64x16x128:1x1:tma3:pingpong")?, size, by_blocks, None)?;
+    check(forced("warpgroup:128x32x32:2x1:tma2")?, size, by_rows, None)?;
+    check(forced("warpgroup:64x16x64:1x1:tma3:pingpong")?, size, by_blocks, None)?;
     check(forced("warpgroup:64x32x128:1x1:tma2")?, size, by_blocks, Some([66, 4]))
 }
 
