@@ -40,6 +40,7 @@ mod devices;
 #[doc = include_str!("../../docs/autotuning.md")]
 #[doc = include_str!("../../docs/matmul.md")]
 #[doc = include_str!("../../docs/grouped.md")]
+#[doc = include_str!("../../docs/quantized.md")]
 #[doc = include_str!("../../docs/native.md")]
 #[doc = include_str!("../../docs/attention.md")]
 #[doc = include_str!("../../docs/tiles.md")]
