@@ -239,13 +239,17 @@ fn candidates(
         ),
         // Eight vectors in flight for each unit, with units first along k and then along n.
         (Tile::Dot, _) => {
-            let lanes = if problem.is_mixed() { super::lanes(problem.rhs.elem()) } else { lanes };
-            vec![
-                direct([1, 16, 4 * lanes * 32], [32, 8]),
-                direct([1, 8 * lanes, 512], [64, 8]),
-                direct([1, 8 * lanes, 256], [32, 8]),
-                direct([1, 64, 16], [2, 32]),
-            ]
+            let dots = |lanes: u32| {
+                [
+                    direct([1, 16, 4 * lanes * 32], [32, 8]),
+                    direct([1, 8 * lanes, 512], [64, 8]),
+                    direct([1, 8 * lanes, 256], [32, 8]),
+                    direct([1, 64, 16], [2, 32]),
+                ]
+            };
+            // A narrower right operand has more in a vector, if the left one's terms for those fit.
+            let own = Some(super::lanes(problem.rhs.elem())).filter(|&own| problem.is_mixed() && own != lanes);
+            own.into_iter().chain([lanes]).flat_map(dots).collect()
         }
     };
     // Some step must divide the shortest block that can have a scale.

@@ -61,8 +61,7 @@ pub(super) fn fit(
 pub(super) fn suits(tile: Tile, problem: &Problem<'_>, device: &Capabilities) -> bool {
     let (is_simd, rows) = (device.costs.simd_planes && device.planes.is_some(), problem.size[0]);
     match tile {
-        Tile::Dot if is_simd => rows <= DOT_ROWS,
-        Tile::Dot => rows <= STREAMED_ROWS || device.costs.shared_memory_is_cached,
+        Tile::Dot => rows <= DOT_ROWS || device.costs.shared_memory_is_cached && !is_simd,
         Tile::Panel => is_simd && rows > STREAMED_ROWS,
         _ => !device.costs.shared_memory_is_cached,
     }

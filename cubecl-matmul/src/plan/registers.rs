@@ -36,9 +36,9 @@ impl KernelPlan {
                 (m * n, words((m * k).div_ceil(team) + n * k, types.accumulator))
             }
             Tile::Panel => (m * n / team, n / team + 1),
-            // A part of each row, and of each column, is held as `f32`.
+            // It holds a part of each column as `f32`, and a few terms of each row.
             Tile::Dot if self.rhs.format.is_some() => {
-                (m * n, (f64::from(k * n) * self.rhs.input_bytes() / 4.0) as u32 + 8 * (m + n))
+                (m * n, (f64::from(k * n) * self.rhs.input_bytes() / 4.0) as u32 + 6 * m + 15 * n)
             }
             // What it loads is converted as it is used.
             Tile::Dot => (n, words(k, self.lhs.input) + words(k * n, self.rhs.input)),
