@@ -43,6 +43,7 @@ mod devices;
 #[doc = include_str!("../../docs/quantized.md")]
 #[doc = include_str!("../../docs/native.md")]
 #[doc = include_str!("../../docs/attention.md")]
+#[doc = include_str!("../../docs/decoding.md")]
 #[doc = include_str!("../../docs/tiles.md")]
 #[doc = include_str!("../../docs/kernels.md")]
 #[doc = include_str!("../../docs/runtime.md")]

@@ -14,6 +14,8 @@ mod overflow;
 mod plan;
 mod random;
 mod reduce;
+mod rope;
+mod sample;
 mod scan;
 mod sort;
 mod team;
@@ -30,6 +32,8 @@ pub use reduce::{
     argmax, argmax_into, argmin, argmin_into, max, max_into, mean, mean_into, min, min_into, sum,
     sum_into,
 };
+pub use rope::{KvCache, Pairing, Rope};
+pub use sample::Sampler;
 pub use scan::{exclusive_prefix_sum, exclusive_prefix_sum_into, prefix_sum, prefix_sum_into};
 pub use sort::{SortOrder, sort, sort_into, sort_pairs, sort_pairs_into, top_k, top_k_into};
 pub use team::{cube_exclusive_sum, cube_inclusive_sum, cube_max, cube_min, cube_sum};

@@ -73,6 +73,8 @@ const KERNELS: Tests = &[
     "kernels::normalize::",
     "kernels::random::",
     "kernels::range::",
+    "kernels::rope::",
+    "kernels::sample::",
     "kernels::scan::",
     "kernels::sort::",
 ];

@@ -15,5 +15,7 @@ mod problem;
 mod random;
 mod range;
 mod reduce;
+mod rope;
+mod sample;
 mod scan;
 mod sort;
