@@ -1,11 +1,13 @@
 //! Continues a text with GPT-2, on the best device or the one that `CUBECL_DEVICE` names.
 
+#[path = "../../common/download.rs"]
 mod download;
 mod model;
 
 use anyhow::{Context, Result, anyhow};
 use clap::{Parser, ValueEnum};
 use cubecl::prelude::*;
+use cubecl::std::Sampler;
 use model::Gpt2;
 use std::io::Write;
 use std::path::PathBuf;
@@ -13,7 +15,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 use tokenizers::Tokenizer;
 
-/// Continues a text with GPT-2, taking the likeliest token at each step.
+/// Continues a text with GPT-2.
 #[derive(Parser)]
 struct Options {
     /// The text to continue
@@ -21,6 +23,12 @@ struct Options {
     /// The most tokens to add
     #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
     tokens: u32,
+    /// How freely tokens are drawn. With 0, each is the likeliest
+    #[arg(long, default_value_t = 0.0)]
+    temperature: f32,
+    /// The same seed draws the same tokens
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
     /// The weights' type on the device
     #[arg(long, default_value = "f32")]
     dtype: Dtype,
@@ -60,7 +68,9 @@ fn main() -> ExitCode {
 
 fn run<E: Element + Float>(options: &Options) -> Result<()> {
     let client = cubecl::client()?;
-    let folder = options.folder.clone().map_or_else(|| download::folder(&options.model), Ok)?;
+    let files = ["config.json", "tokenizer.json", "model.safetensors"];
+    let fetch = || download::folder(&options.model, &files);
+    let folder = options.folder.clone().map_or_else(fetch, Ok)?;
     let path = folder.join("tokenizer.json");
     let mut tokenizer = Tokenizer::from_file(&path)
         .map_err(|error| anyhow!("cannot read {}: {error}", path.display()))?;
@@ -70,10 +80,12 @@ fn run<E: Element + Float>(options: &Options) -> Result<()> {
     let mut model = Gpt2::<E>::load(&client, &folder, client.capabilities().max_binding_bytes)?;
     let (prompt, context, end_token) = (prompt.get_ids(), model.context(), model.end_token());
 
+    let sampler = Sampler::new(options.seed).temperature(options.temperature);
     let mut predict = |start: usize, tokens: &[u32]| -> Result<(Step, Duration)> {
         let began = Instant::now();
         let logits = model.forward(start, tokens)?;
-        let token = cubecl::std::argmax(&client, &logits, None)?.read(&client)?[0];
+        let counter = TensorHandle::upload(&client, &[start as u32], &[1])?;
+        let token = sampler.run(&client, &logits, &counter)?.read(&client)?[0];
         let time = began.elapsed();
         let logits = if options.logits.is_some() { logits.read(&client)? } else { Vec::new() };
         Ok((Step { token, logits }, time))

@@ -6,6 +6,7 @@ mod weights;
 use anyhow::{Result, ensure};
 use cubecl::matmul::{Attention, Matmul};
 use cubecl::prelude::*;
+use cubecl::std::KvCache;
 use kernels::{Gelu, GeluLaunch};
 use std::path::Path;
 use weights::{Block, Config, Weights};
@@ -16,8 +17,7 @@ pub struct Gpt2<E: Element> {
     client: Client,
     config: Config,
     weights: Weights<E>,
-    /// For each block, a row for each position: its query, key and value, as the product leaves them.
-    caches: Vec<TensorHandle<E>>,
+    caches: Vec<KvCache<E>>,
 }
 
 /// A product of `E` that is stored as `O`.
@@ -30,7 +30,8 @@ impl<E: Element + Float> Gpt2<E> {
         let config = Config::read(&folder.join("config.json"))?;
         let weights =
             Weights::read(client, &config, &folder.join("model.safetensors"), part_bytes)?;
-        let cache = |_| TensorHandle::zeros(client, &[config.context, 3 * config.width]);
+        let shape = [config.heads, config.context, config.width / config.heads];
+        let cache = |_| KvCache::zeros(client, shape);
         let caches = (0..config.blocks).map(cache).collect::<Result<_, _>>()?;
         Ok(Self { client: client.clone(), config, weights, caches })
     }
@@ -64,8 +65,11 @@ impl<E: Element + Float> Gpt2<E> {
             )?;
         }
         let mut normed = TensorHandle::zeros(client, x.shape())?;
-        for (block, cache) in self.weights.blocks.iter().zip(&self.caches) {
-            self.attend(block, &cache.slice(0, ..end)?, &mut x, &mut normed)?;
+        let positions = Vec::from_iter(start as u32..end as u32);
+        let positions = TensorHandle::upload(client, &positions, &[end - start])?;
+        for (block, KvCache { keys, values }) in self.weights.blocks.iter().zip(&self.caches) {
+            let seen = KvCache { keys: keys.slice(1, ..end)?, values: values.slice(1, ..end)? };
+            self.attend(block, seen, &positions, &mut x, &mut normed)?;
             self.feed_forward(block, &mut x, &mut normed)?;
         }
 
@@ -79,28 +83,33 @@ impl<E: Element + Float> Gpt2<E> {
         Ok(logits)
     }
 
-    /// Adds attention's result to `x`, whose rows are the last of the `cache`.
+    /// Adds attention's result to `x`, whose rows have the last `positions` of the `cache`.
     fn attend(
         &self,
         block: &Block<E>,
-        cache: &TensorHandle<E>,
+        mut cache: KvCache<E>,
+        positions: &TensorHandle<u32>,
         x: &mut TensorHandle<f32>,
         scratch: &mut TensorHandle<E>,
     ) -> Result<()> {
         let (client, Config { width, heads, .. }) = (&self.client, self.config);
-        let mut fresh = cache.slice(0, cache.shape()[0] - x.shape()[0]..)?;
         block.attention_norm.run_into(client, x, scratch)?;
         let project = Product::<E, E>::new().bias(&block.attention_in.bias);
-        project.run_into(client, scratch, &block.attention_in.weight, &mut fresh)?;
+        let fresh = project.run(client, scratch, &block.attention_in.weight)?;
 
-        // Heads are strides, so nothing is copied into the cache or out of it.
         let by_head = |rows: &TensorHandle<E>, third: usize| {
             let columns = rows.slice(1, third * width..(third + 1) * width)?;
             columns.reshape(&[rows.shape()[0], heads, width / heads])?.transpose(0, 1)
         };
-        let (queries, keys, values) = (by_head(&fresh, 0)?, by_head(cache, 1)?, by_head(cache, 2)?);
-        let attention = Attention::new().causal(true);
-        attention.run_into(client, &queries, &keys, &values, &mut by_head(scratch, 0)?)?;
+        cache.store(client, [&by_head(&fresh, 1)?, &by_head(&fresh, 2)?], positions)?;
+        let (queries, out) = (by_head(&fresh, 0)?, &mut by_head(scratch, 0)?);
+        Attention::new().causal(true).run_into(
+            client,
+            &queries,
+            &cache.keys,
+            &cache.values,
+            out,
+        )?;
 
         let add = Product::<E, f32>::new().bias(&block.attention_out.bias).beta(1.0);
         Ok(add.run_into(client, scratch, &block.attention_out.weight, x)?)

@@ -8,8 +8,8 @@ use std::{env, fs, io};
 use ureq::config::RedirectAuthHeaders;
 use ureq::tls::{RootCerts, TlsConfig};
 
-/// The folder of a model's files. Each is downloaded once.
-pub fn folder(model: &str) -> Result<PathBuf> {
+/// The folder that has a model's `files`. Each is downloaded once.
+pub fn folder(model: &str, files: &[&'static str]) -> Result<PathBuf> {
     let repository = cache()?.join(format!("models--{}", model.replace(['/', '\\'], "--")));
     let main = repository.join("refs/main");
     let commit = fs::read_to_string(&main).or_else(|_| latest_commit(model));
@@ -18,7 +18,7 @@ pub fn folder(model: &str) -> Result<PathBuf> {
     ensure!(is_hash, "{model}'s revision `{commit}` is not a commit");
 
     let folder = repository.join("snapshots").join(&commit);
-    for file in ["config.json", "tokenizer.json", "model.safetensors"] {
+    for file in files {
         if !folder.join(file).exists() {
             download(&format!("{model}/resolve/{commit}"), file, &folder)
                 .with_context(|| format!("cannot download {model}'s {file}"))?;
