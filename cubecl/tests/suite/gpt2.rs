@@ -174,7 +174,7 @@ fn its_logits_are_the_hosts() -> Result<()> {
 }
 
 #[track_caller]
-fn assert_says<T>(outcome: Result<T>, words: &str) {
+pub fn assert_says<T>(outcome: Result<T>, words: &str) {
     let error = format!("{:#}", outcome.err().expect(words));
     assert!(error.contains(words), "`{error}` does not say `{words}`");
 }

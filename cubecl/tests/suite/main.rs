@@ -37,6 +37,7 @@ mod launch;
 mod layouts;
 mod limits;
 mod literals;
+mod llama;
 mod loops;
 mod matmul;
 mod merging;

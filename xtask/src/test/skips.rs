@@ -64,7 +64,8 @@ const FLOATS_AND_ATOMICS: Tests =
 const CONTROL_FLOW: Tests =
     &["faults::", "limits::", "loops::", "merging::", "shared::", "stops::", "tables::"];
 
-/// The common kernels, but for the reductions, on which a plane's width has most effect.
+/// The common kernels, but for the reductions, on which a plane's width has most effect, and the
+/// model that is made of them.
 const KERNELS: Tests = &[
     "kernels::fft::",
     "kernels::fp8::",
@@ -77,6 +78,7 @@ const KERNELS: Tests = &[
     "kernels::sample::",
     "kernels::scan::",
     "kernels::sort::",
+    "llama::",
 ];
 
 /// Each compiles a kernel for each of many lengths. The short lines' sort still runs.
@@ -158,7 +160,7 @@ const SEQUENCES: Tests = &["matmul::sequences::"];
 const LOADERS: Tests = &["tile::loaders::"];
 
 /// `bare-cpu` runs these with the same emulations, and checks more.
-const LIBRARY: Tests = &["gpt2::", "kernels::", "matmul::", "tile::"];
+const LIBRARY: Tests = &["gpt2::", "kernels::", "llama::", "matmul::", "tile::"];
 
 /// The starts of the names that a plain run skips on a row.
 pub fn of(work: &Work) -> Vec<&'static str> {
