@@ -125,7 +125,12 @@ fn run(options: Options) -> Result<()> {
     };
     let context = options.context.map_or(trained.min(usual), |context| context as usize);
     ensure!(context <= trained, "--context is {context}, and the model's is {trained}");
-    let chunk = context.min(if client.info().is_gpu() { 512 } else { 128 });
+    let mut chunk = context.min(if client.info().is_gpu() { 512 } else { 128 });
+    if options.prompt.is_some() && !options.chat {
+        // Chunks of about one size have the same kernels.
+        let len = tokens.len().max(1);
+        chunk = len.div_ceil(len.div_ceil(chunk));
+    }
     let limits = Limits { context, chunk, part_bytes: client.capabilities().max_binding_bytes };
     let sampler = Sampler::new(options.seed.unwrap_or_else(|| RandomState::new().hash_one(0)))
         .temperature(options.temperature)
@@ -134,7 +139,7 @@ fn run(options: Options) -> Result<()> {
     eprintln!("device      {}", client.info());
     let model = Llama::load(&client, config, tensors, limits, sampler);
     let mut model = model.with_context(cannot_load)?;
-    eprintln!("loading     {:.1?}, with a context of {context} tokens", began.elapsed());
+    eprintln!("loading     {:.1?}, compiling included", began.elapsed());
 
     if options.perplexity.is_some() {
         let perplexity = measure::perplexity(&mut model, &tokens, first)?;

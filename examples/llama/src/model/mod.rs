@@ -42,10 +42,15 @@ impl Llama {
     ) -> Result<Self> {
         let weights = Weights::read(client, &config, tensors, limits.part_bytes)?;
         let mut network = Network::new(client, config, weights, limits, sampler)?;
-        let (step, ()) = client.record(|client| {
-            network.blocks(client, 1)?;
-            network.draw(client, 0)
-        })?;
+        // This compiles the kernels before the caches exist, so that they reuse the compiler's memory.
+        let cache = || KvCache::zeros(client, [config.kv_heads, limits.context, config.depth]);
+        network.caches = vec![cache()?; config.blocks];
+        network.record(client, limits.chunk)?;
+        network.record(client, 1)?;
+        for shared in &mut network.caches[1..] {
+            *shared = cache()?;
+        }
+        let step = network.record(client, 1)?;
         Ok(Self { client: client.clone(), network, step })
     }
 
@@ -120,11 +125,8 @@ struct Network {
     inputs: TensorHandle<u32>,
     residual: TensorHandle<f32>,
     normed: TensorHandle<f32>,
-    /// The queries, the keys and the values, side by side.
-    projected: TensorHandle<f32>,
-    attended: TensorHandle<f32>,
-    gate: TensorHandle<f32>,
-    hidden: TensorHandle<f32>,
+    /// Attention and the feed-forward layer use these in turn.
+    scratch: [TensorHandle<f32>; 2],
     logits: TensorHandle<f32>,
     token: TensorHandle<u32>,
 }
@@ -138,18 +140,16 @@ impl Network {
         sampler: Sampler,
     ) -> Result<Self, Error> {
         let Config { width, hidden, heads, kv_heads, depth, .. } = config;
-        let cache = |_| KvCache::zeros(client, [kv_heads, limits.context, depth]);
         let rows = |width| TensorHandle::zeros(client, &[limits.chunk, width]);
+        let scratch =
+            |width: usize| TensorHandle::zeros(client, &[limits.chunk * width.max(hidden)]);
         let lookups = weights.embedding.lookups(&vec![0; limits.chunk]).len();
         Ok(Self {
-            caches: (0..config.blocks).map(cache).collect::<Result<_, _>>()?,
+            caches: Vec::new(),
             inputs: TensorHandle::zeros(client, &[1 + limits.chunk + lookups])?,
             residual: rows(width)?,
             normed: rows(width)?,
-            projected: rows((heads + 2 * kv_heads) * depth)?,
-            attended: rows(heads * depth)?,
-            gate: rows(hidden)?,
-            hidden: rows(hidden)?,
+            scratch: [scratch((heads + 2 * kv_heads) * depth)?, scratch(heads * depth)?],
             logits: TensorHandle::zeros(client, &[1, config.vocabulary])?,
             token: TensorHandle::zeros(client, &[1])?,
             config,
@@ -157,6 +157,15 @@ impl Network {
             weights,
             sampler,
         })
+    }
+
+    /// A pass over `rows` that ends in a draw.
+    fn record(&mut self, client: &Client, rows: usize) -> Result<Recording, Error> {
+        let pass = |client: &Client| {
+            self.blocks(client, rows)?;
+            self.draw(client, rows - 1)
+        };
+        Ok(client.record(pass)?.0)
     }
 
     /// Writes the inputs of a pass.
@@ -169,11 +178,14 @@ impl Network {
 
     /// Takes the `rows` that were fed through every block.
     fn blocks(&mut self, client: &Client, rows: usize) -> Result<(), Error> {
-        let Config { heads, kv_heads, depth, .. } = self.config;
-        let used = |activations: &TensorHandle<f32>| activations.slice(0, ..rows);
-        let (mut x, mut normed) = (used(&self.residual)?, used(&self.normed)?);
-        let (projected, attended) = (used(&self.projected)?, used(&self.attended)?);
-        let (gate, hidden) = (used(&self.gate)?, used(&self.hidden)?);
+        let Config { hidden, heads, kv_heads, depth, .. } = self.config;
+        let (mut x, mut normed) = (self.residual.slice(0, ..rows)?, self.normed.slice(0, ..rows)?);
+        let scratch = |which: usize, width: usize| {
+            self.scratch[which].slice(0, ..rows * width)?.reshape(&[rows, width])
+        };
+        let projected = scratch(0, (heads + 2 * kv_heads) * depth)?;
+        let attended = scratch(1, heads * depth)?;
+        let (gate, hidden) = (scratch(0, hidden)?, scratch(1, hidden)?);
 
         let by_head = |all: &TensorHandle<f32>, first: usize, count: usize| {
             let columns = all.slice(1, first * depth..(first + count) * depth)?;
