@@ -79,7 +79,7 @@ class Check:
         errors = np.abs(found - expected).max(axis=1) / np.abs(expected).max(axis=1)
         same = np.mean(found.argmax(axis=1) == expected.argmax(axis=1))
         return report(
-            bool(errors.max() < 2e-2),
+            bool(errors.max() < 1e-2),
             f"{len(tokens)} tokens; error {errors.max():.1e} of the largest logit at worst, and "
             f"{np.median(errors):.1e} in the median; the same likeliest token at {same:.1%}",
         )

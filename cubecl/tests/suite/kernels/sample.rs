@@ -1,4 +1,4 @@
-use super::problem::assert_close;
+use super::problem::{assert_close, is_thorough};
 use crate::support::{Outcome, assert_invalid};
 use crate::{client, own_client};
 use cubecl::Error;
@@ -59,6 +59,21 @@ fn a_replay_draws_by_its_counter() -> Outcome {
     assert_ne!(first, draws(1 << 40 | 1)?);
     let greedy = Sampler::new(1).temperature(0.0);
     assert_eq!(greedy.run(client(), &logits, &counters)?.read(client())?, [0]);
+    Ok(())
+}
+
+/// On a GPU, a real vocabulary has a larger cube, and so other kernels.
+#[test]
+fn a_long_row_keeps_to_its_top_k() -> Outcome {
+    let len = if is_thorough() { 40_000 } else { 2000 };
+    let logits = Vec::from_iter((0..len).map(|token| (token * 7919 % len) as f32 / len as f32));
+    let rows = TensorHandle::upload(client(), &logits, &[1, len])?.broadcast(&[2, len])?;
+    let tokens =
+        Sampler::new(3).top_k(5).run(client(), &rows, &TensorHandle::zeros(client(), &[2])?)?;
+    for token in tokens.read(client())? {
+        let rank = logits.iter().filter(|&&logit| logit > logits[token as usize]).count();
+        assert!(rank < 5, "token {token} has {rank} above it");
+    }
     Ok(())
 }
 
