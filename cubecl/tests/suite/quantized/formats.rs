@@ -176,7 +176,7 @@ fn mistakes_are_named() -> Outcome {
     assert_invalid(upload(Format::Q4_0, 18, &[32]), "needs two axes or three");
     assert_invalid(upload(Format::Q4_0, 0, &[1 << 30, 1 << 30]), "is too large");
     assert_invalid(upload(Format::of::<Greedy<24>>(), 16, &[1, 24]), "greedy has 24 weights");
-    assert_eq!(upload(Format::Q4_0, 0, &[0, 32])?.read(client)?, []);
+    assert_eq!(upload(Format::Q4_0, 0, &[0, 32])?.read(client)?, [0u8; 0]);
 
     let (tensor, floats) = (upload(Format::INT8, 320, &[5, 64])?, |shape: &[usize]| {
         TensorHandle::<f32>::zeros(client, shape)
