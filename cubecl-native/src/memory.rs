@@ -4,7 +4,7 @@ use crate::codegen::ALIGNMENT;
 use cubecl_runtime::Error;
 use std::alloc::{self, Layout};
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 /// A processor takes a load to depend on a recent store at the same offset in another page, and a stencil
@@ -81,13 +81,21 @@ pub(crate) struct Bytes {
     /// It has none while it is a lent slice.
     block: OnceLock<Block>,
     is_lent_for_writing: bool,
+    /// Whether it has only the zeros that it started with. A large one has then taken no memory yet.
+    pub is_unwritten: AtomicBool,
 }
 
 impl Bytes {
     pub(crate) fn new(bytes: u64) -> Result<Memory, Error> {
         let block = Block::new(bytes)?;
         let (start, len) = (block.start().into(), block.bytes);
-        Ok(Arc::new(Self { start, len, block: block.into(), is_lent_for_writing: false }))
+        Ok(Arc::new(Self {
+            start,
+            len,
+            block: block.into(),
+            is_lent_for_writing: false,
+            is_unwritten: true.into(),
+        }))
     }
 
     /// # Safety
@@ -99,6 +107,7 @@ impl Bytes {
             len,
             block: OnceLock::new(),
             is_lent_for_writing: is_writable,
+            is_unwritten: false.into(),
         })
     }
 

@@ -66,6 +66,7 @@ impl NativeQueue {
 
     fn prepare_to_write(&mut self, memory: &Memory) -> Result<(), Error> {
         self.finish_downloads(memory)?;
+        memory.is_unwritten.store(false, Relaxed);
         if memory.is_writable() { Ok(()) } else { memory.own() }
     }
 
@@ -116,6 +117,9 @@ impl Queue for NativeQueue {
     fn free(&mut self, _memory: Memory) {}
 
     fn clear(&mut self, memory: &Memory, bytes: u64) -> Result<(), Error> {
+        if memory.is_unwritten.load(Relaxed) {
+            return Ok(());
+        }
         // SAFETY: nothing is read.
         unsafe { self.fill((memory, 0), None, bytes) }
     }

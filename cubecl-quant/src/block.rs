@@ -93,7 +93,7 @@ impl Block {
     pub fn short(&self, #[comptime] at: u32) -> u32 {
         let format = comptime!(self.storage.format);
         let (first, quads) = comptime!((format.first_quad, 16 * format.quads()));
-        let is_pair = comptime!((at | first | format.bytes) % 2 == 0 && at < format.bytes);
+        let is_pair = comptime!((at | first | format.bytes).is_multiple_of(2) && at < format.bytes);
         if comptime!(is_pair && !(first..first + quads).contains(&at)) {
             self.rest[comptime!(if at < first { at } else { at - quads }) as usize / 2]
         } else {

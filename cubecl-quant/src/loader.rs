@@ -84,7 +84,10 @@ impl<'a, E: Numeric> DecodingLoader<'a, E> {
             )),
         );
         if is_checked() {
-            assert!(origin.0 % terms == 0, "a tile does not start at a multiple of its terms");
+            assert!(
+                origin.0.is_multiple_of(terms),
+                "a tile does not start at a multiple of its terms"
+            );
             assert!(matrix < tensor.shape().0, "the tensor has no such matrix");
         }
         let (runs, mut blocks) =

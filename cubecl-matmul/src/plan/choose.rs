@@ -248,7 +248,8 @@ fn candidates(
                 ]
             };
             // A narrower right operand has more in a vector, if the left one's terms for those fit.
-            let own = Some(super::lanes(problem.rhs.elem())).filter(|&own| problem.is_mixed() && own != lanes);
+            let own = Some(super::lanes(problem.rhs.elem()))
+                .filter(|&own| problem.is_mixed() && own != lanes);
             own.into_iter().chain([lanes]).flat_map(dots).collect()
         }
     };
