@@ -2,6 +2,7 @@
 
 use crate::memory::Block;
 use cubecl_runtime::Error;
+use smallvec::SmallVec;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::*};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -19,6 +20,20 @@ const KEPT_SCRATCH_BYTES: usize = 8 << 20;
 
 /// What each thread runs, given its number.
 type Job = dyn Fn(usize) + Sync;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Sharing {
+    /// The caller does it all.
+    Alone,
+    /// Ranges start in order, so a cube may wait for an earlier one.
+    InOrder,
+    /// Each thread starts on a part of its own.
+    InParts,
+}
+
+/// The start of a part's next range, in a line of the cache of its own.
+#[repr(align(128))]
+struct Cursor(AtomicU64);
 
 pub(crate) struct Pool {
     threads: usize,
@@ -136,22 +151,24 @@ impl Pool {
         Self { threads, workers: Vec::new(), shared: Arc::default(), scratch: Vec::new() }
     }
 
-    /// Calls `work` on ranges that cover `0..count`, with so many bytes of the thread's own, until it gives
-    /// false. Ranges start in order, so a cube may wait for an earlier one. Unless it `is_shared`, the
-    /// caller does it all.
+    /// Calls `work` on ranges that cover `0..count`, with so many bytes of the thread's own. If it gives
+    /// false, later ranges may be left out.
     pub(crate) fn share(
         &mut self,
         count: u64,
-        is_shared: bool,
+        sharing: Sharing,
         scratch_bytes: usize,
         work: &(dyn Fn(Range<u64>, *mut u8) -> bool + Sync),
     ) -> Result<(), Error> {
-        let threads =
-            if is_shared { self.start(count.min(self.threads as u64) as usize) } else { 1 };
+        let threads = if sharing != Sharing::Alone {
+            self.start(count.min(self.threads as u64) as usize)
+        } else {
+            1
+        };
         let provided = self.provide_scratch(threads, scratch_bytes);
         match provided {
             Ok(()) if threads == 1 => _ = work(0..count, self.scratch[0].start()),
-            Ok(()) => self.deal(count, threads, work),
+            Ok(()) => self.deal(count, threads, sharing == Sharing::InOrder, work),
             Err(_) => {}
         }
         self.scratch.retain(|block| block.bytes <= KEPT_SCRATCH_BYTES);
@@ -162,17 +179,26 @@ impl Pool {
         &self,
         count: u64,
         threads: usize,
+        in_order: bool,
         work: &(dyn Fn(Range<u64>, *mut u8) -> bool + Sync),
     ) {
-        let (next, scratch) = (AtomicU64::new(0), &self.scratch);
+        let (parts, scratch) = (if in_order { 1 } else { threads as u64 }, &self.scratch);
+        let bound = |part: u64| (u128::from(count) * u128::from(part) / u128::from(parts)) as u64;
+        let cursors =
+            SmallVec::<[_; 8]>::from_iter((0..parts).map(|part| Cursor(bound(part).into())));
         // Ranges shrink, so that threads finish together, and none is so long that a slow part of the grid
         // falls to one thread.
-        let len = |start: u64| ((count - start).min(count / 4) / (2 * threads as u64)).max(1);
+        let len = |left: u64| ((left * parts).min(count / 4) / (2 * threads as u64)).max(1);
+        // A thread keeps to its own part, whose memory the processor prefetches, and then helps with the others.
         let job = |number: usize| {
-            let take = |start| (start < count).then(|| start + len(start));
-            while let Ok(start) = next.fetch_update(Relaxed, Relaxed, take)
-                && work(start..start + len(start), scratch[number].start())
-            {}
+            for part in (0..parts).map(|nth| (number as u64 + nth) % parts) {
+                let (Cursor(next), end) = (&cursors[part as usize], bound(part + 1));
+                let take = |start| (start < end).then(|| start + len(end - start));
+                while let Ok(start) = next.fetch_update(Relaxed, Relaxed, take)
+                    && work(start..start + len(end - start), scratch[number].start())
+                {
+                }
+            }
         };
         // SAFETY: `posted` is dropped before `job`, and waits until no worker has the reference.
         let lent = unsafe { std::mem::transmute::<&(dyn Fn(usize) + Sync), &'static Job>(&job) };

@@ -1,7 +1,7 @@
 //! A loaded kernel, and one launch of it.
 
 use crate::codegen::{ENTRY, Source, is_loop};
-use crate::pool::{self, Pool};
+use crate::pool::{self, Pool, Sharing};
 use cubecl_ir::{FaultSite, Inst, Kernel, Op, Space};
 use cubecl_runtime::Error;
 use cubecl_runtime::backend::trap_cause;
@@ -57,6 +57,7 @@ pub(crate) struct Program {
     needs_deep_stack: bool,
     /// The instructions that a cube runs, at most.
     cube_work: u64,
+    sharing: Sharing,
     _library: Library,
 }
 
@@ -79,8 +80,9 @@ impl Program {
         // SAFETY: the generator gives that function this type.
         let entry =
             *unsafe { library.get::<Entry>(ENTRY) }.map_err(|error| failed(error.to_string()))?;
-        let mut plane_work = 1_u64;
+        let (mut plane_work, mut may_wait) = (1_u64, false);
         Inst::visit(&kernel.body, &mut |inst| {
+            may_wait |= matches!(inst.op, Op::Atomic(..));
             plane_work +=
                 if is_loop(&inst.op) || matches!(inst.op, Op::Matrix(_)) { SOLO_WORK } else { 1 };
         });
@@ -96,6 +98,7 @@ impl Program {
             scratch_bytes: source.scratch_bytes,
             needs_deep_stack: bytes > CALLER_STACK_BYTES,
             cube_work: plane_work * u64::from(kernel.units().div_ceil(lanes)),
+            sharing: if may_wait { Sharing::InOrder } else { Sharing::InParts },
             _library: library,
         })
     }
@@ -120,9 +123,13 @@ impl Program {
         };
         let (cubes, first) =
             (count.into_iter().map(u64::from).product::<u64>(), Mutex::new(Fault::NONE));
-        let is_shared = cubes.saturating_mul(self.cube_work) > SOLO_WORK;
+        let sharing = if cubes.saturating_mul(self.cube_work) > SOLO_WORK {
+            self.sharing
+        } else {
+            Sharing::Alone
+        };
         let run = |pool: &mut Pool| {
-            pool.share(cubes, is_shared, self.scratch_bytes, &|range, scratch| {
+            pool.share(cubes, sharing, self.scratch_bytes, &|range, scratch| {
                 let mut fault = Fault::NONE;
                 // SAFETY: the scratch is this thread's and of the kernel's size, and the caller vouches for the rest.
                 unsafe { (self.entry)(launch, range.start, range.end, &mut fault, scratch) };
@@ -132,7 +139,7 @@ impl Program {
                     let mut first = first.lock().unwrap_or_else(PoisonError::into_inner);
                     *first = std::cmp::min_by_key(*first, fault, |one| one.cube);
                 }
-                launch.stop.load(Relaxed) == u64::MAX
+                range.end < launch.stop.load(Relaxed)
             })
         };
         if self.needs_deep_stack {

@@ -1,7 +1,7 @@
 //! The processor behind the runtime's traits. Each command runs as it is queued.
 
 use crate::memory::{Bytes, Memory};
-use crate::pool::Pool;
+use crate::pool::{Pool, Sharing};
 use crate::program::{Bound, Program};
 use cubecl_runtime::Error;
 use cubecl_runtime::backend::{At, Download, Queue};
@@ -87,7 +87,7 @@ impl NativeQueue {
             AtomicPtr::new(memory.at(offset, bytes)),
             from.map(|from| AtomicPtr::new(from.cast_mut())),
         );
-        self.pool.share(bytes.div_ceil(PIECE_BYTES), true, 0, &|pieces, _| {
+        self.pool.share(bytes.div_ceil(PIECE_BYTES), Sharing::InParts, 0, &|pieces, _| {
             let [start, end] =
                 [pieces.start, pieces.end].map(|at| (at * PIECE_BYTES).min(bytes) as usize);
             // SAFETY: each piece is within both ranges, and is one thread's.

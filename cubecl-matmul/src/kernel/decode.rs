@@ -23,13 +23,26 @@ fn add_part(
 ) {
     if rows == 1 {
         let left = left(0);
+        // A multiply-add waits for the one before, so a lone column has two sums.
+        let chains = comptime!(if columns == 1 { 2usize } else { 1 });
         #[unroll]
         for column in 0..columns {
             let Decoded { codes, scale, min } = block(column).decode(part);
-            let (mut dot, mut total) = (codes[0] * left[0], left[0]);
+            let (mut dots, mut totals) = ([0.0f32; 2], [0.0f32; 2]);
             #[unroll]
-            for term in 1..16 {
-                (dot, total) = (fma(left[term], codes[term], dot), total + left[term]);
+            for term in 0..16 {
+                let (dot, total) = (&mut dots[term % chains], &mut totals[term % chains]);
+                *dot = if term < chains {
+                    left[term] * codes[term]
+                } else {
+                    fma(left[term], codes[term], *dot)
+                };
+                *total = if term < chains { left[term] } else { *total + left[term] };
+            }
+            let (mut dot, mut total) = (dots[0], totals[0]);
+            #[unroll]
+            for chain in 1..chains {
+                (dot, total) = (dot + dots[chain], total + totals[chain]);
             }
             let sum = &mut sums[column];
             *sum = scale.map_or(dot + *sum, |scale| fma(dot, scale, *sum));

@@ -76,13 +76,15 @@ pub(super) fn dots(format: Format, problem: &Problem<'_>, device: &Capabilities)
     let rows = m.clamp(1, STREAMED_ROWS).next_power_of_two();
     if device.costs.shared_memory_is_cached {
         let lanes = device.planes.map_or(8, |planes| planes.min);
-        let terms = len.min(if rows == 1 { 64 } else { 32 });
-        let columns: &[u32] = if rows == 1 { &[1, 2] } else { &[2, 1] };
-        return columns
-            .iter()
-            .copied()
-            .map(|columns| dot([rows, columns, terms], [1, lanes]))
-            .collect();
+        // These won on a Zen 5. Its prefetcher follows one column best, and a software driver's loads are dear.
+        let (columns, terms) = match (device.costs.simd_planes, rows) {
+            (true, 1) => (1, 64),
+            (true, 2) => (2, 16),
+            (true, 4) => (1, 32),
+            (true, _) | (false, 1) => (2, 32),
+            (false, _) => (rows.max(4), 16),
+        };
+        return vec![dot([rows, columns, len.min(terms)], [1, lanes])];
     }
     // Four columns share the cost of converting the left operand. Short runs leave registers for many units.
     let terms = if depth.is_multiple_of(32) && format.block_bytes() < 2 * len as usize && rows <= 2
