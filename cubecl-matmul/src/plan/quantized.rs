@@ -39,7 +39,9 @@ pub(super) fn fit(
                 plan.lhs.load_width = 1;
             }
             // A processor prefetches by itself, and a GPU with few registers has none to spare.
-            let has_room = device.registers_in_cube(plan.units(), false) >= 128 && m == 1;
+            let has_room = device.registers_in_cube(plan.units(), false) >= 128
+                && device.multiprocessor_registers >= 64 << 10
+                && m == 1;
             plan.fetches_ahead = has_room
                 && format.block_len() as u32 <= terms
                 && !device.costs.shared_memory_is_cached;
@@ -81,7 +83,8 @@ pub(super) fn dots(format: Format, problem: &Problem<'_>, device: &Capabilities)
             (true, 1) => (1, 64),
             (true, 2) => (2, 16),
             (true, 4) => (1, 32),
-            (true, _) | (false, 1) => (2, 32),
+            (true, _) => (2, 32),
+            (false, 1) => (4, 32),
             (false, _) => (rows.max(4), 16),
         };
         return vec![dot([rows, columns, len.min(terms)], [1, lanes])];

@@ -113,6 +113,19 @@ const MATMUL_VARIANTS: Tests = &[
     "matmul::sequences::units_take_",
 ];
 
+/// More formats, tiles and options of quantised and scaled products, whose arithmetic is the same on every device.
+const QUANTIZED_VARIANTS: Tests = &[
+    "quantized::products::each_",
+    "quantized::products::every_",
+    "quantized::products::groups_",
+    "quantized::products::options_",
+    "quantized::products::tuning_",
+    "quantized::scales::each_",
+];
+
+/// Packing and expanding, which use no plane or matrix.
+const FORMATS: Tests = &["quantized::formats::"];
+
 /// These take the longest of the variants, and their arithmetic is the same on every device.
 const LONG_SUMS_AND_MASKS: Tests = &["matmul::long::", "matmul::masks::units_"];
 
@@ -160,11 +173,12 @@ const SEQUENCES: Tests = &["matmul::sequences::"];
 const LOADERS: Tests = &["tile::loaders::"];
 
 /// `bare-cpu` runs these with the same emulations, and checks more.
-const LIBRARY: Tests = &["gpt2::", "kernels::", "llama::", "matmul::", "tile::"];
+const LIBRARY: Tests = &["gpt2::", "kernels::", "llama::", "matmul::", "quantized::", "tile::"];
 
 /// The starts of the names that a plain run skips on a row.
 pub fn of(work: &Work) -> Vec<&'static str> {
-    let second_rows = [FRONT_END, RUNTIME, DERIVED, LARGE_PROBLEMS, DEVICE_INDEPENDENT].concat();
+    let second_rows =
+        [FRONT_END, RUNTIME, DERIVED, LARGE_PROBLEMS, DEVICE_INDEPENDENT, FORMATS].concat();
     let groups: &[&[&str]] = match work {
         Work::Suite(Device::Cpu | Device::Simulator { chip: "sm_90", .. }) => &[],
         Work::Suite(Device::Vulkan { plane_width: 8 }) => &[
@@ -227,7 +241,9 @@ pub fn of(work: &Work) -> Vec<&'static str> {
         Work::Bare(_) => &[&second_rows, LIBRARY, WIDE_INTEGERS],
         _ => &[],
     };
-    groups.concat()
+    // Only the rows that leave nothing out have those.
+    let variants = if groups.is_empty() { &[] } else { QUANTIZED_VARIANTS };
+    [&groups.concat(), variants].concat()
 }
 
 /// The suite's arguments for skipping those of `tests` that start with any of `starts`. libtest's own
