@@ -238,18 +238,19 @@ fn candidates(
             ][if device.async_copies { 0 } else { 2 }..],
         ),
         // Eight vectors in flight for each unit, with units first along k and then along n.
-        (Tile::Dot, _) => vec![
-            direct([1, 16, 4 * lanes * 32], [32, 8]),
-            direct([1, 8 * lanes, 512], [64, 8]),
-            direct([1, 8 * lanes, 256], [32, 8]),
-            direct([1, 64, 16], [2, 32]),
-        ],
+        (Tile::Dot, _) => {
+            // A narrower right operand has more terms in a vector, where its registers stay packed.
+            let is_packed = device.mixed_widths && problem.rhs.contiguity(1).0;
+            let more =
+                if is_packed { (super::lanes(problem.rhs.elem()) / lanes).max(1) } else { 1 };
+            vec![
+                direct([1, 16, 4 * lanes * 32 * more], [32, 8]),
+                direct([1, 8 * lanes, 512 * more], [64, 8]),
+                direct([1, 8 * lanes, 256 * more], [32, 8]),
+                direct([1, 64, 16], [2, 32]),
+            ]
+        }
     };
-    // A narrower right operand has more terms in a vector.
-    let own = super::lanes(problem.rhs.elem());
-    if tile == Tile::Dot && problem.is_mixed() && own > lanes && !costs.shared_memory_is_cached {
-        tilings.push(direct([1, 16, 4 * own * 32], [32, 8]));
-    }
     // Some step must divide the shortest block that can have a scale.
     if tile == Tile::Cmma && k > 32 && problem.scale_blocks() != [None; 2] {
         tilings.push(Tiling::new(tile, [64, 64, 32], [2, 2], Loading::Sync, 2));
