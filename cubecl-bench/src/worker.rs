@@ -13,7 +13,7 @@ use std::time::Duration;
 enum Request {
     Survey,
     StartCublas { ordinal: usize },
-    Measure(Case),
+    Measure(Box<Case>),
 }
 
 /// Answers each line of the standard input, until it ends.
@@ -50,7 +50,7 @@ impl Worker {
     }
 
     pub fn measure(&mut self, case: Case, limit: Duration) -> Result<Measured> {
-        let measured: Measured = self.ask(&Request::Measure(case), limit)?;
+        let measured: Measured = self.ask(&Request::Measure(Box::new(case)), limit)?;
         let Measured { measurement, .. } = &measured;
         if !measurement.is_clean() || measurement.rival.iter().any(|one| one.failure().is_some()) {
             self.retire();

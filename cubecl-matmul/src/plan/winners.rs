@@ -107,7 +107,9 @@ mod tests {
         for [m, n, k] in [[8, 5, 6], [1, 8, 6], [8, 1, 6], [8, 2, 6], [8, 8, 1], [1, 1, 6]] {
             for (layout, rhs) in [("", zeros([k, n])?), (":col", zeros([n, k])?.transpose(0, 1)?)] {
                 let (lhs, out) = (zeros([m, k])?, zeros([m, n])?);
-                let problem = Problem::product(lhs.raw(), rhs.raw(), out.raw(), &epilogue, types)?;
+                let (rhs, scales) = (crate::source::Source::strided(rhs.raw()), [None, None]);
+                let problem =
+                    Problem::product(lhs.raw(), rhs, out.raw(), &scales, &epilogue, types)?;
                 let line = format!("cpu f32:{m}x{n}x{k}{layout} unit:8x8x8:1x1:direct Card");
                 assert_eq!(class_of(&problem, types), parse(&line).map(|one| one.class), "{line}");
             }
