@@ -59,7 +59,7 @@ impl<P: MatmulPrecision<Input: Element, Output: Element>, R: RightOperand> Group
         lhs: &TensorHandle<P::Input>,
         rhs: &R::Tensor,
     ) -> Result<Vec<MatmulPlan>, Error> {
-        let shape = problem::output_shape(lhs.shape(), &R::erased(rhs).shape())?;
+        let shape = problem::output_shape(lhs.shape(), &R::erased(rhs).shape()?)?;
         let out = imagined(&shape, P::Output::ELEM, &lhs.raw());
         self.ranked(client, &self.problem(lhs, rhs, out)?)
     }
@@ -71,7 +71,7 @@ impl<P: MatmulPrecision<Input: Element, Output: Element>, R: RightOperand> Group
         lhs: &TensorHandle<P::Input>,
         rhs: &R::Tensor,
     ) -> Result<TensorHandle<P::Output>, Error> {
-        let shape = problem::output_shape(lhs.shape(), &R::erased(rhs).shape())?;
+        let shape = problem::output_shape(lhs.shape(), &R::erased(rhs).shape()?)?;
         let mut out = self.matmul.allocate(client, &shape)?;
         self.run_into(client, lhs, rhs, &mut out)?;
         Ok(out)

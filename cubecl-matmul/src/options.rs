@@ -165,7 +165,7 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>, R: RightOperand> M
     ) -> Result<MatmulPlan, Error> {
         let mut out = TensorHandle::<P::Output>::zeros(
             client,
-            &self.output_shape(lhs.shape(), &R::erased(rhs).shape())?,
+            &self.output_shape(lhs.shape(), &R::erased(rhs).shape()?)?,
         )?;
         let problem = self.product(lhs, rhs, out.raw_mut())?;
         self.chosen(client, &problem, true)
@@ -179,7 +179,7 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>, R: RightOperand> M
         lhs: &TensorHandle<P::Input>,
         rhs: &R::Tensor,
     ) -> Result<Vec<MatmulPlan>, Error> {
-        let shape = self.output_shape(lhs.shape(), &R::erased(rhs).shape())?;
+        let shape = self.output_shape(lhs.shape(), &R::erased(rhs).shape()?)?;
         let out = problem::imagined(&shape, P::Output::ELEM, &lhs.raw());
         self.ranked(client, &self.product(lhs, rhs, out)?)
     }
@@ -192,7 +192,7 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>, R: RightOperand> M
         rhs: &R::Tensor,
     ) -> Result<TensorHandle<P::Output>, Error> {
         let mut out =
-            self.allocate(client, &self.output_shape(lhs.shape(), &R::erased(rhs).shape())?)?;
+            self.allocate(client, &self.output_shape(lhs.shape(), &R::erased(rhs).shape()?)?)?;
         self.run_into(client, lhs, rhs, &mut out)?;
         Ok(out)
     }

@@ -27,7 +27,8 @@ pub trait MatmulPrecision: sealed::Sealed + 'static {
 /// precision's input, or [`Quantized`]. No other type can implement it.
 ///
 /// `Matmul::<f32, f16>` multiplies `f32` by `f16`, and `Matmul::<f16, i8>` `f16` by `i8`. Elements are converted to the
-/// first type's [stage](MatmulPrecision::Stage) as they are loaded, as `as` does.
+/// first type's [stage](MatmulPrecision::Stage) as they are loaded. A stage of the left input's type must hold their every value, so
+/// `u8` by `i8` is `Matmul::<(u8, i16, i32, i32), i8>`.
 pub trait RightOperand: sealed::Operand<<Self as RightOperand>::Tensor> + 'static {
     /// The operand.
     type Tensor;
@@ -108,4 +109,21 @@ impl Precision {
             output: elem_of::<P::Output>(),
         }
     }
+}
+
+/// Whether every value of the `narrow` type is one of the `wide`.
+pub(crate) fn holds(wide: Elem, narrow: Elem) -> bool {
+    // The significant bits, and those of the exponent.
+    let bits = |elem: Elem| match elem {
+        Elem::E4M3 => (4, 4),
+        Elem::E5M2 => (3, 5),
+        Elem::F16 => (11, 5),
+        Elem::BF16 => (8, 8),
+        Elem::TF32 => (11, 8),
+        Elem::F32 => (24, 8),
+        Elem::F64 => (53, 11),
+        _ => (elem.bits() - u32::from(elem.is_signed()), 0),
+    };
+    let has_sign = wide.is_float() || wide.is_signed() || !narrow.is_signed();
+    has_sign && bits(wide).0 >= bits(narrow).0 && bits(wide).1 >= bits(narrow).1
 }

@@ -51,10 +51,11 @@ impl Scales<'_> {
         }
         let mut wanted = shape.to_vec();
         for (len, block) in wanted.iter_mut().rev().zip(block.into_iter().rev()) {
-            *len = len.div_ceil(block).max(1);
+            *len = len.div_ceil(block);
         }
-        let fits =
-            |(back, (&own, &len)): (usize, (&usize, &usize))| own == len || own == 1 && back >= 2;
+        let fits = |(back, (&own, &len)): (usize, (&usize, &usize))| {
+            own == len || own == 1 && (back >= 2 || len == 0)
+        };
         if !(2..=wanted.len()).contains(&given.len())
             || !given.iter().rev().zip(wanted.iter().rev()).enumerate().all(fits)
         {

@@ -1,6 +1,6 @@
 //! Where an operand's elements are: at strides, in a convolution's windows, or in quantised blocks.
 
-use crate::precision::Precision;
+use crate::precision::{Precision, holds};
 use crate::problem::{Shape, broadcast, contiguity, imagined, merged, position};
 use cubecl_core::{Elem, Error, RawTensor};
 use cubecl_quant::{Format, QuantizedTensor};
@@ -22,32 +22,41 @@ pub enum Right<'a> {
 }
 
 impl<'a> Right<'a> {
-    pub(crate) fn shape(&self) -> Shape {
+    pub(crate) fn shape(&self) -> Result<Shape, Error> {
         match self {
-            Self::Plain(tensor) => tensor.shape()[..].into(),
-            Self::Quantized(weights) => weights.shape().into(),
+            Self::Plain(tensor) => Ok(tensor.shape()[..].into()),
+            Self::Quantized(weights) if weights.is_transposed() => Ok(weights.shape().into()),
+            Self::Quantized(weights) => Err(Error::InvalidArgument(format!(
+                "a product by {weights:?} needs blocks that run along k: store [n, k], and pass its `transpose()`"
+            ))),
         }
     }
 
     /// The operand of a product of `lhs`, in these `types`.
     pub(crate) fn source(self, lhs: &RawTensor<'a>, types: Precision) -> Result<Source<'a>, Error> {
+        let (Precision { input, stage, accumulator, .. }, shape) = (types, self.shape()?);
         let weights = match self {
+            // A stage that is not the input's type was asked for, and may round.
+            Self::Plain(RawTensor { binding, .. })
+                if stage == input && !holds(stage, binding.elem) =>
+            {
+                let own = binding.elem;
+                let wider = [Elem::I16, Elem::I32, Elem::F16, Elem::BF16, Elem::F32, Elem::F64];
+                let wider = wider.into_iter().find(|&one| holds(one, input) && holds(one, own));
+                let advice = wider.map_or(String::new(), |one| format!(", such as {one}"));
+                return Err(Error::InvalidArgument(format!(
+                    "a product of {input} by {own} would lose values in a stage of {stage}: name a wider stage{advice}, in a tuple of four types"
+                )));
+            }
             Self::Plain(tensor) => return Ok(Source::strided(tensor)),
             Self::Quantized(weights) => weights,
         };
-        let Precision { stage, accumulator, .. } = types;
-        let refuse =
-            |why: String| Err(Error::InvalidArgument(format!("a product by {weights:?} {why}")));
-        if !weights.is_transposed() {
-            return refuse(
-                "needs blocks that run along k: store [n, k], and pass its `transpose()`".into(),
-            );
-        } else if !stage.is_float() || stage.size() == 1 || accumulator != Elem::F32 {
-            return refuse(format!(
-                "needs a stage of 16-bit floats or wider, and sums in f32, and has {stage} and {accumulator}"
-            ));
+        if !stage.is_float() || stage.size() == 1 || accumulator != Elem::F32 {
+            return Err(Error::InvalidArgument(format!(
+                "a product by {weights:?} needs a stage of 16-bit floats or wider, and sums in f32, and has {stage} and {accumulator}"
+            )));
         }
-        let mut source = Source::strided(imagined(weights.shape(), stage.storage(), lhs));
+        let mut source = Source::strided(imagined(&shape, stage.storage(), lhs));
         source.weights = Some(weights);
         Ok(source)
     }

@@ -129,23 +129,30 @@ impl Block {
             (other.skipped, other.scale, other.zero_point);
     }
 
-    /// A `part`, with the tensor's own scale and zero point folded into the format's.
+    /// A `part`, with the tensor's own scale and zero point.
     pub fn decode(&self, part: u32) -> Decoded {
+        let outer = self.scale.clone().map(|scale| scale.value());
+        // Taken from a sum, a zero point would leave its rounding where a weight is zero.
+        if self.zero_point.is_some() {
+            return Decoded { codes: self.unscaled(part), scale: outer, min: None };
+        }
         let Decoded { codes, scale, min } = self.decode_bytes(part);
-        let min = match &self.zero_point {
-            Some(zero_point) => {
-                Some(min.map_or(zero_point.value(), |min| min + zero_point.value()))
-            }
-            None => min,
-        };
-        let Some(outer) = &self.scale else { return Decoded { codes, scale, min } };
-        let outer = outer.value();
+        let Some(outer) = outer else { return Decoded { codes, scale, min } };
         let scale = Some(scale.map_or(outer, |scale| scale * outer));
         Decoded { codes, scale, min: min.map(|min| min * outer) }
     }
 
     /// The weights of a `part`, rounded at each step of their definition.
     pub fn weights(&self, part: u32) -> [f32; 16] {
+        let weights = self.unscaled(part);
+        match &self.scale {
+            Some(scale) => weights.map(|weight| weight * scale.value()),
+            None => weights,
+        }
+    }
+
+    /// Those, before the tensor's own scale.
+    fn unscaled(&self, part: u32) -> [f32; 16] {
         let Decoded { codes, scale, min } = self.decode_bytes(part);
         let mut weights = codes;
         #[unroll]
@@ -159,9 +166,6 @@ impl Block {
             }
             if let Some(zero_point) = &self.zero_point {
                 *weight -= zero_point.value();
-            }
-            if let Some(scale) = &self.scale {
-                *weight *= scale.value();
             }
         }
         weights

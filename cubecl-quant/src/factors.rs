@@ -106,15 +106,18 @@ impl Factors {
         what: &str,
     ) -> Result<Self, Error> {
         let (shape, Extent { matrices, rows, blocks, storage }) = (given.shape(), *extent);
-        given.axes.insert_many(0, (shape.len()..3).map(|_| (1, 0)));
+        if shape.len() == 1 {
+            given.axes.push((1, 0));
+        }
+        given.axes.insert_many(0, (given.axes.len()..3).map(|_| (1, 0)));
         let refuse = |why: String| invalid(format!("{what} of {shape:?} {why}"));
         let [(count, _), (lines, _), (groups, _)] = given.axes[..] else {
             return refuse("have over three axes".into());
         };
         if count != 1 && count != matrices as usize {
             return refuse(format!("are not for {matrices} matrices"));
-        } else if lines != 1 && lines != rows as usize {
-            return refuse(format!("are not for {rows} rows"));
+        } else if [lines, groups] != [1, 1] && lines != rows as usize {
+            return refuse(format!("are not for {rows} rows, as [{rows}] or [{rows}, groups] are"));
         } else if groups == 0
             || !(blocks as usize).is_multiple_of(groups)
             || groups > blocks.max(1) as usize

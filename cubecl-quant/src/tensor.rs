@@ -146,8 +146,10 @@ impl QuantizedTensor {
         Ok(Self::new(blocks, extent, shape))
     }
 
-    /// Waits for the work queued so far, and returns the bytes that [`upload`](Self::upload) takes.
+    /// Waits for the work queued so far, and returns the bytes that [`upload`](Self::upload) takes. Scales and zero points
+    /// that were given apart are not among them.
     pub fn read(&self, client: &Client) -> Result<Vec<u8>, Error> {
+        self.refuse_transposed("be read")?;
         let (quads, rest) = (client.read(&self.blocks.quads)?, client.read(&self.blocks.rest)?);
         let buffers: [&[u8]; 2] = [bytemuck::cast_slice(&quads), bytemuck::cast_slice(&rest)];
         let mut bytes = vec![0; self.extent.file_bytes()];
@@ -160,7 +162,7 @@ impl QuantizedTensor {
 
     /// Multiplies each weight by its group's scale, in place of any earlier one. The scales are copied.
     ///
-    /// For rows of `[n, k]`, scales of `[n, 1]` are one for each channel, and `[n, k / 128]` one for each group of 128.
+    /// For rows of `[n, k]`, scales of `[n]` or `[n, 1]` are one for each channel, and `[n, k / 128]` one for each group of 128.
     /// A group is whole blocks. `[1, 1]` scales the whole tensor, and a first axis gives each matrix its own.
     pub fn with_scales<S: Element>(
         self,

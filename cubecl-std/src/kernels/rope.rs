@@ -141,6 +141,16 @@ fn queue(
             return invalid(name, format_args!("{rotated} elements of {depth} cannot be rotated"));
         }
         let len = to.axes.get(1).filter(|_| index > 0).map_or(rows, |axis| axis.0);
+        if let [own_heads, _, own_depth] = to.shape()[..]
+            && index > 0
+            && [own_heads, own_depth] != [heads, depth]
+        {
+            let (what, needs) = (["keys", "values"][index - 1], [own_heads, rows, own_depth]);
+            return invalid(
+                name,
+                format_args!("the {what} are {shape:?}, and the cache takes {needs:?}"),
+            );
+        }
         check_output(name, to, &[heads, len, depth])?;
         check_apart(name, from, to)?;
         extent = [extent[0].max(depth), extent[1].max(heads), rows];

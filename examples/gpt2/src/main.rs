@@ -3,12 +3,15 @@
 #[path = "../../common/download.rs"]
 mod download;
 mod model;
+#[path = "../../common/report.rs"]
+mod report;
 
 use anyhow::{Context, Result, anyhow};
 use clap::{Parser, ValueEnum};
 use cubecl::prelude::*;
 use cubecl::std::Sampler;
 use model::Gpt2;
+use report::note;
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -57,13 +60,10 @@ struct Step {
 
 fn main() -> ExitCode {
     let options = Options::parse();
-    let outcome = match options.dtype {
+    report::exit(match options.dtype {
         Dtype::F32 => run::<f32>(&options),
         Dtype::F16 => run::<f16>(&options),
-    };
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
-    eprintln!("error: {error:#}");
-    ExitCode::FAILURE
+    })
 }
 
 fn run<E: Element + Float>(options: &Options) -> Result<()> {
@@ -115,14 +115,14 @@ fn run<E: Element + Float>(options: &Options) -> Result<()> {
         let per_second = tokens as f64 / time.as_secs_f64().max(1e-9);
         format!("{tokens} tokens in {time:.2?}, {per_second:.1} tokens/s")
     };
-    eprintln!("device      {}", client.info());
-    eprintln!("rehearsal   {compiling:.1?}, compiling included");
-    eprintln!("prompt      {}", rate(prompt.len(), reading));
+    note!("device      {}", client.info());
+    note!("rehearsal   {compiling:.1?}, compiling included");
+    note!("prompt      {}", rate(prompt.len(), reading));
     if steps.len() > 1 {
-        eprintln!("generation  {}", rate(steps.len() - 1, writing));
+        note!("generation  {}", rate(steps.len() - 1, writing));
     }
     if prompt.len() + steps.len() > context {
-        eprintln!("The text has filled the model's context of {context} tokens.");
+        note!("The text has filled the model's context of {context} tokens.");
     }
     options.logits.iter().try_for_each(|path| {
         let json = serde_json::to_vec(&steps)?;

@@ -1,6 +1,7 @@
 //! Fetches the default model, and quantises it to a GGUF file.
 
 use crate::download;
+use crate::report::note;
 use crate::tokenizer::CONTROL;
 use anyhow::{Context, Result, ensure};
 use cubecl::prelude::*;
@@ -36,7 +37,7 @@ pub fn default_model(client: &Client) -> Result<PathBuf> {
     let folder = download::folder(MODEL, &FILES)?;
     let path = folder.join("cubecl-Q8_0.gguf");
     if !path.exists() {
-        eprintln!("Quantising {MODEL} to {}", path.display());
+        note!("Quantising {MODEL} to {}", path.display());
         let model = convert(client, &folder).with_context(|| format!("cannot convert {MODEL}"))?;
         // A file that is cut short must not pass for the model.
         let mut partial = tempfile::NamedTempFile::new_in(&folder)?;

@@ -2,10 +2,11 @@
 
 use crate::chat::Conversation;
 use crate::model::Llama;
+use crate::report::note;
 use crate::tokenizer::Decoder;
 use anyhow::{Result, ensure};
 use std::fs::File;
-use std::io::{IsTerminal, Write, stdin, stdout};
+use std::io::{BufRead, IsTerminal, Write, stdin, stdout};
 use std::time::{Duration, Instant};
 
 pub struct Generator {
@@ -53,12 +54,12 @@ impl Generator {
         };
         let (written, writing) = (self.seen.len() - prompt.len(), began.elapsed());
         writeln!(out)?;
-        eprintln!("prompt      {}", rate(read, reading));
+        note!("prompt      {}", rate(read, reading));
         if written > 0 {
-            eprintln!("generation  {}", rate(written, writing));
+            note!("generation  {}", rate(written, writing));
         }
         if is_cut {
-            eprintln!("The text has filled the --context of {} tokens.", model.context());
+            note!("The text has filled the --context of {} tokens.", model.context());
         }
         Ok(text)
     }
@@ -67,9 +68,10 @@ impl Generator {
     pub fn chat(&mut self, mut conversation: Conversation, first: Option<String>) -> Result<()> {
         let ask = || {
             if stdin().is_terminal() {
-                eprint!("> ");
+                _ = write!(std::io::stderr(), "> ");
             }
-            stdin().lines().next()
+            let line = stdin().lock().split(b'\n').next()?;
+            Some(line.map(|line| String::from_utf8_lossy(&line).trim_end_matches('\r').to_owned()))
         };
         for line in first.map(Ok).into_iter().chain(std::iter::from_fn(ask)) {
             let line = line?;

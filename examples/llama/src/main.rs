@@ -8,6 +8,8 @@ mod generate;
 mod gguf;
 mod measure;
 mod model;
+#[path = "../../common/report.rs"]
+mod report;
 mod tokenizer;
 
 use anyhow::{Context, Result, ensure};
@@ -16,6 +18,7 @@ use clap::{ArgGroup, Parser, value_parser};
 use cubecl::std::Sampler;
 use generate::Generator;
 use model::{Limits, Llama};
+use report::note;
 use std::fs::{self, File};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{Write, stdout};
@@ -83,9 +86,7 @@ fn share(text: &str) -> Result<f32> {
 }
 
 fn main() -> ExitCode {
-    let Err(error) = run(Options::parse()) else { return ExitCode::SUCCESS };
-    eprintln!("error: {error:#}");
-    ExitCode::FAILURE
+    report::exit(run(Options::parse()))
 }
 
 fn run(options: Options) -> Result<()> {
@@ -136,10 +137,10 @@ fn run(options: Options) -> Result<()> {
         .temperature(options.temperature)
         .top_k(options.top_k.unwrap_or(u32::MAX))
         .top_p(options.top_p);
-    eprintln!("device      {}", client.info());
+    note!("device      {}", client.info());
     let model = Llama::load(&client, config, tensors, limits, sampler);
     let mut model = model.with_context(cannot_load)?;
-    eprintln!("loading     {:.1?}, compiling included", began.elapsed());
+    note!("loading     {:.1?}, compiling included", began.elapsed());
 
     if options.perplexity.is_some() {
         let perplexity = measure::perplexity(&mut model, &tokens, first)?;

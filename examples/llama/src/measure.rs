@@ -1,6 +1,7 @@
 //! Perplexity and speed, by the methods of llama.cpp's tools.
 
 use crate::model::Llama;
+use crate::report::note;
 use anyhow::{Result, ensure};
 use std::io::{Write, stdout};
 use std::time::Instant;
@@ -23,7 +24,7 @@ pub fn perplexity(model: &mut Llama, tokens: &[u32], first: Option<u32>) -> Resu
             scored += 1.0;
             Ok(())
         })?;
-        eprintln!("{} of {}: {:.4}", index + 1, len / context, (surprise / scored).exp());
+        note!("{} of {}: {:.4}", index + 1, len / context, (surprise / scored).exp());
     }
     Ok((surprise / scored).exp())
 }
@@ -33,6 +34,7 @@ const GENERATED: usize = 32;
 
 /// Prints the tokens in a second, for a prompt and for generating, each from an empty cache.
 pub fn speed(model: &mut Llama, vocabulary: usize, runs: u32) -> Result<()> {
+    ensure!(model.context() >= PROMPT, "--bench needs a --context of {PROMPT} or more");
     let tokens = Vec::from_iter((1..=PROMPT).map(|at| (at * 7919 % vocabulary) as u32));
     for (name, len, chunk) in [("prompt", PROMPT, PROMPT), ("generation", GENERATED, 1)] {
         model.predict(0, &tokens[..chunk])?;

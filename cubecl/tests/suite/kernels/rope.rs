@@ -92,7 +92,10 @@ fn bad_shapes_and_positions_are_named() -> Outcome {
 
     assert_invalid(cache.store(client, [&x, &x], &at(&[0, 1])?), "[1, 1, 2] needs [1]");
     let narrow = x.slice(2, ..1)?;
-    assert_invalid(cache.store(client, [&x, &narrow], &at(&[0])?), "and needs [1, 2, 1]");
+    assert_invalid(
+        cache.store(client, [&x, &narrow], &at(&[0])?),
+        "values are [1, 1, 1], and the cache takes",
+    );
     let rope = Rope::new(client, Pairing::Halves, &[1.0])?;
     assert_invalid(rope.run(client, &narrow, &at(&[0])?), "2 elements of 1 cannot be rotated");
     assert_invalid(rope.run(client, &x.reshape(&[2])?, &at(&[0])?), "not [heads, rows, depth]");

@@ -182,6 +182,8 @@ fn mistakes_are_named() -> Outcome {
         TensorHandle::<f32>::zeros(client, shape)
     });
     assert_invalid(tensor.clone().with_scales(client, &floats(&[4, 1])?), "are not for 5 rows");
+    assert_invalid(tensor.clone().with_scales(client, &floats(&[1, 4])?), "are not for 5 rows");
+    assert_invalid(tensor.transpose().read(client), "cannot be read");
     assert_invalid(tensor.clone().with_scales(client, &floats(&[5, 8])?), "groups of whole blocks");
     assert_invalid(
         tensor.transpose().with_scales(client, &floats(&[1, 1])?),

@@ -217,15 +217,31 @@ fn operands_of_two_types_are_converted() -> Outcome {
     }
     check(Matmul::<f16, i8>::new(), [1, 40, 96], true)?;
     check(Matmul::<f16, i8>::new(), [40, 24, 80], true)?;
+    check(Matmul::<(u8, i16, i32, i32), i8>::new(), [1, 8, 32], true)?;
     // One column is multiplied as a row, with the operands exchanged.
     check(Matmul::<f32, f16>::new(), [40, 1, 80], false)
+}
+
+#[test]
+fn a_weight_at_its_zero_point_adds_nothing() -> Outcome {
+    let (client, bytes) = (client(), [[200u8; 32], [201; 32]].concat());
+    let rhs = QuantizedTensor::upload(client, Format::UINT8, &bytes, &[2, 32])?
+        .with_zero_points(client, &TensorHandle::upload(client, &[200u8], &[1])?)?
+        .with_scales(client, &TensorHandle::upload(client, &[3.0f32, 0.5], &[2])?)?;
+    let lhs = TensorHandle::upload(client, &[1234.567; 32], &[1, 32])?;
+    let found = Single::new().run(client, &lhs, &rhs.transpose())?.read(client)?;
+    assert!(found[0] == 0.0 && (found[1] - 16.0 * 1234.567).abs() < 0.02, "{found:?}");
+    Ok(())
 }
 
 #[test]
 fn mistakes_are_named() -> Outcome {
     let (client, rhs) = (client(), weights(Format::Q4_0, &[32, 32])?);
     let lhs = integers::<f32>(&[2, 32])?;
-    assert_invalid(Single::new().run(client, &lhs, &rhs.transpose()), "pass its `transpose()`");
+    let stored = weights(Format::Q4_0, &[3, 32])?.transpose();
+    assert_invalid(Single::new().run(client, &lhs, &stored), "pass its `transpose()`");
+    let (unsigned, signed) = (integers(&[2, 2])?, integers(&[2, 2])?);
+    assert_invalid(Matmul::<u8, i8>::new().run(client, &unsigned, &signed), "such as i16");
     assert_invalid(
         Single::new().run(client, &integers(&[2, 64])?, &rhs),
         "has 64 columns and the second 32 rows",

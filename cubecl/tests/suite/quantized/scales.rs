@@ -151,6 +151,9 @@ fn mistakes_are_named() -> Outcome {
         run(&one, [1, 32]),
         "takes left scales of [64, 2] for blocks of [1, 32], and these have [1, 1]",
     );
+    let (none, rhs) = (TensorHandle::zeros(client, &[0, 1])?, integers::<f32>(&[1, 2])?);
+    let empty = Matmul::<f32>::new().lhs_scales(&none, [1, 32]).run(client, &none, &rhs)?;
+    assert_eq!(empty.shape(), [0, 2]);
     assert_invalid(run(&one, [0, 64]), "which are empty");
     assert_invalid(run(&four, [64, 16]), "16 terms, and not a multiple of 32");
     let bytes = integers::<i8>(&[2, 2])?;

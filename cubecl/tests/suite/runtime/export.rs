@@ -96,7 +96,10 @@ fn launches_that_share_a_workspace_say_so() -> Outcome {
         let buffers = launches[launch].buffers.iter().filter(|buffer| buffer.id != 0);
         Vec::from_iter(buffers.map(|one| (one.name.as_deref().unwrap(), one.id, one.bytes)))
     };
-    assert_eq!(buffers(0), [("lhs.tensor", 1, 4096), ("rhs.tensor", 2, 8192), ("out", 4, 4096)]);
+    assert_eq!(
+        buffers(0),
+        [("lhs.tensor", 1, 4096), ("rhs.plain.tensor", 2, 8192), ("out", 4, 4096)]
+    );
     let second = Vec::from_iter(buffers(1).into_iter().map(|(_, id, bytes)| (id, bytes)));
     assert_eq!(second, [(4, 4096), (3, 2048)]);
     Ok(())

@@ -99,7 +99,10 @@ impl Config {
                 _ => ensure!(row % block == 0, "`{name}` has rows of {row}, in blocks of {block}"),
             }
         }
-        unused.keys().try_for_each(|name| bail!("the tensor `{name}` is not supported"))
+        let blocks = self.blocks;
+        unused.keys().try_for_each(|name| {
+            bail!("the tensor `{name}` is not supported, or is past the block_count of {blocks}")
+        })
     }
 }
 
