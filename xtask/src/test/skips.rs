@@ -163,8 +163,8 @@ const GPU_TILES: Tests = &[
 /// Attention without tensor cores, which is the same on each of NVIDIA's chips.
 const ATTENTION_BY_UNITS: Tests = &["matmul::attention::units_", "matmul::sequences::units_"];
 
-/// These are slow to compile as C, and test the front end and the launch's parameters.
-const LONG_KERNELS: Tests = &["chains::", "launch::nested_structs_"];
+/// This is slow to compile as C, and tests the launch's parameters.
+const LONG_KERNELS: Tests = &["launch::nested_structs_"];
 
 /// Attention's options are the same code on every device.
 const SEQUENCES: Tests = &["matmul::sequences::"];
@@ -184,6 +184,8 @@ pub fn of(work: &Work) -> Vec<&'static str> {
         Work::Suite(Device::Vulkan { plane_width: 8 }) => &[
             DEVICE_INDEPENDENT,
             FRONT_END,
+            DERIVED,
+            FORMATS,
             LARGE_PROBLEMS,
             ROW_OPERATIONS,
             MANY_MATRIX_KERNELS,
@@ -194,6 +196,8 @@ pub fn of(work: &Work) -> Vec<&'static str> {
         ],
         Work::Suite(Device::Native) => &[
             DEVICE_INDEPENDENT,
+            FRONT_END,
+            DERIVED,
             ROW_OPERATIONS,
             GPU_TILES,
             GROUPED_VARIANTS,
