@@ -93,9 +93,10 @@ pub(super) fn multiply<F: Numeric, O: Numeric, I: Numeric, L: Size, W: Size>(
     let first_term = |turn: u32| (work.start / terms + turn) * terms;
     // A turn has so many runs of terms, each within one block of every column.
     let (runs, columns) = (comptime!(terms.div_ceil(len) as usize), columns as usize);
+    let own_column = |nth: usize| left / across * across + nth as u32 * across + lane;
     let block = |turn: u32, nth: usize| {
-        let column = left / across * across + (nth % columns) as u32 * across + lane;
-        let block = weights.block(matrix, column, first_term(turn) / len + (nth / columns) as u32);
+        let (column, run) = (own_column(nth % columns), (nth / columns) as u32);
+        let block = weights.block(matrix, column, first_term(turn) / len + run);
         if plan.fetches_ahead { block.fetch() } else { block }
     };
     let mut ahead = Sequence::new();
@@ -122,6 +123,33 @@ pub(super) fn multiply<F: Numeric, O: Numeric, I: Numeric, L: Size, W: Size>(
             let left =
                 |row: u32| read_run::<f32, f32>(&lhs, (own_row(row), first + within), 1, PART_LEN);
             add_part(&mut sums, block, part, left, rows, columns);
+        }
+    }
+
+    // A sum of codes can overflow, or cancel an infinity, where the sum of weights does not. Then that one is taken.
+    if rows == 1 {
+        let mut is_finite = true;
+        #[unroll]
+        for column in 0..columns {
+            is_finite &= sums[column].is_finite();
+        }
+        for column in 0..select(is_finite, 0, columns) {
+            let mut sum = 0.0f32;
+            for turn in (rank..turns).step_by(deep as usize) {
+                for first in (first_term(turn)..first_term(turn + 1)).step_by(PART_LEN as usize) {
+                    let block = weights.block(matrix, own_column(column), first / len);
+                    let right = block.weights(first % len / PART_LEN);
+                    let left = read_run::<f32, f32>(&lhs, (top, first), 1, PART_LEN);
+                    #[unroll]
+                    for term in 0..16 {
+                        sum = fma(left[term], right[term], sum);
+                    }
+                }
+            }
+            #[unroll]
+            for nth in 0..columns {
+                sums[nth] = select(nth == column, sum, sums[nth]);
+            }
         }
     }
 

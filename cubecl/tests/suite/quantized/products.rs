@@ -235,6 +235,27 @@ fn a_weight_at_its_zero_point_adds_nothing() -> Outcome {
 }
 
 #[test]
+fn one_row_is_finite_or_infinite_as_its_expanded_product_is() -> Outcome {
+    let client = client();
+    let small = TensorHandle::upload(client, &[1e-3f32; 5 * 64], &[5, 64])?;
+    let rhs = QuantizedTensor::quantize(client, &small, Format::Q8_0)?.transpose();
+    let lhs = TensorHandle::upload(client, &[1e37; 64], &[1, 64])?;
+    let found = Single::new().tile(Tile::Dot).run(client, &lhs, &rhs)?.read(client)?;
+    assert!(found.iter().all(|sum| (sum / 6.4e35 - 1.0).abs() < 1e-2), "{found:?}");
+
+    // Both of the block's factors are 1, and each of its first weights is 15 · 1 - 1.
+    let block = [&[0, 0x3c, 0, 0x3c][..], &[1; 12], &[0xff; 128]].concat();
+    let rhs = QuantizedTensor::upload(client, Format::Q4_K, &block, &[1, 256])?.transpose();
+    let terms = [&[f32::INFINITY][..], &[0.0; 255]].concat();
+    let lhs = TensorHandle::upload(client, &terms, &[1, 256])?;
+    assert_eq!(
+        Single::new().tile(Tile::Dot).run(client, &lhs, &rhs)?.read(client)?,
+        [f32::INFINITY]
+    );
+    Ok(())
+}
+
+#[test]
 fn mistakes_are_named() -> Outcome {
     let (client, rhs) = (client(), weights(Format::Q4_0, &[32, 32])?);
     let lhs = integers::<f32>(&[2, 32])?;
