@@ -84,6 +84,7 @@ impl Arch {
         capabilities.async_copies = self >= Self::AMPERE;
         capabilities.swizzles = true;
         capabilities.barrier_votes = true;
+        capabilities.bounds_nans = true;
         capabilities.barriers = self >= Self::HOPPER;
         capabilities.tensor_maps = self >= Self::HOPPER;
         capabilities.warpgroups = self == Self::HOPPER;

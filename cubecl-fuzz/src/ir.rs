@@ -92,6 +92,7 @@ impl Case {
         device.fragile_loops = self.lacking.len() > VARIED.len() / 2;
         device.capped_loops = self.lacking.len() == 2;
         if device.capped_loops {
+            (device.bounds_nans, device.fragile_idioms) = (true, true);
             device.folds_zeros = &[cubecl_ir::BinaryOp::Div, cubecl_ir::BinaryOp::Mul];
         }
         device.max_nesting = 72;

@@ -93,6 +93,9 @@ pub struct Capabilities {
     /// more in fresh memory of the exact size.
     #[doc(hidden)]
     pub is_checker: bool,
+    /// Whether eight 16-bit scalars can be one item of a buffer or of shared memory.
+    #[doc(hidden)]
+    pub packs_halves: bool,
     /// Whether an access takes a mask, and so keeps its guard.
     #[doc(hidden)]
     pub masked_accesses: bool,
@@ -118,6 +121,12 @@ pub struct Capabilities {
     /// The float operations that the driver gets wrong if it knows an operand to be zero.
     #[doc(hidden)]
     pub folds_zeros: &'static [crate::BinaryOp],
+    /// Whether the compiler is NVIDIA's, which decides a comparison by a float's range, even for a NaN.
+    #[doc(hidden)]
+    pub bounds_nans: bool,
+    /// Whether it is also their compiler of shaders, which gets more idioms wrong.
+    #[doc(hidden)]
+    pub fragile_idioms: bool,
     /// How deep branches and loops may nest in legal form.
     #[doc(hidden)]
     pub max_nesting: usize,
@@ -139,6 +148,9 @@ pub struct Costs {
     /// Whether a plane is one SIMD register. It loads fastest when its units take consecutive scalars,
     /// so a `Vector` gains nothing, and what they all share takes no vector register.
     pub simd_planes: bool,
+    /// Whether the driver overlaps an emulated copy with other work, so that a pipeline of copies feeds
+    /// tensor cores better than loading ahead through registers.
+    pub overlaps_copies: bool,
 }
 
 impl Costs {
@@ -149,6 +161,7 @@ impl Costs {
         serial_cubes: true,
         slow_compiler: true,
         simd_planes: false,
+        overlaps_copies: false,
     };
 }
 
@@ -248,6 +261,7 @@ impl Default for Capabilities {
             device_addresses: false,
             traps: false,
             is_checker: false,
+            packs_halves: false,
             masked_accesses: false,
             scalar_maths: false,
             barrier_votes: false,
@@ -256,6 +270,8 @@ impl Default for Capabilities {
             fragile_loops: false,
             capped_loops: false,
             folds_zeros: &[],
+            bounds_nans: false,
+            fragile_idioms: false,
             max_nesting: crate::MAX_DEPTH,
         }
     }
@@ -354,6 +370,13 @@ impl Capabilities {
     pub fn registers_in_cube(&self, units: u32, uses_planes: bool) -> u32 {
         let most = if uses_planes { self.registers_with_planes } else { self.registers };
         most.min(self.multiprocessor_registers / units.max(1))
+    }
+
+    /// The most scalars in one access to `memory`.
+    pub(crate) fn most_lanes(&self, memory: &crate::Memory) -> u32 {
+        let (size, is_local) = (memory.elem.size(), matches!(memory.space, crate::Space::Local(_)));
+        let is_packed = self.packs_halves && size == 2 && !is_local;
+        (16 / size as u32).min(if self.mixed_widths || is_packed { 16 } else { 4 })
     }
 
     /// Whether the device has `elem` itself, without emulation.

@@ -12,6 +12,7 @@ mod faults;
 mod fragile;
 mod guards;
 mod half;
+mod idioms;
 mod integers;
 mod limits;
 mod loop_cap;
@@ -72,6 +73,7 @@ const LOWER: &[Pass] = &[
 const FINISH: &[Pass] = &[
     ("idle lanes", loop_cap::dismiss_idle_lanes),
     ("zeros", zeros::hide),
+    ("idioms", idioms::hide),
     ("nesting", nesting::limit),
     ("fragile loops", fragile::lower),
     ("slots", |kernel, _| control::initialize_slots(kernel)),

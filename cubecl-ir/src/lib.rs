@@ -38,7 +38,8 @@
 //! - No access has a guard, unless the device masks accesses: a load whose guard is false reads its
 //!   memory's first item, and ignores it.
 //! - An access's width is a power of two of at most 16 bytes. Without
-//!   [`Capabilities::mixed_widths`] it is at most 4 and equals the [`Memory::width`].
+//!   [`Capabilities::mixed_widths`] it equals the [`Memory::width`], which is at most 4, or 8 where
+//!   a device packs 16-bit scalars.
 //! - 8- and 16-bit integers are only loaded, stored, selected, held in slots, cast to and from
 //!   32-bit integers and bitcast. `f16` and `bf16` also have `Neg`, `Add`, `Sub`, `Mul`, `Fma` and
 //!   comparisons, and are cast only to and from `f32`. So are 8-bit floats, which have no arithmetic.
@@ -85,6 +86,7 @@ mod pipeline;
 mod print;
 mod ptx;
 mod ranges;
+mod recurrences;
 mod rewrite;
 mod text;
 mod uniformity;
@@ -113,6 +115,7 @@ pub use pipeline::{PipelineOp, Step, TensorMap, WARPGROUP_ROWS, WARPGROUP_UNITS}
 pub use print::{PRINT_BYTES, Piece, Print, PrintSite, Printed};
 pub use ptx::Ptx;
 pub use ranges::Assumptions;
+pub use recurrences::recurrences;
 pub use text::ParseError;
 pub use uniformity::{Uniformity, UniformityScope};
 pub use verify::MAX_DEPTH;

@@ -288,7 +288,11 @@ impl<'a> Generator<'a> {
             _ => return Err(Refusal::of(format_args!("a result of {:?}", inst.op))),
         };
         for (lane, value) in (0..).zip(inst.results.iter()) {
-            let id = if inst.results.count == 1 { id } else { self.extract(id, lane, elem)? };
+            let id = match inst.results.count {
+                1 => id,
+                8 => self.unpack(id, lane, elem)?,
+                _ => self.extract(id, lane, elem)?,
+            };
             self.values[value.index()] = Some(id);
             if let name @ Some(_) = self.kernel[value].name {
                 self.out.name(id, Kernel::identifier(name, value));

@@ -82,14 +82,16 @@ pub(super) fn lower(mut kernel: Kernel, device: &Capabilities) -> Kernel {
                     _ => of_two(op, a, b)?,
                 }
             }
-            // Of nothing but NaNs, a target's minimum or maximum is undefined.
+            // Of nothing but NaNs, a target's minimum or maximum is undefined, and NVIDIA's keeps any NaN.
             Op::Plane(PlaneOp::Reduce(op @ (Reduction::Min | Reduction::Max), x))
                 if e.elem(x).is_float() && !device.math_library =>
             {
                 let x = e.operand(x);
                 let is_nan = if x.elem() == Elem::F32 { x.is_nan() } else { x.ne(x) };
                 let all = e.value(Op::Plane(PlaneOp::All(is_nan.value)), Elem::Bool);
-                e.value(Op::Plane(PlaneOp::Reduce(op, x.value)), x.elem()).unless(all, x)
+                let loser = if op == Reduction::Min { f64::INFINITY } else { f64::NEG_INFINITY };
+                let number = x.unless(is_nan, loser);
+                e.value(Op::Plane(PlaneOp::Reduce(op, number.value)), x.elem()).unless(all, x)
             }
             _ => return None,
         };

@@ -3,12 +3,9 @@
 use crate::rewrite::rewrite;
 use crate::*;
 
-/// Bytes in the widest access.
-const MAX_BYTES: u32 = 16;
-
 pub(super) fn lower(mut kernel: Kernel, device: &Capabilities) -> Kernel {
-    let most_lanes = if device.mixed_widths { MAX_BYTES } else { 4 };
-    let cap = |memory: &Memory| (MAX_BYTES / memory.elem.size() as u32).min(most_lanes);
+    let cap = |memory| device.most_lanes(memory);
+    let widest_item = if device.mixed_widths { 4 } else { 8 };
     // For each memory, the widest that any piece of an access may be.
     let mut limits: Vec<u32> = kernel.memories.iter().map(cap).collect();
     let mut declared: Vec<Option<u32>> = vec![None; limits.len()];
@@ -21,7 +18,7 @@ pub(super) fn lower(mut kernel: Kernel, device: &Capabilities) -> Kernel {
             }
             _ => inst.width(),
         };
-        let width = piece(allowed, declared[memory].unwrap_or(limits[memory].min(4)));
+        let width = piece(allowed, declared[memory].unwrap_or(limits[memory].min(widest_item)));
         declared[memory] = Some(width);
         if !device.mixed_widths || matches!(inst.op, Op::Atomic(..)) {
             limits[memory] = width;

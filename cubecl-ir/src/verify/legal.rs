@@ -54,8 +54,8 @@ impl Legal<'_> {
         if let Some(access) = inst.op.access() {
             let (memory, width) = (&kernel[access.memory], inst.width());
             require(access.guard.is_none() || device.masked_accesses, "the access has a guard")?;
-            let fits = width.is_power_of_two() && width as usize * memory.elem.size() <= 16;
-            let declared = device.mixed_widths || width == memory.width && width <= 4;
+            let fits = width.is_power_of_two() && width <= device.most_lanes(memory);
+            let declared = device.mixed_widths || width == memory.width;
             require(fits && declared, "the width is not legal")?;
         }
         let legal = match inst.op {

@@ -74,7 +74,11 @@ impl Chip {
             device.costs = Costs::PROCESSOR;
         }
         let (registers, file, multiprocessors) = match self {
-            Self::Nvidia => (255, 64 << 10, by_class(48, 8)),
+            Self::Nvidia => {
+                (device.bounds_nans, device.fragile_idioms) = (true, true);
+                device.costs.overlaps_copies = true;
+                (255, 64 << 10, by_class(48, 8))
+            }
             Self::Amd => (256, 64 << 10, by_class(40, 8)),
             // A cube has at most 64 planes. Each has 128 registers as wide as the narrowest plane,
             // of which a few hold its arguments.

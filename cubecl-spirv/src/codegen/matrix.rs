@@ -172,7 +172,7 @@ impl Generator<'_> {
     /// Adds a load that never runs. Vulkan's synchronisation validation does not see matrix
     /// accesses, and reports false hazards on a buffer that has no other kind.
     fn mark_accessed(&mut self, buffer: MemoryId, pointer: Word) -> Result<(), Refusal> {
-        let item = self.out.vector(self.kernel[buffer].elem, self.kernel[buffer].width)?;
+        let item = self.item_type(buffer)?;
         let [never, load, after] = [self.out.constant(false)?, self.out.id(), self.out.id()];
         self.out.fork(never, [load, after], after);
         self.out.block(load);

@@ -117,7 +117,7 @@ impl Generator<'_> {
     /// A pointer to the item at `index`, which has the kernel's index type.
     pub(super) fn item_pointer(&mut self, id: MemoryId, mut index: Word) -> Result<Word, Refusal> {
         let memory = &self.kernel[id];
-        let item = self.out.vector(memory.elem, memory.width)?;
+        let item = self.item_type(id)?;
         let mut path = vec![self.memory(id, item)?];
         if let Some(word) = self.address_word(id) {
             return self.addressed_item(id, [path[0], item], word, index);
@@ -163,6 +163,14 @@ impl Generator<'_> {
         Ok(self.out.value(Spv::AccessChain, to_item, ids([rest, zero, zero])))
     }
 
+    /// A vector has at most four members, so eight halves are four words.
+    pub(super) fn item_type(&mut self, id: MemoryId) -> Result<Word, Refusal> {
+        match &self.kernel[id] {
+            memory if memory.width == 8 => self.out.vector(Elem::U32, 4),
+            memory => self.out.vector(memory.elem, memory.width),
+        }
+    }
+
     fn item_bytes(&self, id: MemoryId) -> u32 {
         self.kernel[id].elem.size() as u32 * self.kernel[id].width
     }
@@ -197,18 +205,33 @@ impl Generator<'_> {
     pub(super) fn load(&mut self, access: Access, width: u32) -> Result<Word, Refusal> {
         let mut operands = ids([self.address(access, width)?]);
         operands.extend(self.sharing(access.memory));
-        let ty = self.out.vector(self.kernel[access.memory].elem, width)?;
+        let ty = self.item_type(access.memory)?;
         Ok(self.out.value(Spv::Load, ty, operands))
+    }
+
+    /// One `lane` of an `item` of eight halves.
+    pub(super) fn unpack(&mut self, item: Word, lane: u32, elem: Elem) -> Result<Word, Refusal> {
+        let (word, ty) = (self.extract(item, lane / 2, Elem::U32)?, self.out.vector(elem, 2)?);
+        let pair = self.out.value(Spv::Bitcast, ty, ids([word]));
+        self.extract(pair, lane % 2, elem)
     }
 
     pub(super) fn store(&mut self, access: Access, values: &[Value]) -> Result<(), Refusal> {
         let width = values.len() as u32;
         let pointer = self.address(access, width)?;
-        let lanes = self.operands(values)?;
+        let mut lanes = self.operands(values)?;
+        if width == 8 {
+            let ty = self.out.vector(self.kernel[access.memory].elem, 2)?;
+            let word = |pair: &[Word]| {
+                let pair = self.out.value(Spv::CompositeConstruct, ty, ids(pair.to_vec()));
+                self.scalar_op(Spv::Bitcast, Elem::U32, &[pair])
+            };
+            lanes = lanes.chunks(2).map(word).collect::<Result<_, _>>()?;
+        }
         let item = match lanes[..] {
             [scalar] => scalar,
             _ => {
-                let ty = self.out.vector(self.kernel[access.memory].elem, width)?;
+                let ty = self.item_type(access.memory)?;
                 self.out.value(Spv::CompositeConstruct, ty, ids(lanes))
             }
         };

@@ -107,6 +107,7 @@ impl Profile {
         let limits = &properties.limits;
         let mut capabilities = types_and_atomics(features);
         capabilities.fences = features.v12.vulkan_memory_model == vk::TRUE;
+        capabilities.packs_halves = true;
         capabilities.dp4a = features.dot_product.shader_integer_dot_product == vk::TRUE;
         let class = properties.class.unwrap_or(DeviceClass::DiscreteGpu);
         let driver = properties.v12.driver_info_as_c_str().unwrap_or_default().to_string_lossy();

@@ -151,16 +151,17 @@ impl Emitter<'_> {
         self.operator(operator, x, y)
     }
 
-    /// Tests the bits, since wgpu leaves Metal's fast math on, under which `x == x` always holds.
-    /// Metal has no `f64`.
+    /// Tests the bits, since wgpu lets a driver assume that `x == x` always holds.
     fn is_nan(&mut self, elem: Elem, x: Expr) -> Result<Expr, Error> {
-        if elem == Elem::F64 {
-            return Ok(self.compare(CompareOp::Ne, elem, x, x));
-        }
-        let wide = if elem == Elem::F32 { x } else { self.convert(x, Elem::F32)? };
-        let (bits, mask) = (self.bitcast(wide, Elem::U32, 1)?, self.int(Elem::U32, 0x7fff_ffff)?);
+        let (x, word, infinity) = match elem {
+            Elem::F64 => (x, Elem::U64, f64::INFINITY.to_bits()),
+            Elem::F32 => (x, Elem::U32, f32::INFINITY.to_bits().into()),
+            _ => (self.convert(x, Elem::F32)?, Elem::U32, f32::INFINITY.to_bits().into()),
+        };
+        let (bits, mask) =
+            (self.bitcast(x, word, 1)?, self.int(word, (1 << (word.bits() - 1)) - 1)?);
         let magnitude = self.operator(Operator::And, bits, mask);
-        let infinity = self.int(Elem::U32, f32::INFINITY.to_bits().into())?;
+        let infinity = self.int(word, infinity.into())?;
         Ok(self.operator(Operator::Greater, magnitude, infinity))
     }
 

@@ -7,7 +7,7 @@
 use super::Param;
 use super::emitter::{Emitter, Expr};
 use cubecl_ir::{
-    BinaryOp, Const, Elem, Inst, Kernel, MemoryId, Op, Slot, UnaryOp, Value, reachable,
+    BinaryOp, CompareOp, Const, Elem, Inst, Kernel, MemoryId, Op, Slot, UnaryOp, Value, reachable,
 };
 use cubecl_runtime::Error;
 use naga::{BinaryOperator, Expression};
@@ -79,11 +79,14 @@ impl Emitter<'_> {
         // A compiler takes `x - x` for zero and `x / x` for one, even of an infinity.
         let repeats = position == 1
             && matches!(*op, Op::Binary(BinaryOp::Sub | BinaryOp::Div, a, b) if a == b);
+        // It also takes a choice between two floats that it has compared for their minimum or maximum.
+        let orders = matches!(*op, Op::Compare(CompareOp::Lt | CompareOp::Le, a, b)
+            if a != b && position == usize::from(self.kernel[a].constant.is_some()));
         let is_strict = !is_loose(op) && !passes_on(op, self.kernel, result);
         let is_exposed = self.exposed.0.contains(&Place::Value(value));
         match elem.is_float() {
             // A second exclusive or would cancel the first.
-            true if repeats => self.hide(BinaryOperator::InclusiveOr, expr, elem),
+            true if repeats || orders => self.hide(BinaryOperator::InclusiveOr, expr, elem),
             true if is_strict && is_exposed => self.hide(BinaryOperator::ExclusiveOr, expr, elem),
             _ => Ok(expr),
         }

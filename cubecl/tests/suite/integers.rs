@@ -49,14 +49,17 @@ macro_rules! table {
             let (count, dim) = (CubeCount::new_1d(len as u32), CubeDim::new_1d(len as u32));
             let mut results = client().zeros(len * len * COUNT)?;
             kernel::launch(client(), count, dim, &operands, &mut results)?;
+            let mut wrong = [const { None }; COUNT];
             for (at, found) in client().read(&results)?.chunks(COUNT).enumerate() {
                 let (a, b) = (edges[at / len], edges[at % len]);
                 let mut expected = all(a, b);
                 expected[0] = high_product(a as i128, b as i128, $T::BITS, $T::MIN != 0) as $T;
-                for i in 0..COUNT {
-                    assert_eq!(found[i], expected[i], "{} of {a} and {b}", NAMES[i]);
+                for i in (0..COUNT).filter(|&i| found[i] != expected[i]) {
+                    let (name, found, right) = (NAMES[i], found[i], expected[i]);
+                    wrong[i] = Some(format!("{name} of {a} and {b} is {found}, and not {right}"));
                 }
             }
+            assert_none(wrong);
             Ok(())
         }
     };

@@ -61,7 +61,7 @@ fn in_f64() -> Outcome {
 /// What a compiler would simplify, if there were no NaN, infinity or negative zero.
 #[cube]
 #[allow(clippy::eq_op, clippy::neg_cmp_op_on_partial_ord, reason = "they are what is tested")]
-fn identities(a: f32, b: f32) -> [f32; 32] {
+fn identities(a: f32, b: f32) -> [f32; 36] {
     // A driver unrolls this, and then sees zeros.
     let mut sums = [0.0, b, b, b, b];
     for turn in 0..2u32 {
@@ -108,13 +108,17 @@ fn identities(a: f32, b: f32) -> [f32; 32] {
         sums[2],
         sums[3],
         sums[4],
+        if a < 1.0 { 1.0 } else { a },
+        number(-a.abs().max(b.abs()) < 1.0),
+        number(if b > 1.0 { a.abs() } else { 1.0 } >= 0.0),
+        number((a * 64.0).exp2() > -1.0),
     ]
 }
 
 #[test]
 fn with_nans_infinities_and_signed_zeros() -> Outcome {
     #[cube(launch)]
-    fn kernel(x: &[f32], out: &mut [[f32; 32]]) {
+    fn kernel(x: &[f32], out: &mut [[f32; 36]]) {
         out[ABSOLUTE_POS] = identities(x[ABSOLUTE_POS / x.len()], x[ABSOLUTE_POS % x.len()]);
     }
     let x = [0.0, -0.0, 2.0, -2.0, f32::INFINITY, f32::NEG_INFINITY, f32::NAN];

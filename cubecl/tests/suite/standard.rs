@@ -35,13 +35,18 @@ fn compare<T: Element + Numeric>(
     let (count, dim) = (CubeCount::new_1d(len as u32), CubeDim::new_1d(len as u32));
     let mut results = client().zeros(len * len * row.len())?;
     if ran(launch(count, dim, &client().upload(edges)?, &mut results), has::<T>(), "64`") {
+        let mut wrong = vec![None; names.len()];
         for (at, found) in client().read(&results)?.chunks(row.len()).enumerate() {
             let (a, b) = (edges[at / len], edges[at % len]);
             expected(a, b, &mut row);
-            for ((name, found), row) in names.iter().zip(found.chunks(2)).zip(row.chunks(2)) {
-                assert_eq!(found, row, "{name} of {a:?} and {b:?}");
+            let pairs = found.chunks(2).zip(row.chunks(2)).enumerate();
+            for (nth, (found, right)) in pairs.filter(|(_, (found, right))| found != right) {
+                let name = names[nth];
+                wrong[nth] =
+                    Some(format!("{name} of {a:?} and {b:?} is {found:?}, and not {right:?}"));
             }
         }
+        assert_none(wrong);
     }
     Ok(())
 }

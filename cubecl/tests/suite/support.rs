@@ -53,6 +53,13 @@ pub fn compare_cases(
     Ok(())
 }
 
+/// Fails with each of the complaints that there are, so that one run shows all that a driver gets wrong.
+#[track_caller]
+pub fn assert_none(complaints: impl IntoIterator<Item = Option<String>>) {
+    let complaints = Vec::from_iter(complaints.into_iter().flatten());
+    assert!(complaints.is_empty(), "{complaints:#?}");
+}
+
 /// Appends `digit` to a record of what ran, in an order-sensitive way.
 #[cube]
 pub fn note(record: &mut u32, digit: u32) {

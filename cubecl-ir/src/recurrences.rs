@@ -1,8 +1,9 @@
-//! Hides second-order recurrences, such as `n += 1; sum += n`, from NVRTC.
+//! Finds second-order recurrences, such as `n += 1; sum += n`.
 //!
-//! Version 13.0 divides by zero, and so ends the process, if a loop's exit tests the low bit of one.
+//! NVRTC 13.0 and NVIDIA's compiler of shaders divide by zero, and so end the process, if a loop's exit
+//! tests the low bit of one.
 
-use cubecl_ir::{BinaryOp, Inst, Kernel, Op, Slot, UnaryOp, Value};
+use crate::{BinaryOp, Inst, Kernel, Op, Slot, UnaryOp, Value};
 use std::collections::{HashMap, HashSet};
 
 /// Which of a loop's variables an integer is computed from, by ring operations alone.
@@ -14,7 +15,7 @@ enum Source {
 }
 
 /// The sums and differences that give a loop's variable a value from two of them.
-pub(crate) fn of(kernel: &Kernel) -> HashSet<Value> {
+pub fn recurrences(kernel: &Kernel) -> HashSet<Value> {
     let mut found = HashSet::new();
     Inst::visit(&kernel.body, &mut |inst| {
         if let Op::Loop(_, body) = &inst.op {
