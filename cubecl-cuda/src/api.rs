@@ -95,6 +95,21 @@ pub(crate) struct CopyEnd {
     pub unused: [usize; 4],
 }
 
+/// A `CUgraphEdgeData`.
+#[repr(C)]
+pub(crate) struct Edge {
+    from_port: u8,
+    to_port: u8,
+    kind: u8,
+    reserved: [u8; 5],
+}
+
+impl Edge {
+    /// From one kernel to another, which may start once the first allows it.
+    pub(crate) const PROGRAMMATIC: Self =
+        Self { from_port: 1, to_port: 0, kind: 1, reserved: [0; 5] };
+}
+
 /// A `CUlaunchConfig`.
 #[repr(C)]
 pub(crate) struct LaunchConfig {
@@ -213,6 +228,9 @@ functions! {
     fn cuGraphAddMemcpyNode(
         node: *mut Raw, graph: Raw, after: *const Raw, count: usize, copy: *const CopyNode, context: Raw
     );
+    fn cuGraphAddDependencies_v2(
+        graph: Raw, from: *const Raw, to: *const Raw, edges: *const Edge, count: usize
+    );
     fn cuGraphInstantiateWithFlags(executable: *mut Raw, graph: Raw, flags: u64);
     fn cuGraphLaunch(executable: Raw, stream: Raw);
     fn cuGraphExecDestroy(executable: Raw);
@@ -252,6 +270,7 @@ mod tests {
         same_layout!(LaunchConfig, sys::CUlaunchConfig: block = blockDimX, stream = hStream,
             shared_bytes = sharedMemBytes, attributes = attrs, attribute_count = numAttrs);
         same_layout!(LaunchAttribute, sys::CUlaunchAttribute: id = id, value = value);
+        same_layout!(Edge, sys::CUgraphEdgeData: from_port = from_port, to_port = to_port, kind = type_);
     }
 
     #[test]
@@ -278,6 +297,8 @@ mod tests {
                 sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
             MEMORY_ON_DEVICE => sys::CUmemorytype::CU_MEMORYTYPE_DEVICE;
             LAUNCH_CLUSTER_DIMENSION => sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+            Edge::PROGRAMMATIC.from_port => sys::CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
+            Edge::PROGRAMMATIC.kind => sys::CUgraphDependencyType::CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
             LAUNCH_DEPENDENT =>
                 sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
         }

@@ -27,8 +27,8 @@ pub(crate) struct Program {
     pub cube_dim: [u32; 3],
     pub shared_bytes: u32,
     pub tensor_maps: Vec<TensorMap>,
-    /// Whether it may start before the kernel ahead of it ends.
-    pub is_dependent: bool,
+    /// With so many cubes for each multiprocessor, it starts before the kernel ahead of it ends.
+    pub early_from: Option<u32>,
     _module: Module,
 }
 
@@ -119,7 +119,7 @@ impl Compiler for CudaCompiler {
     type Program = Program;
 
     fn compile(&self, kernel: &Kernel) -> Result<Program, Error> {
-        let codegen::Source { text, shared_bytes, is_dependent } =
+        let codegen::Source { text, shared_bytes, early_from } =
             codegen::generate(kernel, self.arch())?;
         let compiled = self.toolchain.build(kernel, &text)?;
         let _entered = self.context.enter()?;
@@ -140,7 +140,7 @@ impl Compiler for CudaCompiler {
             cube_dim,
             shared_bytes,
             tensor_maps,
-            is_dependent,
+            early_from,
             _module: module,
         })
     }

@@ -46,7 +46,7 @@ pub(crate) fn client(
     let mut capabilities = compiler.arch().capabilities();
     capabilities.max_shared_bytes = attribute(handle, Attribute::MaxSharedBytes)?;
     capabilities.multiprocessors = Some(attribute(handle, Attribute::Multiprocessors)?);
-    let queue = CudaQueue::new(stream, chip, capabilities.max_shared_bytes)?;
+    let queue = CudaQueue::new(stream, chip, &capabilities)?;
     Client::from_backend(info, capabilities, compiler, queue)
 }
 

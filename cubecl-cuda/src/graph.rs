@@ -1,16 +1,20 @@
 //! CUDA graphs. They are built node by node, since capturing a stream would make any thread's wait
 //! for the whole context fail, and spoil the capture too.
 
-use crate::api::{self, Address, CopyEnd, CopyNode, FillNode, KernelNode, Raw, Status, made};
-use crate::driver::{Context, Handle, Outcome, Stream};
+use crate::api::{self, Address, CopyEnd, CopyNode, Edge, FillNode, KernelNode, Raw, Status, made};
+use crate::driver::{self, Context, Handle, Outcome, Stream, Version};
 use cubecl_runtime::Error;
 use std::sync::Arc;
+
+/// From this version a graph's kernel may start before the one ahead of it ends.
+const FIRST_WITH_EDGES: Version = Version { major: 12, minor: 3 };
 
 /// A chain of commands that is being put together.
 pub(crate) struct Builder {
     context: Arc<Context>,
     handle: Handle,
     last: Option<Handle>,
+    ends_in_kernel: bool,
 }
 
 pub(crate) struct Graph {
@@ -22,7 +26,12 @@ impl Builder {
     pub(crate) fn new(context: &Arc<Context>) -> Result<Self, Error> {
         // SAFETY: it writes a handle.
         let handle = unsafe { made(|to| api::cuGraphCreate(to, 0)) }.during("starting a graph")?;
-        Ok(Self { context: context.clone(), handle: Handle(handle), last: None })
+        Ok(Self {
+            context: context.clone(),
+            handle: Handle(handle),
+            last: None,
+            ends_in_kernel: false,
+        })
     }
 
     /// `add` takes the place for the node, the graph, and the nodes that come before with their count.
@@ -33,7 +42,7 @@ impl Builder {
         let (mut node, last) = (std::ptr::null_mut(), self.last.as_ref());
         let before = last.map_or(std::ptr::null(), |last| &raw const last.0);
         add(&mut node, self.handle.0, before, last.is_some().into())?;
-        self.last = Some(Handle(node));
+        (self.last, self.ends_in_kernel) = (Some(Handle(node)), false);
         Ok(())
     }
 
@@ -62,11 +71,23 @@ impl Builder {
     /// # Safety
     ///
     /// The node has its function's arguments, which the driver copies.
-    pub(crate) unsafe fn launch(&mut self, kernel: &KernelNode) -> Result<(), Status> {
+    pub(crate) unsafe fn launch(
+        &mut self,
+        kernel: &KernelNode,
+        is_dependent: bool,
+    ) -> Result<(), Status> {
+        let has_edges = driver::start().is_ok_and(|version| version >= FIRST_WITH_EDGES);
+        let starts_early = is_dependent && self.ends_in_kernel && has_edges;
         // SAFETY: the handles are live, and the caller vouches for the rest.
         self.push(|node, graph, before, count| unsafe {
-            api::cuGraphAddKernelNode_v2(node, graph, before, count, kernel)
-        })
+            if !starts_early {
+                return api::cuGraphAddKernelNode_v2(node, graph, before, count, kernel);
+            }
+            api::cuGraphAddKernelNode_v2(node, graph, std::ptr::null(), 0, kernel)?;
+            api::cuGraphAddDependencies_v2(graph, before, node, &Edge::PROGRAMMATIC, 1)
+        })?;
+        self.ends_in_kernel = true;
+        Ok(())
     }
 
     pub(crate) fn finish(self) -> Result<Graph, Error> {

@@ -7,8 +7,8 @@ use crate::driver::{Context, Entered, Event, Outcome, Stream};
 use crate::graph::{Builder, Graph};
 use crate::staging::{Downloads, Uploads};
 use crate::{cluster, tensor_map};
-use cubecl_runtime::Error;
 use cubecl_runtime::backend::{At, Download, Queue};
+use cubecl_runtime::{Capabilities, Error};
 use smallvec::SmallVec;
 use std::collections::HashMap;
 use std::ffi::c_void;
@@ -40,12 +40,13 @@ pub(crate) struct CudaQueue {
     marks: usize,
     chip: Arch,
     max_shared_bytes: u32,
+    multiprocessors: u32,
     /// The driver's answers so far, by the cubes in a cluster.
     active_clusters: HashMap<u32, u32>,
 }
 
 impl CudaQueue {
-    pub(crate) fn new(first: Stream, chip: Arch, max_shared_bytes: u32) -> Result<Self, Error> {
+    pub(crate) fn new(first: Stream, chip: Arch, device: &Capabilities) -> Result<Self, Error> {
         let context = first.context.clone();
         let _entered = context.enter()?;
         let junction = Event::new(&context, api::EVENT_WITHOUT_TIMING)?;
@@ -62,7 +63,8 @@ impl CudaQueue {
             clocks,
             marks,
             chip,
-            max_shared_bytes,
+            max_shared_bytes: device.max_shared_bytes,
+            multiprocessors: device.multiprocessors.unwrap_or(1).max(1),
             active_clusters,
         })
     }
@@ -167,13 +169,15 @@ impl Queue for CudaQueue {
         let (function, arguments) = (program.function.0, arguments.as_mut_ptr());
         let (grid @ [x, y, z], block @ [width, height, depth]) = (cube_count, program.cube_dim);
         let (shared_bytes, stream) = (program.shared_bytes, self.stream().raw());
+        let each = grid.map(u64::from).iter().product::<u64>() / u64::from(self.multiprocessors);
+        let is_dependent = program.early_from.is_some_and(|least| each >= least.into());
         let node = KernelNode { function, grid, block, shared_bytes, arguments, unused: [0; 3] };
         // SAFETY: these are the entry point's arguments, which the driver copies and does not
         // change. Whoever dispatched the kernel vouches for what it does with them.
         let launched = unsafe {
             match &mut self.graph {
-                Some(graph) => graph.launch(&node),
-                None if program.is_dependent => {
+                Some(graph) => graph.launch(&node, is_dependent),
+                None if is_dependent => {
                     let mut early =
                         LaunchAttribute { id: api::LAUNCH_DEPENDENT, ..Default::default() };
                     early.value[0] = 1;

@@ -11,7 +11,7 @@ const MAX_RANK: usize = 5;
 
 // Values of the driver's enums.
 const NO_INTERLEAVE: u32 = 0;
-const PROMOTE_128_BYTES: u32 = 2;
+const PROMOTE_256_BYTES: u32 = 3;
 const FILL_WITH_ZEROS: u32 = 0;
 
 /// Tiles are only moved, so the unsigned type of an element's size does for it.
@@ -69,7 +69,7 @@ pub(crate) fn encode(
             [1; MAX_RANK].as_ptr(),
             NO_INTERLEAVE,
             swizzle(map.swizzle),
-            PROMOTE_128_BYTES,
+            PROMOTE_256_BYTES,
             FILL_WITH_ZEROS,
         )
     };
@@ -112,9 +112,9 @@ mod tests {
         assert_eq!([0, 32, 64, 128].map(swizzle), swizzles.map(|value| value as u32));
         let theirs = [
             sys::CUtensorMapInterleave::CU_TENSOR_MAP_INTERLEAVE_NONE as u32,
-            sys::CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_128B as u32,
+            sys::CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_256B as u32,
             sys::CUtensorMapFloatOOBfill::CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE as u32,
         ];
-        assert_eq!([NO_INTERLEAVE, PROMOTE_128_BYTES, FILL_WITH_ZEROS], theirs);
+        assert_eq!([NO_INTERLEAVE, PROMOTE_256_BYTES, FILL_WITH_ZEROS], theirs);
     }
 }

@@ -29,16 +29,6 @@ pub(crate) enum Flow {
     Exit,
 }
 
-/// How an instruction treats registers that a `wgmma` still owns.
-pub(crate) enum RegisterUse {
-    Touches(Vec<Reg>),
-    /// `ptxas` merges the two sides of a plain move, so it passes ownership on.
-    Renames {
-        to: Reg,
-        from: Reg,
-    },
-}
-
 /// How an instruction may meet what another kernel does to global memory.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Reach {
@@ -53,7 +43,8 @@ pub(crate) struct Instruction {
     pub action: Action,
     /// The predicate, and whether it is negated.
     pub guard: Option<(Reg, bool)>,
-    pub registers: RegisterUse,
+    /// Those that it reads or writes.
+    pub registers: Vec<Reg>,
     pub reach: Reach,
     /// The line number and the text, for reports.
     pub quote: String,
@@ -75,6 +66,8 @@ pub struct Kernel {
     pub(crate) local_bytes: u32,
     /// Includes the padding before dynamic shared memory.
     pub(crate) static_shared: u32,
+    /// Whether its module has global variables, such as the maths library's tables.
+    pub(crate) has_globals: bool,
 }
 
 impl Kernel {

@@ -60,7 +60,9 @@ impl Launch {
         );
         if self.is_dependent {
             ensure!(chip.sm >= 90, Unsupported, "a dependent launch needs sm_90");
-            if let Some(load) = kernel.code.iter().find(|one| one.reach == Reach::Noncoherent) {
+            // A module's own variables are constant, so they may be read at any time.
+            let noncoherent = kernel.code.iter().find(|one| one.reach == Reach::Noncoherent);
+            if let Some(load) = noncoherent.filter(|_| !kernel.has_globals) {
                 bail!(
                     MissingFence,
                     "a dependent launch has a non-coherent load, which may be moved above \

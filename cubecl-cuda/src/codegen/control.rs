@@ -54,11 +54,15 @@ impl Generator<'_> {
         if !dependent::is_dependent(self.kernel, self.arch) {
             return self.region(body, flow);
         }
-        let (prologue, rest) = body.split_at(dependent::prologue_len(self.kernel));
-        self.prefetch_maps();
-        self.region(prologue, flow)?;
-        self.follow_previous();
-        self.region(rest, flow)
+        let ends_waited = self.waits.place(body, self.kernel);
+        if !self.kernel.tensor_maps.is_empty() {
+            self.prefetch_maps();
+        }
+        self.region(body, flow)?;
+        if !ends_waited {
+            self.follow_previous();
+        }
+        Ok(())
     }
 
     fn region(&mut self, region: &[Inst], flow: Flow) -> Emitted {
@@ -80,6 +84,9 @@ impl Generator<'_> {
     }
 
     fn statement(&mut self, inst: &Inst, flow: Flow) -> Emitted {
+        if self.waits.precede(inst) {
+            self.follow_previous();
+        }
         match (&inst.op, flow.leaving) {
             (Op::If(condition, then, otherwise), _) => {
                 self.branch(*condition, then, otherwise, flow)?;

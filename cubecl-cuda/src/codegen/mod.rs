@@ -13,7 +13,6 @@ mod packing;
 mod pairs;
 mod pipeline;
 mod plane;
-mod recurrences;
 mod scalar;
 mod stop;
 mod swizzle;
@@ -42,8 +41,9 @@ pub(crate) struct Source {
     pub text: String,
     /// The dynamic shared memory that a launch must provide.
     pub shared_bytes: u32,
-    /// Whether it waits by itself for the kernel ahead of it, and so may start early.
-    pub is_dependent: bool,
+    /// If it waits by itself for the kernel ahead of it, the cubes for each multiprocessor from which a
+    /// launch should start early.
+    pub early_from: Option<u32>,
 }
 
 /// Generates `kernel` for `arch`.
@@ -121,6 +121,7 @@ struct Generator<'k> {
     /// The operands of each `and` with a constant so far.
     masked: HashMap<Value, [Value; 2]>,
     stopping: Option<stop::Stopping>,
+    waits: dependent::Waits,
     prelude: Prelude,
     body: Code,
     /// Numbers the variables that stand for nothing in the IR.
@@ -141,10 +142,11 @@ impl<'k> Generator<'k> {
             packing: Packing::of(kernel, &pairs),
             pairs,
             arithmetic: swizzle::Arithmetic::of(kernel),
-            recurrences: recurrences::of(kernel),
+            recurrences: cubecl_ir::recurrences(kernel),
             radicands: HashMap::new(),
             masked: HashMap::new(),
             stopping: stop::Stopping::of(kernel),
+            waits: dependent::Waits::default(),
             prelude: Prelude::default(),
             body: Code::indented(),
             temporaries: 0,
@@ -169,8 +171,9 @@ impl<'k> Generator<'k> {
             "{prelude}extern \"C\" __global__ void {attributes} {name}(\n    \
              {arguments}\n) {{\n{declarations}{body}}}\n"
         );
-        let is_dependent = dependent::is_dependent(kernel, self.arch);
-        Ok(Source { text: text::type_aliases(&code) + &code, shared_bytes, is_dependent })
+        let early_from =
+            dependent::is_dependent(kernel, self.arch).then(|| dependent::least_cubes(kernel));
+        Ok(Source { text: text::type_aliases(&code) + &code, shared_bytes, early_from })
     }
 
     fn arguments(&mut self) -> Emitted<String> {

@@ -3,7 +3,7 @@
 use super::text::{emit, list};
 use super::{Emitted, Generator, unsupported};
 use crate::arch::Arch;
-use cubecl_ir::{MemoryId, PipelineOp, Results, Step, Value, WARPGROUP_UNITS};
+use cubecl_ir::{Inst, MatrixOp, MemoryId, Op, PipelineOp, Results, Step, Value, WARPGROUP_UNITS};
 
 /// The name of a tensor map among the entry point's arguments.
 pub(crate) fn map_name(map: u32) -> String {
@@ -151,6 +151,10 @@ impl Generator<'_> {
                 (format!("wait_stores_{n}"), format!("cp.async.bulk.wait_group.read {n};"))
             }
             (Step::ProxyFence, _) => ("proxy_fence".into(), PROXY_FENCE.into()),
+            (Step::SyncCluster, _) if self.only_barriers_precede(op) => {
+                let ptx = "barrier.cluster.arrive.relaxed; barrier.cluster.wait;";
+                ("sync_cluster_barriers".into(), ptx.into())
+            }
             (Step::SyncCluster, _) => ("sync_cluster".into(), SYNC_CLUSTER.into()),
             (Step::SyncWarpgroup, _) => {
                 inputs.push(Input::word(self.warpgroup_barrier()));
@@ -166,6 +170,23 @@ impl Generator<'_> {
         };
         self.call_asm(&name, &ptx, &inputs);
         Ok(())
+    }
+
+    /// Whether a cluster's `sync` has nothing to publish but new mbarriers, which have their own fence. Any other
+    /// needs one for the whole device, which takes half a microsecond.
+    fn only_barriers_precede(&self, sync: &PipelineOp) -> bool {
+        let is_it = |inst: &Inst| matches!(&inst.op, Op::Pipeline(op) if std::ptr::eq::<PipelineOp>(&**op, sync));
+        let Some(position) = self.kernel.body.iter().position(is_it) else { return false };
+        let mut is_quiet = true;
+        Inst::visit(&self.kernel.body[..position], &mut |Inst { op, .. }| {
+            is_quiet &= match op {
+                Op::Pipeline(op) => op.step == Step::InitBarrier,
+                Op::If(..) | Op::Get(_) | Op::Set(..) | Op::Plane(_) => true,
+                Op::Matrix(op) => matches!(op, MatrixOp::Fill(..)),
+                op => op.is_pure(),
+            };
+        });
+        is_quiet
     }
 
     /// The number of the warpgroup's named barrier. Barrier 0 is the cube's.

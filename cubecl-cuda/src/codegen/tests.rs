@@ -78,6 +78,38 @@ fn halves_are_paired_unless_the_first_is_used_before_the_second_is_made() {
 }
 
 #[test]
+fn a_kernel_starts_early_unless_it_loads_after_a_store_or_loops_on_few_cubes() {
+    let early_from = |arch, build: fn(&mut Builder, Access)| {
+        let mut b = Builder::new(Kernel::new("test", [256, 1, 1], Elem::U32));
+        let (memory, index) = (b.kernel.new_binding(Elem::U32, true), b.constant(0u32));
+        build(&mut b, Access { memory, index, guard: None });
+        let source = generate(&b.finish(), arch).unwrap();
+        assert_eq!(source.text.contains("griddepcontrol.wait"), source.early_from.is_some());
+        assert_eq!(source.text.contains("__restrict__"), source.early_from.is_none());
+        source.early_from
+    };
+    fn copy(b: &mut Builder, at: Access) {
+        let loaded = b.load(at, 1);
+        b.push(Op::Store(at, loaded.iter().collect()));
+    }
+    fn poll(b: &mut Builder, at: Access) {
+        b.repeat(|b, label| {
+            let loaded = b.load(at, 1).first;
+            let done = b.compare(CompareOp::Lt, at.index, loaded);
+            b.when(done, |b| b.push(Op::Break(label)));
+        });
+    }
+    assert_eq!(early_from(Arch::HOPPER, copy), Some(0));
+    assert_eq!(early_from(Arch::AMPERE, copy), None);
+    assert_eq!(early_from(Arch::HOPPER, poll), Some(8));
+    assert_eq!(
+        early_from(Arch::HOPPER, |b, at| [(); 2].into_iter().for_each(|()| copy(b, at))),
+        None
+    );
+    assert_eq!(early_from(Arch::HOPPER, |b, at| b.repeat(|b, _| copy(b, at))), None);
+}
+
+#[test]
 fn literals_are_exact() {
     let cases: [(Const, &str); 7] = [
         (i32::MIN.into(), "i32(0x80000000u)"),

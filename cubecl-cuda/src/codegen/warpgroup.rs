@@ -15,18 +15,9 @@ impl Generator<'_> {
         let (accumulator, elem, n) =
             (self.registers(id), self.kernel[id].elem, self.kernel[id].shape[1]);
         let outputs = bind(&format!("+{}", constraint(elem)), "d", 0..n / 2);
-        // Naming the accumulator keeps the compiler from moving its uses across the statement.
-        let mut touch_accumulator = |name: String, ptx: String| {
-            let name = format!("{name}_n{n}_{elem}");
-            let body = format!("asm volatile(\"{ptx}\"\n: {outputs} :: \"memory\");");
-            self.prelude.function("void", &name, &format!("{elem}* d"), &body);
-            emit!(self.body, "{name}({accumulator});");
-        };
         match (op.step, &op.places[..], &op.operands[..]) {
             (Step::WgmmaFence, ..) => {
-                // An empty statement makes each write to the accumulator come before the fence.
-                touch_accumulator("fence_operand".into(), String::new());
-                self.touch_left_operands(id);
+                self.touch_operands(id);
                 emit!(self.body, "asm volatile(\"wgmma.fence.sync.aligned;\" ::: \"memory\");");
             }
             (Step::WgmmaCommit, ..) => {
@@ -36,11 +27,10 @@ impl Generator<'_> {
                 );
             }
             (Step::WgmmaWait(left), ..) => {
-                touch_accumulator(
-                    format!("wgmma_wait_{left}"),
-                    format!("wgmma.wait_group.sync.aligned {left};"),
-                );
-                self.touch_left_operands(id);
+                // If the wait itself named the accumulator, NVRTC could copy it just before, still in flight.
+                let wait = format!("wgmma.wait_group.sync.aligned {left};");
+                emit!(self.body, "asm volatile(\"{wait}\" ::: \"memory\");");
+                self.touch_operands(id);
             }
             (Step::GetAccumulator(index), ..) => {
                 self.define(results.first, &format!("{accumulator}[{index}]"))
@@ -90,9 +80,15 @@ impl Generator<'_> {
         Ok(())
     }
 
-    /// Names the registers that `wgmma`s multiply into an `accumulator`. Their writes then stay before its
-    /// fences and after its waits.
-    fn touch_left_operands(&mut self, accumulator: MatrixId) {
+    /// Names an `accumulator`, and the registers that `wgmma`s multiply into it, in empty statements. Their
+    /// other uses then stay before its fences and after its waits.
+    fn touch_operands(&mut self, accumulator: MatrixId) {
+        let (elem, n) = (self.kernel[accumulator].elem, self.kernel[accumulator].shape[1]);
+        let (name, registers) = (format!("fence_operand_n{n}_{elem}"), self.registers(accumulator));
+        let outputs = bind(&format!("+{}", constraint(elem)), "d", 0..n / 2);
+        let body = format!("asm volatile(\"\"\n: {outputs} :: \"memory\");");
+        self.prelude.function("void", &name, &format!("{elem}* d"), &body);
+        emit!(self.body, "{name}({registers});");
         let mut operands = BTreeSet::new();
         Inst::visit(&self.kernel.body, &mut |inst| match &inst.op {
             Op::Pipeline(op) if op.accumulator == Some(accumulator) => operands.extend(op.lhs),

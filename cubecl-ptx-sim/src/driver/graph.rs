@@ -8,6 +8,18 @@ use super::state::{CONTEXT, Driver, Node, with_context};
 use super::{Handle, Out, Status, array, put};
 use crate::fault::{Result, ensure, fault};
 
+const ONLY_CHAINS: &str = "only a chain of nodes is simulated";
+
+/// A graph that is being built. A node's handle is its place, from 1.
+#[derive(Default)]
+pub struct Chain {
+    nodes: Vec<Node>,
+    /// The handles of those that are launches.
+    kernels: Vec<Handle>,
+    /// Whether the last node is a launch that has yet to get its programmatic edge.
+    is_open: bool,
+}
+
 /// A `CUDA_KERNEL_NODE_PARAMS_v2`.
 #[repr(C)]
 pub struct KernelNode {
@@ -58,12 +70,12 @@ unsafe fn add<T>(
     with_context(|driver| {
         let description = description.ok_or_else(|| fault!(InvalidValue, "the node is null"))?;
         let work = make(driver, description)?;
-        // A node's handle is its place in the chain, from 1.
-        let nodes = driver.graphs.get(graph)?;
+        let Chain { nodes, is_open, .. } = driver.graphs.get(graph)?;
         let last = Some(nodes.len()).filter(|&len| len > 0);
         // SAFETY: the caller vouches for the array.
-        let is_chain = unsafe { array(before, count) }? == last.as_slice();
-        ensure!(is_chain, Unsupported, "only a chain of nodes is simulated");
+        let follows = unsafe { array(before, count) }? == last.as_slice();
+        ensure!(!*is_open && (follows || count == 0), Unsupported, "{ONLY_CHAINS}");
+        *is_open = !follows;
         nodes.push(work);
         put(node, nodes.len())
     })
@@ -71,7 +83,7 @@ unsafe fn add<T>(
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuGraphCreate(graph: Out<Handle>, _flags: u32) -> Status {
-    with_context(|driver| put(graph, driver.graphs.insert(Vec::new())))
+    with_context(|driver| put(graph, driver.graphs.insert(Chain::default())))
 }
 
 #[unsafe(no_mangle)]
@@ -85,11 +97,38 @@ pub unsafe extern "C" fn cuGraphAddKernelNode_v2(
     let make = |driver: &mut Driver, kernel: &KernelNode| {
         ensure!(kernel.extra_kernel_and_context == [0; 3], Unsupported, "only `func` is simulated");
         let config = LaunchConfig::plain(kernel.grid, kernel.block, kernel.dynamic_shared, 0);
+        let is_dependent = count == 0 && !driver.graphs.get(graph)?.nodes.is_empty();
         // SAFETY: the driver API asks the same of its caller.
-        unsafe { prepare(driver, &config, kernel.function, kernel.arguments) }
+        let work =
+            unsafe { prepare(driver, &config, is_dependent, kernel.function, kernel.arguments) }?;
+        let chain = driver.graphs.get(graph)?;
+        chain.kernels.push(chain.nodes.len() + 1);
+        Ok(work)
     };
     // SAFETY: the driver API asks the same of its caller.
     unsafe { add((node, graph), (before, count), kernel, make) }
+}
+
+/// An edge is a `CUgraphEdgeData`: its two ports, its type, and zeros.
+#[unsafe(no_mangle)]
+pub extern "C" fn cuGraphAddDependencies_v2(
+    graph: Handle,
+    from: Option<&Handle>,
+    to: Option<&Handle>,
+    edge: Option<&[u8; 8]>,
+    count: usize,
+) -> Status {
+    const PROGRAMMATIC: [u8; 8] = [1, 0, 1, 0, 0, 0, 0, 0];
+    with_context(|driver| {
+        let Chain { nodes, kernels, is_open } = driver.graphs.get(graph)?;
+        let ends = [nodes.len().saturating_sub(1), nodes.len()];
+        let closes = *is_open && count == 1 && [from, to] == ends.each_ref().map(Some);
+        ensure!(closes, Unsupported, "{ONLY_CHAINS}");
+        ensure!(edge == Some(&PROGRAMMATIC), Unsupported, "only a programmatic edge is simulated");
+        ensure!(kernels.ends_with(&ends), InvalidValue, "a programmatic edge joins two kernels");
+        *is_open = false;
+        Ok(())
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -138,7 +177,11 @@ pub extern "C" fn cuGraphInstantiateWithFlags(
     graph: Handle,
     _flags: u64,
 ) -> Status {
-    with_context(|driver| put(out, driver.executables.insert(driver.graphs.get(graph)?.clone())))
+    with_context(|driver| {
+        let Chain { nodes, is_open, .. } = driver.graphs.get(graph)?;
+        ensure!(!*is_open, Unsupported, "{ONLY_CHAINS}");
+        put(out, driver.executables.insert(nodes.clone()))
+    })
 }
 
 #[unsafe(no_mangle)]

@@ -74,6 +74,7 @@ impl LaunchAttribute {
 pub(super) unsafe fn prepare(
     driver: &mut Driver,
     config: &LaunchConfig,
+    is_dependent: bool,
     handle: Handle,
     arguments: *const *const u8,
 ) -> Result<Node> {
@@ -81,7 +82,9 @@ pub(super) unsafe fn prepare(
     let kernel = driver.modules.get(function.module)?.kernel(&function.name)?;
     // SAFETY: the caller vouches for the attributes.
     let launch = unsafe { config.launch() }?;
-    let launch = Launch { max_dynamic_shared: function.max_dynamic_shared, ..launch };
+    let (max_dynamic_shared, is_dependent) =
+        (function.max_dynamic_shared, is_dependent || launch.is_dependent);
+    let launch = Launch { max_dynamic_shared, is_dependent, ..launch };
     // SAFETY: there is a pointer for each parameter.
     let pointers = unsafe { array(arguments, kernel.parameters.len()) }?;
     let values = pointers.iter().zip(&kernel.parameters).map(|(&pointer, parameter)| {
@@ -129,7 +132,7 @@ pub unsafe extern "C" fn cuLaunchKernelEx(
         let config =
             config.ok_or_else(|| fault!(InvalidValue, "the launch configuration is null"))?;
         // SAFETY: the driver API asks the same of its caller.
-        let launch = unsafe { prepare(driver, config, function, arguments) }?;
+        let launch = unsafe { prepare(driver, config, false, function, arguments) }?;
         driver.run(config.stream, &[launch])
     })
 }

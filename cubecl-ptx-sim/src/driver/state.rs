@@ -80,7 +80,7 @@ pub struct Driver {
     /// The clock of each stream.
     pub streams: Handles<Ticks>,
     default_stream: Ticks,
-    pub graphs: Handles<Vec<Node>>,
+    pub graphs: Handles<super::graph::Chain>,
     pub executables: Handles<Vec<Node>>,
     pub events: Handles<Event>,
     pub modules: Handles<Module>,

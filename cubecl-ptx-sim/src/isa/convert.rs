@@ -87,10 +87,7 @@ pub fn mov(d: &mut Decoder) -> Result<Action> {
     ensure!(fits && count <= ty.bits, InvalidPtx, "a move packs or unpacks two or four registers");
     let (width, mask) = (ty.bits / count, Type::unsigned(ty.bits / count).mask());
     match (&targets[..], &sources[..]) {
-        (&[to], &[from]) => {
-            d.renames = Some((to, from));
-            lanewise(to, [from], |[a]| a)
-        }
+        (&[to], &[from]) => lanewise(to, [from], |[a]| a),
         (&[to], &[low, high]) => {
             lanewise(to, [low, high], move |[low, high]| low & mask | high << width)
         }

@@ -2,7 +2,7 @@
 
 use super::{Decoded, lanewise};
 use crate::fault::{Result, bail, ensure, fault};
-use crate::kernel::{Action, Label, RegisterUse};
+use crate::kernel::{Action, Label};
 use crate::machine::{Context, Place, Reg, Row, Space};
 use crate::number::Type;
 use crate::ptx::syntax::{Literal, Operand, Statement};
@@ -74,8 +74,6 @@ pub struct Decoder<'b, 'a> {
     preludes: Vec<Decoded>,
     /// Every register that has been handed out.
     pub touched: Vec<Reg>,
-    /// The target and the source, for a plain move.
-    pub renames: Option<(Reg, Reg)>,
     pub jumps: Vec<Label>,
     pub falls_through: bool,
 }
@@ -94,7 +92,6 @@ impl<'b, 'a> Decoder<'b, 'a> {
             operands: &statement.operands,
             preludes: Vec::new(),
             touched: Vec::new(),
-            renames: None,
             jumps: Vec::new(),
             falls_through: true,
         }
@@ -106,10 +103,7 @@ impl<'b, 'a> Decoder<'b, 'a> {
             bail!(InvalidPtx, "unknown instruction: `{name}` with `.{modifier}`");
         }
         ensure!(self.operands.is_empty(), InvalidPtx, "too many operands");
-        let registers = match self.renames {
-            Some((to, from)) => RegisterUse::Renames { to, from },
-            None => RegisterUse::Touches(self.touched),
-        };
+        let registers = self.touched;
         steps.push(Decoded { registers, jumps, falls_through, ..Decoded::new(action) });
         Ok(steps)
     }

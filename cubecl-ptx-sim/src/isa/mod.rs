@@ -23,7 +23,7 @@ mod mma;
 mod wgmma;
 
 use crate::fault::{Result, bail};
-use crate::kernel::{Action, Flow, Label, Reach, RegisterUse};
+use crate::kernel::{Action, Flow, Label, Reach};
 use crate::machine::{ALL_LANES, Context, Mask, Reg, lanes_of};
 use crate::ptx::Builder;
 use crate::ptx::syntax::Statement;
@@ -31,7 +31,7 @@ use decoder::Decoder;
 
 pub struct Decoded {
     pub action: Action,
-    pub registers: RegisterUse,
+    pub registers: Vec<crate::machine::Reg>,
     pub reach: Reach,
     pub jumps: Vec<Label>,
     pub falls_through: bool,
@@ -41,7 +41,7 @@ impl Decoded {
     pub fn new(action: Action) -> Self {
         Self {
             action,
-            registers: RegisterUse::Touches(Vec::new()),
+            registers: Vec::new(),
             reach: Reach::None,
             jumps: Vec::new(),
             falls_through: true,

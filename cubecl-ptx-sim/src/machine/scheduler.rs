@@ -160,7 +160,7 @@ impl Scheduler<'_> {
             Flow::Next
         } else {
             ensure!(
-                cx.warp.early & active == 0 || instruction.reach == Reach::None,
+                cx.warp.early & active == 0 || instruction.reach != Reach::Global,
                 MissingFence,
                 "a dependent launch reaches global memory before `griddepcontrol.wait`"
             );

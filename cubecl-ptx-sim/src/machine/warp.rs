@@ -3,7 +3,7 @@
 use super::POISON;
 use super::barrier::Rendezvous;
 use crate::fault::{Result, ensure};
-use crate::kernel::{Kernel, RegisterUse};
+use crate::kernel::Kernel;
 
 pub const LANES: usize = 32;
 pub const ALL_LANES: Mask = Mask::MAX;
@@ -147,20 +147,13 @@ impl Warp {
     }
 
     #[inline]
-    pub fn check_ownership(&mut self, usage: &RegisterUse) -> Result<()> {
-        let Ownership { until, latest, finished, .. } = &mut self.wgmma;
+    pub fn check_ownership(&self, registers: &[Reg]) -> Result<()> {
+        let Ownership { until, latest, finished, .. } = &self.wgmma;
         if latest <= finished {
             return Ok(());
         }
-        let owned = |register: &Reg| until[register.index()] > *finished;
-        let touched = match usage {
-            RegisterUse::Touches(registers) => registers.iter().any(owned),
-            RegisterUse::Renames { to, from } => {
-                let overwritten = owned(to) && !owned(from);
-                until[to.index()] = until[from.index()];
-                overwritten
-            }
-        };
+        // Even a move counts: ptxas usually merges its two sides, but has been seen to copy too early.
+        let touched = registers.iter().any(|register| until[register.index()] > *finished);
         ensure!(
             !touched,
             InFlight,

@@ -183,7 +183,10 @@ impl<'a> Builder<'a> {
                 (self.dynamic_shared, Home::Shared)
             }
             Storage::Shared => (self.static_shared(variable)?, Home::Shared),
-            Storage::Global => (self.constant(self.addresses[variable.name]), Home::Global),
+            Storage::Global => {
+                self.kernel.has_globals = true;
+                (self.constant(self.addresses[variable.name]), Home::Global)
+            }
         })
     }
 

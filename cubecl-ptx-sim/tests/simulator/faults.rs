@@ -99,7 +99,7 @@ fn registers_beyond_the_pool_deadlock() {
 #[test]
 fn an_accumulator_touched_in_flight() {
     let touch = "mov.b32 r4, r2; add.f32 r5, r4, r4;";
-    assert_fault(threads(128), &format!("{WGMMA}{touch}{WGMMA_WAIT}"), InFlight, "add.f32");
+    assert_fault(threads(128), &format!("{WGMMA}{touch}{WGMMA_WAIT}"), InFlight, "mov.b32");
     let one_pending = format!("{WGMMA} wgmma.wait_group.sync.aligned 1; {touch}");
     assert_fault(threads(128), &one_pending, InFlight, "accumulator");
     result(threads(128), &format!("{WGMMA}{WGMMA_WAIT}{touch}"));
