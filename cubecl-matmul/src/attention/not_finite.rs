@@ -79,6 +79,31 @@ pub(super) fn is_finite<E: Numeric, N: Size>(vector: Vector<E, N>) -> bool {
     mean.is_finite()
 }
 
+/// Whether a unit's share of a `stage`, of so many vectors in each `line`, must be looked at one by one. Warpgroups
+/// have the registers to test it all at once, in pairs of halves.
+#[cube]
+fn may_have_any<E: Numeric, N: Size>(
+    stages: &SharedStages<E>,
+    stage: u32,
+    #[comptime] line: u32,
+    #[comptime] planes: Planes,
+) -> bool {
+    let units = comptime!(planes.units());
+    let is_even =
+        comptime!(units.is_multiple_of(line) && (planes.keys * line).is_multiple_of(units));
+    if comptime!(planes.scores.kind() != MmaKind::Wgmma || !is_even || N::value() < 8) {
+        return true;
+    }
+    let zeros = Vector::<E, N>::cast_from(0u32);
+    let mut sums = zeros;
+    #[unroll]
+    for first in (0..planes.keys).step_by((units / line) as usize) {
+        let pos = (first + UNIT_POS % units / line, UNIT_POS % line * N::value() as u32);
+        sums = fma(stages.stage(stage).read::<N>(pos), zeros, sums);
+    }
+    !is_finite(sums)
+}
+
 #[cube]
 impl Replaced {
     /// The whole cube calls it, before it makes its pipeline.
@@ -103,7 +128,9 @@ impl Replaced {
         let tile = comptime!((plan.rows(), planes.keys));
         if may_hide(head, planes) && head.mask.hides_any((head.first, first), tile) {
             let line = plan.width / plan.vector;
-            for at in (UNIT_POS..planes.keys * line).step_by(comptime!(planes.units() as usize)) {
+            let end =
+                select(may_have_any::<E, N>(stages, stage, line, planes), planes.keys * line, 0);
+            for at in (UNIT_POS..end).step_by(comptime!(planes.units() as usize)) {
                 let pos = (at / line, at % line * plan.vector);
                 let mut vector = stages.stage(stage).read::<N>(pos);
                 if !is_finite(vector) {
@@ -143,6 +170,9 @@ impl Replaced {
             sync_storage()
         }
         let (start, end) = (self.range[0].load(), self.range[1].load());
+        if start >= end {
+            return;
+        }
         // A long loop that a buffer's contents decide would make every wait in the kernel look for faults.
         for step in 0..(head.end - head.start).div_ceil(planes.keys) {
             let (first, line) = (head.start + step * planes.keys, plan.width / plan.vector);

@@ -3,7 +3,7 @@
 //! A row's running max moves only once it is far behind, so most steps neither reduce a row nor rescale.
 
 use super::kernel::Head;
-use super::mask::{FLOOR, weight};
+use super::mask::{FLOOR, HIDDEN, weight};
 use super::output::{Output, share};
 use super::plan::{Plan, Planes};
 use crate::plan::BLOCK_TERMS;
@@ -18,6 +18,44 @@ const SLACK: f32 = 8.0;
 /// small ones, which add up over many keys, are not rounded away.
 fn headroom(elem: Elem) -> f32 {
     if elem == Elem::F16 { 15.0 - SLACK } else { 0.0 }
+}
+
+/// Whether products keep their order under `factor`, and can be divided by it.
+#[cube]
+pub(super) fn is_fusable(factor: f32) -> bool {
+    (1e-9..1e9).contains(&factor)
+}
+
+/// Whether rounding may have moved a running max so far from its exact logit that a weight would show it.
+#[cube]
+fn is_large(running_max: f32) -> bool {
+    running_max.abs() > 1024.0
+}
+
+#[cube(fast_math)]
+fn fused_weight(product: f32, factor: f32, offset: f32) -> f32 {
+    fma(product, factor, -offset).exp2()
+}
+
+/// Takes each of the rows' `offsets` that [`is_large`] from its `products`, rounded as it was, and leaves 0.
+#[cube]
+fn subtract_large(products: &mut Accumulator<f32>, offsets: &mut RowVector<f32>, factor: f32) {
+    let (before, mut any) = (offsets.clone(), false);
+    offsets.map(|offset, _| {
+        any |= is_large(offset);
+        select(is_large(offset), 0.0, offset)
+    });
+    if plane_any(any) {
+        let inverse = reciprocal(factor);
+        products.zip_rows(&before, |x, offset| {
+            select(is_large(offset), (x * factor - offset) * inverse, x)
+        });
+    }
+}
+
+#[cube(fast_math)]
+fn reciprocal(x: f32) -> f32 {
+    1.0 / x
 }
 
 /// Each row's running max, and each unit's share of its total weight.
@@ -51,14 +89,29 @@ impl Softmax {
 
     /// Makes `logits` weights. If that moves a running max of the plane's, it calls `rescale` with what each
     /// row's weighted values so far must be multiplied by.
-    pub fn weigh(&mut self, logits: &mut Accumulator<f32>, rescale: impl FnOnce(&RowVector<f32>)) {
+    ///
+    /// With a `factor` that [`is_fusable`], they have yet to be multiplied by it, which then costs nothing.
+    pub fn weigh(
+        &mut self,
+        logits: &mut Accumulator<f32>,
+        factor: Option<f32>,
+        rescale: impl FnOnce(&RowVector<f32>),
+    ) {
         let headroom = comptime!(headroom(self.plan.elem));
         let (mut raised, mut is_behind) = (self.running_max.clone(), false);
+        if factor.is_some() {
+            raised.map(|_, _| HIDDEN);
+        }
         raised.fold(logits, |a, b| a.max(b));
-        raised.zip(&self.running_max, |greatest, old| {
+        raised.zip(&self.running_max, |mut greatest, old| {
+            if let Some(factor) = factor {
+                greatest = old.max(greatest * factor);
+                is_behind |= is_large(old);
+            }
             is_behind |= greatest - old > SLACK + headroom;
             greatest
         });
+        let mut offsets = self.running_max.clone();
         if plane_any(is_behind) {
             raised.reduce(|a, b| a.max(b));
             // The other rows keep theirs, or keys that they do not see would change their rounding.
@@ -71,9 +124,15 @@ impl Softmax {
             if self.plan.blocked {
                 self.earlier.zip(&self.running_max, |total, by| total * by);
             }
-            self.running_max = raised;
+            (self.running_max, offsets) = (raised.clone(), raised);
+            if let Some(factor) = factor {
+                subtract_large(logits, &mut offsets, factor);
+            }
         }
-        logits.zip_rows(&self.running_max, weight);
+        match factor {
+            Some(factor) => logits.zip_rows(&offsets, |x, offset| fused_weight(x, factor, offset)),
+            None => logits.zip_rows(&self.running_max, weight),
+        }
         self.total.fold(logits, |a, b| a + b);
     }
 

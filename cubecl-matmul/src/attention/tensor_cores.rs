@@ -9,7 +9,7 @@ use super::mask::HIDDEN;
 use super::not_finite::{Consumers, Replaced};
 use super::output::Results;
 use super::plan::Planes;
-use super::softmax::{Softmax, Weighted};
+use super::softmax::{Softmax, Weighted, is_fusable};
 use cubecl_core::pipeline::TensorMap;
 use cubecl_core::prelude::*;
 use cubecl_core::view::View;
@@ -115,6 +115,26 @@ fn mask<E: Numeric, B: Numeric, N: Size>(
     if is_masked {
         products.map(|score, (row, key)| head.mask.logit(score, (head.first + row, first + key)));
     }
+}
+
+/// [`mask`], which leaves the `products` of keys that every row sees alone, and returns what they lack.
+#[cube]
+fn mask_or_defer<E: Numeric, B: Numeric, N: Size>(
+    head: &Head<'_, E, B, N>,
+    products: &mut Accumulator<f32>,
+    first: u32,
+    #[comptime] planes: Planes,
+) -> Option<f32> {
+    if !head.mask.is_plain() {
+        mask(head, products, first, true);
+        return None;
+    }
+    let mut factor = head.mask.factor();
+    if is_masked(head, first, planes) || !is_fusable(factor) {
+        mask(head, products, first, true);
+        factor = 1.0;
+    }
+    Some(factor)
 }
 
 #[cube]
@@ -257,7 +277,7 @@ fn take_step<E: Numeric, B: Numeric, N: Size, L: SharedLoader<Element = E>>(
             masked && (planes.holds_weights || is_masked(head, first, planes)),
         );
         if head.mask.is_plain() || shows_any(&scores) {
-            state.softmax.weigh(&mut scores, |factors| state.weighted.rescale(factors));
+            state.softmax.weigh(&mut scores, None, |factors| state.weighted.rescale(factors));
             let weights = scores.to_operand_for::<E>(planes.output);
             state
                 .weighted
@@ -292,7 +312,7 @@ fn overlapped<E: Numeric, B: Numeric, N: Size, L: SharedLoader<Element = E>>(
     scores.wait_mma(0);
     pipeline.release();
     mask(head, &mut scores, head.start, is_masked(head, head.start, planes));
-    state.softmax.weigh(&mut scores, |_| {});
+    state.softmax.weigh(&mut scores, None, |_| {});
     let mut weights = scores.to_operand_for::<E>(planes.output);
 
     for step in 1..steps - 1 {
@@ -305,9 +325,9 @@ fn overlapped<E: Numeric, B: Numeric, N: Size, L: SharedLoader<Element = E>>(
         state.weighted.accumulator.start_mma_operand(&weights, &values, true);
 
         scores.wait_mma(1);
-        mask(head, &mut scores, first, is_masked(head, first, planes));
+        let factor = mask_or_defer(head, &mut scores, first, planes);
         let (mut factors, mut is_behind) = (RowVector::filled(planes.softmax, 1.0f32), false);
-        state.softmax.weigh(&mut scores, |by| (factors, is_behind) = (by.clone(), true));
+        state.softmax.weigh(&mut scores, factor, |by| (factors, is_behind) = (by.clone(), true));
 
         // The units of a row already agree, but a branch here keeps ptxas from waiting before the exponentials.
         if is_behind {

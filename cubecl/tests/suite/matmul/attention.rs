@@ -118,6 +118,12 @@ fn tensor_cores_take_ragged_tiles_and_rescale_their_sums() -> Outcome {
     for size in [[140, 150, 24, 40], [3, 3, 24, 40]] {
         check::<f16>(client(), forced.clone(), &case(size, true, Some(1.0)))?;
     }
+    // Warpgroups scale the keys that every row sees within their exponentials, unless that is unsafe.
+    if client().capabilities().warpgroups {
+        for scale in [0.3, 3e7, -0.3, 1e12] {
+            check::<f16>(client(), forced.clone(), &case([70, 460, 24, 40], true, Some(scale)))?;
+        }
+    }
     match has_tensor_cores(Elem::BF16) {
         true => check_into::<bf16, f32>(client(), forced, &case([17, 70, 128, 7], false, None)),
         false => Ok(()),

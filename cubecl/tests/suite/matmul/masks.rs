@@ -62,7 +62,12 @@ fn units_hide_keys_and_values() -> Outcome {
 #[test]
 fn tensor_cores_hide_keys_and_values() -> Outcome {
     match has_tensor_cores(Elem::F16) {
-        true => check_causal::<f16>(Attention::new().tensor_cores(true), [140, 150, 24, 40]),
+        true => check_causal::<f16>(Attention::new().tensor_cores(true), [140, 150, 24, 40])?,
+        false => return Ok(()),
+    }
+    // Warpgroups test lines that divide their units all at once.
+    match client().capabilities().warpgroups {
+        true => check_causal::<f16>(Attention::new(), [140, 290, 24, 32]),
         false => Ok(()),
     }
 }
