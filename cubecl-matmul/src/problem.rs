@@ -1,11 +1,13 @@
 //! What is multiplied: the sizes, and how each matrix lies in memory.
 
+use crate::Tiling;
 use crate::epilogue::EpilogueSpec;
 use crate::precision::Precision;
 use crate::scales::{Block, Scales, checked_scales};
 use crate::source::Source;
 use cubecl_core::RawTensor;
 use cubecl_core::{Elem, Error};
+use std::borrow::Cow;
 
 /// Up to this many, rows are best multiplied one at a time, though each reads the right operand.
 pub(crate) const FEW_ROWS: u32 = 2;
@@ -103,6 +105,11 @@ fn stack_batches(tensors: Vec<&mut RawTensor<'_>>) -> bool {
     true
 }
 
+fn swap_scales(scales: &mut [Option<Scales<'_>>; 2]) {
+    scales.reverse();
+    scales.iter_mut().flatten().for_each(Scales::transpose);
+}
+
 impl<'a> Problem<'a> {
     pub(crate) fn product(
         mut lhs: RawTensor<'a>,
@@ -131,8 +138,7 @@ impl<'a> Problem<'a> {
         let problem =
             Self::new([Source::strided(lhs), rhs], out, epilogue, terms).map_err(invalid)?;
         if problem.transposed {
-            scales.reverse();
-            scales.iter_mut().flatten().for_each(Scales::transpose);
+            swap_scales(&mut scales);
         }
         Ok(Self { scales, pixels, ..problem })
     }
@@ -140,8 +146,8 @@ impl<'a> Problem<'a> {
     /// The product of operands that agree with `out`, with so many `terms` in each sum.
     pub(crate) fn new(
         [mut lhs, mut rhs]: [Source<'a>; 2],
-        mut out: RawTensor<'a>,
-        mut epilogue: EpilogueSpec<'a>,
+        out: RawTensor<'a>,
+        epilogue: EpilogueSpec<'a>,
         terms: usize,
     ) -> Result<Self, String> {
         let shape = out.shape();
@@ -153,7 +159,7 @@ impl<'a> Problem<'a> {
             let fits = i32::try_from(len).map(|len| len as u32);
             fits.map_err(|_| format!("has {len} {what}, and the limit is {}", i32::MAX))
         };
-        let mut size = [
+        let size = [
             narrow(shape[rows], "rows")?,
             narrow(shape[rows + 1], "columns")?,
             narrow(terms, "terms in each sum")?,
@@ -162,27 +168,28 @@ impl<'a> Problem<'a> {
             narrow(batch.iter().fold(1, |all: usize, &len| all.saturating_mul(len)), "batches")?;
         let [m, n, _] = size;
         let is_better = if m.min(n) <= FEW_ROWS { n < m } else { contiguity(&out, 1).0 };
-        let transposed = is_better && rhs.weights.is_none();
-        if transposed {
-            for tensor in [&mut out].into_iter().chain(&mut epilogue.addend) {
-                tensor.axes.swap(rows, rows + 1);
-            }
-            lhs.transpose();
-            rhs.transpose();
-            std::mem::swap(&mut lhs, &mut rhs);
-            size.swap(0, 1);
+        let (scales, transposed, pixels) = ([None, None], false, None);
+        let problem = Self { lhs, rhs, out, scales, epilogue, size, batches, transposed, pixels };
+        Ok(if is_better && problem.rhs.weights.is_none() { problem.swapped() } else { problem })
+    }
+
+    /// The transposed product, of the same operands into the same memory.
+    pub(crate) fn swapped(mut self) -> Self {
+        for tensor in [&mut self.out].into_iter().chain(&mut self.epilogue.addend) {
+            let rank = tensor.axes.len();
+            tensor.axes.swap(rank - 2, rank - 1);
         }
-        Ok(Self {
-            lhs,
-            rhs,
-            out,
-            scales: [None, None],
-            epilogue,
-            size,
-            batches,
-            transposed,
-            pixels: None,
-        })
+        self.lhs.transpose();
+        self.rhs.transpose();
+        std::mem::swap(&mut self.lhs, &mut self.rhs);
+        swap_scales(&mut self.scales);
+        self.size.swap(0, 1);
+        Self { transposed: !self.transposed, ..self }
+    }
+
+    /// The product that a `tiling` divides.
+    pub(crate) fn under(&self, tiling: Tiling) -> Cow<'_, Self> {
+        if tiling.swaps { Cow::Owned(self.clone().swapped()) } else { Cow::Borrowed(self) }
     }
 
     /// All that a plan depends on, of the operands and the result.

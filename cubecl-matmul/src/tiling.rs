@@ -86,7 +86,9 @@ impl FromStr for Tile {
 /// 6. optionally `split4`, for cubes that share each sum's terms, or `streamk`, for persistent cubes
 ///    that share the terms of their last round's tiles;
 /// 7. optionally `pingpong`, for two warpgroups in a cube that take tiles in turn. The tile and the workers are then
-///    one warpgroup's, as in `warpgroup:64x256x64:1x1:tma4:pingpong`.
+///    one warpgroup's, as in `warpgroup:64x256x64:1x1:tma4:pingpong`;
+/// 8. optionally `swapab`, to compute the transposed product. The tile's `m` then runs along the result's
+///    columns, and its `n` along the rows.
 ///
 /// Every number is a power of two, but for a pipeline's stages and a `warpgroup` tile's `n`, which is
 /// a multiple of 16.
@@ -101,6 +103,7 @@ pub struct Tiling {
     pub(crate) splits: u32,
     pub(crate) stream_k: bool,
     pub(crate) ping_pong: bool,
+    pub(crate) swaps: bool,
 }
 
 impl Tiling {
@@ -127,6 +130,7 @@ impl Tiling {
             splits: 1,
             stream_k: false,
             ping_pong: false,
+            swaps: false,
         }
     }
 
@@ -168,6 +172,7 @@ impl Tiling {
                 Some(cubes) => [tiling.cluster] = powers(cubes, 4096)?,
                 None if option == "streamk" => tiling.stream_k = true,
                 None if option == "pingpong" => tiling.ping_pong = true,
+                None if option == "swapab" => tiling.swaps = true,
                 None => [tiling.splits] = powers(option.strip_prefix("split")?, MAX_SPLITS)?,
             }
         }
@@ -197,6 +202,7 @@ impl fmt::Display for Tiling {
         }
         text.extend(self.stream_k.then_some(":streamk"));
         text.extend(self.ping_pong.then_some(":pingpong"));
+        text.extend(self.swaps.then_some(":swapab"));
         f.pad(&text)
     }
 }

@@ -96,7 +96,9 @@ impl<E: Numeric, A: Numeric> TileMatmul<E> for Mma<'_, E, A> {
         require_operands(lhs, rhs, layout);
         match layout.kind {
             MmaKind::Wgmma => {
-                if !wgmma::start(self.accumulator, lhs, rhs, self.accumulates) {
+                if !wgmma::start(self.accumulator, lhs, rhs, self.accumulates)
+                    && !wgmma::through_registers(self.accumulator, lhs, rhs, self.accumulates)
+                {
                     self.accumulator.clear_unless(self.accumulates);
                     multiply_stages(self.accumulator, lhs, rhs);
                     sync_plane();

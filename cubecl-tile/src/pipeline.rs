@@ -159,11 +159,16 @@ impl<L: Loaders> Pipeline<L> {
             (Shared::<[Barrier]>::new_slice(count), Shared::<[Barrier]>::new_slice(count));
         let turns = if ping_pong { Some(Turns::new()) } else { None };
         if transfer.tma_bytes > 0 {
-            if UNIT_POS < transfer.stages {
-                full[UNIT_POS as usize].init(1);
-                if has_producer {
-                    empty[UNIT_POS as usize].init(planes * transfer.cluster);
-                }
+            // A plane initialises its barriers one at a time, so all whole planes share them.
+            let units = cube_units();
+            let sharers = comptime!((units / 32).max(1));
+            let (plane, nth) = (UNIT_POS / 32, UNIT_POS % 32 * sharers + UNIT_POS / 32);
+            if plane < sharers && nth < transfer.stages {
+                full[nth as usize].init(1);
+            }
+            let nth = UNIT_POS % 32 * sharers + (sharers - 1).wrapping_sub(plane);
+            if has_producer && plane < sharers && nth < transfer.stages {
+                empty[nth as usize].init(planes * transfer.cluster);
             }
             Cluster::new(transfer.cluster).sync();
         }

@@ -48,6 +48,8 @@ fn refusal(plan: &MatmulPlan) -> Option<&'static str> {
     let tiling = plan.tiling();
     if tiling.cluster > 1 {
         Some("a cluster's cubes could be in different groups")
+    } else if tiling.swaps {
+        Some("a grouped product has its groups along the rows")
     } else if tiling.splits > 1 || tiling.stream_k || plan.workspace_bytes() > 0 {
         Some("a grouped product neither shares a sum among cubes nor copies an operand")
     } else if tiling.loading == Loading::Tma && !plan.kernel.stores_by_tma {

@@ -2,9 +2,12 @@
 
 use crate::plan::{KernelPlan, lanes};
 use cubecl_core::RawTensor;
+use cubecl_core::pipeline::{sync_warpgroup, warpgroup_pos};
 use cubecl_core::prelude::*;
 use cubecl_core::view::Coords2d;
-use cubecl_tile::{Stage, TileKind};
+use cubecl_tile::{Accumulator, Stage, TileKind};
+
+const WARPGROUP_UNITS: u32 = 128;
 
 /// How a bias lies in the result and in memory.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -95,6 +98,18 @@ impl<'a, B: Numeric> BiasStage<'a, B> {
         row
     }
 
+    /// Starts to load a unit's share of its warpgroup's copy, which a product then gives time to arrive.
+    pub fn fetch(&self, #[comptime] plan: KernelPlan) -> FetchedBias<B> {
+        let len = comptime!(plan.tiling.cube[self.form.axis]);
+        let mut values = Array::new(comptime!(len.div_ceil(WARPGROUP_UNITS)) as usize);
+        #[unroll]
+        for nth in 0..values.len() {
+            let along = nth as u32 * WARPGROUP_UNITS + UNIT_POS % WARPGROUP_UNITS;
+            values[nth] = self.run::<Const<1>>(along.min(len - 1)).extract(0);
+        }
+        FetchedBias { values, axis: self.form.axis, plan }
+    }
+
     /// Has the cube fill `memory` from here on, since a matrix loads only its own type.
     pub fn share<'s, A: Numeric>(
         &self,
@@ -118,6 +133,39 @@ impl<'a, B: Numeric> BiasStage<'a, B> {
             form: self.form,
             ragged: comptime!(false),
         }
+    }
+}
+
+/// A unit's share of a tile's bias.
+#[derive(CubeType)]
+pub struct FetchedBias<B: Numeric> {
+    values: Array<B>,
+    #[cube(comptime)]
+    axis: usize,
+    #[cube(comptime)]
+    plan: KernelPlan,
+}
+
+#[cube]
+impl<B: Numeric> FetchedBias<B> {
+    /// A warpgroup's shares meet in shared memory.
+    pub fn add_to<A: Numeric>(&self, accumulator: &mut Accumulator<A>) {
+        let len = comptime!(self.plan.tiling.cube[self.axis]);
+        let mut memory = Shared::<[A]>::new_slice(self.plan.bias_len as usize);
+        let first = warpgroup_pos() * len;
+        // Units may still be reading the last tile's.
+        sync_warpgroup();
+        #[unroll]
+        for nth in 0..self.values.len() {
+            let along = nth as u32 * WARPGROUP_UNITS + UNIT_POS % WARPGROUP_UNITS;
+            if along < len {
+                memory[(first + along) as usize] = A::cast_from(self.values[nth]);
+            }
+        }
+        sync_warpgroup();
+        accumulator.map(|sum, (row, column)| {
+            sum + memory[(first + if self.axis == 0 { row } else { column }) as usize]
+        });
     }
 }
 

@@ -112,7 +112,7 @@ fn grouped_warpgroup_matmul<F: Numeric, O: Numeric, S: Numeric, A: Numeric>(
                 producer.load(steps);
             });
         });
-    let mut storer = TmaStorer::<O>::new(plan.mma());
+    let mut storer = TmaStorer::<O>::with_slabs(plan.mma(), plan.slabs);
     let mut accumulator = Accumulator::filled(plan.mma(), A::from_int(0));
     table.for_each_tile(|tile| {
         if !pipeline.takes_turn(steps) {

@@ -13,6 +13,7 @@ pub(crate) fn launch(
     problem: &Problem<'_>,
     plan: MatmulPlan,
 ) -> Result<(), Error> {
+    let problem = &*problem.under(plan.tiling());
     if plan.workspace_bytes() == 0 {
         return multiply(client, problem, plan, None);
     }

@@ -80,18 +80,15 @@ pub(super) fn replace<F: Numeric, O: Numeric, S: Numeric, A: Numeric>(
     work: &Work,
     #[comptime] plan: KernelPlan,
 ) {
-    if plan.biased {
-        accumulator.load(&epilogue.bias(work.origin));
-    }
+    let bias = if plan.biased { Some(epilogue.bias(work.origin).fetch(plan)) } else { None };
     if comptime!(plan.promotes()) {
-        if !plan.biased {
-            accumulator.load(&FilledStage::new(A::from_int(0)));
-        }
+        accumulator.load(&FilledStage::new(A::from_int(0)));
         promote::<S, A>(accumulator, pipeline, scales, work, plan);
-    } else if plan.biased {
-        pipeline.mainloop(work.steps, &mut Mma::<S, A>::new(accumulator));
     } else {
         pipeline.mainloop(work.steps, &mut Mma::<S, A>::replacing(accumulator));
+    }
+    if let Some(bias) = &bias {
+        bias.add_to(accumulator);
     }
     scale_result(accumulator, scales, work, plan);
 }
@@ -123,7 +120,10 @@ fn warpgroup_matmul<F: Numeric, O: Numeric, S: Numeric, A: Numeric, W: Size>(
                 producer.load(work.steps);
             });
         });
-    let mut storer = if plan.stores_by_tma { Some(TmaStorer::<O>::new(plan.mma())) } else { None };
+    let mut storer = match plan.stores_by_tma {
+        true => Some(TmaStorer::<O>::with_slabs(plan.mma(), plan.slabs)),
+        false => None,
+    };
     let mut accumulator = Accumulator::filled(plan.mma(), A::from_int(0));
     schedule.for_each_work(|work, part| {
         if !pipeline.takes_turn(work.steps) {

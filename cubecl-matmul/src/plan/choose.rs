@@ -67,7 +67,8 @@ pub(crate) fn ranked(
         plans.extend(splits);
     }
     plans.sort_by_cached_key(|plan| {
-        (is_last_resort(plan.tiling().tile, client), cost::estimate(plan, problem, client) as u128)
+        let estimate = cost::estimate(plan, problem, client) as u128;
+        (is_last_resort(plan.tiling().tile, problem, client), estimate)
     });
     let winner = winners::measured(client.info(), problem, precision);
     let winner =
@@ -79,15 +80,18 @@ pub(crate) fn ranked(
     Ok(plans)
 }
 
-fn is_last_resort(tile: Tile, client: &Client) -> bool {
+fn is_last_resort(tile: Tile, problem: &Problem<'_>, client: &Client) -> bool {
     let fixed_planes = client.capabilities().planes.is_some_and(|planes| planes.fixed().is_some());
     let costs = client.capabilities().costs;
     match tile {
+        Tile::Dot => false,
+        // One row uses each element once, so a stage only delays it.
+        _ if problem.size[0] == 1 && !costs.shared_memory_is_cached => true,
         Tile::Cmma => costs.emulated_tensor_cores,
         Tile::Plane => !fixed_planes,
         // Where shuffles are cheaper than loads, `Plane` is better.
         Tile::Unit => fixed_planes && costs.shared_memory_is_cached,
-        Tile::Warpgroup | Tile::Dot | Tile::Panel => false,
+        Tile::Warpgroup | Tile::Panel => false,
     }
 }
 
@@ -112,7 +116,8 @@ fn blocked(tiling: Tiling, problem: &Problem<'_>, precision: Precision, client: 
 
 /// The tiling with as many splits as give each multiprocessor so many `cubes`, if it has under half without.
 fn split(plan: &MatmulPlan, problem: &Problem<'_>, client: &Client, cubes: u32) -> Option<Tiling> {
-    let room = f64::from(cubes * cost::parallelism(client)) / cost::tiles(plan.tiling(), problem);
+    let tiles = cost::tiles(plan.tiling(), &problem.under(plan.tiling()));
+    let room = f64::from(cubes * cost::parallelism(client)) / tiles;
     let Tiling { cube: [.., k], splits, .. } = plan.tiling();
     let most = (room as u32).min((problem.size[2] / k / MIN_STEPS).min(64) / splits);
     (most > 1).then(|| Tiling { splits: splits << most.ilog2(), ..plan.tiling() })
@@ -131,7 +136,10 @@ fn candidates(
     // Where copies are emulated, loading through registers is the only way to load ahead.
     let staged = |shapes: &[([u32; 3], [u32; 2])]| -> Vec<_> {
         let loadings = match (device.async_copies, problem.is_mixed()) {
-            (false, _) => &[(Loading::Sync, 2)][..],
+            (false, false) if tile == Tile::Cmma && device.costs.overlaps_copies => {
+                &[(CYCLIC, 3), (CYCLIC, 2), (Loading::Sync, 2)][..]
+            }
+            (false, _) => &[(Loading::Sync, 2)],
             (true, false) => &[(CYCLIC, 4), (CYCLIC, 3), (Loading::Sync, 2)],
             // The operand that is converted goes through registers, and the other is copied.
             (true, true) => &[(CYCLIC, 2), (Loading::Sync, 2)],
@@ -214,13 +222,16 @@ fn candidates(
             ]));
             tilings
         }
-        (Tile::Plane, _) => staged(&[
-            ([128, 8 * team, 8], [8, 1]),
-            ([128, 4 * team, 16], [8, 1]),
-            ([64, 2 * team, 16], [4, 1]),
-            ([16, team, 16], [4, 1]),
-            ([32, team, 8], [32, 1]),
-        ]),
+        // Loading ahead through registers leaves too few for the first.
+        (Tile::Plane, _) => staged(
+            &[
+                ([128, 8 * team, 8], [8, 1]),
+                ([128, 4 * team, 16], [8, 1]),
+                ([64, 2 * team, 16], [4, 1]),
+                ([16, team, 16], [4, 1]),
+                ([32, team, 8], [32, 1]),
+            ][usize::from(!device.async_copies)..],
+        ),
         // From an accumulator of 8 by 16 for each unit down to 4 by 2. Loading ahead through registers leaves
         // none for the first two.
         (Tile::Unit, _) => staged(
@@ -243,12 +254,15 @@ fn candidates(
             let is_packed = device.mixed_widths && problem.rhs.contiguity(1).0;
             let more =
                 if is_packed { (super::lanes(problem.rhs.elem()) / lanes).max(1) } else { 1 };
-            vec![
-                direct([1, 16, 4 * lanes * 32 * more], [32, 8]),
-                direct([1, 8 * lanes, 512 * more], [64, 8]),
-                direct([1, 8 * lanes, 256 * more], [32, 8]),
-                direct([1, 64, 16], [2, 32]),
-            ]
+            let (long, short) =
+                (direct([1, 8 * lanes, 256 * more], [32, 8]), direct([1, 64, 16], [2, 32]));
+            let run = 4 * lanes * 32 * more;
+            match problem.rhs.contiguity(1).0 {
+                // Small cubes end more evenly, where lines along k allow them.
+                true if problem.size[2] >= run => vec![direct([1, 4, run], [32, 4]), short],
+                true => vec![long, short],
+                false => vec![direct([1, 8 * lanes, 512], [64, 8]), long, short],
+            }
         }
     };
     // Some step must divide the shortest block that can have a scale.

@@ -1,11 +1,13 @@
 //! Estimates a plan's time, to rank it among others.
 //!
 //! A GPU's rates are for one multiprocessor of an H100, and other chips differ through their
-//! capabilities. Each constant says whether it is *published* by NVIDIA, *fitted* to compilers'
-//! machine code, or a *guess* that waits for a sweep on hardware.
+//! capabilities. Each constant says whether it is *published* by NVIDIA, *measured* on that card,
+//! *fitted* to compilers' machine code, or a *guess*.
+
+mod persistent;
 
 use super::quantized::{DECODING, DECODING_REGISTERS, STAGING};
-use super::{KernelPlan, MatmulPlan, Operand, Repack, Rounds, Staging};
+use super::{KernelPlan, MatmulPlan, Operand, Repack, Staging};
 use crate::problem::Problem;
 use crate::tiling::Loading;
 use crate::{Tile, Tiling};
@@ -15,8 +17,8 @@ use cubecl_core::Client;
 const LANES: f64 = 128.0;
 /// A guess: bytes that a multiprocessor loads from the cache in a cycle, when all are loading.
 const LOAD_BYTES: f64 = 48.0;
-/// A guess: its share of the bytes that memory gives in a cycle.
-const MEMORY_BYTES: f64 = 14.0;
+/// Measured: its share of the bytes that memory gives in a cycle.
+const MEMORY_BYTES: f64 = 12.75;
 /// A guess: cycles from asking for bytes to having them.
 const LATENCY: f64 = 700.0;
 /// A guess: the multiply-adds that a unit could do in the time that shared memory takes over its
@@ -29,17 +31,10 @@ const LOAD_INSTRUCTIONS: f64 = 6.0;
 const SPILL: f64 = 0.5;
 /// A guess: cycles for a cube to start, fill its pipeline and drain it.
 const CUBE_CYCLES: f64 = 1000.0;
-/// Fitted: the cycles between a persistent cube's tiles, whatever their size.
-const TILE_CYCLES: f64 = 200.0;
-/// Fitted: a unit's cycles for each byte that it hands to TMA, for each store of its own, and for each
-/// activation.
-const TMA_BYTE_CYCLES: f64 = 1.1;
-const STORE_CYCLES: f64 = 25.0;
-const ACTIVATION_CYCLES: f64 = 14.0;
-/// A guess: cycles for a split's second launch and its workspace.
-const SPLIT_CYCLES: f64 = 10_000.0;
-/// A guess: cycles for one more launch to start and to end.
-const LAUNCH_CYCLES: f64 = 5000.0;
+/// Measured: cycles for a launch to start and to end, unless it can start early.
+const LAUNCH_CYCLES: f64 = 3000.0;
+/// Measured: how much longer units multiply where copies fill their stages, and not their own loads.
+const COPYING: f64 = 1.06;
 /// A guess: on a processor, a load's price in multiplications.
 const SOFTWARE_LOAD: f64 = 8.0;
 
@@ -58,7 +53,7 @@ pub(crate) fn tiles(tiling: Tiling, problem: &Problem<'_>) -> f64 {
 
 /// The time, in units that are the same for all of a device's plans.
 pub(crate) fn estimate(whole: &MatmulPlan, problem: &Problem<'_>, client: &Client) -> f64 {
-    let plan = &whole.kernel;
+    let (plan, problem) = (&whole.kernel, &*problem.under(whole.tiling()));
     let (tiling, at_once) = (plan.tiling, f64::from(parallelism(client)));
     let [m, n, k] = tiling.cube.map(f64::from);
     let depth = f64::from(problem.size[2].div_ceil(tiling.cube[2]).div_ceil(tiling.splits)) * k;
@@ -76,6 +71,13 @@ pub(crate) fn estimate(whole: &MatmulPlan, problem: &Problem<'_>, client: &Clien
         // The count of its threads is a guess, so whole rounds mean nothing.
         let rounds = (tiles(tiling, problem) / at_once).max(1.0);
         return rounds * depth * (m * n + SOFTWARE_LOAD * loads);
+    }
+    // A copy is written once, and about as much is read for it.
+    let copying =
+        |copy: &Repack| LAUNCH_CYCLES + 2.0 * copy.bytes() as f64 / (MEMORY_BYTES * at_once);
+    if let Some(rounds) = whole.rounds {
+        let repacking: f64 = whole.repacks.iter().flatten().map(copying).sum();
+        return repacking + persistent::cycles(whole, rounds, problem, at_once);
     }
     // Cubes that share a multiprocessor hide each other's waits.
     let (device, units) = (client.capabilities(), f64::from(plan.units()));
@@ -103,52 +105,15 @@ pub(crate) fn estimate(whole: &MatmulPlan, problem: &Problem<'_>, client: &Clien
     let loading = spilling * load_cycles(plan, resident);
     let storing = m * n * plan.precision.output.size() as f64 / LOAD_BYTES;
     let term = overlapped(multiplying, loading);
-    let working = match whole.rounds {
-        Some(rounds) => persistent(whole, rounds, problem, [depth * term, k * term]),
-        None => rounds * (CUBE_CYCLES / resident + depth * term + storing),
-    };
+    let working = rounds * (CUBE_CYCLES / resident + depth * term + storing);
     let [rows, columns, terms] = problem.size.map(f64::from);
     let term_bytes = rows * plan.lhs.input_bytes() + columns * plan.rhs.input_bytes();
     let operands = term_bytes * terms * f64::from(problem.batches);
     let summing = match tiling.splits {
         1 => 0.0,
-        _ => SPLIT_CYCLES + 3.0 * tiles(tiling, problem) * storing / at_once,
+        _ => LAUNCH_CYCLES + 3.0 * tiles(tiling, problem) * storing / at_once,
     };
-    // A copy is written once, and about as much is read for it.
-    let copying =
-        |copy: &Repack| LAUNCH_CYCLES + 2.0 * copy.bytes() as f64 / (MEMORY_BYTES * at_once);
-    let repacking: f64 = whole.repacks.iter().flatten().map(copying).sum();
-    repacking + overlapped(working, operands / (MEMORY_BYTES * at_once)) + summing
-}
-
-/// The cycles of a persistent cube, which takes so many to multiply a `tile`, and for one `step`.
-fn persistent(
-    plan: &MatmulPlan,
-    rounds: Rounds,
-    problem: &Problem<'_>,
-    [tile, step]: [f64; 2],
-) -> f64 {
-    let (kernel, [m, n, _]) = (&plan.kernel, plan.tiling().cube.map(f64::from));
-    let storing = match kernel.stores_by_tma {
-        true => TMA_BYTE_CYCLES * kernel.precision.output.size() as f64,
-        false => STORE_CYCLES / f64::from(kernel.out_width),
-    };
-    let computes = problem.epilogue.needs(plan.precision).computes;
-    let epilogue =
-        TILE_CYCLES + n / 2.0 * (storing + if computes { ACTIVATION_CYCLES } else { 0.0 });
-    let tiles = f64::from(rounds.whole.div_ceil(rounds.clusters));
-    let whole = match plan.tiling().ping_pong {
-        true => tiles * tile.max((tile + epilogue) / 2.0) + epilogue,
-        // Two warpgroups share each scheduler.
-        false => tiles * (tile + overlapped(epilogue, epilogue * (m / 64.0 - 1.0))),
-    };
-    if rounds.streamed == 0 {
-        return CUBE_CYCLES + whole;
-    }
-    // Each part is written, and a second launch reads it.
-    let parts = f64::from(rounds.parts()) / f64::from(rounds.clusters);
-    let summing = 2.0 * parts * m * n * plan.precision.accumulator.size() as f64 / MEMORY_BYTES;
-    CUBE_CYCLES + whole + f64::from(rounds.share) * step + LAUNCH_CYCLES + summing
+    LAUNCH_CYCLES + overlapped(working, operands / (MEMORY_BYTES * at_once)) + summing
 }
 
 /// The time of two things that overlap, but never fully.
@@ -166,12 +131,12 @@ fn rate(plan: &KernelPlan) -> f64 {
     let detour = if plan.tiling.loading == Loading::Sync { 1.2 } else { 1.0 };
     // The peaks are published, and the shares are guesses.
     match plan.tiling.tile {
-        Tile::Warpgroup if plan.tiling.loading == Loading::Tma => {
-            4096.0 / size * share(plan.worker_tile(), 6.0)
-        }
         // Its units meet at every step.
         Tile::Warpgroup => 4096.0 / size * share(plan.worker_tile(), 12.0) / detour,
         Tile::Cmma => 3072.0 / size * share(plan.worker_tile(), 12.0) / detour,
+        Tile::Plane | Tile::Unit if matches!(plan.tiling.loading, Loading::Async(_)) => {
+            LANES * share_of_multiplications(plan) / COPYING
+        }
         Tile::Plane | Tile::Unit => LANES * share_of_multiplications(plan),
         // A unit loads and converts each term of the left operand for its own columns.
         Tile::Dot if plan.rhs.format.is_some() => LANES / (1.0 + 1.5 / f64::from(plan.fragment[1])),

@@ -46,6 +46,8 @@ pub(crate) fn fit(
     require!(!tiling.ping_pong || loading == Loading::Tma, "only `tma` has ping-pong");
     require!(!tiling.stream_k || splits == 1, "stream-K cannot go with a split");
     require!(n.is_power_of_two() || loading == Loading::Tma, "only `tma` loads {n} columns");
+    require!(!tiling.swaps || problem.rhs.weights.is_none(), "quantised weights stay on the right");
+    let problem = &*problem.under(tiling);
     let (mut types, mut out, mut sums_bytes) = (precision, problem.out.clone(), 0);
     if splits > 1 {
         let (steps, sums) =
@@ -125,6 +127,7 @@ pub(crate) fn fit(
             (true, _) => 1,
         },
         stores_by_tma: false,
+        slabs: 2,
         fetches_ahead: false,
         epilogue_tile: EpilogueTile::default(),
         ragged: [0, 1, 2].map(|axis| !problem.size[axis].is_multiple_of(whole[axis])),
@@ -287,7 +290,11 @@ fn fit_epilogue(
     bias_axis: usize,
     device: &Capabilities,
 ) {
-    let bias_len = if plan.tiling.tile == Tile::Cmma { plan.tiling.cube[bias_axis] } else { 0 };
+    let copies = match plan.tiling.loading {
+        Loading::Tma => plan.tiling.consumers() * plan.tiling.workers[0],
+        _ => u32::from(plan.tiling.tile == Tile::Cmma),
+    };
+    let bias_len = copies * plan.tiling.cube[bias_axis];
     let biased = KernelPlan { biased: true, bias_len, ..*plan };
     // Where its memory would crowd out one of a few cubes, the bias is added on the way out.
     let starts_from_zero = plan.tiling.tile == Tile::Panel;

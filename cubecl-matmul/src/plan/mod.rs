@@ -95,14 +95,16 @@ pub struct KernelPlan {
     pub scales: [Option<Block>; 2],
     pub out_width: u32,
     pub stores_by_tma: bool,
+    /// For that, the slabs that each warpgroup has.
+    pub slabs: u32,
     /// Whether a `dot` tile loads quantised blocks a turn before it decodes them.
     pub fetches_ahead: bool,
     pub epilogue_tile: EpilogueTile,
     /// Whether the last tile along m, n and k crosses the edge.
     pub ragged: [bool; 3],
-    /// Whether the accumulator starts from a bias.
+    /// Whether the accumulator starts from a bias, or under `tma` gets it before the epilogue.
     pub biased: bool,
-    /// For `cmma`, the elements of that bias which wait in shared memory.
+    /// For `cmma` and `tma`, the elements of that bias which wait in shared memory.
     pub bias_len: u32,
 }
 
@@ -228,7 +230,12 @@ impl KernelPlan {
 
     /// Where warpgroups' results wait for TMA.
     pub fn out_slabs(&self) -> StageConfig {
-        self.mma().store_slabs(self.precision.output)
+        let two = self.mma().store_slabs(self.precision.output);
+        StageConfig::new(
+            two.layout(),
+            self.slabs * self.tiling.consumers() * self.tiling.workers[0],
+            1,
+        )
     }
 
     /// Elements of shared memory through which the accumulator passes on the way out, or all of

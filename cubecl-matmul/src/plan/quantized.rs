@@ -96,9 +96,15 @@ pub(super) fn dots(format: Format, problem: &Problem<'_>, device: &Capabilities)
     } else {
         PART_LEN
     };
+    // Measured on an H100: one row by codes that decode quickly does better with two, and more units in flight.
+    let is_quick = rows == 1 && len <= 32 && format != Format::MXFP4;
     let shapes = [4, 2, 1].map(|columns| [rows, columns, terms]);
-    let workers = [[64, 8], [32, 8], [16, 8], [8, 32], [4, 32]];
-    shapes.into_iter().flat_map(|shape| workers.map(|workers| dot(shape, workers))).collect()
+    let workers = [[32, 8], [16, 8], [8, 32], [4, 32]];
+    shapes[usize::from(is_quick)..]
+        .iter()
+        .copied()
+        .flat_map(|shape| workers.map(|workers| dot(shape, workers)))
+        .collect()
 }
 
 /// Tensor cores' tilings whose steps are long enough for every unit to decode a block.

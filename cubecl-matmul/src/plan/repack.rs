@@ -29,6 +29,11 @@ pub(super) fn suits_wgmma(source: &Source<'_>, k_axis: usize, stage: Elem) -> bo
     usize::from(!source.contiguity(1).0) == k_axis || stage.size() == 2
 }
 
+/// Whether units can read an operand to their registers for `wgmma`, however its stages lie.
+pub(super) fn is_held(k_axis: usize, stage: Elem) -> bool {
+    k_axis == 1 && stage == Elem::TF32
+}
+
 /// Whether TMA can fill those stages from it.
 fn suits_tma(source: &Source<'_>, stage: Elem) -> bool {
     let input = source.elem();
@@ -47,8 +52,9 @@ impl Repack {
     /// The copies of the left and the right operand, of those that need one.
     pub(crate) fn needed(problem: &Problem<'_>, precision: Precision) -> [Option<Self>; 2] {
         [(&problem.lhs, 1), (&problem.rhs, 0)].map(|(source, k_axis)| {
-            let suits =
-                suits_wgmma(source, k_axis, precision.stage) && suits_tma(source, precision.stage);
+            let suits = (suits_wgmma(source, k_axis, precision.stage)
+                || is_held(k_axis, precision.stage))
+                && suits_tma(source, precision.stage);
             (!suits).then(|| Self::new(source, k_axis, problem, precision))
         })
     }

@@ -1,10 +1,10 @@
 //! What a `warpgroup` tile asks of its operands and its result, and the tilings that are weighed for it.
 
 use super::fit::require;
-use super::repack::{MAX_REPACKED_BYTES, suits_wgmma};
+use super::repack::{MAX_REPACKED_BYTES, is_held, suits_wgmma};
 use super::{BARRIER_BYTES, KernelPlan, Repack, WARPGROUP_ROWS, cost, lanes};
 use crate::precision::Precision;
-use crate::problem::{Problem, merged_batches};
+use crate::problem::{Problem, contiguity, merged_batches};
 use crate::tiling::Loading;
 use crate::{Tile, Tiling};
 use cubecl_core::{Capabilities, Client, RawTensor};
@@ -32,7 +32,7 @@ pub(super) fn fit(
     }
     for side in [&mut plan.lhs, &mut plan.rhs] {
         require!(
-            side.is_k_major() || stage.size() == 2,
+            side.is_k_major() || stage.size() == 2 || is_held(side.k_axis, stage),
             "without `tma`, {stage} operands must be contiguous along k"
         );
         side.load_width = side.load_width.min(lanes(stage));
@@ -40,7 +40,14 @@ pub(super) fn fit(
     }
     if plan.stores_by_tma {
         plan.out_width = 2;
-    } else {
+        // A warpgroup waits for memory at each slab that it has no room for.
+        let all = tiling.cube[1] / plan.out_slabs().layout().shape()[1];
+        let fits = |&slabs: &u32| {
+            KernelPlan { slabs, ..*plan }.shared_bytes() <= device.max_shared_bytes.into()
+        };
+        plan.slabs = (1..=all).rev().find(fits).unwrap_or(1);
+    } else if !contiguity(out, 1).0 {
+        // Down the columns, units already hold neighbours.
         let columns = if tiling.cube[1].is_multiple_of(32) { 32 } else { 16 };
         plan.epilogue_tile.shared = Some((columns, columns + 8));
         plan.out_width = plan.out_width.min(8);
@@ -75,17 +82,37 @@ fn fit_tma(
     Ok(repacks)
 }
 
-/// Each has as many stages as fit.
+/// The tilings of the product, and those of its transpose where that has a better shape or needs less copying.
 pub(super) fn candidates(
     problem: &Problem<'_>,
     client: &Client,
     precision: Precision,
 ) -> Vec<Tiling> {
+    let (mut tilings, swapped) = (as_it_is(problem, client, precision), problem.clone().swapped());
+    let copied = |problem| -> u64 {
+        Repack::needed(problem, precision)
+            .iter()
+            .flatten()
+            .map(Repack::bytes)
+            .fold(0, u64::saturating_add)
+    };
+    // TMA takes longer over the rows past an edge than over those that it loads.
+    let has_few_rows = problem.size[0] < WARPGROUP_ROWS && problem.size[0] < problem.size[1];
+    if has_few_rows || copied(&swapped) < copied(problem) {
+        let by_tma = as_it_is(&swapped, client, precision).into_iter();
+        let by_tma = by_tma.filter(|tiling| tiling.loading == Loading::Tma);
+        tilings.extend(by_tma.map(|tiling| Tiling { swaps: true, ..tiling }));
+    }
+    tilings
+}
+
+/// Each has as many stages as fit.
+fn as_it_is(problem: &Problem<'_>, client: &Client, precision: Precision) -> Vec<Tiling> {
     let (device, k) = (client.capabilities(), LINE_BYTES / precision.stage.size() as u32);
     let staged = |tiling @ Tiling { cube: [m, n, _], .. }: Tiling| {
         let store = 2 * tiling.consumers() * m * LINE_BYTES + BARRIER_BYTES as u32;
         let stages = device.max_shared_bytes.saturating_sub(store) / ((m + n) * LINE_BYTES);
-        Tiling { stages: stages.clamp(2, 12), ..tiling }
+        Tiling { stages: stages.clamp(2, 16), ..tiling }
     };
     let tiling = |loading, groups: u32, n: u32| {
         staged(Tiling::new(
@@ -103,21 +130,24 @@ pub(super) fn candidates(
     // A line across k is cut into boxes that divide it, and narrow ones are slow.
     let is_k_major = repacks[1].is_some() || problem.rhs.contiguity(1).0;
     let widest = if precision.stage.is_fp8() { 208 } else { 256 };
-    let widths = (80..widest).step_by(16).filter(|&n| n != 128 && (is_k_major || n % 32 == 0));
     let rounds = |tiling| cost::tiles(tiling, problem) / f64::from(cost::parallelism(client));
     // The width whose rounds end soonest, where a tile's other costs are worth 64 columns.
     let filling = |groups| {
-        let time = |&n: &u32| rounds(tma(groups, n)).ceil() * f64::from(n + 64);
-        widths.clone().min_by(|a, b| time(a).total_cmp(&time(b))).unwrap_or(192)
+        let is_usual = |n: u32| n >= 32 && n.is_power_of_two();
+        let widths =
+            (16..widest).step_by(16).filter(|&n| !is_usual(n) && (is_k_major || n % 32 == 0));
+        let time = |&n: &u32| rounds(tma(groups, n)).ceil() * f64::from(n + 64 + n % 32);
+        widths.min_by(|a, b| time(a).total_cmp(&time(b))).unwrap_or(192)
     };
-    let shared = [(2, 256), (2, 128), (2, filling(2)), (1, 128)].map(|(groups, n)| tma(groups, n));
+    let shared = [(2, 256), (2, 128), (2, filling(2)), (2, 64), (1, 128), (1, 64)];
+    let shared = shared.map(|(groups, n)| tma(groups, n));
     let mut tilings = [shared, shared.map(paired)].concat();
-    tilings.extend([(2, 64), (1, 256), (1, 64), (1, 32)].map(|(groups, n)| tma(groups, n)));
+    tilings.extend([(1, 256), (1, 32), (1, filling(1))].map(|(groups, n)| tma(groups, n)));
     // A cube takes turns only if it has several tiles.
     let turns = [tma(1, 256), paired(tma(1, 256)), paired(tma(1, filling(1))), tma(1, 128)];
     let turns = turns.into_iter().filter(|&tiling| rounds(tiling) > 1.0);
     tilings.extend(turns.map(|tiling| staged(Tiling { ping_pong: true, ..tiling })));
-    let streams = [tma(2, 256), paired(tma(2, 256)), tma(2, 128), tma(1, 128)];
+    let streams = [tma(2, 256), paired(tma(2, 256)), tma(2, 128)];
     tilings.extend(streams.map(|tiling| Tiling { stream_k: true, ..tiling }));
 
     if problem.is_mixed() {

@@ -20,7 +20,7 @@ use cubecl_core::{Elem, TensorHandle, Tiles};
 type Pair<E> = Vector<E, Const<2>>;
 
 impl MmaLayout {
-    /// The slabs of `elem` through which each warpgroup's rows leave: one fills while TMA stores the other.
+    /// The slabs of `elem` through which each warpgroup's rows leave, two for each.
     pub fn store_slabs(&self, elem: Elem) -> StageConfig {
         let columns = 1 << self.shape[1].trailing_zeros().min((8 * lanes(elem)).ilog2());
         let (shape, order) = ([WARPGROUP_ROWS, columns], MatrixLayout::RowMajor);
@@ -44,8 +44,9 @@ impl MmaLayout {
 #[derive(CubeType)]
 pub struct TmaStorer<O: Numeric> {
     slabs: SharedStages<O>,
-    /// Which of a warpgroup's two fills next.
-    next: u32,
+    /// How many of them each warpgroup has.
+    #[cube(comptime)]
+    each: u32,
     #[cube(comptime)]
     layout: MmaLayout,
     #[cube(comptime)]
@@ -62,13 +63,25 @@ fn is_leader() -> bool {
 impl<O: Numeric> TmaStorer<O> {
     /// For accumulators of `layout`.
     pub fn new(#[comptime] layout: MmaLayout) -> Self {
+        Self::with_slabs(layout, 2)
+    }
+
+    /// [`new`](Self::new), where each warpgroup has so many of the [`store_slabs`](MmaLayout::store_slabs), and
+    /// not two. With enough for all of its columns, it never waits for memory before its next product.
+    pub fn with_slabs(#[comptime] layout: MmaLayout, #[comptime] each: u32) -> Self {
+        require(each > 0, comptime!("a `TmaStorer` has at least one slab".into()));
         let (device, elem) = (capabilities(), elem_of::<O>());
         let slabs = comptime!(layout.store_slabs(elem));
         let is_able = comptime!(
             layout.kind == MmaKind::Wgmma && device.tensor_maps && device.has_type(elem.storage())
         );
         let uses_tma = comptime!(is_able && slabs.suits_tma());
-        Self { slabs: SharedStages::new(slabs.layout, slabs.stages), next: 0, layout, uses_tma }
+        Self {
+            slabs: SharedStages::new(slabs.layout, slabs.stages / 2 * each),
+            each,
+            layout,
+            uses_tma,
+        }
     }
 
     /// Starts to write an `accumulator` to the tile at `origin` of a `batch`, which is 0 if the map has two
@@ -128,18 +141,20 @@ impl<O: Numeric> TmaStorer<O> {
             );
         }
         let (layout, top) = (comptime!(slabs.layout), origin.0 + warpgroup_top(own));
-        let count = own.shape[1] / layout.line_len;
+        let each = comptime!(self.each);
         #[unroll]
-        for nth in 0..count {
-            // After an even number of slabs, the next tile starts at the same one.
-            let parity = if count % 2 == 0 { nth % 2 } else { (self.next + nth) % 2 };
-            let (slab, left) = (2 * warpgroup_pos() + parity, nth * layout.line_len);
-            self.fill(slab, accumulator, left, |pair, (row, column)| {
+        for nth in 0..own.shape[1] / layout.line_len {
+            let (slab, left) = (each * warpgroup_pos() + nth % each, nth * layout.line_len);
+            let values = self.values(accumulator, left, |pair, (row, column)| {
                 epilogue(map, pair, (top + row, origin.1 + column))
             });
+            // The last tile's slabs have had a whole product's time to leave.
+            if nth == 0 || nth >= each {
+                wait_stores(comptime!(if nth == 0 { 0 } else { each - 1 }));
+                sync_warpgroup();
+            }
+            self.fill(slab, &values, accumulator.warpgroup[0].position(0));
             publish_shared();
-            // Waiting here for the other slab lets one barrier serve both.
-            self.finish();
             sync_warpgroup();
             if is_leader() {
                 let (from, at) = (
@@ -154,25 +169,31 @@ impl<O: Numeric> TmaStorer<O> {
                 commit_stores();
             }
         }
-        self.next += count % 2;
     }
 
-    /// Fills a `slab` with what `f` makes of each pair in the columns from `left`, and of its position in the
-    /// warpgroup's rows.
-    fn fill<A: Numeric>(
-        &mut self,
-        slab: u32,
+    /// What `f` makes of each pair in a slab's columns from `left`, and of its position in the warpgroup's rows.
+    fn values<A: Numeric>(
+        &self,
         accumulator: &Accumulator<A>,
         #[comptime] left: u32,
         f: impl Fn(Pair<A>, Coords2d) -> Pair<O>,
-    ) {
-        let (layout, matrix) = (comptime!(self.slabs.layout), &accumulator.warpgroup[0]);
-        let (device, elem, (row, column)) = (capabilities(), elem_of::<O>(), matrix.position(0));
-        let pair = |index: u32| {
+    ) -> Array<Pair<O>> {
+        let (len, matrix) = (comptime!(self.slabs.layout.line_len), &accumulator.warpgroup[0]);
+        let (mut values, (row, column)) = (Array::new(len as usize / 4), matrix.position(0));
+        #[unroll]
+        for index in (0..len / 2).step_by(2) {
             let mut pair = Pair::<A>::new(matrix.get(left / 2 + index));
             pair.insert(1, matrix.get(left / 2 + index + 1));
-            f(pair, (row + index / 2 % 2 * 8, column + (left + index / 4 * 8)))
-        };
+            let pos = (row + index / 2 % 2 * 8, column + (left + index / 4 * 8));
+            values[index as usize / 2] = f(pair, pos);
+        }
+        values
+    }
+
+    /// Fills a `slab` with a unit's `values`, of which the first is at this row and column.
+    fn fill(&mut self, slab: u32, values: &[Pair<O>], (row, column): Coords2d) {
+        let (layout, device, elem) = (comptime!(self.slabs.layout), capabilities(), elem_of::<O>());
+        let pair = |index: u32| values[index as usize / 2];
         let start = slab * comptime!(layout.len());
         if comptime!(matches!(elem, Elem::F16 | Elem::BF16) && device.any_float_accumulator) {
             // A fragment of halves takes one `stmatrix`, where its pairs would take four stores.

@@ -1,8 +1,9 @@
 //! Multiplying on tensor cores that read the stages by themselves.
 
-use crate::elements::warpgroup_top;
-use crate::{Accumulator, Stage, StageLayout, lanes};
-use cubecl_core::cmma::Matrix;
+use super::worker_tile;
+use crate::elements::{fragments, origin, warpgroup_top};
+use crate::{Accumulator, MmaLayout, Stage, StageLayout, TileKind, lanes};
+use cubecl_core::cmma::{Matrix, MatrixIdent};
 use cubecl_core::pipeline::Lines;
 use cubecl_core::prelude::*;
 
@@ -47,6 +48,39 @@ pub(super) fn start<E: Numeric, A: Numeric>(
     true
 }
 
+/// Multiplies a left operand that `wgmma` cannot read where it lies, and returns whether it can read the right
+/// one. Another warpgroup's products keep the tensor cores busy while this one reads and waits.
+#[cube]
+pub(super) fn through_registers<E: Numeric, A: Numeric>(
+    accumulator: &mut Accumulator<A>,
+    lhs: &impl Stage<E>,
+    rhs: &impl Stage<E>,
+    accumulates: bool,
+) -> bool {
+    let layout = comptime!(accumulator.layout);
+    let (mut lefts, tile) = (
+        fragments::<E>(MatrixIdent::A, layout.k_blocks(), layout),
+        worker_tile(lhs, (origin(layout).0, 0), layout),
+    );
+    if !takes_fragments(rhs, layout) {
+        return false;
+    }
+    #[unroll]
+    for block in 0..layout.k_blocks() {
+        tile.load(&mut lefts[block as usize], (0, block * layout.fragment[2]));
+    }
+    start_fragments(accumulator, &lefts, rhs, accumulates);
+    accumulator.warpgroup[0].wait(0);
+    true
+}
+
+/// Whether `wgmma` can multiply fragments by `rhs`.
+#[cube]
+fn takes_fragments<E: Numeric>(rhs: &impl Stage<E>, #[comptime] layout: MmaLayout) -> bool {
+    let Some(rhs) = rhs.as_shared() else { return false };
+    comptime!(rhs.layout.lines(0).is_some() && layout.fragment[2] == 2 * lanes(layout.input))
+}
+
 /// [`start`], with a fragment of the left operand for each k-block.
 #[cube]
 pub(crate) fn start_fragments<E: Numeric, A: Numeric>(
@@ -55,15 +89,13 @@ pub(crate) fn start_fragments<E: Numeric, A: Numeric>(
     rhs: &impl Stage<E>,
     accumulates: bool,
 ) -> bool {
-    let Some(rhs) = rhs.as_shared() else { return false };
     let layout = comptime!(accumulator.layout);
-    let depth = comptime!(2 * lanes(layout.input));
-    let lines = comptime!(rhs.layout.lines(0).filter(|_| layout.fragment[2] == depth));
-    if comptime!(lines.is_none()) {
+    if !takes_fragments(rhs, layout) {
         return false;
     }
-    let (lines, matrix) =
-        (comptime!(lines.expect("it was just tested")), &mut accumulator.warpgroup[0]);
+    let (rhs, depth) = (rhs.as_shared().unwrap(), layout.fragment[2]);
+    let lines = comptime!(rhs.layout.lines(0).expect("it was just tested"));
+    let matrix = &mut accumulator.warpgroup[0];
     matrix.begin();
     #[unroll]
     for block in 0..layout.k_blocks() {

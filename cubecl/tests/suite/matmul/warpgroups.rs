@@ -86,6 +86,24 @@ fn tiles_of_any_width_take_both_layouts() -> Outcome {
 }
 
 #[test]
+fn a_swapped_product_is_the_same_and_spares_tf32_its_copy() -> Outcome {
+    if !client().capabilities().warpgroups {
+        return skip("warpgroups");
+    }
+    let few = Case::new([12, 136, 104], ROWS, COLUMNS).batched(&[2], &[]);
+    run_fused(forced::<f16>("warpgroup:64x16x32:1x1:tma3:swapab"), &BIAS_FIRST, &few)?;
+    let across = Case::new([70, 136, 44], ROWS, ROWS);
+    run_as::<tf32>("warpgroup:128x32x16:2x1:tma2:swapab", &across, " 0 of workspace")?;
+    if client().capabilities().is_checker {
+        run_fused(forced::<f16>("warpgroup:64x16x32:1x1:tma2:split2:swapab"), &IN_PLACE, &few)?;
+        let long = Case::new([12, 136, 520], ROWS, ROWS);
+        run_fused(forced::<f16>("warpgroup:64x16x32:1x1:tma2:streamk:swapab"), &IN_PLACE, &long)?;
+        run_fused(forced::<f16>("cmma:32x32x32:2x2:shared:swapab"), &BIAS_FIRST, &few)?;
+    }
+    Ok(())
+}
+
+#[test]
 fn ping_pong_consumers_take_any_number_of_tiles_and_steps() -> Outcome {
     if !client().capabilities().warpgroups {
         return skip("warpgroups");
