@@ -71,6 +71,10 @@ pub fn is_native(id: &str) -> bool {
     backend(id) == "native"
 }
 
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
 #[cfg(test)]
 impl Device {
     /// A GPU, for tests that open nothing.

@@ -1,6 +1,6 @@
 //! Supervises a run: picks devices and cases, keeps to the time limits, and writes the record.
 
-use crate::devices::{Device, Survey, backend, is_native};
+use crate::devices::{Device, Survey, backend, cores, is_native};
 use crate::measure::{Case, Host, PEER, PyTorch, Rival};
 use crate::record::{DeviceRecord, FORMAT, Kind, Library, Measurement, Outcome, Record};
 use crate::worker::Worker;
@@ -147,10 +147,6 @@ fn host() -> String {
     format!("{}, {} cores", model.map_or(std::env::consts::ARCH, |(_, model)| model), cores())
 }
 
-fn cores() -> u32 {
-    std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
-}
-
 /// That of the same card.
 fn cuda_ordinal(device: &Device, survey: &Survey) -> Option<usize> {
     let same_card = survey.devices.iter().filter(|other| other.name == device.name);
@@ -240,7 +236,7 @@ impl Run<'_> {
         let DeviceRecord { device, libraries, .. } = &mut devices[index];
         let program = self.options.host.clone().filter(|_| !device.is_gpu)?;
         let host =
-            Host { program, threads: device.threads.unwrap_or_else(cores), libraries: vec![] };
+            Host { program, threads: device.threads.unwrap_or(cores() as u32), libraries: vec![] };
         for library in Library::HOST {
             match host.describe(library, self.limit) {
                 Ok(name) => drop(libraries.insert(library, name)),
@@ -262,7 +258,7 @@ impl Run<'_> {
             false if is_native(&device.id) => "cpu".into(),
             false => return None,
         };
-        let threads = device.threads.unwrap_or_else(cores);
+        let threads = device.threads.unwrap_or(cores() as u32);
         let pytorch = PyTorch { python: self.options.python.clone(), device: name, threads };
         match pytorch.describe(limit) {
             Ok(name) => libraries.insert(Library::PyTorch, name),

@@ -1,8 +1,10 @@
-//! Runs the test suite with a process for each test, so that a crash or a hang costs only one.
+//! Runs the test suite in many processes, so that a crash or a hang costs only one test.
 
 use crate::child::Child;
+use crate::devices::cores;
 use crate::record::SuiteResult;
 use anyhow::{Context, Result, ensure};
+use std::collections::VecDeque;
 use std::path::Path;
 use std::process::Command;
 use std::sync::{Mutex, PoisonError};
@@ -10,6 +12,9 @@ use std::time::{Duration, Instant};
 
 /// Each process holds a context on the device, which takes hundreds of megabytes.
 const MAX_PROCESSES: usize = 12;
+
+/// A GPU takes longer to open than most tests take to run, so so many share a process.
+const BATCH: usize = 12;
 
 /// The tests that are not ignored.
 pub fn list(suite: &Path, limit: Duration) -> Result<Vec<String>> {
@@ -25,7 +30,7 @@ pub fn list(suite: &Path, limit: Duration) -> Result<Vec<String>> {
     Ok(tests)
 }
 
-/// Gives each test `limit`, and starts none after `deadline`.
+/// Gives each process `limit`, and starts none after `deadline`. A batch that fails runs again test by test.
 pub fn run(
     suite: &Path,
     tests: &[String],
@@ -33,27 +38,29 @@ pub fn run(
     limit: Duration,
     deadline: Instant,
 ) -> SuiteResult {
-    let state = Mutex::new((tests.iter(), SuiteResult::default()));
+    // Slow tests are neighbours, so each batch takes from all over.
+    let count = tests.len().div_ceil(BATCH);
+    let batches = (0..count).map(|first| Vec::from_iter(tests[first..].iter().step_by(count)));
+    let state = Mutex::new((VecDeque::from_iter(batches), SuiteResult::default()));
     let lock = || state.lock().unwrap_or_else(PoisonError::into_inner);
-    let take = || if Instant::now() < deadline { lock().0.next() } else { None };
+    let take = || if Instant::now() < deadline { lock().0.pop_front() } else { None };
     let work = || {
-        while let Some(test) = take() {
+        while let Some(batch) = take() {
             let mut command = Command::new(suite);
-            command
-                .args(["--exact", test])
-                .env("CUBECL_DEVICE", device)
-                .env("CUBECL_CACHE_DIR", "");
-            match Child::spawn(command).and_then(|child| child.finish(limit)) {
-                Ok(_) => lock().1.passed += 1,
-                Err(error) => {
+            command.args(["--test-threads=3", "--exact"]).args(&batch);
+            command.env("CUBECL_DEVICE", device).env("CUBECL_CACHE_DIR", "");
+            match (Child::spawn(command).and_then(|child| child.finish(limit)), &batch[..]) {
+                (Ok(_), _) => lock().1.passed += batch.len(),
+                (Err(error), &[test]) => {
                     println!("{device} {test} FAILED: {error:#}");
                     lock().1.failed.insert(test.clone(), format!("{error:#}"));
                 }
+                (Err(_), _) => lock().0.extend(batch.into_iter().map(|test| vec![test])),
             }
         }
     };
-    let processes = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_PROCESSES);
+    let processes = cores().min(MAX_PROCESSES);
     std::thread::scope(|scope| (0..processes).for_each(|_| drop(scope.spawn(work))));
     let (left, result) = state.into_inner().unwrap_or_else(PoisonError::into_inner);
-    SuiteResult { not_run: left.len(), ..result }
+    SuiteResult { not_run: left.iter().map(Vec::len).sum(), ..result }
 }

@@ -101,7 +101,7 @@ fn a_test_that_crashes_does_not_end_the_suite() {
         case "$*" in
             "--list") printf 'crashes: test\nignored: test\npasses: test\n' ;;
             "--list --ignored") echo 'ignored: test' ;;
-            "--exact passes") test "$CUBECL_DEVICE" = cpu:0 ;;
+            *"--exact passes") test "$CUBECL_DEVICE" = cpu:0 ;;
             *) kill -KILL $$ ;;
         esac"#;
     let folder = folder("suite");

@@ -5,6 +5,7 @@ mod layers;
 pub use layers::{of_attention, of_convolution};
 
 use super::plain::{FACTOR, MAX_STEPS};
+use crate::devices::cores;
 use crate::kernels::{UNITS, WIDTH};
 use crate::workload::{Dtype, Operation, Plain, Product, Stream, Workload};
 use anyhow::{Result, ensure};
@@ -59,16 +60,24 @@ impl<E: Real> Trial<E> {
 
     pub fn check(&self, output: &[E]) -> Result<()> {
         ensure!(output.len() == self.output_len(), "wrong result: {} elements", output.len());
-        for (row, (values, expected)) in
-            output.chunks(self.weights.len()).zip(&self.sums).enumerate()
-        {
-            let found = dot(values, &self.weights);
+        let found = per_row(output, self.weights.len(), |row| dot(row, &self.weights));
+        for (row, (found, expected)) in found.into_iter().zip(&self.sums).enumerate() {
             let expected = expected.unwrap_or(found);
             let close = (found - expected).abs() <= self.tolerance * (self.scale + expected.abs());
             ensure!(close, "wrong result: row {row} sums to {found:.6}, not {expected:.6}");
         }
         Ok(())
     }
+}
+
+/// What `each` gives for every row of `len`. It takes every core, or a GPU would mostly wait for this.
+fn per_row<E: Sync, T: Send>(all: &[E], len: usize, each: impl Fn(&[E]) -> T + Sync) -> Vec<T> {
+    let shares = all.chunks(len * all.len().div_ceil(len * cores()).max(1));
+    std::thread::scope(|scope| {
+        let rows = shares.map(|share| share.chunks(len).map(&each));
+        let threads = Vec::from_iter(rows.map(|rows| scope.spawn(|| Vec::from_iter(rows))));
+        threads.into_iter().flat_map(|thread| thread.join().expect("a check panicked")).collect()
+    })
 }
 
 fn dot<E: Copy + Into<f64>>(values: &[E], weights: &[f64]) -> f64 {
@@ -81,8 +90,14 @@ fn widened<E: Real>(values: &[E]) -> Vec<f64> {
 
 /// Uniform in `-1..1`. Zeros would run faster than real data on a GPU, which draws less power.
 pub fn random<E: Real>(len: usize) -> Vec<E> {
-    let mut random = fastrand::Rng::new();
-    (0..len).map(|_| E::nearest(random.f32() * 2.0 - 1.0)).collect()
+    let mut values = vec![E::default(); len];
+    std::thread::scope(|scope| {
+        for share in values.chunks_mut(len.div_ceil(cores()).max(1 << 16)) {
+            let mut random = fastrand::Rng::new();
+            scope.spawn(move || share.fill_with(|| E::nearest(random.f32() * 2.0 - 1.0)));
+        }
+    });
+    values
 }
 
 /// None is near zero, and no two are alike, so that neither a wrong element nor a swap hides.
@@ -116,9 +131,9 @@ pub fn of_operands<E: Real>(
                 weighted.iter_mut().zip(column).for_each(|(sum, &x)| *sum += x.into() * weight);
             }
         } else {
-            weighted = rhs.chunks(n).map(|row| dot(row, &weights)).collect();
+            weighted = per_row(rhs, n, |row| dot(row, &weights));
         }
-        sums.extend(lhs.chunks(k).map(|row| Some(dot(row, &weighted))));
+        sums.extend(per_row(lhs, k, |row| Some(dot(row, &weighted))));
     }
     // Each term has a variance of 1/9, and the rounding of a sum grows with its length.
     let (k, n) = (k as f64, n as f64);
@@ -169,10 +184,10 @@ fn standardized<E: Real>(row: &[E]) -> Vec<f64> {
 
 /// The `values` in the order of a stable sort of their `keys`.
 fn sorted<E: Real>(keys: &[E], values: &[E]) -> Vec<E> {
-    let mut pairs = Vec::from_iter(keys.iter().zip(values));
+    let mut pairs = Vec::from_iter(keys.iter().copied().zip(values.iter().copied()));
     // Adding zero makes -0 equal to 0.
-    pairs.sort_by(|a, b| ((*a.0).into() + 0.0).total_cmp(&((*b.0).into() + 0.0)));
-    pairs.into_iter().map(|(_, &value)| value).collect()
+    pairs.sort_by(|a, b| (a.0.into() + 0.0).total_cmp(&(b.0.into() + 0.0)));
+    pairs.into_iter().map(|(_, value)| value).collect()
 }
 
 /// The discrete Fourier transform, from those of the parts that the length's least factor interleaves.
@@ -203,27 +218,27 @@ pub fn of_stream<E: Real>(stream: Stream) -> Trial<E> {
     let scaled = || Vec::from_iter(inputs[1].iter().zip(&weights).map(|(&x, y)| x.into() * y));
     let sum = |row: &[E]| Some(dot(row, &weights));
     let (root, each_row) = ((columns as f64).sqrt(), inputs[0].chunks(stream.numbers()));
+    let each =
+        |sum: &(dyn Fn(&[E]) -> Option<f64> + Sync)| per_row(&inputs[0], stream.numbers(), sum);
     let (sums, scale) = match operation {
         Operation::Sum => {
             let sum: f64 = inputs[0].iter().map(|&x| x.into()).sum();
             // Only the result is rounded to its type, and that error is in proportion to it.
             (vec![Some(sum * weights[0])], 0.01 * root * (rows as f64).sqrt())
         }
-        Operation::Softmax => {
-            (each_row.map(|row| Some(softmax(row, &weights))).collect(), root.recip())
-        }
+        Operation::Softmax => (each(&|row| Some(softmax(row, &weights))), root.recip()),
         Operation::LayerNorm => {
             let (scaled, shift) = (scaled(), dot(&inputs[2], &weights));
-            (each_row.map(|row| Some(dot(&standardized(row), &scaled) + shift)).collect(), root)
+            (each(&|row| Some(dot(&standardized(row), &scaled) + shift)), root)
         }
         Operation::RmsNorm => {
             let scaled = scaled();
             let size = |row: &[E]| (dot(row, &widened(row)) / columns as f64 + 1e-5).sqrt();
-            (each_row.map(|row| Some(dot(row, &scaled) / size(row))).collect(), root)
+            (each(&|row| Some(dot(row, &scaled) / size(row))), root)
         }
         Operation::Map => {
             let (scaled, shift) = (scaled(), dot(&inputs[2], &weights));
-            (each_row.map(|row| Some(dot(row, &scaled) + shift)).collect(), root)
+            (each(&|row| Some(dot(row, &scaled) + shift)), root)
         }
         Operation::Transpose => {
             let row = |at| Vec::from_iter(inputs[0][at..].iter().step_by(rows).copied());
@@ -239,10 +254,9 @@ pub fn of_stream<E: Real>(stream: Stream) -> Trial<E> {
             (sums, 0.0)
         }
         Operation::TopK => {
-            let falling = |row| Vec::from_iter(sorted(row, row).into_iter().rev());
-            (each_row.map(|row| sum(&falling(row))).collect(), 0.0)
+            (each(&|row| sum(&Vec::from_iter(sorted(row, row).into_iter().rev()))), 0.0)
         }
-        Operation::Sort => (each_row.map(|row| sum(&sorted(row, row))).collect(), 0.0),
+        Operation::Sort => (each(&|row| sum(&sorted(row, row))), 0.0),
         Operation::SortPairs => {
             let pairs = each_row.zip(inputs[3].chunks(columns));
             (pairs.map(|(keys, values)| sum(&sorted(keys, values))).collect(), 0.0)
@@ -252,7 +266,7 @@ pub fn of_stream<E: Real>(stream: Stream) -> Trial<E> {
             let conjugates = weights.chunks(2).map(|pair| Complex::new(pair[0], -pair[1]));
             let turned = transformed(&Vec::from_iter(conjugates));
             let turned = Vec::from_iter(turned.iter().flat_map(|z| [z.re, -z.im]));
-            (each_row.map(|row| Some(dot(row, &turned))).collect(), columns as f64)
+            (each(&|row| Some(dot(row, &turned))), columns as f64)
         }
     };
     // What only moves elements has no scale, and is exact.
@@ -275,7 +289,7 @@ pub fn of_kernel(workload: Workload) -> Trial<f32> {
         _ => (1, UNITS as usize * WIDTH),
     };
     let (input, weights) = (random::<f32>(rows * columns), weights(columns));
-    let sums = input.chunks(columns).map(|row| Some(dot(row, &weights))).collect();
+    let sums = per_row(&input, columns, |row| Some(dot(row, &weights)));
     Trial { inputs: vec![input], weights, sums, tolerance: 0.0, scale: 0.0 }
 }
 
