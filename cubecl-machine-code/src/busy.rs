@@ -16,11 +16,12 @@ pub struct Tiles {
 
 impl Tiles {
     /// Of `batches` products of `[m, n, k]`. A tiling shows its parts only as text.
-    pub fn new([batches, size @ ..]: [usize; 4], tiling: Tiling) -> Result<Self> {
+    pub fn new([batches, m, n, k]: [usize; 4], tiling: Tiling) -> Result<Self> {
         let text = tiling.to_string();
         let option = |name| text.split(':').find_map(|part| part.strip_prefix(name)?.parse().ok());
         let sides = text.split(':').nth(1).unwrap_or("").split('x');
         let sides: Vec<u64> = sides.map_while(|side| side.parse().ok()).collect();
+        let size = if text.contains(":swapab") { [n, m, k] } else { [m, n, k] };
         Ok(Self {
             batches: batches as u64,
             size: size.map(|len| len as u64),
@@ -90,6 +91,7 @@ mod tests {
         assert_eq!(busy([132, 64, 64, 32], tiling, 132), 1.0);
         assert_eq!(busy([132, 32, 64, 48], tiling, 132), 0.5 * 0.75);
         assert_eq!(busy([33, 64, 64, 256], &format!("{tiling}:split4"), 132), 1.0);
+        assert_eq!(busy([1, 16, 132 * 64, 64], "warpgroup:64x16x64:1x1:tma16:swapab", 132), 1.0);
         assert_eq!(of_equal_cubes(198, 132), 0.75);
     }
 }

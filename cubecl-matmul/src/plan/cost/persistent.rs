@@ -24,6 +24,8 @@ const CACHED: f64 = 36e6;
 const EMPTY_LINE: f64 = 18.0;
 /// What a step adds where the left operand passes through registers.
 const HOLDING: f64 = 220.0;
+/// A guess: what it adds for each column, where those have different scales.
+const COLUMN_SCALE: f64 = 4.0;
 /// At its limit of power a chip slows down, so it gains little by leaving no multiprocessor idle.
 const POWER: f64 = 0.9;
 /// Between tiles: whatever their size, for each 128 bytes that TMA stores, for each of a unit's own stores, and
@@ -32,6 +34,8 @@ const TILE: f64 = 100.0;
 const LINE: f64 = 0.53;
 const STORE: f64 = 9.0;
 const ACTIVATION: f64 = 18.0;
+/// A store of one element, by way of shared memory, to a row that starts anywhere.
+const UNALIGNED_STORE: f64 = 27.0;
 /// How much longer TMA takes over slabs of only 16 columns.
 const NARROW: f64 = 10.0;
 /// A second launch that adds partial sums, and a multiprocessor's bytes of those in a cycle.
@@ -56,8 +60,9 @@ pub(super) fn cycles(
     let (loaded, line) = ([m.min(rows), n.min(columns)], k * types.stage.size() as f64);
     let multiplying = m * n * line / PRODUCT_BYTES;
     let is_held = !kernel.lhs.is_k_major() && types.stage.size() > 2;
+    let scaling = if kernel.has_one_right_scale() { 0.0 } else { n * COLUMN_SCALE };
     let step = longest([
-        multiplying + if is_held { HOLDING } else { 0.0 },
+        multiplying + scaling + if is_held { HOLDING } else { 0.0 },
         STEP,
         (loaded[0] + loaded[1]) * line / LOAD_BYTES,
         LATENCY / f64::from(tiling.stages - 1),
@@ -67,6 +72,7 @@ pub(super) fn cycles(
     let storing = match kernel.stores_by_tma {
         true if tiling.cube[1] % 32 != 0 => NARROW * LINE * types.output.size() as f64,
         true => LINE * types.output.size() as f64,
+        false if kernel.epilogue_tile.shared.is_some() && kernel.out_width == 1 => UNALIGNED_STORE,
         false => STORE / 2.0,
     };
     let computes = tiling.splits == 1 && problem.epilogue.needs(plan.precision).computes;
