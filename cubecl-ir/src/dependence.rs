@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use std::hash::Hash;
 
 /// The nodes that `edges` lead to from those that are `pending`, which are included.
-pub fn reachable<Node: Copy + Eq + Hash>(
+pub(crate) fn reachable<Node: Copy + Eq + Hash>(
     mut pending: Vec<Node>,
     edges: impl Iterator<Item = (Node, Node)>,
 ) -> HashSet<Node> {

@@ -1,5 +1,6 @@
 //! Rewrites of which memory an access goes to, which the front end runs on a kernel that it has traced.
 
+use crate::dependence::reachable;
 use crate::rewrite::{Expr, rewrite};
 use crate::*;
 use rustc_hash::FxHashMap;

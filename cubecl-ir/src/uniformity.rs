@@ -5,6 +5,7 @@
 //! uniform. They distrust what is read from shared memory except by `workgroupUniformLoad`, so this
 //! also finds the loads that decide whether a barrier is reached.
 
+use crate::dependence::reachable;
 use crate::walk::final_break;
 use crate::*;
 use std::collections::HashSet;

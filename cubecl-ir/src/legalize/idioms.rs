@@ -7,44 +7,19 @@ use super::fragile::never;
 use crate::*;
 use std::collections::HashSet;
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Place {
-    Value(Value),
-    Slot(Slot),
-    Memory(MemoryId),
-}
-
-/// The places in which a compiler may still know that a float was made by a `source`.
-fn reached_from(kernel: &Kernel, is_source: impl Fn(&Op, Elem) -> bool) -> HashSet<Place> {
+/// The values of which a compiler may still know that a source made them.
+fn reached_from(kernel: &Kernel, is_source: impl Fn(&Op, Elem) -> bool) -> HashSet<Value> {
     use BinaryOp::{Max, Min};
-    let (mut sources, mut edges) = (Vec::new(), Vec::new());
-    let is_local = |at: Access| matches!(kernel[at.memory].space, Space::Local(_));
-    Inst::visit(&kernel.body, &mut |Inst { op, results, .. }| {
-        let values = results.iter().map(Place::Value);
-        match *op {
-            Op::Set(slot, value) => edges.push((Place::Value(value), Place::Slot(slot))),
-            Op::Get(slot) => edges.extend(values.map(|value| (Place::Slot(slot), value))),
-            Op::Load(at) => edges.extend(values.map(|value| (Place::Memory(at.memory), value))),
-            Op::Store(at, ref stored) if is_local(at) => {
-                edges.extend(stored.iter().map(|&v| (Place::Value(v), Place::Memory(at.memory))));
-            }
-            _ if op.is_pure() && is_source(op, kernel[results.first].elem) => {
-                sources.extend(values)
-            }
-            Op::Select(..) | Op::Unary(UnaryOp::Neg, _) | Op::Binary(Min | Max, ..) => {
-                op.for_each_operand(|v| edges.push((Place::Value(v), Place::Value(results.first))));
-            }
-            _ => {}
-        }
-    });
-    reachable(sources, edges.into_iter())
+    made_by(kernel, is_source, |op, _| {
+        matches!(op, Op::Select(..) | Op::Unary(UnaryOp::Neg, _) | Op::Binary(Min | Max, ..))
+    })
 }
 
 struct Idioms {
     /// Floats of a known range.
-    bounded: HashSet<Place>,
+    bounded: HashSet<Value>,
     /// Halves that were rounded from wider floats.
-    rounded: HashSet<Place>,
+    rounded: HashSet<Value>,
     recurrences: HashSet<Value>,
     in_shaders: bool,
 }
@@ -68,7 +43,7 @@ impl Idioms {
     /// Which operand of `inst` must be hidden, if any.
     fn exposed(&self, inst: &Inst, kernel: &Kernel) -> Option<usize> {
         use {BinaryOp::*, CompareOp::*};
-        let is_bounded = |value| self.bounded.contains(&Place::Value(value));
+        let is_bounded = |value| self.bounded.contains(&value);
         let is_long = |value: Value| kernel[value].elem.is_int() && kernel[value].elem.bits() == 64;
         let variable = |first: Value| usize::from(kernel[first].constant.is_some());
         let result = inst.results.first;
@@ -78,7 +53,7 @@ impl Idioms {
             }
             _ if !self.in_shaders => None,
             Op::Binary(_, a, _) if self.recurrences.contains(&result) => Some(variable(a)),
-            Op::Cast(a) if self.rounded.contains(&Place::Value(a)) => Some(0),
+            Op::Cast(a) if self.rounded.contains(&a) => Some(0),
             Op::Cast(a) => {
                 let (from, to) = (kernel[a].elem, kernel[result].elem);
                 (from.is_int() && to.is_int() && from.bits() == 32 && to.bits() < 32).then_some(0)

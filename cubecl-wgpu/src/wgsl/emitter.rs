@@ -1,6 +1,6 @@
 //! The naga module under construction, and its types, constants, names and blocks.
 
-use super::rounding::Exposed;
+use super::rounding::exposed;
 use super::{Interface, Param, Target};
 use cubecl_ir::{
     Builtin, Const, Elem, Inst, Kernel, MemoryId, Op, Slot, Uniformity, UniformityScope, Value,
@@ -21,7 +21,7 @@ pub(crate) struct Emitter<'a> {
     pub module: naga::Module,
     pub interface: Interface,
     pub uniformity: Uniformity,
-    pub exposed: Exposed,
+    pub exposed: HashSet<Value>,
     pub uses_planes: bool,
     /// One row if the kernel uses planes: naga has them only there.
     pub workgroup_size: [u32; 3],
@@ -52,7 +52,7 @@ impl<'a> Emitter<'a> {
             module: naga::Module::default(),
             interface: Interface::default(),
             uniformity: Uniformity::of(kernel, UniformityScope::Cube),
-            exposed: Exposed::of(kernel),
+            exposed: exposed(kernel),
             uses_planes,
             workgroup_size: if uses_planes { [kernel.units(), 1, 1] } else { kernel.cube_dim },
             atomic_memories,

@@ -6,23 +6,10 @@
 
 use super::Param;
 use super::emitter::{Emitter, Expr};
-use cubecl_ir::{
-    BinaryOp, CompareOp, Const, Elem, Inst, Kernel, MemoryId, Op, Slot, UnaryOp, Value, reachable,
-};
+use cubecl_ir::{BinaryOp, CompareOp, Const, Elem, Kernel, Op, UnaryOp, Value, made_by};
 use cubecl_runtime::Error;
 use naga::{BinaryOperator, Expression};
 use std::collections::HashSet;
-
-/// Where a float can be.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Place {
-    Value(Value),
-    Slot(Slot),
-    Memory(MemoryId),
-}
-
-/// The places in which a compiler may still see the `fma` or the fast operation that made a float.
-pub(crate) struct Exposed(HashSet<Place>);
 
 fn is_loose(op: &Op) -> bool {
     matches!(op, Op::Fma(..) | Op::FastUnary(..) | Op::FastBinary(..))
@@ -39,31 +26,9 @@ fn passes_on(op: &Op, kernel: &Kernel, result: Elem) -> bool {
     }
 }
 
-impl Exposed {
-    pub(crate) fn of(kernel: &Kernel) -> Self {
-        let (mut sources, mut edges) = (Vec::new(), Vec::new());
-        Inst::visit(&kernel.body, &mut |Inst { op, results, .. }| {
-            let values = results.iter().map(Place::Value);
-            match *op {
-                Op::Set(slot, value) => edges.push((Place::Value(value), Place::Slot(slot))),
-                Op::Get(slot) => edges.extend(values.map(|value| (Place::Slot(slot), value))),
-                Op::Load(at) => edges.extend(values.map(|value| (Place::Memory(at.memory), value))),
-                Op::Store(at, ref stored) => {
-                    edges.extend(
-                        stored.iter().map(|&v| (Place::Value(v), Place::Memory(at.memory))),
-                    );
-                }
-                _ if is_loose(op) => sources.extend(values),
-                _ if op.is_pure() && passes_on(op, kernel, kernel[results.first].elem) => {
-                    op.for_each_operand(|v| {
-                        edges.push((Place::Value(v), Place::Value(results.first)))
-                    });
-                }
-                _ => {}
-            }
-        });
-        Self(reachable(sources, edges.into_iter()))
-    }
+/// The floats in which a compiler may still see the `fma` or the fast operation that made them.
+pub(crate) fn exposed(kernel: &Kernel) -> HashSet<Value> {
+    made_by(kernel, |op, _| is_loose(op), |op, result| passes_on(op, kernel, result))
 }
 
 impl Emitter<'_> {
@@ -83,7 +48,7 @@ impl Emitter<'_> {
         let orders = matches!(*op, Op::Compare(CompareOp::Lt | CompareOp::Le, a, b)
             if a != b && position == usize::from(self.kernel[a].constant.is_some()));
         let is_strict = !is_loose(op) && !passes_on(op, self.kernel, result);
-        let is_exposed = self.exposed.0.contains(&Place::Value(value));
+        let is_exposed = self.exposed.contains(&value);
         match elem.is_float() {
             // A second exclusive or would cancel the first.
             true if repeats || orders => self.hide(BinaryOperator::InclusiveOr, expr, elem),
