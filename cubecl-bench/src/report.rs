@@ -47,8 +47,7 @@ pub fn run(options: &Options) -> Result<()> {
     records.sort_by_key(|record| (!has_gpu(record), slug(record)));
     let mut results = String::from("\n");
     if !records.iter().any(has_gpu) {
-        results += "None of these figures is from a GPU. The code that calls cuBLAS has not run \
-            against cuBLAS, and PyTorch has run only on a processor.\n\n";
+        results += "None of these figures is from a GPU.\n\n";
     }
     for record in &records {
         results += &section(record, &page.with_extension(""))?;
