@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 /// Each process holds a context on the device, which takes hundreds of megabytes.
 const MAX_PROCESSES: usize = 12;
 
-/// A GPU takes longer to open than most tests take to run, so so many share a process.
+/// A GPU takes longer to open than most tests take to run, so tests share a process in batches of this size.
 const BATCH: usize = 12;
 
 /// The tests that are not ignored.

@@ -31,7 +31,7 @@ use decoder::Decoder;
 
 pub struct Decoded {
     pub action: Action,
-    pub registers: Vec<crate::machine::Reg>,
+    pub registers: Vec<Reg>,
     pub reach: Reach,
     pub jumps: Vec<Label>,
     pub falls_through: bool,
