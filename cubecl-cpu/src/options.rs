@@ -20,6 +20,7 @@ pub struct Options {
     plane_width: u32,
     matrices: Vec<MatrixShape>,
     max_shared_bytes: u32,
+    multiprocessors: Option<u32>,
     simd_planes: bool,
 }
 
@@ -35,6 +36,7 @@ impl Default for Options {
             plane_width: 32,
             matrices: matrices.collect(),
             max_shared_bytes: 48 << 10,
+            multiprocessors: None,
             simd_planes: false,
         }
     }
@@ -59,6 +61,11 @@ impl Options {
     /// Sets the bytes of shared memory that a cube may use. An H100 allows 232,448.
     pub fn max_shared_bytes(self, max_shared_bytes: u32) -> Self {
         Self { max_shared_bytes, ..self }
+    }
+
+    /// Has it claim so many multiprocessors, and at least one, so that persistent cubes each take several tiles.
+    pub fn multiprocessors(self, count: u32) -> Self {
+        Self { multiprocessors: Some(count.max(1)), ..self }
     }
 
     /// Gives it the [costs](cubecl_ir::Costs::simd_planes) of `native`, so that the kernels which are planned for a
@@ -102,6 +109,7 @@ impl Options {
             capabilities.registers = if width == 8 { 16 } else { 32 };
             capabilities.registers_with_planes = capabilities.registers;
         }
+        capabilities.multiprocessors = self.multiprocessors;
         capabilities.multiprocessor_registers = 64 << 10;
         capabilities.matrices = self.matrices.clone();
         capabilities.any_float_accumulator = true;

@@ -80,14 +80,9 @@ pub use stage::{
 };
 
 use cubecl_core::Elem;
+use cubecl_core::pipeline::{WARPGROUP_ROWS, WARPGROUP_UNITS};
 use cubecl_core::prelude::*;
 use cubecl_core::target::{elem_of, require};
-
-/// Units in a warpgroup.
-const WARPGROUP_UNITS: u32 = 128;
-
-/// Rows in a warpgroup's accumulator.
-const WARPGROUP_ROWS: u32 = 64;
 
 /// How many of `elem` fill 16 bytes, which is the widest access that any device makes.
 fn lanes(elem: Elem) -> u32 {

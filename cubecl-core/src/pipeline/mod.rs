@@ -44,7 +44,8 @@ pub use copy::{commit_copies, copy_async, wait_copies};
 pub(crate) use tensor_map::TensorMapKey;
 pub use tensor_map::{TensorMap, commit_stores, publish_shared, wait_stores};
 pub use warpgroup::{
-    Lines, WarpgroupMatrix, acquire_registers, release_registers, sync_warpgroup, warpgroup_pos,
+    Lines, WARPGROUP_ROWS, WARPGROUP_UNITS, WarpgroupMatrix, acquire_registers, release_registers,
+    sync_warpgroup, warpgroup_pos,
 };
 
 use crate::intrinsic;

@@ -10,9 +10,14 @@ use crate::slice::RawSlice;
 use crate::trace::{Expand, Scope, Traced, Walk};
 use cubecl_ir::{
     BinaryOp, Elem, MatrixId, MatrixIdent, Op, PipelineOp, PlaneOp, Space, Step, Value,
-    WARPGROUP_ROWS, WARPGROUP_UNITS,
 };
 use std::marker::PhantomData;
+
+/// Units in a warpgroup.
+pub const WARPGROUP_UNITS: u32 = cubecl_ir::WARPGROUP_UNITS;
+
+/// Rows in a warpgroup's accumulator.
+pub const WARPGROUP_ROWS: u32 = cubecl_ir::WARPGROUP_ROWS;
 
 /// Bytes along k in one product.
 const DEPTH_BYTES: usize = 32;

@@ -7,7 +7,7 @@
 
 use super::plane::FULL_MASK;
 use super::text::emit;
-use super::{Emitted, Generator, dependent};
+use super::{Emitted, Generator};
 use crate::arch::PLANE_WIDTH;
 use cubecl_ir::{Barrier, Inst, Label, Op, Step, Value};
 
@@ -51,7 +51,7 @@ impl Generator<'_> {
             active = "active";
         }
         let flow = Flow { active, leaving: None };
-        if !dependent::is_dependent(self.kernel, self.arch) {
+        if !self.is_dependent {
             return self.region(body, flow);
         }
         let ends_waited = self.waits.place(body, self.kernel);

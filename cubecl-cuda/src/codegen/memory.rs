@@ -76,9 +76,7 @@ impl Generator<'_> {
     fn address(&mut self, access: Access, width: usize) -> Emitted<(String, String)> {
         match access.guard {
             Some(_) => unsupported("a guarded access that was not legalised"),
-            None => {
-                Ok((self.memory(access.memory), self.position(access.memory, access.index, width)))
-            }
+            None => Ok(self.position(access.memory, access.index, width)),
         }
     }
 

@@ -121,6 +121,7 @@ struct Generator<'k> {
     /// The operands of each `and` with a constant so far.
     masked: HashMap<Value, [Value; 2]>,
     stopping: Option<stop::Stopping>,
+    is_dependent: bool,
     waits: dependent::Waits,
     prelude: Prelude,
     body: Code,
@@ -146,6 +147,7 @@ impl<'k> Generator<'k> {
             radicands: HashMap::new(),
             masked: HashMap::new(),
             stopping: stop::Stopping::of(kernel),
+            is_dependent: dependent::is_dependent(kernel, arch),
             waits: dependent::Waits::default(),
             prelude: Prelude::default(),
             body: Code::indented(),
@@ -171,8 +173,7 @@ impl<'k> Generator<'k> {
             "{prelude}extern \"C\" __global__ void {attributes} {name}(\n    \
              {arguments}\n) {{\n{declarations}{body}}}\n"
         );
-        let early_from =
-            dependent::is_dependent(kernel, self.arch).then(|| dependent::least_cubes(kernel));
+        let early_from = self.is_dependent.then(|| dependent::least_cubes(kernel));
         Ok(Source { text: text::type_aliases(&code) + &code, shared_bytes, early_from })
     }
 
@@ -194,7 +195,7 @@ impl<'k> Generator<'k> {
             shares_writes |= inst.op.shares_buffers();
         });
         // It would also let a load move above the wait for the kernel ahead.
-        let is_dependent = dependent::is_dependent(kernel, self.arch);
+        let is_dependent = self.is_dependent;
         let mut arguments = vec![String::new(); kernel.bindings as usize];
         for (id, memory) in (0..).map(MemoryId).zip(&kernel.memories) {
             let Space::Global { binding, writable } = memory.space else { continue };

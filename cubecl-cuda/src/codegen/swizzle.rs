@@ -138,12 +138,19 @@ impl Generator<'_> {
         format!("{start} + {} * {bytes} + {whole}", self.swizzle(memory, &rest, width))
     }
 
-    /// Where a memory really keeps the item of `width` scalars at `position`.
-    pub(super) fn position(&mut self, memory: MemoryId, position: Value, width: usize) -> String {
+    /// A pointer, and the index from it at which a memory really keeps the item of `width` scalars at `position`.
+    /// The pointer takes each whole term apart, or NVRTC would merge the constant into the others' bits.
+    pub(super) fn position(
+        &mut self,
+        memory: MemoryId,
+        position: Value,
+        width: usize,
+    ) -> (String, String) {
+        let name = self.memory(memory);
         if self.kernel[memory].swizzle == 0 {
-            return self.operand(position);
+            return (name, self.operand(position));
         }
-        let Split { whole, rest } = self.split(memory, position, width, 1);
-        format!("({whole} + {})", self.swizzle(memory, &rest, width))
+        let Split { whole, rest } = self.split(memory, position, width, width);
+        (format!("({name} + {whole})"), self.swizzle(memory, &rest, width))
     }
 }

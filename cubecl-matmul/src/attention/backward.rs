@@ -11,21 +11,20 @@ mod kernel;
 mod panels;
 mod plan;
 mod repair;
+mod share;
+mod statistics;
+mod sums;
 mod tiles;
+mod warpgroups;
 
-use super::layouts::{Batch, RowLayout, Rows};
-use super::mask::mask_args;
 use super::options::Scoring;
-use super::order::order;
-use super::output::logit_of;
 use super::plan::{along_rows, widest_vector};
 use super::problem::Problem;
 use super::{Attention, AttentionOutput};
-use crate::problem::whole_vectors;
 use cubecl_core::prelude::*;
-use cubecl_core::view::{Layout, View};
-use cubecl_core::{Elem, Error, RawTensor, TensorHandle};
-use kernel::{Part, gradients};
+use cubecl_core::{Error, RawTensor, TensorHandle, VirtualEpilogueLaunch};
+use plan::{Method, Part};
+use statistics::Workspace;
 
 /// What [`Attention::backward`] computes. Each is row-major, in the shape of the tensor that it is the gradient of.
 #[derive(Clone, Debug)]
@@ -80,105 +79,47 @@ impl<S: Scoring> Attention<S> {
         let gradient = problem.shapes.grouped(gradient.raw());
         let vector = along_rows(&gradient, widest_vector(&problem));
         let vector = if client.capabilities().costs.simd_planes { 1 } else { vector };
-        let plans =
-            plan::choose(client.capabilities(), &problem, vector, self.options.tensor_cores)?;
-        let statistics = row_statistics(client, &problem, &gradient, vector)?;
         let inputs = [&problem.queries, &gradient, &problem.keys, &problem.values];
+        let plans = plan::choose(
+            client.capabilities(),
+            &problem,
+            inputs,
+            vector,
+            self.options.tensor_cores,
+        )?;
+        let repairs = Vec::from_iter(plan::repairs(&problem, plans[0]));
+        let reports = !repairs.is_empty() && matches!(plans[0].method, Method::Warpgroups(_));
+        let mut workspace = Workspace::new(client, &problem, &gradient, vector, reports)?;
         let [of_keys, of_values] =
             [&mut all.keys, &mut all.values].map(|one| problem.like_keys(one.raw_mut()));
         let of_queries = problem.shapes.grouped(all.queries.raw_mut());
-        let repairs = plan::repairs(&problem, plans[0]);
         for plan in plans.into_iter().chain(repairs) {
-            let [queries, gradient, keys, values] =
-                inputs.map(|tensor| whole_vectors(tensor, vector));
-            let (count, first, second) = match plan.part {
-                Part::Queries => (problem.rows(), Some(&of_queries), None),
-                part => (
-                    problem.shapes.keys as u32,
+            let results = match plan.part {
+                Part::Queries => [Some(&of_queries), None],
+                part => [
                     (part != Part::Values).then_some(&of_keys),
-                    (part != Part::Keys).then_some(&of_values),
-                ),
+                    part.has_values().then_some(&of_values),
+                ],
             };
-            let tiles = count.div_ceil(plan.own());
-            // SAFETY: a tensor's elements lie within its buffer, the kernel tests each of their
-            // coordinates and clamps each length, and the plan has sized the shared memory.
-            unsafe {
-                gradients::launch_unchecked(
-                    client,
-                    CubeCount::new_2d(tiles, problem.batches),
-                    plan.cube_dim(),
-                    vector as usize,
-                    (queries, gradient),
-                    (keys, values),
-                    (&statistics, problem.statistics[1].clone()),
-                    mask_args(&problem),
-                    derivative,
-                    first.cloned(),
-                    second.cloned(),
-                    order(&problem, tiles, client.capabilities()),
-                    plan,
-                    E::ELEM,
-                    problem.bias_elem(),
-                )?;
-            }
+            let work = Work { problem: &problem, inputs, results, derivative, plan };
+            match plan.method {
+                Method::Warpgroups(groups) => {
+                    warpgroups::launch(client, &work, &mut workspace, groups)
+                }
+                _ => kernel::launch(client, &work, &workspace, vector),
+            }?;
         }
         Ok(all)
     }
 }
 
-const UNITS: u32 = 64;
-
-/// A unit takes one row.
-#[cube(launch_unchecked)]
-fn dot_rows<E: Numeric, N: Size>(
-    (result, gradient): (&Rows<E, N>, &Rows<E, N>),
-    log_sum_exp: &Tensor<f32>,
-    statistics: &mut Tensor<f32>,
-    #[comptime] group: u32,
-    #[define(E)] _elem: Elem,
-) {
-    let (batch, row) = (Batch::of(result, CUBE_POS_Y), ABSOLUTE_POS_X);
-    let result = View::new(result, RowLayout::whole(result, batch, group, N::value()));
-    let gradient = View::new(gradient, RowLayout::whole(gradient, batch, group, N::value()));
-    let (rows, width) = result.shape();
-    if row < rows {
-        let mut dot = 0.0;
-        for column in (0..width).step_by(N::value()) {
-            let (a, b) = (result.read((row, column)), gradient.read((row, column)));
-            #[unroll]
-            for lane in 0..N::value() {
-                dot = fma(f32::cast_from(a.extract(lane)), f32::cast_from(b.extract(lane)), dot);
-            }
-        }
-        let sum =
-            View::new(log_sum_exp, RowLayout::whole(log_sum_exp, batch, group, 1)).read((row, 0));
-        let at = RowLayout::whole(statistics, batch, group, 1).to_source_pos((row, 0));
-        (statistics[at], statistics[at + 1]) = (logit_of(sum), dot);
-    }
-}
-
-/// For each row, the logit whose weight is 1, and `D`.
-fn row_statistics(
-    client: &Client,
-    problem: &Problem<'_>,
-    gradient: &RawTensor<'_>,
-    vector: u32,
-) -> Result<TensorHandle<f32>, Error> {
-    let shape = [problem.batches as usize, problem.group as usize, problem.shapes.queries, 2];
-    // SAFETY: the kernel writes every element, each tensor's lie within its buffer, and it tests its row.
-    unsafe {
-        let mut statistics = TensorHandle::uninit(client, &shape)?;
-        dot_rows::launch_unchecked(
-            client,
-            CubeCount::new_2d(problem.rows().div_ceil(UNITS), problem.batches),
-            CubeDim::new_1d(UNITS),
-            vector as usize,
-            (whole_vectors(&problem.out, vector), whole_vectors(gradient, vector)),
-            problem.statistics[0].clone().expect("the caller has given one"),
-            &mut statistics,
-            problem.group,
-            problem.out.binding.elem,
-        )?;
-        Ok(statistics)
-    }
+/// What one launch takes.
+struct Work<'a> {
+    problem: &'a Problem<'a>,
+    /// The queries, `dO`, the keys and the values.
+    inputs: [&'a RawTensor<'a>; 4],
+    /// The gradient of the queries or of the keys, and that of the values.
+    results: [Option<&'a RawTensor<'a>>; 2],
+    derivative: Option<&'a VirtualEpilogueLaunch<'a>>,
+    plan: plan::Plan,
 }

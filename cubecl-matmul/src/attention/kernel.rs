@@ -3,7 +3,7 @@
 use super::layouts::{Pages, Rows, key_view, pages, row_view};
 use super::mask::{Mask, MaskArgs, mask_args};
 use super::options::Options;
-use super::order::{Order, order};
+use super::order::{Order, Tile, order};
 use super::output::{Results, Statistic};
 use super::plan::{self, Method, Plan};
 use super::problem::Problem;
@@ -32,7 +32,66 @@ pub struct Head<'a, E: Numeric, B: Numeric, N: Size> {
     pub plan: Plan,
 }
 
-/// A cube takes some rows of one batch, one split of their keys and one part of their columns.
+/// What a cube finds its [`Head`]s in.
+#[derive(CubeType)]
+pub struct Heads<'a, E: Numeric, B: Numeric, N: Size> {
+    queries: &'a Rows<E, N>,
+    keys: &'a Rows<E, N>,
+    values: &'a Rows<E, N>,
+    pages: &'a Option<Pages>,
+    mask: &'a MaskArgs<B>,
+    pub order: &'a Order,
+    #[cube(comptime)]
+    pub plan: Plan,
+}
+
+#[cube]
+impl<'a, E: Numeric, B: Numeric, N: Size> Heads<'a, E, B, N> {
+    /// A `tile` is some rows of one batch, one split of their keys and one part of their columns.
+    pub fn at(&self, Tile { batch, rank }: Tile) -> Head<'a, E, B, N> {
+        let plan = comptime!(self.plan);
+        let pages = self.pages;
+        // The last queries see the most keys.
+        let first = (self.order.tiles - 1 - rank) / plan.parts * plan.rows();
+        let (mask, left) = (Mask::new(self.mask, batch), rank % plan.parts * plan.width);
+        let (mut start, mut end) = mask.seen_by_any(first, plan.rows());
+        if plan.is_split {
+            let each = (end - start).div_ceil(CUBE_COUNT_Z.max(1)).next_multiple_of(plan.step());
+            start = end.min(start + CUBE_POS_Z * each);
+            end = end.min(start + each);
+        }
+        if let Some(pages) = pages {
+            pages.check(batch, (start, end), plan.units());
+        }
+        let shape = (mask.keys, plan.width * plan.parts);
+        let values = key_view(self.values, pages, batch, shape, true, plan.is_dense);
+        Head {
+            query_tensor: self.queries,
+            queries: row_view(self.queries, (batch, mask.queries), plan.group),
+            keys: key_view(self.keys, pages, batch, (mask.keys, plan.depth), false, plan.is_dense),
+            values: if plan.parts > 1 {
+                values.slice((0, left), (mask.keys, plan.width))
+            } else {
+                values
+            },
+            mask,
+            first,
+            left,
+            start,
+            end,
+            plan,
+        }
+    }
+
+    /// Calls `f` with each of this cube's heads, of which it has found the `first`, and its turn.
+    pub fn for_each(&self, first: &Head<'a, E, B, N>, mut f: impl FnMut(&Head<'a, E, B, N>, u32)) {
+        if !self.order.is_persistent() {
+            return f(first, 0);
+        }
+        self.order.for_each_turn(|turn| f(&self.at(self.order.tile(turn)), turn));
+    }
+}
+
 #[cube(launch_unchecked)]
 fn attention<E: Numeric, O: Numeric, B: Numeric, N: Size>(
     queries: &Rows<E, N>,
@@ -51,42 +110,14 @@ fn attention<E: Numeric, O: Numeric, B: Numeric, N: Size>(
     if comptime!(plan.uses_planes()) {
         assert_full_planes();
     }
-    // The last queries see the most keys, so they start first.
-    let (batch, rank) = order.batch_and_rank();
-    let (first, left) =
-        ((CUBE_COUNT_X - 1 - rank) / plan.parts * plan.rows(), rank % plan.parts * plan.width);
-    let mask = Mask::new(&mask, batch);
-    let (mut start, mut end) = mask.seen_by_any(first, plan.rows());
-    if plan.is_split {
-        let each = (end - start).div_ceil(CUBE_COUNT_Z.max(1)).next_multiple_of(plan.step());
-        start = end.min(start + CUBE_POS_Z * each);
-        end = end.min(start + each);
-    }
-    if let Some(pages) = &pages {
-        pages.check(batch, (start, end), plan.units());
-    }
-    let values =
-        key_view(values, &pages, batch, (mask.keys, plan.width * plan.parts), true, plan.is_dense);
-    let head = Head {
-        query_tensor: queries,
-        queries: row_view(queries, (batch, mask.queries), plan.group),
-        keys: key_view(keys, &pages, batch, (mask.keys, plan.depth), false, plan.is_dense),
-        values: if plan.parts > 1 {
-            values.slice((0, left), (mask.keys, plan.width))
-        } else {
-            values
-        },
-        mask,
-        first,
-        left,
-        start,
-        end,
-        plan,
-    };
-    let results = Results { means: out, statistics };
+    let heads = Heads { queries, keys, values, pages: &pages, mask: &mask, order: &order, plan };
+    let (head, results) = (heads.at(order.tile(0)), &mut Results { means: out, statistics });
     match plan.method {
         Method::Units(teams) => units::attend(&head, results, teams),
-        Method::TensorCores(planes) => tensor_cores::attend(&head, maps, results, planes),
+        Method::TensorCores(planes) => match maps {
+            Some(maps) => tensor_cores::attend_by_tma(&heads, &head, maps, results, planes),
+            None => tensor_cores::attend(&head, results, planes),
+        },
         Method::Panels(panels) => panels::attend(&head, results, panels),
         Method::Streamed(streamed) => streamed::attend(&head, results, streamed),
     }
@@ -122,13 +153,16 @@ fn attend(
     let maps = maps
         .map(|maps| maps.map(|(tensor, tile, swizzle)| tensor.tiles::<_, false>(&tile, swizzle)));
     let (page, output) = (keys.axes[keys.axes.len() - 2].0, out.binding.elem);
-    let tiles = plan.tiles(problem);
+    // Warpgroups that cannot hold their queries have no registers for a loop over tiles, either.
+    let may_stay = matches!(plan.method, Method::TensorCores(planes) if planes.uses_tma && planes.holds_queries);
+    let (count, order) =
+        order(problem, (plan.tiles(problem), splits), may_stay, client.capabilities());
     // SAFETY: a tensor's elements lie within its buffer, the kernel tests each of their
     // coordinates and clamps each length and page, and the plan has sized the shared memory.
     unsafe {
         attention::launch_unchecked(
             client,
-            CubeCount::new_3d(tiles, problem.batches, splits),
+            count,
             CubeDim::new_1d(plan.units()),
             plan.vector as usize,
             queries,
@@ -138,7 +172,7 @@ fn attend(
             mask_args(problem),
             out,
             (first, second),
-            order(problem, tiles, client.capabilities()),
+            order,
             plan,
             plan.elem,
             output,

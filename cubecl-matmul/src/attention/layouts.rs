@@ -104,19 +104,18 @@ impl RowLayout {
         Self::new(tensor, batch, tensor.shape(tensor.rank() - 2) as u32, group, width)
     }
 
-    /// So many `columns` of a `batch`, from the `left`.
+    /// So many queries and columns of a `batch`, from the `left`. If the columns are a constant, most accesses need
+    /// no test of theirs.
     pub fn part<T: CubePrimitive>(
         tensor: &Tensor<T>,
         batch: Batch,
-        (left, columns): (u32, u32),
+        left: u32,
+        shape: Coords2d,
         #[comptime] group: u32,
         #[comptime] width: usize,
     ) -> Self {
         let last = tensor.rank() - 1;
-        let (shape, strides) = (
-            (tensor.shape(last - 1) as u32, columns),
-            (tensor.stride(last - 1), tensor.stride(last)),
-        );
+        let strides = (tensor.stride(last - 1), tensor.stride(last));
         let offset = batch_offset(tensor, batch, 3) + left as usize * strides.1;
         let first_head = StridedLayout::new(offset, shape, strides).vectorized(1, width);
         Self { first_head, stride: tensor.stride(last - 2) / width, group }

@@ -108,6 +108,10 @@ impl<'a, B: Numeric> Mask<'a, B> {
         self.args.key_lengths.is_some()
     }
 
+    pub fn has_lengths(&self) -> bool {
+        self.has_key_lengths() || self.args.query_lengths.is_some()
+    }
+
     pub fn has_window(&self) -> bool {
         self.args.before.is_some()
     }

@@ -170,22 +170,23 @@ impl Replaced {
             sync_storage()
         }
         let (start, end) = (self.range[0].load(), self.range[1].load());
-        if start >= end {
+        // If a plane's units could part at a loop here, ptxas would keep no later head in its uniform registers.
+        if plane_all(start >= end) {
             return;
         }
+        let (line, units) = comptime!((plan.width / plan.vector, planes.units()));
         // A long loop that a buffer's contents decide would make every wait in the kernel look for faults.
         for step in 0..(head.end - head.start).div_ceil(planes.keys) {
-            let (first, line) = (head.start + step * planes.keys, plan.width / plan.vector);
-            if start <= first && first < end {
-                for at in (UNIT_POS..plan.rows() * line).step_by(comptime!(planes.units() as usize))
-                {
-                    restore_vector(
-                        head,
-                        out,
-                        (head.first + at / line, at % line * plan.vector),
-                        first,
-                        planes,
+            let first = head.start + step * planes.keys;
+            if plane_any(start <= first && first < end) {
+                for nth in 0..comptime!((plan.rows() * line).div_ceil(units)) {
+                    let at = nth * units + UNIT_POS;
+                    let row = select(
+                        at / line < comptime!(plan.rows()),
+                        head.first + at / line,
+                        u32::MAX,
                     );
+                    restore_vector(head, out, (row, at % line * plan.vector), first, planes);
                 }
             }
         }
@@ -201,19 +202,18 @@ fn restore_vector<E: Numeric, B: Numeric, O: Numeric, N: Size>(
     first: u32,
     #[comptime] planes: Planes,
 ) {
-    if row < head.mask.rows() {
-        let mut mean = Vector::<f32, N>::cast_from(out.means.read((row, column)));
-        for nth in 0..planes.keys {
-            let vector =
-                Vector::<f32, N>::cast_from(head.values.read_checked((first + nth, column)));
-            if !is_finite(vector) && sees(head, row, first + nth) {
-                #[unroll]
-                for lane in 0..N::value() {
-                    let (old, value) = (mean.extract(lane), vector.extract(lane));
-                    mean.insert(lane, select(value.is_finite(), old, old + value));
-                }
+    let mut mean = Vector::<f32, N>::cast_from(out.means.read_checked((row, column)));
+    for nth in 0..planes.keys {
+        let vector = Vector::<f32, N>::cast_from(head.values.read_checked((first + nth, column)));
+        if plane_any(!is_finite(vector)) && sees(head, row, first + nth) {
+            #[unroll]
+            for lane in 0..N::value() {
+                let (old, value) = (mean.extract(lane), vector.extract(lane));
+                mean.insert(lane, select(value.is_finite(), old, old + value));
             }
         }
+    }
+    if row < head.mask.rows() {
         out.means.write((row, column), Vector::cast_from(mean));
     }
 }
@@ -224,7 +224,8 @@ fn sees<E: Numeric, B: Numeric, N: Size>(head: &Head<'_, E, B, N>, row: u32, key
     // Only the caller's function can hide a key by its score.
     if head.mask.has_function() {
         for term in (0..head.plan.depth).step_by(N::value()) {
-            let (query, part) = (head.queries.read((row, term)), head.keys.read((key, term)));
+            let (query, part) =
+                (head.queries.read_checked((row, term)), head.keys.read_checked((key, term)));
             #[unroll]
             for lane in 0..N::value() {
                 product = fma(

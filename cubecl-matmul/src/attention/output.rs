@@ -68,16 +68,19 @@ pub(super) fn write_statistic(
 }
 
 #[cube]
-impl<'a, O: Numeric, N: Size> Results<'a, O, N> {
+impl<O: Numeric, N: Size> Results<'_, O, N> {
     /// Its offsets take registers from then on, so a loop that has none to spare comes first.
-    pub fn of<E: Numeric, B: Numeric>(self, head: &Head<'_, E, B, N>) -> Output<'a, O, N> {
+    pub fn of<E: Numeric, B: Numeric>(&mut self, head: &Head<'_, E, B, N>) -> Output<'_, O, N> {
         let (plan, batch) = (comptime!(head.plan), head.mask.batch);
         let batch = if plan.is_split { batch.of_split(CUBE_POS_Z) } else { batch };
-        let layout =
-            RowLayout::part(self.means, batch, (head.left, plan.width), plan.group, N::value());
+        let shape = (self.means.shape(self.means.rank() - 2) as u32, plan.width);
+        let layout = RowLayout::part(self.means, batch, head.left, shape, plan.group, N::value());
         Output {
-            means: ViewMut::new(self.means, layout),
-            statistics: self.statistics,
+            means: ViewMut::new(&mut *self.means, layout),
+            statistics: (
+                self.statistics.0.as_mut().map(|one| &mut **one),
+                self.statistics.1.as_mut().map(|one| &mut **one),
+            ),
             batch,
             rows: head.mask.rows(),
             is_leftmost: head.left == 0,

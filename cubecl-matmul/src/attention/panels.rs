@@ -225,7 +225,7 @@ fn weigh<E: Numeric, B: Numeric, N: Size>(
 #[cube]
 pub(super) fn attend<E: Numeric, B: Numeric, O: Numeric, N: Size>(
     head: &Head<'_, E, B, N>,
-    results: Results<'_, O, N>,
+    results: &mut Results<'_, O, N>,
     #[comptime] panels: Panels,
 ) {
     let (plan, width) = comptime!((head.plan, panels.width()));

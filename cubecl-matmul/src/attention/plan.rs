@@ -3,13 +3,14 @@
 mod planes;
 mod processor;
 
-pub(super) use planes::Planes;
+pub(super) use planes::{Planes, batched_map};
 pub(super) use processor::{Panels, Streamed};
 
 use super::options::Options;
 use super::problem::{MAX_SPLITS, Problem};
 use crate::plan::{BOOKKEEPING, LONGEST_SUM, lanes};
 use crate::problem::contiguity;
+use cubecl_core::pipeline::WARPGROUP_UNITS;
 use cubecl_core::{Capabilities, Client, Elem, Error, RawTensor};
 use cubecl_tile::MmaKind;
 
@@ -18,9 +19,6 @@ const MANY_ROWS: u32 = 16;
 
 /// The most columns of the result that a plane of tensor cores holds.
 const WIDEST: u32 = 256;
-
-/// A warpgroup.
-const PRODUCER_UNITS: u32 = 128;
 
 /// The most rows for which a team reads a key once.
 const SHARED_ROWS: u32 = 4;
@@ -74,7 +72,7 @@ impl Plan {
     pub fn units(&self) -> u32 {
         match self.method {
             Method::Units(Teams { size, count, .. }) => size * count,
-            Method::TensorCores(planes) if planes.uses_tma => planes.units() + PRODUCER_UNITS,
+            Method::TensorCores(planes) if planes.uses_tma => planes.units() + WARPGROUP_UNITS,
             Method::TensorCores(planes) => planes.units(),
             Method::Panels(Panels { lanes, .. }) | Method::Streamed(Streamed { lanes, .. }) => {
                 lanes

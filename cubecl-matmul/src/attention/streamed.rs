@@ -58,7 +58,7 @@ fn logits<E: Numeric, B: Numeric, N: Size>(
 #[cube]
 pub(super) fn attend<E: Numeric, B: Numeric, O: Numeric, N: Size>(
     head: &Head<'_, E, B, N>,
-    results: Results<'_, O, N>,
+    results: &mut Results<'_, O, N>,
     #[comptime] Streamed { lanes, step }: Streamed,
 ) {
     let [depth, width] =

@@ -3,7 +3,7 @@
 //! Each worker holds some rows' queries, scores and weighted values, and the cube stages keys and values. Planes
 //! take a step's parts in turn, as in FlashAttention-2. Warpgroups overlap them, as in FlashAttention-3.
 
-use super::kernel::Head;
+use super::kernel::{Head, Heads};
 use super::layouts::RowLayout;
 use super::mask::HIDDEN;
 use super::not_finite::{Consumers, Replaced};
@@ -12,7 +12,7 @@ use super::plan::Planes;
 use super::softmax::{Softmax, Weighted, is_fusable};
 use cubecl_core::pipeline::TensorMap;
 use cubecl_core::prelude::*;
-use cubecl_core::view::View;
+use cubecl_core::view::{Coords2d, View};
 use cubecl_tile::{
     Accumulator, AsyncLoader, LeftOperand, MmaKind, Pipeline, RowVector, SharedLoader,
     SharedStages, Stage, TmaLoader, ViewStage, worker_and_lane,
@@ -30,16 +30,14 @@ struct Queries<E: Numeric> {
 
 #[cube]
 impl<E: Numeric> Queries<E> {
-    fn load<B: Numeric, N: Size>(
+    fn new<B: Numeric, N: Size>(
         head: &Head<'_, E, B, N>,
         consumers: &mut Consumers,
         #[comptime] planes: Planes,
     ) -> Self {
         let (mut held, mut shared, plan) = (Sequence::new(), Sequence::new(), comptime!(head.plan));
-        if planes.holds_queries && N::value() == 1 {
-            held.push(Self::hold::<B, N, Const<1>>(head, planes));
-        } else if planes.holds_queries {
-            held.push(Self::hold::<B, N, Const<2>>(head, planes));
+        if planes.holds_queries {
+            held.push(Self::hold(head, planes));
         } else {
             let layout = comptime!(planes.stage(plan.rows(), plan.depth, plan));
             let ([rows, columns], mut stage) =
@@ -59,14 +57,24 @@ impl<E: Numeric> Queries<E> {
         Self { held, shared }
     }
 
-    /// Each unit reads its own elements, `M` at a time.
-    fn hold<B: Numeric, N: Size, M: Size>(
+    fn hold<B: Numeric, N: Size>(
         head: &Head<'_, E, B, N>,
         #[comptime] planes: Planes,
     ) -> LeftOperand<E> {
-        let tensor = head.query_tensor;
+        match N::value() {
+            1 => Self::read::<B, N, Const<1>>(head, planes),
+            _ => Self::read::<B, N, Const<2>>(head, planes),
+        }
+    }
+
+    /// Each unit reads its own elements, `M` at a time.
+    fn read<B: Numeric, N: Size, M: Size>(
+        head: &Head<'_, E, B, N>,
+        #[comptime] planes: Planes,
+    ) -> LeftOperand<E> {
+        let (tensor, shape) = (head.query_tensor, (head.mask.queries, head.plan.depth));
         let layout =
-            RowLayout::new(tensor, head.mask.batch, head.mask.queries, head.plan.group, M::value());
+            RowLayout::part(tensor, head.mask.batch, 0, shape, head.plan.group, M::value());
         let view = View::new(tensor.with_vector_size::<M>(), layout);
         LeftOperand::load(planes.scores, &ViewStage::<E, M, E>::new(&view, (head.first, 0), 1))
     }
@@ -137,85 +145,134 @@ fn mask_or_defer<E: Numeric, B: Numeric, N: Size>(
     Some(factor)
 }
 
+/// A head's steps, and where its keys and its values start.
+#[cube]
+fn steps_and_origins<E: Numeric, B: Numeric, N: Size>(
+    head: &Head<'_, E, B, N>,
+    #[comptime] planes: Planes,
+) -> (u32, Coords2d, Coords2d) {
+    let steps = (head.end - head.start).div_ceil(planes.keys);
+    if comptime!(planes.scores.kind() != MmaKind::Wgmma) {
+        return (steps, (head.start, 0), (head.start, 0));
+    }
+    // The values come a step after their keys. Before the first key is past the edge, and loads zeros.
+    (steps.max(1) + 1, (head.start, 0), (head.start.wrapping_sub(planes.keys), 0))
+}
+
+/// The cube's units load the stages.
 #[cube]
 pub(super) fn attend<E: Numeric, B: Numeric, O: Numeric, N: Size>(
     head: &Head<'_, E, B, N>,
-    maps: Option<(&TensorMap<E>, &TensorMap<E>)>,
-    results: Results<'_, O, N>,
+    results: &mut Results<'_, O, N>,
     #[comptime] planes: Planes,
 ) {
-    let (plan, overlaps) = comptime!((head.plan, planes.scores.kind() == MmaKind::Wgmma));
-    let [of_keys, of_values] =
-        comptime!([plan.depth, plan.width].map(|len| planes.config(len, plan)));
-    let (mut consumers, mut steps) =
-        (Consumers::new(planes), (head.end - head.start).div_ceil(planes.keys));
-    let replaced = Replaced::new(planes);
-    let (keys_at, mut values_at) = ((head.start, 0), (head.start, 0));
-    if overlaps {
-        // The values come a step after their keys. Before the first key is past the edge, and loads zeros.
-        (steps, values_at.0) = (steps.max(1) + 1, head.start.wrapping_sub(planes.keys));
-    }
-    if let Some((keys, values)) = maps {
-        let loaders =
-            (TmaLoader::new(keys, keys_at, of_keys), TmaLoader::new(values, values_at, of_values));
-        let pipeline =
-            Pipeline::specialized_with(loaders, planes.scores, CONSUMER_REGISTERS, |producer| {
+    let (plan, (steps, keys_at, values_at)) =
+        (comptime!(head.plan), steps_and_origins(head, planes));
+    let (mut consumers, replaced) = (Consumers::new(planes), Replaced::new(planes));
+    let mut pipeline = Pipeline::new((
+        AsyncLoader::new(&head.keys, keys_at, comptime!(planes.config(plan.depth, plan))),
+        AsyncLoader::new(&head.values, values_at, comptime!(planes.config(plan.width, plan))),
+    ));
+    pipeline.start(steps);
+    let queries = Queries::new(head, &mut consumers, planes);
+    let mut consumer = Consumer { queries, replaced, consumers };
+    let mut rows = consumer.weigh(head, &mut pipeline, steps, planes);
+    consumer.store(head, &mut rows, results);
+}
+
+/// A producer has TMA load the stages, for each of the cube's `heads` from the `first`.
+#[cube]
+pub(super) fn attend_by_tma<'a, E: Numeric, B: Numeric, O: Numeric, N: Size>(
+    heads: &Heads<'a, E, B, N>,
+    first: &Head<'a, E, B, N>,
+    (keys, values): (&TensorMap<E>, &TensorMap<E>),
+    results: &mut Results<'_, O, N>,
+    #[comptime] planes: Planes,
+) {
+    let (plan, order) = (comptime!(heads.plan), heads.order);
+    let (mut consumers, replaced) = (Consumers::new(planes), Replaced::new(planes));
+    let loaders = (
+        TmaLoader::new(keys, (0, 0), comptime!(planes.config(plan.depth, plan))),
+        TmaLoader::new(values, (0, 0), comptime!(planes.config(plan.width, plan))),
+    );
+    let mut pipeline =
+        Pipeline::specialized_with(loaders, planes.scores, CONSUMER_REGISTERS, |producer| {
+            heads.for_each(first, |head, _| {
+                let (steps, keys_at, values_at) = steps_and_origins(head, planes);
                 let (keys, values) = producer.loaders();
                 keys.seek(head.mask.batch.index, keys_at);
                 values.seek(head.mask.batch.index, values_at);
                 producer.load(steps);
             });
-        consume(head, pipeline, steps, (&mut consumers, replaced), results, planes);
-    } else {
-        let keys = AsyncLoader::new(&head.keys, keys_at, of_keys);
-        let values = AsyncLoader::new(&head.values, values_at, of_values);
-        consume(
-            head,
-            Pipeline::new((keys, values)),
-            steps,
-            (&mut consumers, replaced),
-            results,
-            planes,
-        );
-    }
+        });
+    let queries = Queries::new(first, &mut consumers, planes);
+    let mut consumer = Consumer { queries, replaced, consumers };
+    heads.for_each(first, |head, turn| {
+        let steps = steps_and_origins(head, planes).0;
+        pipeline.start(steps);
+        let mut rows = consumer.weigh(head, &mut pipeline, steps, planes);
+        // The next queries arrive while these rows are stored.
+        if let Some(tile) = order.next_tile(turn) {
+            consumer.queries.held[0] = Queries::hold(&heads.at(tile), planes);
+        }
+        consumer.store(head, &mut rows, results);
+    });
 }
 
-/// What a consumer holds from one step to the next.
+/// What a consumer holds from one head to the next.
+#[derive(CubeType)]
+struct Consumer<E: Numeric> {
+    queries: Queries<E>,
+    replaced: Replaced,
+    consumers: Consumers,
+}
+
+/// What it holds from one step to the next.
 #[derive(CubeType)]
 struct State<'a, E: Numeric> {
-    queries: Queries<E>,
+    queries: &'a Queries<E>,
     softmax: Softmax,
     weighted: Weighted,
-    replaced: Replaced,
+    replaced: &'a Replaced,
     consumers: &'a mut Consumers,
 }
 
 #[cube]
-fn consume<E: Numeric, B: Numeric, O: Numeric, N: Size, L: SharedLoader<Element = E>>(
-    head: &Head<'_, E, B, N>,
-    mut pipeline: Pipeline<(L, L)>,
-    steps: u32,
-    (consumers, replaced): (&mut Consumers, Replaced),
-    results: Results<'_, O, N>,
-    #[comptime] planes: Planes,
-) {
-    pipeline.start(steps);
-    let mut state = State {
-        queries: Queries::load(head, consumers, planes),
-        softmax: Softmax::new(head.plan, planes),
-        weighted: Weighted::new(head.plan, planes),
-        replaced,
-        consumers,
-    };
-    if comptime!(planes.scores.kind() == MmaKind::Wgmma) {
-        overlapped(head, &mut pipeline, steps, &mut state, planes);
-    } else {
-        in_turn(head, &mut pipeline, steps, &mut state, planes);
+impl<E: Numeric> Consumer<E> {
+    /// Takes every step of a `pipeline` that has started.
+    fn weigh<B: Numeric, N: Size, L: SharedLoader<Element = E>>(
+        &mut self,
+        head: &Head<'_, E, B, N>,
+        pipeline: &mut Pipeline<(L, L)>,
+        steps: u32,
+        #[comptime] planes: Planes,
+    ) -> (Softmax, Weighted) {
+        let mut state = State {
+            queries: &self.queries,
+            softmax: Softmax::new(head.plan, planes),
+            weighted: Weighted::new(head.plan, planes),
+            replaced: &self.replaced,
+            consumers: &mut self.consumers,
+        };
+        if comptime!(planes.scores.kind() == MmaKind::Wgmma) {
+            overlapped(head, pipeline, steps, &mut state, planes);
+        } else {
+            in_turn(head, pipeline, steps, &mut state, planes);
+        }
+        pipeline.finish();
+        (state.softmax, state.weighted)
     }
-    pipeline.finish();
-    let out = &mut results.of(head);
-    state.softmax.store(&mut state.weighted, head, out);
-    state.replaced.restore(head, out, state.consumers);
+
+    fn store<B: Numeric, O: Numeric, N: Size>(
+        &mut self,
+        head: &Head<'_, E, B, N>,
+        (softmax, weighted): &mut (Softmax, Weighted),
+        results: &mut Results<'_, O, N>,
+    ) {
+        let out = &mut results.of(head);
+        softmax.store(weighted, head, out);
+        self.replaced.restore(head, out, &mut self.consumers);
+    }
 }
 
 /// Every step of a plane. Masks cost enough that the keys which every row sees get a loop without.

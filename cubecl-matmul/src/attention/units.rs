@@ -117,7 +117,7 @@ impl<N: Size> Row<N> {
 #[cube]
 pub(super) fn attend<E: Numeric, B: Numeric, O: Numeric, N: Size>(
     head: &Head<'_, E, B, N>,
-    results: Results<'_, O, N>,
+    results: &mut Results<'_, O, N>,
     #[comptime] teams: Teams,
 ) {
     let ((team, lane), stride) = (worker_and_lane(teams.size), comptime!(head.plan.step()));

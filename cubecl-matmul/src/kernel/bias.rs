@@ -2,12 +2,10 @@
 
 use crate::plan::{KernelPlan, lanes};
 use cubecl_core::RawTensor;
-use cubecl_core::pipeline::{sync_warpgroup, warpgroup_pos};
+use cubecl_core::pipeline::{WARPGROUP_UNITS, sync_warpgroup, warpgroup_pos};
 use cubecl_core::prelude::*;
 use cubecl_core::view::Coords2d;
 use cubecl_tile::{Accumulator, Stage, TileKind};
-
-const WARPGROUP_UNITS: u32 = 128;
 
 /// How a bias lies in the result and in memory.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -23,6 +23,7 @@ use crate::scales::Block;
 use crate::tiling::Loading;
 use crate::{Tile, Tiling};
 use cubecl_core::cmma::MatrixLayout;
+use cubecl_core::pipeline::WARPGROUP_ROWS;
 use cubecl_core::{Capabilities, Elem};
 use cubecl_quant::Format;
 use cubecl_tile::{EpilogueTile, MmaLayout, StageConfig, StageLayout, Strategy};
@@ -30,9 +31,6 @@ use std::fmt;
 
 /// The widest access that any device makes in one instruction.
 const VECTOR_BYTES: u32 = 16;
-
-/// Rows in a warpgroup's tile.
-pub(crate) const WARPGROUP_ROWS: u32 = 64;
 
 /// A pipeline's three lists of barriers at most, each aligned as a tile is.
 const BARRIER_BYTES: u64 = 384;
@@ -230,12 +228,7 @@ impl KernelPlan {
 
     /// Where warpgroups' results wait for TMA.
     pub fn out_slabs(&self) -> StageConfig {
-        let two = self.mma().store_slabs(self.precision.output);
-        StageConfig::new(
-            two.layout(),
-            self.slabs * self.tiling.consumers() * self.tiling.workers[0],
-            1,
-        )
+        self.mma().store_slabs(self.precision.output, self.slabs)
     }
 
     /// Elements of shared memory through which the accumulator passes on the way out, or all of

@@ -2,11 +2,12 @@
 
 use super::fit::require;
 use super::repack::{MAX_REPACKED_BYTES, is_held, suits_wgmma};
-use super::{BARRIER_BYTES, KernelPlan, Repack, WARPGROUP_ROWS, cost, lanes};
+use super::{BARRIER_BYTES, KernelPlan, Repack, cost, lanes};
 use crate::precision::Precision;
 use crate::problem::{Problem, contiguity, merged_batches};
 use crate::tiling::Loading;
 use crate::{Tile, Tiling};
+use cubecl_core::pipeline::WARPGROUP_ROWS;
 use cubecl_core::{Capabilities, Client, RawTensor};
 use cubecl_tile::Strategy;
 

@@ -20,13 +20,13 @@ use cubecl_core::{Elem, TensorHandle, Tiles};
 type Pair<E> = Vector<E, Const<2>>;
 
 impl MmaLayout {
-    /// The slabs of `elem` through which each warpgroup's rows leave, two for each.
-    pub fn store_slabs(&self, elem: Elem) -> StageConfig {
+    /// The slabs of `elem` through which each warpgroup's rows leave, so many for `each`.
+    pub fn store_slabs(&self, elem: Elem, each: u32) -> StageConfig {
         let columns = 1 << self.shape[1].trailing_zeros().min((8 * lanes(elem)).ilog2());
         let (shape, order) = ([WARPGROUP_ROWS, columns], MatrixLayout::RowMajor);
         let layout = StageLayout::swizzled(shape, order, elem)
             .unwrap_or(StageLayout::padded(shape, order, elem));
-        StageConfig::new(layout, 2 * self.consumers * self.workers[0], 1)
+        StageConfig::new(layout, each * self.consumers * self.workers[0], 1)
     }
 
     /// The argument for a [`TmaStorer`]'s tensor map, of a row-major matrix or of a batch of them.
@@ -34,7 +34,7 @@ impl MmaLayout {
         &self,
         tensor: &'a mut TensorHandle<O>,
     ) -> Tiles<'a, O, true> {
-        let (tensor, tile, swizzle) = self.store_slabs(O::ELEM).tensor_map(tensor.raw_mut());
+        let (tensor, tile, swizzle) = self.store_slabs(O::ELEM, 1).tensor_map(tensor.raw_mut());
         tensor.tiles(&tile, swizzle)
     }
 }
@@ -71,17 +71,12 @@ impl<O: Numeric> TmaStorer<O> {
     pub fn with_slabs(#[comptime] layout: MmaLayout, #[comptime] each: u32) -> Self {
         require(each > 0, comptime!("a `TmaStorer` has at least one slab".into()));
         let (device, elem) = (capabilities(), elem_of::<O>());
-        let slabs = comptime!(layout.store_slabs(elem));
+        let slabs = comptime!(layout.store_slabs(elem, each));
         let is_able = comptime!(
             layout.kind == MmaKind::Wgmma && device.tensor_maps && device.has_type(elem.storage())
         );
         let uses_tma = comptime!(is_able && slabs.suits_tma());
-        Self {
-            slabs: SharedStages::new(slabs.layout, slabs.stages / 2 * each),
-            each,
-            layout,
-            uses_tma,
-        }
+        Self { slabs: SharedStages::new(slabs.layout, slabs.stages), each, layout, uses_tma }
     }
 
     /// Starts to write an `accumulator` to the tile at `origin` of a `batch`, which is 0 if the map has two
@@ -109,7 +104,7 @@ impl<O: Numeric> TmaStorer<O> {
         epilogue: impl Fn(&TensorMap<O>, Pair<A>, Coords2d) -> Pair<O>,
     ) {
         let (own, tile, elem) = (comptime!(self.layout), map.tile(), elem_of::<O>());
-        let slabs = comptime!(own.store_slabs(elem));
+        let slabs = comptime!(own.store_slabs(elem, self.each));
         require(
             comptime!(accumulator.layout == own),
             comptime!(format!("the `TmaStorer` is for {own}")),

@@ -3,7 +3,9 @@
 use super::super::layouts::{Lines, Rows};
 use super::super::panels::{Columns, Packed};
 use super::super::plan::Panels;
-use super::kernel::{Part, Share};
+use super::kernel::Inputs;
+use super::plan::Part;
+use super::share::Share;
 use cubecl_core::prelude::*;
 
 /// The cube's own part of a `matrix` whose lines are of this `len`.
@@ -23,7 +25,8 @@ fn columns<E: Numeric, N: Size>(
 /// `slopes` into `dS`.
 #[cube]
 fn weigh<E: Numeric, B: Numeric, N: Size>(
-    share: &Share<'_, E, B, N>,
+    share: &Share<'_, B>,
+    inputs: &Inputs<'_, E, N>,
     (weights, slopes): (&mut [f32], &mut [f32]),
     register: u32,
     (first, others): (u32, u32),
@@ -31,13 +34,13 @@ fn weigh<E: Numeric, B: Numeric, N: Size>(
 ) {
     let own = register * lanes + UNIT_POS;
     let is_masked = share.is_masked((register * lanes, first), (lanes, others));
-    let of_own = share.statistics(share.row_and_key((own, first)).0);
+    let of_own = inputs.statistics(share.row_and_key((own, first)).0);
     for nth in 0..others {
         let (pos, at) = (
             share.row_and_key((own, first + nth)),
             ((nth * across + register % across) * lanes + UNIT_POS) as usize,
         );
-        let of_other = share.statistics(pos.0);
+        let of_other = inputs.statistics(pos.0);
         let statistics = if share.plan.part == Part::Queries { &of_own } else { &of_other };
         let score = weights[at] * share.mask.factor();
         let weight =
@@ -50,12 +53,12 @@ fn weigh<E: Numeric, B: Numeric, N: Size>(
 
 #[cube]
 fn store<E: Numeric, B: Numeric, N: Size>(
-    share: &Share<'_, E, B, N>,
+    share: &Share<'_, B>,
     (sums, factor): (&Columns, f32),
     tensor: &mut Rows<E, N>,
     #[comptime] panels: Panels,
 ) {
-    let mut result = share.result::<N>(tensor);
+    let mut result = share.result::<E, N, N>(tensor);
     for register in 0..panels.count * panels.across {
         for column in 0..result.shape().1 {
             let sum = Vector::cast_from(sums.get(register, column) * factor);
@@ -66,15 +69,16 @@ fn store<E: Numeric, B: Numeric, N: Size>(
 
 #[cube]
 pub(super) fn differentiate<E: Numeric, B: Numeric, N: Size>(
-    share: &Share<'_, E, B, N>,
+    share: &Share<'_, B>,
+    inputs: &Inputs<'_, E, N>,
     first: Option<&mut Rows<E, N>>,
     second: Option<&mut Rows<E, N>>,
     #[comptime] panels: Panels,
 ) {
     let (depth, width) = comptime!((share.plan.depth, share.plan.width));
     let mut own = (
-        columns(&share.own.0, share.top, depth, panels),
-        columns(&share.own.1, share.top, width, panels),
+        columns(&inputs.own.0, share.top, depth, panels),
+        columns(&inputs.own.1, share.top, width, panels),
     );
     let mut others = (Packed::new(depth, panels), Packed::new(width, panels));
     let mut sums = (Columns::new(depth, panels, |_| 0.0), Columns::new(width, panels, |_| 0.0));
@@ -84,8 +88,8 @@ pub(super) fn differentiate<E: Numeric, B: Numeric, N: Size>(
     let (start, end) = share.met(0, comptime!(panels.rows()));
     for left in (start..end).step_by(panels.step as usize) {
         let count = (end - left).min(panels.step);
-        others.0.fill(&share.others.0, left, count);
-        others.1.fill(&share.others.1, left, count);
+        others.0.fill(&inputs.others.0, left, count);
+        others.1.fill(&inputs.others.1, left, count);
         for panel in 0..panels.count {
             let (start, end) = share.met(panel * rows, rows);
             if left.max(start) >= end.min(left + count) {
@@ -95,7 +99,7 @@ pub(super) fn differentiate<E: Numeric, B: Numeric, N: Size>(
             others.0.score(count, own.0.panel(panel), &mut weights);
             others.1.score(count, own.1.panel(panel), &mut slopes);
             for register in panel * panels.across..(panel + 1) * panels.across {
-                weigh(share, (&mut weights, &mut slopes), register, (left, count), panels);
+                weigh(share, inputs, (&mut weights, &mut slopes), register, (left, count), panels);
             }
             others.0.accumulate(count, &slopes, &[1.0; 2], sums.0.panel(panel));
             if second.is_some() {

@@ -1,9 +1,10 @@
-//! The gradients from tiles. A cube that owns keys has every tile transposed.
+//! The gradients from tiles that the cube's units load.
 
 use super::super::layouts::{Lines, Rows};
-use super::kernel::{Part, Share};
+use super::kernel::Inputs;
 use super::plan::Tiles;
-use crate::plan::BLOCK_TERMS;
+use super::share::Share;
+use super::sums::Sums;
 use cubecl_core::pipeline::publish_shared;
 use cubecl_core::prelude::*;
 use cubecl_core::target::cube_units;
@@ -32,99 +33,27 @@ impl Layout for Transposed {
     }
 }
 
-/// A cube's part of one gradient.
-#[derive(CubeType)]
-struct Sum {
-    latest: Accumulator<f32>,
-    /// That of the blocks that are done, if there are blocks.
-    earlier: Sequence<Accumulator<f32>>,
-}
-
+/// Adds the step from `left`, from the cube's `own` pair of tiles, and the `others` as they lie and transposed.
 #[cube]
-impl Sum {
-    /// One if it `is_wanted`, or none.
-    fn at_most_one(#[comptime] is_wanted: bool, #[comptime] plan: Tiles) -> Sequence<Self> {
-        let (mut sums, mut earlier) = (Sequence::new(), Sequence::new());
-        if is_wanted {
-            if plan.is_blocked {
-                earlier.push(Accumulator::filled(plan.sums, 0.0f32));
-            }
-            sums.push(Self { latest: Accumulator::filled(plan.sums, 0.0f32), earlier });
-        }
-        sums
-    }
-
-    fn end_block(&mut self) {
-        self.earlier[0].zip(&self.latest, |a, b| a + b);
-        self.latest.map(|_, _| 0.0);
-    }
-
-    fn total(&mut self) -> &mut Accumulator<f32> {
-        for earlier in &self.earlier {
-            self.latest.zip(earlier, |a, b| a + b);
-        }
-        &mut self.latest
-    }
-}
-
-/// A cube's gradients so far.
-#[derive(CubeType)]
-struct Sums {
-    /// Of the queries or the keys, and of the values. Each is there if the launch makes it.
-    first: Sequence<Sum>,
-    second: Sequence<Sum>,
-    #[cube(comptime)]
-    plan: Tiles,
-}
-
-#[cube]
-impl Sums {
-    /// Adds the step from `left`, from the cube's `own` pair of tiles, and the `others` as they lie and transposed.
-    fn add<E: Numeric, B: Numeric, N: Size, O: Stage<E>, S: Stage<E>>(
-        &mut self,
-        share: &Share<'_, E, B, N>,
-        left: u32,
-        own: &(O, O),
-        others: &(S, S),
-        transposed: &(S, S),
-    ) {
-        let (plan, mask) = (comptime!(self.plan), share.mask);
-        let at = |(down, across): Coords2d| share.row_and_key((down, left + across));
-        let mut weights = Accumulator::filled(plan.scores, 0.0f32);
-        let mut slopes = Accumulator::filled(plan.scores, 0.0f32);
-        weights.start_mma(&own.0, &transposed.0, false);
-        if !self.first.is_empty() {
-            slopes.start_mma(&own.1, &transposed.1, false);
-        }
-        weights.wait_mma(0);
-        slopes.wait_mma(0);
-        slopes.map(|slope, pos| slope - share.statistics(at(pos).0).dot);
-        weights.map(|product, _| product * mask.factor());
-        if mask.has_function() && !self.first.is_empty() {
-            let mut inner = Accumulator::filled(plan.scores, 0.0f32);
-            inner.zip(&weights, |_, score| score);
-            inner.map(|score, pos| share.derivative(score, at(pos)));
-            slopes.zip(&inner, |outer, inner| outer * inner);
-        }
-
-        let [own_len, step, _] = comptime!(plan.scores.shape());
-        if share.is_masked((0, left), (own_len, step)) {
-            weights.map(|score, pos| mask.logit(score, at(pos)));
-        }
-        weights.map(|logit, pos| share.statistics(at(pos).0).probability(logit));
-        if !self.second.is_empty() {
-            self.second[0].latest.mma_operand(&weights.to_operand_for::<E>(plan.sums), &others.1);
-        }
-        if !self.first.is_empty() {
-            // A hidden value may not be finite.
-            slopes.zip(&weights, |slope, weight| select(weight == 0.0, 0.0, slope * weight));
-            self.first[0].latest.mma_operand(&slopes.to_operand_for::<E>(plan.sums), &others.0);
-        }
-        if plan.is_blocked && left % BLOCK_TERMS < step {
-            self.first.iter_mut().for_each(|sum| sum.end_block());
-            self.second.iter_mut().for_each(|sum| sum.end_block());
-        }
-    }
+fn add<E: Numeric, B: Numeric, N: Size, O: Stage<E>, S: Stage<E>>(
+    sums: &mut Sums,
+    (share, inputs): (&Share<'_, B>, &Inputs<'_, E, N>),
+    left: u32,
+    own: &(O, O),
+    (others, transposed): (&(S, S), &(S, S)),
+    #[comptime] plan: Tiles,
+) {
+    let [own_len, step, _] = comptime!(plan.scores.shape());
+    sums.add(
+        share,
+        (left, share.is_masked((0, left), (own_len, step))),
+        others,
+        |product, is_second| match is_second {
+            true => product.start_mma(&own.1, &transposed.1, false),
+            false => product.start_mma(&own.0, &transposed.0, false),
+        },
+        |(down, across)| inputs.statistics(share.row_and_key((down, left + across)).0),
+    );
 }
 
 /// A stage of the cube's own part of a `matrix`.
@@ -147,33 +76,30 @@ fn stage_own<E: Numeric, N: Size>(
 /// Without tensor cores, whole vectors would pass through as much shared memory as a row is long.
 #[cube]
 fn store<E: Numeric, B: Numeric, N: Size>(
-    share: &Share<'_, E, B, N>,
+    share: &Share<'_, B>,
     sums: &Accumulator<f32>,
     tensor: &mut Rows<E, N>,
     #[comptime] plan: Tiles,
 ) {
     if comptime!(plan.scores.kind() == MmaKind::Unit) {
-        sums.store(&mut share.result::<Const<1>>(tensor), (share.top, 0));
+        sums.store(&mut share.result::<E, N, Const<1>>(tensor), (share.top, 0));
     } else {
-        sums.store(&mut share.result::<N>(tensor), (share.top, 0));
+        sums.store(&mut share.result::<E, N, N>(tensor), (share.top, 0));
     }
 }
 
 #[cube]
 pub(super) fn differentiate<E: Numeric, B: Numeric, N: Size>(
-    share: &Share<'_, E, B, N>,
+    share: &Share<'_, B>,
+    inputs: &Inputs<'_, E, N>,
     first: Option<&mut Rows<E, N>>,
     second: Option<&mut Rows<E, N>>,
     #[comptime] plan: Tiles,
 ) {
-    let (own, others, top) = (&share.own, &share.others, share.top);
+    let (own, others, top) = (&inputs.own, &inputs.others, share.top);
     let ((start, end), [_, step, _]) =
         (share.met(0, comptime!(plan.scores.shape()[0])), plan.scores.shape());
-    let mut sums = Sums {
-        first: Sum::at_most_one(comptime!(share.plan.part != Part::Values), plan),
-        second: Sum::at_most_one(comptime!(share.plan.part.has_values()), plan),
-        plan,
-    };
+    let mut sums = Sums::new(share.plan.part, plan);
     let steps = end.saturating_sub(start).div_ceil(step);
     if plan.is_staged {
         let own = (stage_own(&own.0, top, plan), stage_own(&own.1, top, plan));
@@ -187,13 +113,8 @@ pub(super) fn differentiate<E: Numeric, B: Numeric, N: Size>(
             (AsyncLoader::new(&others.0, at, config), AsyncLoader::new(&others.1, at, config));
         Pipeline::new(loaders).run(steps, |nth, (a, b)| {
             let others = (a.aligned_tile((0, 0)), b.aligned_tile((0, 0)));
-            sums.add(
-                share,
-                start + nth * step,
-                &own,
-                &others,
-                &(others.0.transposed(), others.1.transposed()),
-            );
+            let transposed = (others.0.transposed(), others.1.transposed());
+            add(&mut sums, (share, inputs), start + nth * step, &own, (&others, &transposed), plan);
         });
     } else {
         let flipped = (
@@ -210,7 +131,7 @@ pub(super) fn differentiate<E: Numeric, B: Numeric, N: Size>(
                 ViewStage::new(&flipped.0, (0, left), 0),
                 ViewStage::new(&flipped.1, (0, left), 0),
             );
-            sums.add(share, left, &own, &others, &transposed);
+            add(&mut sums, (share, inputs), left, &own, (&others, &transposed), plan);
         }
     }
 

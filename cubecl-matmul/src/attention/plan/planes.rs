@@ -39,6 +39,19 @@ pub struct Planes {
 /// The tensor, the tile and the swizzle of a tensor map.
 type Map<'a> = (RawTensor<'a>, Vec<u32>, Swizzle);
 
+/// The map of a `tensor`'s matrices for the stages of `config`, if TMA can load them.
+pub(crate) fn batched_map<'a>(tensor: &RawTensor<'a>, config: StageConfig) -> Option<Map<'a>> {
+    let (batch, own) = tensor.axes.split_at(tensor.axes.len() - 2);
+    let outer = match RawTensor::merge_axes(batch)[..] {
+        [inner] => [(1, 0), inner],
+        [inner, outer] => [outer, inner],
+        _ => return None,
+    };
+    let axes = outer.iter().chain(own).copied().collect();
+    let map = config.tensor_map(RawTensor { binding: tensor.binding, axes });
+    map.0.tiles_refusal(&map.1, map.2, false).is_none().then_some(map)
+}
+
 impl Planes {
     /// The units that multiply.
     pub fn units(&self) -> u32 {
@@ -74,20 +87,7 @@ impl Planes {
         problem: &Problem<'a>,
         plan: Plan,
     ) -> Option<[Map<'a>; 2]> {
-        let map = |tensor: &RawTensor<'a>, len| {
-            let (batch, own) = tensor.axes.split_at(tensor.axes.len() - 2);
-            let outer = match RawTensor::merge_axes(batch)[..] {
-                [inner] => [(1, 0), inner],
-                [inner, outer] => [outer, inner],
-                _ => return None,
-            };
-            let tensor = RawTensor {
-                binding: tensor.binding,
-                axes: outer.iter().chain(own).copied().collect(),
-            };
-            let map = self.config(len, plan).tensor_map(tensor);
-            map.0.tiles_refusal(&map.1, map.2, false).is_none().then_some(map)
-        };
+        let map = |tensor, len| batched_map(tensor, self.config(len, plan));
         let maps = [map(&problem.keys, plan.depth)?, map(&problem.values, plan.width)?];
         (problem.paging.is_none() && plan.parts == 1).then_some(maps)
     }

@@ -141,15 +141,42 @@ fn tensor_cores_divide_the_columns_of_a_latent_cache() -> Outcome {
     case.check::<f16>(&roomy, Attention::new().splits(1))
 }
 
-#[test]
-fn warpgroups_take_a_depth_that_is_no_power_of_two() -> Outcome {
+/// Checks `cases` on warpgroups with an H100's shared memory, if the device has any. The interpreter has two
+/// persistent cubes.
+fn on_warpgroups(cases: &[Case]) -> Outcome {
     let roomy = match client().info().kind {
         _ if !client().capabilities().warpgroups => return skip("warpgroups"),
-        DeviceKind::Cpu => open_with(Options::new().max_shared_bytes(227 << 10))?,
+        DeviceKind::Cpu => {
+            open_with(Options::new().max_shared_bytes(227 << 10).multiprocessors(2))?
+        }
         _ => client().clone(),
     };
+    cases.iter().try_for_each(|case| case.check::<f16>(&roomy, Attention::new().splits(1)))
+}
+
+#[test]
+fn warpgroups_take_a_depth_that_is_no_power_of_two() -> Outcome {
     let case = Case { size: [66, 70, 192, 128], causal: true, ..Case::default() };
-    case.check::<f16>(&roomy, Attention::new())
+    on_warpgroups(&[Case { has_gradients: true, ..case }])
+}
+
+#[test]
+fn warpgroups_give_the_gradients_of_every_mask() -> Outcome {
+    on_warpgroups(&[Case { heads: [2, 1], has_gradients: true, ..masked(prompts()) }])
+}
+
+#[test]
+fn persistent_cubes_take_many_tiles_and_give_gradients() -> Outcome {
+    let case = Case { causal: true, has_gradients: true, ..Case::default() };
+    if !client().info().is_gpu() {
+        // The simulator has a cube for each of these tiles, as an H100 would.
+        return on_warpgroups(&[Case { heads: [4, 2], size: [70, 260, 16, 16], ..case }]);
+    }
+    on_warpgroups(&[
+        Case { heads: [150, 150], size: [600, 620, 16, 16], ..case.clone() },
+        Case { heads: [140, 70], size: [130, 130, 128, 128], ..case.clone() },
+        Case { heads: [70, 70], size: [130, 140, 256, 256], has_bias: true, ..case },
+    ])
 }
 
 #[test]
