@@ -315,6 +315,10 @@ macro_rules! scalars {
     )*};
 }
 
+/// A kernel's `usize` and `isize` are as wide as the host's, which has 32 bits in a browser.
+pub(crate) const USIZE: Elem = if usize::BITS == 64 { Elem::U64 } else { Elem::U32 };
+const ISIZE: Elem = if isize::BITS == 64 { Elem::I64 } else { Elem::I32 };
+
 scalars! {
     bool, bool, Elem::Bool, false, Const::from, |bits| bits != 0;
     i8, u8, Elem::I8, false, Const::from, |bits| bits as i8;
@@ -327,8 +331,8 @@ scalars! {
     u64, u64, Elem::U64, false, Const::from, |bits| bits as u64;
     i128, u128, Elem::I128, false, Const::from, |bits| bits;
     u128, u128, Elem::U128, false, Const::from, |bits| bits as u128;
-    usize, usize, Elem::U64, true, |x| Const::from(x as u64), |bits| bits as usize;
-    isize, usize, Elem::I64, true, |x| Const::from(x as i64), |bits| bits as isize;
+    usize, usize, USIZE, true, |x| Const::from_int(USIZE, x as i128), |bits| bits as usize;
+    isize, usize, ISIZE, true, |x| Const::from_int(ISIZE, x as i128), |bits| bits as isize;
     e4m3, u8, Elem::E4M3, false, Const::from, |bits| e4m3::from_bits(bits as u8);
     e5m2, u8, Elem::E5M2, false, Const::from, |bits| e5m2::from_bits(bits as u8);
     f16, u16, Elem::F16, false, Const::from, |bits| f16::from_bits(bits as u16);

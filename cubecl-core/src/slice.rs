@@ -2,6 +2,7 @@
 
 use crate::intrinsic;
 use crate::prelude::*;
+use crate::primitive::USIZE;
 use crate::trace::{
     Action, Address, Cell, Expand, Expanded, Footprint, Iter, Parts, Pass, RangeExpand, Ref,
     Runtime, Scope, Traced, Walk,
@@ -209,7 +210,7 @@ impl RawSlice {
         let offset = self.position(start, scope);
         let (count, within, valid) = scope.build(|b| {
             let within = b.compare(if inclusive { CompareOp::Lt } else { CompareOp::Le }, end, len);
-            let past = b.constant(u64::from(inclusive));
+            let past = b.int(USIZE, inclusive);
             let end = b.binary(BinaryOp::Add, end, past);
             let ordered = b.compare(CompareOp::Le, start, end);
             let valid = b.binary(BinaryOp::And, within, ordered);

@@ -2,6 +2,7 @@
 
 use crate::launch::{CUBE_COUNT_WORD, CUBE_OFFSET_WORD};
 use crate::prelude::Scalar;
+use crate::primitive::USIZE;
 use crate::trace::{Expand, IntoExpand, Scope, kernel_only};
 use cubecl_ir::Axis::{self, X, Y, Z};
 use cubecl_ir::{BinaryOp, Builder, Builtin, Elem, Op, Value};
@@ -28,7 +29,7 @@ macro_rules! positions {
 
 positions! {
     /// The unit's position among all of the launch's, with X fastest.
-    ABSOLUTE_POS: usize = |b| linear(b, Elem::U64, absolute_pos, absolute_len);
+    ABSOLUTE_POS: usize = |b| linear(b, USIZE, absolute_pos, absolute_len);
     /// The unit's position among all of the launch's, along X.
     ABSOLUTE_POS_X: u32 = |b| absolute_pos(b, X, Elem::U32);
     /// The unit's position among all of the launch's, along Y.
@@ -36,7 +37,7 @@ positions! {
     /// The unit's position among all of the launch's, along Z.
     ABSOLUTE_POS_Z: u32 = |b| absolute_pos(b, Z, Elem::U32);
     /// The cube's position in the grid, with X fastest.
-    CUBE_POS: usize = |b| linear(b, Elem::U64, cube_pos, cube_count);
+    CUBE_POS: usize = |b| linear(b, USIZE, cube_pos, cube_count);
     /// The cube's position along X.
     CUBE_POS_X: u32 = |b| cube_pos(b, X, Elem::U32);
     /// The cube's position along Y.
@@ -45,7 +46,7 @@ positions! {
     CUBE_POS_Z: u32 = |b| cube_pos(b, Z, Elem::U32);
     /// The number of cubes in the grid.
     CUBE_COUNT: usize = |b| {
-        let [x, y, z] = Axis::ALL.map(|axis| cube_count(b, axis, Elem::U64));
+        let [x, y, z] = Axis::ALL.map(|axis| cube_count(b, axis, USIZE));
         let layer = b.binary(BinaryOp::Mul, x, y);
         b.binary(BinaryOp::Mul, layer, z)
     };

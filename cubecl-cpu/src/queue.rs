@@ -5,9 +5,9 @@ use crate::program::Program;
 use crate::{decode, machine};
 use cubecl_ir::{Kernel, Space};
 use cubecl_runtime::Error;
-use cubecl_runtime::backend::{At, Compiler, Download, Queue};
+use cubecl_runtime::backend::{At, Compiler, Completion, Download, Instant, Queue};
 use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 pub(crate) struct Interpreter {
     pub plane_width: u32,
@@ -106,6 +106,10 @@ impl Queue for HostQueue {
         };
         let parts = parts.iter().map(copy).collect::<Result<_, Error>>()?;
         Ok(Box::new(Finished(parts)))
+    }
+
+    fn completion(&self) -> Completion {
+        Completion::Immediate
     }
 
     fn mark(&mut self) -> Result<(), Error> {

@@ -171,6 +171,18 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>, R: RightOperand> M
         self.chosen(client, &problem, true)
     }
 
+    /// [`tuned_plan`](Self::tuned_plan) without blocking. In a browser, a run that tunes needs this first.
+    pub async fn tuned_plan_async(
+        &self,
+        client: &Client,
+        lhs: &TensorHandle<P::Input>,
+        rhs: &R::Tensor,
+    ) -> Result<MatmulPlan, Error> {
+        let shape = self.output_shape(lhs.shape(), &R::erased(rhs).shape()?)?;
+        let mut out = TensorHandle::<P::Output>::zeros(client, &shape)?;
+        self.fastest(client, &self.product(lhs, rhs, out.raw_mut())?).await
+    }
+
     /// Every plan that the library weighs for these operands, its choice first. Each one's
     /// [`tiling`](MatmulPlan::tiling) can be forced.
     pub fn plans(
@@ -271,12 +283,17 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>, R: RightOperand> M
         let fused = (problem.epilogue.needs(precision), problem.transposed);
         // Weighing the plans takes longer than a small product does.
         let key = (problem.forms(), fused, precision, self.tile, self.tiling, tuned);
-        client.remembered(key, |_| {
-            let plans = self.ranked(client, problem)?;
-            match tuned && plans.len() > 1 && problem.outputs() > 0 {
-                true => tune::fastest::<P>(client, problem, &plans),
-                false => Ok(plans[0]),
-            }
+        client.remembered(key, |_| match tuned {
+            true => client.block_on("tuned_plan_async", self.fastest(client, problem)),
+            false => Ok(self.ranked(client, problem)?[0]),
         })
+    }
+
+    async fn fastest(&self, client: &Client, problem: &Problem<'_>) -> Result<MatmulPlan, Error> {
+        let plans = self.ranked(client, problem)?;
+        match plans.len() > 1 && problem.outputs() > 0 {
+            true => tune::fastest::<P>(client, problem, &plans).await,
+            false => Ok(plans[0]),
+        }
     }
 }

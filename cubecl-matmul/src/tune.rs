@@ -18,7 +18,7 @@ const FAVOURITES: usize = 10;
 ///
 /// Each is timed on the bare product and an output of its own, since an epilogue may read the
 /// output, or do what must happen only once.
-pub(crate) fn fastest<P: MatmulPrecision<Input: Element, Output: Element>>(
+pub(crate) async fn fastest<P: MatmulPrecision<Input: Element, Output: Element>>(
     client: &Client,
     problem: &Problem<'_>,
     plans: &[MatmulPlan],
@@ -50,7 +50,7 @@ pub(crate) fn fastest<P: MatmulPrecision<Input: Element, Output: Element>>(
         key += &format!(" {:?}", [&given.lhs, &given.rhs].map(|side| (side.elem(), side.format())));
     }
     let mut probe = None;
-    let winner = client.tune(
+    let winner = client.tune_async(
         concat!("matmul ", env!("CARGO_PKG_VERSION")),
         &key,
         &tilings,
@@ -61,13 +61,13 @@ pub(crate) fn fastest<P: MatmulPrecision<Input: Element, Output: Element>>(
             trial.out.binding = out.get_mut().binding_mut().with(P::Output::ELEM, offset, len);
             kernel::launch(client, &trial, bare_plans[place(tiling)])
         },
-        |&tiling, out| {
+        async |&tiling, out| {
             let probe = match &mut probe {
                 Some(probe) => probe,
-                none => none.insert(Probe::<P>::new(client, &given)?),
+                none => none.insert(Probe::<P>::new(client, &given).await?),
             };
-            probe.passes(client, &given, bare_plans[place(tiling)], &mut out.borrow_mut())
+            probe.passes(client, &given, bare_plans[place(tiling)], out).await
         },
-    )?;
-    Ok(plans[place(*winner)])
+    );
+    Ok(plans[place(*winner.await?)])
 }

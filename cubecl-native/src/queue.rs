@@ -4,7 +4,7 @@ use crate::memory::{Bytes, Memory};
 use crate::pool::{Pool, Sharing};
 use crate::program::{Bound, Program};
 use cubecl_runtime::Error;
-use cubecl_runtime::backend::{At, Download, Queue};
+use cubecl_runtime::backend::{At, Completion, Download, Queue};
 use smallvec::SmallVec;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
@@ -148,6 +148,10 @@ impl Queue for NativeQueue {
         // SAFETY: the caller of `Client::dispatch` vouches for the bounds, the client has checked that what
         // is written is no other argument, and no download reads that.
         unsafe { program.run(&mut self.pool, cube_count, &buffers, params) }
+    }
+
+    fn completion(&self) -> Completion {
+        Completion::Immediate
     }
 
     fn download(&mut self, parts: &[(At<Memory>, u64)]) -> Result<Box<dyn Download>, Error> {

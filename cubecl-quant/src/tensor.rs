@@ -55,7 +55,7 @@ impl Extent {
         };
         let count = shape.iter().try_fold(1usize, |count, &len| count.checked_mul(len.max(1)));
         if shape.iter().any(|&len| len > i32::MAX as usize)
-            || count.is_none_or(|count| count >> 48 > 0)
+            || count.is_none_or(|count| count as u64 >> 48 > 0)
         {
             return refuse(
                 "is too large: an axis has under 2^31 weights, and a tensor under 2^48".into(),
@@ -151,13 +151,25 @@ impl QuantizedTensor {
     pub fn read(&self, client: &Client) -> Result<Vec<u8>, Error> {
         self.refuse_transposed("be read")?;
         let (quads, rest) = (client.read(&self.blocks.quads)?, client.read(&self.blocks.rest)?);
-        let buffers: [&[u8]; 2] = [bytemuck::cast_slice(&quads), bytemuck::cast_slice(&rest)];
+        Ok(self.join([bytemuck::cast_slice(&quads), bytemuck::cast_slice(&rest)]))
+    }
+
+    /// [`read`](Self::read) without blocking.
+    pub async fn read_async(&self, client: &Client) -> Result<Vec<u8>, Error> {
+        self.refuse_transposed("be read")?;
+        let reads = (client.read_async(&self.blocks.quads), client.read_async(&self.blocks.rest));
+        let (quads, rest) = (reads.0.await?, reads.1.await?);
+        Ok(self.join([bytemuck::cast_slice(&quads), bytemuck::cast_slice(&rest)]))
+    }
+
+    /// The blocks whose parts are in its two `buffers`.
+    fn join(&self, buffers: [&[u8]; 2]) -> Vec<u8> {
         let mut bytes = vec![0; self.extent.file_bytes()];
         let panels = if bytes.is_empty() { 0 } else { self.extent.panels() };
         self.extent.for_each_piece(0..panels, |buffer, place, at, len| {
             bytes[at..][..len].copy_from_slice(&buffers[buffer][place..][..len]);
         });
-        Ok(bytes)
+        bytes
     }
 
     /// Multiplies each weight by its group's scale, in place of any earlier one. The scales are copied.

@@ -8,13 +8,16 @@
 
 mod chip;
 
+pub use crate::blocking::cannot_block;
 pub use crate::disk::CacheEntry;
 pub use crate::dump::{dump, is_dumping};
 pub use crate::export::export;
+pub use crate::host::Instant;
 pub use crate::queue::{
-    ALLOCATION_GRAIN, At, Compiler, Download, MAX_MARKS, Queue, WINDOW_ALIGNMENT,
+    ALLOCATION_GRAIN, At, Compiler, Completion, Download, MAX_MARKS, Queue, WINDOW_ALIGNMENT,
 };
 pub use crate::settings::{is_off, setting};
+pub use crate::waiter::Job;
 pub use chip::Chip;
 
 use crate::Error;

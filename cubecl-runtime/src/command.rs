@@ -49,7 +49,11 @@ impl State {
         // another span spoilt. Such a launch waits for those spans, and is skipped if one faulted.
         let is_skipped = command.polls_faults() && {
             let spans = command.input_spans();
-            self.has_other_spans(caller, &spans) && self.wait_for_fault_in(&spans)?
+            match self.has_other_spans(caller, &spans) {
+                true if self.calls_back() => self.merge_faults_of(caller, &spans)?,
+                true => self.wait_for_fault_in(&spans)?,
+                false => false,
+            }
         };
         let word = self.admit(caller, command)?;
         if is_skipped {

@@ -125,7 +125,6 @@ elements!(
 
 macro_rules! sizes {
     ($($ty:ty => $stored:ty),*) => {$(
-        /// It has 64 bits on a device.
         impl Storable for $ty {
             const UNIT: Elem = <$stored>::UNIT;
             const LAYOUT: ByteLayout = <$stored>::LAYOUT;
@@ -141,7 +140,10 @@ macro_rules! sizes {
     )*};
 }
 
+#[cfg(target_pointer_width = "64")]
 sizes!(usize => u64, isize => i64);
+#[cfg(target_pointer_width = "32")]
+sizes!(usize => u32, isize => i32);
 
 /// It is a byte in a buffer of its own, and a word in a record. Only zero is false.
 impl Storable for bool {

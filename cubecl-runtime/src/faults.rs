@@ -7,7 +7,7 @@ mod caller;
 mod sites;
 mod span;
 
-pub(crate) use caller::Caller;
+pub(crate) use caller::{Caller, apart};
 pub(crate) use sites::Sites;
 pub(crate) use span::{BufferId, LAST_TOLD, Span, Spans, print_uncollected};
 

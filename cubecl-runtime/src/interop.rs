@@ -2,7 +2,7 @@
 
 use crate::allocation::{Range, padded};
 use crate::queue::{Erased, Queue};
-use crate::readback::Readback;
+use crate::readback::Wanted;
 use crate::state::{Block, State};
 use crate::{Allocation, Buffer, Client, Error, Storable};
 use std::any::Any;
@@ -40,7 +40,8 @@ impl Client {
     #[doc(hidden)]
     pub fn sync_with(&self, buffer: &Allocation) -> Result<(), Error> {
         let range = Range { buffer, offset: 0, bytes: buffer.data_bytes().min(1) };
-        Readback::start(self, Some(range))?.wait(|_| ())
+        self.require_blocking("read_async")?;
+        self.wait(Wanted::Range(range), |_| ())
     }
 
     /// A buffer of `len` elements, in the memory that `adopt` gives for its padded size.

@@ -4,7 +4,7 @@ use crate::command::Command;
 use crate::files::hash;
 use crate::queue::Opaque;
 use crate::state::State;
-use crate::{Allocation, Client, CompiledKernel, Error, dump};
+use crate::{Allocation, Client, CompiledKernel, Error, dump, host};
 use cubecl_ir::{Kernel, LegalizeError, Space};
 use rustc_hash::FxHashMap;
 use std::hash::Hash;
@@ -60,7 +60,7 @@ impl Client {
             found.ok_or_else(|| variants.iter().filter(|one| one.is_kept()).count())
         });
         found.or_else(|others| {
-            let kernel = self.compile(define(&key, others)?)?;
+            let kernel = host::with_stack(|| self.compile(define(&key, others)?))?;
             cache.with(|table: &mut Table<K>| {
                 table.retain(|_, variants| {
                     variants.retain(Variant::is_kept);

@@ -9,6 +9,7 @@ mod allocation;
 #[doc(hidden)]
 pub mod backend;
 mod binding;
+mod blocking;
 mod buffer;
 mod cache;
 mod client;
@@ -21,6 +22,7 @@ mod error;
 mod export;
 mod faults;
 mod files;
+mod host;
 mod interop;
 mod kernels;
 mod launch;
@@ -41,6 +43,7 @@ mod tests;
 mod timing;
 mod transfer;
 mod tune;
+mod waiter;
 
 pub use binding::Binding;
 pub use buffer::{Buffer, BufferSlice, BufferSliceMut};

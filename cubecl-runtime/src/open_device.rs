@@ -2,8 +2,9 @@
 
 use crate::lock::lock;
 use crate::prints::Printed;
-use crate::queue::{AnyQueue, Compiler, Opaque};
+use crate::queue::{AnyQueue, Compiler, Completion, Opaque};
 use crate::state::{Block, State};
+use crate::tune::Turns;
 use crate::{Capabilities, DeviceInfo};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Mutex, MutexGuard};
@@ -12,6 +13,7 @@ pub(crate) struct Device {
     pub info: DeviceInfo,
     /// [`Capabilities::is_checker`], which no client can take away.
     pub is_checker: bool,
+    pub completion: Completion,
     state: Mutex<State>,
     pub printed: Printed,
     /// What dropped buffers have left, until `state` is next locked.
@@ -19,8 +21,7 @@ pub(crate) struct Device {
     pub compiler: Box<dyn Compiler<Program = Opaque>>,
     /// Whether a measurement is under way.
     pub is_timed: AtomicBool,
-    /// Held by the thread that is tuning.
-    pub tuner: Mutex<()>,
+    pub tuners: Turns,
 }
 
 struct Returned {
@@ -40,12 +41,13 @@ impl Device {
         Self {
             info,
             is_checker,
+            completion: state.queue.completion(),
             printed: state.printed.clone(),
             state: Mutex::new(state),
             returned: Mutex::default(),
             compiler,
             is_timed: AtomicBool::new(false),
-            tuner: Mutex::default(),
+            tuners: Turns::default(),
         }
     }
 

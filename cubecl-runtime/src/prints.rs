@@ -1,8 +1,8 @@
 //! The buffer that kernels print to, which exists once one of them does.
 
-use crate::Error;
 use crate::lock::lock;
 use crate::queue::{AnyQueue, At, Opaque};
+use crate::{Error, host};
 use cubecl_ir::{PRINT_BYTES, Print, PrintSite};
 use std::sync::{Arc, Mutex};
 
@@ -11,9 +11,12 @@ pub(crate) type Printed = Arc<Mutex<Vec<Print>>>;
 
 /// Prints what has arrived. Call it on the program's own thread, where a test captures `print!`.
 pub(crate) fn show(printed: &Printed) {
-    for Print { to_stderr, text } in lock(printed).drain(..) {
-        if to_stderr { eprint!("{text}") } else { print!("{text}") }
+    let mut prints = lock(printed);
+    // A console starts a line at each call.
+    for run in prints.chunk_by(|a, b| a.to_stderr == b.to_stderr) {
+        host::print(&String::from_iter(run.iter().map(|print| &*print.text)), run[0].to_stderr);
     }
+    prints.clear();
 }
 
 /// The sites of each launch that has been able to print since the last download.

@@ -5,6 +5,7 @@ mod erased;
 pub(crate) use erased::{AnyQueue, Erased, Opaque};
 
 use crate::Error;
+use crate::waiter::Job;
 use cubecl_ir::Kernel;
 use std::ops::Range;
 use std::time::Duration;
@@ -30,6 +31,18 @@ pub trait Compiler: Send + Sync + 'static {
 
 /// A place in a memory: so many bytes from its start.
 pub type At<'a, M> = (&'a M, u64);
+
+/// How the host learns that a download has arrived.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Completion {
+    /// It has, once it is queued.
+    Immediate,
+    /// Only by blocking on it.
+    Blocking,
+    /// Only by [`Queue::call_back`], as in a browser. No method blocks, so a program and a memory must last for as
+    /// long as their commands need them.
+    Callback,
+}
 
 /// Runs commands on a device, each seeing the effects of all before it in its stream. None waits
 /// for the device unless it must. Dropping a queue waits for its commands.
@@ -86,6 +99,21 @@ pub trait Queue: Send + 'static {
     /// from each place. There may be no parts.
     fn download(&mut self, parts: &[(At<Self::Memory>, u64)]) -> Result<Box<dyn Download>, Error>;
 
+    /// How its downloads end.
+    fn completion(&self) -> Completion {
+        Completion::Blocking
+    }
+
+    /// Runs `job` once every download so far has arrived, and every earlier job has run.
+    fn call_back(&mut self, _job: Job) {
+        unreachable!("its downloads do not call back")
+    }
+
+    /// Copies the first word of a memory over that of another, if that is zero. Only a queue that calls back is asked to.
+    fn merge_word(&mut self, _from: &Self::Memory, _to: &Self::Memory) -> Result<(), Error> {
+        unreachable!("its downloads do not call back")
+    }
+
     /// Sends the commands so far to the device.
     fn flush(&mut self) -> Result<(), Error> {
         Ok(())
@@ -130,6 +158,12 @@ pub trait Queue: Send + 'static {
 
     /// Notes the device's clock when the commands so far have finished, if it has one.
     fn mark(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Starts to bring the marks so far to the host, so that [`intervals`](Self::intervals) need not block once a later
+    /// download has arrived. A queue that calls back then has room for [`MAX_MARKS`] more.
+    fn request_intervals(&mut self) -> Result<(), Error> {
         Ok(())
     }
 

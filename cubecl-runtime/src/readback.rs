@@ -1,10 +1,13 @@
-//! Waits for the device, on the caller's thread or on another.
+//! Waits for the device, by blocking or as a future.
 
 use crate::allocation::Range;
+use crate::blocking::is_blocking;
 use crate::faults::{BufferId, Caller, Span};
 use crate::lock::lock;
-use crate::state::Collection;
+use crate::queue::Completion;
+use crate::state::{Collection, State};
 use crate::stream::Timestamp;
+use crate::waiter::Job;
 use crate::{Client, Error, prints};
 use std::fmt;
 use std::pin::Pin;
@@ -13,7 +16,7 @@ use std::task::{Context, Poll, Waker};
 
 /// The future of a wait that has begun, which borrows nothing and suits any executor. If it is
 /// dropped, a fault goes to the next call that waits. It reports to the thread that began it,
-/// whichever polls it.
+/// whichever polls it. Its waker is called on the way to later waits, so it must not block.
 #[must_use = "the result is only had by awaiting it"]
 pub struct Pending<T>(Pin<Box<dyn Future<Output = Result<T, Error>> + Send>>);
 
@@ -31,32 +34,94 @@ impl<T> fmt::Debug for Pending<T> {
     }
 }
 
+impl<T: Send + 'static> Pending<T> {
+    pub(crate) fn failed(error: Error) -> Self {
+        Self(Box::pin(std::future::ready(Err(error))))
+    }
+}
+
+/// What a wait is for.
+#[derive(Clone, Copy)]
+pub(crate) enum Wanted<'a> {
+    /// The client's work so far.
+    Work,
+    /// That, and a range of a buffer.
+    Range(Range<'a>),
+    /// The work of every stream, whose faults it leaves for other waits to report.
+    Quiet,
+}
+
 impl Client {
     /// Waits for the work queued so far.
     pub fn sync(&self) -> Result<(), Error> {
-        Readback::start(self, None)?.wait(|_| ())
+        self.require_blocking("sync_async")?;
+        self.wait(Wanted::Work, |_| ())
     }
 
     /// [`sync`](Self::sync) without blocking.
     pub fn sync_async(&self) -> Pending<()> {
-        Readback::spawn(Readback::start(self, None), |_| ())
+        self.wait_async(Wanted::Work, |_| ())
+    }
+
+    /// Blocks until any range is here, and returns what `convert` makes of it.
+    pub(crate) fn wait<T>(
+        &self,
+        wanted: Wanted,
+        convert: impl FnOnce(&[u8]) -> T,
+    ) -> Result<T, Error> {
+        self.refuse_in_recording("read or wait")?;
+        let transfer = Transfer::start(self, &mut self.device.state(), wanted);
+        transfer.receive(convert).deliver(self)
+    }
+
+    /// [`wait`](Self::wait) without blocking. It goes on if its future is dropped, since later waits need its faults.
+    pub(crate) fn wait_async<T: Send + 'static>(
+        &self,
+        wanted: Wanted,
+        convert: impl FnOnce(&[u8]) -> T + Send + 'static,
+    ) -> Pending<T> {
+        if let Err(error) = self.refuse_in_recording("read or wait") {
+            return Pending::failed(error);
+        }
+        let shared = Arc::new(Mutex::new(Mailbox { arrival: None, waker: Waker::noop().clone() }));
+        let (sender, client) = (shared.clone(), self.clone());
+        // Jobs take their turns under the lock, so that none is ahead of one that it waits for.
+        let mut state = self.device.state();
+        let transfer = Transfer::start(self, &mut state, wanted);
+        let job: Job = Box::new(move || {
+            let received = transfer.receive(convert);
+            let mut shared = lock(&sender);
+            shared.arrival = Some(received);
+            // The lock is released first, since an executor may poll from within `wake`.
+            let waker = shared.waker.clone();
+            drop(shared);
+            waker.wake();
+        });
+        // A read may be one that a program's closure means to overlap with its work.
+        let is_own = is_blocking()
+            && !matches!(wanted, Wanted::Range(_))
+            && self.device.completion == Completion::Blocking;
+        let own = if is_own { Some(job) } else { state.defer(self.stream.index, job) };
+        drop(state);
+        own.into_iter().for_each(|job| job());
+        Pending(Box::pin(std::future::poll_fn(move |context| {
+            let Mailbox { arrival, waker } = &mut *lock(&shared);
+            waker.clone_from(context.waker());
+            arrival.take().map_or(Poll::Pending, |arrival| Poll::Ready(arrival.deliver(&client)))
+        })))
     }
 }
 
-/// A range on its way to the host, with the faults and prints of the launches that it may depend on.
-pub(crate) struct Readback {
-    client: Client,
-    transfer: Transfer,
-}
-
-/// The part of a wait that blocks, which may go to a helper thread. It holds no client, so that the
-/// device is always closed by the program's own thread, which then prints any unreported fault.
+/// A range on its way to the host, with the faults and prints of the launches that it may depend on. It holds no
+/// client, so that the device is always closed by the program's own thread, which then prints any unreported fault.
 struct Transfer {
     /// One for each stream that is waited for. The client's own is last, and has the range.
     collections: Vec<Collection>,
     caller: Caller,
     /// Oldest first.
     concerns: Vec<Concern>,
+    /// Whether all of it was queued. What was must be finished anyway, since it clears its fault words.
+    started: Result<(), Error>,
 }
 
 /// A span whose fault, if it has one, the wait reports.
@@ -77,25 +142,28 @@ struct Arrival<T> {
     waits: Vec<Waited>,
     caller: Caller,
     concerns: Vec<Concern>,
-    /// The converted range, or `None` if a download failed.
-    data: Option<T>,
+    /// The converted range, or why it did not come.
+    data: Result<T, Error>,
 }
 
-/// Where a helper thread leaves its result for a future.
+/// Where a job leaves its result for a future.
 struct Mailbox<T> {
     arrival: Option<Arrival<T>>,
     waker: Waker,
 }
 
-impl Readback {
+impl Transfer {
     /// Queues the copy behind everything that the client has launched.
-    pub(crate) fn start(client: &Client, range: Option<Range>) -> Result<Self, Error> {
-        client.refuse_in_recording("read or wait")?;
-        let (range, own) = (range.filter(|range| range.bytes > 0), client.stream.index);
+    fn start(client: &Client, state: &mut State, wanted: Wanted) -> Self {
+        let (own, is_quiet) = (client.stream.index, matches!(wanted, Wanted::Quiet));
+        let range = match wanted {
+            Wanted::Range(range) if range.bytes > 0 => Some(range),
+            _ => None,
+        };
         let taint = range.map(|range| range.buffer.taint());
         let data = range.map(|range| ((range.buffer.memory(), range.offset), range.bytes));
         let (caller, mut concerns, mut collections) = (client.caller(), Vec::new(), Vec::new());
-        let started = client.on_stream(|state| {
+        let started = state.on(own, |state| {
             state.order(range.map(|range| range.buffer.block().read()))?;
             state.ledger.prune();
             let clock = state.timeline.clock(own).clone();
@@ -105,7 +173,10 @@ impl Readback {
             for other in (0..state.streams.len()).filter(|&other| other != own) {
                 // Other threads' spans are collected too, so that what they printed is shown.
                 let is_due = |span: &Arc<Span>| {
-                    spans.contains(span) || clock.includes(span.start) || span.owner.has_closed()
+                    is_quiet
+                        || spans.contains(span)
+                        || clock.includes(span.start)
+                        || span.owner.has_closed()
                 };
                 if state.streams[other].open_spans().any(is_due) {
                     collections.push(state.on(other, |state| state.collect(None))?);
@@ -113,58 +184,17 @@ impl Readback {
             }
             collections.push(state.on(own, |state| state.collect(data))?);
             spans.0.sort_by_key(|span| span.start.time);
-            concerns.extend(spans.0.into_iter().map(|span| {
+            concerns.extend(spans.0.into_iter().filter(|_| !is_quiet).map(|span| {
                 let read = taint.filter(|_| spoiling.contains(&span)).map(|taint| taint.buffer);
                 Concern { span, read }
             }));
             Ok(())
         });
-        let transfer = Transfer { collections, caller, concerns };
-        match started {
-            Ok(()) => Ok(Self { client: client.clone(), transfer }),
-            // The downloads that were queued clear their fault words, so they must be finished here.
-            Err(error) => transfer.receive(|_| ()).deliver(client).and(Err(error)),
-        }
+        Self { collections, caller, concerns, started }
     }
 
-    /// Blocks until the range is here, and returns what `convert` makes of it.
-    pub(crate) fn wait<T>(self, convert: impl FnOnce(&[u8]) -> T) -> Result<T, Error> {
-        self.transfer.receive(convert).deliver(&self.client)
-    }
-
-    /// Waits on a thread of its own, which suits any executor.
-    pub(crate) fn spawn<T: Send + 'static>(
-        started: Result<Self, Error>,
-        convert: impl FnOnce(&[u8]) -> T + Send + 'static,
-    ) -> Pending<T> {
-        let shared = Arc::new(Mutex::new(Mailbox { arrival: None, waker: Waker::noop().clone() }));
-        let sender = shared.clone();
-        let spawned = started.and_then(|Self { client, transfer }| {
-            let receive = move || {
-                let received = transfer.receive(convert);
-                let mut shared = lock(&sender);
-                shared.arrival = Some(received);
-                // The lock is released first, since an executor may poll from within `wake`.
-                let waker = shared.waker.clone();
-                drop(shared);
-                waker.wake();
-            };
-            let no_thread =
-                |error| Error::Device(format!("cannot start a thread to wait on: {error}"));
-            std::thread::Builder::new().spawn(receive).map(|_| client).map_err(no_thread)
-        });
-        Pending(Box::pin(std::future::poll_fn(move |context| {
-            let client = spawned.as_ref().map_err(Error::clone)?;
-            let Mailbox { arrival, waker } = &mut *lock(&shared);
-            waker.clone_from(context.waker());
-            arrival.take().map_or(Poll::Pending, |arrival| Poll::Ready(arrival.deliver(client)))
-        })))
-    }
-}
-
-impl Transfer {
     fn receive<T>(self, convert: impl FnOnce(&[u8]) -> T) -> Arrival<T> {
-        let Self { collections, caller, concerns } = self;
+        let Self { collections, caller, concerns, started } = self;
         let (mut convert, mut data) = (Some(convert), None);
         let mut receive = |bytes: &[u8]| data = convert.take().map(|convert| convert(bytes));
         let waits = collections
@@ -173,8 +203,9 @@ impl Transfer {
         let waits = Vec::from_iter(waits);
         // An earlier wait, on another thread, may still be downloading these spans' fault words.
         concerns.iter().for_each(|concern| _ = concern.span.outcome.wait());
-        let has_arrived = waits.iter().all(|waited| waited.outcome.is_ok());
-        let data = data.or_else(|| convert.filter(|_| has_arrived).map(|convert| convert(&[])));
+        let arrived = started.and(waits.iter().try_for_each(|waited| waited.outcome.clone()));
+        let empty = || convert.expect("it has had no range")(&[]);
+        let data = arrived.map(|()| data.unwrap_or_else(empty));
         Arrival { waits, caller, concerns, data }
     }
 }
@@ -187,6 +218,6 @@ impl<T> Arrival<T> {
         let told = self.concerns.iter().try_for_each(|one| one.span.tell(&self.caller, one.read));
         let told = told.map_err(|error| state.explain(error));
         let waited = self.waits.into_iter().map(|one| state.waited(one.end, one.outcome));
-        waited.fold(told, Result::and).map(|()| self.data.expect("the range has arrived"))
+        waited.fold(told, Result::and).and(self.data)
     }
 }

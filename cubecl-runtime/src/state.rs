@@ -20,8 +20,9 @@ use crate::kernels::{KEPT_KERNELS, Kernels};
 use crate::order::{Access, Timeline};
 use crate::pool::Pool;
 use crate::prints::{self, PrintBuffer, Printed};
-use crate::queue::AnyQueue;
+use crate::queue::{AnyQueue, Completion};
 use crate::stream::{OpenStream, Timestamp};
+use crate::waiter::{Job, Waiter};
 use crate::{Capabilities, Error};
 use fault_words::FaultWord;
 use std::sync::{Arc, Weak};
@@ -56,6 +57,7 @@ pub(crate) struct Stream {
     /// One for each caller between two downloads. Graphs use the first.
     pub fault_words: Vec<FaultWord>,
     pub prints: PrintBuffer,
+    waiter: Waiter,
 }
 
 impl Stream {
@@ -118,8 +120,8 @@ impl State {
         self.on(closed.unwrap_or(self.streams.len()), |state| {
             if closed.is_none() {
                 let fault_words = vec![state.add_fault_word()?];
-                let (clients, prints) = Default::default();
-                state.streams.push(Stream { clients, fault_words, prints });
+                let (clients, prints, waiter) = Default::default();
+                state.streams.push(Stream { clients, fault_words, prints, waiter });
                 state.timeline.add_stream();
             }
             let open = Arc::new(OpenStream { index: state.current });
@@ -134,6 +136,21 @@ impl State {
         accesses: impl IntoIterator<Item = Access<'a>>,
     ) -> Result<Timestamp, Error> {
         self.timeline.order(self.current, accesses, |other| self.queue.join(other))
+    }
+
+    /// Whether nothing may wait for the device.
+    pub(crate) fn calls_back(&self) -> bool {
+        self.queue.completion() == Completion::Callback
+    }
+
+    /// Has `job` run after the downloads so far of a `stream`, or gives it back for the caller to run.
+    pub(crate) fn defer(&mut self, stream: usize, job: Job) -> Option<Job> {
+        match self.queue.completion() {
+            Completion::Immediate => return Some(job),
+            Completion::Blocking => return self.streams[stream].waiter.push(job),
+            Completion::Callback => self.queue.call_back(job),
+        }
+        None
     }
 
     /// Makes room for one more kernel.
@@ -160,10 +177,18 @@ impl Drop for State {
         let is_collected = self.runs
             && self.lost.is_none()
             && self.collect_all().inspect_err(print_uncollected).is_ok();
-        // The thread of a dropped future may still be downloading a span's fault word.
-        self.ledger.spans().filter(|_| is_collected).for_each(|span| _ = span.outcome.wait());
-        prints::show(&self.printed);
-        self.ledger.spans().for_each(|span| span.abandon());
+        let (spans, printed) = (Vec::from_iter(self.ledger.spans().cloned()), self.printed.clone());
+        let report = move || {
+            // The wait of a dropped future may still be downloading a span's fault word.
+            spans.iter().filter(|_| is_collected).for_each(|span| _ = span.outcome.wait());
+            prints::show(&printed);
+            spans.iter().for_each(|span| span.abandon());
+        };
+        if self.calls_back() {
+            self.queue.call_back(Box::new(report))
+        } else {
+            report()
+        }
         while self.evict() {}
         self.kernels.0.iter().for_each(|kernel| kernel.tables.free(&mut *self.queue));
         for Stream { fault_words, prints, .. } in self.streams.drain(..) {

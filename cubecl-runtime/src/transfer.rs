@@ -2,7 +2,7 @@
 
 use crate::allocation::Range;
 use crate::command::Command;
-use crate::readback::{Pending, Readback};
+use crate::readback::{Pending, Wanted};
 use crate::{Allocation, Buffer, BufferSlice, BufferSliceMut, Client, Error, Storable};
 
 /// A long read, or a copy between devices, passes through the host in pieces of this size.
@@ -93,6 +93,7 @@ impl Client {
         &self,
         from: impl Into<BufferSlice<'a, T>>,
     ) -> Result<Vec<T>, Error> {
+        self.require_blocking("read_async")?;
         let BufferSlice { 0: from, 1: len, .. } = from.into();
         let Range { buffer, offset: start, bytes } = self.range(from)?;
         let (mut all, size) = (Vec::new(), T::STRIDE as u64);
@@ -101,8 +102,7 @@ impl Client {
         loop {
             let (count, offset) = ((len - all.len()).min(most), start + all.len() as u64 * size);
             let piece = Range { buffer, offset, bytes: count as u64 * size };
-            Readback::start(self, Some(piece))?
-                .wait(|data| T::append_bytes(data, count, &mut all))?;
+            self.wait(Wanted::Range(piece), |data| T::append_bytes(data, count, &mut all))?;
             if all.len() == len {
                 return Ok(all);
             }
@@ -115,12 +115,17 @@ impl Client {
         from: impl Into<BufferSlice<'a, T>>,
     ) -> Pending<Vec<T>> {
         let BufferSlice { 0: from, 1: len, .. } = from.into();
-        let started = self.range(from).and_then(|range| Readback::start(self, Some(range)));
-        Readback::spawn(started, move |data| {
-            let mut all = Vec::new();
+        let (mut all, range) = (Vec::new(), self.range(from));
+        let range = range.and_then(|range| {
+            all.try_reserve_exact(len)
+                .map(|()| range)
+                .map_err(|_| Error::out_of_memory(range.bytes))
+        });
+        let convert = move |data: &[u8]| {
             T::append_bytes(data, len, &mut all);
             all
-        })
+        };
+        range.map_or_else(Pending::failed, |range| self.wait_async(Wanted::Range(range), convert))
     }
 
     /// Queues a copy between two buffers or ranges of this device, which have the same length.
@@ -156,12 +161,13 @@ impl Client {
             return other.submit(Command::Copy { from: between, to, bytes });
         }
         (0..bytes).step_by(PIECE_BYTES as usize).try_for_each(|done| {
+            self.require_blocking("read_async")?;
             let piece = Range {
                 buffer: source,
                 offset: start + done,
                 bytes: PIECE_BYTES.min(bytes - done),
             };
-            let data = Readback::start(self, Some(piece))?.wait(<[u8]>::to_vec)?;
+            let data = self.wait(Wanted::Range(piece), <[u8]>::to_vec)?;
             other.write_bytes(sink, offset + done, &data)
         })
     }

@@ -4,17 +4,21 @@ mod contest;
 mod record;
 #[cfg(test)]
 mod tests;
+mod turns;
 
+pub(crate) use turns::Turns;
+
+use crate::blocking::is_blocking;
+use crate::faults::apart;
 use crate::files::cache_folder;
-use crate::lock::lock;
 use crate::{Client, Error};
-use contest::Contest;
+use contest::{Check, Contest};
 use record::{Entry, Record};
-use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
 use std::path::PathBuf;
-use std::sync::MutexGuard;
+use std::sync::Arc;
+use tracing::Instrument;
 
 /// What a caller asks. The candidates are part of it, so a winner holds only for its own list.
 #[derive(PartialEq, Eq, Hash)]
@@ -25,7 +29,7 @@ struct Question {
 }
 
 /// The position of each winner among its question's candidates.
-type Winners = HashMap<Question, usize>;
+type Winners = HashMap<Arc<Question>, usize>;
 
 impl Client {
     /// Returns the fastest of the `candidates` that give the right result on this device.
@@ -56,54 +60,79 @@ impl Client {
         name: &str,
         key: &str,
         candidates: &'c [C],
+        prepare: impl FnMut() -> Result<Output, Error>,
+        run: impl FnMut(&C, &mut Output) -> Result<(), Error>,
+        mut check: impl FnMut(&C, &Output) -> Result<bool, Error>,
+    ) -> Result<&'c C, Error> {
+        let check = async |candidate: &C, output: &Output| check(candidate, output);
+        self.block_on("tune_async", self.tune_async(name, key, candidates, prepare, run, check))
+    }
+
+    /// [`tune`](Self::tune) without blocking, for which `check` awaits what it reads. The candidates' faults are
+    /// kept apart from those of other tasks on this thread. A browser keeps nothing on disk.
+    pub async fn tune_async<'c, C: Display, Output>(
+        &self,
+        name: &str,
+        key: &str,
+        candidates: &'c [C],
         mut prepare: impl FnMut() -> Result<Output, Error>,
         mut run: impl FnMut(&C, &mut Output) -> Result<(), Error>,
-        mut check: impl FnMut(&C, &Output) -> Result<bool, Error>,
+        mut check: impl AsyncFnMut(&C, &Output) -> Result<bool, Error>,
     ) -> Result<&'c C, Error> {
         let contest = Contest {
             client: self,
             prepare: &mut prepare,
             run: &mut |index, output| run(&candidates[index], output),
-            check: &mut |index, output| check(&candidates[index], output),
+            check: async |index, output: &Output| check(&candidates[index], output).await,
         };
-        Ok(&candidates[answer(Question::new(name, key, candidates)?, contest, cache_folder)?])
+        Ok(&candidates
+            [answer(Question::new(name, key, candidates)?, contest, cache_folder).await?])
     }
 }
 
 /// Finds the winner in memory, on disk or by holding the contest.
-fn answer<Output>(
+async fn answer<Output>(
     question: Question,
-    contest: Contest<'_, Output>,
+    contest: Contest<'_, Output, impl Check<Output>>,
     folder: impl FnOnce() -> Option<PathBuf>,
 ) -> Result<usize, Error> {
-    let client = contest.client;
+    let (client, question) = (contest.client, Arc::new(question));
     let remembered =
         || client.target.cache.with(|winners: &mut Winners| winners.get(&question).copied());
     if let Some(winner) = remembered() {
         return Ok(winner);
     }
-    let _span = tracing::debug_span!("tune", name = question.name, key = question.key).entered();
-    let _turn = Turn::wait(client);
-    if client.device.is_checker {
-        return contest.first_to_pass(&question);
+    let span = tracing::debug_span!("tune", name = question.name, key = question.key);
+    let decide = client.device.tuners.take(Box::pin(async {
+        if client.device.is_checker {
+            return contest.first_to_pass(&question).await;
+        }
+        // Another thread may have tuned the same question while this one waited.
+        if let Some(winner) = remembered() {
+            return Ok(winner);
+        }
+        let winner = match folder() {
+            Some(folder) => {
+                stored_or_fastest(&Record::new(&folder, client, &question), contest).await?
+            }
+            None => contest.fastest(&question).await?.winner,
+        };
+        tracing::debug!(winner = question.candidates[winner], "tuned");
+        client.target.cache.with(|winners: &mut Winners| winners.insert(question.clone(), winner));
+        Ok(winner)
+    }));
+    if is_blocking() {
+        return decide.instrument(span).await;
     }
-    // Another thread may have tuned the same question while this one waited.
-    if let Some(winner) = remembered() {
-        return Ok(winner);
-    }
-    let winner = match folder() {
-        Some(folder) => stored_or_fastest(&Record::new(&folder, client, &question), contest)?,
-        None => contest.fastest(&question)?.winner,
-    };
-    tracing::debug!(winner = question.candidates[winner], "tuned");
-    client.target.cache.with(|winners: &mut Winners| winners.insert(question, winner));
-    Ok(winner)
+    // The contest will not hear of this thread's earlier faults.
+    client.sync_async().await?;
+    apart(decide).instrument(span).await
 }
 
 /// A winner on disk that is still right, and runs the code that was timed. Otherwise a new one.
-fn stored_or_fastest<Output>(
+async fn stored_or_fastest<Output>(
     record: &Record<'_>,
-    mut contest: Contest<'_, Output>,
+    mut contest: Contest<'_, Output, impl Check<Output>>,
 ) -> Result<usize, Error> {
     let (stored, mut tried) = (record.read(), Vec::<Entry>::new());
     let first_format = stored.is_none().then(|| record.read_first_format()).flatten();
@@ -112,7 +141,7 @@ fn stored_or_fastest<Output>(
     winners.sort();
     winners.dedup();
     for winner in winners {
-        let Ok(entry) = contest.verify(winner)? else { continue };
+        let Ok(entry) = contest.verify(winner).await? else { continue };
         if first_format.is_some() {
             // Format 1 has no hash of the kernels, so it is stored again with today's.
             record.write([entry]);
@@ -122,7 +151,7 @@ fn stored_or_fastest<Output>(
         }
         tried.push(entry);
     }
-    let fastest = contest.fastest(record.question)?;
+    let fastest = contest.fastest(record.question).await?;
     let winner = fastest.winner;
     // A candidate's first run in a process may launch extra kernels. The next process hashes a
     // first run, so that hash is stored too.
@@ -144,27 +173,5 @@ impl Question {
             return refuse(&format!("two candidates are both displayed as `{repeated}`"));
         }
         Ok(Self { name: name.into(), key: key.into(), candidates })
-    }
-}
-
-thread_local! {
-    static HAS_TURN: Cell<bool> = const { Cell::new(false) };
-}
-
-/// Keeps other threads from tuning on the device, since their work would disturb the times.
-struct Turn<'a> {
-    _held: MutexGuard<'a, ()>,
-}
-
-impl<'a> Turn<'a> {
-    /// Returns `None` if this thread has a turn already, as it does when a candidate itself tunes.
-    fn wait(client: &'a Client) -> Option<Self> {
-        (!HAS_TURN.replace(true)).then(|| Self { _held: lock(&client.device.tuner) })
-    }
-}
-
-impl Drop for Turn<'_> {
-    fn drop(&mut self) {
-        HAS_TURN.set(false);
     }
 }

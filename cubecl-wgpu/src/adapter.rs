@@ -1,8 +1,9 @@
 //! Finds adapters, and says what they can do.
 
+use crate::platform::{self, IS_BROWSER, has_language_feature};
+use crate::wgsl::{MAX_NESTING, MAX_NESTING_IN_BROWSERS};
 use cubecl_runtime::backend::Chip;
 use cubecl_runtime::{Capabilities, DeviceClass, DeviceInfo, DeviceKind, Elem, Error, PlaneWidths};
-use std::sync::LazyLock;
 use wgpu::{Adapter, Features};
 
 /// The features that are requested where an adapter has them. Float atomics are not among them,
@@ -18,27 +19,10 @@ pub(crate) const USED_FEATURES: Features = Features::IMMEDIATES
     .union(Features::SHADER_INT64)
     .union(Features::SHADER_INT64_ATOMIC_ALL_OPS);
 
-static INSTANCE: LazyLock<wgpu::Instance> = LazyLock::new(|| {
-    let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
-    // By default a debug build would load the validation layers.
-    descriptor.flags = wgpu::InstanceFlags::empty();
-    wgpu::Instance::new(descriptor.with_env())
-});
-
 /// The adapters that run compute shaders, fastest class first. There is at least one.
-pub(crate) fn list() -> Result<Vec<Adapter>, Error> {
-    let mut adapters = pollster::block_on(INSTANCE.enumerate_adapters(wgpu::Backends::all()));
-    adapters.retain(|adapter| {
-        adapter.get_downlevel_capabilities().flags.contains(wgpu::DownlevelFlags::COMPUTE_SHADERS)
-    });
+pub(crate) async fn list() -> Result<Vec<Adapter>, Error> {
+    let mut adapters = platform::adapters().await?;
     adapters.sort_by_cached_key(|adapter| class(&adapter.get_info()));
-    if adapters.is_empty() {
-        return Err(Error::NoDevice(
-            "wgpu found no adapter; install a Vulkan, Metal or DirectX 12 driver (Mesa's lavapipe \
-             needs no GPU), and see that WGPU_BACKEND does not rule it out"
-                .into(),
-        ));
-    }
     Ok(adapters)
 }
 
@@ -57,15 +41,16 @@ pub(crate) fn describe(info: &wgpu::AdapterInfo, index: usize) -> DeviceInfo {
 }
 
 pub(crate) fn capabilities(device: &wgpu::Device) -> Capabilities {
-    let (info, mut features, limits) = (device.adapter_info(), device.features(), device.limits());
+    let (info, mut features, limits) =
+        (platform::adapter_info(device), device.features(), device.limits());
     let chip = Chip::identify(info.vendor, &info.name, &info.driver_info, class(&info));
     if !chip.compiles_int64(info.subgroup_max_size) {
         features.remove(Features::SHADER_INT64);
     }
     let mut capabilities = Capabilities::default();
-    capabilities.max_nesting = crate::wgsl::MAX_NESTING;
+    capabilities.max_nesting = if IS_BROWSER { MAX_NESTING_IN_BROWSERS } else { MAX_NESTING };
     // naga writes it out for a device that has no such instruction.
-    capabilities.dp4a = true;
+    capabilities.dp4a = has_language_feature("packed_4x8_integer_dot_product");
     for (elem, feature) in [
         (Elem::I16, Features::SHADER_I16),
         (Elem::U16, Features::SHADER_I16),
@@ -85,7 +70,8 @@ pub(crate) fn capabilities(device: &wgpu::Device) -> Capabilities {
         Chip::Apple(_) => PlaneWidths::new(32, 32),
         _ => PlaneWidths::new(info.subgroup_min_size, info.subgroup_max_size),
     };
-    capabilities.planes = features.contains(Features::SUBGROUP).then_some(widths);
+    let has_planes = features.contains(Features::SUBGROUP) && has_language_feature("subgroup_id");
+    capabilities.planes = has_planes.then_some(widths);
     chip.describe(class(&info), widths, &mut capabilities);
     if matches!(chip, Chip::Lavapipe(..)) {
         // naga zeroes each array, which lavapipe compiles as a store to each scalar.

@@ -35,23 +35,10 @@ impl ByteCopier {
             });
             let range =
                 gpu.buffer(16, wgpu::BufferUsages::UNIFORM | wgpu::BufferUsages::COPY_DST)?;
-            let group = gpu.require(|device| {
-                let words = [from, to, len].map(|word| word as u32);
-                gpu.queue.write_buffer(&range, 0, bytemuck::cast_slice(&words));
-                let buffers = [source, sink, range.as_entire_buffer_binding()];
-                let entries = (0..).zip(buffers).map(|(binding, buffer)| wgpu::BindGroupEntry {
-                    binding,
-                    resource: wgpu::BindingResource::Buffer(buffer),
-                });
-                device.create_bind_group(&wgpu::BindGroupDescriptor {
-                    label: None,
-                    layout: &self.0.get_bind_group_layout(0),
-                    entries: &Vec::from_iter(entries),
-                })
-            })?;
-            pass.set_pipeline(&self.0);
-            pass.set_bind_group(0, &group, &[]);
-            pass.dispatch_workgroups((to % 4 + len).div_ceil(BYTES_PER_CUBE) as u32, 1, 1);
+            let words = [from, to, len].map(|word| word as u32);
+            gpu.require(|_| gpu.queue.write_buffer(&range, 0, bytemuck::cast_slice(&words)))?;
+            let cubes = (to % 4 + len).div_ceil(BYTES_PER_CUBE) as u32;
+            gpu.dispatch(pass, &self.0, [source, sink, range.as_entire_buffer_binding()], cubes)?;
         }
         Ok(())
     }

@@ -23,6 +23,6 @@ pub fn export(
     let mut capabilities = capabilities.clone();
     (capabilities.device_addresses, capabilities.full_planes) = (false, false);
     (capabilities.traps, capabilities.fences, capabilities.inline_ptx) = (false, false, false);
-    capabilities.max_nesting = capabilities.max_nesting.min(wgsl::MAX_NESTING);
+    capabilities.max_nesting = capabilities.max_nesting.min(wgsl::MAX_NESTING_IN_BROWSERS);
     backend::export(DeviceKind::Wgpu, capabilities, generate, work)
 }

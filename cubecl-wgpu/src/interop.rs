@@ -11,7 +11,7 @@ use cubecl_runtime::{Buffer, Client, Error, Storable};
 /// [`Client::flush`]. wgpu may run the program's callbacks within the client's calls: they may drop
 /// buffers, and must not call the client.
 pub fn open_on(device: &wgpu::Device, queue: &wgpu::Queue) -> Result<Client, Error> {
-    crate::client(Gpu::new(device.clone(), queue.clone())?, 0)
+    crate::client(Gpu::new(device.clone(), queue.clone(), false)?, 0)
 }
 
 /// Takes the first `len` elements of the program's own buffer as a [`Buffer`].
@@ -33,7 +33,10 @@ pub fn wrap<T: Storable>(
         }
         // An empty write shows whether it is of this device, and neither mapped nor destroyed.
         let gpu = &queue.gpu;
-        gpu.catch(|_| gpu.queue.write_buffer(buffer, 0, &[]), |error| refusal(error.to_string()))?;
+        gpu.catch(
+            |_| gpu.queue.write_buffer(buffer, 0, &[]),
+            move |error| refusal(error.to_string()),
+        )?;
         Ok(Memory { buffer: buffer.clone(), start: 0, bytes })
     };
     // SAFETY: `adopt` checks the device and the size.
@@ -45,5 +48,10 @@ pub fn wrap<T: Storable>(
 ///
 /// It has the usages `STORAGE`, `COPY_SRC` and `COPY_DST`, and may be longer than its elements.
 pub fn lend<T: Storable>(client: &Client, buffer: &Buffer<T>) -> Result<wgpu::Buffer, Error> {
-    client.lend::<Queue, _, _>(buffer, |memory| memory.buffer.clone())
+    let lent = client.lend::<Queue, _, _>(buffer, |memory| memory.buffer.clone())?;
+    client.with_queue(|queue: &mut Queue| {
+        queue.disown(&lent);
+        Ok(())
+    })?;
+    Ok(lent)
 }

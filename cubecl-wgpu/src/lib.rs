@@ -19,6 +19,7 @@ mod export;
 mod gpu;
 mod interop;
 mod pipeline;
+mod platform;
 mod queue;
 mod timer;
 mod wgsl;
@@ -27,33 +28,49 @@ pub use export::export;
 pub use interop::{lend, open_on, wrap};
 pub use wgpu;
 
-use cubecl_runtime::{Client, DeviceInfo, Error};
+use cubecl_runtime::{Client, DeviceInfo, Error, backend};
 use std::sync::Arc;
 
-/// Lists wgpu's adapters, real GPUs first.
+/// Lists wgpu's adapters, real GPUs first. In a browser, that takes [`devices_async`].
 pub fn devices() -> Result<Vec<DeviceInfo>, Error> {
-    let adapters = adapter::list()?;
-    Ok(adapters
-        .iter()
-        .enumerate()
-        .map(|(index, found)| adapter::describe(&found.get_info(), index))
-        .collect())
+    blocking("devices_async", devices_async())
 }
 
-/// Opens the adapter at `index` in [`devices`].
+/// [`devices`] without blocking. A browser has one, and may tell its name only once it is open.
+pub async fn devices_async() -> Result<Vec<DeviceInfo>, Error> {
+    let adapters = adapter::list().await?;
+    let describe =
+        |(index, found): (_, &wgpu::Adapter)| adapter::describe(&found.get_info(), index);
+    Ok(adapters.iter().enumerate().map(describe).collect())
+}
+
+/// Opens the adapter at `index` in [`devices`]. In a browser, that takes [`open_async`].
 pub fn open(index: usize) -> Result<Client, Error> {
-    let adapters = adapter::list()?;
+    blocking("open_async", open_async(index))
+}
+
+/// [`open`] without blocking.
+pub async fn open_async(index: usize) -> Result<Client, Error> {
+    let adapters = adapter::list().await?;
     let adapter = adapters.get(index).ok_or_else(|| {
         let last = adapters.len() - 1;
         Error::NoDevice(format!("there is no wgpu:{index}; use an index from 0 to {last}"))
     })?;
-    client(gpu::Gpu::open(adapter)?, index)
+    client(gpu::Gpu::open(adapter).await?, index)
+}
+
+fn blocking<T>(async_form: &str, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    if platform::IS_BROWSER {
+        Err(backend::cannot_block(async_form))
+    } else {
+        pollster::block_on(work)
+    }
 }
 
 fn client(gpu: gpu::Gpu, index: usize) -> Result<Client, Error> {
     let gpu = Arc::new(gpu);
     Client::from_backend(
-        adapter::describe(&gpu.device.adapter_info(), index),
+        adapter::describe(&platform::adapter_info(&gpu.device), index),
         adapter::capabilities(&gpu.device),
         pipeline::Compiler::new(gpu.clone()),
         queue::Queue::new(gpu)?,

@@ -1,17 +1,14 @@
 //! Compiles a kernel's WGSL into a compute pipeline.
 
 use crate::gpu::Gpu;
-use crate::wgsl::{self, Interface, Shader, Target};
+use crate::platform::{self, IS_BROWSER};
+use crate::wgsl::{self, Interface, Target};
 use cubecl_ir::Kernel;
 use cubecl_runtime::backend::CacheEntry;
 use cubecl_runtime::{Error, backend};
-use std::cell::OnceCell;
 use std::num::NonZeroU64;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use wgpu::BufferBindingType;
-
-/// naga and drivers recurse into nested blocks, in frames too large for a caller's stack.
-const COMPILER_STACK_BYTES: usize = 64 << 20;
 
 /// The most that one launch's parameters may take in a uniform buffer.
 pub(crate) const MAX_UNIFORM_BYTES: u64 = 16 << 10;
@@ -37,6 +34,7 @@ impl Compiler {
             // naga's SPIR-V for it names no memory to order, which Vulkan forbids.
             plane_barrier: features.contains(wgpu::Features::SUBGROUP_BARRIER)
                 && info.backend != wgpu::Backend::Vulkan,
+            proves_barriers: IS_BROWSER,
             ..Target::default()
         };
         Self { gpu, target }
@@ -51,22 +49,24 @@ impl Compiler {
                 format!("its arguments take {bytes} bytes, of at most {MAX_UNIFORM_BYTES}");
             return Err(Error::unsupported(&kernel.name, reason));
         }
-        let (name, Shader { source, interface, .. }) = (&kernel.name, shader);
-        let diagnostics = OnceCell::new();
+        let source = if IS_BROWSER { shader.for_browsers() } else { shader.source };
+        let (name, details) = (&kernel.name, Arc::new(OnceLock::<String>::new()));
         let entry = self.cache_entry(&source);
         let create = |device: &wgpu::Device| {
             let module = create_module(device, name, source);
-            diagnostics.get_or_init(|| pollster::block_on(module.get_compilation_info()).messages);
+            // wgpu's error says only that the text was rejected, and the module says why. A browser's says both.
+            if !IS_BROWSER {
+                let notes = pollster::block_on(module.get_compilation_info()).messages;
+                details.get_or_init(|| notes.into_iter().map(|note| note.message).collect());
+            }
             with_cache(device, entry, |cache| {
-                create_program(device, kernel, &module, interface, cache)
+                create_program(device, kernel, &module, shader.interface, cache)
             })
         };
         self.gpu.check()?;
-        let program = self.gpu.catch(create, |error| {
-            // wgpu's error says only that the text was rejected, and the module says why.
-            let details = diagnostics.get().into_iter().flatten().map(|note| &note.message[..]);
-            let reason = error.to_string() + &details.collect::<String>();
-            Error::compile(name, reason)
+        let (own_name, details) = (name.clone(), details.clone());
+        let program = self.gpu.catch(create, move |error| {
+            Error::compile(&own_name, error.to_string() + details.get().map_or("", String::as_str))
         });
         // wgpu gives the device up when a Vulkan driver rejects a shader.
         program.map_err(|mut error| {
@@ -109,14 +109,8 @@ impl backend::Compiler for Compiler {
 
     fn compile(&self, kernel: &Kernel) -> Result<Program, Error> {
         let span = tracing::debug_span!("wgsl");
-        std::thread::scope(|scope| {
-            std::thread::Builder::new()
-                .stack_size(COMPILER_STACK_BYTES)
-                .spawn_scoped(scope, || span.in_scope(|| self.build(kernel)))
-                .map_err(|error| format!("cannot start the compiler's thread: {error}"))
-                .and_then(|thread| thread.join().map_err(|_| "wgpu's compiler panicked".into()))
-                .map_err(|reason| Error::compile(&kernel.name, reason))?
-        })
+        let compiled = platform::compiling(|| span.in_scope(|| self.build(kernel)));
+        compiled.map_err(|reason| Error::compile(&kernel.name, reason))?
     }
 }
 

@@ -2,13 +2,14 @@
 
 use crate::bytes::ByteCopier;
 use crate::download::{Download, Part};
-use crate::gpu::{Gpu, Submission};
+use crate::gpu::Gpu;
 use crate::pipeline::{MAX_UNIFORM_BYTES, Program};
-use crate::timer::{self, Timer};
+use crate::platform::{IS_BROWSER, Submission};
+use crate::timer::Timer;
 use crate::wgsl::Param;
 use cubecl_runtime::Error;
-use cubecl_runtime::backend::{self, At, Queue as _};
-use std::collections::VecDeque;
+use cubecl_runtime::backend::{self, At, Completion, Job, Queue as _};
+use std::collections::{HashSet, VecDeque};
 use std::num::NonZeroU64;
 use std::ops::Range;
 use std::sync::Arc;
@@ -24,9 +25,16 @@ const BATCHES_IN_FLIGHT: usize = 8;
 /// Room for the parameters of a batch's launches, where they are not immediates.
 const UNIFORM_BYTES: u64 = 4 * MAX_UNIFORM_BYTES;
 
+const MERGE: &str = "
+    @group(0) @binding(0) var<storage> source: u32;
+    @group(0) @binding(1) var<storage, read_write> sink: u32;
+    @compute @workgroup_size(1) fn main() { if sink == 0 { sink = source; } }";
+
 /// The usages of every buffer of a client.
 pub(crate) const USAGES: BufferUsages =
     BufferUsages::STORAGE.union(BufferUsages::COPY_SRC).union(BufferUsages::COPY_DST);
+
+const STAGING: BufferUsages = BufferUsages::MAP_READ.union(BufferUsages::COPY_DST);
 
 /// So many bytes of a buffer.
 #[derive(Clone, PartialEq)]
@@ -46,7 +54,11 @@ pub(crate) struct Queue {
     /// Working room for a launch's words, in the order in which its shader takes them.
     immediates: Vec<u32>,
     copier: Option<ByteCopier>,
+    merger: Option<wgpu::ComputePipeline>,
     timer: Option<Timer>,
+    /// In a browser, the buffers that the program has never had. Its garbage collector does not know their sizes, so
+    /// they are destroyed once freed.
+    own: HashSet<Buffer>,
 }
 
 /// The work since the last submission.
@@ -60,6 +72,8 @@ struct Batch {
     commands: u32,
     work: u64,
     held_bytes: u64,
+    /// Those of its [own](Queue::own) that have been freed.
+    freed: Vec<Buffer>,
 }
 
 /// A bind group, and what it was made from.
@@ -86,12 +100,25 @@ impl Batch {
 impl Queue {
     pub(crate) fn new(gpu: Arc<Gpu>) -> Result<Self, Error> {
         let uniforms = gpu.buffer(UNIFORM_BYTES, BufferUsages::UNIFORM | BufferUsages::COPY_DST)?;
-        let (batch, in_flight, last_bound, immediates, copier, timer) = Default::default();
-        Ok(Self { gpu, batch, in_flight, uniforms, last_bound, immediates, copier, timer })
+        let (batch, in_flight, last_bound, immediates, copier, merger, timer, own) =
+            Default::default();
+        Ok(Self {
+            gpu,
+            batch,
+            in_flight,
+            uniforms,
+            last_bound,
+            immediates,
+            copier,
+            merger,
+            timer,
+            own,
+        })
     }
 
     fn submit(&mut self) -> Result<Submission, Error> {
-        let Batch { pass, encoder, uniforms, commands, .. } = std::mem::take(&mut self.batch);
+        let Batch { pass, encoder, uniforms, commands, freed, .. } =
+            std::mem::take(&mut self.batch);
         tracing::trace!(commands, "submit");
         drop(pass);
         if !uniforms.is_empty() {
@@ -99,8 +126,14 @@ impl Queue {
             self.stage(&self.uniforms, 0, bytemuck::cast_slice(&uniforms))?;
         }
         let submission = self.gpu.submit(encoder)?;
+        freed.iter().for_each(Buffer::destroy);
         self.in_flight.push_back(submission);
         Ok(submission)
+    }
+
+    /// Leaves a `buffer` whole when it is freed, since the program has it too.
+    pub(crate) fn disown(&mut self, buffer: &Buffer) {
+        self.own.remove(buffer);
     }
 
     /// Writes whole words, ahead of the commands that are submitted next.
@@ -188,7 +221,10 @@ impl backend::Queue for Queue {
         if self.batch.held_bytes >= BATCH_BYTES {
             self.flush()?;
         }
-        Ok(Memory { buffer: self.gpu.buffer(bytes, USAGES)?, start: 0, bytes })
+        let buffer = self.gpu.buffer(bytes, USAGES)?;
+        // The smallest are left to the collector, since the client drops some of those without freeing them.
+        self.own.extend((IS_BROWSER && bytes > backend::ALLOCATION_GRAIN).then(|| buffer.clone()));
+        Ok(Memory { buffer, start: 0, bytes })
     }
 
     fn free(&mut self, memory: Memory) {
@@ -196,6 +232,7 @@ impl backend::Queue for Queue {
         self.last_bound
             .take_if(|bound| bound.buffers.iter().any(|one| one.buffer == memory.buffer));
         self.batch.held_bytes += memory.bytes;
+        self.batch.freed.extend(self.own.take(&memory.buffer));
     }
 
     fn window(&self, memory: &Memory, Range { start, end }: Range<u64>) -> Option<Memory> {
@@ -287,21 +324,40 @@ impl backend::Queue for Queue {
         parts: &[(At<Memory>, u64)],
     ) -> Result<Box<dyn backend::Download>, Error> {
         let stage = |&((memory, offset), bytes): &(At<Memory>, u64)| {
-            let (skipped, usages) = (offset % 4, BufferUsages::MAP_READ | BufferUsages::COPY_DST);
+            let skipped = offset % 4;
             let size = (skipped + bytes).next_multiple_of(4);
             let (staging, encoder) =
-                (self.gpu.buffer(size, usages)?, self.batch.encoder(&self.gpu));
+                (self.gpu.buffer(size, STAGING)?, self.batch.encoder(&self.gpu));
             encoder.copy_buffer_to_buffer(&memory.buffer, offset - skipped, &staging, 0, size);
             Ok(Part { staging, wanted: skipped as usize..(skipped + bytes) as usize })
         };
-        let parts = parts.iter().map(stage).collect::<Result<_, Error>>()?;
+        let mut parts = parts.iter().map(stage).collect::<Result<Vec<_>, Error>>()?;
+        // A browser says that a lost device has finished its work, and only a buffer's mapping fails.
+        if IS_BROWSER && parts.is_empty() {
+            parts.push(Part { staging: self.gpu.buffer(4, STAGING)?, wanted: 0..0 });
+        }
         let submission = self.submit()?;
         // The download waits for this submission itself, so the queue need not track it.
         self.in_flight.pop_back();
         Ok(Box::new(Download::new(self.gpu.clone(), submission, parts)))
     }
 
-    /// It also blocks while more than [`BATCHES_IN_FLIGHT`] are unfinished.
+    fn completion(&self) -> Completion {
+        if IS_BROWSER { Completion::Callback } else { Completion::Blocking }
+    }
+
+    fn call_back(&mut self, job: Job) {
+        self.gpu.driver.call_back(job);
+    }
+
+    fn merge_word(&mut self, from: &Memory, to: &Memory) -> Result<(), Error> {
+        self.begin_command()?;
+        let merger = self.merger.take().map_or_else(|| self.gpu.built_in(MERGE), Ok)?;
+        let buffers = [from, to].map(|memory| memory.buffer.as_entire_buffer_binding());
+        self.gpu.dispatch(self.batch.pass(&self.gpu), self.merger.insert(merger), buffers, 1)
+    }
+
+    /// Outside a browser, it also blocks while more than [`BATCHES_IN_FLIGHT`] are unfinished.
     fn flush(&mut self) -> Result<(), Error> {
         self.submit()?;
         let excess = self.in_flight.len().saturating_sub(BATCHES_IN_FLIGHT);
@@ -322,22 +378,30 @@ impl backend::Queue for Queue {
         self.gpu.check()
     }
 
-    fn intervals(&mut self) -> Result<Option<Vec<Duration>>, Error> {
-        let Some(Timer { queries, marks, .. }) = &mut self.timer else {
-            return Ok(self.has_clock().then(Vec::new));
+    fn request_intervals(&mut self) -> Result<(), Error> {
+        let Some(timer) = self.timer.as_mut().filter(|timer| timer.marks > 0) else {
+            return Ok(());
         };
-        let (queries, marks, mut ticks) = (queries.clone(), std::mem::take(marks), Vec::new());
-        if marks > 0 {
+        let (queries, marks) = (timer.queries.clone(), std::mem::take(&mut timer.marks));
+        let bytes = u64::from(marks * wgpu::QUERY_SIZE);
+        let buffer =
+            self.gpu.buffer(bytes, BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC)?;
+        self.batch.encoder(&self.gpu).resolve_query_set(&queries, 0..marks, &buffer, 0);
+        let download = self.download(&[((&Memory { buffer, start: 0, bytes }, 0), bytes)])?;
+        self.timer.iter_mut().zip([download]).for_each(|(timer, one)| timer.requested.push(one));
+        Ok(())
+    }
+
+    fn intervals(&mut self) -> Result<Option<Vec<Duration>>, Error> {
+        if self.timer.as_ref().is_some_and(|timer| timer.marks > 0) {
             // Metal may resolve a timestamp before it is written, unless its submission has finished.
             self.settle()?;
-            let bytes = u64::from(marks * wgpu::QUERY_SIZE);
-            let buffer =
-                self.gpu.buffer(bytes, BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC)?;
-            self.batch.encoder(&self.gpu).resolve_query_set(&queries, 0..marks, &buffer, 0);
-            self.download(&[((&Memory { buffer, start: 0, bytes }, 0), bytes)])?
-                .wait(&mut |part| ticks = bytemuck::pod_collect_to_vec(part))?;
+            self.request_intervals()?;
         }
-        Ok(timer::intervals(&self.gpu, &ticks))
+        match &mut self.timer {
+            Some(timer) => timer.intervals(&self.gpu),
+            None => Ok(self.has_clock().then(Vec::new)),
+        }
     }
 }
 

@@ -18,6 +18,9 @@ use naga::{BinaryOperator, Block, BuiltIn, Statement};
 /// and a compare-exchange two.
 pub(crate) const MAX_NESTING: usize = 124;
 
+/// The same in Chromium, which counts a statement and its braces apart.
+pub(crate) const MAX_NESTING_IN_BROWSERS: usize = 60;
+
 /// What the generator must know about a device, beyond what legal form already reflects. The
 /// default is what standard WGSL guarantees.
 #[derive(Clone, Copy, Debug, Default)]
@@ -26,6 +29,8 @@ pub(crate) struct Target {
     pub immediate_bytes: u32,
     /// Whether `subgroupBarrier` exists, and orders shared memory.
     pub plane_barrier: bool,
+    /// Whether the whole cube must be proved to reach each barrier, as a browser demands and naga does not.
+    pub proves_barriers: bool,
     /// Whether the shader takes every parameter word in order, and not only those that it reads.
     pub every_word: bool,
 }
@@ -179,6 +184,15 @@ impl Emitter<'_> {
 
     fn barrier(&mut self, barrier: Barrier, inst: &Inst) -> Result<(), Error> {
         let flags = match barrier {
+            Barrier::Cube | Barrier::Storage
+                if self.target.proves_barriers && !self.uniformity.is_uniform(inst) =>
+            {
+                return Err(self.unsupported(format!(
+                    "a browser must see that the whole cube reaches the barrier at {}, so no branch or loop \
+                     around it may depend on a unit's position, an atomic or a buffer that the kernel writes",
+                    inst.location
+                )));
+            }
             Barrier::Cube => naga::Barrier::WORK_GROUP,
             Barrier::Storage => naga::Barrier::WORK_GROUP | naga::Barrier::STORAGE,
             // Standard WGSL has no `subgroupBarrier`.

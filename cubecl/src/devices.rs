@@ -1,8 +1,10 @@
 //! Finds devices and opens them.
 
 use cubecl_core::{Client, DeviceClass, DeviceInfo, Error};
-use cubecl_runtime::backend::{is_off, setting};
+use cubecl_runtime::backend::{cannot_block, is_off, setting};
 use std::sync::{Mutex, PoisonError};
+
+const IS_BROWSER: bool = cfg!(target_family = "wasm");
 
 struct Backend {
     kind: &'static str,
@@ -14,14 +16,14 @@ struct Backend {
 
 /// In order of preference, among devices of one class.
 const BACKENDS: &[Backend] = &[
-    #[cfg(feature = "cuda")]
+    #[cfg(all(feature = "cuda", not(target_family = "wasm")))]
     Backend {
         kind: "cuda",
         devices: cubecl_cuda::devices,
         open: cubecl_cuda::open,
         has_gpu: cubecl_cuda::has_gpu,
     },
-    #[cfg(feature = "vulkan")]
+    #[cfg(all(feature = "vulkan", not(target_family = "wasm")))]
     Backend {
         kind: "vulkan",
         devices: cubecl_spirv::devices,
@@ -35,6 +37,7 @@ const BACKENDS: &[Backend] = &[
         open: cubecl_wgpu::open,
         has_gpu: || false,
     },
+    #[cfg(not(target_family = "wasm"))]
     Backend {
         kind: "native",
         devices: cubecl_native::devices,
@@ -58,11 +61,20 @@ impl Backend {
 
 /// Every device that can be opened, best first. The last is always `cpu`, the interpreter.
 ///
-/// To learn why a backend has none, [`open`] it.
+/// To learn why a backend has none, [`open`] it. A browser's GPU is only among [`devices_async`].
 pub fn devices() -> Vec<DeviceInfo> {
     let mut devices: Vec<_> = BACKENDS.iter().flat_map(Backend::present).collect();
     devices.sort_by_key(|device| device.class);
     devices
+}
+
+/// [`devices`], in the form that a browser needs. Elsewhere it blocks while drivers load.
+pub async fn devices_async() -> Vec<DeviceInfo> {
+    #[cfg(all(target_family = "wasm", feature = "wgpu"))]
+    if let Ok(gpus) = cubecl_wgpu::devices_async().await {
+        return [gpus, devices()].concat();
+    }
+    devices()
 }
 
 /// Opens `cuda`, `vulkan`, `wgpu`, `native` or `cpu`, with an optional index as in `vulkan:1`. A device that
@@ -70,20 +82,39 @@ pub fn devices() -> Vec<DeviceInfo> {
 ///
 /// Each call gives a separate client, which does not accept another's buffers.
 pub fn open(name: &str) -> Result<Client, Error> {
+    let (backend, index) = named(name)?;
+    (backend.open)(index)
+}
+
+/// [`open`], in the form that a browser needs for `wgpu`. Elsewhere it blocks while a driver loads.
+pub async fn open_async(name: &str) -> Result<Client, Error> {
+    match named(name)? {
+        #[cfg(feature = "wgpu")]
+        (Backend { kind: "wgpu", .. }, index) => cubecl_wgpu::open_async(index).await,
+        (backend, index) => (backend.open)(index),
+    }
+}
+
+fn named(name: &str) -> Result<(&'static Backend, usize), Error> {
     let (kind, index) = name.split_once(':').unwrap_or((name, "0"));
     let (kind, index) = (&*kind.trim().to_lowercase(), index.trim());
     let Some(backend) = BACKENDS.iter().find(|backend| backend.kind == kind) else {
         return Err(match kind {
-            "cuda" | "vulkan" | "wgpu" => {
-                Error::NoDevice(format!("this program was built without cubecl's `{kind}` feature"))
+            "cuda" | "vulkan" | "native" if IS_BROWSER => {
+                Error::NoDevice(format!("a browser has `wgpu` and `cpu`, and no `{kind}`"))
             }
+            "cuda" | "vulkan" | "wgpu" => without_feature(kind),
             _ => {
                 Error::InvalidArgument(format!("`{name}` is not cuda, vulkan, wgpu, native or cpu"))
             }
         });
     };
     let not_a_number = |_| Error::InvalidArgument(format!("the index in `{name}` is not a number"));
-    (backend.open)(index.parse().map_err(not_a_number)?)
+    Ok((backend, index.parse().map_err(not_a_number)?))
+}
+
+fn without_feature(kind: &str) -> Error {
+    Error::NoDevice(format!("this program was built without cubecl's `{kind}` feature"))
 }
 
 /// Opens the device that `CUBECL_DEVICE` names, or else the first of [`devices`] that opens.
@@ -92,7 +123,9 @@ pub fn open(name: &str) -> Result<Client, Error> {
 /// is the interpreter. A device that is named is never replaced.
 pub fn client() -> Result<Client, Error> {
     static TOLD: Mutex<Vec<String>> = Mutex::new(Vec::new());
-    if let Some(name) = setting("CUBECL_DEVICE").filter(|name| !is_off(name)) {
+    if IS_BROWSER {
+        return Err(cannot_block("client_async"));
+    } else if let Some(name) = setting("CUBECL_DEVICE").filter(|name| !is_off(name)) {
         let named = |why| format!("{why} (CUBECL_DEVICE is `{}`)", name.display());
         return open(&name.to_string_lossy()).map_err(|error| match error {
             Error::NoDevice(why) => Error::NoDevice(named(why)),
@@ -107,6 +140,16 @@ pub fn client() -> Result<Client, Error> {
             told.push(notice);
         }
     })
+}
+
+/// [`client`], in the form that a browser needs. There it opens WebGPU or says why not, and never takes the
+/// interpreter, which would freeze the page. Elsewhere it blocks while drivers load.
+pub async fn client_async() -> Result<Client, Error> {
+    #[cfg(feature = "wgpu")]
+    if IS_BROWSER {
+        return cubecl_wgpu::open_async(0).await;
+    }
+    if IS_BROWSER { Err(without_feature("wgpu")) } else { client() }
 }
 
 fn best(backends: &[Backend], tell: &mut dyn FnMut(String)) -> Result<Client, Error> {

@@ -21,6 +21,7 @@
 //! |---|---|
 //! | Write a kernel | [`prelude`], and [`cube`](prelude::cube) in it |
 //! | Open a device, and move data | [`client()`], [`open`], [`Client`], [`Buffer`] |
+//! | Run in a browser | [`client_async`], [`Client::read_async`] |
 //! | Find a race or a deadlock | [`cpu`] |
 //! | Set the processor's threads, or lend it a slice | [`native`] |
 //! | Index tensors; reduce, scan or normalise them | [`std`] |
@@ -93,7 +94,7 @@ pub use cubecl_core::{
     PlaneWidths, Recording, Storable, cmma, e4m3, e5m2, pipeline, ptx, target,
 };
 pub use cubecl_core::{Function, VirtualFunction, call_virtual};
-pub use devices::{client, devices, open};
+pub use devices::{client, client_async, devices, devices_async, open, open_async};
 
 #[cfg(feature = "matmul")]
 #[doc(inline)]
@@ -141,6 +142,7 @@ pub mod cpu {
 /// # Ok(())
 /// # }
 /// ```
+#[cfg(not(target_family = "wasm"))]
 pub mod native {
     pub use cubecl_native::{Options, lend, lend_mut, open_with};
 }
@@ -165,7 +167,7 @@ pub mod native {
 /// # Ok(())
 /// # }
 /// ```
-#[cfg(feature = "cuda")]
+#[cfg(all(feature = "cuda", not(target_family = "wasm")))]
 pub mod cuda {
     pub use cubecl_cuda::{context, export, export_ptx, lend, open_on, stream, wrap};
 }
@@ -190,7 +192,7 @@ pub mod cuda {
 /// # Ok(())
 /// # }
 /// ```
-#[cfg(feature = "vulkan")]
+#[cfg(all(feature = "vulkan", not(target_family = "wasm")))]
 pub mod vulkan {
     pub use cubecl_spirv::{ash, export, lend, open_on, wrap};
 }

@@ -10,6 +10,7 @@ mod process;
 mod simulator;
 mod test;
 mod tools;
+mod web;
 mod workspace;
 
 use anyhow::Result;
@@ -46,6 +47,8 @@ enum Task {
     },
     /// Builds a folder that runs the suite and the benchmarks where there is no Rust
     GpuBundle(bundle::Options),
+    /// Builds examples/web, and serves it on loopback
+    Web(web::Options),
     /// Runs the README's program from git, from cargo's archives, and without the facade
     PackageCheck,
     /// Writes the tables and charts of docs/benchmarks.md, from the records in bench/results
@@ -67,6 +70,7 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Bench(options) => bench::run(&workspace, &options),
         Task::Adopt { records } => bench::adopt(&workspace, &records),
         Task::GpuBundle(options) => bundle::build(&workspace, &options),
+        Task::Web(options) => web::run(&workspace, &options),
         Task::PackageCheck => package::check(&workspace),
         Task::Report { records } => bench::report(&workspace, &records),
     }

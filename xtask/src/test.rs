@@ -1,6 +1,6 @@
 //! `cargo xtask test`: runs the rows of the test matrix, and ends with a table of them.
 
-mod chromium;
+mod browser;
 mod devices;
 mod dumps;
 mod errors;

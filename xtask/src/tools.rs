@@ -21,7 +21,7 @@ impl Tools {
     /// Installs the tools unless they are there. If that fails, it says why and uses the system's.
     pub fn provide(workspace: &Workspace) -> Self {
         let note = |error: &_| eprintln!("note: using the system's drivers and tools: {error:#}");
-        Self { prefix: install(workspace).inspect_err(note).ok() }
+        Self { prefix: install(workspace, "tools").inspect_err(note).ok() }
     }
 
     pub fn are_pinned(&self) -> bool {
@@ -73,10 +73,12 @@ impl Tools {
     }
 }
 
-fn install(workspace: &Workspace) -> Result<PathBuf> {
-    ensure!(cfg!(target_os = "linux"), "those of ci/tools.txt are for Linux");
-    let (list, prefix) = (workspace.root.join("ci/tools.txt"), workspace.scratch.join("tools"));
-    let pins = fs::read_to_string(&list).context("cannot read ci/tools.txt")?;
+/// Installs the packages of `ci/NAME.txt` unless they are there, and returns their folder.
+pub fn install(workspace: &Workspace, name: &str) -> Result<PathBuf> {
+    let file = format!("ci/{name}.txt");
+    ensure!(cfg!(target_os = "linux"), "those of {file} are for Linux");
+    let (list, prefix) = (workspace.root.join(&file), workspace.scratch.join(name));
+    let pins = fs::read_to_string(&list).with_context(|| format!("cannot read {file}"))?;
     // The installed files hold their own absolute paths, so a folder that has moved is stale too.
     // A link to another checkout's tools has not moved.
     let stamp = prefix.join("installed");
@@ -89,7 +91,7 @@ fn install(workspace: &Workspace) -> Result<PathBuf> {
     }
     let installer = INSTALLERS.into_iter().find(|name| process::exists(Command::new(name)));
     let installer = installer.context("none of micromamba, mamba and conda is on the PATH")?;
-    eprintln!("installing ci/tools.txt into {} with {installer}", prefix.display());
+    eprintln!("installing {file} into {} with {installer}", prefix.display());
     if prefix.exists() {
         fs::remove_dir_all(&prefix)?;
     }

@@ -72,8 +72,9 @@ impl Artifacts {
         for message in messages.lines().flat_map(serde_json::from_str::<Value>) {
             let files = || items(&message["filenames"]).filter_map(Value::as_str);
             let ending = |suffix| files().find(|file| file.ends_with(suffix));
-            let library =
-                [std::env::consts::DLL_SUFFIX, ".rlib", ".rmeta"].into_iter().find_map(ending);
+            let library = [std::env::consts::DLL_SUFFIX, ".wasm", ".rlib", ".rmeta"]
+                .into_iter()
+                .find_map(ending);
             let Some(file) = message["executable"].as_str().or(library) else { continue };
             let (target, is_test) = (&message["target"], message["profile"]["test"] == true);
             if is_test {

@@ -4,6 +4,7 @@ use super::{Barrier, Cluster, Spot, Swizzle, emit};
 use crate::intrinsic;
 use crate::launch::{BufferKey, KernelLauncher};
 use crate::prelude::*;
+use crate::primitive::USIZE;
 use crate::primitive::elem_among;
 use crate::recipes;
 use crate::slice::{RawSlice, SliceExpand};
@@ -51,7 +52,8 @@ impl<T> TensorMapExpand<T> {
                     let words = [first, first + 1].map(|word| b.value(Op::Param(word), Elem::U32));
                     recipes::reinterpret(b, &words, Elem::U64)[0]
                 });
-                (len, b.binary(BinaryOp::Div, bytes, size))
+                let stride = b.binary(BinaryOp::Div, bytes, size);
+                (b.cast(len, USIZE), b.cast(stride, USIZE))
             });
             axes.unzip()
         });

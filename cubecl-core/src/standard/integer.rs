@@ -39,11 +39,11 @@ pub trait ByteExpansions<const N: usize>: Integer {
 }
 
 macro_rules! integers {
-    ($($signed:ty, $unsigned:ty $(, $bytes:literal)?;)*) => {$(
+    ($($signed:ty, $unsigned:ty $(, $bytes:tt)?;)*) => {$(
         integers!(@one $signed, $signed, $unsigned $(, $bytes)?);
         integers!(@one $unsigned, $signed, $unsigned $(, $bytes)?);
     )*};
-    (@one $ty:ty, $signed:ty, $unsigned:ty $(, $bytes:literal)?) => {
+    (@one $ty:ty, $signed:ty, $unsigned:ty $(, $bytes:tt)?) => {
         impl Integer for $ty {
             type Signed = $signed;
             type Unsigned = $unsigned;
@@ -58,7 +58,7 @@ integers! {
     i32, u32, 4;
     i64, u64, 8;
     i128, u128, 16;
-    isize, usize, 8;
+    isize, usize, { size_of::<usize>() };
 }
 
 #[cube]

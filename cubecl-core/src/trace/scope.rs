@@ -3,6 +3,7 @@
 use super::{Expand, Lanes};
 use crate::cmma::Probes;
 use crate::prelude::CubePrimitive;
+use crate::primitive::USIZE;
 use crate::primitive::elem_among;
 use cubecl_ir::{
     Builder, Capabilities, CompareOp, Const, Elem, Inst, InstId, Kernel, Label, Location,
@@ -307,12 +308,12 @@ impl Scope {
 
     /// The `usize` constant `value`.
     pub(crate) fn usize_constant(&self, value: usize) -> Value {
-        self.build(|b| b.constant(value as u64))
+        self.build(|b| b.int(USIZE, value as u64))
     }
 
     /// A position or a count, as a `usize`.
     pub(crate) fn usize_of(&self, value: Value) -> Value {
-        self.build(|b| b.cast(value, Elem::U64))
+        self.build(|b| b.cast(value, USIZE))
     }
 
     pub(crate) fn compare(&self, op: CompareOp, a: Value, b: Value) -> Value {

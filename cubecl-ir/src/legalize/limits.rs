@@ -15,13 +15,33 @@ macro_rules! need {
     };
 }
 
+/// ` (at FILE:LINE)` for the first instruction that passes a `test`, if one has a line.
+fn first_use(kernel: &Kernel, test: impl Fn(&Inst) -> bool) -> String {
+    let mut first = None;
+    Inst::visit(&kernel.body, &mut |inst| {
+        first = first.or((inst.location.line > 0 && test(inst)).then_some(inst.location));
+    });
+    first.map_or(String::new(), |at| format!(" (at {at})"))
+}
+
+/// [`first_use`] of the memory for which `size` is greatest.
+fn use_of_largest(kernel: &Kernel, size: impl Fn(&Memory) -> Option<u64>) -> String {
+    let largest = (0..).map(MemoryId).zip(&kernel.memories).max_by_key(|(_, memory)| size(memory));
+    first_use(kernel, |inst| inst.op.memories().any(|id| Some(id) == largest.map(|one| one.0)))
+}
+
 pub(super) fn check_cube(kernel: &Kernel, device: &Capabilities) -> Verdict {
     let (dim, most) = (kernel.cube_dim, device.max_cube_dim);
     need!(!dim.contains(&0), "the cube dim {dim:?} has no units");
+    let at = || first_use(kernel, |_| true);
     let fits = dim.iter().zip(most).all(|(&units, most)| units <= most);
-    need!(fits, "the cube dim is {dim:?}, and the device allows at most {most:?}");
+    need!(fits, "the cube dim is {dim:?}, and the device allows at most {most:?}{}", at());
     let (units, most) = (dim.iter().map(|&n| u128::from(n)).product::<u128>(), device.max_units);
-    need!(units <= most.into(), "a cube has {units} units, and the device allows at most {most}");
+    need!(
+        units <= most.into(),
+        "a cube has {units} units, and the device allows at most {most}{}",
+        at()
+    );
     let (cubes, most) = (kernel.cluster, device.max_cluster);
     need!(cubes == 1 || most > 1, "the device has no clusters");
     need!(cubes <= most, "a cluster has {cubes} cubes, and the device allows at most {most}");
@@ -49,21 +69,27 @@ pub(super) fn check_memory(kernel: &Kernel, device: &Capabilities) -> Verdict {
     let (bytes, most) = (kernel.shared_layout().1, device.max_shared_bytes);
     need!(
         bytes <= most.into(),
-        "a cube needs {bytes} bytes of shared memory, and the device has {most}"
+        "a cube needs {bytes} bytes of shared memory, and the device has {most}{}",
+        use_of_largest(kernel, |memory| match memory.space {
+            Space::Shared(len) => Some(u64::from(len) * memory.elem.size() as u64),
+            _ => None,
+        })
     );
-    let local = kernel.memories.iter().filter_map(|memory| match memory.space {
+    let own_bytes = |memory: &Memory| match memory.space {
         Space::Local(len) if memory.contents.is_none() => {
-            Some((u64::from(len) * memory.elem.size() as u64, memory.name))
+            Some(u64::from(len) * memory.elem.size() as u64)
         }
         _ => None,
-    });
+    };
+    let local = kernel.memories.iter().filter_map(|memory| Some((own_bytes(memory)?, memory.name)));
     let (bytes, most) =
         (local.clone().map(|(bytes, _)| bytes).sum::<u64>(), device.max_local_bytes);
     let largest = local.max().and_then(|(_, name)| name);
     need!(
         bytes <= most.into(),
-        "a unit's own arrays take {bytes} bytes, and the device's limit is {most}: keep {} in a buffer",
-        largest.map_or("the largest".into(), |name| format!("`{name}`"))
+        "a unit's own arrays take {bytes} bytes, and the device's limit is {most}: keep {} in a buffer{}",
+        largest.map_or("the largest".into(), |name| format!("`{name}`")),
+        use_of_largest(kernel, own_bytes)
     );
     let (count, most) = (kernel.bindings, device.max_bindings);
     let note = match (kernel.reports_faults, kernel.prints.is_empty()) {
@@ -72,7 +98,13 @@ pub(super) fn check_memory(kernel: &Kernel, device: &Capabilities) -> Verdict {
         (false, false) => ", one of them to print",
         (false, true) => "",
     };
-    need!(count <= most, "{count} buffers are bound{note}, and the device allows at most {most}");
+    need!(
+        count <= most,
+        "{count} buffers are bound{note}, and the device allows at most {most}{}",
+        first_use(kernel, |inst| {
+            inst.op.memories().any(|id| matches!(kernel[id].space, Space::Global { .. }))
+        })
+    );
     Ok(())
 }
 
@@ -83,7 +115,15 @@ pub(super) fn check_operations(kernel: &Kernel, device: &Capabilities) -> Verdic
         need!(device.has_type(memory.elem), "the device has no `{}` to swizzle", memory.elem);
     }
     let has_f64 = device.has_type(Elem::F64);
-    need!(has_f64 || kernel.values.iter().all(|v| v.elem != Elem::F64), "the device has no `f64`");
+    need!(
+        has_f64 || kernel.values.iter().all(|v| v.elem != Elem::F64),
+        "the device has no `f64`{}",
+        first_use(kernel, |inst| {
+            let mut is_f64 = inst.results.iter().any(|result| kernel[result].elem == Elem::F64);
+            inst.op.for_each_operand(|operand| is_f64 |= kernel[operand].elem == Elem::F64);
+            is_f64
+        })
+    );
     let has_u64 = device.has_type(Elem::U64);
     need!(
         has_u64 || kernel.index == Elem::U32,

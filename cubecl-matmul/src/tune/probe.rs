@@ -13,6 +13,7 @@ use cubecl_core::Binding;
 use cubecl_core::prelude::*;
 use cubecl_core::target::elem_of;
 use cubecl_core::{Elem, Error, TensorHandle};
+use std::cell::RefCell;
 use std::ops::RangeInclusive;
 
 /// Elements of each plan's result that are checked.
@@ -66,7 +67,7 @@ fn exact_range<A: Numeric>() -> u32 {
 
 impl<P: MatmulPrecision<Input: Element, Output: Element>> Probe<P> {
     /// For a `problem` whose result is not empty.
-    pub(crate) fn new(client: &Client, problem: &Problem<'_>) -> Result<Self, Error> {
+    pub(crate) async fn new(client: &Client, problem: &Problem<'_>) -> Result<Self, Error> {
         let ([rows, columns, depth], range) = (problem.size, exact_range::<P::Accumulator>());
         let types = [
             problem.lhs.elem(),
@@ -102,9 +103,13 @@ impl<P: MatmulPrecision<Input: Element, Output: Element>> Probe<P> {
                 .iter()
                 .map(|(batch, _, column)| (batch % matrices * columns + column) as u32);
             let indices = TensorHandle::upload(client, &Vec::from_iter(indices), &[places.len()])?;
-            weights.transpose().gather::<f32>(client, &indices)?.read(client)
+            weights.transpose().gather::<f32>(client, &indices)
         });
-        let (lines, depth) = (lines.transpose()?, depth as usize);
+        let lines = match lines {
+            Some(lines) => Some(lines?.read_async(client).await?),
+            None => None,
+        };
+        let depth = depth as usize;
         let sample = |(nth, &(batch, row, column)): (usize, &(usize, usize, usize))| {
             let first = |term| problem.lhs.position(batch, row, term).map_or(0, |at| left.at(at));
             let bounds = if let Some(lines) = &lines {
@@ -150,13 +155,26 @@ impl<P: MatmulPrecision<Input: Element, Output: Element>> Probe<P> {
     }
 
     /// Whether `plan` gives the right product, which it writes to `out` in place of the problem's output.
-    pub(crate) fn passes(
+    pub(crate) async fn passes(
+        &self,
+        client: &Client,
+        problem: &Problem<'_>,
+        plan: MatmulPlan,
+        out: &RefCell<Buffer<P::Output>>,
+    ) -> Result<bool, Error> {
+        self.launch(client, problem, plan, &mut out.borrow_mut())?;
+        let stored = client.read_async(&*out.borrow());
+        let stored = stored.await?;
+        Ok(self.samples.iter().all(|(at, bounds)| bounds.contains(&stored[*at])))
+    }
+
+    fn launch(
         &self,
         client: &Client,
         problem: &Problem<'_>,
         plan: MatmulPlan,
         out: &mut Buffer<P::Output>,
-    ) -> Result<bool, Error> {
+    ) -> Result<(), Error> {
         let mut trial = problem.clone();
         let tensors = [&mut trial.lhs.tensor, &mut trial.rhs.tensor, &mut trial.out];
         let buffers = [self.operands[0].binding(), self.operands[1].binding(), out.binding_mut()];
@@ -168,9 +186,7 @@ impl<P: MatmulPrecision<Input: Element, Output: Element>> Probe<P> {
             scales.tensor.binding = self.one.binding();
             scales.tensor.axes.iter_mut().for_each(|axis| axis.1 = 0);
         }
-        kernel::launch(client, &trial, plan)?;
-        let stored = client.read(out)?;
-        Ok(self.samples.iter().all(|(at, bounds)| bounds.contains(&stored[*at])))
+        kernel::launch(client, &trial, plan)
     }
 }
 
@@ -204,11 +220,11 @@ mod tests {
         short.size[2] -= last as u32;
         short.lhs.tensor.axes[1].0 -= last;
         short.rhs.tensor.axes[0].0 -= last;
-        let probe = Probe::<P>::new(client, &whole)?;
+        let probe = client.block_on("new", Probe::<P>::new(client, &whole))?;
         assert_eq!(probe.samples.len(), 8);
         let passes = |problem| {
             let plan = ranked(client, problem, types, None, None)?[0];
-            probe.passes(client, problem, plan, &mut client.zeros(8)?)
+            client.block_on("passes", probe.passes(client, problem, plan, &client.zeros(8)?.into()))
         };
         Ok([passes(&whole)?, passes(&short)?])
     }

@@ -1,11 +1,33 @@
 //! Who launches kernels, and waits for them.
 
 use crate::stream::OpenStream;
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::{Arc, Weak};
+use std::task::Context;
 
 thread_local! {
     /// Its address tells this thread from others, and it is dropped as the thread ends.
-    static THREAD: Arc<()> = Arc::new(());
+    static THREAD: RefCell<Arc<()>> = RefCell::default();
+}
+
+/// Runs `future` as if on a thread of its own, so that its waits and those of other tasks report their own faults.
+pub(crate) async fn apart<T>(future: impl Future<Output = T>) -> T {
+    struct Outer(Arc<()>);
+
+    impl Drop for Outer {
+        fn drop(&mut self) {
+            THREAD.set(self.0.clone());
+        }
+    }
+
+    let (own, mut future) = (Arc::new(()), pin!(future));
+    let poll = |context: &mut Context<'_>| {
+        let _outer = Outer(THREAD.replace(own.clone()));
+        future.as_mut().poll(context)
+    };
+    poll_fn(poll).await
 }
 
 /// A thread, using a stream.
@@ -17,7 +39,7 @@ pub(crate) struct Caller {
 
 impl Caller {
     pub(crate) fn on(stream: &Arc<OpenStream>) -> Self {
-        let thread = THREAD.try_with(Arc::downgrade).unwrap_or_default();
+        let thread = THREAD.try_with(|thread| Arc::downgrade(&thread.borrow())).unwrap_or_default();
         Self { thread, stream: Arc::downgrade(stream) }
     }
 

@@ -1,9 +1,10 @@
 //! The launches that share a fault word, and who has been told of their fault.
 
 use super::Caller;
-use crate::Error;
 use crate::lock::lock;
+use crate::queue::Opaque;
 use crate::stream::Timestamp;
+use crate::{Error, host};
 use smallvec::SmallVec;
 use std::cell::Cell;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -24,6 +25,8 @@ pub(crate) struct Span {
     pub start: Timestamp,
     /// Set when the fault word has reached the host.
     pub outcome: OnceLock<Result<(), Error>>,
+    /// On a device that calls back, that word, which the span keeps once it takes no more launches.
+    pub word: OnceLock<Opaque>,
     reports: Mutex<Vec<Report>>,
 }
 
@@ -96,7 +99,7 @@ impl Drop for Span {
 }
 
 pub(crate) fn print_uncollected(error: &Error) {
-    eprintln!("cubecl: no call returned this error: {error}");
+    host::print(&format!("cubecl: no call returned this error: {error}\n"), true);
 }
 
 /// A set of spans.

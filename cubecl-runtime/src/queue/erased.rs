@@ -1,7 +1,8 @@
 //! Hides a backend's types, so that `Client` is not generic.
 
-use super::{At, Compiler, Download, Queue};
+use super::{At, Compiler, Completion, Download, Queue};
 use crate::Error;
+use crate::waiter::Job;
 use cubecl_ir::Kernel;
 use smallvec::SmallVec;
 use std::any::Any;
@@ -84,6 +85,18 @@ impl<Q: Queue> Queue for Erased<Q> {
         self.0.download(&parts)
     }
 
+    fn completion(&self) -> Completion {
+        self.0.completion()
+    }
+
+    fn call_back(&mut self, job: Job) {
+        self.0.call_back(job);
+    }
+
+    fn merge_word(&mut self, from: &Opaque, to: &Opaque) -> Result<(), Error> {
+        self.0.merge_word(reveal(from), reveal(to))
+    }
+
     fn flush(&mut self) -> Result<(), Error> {
         self.0.flush()
     }
@@ -118,6 +131,10 @@ impl<Q: Queue> Queue for Erased<Q> {
 
     fn mark(&mut self) -> Result<(), Error> {
         self.0.mark()
+    }
+
+    fn request_intervals(&mut self) -> Result<(), Error> {
+        self.0.request_intervals()
     }
 
     fn intervals(&mut self) -> Result<Option<Vec<Duration>>, Error> {

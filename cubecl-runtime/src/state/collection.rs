@@ -8,7 +8,7 @@ use crate::prints::{Launches, Printed};
 use crate::queue::{ALLOCATION_GRAIN, At, Download, Opaque};
 use crate::stream::Timestamp;
 use cubecl_ir::Print;
-use std::mem::take;
+use std::mem::{replace, take};
 use std::sync::Arc;
 
 /// A download that has been queued. It does not keep the device open or take its lock, so a thread
@@ -47,8 +47,12 @@ impl State {
             let parts = words.map(|word| ((&word.memory, 0), 4)).chain(stream.prints.part());
             state.queue.download(&Vec::from_iter(parts.chain(data)))
         })?;
-        let stream = &mut self.streams[self.current];
-        for word in stream.fault_words.iter().filter(|word| word.may_be_set) {
+        let (calls_back, stream) = (self.calls_back(), &mut self.streams[self.current]);
+        for word in stream.fault_words.iter_mut().filter(|word| word.may_be_set) {
+            if calls_back {
+                let fresh = self.queue.allocate(ALLOCATION_GRAIN)?;
+                word.span.word.get_or_init(|| replace(&mut word.memory, fresh));
+            }
             // Cleared in the stream's order, so that a later launch's fault cannot be wiped unseen.
             self.queue.clear(&word.memory, ALLOCATION_GRAIN)?;
         }
@@ -69,10 +73,15 @@ impl State {
         })
     }
 
-    /// Waits for the stream, and leaves its faults and prints for the waits that they concern.
+    /// Waits for the stream if it may, and leaves its faults and prints for the waits that they concern.
     pub(crate) fn collect_now(&mut self) -> Result<(), Error> {
         self.ledger.prune();
         let collection = self.collect(None)?;
+        if self.calls_back() {
+            // Its spans keep any error.
+            self.queue.call_back(Box::new(|| drop(collection.wait(&mut |_| ()))));
+            return Ok(());
+        }
         self.waited(collection.end, collection.wait(&mut |_| ()))
     }
 

@@ -75,15 +75,26 @@ impl State {
         self.on(current, |_| Ok(spans.0.iter().any(|span| span.outcome.wait().is_err())))
     }
 
-    /// Waits for every stream, so that later launches start new spans, and returns the time.
-    pub(crate) fn close_spans(&mut self) -> Result<u64, Error> {
-        self.collect_all().map(|()| self.timeline.now())
-    }
-
-    /// Waits for every stream, and reports a fault of what the thread of `caller` has launched since
-    /// [`close_spans`](Self::close_spans) returned `start`.
-    pub(crate) fn take_fault_since(&mut self, caller: &Caller, start: u64) -> Result<(), Error> {
-        self.close_spans()?;
-        self.ledger.tell_since(caller, start)
+    /// [`wait_for_fault_in`](Self::wait_for_fault_in) for a device that calls back. A fault that is not yet known
+    /// becomes that of the next launch of `caller` too, which then ends early.
+    pub(crate) fn merge_faults_of(
+        &mut self,
+        caller: &Caller,
+        spans: &Spans,
+    ) -> Result<bool, Error> {
+        let (at, streams) = (self.fault_word(caller)?, &self.streams);
+        let own = &streams[self.current].fault_words[at];
+        for span in &spans.0 {
+            let mut words = streams.iter().flat_map(|stream| &stream.fault_words);
+            let open = words.find(|word| Arc::ptr_eq(&word.span, span)).map(|word| &word.memory);
+            match (span.outcome.get(), open.or(span.word.get())) {
+                (Some(Err(_)), _) => return Ok(true),
+                (None, Some(word)) if !Arc::ptr_eq(span, &own.span) => {
+                    self.queue.merge_word(word, &own.memory)?;
+                }
+                _ => {}
+            }
+        }
+        Ok(false)
     }
 }

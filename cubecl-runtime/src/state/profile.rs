@@ -1,7 +1,7 @@
 //! Adds up the device's time in each kernel.
 
 use super::State;
-use crate::queue::MAX_MARKS;
+use crate::queue::{AnyQueue, MAX_MARKS};
 use crate::{CompiledKernel, Error};
 use std::sync::Arc;
 use std::time::Duration;
@@ -33,20 +33,27 @@ impl State {
         kernel: &Arc<CompiledKernel>,
         launch: impl FnOnce(&mut Self) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        if self.profile.as_ref().is_some_and(|one| one.marked.len() * 2 == MAX_MARKS as usize) {
-            self.tally()?;
+        let calls_back = self.calls_back();
+        if let Some(profile) = &mut self.profile
+            && !profile.marked.is_empty()
+            && profile.marked.len().is_multiple_of(MAX_MARKS as usize / 2)
+        {
+            let queue = &mut *self.queue;
+            if calls_back { queue.request_intervals() } else { profile.tally(queue) }?;
         }
         self.queue.mark()?;
         self.profile.iter_mut().for_each(|profile| profile.marked.push(kernel.clone()));
         // A mark that the queue held back would count whatever the host did next.
         launch(self).and(self.queue.mark()).and(self.queue.flush())
     }
+}
 
-    /// Adds the marked launches to the profile.
-    pub(crate) fn tally(&mut self) -> Result<(), Error> {
-        let Some(Profile { times, marked, lacks_clock }) = &mut self.profile else { return Ok(()) };
+impl Profile {
+    /// Adds the marked launches.
+    pub(crate) fn tally(&mut self, queue: &mut dyn AnyQueue) -> Result<(), Error> {
+        let Self { times, marked, lacks_clock } = self;
         let marked = std::mem::take(marked);
-        let intervals = self.queue.intervals()?;
+        let intervals = queue.intervals()?;
         *lacks_clock |= intervals.is_none();
         for (kernel, interval) in marked.iter().zip(intervals.unwrap_or_default()) {
             match times.iter_mut().find(|time| time.kernel == kernel.name) {

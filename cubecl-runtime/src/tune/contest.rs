@@ -2,25 +2,33 @@
 
 use super::{Entry, Question};
 use crate::faults::LAST_TOLD;
+use crate::host::Instant;
 use crate::kernels::launched;
+use crate::readback::Wanted;
 use crate::{Client, Error};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// No round starts once the timing has taken this long.
 const BUDGET: Duration = Duration::from_secs(1);
 const MAX_ROUNDS: u32 = 12;
-/// A short run is repeated to fill this time, which hides the cost of reading the clock.
-const SAMPLE: Duration = Duration::from_millis(1);
+/// A short run is repeated to fill this time, which hides the cost of reading the clock. Browsers round theirs to
+/// about 0.1 ms.
+const SAMPLE: Duration = Duration::from_millis(if cfg!(target_family = "wasm") { 5 } else { 1 });
 const MAX_REPEATS: u32 = 64;
 /// After these rounds, a candidate that takes over twice the leader's time is timed no more.
 const OPEN_ROUNDS: u32 = 3;
 
+/// Says whether a candidate's output is right.
+pub(super) trait Check<Output>: AsyncFnMut(usize, &Output) -> Result<bool, Error> {}
+
+impl<Output, F: AsyncFnMut(usize, &Output) -> Result<bool, Error>> Check<Output> for F {}
+
 /// The caller's closures, which here take a candidate's position.
-pub(super) struct Contest<'a, Output> {
+pub(super) struct Contest<'a, Output, C> {
     pub client: &'a Client,
     pub prepare: &'a mut dyn FnMut() -> Result<Output, Error>,
     pub run: &'a mut dyn FnMut(usize, &mut Output) -> Result<(), Error>,
-    pub check: &'a mut dyn FnMut(usize, &Output) -> Result<bool, Error>,
+    pub check: C,
 }
 
 /// What came of trying a candidate: a value, or the reason to drop it.
@@ -34,21 +42,21 @@ struct Standings<'a> {
     passed: Vec<Entry>,
 }
 
-impl<Output> Contest<'_, Output> {
-    pub(crate) fn first_to_pass(mut self, question: &Question) -> Result<usize, Error> {
-        Ok(self.qualify(question, 1)?.winner()?.winner)
+impl<Output, C: Check<Output>> Contest<'_, Output, C> {
+    pub(crate) async fn first_to_pass(mut self, question: &Question) -> Result<usize, Error> {
+        Ok(self.qualify(question, 1).await?.winner()?.winner)
     }
 
-    pub(crate) fn fastest(mut self, question: &Question) -> Result<Entry, Error> {
-        let mut standings = self.qualify(question, usize::MAX)?;
+    pub(crate) async fn fastest(mut self, question: &Question) -> Result<Entry, Error> {
+        let mut standings = self.qualify(question, usize::MAX).await?;
         if standings.remaining().count() > 1 {
-            self.race(&mut standings)?;
+            self.race(&mut standings).await?;
         }
         standings.winner()
     }
 
     /// Checks candidates in order, until `wanted` have passed.
-    fn qualify<'q>(
+    async fn qualify<'q>(
         &mut self,
         question: &'q Question,
         wanted: usize,
@@ -59,7 +67,7 @@ impl<Output> Contest<'_, Output> {
                 break;
             }
             standings.times.push(Ok(Duration::MAX));
-            match self.verify(index)? {
+            match self.verify(index).await? {
                 Ok(entry) => standings.passed.push(entry),
                 Err(reason) => standings.disqualify(index, reason),
             }
@@ -68,20 +76,25 @@ impl<Output> Contest<'_, Output> {
     }
 
     /// Runs a candidate once, and checks it.
-    pub(crate) fn verify(&mut self, index: usize) -> Result<Verdict<Entry>, Error> {
+    pub(crate) async fn verify(&mut self, index: usize) -> Result<Verdict<Entry>, Error> {
         let mut output = (self.prepare)()?;
         // A fault in earlier work is the caller's to see, and not this candidate's.
-        self.client.sync()?;
-        let start = self.client.device.state().close_spans()?;
+        self.client.sync_async().await?;
+        let start = self.close_spans().await?;
         let (ran, code) = launched::watch(|| (self.run)(index, &mut output));
-        let right = ran.and_then(|()| self.sync(start)).and_then(|()| (self.check)(index, &output));
-        let (verdict, entry) = (self.judge(right, start)?, Entry { winner: index, code });
+        let right = async {
+            ran?;
+            self.sync(start).await?;
+            (self.check)(index, &output).await
+        };
+        let right = right.await;
+        let (verdict, entry) = (self.judge(right, start).await?, Entry { winner: index, code });
         Ok(verdict.and_then(|right| right.then_some(entry).ok_or("its result is wrong".into())))
     }
 
     /// Times the candidates in turn, so that a change of clock speed reaches all of them. Noise
     /// only adds time, so each keeps its least.
-    fn race(&mut self, standings: &mut Standings<'_>) -> Result<(), Error> {
+    async fn race(&mut self, standings: &mut Standings<'_>) -> Result<(), Error> {
         let mut output = (self.prepare)()?;
         let start = Instant::now();
         for round in 0..MAX_ROUNDS {
@@ -95,7 +108,7 @@ impl<Output> Contest<'_, Output> {
             }
             for (index, least) in field {
                 let repeats = (SAMPLE.div_duration_f32(least) as u32).clamp(1, MAX_REPEATS);
-                match self.sample(index, repeats, &mut output)? {
+                match self.sample(index, repeats, &mut output).await? {
                     Ok(time) => standings.times[index] = Ok(least.min(time / repeats)),
                     Err(reason) => standings.disqualify(index, reason),
                 }
@@ -107,32 +120,39 @@ impl<Output> Contest<'_, Output> {
         Ok(())
     }
 
-    fn sample(
+    async fn sample(
         &mut self,
         index: usize,
         repeats: u32,
         output: &mut Output,
     ) -> Result<Verdict<Duration>, Error> {
         let mut start = None;
-        let time = self.client.time(|| {
+        let time = self.client.time_async(|| {
             start = Some(self.client.device.state().timeline.now());
             (0..repeats).try_for_each(|_| (self.run)(index, output))
         });
-        match start {
-            Some(start) => self.judge(time.and_then(|time| self.sync(start).map(|()| time)), start),
-            None => time.map(Ok),
-        }
+        let time = time.await;
+        let Some(start) = start else { return time.map(Ok) };
+        let time = if time.is_ok() { self.sync(start).await.and(time) } else { time };
+        self.judge(time, start).await
+    }
+
+    /// Waits for every stream, so that later launches start new spans, and returns the time.
+    async fn close_spans(&self) -> Result<u64, Error> {
+        self.client.wait_async(Wanted::Quiet, |_| ()).await?;
+        Ok(self.client.device.state().timeline.now())
     }
 
     /// Waits for what this thread has launched since `start`, on whatever stream.
-    fn sync(&self, start: u64) -> Result<(), Error> {
-        self.client.sync()?;
-        self.client.device.state().take_fault_since(&self.client.caller(), start)
+    async fn sync(&self, start: u64) -> Result<(), Error> {
+        self.client.sync_async().await?;
+        self.close_spans().await?;
+        self.client.device.state().ledger.tell_since(&self.client.caller(), start)
     }
 
     /// Sorts an error into one that drops the candidate that began at `start`, and one that ends the
     /// contest.
-    fn judge<T>(&self, outcome: Result<T, Error>, start: u64) -> Result<Verdict<T>, Error> {
+    async fn judge<T>(&self, outcome: Result<T, Error>, start: u64) -> Result<Verdict<T>, Error> {
         let fatal = |error: Error| {
             use Error::{Device, DeviceLost, Fault, NoDevice, OutOfMemory};
             match error {
@@ -147,7 +167,7 @@ impl<Output> Contest<'_, Output> {
             Err(error) => fatal(error),
         };
         // What it queued before failing may fault too, which must not fall on whatever runs next.
-        while let Err(later) = self.sync(start) {
+        while let Err(later) = self.sync(start).await {
             let may_be_more = matches!(later, Error::Fault { .. });
             verdict = verdict.and_then(|first| fatal(later).map(|_| first));
             if !may_be_more {

@@ -23,7 +23,7 @@ pub enum Work {
     MachineCode,
     Gpus,
     ValidateSpirv,
-    Chromium,
+    Browser,
     /// Programs that must not compile.
     Errors,
     Examples,
@@ -58,19 +58,20 @@ impl Row {
     pub fn may_skip(&self, pinned: bool, in_ci: bool) -> bool {
         match self.work {
             Work::Gpus | Work::Suite(Device::Neon) => true,
-            Work::Chromium | Work::Suite(Device::SwiftShader) => !in_ci,
+            Work::Browser | Work::Suite(Device::SwiftShader) => !in_ci,
             _ => !in_ci && !pinned,
         }
     }
 
     /// Whether it checks what other rows leave in their dumps, and so must run after them.
     pub fn reads_dumps(&self) -> bool {
-        matches!(self.work, Work::ValidateSpirv | Work::Chromium)
+        matches!(self.work, Work::ValidateSpirv | Work::Browser)
     }
 
     fn shorten(&mut self) {
-        self.is_short = matches!(self.work, Work::MachineCode | Work::Fuzz | Work::Features)
-            || !skips::of(&self.work).is_empty();
+        self.is_short =
+            matches!(self.work, Work::MachineCode | Work::Fuzz | Work::Features | Work::Browser)
+                || !skips::of(&self.work).is_empty();
     }
 
     fn answers_to(&self, name: &str) -> bool {
@@ -119,7 +120,11 @@ fn all() -> Vec<Row> {
     add("stress", "eight threads on one device, through each backend", Work::Stress);
     add("fuzz", "a few random kernels, against rustc and across passes", Work::Fuzz);
     add("spirv-val", "every SPIR-V module that the rows have dumped", Work::ValidateSpirv);
-    add("chromium", "every WGSL shader that the rows have dumped, in a browser", Work::Chromium);
+    add(
+        "browser",
+        "the web suite, the web example and every dumped shader, in Chromium",
+        Work::Browser,
+    );
     add("features", "cubecl with each feature alone, and with none", Work::Features);
     rows
 }

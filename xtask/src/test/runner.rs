@@ -3,12 +3,12 @@
 use super::devices::{Survey, VALIDATION_LAYER};
 use super::log::Log;
 use super::rows::{Device, Row, Work};
-use super::{chromium, dumps, errors, examples, features, skips};
+use super::{browser, dumps, errors, examples, features, skips};
 use crate::process::{self, Environment};
 use crate::tools::{NO_LLVM_OPTIMISER, Tools};
 use crate::workspace::{Artifacts, TestProgram, Workspace, fresh_folder};
-use crate::{fuzz, machine_code, simulator};
-use anyhow::{Context, Result, ensure};
+use crate::{fuzz, machine_code, simulator, web};
+use anyhow::{Context, Result, anyhow, ensure};
 use std::fmt;
 use std::path::PathBuf;
 use std::process::Command;
@@ -35,6 +35,8 @@ pub struct Runner<'a> {
     pub tools: Tools,
     suite_arguments: &'a [String],
     built: Option<Artifacts>,
+    /// Those for a browser, if a row needs them and there is one.
+    modules: Option<Result<Artifacts>>,
     /// Holds a folder of generated code for each row.
     pub dumps: PathBuf,
 }
@@ -47,7 +49,7 @@ impl<'a> Runner<'a> {
         rows: &[Row],
     ) -> Result<Self> {
         let is_needed = |row: &Row| match row.work {
-            Work::Chromium => false,
+            Work::Browser => false,
             Work::Features => row.is_short,
             _ => true,
         };
@@ -57,15 +59,23 @@ impl<'a> Runner<'a> {
             false => &["--test", "suite"],
         };
         let programs = ["--examples", "--bin", "cubecl-bench"];
-        let targets =
-            [tests, &programs, &simulator::TARGET, &fuzz::TARGET, &machine_code::TARGET].concat();
-        let (built, tools) = std::thread::scope(|scope| {
+        let mut targets = match rows.iter().any(is_needed) {
+            true => [tests, &programs, &simulator::TARGET, &fuzz::TARGET, &machine_code::TARGET]
+                .concat(),
+            false => Vec::new(),
+        };
+        let has_browser = rows.iter().any(|row| matches!(row.work, Work::Browser))
+            && process::exists(Command::new(browser::PROGRAM));
+        targets.extend(web::BINDGEN.into_iter().filter(|_| has_browser));
+        let (built, tools, modules) = std::thread::scope(|scope| {
             let tools = scope.spawn(|| Tools::provide(workspace));
-            let built = rows.iter().any(is_needed).then(|| workspace.build(&targets));
-            (built, tools.join().expect("installing does not panic"))
+            let modules = scope.spawn(|| has_browser.then(|| browser::compile(workspace)));
+            let built = (!targets.is_empty()).then(|| workspace.build(&targets));
+            let tools = tools.join().expect("installing does not panic");
+            (built, tools, modules.join().expect("building does not panic"))
         });
         let dumps = workspace.scratch.join("dumps");
-        Ok(Self { workspace, tools, suite_arguments, built: built.transpose()?, dumps })
+        Ok(Self { workspace, tools, suite_arguments, built: built.transpose()?, modules, dumps })
     }
 
     /// Returns a note for the table.
@@ -106,10 +116,7 @@ impl<'a> Runner<'a> {
                 self.environment(Device::Vulkan { plane_width: 8 })?;
                 dumps::spirv(&self.dumps, &self.tools.programs(), log)
             }
-            Work::Chromium => {
-                self.require(chromium::PROGRAM)?;
-                chromium::compile(&self.dumps, &self.workspace.scratch.join("chromium"), log)
-            }
+            Work::Browser => self.browser(row, log),
             Work::Features if row.is_short => {
                 features::with_rustc(self.workspace, self.built()?, log)
             }
@@ -145,6 +152,19 @@ impl<'a> Runner<'a> {
         outcome = outcome.and_then(|()| log.expect_tests_since(0));
         let doctests = self.workspace.cargo(&["test", "--workspace", "--no-fail-fast", "--doc"]);
         outcome.and(log.test(hidden.apply(doctests))).map(|()| String::new())
+    }
+
+    fn browser(&self, row: &Row, log: &mut Log) -> Result<String> {
+        let missing = || Skip(format!("{} is not on the PATH", browser::PROGRAM));
+        let modules = self.modules.as_ref().ok_or_else(missing)?;
+        let modules = modules.as_ref().map_err(|error| anyhow!("{error:#}"))?;
+        let (built, filter) =
+            (self.built()?, self.suite_arguments.first().map_or("", String::as_str));
+        let note = browser::run(self.workspace, [modules, built], &self.dumps, filter, log)?;
+        if row.is_short || !filter.is_empty() {
+            return Ok(note);
+        }
+        Ok(format!("{note}; {}", browser::weigh(self.workspace, built)?))
     }
 
     fn examples(&self, log: &mut Log) -> Result<String> {
@@ -249,7 +269,7 @@ impl<'a> Runner<'a> {
             }
             Device::SwiftShader => {
                 let missing = || Skip("Chromium's SwiftShader is not installed".into());
-                let driver = chromium::swiftshader().ok_or_else(missing)?;
+                let driver = browser::swiftshader().ok_or_else(missing)?;
                 ("vulkan", self.tools.lavapipe().set("VK_DRIVER_FILES", driver))
             }
             Device::Wgpu => ("wgpu", self.tools.lavapipe()),

@@ -78,9 +78,10 @@ impl Gpu {
                 self.launch(plans[index].code);
                 (plans[index].work)(self, right)
             },
-            check: &mut |_, &right| Ok(right),
+            check: async |_, &right: &bool| Ok(right),
         };
-        Ok(names[answer(Question::new("test", key, &names)?, contest, || self.folder.clone())?])
+        let winner = answer(Question::new("test", key, &names)?, contest, || self.folder.clone());
+        Ok(names[self.client.block_on("tune_async", winner)?])
     }
 
     /// Tunes a list that `fast` must win, and says whether it was timed.
