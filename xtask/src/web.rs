@@ -2,7 +2,7 @@
 
 use crate::process;
 use crate::tools;
-use crate::workspace::{Artifacts, Workspace, fresh_folder, rustc};
+use crate::workspace::{Artifacts, Workspace, files, fresh_folder, rustc};
 use anyhow::{Context, Result, anyhow};
 use std::fs;
 use std::net::Ipv4Addr;
@@ -83,7 +83,11 @@ pub fn assemble(
     process::stdout(
         Command::new(programs.get(BINDGEN[1])?).arg(modules.get(page.name)?).arg(&folder),
     )?;
-    fs::copy(workspace.root.join(page.folder).join("index.html"), folder.join("index.html"))?;
+    for path in
+        ["html", "js"].iter().flat_map(|kind| files(&workspace.root.join(page.folder), kind))
+    {
+        fs::copy(&path, folder.join(path.file_name().unwrap_or_default()))?;
+    }
     Ok(folder)
 }
 

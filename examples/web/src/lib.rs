@@ -14,12 +14,12 @@ use cubecl::wgpu::wgpu::{self, Features};
 use picture::Picture;
 use scene::{Vec3, expose};
 use wasm_bindgen::prelude::*;
-use web_sys::HtmlCanvasElement;
+use web_sys::OffscreenCanvas;
 
 /// A frame that takes less than this has time for another path through each pixel.
 const FRAME_MILLISECONDS: f64 = 12.0;
 
-/// What the page's script drives.
+/// What `worker.js` drives.
 #[wasm_bindgen]
 pub struct Demo {
     client: Client,
@@ -34,7 +34,7 @@ pub struct Demo {
 #[wasm_bindgen]
 impl Demo {
     /// Opens one device, which both computes and draws.
-    pub async fn open(canvas: HtmlCanvasElement) -> Result<Self, JsError> {
+    pub async fn open(canvas: OffscreenCanvas) -> Result<Self, JsError> {
         let (instance, power_preference) =
             (wgpu::Instance::default(), wgpu::PowerPreference::HighPerformance);
         let options = wgpu::RequestAdapterOptions { power_preference, ..Default::default() };
@@ -52,7 +52,7 @@ impl Demo {
 
         let size @ [width, height] = [canvas.width(), canvas.height()];
         let light = client.zeros((width * height) as usize)?;
-        let surface = instance.create_surface(wgpu::SurfaceTarget::Canvas(canvas))?;
+        let surface = instance.create_surface(wgpu::SurfaceTarget::OffscreenCanvas(canvas))?;
         let picture =
             Picture::new(surface, &adapter, &device, size, &cubecl::wgpu::lend(&client, &light)?)?;
         Ok(Self { client, picture, width, light, paths: 0, paths_in_frame: 1 })
