@@ -3,6 +3,7 @@
 mod cache;
 mod cuda;
 mod export;
+mod futures;
 mod heap;
 mod native;
 mod process;

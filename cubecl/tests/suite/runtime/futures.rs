@@ -1,0 +1,86 @@
+//! The async forms of waiting, timing and tuning.
+
+use super::accumulate;
+use crate::own_client;
+use crate::support::*;
+use cubecl::Error;
+use cubecl::prelude::*;
+use pollster::block_on;
+use std::collections::HashSet;
+use std::pin::{Pin, pin};
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, ThreadId};
+
+/// The threads that have woken a task.
+#[derive(Default)]
+struct Wakers(Mutex<HashSet<ThreadId>>);
+
+impl Wake for Wakers {
+    fn wake(self: Arc<Self>) {
+        self.0.lock().unwrap().insert(thread::current().id());
+    }
+}
+
+#[test]
+fn pending_reads_take_no_thread_each() -> Outcome {
+    let (client, wakers) = (own_client(), Arc::new(Wakers::default()));
+    let (one, waker) = (client.upload(&[1])?, Waker::from(wakers.clone()));
+    let mut pending = Vec::new();
+    for _ in 0..200 {
+        let mut total = client.zeros(1)?;
+        accumulate::launch(&client, ONE_CUBE, ONE_UNIT, &one, &mut total)?;
+        let mut read = client.read_async(&total);
+        match Pin::new(&mut read).poll(&mut Context::from_waker(&waker)) {
+            Poll::Ready(total) => assert_eq!(total?, [1]),
+            Poll::Pending => pending.push(read),
+        }
+    }
+    client.sync()?;
+    pending.into_iter().try_for_each(|read| block_on(read).map(|total| assert_eq!(total, [1])))?;
+    assert!(wakers.0.lock().unwrap().len() <= 1, "{:?}", wakers.0);
+    Ok(())
+}
+
+#[test]
+fn a_fault_in_timed_work_is_returned_once() -> Outcome {
+    let client = own_client();
+    let (mut total, none) = (client.zeros(1)?, client.zeros(0)?);
+    let mut time = |x: &Buffer<u32>| {
+        block_on(
+            client.time_async(|| accumulate::launch(&client, ONE_CUBE, ONE_UNIT, x, &mut total)),
+        )
+    };
+    time(&client.upload(&[5])?)?;
+    let faulted = time(&none);
+    assert!(matches!(faulted, Err(Error::Fault { .. })), "{faulted:?}");
+    client.sync()
+}
+
+#[test]
+fn a_blocking_tuning_does_not_wait_for_a_future_of_its_own_thread() -> Outcome {
+    let client = own_client();
+    // The first faults, and the second is wrong.
+    let inputs = [client.zeros(0)?, client.upload(&[1])?, client.upload(&[2])?];
+    let prepare = || client.zeros(1);
+    let run = |&input: &usize, total: &mut Buffer<u32>| {
+        accumulate::launch(&client, ONE_CUBE, ONE_UNIT, &inputs[input], total)
+    };
+    let (has_paused, candidates) = (std::cell::Cell::new(false), [0, 1, 2]);
+    let check = async |_: &usize, total: &Buffer<u32>| {
+        let pause = |context: &mut Context<'_>| {
+            context.waker().wake_by_ref();
+            if has_paused.replace(true) { Poll::Ready(()) } else { Poll::Pending }
+        };
+        std::future::poll_fn(pause).await;
+        Ok(client.read_async(total).await? == [2])
+    };
+    let mut first = pin!(client.tune_async("futures", "first", &candidates, prepare, run, check));
+    while !has_paused.get() {
+        assert!(first.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+    }
+    let check = |_: &usize, total: &Buffer<u32>| Ok(client.read(total)? == [2]);
+    let second = client.tune("futures", "second", &candidates, prepare, run, check)?;
+    assert_eq!([block_on(first)?, second], [&2; 2]);
+    client.sync()
+}
