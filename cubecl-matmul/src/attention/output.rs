@@ -11,6 +11,11 @@ use std::f32::consts::{LN_2, LOG2_E};
 /// A number for each row, if it is wanted.
 pub(super) type Statistic<'a> = Option<&'a mut Tensor<f32>>;
 
+#[cube]
+fn reborrow<'a>(statistic: &'a mut Statistic<'_>) -> Statistic<'a> {
+    if let Some(tensor) = statistic { Some(&mut **tensor) } else { None }
+}
+
 /// The tensors of a launch's results. Each split has its own batches in them.
 #[derive(CubeType)]
 pub struct Results<'a, O: Numeric, N: Size> {
@@ -60,8 +65,7 @@ pub(super) fn write_statistic(
     value: f32,
     #[comptime] group: u32,
 ) {
-    if let Some(tensor) = to {
-        let tensor = &mut **tensor;
+    if let Some(tensor) = reborrow(to) {
         let layout = RowLayout::whole(tensor, batch, group, 1);
         ViewMut::new(tensor, layout).write_checked((row, 0), value);
     }
@@ -77,10 +81,7 @@ impl<O: Numeric, N: Size> Results<'_, O, N> {
         let layout = RowLayout::part(self.means, batch, head.left, shape, plan.group, N::value());
         Output {
             means: ViewMut::new(&mut *self.means, layout),
-            statistics: (
-                self.statistics.0.as_mut().map(|one| &mut **one),
-                self.statistics.1.as_mut().map(|one| &mut **one),
-            ),
+            statistics: (reborrow(&mut self.statistics.0), reborrow(&mut self.statistics.1)),
             batch,
             rows: head.mask.rows(),
             is_leftmost: head.left == 0,

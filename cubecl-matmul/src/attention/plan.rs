@@ -45,7 +45,7 @@ pub struct Plan {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-#[expect(clippy::large_enum_variant, reason = "a comptime value is `Copy`")]
+#[allow(clippy::large_enum_variant, reason = "a comptime value is `Copy`")]
 pub enum Method {
     Units(Teams),
     TensorCores(Planes),

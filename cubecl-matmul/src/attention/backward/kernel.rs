@@ -30,6 +30,9 @@ impl<E: Numeric, N: Size> Inputs<'_, E, N> {
     }
 }
 
+/// Where a gradient goes, if it is wanted.
+type Wanted<'a, E, N> = Option<&'a mut Rows<E, N>>;
+
 #[cube(launch_unchecked)]
 fn gradients<E: Numeric, B: Numeric, N: Size>(
     (queries, gradient): (&Rows<E, N>, &Rows<E, N>),
@@ -37,7 +40,7 @@ fn gradients<E: Numeric, B: Numeric, N: Size>(
     statistics: &Rows<f32, Const<2>>,
     mask: MaskArgs<B>,
     derivative: Option<VirtualEpilogue>,
-    (first, second): (Option<&mut Rows<E, N>>, Option<&mut Rows<E, N>>),
+    (first, second): (Wanted<'_, E, N>, Wanted<'_, E, N>),
     spoilt: Option<&[u32]>,
     order: Order,
     #[comptime] plan: Plan,
