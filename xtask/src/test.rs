@@ -59,7 +59,7 @@ pub fn run(workspace: &Workspace, options: &Options) -> Result<ExitCode> {
     if options.rows.is_empty() {
         fresh_folder(&runner.dumps)?;
     }
-    let (last, first): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.reads_dumps());
+    let (first, last): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.dumps());
     let run = |row: &&Row| {
         let path = workspace.scratch.join("logs").join(format!("{}.log", row.name));
         Ok(run_row(&runner, row, Log::new(path, Duration::from_secs(options.timeout))?))

@@ -63,9 +63,10 @@ impl Row {
         }
     }
 
-    /// Whether it checks what other rows leave in their dumps, and so must run after them.
-    pub fn reads_dumps(&self) -> bool {
-        matches!(self.work, Work::ValidateSpirv | Work::Browser)
+    /// Whether it leaves dumps that other rows check, and so must run before them.
+    pub fn dumps(&self) -> bool {
+        use Work::*;
+        matches!(self.work, Suite(_) | Bare(_) | Codegen(..) | Gpus | Stress)
     }
 
     fn shorten(&mut self) {
@@ -111,6 +112,11 @@ fn all() -> Vec<Row> {
         add(&format!("codegen-{group}"), &about, Work::Codegen(device, group));
     }
     add(
+        "browser",
+        "the web suite, the web example and every dumped shader, in Chromium",
+        Work::Browser,
+    );
+    add(
         "machine-code",
         "the default kernels for NVIDIA's chips, against the table",
         Work::MachineCode,
@@ -120,11 +126,6 @@ fn all() -> Vec<Row> {
     add("stress", "eight threads on one device, through each backend", Work::Stress);
     add("fuzz", "a few random kernels, against rustc and across passes", Work::Fuzz);
     add("spirv-val", "every SPIR-V module that the rows have dumped", Work::ValidateSpirv);
-    add(
-        "browser",
-        "the web suite, the web example and every dumped shader, in Chromium",
-        Work::Browser,
-    );
     add("features", "cubecl with each feature alone, and with none", Work::Features);
     rows
 }

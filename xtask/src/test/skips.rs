@@ -172,7 +172,10 @@ const SEQUENCES: Tests = &["matmul::sequences::"];
 /// A plane's width has no effect on how stages are filled.
 const LOADERS: Tests = &["tile::loaders::"];
 
-/// `bare-cpu` runs these with the same emulations, and checks more.
+/// These are made of kernels that have tests of their own.
+const MODELS: Tests = &["gpt2::", "llama::"];
+
+/// `bare-cpu` runs these with the same emulations, and checks more. `browser` runs the main ones on SwiftShader.
 const LIBRARY: Tests = &["gpt2::", "kernels::", "llama::", "matmul::", "quantized::", "tile::"];
 
 /// The starts of the names that a plain run skips on a row.
@@ -193,20 +196,23 @@ pub fn of(work: &Work) -> Vec<&'static str> {
             SEQUENCES,
             LONG_SUMS_AND_MASKS,
             GROUPED_VARIANTS,
+            MODELS,
         ],
         Work::Suite(Device::Native) => &[
             DEVICE_INDEPENDENT,
             FRONT_END,
             DERIVED,
+            LARGE_PROBLEMS,
+            MANY_LENGTHS,
+            SEQUENCES,
+            FORMATS,
             ROW_OPERATIONS,
             GPU_TILES,
             GROUPED_VARIANTS,
             LONG_KERNELS,
             WIDE_INTEGERS,
         ],
-        Work::Suite(Device::SwiftShader) => {
-            &[DEVICE_INDEPENDENT, LARGE_PROBLEMS, MATMUL_VARIANTS, MANY_LENGTHS, WIDE_INTEGERS]
-        }
+        Work::Suite(Device::SwiftShader) => &[DEVICE_INDEPENDENT, LIBRARY, RUNTIME, WIDE_INTEGERS],
         Work::Suite(Device::Wgpu) => &[
             DEVICE_INDEPENDENT,
             DERIVED,
@@ -215,6 +221,9 @@ pub fn of(work: &Work) -> Vec<&'static str> {
             SEQUENCES,
             MANY_LENGTHS,
             WIDE_INTEGERS,
+            ROW_OPERATIONS,
+            FORMATS,
+            MODELS,
         ],
         Work::Suite(Device::Simulator { chip: "sm_80", .. }) => {
             &[&second_rows, INTEGERS, KERNELS, MATMUL_VARIANTS, ATTENTION_BY_UNITS, ROW_OPERATIONS]
