@@ -111,7 +111,7 @@ impl Uniformity {
     }
 
     /// Whether the whole scope reaches a branch, a block or a loop together.
-    pub(crate) fn is_uniform_before(&self, inst: &Inst) -> bool {
+    pub fn is_uniform_before(&self, inst: &Inst) -> bool {
         !self.varying.contains(&Node::Before(inst.id))
     }
 

@@ -168,10 +168,10 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>, R: RightOperand> M
             &self.output_shape(lhs.shape(), &R::erased(rhs).shape()?)?,
         )?;
         let problem = self.product(lhs, rhs, out.raw_mut())?;
-        self.chosen(client, &problem, true)
+        self.chosen(client, &problem, true, "tuned_plan_async")
     }
 
-    /// [`tuned_plan`](Self::tuned_plan) without blocking. In a browser, a run that tunes needs this first.
+    /// [`tuned_plan`](Self::tuned_plan) without blocking.
     pub async fn tuned_plan_async(
         &self,
         client: &Client,
@@ -218,9 +218,23 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>, R: RightOperand> M
         out: &mut TensorHandle<P::Output>,
     ) -> Result<(), Error> {
         let problem = self.product(lhs, rhs, out.raw_mut())?;
-        let plan = self.chosen(client, &problem, self.tuned)?;
+        let plan = self.chosen(client, &problem, self.tuned, "run_into_async")?;
         tracing::trace!(%plan, "matmul");
         kernel::launch(client, &problem, plan)
+    }
+
+    /// [`run_into`](Self::run_into), which awaits any tuning. Once the winner is known, neither blocks.
+    pub async fn run_into_async(
+        &self,
+        client: &Client,
+        lhs: &TensorHandle<P::Input>,
+        rhs: &R::Tensor,
+        out: &mut TensorHandle<P::Output>,
+    ) -> Result<(), Error> {
+        if self.tuned {
+            self.fastest(client, &self.product(lhs, rhs, out.raw_mut())?).await?;
+        }
+        self.run_into(client, lhs, rhs, out)
     }
 
     fn product<'t>(
@@ -278,13 +292,14 @@ impl<'a, P: MatmulPrecision<Input: Element, Output: Element>, R: RightOperand> M
         client: &Client,
         problem: &Problem<'_>,
         tuned: bool,
+        async_form: &str,
     ) -> Result<MatmulPlan, Error> {
         let precision = Precision::of::<P>();
         let fused = (problem.epilogue.needs(precision), problem.transposed);
         // Weighing the plans takes longer than a small product does.
         let key = (problem.forms(), fused, precision, self.tile, self.tiling, tuned);
         client.remembered(key, |_| match tuned {
-            true => client.block_on("tuned_plan_async", self.fastest(client, problem)),
+            true => client.block_on(async_form, self.fastest(client, problem)),
             false => Ok(self.ranked(client, problem)?[0]),
         })
     }

@@ -116,6 +116,11 @@ fn refused(x: &mut [u32], #[comptime] why: u32) {
         tile[UNIT_POS as usize] = 1; // shared
         sync_cube();
         x[0] = tile[0];
+    } else if why == 3 {
+        x[0] = if UNIT_POS < 4 { cubecl::std::cube_sum(x[0]) } else { 0 }; // branch
+    } else {
+        let 0..4 = UNIT_POS else { return }; // return
+        sync_cube();
     }
 }
 
@@ -125,6 +130,10 @@ pub async fn what_a_browser_would_refuse_is_refused_first(client: &Client) -> Re
     let causes = [("whole cube", "barrier"), ("`f64`", "double"), ("shared memory", "shared")];
     for (why, (words, comment)) in (0..).zip(causes) {
         says(refused::launch(client, ONE_CUBE, dim, &mut x, why), &[words, &at(comment)])?;
+    }
+    for (why, comment) in [(3, "branch"), (4, "return")] {
+        let words = format!("part at {}", at(comment));
+        says(refused::launch(client, ONE_CUBE, dim, &mut x, why), &[&words])?;
     }
     let too_many = refused::launch(client, ONE_CUBE, CubeDim::new_2d(64, 64), &mut x, 0);
     says(too_many, &["4096 units", file!()])?;

@@ -82,10 +82,17 @@ pub async fn a_product_tunes(client: &Client) -> Result<()> {
     let (lhs, rhs) =
         (tensor(client, &a, &[1, 64])?, tensor(client, &b, &[8, 64])?.transpose(0, 1)?);
     let tuned = Matmul::<f32>::new().tile(Tile::Dot).autotune(true);
-    says(tuned.run(client, &lhs, &rhs), &["`tuned_plan_async`"])?;
+    says(tuned.run(client, &lhs, &rhs), &["`run_into_async`"])?;
+    says(tuned.tuned_plan(client, &lhs, &rhs), &["`tuned_plan_async`"])?;
     let plan = tuned.tuned_plan_async(client, &lhs, &rhs).await?;
     same(tuned.tuned_plan(client, &lhs, &rhs)?.tiling(), plan.tiling())?;
-    near(client, "the product", tuned.run(client, &lhs, &rhs)?, &product(&a, &b, 64), 0.0).await
+    near(client, "the product", tuned.run(client, &lhs, &rhs)?, &product(&a, &b, 64), 0.0).await?;
+
+    // An output of other strides may have other plans.
+    let lhs = rhs.transpose(0, 1)?.slice(0, ..2)?;
+    let mut out = TensorHandle::zeros(client, &[8, 2])?.transpose(0, 1)?;
+    tuned.run_into_async(client, &lhs, &rhs, &mut out).await?;
+    near(client, "the transposed product", out, &product(&b[..128], &b, 64), 0.0).await
 }
 
 pub async fn attention_is_right(client: &Client) -> Result<()> {

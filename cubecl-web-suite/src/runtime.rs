@@ -93,6 +93,35 @@ pub async fn a_fault_names_its_line_once(client: &Client) -> Result<()> {
     same(client.read_async(&x).await?, [5])
 }
 
+pub async fn tasks_on_their_own_streams_keep_their_faults(client: &Client) -> Result<()> {
+    let (other, mut x) = (client.new_stream()?, client.zeros(1)?);
+    bump::launch(client, ONE_CUBE, ONE_UNIT, &mut x, 1)?;
+    let mut y = other.zeros(1)?;
+    bump::launch(&other, ONE_CUBE, ONE_UNIT, &mut y, 0)?;
+    same(other.read_async(&y).await?, [1])?;
+    says(client.read_async(&x).await, &["index out of range"])
+}
+
+pub async fn a_read_that_the_module_cannot_hold_is_an_error(client: &Client) -> Result<()> {
+    let (x, mut small) = (client.zeros::<u8>(48 << 20)?, client.zeros(1)?);
+    bump::launch(client, ONE_CUBE, ONE_UNIT, &mut small, 0)?;
+    client.sync_async().await?;
+    // This leaves room for the result, and none for the copy that it is made from.
+    let (room, mut ballast) = (Vec::<u8>::with_capacity(64 << 20), Vec::with_capacity(1000));
+    for mut piece in std::iter::repeat(Vec::<u8>::new()) {
+        let Ok(()) = piece.try_reserve_exact(8 << 20) else { break };
+        ballast.push(piece);
+    }
+    drop(room);
+    let refused = client.read_async(&x).await.map(drop);
+    ensure!(matches!(refused, Err(Error::OutOfMemory { .. })), "{refused:?}");
+    // Nor does it hide a fault.
+    bump::launch(client, ONE_CUBE, ONE_UNIT, &mut small, 1)?;
+    says(client.read_async(&x).await.map(drop), &["index out of range"])?;
+    drop(ballast);
+    same(client.read_async(&x).await?.len(), 48 << 20)
+}
+
 /// Never ends if the step is 0.
 #[cube(launch)]
 fn count_steps(step: &[u32], out: &mut [u32]) {

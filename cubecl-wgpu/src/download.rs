@@ -1,7 +1,7 @@
 //! Copies on their way to the host.
 
 use crate::gpu::Gpu;
-use crate::platform::{IS_BROWSER, Submission};
+use crate::platform::{IS_BROWSER, Submission, contents};
 use cubecl_runtime::{Error, backend};
 use std::ops::Range;
 use std::sync::{Arc, mpsc};
@@ -48,9 +48,8 @@ impl backend::Download for Download {
             })?;
         }
         for Part { staging, wanted } in self.parts.iter().filter(|part| !part.wanted.is_empty()) {
-            receive(
-                &staging.get_mapped_range(..).map_err(|error| gpu.fail(error))?[wanted.clone()],
-            );
+            let view = staging.get_mapped_range(..).map_err(|error| gpu.fail(error))?;
+            receive(&contents(&view)?[wanted.clone()]);
         }
         Ok(())
     }

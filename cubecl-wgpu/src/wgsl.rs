@@ -117,6 +117,9 @@ impl Emitter<'_> {
     }
 
     fn instruction(&mut self, inst: &Inst) -> Result<(), Error> {
+        if matches!(inst.op, Op::If(..) | Op::Loop(..)) && self.uniformity.is_uniform_before(inst) {
+            self.last_together = Some(inst.location);
+        }
         match &inst.op {
             Op::Set(slot, value) => {
                 let (pointer, value) = (self.slot(*slot)?, self.stored_value(*value)?);
@@ -188,9 +191,11 @@ impl Emitter<'_> {
                 if self.target.proves_barriers && !self.uniformity.is_uniform(inst) =>
             {
                 return Err(self.unsupported(format!(
-                    "a browser must see that the whole cube reaches the barrier at {}, so no branch or loop \
-                     around it may depend on a unit's position, an atomic or a buffer that the kernel writes",
-                    inst.location
+                    "a browser must see that the whole cube reaches the barrier at {}, and its units may \
+                     part at {}: no branch, loop or `return` on the way may depend on a unit's position, an \
+                     atomic, a plane operation or a buffer that the kernel writes",
+                    inst.location,
+                    self.last_together.unwrap_or(inst.location),
                 )));
             }
             Barrier::Cube => naga::Barrier::WORK_GROUP,

@@ -123,7 +123,7 @@ impl Collection {
             }
         });
         for Closed { span, found, .. } in &mut spans {
-            span.outcome.get_or_init(|| waited.clone().and(found.take().map_or(Ok(()), Err)));
+            span.outcome.get_or_init(|| found.take().map_or_else(|| waited.clone(), Err));
         }
         waited
     }

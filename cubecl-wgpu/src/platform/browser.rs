@@ -155,3 +155,13 @@ impl Drop for Driver {
         self.own.iter().for_each(wgpu::Device::destroy);
     }
 }
+
+/// A copy in the module's memory. wgpu's own would abort if that is full.
+pub(crate) fn contents(view: &wgpu::BufferView) -> Result<Vec<u8>, Error> {
+    let (mapped, mut copy) = (view.as_uint8array(), Vec::new());
+    let len = mapped.length() as usize;
+    copy.try_reserve_exact(len).map_err(|_| Error::out_of_memory(len as u64))?;
+    copy.resize(len, 0);
+    mapped.copy_to(&mut copy);
+    Ok(copy)
+}

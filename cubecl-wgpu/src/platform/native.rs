@@ -99,3 +99,7 @@ impl Driver {
         unreachable!("its downloads block")
     }
 }
+
+pub(crate) fn contents(view: &wgpu::BufferView) -> Result<&[u8], Error> {
+    Ok(view)
+}

@@ -3,7 +3,8 @@
 use super::rounding::exposed;
 use super::{Interface, Param, Target};
 use cubecl_ir::{
-    Builtin, Const, Elem, Inst, Kernel, MemoryId, Op, Slot, Uniformity, UniformityScope, Value,
+    Builtin, Const, Elem, Inst, Kernel, Location, MemoryId, Op, Slot, Uniformity, UniformityScope,
+    Value,
 };
 use cubecl_runtime::Error;
 use naga::{
@@ -21,6 +22,8 @@ pub(crate) struct Emitter<'a> {
     pub module: naga::Module,
     pub interface: Interface,
     pub uniformity: Uniformity,
+    /// The latest branch or loop that the whole cube reaches, which is where its units part if they have.
+    pub last_together: Option<Location>,
     pub exposed: HashSet<Value>,
     pub uses_planes: bool,
     /// One row if the kernel uses planes: naga has them only there.
@@ -52,6 +55,7 @@ impl<'a> Emitter<'a> {
             module: naga::Module::default(),
             interface: Interface::default(),
             uniformity: Uniformity::of(kernel, UniformityScope::Cube),
+            last_together: None,
             exposed: exposed(kernel),
             uses_planes,
             workgroup_size: if uses_planes { [kernel.units(), 1, 1] } else { kernel.cube_dim },
