@@ -12,7 +12,7 @@ pub struct Builder {
     /// Whether new float operations are fast math.
     pub fast_math: bool,
     current: Region,
-    enclosing: Vec<Region>,
+    enclosing: Vec<(Region, Location)>,
 }
 
 impl Builder {
@@ -36,12 +36,14 @@ impl Builder {
 
     /// Sends instructions to a new region, until [`Builder::close`].
     pub fn open(&mut self) {
-        self.enclosing.push(std::mem::take(&mut self.current));
+        self.enclosing.push((std::mem::take(&mut self.current), self.location));
     }
 
-    /// Returns the innermost open region, and goes back to the one around it.
+    /// Returns the innermost open region, and goes back to the one around it, and to the line at which it was opened.
     pub fn close(&mut self) -> Region {
-        std::mem::replace(&mut self.current, self.enclosing.pop().unwrap_or_default())
+        let (outer, location) = self.enclosing.pop().unwrap_or_default();
+        self.location = location;
+        std::mem::replace(&mut self.current, outer)
     }
 
     /// How many regions are open.

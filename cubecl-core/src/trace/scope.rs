@@ -67,8 +67,6 @@ pub struct Scope {
 struct Frame {
     kind: FrameKind,
     label: Label,
-    /// Where it starts, which is the line that its branch or loop is given.
-    location: Location,
     /// Whether a `Break` to it was emitted.
     jumped: bool,
     /// Whether it was left unconditionally, which takes no instruction.
@@ -390,33 +388,26 @@ impl Scope {
         if depth >= MAX_NESTING && kind != FrameKind::For && counted() == MAX_NESTING {
             self.error(format_args!("branches and loops nest over {MAX_NESTING} deep"));
         }
-        let (label, location) = self.build(|b| {
+        let label = self.build(|b| {
             b.open();
-            (b.kernel.new_label(), b.location)
+            b.kernel.new_label()
         });
-        self.frames.borrow_mut().push(Frame { kind, label, location, jumped: false, left: false });
+        self.frames.borrow_mut().push(Frame { kind, label, jumped: false, left: false });
         depth
     }
 
     pub(super) fn close_arm(&self) -> Region {
-        let frame = self.frames.borrow_mut().pop();
-        self.build(|b| {
-            b.location = frame.map_or(b.location, |frame| frame.location);
-            b.close()
-        })
+        self.frames.borrow_mut().pop();
+        self.build(Builder::close)
     }
 
     /// Closes a block or a loop, and says whether any `Break` goes to its end.
     pub(super) fn close_target(&self) -> bool {
-        let Some(Frame { kind, label, location, jumped, left }) = self.frames.borrow_mut().pop()
-        else {
+        let Some(Frame { kind, label, jumped, left }) = self.frames.borrow_mut().pop() else {
             return false;
         };
         self.build(|b| match (b.close(), kind) {
-            (body, FrameKind::Loop) => {
-                b.location = location;
-                b.push(Op::Loop(label, body))
-            }
+            (body, FrameKind::Loop) => b.push(Op::Loop(label, body)),
             (mut body, _) if jumped => match leave_by_last_loop(&mut body, label) {
                 true => b.extend(body),
                 false => b.push(Op::Block(label, body)),

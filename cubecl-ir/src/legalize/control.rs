@@ -68,12 +68,11 @@ impl Exits {
         outer: Option<Label>,
         escapes: &mut Vec<Slot>,
     ) {
-        let (location, mut passing) = (self.builder.location, Vec::new());
+        let mut passing = Vec::new();
         self.builder.open();
         self.region(body, Some(label), &mut passing);
         let (own, builder) = (self.flags[label.index()], &mut self.builder);
         let body = builder.close();
-        builder.location = location;
         if let Some(flag) = own {
             let lowered = builder.constant(false);
             builder.set(flag, lowered);

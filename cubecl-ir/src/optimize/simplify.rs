@@ -128,14 +128,13 @@ impl Simplifier<'_> {
     }
 
     fn nested(&mut self, region: Region, assumption: Option<(Value, bool)>) -> (Region, Flow) {
-        let (mark, location) = (self.facts.mark(), self.builder.location);
+        let mark = self.facts.mark();
         if let Some((condition, truth)) = assumption {
             self.assume(condition, truth);
         }
         self.builder.open();
         let flow = self.inline(region);
         self.facts.forget_since(mark);
-        self.builder.location = location;
         (self.builder.close(), flow)
     }
 

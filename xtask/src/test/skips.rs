@@ -163,13 +163,17 @@ const GPU_TILES: Tests = &[
 /// Attention without tensor cores, which is the same on each of NVIDIA's chips.
 const ATTENTION_BY_UNITS: Tests = &["matmul::attention::units_", "matmul::sequences::units_"];
 
+/// Products and `cmma::` show that an older chip's tiles work.
+const BUILT_ON_TILES: Tests =
+    &["matmul::attention::", "matmul::sequences::", "quantized::", "tile::"];
+
 /// This is slow to compile as C, and tests the launch's parameters.
 const LONG_KERNELS: Tests = &["launch::nested_structs_"];
 
 /// Attention's options are the same code on every device.
 const SEQUENCES: Tests = &["matmul::sequences::"];
 
-/// A plane's width has no effect on how stages are filled.
+/// A plane's width has no effect on how stages are filled, and a processor's products have none.
 const LOADERS: Tests = &["tile::loaders::"];
 
 /// These are made of kernels that have tests of their own.
@@ -197,6 +201,7 @@ pub fn of(work: &Work) -> Vec<&'static str> {
             LONG_SUMS_AND_MASKS,
             GROUPED_VARIANTS,
             MODELS,
+            WIDE_INTEGERS,
         ],
         Work::Suite(Device::Native) => &[
             DEVICE_INDEPENDENT,
@@ -206,6 +211,9 @@ pub fn of(work: &Work) -> Vec<&'static str> {
             MANY_LENGTHS,
             SEQUENCES,
             FORMATS,
+            MODELS,
+            LOADERS,
+            LONG_SUMS_AND_MASKS,
             ROW_OPERATIONS,
             GPU_TILES,
             GROUPED_VARIANTS,
@@ -246,11 +254,9 @@ pub fn of(work: &Work) -> Vec<&'static str> {
             CONTROL_FLOW,
             KERNELS,
             MATMUL_VARIANTS,
-            ATTENTION_BY_UNITS,
+            BUILT_ON_TILES,
         ],
-        Work::Bare(Device::Cpu) => {
-            &[FRONT_END, RUNTIME, LARGE_PROBLEMS, GROUPED_VARIANTS, LONG_SUMS_AND_MASKS]
-        }
+        Work::Bare(Device::Cpu) => &[&second_rows, MATMUL_VARIANTS, MANY_LENGTHS, MODELS],
         Work::Bare(_) => &[&second_rows, LIBRARY, WIDE_INTEGERS],
         _ => &[],
     };
