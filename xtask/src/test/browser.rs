@@ -42,18 +42,20 @@ pub fn compile(workspace: &Workspace) -> Result<Artifacts> {
     web::compile(workspace, &[web::EXAMPLE, web::SUITE], "web-dev")
 }
 
-/// Runs the tests whose names have the `filter`, and returns a note.
+/// Runs the tests whose names have the `filter`, or if it is short all but the example's, and returns a note.
 pub fn run(
     workspace: &Workspace,
     [modules, programs]: [&Artifacts; 2],
     dumps: &Path,
-    filter: &str,
+    (filter, is_short): (&str, bool),
     log: &mut Log,
 ) -> Result<String> {
     let folder = workspace.scratch.join("browser");
     fresh_folder(&folder)?;
     let (site, shaders) = (folder.join("site"), shaders(dumps)?);
-    web::assemble(workspace, web::EXAMPLE, modules, programs, &site)?;
+    if !is_short {
+        web::assemble(workspace, web::EXAMPLE, modules, programs, &site)?;
+    }
     let suite = web::assemble(workspace, web::SUITE, modules, programs, &site)?;
     fs::write(suite.join("shaders.json"), serde_json::to_string(&shaders)?)?;
 
@@ -68,8 +70,9 @@ pub fn run(
     };
     std::thread::scope(|scope| {
         scope.spawn(|| web::serve(&server, &site));
-        let outcome = visit(&format!("only={filter}"), &WEBGPU)
-            .and_then(|()| visit(&format!("without&only={filter}"), &["--disable-gpu"]));
+        let options = if is_short { "short".into() } else { format!("only={filter}") };
+        let outcome = visit(&options, &WEBGPU)
+            .and_then(|()| visit(&format!("without&{options}"), &["--disable-gpu"]));
         server.unblock();
         outcome
     })?;

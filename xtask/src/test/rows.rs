@@ -162,14 +162,14 @@ mod tests {
     }
 
     #[test]
-    fn two_rows_of_the_suite_are_never_shortened() {
+    fn the_interpreters_row_is_never_shortened() {
         let short = |short| -> Vec<_> {
             let rows = chosen(&[], short).unwrap().into_iter();
             rows.filter(|row| row.is_short).map(|row| row.name).collect()
         };
         let plain = short(true);
         let is_short = |name: &str| plain.iter().any(|row| row == name);
-        assert!(is_short("wgpu") && !is_short("cpu") && !is_short("sim-sm_90"));
+        assert!(is_short("wgpu") && !is_short("cpu"));
         assert!(short(false).is_empty());
     }
 }

@@ -160,7 +160,13 @@ impl<'a> Runner<'a> {
         let modules = modules.as_ref().map_err(|error| anyhow!("{error:#}"))?;
         let (built, filter) =
             (self.built()?, self.suite_arguments.first().map_or("", String::as_str));
-        let note = browser::run(self.workspace, [modules, built], &self.dumps, filter, log)?;
+        let note = browser::run(
+            self.workspace,
+            [modules, built],
+            &self.dumps,
+            (filter, row.is_short),
+            log,
+        )?;
         if row.is_short || !filter.is_empty() {
             return Ok(note);
         }

@@ -98,6 +98,10 @@ const LARGE_PROBLEMS: Tests = &[
     "matmul::products::random_problems_are_right",
 ];
 
+/// Each compiles a kernel for each of many layouts.
+const RANDOM_MOVES: Tests =
+    &["kernels::gather::random_", "kernels::map::random_", "kernels::sort::random_"];
+
 /// The product's variants. `matmul::products::plans_` and `matmul::attention::` still run.
 const MATMUL_VARIANTS: Tests = &[
     "matmul::convolution::",
@@ -187,7 +191,10 @@ pub fn of(work: &Work) -> Vec<&'static str> {
     let second_rows =
         [FRONT_END, RUNTIME, DERIVED, LARGE_PROBLEMS, DEVICE_INDEPENDENT, FORMATS].concat();
     let groups: &[&[&str]] = match work {
-        Work::Suite(Device::Cpu | Device::Simulator { chip: "sm_90", .. }) => &[],
+        Work::Suite(Device::Cpu) => &[],
+        Work::Suite(Device::Simulator { chip: "sm_90", .. }) => {
+            return [MANY_LENGTHS, MODELS, RANDOM_MOVES].concat();
+        }
         Work::Suite(Device::Vulkan { plane_width: 8 }) => &[
             DEVICE_INDEPENDENT,
             FRONT_END,
@@ -260,7 +267,7 @@ pub fn of(work: &Work) -> Vec<&'static str> {
         Work::Bare(_) => &[&second_rows, LIBRARY, WIDE_INTEGERS],
         _ => &[],
     };
-    // Only the rows that leave nothing out have those.
+    // Only the interpreter and Hopper have those.
     let variants = if groups.is_empty() { &[] } else { QUANTIZED_VARIANTS };
     [&groups.concat(), variants].concat()
 }
